@@ -1,1 +1,30 @@
+//! Tells a mail server whether a sender is on a blacklist, and why.
+//!
+//! The modules form layers, described in `docs/architecture.md`: each imports only from the
+//! groups above its own.
 
+pub mod action;
+pub mod address;
+pub mod filter;
+pub mod spill;
+
+pub mod entry;
+pub mod verdict;
+
+pub mod dedup;
+pub mod index;
+pub mod list;
+pub mod pattern;
+pub mod protocol;
+
+pub mod compile;
+pub mod decision;
+pub mod live;
+
+pub mod config;
+
+pub mod catalog;
+
+pub mod daemon;
+
+pub mod cli;

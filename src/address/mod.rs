@@ -1,0 +1,177 @@
+//! Canonical addresses, the keys they are looked up under, and their fingerprints.
+//!
+//! List entries and queries go through the same functions here, so the two cannot drift apart.
+
+mod canonical;
+mod hash;
+mod header;
+mod key;
+mod syntax;
+mod wrapper;
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+pub use canonical::{canonical_domain, fold_case};
+pub use hash::{Digest, Fingerprint, HashKind};
+pub use header::header_addresses;
+pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};
+
+/// Raised whenever some text gets another key than before, so that old indexes are not misread.
+pub const CANONICAL_VERSION: u32 = 1;
+
+/// The keys of one kind that an address has, most specific first.
+pub type Keys<'a> = SmallVec<[Key<'a>; 2]>;
+
+/// An address that somebody sent or asked about.
+///
+/// Reading one never fails: a sender must not get past a list by being malformed, so whatever
+/// can be made out is looked up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address<'a> {
+    received: Cow<'a, str>,
+    /// `local@domain` with its tag and Gmail dots, or nothing for the empty sender.
+    parsed: Cow<'a, str>,
+    at: usize,
+}
+
+impl<'a> Address<'a> {
+    /// Reads an address as SMTP and headers write it, with or without angle brackets.
+    pub fn parse(text: &'a str) -> Self {
+        Self::read(text, syntax::split)
+    }
+
+    /// Reads Postfix's internal form, in which a local part stands without its quotes.
+    pub fn from_unquoted(text: &'a str) -> Self {
+        Self::read(text, syntax::split_unquoted)
+    }
+
+    fn read(text: &'a str, split: fn(&str) -> syntax::Parts) -> Self {
+        let received = Cow::Borrowed(text);
+        if let Some((plain, at)) = syntax::plain(text) {
+            let parsed = fold_case(plain);
+            return Self { received, parsed, at };
+        }
+        let parts = split(text);
+        if parts.local.is_empty() && parts.domain.is_empty() {
+            return Self { received, parsed: Cow::Borrowed(""), at: 0 };
+        }
+        let local = syntax::quote(&fold_case(&parts.local)).into_owned();
+        let at = local.len();
+        let parsed = Cow::Owned(local + "@" + &canonical_domain(&parts.domain));
+        Self { received, parsed, at }
+    }
+
+    pub fn into_owned(self) -> Address<'static> {
+        Address {
+            received: Cow::Owned(self.received.into_owned()),
+            parsed: Cow::Owned(self.parsed.into_owned()),
+            at: self.at,
+        }
+    }
+
+    /// The text as it arrived, for logs and replies.
+    pub fn received(&self) -> &str {
+        &self.received
+    }
+
+    /// Lower case, without route, comments or needless quotes; tags and Gmail dots are kept.
+    pub fn parsed(&self) -> &str {
+        &self.parsed
+    }
+
+    /// Whether this is `<>`, the sender of bounces.
+    pub fn is_null(&self) -> bool {
+        self.parsed.is_empty()
+    }
+
+    /// The canonical domain as sent; empty if there is none.
+    pub fn domain(&self) -> &str {
+        self.parsed.get(self.at + 1..).unwrap_or_default()
+    }
+
+    fn local(&self) -> Cow<'_, str> {
+        syntax::unquote(&self.parsed[..self.at])
+    }
+
+    fn is_gmail(&self) -> bool {
+        matches!(self.domain(), "gmail.com" | "googlemail.com")
+    }
+
+    /// The canonical address with its tags. This is the key of an entry that names it.
+    pub fn key(&self) -> Key<'_> {
+        if self.is_null() {
+            Key::NULL
+        } else if self.is_gmail() {
+            self.mailbox_named(&self.local())
+        } else {
+            Key::new(KeyKind::Mailbox, &*self.parsed)
+        }
+    }
+
+    fn mailbox_named(&self, local: &str) -> Key<'static> {
+        let text = if self.is_gmail() {
+            [&syntax::quote(&local.replace('.', "")), "@gmail.com"].concat()
+        } else {
+            [&syntax::quote(local), "@", self.domain()].concat()
+        };
+        Key::new(KeyKind::Mailbox, text)
+    }
+
+    /// [`Self::key`], then the same with one tag after another removed.
+    pub fn mailboxes(&self) -> Keys<'_> {
+        let mut keys = Keys::new();
+        keys.push(self.key());
+        keys.extend(wrapper::untagged(&self.local()).map(|local| self.mailbox_named(local)));
+        keys
+    }
+
+    /// The domain, then each parent. Names too long for any entry are left out.
+    pub fn domains(&self) -> impl Iterator<Item = Key<'_>> {
+        let whole = Some(self.domain());
+        std::iter::successors(whole, |name| Some(name.split_once('.')?.1))
+            .filter(|name| (1..=MAX_DOMAIN_BYTES).contains(&name.len()))
+            .map(|name| Key::new(KeyKind::Domain, name))
+    }
+
+    /// The `user@` keys: with and without tags and, at Gmail, with and without dots.
+    pub fn local_parts(&self) -> Keys<'_> {
+        let mut keys = Keys::new();
+        if self.at == 0 {
+            return keys;
+        }
+        let named =
+            |local: &str| Key::new(KeyKind::LocalPart, [&syntax::quote(local), "@"].concat());
+        let local = self.local();
+        keys.push(Key::new(KeyKind::LocalPart, &self.parsed[..=self.at]));
+        keys.extend(wrapper::untagged(&local).map(named));
+        if self.is_gmail() && local.contains('.') {
+            let undotted = local.replace('.', "");
+            keys.push(named(&undotted));
+            keys.extend(wrapper::untagged(&undotted).map(named));
+        }
+        keys
+    }
+
+    /// The texts that globs and regexes see. The empty sender has none.
+    pub fn spellings(&self) -> SmallVec<[Cow<'_, str>; 2]> {
+        let mut texts = SmallVec::new();
+        if !self.is_null() {
+            texts.push(Cow::Borrowed(&*self.parsed));
+            texts.extend(self.mailboxes().into_iter().map(Key::into_text));
+            texts.dedup();
+        }
+        texts
+    }
+
+    /// The original sender, if this is a forwarder's SRS wrapper.
+    pub fn unwrapped(&self) -> Option<Address<'static>> {
+        let local = self.local();
+        let (user, domain) = wrapper::srs_origin(&local)?;
+        Some(Address::from_unquoted(&format!("{user}@{domain}")).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+//! What senders and forwarders wrap around a local part: `+tags`, BATV and SRS.
+//! Every function takes the local part in lower case and without quotes.
+
+/// Wrappers nest, and the sender chooses how deeply.
+const MAX_NESTING: usize = 8;
+
+/// The local part with one tag after another removed; nothing if it has no tag.
+pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(without_tag(local), |local| without_tag(local)).take(MAX_NESTING)
+}
+
+fn without_tag(local: &str) -> Option<&str> {
+    without_batv(local).or_else(|| {
+        let plus = local.bytes().skip(1).position(|byte| byte == b'+')?;
+        Some(&local[..=plus])
+    })
+}
+
+fn without_batv(local: &str) -> Option<&str> {
+    let (_tag, user) = match local.strip_prefix("btv1==") {
+        Some(rest) => rest.split_once("==")?,
+        None => {
+            let rest = local.strip_prefix("prvs=").or_else(|| local.strip_prefix("msprvs1="))?;
+            match rest.split_once('=')? {
+                // An early draft put the tag last.
+                (user, tag) if is_prvs_tag(tag) && !is_prvs_tag(user) => (tag, user),
+                in_order => in_order,
+            }
+        }
+    };
+    Some(user).filter(|user| !user.is_empty())
+}
+
+/// A key digit, a three-digit day and six hex digits.
+fn is_prvs_tag(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    bytes.len() == 10
+        && bytes[..4].iter().all(u8::is_ascii_digit)
+        && bytes[4..].iter().all(u8::is_ascii_hexdigit)
+}
+
+/// The user and domain inside an SRS wrapper, which may itself carry a BATV tag.
+pub fn srs_origin(local: &str) -> Option<(&str, &str)> {
+    memchr::memchr(b'=', local.as_bytes())?;
+    let local =
+        std::iter::successors(Some(local), |local| without_batv(local)).take(MAX_NESTING).last()?;
+    let mut fields = srs_fields(local)?.splitn(4, '=');
+    let (domain, user) = (fields.nth(2)?, fields.next()?);
+    (!user.is_empty() && !domain.is_empty()).then_some((user, domain))
+}
+
+/// The part that reads `hash=time=domain=user`.
+fn srs_fields(local: &str) -> Option<&str> {
+    const SEPARATORS: [char; 3] = ['=', '+', '-'];
+    if let Some(rest) = local.strip_prefix("srs0") {
+        rest.strip_prefix(SEPARATORS)
+    } else if let Some(rest) = local.strip_prefix("srs1") {
+        let after_first_hop = rest.strip_prefix(SEPARATORS)?.splitn(3, '=').nth(2)?;
+        after_first_hop.strip_prefix(SEPARATORS)
+    } else {
+        // Microsoft 365 puts the forwarding mailbox first.
+        Some(local.split_once("+srs=")?.1)
+    }
+}

@@ -1,0 +1,58 @@
+//! What else must match, beside the sender.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::EntryError;
+use crate::address::{Key, KeyKind};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Conditions<'a> {
+    /// A mailbox, which covers its tags, or a domain.
+    pub recipient: Option<Key<'a>>,
+    /// Has no bits set beyond its prefix.
+    pub client: Option<IpNet>,
+    pub helo: Option<Key<'a>>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn parse_recipient(text: &'a str) -> Result<Key<'a>, EntryError> {
+        let text = text.strip_prefix("*@").or(text.strip_prefix('@')).unwrap_or(text);
+        Key::parse(text)
+            .ok()
+            .filter(|key| matches!(key.kind(), KeyKind::Mailbox | KeyKind::Domain))
+            .ok_or(EntryError::Recipient)
+    }
+
+    pub fn parse_client(text: &str) -> Result<IpNet, EntryError> {
+        let single = || text.parse().map(|ip: IpAddr| IpNet::from(ip.to_canonical()));
+        text.parse().or_else(|_| single()).map(|net| net.trunc()).map_err(|_| EntryError::Client)
+    }
+
+    pub fn parse_helo(text: &'a str) -> Result<Key<'a>, EntryError> {
+        Key::domain(text).map_err(|_| EntryError::Helo)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.recipient.is_none() && self.client.is_none() && self.helo.is_none()
+    }
+
+    pub fn into_owned(self) -> Conditions<'static> {
+        Conditions {
+            recipient: self.recipient.map(Key::into_owned),
+            client: self.client,
+            helo: self.helo.map(Key::into_owned),
+        }
+    }
+}
+
+/// Each condition with a blank before it.
+impl fmt::Display for Conditions<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.recipient.iter().try_for_each(|key| write!(f, " recipient={key}"))?;
+        self.client.iter().try_for_each(|net| write!(f, " client={net}"))?;
+        self.helo.iter().try_for_each(|key| write!(f, " helo={key}"))
+    }
+}

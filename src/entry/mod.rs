@@ -1,0 +1,96 @@
+//! What a line of a list says, whatever format it came in.
+
+mod conditions;
+mod target;
+
+use std::fmt;
+
+use crate::action::{Action, Reply};
+use crate::address::KeyError;
+
+pub use conditions::Conditions;
+pub use target::{Pattern, Reach, Target};
+
+/// One entry. It prints as a line of a plain list that reads back as the same entry.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry<'a> {
+    pub target: Target<'a>,
+    pub conditions: Conditions<'a>,
+    pub effect: Effect<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Effect<'a> {
+    /// The line names no effect: it blocks in a block list and allows in an allow list.
+    Listed,
+    /// `OK`, `welcomelist_from`: allows in any list.
+    Allow,
+    /// `BLOCK`, `blocklist_from`: blocks with the list's action, in any list.
+    Block,
+    /// `DUNNO`: ends the search in this list.
+    Stop,
+    /// An access-table action, which concerns the envelope only unless the list sets `headers`.
+    Access(Action, Reply<'a>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EntryError {
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error("the regex has no closing slash, or a flag other than i; write /regex/")]
+    Regex,
+    #[error(
+        "the pattern holds a blank or punctuation that no address has; correct it or write a /regex/"
+    )]
+    Glob,
+    #[error("recipient= takes a mailbox or a domain")]
+    Recipient,
+    #[error("client= takes an IP address or a CIDR range such as 192.0.2.0/24")]
+    Client,
+    #[error("helo= takes a host name")]
+    Helo,
+}
+
+impl<'a> Entry<'a> {
+    /// An entry with no conditions and no effect of its own.
+    pub fn listed(target: Target<'a>) -> Self {
+        Self { target, conditions: Conditions::default(), effect: Effect::Listed }
+    }
+
+    pub fn into_owned(self) -> Entry<'static> {
+        Entry {
+            target: self.target.into_owned(),
+            conditions: self.conditions.into_owned(),
+            effect: match self.effect {
+                Effect::Listed => Effect::Listed,
+                Effect::Allow => Effect::Allow,
+                Effect::Block => Effect::Block,
+                Effect::Stop => Effect::Stop,
+                Effect::Access(action, reply) => Effect::Access(action, reply.into_owned()),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.target, self.conditions)?;
+        let (action, reply) = match &self.effect {
+            Effect::Listed => return Ok(()),
+            Effect::Allow => return f.write_str(" OK"),
+            Effect::Block => return f.write_str(" BLOCK"),
+            Effect::Stop => return f.write_str(" DUNNO"),
+            Effect::Access(action, reply) => (action, reply),
+        };
+        match (reply.code, action) {
+            (Some(code), _) => write!(f, " {code}")?,
+            (None, Action::Reject) => f.write_str(" REJECT")?,
+            (None, Action::Discard) => f.write_str(" DISCARD")?,
+            (None, Action::Defer) => f.write_str(" DEFER")?,
+            (None, Action::Quarantine) => f.write_str(" HOLD")?,
+            (None, Action::Tag) => f.write_str(" TAG")?,
+            (None, Action::Log) => f.write_str(" WARN")?,
+        }
+        if reply.text.is_empty() { Ok(()) } else { write!(f, " {}", reply.text) }
+    }
+}

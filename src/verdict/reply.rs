@@ -1,0 +1,124 @@
+//! A verdict in the words of SMTP.
+
+use std::fmt;
+
+use super::Hit;
+use crate::action::Action;
+
+/// With codes, reference and what the mail server adds, a reply stays within SMTP's 512 bytes.
+const MAX_TEXT_BYTES: usize = 300;
+
+/// Stands in both the reply and the log line, so that a bounce can be traced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reference(u64);
+
+impl Reference {
+    pub fn random() -> Self {
+        Self(fastrand::u64(..1 << 40))
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:010X}", self.0)
+    }
+}
+
+/// Prints as `550 5.7.1 text`: one line of printable ASCII, both codes of one class.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SmtpReply {
+    pub code: u16,
+    pub status: String,
+    pub text: String,
+}
+
+impl SmtpReply {
+    /// The codes matter for reject and defer; other actions use only the text.
+    pub fn for_hit(hit: &Hit, reference: Reference) -> Self {
+        let usual = if hit.action == Action::Defer { 450 } else { 550 };
+        let code = hit.reply.code.filter(|code| code / 100 == usual / 100).unwrap_or(usual);
+        let (detail, text) = split_status(&hit.reply.text).unwrap_or(("7.1", &hit.reply.text));
+        let text = match text {
+            "" => format!("Sender {} is blocked", printable(&hit.address)),
+            text => printable(text),
+        };
+        Self {
+            code,
+            status: format!("{}.{detail}", code / 100),
+            text: format!("{text} (ref {reference})"),
+        }
+    }
+
+    pub fn unknown(reference: Reference) -> Self {
+        let text = format!("The sender could not be checked, try again later (ref {reference})");
+        Self { code: 451, status: "4.3.0".into(), text }
+    }
+}
+
+impl fmt::Display for SmtpReply {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {} {}", self.code, self.status, self.text)
+    }
+}
+
+/// Splits `5.7.1 text` into `7.1` and `text`.
+fn split_status(text: &str) -> Option<(&str, &str)> {
+    let (status, rest) = text.split_once(' ').unwrap_or((text, ""));
+    let detail = status.strip_prefix(['4', '5'])?.strip_prefix('.')?;
+    let is_number =
+        |part: &str| (1..=3).contains(&part.len()) && part.bytes().all(|b| b.is_ascii_digit());
+    let (subject, item) = detail.split_once('.')?;
+    (is_number(subject) && is_number(item)).then_some((detail, rest.trim_start()))
+}
+
+/// Somebody's text as one short line of printable ASCII, fit for a reply or a header.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len().min(MAX_TEXT_BYTES));
+    for c in text.chars() {
+        if line.len() >= MAX_TEXT_BYTES {
+            line.push_str("...");
+            break;
+        }
+        match c {
+            ' '..='~' => line.push(c),
+            _ => line.extend(c.escape_default()),
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::action::Reply;
+    use crate::verdict::{Citation, Origin};
+
+    fn reply(action: Action, code: Option<u16>, text: &'static str) -> String {
+        let hit = Hit {
+            address: "a\r\n@bü.test".into(),
+            origin: Origin::Envelope,
+            unwrapped: None,
+            citation: Citation { list: "l".into(), entry: "e".into(), source: "s".into(), line: 1 },
+            action,
+            reply: Reply { code, text: text.into() },
+            is_for_recipient: false,
+        };
+        SmtpReply::for_hit(&hit, Reference(1)).to_string()
+    }
+
+    #[test]
+    fn both_codes_follow_the_action() {
+        assert_eq!(reply(Action::Reject, Some(554), "5.1.8 no"), "554 5.1.8 no (ref 0000000001)");
+        assert_eq!(reply(Action::Defer, Some(554), "5.1.8 no"), "450 4.1.8 no (ref 0000000001)");
+        assert_eq!(reply(Action::Reject, None, "5.x no"), "550 5.7.1 5.x no (ref 0000000001)");
+    }
+
+    #[test]
+    fn an_address_cannot_break_the_line() {
+        assert_eq!(
+            reply(Action::Reject, None, ""),
+            r"550 5.7.1 Sender a\r\n@b\u{fc}.test is blocked (ref 0000000001)"
+        );
+        assert!(printable(&"\u{1f600}".repeat(1000)).len() < 320);
+    }
+}

@@ -1,0 +1,20 @@
+//! The product as its users meet it. One test program, so that it links once.
+
+mod cases;
+mod cli;
+mod daemon;
+mod dedup;
+mod dns;
+mod doctor;
+mod feeds;
+mod fleet;
+mod formats;
+mod http;
+mod install;
+mod layers;
+mod live;
+mod mta;
+mod page;
+mod postfix;
+mod protocols;
+mod support;
