@@ -1,1 +1,233 @@
+//! Filters over 64-bit hashes, and their sizing. A filter says "no" or "maybe", never "yes".
+//!
+//! The top 50 or so bits of a hash must be evenly spread; the low 8 may be constant. The stored
+//! bytes are described in `docs/filters.md` and must stay readable for good.
 
+mod bloom;
+mod compact;
+mod growing;
+pub mod sizing;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, io};
+
+use memmap2::MmapMut;
+use serde::{Deserialize, Serialize};
+
+use compact::Fuse;
+pub use growing::GrowingBloom;
+
+/// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
+pub const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
+
+/// One cache line, so that the blocks behind the header stay aligned.
+const HEADER_BYTES: usize = 64;
+const BLOOM_TAG: [u8; 8] = *b"bgbloom1";
+const COMPACT_TAG: [u8; 8] = *b"bgfuse41";
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum FilterKind {
+    /// Quickest to build and to ask: about 1 false hit in 1,000 at 16 bits a key
+    #[default]
+    Bloom,
+    /// About 1 false hit in 16,000 at 15 bits a key
+    Compact,
+}
+
+impl fmt::Display for FilterKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Bloom => "bloom",
+            Self::Compact => "compact",
+        })
+    }
+}
+
+/// Which filter to build. Without a rate, each kind has its own default size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FilterSpec {
+    pub kind: FilterKind,
+    pub false_positive_rate: Option<f64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the false-positive rate {0:?} is out of range; give a fraction from \
+     {MIN_FALSE_POSITIVE_RATE:e} to below 1, such as 0.001 for one in a thousand"
+)]
+pub struct RateError(f64);
+
+impl FilterSpec {
+    pub fn validate(&self) -> Result<(), RateError> {
+        match self.false_positive_rate {
+            Some(rate) if !(MIN_FALSE_POSITIVE_RATE..1.0).contains(&rate) => Err(RateError(rate)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// An immutable filter. Its memory is a map of its own, which dropping returns to the system.
+pub struct Filter {
+    bytes: MmapMut,
+    shape: Shape,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Shape {
+    Bloom { blocks: u64 },
+    Compact(Fuse),
+}
+
+impl Shape {
+    fn header(self) -> [[u8; 8]; 8] {
+        let mut header = [[0; 8]; 8];
+        match self {
+            Self::Bloom { blocks } => {
+                header[..2].copy_from_slice(&[BLOOM_TAG, blocks.to_le_bytes()]);
+            }
+            Self::Compact(fuse) => {
+                header[0] = COMPACT_TAG;
+                header[1..5].copy_from_slice(&fuse.parameters().map(u64::to_le_bytes));
+            }
+        }
+        header
+    }
+
+    fn from_header(header: &[[u8; 8]; 8]) -> Option<Self> {
+        let [_, a, b, c, d, ..] = header.map(u64::from_le_bytes);
+        let shape = match header[0] {
+            BLOOM_TAG if (1..=bloom::MAX_BLOCKS).contains(&a) => Self::Bloom { blocks: a },
+            COMPACT_TAG => Self::Compact(Fuse::from_parameters([a, b, c, d])?),
+            _ => return None,
+        };
+        (shape.header() == *header).then_some(shape)
+    }
+
+    /// The length of the stored filter, header included.
+    fn bytes(self) -> u64 {
+        let body = match self {
+            Self::Bloom { blocks } => blocks * bloom::BLOCK_BYTES as u64,
+            Self::Compact(fuse) => fuse.bytes(),
+        };
+        HEADER_BYTES as u64 + body
+    }
+}
+
+impl Filter {
+    /// Builds a filter in which every given hash is a "maybe". Sorted input is only quicker.
+    pub fn build(spec: FilterSpec, sorted_distinct: &[u64]) -> io::Result<Self> {
+        spec.validate().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+        let rate = spec.false_positive_rate;
+        match spec.kind {
+            FilterKind::Bloom => {
+                let blocks = bloom::blocks_for(sorted_distinct.len() as u64, rate);
+                let mut filter = Self::empty(Shape::Bloom { blocks })?;
+                bloom::fill(filter.body_mut(), sorted_distinct);
+                Ok(filter)
+            }
+            FilterKind::Compact => {
+                let solution = compact::solve(sorted_distinct, compact::value_bits_for(rate))?;
+                let mut filter = Self::empty(Shape::Compact(solution.fuse))?;
+                solution.fill(filter.body_mut());
+                Ok(filter)
+            }
+        }
+    }
+
+    /// Has `fill` write the `len` bytes that [`Self::as_bytes`] once gave, and checks their shape.
+    /// Damage to the bits themselves is for the caller's checksum to find.
+    pub fn load(len: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<Self> {
+        let mut bytes = MmapMut::map_anon(len)?;
+        fill(&mut bytes)?;
+        let shape = bytes.as_chunks().0.first_chunk().and_then(Shape::from_header);
+        match shape {
+            Some(shape) if shape.bytes() == len as u64 => Ok(Self { bytes, shape }),
+            _ => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "the filter is damaged, or of a kind that this release does not know",
+            )),
+        }
+    }
+
+    #[inline]
+    pub fn may_contain(&self, hash: u64) -> bool {
+        match &self.shape {
+            Shape::Bloom { .. } => bloom::may_contain(self.body(), hash),
+            Shape::Compact(fuse) => fuse.may_contain(self.body(), hash),
+        }
+    }
+
+    /// Starts fetching the memory that [`Self::may_contain`] will read for this hash.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        match &self.shape {
+            Shape::Bloom { .. } => prefetch(bloom::block(self.body(), hash)),
+            Shape::Compact(fuse) => fuse.prefetch(self.body(), hash),
+        }
+    }
+
+    /// The stored form, which names its own kind and parameters.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn kind(&self) -> FilterKind {
+        match self.shape {
+            Shape::Bloom { .. } => FilterKind::Bloom,
+            Shape::Compact(_) => FilterKind::Compact,
+        }
+    }
+
+    fn empty(shape: Shape) -> io::Result<Self> {
+        let mut bytes = MmapMut::map_anon(shape.bytes().try_into().map_err(io::Error::other)?)?;
+        bytes[..HEADER_BYTES].copy_from_slice(shape.header().as_flattened());
+        Ok(Self { bytes, shape })
+    }
+
+    #[inline]
+    fn body(&self) -> &[u8] {
+        &self.bytes[HEADER_BYTES..]
+    }
+
+    fn body_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[HEADER_BYTES..]
+    }
+}
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Filter").field(&self.shape).finish()
+    }
+}
+
+/// Maps a hash onto `0..range` by its top bits, which keeps the order of hashes.
+#[inline]
+pub(crate) fn scale(hash: u64, range: u64) -> usize {
+    ((u128::from(hash) * u128::from(range)) >> 64) as usize
+}
+
+/// The output function of SplitMix64: one to one, and every bit in affects every bit out.
+#[inline]
+fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// Asks the processor to fetch `place` into its cache, without waiting for it.
+#[inline]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch<T>(place: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing a program can see.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = place;
+}

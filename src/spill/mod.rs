@@ -1,1 +1,193 @@
+//! Records split into 256 buckets, kept in memory up to a budget and on disk beyond it.
+//!
+//! Records are opaque: the caller frames them. Within a bucket, one writer's records keep their
+//! order.
 
+mod scratch;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memmap2::{MmapMut, MmapOptions};
+
+use scratch::Scratch;
+
+pub const BUCKETS: usize = 256;
+/// The most that one writer holds outside the budget, unless single records are larger.
+pub const WRITER_BYTES: usize = BUCKETS * BUFFER_BYTES;
+
+const BUFFER_BYTES: usize = 32 << 10;
+/// A buffer is emptied a little early, so that the usual record never makes it grow.
+const FLUSH_BYTES: usize = BUFFER_BYTES - 512;
+const MIN_MAP_BYTES: usize = 4 * BUFFER_BYTES;
+/// A bucket takes the file in stretches this long, each read and freed by one call.
+const STRETCH_BYTES: usize = 1 << 20;
+
+pub struct Spill {
+    buckets: Box<[Mutex<Bucket>; BUCKETS]>,
+    memory_left: AtomicUsize,
+    scratch: Scratch,
+}
+
+#[derive(Default)]
+struct Bucket {
+    chunks: Vec<Chunk>,
+    bytes: u64,
+}
+
+/// Whole records in the first `len` bytes of a place.
+struct Chunk {
+    place: Place,
+    len: usize,
+}
+
+enum Place {
+    /// The last buffer of a writer, taken as it is, so that small inputs cost no system call.
+    Heap(Vec<u8>),
+    /// A map goes back to the system when it is dropped; the heap may not.
+    Map(MmapMut),
+    File {
+        offset: u64,
+        capacity: usize,
+    },
+}
+
+impl Place {
+    fn capacity(&self) -> usize {
+        match self {
+            Self::Heap(bytes) => bytes.len(),
+            Self::Map(map) => map.len(),
+            Self::File { capacity, .. } => *capacity,
+        }
+    }
+}
+
+impl Spill {
+    /// Nothing is created in `dir` until the budget is used up, and nothing there ever has a name.
+    pub fn new(dir: &Path, memory_budget: usize) -> Self {
+        Self {
+            buckets: Box::new(std::array::from_fn(|_| Mutex::default())),
+            memory_left: AtomicUsize::new(memory_budget),
+            scratch: Scratch::new(dir),
+        }
+    }
+
+    /// One for each thread.
+    pub fn writer(&self) -> SpillWriter<'_> {
+        SpillWriter { spill: self, buffers: Box::new([const { Vec::new() }; BUCKETS]) }
+    }
+
+    /// The bytes that finished writers have put into a bucket, until it is drained.
+    pub fn bucket_bytes(&self, bucket: u8) -> u64 {
+        self.bucket(bucket).bytes
+    }
+
+    /// Hands over a bucket in chunks of whole records, and frees each after use.
+    pub fn drain(
+        &self,
+        bucket: u8,
+        mut each: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let chunks = std::mem::take(&mut *self.bucket(bucket)).chunks;
+        let mut buffer = Vec::new();
+        for Chunk { place, len } in chunks {
+            match &place {
+                Place::Heap(bytes) => each(bytes)?,
+                Place::Map(map) => each(&map[..len])?,
+                &Place::File { offset, capacity } => {
+                    buffer.resize(buffer.len().max(len), 0);
+                    self.scratch.read(offset, &mut buffer[..len])?;
+                    self.scratch.release(offset, capacity);
+                    each(&buffer[..len])?;
+                    continue;
+                }
+            }
+            self.memory_left.fetch_add(place.capacity(), Relaxed);
+        }
+        Ok(())
+    }
+
+    fn bucket(&self, bucket: u8) -> MutexGuard<'_, Bucket> {
+        self.buckets[usize::from(bucket)].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_memory(&self, bytes: usize) -> bool {
+        self.memory_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+    }
+
+    fn append(&self, bucket: &mut Bucket, records: &[u8]) -> io::Result<()> {
+        if !bucket.has_room_for(records.len()) {
+            // Growing by an eighth bounds both the unused room and the number of maps.
+            let map_bytes = (bucket.bytes as usize / 8).max(MIN_MAP_BYTES).max(records.len());
+            let place = if self.take_memory(map_bytes) {
+                Place::Map(MmapOptions::new().len(map_bytes).populate().map_anon()?)
+            } else {
+                let capacity = records.len().next_multiple_of(STRETCH_BYTES);
+                Place::File { offset: self.scratch.reserve(capacity), capacity }
+            };
+            bucket.chunks.push(Chunk { place, len: 0 });
+        }
+        let Chunk { place, len } = bucket.chunks.last_mut().expect("a chunk has room");
+        match place {
+            Place::Heap(_) => unreachable!("a buffer is taken full"),
+            Place::Map(map) => map[*len..][..records.len()].copy_from_slice(records),
+            Place::File { offset, .. } => self.scratch.write(*offset + *len as u64, records)?,
+        }
+        *len += records.len();
+        bucket.bytes += records.len() as u64;
+        Ok(())
+    }
+}
+
+impl Bucket {
+    fn has_room_for(&self, bytes: usize) -> bool {
+        self.chunks.last().is_some_and(|chunk| chunk.place.capacity() - chunk.len >= bytes)
+    }
+}
+
+/// Records that were pushed are only sure to reach their buckets through [`Self::finish`].
+pub struct SpillWriter<'a> {
+    spill: &'a Spill,
+    buffers: Box<[Vec<u8>; BUCKETS]>,
+}
+
+impl SpillWriter<'_> {
+    /// Has `write` append one record to the buffer that it is given.
+    #[inline]
+    pub fn push(&mut self, bucket: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let buffer = &mut self.buffers[usize::from(bucket)];
+        write(buffer);
+        if buffer.len() >= FLUSH_BYTES { self.flush(bucket) } else { Ok(()) }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        for (number, mut buffer) in (0..=u8::MAX).zip(*self.buffers) {
+            let len = buffer.len();
+            if len == 0 {
+                continue;
+            }
+            let mut bucket = self.spill.bucket(number);
+            if bucket.bytes < FLUSH_BYTES as u64 && self.spill.take_memory(len) {
+                buffer.shrink_to_fit();
+                bucket.chunks.push(Chunk { place: Place::Heap(buffer), len });
+                bucket.bytes += len as u64;
+            } else {
+                self.spill.append(&mut bucket, &buffer)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn flush(&mut self, bucket: u8) -> io::Result<()> {
+        let buffer = &mut self.buffers[usize::from(bucket)];
+        self.spill.append(&mut self.spill.bucket(bucket), buffer)?;
+        buffer.clear();
+        buffer.shrink_to(BUFFER_BYTES);
+        Ok(())
+    }
+}

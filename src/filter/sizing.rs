@@ -1,0 +1,1 @@
+//! How large each kind of filter must be.
