@@ -8,6 +8,8 @@ use ipnet::IpNet;
 use super::EntryError;
 use crate::address::{Key, KeyKind};
 
+pub const CONDITION_NAMES: [&str; 3] = ["recipient", "client", "helo"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions<'a> {
     /// A mailbox, which covers its tags, or a domain.

@@ -1,6 +1,7 @@
 //! What a line of a list says, whatever format it came in.
 
 mod conditions;
+mod delimited;
 mod target;
 
 use std::fmt;
@@ -8,7 +9,8 @@ use std::fmt;
 use crate::action::{Action, Reply};
 use crate::address::KeyError;
 
-pub use conditions::Conditions;
+pub use conditions::{CONDITION_NAMES, Conditions};
+pub use delimited::Delimited;
 pub use target::{Pattern, Reach, Target};
 
 /// One entry. It prints as a line of a plain list that reads back as the same entry.
@@ -91,6 +93,18 @@ impl fmt::Display for Entry<'_> {
             (None, Action::Tag) => f.write_str(" TAG")?,
             (None, Action::Log) => f.write_str(" WARN")?,
         }
-        if reply.text.is_empty() { Ok(()) } else { write!(f, " {}", reply.text) }
+        match &*reply.text {
+            "" => Ok(()),
+            text if needs_quotes(text) => {
+                write!(f, " \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+            }
+            text => write!(f, " {text}"),
+        }
     }
+}
+
+/// Whether part of a reply could be taken for a comment, a condition or outer blanks.
+fn needs_quotes(text: &str) -> bool {
+    let is_unsafe_edge = |c: char| c == '"' || !(c.is_ascii_graphic() || c.is_alphanumeric());
+    text.starts_with(is_unsafe_edge) || text.ends_with(is_unsafe_edge) || text.contains(['#', '='])
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::EntryError;
+use super::{Delimited, EntryError, delimited};
 use crate::address::{Digest, Key, KeyKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,10 @@ fn has_wildcard(text: &str) -> bool {
     memchr::memchr2(b'*', b'?', text.as_bytes()).is_some()
 }
 
+fn starts_plainly(first: char) -> bool {
+    first.is_alphanumeric() || matches!(first, '_' | '-' | '+')
+}
+
 impl<'a> Target<'a> {
     /// Reads one entry without conditions or action. A word without a dot is read as a
     /// top-level domain; whether it was meant as one is for the caller to say.
@@ -59,7 +63,7 @@ impl<'a> Target<'a> {
     fn with_leading_mark(text: &'a str) -> Option<Result<Self, EntryError>> {
         match text.as_bytes() {
             b"*" => return Some(Ok(Self::Anyone)),
-            [b'/', ..] => return Some(Self::regex(&text[1..])),
+            [b'/', ..] => return Some(Self::regex(text)),
             [b'*' | b'@' | b'.', ..] => {}
             _ => return None,
         }
@@ -75,18 +79,19 @@ impl<'a> Target<'a> {
         Some(Key::domain(name).map(|key| Self::Key(key, reach)).map_err(Into::into))
     }
 
-    fn regex(after_slash: &'a str) -> Result<Self, EntryError> {
-        match after_slash.rsplit_once('/') {
-            Some((source, "" | "i")) if !source.is_empty() => {
-                Ok(Self::Pattern(Pattern::Regex(source.into())))
+    fn regex(text: &'a str) -> Result<Self, EntryError> {
+        match Delimited::split(text) {
+            Some(Delimited { source, flags: "" | "i", rest: "" }) => {
+                Ok(Self::Pattern(Pattern::Regex(source)))
             }
             _ => Err(EntryError::Regex),
         }
     }
 
     fn glob(text: &'a str) -> Result<Self, EntryError> {
-        if text.contains(|c: char| c.is_whitespace() || c.is_control() || "<>(),;:\"\\".contains(c))
-        {
+        if text.contains(|c: char| {
+            c.is_whitespace() || c.is_control() || "<>(),;:\"\\\u{fffd}".contains(c)
+        }) {
             return Err(EntryError::Glob);
         }
         // `@example.*` and `offer*@` leave one side open, as `@example.com` and `user@` do.
@@ -130,10 +135,10 @@ impl fmt::Display for Target<'_> {
                 write!(f, "{}{key}", reach.mark())
             }
             Self::Key(key, _) => match key.as_str().rsplit_once('@') {
-                // Without quotes these would read back as a glob, a regex or a comment.
+                // Without quotes these could read back as a glob, a regex, a comment or an exclusion.
                 Some((local, domain))
                     if !local.starts_with('"')
-                        && (local.contains(WILDCARDS) || local.starts_with(['/', '#'])) =>
+                        && (local.contains(WILDCARDS) || !local.starts_with(starts_plainly)) =>
                 {
                     write!(f, "\"{local}\"@{domain}")
                 }
@@ -143,7 +148,7 @@ impl fmt::Display for Target<'_> {
             Self::Hash(digest, Reach::Itself) => write!(f, "{digest} reach=itself"),
             Self::Hash(digest, Reach::Subdomains) => write!(f, "{digest} reach=subdomains"),
             Self::Pattern(Pattern::Glob(text)) => f.write_str(text),
-            Self::Pattern(Pattern::Regex(source)) => write!(f, "/{source}/"),
+            Self::Pattern(Pattern::Regex(source)) => delimited::write(source, f),
             Self::Anyone => f.write_str("*"),
         }
     }

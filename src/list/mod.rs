@@ -1,1 +1,196 @@
+//! Reading list files: every format ends in the same [`Entry`].
+//!
+//! A [`Reader`] cuts its input into batches, which is cheap and sequential. Each [`Batch`] can
+//! then be parsed on any thread.
 
+mod columns;
+mod detect;
+mod effect;
+mod error;
+mod files;
+mod input;
+mod regex;
+mod sender;
+mod text;
+
+use std::io::Read;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::Digest;
+use crate::entry::{Entry, Reach, Target};
+use error::{Cause, Fault};
+use input::Window;
+
+pub use error::{ListError, Problem};
+pub use files::files;
+pub use input::MAX_LINE_BYTES;
+
+/// Raised whenever some line gets another meaning, so that cached indexes are built again.
+pub const READER_VERSION: u32 = 1;
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// Told from the name and the first lines
+    #[default]
+    Auto,
+    /// Lines: plain entries, Postfix and Sendmail access tables, SpamAssassin, Exim
+    Plain,
+    /// A Postfix regexp: table, in POSIX syntax
+    Regexp,
+    /// A Postfix pcre: table
+    Pcre,
+    /// An rspamd map, whose values are ignored
+    Rspamd,
+    /// An rbldnsd dnset zone
+    Dnset,
+    /// Columns between commas, semicolons, tabs or bars
+    Csv,
+    /// A JSON array, or JSON Lines
+    Json,
+    /// Raw 8-byte fingerprints, big-endian
+    Fingerprints,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReadOptions {
+    pub format: Format,
+    /// The CSV column (its title, or its number from 1) or the JSON field that holds the senders.
+    pub column: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Item<'a> {
+    Entry(Entry<'a>),
+    Problem(Problem),
+    /// A known directive, title or header that is no entry, with the reason.
+    Skipped(&'static str),
+}
+
+/// Reads a line that holds exactly one entry, such as one that an [`Entry`] printed.
+pub fn parse_entry(line: &str) -> Result<Entry<'static>, Problem> {
+    let mut items = Vec::new();
+    text::parse_line(line, &mut |_, item| {
+        items.push(match item {
+            Item::Entry(entry) => Ok(entry.into_owned()),
+            Item::Problem(problem) => Err(problem),
+            Item::Skipped(_) => Err(Problem::new(line, &Cause::NotOneEntry)),
+        });
+    });
+    match items.pop() {
+        Some(last) if last.is_err() || items.is_empty() => last,
+        _ => Err(Problem::new(line, &Cause::NotOneEntry)),
+    }
+}
+
+pub struct Reader {
+    name: String,
+    framer: Framer,
+}
+
+enum Framer {
+    Text(text::Framer),
+    Fingerprints { window: Window, read: u64 },
+}
+
+impl Reader {
+    /// `name` is a file name or the path of a URL. It hints at the format and appears in errors.
+    pub fn new(
+        input: Box<dyn Read + Send>,
+        name: &str,
+        options: &ReadOptions,
+    ) -> Result<Self, ListError> {
+        let framer = Framer::new(input, name, options).map_err(|fault| fault.of(name))?;
+        Ok(Self { name: name.to_owned(), framer })
+    }
+
+    /// The next megabyte or so, or `None` at the end.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>, ListError> {
+        self.framer.next().map(|part| part.map(Batch)).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// Parses all that is left, in order, on this thread.
+    pub fn for_each(mut self, mut sink: impl FnMut(u64, Item<'_>)) -> Result<(), ListError> {
+        while let Some(batch) = self.next_batch()? {
+            batch.parse(&mut sink);
+        }
+        Ok(())
+    }
+}
+
+impl Framer {
+    fn new(input: Box<dyn Read + Send>, name: &str, options: &ReadOptions) -> Result<Self, Fault> {
+        if options.format == Format::Fingerprints {
+            return Ok(Self::Fingerprints { window: Window::binary(input)?, read: 0 });
+        }
+        let window = Window::text(input)?;
+        let format = detect::format(&window.head(), name, options)?;
+        Ok(Self::Text(text::Framer::new(window, format)))
+    }
+
+    fn next(&mut self) -> Result<Option<Part>, Fault> {
+        match self {
+            Self::Text(framer) => Ok(framer.next()?.map(Part::Text)),
+            Self::Fingerprints { window, read } => {
+                window.fill()?;
+                let bytes = window.take(window.bytes().len() / 8 * 8);
+                if bytes.is_empty() {
+                    return if window.bytes().is_empty() { Ok(None) } else { Err(Fault::OddSize) };
+                }
+                let first = *read + 1;
+                *read += bytes.len() as u64 / 8;
+                Ok(Some(Part::Fingerprints { bytes, first }))
+            }
+        }
+    }
+}
+
+/// A part of a list that can be parsed without the others.
+pub struct Batch(Part);
+
+enum Part {
+    Text(text::Lines),
+    Fingerprints { bytes: Vec<u8>, first: u64 },
+}
+
+impl Batch {
+    /// Gives each item with the number of its line, from 1. A line may give several items.
+    pub fn parse(&self, sink: &mut impl FnMut(u64, Item<'_>)) {
+        match &self.0 {
+            Part::Text(lines) => lines.parse(sink),
+            Part::Fingerprints { bytes, first } => {
+                let digests = bytes.chunks(8).filter_map(Digest::from_bytes);
+                for (number, digest) in (*first..).zip(digests) {
+                    sink(number, Item::Entry(Entry::listed(Target::Hash(digest, Reach::Both))));
+                }
+            }
+        }
+    }
+}
+
+type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
+
+/// Where the items of one line go.
+struct Out<'s> {
+    number: u64,
+    text: &'s str,
+    sink: Sink<'s>,
+}
+
+impl Out<'_> {
+    fn entry(&mut self, entry: Entry<'_>) {
+        (self.sink)(self.number, Item::Entry(entry));
+    }
+
+    fn problem(&mut self, cause: &Cause) {
+        (self.sink)(self.number, Item::Problem(Problem::new(self.text, cause)));
+    }
+
+    fn skip(&mut self, reason: &'static str) {
+        (self.sink)(self.number, Item::Skipped(reason));
+    }
+}

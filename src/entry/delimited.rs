@@ -1,0 +1,65 @@
+//! A regex between slashes.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+/// `/source/flags rest`, where any punctuation mark may stand for the slash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delimited<'a> {
+    /// With `/` for every `\/`.
+    pub source: Cow<'a, str>,
+    pub flags: &'a str,
+    pub rest: &'a str,
+}
+
+impl<'a> Delimited<'a> {
+    /// The regex ends at the first delimiter after which a word ends, so that a slash inside it
+    /// seldom needs a backslash.
+    pub fn split(text: &'a str) -> Option<Self> {
+        let delimiter = text.bytes().next().filter(u8::is_ascii_punctuation)?;
+        let body = &text[1..];
+        let mut bytes = body.bytes().enumerate();
+        while let Some((at, byte)) = bytes.next() {
+            if byte == b'\\' {
+                bytes.next();
+            } else if byte == delimiter {
+                let after = &body[at + 1..];
+                let (flags, rest) =
+                    after.split_at(after.bytes().take_while(u8::is_ascii_alphabetic).count());
+                if rest.is_empty() || rest.starts_with([' ', '\t']) || rest.starts_with("!/") {
+                    let (source, rest) = (unescape_slashes(&body[..at]), rest.trim_ascii_start());
+                    return (at > 0).then_some(Self { source, flags, rest });
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Each character, and whether a backslash escapes it.
+fn escapes(source: &str) -> impl Iterator<Item = (char, bool)> {
+    let mut chars = source.chars();
+    std::iter::from_fn(move || match chars.next()? {
+        '\\' => Some((chars.next().unwrap_or('\\'), true)),
+        c => Some((c, false)),
+    })
+}
+
+fn unescape_slashes(source: &str) -> Cow<'_, str> {
+    if !source.contains("\\/") {
+        return source.into();
+    }
+    let spelled = |(c, is_escaped)| (is_escaped && c != '/').then_some('\\').into_iter().chain([c]);
+    escapes(source).flat_map(spelled).collect()
+}
+
+pub(super) fn write(source: &str, f: &mut fmt::Formatter) -> fmt::Result {
+    f.write_char('/')?;
+    for (c, is_escaped) in escapes(source) {
+        if is_escaped || c == '/' {
+            f.write_char('\\')?;
+        }
+        f.write_char(c)?;
+    }
+    f.write_char('/')
+}

@@ -1,0 +1,231 @@
+//! What follows the sender on a line: conditions, then an action and its text.
+
+use std::borrow::Cow;
+
+use super::sender::{quoted_length, split_word, strip_prefix_any_case, without_comment, words};
+use super::{Cause, Out};
+use crate::action::{Action, Reply};
+use crate::entry::{CONDITION_NAMES, Conditions, Effect, Entry, Reach, Target};
+
+/// What an action word stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Allow,
+    Block,
+    Stop,
+    Access(Action, Option<u16>),
+    /// Something that only the mail server can do.
+    Foreign,
+}
+
+const VERBS: &[(&str, Verb)] = &[
+    ("REJECT", Verb::Access(Action::Reject, None)),
+    ("OK", Verb::Allow),
+    ("DUNNO", Verb::Stop),
+    ("DISCARD", Verb::Access(Action::Discard, None)),
+    ("BLOCK", Verb::Block),
+    ("DEFER", Verb::Access(Action::Defer, None)),
+    ("DEFER_IF_PERMIT", Verb::Access(Action::Defer, None)),
+    ("HOLD", Verb::Access(Action::Quarantine, None)),
+    ("QUARANTINE", Verb::Access(Action::Quarantine, None)),
+    ("TAG", Verb::Access(Action::Tag, None)),
+    ("WARN", Verb::Access(Action::Log, None)),
+    ("INFO", Verb::Access(Action::Log, None)),
+    ("ALLOW", Verb::Allow),
+    ("PERMIT", Verb::Allow),
+    ("RELAY", Verb::Allow),
+    ("SKIP", Verb::Stop),
+    ("BCC", Verb::Foreign),
+    ("DEFER_IF_REJECT", Verb::Foreign),
+    ("FILTER", Verb::Foreign),
+    ("PREPEND", Verb::Foreign),
+    ("REDIRECT", Verb::Foreign),
+];
+
+impl Verb {
+    fn named(word: &str) -> Option<Self> {
+        match word.as_bytes() {
+            [b'4', _, _] => Some(Self::Access(Action::Defer, Some(word.parse().ok()?))),
+            [b'5', _, _] => Some(Self::Access(Action::Reject, Some(word.parse().ok()?))),
+            _ => {
+                VERBS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|found| found.1)
+            }
+        }
+    }
+
+    /// The action that `text` starts with, and the words after it.
+    pub fn split(text: &str) -> Option<(Self, &str)> {
+        let (word, rest) = split_word(text);
+        if let Some(verb) = Self::named(word) {
+            return Some((verb, rest));
+        }
+        // Sendmail writes `QUARANTINE:why`.
+        let why = strip_prefix_any_case(text, "QUARANTINE:")?;
+        Some((Self::Access(Action::Quarantine, None), why.trim_ascii_start()))
+    }
+
+    pub fn with_text(self, text: Cow<'_, str>) -> Effect<'_> {
+        match self {
+            Self::Allow => Effect::Allow,
+            Self::Block => Effect::Block,
+            Self::Stop | Self::Foreign => Effect::Stop,
+            Self::Access(action, code) => {
+                let is_clean = !text.contains(char::is_control);
+                let text = if is_clean { text } else { text.replace(char::is_control, " ").into() };
+                Effect::Access(action, Reply { code, text })
+            }
+        }
+    }
+}
+
+/// Everything that a line says beside its senders.
+#[derive(Clone, Debug)]
+pub struct Tail<'a> {
+    pub conditions: Conditions<'a>,
+    pub reach: Option<Reach>,
+    pub effect: Effect<'a>,
+    /// The action is one that cannot be honoured, and `effect` only ends the search.
+    pub is_foreign: bool,
+}
+
+/// What to make of words that are no known action.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Values {
+    /// They may name a Postfix restriction class.
+    Actions,
+    /// They are data for another program, as in rspamd and Exim.
+    Ignored,
+}
+
+impl<'a> Tail<'a> {
+    pub fn of(effect: Effect<'a>) -> Self {
+        Self { conditions: Conditions::default(), reach: None, effect, is_foreign: false }
+    }
+
+    pub fn parse(mut text: &'a str, values: Values) -> Result<Self, Cause> {
+        let mut tail = Self::of(Effect::Listed);
+        while let Some((name, value, rest)) = split_condition(text) {
+            tail.set(name, value)?;
+            text = rest;
+        }
+        if let Some((verb, words)) = Verb::split(text) {
+            tail.effect = verb.with_text(reply_text(words)?);
+            tail.is_foreign = verb == Verb::Foreign;
+        } else if let Some(effect) = sendmail_error(without_comment(text)) {
+            tail.effect = effect;
+        } else {
+            let text = without_comment(text);
+            refuse_conditions(text)?;
+            if !(text.is_empty() || values == Values::Ignored || is_score(text)) {
+                if !is_restriction(text) {
+                    return Err(Cause::Trailing);
+                }
+                (tail.effect, tail.is_foreign) = (Effect::Stop, true);
+            }
+        }
+        Ok(tail)
+    }
+
+    pub fn set(&mut self, name: &str, value: &'a str) -> Result<(), Cause> {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        let Conditions { recipient, client, helo } = &mut self.conditions;
+        let was_free = if is("recipient") {
+            recipient.replace(Conditions::parse_recipient(value)?).is_none()
+        } else if is("client") {
+            client.replace(Conditions::parse_client(value)?).is_none()
+        } else if is("helo") {
+            helo.replace(Conditions::parse_helo(value)?).is_none()
+        } else if is("reach") {
+            let reach = match value {
+                "itself" => Reach::Itself,
+                "subdomains" => Reach::Subdomains,
+                _ => return Err(Cause::Reach),
+            };
+            self.reach.replace(reach).is_none()
+        } else {
+            false
+        };
+        was_free.then_some(()).ok_or(Cause::Condition)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.effect == Effect::Listed && self.conditions.is_empty()
+    }
+
+    pub fn emit(self, target: Target<'_>, out: &mut Out) -> Result<(), Cause> {
+        let target = match (target, self.reach) {
+            (target, None) => target,
+            (Target::Hash(digest, _), Some(reach)) => Target::Hash(digest, reach),
+            _ => return Err(Cause::Reach),
+        };
+        out.entry(Entry { target, conditions: self.conditions, effect: self.effect });
+        if self.is_foreign { Err(Cause::ForeignAction) } else { Ok(()) }
+    }
+}
+
+/// The name and value of a leading `name=value`, and the rest.
+pub fn split_condition(text: &str) -> Option<(&str, &str, &str)> {
+    let length =
+        text.bytes().take_while(|byte| byte.is_ascii_alphabetic() || *byte == b'_').count();
+    let (value, rest) = split_word(text[length..].strip_prefix('=')?);
+    Some((&text[..length], value, rest))
+}
+
+/// Dropping a misplaced condition would make the entry wider than it was meant.
+fn refuse_conditions(text: &str) -> Result<(), Cause> {
+    let is_condition = |word: &str| {
+        split_condition(word).is_some_and(|(name, ..)| {
+            CONDITION_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
+        })
+    };
+    if text.contains('=') && words(text).any(is_condition) {
+        return Err(Cause::LateCondition);
+    }
+    Ok(())
+}
+
+/// Text that is wholly in quotes may hold anything; other text ends at a comment.
+fn reply_text(text: &str) -> Result<Cow<'_, str>, Cause> {
+    let quoted = quoted_length(text).filter(|&end| without_comment(&text[end..]).is_empty());
+    let Some(end) = quoted else {
+        let text = without_comment(text);
+        return refuse_conditions(text).map(|()| text.into());
+    };
+    let mut chars = text[1..end - 1].chars();
+    let unescaped = || chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) });
+    Ok(std::iter::from_fn(unescaped).collect())
+}
+
+/// `ERROR:550 text`, `ERROR:5.7.1:550 text` and `"550 text"`, with quotes anywhere.
+pub fn sendmail_error(text: &str) -> Option<Effect<'static>> {
+    let after_word = strip_prefix_any_case(text.trim_start_matches('"'), "ERROR:");
+    let bare = after_word.or(text.strip_prefix('"'))?.replace('"', "");
+    let is_status = |text: &str| text.starts_with(['4', '5']) && text.split('.').count() == 3;
+    let (status, rest) = match bare.split_once(':') {
+        Some((status, rest)) if is_status(status) && !status.contains(' ') => (status, rest),
+        _ => ("", &*bare),
+    };
+    let (verb, words) = match Verb::split(rest.trim()) {
+        Some(coded @ (Verb::Access(_, Some(_)), _)) => coded,
+        _ if after_word.is_none() => return None,
+        _ if status.starts_with('4') => (Verb::Access(Action::Defer, None), rest),
+        _ => (Verb::Access(Action::Reject, None), rest),
+    };
+    Some(verb.with_text(format!("{status} {}", words.trim()).trim().to_owned().into()))
+}
+
+/// An rspamd weight: `2.5` or `SYMBOL:2`. A whole number alone means `OK` to Postfix.
+fn is_score(text: &str) -> bool {
+    let (symbol, number) = text.split_once(':').unwrap_or(("", text));
+    (is_name(symbol) || number.contains('.')) && number.parse::<f32>().is_ok()
+}
+
+fn is_name(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
+}
+
+/// One name, or several words of which the first looks like `reject_unknown_client_hostname`.
+pub fn is_restriction(text: &str) -> bool {
+    let first = text.split([' ', '\t', ',']).next().unwrap_or(text);
+    is_name(first) && (first.len() == text.len() || first.contains('_'))
+}

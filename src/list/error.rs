@@ -1,0 +1,134 @@
+//! What can be wrong with a whole list, and with one line.
+
+use std::io;
+
+use super::MAX_LINE_BYTES;
+use crate::address::KeyError;
+use crate::entry::EntryError;
+
+const EXCERPT_CHARS: usize = 100;
+
+/// The list as a whole cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("{name}: {fault}")]
+pub struct ListError {
+    name: String,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("this is an HTML or XML page, not a list; use the address of the raw file")]
+    Html,
+    #[error("this is a spreadsheet or a zip archive; save it as CSV, or unpack it")]
+    Archive,
+    #[error(
+        "this is not text; save it as UTF-8, name the text file that postmap was given, \
+         or set format = \"fingerprints\" if it holds raw fingerprints"
+    )]
+    Binary,
+    #[error("its size is no multiple of 8 bytes; it is cut off, or does not hold raw fingerprints")]
+    OddSize,
+    #[error(
+        "line {0} is longer than {limit} MiB; put each entry on a line of its own",
+        limit = MAX_LINE_BYTES >> 20
+    )]
+    LongLine(u64),
+}
+
+impl Fault {
+    pub fn of(self, name: &str) -> ListError {
+        ListError { name: name.to_owned(), fault: self }
+    }
+}
+
+/// A line that was not applied as it is written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("\"{text}\": {cause}")]
+pub struct Problem {
+    /// The start of the line, safe to print.
+    pub text: String,
+    /// What is wrong and what to do; the same for every problem of a kind.
+    pub cause: String,
+}
+
+impl Problem {
+    /// The start of a line, without control characters.
+    pub fn excerpt(line: &str) -> String {
+        let mut chars = line.chars().map(|c| if c.is_control() { ' ' } else { c });
+        let start: String = chars.by_ref().take(EXCERPT_CHARS).collect();
+        if chars.next().is_some() { start + "..." } else { start }
+    }
+
+    pub(super) fn new(line: &str, cause: &Cause) -> Self {
+        Self { text: Self::excerpt(line), cause: cause.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Cause {
+    #[error(transparent)]
+    Entry(#[from] EntryError),
+    #[error("a lone word is not an entry; write word@ for a user or .word for a top-level domain")]
+    LoneWord,
+    #[error("this would match every sender; if that is meant, write *@*")]
+    LoneStar,
+    #[error("this is neither an entry nor a known directive; start a comment with #")]
+    Prose,
+    #[error("exactly one entry is expected here")]
+    NotOneEntry,
+    #[error(
+        "what follows the entry is no action, condition or full address; \
+         put # before a comment, or set format = \"rspamd\" to ignore values"
+    )]
+    Trailing,
+    #[error(
+        "this action or restriction class cannot be honoured, so the line counts as DUNNO; \
+         leave it to the mail server, or put # before it if it is a comment"
+    )]
+    ForeignAction,
+    #[error("the condition is unknown or repeated; use recipient=, client= and helo=, once each")]
+    Condition,
+    #[error("a condition stands after the action; move it before the action")]
+    LateCondition,
+    #[error("reach= takes itself or subdomains, and follows a hash")]
+    Reach,
+    #[error(
+        "this indented line was read as part of the reply above it; \
+         if it is an entry, remove the blanks before it"
+    )]
+    Indented,
+    #[error("an earlier line cannot be withdrawn; remove both lines")]
+    Withdrawal,
+    #[error(
+        "look-around, back-references, atomic groups and possessive repeats cannot be honoured; \
+         rewrite the regex, with a DUNNO line above it for the exceptions"
+    )]
+    RegexFeature,
+    #[error("the regex is not valid; check its brackets and backslashes")]
+    RegexSyntax,
+    #[error(
+        "in a regexp: table this backslash and letter match only the letter; \
+         write a class such as [0-9], or set format = \"pcre\""
+    )]
+    RegexEscape,
+    #[error("the regex flag is unknown, or is x outside format = \"pcre\"; rewrite it without")]
+    RegexFlag,
+    #[error("a negated regex cannot be honoured; write /regex/ DUNNO and then a line for the rest")]
+    Negation,
+    #[error("if blocks cannot be honoured; merge the condition into each regex inside")]
+    IfBlock,
+    #[error(
+        "not applied, because an exception above it could not be read and it would now block \
+         too much; rewrite that exception"
+    )]
+    AfterLostException,
+}
+
+impl From<KeyError> for Cause {
+    fn from(error: KeyError) -> Self {
+        Self::Entry(error.into())
+    }
+}

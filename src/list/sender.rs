@@ -1,0 +1,161 @@
+//! Senders as people type and paste them: in brackets or quotes, with names, several in a row.
+
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
+
+use super::Cause;
+use crate::address::{Key, KeyKind};
+use crate::entry::{Pattern, Reach, Target};
+
+pub type Targets<'a> = SmallVec<[Target<'a>; 2]>;
+
+/// Without outer blanks, and the invisible marks that come along when text is pasted or joined.
+#[inline]
+pub fn trim(text: &str) -> &str {
+    let text = text.trim_ascii();
+    match text.as_bytes() {
+        [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => text.trim_matches(|c: char| {
+            c.is_whitespace()
+                || matches!(c, '\x1a' | '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+        }),
+    }
+}
+
+/// The first word, in which quotes protect blanks, and the rest.
+#[inline]
+pub fn split_word(text: &str) -> (&str, &str) {
+    let mut from = 0;
+    while let Some(found) = memchr::memchr3(b' ', b'\t', b'"', &text.as_bytes()[from..]) {
+        let at = from + found;
+        if text.as_bytes()[at] != b'"' {
+            return (&text[..at], text[at..].trim_ascii_start());
+        }
+        from = at + quoted_length(&text[at..]).unwrap_or(1);
+    }
+    (text, "")
+}
+
+/// The length, with both quotes, of the quoted string that `text` starts with.
+pub fn quoted_length(text: &str) -> Option<usize> {
+    let mut bytes = text.strip_prefix('"')?.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => return Some(at + 2),
+            _ => {}
+        }
+    }
+    None
+}
+
+pub fn without_comment(text: &str) -> &str {
+    let starts_comment = |&at: &usize| at == 0 || text.as_bytes()[at - 1].is_ascii_whitespace();
+    let comment = memchr::memchr_iter(b'#', text.as_bytes()).find(starts_comment);
+    text[..comment.unwrap_or(text.len())].trim_ascii_end()
+}
+
+pub fn strip_prefix_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+/// Reads one sender, without what was pasted around it.
+#[inline]
+pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
+    let word = match word.as_bytes() {
+        [b'<', _, .., b'>'] | [b'"', .., b'"'] | [b'\'', .., b'\''] => &word[1..word.len() - 1],
+        _ => word,
+    };
+    match strip_prefix_any_case(word, "mailto:") {
+        Some(link) => mailto(link),
+        None => Ok(Target::parse(word)?),
+    }
+}
+
+fn mailto(link: &str) -> Result<Target<'_>, Cause> {
+    let address = link.split_once('?').map_or(link, |(address, _)| address);
+    let address = percent_decode_str(address).decode_utf8_lossy();
+    Ok(Target::Key(Key::parse(&address)?.into_owned(), Reach::Both))
+}
+
+/// Why a target is too likely an accident to stand without an action or a condition.
+#[inline]
+pub fn doubt(target: &Target) -> Option<Cause> {
+    match target {
+        Target::Key(key, Reach::Both) if key.kind() == KeyKind::Domain => {
+            (!key.as_str().contains('.')).then_some(Cause::LoneWord)
+        }
+        Target::Anyone => Some(Cause::LoneStar),
+        // A row of stars under a title, or a word with a question mark.
+        Target::Pattern(Pattern::Glob(glob)) if !glob.contains('@') => {
+            if !glob.contains('*') {
+                Some(Cause::LoneWord)
+            } else {
+                (!glob.contains(char::is_alphanumeric)).then_some(Cause::LoneStar)
+            }
+        }
+        _ => None,
+    }
+}
+
+/// Reads a sender that has neither action nor condition.
+pub fn parse_alone(word: &str) -> Result<Target<'_>, Cause> {
+    let target = parse(word)?;
+    doubt(&target).map_or(Ok(target), Err)
+}
+
+/// A full address or a dotted domain.
+fn parse_full(word: &str) -> Option<Target<'_>> {
+    parse_alone(word).ok().filter(|target| match target {
+        Target::Key(key, _) => key.kind() != KeyKind::LocalPart && key.as_str().contains('.'),
+        Target::Pattern(Pattern::Glob(glob)) => glob.contains('@') && glob.contains('.'),
+        _ => false,
+    })
+}
+
+/// Reads senders between commas, semicolons or blanks, each perhaps as `Name <address>` or
+/// `address (Name)`. One doubtful part spoils them all, for it may be half of a mistyped address.
+pub fn parse_several(text: &str) -> Option<Targets<'_>> {
+    let mut targets = Targets::new();
+    // `Doe, Jane <jane@example.com>` has a comma inside its name.
+    let mut in_name = false;
+    for part in parts(text).map(trim).filter(|part| !part.is_empty()) {
+        if let Some((name, address)) = part.strip_suffix('>').and_then(|p| p.rsplit_once('<')) {
+            let (name, address) = (trim(name), trim(address));
+            let repeats = name == strip_prefix_any_case(address, "mailto:").unwrap_or(address);
+            if name.contains('@') && !repeats && quoted_length(name) != Some(name.len()) {
+                targets.extend(words(name).filter(|w| w.contains('@')).filter_map(parse_full));
+            }
+            targets.push(parse_full(address)?);
+            in_name = false;
+            continue;
+        }
+        let named = part.strip_suffix(')').and_then(|part| part.split_once(" ("));
+        let part = named.map_or(part, |(address, _)| trim(address));
+        match words(part).map(parse_full).collect::<Option<Targets>>() {
+            Some(found) if !in_name => targets.extend(found),
+            None if !part.contains('@') => in_name = true,
+            _ => return None,
+        }
+    }
+    (!in_name && !targets.is_empty()).then_some(targets)
+}
+
+pub fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let word;
+        (word, text) = split_word(text);
+        (!word.is_empty()).then_some(word)
+    })
+}
+
+/// Splits at commas, semicolons and line ends outside quotes.
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    let (mut in_quotes, mut escaped) = (false, false);
+    text.split(move |c| {
+        in_quotes ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        !in_quotes && matches!(c, ',' | ';' | '\n')
+    })
+}
