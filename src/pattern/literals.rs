@@ -105,7 +105,7 @@ fn choice(parts: &[Hir]) -> Option<Known> {
             Known::Exactly(texts) => all.extend(texts),
             Known::Holds(inner) => {
                 is_exact = false;
-                all.extend(rarest(&inner, |text| frequency(text))?.0.iter().cloned());
+                all.extend(rarest(&inner, frequency)?.0.iter().cloned());
             }
         }
     }
