@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Address, Digest, Fingerprint, HashKind, canonical_domain, fold_case, syntax};
+use super::{Address, Digest, Fingerprint, HashKind, canonical_domain, syntax};
 
 pub const MAX_DOMAIN_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 /// RFC 5321 allows 64, but bounce addresses of bulk mailers are often longer.
-const MAX_LOCAL_BYTES: usize = 512;
+pub(super) const MAX_LOCAL_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum KeyKind {
@@ -59,25 +59,22 @@ impl<'a> Key<'a> {
     /// Reads `user@domain`, `domain`, `user@` or `<>`. Unlike [`Address::parse`] it refuses
     /// what is malformed, so that a typing mistake in a list is reported.
     pub fn parse(text: &'a str) -> Result<Self, KeyError> {
-        let Some(at) = memchr::memrchr(b'@', text.as_bytes()) else {
-            return if text == "<>" { Ok(Key::NULL) } else { Self::domain(text) };
+        let address = match syntax::plain(text) {
+            Some((parsed, at)) => Address { received: text.into(), parsed, at },
+            None if text == "<>" => return Ok(Key::NULL),
+            None if !text.contains('@') => return Self::domain(text),
+            None => unusual_address(text)?,
         };
-        let (local, domain) = (&text[..at], &text[at + 1..]);
-        if local.len() > MAX_LOCAL_BYTES {
+        if address.at > MAX_LOCAL_BYTES {
             return Err(KeyError::TooLong);
         }
-        if !syntax::is_well_formed_local(local) {
-            return Err(KeyError::LocalPart);
+        if text.ends_with('@') {
+            return Ok(Self::new(KeyKind::LocalPart, address.parsed));
         }
-        if domain.is_empty() {
-            let folded = fold_case(&syntax::unquote(local)).into_owned();
-            return Ok(Self::new(KeyKind::LocalPart, [&syntax::quote(&folded), "@"].concat()));
+        if !is_address_literal(address.domain()) {
+            check_host_name(address.domain())?;
         }
-        if !is_address_literal(domain) {
-            Self::domain(domain)?;
-        }
-        let address = Address::parse(text);
-        Ok(if address.is_gmail() {
+        Ok(if address.has_gmail_alias() {
             address.key().into_owned()
         } else {
             Self::new(KeyKind::Mailbox, address.parsed)
@@ -86,18 +83,8 @@ impl<'a> Key<'a> {
 
     pub fn domain(text: &'a str) -> Result<Self, KeyError> {
         let name = canonical_domain(text);
-        let bytes = name.as_bytes();
-        if bytes.len() > MAX_DOMAIN_BYTES {
-            return Err(KeyError::TooLong);
-        }
-        let allowed = |b: &u8| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
-        let mut labels = bytes.split(|&byte| byte == b'.');
-        if !bytes.iter().fold(true, |all, byte| all & allowed(byte))
-            || labels.clone().any(|label| !(1..=MAX_LABEL_BYTES).contains(&label.len()))
-        {
-            return Err(KeyError::Domain);
-        }
-        if labels.next_back().is_some_and(|last| last.iter().all(u8::is_ascii_digit)) {
+        check_host_name(&name)?;
+        if name.bytes().rev().take_while(|&byte| byte != b'.').all(|byte| byte.is_ascii_digit()) {
             return Err(KeyError::Numeric);
         }
         Ok(Self::new(KeyKind::Domain, name))
@@ -130,6 +117,39 @@ impl<'a> Key<'a> {
     pub fn fingerprint(&self) -> Fingerprint {
         self.digest(HashKind::Sha256).fingerprint()
     }
+}
+
+fn unusual_address(text: &str) -> Result<Address<'_>, KeyError> {
+    syntax::check_entry(text)?;
+    let address = Address::parse(text);
+    // SMTP cannot carry the first kind, and the second is the trace of a wrong encoding.
+    let is_damage = |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER;
+    if address.is_null()
+        || address.parsed == "\"\"@"
+        || address.parsed[..address.at].contains(is_damage)
+    {
+        return Err(KeyError::LocalPart);
+    }
+    Ok(address)
+}
+
+#[inline]
+fn check_host_name(name: &str) -> Result<(), KeyError> {
+    let bytes = name.as_bytes();
+    if bytes.len() > MAX_DOMAIN_BYTES {
+        return Err(KeyError::TooLong);
+    }
+    // A dot before the first byte and after the last would make an empty label, too.
+    let (has_empty_label, ends_in_dot) =
+        bytes.iter().fold((false, true), |(seen, was_dot), &byte| {
+            (seen | (was_dot & (byte == b'.')), byte == b'.')
+        });
+    let has_long_label =
+        bytes.len() > MAX_LABEL_BYTES && name.split('.').any(|label| label.len() > MAX_LABEL_BYTES);
+    if has_empty_label || ends_in_dot || has_long_label || !syntax::has_host_name_characters(name) {
+        return Err(KeyError::Domain);
+    }
+    Ok(())
 }
 
 fn is_address_literal(domain: &str) -> bool {

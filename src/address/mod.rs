@@ -7,6 +7,7 @@ mod hash;
 mod header;
 mod key;
 mod syntax;
+mod token;
 mod wrapper;
 
 use std::borrow::Cow;
@@ -47,13 +48,16 @@ impl<'a> Address<'a> {
         Self::read(text, syntax::split_unquoted)
     }
 
+    #[inline]
     fn read(text: &'a str, split: fn(&str) -> syntax::Parts) -> Self {
-        let received = Cow::Borrowed(text);
-        if let Some((plain, at)) = syntax::plain(text) {
-            let parsed = fold_case(plain);
-            return Self { received, parsed, at };
+        match syntax::plain(syntax::without_brackets(text)) {
+            Some((parsed, at)) => Self { received: text.into(), parsed, at },
+            None => Self::from_parts(text, &split(text)),
         }
-        let parts = split(text);
+    }
+
+    fn from_parts(text: &'a str, parts: &syntax::Parts) -> Self {
+        let received = Cow::Borrowed(text);
         if parts.local.is_empty() && parts.domain.is_empty() {
             return Self { received, parsed: Cow::Borrowed(""), at: 0 };
         }
@@ -99,11 +103,19 @@ impl<'a> Address<'a> {
         matches!(self.domain(), "gmail.com" | "googlemail.com")
     }
 
+    /// Whether the key differs from [`Self::parsed`].
+    fn has_gmail_alias(&self) -> bool {
+        match self.domain() {
+            "gmail.com" => self.parsed.as_bytes()[..self.at].contains(&b'.'),
+            domain => domain == "googlemail.com",
+        }
+    }
+
     /// The canonical address with its tags. This is the key of an entry that names it.
     pub fn key(&self) -> Key<'_> {
         if self.is_null() {
             Key::NULL
-        } else if self.is_gmail() {
+        } else if self.has_gmail_alias() {
             self.mailbox_named(&self.local())
         } else {
             Key::new(KeyKind::Mailbox, &*self.parsed)
@@ -138,7 +150,7 @@ impl<'a> Address<'a> {
     /// The `user@` keys: with and without tags and, at Gmail, with and without dots.
     pub fn local_parts(&self) -> Keys<'_> {
         let mut keys = Keys::new();
-        if self.at == 0 {
+        if self.is_null() {
             return keys;
         }
         let named =
@@ -157,8 +169,14 @@ impl<'a> Address<'a> {
     /// The texts that globs and regexes see. The empty sender has none.
     pub fn spellings(&self) -> SmallVec<[Cow<'_, str>; 2]> {
         let mut texts = SmallVec::new();
-        if !self.is_null() {
-            texts.push(Cow::Borrowed(&*self.parsed));
+        if self.is_null() {
+            return texts;
+        }
+        texts.push(Cow::Borrowed(&*self.parsed));
+        let local = self.local();
+        let at_own_domain = |local| [&syntax::quote(local), "@", self.domain()].concat().into();
+        texts.extend(wrapper::untagged(&local).map(at_own_domain));
+        if self.has_gmail_alias() {
             texts.extend(self.mailboxes().into_iter().map(Key::into_text));
             texts.dedup();
         }

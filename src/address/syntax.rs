@@ -1,6 +1,9 @@
-//! The punctuation around an address: brackets, routes, comments and quotes.
+//! The punctuation around one address: brackets, routes, comments and quotes.
 
 use std::borrow::Cow;
+
+use super::KeyError;
+use super::token::{Token, Tokens};
 
 /// A local part without quotes and a domain, both still as typed.
 #[derive(Default)]
@@ -11,80 +14,101 @@ pub struct Parts {
 
 const NEEDS_QUOTES: u8 = 1;
 const NOT_ASCII: u8 = 2;
+const UPPER_CASE: u8 = 4;
+const NOT_IN_HOST_NAME: u8 = 8;
 
 const CLASSES: [u8; 256] = {
     let mut classes = [0; 256];
     let mut byte = 0;
     while byte < 256 {
         classes[byte] = match byte as u8 {
-            0..=b' '
-            | 0x7f
-            | b'('
-            | b')'
-            | b'<'
-            | b'>'
-            | b'['
-            | b']'
-            | b':'
-            | b';'
-            | b'@'
-            | b'\\'
-            | b','
-            | b'"' => NEEDS_QUOTES,
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.' => 0,
+            b'A'..=b'Z' => UPPER_CASE,
+            0..=b' ' | 0x7f | b'(' | b')' | b'<' | b'>' | b'[' | b']' => NEEDS_QUOTES,
+            b':' | b';' | b'@' | b'\\' | b',' | b'"' => NEEDS_QUOTES,
             0x80.. => NOT_ASCII,
-            _ => 0,
+            _ => NOT_IN_HOST_NAME,
         };
         byte += 1;
     }
     classes
 };
 
-fn classes(text: &str) -> u8 {
-    text.bytes().fold(0, |seen, byte| seen | CLASSES[usize::from(byte)])
+fn classes(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(0, |seen, &byte| seen | CLASSES[usize::from(byte)])
 }
 
-/// Recognises an address that needs nothing but lower case, and finds its `@`.
-pub fn plain(text: &str) -> Option<(&str, usize)> {
-    let text = bracketed(text).unwrap_or(text);
-    let at = memchr::memchr(b'@', text.as_bytes())?;
-    let is_plain = classes(&text[..at]) | classes(&text[at + 1..]) == 0;
-    (is_plain && at > 0 && !text.ends_with('.')).then_some((text, at))
+/// Whether a name holds only lower-case letters, digits, hyphens, underscores and dots.
+pub fn has_host_name_characters(name: &str) -> bool {
+    classes(name.as_bytes()) == 0
 }
 
-fn bracketed(text: &str) -> Option<&str> {
-    text.strip_prefix('<')?.strip_suffix('>')
+/// Recognises an address that needs nothing but lower case. Returns it so, and where its `@` is.
+#[inline]
+pub fn plain(text: &str) -> Option<(Cow<'_, str>, usize)> {
+    let bytes = text.as_bytes();
+    let at = memchr::memchr(b'@', bytes)?;
+    let seen = classes(&bytes[..at]) | classes(&bytes[at + 1..]);
+    if seen & (NEEDS_QUOTES | NOT_ASCII) != 0 || at == 0 || text.ends_with('.') {
+        return None;
+    }
+    Some((if seen & UPPER_CASE == 0 { text.into() } else { text.to_ascii_lowercase().into() }, at))
+}
+
+pub fn without_brackets(text: &str) -> &str {
+    text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(text)
+}
+
+/// An address as far as it has been read.
+#[derive(Default)]
+struct Draft {
+    bare: String,
+    at: Option<usize>,
+    /// It began with `@`, so a colon will end a source route.
+    is_route: bool,
 }
 
 /// Splits at the last `@` outside quotes and comments.
 pub fn split(text: &str) -> Parts {
-    let mut bare = String::with_capacity(text.len());
-    let mut at = None;
-    let mut in_route = false;
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        match c {
-            '"' => _ = take_until(&mut chars, '"', &mut bare),
-            '[' => {
-                bare.push('[');
-                if take_until(&mut chars, ']', &mut bare) {
-                    bare.push(']');
-                }
+    let (mut draft, mut name) = (Draft::default(), Draft::default());
+    let (mut previous, mut is_apart) = (None::<Token>, false);
+    let mut ats_left = Tokens::new(text).filter(|&token| token == Token::Mark('@')).count();
+    for token in Tokens::new(text) {
+        let is_last_domain = ats_left == 0 && draft.at.is_some();
+        match token {
+            Token::Gap | Token::Stray(_) => {
+                is_apart = true;
+                continue;
             }
-            '(' => skip_comment(&mut chars),
-            '\\' => bare.extend(chars.next()),
             // What stands before `<` is a display name, and what follows `>` is no part of it.
-            '<' => (bare, at, in_route) = (String::new(), None, false),
-            '>' => break,
-            ':' if in_route => (bare, at, in_route) = (String::new(), None, false),
-            '@' => {
-                in_route |= bare.is_empty();
-                at = Some(bare.len());
-                bare.push('@');
+            Token::Mark('<') => {
+                let before = std::mem::take(&mut draft);
+                name = if before.at.is_some() { before } else { name };
             }
-            c if c.is_ascii_whitespace() => {}
-            c => bare.push(c),
+            Token::Mark('>') if draft.at.is_some() || ats_left == 0 => break,
+            Token::Mark('>') => draft = Draft::default(),
+            Token::Mark(':') if draft.is_route => draft = Draft::default(),
+            Token::Mark(_) if is_last_domain => break,
+            Token::Mark('@') => {
+                ats_left -= 1;
+                draft.is_route |=
+                    draft.bare.is_empty() && !matches!(previous, Some(Token::Quoted(_)));
+                draft.at = Some(draft.bare.len());
+                draft.bare.push('@');
+            }
+            _ => {
+                if is_apart && !draft.bare.is_empty() && previous.is_some_and(|p| !p.joins(token)) {
+                    if is_last_domain {
+                        break;
+                    }
+                    draft.bare.push(' ');
+                }
+                token.push_meaning(&mut draft.bare);
+            }
         }
+        (previous, is_apart) = (Some(token), false);
     }
+    let Draft { bare, at, .. } = if draft.at.is_none() && name.at.is_some() { name } else { draft };
     match at {
         Some(at) => Parts { local: bare[..at].into(), domain: bare[at + 1..].into() },
         None => without_at_sign(&bare),
@@ -93,9 +117,11 @@ pub fn split(text: &str) -> Parts {
 
 /// Splits at the last `@` and takes the local part literally, unless all of it is in quotes.
 pub fn split_unquoted(text: &str) -> Parts {
-    let text = bracketed(text).unwrap_or(text);
+    let text = without_brackets(text);
     match text.rsplit_once('@') {
-        Some((local, domain)) => Parts { local: unquote(local).into(), domain: domain.into() },
+        Some((local, domain)) => {
+            Parts { local: unquote(local).into(), domain: domain.trim().into() }
+        }
         None => without_at_sign(text),
     }
 }
@@ -108,67 +134,48 @@ fn without_at_sign(text: &str) -> Parts {
     Parts { local: local.into(), domain: domain.into() }
 }
 
-/// Copies up to `end`. If that never comes, nothing is taken: an opening mark that is never
-/// closed must not swallow the domain.
-fn take_until(chars: &mut std::str::Chars, end: char, into: &mut String) -> bool {
-    let mut ahead = chars.clone();
-    let start = into.len();
-    while let Some(c) = ahead.next() {
-        match c {
-            '\\' => into.extend(ahead.next()),
-            '\r' | '\n' => {}
-            c if c == end => {
-                *chars = ahead;
-                return true;
-            }
-            c => into.push(c),
-        }
-    }
-    into.truncate(start);
-    false
-}
-
-fn skip_comment(chars: &mut std::str::Chars) {
-    let mut depth = 1;
-    while depth > 0 {
-        match chars.next() {
-            Some('(') => depth += 1,
-            Some(')') => depth -= 1,
-            Some('\\') => _ = chars.next(),
-            Some(_) => {}
-            None => break,
-        }
-    }
-}
-
 /// Puts a local part in quotes if it needs them. Misplaced dots do not count: such mailboxes
 /// exist, and nobody types quotes around them.
 pub fn quote(local: &str) -> Cow<'_, str> {
-    if classes(local) & NEEDS_QUOTES == 0 {
+    let seen = classes(local.as_bytes());
+    let has_wide_blank = seen & NOT_ASCII != 0 && local.contains(super::token::is_special);
+    if seen & NEEDS_QUOTES == 0 && !has_wide_blank && !local.is_empty() {
         return local.into();
     }
     format!("\"{}\"", local.replace('\\', "\\\\").replace('"', "\\\"")).into()
 }
 
 pub fn unquote(local: &str) -> Cow<'_, str> {
-    let Some(rest) = local.strip_prefix('"') else {
-        return local.into();
-    };
-    let (mut chars, mut bare) = (rest.chars(), String::new());
-    if take_until(&mut chars, '"', &mut bare) && chars.as_str().is_empty() {
-        bare.into()
-    } else {
-        local.into()
+    match local.starts_with('"').then(|| Tokens::new(local).next()).flatten() {
+        Some(token @ Token::Quoted(all)) if all.len() == local.len() => {
+            let mut bare = String::new();
+            token.push_meaning(&mut bare);
+            bare.into()
+        }
+        _ => local.into(),
     }
 }
 
-/// Whether an entry's local part is written correctly: plain, or wholly in quotes.
-pub fn is_well_formed_local(local: &str) -> bool {
-    let is_blank =
-        |c: char| c.is_whitespace() || c.is_control() || c == char::REPLACEMENT_CHARACTER;
-    match classes(local) {
-        0 => !local.is_empty(),
-        NOT_ASCII => !local.contains(is_blank),
-        _ => matches!(unquote(local), Cow::Owned(bare) if !bare.contains(char::is_control)),
+/// Checks that an entry is one address, with nothing around it but comments and a source route.
+pub fn check_entry(text: &str) -> Result<(), KeyError> {
+    let mut tokens: Vec<_> = Tokens::new(text).filter(|&token| token != Token::Gap).collect();
+    if tokens.first() == Some(&Token::Mark('@')) {
+        let colon = tokens.iter().position(|&token| token == Token::Mark(':'));
+        tokens.drain(..=colon.ok_or(KeyError::LocalPart)?);
+    }
+    let at = tokens.iter().rposition(|&token| token == Token::Mark('@'));
+    let (local, rest) = tokens.split_at(at.ok_or(KeyError::LocalPart)?);
+    let is_one_thing = |part: &[Token]| part.windows(2).all(|pair| pair[0].joins(pair[1]));
+    let is_word = |token: &Token| match token {
+        Token::Atom(text) => !text.contains('\\'),
+        _ => matches!(token, Token::Quoted(_)),
+    };
+    if local.is_empty() || !local.iter().all(is_word) || !is_one_thing(local) {
+        return Err(KeyError::LocalPart);
+    }
+    match &rest[1..] {
+        [Token::Literal(_)] => Ok(()),
+        domain if domain.iter().all(is_word) && is_one_thing(domain) => Ok(()),
+        _ => Err(KeyError::Domain),
     }
 }

@@ -1,12 +1,21 @@
 //! What senders and forwarders wrap around a local part: `+tags`, BATV and SRS.
 //! Every function takes the local part in lower case and without quotes.
 
-/// Wrappers nest, and the sender chooses how deeply.
-const MAX_NESTING: usize = 8;
+use super::key::MAX_LOCAL_BYTES;
 
-/// The local part with one tag after another removed; nothing if it has no tag.
+/// The local part with one tag after another removed; nothing if it has no tag. The sender
+/// chooses how deeply tags nest, so steps on the way that no entry could name are left out.
 pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(without_tag(local), |local| without_tag(local)).take(MAX_NESTING)
+    let mut next = without_tag(local);
+    std::iter::from_fn(move || {
+        loop {
+            let step = next?;
+            next = without_tag(step);
+            if step.len() <= MAX_LOCAL_BYTES || next.is_none() {
+                return Some(step);
+            }
+        }
+    })
 }
 
 fn without_tag(local: &str) -> Option<&str> {
@@ -42,8 +51,7 @@ fn is_prvs_tag(text: &str) -> bool {
 /// The user and domain inside an SRS wrapper, which may itself carry a BATV tag.
 pub fn srs_origin(local: &str) -> Option<(&str, &str)> {
     memchr::memchr(b'=', local.as_bytes())?;
-    let local =
-        std::iter::successors(Some(local), |local| without_batv(local)).take(MAX_NESTING).last()?;
+    let local = std::iter::successors(Some(local), |local| without_batv(local)).last()?;
     let mut fields = srs_fields(local)?.splitn(4, '=');
     let (domain, user) = (fields.nth(2)?, fields.next()?);
     (!user.is_empty() && !domain.is_empty()).then_some((user, domain))
@@ -52,11 +60,11 @@ pub fn srs_origin(local: &str) -> Option<(&str, &str)> {
 /// The part that reads `hash=time=domain=user`.
 fn srs_fields(local: &str) -> Option<&str> {
     const SEPARATORS: [char; 3] = ['=', '+', '-'];
-    if let Some(rest) = local.strip_prefix("srs0") {
-        rest.strip_prefix(SEPARATORS)
-    } else if let Some(rest) = local.strip_prefix("srs1") {
-        let after_first_hop = rest.strip_prefix(SEPARATORS)?.splitn(3, '=').nth(2)?;
-        after_first_hop.strip_prefix(SEPARATORS)
+    let after = |name| local.strip_prefix(name)?.strip_prefix(SEPARATORS);
+    if let Some(fields) = after("srs0") {
+        Some(fields)
+    } else if let Some(hops) = after("srs1") {
+        hops.splitn(3, '=').nth(2)?.strip_prefix(SEPARATORS)
     } else {
         // Microsoft 365 puts the forwarding mailbox first.
         Some(local.split_once("+srs=")?.1)
