@@ -30,6 +30,12 @@ pub enum Action {
 }
 
 impl Action {
+    pub const NOT_FOR_ONE_RECIPIENT: &str = "defer, discard and quarantine hit a whole message; for one recipient use reject, tag or log";
+
+    pub fn suits_one_recipient(self) -> bool {
+        matches!(self, Self::Reject | Self::Tag | Self::Log)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Log => "log",

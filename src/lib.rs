@@ -6,6 +6,7 @@
 pub mod action;
 pub mod address;
 pub mod filter;
+pub mod parallel;
 pub mod spill;
 
 pub mod entry;

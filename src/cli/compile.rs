@@ -1,8 +1,103 @@
+//! `bloomgate compile`
+
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use super::output;
+use super::setup::{Location, ReadFlags};
+use crate::catalog::Catalog;
+use crate::compile::{CompileOptions, Job, SourceFile};
+use crate::decision::{List, ListKind, ListRules};
+use crate::filter::{FilterKind, FilterSpec};
+use crate::index::{self, Draft};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Lists, directories of lists, or indexes. With none, the configured lists are compiled
+    /// into the daemon's cache, so that its next start is quick
+    #[arg(requires = "output")]
+    sources: Vec<PathBuf>,
+    /// The index to write. It is replaced only when the new one is whole
+    #[arg(short, long, value_name = "FILE", requires = "sources")]
+    output: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    filter: FilterKind,
+    /// The share of clean look-ups that may cost a disk read
+    #[arg(long, value_name = "RATE")]
+    false_positive_rate: Option<f64>,
+    /// File mailboxes under their SHA-1 too, for hashed DNS queries
+    #[arg(long)]
+    sha1_keys: bool,
+    #[command(flatten)]
+    read: ReadFlags,
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    location: Location,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Some(path) = &args.output else {
+        Catalog::prepare(&args.location.recipe().load()?, &output::progress_bar())?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let started = Instant::now();
+    let filter = FilterSpec { kind: args.filter, false_positive_rate: args.false_positive_rate };
+    filter.validate()?;
+    let options = CompileOptions {
+        read: args.read.options(),
+        filter,
+        sha1_keys: args.sha1_keys,
+        guard: None,
+    };
+    let mut sources = Vec::new();
+    for source in &args.sources {
+        sources.extend(SourceFile::all_in(source)?);
+    }
+    let is_replaceable = |old: &File| {
+        index::is_index(old) || old.metadata().is_ok_and(|old| old.is_file() && old.len() == 0)
+    };
+    ensure!(
+        File::open(path).ok().is_none_or(|old| is_replaceable(&old)),
+        "{} exists and is not an index; choose another name or remove it",
+        path.display()
+    );
+
+    let cannot_write = || format!("cannot write {}", path.display());
+    let draft = Draft::replacing(path).with_context(cannot_write)?;
+    let index = std::sync::Arc::new(
+        Job { progress: output::progress_bar(), ..Job::new(&sources, &options) }.run(&draft)?,
+    );
+    // Whether its patterns fit together shows only when they are built.
+    List::new(ListRules::new("", ListKind::Block), index.clone(), None)?;
+    draft.commit().with_context(cannot_write)?;
+
+    let (summary, seconds) = (index.summary(), started.elapsed().as_secs_f64());
+    summary.problems.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
+    if args.json {
+        output::print_json(&serde_json::json!({
+            "entries": summary.entries,
+            "duplicates": summary.duplicates,
+            "skipped": summary.problems,
+            "memory_bytes": index.memory_bytes(),
+            "disk_bytes": index.file_bytes(),
+            "seconds": seconds,
+        }))?;
+    } else {
+        let [memory, disk] =
+            [index.memory_bytes(), index.file_bytes()].map(|bytes| ByteSize(bytes).display().si());
+        output::print(format_args!(
+            "{}: {} entries ({} duplicates, {} lines skipped), {memory} in memory, {disk} on disk, {seconds:.1} s\n",
+            path.display(),
+            summary.entries,
+            summary.duplicates,
+            summary.problems.count(),
+        ))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -21,3 +21,8 @@ pub fn progress_bar() -> ProgressBar {
         .with_style(style.expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear)
 }
+
+/// Unlike `print!`, this reports a closed pipe as an error.
+pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(write!(io::stdout().lock(), "{text}")?)
+}

@@ -1,1 +1,97 @@
+//! The flags that say which settings and lists a command works on.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::output;
+use crate::catalog::Catalog;
+use crate::config::{DEFAULT_CONFIG, Recipe, Settings};
+use crate::decision::ListKind;
+use crate::list::{Format, ReadOptions};
+
+/// For commands that only talk to the daemon.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Set-up")]
+pub struct Location {
+    /// Settings [default: /etc/bloomgate/bloomgate.toml, unless --list, --allow or --state is given]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where indexes, live entries and the control socket are kept
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct ReadFlags {
+    /// How the lists named on the command line are written
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// The column or field that holds the senders, by name or number
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Set-up")]
+pub struct Setup {
+    #[command(flatten)]
+    location: Location,
+    /// A block list: a file, a directory or a compiled index (repeatable)
+    #[arg(long, value_name = "FILE")]
+    list: Vec<PathBuf>,
+    /// An allow list (repeatable)
+    #[arg(long, value_name = "FILE")]
+    allow: Vec<PathBuf>,
+    #[command(flatten)]
+    read: ReadFlags,
+}
+
+impl Location {
+    pub fn recipe(&self) -> Recipe {
+        Recipe { config: self.config.clone(), state_dir: self.state.clone(), ..Recipe::default() }
+    }
+}
+
+impl ReadFlags {
+    pub fn options(&self) -> ReadOptions {
+        ReadOptions { format: self.format, column: self.column.clone() }
+    }
+}
+
+impl Setup {
+    pub fn recipe(&self) -> Recipe {
+        let blocks = self.list.iter().map(|path| (ListKind::Block, path.clone()));
+        let allows = self.allow.iter().map(|path| (ListKind::Allow, path.clone()));
+        Recipe {
+            lists: blocks.chain(allows).collect(),
+            read: self.read.options(),
+            ..self.location.recipe()
+        }
+    }
+
+    /// Whether the user asks about files of their choice, and not about the site's set-up.
+    pub fn names_lists(&self) -> bool {
+        !self.list.is_empty() || !self.allow.is_empty()
+    }
+}
+
+/// Loads the lists for one command, and tells of anything that is left out.
+pub fn open_catalog(settings: Settings) -> Result<Arc<Catalog>> {
+    anyhow::ensure!(
+        !settings.lists.is_empty() || settings.file.is_some(),
+        "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
+    );
+    let catalog = Catalog::open(settings, &output::progress_bar())?;
+    for list in catalog.status().lists {
+        list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
+        if list.loaded_at.is_none() {
+            eprintln!(
+                "bloomgate: feed {} is left out: the daemon has not fetched it yet",
+                list.name
+            );
+        }
+    }
+    Ok(catalog)
+}

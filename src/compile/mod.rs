@@ -1,1 +1,147 @@
+//! From lists to an index.
 
+pub mod guard;
+mod input;
+mod intake;
+pub mod lint;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use indicatif::ProgressBar;
+
+use crate::filter::FilterSpec;
+use crate::index::{BuildOptions, Builder, Draft, DuplicateObserver, Index, IndexError, Summary};
+use crate::list::{self, Item, ListError, ReadOptions};
+use crate::parallel;
+use crate::pattern::MAX_PATTERNS;
+use guard::Guard;
+use input::Input;
+use intake::{Intake, Tally};
+
+/// Everything but the sources that decides what an index holds.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct CompileOptions {
+    pub read: ReadOptions,
+    pub filter: FilterSpec,
+    pub sha1_keys: bool,
+    /// Set for a list that is somebody else's.
+    pub guard: Option<Guard>,
+}
+
+/// A list file or a compiled index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// What messages and `explain` call it.
+    pub name: Arc<str>,
+}
+
+impl SourceFile {
+    /// The file at the path, or the lists in the directory there.
+    pub fn all_in(path: &Path) -> Result<Vec<Self>, ListError> {
+        let named = |path: PathBuf| Self { name: path.to_string_lossy().into(), path };
+        Ok(list::files(path)?.into_iter().map(named).collect())
+    }
+}
+
+/// Is shown the source's name, the line and its item, from several threads and in any order.
+pub type ItemObserver<'a> = &'a (dyn Fn(&Arc<str>, u64, &Item) + Sync);
+
+pub struct Job<'a> {
+    pub sources: &'a [SourceFile],
+    pub options: &'a CompileOptions,
+    /// Becomes [`Summary::origin`].
+    pub origin: String,
+    pub progress: ProgressBar,
+    /// Sees what the guard and the pattern check have made of each line.
+    pub on_item: Option<ItemObserver<'a>>,
+    pub on_duplicate: Option<DuplicateObserver<'a>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error("cannot read {name}: {cause}")]
+    Unreadable { name: Arc<str>, cause: IndexError },
+    #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
+    NoEntry { name: Arc<str>, first_problem: String },
+    #[error(
+        "{name} takes the list past {MAX_PATTERNS} patterns; replace some with addresses and domains"
+    )]
+    TooManyPatterns { name: Arc<str> },
+    #[error("cannot write the index in {}: {cause}", folder.display())]
+    Unwritable { folder: PathBuf, cause: IndexError },
+}
+
+impl CompileError {
+    pub fn unwritable(folder: &Path, cause: impl Into<IndexError>) -> Self {
+        Self::Unwritable { folder: folder.into(), cause: cause.into() }
+    }
+
+    fn unreadable(source: &SourceFile, cause: impl Into<IndexError>) -> Self {
+        Self::Unreadable { name: source.name.clone(), cause: cause.into() }
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn new(sources: &'a [SourceFile], options: &'a CompileOptions) -> Self {
+        let progress = ProgressBar::hidden();
+        Self {
+            sources,
+            options,
+            origin: String::new(),
+            progress,
+            on_item: None,
+            on_duplicate: None,
+        }
+    }
+
+    /// Writes the index into the draft. The caller commits the draft if it likes the result.
+    pub fn run(self, draft: &Draft) -> Result<Index, CompileError> {
+        let CompileOptions { filter, sha1_keys, .. } = *self.options;
+        let builder = Builder::new(
+            draft,
+            BuildOptions { filter, sha1_keys, on_duplicate: self.on_duplicate },
+        );
+        let unwritable = |cause: io::Error| CompileError::unwritable(draft.folder(), cause);
+
+        let sizes =
+            self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
+        self.start_step("reading", sizes.sum());
+        let input = Mutex::new(Input::new(self.sources, &self.options.read, self.progress.clone()));
+        let input = || input.lock().expect("reading a list does not panic");
+        let patterns = Default::default();
+        let tallies = parallel::on_threads(parallel::cores(), || {
+            let mut intake = Intake::new(&self, builder.feeder(), &patterns, &unwritable);
+            std::iter::from_fn(|| input().next())
+                .try_for_each(|work| intake.take(work?))
+                .inspect_err(|_| input().abandon())?;
+            intake.finish()
+        });
+        let mut tally = Tally::default();
+        for one in tallies {
+            tally.merge(one?);
+        }
+        let sources = input().take_names();
+        let problems = tally.into_problems(&sources)?;
+
+        self.start_step("writing", 1);
+        let summary = Summary { sources, problems, origin: self.origin, ..Summary::default() };
+        let on_part = |parts| {
+            self.progress.set_length(parts as u64);
+            self.progress.inc(1);
+        };
+        builder
+            .finish(summary, on_part)
+            .map_err(|cause| CompileError::unwritable(draft.folder(), cause))
+    }
+
+    fn start_step(&self, name: &'static str, length: u64) {
+        self.progress.reset();
+        self.progress.set_length(length);
+        self.progress.set_message(name);
+    }
+}

@@ -1,1 +1,76 @@
+//! The one place where a verdict is made. `docs/verdicts.md` states the rules.
+//!
+//! `search` collects the entries that match an address, `weigh` ranks them, `conclude` combines
+//! the addresses of a message, and `message` combines its recipients.
 
+mod conclude;
+mod list;
+mod message;
+mod needs;
+mod patterns;
+mod rank;
+mod rulebook;
+mod rules;
+mod search;
+mod situation;
+mod trace;
+mod weigh;
+
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+
+use crate::address::Address;
+use crate::verdict::Origin;
+
+pub use crate::index::Wait;
+pub use list::{List, ListError};
+pub use message::{Fate, Group, Ruling, Tag};
+pub use needs::Needs;
+pub use rulebook::Rulebook;
+pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
+pub use trace::{Reason, Role, Step};
+
+/// An address of a message. The one inside an SRS wrapper is found without help.
+#[derive(Clone, Debug)]
+pub struct Sender<'a> {
+    pub address: Address<'a>,
+    pub origin: Origin,
+}
+
+impl<'a> Sender<'a> {
+    pub fn envelope(address: Address<'a>) -> Self {
+        Self { address, origin: Origin::Envelope }
+    }
+}
+
+/// What is known about a message. Entries that name something unknown do not match.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Query<'a> {
+    pub senders: &'a [Sender<'a>],
+    pub recipient: Option<&'a Address<'a>>,
+    pub client: Option<IpAddr>,
+    pub helo: Option<&'a str>,
+    pub is_authenticated: bool,
+}
+
+/// The answer needs the disk. Ask again with [`Wait::ForDisk`], which never gives this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WouldBlock;
+
+/// Totals for the whole process. Nothing is counted for a filter miss, which must stay cheap.
+pub struct Counters {
+    /// Times a filter said "maybe" and the table was read.
+    pub reads: AtomicU64,
+    /// Reads that found no record of the key.
+    pub false_hits: AtomicU64,
+    /// Reads that were put off because they had to wait for the disk.
+    pub slow_reads: AtomicU64,
+    pub failed_reads: AtomicU64,
+}
+
+pub static COUNTERS: Counters = Counters {
+    reads: AtomicU64::new(0),
+    false_hits: AtomicU64::new(0),
+    slow_reads: AtomicU64::new(0),
+    failed_reads: AtomicU64::new(0),
+};

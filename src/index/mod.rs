@@ -1,1 +1,44 @@
+//! The file on disk: filters to hold in memory, and the exact table that confirms their hits.
+//! `docs/index-format.md` describes its bytes.
 
+mod block;
+mod builder;
+mod contents;
+mod draft;
+mod layout;
+mod part;
+mod reader;
+mod record;
+mod slot;
+mod summary;
+mod table;
+
+use std::io;
+
+pub use builder::{BuildOptions, Builder, DuplicateObserver, Feeder, MAX_RECORDS_PER_SLOT};
+pub use contents::{ClientShape, Contents, Form, RecipientShape, Shape};
+pub use draft::Draft;
+pub use layout::{FORMAT_VERSION, is_index};
+pub use reader::Index;
+pub use record::Record;
+pub use slot::{Lookup, Scope};
+pub use summary::{SkippedLine, SkippedLines, Skips, Summary};
+pub use table::{FetchError, Table, Wait};
+
+#[derive(Debug, thiserror::Error)]
+pub enum IndexError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the index is damaged ({0}); compile or copy it again")]
+    Damaged(&'static str),
+    #[error("the index {0}; upgrade bloomgate, or compile the list again with this version")]
+    Unsupported(String),
+    #[error(
+        "one recipient has more than {MAX_RECORDS_PER_SLOT} patterns, among them `{0}`; \
+         replace them with addresses and domains"
+    )]
+    Crowded(String),
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,111 @@
+//! What is loaded, for `status`, metrics and the admin page.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::feed::FeedStatus;
+use super::stamp::Stamps;
+use super::{Catalog, Shelved};
+use crate::action::Action;
+use crate::config::Source;
+use crate::decision::ListKind;
+use crate::index::Skips;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    #[serde(with = "humantime_serde")]
+    pub started_at: SystemTime,
+    pub config: Option<PathBuf>,
+    pub dry_run: bool,
+    pub last_reload: Option<ReloadStatus>,
+    pub lists: Vec<ListStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReloadStatus {
+    #[serde(with = "humantime_serde")]
+    pub at: SystemTime,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ListState {
+    Current,
+    /// Its files have changed since they were read.
+    Outdated,
+    /// Its source is missing or broken, and the last good index serves.
+    LastGood,
+    /// A read of its index has failed.
+    Damaged,
+    /// A feed with no good copy yet.
+    NeverLoaded,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListStatus {
+    pub name: Arc<str>,
+    pub source: String,
+    pub kind: ListKind,
+    pub action: Action,
+    pub state: ListState,
+    pub entries: u64,
+    pub skipped: Skips,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    #[serde(with = "humantime_serde")]
+    pub loaded_at: Option<SystemTime>,
+    pub error: Option<String>,
+    pub feed: Option<FeedStatus>,
+}
+
+impl Catalog {
+    /// Looks at the lists' files, so it may wait for the disk.
+    pub fn status(&self) -> Status {
+        let (settings, lists, last_reload) = {
+            let state = self.state();
+            (state.settings.clone(), state.lists.clone(), state.last_reload.clone())
+        };
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            config: settings.file.clone(),
+            dry_run: settings.site.dry_run,
+            last_reload,
+            lists: lists.iter().map(|list| self.list_status(list)).collect(),
+        }
+    }
+
+    fn list_status(&self, list: &Shelved) -> ListStatus {
+        let (settings, index) = (&list.settings, list.index());
+        let state = match (index, &settings.source) {
+            (None, _) => ListState::NeverLoaded,
+            (Some(index), _) if index.has_failed() => ListState::Damaged,
+            _ if list.trouble.is_some() => ListState::LastGood,
+            (_, Source::Local(path))
+                if Stamps::take(path).ok().map(|(_, now)| now) != list.stamps =>
+            {
+                ListState::Outdated
+            }
+            _ => ListState::Current,
+        };
+        ListStatus {
+            name: settings.rules.name.clone(),
+            source: settings.source.to_string(),
+            kind: settings.rules.kind,
+            action: settings.rules.action,
+            state,
+            entries: index.map_or(0, |index| index.summary().entries),
+            skipped: index.map(|index| index.summary().problems.clone()).unwrap_or_default(),
+            memory_bytes: index.map_or(0, |index| index.memory_bytes()),
+            disk_bytes: index.map_or(0, |index| index.file_bytes()),
+            loaded_at: index.map(|_| list.loaded_at),
+            error: list.trouble.clone(),
+            feed: self.feeds.status(settings),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! What one thread does with each line: admit its entry, or note why not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::input::{Piece, Work};
+use super::{CompileError, Job, SourceFile};
+use crate::action::Action;
+use crate::entry::{Effect, Entry, Target};
+use crate::index::{Feeder, IndexError, Record, SkippedLine, Skips};
+use crate::list::{Item, Problem};
+use crate::pattern::{self, MAX_PATTERNS};
+
+const EXCERPT_CHARS: usize = 80;
+
+#[derive(Default)]
+pub struct Tally {
+    problems: Skips,
+    /// By source number.
+    first_problems: BTreeMap<u32, (u64, Problem)>,
+    sources_with_entries: BTreeSet<u32>,
+}
+
+impl Tally {
+    fn note_if_first(&mut self, source: u32, line: u64, problem: &Problem) {
+        if self.first_problems.get(&source).is_none_or(|(first, _)| line < *first) {
+            self.first_problems.insert(
+                source,
+                (line, Problem { text: problem.text.clone(), cause: problem.cause.clone() }),
+            );
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.problems.merge(other.problems);
+        self.sources_with_entries.extend(other.sources_with_entries);
+        for (source, (line, problem)) in &other.first_problems {
+            self.note_if_first(*source, *line, problem);
+        }
+    }
+
+    /// Fails for a file with unreadable lines and no entry: it is not what it was taken for.
+    pub fn into_problems(self, names: &[Arc<str>]) -> Result<Skips, CompileError> {
+        match self
+            .first_problems
+            .iter()
+            .find(|(source, _)| !self.sources_with_entries.contains(source))
+        {
+            Some((source, (line, Problem { text, cause }))) => Err(CompileError::NoEntry {
+                name: names.get(*source as usize).cloned().unwrap_or_default(),
+                first_problem: format!("Line {line}: {text:?}: {cause}"),
+            }),
+            None => Ok(self.problems),
+        }
+    }
+}
+
+type Unwritable<'a> = &'a (dyn Fn(io::Error) -> CompileError + Sync);
+
+pub struct Intake<'a> {
+    job: &'a Job<'a>,
+    feeder: Feeder<'a>,
+    /// How many patterns all threads hold in memory.
+    patterns: &'a AtomicUsize,
+    unwritable: Unwritable<'a>,
+    tally: Tally,
+    last_source_with_entry: Option<u32>,
+    failure: Option<CompileError>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(
+        job: &'a Job,
+        feeder: Feeder<'a>,
+        patterns: &'a AtomicUsize,
+        unwritable: Unwritable<'a>,
+    ) -> Self {
+        Self {
+            job,
+            feeder,
+            patterns,
+            unwritable,
+            tally: Tally::default(),
+            last_source_with_entry: None,
+            failure: None,
+        }
+    }
+
+    pub fn take(&mut self, Work { source, number, piece }: Work) -> Result<(), CompileError> {
+        match piece {
+            Piece::Lines(batch) => {
+                batch.parse(&mut |line, item| self.take_item(source, number, line, item))
+            }
+            Piece::Compiled(index) => {
+                let take = |record: Record| {
+                    self.take_item(
+                        source,
+                        number.saturating_add(record.source),
+                        record.line,
+                        Item::Entry(record.entry),
+                    );
+                    Ok::<_, IndexError>(())
+                };
+                index.for_each(take).map_err(|cause| CompileError::unreadable(source, cause))?;
+            }
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn take_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
+        if let Item::Entry(entry) = &mut item
+            && let Err(cause) = self.admit(entry)
+        {
+            let text = entry.to_string().chars().take(EXCERPT_CHARS).collect();
+            item = Item::Problem(Problem { text, cause });
+        }
+        if let Some(observe) = self.job.on_item {
+            observe(&source.name, line, &item);
+        }
+        match item {
+            Item::Entry(_) if self.failure.is_some() => {}
+            Item::Entry(entry) => {
+                if let Err(failure) = self.store(source, Record { entry, source: number, line }) {
+                    self.failure = Some(failure);
+                }
+            }
+            Item::Problem(problem) => {
+                self.tally.note_if_first(number, line, &problem);
+                let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };
+                self.tally.problems.add(problem.cause, skipped);
+            }
+            Item::Skipped(_) => {}
+        }
+    }
+
+    #[inline]
+    fn admit(&self, entry: &mut Entry) -> Result<(), String> {
+        if let Target::Pattern(pattern) = &entry.target {
+            pattern::check(pattern).map_err(|error| error.to_string())?;
+        }
+        if let Some(guard) = &self.job.options.guard {
+            guard.admit(entry)?;
+        }
+        match entry.effect {
+            Effect::Access(action, _)
+                if entry.conditions.recipient.is_some() && !action.suits_one_recipient() =>
+            {
+                Err(Action::NOT_FOR_ONE_RECIPIENT.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn store(&mut self, source: &SourceFile, record: Record) -> Result<(), CompileError> {
+        if matches!(record.entry.target, Target::Pattern(_))
+            && record.entry.conditions.recipient.is_none()
+            && self.patterns.fetch_add(1, Relaxed) >= MAX_PATTERNS
+        {
+            return Err(CompileError::TooManyPatterns { name: source.name.clone() });
+        }
+        if self.last_source_with_entry.replace(record.source) != Some(record.source) {
+            self.tally.sources_with_entries.insert(record.source);
+        }
+        self.feeder.add(record).map_err(self.unwritable)
+    }
+
+    pub fn finish(self) -> Result<Tally, CompileError> {
+        self.feeder.finish().map_err(self.unwritable)?;
+        Ok(self.tally)
+    }
+}

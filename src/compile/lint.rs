@@ -1,0 +1,1 @@
+//! Finding unreadable, needless and dangerous lines.

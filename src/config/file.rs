@@ -1,0 +1,154 @@
+//! The settings as they are written, and their checks.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::list::{ListDefaults, ListSection, name_each};
+use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
+use crate::address::Key;
+use crate::decision::{Exemptions, OnError, SiteRules};
+use crate::entry::Conditions;
+use crate::filter::{FilterKind, FilterSpec};
+
+const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SettingsFile {
+    pub state_dir: Option<PathBuf>,
+    headers: Option<Vec<Arc<str>>>,
+    on_error: OnError,
+    dry_run: bool,
+    watch: Option<bool>,
+    tag_header: Option<String>,
+    protect: Vec<String>,
+    filter: FilterKind,
+    false_positive_rate: Option<f64>,
+    exempt: ExemptSection,
+    pub list: Vec<ListSection>,
+    listen: ListenSettings,
+    log: LogSettings,
+    dns: DnsSettings,
+    http: HttpSettings,
+    live: LiveSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ExemptSection {
+    authenticated: Option<bool>,
+    recipients: Option<Vec<String>>,
+    networks: Vec<String>,
+}
+
+impl SettingsFile {
+    pub fn into_settings(
+        mut self,
+        file: Option<PathBuf>,
+        default_state_dir: PathBuf,
+    ) -> Result<Settings> {
+        let base = match file.as_deref().and_then(Path::parent) {
+            Some(folder) => folder.to_owned(),
+            None => std::env::current_dir()?,
+        };
+        let tag_header = self.tag_header.unwrap_or(DEFAULT_TAG_HEADER.into());
+        check_header_name(&tag_header).context("tag_header")?;
+        let site = SiteRules {
+            headers: self.headers.unwrap_or(SiteRules::default().headers),
+            exempt: self.exempt.into_exemptions()?,
+            on_error: self.on_error,
+            dry_run: self.dry_run,
+        };
+        site.headers.iter().try_for_each(|name| check_header_name(name)).context("headers")?;
+        let protect =
+            parse_each("protect", &self.protect, |name| Ok(Key::domain(name)?.into_owned()))?;
+        self.listen.complete(&base).context("[listen]")?;
+        self.dns.complete(&self.listen).context("[dns]")?;
+        self.http.complete(&base).context("[http]")?;
+        self.live.complete(&base).context("[live]")?;
+
+        let filter =
+            FilterSpec { kind: self.filter, false_positive_rate: self.false_positive_rate };
+        let defaults = ListDefaults {
+            base: &base,
+            filter,
+            protect: &protect,
+            sha1_keys: self.dns.needs_sha1_keys(),
+        };
+        let lists = name_each(self.list)?
+            .into_iter()
+            .map(|(name, list)| {
+                list.into_settings(&name, &defaults).with_context(|| format!("list {name}"))
+            })
+            .collect::<Result<_>>()?;
+        Ok(Settings {
+            state_dir: base.join(self.state_dir.unwrap_or(default_state_dir)),
+            file,
+            site,
+            lists,
+            protect,
+            tag_header,
+            watch: self.watch.unwrap_or(true),
+            listen: self.listen,
+            log: self.log,
+            dns: self.dns,
+            http: self.http,
+            live: self.live,
+        })
+    }
+}
+
+impl ExemptSection {
+    fn into_exemptions(self) -> Result<Exemptions> {
+        let usual = Exemptions::default();
+        let recipient = |text: &str| {
+            let key = if text.ends_with('@') {
+                Key::parse(text)?
+            } else {
+                Conditions::parse_recipient(text)?
+            };
+            ensure!(
+                key.as_str().contains(['@', '.']),
+                "write `{text}@` for that mailbox at every domain"
+            );
+            Ok(key.into_owned())
+        };
+        let network = |text: &str| {
+            Conditions::parse_client(text)
+                .ok()
+                .context("write an IP address or a CIDR range such as 192.0.2.0/24")
+        };
+        Ok(Exemptions {
+            authenticated: self.authenticated.unwrap_or(usual.authenticated),
+            recipients: match &self.recipients {
+                Some(texts) => parse_each("exempt.recipients", texts, recipient)?,
+                None => usual.recipients,
+            },
+            networks: parse_each("exempt.networks", &self.networks, network)?,
+        })
+    }
+}
+
+pub fn parse_each<T>(
+    key: &str,
+    texts: &[String],
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<Vec<T>> {
+    texts
+        .iter()
+        .map(|text| parse(text.trim()).with_context(|| format!("{key}: {text:?}")))
+        .collect()
+}
+
+pub fn check_header_name(name: &str) -> Result<()> {
+    let is_valid =
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
+    ensure!(
+        is_valid,
+        "{name:?} is no header name; write it without colon or blanks, such as Reply-To"
+    );
+    Ok(())
+}

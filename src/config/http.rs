@@ -1,0 +1,12 @@
+//! The `[http]` section.
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {}
+
+impl HttpSettings {
+    /// Checks the section and makes its paths absolute.
+    pub(super) fn complete(&mut self, _base: &std::path::Path) -> anyhow::Result<()> {
+        Ok(())
+    }
+}

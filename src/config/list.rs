@@ -1,0 +1,216 @@
+//! The `[[list]]` sections.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::feed::{FeedKeys, FeedSettings};
+use super::file::{check_header_name, parse_each};
+use super::live::LIVE_LIST;
+use crate::action::{Action, Reply};
+use crate::address::Key;
+use crate::compile::CompileOptions;
+use crate::compile::guard::Guard;
+use crate::decision::{ListKind, ListRules};
+use crate::entry::Conditions;
+use crate::filter::{FilterKind, FilterSpec};
+use crate::list::{Format, ReadOptions};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListSettings {
+    pub rules: ListRules,
+    pub source: Source,
+    pub compile: CompileOptions,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// A file or a directory.
+    Local(PathBuf),
+    Feed(Box<FeedSettings>),
+}
+
+/// Without any secret.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(path) => path.display().fmt(f),
+            Self::Feed(feed) => feed.fmt(f),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListSection {
+    name: Option<String>,
+    source: PathBuf,
+    kind: ListKind,
+    action: Option<Action>,
+    reply: Option<String>,
+    r#final: bool,
+    headers: Option<Vec<Arc<str>>>,
+    recipients: Option<Vec<String>>,
+    format: Format,
+    column: Option<String>,
+    filter: Option<FilterKind>,
+    false_positive_rate: Option<f64>,
+    trusted: Option<bool>,
+    refresh: Option<String>,
+    timeout: Option<String>,
+    max_size: Option<String>,
+    token_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+}
+
+/// What a list takes from the rest of the settings.
+pub struct ListDefaults<'a> {
+    pub base: &'a Path,
+    pub filter: FilterSpec,
+    pub protect: &'a [Key<'static>],
+    pub sha1_keys: bool,
+}
+
+/// A list without a name is called after its file.
+pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> {
+    let mut taken = HashSet::from([LIVE_LIST.to_owned()]);
+    for name in lists.iter().filter_map(|list| list.name.as_ref()) {
+        ensure!(
+            !name.is_empty() && !name.contains(char::is_control),
+            "{name:?} cannot name a list; use plain text"
+        );
+        ensure!(taken.insert(name.clone()), "the list name {name:?} is taken; choose another");
+    }
+    let name = |list: ListSection| {
+        ensure!(
+            list.name.is_some() || list.url().is_none(),
+            "a feed has no name; add name = \"...\" to its [[list]]"
+        );
+        let name = list.name.clone().unwrap_or_else(|| {
+            let stem = list.source.file_stem().map_or("list".into(), |stem| stem.to_string_lossy());
+            let stem = stem.replace(char::is_control, "_");
+            let mut candidates =
+                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+            candidates.find(|name| taken.insert(name.clone())).expect("the numbers do not end")
+        });
+        Ok((name, list))
+    };
+    lists.into_iter().map(name).collect()
+}
+
+impl ListSection {
+    pub fn from_flags(source: PathBuf, kind: ListKind, read: &ReadOptions) -> Self {
+        Self { source, kind, format: read.format, column: read.column.clone(), ..Self::default() }
+    }
+
+    fn url(&self) -> Option<&str> {
+        self.source.to_str().filter(|source| !source.starts_with('/') && source.contains("://"))
+    }
+
+    pub fn into_settings(self, name: &str, defaults: &ListDefaults) -> Result<ListSettings> {
+        ensure!(
+            self.source != Path::new(""),
+            "it has no source; add source = \"FILE\", a directory or an https URL"
+        );
+        let source = self.source(defaults.base)?;
+        let is_feed = matches!(source, Source::Feed(_));
+        let is_trusted = self.trusted.unwrap_or(!is_feed);
+        let action = match (self.action, self.kind) {
+            (None, ListKind::Block) if is_feed => {
+                bail!(
+                    "a feed must name its action; start with action = \"log\" to see what it would block"
+                )
+            }
+            (action, _) => action.unwrap_or(Action::Reject),
+        };
+        ensure!(
+            is_trusted || self.kind == ListKind::Block,
+            "only a trusted list can allow senders; add trusted = true if you rely on its publisher"
+        );
+        self.headers
+            .iter()
+            .flatten()
+            .try_for_each(|name| check_header_name(name))
+            .context("headers")?;
+        let recipients = match &self.recipients {
+            None => Vec::new(),
+            Some(texts) => {
+                ensure!(
+                    !texts.is_empty(),
+                    "recipients is empty; name some, or remove it to cover everybody"
+                );
+                ensure!(action.suits_one_recipient(), Action::NOT_FOR_ONE_RECIPIENT);
+                parse_each("recipients", texts, |text| {
+                    Ok(Conditions::parse_recipient(text)?.into_owned())
+                })?
+            }
+        };
+        let filter = FilterSpec {
+            kind: self.filter.unwrap_or(defaults.filter.kind),
+            false_positive_rate: self.false_positive_rate.or(defaults.filter.false_positive_rate),
+        };
+        filter.validate()?;
+        Ok(ListSettings {
+            rules: ListRules {
+                action,
+                reply: self
+                    .reply
+                    .as_deref()
+                    .map_or(Ok(Reply::default()), |text| parse_reply(text, action))?,
+                is_final: self.r#final,
+                headers: self.headers,
+                recipients,
+                ..ListRules::new(name, self.kind)
+            },
+            source,
+            compile: CompileOptions {
+                read: ReadOptions { format: self.format, column: self.column },
+                filter,
+                sha1_keys: defaults.sha1_keys,
+                guard: (!is_trusted).then(|| Guard::new(defaults.protect)),
+            },
+        })
+    }
+
+    fn source(&self, base: &Path) -> Result<Source> {
+        let keys = FeedKeys {
+            refresh: self.refresh.clone(),
+            timeout: self.timeout.clone(),
+            max_size: self.max_size.clone(),
+            token_file: self.token_file.as_ref().map(|path| base.join(path)),
+            ca_file: self.ca_file.as_ref().map(|path| base.join(path)),
+        };
+        if let Some(url) = self.url() {
+            return Ok(Source::Feed(Box::new(FeedSettings::new(url, keys)?)));
+        }
+        ensure!(
+            keys == FeedKeys::default(),
+            "refresh, timeout, max_size, token_file and ca_file are for https sources; files are watched for changes"
+        );
+        Ok(Source::Local(base.join(&self.source).components().collect()))
+    }
+}
+
+/// The text may start with an SMTP code.
+fn parse_reply(text: &str, action: Action) -> Result<Reply<'static>> {
+    let (first, rest) = text.split_once(' ').unwrap_or((text, ""));
+    let Some(code) = first.parse().ok().filter(|code| (400..600).contains(code)) else {
+        return Ok(Reply { code: None, text: text.to_owned().into() });
+    };
+    match action {
+        Action::Reject => ensure!(
+            code >= 500,
+            "reply: {code} is a temporary code; use action = \"defer\" or a 5xx code"
+        ),
+        Action::Defer => ensure!(
+            code < 500,
+            "reply: {code} is a permanent code; use action = \"reject\" or a 4xx code"
+        ),
+        _ => {}
+    }
+    Ok(Reply { code: Some(code), text: rest.to_owned().into() })
+}

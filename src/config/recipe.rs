@@ -1,0 +1,81 @@
+//! Where settings come from: the file, then `BLOOMGATE_*` variables, then flags.
+
+use std::fs;
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::{Context, Result};
+use config::{Config, Environment, File, FileFormat};
+
+use super::Settings;
+use super::file::SettingsFile;
+use super::list::ListSection;
+use crate::decision::ListKind;
+use crate::list::ReadOptions;
+
+pub const DEFAULT_CONFIG: &str = "/etc/bloomgate/bloomgate.toml";
+const SYSTEM_STATE: &str = "/var/lib/bloomgate";
+
+/// What the command line said. The daemon keeps it, to load the settings again.
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    pub config: Option<PathBuf>,
+    /// Used beside the lists of the file.
+    pub lists: Vec<(ListKind, PathBuf)>,
+    pub read: ReadOptions,
+    pub state_dir: Option<PathBuf>,
+    /// Dotted keys such as `listen.milter`. Paths in the values must be absolute.
+    pub overrides: Vec<(&'static str, config::Value)>,
+}
+
+impl Recipe {
+    /// The default file counts only when nothing else says what to do.
+    pub fn config_file(&self) -> Option<PathBuf> {
+        let default = Path::new(DEFAULT_CONFIG);
+        let is_default = self.lists.is_empty()
+            && self.state_dir.is_none()
+            && default.try_exists().unwrap_or(true);
+        self.config.clone().or(is_default.then(|| default.into()))
+    }
+
+    pub fn load(&self) -> Result<Settings> {
+        let file = self.config_file().map(absolute).transpose()?;
+        self.load_from(file.clone()).with_context(|| match file {
+            Some(file) => format!("settings in {}", file.display()),
+            None => "settings".into(),
+        })
+    }
+
+    fn load_from(&self, file: Option<PathBuf>) -> Result<Settings> {
+        let mut sources = Config::builder();
+        if let Some(file) = &file {
+            sources =
+                sources.add_source(File::from_str(&fs::read_to_string(file)?, FileFormat::Toml));
+        }
+        let variables = Environment::with_prefix("BLOOMGATE").prefix_separator("_").separator("__");
+        let arrays =
+            ["headers", "protect", "exempt.recipients", "exempt.networks", "listen.allow_from"];
+        let variables = arrays.into_iter().fold(variables, Environment::with_list_parse_key);
+        sources = sources.add_source(variables.try_parsing(true).list_separator(","));
+        for (key, value) in &self.overrides {
+            sources = sources.set_override(key, value.clone())?;
+        }
+        let mut written: SettingsFile = sources.build()?.try_deserialize()?;
+
+        for (kind, path) in &self.lists {
+            written.list.push(ListSection::from_flags(absolute(path)?, *kind, &self.read));
+        }
+        if let Some(state_dir) = &self.state_dir {
+            written.state_dir = Some(absolute(state_dir)?);
+        }
+        let default_state_dir = if file.is_some() { SYSTEM_STATE.into() } else { user_state_dir() };
+        written.into_settings(file, default_state_dir)
+    }
+}
+
+/// So that a trial run needs no root.
+fn user_state_dir() -> PathBuf {
+    let xdg =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    base.map_or(SYSTEM_STATE.into(), |base| base.join("bloomgate"))
+}

@@ -1,0 +1,152 @@
+//! What becomes of a whole message, when its recipients may have verdicts of their own.
+
+use super::rulebook::Rulebook;
+use super::{Query, WouldBlock};
+use crate::action::Action;
+use crate::address::Address;
+use crate::index::Wait;
+use crate::verdict::{Decision, Hit, Origin, Verdict};
+
+/// Recipients that share a decision, by their position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub recipients: Vec<usize>,
+    pub decision: Decision,
+}
+
+/// Clean mail has no groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ruling {
+    pub groups: Vec<Group>,
+    /// How many recipients are in no group, since nothing was found for them.
+    unconcerned: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate<'a> {
+    /// Answer with a temporary failure, and change nothing.
+    Unknown(&'a str),
+    /// Reject, defer or discard the whole message, as the hit says.
+    Refuse(&'a Hit),
+    Deliver {
+        removed: Vec<usize>,
+        tags: Vec<Tag<'a>>,
+        quarantine: Option<&'a Hit>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag<'a> {
+    pub hit: &'a Hit,
+    /// Whom the header must name, unless it holds for all.
+    pub recipient: Option<usize>,
+}
+
+impl Group {
+    fn hit(&self) -> Option<&Hit> {
+        match self.decision.verdict() {
+            Verdict::Block(hit) => Some(hit),
+            _ => None,
+        }
+    }
+}
+
+fn ends_delivery(hit: &Hit) -> bool {
+    matches!(hit.action, Action::Reject | Action::Discard)
+}
+
+impl Rulebook {
+    /// Judges the query for each of the recipients; its own recipient is not looked at.
+    pub fn decide_message(
+        &self,
+        query: &Query,
+        recipients: &[Address],
+        wait: Wait,
+    ) -> Result<Ruling, WouldBlock> {
+        let exempt = &self.site.exempt;
+        let for_all = match self.needs().recipients && !recipients.is_empty() {
+            true => None,
+            false => Some(self.weigh(&Query { recipient: None, ..*query }, wait, None)?),
+        };
+        if for_all
+            .as_ref()
+            .is_some_and(|weighed| weighed.findings.is_empty() && weighed.doubt.is_none())
+        {
+            return Ok(Ruling::default());
+        }
+        // Each recipient's decision, and what it would be without that recipient's exemption.
+        let mut decisions = Vec::new();
+        for recipient in recipients.iter().map(Some).chain(recipients.is_empty().then_some(None)) {
+            let weighed = match &for_all {
+                Some(weighed) => weighed.clone(),
+                None => self.weigh(&Query { recipient, ..*query }, wait, None)?,
+            };
+            let of_client = exempt.of_client(query);
+            let spared = of_client.is_none().then(|| exempt.of_recipient(recipient)).flatten();
+            let if_spared = spared.map(|exemption| self.conclude(weighed.clone(), Some(exemption)));
+            decisions.push((self.conclude(weighed, of_client), if_spared));
+        }
+        // Adding postmaster to the recipients must not get a listed From past everybody else.
+        let is_refused_for_all = decisions.iter().any(|(_, if_spared)| if_spared.is_none())
+            && decisions.iter().all(|(decision, if_spared)| match decision.verdict() {
+                Verdict::Block(hit) => {
+                    ends_delivery(hit) && (if_spared.is_none() || hit.origin != Origin::Envelope)
+                }
+                _ => false,
+            });
+        let mut ruling = Ruling::default();
+        for (position, (decision, if_spared)) in decisions.into_iter().enumerate() {
+            let decision = if_spared.filter(|_| !is_refused_for_all).unwrap_or(decision);
+            ruling.add(recipients.get(position).map(|_| position), decision);
+        }
+        Ok(ruling)
+    }
+}
+
+impl Ruling {
+    fn add(&mut self, recipient: Option<usize>, decision: Decision) {
+        if decision == Decision::default() {
+            self.unconcerned += 1;
+        } else if let Some(group) = self.groups.iter_mut().find(|group| group.decision == decision)
+        {
+            group.recipients.extend(recipient);
+        } else {
+            self.groups.push(Group { recipients: recipient.into_iter().collect(), decision });
+        }
+    }
+
+    pub fn fate(&self) -> Fate<'_> {
+        for group in &self.groups {
+            if let Verdict::Unknown(cause) = group.decision.verdict() {
+                return Fate::Unknown(cause);
+            }
+        }
+        let hits = || self.groups.iter().filter_map(|group| Some((group, group.hit()?)));
+        let with_action = |action| hits().map(|(_, hit)| hit).find(|hit| hit.action == action);
+        let mut remaining =
+            self.groups.iter().filter(|group| !group.hit().is_some_and(ends_delivery));
+        let first_remaining = remaining.next();
+        // One recipient cannot be deferred or held after DATA, and removing it would lose its mail.
+        let refusal = match (self.unconcerned, first_remaining) {
+            (0, None) => with_action(Action::Reject).or(with_action(Action::Discard)),
+            _ => with_action(Action::Defer),
+        };
+        if let Some(hit) = refusal {
+            return Fate::Refuse(hit);
+        }
+        let all_agree = self.unconcerned == 0 && remaining.next().is_none();
+        let (mut removed, mut tags) = (Vec::new(), Vec::new());
+        for (group, hit) in hits() {
+            match hit.action {
+                Action::Reject | Action::Discard => removed.extend(&group.recipients),
+                Action::Tag if all_agree && !hit.is_for_recipient => {
+                    tags.push(Tag { hit, recipient: None })
+                }
+                Action::Tag => tags
+                    .extend(group.recipients.iter().map(|&one| Tag { hit, recipient: Some(one) })),
+                _ => {}
+            }
+        }
+        Fate::Deliver { removed, tags, quarantine: with_action(Action::Quarantine) }
+    }
+}

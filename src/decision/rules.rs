@@ -1,0 +1,120 @@
+//! The settings that bear on a verdict.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Query;
+use crate::action::{Action, Reply};
+use crate::address::{Address, Key};
+use crate::verdict::Exemption;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ListKind {
+    #[default]
+    Block,
+    Allow,
+}
+
+/// What a failed read means for the mail that it concerns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnError {
+    #[default]
+    Defer,
+    Accept,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListRules {
+    pub name: Arc<str>,
+    pub kind: ListKind,
+    pub action: Action,
+    pub reply: Reply<'static>,
+    pub is_final: bool,
+    /// In place of the site's.
+    pub headers: Option<Vec<Arc<str>>>,
+    /// The mailboxes and domains to which the list applies; all, if there are none.
+    pub recipients: Vec<Key<'static>>,
+}
+
+impl ListRules {
+    pub fn new(name: &str, kind: ListKind) -> Self {
+        let (action, reply) = (Action::Reject, Reply::default());
+        Self {
+            name: name.into(),
+            kind,
+            action,
+            reply,
+            is_final: false,
+            headers: None,
+            recipients: Vec::new(),
+        }
+    }
+
+    pub(super) fn only_logs(&self) -> bool {
+        self.action == Action::Log
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SiteRules {
+    pub headers: Vec<Arc<str>>,
+    pub exempt: Exemptions,
+    pub on_error: OnError,
+    pub dry_run: bool,
+}
+
+impl Default for SiteRules {
+    fn default() -> Self {
+        let headers = ["From", "Sender", "Reply-To"].map(Arc::from).into();
+        Self {
+            headers,
+            exempt: Exemptions::default(),
+            on_error: OnError::default(),
+            dry_run: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exemptions {
+    pub authenticated: bool,
+    /// Mailboxes, domains and `user@`.
+    pub recipients: Vec<Key<'static>>,
+    pub networks: Vec<IpNet>,
+}
+
+impl Default for Exemptions {
+    fn default() -> Self {
+        let recipients =
+            ["postmaster@", "abuse@"].map(|name| Key::parse(name).expect("a valid key")).into();
+        Self { authenticated: true, recipients, networks: Vec::new() }
+    }
+}
+
+impl Exemptions {
+    pub(super) fn of_client(&self, query: &Query) -> Option<Exemption> {
+        let is_in = |network: &IpNet| {
+            query.client.is_some_and(|client| network.contains(&client.to_canonical()))
+        };
+        if self.authenticated && query.is_authenticated {
+            Some(Exemption::Authenticated)
+        } else {
+            self.networks.iter().any(is_in).then_some(Exemption::Network)
+        }
+    }
+
+    pub(super) fn of_recipient(&self, recipient: Option<&Address>) -> Option<Exemption> {
+        let recipient = recipient?;
+        // `postmaster+x@` is the postmaster, but `example.com` does not exempt its subdomains.
+        let mut keys = recipient
+            .mailboxes()
+            .into_iter()
+            .chain(recipient.local_parts())
+            .chain(recipient.domains().take(1));
+        keys.any(|key| self.recipients.contains(&key)).then_some(Exemption::Recipient)
+    }
+}

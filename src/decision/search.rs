@@ -1,0 +1,324 @@
+//! Collecting the entries that match one address.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::list::List;
+use super::patterns::Patterns;
+use super::rank::{Rank, RecipientRank, SenderRank};
+use super::rulebook::Rulebook;
+use super::situation::{Circumstance, Situation};
+use super::trace::{Reason, Role, Step};
+use super::{COUNTERS, WouldBlock};
+use crate::address::{Address, Digest, Fingerprint, HashKind, Key};
+use crate::entry::{Effect, Pattern, Reach, Target};
+use crate::index::{FetchError, Form, Lookup, Record, Wait};
+use crate::verdict::Origin;
+
+const HASHES: Form = Form::SHA1_HASH.with(Form::SHA256_HASH);
+
+pub struct Match<'a> {
+    pub list: &'a List,
+    pub rank: Rank,
+    pub role: Role,
+    pub record: Record<'static>,
+}
+
+/// A failed read, with the rank of what it might have found.
+pub struct Doubt<'a> {
+    pub list: &'a List,
+    pub rank: Rank,
+    pub cause: String,
+}
+
+#[derive(Default)]
+pub struct Found<'a> {
+    pub matches: Vec<Match<'a>>,
+    pub doubts: Vec<Doubt<'a>>,
+}
+
+/// Something to look for in each list that has one of `forms`.
+struct Probe<'a> {
+    fingerprint: Fingerprint,
+    forms: Form,
+    rank: SenderRank,
+    /// Only this decides; a fingerprint merely says where to look.
+    is_match: &'a dyn Fn(&Target) -> bool,
+}
+
+pub struct Search<'a, 'q> {
+    pub rulebook: &'a Rulebook,
+    pub situation: &'q Situation<'q>,
+    pub origin: &'q Origin,
+    pub wait: Wait,
+    pub trace: Option<&'q mut Vec<Step>>,
+    pub found: Found<'a>,
+}
+
+impl<'a> Search<'a, '_> {
+    pub fn address(&mut self, address: &Address) -> Result<(), WouldBlock> {
+        if address.is_null() {
+            return self.key(&Key::NULL, SenderRank::Mailbox { tags: 0 }, Reach::Itself);
+        }
+        if self.wants(Form::MAILBOX) {
+            for (tags, key) in address.mailboxes().iter().rev().enumerate().rev() {
+                self.key(key, SenderRank::Mailbox { tags }, Reach::Itself)?;
+            }
+        }
+        if self.wants(Form::DOMAIN) {
+            for key in address.domains() {
+                let length = key.as_str().len();
+                let reach = if length == address.domain().len() {
+                    Reach::Itself
+                } else {
+                    Reach::Subdomains
+                };
+                self.key(&key, SenderRank::Domain { length }, reach)?;
+            }
+        }
+        if self.wants(Form::LOCAL_PART) {
+            for key in address.local_parts() {
+                self.key(
+                    &key,
+                    SenderRank::LocalPart { length: key.as_str().len() },
+                    Reach::Itself,
+                )?;
+            }
+        }
+        if self.rulebook.contents.forms.meets(Form::ANYONE) {
+            self.note(|| Step::Key { key: "*".into(), fingerprint: Lookup::ANYONE.to_string() });
+            let is_match = &|target: &Target| *target == Target::Anyone;
+            self.probe(&Probe {
+                fingerprint: Lookup::ANYONE,
+                forms: Form::ANYONE,
+                rank: SenderRank::Anyone,
+                is_match,
+            })?;
+        }
+        self.patterns(address)
+    }
+
+    /// Finds the mailbox entries with this hash, whether they were listed plainly or hashed.
+    pub fn hash(&mut self, asked: &Digest) -> Result<(), WouldBlock> {
+        let is_match = &|target: &Target| match target {
+            Target::Key(key, _) => {
+                Form::of(key) == Form::MAILBOX && key.digest(asked.kind()) == *asked
+            }
+            Target::Hash(listed, reach) => {
+                *reach != Reach::Subdomains && is_same_hash(listed, asked)
+            }
+            _ => false,
+        };
+        let (forms, rank) = (Form::MAILBOX.with(HASHES), SenderRank::Mailbox { tags: 0 });
+        self.probe(&Probe { fingerprint: asked.fingerprint(), forms, rank, is_match })
+    }
+
+    /// A trace shows every key, also those that no list could hold.
+    fn wants(&self, form: Form) -> bool {
+        self.rulebook.contents.forms.meets(form.with(HASHES)) || self.trace.is_some()
+    }
+
+    fn note(&mut self, step: impl FnOnce() -> Step) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(step());
+        }
+    }
+
+    /// `needed` is the reach that an entry for this key must have.
+    #[inline]
+    fn key(&mut self, key: &Key, rank: SenderRank, needed: Reach) -> Result<(), WouldBlock> {
+        let form = Form::of(key);
+        if !self.wants(form) {
+            return Ok(());
+        }
+        let under = |search: &mut Self, digest: Digest, forms| {
+            let is_match = &|target: &Target| {
+                let (is_same, reach) = match target {
+                    Target::Key(listed, reach) => {
+                        (listed == key && digest.kind() != HashKind::Sha1, reach)
+                    }
+                    Target::Hash(listed, reach) => (is_same_hash(listed, &digest), reach),
+                    _ => return false,
+                };
+                is_same && [Reach::Both, needed].contains(reach)
+            };
+            search.probe(&Probe { fingerprint: digest.fingerprint(), forms, rank, is_match })
+        };
+        self.note(|| Step::Key {
+            key: key.to_string(),
+            fingerprint: key.fingerprint().to_string(),
+        });
+        under(self, key.digest(HashKind::Sha256), form.with(Form::SHA256_HASH))?;
+        if self.rulebook.contents.forms.meets(Form::SHA1_HASH) {
+            under(self, key.digest(HashKind::Sha1), Form::SHA1_HASH)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn probe(&mut self, probe: &Probe) -> Result<(), WouldBlock> {
+        for circumstance in self.situation.circumstances() {
+            let lookup = Lookup::new(probe.fingerprint, circumstance.scope);
+            for list in self.rulebook.candidates(&lookup) {
+                if let Some(standing) = self.may_hold(list, probe.forms, circumstance, &lookup) {
+                    let rank = circumstance.rank(list, standing, probe.rank);
+                    for record in self.fetch(list, &lookup, circumstance, rank, probe.is_match)? {
+                        self.add(list, rank, record);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The list's standing with the recipient, if it is worth reading.
+    #[inline]
+    fn may_hold(
+        &self,
+        list: &List,
+        forms: Form,
+        circumstance: &Circumstance,
+        lookup: &Lookup,
+    ) -> Option<RecipientRank> {
+        let contents = list.table.contents();
+        let has_shape =
+            circumstance.conditions.is_empty() || contents.shapes.contains(&circumstance.shape);
+        let may_hold = contents.forms.meets(forms) && has_shape && list.table.may_hold(lookup);
+        may_hold.then(|| self.situation.standing_of(list))?
+    }
+
+    fn fetch(
+        &mut self,
+        list: &'a List,
+        lookup: &Lookup,
+        circumstance: &Circumstance,
+        rank: Rank,
+        is_match: &dyn Fn(&Target) -> bool,
+    ) -> Result<Vec<Record<'static>>, WouldBlock> {
+        let (mut records, mut is_false_hit) = (Vec::new(), true);
+        let fetched = list.table.fetch(lookup.slot, self.wait, &mut |record| {
+            if record.entry.conditions == circumstance.conditions && is_match(&record.entry.target)
+            {
+                is_false_hit = false;
+                records.push(record.into_owned());
+            } else {
+                // The key may be there with another reach, and then the filter was right.
+                is_false_hit &= Lookup::of(&record.entry) != Some(*lookup);
+            }
+        });
+        match fetched {
+            Ok(()) if is_false_hit => {
+                COUNTERS.false_hits.fetch_add(1, Relaxed);
+                self.note(|| Step::FalseHit { list: list.rules.name.clone() });
+            }
+            Ok(()) => {}
+            Err(FetchError::WouldBlock) => {
+                COUNTERS.slow_reads.fetch_add(1, Relaxed);
+                return Err(WouldBlock);
+            }
+            Err(FetchError::Failed(cause)) => {
+                records.clear();
+                self.doubt(list, rank, cause);
+            }
+        }
+        COUNTERS.reads.fetch_add(1, Relaxed);
+        Ok(records)
+    }
+
+    fn doubt(&mut self, list: &'a List, rank: Rank, cause: String) {
+        COUNTERS.failed_reads.fetch_add(1, Relaxed);
+        self.note(|| Step::ReadFailed { list: list.rules.name.clone(), cause: cause.clone() });
+        self.found.doubts.push(Doubt { list, rank, cause });
+    }
+
+    fn add(&mut self, list: &'a List, rank: Rank, record: Record<'static>) {
+        let effect = &record.entry.effect;
+        if list.covers(self.origin, effect, &self.rulebook.site) {
+            let role = list.role_of(effect);
+            self.note(|| Step::Match { citation: list.cite(&record), role });
+            self.found.matches.push(Match { list, rank, role, record });
+        } else {
+            let is_access_line =
+                matches!(effect, Effect::Access(..)) && list.rules.headers.is_none();
+            let reason =
+                if is_access_line { Reason::EnvelopeOnly } else { Reason::HeaderNotChecked };
+            self.note(|| Step::SetAside { citation: list.cite(&record), reason });
+        }
+    }
+
+    fn patterns(&mut self, address: &Address) -> Result<(), WouldBlock> {
+        let has_recipient_patterns = self.rulebook.contents.forms.meets(Form::RECIPIENT_PATTERN);
+        if self.rulebook.with_patterns.is_empty() && !has_recipient_patterns {
+            return Ok(());
+        }
+        self.note(|| Step::Patterns {
+            texts: address.spellings().into_iter().map(Into::into).collect(),
+        });
+        for list in &self.rulebook.with_patterns {
+            self.add_matching(list, &list.patterns, list.table.patterns(), address);
+        }
+        for circumstance in
+            self.situation.circumstances().filter(|one| one.shape.recipient.is_some())
+        {
+            let lookup = Lookup::new(Lookup::PATTERNS, circumstance.scope);
+            for list in self.rulebook.candidates(&lookup) {
+                let Some(standing) =
+                    self.may_hold(list, Form::RECIPIENT_PATTERN, circumstance, &lookup)
+                else {
+                    continue;
+                };
+                let rank = circumstance.rank(list, standing, SenderRank::AllowPattern);
+                let is_pattern = &|target: &Target| matches!(target, Target::Pattern(_));
+                let records = self.fetch(list, &lookup, circumstance, rank, is_pattern)?;
+                match Patterns::cached(&records) {
+                    Ok(patterns) => self.add_matching(list, &patterns, &records, address),
+                    Err(error) => self.doubt(list, rank, error.to_string()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The records must be in the order of their lines.
+    fn add_matching(
+        &mut self,
+        list: &'a List,
+        patterns: &Patterns,
+        records: &[Record<'static>],
+        address: &Address,
+    ) {
+        let mut first_regexes: Vec<&Record> = Vec::new();
+        for record in patterns.matching(address).into_iter().map(|position| &records[position]) {
+            let entry = &record.entry;
+            let circumstance =
+                self.situation.circumstances().find(|one| one.conditions == entry.conditions);
+            let Some((circumstance, standing)) = circumstance.zip(self.situation.standing_of(list))
+            else {
+                continue;
+            };
+            if matches!(entry.target, Target::Pattern(Pattern::Regex(_)))
+                && entry.effect != Effect::Listed
+            {
+                let is_rival = |first: &&&Record| {
+                    first.source == record.source && first.entry.conditions == entry.conditions
+                };
+                if let Some(first) = first_regexes.iter().find(is_rival) {
+                    let reason = Reason::EarlierRegex { line: first.line };
+                    self.note(|| Step::SetAside { citation: list.cite(record), reason });
+                    continue;
+                }
+                first_regexes.push(record);
+            }
+            let sender = match list.role_of(&entry.effect) {
+                Role::Block => SenderRank::BlockPattern,
+                Role::Allow | Role::Stop => SenderRank::AllowPattern,
+            };
+            self.add(list, circumstance.rank(list, standing, sender), record.clone());
+        }
+    }
+}
+
+/// A listed fingerprint is the start of a SHA-256.
+fn is_same_hash(listed: &Digest, asked: &Digest) -> bool {
+    (listed.kind() == HashKind::Sha1) == (asked.kind() == HashKind::Sha1)
+        && asked.as_bytes().starts_with(listed.as_bytes())
+}

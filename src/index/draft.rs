@@ -1,0 +1,99 @@
+//! A file that takes its name only when it is whole.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const SUFFIX: &str = ".draft";
+
+/// Dropped without [`Draft::commit`], it leaves nothing behind.
+pub struct Draft {
+    file: File,
+    folder: PathBuf,
+    /// Its own path and the one it is to take.
+    names: Option<(PathBuf, PathBuf)>,
+}
+
+impl Draft {
+    /// Waits while another process drafts the same file. The draft's name is fixed, so what a
+    /// killed process left is taken over.
+    pub fn replacing(target: &Path) -> io::Result<Self> {
+        let target = std::path::absolute(target)?;
+        let (Some(folder), Some(name)) = (target.parent(), target.file_name()) else {
+            return Err(io::ErrorKind::IsADirectory.into());
+        };
+        let path = folder.join(format!(".{}{SUFFIX}", name.display()));
+        loop {
+            let file =
+                File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+            file.lock()?;
+            // Whoever held the lock has since renamed or removed the file that we opened.
+            if still_names(&path, &file)? {
+                file.set_len(0)?;
+                return Ok(Self {
+                    file,
+                    folder: folder.into(),
+                    names: Some((path, target.clone())),
+                });
+            }
+        }
+    }
+
+    /// For an index that only this process will read.
+    pub fn unnamed() -> io::Result<Self> {
+        let folder = std::env::temp_dir();
+        Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, names: None })
+    }
+
+    /// Removes a draft that no process is writing. Other files are left alone.
+    pub fn remove_if_abandoned(path: &Path) -> io::Result<()> {
+        if path.as_os_str().as_encoded_bytes().ends_with(SUFFIX.as_bytes()) {
+            let file = File::open(path)?;
+            if file.try_lock().is_ok() && still_names(path, &file)? {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether it is meant to outlive this process.
+    pub fn is_durable(&self) -> bool {
+        self.names.is_some()
+    }
+
+    pub fn commit(mut self) -> io::Result<()> {
+        let Some((path, target)) = &self.names else { return Ok(()) };
+        self.file.sync_all()?;
+        fs::rename(path, target)?;
+        self.names = None;
+        File::open(&self.folder)?.sync_all()
+    }
+}
+
+fn still_names(path: &Path, file: &File) -> io::Result<bool> {
+    let opened = file.metadata()?;
+    match fs::metadata(path) {
+        Ok(named) => Ok((named.dev(), named.ino()) == (opened.dev(), opened.ino())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some((path, _)) = &self.names {
+            _ = fs::remove_file(path);
+        }
+        // An open index shares this descriptor's lock, so closing would not release it.
+        _ = self.file.unlock();
+    }
+}

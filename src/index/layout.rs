@@ -1,0 +1,202 @@
+//! The frame of the file: a header, and a table of typed, checksummed sections.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
+
+use bytes::{Buf, BufMut};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::IndexError;
+use crate::address::CANONICAL_VERSION;
+
+pub const FORMAT_VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
+const HEADER_BYTES: usize = 56;
+const ROW_BYTES: usize = 32;
+const MAX_SECTIONS: u32 = 1 << 16;
+pub const MAX_PART_BITS: u32 = 8;
+
+/// Whether a file starts as an index does.
+pub fn is_index(file: &File) -> bool {
+    let mut start = [0; MAGIC.len()];
+    file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Summary = 1,
+    Filter = 2,
+    Directory = 3,
+    Blocks = 4,
+    Patterns = 5,
+    Slots = 6,
+    AttributeFilter = 7,
+}
+
+impl Kind {
+    const KNOWN: std::ops::RangeInclusive<u16> =
+        Self::Summary as u16..=Self::AttributeFilter as u16;
+
+    /// Whether verdicts would be wrong for a reader that ignored it.
+    fn is_required(self) -> bool {
+        !matches!(self, Self::Slots | Self::AttributeFilter)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Section {
+    pub offset: u64,
+    pub length: usize,
+    checksum: u64,
+    build_id: u64,
+}
+
+impl Section {
+    pub fn read_into(&self, file: &File, bytes: &mut [u8]) -> io::Result<()> {
+        file.read_exact_at(bytes, self.offset)?;
+        if xxh3_64_with_seed(bytes, self.build_id) != self.checksum {
+            return Err(io::Error::other(IndexError::Damaged("a section fails its checksum")));
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, file: &File) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.length];
+        self.read_into(file, &mut bytes).map(|()| bytes)
+    }
+}
+
+pub struct Layout {
+    pub build_id: u64,
+    pub part_bits: u32,
+    pub file_bytes: u64,
+    sections: HashMap<(u16, u32), Section>,
+}
+
+impl Layout {
+    pub fn read(file: &File) -> Result<Self, IndexError> {
+        let file_bytes = file.metadata()?.len();
+        if file_bytes < HEADER_BYTES as u64 || !is_index(file) {
+            return Err(IndexError::Damaged("it has no header"));
+        }
+        let mut header = [0; HEADER_BYTES];
+        file.read_exact_at(&mut header, 0)?;
+        let (covered, mut checksum) = header.split_at(HEADER_BYTES - 8);
+        if xxh3_64(covered) != checksum.get_u64_le() {
+            return Err(IndexError::Damaged("its header fails its checksum"));
+        }
+        let mut fields = &covered[MAGIC.len()..];
+        for (what, supported) in [("format", FORMAT_VERSION), ("canonical form", CANONICAL_VERSION)]
+        {
+            let found = fields.get_u32_le();
+            if found != supported {
+                return Err(IndexError::Unsupported(format!(
+                    "has {what} {found}, not {supported}"
+                )));
+            }
+        }
+        let (build_id, part_bits, count) =
+            (fields.get_u64_le(), fields.get_u32_le(), fields.get_u32_le());
+        let length = count as usize * ROW_BYTES;
+        let table = Section {
+            offset: fields.get_u64_le(),
+            length,
+            checksum: fields.get_u64_le(),
+            build_id,
+        };
+        if table.offset.checked_add(length as u64) != Some(file_bytes) {
+            return Err(IndexError::Damaged("it is cut off or has grown"));
+        }
+        if part_bits > MAX_PART_BITS || count > MAX_SECTIONS {
+            return Err(IndexError::Damaged("it has too many sections"));
+        }
+        let mut sections = HashMap::new();
+        for mut row in table.read(file)?.chunks_exact(ROW_BYTES) {
+            let (kind, is_required, number) =
+                (row.get_u16_le(), row.get_u16_le() != 0, row.get_u32_le());
+            let (offset, length, checksum) = (row.get_u64_le(), row.get_u64_le(), row.get_u64_le());
+            if is_required && !Kind::KNOWN.contains(&kind) {
+                return Err(IndexError::Unsupported(format!(
+                    "needs a section of unknown kind {kind}"
+                )));
+            }
+            if offset.saturating_add(length) > table.offset {
+                return Err(IndexError::Damaged("a section lies outside the file"));
+            }
+            sections.insert(
+                (kind, number),
+                Section { offset, length: length as usize, checksum, build_id },
+            );
+        }
+        Ok(Self { build_id, part_bits, file_bytes, sections })
+    }
+
+    pub fn optional(&self, kind: Kind, number: usize) -> Option<Section> {
+        self.sections.get(&(kind as u16, number as u32)).copied()
+    }
+
+    pub fn required(&self, kind: Kind, number: usize) -> Result<Section, IndexError> {
+        self.optional(kind, number).ok_or(IndexError::Damaged("a section is missing"))
+    }
+}
+
+/// Takes sections from several threads, in any order.
+pub struct LayoutWriter<'a> {
+    file: &'a File,
+    pub build_id: u64,
+    /// The end of the last section, and the table so far.
+    written: Mutex<(u64, Vec<u8>)>,
+}
+
+impl<'a> LayoutWriter<'a> {
+    pub fn new(file: &'a File) -> Self {
+        Self {
+            file,
+            build_id: fastrand::u64(..),
+            written: Mutex::new((HEADER_BYTES as u64, Vec::new())),
+        }
+    }
+
+    pub fn add(&self, kind: Kind, number: usize, bytes: &[u8]) -> io::Result<()> {
+        self.add_numbered(kind as u16, kind.is_required(), number, bytes)
+    }
+
+    pub(super) fn add_numbered(
+        &self,
+        kind: u16,
+        is_required: bool,
+        number: usize,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        let checksum = xxh3_64_with_seed(bytes, self.build_id);
+        let offset = {
+            let (end, table) = &mut *self.written.lock().expect("nothing panics under this lock");
+            table.put_u16_le(kind);
+            table.put_u16_le(is_required.into());
+            table.put_u32_le(number as u32);
+            [*end, bytes.len() as u64, checksum]
+                .into_iter()
+                .for_each(|field| table.put_u64_le(field));
+            std::mem::replace(end, *end + bytes.len() as u64)
+        };
+        self.file.write_all_at(bytes, offset)
+    }
+
+    pub fn finish(self, part_bits: u32) -> io::Result<()> {
+        let (end, table) = self.written.into_inner().expect("nothing panics under this lock");
+        let mut header = MAGIC.to_vec();
+        header.put_u32_le(FORMAT_VERSION);
+        header.put_u32_le(CANONICAL_VERSION);
+        header.put_u64_le(self.build_id);
+        header.put_u32_le(part_bits);
+        header.put_u32_le((table.len() / ROW_BYTES) as u32);
+        header.put_u64_le(end);
+        header.put_u64_le(xxh3_64_with_seed(&table, self.build_id));
+        header.put_u64_le(xxh3_64(&header));
+        self.file.write_all_at(&table, end)?;
+        self.file.write_all_at(&header, 0)
+    }
+}

@@ -1,0 +1,181 @@
+//! Sorting one part's records and laying them out in blocks.
+
+use std::collections::hash_map::{Entry as Seen, HashMap};
+
+use super::IndexError;
+use super::block::{Position, Seal, put_row};
+use super::builder::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
+use super::record::{Input, Record, is_sha1_copy, put_bytes};
+use crate::entry::Effect;
+
+const SLOT_BYTES: usize = 8;
+/// A part this large holds the same lines many times over, so they are dropped as it is read.
+const FIRST_SQUEEZE_BYTES: usize = 192 << 20;
+
+/// Frames a record for the spill.
+#[inline]
+pub fn put_spilled(out: &mut Vec<u8>, slot: u64, encoded: &[u8]) {
+    out.extend_from_slice(&slot.to_le_bytes());
+    put_bytes(out, encoded);
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    slot: u64,
+    start: u32,
+    length: u32,
+}
+
+impl Row {
+    fn encoded(self, spilled: &[u8]) -> &[u8] {
+        &spilled[self.start as usize..][..self.length as usize]
+    }
+}
+
+/// One thread's buffers, kept from part to part.
+#[derive(Default)]
+pub struct PartBuilder {
+    spilled: Vec<u8>,
+    rows: Vec<Row>,
+    bytes_after_squeeze: usize,
+    /// How many entries were dropped as repeats.
+    pub duplicates: u64,
+    pub blocks: Vec<u8>,
+    /// The offset of each block, and of the end of the last.
+    pub directory: Vec<u8>,
+    /// Sorted and distinct.
+    pub slots_within_part: Vec<u64>,
+}
+
+impl PartBuilder {
+    pub fn clear(&mut self) {
+        self.spilled.clear();
+        self.rows.clear();
+        (self.bytes_after_squeeze, self.duplicates) = (0, 0);
+    }
+
+    pub fn add(
+        &mut self,
+        chunk: &[u8],
+        observer: Option<DuplicateObserver>,
+    ) -> Result<(), IndexError> {
+        let end = u32::try_from(self.spilled.len() + chunk.len())
+            .map_err(|_| std::io::Error::other("the list is too large for one index; split it"))?;
+        self.spilled.extend_from_slice(chunk);
+        let mut rest = chunk;
+        while let Some((slot, framed)) = rest.split_first_chunk::<SLOT_BYTES>() {
+            let mut input = Input(framed);
+            let length =
+                input.bytes().ok_or(IndexError::Damaged("its temporary file changed"))?.len()
+                    as u32;
+            rest = input.0;
+            self.rows.push(Row {
+                slot: u64::from_le_bytes(*slot),
+                start: end - rest.len() as u32 - length,
+                length,
+            });
+        }
+        if self.spilled.len() > FIRST_SQUEEZE_BYTES.max(2 * self.bytes_after_squeeze) {
+            self.squeeze(observer)?;
+        }
+        Ok(())
+    }
+
+    fn squeeze(&mut self, observer: Option<DuplicateObserver>) -> Result<(), IndexError> {
+        self.sort(observer)?;
+        let mut kept = Vec::new();
+        for row in &mut self.rows {
+            let encoded = row.encoded(&self.spilled);
+            row.start = kept.len() as u32;
+            kept.extend_from_slice(encoded);
+        }
+        self.bytes_after_squeeze = kept.len();
+        self.spilled = kept;
+        Ok(())
+    }
+
+    /// Sorts by slot and drops repeats.
+    pub fn sort(&mut self, observer: Option<DuplicateObserver>) -> Result<(), IndexError> {
+        self.rows.sort_unstable_by_key(|row| row.slot);
+        let (mut kept, mut next) = (0, 0);
+        while let Some(first) = self.rows.get(next) {
+            let run = self.rows[next..].iter().take_while(|row| row.slot == first.slot).count();
+            let distinct =
+                if run == 1 { 1 } else { self.keep_first_of_each(next..next + run, observer)? };
+            if kept != next {
+                self.rows.copy_within(next..next + distinct, kept);
+            }
+            (kept, next) = (kept + distinct, next + run);
+        }
+        self.rows.truncate(kept);
+        Ok(())
+    }
+
+    /// Moves to the front of the run the first of all records that differ only in their place or
+    /// reply, and says how many those are.
+    fn keep_first_of_each(
+        &mut self,
+        run: std::ops::Range<usize>,
+        observer: Option<DuplicateObserver>,
+    ) -> Result<usize, IndexError> {
+        let mut firsts: HashMap<_, (Row, Record)> = HashMap::new();
+        for &row in &self.rows[run.clone()] {
+            let encoded = row.encoded(&self.spilled);
+            let record =
+                Record::decode(encoded).ok_or(IndexError::Damaged("its temporary file changed"))?;
+            let mut meaning = record.entry.clone();
+            if let Effect::Access(_, reply) = &mut meaning.effect {
+                *reply = Default::default();
+            }
+            match firsts.entry((meaning, is_sha1_copy(encoded))) {
+                Seen::Vacant(place) => _ = place.insert((row, record)),
+                Seen::Occupied(mut place) => {
+                    let (first, mut later) = (place.get_mut(), (row, record));
+                    if (later.1.source, later.1.line) < (first.1.source, first.1.line) {
+                        std::mem::swap(first, &mut later);
+                    }
+                    if !is_sha1_copy(encoded) {
+                        self.duplicates += 1;
+                        observer.inspect(|observe| observe(&first.1, &later.1));
+                    }
+                }
+            }
+        }
+        let mut firsts: Vec<_> = firsts.into_values().collect();
+        firsts.sort_by_key(|(_, record)| (record.source, record.line));
+        if firsts.len() > MAX_RECORDS_PER_SLOT {
+            return Err(IndexError::Crowded(firsts[0].1.entry.to_string()));
+        }
+        self.rows[run].iter_mut().zip(&firsts).for_each(|(place, (row, _))| *place = *row);
+        Ok(firsts.len())
+    }
+
+    /// Fills the public buffers from the sorted records.
+    pub fn lay_out(
+        &mut self,
+        build_id: u64,
+        part: usize,
+        part_bits: u32,
+        records_per_block: usize,
+    ) {
+        self.blocks.clear();
+        self.directory.clear();
+        self.slots_within_part.clear();
+        let count = self.rows.len().div_ceil(records_per_block).max(1);
+        let mut rows =
+            self.rows.iter().map(|row| (row, Position::of(row.slot, part_bits))).peekable();
+        for block in 0..count {
+            let start = self.blocks.len();
+            self.directory.extend_from_slice(&(start as u32).to_le_bytes());
+            while let Some((row, position)) =
+                rows.next_if(|(_, position)| position.block(count) == block)
+            {
+                put_row(&mut self.blocks, row.slot, row.encoded(&self.spilled));
+                self.slots_within_part.push(position.within_part);
+            }
+            Seal::new(build_id, part, block).close(&mut self.blocks, start);
+        }
+        self.directory.extend_from_slice(&(self.blocks.len() as u32).to_le_bytes());
+        self.slots_within_part.dedup();
+    }
+}

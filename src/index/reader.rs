@@ -1,0 +1,277 @@
+//! Reading an index. The file is read with `pread` and never mapped, since another program may
+//! truncate it.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use rustix::io::{ReadWriteFlags, preadv2};
+use smallvec::SmallVec;
+
+use super::block::{Position, Seal, for_each_record};
+use super::layout::{Kind, Layout, Section};
+use super::record::is_sha1_copy;
+use super::{Contents, FetchError, IndexError, Lookup, Record, Summary, Table, Wait};
+use crate::address::Fingerprint;
+use crate::filter::Filter;
+use crate::parallel;
+
+/// Opening costs the same at any size: each part's filter is read when it is first needed, or
+/// by [`Index::load`].
+pub struct Index {
+    file: File,
+    layout: Layout,
+    summary: Summary,
+    patterns: Vec<Record<'static>>,
+    attribute_filters: [Option<Filter>; Lookup::ATTRIBUTES],
+    parts: Box<[OnceLock<Part>]>,
+    has_failed: AtomicBool,
+}
+
+struct Part {
+    filter: Filter,
+    /// Ascending offsets into `blocks`: of each block, and of the end.
+    directory: Box<[u32]>,
+    blocks: Section,
+}
+
+impl Part {
+    fn block_count(&self) -> usize {
+        self.directory.len() - 1
+    }
+
+    fn range_of(&self, block: usize) -> Range<usize> {
+        self.directory[block] as usize..self.directory[block + 1] as usize
+    }
+}
+
+fn read_filter(file: &File, section: Section) -> io::Result<Filter> {
+    Filter::load(section.length, |bytes| section.read_into(file, bytes))
+}
+
+impl Index {
+    pub fn open(file: File) -> Result<Self, IndexError> {
+        let layout = Layout::read(&file)?;
+        // Reading ahead of a hit would only push useful pages out. Advice may be refused.
+        _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
+        let summary = serde_json::from_slice(&layout.required(Kind::Summary, 0)?.read(&file)?)
+            .map_err(|_| IndexError::Damaged("its summary cannot be read"))?;
+        let mut patterns = Vec::new();
+        for_each_record(
+            &layout.required(Kind::Patterns, 0)?.read(&file)?,
+            |_, _| true,
+            |record| {
+                patterns.push(record.into_owned());
+                Ok::<_, IndexError>(())
+            },
+        )?;
+        let mut attribute_filters: [_; Lookup::ATTRIBUTES] = Default::default();
+        for (attribute, filter) in attribute_filters.iter_mut().enumerate() {
+            let section = layout.optional(Kind::AttributeFilter, attribute);
+            *filter = section.map(|section| read_filter(&file, section)).transpose()?;
+        }
+        let parts = (0..1 << layout.part_bits).map(|_| OnceLock::new()).collect();
+        Ok(Self {
+            file,
+            layout,
+            summary,
+            patterns,
+            attribute_filters,
+            parts,
+            has_failed: false.into(),
+        })
+    }
+
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// Differs between any two builds.
+    pub fn build_id(&self) -> u64 {
+        self.layout.build_id
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.layout.file_bytes
+    }
+
+    /// The size of the filters and directories, once loaded.
+    pub fn memory_bytes(&self) -> u64 {
+        let of_parts =
+            (0..self.parts.len()).flat_map(|part| [(Kind::Filter, part), (Kind::Directory, part)]);
+        let all = of_parts
+            .chain((0..Lookup::ATTRIBUTES).map(|attribute| (Kind::AttributeFilter, attribute)));
+        all.filter_map(|(kind, number)| Some(self.layout.optional(kind, number)?.length as u64))
+            .sum()
+    }
+
+    /// Whether a look-up has met damage or a failed read.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
+    }
+
+    /// Reads and verifies every filter and directory, after which no miss touches the disk.
+    pub fn load(&self) -> Result<(), IndexError> {
+        parallel::for_each(parallel::cores(), self.parts.len(), |(), number| {
+            self.part(number).map(drop)
+        })
+    }
+
+    /// Loads the index and checks every block too.
+    pub fn verify(&self) -> Result<(), IndexError> {
+        parallel::for_each(parallel::cores(), self.parts.len(), |bytes, number| {
+            self.read_blocks(number, bytes).map(drop)
+        })
+    }
+
+    /// Shows every entry: patterns without a recipient in their order, the rest by slot.
+    pub fn for_each<E: From<IndexError>>(
+        &self,
+        mut visit: impl FnMut(Record) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.patterns.iter().cloned().try_for_each(&mut visit)?;
+        let mut bytes = Vec::new();
+        for number in 0..self.parts.len() {
+            let part = self.read_blocks(number, &mut bytes)?;
+            for block in 0..part.block_count() {
+                let rows = Seal::new(self.layout.build_id, number, block)
+                    .open(&bytes[part.range_of(block)])?;
+                for_each_record(rows, |_, encoded| !is_sha1_copy(encoded), &mut visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_blocks(&self, number: usize, bytes: &mut Vec<u8>) -> Result<&Part, IndexError> {
+        let part = self.part(number)?;
+        bytes.resize(part.blocks.length, 0);
+        part.blocks.read_into(&self.file, bytes)?;
+        Ok(part)
+    }
+
+    #[inline]
+    fn part(&self, number: usize) -> Result<&Part, IndexError> {
+        match self.parts[number].get() {
+            Some(part) => Ok(part),
+            None => self.read_part(number).map(|part| self.parts[number].get_or_init(|| part)),
+        }
+    }
+
+    #[cold]
+    fn read_part(&self, number: usize) -> Result<Part, IndexError> {
+        let blocks = self.layout.required(Kind::Blocks, number)?;
+        let offsets = self.layout.required(Kind::Directory, number)?.read(&self.file)?;
+        let directory: Box<[u32]> =
+            offsets.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        let ends_with_blocks = matches!(*directory, [_, .., end] if end as usize == blocks.length);
+        if !ends_with_blocks || !directory.is_sorted() {
+            return Err(IndexError::Damaged("a directory does not fit its blocks"));
+        }
+        let filter = read_filter(&self.file, self.layout.required(Kind::Filter, number)?)?;
+        Ok(Part { filter, directory, blocks })
+    }
+
+    /// False if that would have to wait.
+    fn read_slot(
+        &self,
+        slot: u64,
+        wait: Wait,
+        visit: &mut dyn FnMut(Record),
+    ) -> Result<bool, IndexError> {
+        let position = Position::of(slot, self.layout.part_bits);
+        let part = self.part(position.part)?;
+        let block = position.block(part.block_count());
+        let range = part.range_of(block);
+        let offset = part.blocks.offset + range.start as u64;
+        let mut bytes = SmallVec::<[u8; 2048]>::new();
+        bytes.resize(range.len(), 0);
+        match wait {
+            Wait::ForDisk => self.file.read_exact_at(&mut bytes, offset)?,
+            // Whatever went wrong, the read that may wait will find out.
+            Wait::Never => {
+                let read = preadv2(
+                    &self.file,
+                    &mut [IoSliceMut::new(&mut bytes)],
+                    offset,
+                    ReadWriteFlags::NOWAIT,
+                );
+                if read != Ok(range.len()) {
+                    return Ok(false);
+                }
+            }
+        }
+        let rows = Seal::new(self.layout.build_id, position.part, block).open(&bytes)?;
+        for_each_record(
+            rows,
+            |mark, _| mark == slot as u8,
+            |record| {
+                visit(record);
+                Ok::<_, IndexError>(())
+            },
+        )?;
+        Ok(true)
+    }
+}
+
+impl Table for Index {
+    fn contents(&self) -> &Contents {
+        &self.summary.contents
+    }
+
+    fn may_hold(&self, lookup: &Lookup) -> bool {
+        let rules_out = |(value, filter): (Option<Fingerprint>, &Option<Filter>)| {
+            value.zip(filter.as_ref()).is_some_and(|(value, filter)| !filter.may_contain(value.0))
+        };
+        // The sender comes last: the other attributes are the same for every key, so they are cached.
+        if lookup
+            .attributes()
+            .is_some_and(|all| all.into_iter().zip(&self.attribute_filters).rev().any(rules_out))
+        {
+            return false;
+        }
+        let position = Position::of(lookup.slot.0, self.layout.part_bits);
+        // A filter that cannot be read says "maybe", and the fetch reports why.
+        self.part(position.part).map_or(true, |part| part.filter.may_contain(position.within_part))
+    }
+
+    fn fetch(
+        &self,
+        slot: Fingerprint,
+        wait: Wait,
+        visit: &mut dyn FnMut(Record),
+    ) -> Result<(), FetchError> {
+        match self.read_slot(slot.0, wait, visit) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(FetchError::WouldBlock),
+            Err(error) => {
+                self.has_failed.store(true, Relaxed);
+                Err(FetchError::Failed(error.to_string()))
+            }
+        }
+    }
+
+    fn patterns(&self) -> &[Record<'static>] {
+        &self.patterns
+    }
+
+    fn source_name(&self, source: u32) -> Arc<str> {
+        self.summary.sources.get(source as usize).cloned().unwrap_or_default()
+    }
+
+    fn slots(&self) -> io::Result<Option<Vec<u64>>> {
+        let Some(section) = self.layout.optional(Kind::Slots, 0) else { return Ok(None) };
+        Ok(Some(
+            section
+                .read(&self.file)?
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u64::from_le_bytes)
+                .collect(),
+        ))
+    }
+}

@@ -1,0 +1,214 @@
+//! An entry as bytes.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::action::{Action, Reply};
+use crate::address::{Digest, Key, KeyKind};
+use crate::entry::{Conditions, Effect, Entry, Pattern, Reach, Target};
+
+/// An entry and the place where it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub entry: Entry<'a>,
+    pub source: u32,
+    pub line: u64,
+}
+
+// The position in each of these arrays is the stored number.
+const KEY_KINDS: [KeyKind; 4] =
+    [KeyKind::Mailbox, KeyKind::Domain, KeyKind::LocalPart, KeyKind::Null];
+const REACHES: [Reach; 3] = [Reach::Both, Reach::Itself, Reach::Subdomains];
+const ACTIONS: [Action; 6] =
+    [Action::Log, Action::Tag, Action::Quarantine, Action::Defer, Action::Discard, Action::Reject];
+
+const HASH: u8 = 4;
+const GLOB: u8 = 5;
+const REGEX: u8 = 6;
+const ANYONE: u8 = 7;
+const REACH_SHIFT: u8 = 3;
+const HAS_DETAILS: u8 = 1 << 5;
+const IS_SHA1_COPY: u8 = 1 << 6;
+
+const FIRST_ACTION: u8 = 4;
+const HAS_MAILBOX: u8 = 1 << 4;
+const HAS_DOMAIN: u8 = 2 << 4;
+const HAS_CLIENT: u8 = 1 << 6;
+const HAS_HELO: u8 = 1 << 7;
+
+fn number_of<T: PartialEq>(all: &[T], one: T) -> u8 {
+    all.iter().position(|other| *other == one).expect("the array names every value") as u8
+}
+
+impl<'a> Record<'a> {
+    pub fn into_owned(self) -> Record<'static> {
+        Record { entry: self.entry.into_owned(), source: self.source, line: self.line }
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let Entry { target, conditions, effect } = &self.entry;
+        let (kind, reach, bytes) = match target {
+            Target::Key(key, reach) => {
+                (number_of(&KEY_KINDS, key.kind()), *reach, key.as_str().as_bytes())
+            }
+            Target::Hash(digest, reach) => (HASH, *reach, digest.as_bytes()),
+            Target::Pattern(Pattern::Glob(text)) => (GLOB, Reach::Both, text.as_bytes()),
+            Target::Pattern(Pattern::Regex(text)) => (REGEX, Reach::Both, text.as_bytes()),
+            Target::Anyone => (ANYONE, Reach::Both, &[][..]),
+        };
+        let has_details = !conditions.is_empty() || !matches!(effect, Effect::Listed);
+        out.push(
+            kind | number_of(&REACHES, reach) << REACH_SHIFT
+                | if has_details { HAS_DETAILS } else { 0 },
+        );
+        put_bytes(out, bytes);
+        put_number(out, self.source.into());
+        put_number(out, self.line);
+        if has_details {
+            encode_details(conditions, effect, out);
+        }
+    }
+
+    /// Nothing if the bytes are no record.
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let mut input = Input(bytes);
+        let head = input.byte()?;
+        let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
+        let target = match head & 7 {
+            HASH => Target::Hash(Digest::from_bytes(input.bytes()?)?, reach),
+            GLOB => Target::Pattern(Pattern::Glob(input.text()?.into())),
+            REGEX => Target::Pattern(Pattern::Regex(input.text()?.into())),
+            ANYONE => input.bytes().map(|_| Target::Anyone)?,
+            kind => {
+                Target::Key(Key::from_stored(KEY_KINDS[usize::from(kind)], input.text()?), reach)
+            }
+        };
+        let (source, line) = (input.number()?.try_into().ok()?, input.number()?);
+        let mut entry = Entry::listed(target);
+        if head & HAS_DETAILS != 0 {
+            (entry.conditions, entry.effect) = decode_details(&mut input)?;
+        }
+        Some(Self { entry, source, line })
+    }
+}
+
+/// Marks an encoded record as the copy that is filed under its key's SHA-1.
+pub fn mark_as_sha1_copy(encoded: &mut [u8]) {
+    encoded[0] |= IS_SHA1_COPY;
+}
+
+pub fn is_sha1_copy(encoded: &[u8]) -> bool {
+    encoded.first().is_some_and(|head| head & IS_SHA1_COPY != 0)
+}
+
+fn encode_details(conditions: &Conditions, effect: &Effect, out: &mut Vec<u8>) {
+    let head = out.len();
+    out.push(match effect {
+        Effect::Listed => 0,
+        Effect::Allow => 1,
+        Effect::Block => 2,
+        Effect::Stop => 3,
+        Effect::Access(action, _) => FIRST_ACTION + number_of(&ACTIONS, *action),
+    });
+    if let Some(recipient) = &conditions.recipient {
+        out[head] |= if recipient.kind() == KeyKind::Domain { HAS_DOMAIN } else { HAS_MAILBOX };
+        put_bytes(out, recipient.as_str().as_bytes());
+    }
+    if let Some(client) = conditions.client {
+        out[head] |= HAS_CLIENT;
+        match client.addr() {
+            IpAddr::V4(ip) => put_bytes(out, &ip.octets()),
+            IpAddr::V6(ip) => put_bytes(out, &ip.octets()),
+        }
+        out.push(client.prefix_len());
+    }
+    if let Some(helo) = &conditions.helo {
+        out[head] |= HAS_HELO;
+        put_bytes(out, helo.as_str().as_bytes());
+    }
+    if let Effect::Access(_, reply) = effect {
+        put_number(out, reply.code.unwrap_or(0).into());
+        put_bytes(out, reply.text.as_bytes());
+    }
+}
+
+fn decode_details<'a>(input: &mut Input<'a>) -> Option<(Conditions<'a>, Effect<'a>)> {
+    let head = input.byte()?;
+    let mut conditions = Conditions::default();
+    if head & (HAS_MAILBOX | HAS_DOMAIN) != 0 {
+        let kind = if head & HAS_DOMAIN != 0 { KeyKind::Domain } else { KeyKind::Mailbox };
+        conditions.recipient = Some(Key::from_stored(kind, input.text()?));
+    }
+    if head & HAS_CLIENT != 0 {
+        let octets = input.bytes()?;
+        let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+        let ip = v4.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()?;
+        conditions.client = Some(IpNet::new(ip, input.byte()?).ok()?);
+    }
+    if head & HAS_HELO != 0 {
+        conditions.helo = Some(Key::from_stored(KeyKind::Domain, input.text()?));
+    }
+    let effect = match head & 0xf {
+        0 => Effect::Listed,
+        1 => Effect::Allow,
+        2 => Effect::Block,
+        3 => Effect::Stop,
+        number => {
+            let action = *ACTIONS.get(usize::from(number - FIRST_ACTION))?;
+            let code = Some(u16::try_from(input.number()?).ok()?).filter(|&code| code != 0);
+            Effect::Access(action, Reply { code, text: input.text()?.into() })
+        }
+    };
+    Some((conditions, effect))
+}
+
+/// LEB128.
+#[inline]
+fn put_number(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Bytes still to be read. Each method gives nothing if they end too soon.
+pub struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub fn byte(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    #[inline]
+    fn number(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = usize::try_from(self.number()?).ok()?;
+        self.0.split_off(..length)
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+}

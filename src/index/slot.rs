@@ -1,0 +1,86 @@
+//! Where a record is filed.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::address::{Fingerprint, Key};
+use crate::entry::{Conditions, Entry, Target};
+
+/// The fingerprints of a recipient, a client network and a HELO name, as far as they are named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope([Option<Fingerprint>; 3]);
+
+impl Scope {
+    pub const NONE: Self = Self([None; 3]);
+
+    pub fn of(conditions: &Conditions) -> Self {
+        Self([
+            conditions.recipient.as_ref().map(Key::fingerprint),
+            conditions.client.map(network_fingerprint),
+            conditions.helo.as_ref().map(Key::fingerprint),
+        ])
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(Option::is_none)
+    }
+}
+
+fn network_fingerprint(network: IpNet) -> Fingerprint {
+    let mut bytes = [network.prefix_len(); 17];
+    bytes[1..].copy_from_slice(&match network.network() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    });
+    Fingerprint(xxh3_64(&bytes))
+}
+
+/// A sender within a scope, and the slot of the two together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    pub slot: Fingerprint,
+    sender: Fingerprint,
+    scope: Scope,
+}
+
+impl Lookup {
+    /// Stands for the sender in `*` entries.
+    pub const ANYONE: Fingerprint = Fingerprint(0x9e37_79b9_7f4a_7c15);
+    /// Stands for the sender in a recipient's patterns, so that one read fetches them all.
+    pub const PATTERNS: Fingerprint = Fingerprint(0x6a09_e667_f3bc_c908);
+    /// Sender, recipient, client and HELO name.
+    pub const ATTRIBUTES: usize = 4;
+
+    #[inline]
+    pub fn new(sender: Fingerprint, scope: Scope) -> Self {
+        let mut lookup = Self { slot: sender, sender, scope };
+        if let Some(attributes) = lookup.attributes() {
+            let words =
+                attributes.map(|one| one.map_or(0, |fingerprint| fingerprint.0).to_le_bytes());
+            lookup.slot = Fingerprint(xxh3_64(words.as_flattened()));
+        }
+        lookup
+    }
+
+    /// Nothing for a pattern without a recipient, which is tried on every address.
+    #[inline]
+    pub fn of(entry: &Entry) -> Option<Self> {
+        let sender = match &entry.target {
+            Target::Key(key, _) => key.fingerprint(),
+            Target::Hash(digest, _) => digest.fingerprint(),
+            Target::Anyone => Self::ANYONE,
+            Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
+            Target::Pattern(_) => return None,
+        };
+        Some(Self::new(sender, Scope::of(&entry.conditions)))
+    }
+
+    /// What the attribute filters hold; nothing if there are no conditions.
+    #[inline]
+    pub(super) fn attributes(&self) -> Option<[Option<Fingerprint>; Self::ATTRIBUTES]> {
+        let [recipient, client, helo] = self.scope.0;
+        (!self.scope.is_empty()).then_some([Some(self.sender), recipient, client, helo])
+    }
+}

@@ -1,0 +1,88 @@
+//! What an index says about itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Contents;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub entries: u64,
+    /// Lines left out because an earlier one says the same.
+    pub duplicates: u64,
+    pub contents: Contents,
+    pub sources: Vec<Arc<str>>,
+    /// Lines that could not be read or were not admitted.
+    pub problems: Skips,
+    /// Whether mailboxes can be found by their SHA-1 too.
+    pub has_sha1_keys: bool,
+    /// Chosen by whoever builds the index, to recognise it later.
+    pub origin: String,
+}
+
+/// Skipped lines by cause, in bounded space.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Skips(BTreeMap<String, SkippedLines>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkippedLines {
+    pub count: u64,
+    pub first: Vec<SkippedLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SkippedLine {
+    pub source: Arc<str>,
+    pub line: u64,
+    pub text: String,
+}
+
+impl Skips {
+    const MAX_CAUSES: usize = 50;
+    const EXAMPLES_PER_CAUSE: usize = 5;
+
+    pub fn add(&mut self, cause: String, line: SkippedLine) {
+        self.add_all(cause, SkippedLines { count: 1, first: vec![line] });
+    }
+
+    fn add_all(&mut self, mut cause: String, more: SkippedLines) {
+        if self.0.len() >= Self::MAX_CAUSES && !self.0.contains_key(&cause) {
+            cause = "other causes; `bloomgate lint` names them".into();
+        }
+        let lines = self.0.entry(cause).or_default();
+        lines.count += more.count;
+        lines.first.extend(more.first);
+        lines.first.sort();
+        lines.first.truncate(Self::EXAMPLES_PER_CAUSE);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(cause, lines)| self.add_all(cause, lines));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.values().map(|lines| lines.count).sum()
+    }
+
+    pub fn by_cause(&self) -> impl Iterator<Item = (&str, &SkippedLines)> {
+        self.0.iter().map(|(cause, lines)| (cause.as_str(), lines))
+    }
+
+    /// A message for each line kept as an example, and one for the rest of each cause.
+    pub fn messages(&self) -> impl Iterator<Item = String> {
+        self.by_cause().flat_map(|(cause, lines)| {
+            let rest = lines.count.saturating_sub(lines.first.len() as u64);
+            let describe = move |one: &SkippedLine| {
+                format!("{}:{}: {:?}: {cause}", one.source, one.line, one.text)
+            };
+            lines
+                .first
+                .iter()
+                .map(describe)
+                .chain((rest > 0).then(|| format!("and {rest} more lines: {cause}")))
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! The one interface through which entries are looked up, wherever they are kept.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Contents, Lookup, Record};
+use crate::address::Fingerprint;
+
+/// Whether a look-up may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Never,
+    ForDisk,
+}
+
+#[derive(Debug)]
+pub enum FetchError {
+    /// Only with [`Wait::Never`]: ask again where waiting does no harm.
+    WouldBlock,
+    Failed(String),
+}
+
+/// An unchanging set of records. [`Lookup::of`] says under which slot each is filed.
+pub trait Table: Send + Sync {
+    fn contents(&self) -> &Contents;
+
+    /// False only if nothing is filed there.
+    fn may_hold(&self, lookup: &Lookup) -> bool;
+
+    /// Shows every record filed under the slot, and perhaps others.
+    fn fetch(
+        &self,
+        slot: Fingerprint,
+        wait: Wait,
+        visit: &mut dyn FnMut(Record),
+    ) -> Result<(), FetchError>;
+
+    /// The records that have no slot: patterns without a recipient.
+    fn patterns(&self) -> &[Record<'static>];
+
+    /// The name of [`Record::source`].
+    fn source_name(&self, source: u32) -> Arc<str>;
+
+    /// Every slot in use, if the table is small enough to stand behind a shared filter.
+    fn slots(&self) -> io::Result<Option<Vec<u64>>> {
+        Ok(None)
+    }
+}
