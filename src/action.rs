@@ -55,7 +55,7 @@ impl fmt::Display for Action {
 }
 
 /// The administrator's own words for a refusal. The default leaves both parts to bloomgate.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reply<'a> {
     /// An SMTP code from 400 to 599.
     pub code: Option<u16>,

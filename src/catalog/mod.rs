@@ -1,6 +1,7 @@
 //! The index cache, feeds, and the set of lists that is loaded now.
 
 mod cache;
+mod explain;
 pub mod feed;
 mod local;
 mod stamp;

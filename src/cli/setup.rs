@@ -1,5 +1,6 @@
 //! The flags that say which settings and lists a command works on.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -46,6 +47,20 @@ pub struct Setup {
     allow: Vec<PathBuf>,
     #[command(flatten)]
     read: ReadFlags,
+}
+
+/// What else is known about a message.
+#[derive(clap::Args)]
+pub struct Attributes {
+    /// Judge for mail to this mailbox
+    #[arg(long, value_name = "ADDRESS")]
+    pub recipient: Option<String>,
+    /// The address of the machine that sends
+    #[arg(long, value_name = "IP")]
+    pub client: Option<IpAddr>,
+    /// The name that it gives in HELO
+    #[arg(long, value_name = "NAME")]
+    pub helo: Option<String>,
 }
 
 impl Location {

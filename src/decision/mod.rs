@@ -4,13 +4,16 @@
 //! the addresses of a message, and `message` combines its recipients.
 
 mod conclude;
+mod explanation;
 mod list;
 mod message;
 mod needs;
 mod patterns;
+mod question;
 mod rank;
 mod rulebook;
 mod rules;
+mod saved_message;
 mod search;
 mod situation;
 mod trace;
@@ -19,15 +22,18 @@ mod weigh;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 
-use crate::address::Address;
+use crate::address::{Address, Key};
 use crate::verdict::Origin;
 
 pub use crate::index::Wait;
+pub use explanation::{Explanation, Suggestion};
 pub use list::{List, ListError};
 pub use message::{Fate, Group, Ruling, Tag};
 pub use needs::Needs;
+pub use question::{Question, QuestionError, Subject};
 pub use rulebook::Rulebook;
 pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
+pub use saved_message::SavedMessage;
 pub use trace::{Reason, Role, Step};
 
 /// An address of a message. The one inside an SRS wrapper is found without help.
@@ -40,6 +46,19 @@ pub struct Sender<'a> {
 impl<'a> Sender<'a> {
     pub fn envelope(address: Address<'a>) -> Self {
         Self { address, origin: Origin::Envelope }
+    }
+
+    /// What a person or a script asks about. A bare domain stands for any sender there.
+    #[inline]
+    pub fn typed(text: &'a str) -> Self {
+        let address = Address::parse(text);
+        let is_domain =
+            address.domain().is_empty() && text.contains('.') && Key::domain(text).is_ok();
+        Self::envelope(if is_domain {
+            Address::parse(&format!("@{text}")).into_owned()
+        } else {
+            address
+        })
     }
 }
 

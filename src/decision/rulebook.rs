@@ -104,7 +104,7 @@ impl Rulebook {
     }
 
     /// [`Self::decide`], and each step on the way. Waits for the disk.
-    pub fn explain(&self, query: &Query) -> (Decision, Vec<Step>) {
+    pub fn trace(&self, query: &Query) -> (Decision, Vec<Step>) {
         let situation = Situation::new(query, &self.contents.shapes);
         let for_others = self.lists.iter().filter(|list| situation.standing_of(list).is_none());
         let mut steps = for_others

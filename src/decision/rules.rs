@@ -96,6 +96,14 @@ impl Default for Exemptions {
 }
 
 impl Exemptions {
+    pub(super) fn describe(&self) -> Option<String> {
+        let clients = self.authenticated.then(|| "clients that have logged in".to_owned());
+        let networks = self.networks.iter().map(|network| format!("clients in {network}"));
+        let recipients = self.recipients.iter().map(|recipient| format!("mail to {recipient}"));
+        let all: Vec<_> = clients.into_iter().chain(networks).chain(recipients).collect();
+        (!all.is_empty()).then(|| all.join(", "))
+    }
+
     pub(super) fn of_client(&self, query: &Query) -> Option<Exemption> {
         let is_in = |network: &IpNet| {
             query.client.is_some_and(|client| network.contains(&client.to_canonical()))

@@ -41,6 +41,8 @@ struct Probe<'a> {
     fingerprint: Fingerprint,
     forms: Form,
     rank: SenderRank,
+    /// The reach that an entry must have.
+    needed: Reach,
     /// Only this decides; a fingerprint merely says where to look.
     is_match: &'a dyn Fn(&Target) -> bool,
 }
@@ -91,6 +93,7 @@ impl<'a> Search<'a, '_> {
                 fingerprint: Lookup::ANYONE,
                 forms: Form::ANYONE,
                 rank: SenderRank::Anyone,
+                needed: Reach::Itself,
                 is_match,
             })?;
         }
@@ -103,13 +106,17 @@ impl<'a> Search<'a, '_> {
             Target::Key(key, _) => {
                 Form::of(key) == Form::MAILBOX && key.digest(asked.kind()) == *asked
             }
-            Target::Hash(listed, reach) => {
-                *reach != Reach::Subdomains && is_same_hash(listed, asked)
-            }
+            Target::Hash(listed, _) => is_same_hash(listed, asked),
             _ => false,
         };
         let (forms, rank) = (Form::MAILBOX.with(HASHES), SenderRank::Mailbox { tags: 0 });
-        self.probe(&Probe { fingerprint: asked.fingerprint(), forms, rank, is_match })
+        self.probe(&Probe {
+            fingerprint: asked.fingerprint(),
+            forms,
+            rank,
+            needed: Reach::Itself,
+            is_match,
+        })
     }
 
     /// A trace shows every key, also those that no list could hold.
@@ -123,7 +130,6 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// `needed` is the reach that an entry for this key must have.
     #[inline]
     fn key(&mut self, key: &Key, rank: SenderRank, needed: Reach) -> Result<(), WouldBlock> {
         let form = Form::of(key);
@@ -131,17 +137,18 @@ impl<'a> Search<'a, '_> {
             return Ok(());
         }
         let under = |search: &mut Self, digest: Digest, forms| {
-            let is_match = &|target: &Target| {
-                let (is_same, reach) = match target {
-                    Target::Key(listed, reach) => {
-                        (listed == key && digest.kind() != HashKind::Sha1, reach)
-                    }
-                    Target::Hash(listed, reach) => (is_same_hash(listed, &digest), reach),
-                    _ => return false,
-                };
-                is_same && [Reach::Both, needed].contains(reach)
+            let is_match = &|target: &Target| match target {
+                Target::Key(listed, _) => listed == key && digest.kind() != HashKind::Sha1,
+                Target::Hash(listed, _) => is_same_hash(listed, &digest),
+                _ => false,
             };
-            search.probe(&Probe { fingerprint: digest.fingerprint(), forms, rank, is_match })
+            search.probe(&Probe {
+                fingerprint: digest.fingerprint(),
+                forms,
+                rank,
+                needed,
+                is_match,
+            })
         };
         self.note(|| Step::Key {
             key: key.to_string(),
@@ -162,7 +169,11 @@ impl<'a> Search<'a, '_> {
                 if let Some(standing) = self.may_hold(list, probe.forms, circumstance, &lookup) {
                     let rank = circumstance.rank(list, standing, probe.rank);
                     for record in self.fetch(list, &lookup, circumstance, rank, probe.is_match)? {
-                        self.add(list, rank, record);
+                        match out_of_reach(&record.entry.target, probe.needed) {
+                            None => self.add(list, rank, record),
+                            Some(reason) => self
+                                .note(|| Step::SetAside { citation: list.cite(&record), reason }),
+                        }
                     }
                 }
             }
@@ -194,19 +205,15 @@ impl<'a> Search<'a, '_> {
         rank: Rank,
         is_match: &dyn Fn(&Target) -> bool,
     ) -> Result<Vec<Record<'static>>, WouldBlock> {
-        let (mut records, mut is_false_hit) = (Vec::new(), true);
+        let mut records = Vec::new();
         let fetched = list.table.fetch(lookup.slot, self.wait, &mut |record| {
             if record.entry.conditions == circumstance.conditions && is_match(&record.entry.target)
             {
-                is_false_hit = false;
                 records.push(record.into_owned());
-            } else {
-                // The key may be there with another reach, and then the filter was right.
-                is_false_hit &= Lookup::of(&record.entry) != Some(*lookup);
             }
         });
         match fetched {
-            Ok(()) if is_false_hit => {
+            Ok(()) if records.is_empty() => {
                 COUNTERS.false_hits.fetch_add(1, Relaxed);
                 self.note(|| Step::FalseHit { list: list.rules.name.clone() });
             }
@@ -314,6 +321,15 @@ impl<'a> Search<'a, '_> {
             };
             self.add(list, circumstance.rank(list, standing, sender), record.clone());
         }
+    }
+}
+
+fn out_of_reach(target: &Target, needed: Reach) -> Option<Reason> {
+    let (Target::Key(_, reach) | Target::Hash(_, reach)) = target else { return None };
+    match (reach, needed) {
+        (Reach::Itself, Reach::Subdomains) => Some(Reason::DomainAlone),
+        (Reach::Subdomains, Reach::Itself) => Some(Reason::SubdomainsAlone),
+        _ => None,
     }
 }
 

@@ -22,6 +22,10 @@ pub enum Reason {
     /// It has an access-table action, and the address is in a header.
     EnvelopeOnly,
     HeaderNotChecked,
+    /// It covers the domain alone, and the address is at a subdomain.
+    DomainAlone,
+    /// It covers subdomains alone, and the address is at the domain itself.
+    SubdomainsAlone,
     /// Among a file's regexes with actions, the first match wins.
     EarlierRegex {
         line: u64,

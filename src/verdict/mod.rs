@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Reply};
 
-pub use reply::{Reference, SmtpReply, printable};
+pub use reply::{Reference, SmtpReply, one_line, printable};
 
 /// Where in a message an address was found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Citation {
 }
 
 /// A block entry that matched an address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hit {
     /// As received.
     pub address: String,
@@ -72,14 +72,14 @@ pub enum Outcome {
     Uncertain,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub hit: Hit,
     pub outcome: Outcome,
 }
 
 /// Everything found about a message. Clean mail gives the default, which allocates nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
     /// Each is worth a log line.
     pub findings: Vec<Finding>,
@@ -87,7 +87,7 @@ pub struct Decision {
     pub failure: Option<Failure>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// For the log only: it may name files.
     pub cause: String,

@@ -1,5 +1,6 @@
 //! A verdict in the words of SMTP.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::Hit;
@@ -85,6 +86,24 @@ pub fn printable(text: &str) -> String {
         }
     }
     line
+}
+
+/// Somebody's text without the tabs, line breaks and escape codes that a terminal would obey.
+#[inline]
+pub fn one_line(text: &str) -> Cow<'_, str> {
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain {
+        return text.into();
+    }
+    let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || turns_text_round(c) {
+            true => line.extend(c.escape_default()),
+            false => line.push(c),
+        }
+    }
+    line.into()
 }
 
 #[cfg(test)]

@@ -1,0 +1,72 @@
+//! Adding to an explanation what is known about the lists themselves.
+
+use super::{Catalog, ListState, ListStatus};
+use crate::decision::{Explanation, Question, QuestionError, Step};
+
+impl Catalog {
+    /// Waits for the disk.
+    pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
+        let loaded = self.current();
+        let mut explanation = loaded.rulebook.explain(question)?;
+        let status = self.status();
+        if status.dry_run {
+            explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());
+        }
+        if let Some(error) = status.last_reload.and_then(|reload| reload.error) {
+            explanation.notes.push(format!(
+                "The last reload failed, and the lists from before it serve: {error}"
+            ));
+        }
+        for list in &status.lists {
+            explanation.notes.extend(state_note(list));
+            let skipped = skipped_notes(list, &explanation);
+            explanation.notes.extend(skipped);
+        }
+        Ok(explanation)
+    }
+}
+
+fn state_note(list: &ListStatus) -> Option<String> {
+    let name = &list.name;
+    let cause =
+        list.error.as_ref().or(list.feed.as_ref().and_then(|feed| feed.last_error.as_ref()));
+    let cause = cause.map_or(".".into(), |cause| format!(": {cause}"));
+    Some(match list.state {
+        ListState::Outdated => {
+            format!("List {name} has changed on disk since it was loaded; run `bloomgate reload`.")
+        }
+        ListState::LastGood => format!("List {name} serves as it last was{cause}"),
+        ListState::Damaged => format!("The index of list {name} is damaged."),
+        ListState::NeverLoaded => format!("Feed {name} has never loaded{cause}"),
+        ListState::Current if list.feed.as_ref()?.is_stale => {
+            format!("Feed {name} is stale{cause}")
+        }
+        ListState::Current => return None,
+    })
+}
+
+/// The line that was meant for this sender may be one that could not be read.
+fn skipped_notes(list: &ListStatus, explanation: &Explanation) -> Vec<String> {
+    let is_mentioned = |text: &str| {
+        explanation.steps.iter().any(|step| match step {
+            Step::Key { key, .. } => key.contains('.') && text.to_lowercase().contains(key),
+            _ => false,
+        })
+    };
+    let (mut notes, mut unseen) = (Vec::new(), 0);
+    for (cause, lines) in list.skipped.by_cause() {
+        unseen += lines.count.saturating_sub(lines.first.len() as u64);
+        let related = lines.first.iter().filter(|line| is_mentioned(&line.text));
+        notes.extend(related.map(|line| {
+            format!("{}:{} was skipped: {:?}: {cause}.", line.source, line.line, line.text)
+        }));
+    }
+    if unseen > 0 && explanation.decision.findings.is_empty() {
+        notes.push(format!(
+            "List {} has {} skipped lines; `bloomgate lint` shows them.",
+            list.name,
+            list.skipped.count()
+        ));
+    }
+    notes
+}

@@ -1,0 +1,146 @@
+//! `bloomgate check`
+
+mod lines;
+mod messages;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::setup::{Attributes, Setup, open_catalog};
+use crate::address::Address;
+use crate::decision::{Query, Rulebook, Sender, Wait};
+use crate::verdict::{Decision, Verdict, one_line};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Addresses or domains. With none, they are read from standard input, one a line
+    addresses: Vec<String>,
+    /// Judge the saved mail in a Maildir, an mbox or a single file instead (repeatable)
+    #[arg(long, value_name = "PATH", conflicts_with = "addresses")]
+    messages: Vec<PathBuf>,
+    #[command(flatten)]
+    attributes: Attributes,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let loaded = open_catalog(args.setup.recipe().load()?)?.current();
+    let Attributes { recipient, client, helo } = &args.attributes;
+    let recipient = recipient.as_deref().map(Address::parse);
+    let checker = Checker {
+        rulebook: &loaded.rulebook,
+        query: Query {
+            recipient: recipient.as_ref(),
+            client: *client,
+            helo: helo.as_deref(),
+            ..Query::default()
+        },
+        is_json: args.json,
+        has_blocked: false.into(),
+        failure: OnceLock::new(),
+    };
+    if !args.messages.is_empty() {
+        messages::check(&checker, &args.messages)?;
+    } else if args.addresses.is_empty() {
+        lines::answer_each(io::stdin(), io::stdout(), |line, out| checker.address(line, out))?;
+    } else {
+        let mut out = Vec::new();
+        args.addresses.iter().for_each(|address| checker.address(address, &mut out));
+        io::stdout().write_all(&out)?;
+    }
+    if let Some(cause) = checker.failure.get() {
+        bail!("some verdicts are unknown: {cause}");
+    }
+    Ok(super::found(checker.has_blocked.into_inner()))
+}
+
+struct Checker<'a> {
+    rulebook: &'a Rulebook,
+    /// Without senders.
+    query: Query<'a>,
+    is_json: bool,
+    has_blocked: AtomicBool,
+    failure: OnceLock<String>,
+}
+
+impl Checker<'_> {
+    #[inline]
+    fn address(&self, text: &str, out: &mut Vec<u8>) {
+        let decision = self.decide(&Query { senders: &[Sender::typed(text)], ..self.query });
+        self.print(decision.verdict(), Checked::Address(text), out);
+    }
+
+    #[inline]
+    fn decide(&self, query: &Query) -> Decision {
+        let decision = self.rulebook.decide(query, Wait::ForDisk).expect("it may wait");
+        match decision.verdict() {
+            // Reading first keeps the flag's cache line shared between the cores.
+            Verdict::Block(_) if !self.has_blocked.load(Relaxed) => {
+                self.has_blocked.store(true, Relaxed)
+            }
+            Verdict::Unknown(cause) => _ = self.failure.set(cause.into()),
+            _ => {}
+        }
+        decision
+    }
+
+    #[inline]
+    fn print(&self, verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
+        if self.is_json {
+            return print_json(verdict, checked, out);
+        }
+        let (Checked::Address(name) | Checked::Message(name)) = checked;
+        out.extend_from_slice(verdict.name().as_bytes());
+        let mut column = |text: &str| {
+            out.push(b'\t');
+            out.extend_from_slice(one_line(text).as_bytes());
+        };
+        column(name);
+        if let Verdict::Block(hit) = verdict {
+            column(&hit.citation.list);
+            if let Checked::Message(_) = checked {
+                column(&hit.address);
+            }
+        }
+        out.push(b'\n');
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Checked<'a> {
+    Address(&'a str),
+    /// By the place where it is saved.
+    Message(&'a str),
+}
+
+fn print_json(verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
+    let mut line = match verdict {
+        Verdict::Block(hit) => json!({
+            "address": hit.address,
+            "found_in": hit.origin.to_string(),
+            "action": hit.action,
+            "list": hit.citation.list,
+            "entry": hit.citation.entry,
+            "source": hit.citation.source,
+            "line": hit.citation.line,
+        }),
+        _ => json!({}),
+    };
+    line["verdict"] = verdict.name().into();
+    match checked {
+        Checked::Address(text) => line["address"] = text.into(),
+        Checked::Message(place) => line["message"] = place.into(),
+    }
+    serde_json::to_writer(&mut *out, &line).expect("a vector takes any bytes");
+    out.push(b'\n');
+}
