@@ -179,18 +179,31 @@ impl Rulebook {
         Ok(weighed)
     }
 
+    fn search_envelope<'q>(&self, situation: &'q Situation, wait: Wait) -> Search<'_, 'q> {
+        let origin = &Origin::Envelope;
+        Search { rulebook: self, situation, origin, wait, trace: None, found: Found::default() }
+    }
+
+    /// The verdict for a domain as a whole. Entries for some of its mailboxes do not count.
+    pub fn decide_domain(&self, domain: &str, wait: Wait) -> Result<Decision, WouldBlock> {
+        let anyone = ["*@", domain].concat();
+        let sender = Sender::envelope(Address::parse(&anyone));
+        let situation = Situation::default();
+        let mut search = self.search_envelope(&situation, wait);
+        search.whole_domain(&sender.address)?;
+        if search.found.matches.is_empty() && search.found.doubts.is_empty() {
+            return Ok(Decision::default());
+        }
+        let mut weighed = Weighed::default();
+        weighed.add(search.found, &sender, None);
+        Ok(self.conclude(weighed, None))
+    }
+
     /// The verdict for the mailbox with this hash. Only entries for that very mailbox can block
     /// it. If one of them is not hashed itself, it tells the address, and every allow applies.
     pub fn decide_hash(&self, digest: &Digest, wait: Wait) -> Result<Decision, WouldBlock> {
-        let (situation, origin) = (&Situation::default(), &Origin::Envelope);
-        let mut search = Search {
-            rulebook: self,
-            situation,
-            origin,
-            wait,
-            trace: None,
-            found: Found::default(),
-        };
+        let situation = Situation::default();
+        let mut search = self.search_envelope(&situation, wait);
         search.hash(digest)?;
         if search.found.matches.is_empty() && search.found.doubts.is_empty() {
             return Ok(Decision::default());

@@ -66,17 +66,7 @@ impl<'a> Search<'a, '_> {
                 self.key(key, SenderRank::Mailbox { tags }, Reach::Itself)?;
             }
         }
-        if self.wants(Form::DOMAIN) {
-            for key in address.domains() {
-                let length = key.as_str().len();
-                let reach = if length == address.domain().len() {
-                    Reach::Itself
-                } else {
-                    Reach::Subdomains
-                };
-                self.key(&key, SenderRank::Domain { length }, reach)?;
-            }
-        }
+        self.domains(address)?;
         if self.wants(Form::LOCAL_PART) {
             for key in address.local_parts() {
                 self.key(
@@ -98,6 +88,34 @@ impl<'a> Search<'a, '_> {
             })?;
         }
         self.patterns(address)
+    }
+
+    /// Finds the entries that hold for every sender at the address's domain.
+    pub fn whole_domain(&mut self, address: &Address) -> Result<(), WouldBlock> {
+        self.domains(address)?;
+        self.patterns(address)?;
+        self.found.matches.retain(|one| match &one.record.entry.target {
+            Target::Pattern(Pattern::Glob(glob)) => glob.starts_with("*@"),
+            Target::Pattern(Pattern::Regex(regex)) => regex.starts_with('@'),
+            _ => true,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    fn domains(&mut self, address: &Address) -> Result<(), WouldBlock> {
+        if self.wants(Form::DOMAIN) {
+            for key in address.domains() {
+                let length = key.as_str().len();
+                let reach = if length == address.domain().len() {
+                    Reach::Itself
+                } else {
+                    Reach::Subdomains
+                };
+                self.key(&key, SenderRank::Domain { length }, reach)?;
+            }
+        }
+        Ok(())
     }
 
     /// Finds the mailbox entries with this hash, whether they were listed plainly or hashed.
