@@ -1,8 +1,24 @@
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::dedup;
+use super::output::print_json;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    lines: dedup::Args,
+    /// Print JSON, with the number of all lines too
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let report = args.lines.find_distinct(None)?;
+    if args.json {
+        print_json(&report)?;
+    } else {
+        writeln!(io::stdout(), "{}", report.counts.distinct)?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

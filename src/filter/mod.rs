@@ -6,17 +6,19 @@
 mod bloom;
 mod compact;
 mod growing;
+mod seen;
 pub mod sizing;
 #[cfg(test)]
 mod tests;
 
 use std::{fmt, io};
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 use serde::{Deserialize, Serialize};
 
 use compact::Fuse;
 pub use growing::GrowingBloom;
+pub use seen::{MAX_HASHES, SeenFilter, SeenFilterError};
 
 /// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
 pub const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
@@ -202,6 +204,15 @@ impl fmt::Debug for Filter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Filter").field(&self.shape).finish()
     }
+}
+
+/// Zeroed memory for a large table that is used at random. Huge pages spare most of its page
+/// faults and address translations; where the system has none, it is only slower.
+pub(crate) fn table_memory(bytes: usize) -> io::Result<MmapMut> {
+    let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
 }
 
 /// Maps a hash onto `0..range` by its top bits, which keeps the order of hashes.

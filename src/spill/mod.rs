@@ -3,6 +3,7 @@
 //! Records are opaque: the caller frames them. Within a bucket, one writer's records keep their
 //! order.
 
+mod reader;
 mod scratch;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{MmapMut, MmapOptions};
 
+pub use reader::BucketReader;
 use scratch::Scratch;
 
 pub const BUCKETS: usize = 256;
@@ -21,8 +23,6 @@ pub const BUCKETS: usize = 256;
 pub const WRITER_BYTES: usize = BUCKETS * BUFFER_BYTES;
 
 const BUFFER_BYTES: usize = 32 << 10;
-/// A buffer is emptied a little early, so that the usual record never makes it grow.
-const FLUSH_BYTES: usize = BUFFER_BYTES - 512;
 const MIN_MAP_BYTES: usize = 4 * BUFFER_BYTES;
 /// A bucket takes the file in stretches this long, each read and freed by one call.
 const STRETCH_BYTES: usize = 1 << 20;
@@ -78,7 +78,19 @@ impl Spill {
 
     /// One for each thread.
     pub fn writer(&self) -> SpillWriter<'_> {
-        SpillWriter { spill: self, buffers: Box::new([const { Vec::new() }; BUCKETS]) }
+        self.writer_within(WRITER_BYTES)
+    }
+
+    /// A writer with smaller buffers, for when [`WRITER_BYTES`] is too much.
+    pub fn writer_within(&self, bytes: usize) -> SpillWriter<'_> {
+        let buffer_bytes = (bytes / BUCKETS).min(BUFFER_BYTES);
+        SpillWriter {
+            spill: self,
+            buffers: Box::new([const { Vec::new() }; BUCKETS]),
+            buffer_bytes,
+            // A little early, so that the usual record never makes a buffer grow.
+            flush_bytes: buffer_bytes - buffer_bytes / 64,
+        }
     }
 
     /// The bytes that finished writers have put into a bucket, until it is drained.
@@ -94,21 +106,48 @@ impl Spill {
     ) -> io::Result<()> {
         let chunks = std::mem::take(&mut *self.bucket(bucket)).chunks;
         let mut buffer = Vec::new();
-        for Chunk { place, len } in chunks {
-            match &place {
-                Place::Heap(bytes) => each(bytes)?,
-                Place::Map(map) => each(&map[..len])?,
-                &Place::File { offset, capacity } => {
-                    buffer.resize(buffer.len().max(len), 0);
-                    self.scratch.read(offset, &mut buffer[..len])?;
-                    self.scratch.release(offset, capacity);
-                    each(&buffer[..len])?;
-                    continue;
-                }
-            }
-            self.memory_left.fetch_add(place.capacity(), Relaxed);
+        for chunk in chunks {
+            each(self.records(&chunk, &mut buffer)?)?;
+            self.free(chunk);
         }
         Ok(())
+    }
+
+    /// Like [`Self::drain`], but the bucket keeps its records. It is locked meanwhile.
+    pub fn scan(
+        &self,
+        bucket: u8,
+        mut each: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut buffer = Vec::new();
+        self.bucket(bucket)
+            .chunks
+            .iter()
+            .try_for_each(|chunk| each(self.records(chunk, &mut buffer)?))
+    }
+
+    /// Adds whole records at once, for a caller that has gathered them itself.
+    pub fn extend(&self, bucket: u8, records: &[u8]) -> io::Result<()> {
+        if records.is_empty() { Ok(()) } else { self.append(&mut self.bucket(bucket), records) }
+    }
+
+    fn records<'a>(&self, chunk: &'a Chunk, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+        match &chunk.place {
+            Place::Heap(bytes) => Ok(bytes),
+            Place::Map(map) => Ok(&map[..chunk.len]),
+            Place::File { offset, .. } => {
+                buffer.resize(buffer.len().max(chunk.len), 0);
+                self.scratch.read(*offset, &mut buffer[..chunk.len])?;
+                Ok(&buffer[..chunk.len])
+            }
+        }
+    }
+
+    fn free(&self, chunk: Chunk) {
+        match chunk.place {
+            Place::File { offset, capacity } => self.scratch.release(offset, capacity),
+            in_memory => _ = self.memory_left.fetch_add(in_memory.capacity(), Relaxed),
+        }
     }
 
     fn bucket(&self, bucket: u8) -> MutexGuard<'_, Bucket> {
@@ -153,6 +192,8 @@ impl Bucket {
 pub struct SpillWriter<'a> {
     spill: &'a Spill,
     buffers: Box<[Vec<u8>; BUCKETS]>,
+    buffer_bytes: usize,
+    flush_bytes: usize,
 }
 
 impl SpillWriter<'_> {
@@ -161,7 +202,7 @@ impl SpillWriter<'_> {
     pub fn push(&mut self, bucket: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let buffer = &mut self.buffers[usize::from(bucket)];
         write(buffer);
-        if buffer.len() >= FLUSH_BYTES { self.flush(bucket) } else { Ok(()) }
+        if buffer.len() >= self.flush_bytes { self.flush(bucket) } else { Ok(()) }
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -171,7 +212,7 @@ impl SpillWriter<'_> {
                 continue;
             }
             let mut bucket = self.spill.bucket(number);
-            if bucket.bytes < FLUSH_BYTES as u64 && self.spill.take_memory(len) {
+            if bucket.bytes < BUFFER_BYTES as u64 && self.spill.take_memory(len) {
                 buffer.shrink_to_fit();
                 bucket.chunks.push(Chunk { place: Place::Heap(buffer), len });
                 bucket.bytes += len as u64;
@@ -187,7 +228,7 @@ impl SpillWriter<'_> {
         let buffer = &mut self.buffers[usize::from(bucket)];
         self.spill.append(&mut self.spill.bucket(bucket), buffer)?;
         buffer.clear();
-        buffer.shrink_to(BUFFER_BYTES);
+        buffer.shrink_to(self.buffer_bytes);
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+use std::io::Read;
+
 use super::*;
 
 fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
@@ -44,6 +46,21 @@ fn records_come_back_whole_and_in_order_under_any_budget() {
             assert!(drained(&spill, bucket) == records);
             assert!(drained(&spill, bucket).is_empty());
         }
+        assert_eq!(spill.memory_left.into_inner(), budget);
+    }
+}
+
+#[test]
+fn a_bucket_can_be_scanned_and_then_read_as_a_stream() {
+    let dir = tempfile::tempdir().unwrap();
+    let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
+    for budget in [0, 300_000, usize::MAX] {
+        let spill = Spill::new(dir.path(), budget);
+        bytes.chunks(70_000).for_each(|records| spill.extend(3, records).unwrap());
+        let (mut scanned, mut read) = (Vec::new(), Vec::new());
+        spill.scan(3, |mut chunk| chunk.read_to_end(&mut scanned).map(drop)).unwrap();
+        spill.reader(3).read_to_end(&mut read).unwrap();
+        assert!(scanned == bytes && read == bytes);
         assert_eq!(spill.memory_left.into_inner(), budget);
     }
 }

@@ -1,0 +1,33 @@
+//! De-duplication through a filter: no disk and no delay, but a new line is sometimes dropped.
+
+use std::io;
+
+use super::input::Input;
+use super::threads::{Crew, Turns};
+use super::{Counts, Job, Output, Source};
+use crate::filter::SeenFilter;
+
+/// Prints each line that `filter` takes for new. `watch` sees the filter after every block.
+pub fn approximate(
+    job: &Job,
+    sources: Vec<Source>,
+    output: Output,
+    filter: &mut SeenFilter,
+    watch: impl FnMut(&SeenFilter) + Send,
+) -> io::Result<Counts> {
+    let input = Input::new(job, sources)?;
+    let accepted_before = filter.accepted();
+    let (admission, output) = (Turns::new((filter, watch)), Turns::new(output));
+    Crew::run(job.threads, |crew| {
+        input.for_each_block(crew, SeenFilter::hash, |block| {
+            admission.take(crew, block.number, |(filter, watch)| {
+                filter.retain_new(&mut block.lines, |line| line.hash);
+                watch(filter);
+                Ok(())
+            })?;
+            output.take(crew, block.number, |output| block.print(block.lines.len(), output))
+        })
+    })?;
+    let distinct = admission.into_inner().0.accepted() - accepted_before;
+    Ok(Counts { lines: input.finish()?, distinct })
+}

@@ -1,0 +1,215 @@
+//! Rows of CSV or TSV, compared by chosen columns.
+
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::str::FromStr;
+
+use csv::ByteRecord;
+
+use super::block::push_canonical;
+
+/// A tab is hardly ever part of a value, so it wins a tie.
+const DELIMITERS: [u8; 4] = *b"\t,;|";
+/// The delimiter is told from this many rows, and a header must be among them.
+const SAMPLE_ROWS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Column {
+    /// Counted from 1.
+    Number(NonZeroUsize),
+    /// As the header names it, in any case.
+    Name(String),
+}
+
+impl FromStr for Column {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim() {
+            "" | "0" => Err("give a column's name, or its number counted from 1"),
+            text => Ok(text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Number)),
+        }
+    }
+}
+
+impl Column {
+    fn index_in(&self, header: &ByteRecord) -> Option<usize> {
+        match self {
+            Self::Number(number) => Some(number.get() - 1).filter(|&index| index < header.len()),
+            Self::Name(name) => header.iter().position(|cell| {
+                String::from_utf8_lossy(cell).trim().to_lowercase() == name.to_lowercase()
+            }),
+        }
+    }
+
+    fn label(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Name(name) => format!("{name:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Fields {
+    pub columns: Vec<Column>,
+    /// Told from each input's first rows if it is not given.
+    pub delimiter: Option<u8>,
+}
+
+/// Where the chosen columns are in one input.
+pub struct Layout {
+    delimiter: u8,
+    indexes: Vec<usize>,
+    addresses: bool,
+    /// Where the header ends, if columns were chosen by name.
+    pub heading_bytes: usize,
+}
+
+type Rows = Vec<(Range<usize>, ByteRecord)>;
+
+impl Fields {
+    /// Works out a layout from the first lines of an input. `None` asks for more of them, or,
+    /// if these are all, says that the input has no rows.
+    pub(super) fn layout(
+        &self,
+        sample: &[u8],
+        is_all: bool,
+        addresses: bool,
+    ) -> io::Result<Option<Layout>> {
+        let delimiters = self.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let mut readings: Vec<(u8, Rows)> = delimiters
+            .iter()
+            .map(|&delimiter| (delimiter, first_rows(sample, delimiter)))
+            .collect();
+        if readings.iter().any(|(_, rows)| rows.is_empty()) {
+            return Ok(None);
+        }
+        let is_enough = is_all || readings.iter().any(|(_, rows)| rows.len() == SAMPLE_ROWS);
+        let has_header = self.columns.iter().any(|column| matches!(column, Column::Name(_)));
+        if !has_header && readings.len() > 1 {
+            if !is_enough {
+                return Ok(None);
+            }
+            let delimiter = likeliest_delimiter(&readings)?;
+            readings.retain(|reading| reading.0 == delimiter);
+        }
+        // A title can be a column's name too, but the header is wider.
+        let rows = readings.iter().flat_map(|(by, rows)| rows.iter().map(move |row| (*by, row)));
+        let fitting = rows.filter_map(|(delimiter, (range, cells))| {
+            let indexes = self.columns.iter().map(|column| column.index_in(cells));
+            let heading_bytes = if has_header { range.end } else { 0 };
+            let indexes = indexes.collect::<Option<_>>()?;
+            let rank = (cells.len() == 1, range.start, delimiter != b',');
+            Some((rank, Layout { delimiter, indexes, addresses, heading_bytes }))
+        });
+        match fitting.min_by_key(|(rank, _)| *rank) {
+            None if is_enough => {
+                let labels: Vec<String> = self.columns.iter().map(Column::label).collect();
+                Err(io::Error::other(format!(
+                    "none of the first {SAMPLE_ROWS} rows has every column of {}; \
+                     check --fields, or name the separator with --delimiter",
+                    labels.join(", ")
+                )))
+            }
+            best => Ok(best.map(|(_, layout)| layout)),
+        }
+    }
+}
+
+fn first_rows(sample: &[u8], delimiter: u8) -> Rows {
+    let mut rows = Rows::new();
+    read_rows(sample, delimiter, |range, cells| {
+        if rows.len() < SAMPLE_ROWS && !is_blank(cells) {
+            rows.push((range, cells.clone()));
+        }
+    });
+    rows
+}
+
+/// The delimiter that gives the most rows one width. A single column is read as CSV.
+fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
+    let score = |rows: &Rows| {
+        let widths = || rows.iter().map(|(_, cells)| cells.len()).filter(|&width| width > 1);
+        let alike = widths().map(|width| widths().filter(|&other| other == width).count()).max();
+        alike.filter(|_| widths().count() * 2 >= rows.len())
+    };
+    let Some(best) = readings.iter().filter_map(|(_, rows)| score(rows)).max() else {
+        return Ok(b',');
+    };
+    let winners = readings.iter().filter(|(_, rows)| score(rows) == Some(best));
+    match winners.map(|(delimiter, _)| char::from(*delimiter)).collect::<Vec<_>>()[..] {
+        [first, second, ..] if first != '\t' => Err(io::Error::other(format!(
+            "both {first:?} and {second:?} could separate the columns; choose with --delimiter"
+        ))),
+        ref winners => Ok(winners[0] as u8),
+    }
+}
+
+/// Calls `each` with every row that ends within `bytes`, and the place of its text.
+fn read_rows(bytes: &[u8], delimiter: u8, mut each: impl FnMut(Range<usize>, &ByteRecord)) {
+    // The parser takes the end of input for the end of a row. A row that has not really ended
+    // runs on into the extra byte.
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(bytes.chain(&b"."[..]));
+    let (mut cells, mut start) = (ByteRecord::new(), 0);
+    while reader.read_byte_record(&mut cells).expect("rows of any width in memory can be read") {
+        let mut end = reader.position().byte() as usize;
+        if end > bytes.len() {
+            break;
+        }
+        end += usize::from(bytes[end - 1..].starts_with(b"\r\n"));
+        start += bytes[start..end].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        each(start..end, &cells);
+        start = end;
+    }
+}
+
+fn is_blank(cells: &ByteRecord) -> bool {
+    cells.as_slice().trim_ascii().is_empty()
+}
+
+impl Layout {
+    /// How many bytes of these whole lines are whole rows: a quoted cell can hold line ends.
+    pub fn whole_rows(&self, lines: &[u8]) -> usize {
+        if memchr::memchr(b'"', lines).is_none() {
+            return lines.len();
+        }
+        let mut end = 0;
+        read_rows(lines, self.delimiter, |row, _| end = row.end);
+        end + lines[end..].iter().take_while(|byte| b"\r\n".contains(byte)).count()
+    }
+
+    pub fn for_each_row(&self, bytes: &[u8], mut each: impl FnMut(Range<usize>, &ByteRecord)) {
+        read_rows(bytes, self.delimiter, |row, cells| {
+            if !is_blank(cells) {
+                each(row, cells);
+            }
+        });
+    }
+
+    /// A row without all the chosen columns is compared whole, so that notes are not lost.
+    pub fn push_key(&self, keys: &mut Vec<u8>, cells: &ByteRecord) {
+        let is_complete = self.indexes.iter().all(|&index| index < cells.len());
+        keys.push(u8::from(is_complete));
+        let mut push = |cell: &[u8]| {
+            let start = keys.len();
+            if self.addresses {
+                push_canonical(keys, cell.trim_ascii());
+            } else {
+                keys.extend_from_slice(cell.trim_ascii());
+            }
+            // Lengths keep ("ab", "c") apart from ("a", "bc").
+            keys.extend(((keys.len() - start) as u32).to_le_bytes());
+        };
+        if is_complete {
+            self.indexes.iter().for_each(|&index| push(&cells[index]));
+        } else {
+            cells.iter().for_each(push);
+        }
+    }
+}
