@@ -1,10 +1,15 @@
-//! Running one job on several cores.
+//! Running one job on several cores, taking turns where order matters.
 
-use std::sync::Mutex;
-use std::thread;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 /// Each thread holds buffers of its own, and beyond this many the disk sets the pace.
 const MAX_THREADS: usize = 16;
+/// A turn usually comes sooner than a sleeping thread can be woken.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+const FAILURE_POLL: Duration = Duration::from_millis(20);
 
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
@@ -30,12 +35,94 @@ pub fn for_each<State: Default, E: Send>(
     work: impl Fn(&mut State, usize) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
     let waiting = Mutex::new(0..count);
-    let waiting = || waiting.lock().expect("nothing panics under this lock");
     let results = on_threads(threads.min(count), || {
         let mut state = State::default();
-        std::iter::from_fn(|| waiting().next())
+        std::iter::from_fn(|| lock(&waiting).next())
             .try_for_each(|number| work(&mut state, number))
-            .inspect_err(|_| *waiting() = 0..0)
+            .inspect_err(|_| *lock(&waiting) = 0..0)
     });
     results.into_iter().collect()
+}
+
+/// The threads of one step. When one fails, all stop, and its error is the result.
+pub struct Crew {
+    has_failed: AtomicBool,
+}
+
+impl Crew {
+    pub fn run(threads: usize, work: impl Fn(&Self) -> io::Result<()> + Sync) -> io::Result<()> {
+        let crew = Self { has_failed: AtomicBool::new(false) };
+        let first_error = OnceLock::new();
+        on_threads(threads, || {
+            // Dropped by a panic as well, so that nobody waits for this thread's turn.
+            let alarm = Alarm(&crew.has_failed);
+            match work(&crew) {
+                Ok(()) => std::mem::forget(alarm),
+                Err(error) => drop(first_error.set(error)),
+            }
+        });
+        first_error.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// An error if another thread has failed.
+    pub fn check(&self) -> io::Result<()> {
+        if self.has_failed.load(Ordering::Acquire) {
+            return Err(io::Error::other("another thread failed"));
+        }
+        Ok(())
+    }
+}
+
+struct Alarm<'a>(&'a AtomicBool);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+/// A value that is used for number 0, then number 1, and so on.
+pub struct Turns<T> {
+    value: Mutex<T>,
+    next: AtomicU64,
+    advanced: Condvar,
+}
+
+impl<T> Turns<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: Mutex::new(value), next: AtomicU64::new(0), advanced: Condvar::new() }
+    }
+
+    pub fn take<R>(
+        &self,
+        crew: &Crew,
+        number: u64,
+        work: impl FnOnce(&mut T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let is_due = || self.next.load(Ordering::Acquire) == number;
+        let start = Instant::now();
+        while !is_due() && start.elapsed() < SPIN_TIME {
+            thread::yield_now();
+        }
+        let mut value = lock(&self.value);
+        while !is_due() {
+            crew.check()?;
+            let woken = self.advanced.wait_timeout(value, FAILURE_POLL);
+            value = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        let result = work(&mut value)?;
+        self.next.store(number + 1, Ordering::Release);
+        drop(value);
+        self.advanced.notify_all();
+        Ok(result)
+    }
+
+    pub fn into_inner(self) -> T {
+        self.value.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A panic reaches the caller through the thread's scope; it need not spread by poison.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,9 +3,9 @@
 use std::io;
 
 use super::input::Input;
-use super::threads::{Crew, Turns};
 use super::{Counts, Job, Output, Source};
 use crate::filter::SeenFilter;
+use crate::parallel::{Crew, Turns};
 
 /// Prints each line that `filter` takes for new. `watch` sees the filter after every block.
 pub fn approximate(

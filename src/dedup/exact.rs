@@ -10,8 +10,8 @@ use super::block::Block;
 use super::input::Input;
 use super::overflow::Overflow;
 use super::set::{BATCH, Insertion, Set};
-use super::threads::{Crew, Turns};
 use super::{Counts, Job, Output, Source};
+use crate::parallel::{Crew, Turns};
 
 /// Prints each distinct line once, in first-seen order, within `job.memory`.
 pub fn exact(job: &Job, sources: Vec<Source>, output: Output) -> io::Result<Counts> {

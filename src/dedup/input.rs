@@ -10,8 +10,8 @@ use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::block::{Block, Format};
-use super::threads::{Crew, lock};
 use super::{Job, MAX_BLOCK_BYTES};
+use crate::parallel::{Crew, lock};
 
 pub enum Source {
     /// Opened when its turn comes, so that any number can be given.

@@ -15,7 +15,6 @@ mod set;
 mod sift;
 #[cfg(test)]
 mod tests;
-mod threads;
 
 use std::io::Write;
 use std::path::PathBuf;
