@@ -6,6 +6,7 @@ mod canonical;
 mod hash;
 mod header;
 mod key;
+mod protected;
 mod syntax;
 mod token;
 mod wrapper;
@@ -18,6 +19,7 @@ pub use canonical::{canonical_domain, fold_case};
 pub use hash::{Digest, Fingerprint, HashKind};
 pub use header::header_addresses;
 pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};
+pub use protected::{Protected, Shield};
 
 /// Raised whenever some text gets another key than before, so that old indexes are not misread.
 pub const CANONICAL_VERSION: u32 = 1;

@@ -56,6 +56,12 @@ pub fn check(pattern: &Pattern) -> Result<(), PatternError> {
     syntax::parse(pattern).map(drop)
 }
 
+/// Pieces of text that the pattern asks for, as far as they can be told.
+pub fn literals_in(pattern: &Pattern) -> Result<Vec<String>, PatternError> {
+    let clauses = literals::required(&syntax::parse(pattern)?.hir);
+    Ok(clauses.iter().flatten().map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+}
+
 /// The patterns of one list.
 #[derive(Debug)]
 pub struct PatternSet {

@@ -1,0 +1,123 @@
+//! The senders that somebody else's list may not block.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use psl::Psl;
+
+use super::{Address, Digest, Key, KeyKind};
+
+/// Large mailbox providers and sending services. Their subdomains are theirs too.
+static PROVIDERS: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| include_str!("providers.txt").split_ascii_whitespace().collect());
+/// Each subdomain of these belongs to one customer, yet they are not on the Public Suffix List.
+const TENANT_HOSTS: [&str; 4] = ["onmicrosoft.com", "mailgun.org", "zendesk.com", "freshdesk.com"];
+/// Users that send wanted mail at nearly every domain.
+const ROLE_NAMES: &str = "abuse@ admin@ billing@ bounce@ bounces@ contact@ do-not-reply@ \
+    donotreply@ hello@ info@ mail@ mailer-daemon@ news@ newsletter@ no-reply@ noreply@ \
+    notifications@ office@ postmaster@ root@ sales@ service@ support@";
+
+/// Why a name is protected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shield {
+    /// The empty sender.
+    Bounces,
+    RoleName,
+    /// An ICANN suffix such as co.uk, or any top-level domain.
+    PublicSuffix,
+    /// A name such as eu.org, whose subdomains have unrelated owners.
+    PrivateSuffix,
+    Provider,
+    OwnDomain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Protected {
+    own: Vec<String>,
+}
+
+impl Protected {
+    /// `own` are the site's domains; they include their subdomains.
+    pub fn new(own: &[Key]) -> Self {
+        Self { own: own.iter().map(Key::to_string).collect() }
+    }
+
+    /// The domains that are protected by name, in no order.
+    pub fn domains(&self) -> impl Iterator<Item = &str> {
+        self.own.iter().map(String::as_str).chain(PROVIDERS.iter().copied())
+    }
+
+    /// The protected keys that can be enumerated. Most public suffixes are not among them.
+    pub fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+        let domains = self.domains().chain(TENANT_HOSTS).flat_map(with_parents);
+        let roles = ROLE_NAMES.split(' ').map(|name| Key::new(KeyKind::LocalPart, name));
+        domains.map(|name| Key::new(KeyKind::Domain, name)).chain(roles).chain([Key::NULL])
+    }
+
+    /// What forbids blocking the key itself.
+    pub fn shield(&self, key: &Key) -> Option<Shield> {
+        let name = key.as_str();
+        match key.kind() {
+            KeyKind::Null => Some(Shield::Bounces),
+            KeyKind::LocalPart => {
+                ROLE_NAMES.split(' ').any(|role| role == name).then_some(Shield::RoleName)
+            }
+            KeyKind::Mailbox => self.is_own(name.rsplit_once('@')?.1).then_some(Shield::OwnDomain),
+            KeyKind::Domain => suffix_shield(name)
+                .filter(|shield| *shield == Shield::PublicSuffix)
+                .or_else(|| self.owner_shield(name)),
+        }
+    }
+
+    /// What forbids blocking all subdomains of a domain.
+    pub fn shield_below(&self, domain: &str) -> Option<Shield> {
+        let holds_own = || self.own.iter().any(|own| is_within(own, domain));
+        suffix_shield(domain)
+            .or_else(|| self.owner_shield(domain))
+            .or_else(|| holds_own().then_some(Shield::OwnDomain))
+    }
+
+    /// Whether an entry that matched the address must be set aside. What a hash stands for, and
+    /// whether a pattern or `user@` hits the site's own people, shows only at this point.
+    pub fn spares(&self, address: &Address, matched_hash: Option<&Digest>) -> bool {
+        let hides_shielded_domain = |hash: &Digest| {
+            let is_shielded = |key: Key| match key.as_str() == address.domain() {
+                true => self.shield(&key).is_some(),
+                false => self.shield_below(key.as_str()).is_some(),
+            };
+            address.domains().find(|key| key.digest(hash.kind()) == *hash).is_some_and(is_shielded)
+        };
+        self.is_own(address.domain()) || matched_hash.is_some_and(hides_shielded_domain)
+    }
+
+    fn is_own(&self, domain: &str) -> bool {
+        self.own.iter().any(|own| is_within(domain, own))
+    }
+
+    fn owner_shield(&self, domain: &str) -> Option<Shield> {
+        if self.is_own(domain) {
+            return Some(Shield::OwnDomain);
+        }
+        with_parents(domain).any(|name| PROVIDERS.contains(name)).then_some(Shield::Provider)
+    }
+}
+
+fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(domain), |name| Some(name.split_once('.')?.1))
+}
+
+fn is_within(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+fn suffix_shield(domain: &str) -> Option<Shield> {
+    // Asking about a subdomain also finds the parent of a wildcard rule such as `*.sch.uk`.
+    let suffix = psl::List.find(domain.rsplit('.').chain(["_"]).map(str::as_bytes));
+    match suffix.typ {
+        _ if suffix.len < domain.len() => {
+            TENANT_HOSTS.contains(&domain).then_some(Shield::PrivateSuffix)
+        }
+        Some(psl::Type::Private) => Some(Shield::PrivateSuffix),
+        Some(psl::Type::Icann) | None => Some(Shield::PublicSuffix),
+    }
+}

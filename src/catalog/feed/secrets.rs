@@ -1,0 +1,58 @@
+//! Keeping a feed's token and the secret parts of its URL out of messages.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
+
+use crate::config::FeedSettings;
+
+/// Shorter parts of a path or query are words such as `lists`, which messages use too.
+const SHORTEST_SECRET_IN_URL: usize = 8;
+
+pub fn read_token(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path)
+        .with_context(|| format!("cannot read token_file {}", path.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "token_file {} must hold the token and nothing else",
+        path.display()
+    );
+    Ok(token.into())
+}
+
+/// No message is built from these, but one may quote a server that repeats them.
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of(feed: &FeedSettings) -> Self {
+        let url = &feed.url;
+        let parts = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
+        let written = parts
+            .chain([url.username()])
+            .filter(|part| part.len() >= SHORTEST_SECRET_IN_URL)
+            .chain(url.query())
+            .chain(url.password());
+        let mut secrets: Vec<String> = written
+            .flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy().into()])
+            .chain(feed.token_file.as_deref().and_then(|path| read_token(path).ok()))
+            .filter(|secret: &String| !secret.is_empty())
+            .collect();
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    pub fn hide(&self, message: &str) -> String {
+        self.0.iter().fold(message.into(), |message, secret| {
+            // A quoted line is cut short, perhaps in the middle of the secret.
+            let lengths = (SHORTEST_SECRET_IN_URL.min(secret.len())..=secret.len()).rev();
+            let mut starts = lengths.filter_map(|length| secret.get(..length));
+            let found = starts.find(|start| {
+                message.contains(&format!("{start}...")) || start == secret && message.contains(start)
+            });
+            found.map_or(message.clone(), |start| message.replace(start, "***"))
+        })
+    }
+}
