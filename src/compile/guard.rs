@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::action::{Action, Reply};
-use crate::address::{
-    Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain,
-};
+use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
 use crate::pattern::{self, PatternSet};
 
@@ -68,7 +66,12 @@ impl Guard {
     /// Narrows the entry where that makes it safe, or says why it is skipped.
     pub fn admit(&self, entry: &mut Entry) -> Result<(), String> {
         match &mut entry.effect {
-            Effect::Allow => return Err("an untrusted list may not allow senders".into()),
+            Effect::Allow => {
+                return Err(
+                    "an untrusted list may not allow senders; put the entry in a list of your own"
+                        .into(),
+                );
+            }
             // It only holds back other lines of the same list.
             Effect::Stop => return Ok(()),
             Effect::Access(action, reply) => {
@@ -85,7 +88,7 @@ impl Guard {
             }
         }
         match &mut entry.target {
-            Target::Anyone => Err("an untrusted list may not block every sender".into()),
+            Target::Anyone => Err(too_wide("every sender")),
             Target::Key(key, reach) => self.admit_key(key, reach),
             Target::Hash(digest, reach) => match self.by_hash.get(&digest.fingerprint()) {
                 Some(key) => self.admit_key(key, reach),
@@ -112,7 +115,7 @@ impl Guard {
             Some(Shield::RoleName) => "a common user name at every domain",
             Some(Shield::Bounces) => "all bounces",
         };
-        Err(format!("an untrusted list may not block {what}"))
+        Err(too_wide(what))
     }
 
     fn admit_pattern(&self, pattern: &Pattern) -> Result<(), String> {
@@ -124,9 +127,9 @@ impl Guard {
         for address in self.samples.iter().chain(&own_samples) {
             set.matches(address, &mut found);
             if !found.is_empty() {
-                return Err("an untrusted list may not have a pattern that matches ordinary \
-                            senders at a public suffix, a major provider or a protected domain"
-                    .into());
+                return Err(too_wide(
+                    "ordinary senders at a public suffix, a major provider or a protected domain",
+                ));
             }
         }
         Ok(())
@@ -151,6 +154,10 @@ impl Guard {
         }
         domains
     }
+}
+
+fn too_wide(what: &str) -> String {
+    format!("it would block {what}; narrow it, or keep it in a trusted list if that is meant")
 }
 
 fn is_known(suffix: &str) -> bool {

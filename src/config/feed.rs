@@ -49,9 +49,9 @@ impl FeedSettings {
             url,
             refresh: duration("refresh", keys.refresh.as_deref().unwrap_or("1h"))?,
             timeout: duration("timeout", keys.timeout.as_deref().unwrap_or("5m"))?,
-            max_size: max_size.parse().ok().filter(|size| *size > ByteSize(0)).with_context(|| {
-                format!("max_size: {max_size:?} is no size; write one such as \"50 MB\"")
-            })?,
+            max_size: max_size.parse().ok().filter(|size| *size > ByteSize(0)).with_context(
+                || format!("max_size: {max_size:?} is no size; write one such as \"50 MB\""),
+            )?,
             token_file: keys.token_file,
             ca_file: keys.ca_file,
         })

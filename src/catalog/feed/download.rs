@@ -104,8 +104,13 @@ fn ask(feed: &FeedSettings, known: Option<&Validators>) -> Result<Response> {
 
 /// Made for each fetch, so that a renewed `ca_file` counts and no thread idles in between.
 fn client(feed: &FeedSettings) -> Result<Client> {
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is the only provider built in"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
     // This fails only if a provider is there already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = provider.install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("bloomgate/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none());
@@ -113,8 +118,9 @@ fn client(feed: &FeedSettings) -> Result<Client> {
         let name = path.display();
         let pem = std::fs::read(path).with_context(|| format!("cannot read ca_file {name}"))?;
         let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-        builder = builder
-            .tls_certs_only(roots.with_context(|| format!("ca_file {name} holds no PEM certificate"))?);
+        builder = builder.tls_certs_only(
+            roots.with_context(|| format!("ca_file {name} holds no PEM certificate"))?,
+        );
     }
     builder.build().context("cannot set up TLS; install ca-certificates, or check ca_file")
 }
@@ -152,7 +158,9 @@ fn unpacked(mut body: Body, limit: ByteSize) -> io::Result<(impl BufRead + use<>
         let whole = Limited { inner: io::Cursor::new(magic.clone()).chain(body), read: 0, limit };
         body = match magic[..] {
             [0x1f, 0x8b, 8, 0..0x20] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(whole)?),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => {
+                Box::new(zstd::Decoder::new(whole)?)
+            }
             _ => return Ok((BufReader::with_capacity(1 << 18, whole), layer > 0)),
         };
     }
@@ -174,6 +182,10 @@ impl<R: Read> Read for Limited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.read += count as u64;
-        if self.read > self.limit.0 { Err(io::Error::other(TooLarge(self.limit))) } else { Ok(count) }
+        if self.read > self.limit.0 {
+            Err(io::Error::other(TooLarge(self.limit)))
+        } else {
+            Ok(count)
+        }
     }
 }

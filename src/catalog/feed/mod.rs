@@ -98,7 +98,11 @@ impl Feeds {
             Some(then) => then.elapsed().is_ok_and(|age| age > longest),
             None => state.last_error.is_some(),
         };
-        Some(FeedStatus { fresh_at: state.fresh_at, is_stale, last_error: state.last_error.clone() })
+        Some(FeedStatus {
+            fresh_at: state.fresh_at,
+            is_stale,
+            last_error: state.last_error.clone(),
+        })
     }
 }
 
@@ -107,7 +111,8 @@ pub(super) fn last_good_copy(list: &ListSettings, cache: &Cache) -> Result<Optio
     let Some(feed) = feed_of(list) else { return Ok(None) };
     let store = Store::new(list, feed, cache);
     let check = if cache.purpose == Purpose::Serving { Check::Filters } else { Check::Header };
-    let opened = store.record().and_then(|record| record.map(|it| store.open(&it, check)).transpose());
+    let opened =
+        store.record().and_then(|record| record.map(|it| store.open(&it, check)).transpose());
     match opened {
         Ok(index) => Ok(index),
         Err(error) if cache.purpose == Purpose::OneCommand && store.is_forbidden() => {
@@ -158,7 +163,9 @@ impl Catalog {
             .find(|(list, _)| *list.rules.name == *name)
             .with_context(|| format!("no feed is named {name:?}; `bloomgate status` lists them"))?;
         let Some(entries) = lock(&self.feeds.of(list).state).refused_entries else {
-            bail!("the last answer of feed {name} was not refused for its size; see `bloomgate status`")
+            bail!(
+                "the last answer of feed {name} was not refused for its size; see `bloomgate status`"
+            )
         };
         self.refresh(list, Some(entries)).with_context(|| format!("feed {name}"))
     }
@@ -178,7 +185,8 @@ impl Catalog {
             let mut state = lock(&tracked.state);
             state.fresh_at = record.map(|record| record.fresh_at);
             let age = state.fresh_at.filter(|_| may_wait).and_then(|then| then.elapsed().ok());
-            state.due_at = age.map(|age| Instant::now() + jittered(feed.refresh).saturating_sub(age));
+            state.due_at =
+                age.map(|age| Instant::now() + jittered(feed.refresh).saturating_sub(age));
         }
         store::remove_abandoned(
             &cache,

@@ -50,7 +50,8 @@ impl Secrets {
             let lengths = (SHORTEST_SECRET_IN_URL.min(secret.len())..=secret.len()).rev();
             let mut starts = lengths.filter_map(|length| secret.get(..length));
             let found = starts.find(|start| {
-                message.contains(&format!("{start}...")) || start == secret && message.contains(start)
+                message.contains(&format!("{start}..."))
+                    || start == secret && message.contains(start)
             });
             found.map_or(message.clone(), |start| message.replace(start, "***"))
         })

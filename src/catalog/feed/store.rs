@@ -85,7 +85,10 @@ pub fn is_salvaged(index: &Index) -> bool {
 
 pub fn hash_of(path: &Path) -> io::Result<String> {
     let mut hasher = Xxh3::new();
-    io::copy(&mut io::BufReader::with_capacity(1 << 18, File::open(path)?), &mut Hashing(&mut hasher))?;
+    io::copy(
+        &mut io::BufReader::with_capacity(1 << 18, File::open(path)?),
+        &mut Hashing(&mut hasher),
+    )?;
     Ok(format!("{:032x}", hasher.digest128()))
 }
 
@@ -129,7 +132,8 @@ impl<'a> Store<'a> {
     }
 
     pub fn is_forbidden(&self) -> bool {
-        fs::read_dir(&self.folder).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        fs::read_dir(&self.folder)
+            .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
@@ -140,7 +144,11 @@ impl<'a> Store<'a> {
             json => json.with_context(unreadable)?,
         };
         let record: Record = serde_json::from_slice(&json).with_context(unreadable)?;
-        ensure!(record.version == RECORD_VERSION, "another version of bloomgate wrote {}", path.display());
+        ensure!(
+            record.version == RECORD_VERSION,
+            "another version of bloomgate wrote {}",
+            path.display()
+        );
         Ok(Some(record))
     }
 
@@ -207,8 +215,9 @@ impl<'a> Store<'a> {
             incoming.persist(self.folder.join(&record.content))?;
             compiled.draft.map(Draft::commit).transpose()?;
             self.write(record)?;
-            let is_kept =
-                |name: &str| name == RECORD || name == record.content || name == INDEX && has_own_index;
+            let is_kept = |name: &str| {
+                name == RECORD || name == record.content || name == INDEX && has_own_index
+            };
             // A draft belongs to a `bloomgate compile` that runs beside the daemon.
             self.remove_files(|name| !is_kept(name) && !name.starts_with('.'))
         };
@@ -247,16 +256,20 @@ impl<'a> Store<'a> {
 
     /// The file itself, if it is an index that needs no guard and no further keys.
     fn as_it_is(&self, path: &Path) -> Result<Option<Index>> {
-        let (file, options) = (File::open(path).context("cannot read the stored list")?, &self.list.compile);
+        let (file, options) =
+            (File::open(path).context("cannot read the stored list")?, &self.list.compile);
         if !index::is_index(&file) || options.guard.is_some() {
             return Ok(None);
         }
-        Ok(Some(Index::open(file)?).filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))
+        Ok(Some(Index::open(file)?)
+            .filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))
     }
 
     fn compile(&self, path: &Path, content: &str) -> Result<Compiled> {
         let draft = match self.cache.is_ours_to_write() {
-            true => Draft::replacing(&self.folder.join(INDEX)).with_context(|| self.unwritable())?,
+            true => {
+                Draft::replacing(&self.folder.join(INDEX)).with_context(|| self.unwritable())?
+            }
             false => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
         };
         let sources = [SourceFile { path: path.into(), name: self.source_name() }];
@@ -278,7 +291,8 @@ impl<'a> Store<'a> {
     /// The origin, and of the path only the extension, which hints at the format.
     fn source_name(&self) -> Arc<str> {
         let path = self.feed.url.path().trim_end_matches(".gz").trim_end_matches(".zst");
-        let is_word = |text: &&str| text.len() <= 6 && text.bytes().all(|b| b.is_ascii_alphabetic());
+        let is_word =
+            |text: &&str| text.len() <= 6 && text.bytes().all(|b| b.is_ascii_alphabetic());
         match path.rsplit('.').next().filter(is_word) {
             Some(extension) => format!("{}/*.{extension}", self.feed).into(),
             None => format!("{}/*", self.feed).into(),

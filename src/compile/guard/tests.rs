@@ -30,10 +30,15 @@ fn dangerous_lines_are_skipped_with_their_cause() {
         ("major mailbox", &["gmail.com", "@GoogleMail.com", "eu-west-1.amazonses.com", ".qq.com"]),
         (
             "`protect`",
-            &["oursite.example", "a.mail.oursite.example", "boss@mail.oursite.example", "club.eu.org"],
+            &[
+                "oursite.example",
+                "a.mail.oursite.example",
+                "boss@mail.oursite.example",
+                "club.eu.org",
+            ],
         ),
         (
-            "a pattern",
+            "ordinary senders",
             &[
                 "*@*",
                 "*@*.*",
