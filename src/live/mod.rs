@@ -1,1 +1,29 @@
+//! Entries that are added while the daemon runs. `docs/live.md` and `docs/fleet.md` describe them.
+//!
+//! A [`Change`] is checked and turned into rows (`plan`), which are merged into the store on disk
+//! (`batch`) and then into the [`Snapshot`] in memory that look-ups read. In a fleet the same
+//! rows travel through the server, and every node merges them in the same way.
 
+mod batch;
+mod change;
+mod error;
+mod fleet;
+mod keeper;
+mod moment;
+mod plan;
+mod row;
+mod shelves;
+mod snapshot;
+mod store;
+mod view;
+
+pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_subject};
+pub use error::LiveError;
+pub use fleet::{FleetOptions, FleetStatus, FleetUrl};
+pub use keeper::{Live, LiveStatus, Options};
+pub use moment::Moment;
+pub use snapshot::Snapshot;
+pub use view::{Deed, Event, Filter, Page, View};
+
+#[cfg(test)]
+mod tests;

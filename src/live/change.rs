@@ -1,0 +1,69 @@
+//! What callers ask for, and what they are told.
+
+use serde::{Deserialize, Serialize};
+
+use super::{LiveError, Moment};
+use crate::entry::Entry;
+use crate::list::parse_entry;
+
+/// Additions and removals in one change.
+pub const MAX_CHANGE_ENTRIES: usize = 1_000_000;
+
+/// An entry with all that is kept about it. Adding one that was listed restores it whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LiveEntry {
+    /// A line as in a block list, such as `example.com` or `boss@example.com OK`.
+    pub entry: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Moment>,
+    /// Leave it empty for the author of the change.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub by: String,
+    /// Leave it empty for the time of the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added: Option<Moment>,
+}
+
+impl LiveEntry {
+    pub fn new(entry: impl ToString) -> Self {
+        Self { entry: entry.to_string(), ..Self::default() }
+    }
+
+    pub fn parsed(&self) -> Result<Entry<'static>, LiveError> {
+        parse_entry(&self.entry).map_err(LiveError::BadEntry)
+    }
+}
+
+/// Is applied whole or not at all. An entry is known by its sender and conditions, so adding it
+/// again replaces its action, note and expiry, and removing it needs no action.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// Who asks, for the history.
+    pub by: String,
+    pub add: Vec<LiveEntry>,
+    pub remove: Vec<String>,
+}
+
+/// What a change did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub added: usize,
+    /// Were there with another action, note or expiry.
+    pub updated: usize,
+    pub unchanged: usize,
+    /// Came from an export, and have expired since.
+    pub expired: usize,
+    pub removed: usize,
+    /// Were to be removed, but are no live entries.
+    pub absent: usize,
+}
+
+/// Reads an entry that is only named, so that a lone word or star needs no action after it.
+pub fn parse_subject(text: &str) -> Result<Entry<'static>, LiveError> {
+    parse_entry(text).or_else(|problem| {
+        parse_entry(&format!("{text} BLOCK")).map_err(|_| LiveError::BadEntry(problem))
+    })
+}

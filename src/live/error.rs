@@ -1,0 +1,70 @@
+//! Why live entries could not be changed or read.
+
+use std::io;
+
+use super::MAX_CHANGE_ENTRIES;
+use crate::list::Problem;
+
+/// Nothing was changed, unless the variant says otherwise.
+#[derive(Debug, thiserror::Error)]
+pub enum LiveError {
+    #[error("{0}")]
+    BadEntry(Problem),
+    #[error("that makes {wanted} entries for one recipient, and the quota is {quota}")]
+    Quota { wanted: usize, quota: usize },
+    #[error("one change takes at most {MAX_CHANGE_ENTRIES} entries; put so many in a list file")]
+    TooMany,
+    #[error("there would be too many live patterns: {0}")]
+    Patterns(String),
+    #[error("the disk of the state directory is full; make room and try again")]
+    DiskFull,
+    #[error("another process is changing the live entries; try again")]
+    Busy,
+    #[error("the fleet's server cannot be used, so nothing was changed: {0}")]
+    FleetUnreachable(String),
+    /// The change was sent to the fleet. If it arrived, it will take effect here too.
+    #[error("the change may have reached the fleet but is not in force here yet; repeat it: {0}")]
+    Unconfirmed(String),
+    #[error(
+        "the live entries are stored in format {0}, which this version cannot read; upgrade bloomgate"
+    )]
+    Format(u64),
+    #[error("the store of live entries failed: {0}")]
+    Store(String),
+}
+
+impl LiveError {
+    pub(super) fn bad_entry(text: &str, cause: impl ToString) -> Self {
+        Self::BadEntry(Problem { text: Problem::excerpt(text), cause: cause.to_string() })
+    }
+
+    pub(super) fn damaged() -> Self {
+        Self::Store("it holds a damaged row; move it away and restore an export".into())
+    }
+}
+
+impl From<io::Error> for LiveError {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Self::DiskFull,
+            _ => Self::Store(error.to_string()),
+        }
+    }
+}
+
+macro_rules! from_redb {
+    ($($kind:ident),*) => {$(
+        impl From<redb::$kind> for LiveError {
+            fn from(error: redb::$kind) -> Self {
+                match error.into() {
+                    redb::Error::Io(error) => error.into(),
+                    redb::Error::DatabaseAlreadyOpen => Self::Busy,
+                    other => Self::Store(other.to_string()),
+                }
+            }
+        }
+    )*};
+}
+
+from_redb!(DatabaseError, TransactionError, TableError, StorageError, CommitError);

@@ -1,0 +1,167 @@
+//! Sharing live entries through Valkey or Redis. Each node keeps all of them, so the server is
+//! only a meeting place, and any node can fill it again.
+
+mod connect;
+mod server;
+mod sync;
+mod url;
+
+use std::convert::Infallible;
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Outbox};
+use super::keeper::{Turn, lock};
+use super::plan::Plan;
+use super::{Live, LiveError, Moment, Tally};
+use server::Server;
+
+pub use connect::FleetOptions;
+pub use url::FleetUrl;
+
+const RETRY_MILLIS: std::ops::Range<u64> = 250..750;
+const SENTINEL_PERIOD: Duration = Duration::from_secs(5);
+/// How often a replacement starts over because another node wrote first.
+const ATTEMPTS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FleetStatus {
+    /// Without a password.
+    pub server: String,
+    /// When this node last had all of the server's entries.
+    pub in_step_at: Option<Moment>,
+    /// Why it does not follow the server now.
+    pub error: Option<String>,
+}
+
+impl FleetStatus {
+    pub fn is_in_step(&self) -> bool {
+        self.in_step_at.is_some() && self.error.is_none()
+    }
+}
+
+pub(super) struct Fleet {
+    options: FleetOptions,
+    /// For whoever has the turn. A connection that has failed is not put back.
+    idle: Mutex<Option<Server>>,
+    status: Mutex<FleetStatus>,
+}
+
+impl Fleet {
+    pub fn new(options: FleetOptions) -> Self {
+        let status = FleetStatus { server: options.url.to_string(), in_step_at: None, error: None };
+        Self { options, idle: Mutex::default(), status: Mutex::new(status) }
+    }
+
+    pub fn status(&self) -> FleetStatus {
+        lock(&self.status).clone()
+    }
+
+    /// A connection, and the id of the last event, up to which this node has caught up.
+    fn caught_up(&self, turn: &Turn) -> Result<(Server, String), LiveError> {
+        let idle = lock(&self.idle).take();
+        if let Some(mut server) = idle {
+            match sync::catch_up(turn, &mut server) {
+                // It may have broken long ago.
+                Err(LiveError::FleetUnreachable(_)) => {}
+                result => return result.map(|cursor| (server, cursor)),
+            }
+        }
+        let mut server = Server::connect(&self.options)?;
+        sync::catch_up(turn, &mut server).map(|cursor| (server, cursor))
+    }
+
+    pub fn carry_out(&self, turn: &Turn, plan: &Plan) -> Result<Tally, LiveError> {
+        for _ in 0..ATTEMPTS {
+            let (mut server, cursor) = self.caught_up(turn)?;
+            let mut is_shared = false;
+            let work = |batch: &mut Batch| {
+                batch.outbox = Some(Outbox::default());
+                plan.carry_out(batch)
+            };
+            let result = turn.write(work, |batch, _| {
+                let Some(outbox) = batch.outbox.take().filter(|outbox| !outbox.new.is_empty())
+                else {
+                    return Ok(());
+                };
+                let appended = server.append(&outbox, plan.needs_latest().then_some(&cursor));
+                // A reply of the server means that it has refused; silence can mean anything.
+                is_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
+                match appended?.ok_or(LiveError::Busy)? {
+                    appended if appended.after == cursor => batch.set_cursor(&appended.head),
+                    // Other nodes' events lie between, and the follower will read ours after them.
+                    _ => Ok(()),
+                }
+            });
+            if !matches!(result, Err(LiveError::FleetUnreachable(_))) {
+                *lock(&self.idle) = Some(server);
+            }
+            return match result {
+                Err(LiveError::Busy) if !is_shared => continue,
+                Err(LiveError::FleetUnreachable(cause)) if is_shared => {
+                    Err(LiveError::Unconfirmed(cause))
+                }
+                Err(error) if is_shared => Err(LiveError::Unconfirmed(error.to_string())),
+                result => result,
+            };
+        }
+        Err(LiveError::Busy)
+    }
+
+    /// Drops rows that nobody needs any more. Any that stay do no harm.
+    pub fn forget(&self, rows: &[String]) {
+        let idle = lock(&self.idle).take();
+        *lock(&self.idle) = idle.and_then(|mut server| server.forget(rows).ok().map(|()| server));
+    }
+
+    /// Keeps this node in step until something fails, and then waits a little.
+    pub fn follow(&self, live: &Live) {
+        let Err(error) = self.follow_until_failure(live);
+        lock(&self.idle).take();
+        let cause = match error {
+            LiveError::FleetUnreachable(cause) => cause,
+            other => other.to_string(),
+        };
+        if lock(&self.status).error.replace(cause.clone()).is_none() {
+            tracing::warn!(
+                "cannot follow the fleet at {}: {cause}. Verdicts go on; changes are refused",
+                self.options.url
+            );
+        }
+        // Apart, so that a server that comes back does not meet all nodes at once.
+        thread::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS)));
+    }
+
+    fn follow_until_failure(&self, live: &Live) -> Result<Infallible, LiveError> {
+        // A connection of its own, so that waiting on it holds up no change.
+        let (mut listener, mut located_at) = (Server::connect(&self.options)?, Instant::now());
+        loop {
+            let cursor = {
+                let turn = live.turn();
+                let (server, cursor) = self.caught_up(&turn)?;
+                *lock(&self.idle) = Some(server);
+                cursor
+            };
+            self.note_in_step();
+            listener.wait(&cursor)?;
+            if located_at.elapsed() >= SENTINEL_PERIOD {
+                // A master that is cut off from its Sentinels never learns that it was replaced.
+                if self.options.locate().is_ok_and(|address| address != listener.address) {
+                    return Err(LiveError::FleetUnreachable("Sentinel names a new master".into()));
+                }
+                located_at = Instant::now();
+            }
+        }
+    }
+
+    fn note_in_step(&self) {
+        let mut status = lock(&self.status);
+        if !status.is_in_step() {
+            tracing::info!("in step with the fleet at {}", self.options.url);
+        }
+        (status.in_step_at, status.error) = (Some(Moment::now()), None);
+    }
+}

@@ -1,0 +1,136 @@
+//! What the fleet keeps on its server, and the commands that reach it.
+//!
+//! The snapshot is a hash whose fields are rows. The server never compares them: a writer adds
+//! its rows and drops those that they replace, and nodes merge whatever they find. The stream has
+//! one event for each write, which names the event before it, so that a gap shows. The id of the
+//! last event, the head, is a field of the snapshot, so that the two are lost or restored together.
+
+use std::time::Duration;
+
+use redis::Connection;
+use redis::streams::StreamReadReply;
+
+use super::FleetOptions;
+use super::connect::{Address, REPLY_TIMEOUT};
+use crate::live::LiveError;
+use crate::live::batch::Outbox;
+
+const SNAPSHOT: &str = "bloomgate:v1:snapshot";
+const STREAM: &str = "bloomgate:v1:stream";
+const HEAD: &str = "head";
+const EVENTS_PER_READ: usize = 100;
+const ROWS_PER_COMMAND: usize = 5000;
+const LONGEST_BLOCK: Duration = Duration::from_secs(1);
+/// Far more than a server needs.
+const TIME_PER_ROW: Duration = Duration::from_micros(50);
+
+/// Takes the required head or nothing, the new rows, and the obsolete ones.
+/// The stream keeps a day's events, and 10,000 at most.
+const APPEND: &str = r"
+local head = redis.call('HGET', KEYS[1], 'head') or ''
+if ARGV[1] ~= '' and ARGV[1] ~= head then return false end
+local fresh = 0
+for row in string.gmatch(ARGV[2], '[^\n]+') do
+  fresh = fresh + redis.call('HSET', KEYS[1], row, '')
+end
+for row in string.gmatch(ARGV[3], '[^\n]+') do redis.call('HDEL', KEYS[1], row) end
+if fresh == 0 and head ~= '' then return {head, head} end
+local id = redis.call('XADD', KEYS[2], 'MAXLEN', 10000, '*', 'after', head, 'rows', ARGV[2])
+redis.call('HSET', KEYS[1], 'head', id)
+redis.call('XTRIM', KEYS[2], 'MINID', string.format('%.0f', string.match(id, '%d+') - 86400000))
+return {head, id}
+";
+
+pub struct Server {
+    connection: Connection,
+    pub address: Address,
+}
+
+pub struct StreamEvent {
+    pub id: String,
+    /// The id of the event before.
+    pub after: String,
+    /// One on each line.
+    pub rows: String,
+}
+
+/// The head before and after a write.
+pub struct Appended {
+    pub after: String,
+    pub head: String,
+}
+
+impl Server {
+    pub fn connect(options: &FleetOptions) -> Result<Self, LiveError> {
+        let address = options.locate()?;
+        Ok(Self { connection: options.connect(&address)?, address })
+    }
+
+    /// Nothing if the head is not the required one.
+    pub fn append(
+        &mut self,
+        outbox: &Outbox,
+        required_head: Option<&str>,
+    ) -> redis::RedisResult<Option<Appended>> {
+        let rows = u32::try_from(outbox.new.len()).unwrap_or(u32::MAX);
+        self.connection.set_read_timeout(Some(REPLY_TIMEOUT + TIME_PER_ROW * rows))?;
+        let heads: Option<(String, String)> = redis::cmd("EVAL")
+            .arg((APPEND, 2, SNAPSHOT, STREAM, required_head.unwrap_or_default()))
+            .arg((outbox.new.join("\n"), outbox.obsolete.join("\n")))
+            .query(&mut self.connection)?;
+        self.connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        Ok(heads.map(|(after, head)| Appended { after, head }))
+    }
+
+    /// Gives an empty server its first.
+    pub fn head(&mut self) -> Result<String, LiveError> {
+        Ok(self.append(&Outbox::default(), None)?.map(|done| done.head).unwrap_or_default())
+    }
+
+    /// The head, and the next events after the cursor, at one instant.
+    pub fn read(&mut self, cursor: &str) -> Result<(Option<String>, Vec<StreamEvent>), LiveError> {
+        let (head, reply): (_, Option<StreamReadReply>) = redis::pipe()
+            .atomic()
+            .hget(SNAPSHOT, HEAD)
+            .cmd("XREAD")
+            .arg(("COUNT", EVENTS_PER_READ, "STREAMS", STREAM, cursor))
+            .query(&mut self.connection)?;
+        let events = reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids);
+        let events = events.map(|event| StreamEvent {
+            after: event.get("after").unwrap_or_default(),
+            rows: event.get("rows").unwrap_or_default(),
+            id: event.id,
+        });
+        Ok((head, events.collect()))
+    }
+
+    /// Returns when there is an event after the cursor, or a little time has passed.
+    pub fn wait(&mut self, cursor: &str) -> Result<(), LiveError> {
+        let millis = LONGEST_BLOCK.as_millis() as u64;
+        let mut wait = redis::cmd("XREAD");
+        wait.arg(("COUNT", 1, "BLOCK", millis, "STREAMS", STREAM, cursor));
+        Ok(wait.exec(&mut self.connection)?)
+    }
+
+    /// Some rows of the snapshot, and where to go on. A scan starts and ends at 0.
+    pub fn scan(&mut self, from: u64) -> Result<(u64, Vec<String>), LiveError> {
+        let (next, fields): (u64, Vec<(String, String)>) = redis::cmd("HSCAN")
+            .arg((SNAPSHOT, from, "COUNT", ROWS_PER_COMMAND))
+            .query(&mut self.connection)?;
+        Ok((next, fields.into_iter().map(|(row, _)| row).filter(|row| row != HEAD).collect()))
+    }
+
+    /// Those of the rows that the snapshot does not hold.
+    pub fn lacking(&mut self, rows: Vec<String>) -> Result<Vec<String>, LiveError> {
+        let values: Vec<Option<String>> =
+            redis::cmd("HMGET").arg(SNAPSHOT).arg(&rows).query(&mut self.connection)?;
+        Ok(rows.into_iter().zip(values).filter(|(_, held)| held.is_none()).map(|(row, _)| row).collect())
+    }
+
+    pub fn forget(&mut self, rows: &[String]) -> Result<(), LiveError> {
+        for rows in rows.chunks(ROWS_PER_COMMAND) {
+            redis::cmd("HDEL").arg(SNAPSHOT).arg(rows).exec(&mut self.connection)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Bringing this node and the server to the same rows.
+
+use super::server::Server;
+use crate::live::LiveError;
+use crate::live::batch::{Batch, Outbox};
+use crate::live::keeper::Turn;
+use crate::live::row::Row;
+
+const ROWS_PER_COMMIT: usize = 100_000;
+const ROWS_PER_OFFER: usize = 5000;
+
+/// Merges all that the server has got since the last time. Gives the id of the last event.
+pub fn catch_up(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
+    let mut cursor = turn.view()?.cursor()?;
+    loop {
+        if cursor.is_empty() {
+            cursor = reconcile(turn, server)?;
+        }
+        let (head, events) = server.read(&cursor)?;
+        if head.as_ref() == Some(&cursor) {
+            return Ok(cursor);
+        }
+        let mut rows = Vec::new();
+        let before = cursor.clone();
+        for event in events.iter().filter(|_| head.is_some()) {
+            if event.after != cursor {
+                break;
+            }
+            rows.extend(event.rows.lines().filter_map(parse));
+            cursor.clone_from(&event.id);
+        }
+        if cursor == before {
+            // The stream was trimmed past us, or the server has lost what we have seen.
+            cursor.clear();
+            continue;
+        }
+        merge(turn, rows, &cursor)?;
+        if head.as_ref() == Some(&cursor) {
+            return Ok(cursor);
+        }
+    }
+}
+
+fn parse(line: &str) -> Option<Row> {
+    let row = Row::from_wire(line);
+    if row.is_none() {
+        tracing::warn!("the fleet's server holds something that is no live entry: {line:?}");
+    }
+    row
+}
+
+fn merge(turn: &Turn, mut rows: Vec<Row>, cursor: &str) -> Result<(), LiveError> {
+    rows.sort_by(|one, other| one.key.cmp(&other.key));
+    let work = |batch: &mut Batch| {
+        batch.set_cursor(cursor)?;
+        rows.into_iter().try_for_each(|row| batch.merge(row))
+    };
+    turn.write(work, |_, _| Ok(()))
+}
+
+/// Gives each side what only the other has. What happens meanwhile follows in the stream, after
+/// the event whose id this gives.
+fn reconcile(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
+    let head = server.head()?;
+    let obsolete = pull(turn, server)?;
+    let offered = push(turn, server)?;
+    // Only now does the server hold the rows that replace them.
+    server.forget(&obsolete)?;
+    merge(turn, Vec::new(), &head)?;
+    tracing::info!("compared all live entries with the fleet's, which lacked {offered} of ours");
+    Ok(head)
+}
+
+/// Gives the server's rows that later ones have replaced.
+fn pull(turn: &Turn, server: &mut Server) -> Result<Vec<String>, LiveError> {
+    let (mut position, mut rows, mut obsolete) = (0, Vec::new(), Vec::new());
+    loop {
+        let lines;
+        (position, lines) = server.scan(position)?;
+        rows.extend(lines.iter().filter_map(|line| parse(line)));
+        if position == 0 || rows.len() >= ROWS_PER_COMMIT {
+            rows.sort_by(|one, other| one.key.cmp(&other.key));
+            merge(turn, rows.clone(), "")?;
+            let view = turn.view()?;
+            for row in rows.drain(..) {
+                if view.row(&row.key)?.as_ref() != Some(&row) {
+                    obsolete.push(row.to_wire());
+                }
+            }
+        }
+        if position == 0 {
+            return Ok(obsolete);
+        }
+    }
+}
+
+/// Tells how many rows the server lacked.
+fn push(turn: &Turn, server: &mut Server) -> Result<usize, LiveError> {
+    let (view, mut last_key, mut offered) = (turn.view()?, None, 0);
+    loop {
+        let mut rows = view.rows_after(last_key.as_deref(), ROWS_PER_OFFER)?;
+        let lines = rows.iter().map(Row::to_wire).collect();
+        let Some(last) = rows.pop() else { return Ok(offered) };
+        last_key = Some(last.key);
+        let new = server.lacking(lines)?;
+        offered += new.len();
+        if !new.is_empty() {
+            server.append(&Outbox { new, obsolete: Vec::new() }, None)?;
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! From what a caller asks for to the rows that bring it about.
+
+use std::time::Duration;
+
+use super::batch::Batch;
+use super::row::{self, Listing, Row};
+use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Moment, Tally, parse_subject};
+use crate::action::Action;
+use crate::address::Key;
+use crate::entry::{Effect, Entry, Target};
+use crate::list::parse_entry;
+use crate::pattern;
+
+pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
+const MAX_NOTE_BYTES: usize = 1024;
+
+/// A change whose entries have been checked.
+pub struct Plan {
+    by: String,
+    /// In the order of their keys, and one for each. They have yet to be stamped.
+    wishes: Vec<Row>,
+    /// The start of the keys whose entries go unless they are wished for.
+    replaces: Option<String>,
+    expired: usize,
+}
+
+impl Plan {
+    pub fn of(change: Change) -> Result<Self, LiveError> {
+        Self::new(change, None)
+    }
+
+    /// Entries that name no recipient get this one.
+    pub fn replacing(recipient: &Key, change: Change) -> Result<Self, LiveError> {
+        Self::new(change, Some(recipient))
+    }
+
+    fn new(Change { by, add, remove }: Change, recipient: Option<&Key>) -> Result<Self, LiveError> {
+        if add.len() + remove.len() > MAX_CHANGE_ENTRIES {
+            return Err(LiveError::TooMany);
+        }
+        check_remark(&by)?;
+        let (now, mut expired) = (Moment::now(), 0);
+        let mut wishes = Vec::with_capacity(add.len() + remove.len());
+        // The sort keeps this order within a key, and the first stays: the last addition.
+        for wanted in add.into_iter().rev() {
+            match (wanted.expires.filter(|&end| end <= now), wanted.added) {
+                (None, _) => wishes.push(addition(wanted, recipient, &by, now)?),
+                (Some(_), Some(_)) => expired += 1,
+                (Some(end), None) => {
+                    let cause = format!("its expiry, {end}, has passed already");
+                    return Err(LiveError::bad_entry(&wanted.entry, cause));
+                }
+            }
+        }
+        for text in remove {
+            wishes.push(removal(row::split(&parse_subject(&text)?).0, &by, now));
+        }
+        wishes.sort_by(|one, other| one.key.cmp(&other.key));
+        wishes.dedup_by(|later, first| later.key == first.key);
+        let replaces = recipient.map(|recipient| row::key_prefix(Some(recipient)));
+        Ok(Self { by, wishes, replaces, expired })
+    }
+
+    /// Whether the result is right only if no other node has changed anything meanwhile.
+    pub fn needs_latest(&self) -> bool {
+        self.replaces.is_some()
+    }
+
+    pub fn carry_out(&self, batch: &mut Batch) -> Result<Tally, LiveError> {
+        let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
+        let mut unwanted = Vec::new();
+        if let Some(prefix) = &self.replaces {
+            for old in batch.rows_under(prefix)? {
+                let is_wanted = self.wishes.binary_search_by(|wish| wish.key.cmp(&old.key)).is_ok();
+                if !is_wanted && old.in_force(now).is_some() {
+                    unwanted.push(removal(old.key, &self.by, now));
+                }
+            }
+        }
+        for wish in unwanted.iter().chain(&self.wishes) {
+            let old = batch.get(&wish.key)?;
+            let says_the_same = |one: &Listing, other: &Listing| {
+                (&one.action, &one.note, one.expires) == (&other.action, &other.note, other.expires)
+            };
+            match (old.as_ref().and_then(|old| old.in_force(now)), &wish.listing) {
+                (None, Some(_)) => tally.added += 1,
+                (Some(_), None) => tally.removed += 1,
+                (Some(old), Some(new)) if !says_the_same(old, new) => tally.updated += 1,
+                (Some(_), Some(_)) => {
+                    tally.unchanged += 1;
+                    continue;
+                }
+                (None, None) => {
+                    tally.absent += 1;
+                    continue;
+                }
+            }
+            // Later than the row that it replaces, even if that came from a clock that is ahead.
+            let least = old.as_ref().map(|old| old.stamp.after(Duration::from_millis(1)));
+            batch.merge_over(old, Row { stamp: now.max(least.unwrap_or(now)), ..wish.clone() })?;
+        }
+        Ok(tally)
+    }
+}
+
+fn removal(key: String, by: &str, now: Moment) -> Row {
+    Row { key, stamp: now, needed_until: now, by: by.into(), listing: None }
+}
+
+fn addition(
+    wanted: LiveEntry,
+    recipient: Option<&Key>,
+    author: &str,
+    now: Moment,
+) -> Result<Row, LiveError> {
+    let refuse = |cause| LiveError::bad_entry(&wanted.entry, cause);
+    let mut entry: Entry = wanted.parsed()?;
+    if let Some(recipient) = recipient
+        && *entry.conditions.recipient.get_or_insert(recipient.borrowed()) != *recipient
+    {
+        return Err(refuse(format!("it names another recipient than {recipient}")));
+    }
+    if entry.effect == Effect::Block && entry.target != Target::Anyone {
+        // The same thing here, unless the sender cannot stand alone.
+        let plain = Entry { effect: Effect::Listed, ..entry.clone() };
+        entry = parse_entry(&plain.to_string()).unwrap_or(entry);
+    }
+    check_entry(&entry).map_err(refuse)?;
+    check_remark(&wanted.note).and(check_remark(&wanted.by))?;
+    let (key, action) = row::split(&entry);
+    let expires = wanted.expires.filter(|&end| end < Moment::LAST);
+    let row = Row {
+        key,
+        stamp: now,
+        needed_until: expires.unwrap_or(Moment::LAST),
+        by: if wanted.by.is_empty() { author.into() } else { wanted.by },
+        listing: Some(Listing {
+            added: wanted.added.unwrap_or(now),
+            expires,
+            action,
+            note: wanted.note,
+        }),
+    };
+    let line = row.line().unwrap_or_default();
+    if line.len() > MAX_ENTRY_BYTES {
+        return Err(refuse(format!("it is longer than {MAX_ENTRY_BYTES} bytes; split it")));
+    }
+    if line.contains(char::is_control) {
+        return Err(refuse("it holds a tab or another control character; remove that".into()));
+    }
+    // Only the line is stored, so it must mean what was asked for.
+    if line != wanted.entry && parse_entry(&line).as_ref() != Ok(&entry) {
+        return Err(refuse("it cannot be written as one line of a list; simplify it".into()));
+    }
+    Ok(row)
+}
+
+fn check_entry(entry: &Entry) -> Result<(), String> {
+    if let Target::Pattern(pattern) = &entry.target {
+        pattern::check(pattern).map_err(|error| error.to_string())?;
+    }
+    match (&entry.effect, &entry.conditions.recipient) {
+        (Effect::Access(action, _), Some(_)) if !action.suits_one_recipient() => {
+            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_remark(text: &str) -> Result<(), LiveError> {
+    if text.len() > MAX_NOTE_BYTES || text.contains(char::is_control) {
+        let cause = format!(
+            "a note or name is one line of at most {MAX_NOTE_BYTES} bytes, without tabs; shorten it"
+        );
+        return Err(LiveError::bad_entry(text, cause));
+    }
+    Ok(())
+}

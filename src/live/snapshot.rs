@@ -1,0 +1,230 @@
+//! The live entries in memory, where look-ups find them whatever happens to disk or network.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::plan::MAX_ENTRY_BYTES;
+use super::row::Row;
+use super::shelves::{self, Bucket, Delta, Item, Shelves};
+use super::{LiveError, Moment};
+use crate::address::{Fingerprint, HashKind, KeyKind};
+use crate::entry::{Effect, Target};
+use crate::filter::GrowingBloom;
+use crate::index::{Contents, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table, Wait};
+use crate::list::parse_entry;
+use crate::pattern::PatternSet;
+
+const LEAST_CAPACITY: usize = 4096;
+const MINUTE_MILLIS: u64 = 60_000;
+
+/// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
+/// without a recipient, which need [`Self::without_expired_patterns`].
+#[derive(Clone)]
+pub struct Snapshot {
+    shelves: Shelves,
+    /// Shared with older snapshots, to which more keys are only more false hits.
+    filter: Arc<GrowingBloom>,
+    /// How many more keys the filter takes.
+    room: usize,
+    slotless: Bucket,
+    patterns: Arc<[Record<'static>]>,
+    pub(super) next_pattern_expiry: Option<Moment>,
+    contents: Contents,
+    with_slot: usize,
+    /// Of the store.
+    pub(super) generation: u64,
+}
+
+/// The difference between two snapshots.
+pub struct Edits {
+    sha1_keys: bool,
+    now: Moment,
+    with_slot: Delta,
+    sha1_copies: Delta,
+    slotless: Delta,
+    contents: Contents,
+    /// Where recipients have got more patterns.
+    pattern_slots: BTreeSet<u64>,
+    encoded: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    In,
+    Out,
+}
+
+impl Edits {
+    pub fn new(sha1_keys: bool, now: Moment) -> Self {
+        let (with_slot, sha1_copies, slotless, contents, pattern_slots, encoded) =
+            Default::default();
+        Self { sha1_keys, now, with_slot, sha1_copies, slotless, contents, pattern_slots, encoded }
+    }
+
+    pub fn put(&mut self, row: &Row) {
+        if row.in_force(self.now).is_some() {
+            self.file(row, Direction::In);
+        }
+    }
+
+    pub fn take(&mut self, row: &Row) {
+        self.file(row, Direction::Out);
+    }
+
+    fn file(&mut self, row: &Row, direction: Direction) {
+        let Some((listing, line)) = row.listing.as_ref().zip(row.line()) else { return };
+        let Some(entry) = parse_entry(&line).ok().filter(|_| line.len() <= MAX_ENTRY_BYTES) else {
+            tracing::warn!("this version cannot read the live entry {line:?}, and leaves it out");
+            return;
+        };
+        // Within one source the first regex wins, so allows get a source of their own.
+        let minute = u32::try_from(listing.added.millis() / MINUTE_MILLIS).unwrap_or(0);
+        let source = minute << 1 | u32::from(matches!(entry.effect, Effect::Allow | Effect::Stop));
+        // Live entries stand on no line, which leaves that field free for the expiry.
+        let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
+        self.encoded.clear();
+        record.encode(&mut self.encoded);
+        let push = |delta: &mut Delta, slot| match direction {
+            Direction::In => delta.put.push(slot, &self.encoded),
+            Direction::Out => delta.taken.push(slot, &self.encoded),
+        };
+        let (entry, lookup) = (&record.entry, Lookup::of(&record.entry));
+        match lookup {
+            Some(lookup) => push(&mut self.with_slot, lookup.slot.0),
+            None => push(&mut self.slotless, 0),
+        }
+        if let Target::Key(key, _) = &entry.target
+            && self.sha1_keys
+            && key.kind() == KeyKind::Mailbox
+            && entry.conditions.is_empty()
+        {
+            push(&mut self.sha1_copies, key.digest(HashKind::Sha1).fingerprint().0);
+        }
+        if direction == Direction::In {
+            self.contents.note(entry);
+            let is_pattern = matches!(entry.target, Target::Pattern(_));
+            self.pattern_slots.extend(lookup.filter(|_| is_pattern).map(|lookup| lookup.slot.0));
+        }
+    }
+}
+
+/// The record and its expiry, unless that has come.
+fn unpack(item: Item<'_>) -> Option<(Record<'_>, Option<Moment>)> {
+    let record = Record::decode(item.bytes()).expect("it was encoded here");
+    let expires = (record.line != 0).then(|| Moment::from_millis(record.line));
+    let is_in_force = expires.is_none_or(|end| Moment::now() < end);
+    is_in_force.then_some((Record { line: 0, ..record }, expires))
+}
+
+impl Snapshot {
+    pub(super) fn empty() -> Self {
+        Self {
+            shelves: Shelves::new(),
+            filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
+            room: LEAST_CAPACITY,
+            slotless: Bucket::default(),
+            patterns: Arc::default(),
+            next_pattern_expiry: None,
+            contents: Contents::default(),
+            with_slot: 0,
+            generation: 0,
+        }
+    }
+
+    pub fn entries(&self) -> usize {
+        self.with_slot + self.patterns.len()
+    }
+
+    pub(super) fn with(&self, edits: &Edits, generation: u64) -> Self {
+        let mut next = Self { generation, ..self.clone() };
+        next.with_slot = self.with_slot.saturating_add_signed(next.shelves.apply(&edits.with_slot));
+        next.shelves.apply(&edits.sha1_copies);
+        next.contents.merge(&edits.contents);
+        let new = || edits.with_slot.put.iter().chain(edits.sha1_copies.put.iter());
+        match self.room.checked_sub(new().count()) {
+            Some(room) => {
+                new().for_each(|item| next.filter.insert(item.slot()));
+                next.room = room;
+            }
+            None => next.rebuild_filter(),
+        }
+        if !edits.slotless.is_empty() {
+            next.slotless = edits.slotless.applied_to(&self.slotless);
+            next = next.without_expired_patterns();
+        }
+        if next.entries() == 0 { Self { generation, ..Self::empty() } } else { next }
+    }
+
+    /// With room to grow by half, so that each key pays for a few insertions in all.
+    fn rebuild_filter(&mut self) {
+        let keys = self.shelves.iter().count();
+        self.room = (keys / 2).max(LEAST_CAPACITY);
+        self.filter = Arc::new(GrowingBloom::with_capacity(keys + self.room));
+        self.shelves.iter().for_each(|item| self.filter.insert(item.slot()));
+    }
+
+    pub(super) fn without_expired_patterns(&self) -> Self {
+        let in_force: Vec<_> = shelves::items(&self.slotless).filter_map(unpack).collect();
+        Self {
+            next_pattern_expiry: in_force.iter().filter_map(|(_, expires)| *expires).min(),
+            patterns: in_force.into_iter().map(|(record, _)| record.into_owned()).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether the patterns that the edits brought in fit together with the others.
+    pub(super) fn check_patterns(&self, edits: &Edits) -> Result<(), LiveError> {
+        let check = |records: &[Record]| {
+            let patterns = records.iter().filter_map(|record| match &record.entry.target {
+                Target::Pattern(pattern) => Some(pattern),
+                _ => None,
+            });
+            PatternSet::new(patterns).map(drop).map_err(|e| LiveError::Patterns(e.to_string()))
+        };
+        if edits.slotless.put.iter().next().is_some() {
+            check(&self.patterns)?;
+        }
+        for &slot in &edits.pattern_slots {
+            let records: Vec<_> = self.records(slot).collect();
+            if records.len() > MAX_RECORDS_PER_SLOT {
+                let cause = format!("one recipient can have {MAX_RECORDS_PER_SLOT}");
+                return Err(LiveError::Patterns(cause));
+            }
+            check(&records)?;
+        }
+        Ok(())
+    }
+
+    fn records(&self, slot: u64) -> impl Iterator<Item = Record<'_>> {
+        self.shelves.get(slot).filter_map(unpack).map(|(record, _)| record)
+    }
+}
+
+impl Table for Snapshot {
+    fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    fn may_hold(&self, lookup: &Lookup) -> bool {
+        self.filter.may_contain(lookup.slot.0)
+    }
+
+    fn fetch(
+        &self,
+        slot: Fingerprint,
+        _: Wait,
+        visit: &mut dyn FnMut(Record),
+    ) -> Result<(), FetchError> {
+        self.records(slot.0).for_each(visit);
+        Ok(())
+    }
+
+    fn patterns(&self) -> &[Record<'static>] {
+        &self.patterns
+    }
+
+    fn source_name(&self, source: u32) -> Arc<str> {
+        let added = Moment::from_millis(u64::from(source >> 1) * MINUTE_MILLIS).to_string();
+        format!("added {} UTC", added.trim_end_matches(":00Z").replace('T', " ")).into()
+    }
+}

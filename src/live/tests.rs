@@ -1,0 +1,1 @@
+//! What the store and the merge of rows promise.

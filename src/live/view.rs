@@ -1,0 +1,173 @@
+//! Reading the store.
+
+use std::ops::Bound;
+
+use redb::{ReadOnlyDatabase, ReadTransaction, ReadableTable};
+use serde::{Deserialize, Serialize};
+
+use super::row::{self, Row};
+use super::snapshot::Edits;
+use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
+use super::{LiveEntry, LiveError, Moment, Snapshot, parse_subject};
+use crate::address::Key;
+
+/// The store at one moment. Later changes do not show in it.
+pub struct View {
+    transaction: ReadTransaction,
+    now: Moment,
+    _kept_open: Option<ReadOnlyDatabase>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only entries with exactly this `recipient=`.
+    pub recipient: Option<Key<'static>>,
+    /// Only those whose entry, note or author holds this, in any case.
+    pub text: String,
+    /// The [`Page::next`] of the page before.
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    pub entries: Vec<LiveEntry>,
+    /// Nothing on the last page.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Deed {
+    Added,
+    Removed,
+}
+
+/// One line of the history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Moment,
+    pub by: String,
+    pub deed: Deed,
+    pub entry: String,
+    pub note: String,
+    pub expires: Option<Moment>,
+    /// How many more entries the same change touched that have no line of their own.
+    pub more: u64,
+}
+
+/// Whether an entry, note or author holds the text, also if that is an entry in another spelling.
+fn searcher(text: &str) -> impl Fn([&str; 3]) -> bool + use<> {
+    let canonical = parse_subject(text).ok().map(|entry| entry.target.to_string());
+    let texts: Vec<_> = canonical.into_iter().chain([text.to_lowercase()]).collect();
+    let is_empty = text.is_empty();
+    move |fields| {
+        let holds = |field: String| texts.iter().any(|text| field.contains(text));
+        is_empty || fields.into_iter().map(str::to_lowercase).any(holds)
+    }
+}
+
+/// The rows from `start` on, for as long as their keys have the prefix.
+pub(super) fn rows<'a>(
+    table: &'a impl ReadableTable<&'static str, &'static str>,
+    prefix: &'a str,
+    after: Option<&str>,
+) -> Result<impl Iterator<Item = Result<Row, LiveError>> + 'a, LiveError> {
+    let start = after.filter(|key| *key >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
+    let rows = table.range((start, Bound::Unbounded))?.map(|pair| {
+        let (key, value) = pair?;
+        Row::from_parts(key.value(), value.value()).ok_or_else(LiveError::damaged)
+    });
+    Ok(rows.take_while(move |row| row.as_ref().map_or(true, |row| row.key.starts_with(prefix))))
+}
+
+impl View {
+    pub(super) fn new(
+        transaction: ReadTransaction,
+        database: Option<ReadOnlyDatabase>,
+    ) -> Result<Self, LiveError> {
+        Ok(Self { transaction, now: Moment::now(), _kept_open: database })
+    }
+
+    /// Up to `limit` entries in force: the general ones in alphabetical order, then each recipient's.
+    pub fn page(&self, filter: &Filter, limit: usize) -> Result<Page, LiveError> {
+        let table = self.transaction.open_table(ROWS)?;
+        let prefix = filter.recipient.as_ref().map(|key| row::key_prefix(Some(key)));
+        let (prefix, is_found) = (prefix.unwrap_or_default(), searcher(&filter.text));
+        let (mut entries, mut last_key) = (Vec::new(), None);
+        for row in rows(&table, &prefix, filter.after.as_deref())? {
+            let row = row?;
+            let key = row.key.clone();
+            let wanted = |one: &LiveEntry| is_found([&one.entry, &one.note, &one.by]);
+            if let Some(entry) = row.into_entry(self.now).filter(wanted) {
+                if entries.len() == limit {
+                    return Ok(Page { entries, next: last_key });
+                }
+                entries.push(entry);
+                last_key = Some(key);
+            }
+        }
+        Ok(Page { entries, next: None })
+    }
+
+    pub fn of_recipient(&self, recipient: &Key) -> Result<Vec<LiveEntry>, LiveError> {
+        let recipient = Some(recipient.clone().into_owned());
+        Ok(self.page(&Filter { recipient, ..Filter::default() }, usize::MAX)?.entries)
+    }
+
+    /// The entry with the sender and conditions of this line, such as one that a verdict cites.
+    pub fn get(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
+        let (key, _) = row::split(&parse_subject(line)?);
+        Ok(get(&self.transaction.open_table(ROWS)?, &key)?.and_then(|row| row.into_entry(self.now)))
+    }
+
+    /// The latest `limit` events whose entry, note or author holds the text, newest first.
+    pub fn history(&self, text: &str, limit: usize) -> Result<Vec<Event>, LiveError> {
+        let (table, is_found) = (self.transaction.open_table(HISTORY)?, searcher(text));
+        let events = table.iter()?.rev().map(|pair| {
+            serde_json::from_str::<Event>(pair?.1.value()).map_err(|_| LiveError::damaged())
+        });
+        let wanted = |event: &Event| is_found([&event.entry, &event.note, &event.by]);
+        events.filter(|event| event.as_ref().map_or(true, wanted)).take(limit).collect()
+    }
+
+    /// Loads every entry. With `sha1_keys`, mailboxes can be found by their SHA-1 too.
+    pub fn snapshot(&self, sha1_keys: bool) -> Result<Snapshot, LiveError> {
+        let mut edits = Edits::new(sha1_keys, self.now);
+        for row in rows(&self.transaction.open_table(ROWS)?, "", None)? {
+            edits.put(&row?);
+        }
+        Ok(Snapshot::empty().with(&edits, self.generation()?))
+    }
+
+    pub(super) fn generation(&self) -> Result<u64, LiveError> {
+        store::number(&self.transaction.open_table(NUMBERS)?, GENERATION)
+    }
+
+    /// Also those of removed and expired entries.
+    pub(super) fn rows_after(&self, key: Option<&str>, limit: usize) -> Result<Vec<Row>, LiveError> {
+        rows(&self.transaction.open_table(ROWS)?, "", key)?.take(limit).collect()
+    }
+
+    pub(super) fn row(&self, key: &str) -> Result<Option<Row>, LiveError> {
+        get(&self.transaction.open_table(ROWS)?, key)
+    }
+
+    pub(super) fn has_due_rows(&self) -> Result<bool, LiveError> {
+        let due = self.transaction.open_table(DUE)?;
+        Ok(due.first()?.is_some_and(|(first, _)| first.value().0 <= self.now.millis()))
+    }
+
+    /// Empty if the store has to be compared with the fleet's.
+    pub(super) fn cursor(&self) -> Result<String, LiveError> {
+        let table = self.transaction.open_table(CURSOR)?;
+        Ok(table.get(())?.map(|cursor| cursor.value().into()).unwrap_or_default())
+    }
+}
+
+pub(super) fn get(
+    table: &impl ReadableTable<&'static str, &'static str>,
+    key: &str,
+) -> Result<Option<Row>, LiveError> {
+    let value = table.get(key)?;
+    value.map(|value| Row::from_parts(key, value.value()).ok_or_else(LiveError::damaged)).transpose()
+}
