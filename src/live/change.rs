@@ -1,5 +1,8 @@
 //! What callers ask for, and what they are told.
 
+use std::fmt;
+use std::ops::AddAssign;
+
 use serde::{Deserialize, Serialize};
 
 use super::{LiveError, Moment};
@@ -59,6 +62,33 @@ pub struct Tally {
     pub removed: usize,
     /// Were to be removed, but are no live entries.
     pub absent: usize,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.added += other.added;
+        self.updated += other.updated;
+        self.unchanged += other.unchanged;
+        self.expired += other.expired;
+        self.removed += other.removed;
+        self.absent += other.absent;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let counts = [
+            (self.added, "added"),
+            (self.updated, "updated"),
+            (self.unchanged, "already there"),
+            (self.expired, "expired since the export"),
+            (self.removed, "removed"),
+            (self.absent, "not among the live entries"),
+        ];
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        let parts: Vec<_> = counts.map(|(count, what)| format!("{count} {what}")).collect();
+        if parts.is_empty() { f.write_str("no entries") } else { f.write_str(&parts.join(", ")) }
+    }
 }
 
 /// Reads an entry that is only named, so that a lone word or star needs no action after it.
