@@ -109,7 +109,12 @@ impl Live {
     }
 
     /// Makes the additions of the change the only entries of this recipient.
-    pub fn replace(&self, recipient: &Key, change: Change, quota: usize) -> Result<Tally, LiveError> {
+    pub fn replace(
+        &self,
+        recipient: &Key,
+        change: Change,
+        quota: usize,
+    ) -> Result<Tally, LiveError> {
         match change.add.len() {
             wanted if wanted > quota => Err(LiveError::Quota { wanted, quota }),
             _ => self.carry_out(&Plan::replacing(recipient, change)?),
@@ -152,7 +157,10 @@ impl Live {
             let next = current.without_expired_patterns();
             self.put_in_force(&mut current, next);
         } else {
-            drop(self.published.wait_timeout(current, left.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)));
+            drop(
+                self.published
+                    .wait_timeout(current, left.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)),
+            );
         }
     }
 
@@ -163,7 +171,9 @@ impl Live {
                 batch.outbox = self.fleet.as_ref().map(|_| Outbox::default());
                 batch.sweep().map(|()| batch.outbox.take())
             };
-            if let Some((outbox, fleet)) = turn.write(sweep, |_, _| Ok(()))?.zip(self.fleet.as_ref()) {
+            if let Some((outbox, fleet)) =
+                turn.write(sweep, |_, _| Ok(()))?.zip(self.fleet.as_ref())
+            {
                 fleet.forget(&outbox.obsolete);
             }
         }

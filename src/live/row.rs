@@ -75,7 +75,8 @@ impl Row {
     /// Order, grouping and repetition make no difference, so all nodes come to the same row.
     pub fn merged(self, other: &Self) -> Self {
         let needed_until = self.needed_until.max(other.needed_until);
-        let wins = (self.stamp, &self.listing, &self.by) >= (other.stamp, &other.listing, &other.by);
+        let wins =
+            (self.stamp, &self.listing, &self.by) >= (other.stamp, &other.listing, &other.by);
         Self { needed_until, ..if wins { self } else { other.clone() } }
     }
 

@@ -61,7 +61,10 @@ impl Store {
         self.database.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, LiveError>) -> Result<T, LiveError> {
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, LiveError>,
+    ) -> Result<T, LiveError> {
         let mut slot = self.database();
         let database = slot.take().map_or_else(|| open_for_writing(&self.path), Ok)?;
         let done = work(&database)?;

@@ -144,7 +144,11 @@ impl View {
     }
 
     /// Also those of removed and expired entries.
-    pub(super) fn rows_after(&self, key: Option<&str>, limit: usize) -> Result<Vec<Row>, LiveError> {
+    pub(super) fn rows_after(
+        &self,
+        key: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Row>, LiveError> {
         rows(&self.transaction.open_table(ROWS)?, "", key)?.take(limit).collect()
     }
 
@@ -169,5 +173,7 @@ pub(super) fn get(
     key: &str,
 ) -> Result<Option<Row>, LiveError> {
     let value = table.get(key)?;
-    value.map(|value| Row::from_parts(key, value.value()).ok_or_else(LiveError::damaged)).transpose()
+    value
+        .map(|value| Row::from_parts(key, value.value()).ok_or_else(LiveError::damaged))
+        .transpose()
 }

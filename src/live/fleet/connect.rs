@@ -46,7 +46,8 @@ fn read(path: &Path) -> Result<String, LiveError> {
 }
 
 fn password_in(file: Option<&Path>) -> Result<Option<String>, LiveError> {
-    let first_line = |text: String| text.trim_start_matches('\u{feff}').lines().next().map(Into::into);
+    let first_line =
+        |text: String| text.trim_start_matches('\u{feff}').lines().next().map(Into::into);
     Ok(file.map(read).transpose()?.and_then(first_line))
 }
 

@@ -124,7 +124,12 @@ impl Server {
     pub fn lacking(&mut self, rows: Vec<String>) -> Result<Vec<String>, LiveError> {
         let values: Vec<Option<String>> =
             redis::cmd("HMGET").arg(SNAPSHOT).arg(&rows).query(&mut self.connection)?;
-        Ok(rows.into_iter().zip(values).filter(|(_, held)| held.is_none()).map(|(row, _)| row).collect())
+        Ok(rows
+            .into_iter()
+            .zip(values)
+            .filter(|(_, held)| held.is_none())
+            .map(|(row, _)| row)
+            .collect())
     }
 
     pub fn forget(&mut self, rows: &[String]) -> Result<(), LiveError> {

@@ -64,13 +64,17 @@ impl FromStr for FleetUrl {
         let port = if plain_scheme.is_some() { SENTINEL_PORT } else { SERVER_PORT };
         let hosts = parts.next().unwrap_or_default().split(',').map(|text| host(text, port));
         let hosts: Vec<_> = hosts.collect::<Option<_>>().ok_or(BadUrl)?;
-        let master = plain_scheme.map(|_| parts.next().map(Into::into).ok_or(BadUrl)).transpose()?;
+        let master =
+            plain_scheme.map(|_| parts.next().map(Into::into).ok_or(BadUrl)).transpose()?;
         let database = parts.next().map_or(Ok(0), str::parse).map_err(|_| BadUrl)?;
-        if parts.next().is_some() || place.contains(['?', '#']) || master.is_none() && hosts.len() > 1
+        if parts.next().is_some()
+            || place.contains(['?', '#'])
+            || master.is_none() && hosts.len() > 1
         {
             return Err(BadUrl);
         }
-        let (user, password, shown) = (decoded(user)?, decoded(password)?, format!("{scheme}://{place}"));
+        let (user, password, shown) =
+            (decoded(user)?, decoded(password)?, format!("{scheme}://{place}"));
         Ok(Self { has_tls, hosts, master, database, user, password, shown })
     }
 }
