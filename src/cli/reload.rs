@@ -1,8 +1,23 @@
+//! `bloomgate reload`
+
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::output;
+use super::setup::Location;
+use crate::daemon::control::{self, Reloaded, Request};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let state_dir = args.location.recipe().load()?.state_dir;
+    let Reloaded { summary, warnings } = control::ask(&state_dir, &Request::Reload)?;
+    warnings.iter().for_each(|warning| eprintln!("bloomgate: {warning}"));
+    output::print(format_args!("reloaded: {summary}\n"))?;
+    Ok(ExitCode::SUCCESS)
 }

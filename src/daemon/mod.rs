@@ -1,1 +1,66 @@
+//! Listeners, signals and metrics: the process around the catalog.
+//!
+//! `net` accepts and limits connections for every protocol, `mail` holds the conversations with
+//! mail servers, and `report` tells of every decision.
 
+pub mod control;
+pub mod dns;
+pub mod explain;
+pub mod http;
+pub mod live;
+pub mod log;
+mod mail;
+pub mod metrics;
+pub mod net;
+mod reload;
+pub mod report;
+mod run;
+mod systemd;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::catalog::Catalog;
+use crate::decision::{Wait, WouldBlock};
+
+pub use run::run;
+
+/// Look-ups that may wait for the disk at one time, each on a thread of its own.
+const MAX_DISK_WAITS: usize = 32;
+
+/// What all connections share.
+pub struct Shared {
+    pub catalog: Arc<Catalog>,
+    pub metrics: metrics::Metrics,
+    pub live: live::Handle,
+    pub http: http::Handle,
+    disk: Semaphore,
+}
+
+impl Shared {
+    fn start(catalog: Arc<Catalog>) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            metrics: metrics::Metrics::default(),
+            live: live::start(&catalog)?,
+            http: http::start(&catalog)?,
+            disk: Semaphore::new(MAX_DISK_WAITS),
+            catalog,
+        }))
+    }
+
+    /// Runs a look-up in place, and again off the async workers if it has to wait for the disk.
+    #[inline]
+    pub async fn look_up<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
+        match ask(Wait::Never) {
+            Ok(answer) => answer,
+            Err(WouldBlock) => Box::pin(self.look_up_aside(ask)).await,
+        }
+    }
+
+    /// For a look-up that is known to take long.
+    pub async fn look_up_aside<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
+        let _turn = self.disk.acquire().await;
+        tokio::task::block_in_place(|| ask(Wait::ForDisk)).expect("it may wait")
+    }
+}

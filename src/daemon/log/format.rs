@@ -1,0 +1,112 @@
+//! An event as a line of text, of JSON, or as a record for journald.
+
+use std::fmt::{self, Write};
+use std::time::SystemTime;
+
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level};
+
+use crate::config::LogFormat;
+
+/// Stands between records for journald, which hold line breaks.
+pub const END_OF_RECORD: char = '\0';
+
+pub struct Style {
+    format: LogFormat,
+    /// Standard error leads to the journal, which adds the time and reads a `<priority>`.
+    is_read_by_journal: bool,
+}
+
+impl Style {
+    pub fn new(format: LogFormat) -> Self {
+        let stderr = rustix::fs::fstat(std::io::stderr()).ok();
+        let identity = stderr.map(|file| format!("{}:{}", file.st_dev, file.st_ino));
+        let is_read_by_journal = std::env::var("JOURNAL_STREAM").is_ok_and(|it| Some(it) == identity);
+        Self { format, is_read_by_journal }
+    }
+
+    pub fn line(&self, event: &Event) -> String {
+        let (level, priority) = match *event.metadata().level() {
+            Level::ERROR => ("error", 3),
+            Level::WARN => ("warn", 4),
+            Level::INFO => ("info", 6),
+            _ => ("debug", 7),
+        };
+        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        let mut line = String::with_capacity(512);
+        let (start, write_field, end): (_, WriteField, _) = match self.format {
+            LogFormat::Text if self.is_read_by_journal => (write!(line, "<{priority}>"), text, "\n"),
+            LogFormat::Text => (write!(line, "{now} {level} "), text, "\n"),
+            LogFormat::Json => (write!(line, r#"{{"time":"{now}","level":"{level}""#), json, "}\n"),
+            LogFormat::Journald => {
+                _ = write!(line, "PRIORITY={priority}\nSYSLOG_IDENTIFIER=bloomgate\nMESSAGE=");
+                event.record(&mut Fields::new(&mut line, text));
+                (line.write_char('\n'), journal, "\0")
+            }
+        };
+        debug_assert!(start.is_ok());
+        event.record(&mut Fields::new(&mut line, write_field));
+        line + end
+    }
+}
+
+type WriteField = fn(&mut String, &str, &str);
+
+struct Fields<'a> {
+    line: &'a mut String,
+    write: WriteField,
+    value: String,
+}
+
+impl<'a> Fields<'a> {
+    fn new(line: &'a mut String, write: WriteField) -> Self {
+        Self { line, write, value: String::new() }
+    }
+}
+
+impl Visit for Fields<'_> {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        (self.write)(self.line, field.name(), value);
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.value.clear();
+        _ = write!(self.value, "{value:?}");
+        (self.write)(self.line, field.name(), &self.value);
+    }
+}
+
+fn text(line: &mut String, name: &str, value: &str) {
+    if name == "message" {
+        return push_visible(line, value);
+    }
+    line.extend([" ", name, "="]);
+    let is_plain = |byte: u8| byte.is_ascii_graphic() & (byte != b'"') & (byte != b'\\');
+    if !value.is_empty() && value.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+        line.push_str(value);
+    } else {
+        _ = write!(line, "{value:?}");
+    }
+}
+
+fn json(line: &mut String, name: &str, value: &str) {
+    line.extend([",\"", name, "\":", &serde_json::to_string(value).unwrap_or_default()]);
+}
+
+fn journal(line: &mut String, name: &str, value: &str) {
+    if name != "message" {
+        line.extend(["BLOOMGATE_", &name.to_ascii_uppercase(), "="]);
+        push_visible(line, value);
+        line.push('\n');
+    }
+}
+
+/// Escapes line breaks, escape codes and whatever else does not print.
+fn push_visible(line: &mut String, text: &str) {
+    for c in text.chars() {
+        match c {
+            ' '..='~' => line.push(c),
+            _ => line.extend(c.escape_debug()),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A whole message: gathering its addresses within limits, and judging it for all recipients.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::address::{Address, header_addresses};
+use crate::catalog::Loaded;
+use crate::daemon::Shared;
+use crate::daemon::report::{Inquiry, log_unchecked};
+use crate::decision::{Fate, Needs, Query, Ruling, Sender};
+use crate::verdict::{Origin, SmtpReply, Verdict};
+
+/// Well below the 60,000 bytes at which Postfix silently cuts a header.
+const MAX_HEADER_BYTES: usize = 32 << 10;
+const MAX_SENDERS: usize = 1000;
+const MAX_SENDER_BYTES: usize = 256 << 10;
+const MAX_RECIPIENT_BYTES: usize = 4 << 20;
+const MAX_RECIPIENTS: usize = 50_000;
+pub const MAX_FORGED_TAGS: u32 = 1000;
+const MAX_MESSAGE_ID_BYTES: usize = 998;
+/// More look-ups than this would hold up other connections.
+const MAX_INLINE_LOOKUPS: usize = 256;
+/// Senders times recipients, when lists differ between recipients.
+const MAX_LOOKUPS: usize = 1_000_000;
+
+/// A limit that the message has passed, so that a listed address might go unseen.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Overrun {
+    #[error("a header that names senders is longer than {MAX_HEADER_BYTES} bytes")]
+    Header,
+    #[error("the message names too many senders")]
+    Senders,
+    #[error("the message has too many addresses")]
+    Addresses,
+    #[error("the message brings more than {MAX_FORGED_TAGS} copies of the tag header")]
+    Tags,
+    #[error("the headers are not in base64")]
+    Encoding,
+}
+
+#[derive(Default)]
+pub struct Message {
+    pub senders: SmallVec<[Sender<'static>; 3]>,
+    pub recipients: SmallVec<[Address<'static>; 1]>,
+    pub message_id: SmallVec<[u8; 96]>,
+    pub overrun: Option<Overrun>,
+    sender_bytes: usize,
+    recipient_bytes: usize,
+}
+
+impl Message {
+    pub fn add_sender(&mut self, address: Address, origin: Origin) {
+        let bytes = self.sender_bytes + address.received().len();
+        if self.senders.len() < MAX_SENDERS && bytes <= MAX_SENDER_BYTES {
+            self.sender_bytes = bytes;
+            self.senders.push(Sender { address: address.into_owned(), origin });
+        } else {
+            self.overrun = Some(Overrun::Senders);
+        }
+    }
+
+    pub fn add_recipient(&mut self, address: Address) {
+        if self.has_room_for(&address) {
+            self.recipient_bytes += address.received().len();
+            self.recipients.push(address.into_owned());
+        } else {
+            self.overrun = Some(Overrun::Addresses);
+        }
+    }
+
+    pub fn has_room_for(&self, address: &Address) -> bool {
+        self.recipients.len() < MAX_RECIPIENTS
+            && self.recipient_bytes + address.received().len() <= MAX_RECIPIENT_BYTES
+    }
+
+    pub fn add_header(&mut self, name: &[u8], value: &[u8], needs: &Needs) {
+        let name = name.trim_ascii();
+        if let Some(name) = needs.header(name) {
+            self.add_senders_in(name, value);
+        } else if name.eq_ignore_ascii_case(b"Message-ID") {
+            let id = value.trim_ascii();
+            self.message_id = SmallVec::from_slice(&id[..id.len().min(MAX_MESSAGE_ID_BYTES)]);
+        }
+    }
+
+    fn add_senders_in(&mut self, name: &Arc<str>, value: &[u8]) {
+        if value.len() > MAX_HEADER_BYTES {
+            self.overrun = Some(Overrun::Header);
+        } else if self.overrun.is_none() {
+            for address in header_addresses(value) {
+                self.add_sender(Address::parse(&address), Origin::Header(name.clone()));
+            }
+        }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        2 * (self.sender_bytes + self.recipient_bytes) + (self.senders.len() + self.recipients.len()) * size_of::<Sender>()
+    }
+
+    /// Decides and reports. `query` supplies all but the senders. A message that has overrun a
+    /// limit gets the refusal that is returned as the error.
+    pub async fn judge(
+        &self,
+        query: Query<'_>,
+        inquiry: Inquiry<'_>,
+        loaded: &Loaded,
+        shared: &Shared,
+    ) -> Result<Ruling, SmtpReply> {
+        let inquiry = Inquiry { recipients: &self.recipients, message_id: &self.message_id, ..inquiry };
+        let (rulebook, recipients) = (&loaded.rulebook, &self.recipients[..]);
+        let rounds = if rulebook.needs().recipients { recipients.len().max(1) } else { 1 };
+        let lookups = self.senders.len() * rounds;
+        if let Some(overrun) = self.overrun.or((lookups > MAX_LOOKUPS).then_some(Overrun::Addresses)) {
+            return refuse_unchecked(overrun, &inquiry, loaded, shared);
+        }
+        let query = Query { senders: &self.senders, ..query };
+        let decide = |wait| rulebook.decide_message(&query, recipients, wait);
+        let ruling = match lookups + recipients.len() > MAX_INLINE_LOOKUPS {
+            true => Box::pin(shared.look_up_aside(decide)).await,
+            false => shared.look_up(decide).await,
+        };
+        report(&ruling, &inquiry, shared);
+        Ok(ruling)
+    }
+}
+
+fn refuse_unchecked(
+    overrun: Overrun,
+    inquiry: &Inquiry,
+    loaded: &Loaded,
+    shared: &Shared,
+) -> Result<Ruling, SmtpReply> {
+    let cause = overrun.to_string();
+    if loaded.rulebook.needs().actions.is_empty() {
+        log_unchecked(inquiry, "let through, since no list can block", &cause);
+        shared.count_answer(inquiry, Verdict::Pass);
+        return Ok(Ruling::default());
+    }
+    log_unchecked(inquiry, "refused", &cause);
+    shared.count_answer(inquiry, Verdict::Unknown(&cause));
+    let text = format!("The sender cannot be checked: {cause} (ref {})", inquiry.reference);
+    Err(SmtpReply { code: 550, status: "5.6.0".into(), text })
+}
+
+fn report(ruling: &Ruling, inquiry: &Inquiry, shared: &Shared) {
+    let fate = ruling.fate();
+    let mut verdict = Verdict::Pass;
+    for group in &ruling.groups {
+        let recipients: Vec<_> =
+            group.recipients.iter().map(|&one| inquiry.recipients[one].clone()).collect();
+        let are_removed = matches!(&fate, Fate::Deliver { removed, .. }
+            if group.recipients.first().is_some_and(|first| removed.contains(first)));
+        let inquiry = Inquiry { recipients: &recipients, are_removed, ..*inquiry };
+        shared.report_findings(&inquiry, &group.decision);
+        if verdict == Verdict::Pass {
+            verdict = group.decision.verdict();
+        }
+    }
+    let verdict = match fate {
+        Fate::Unknown(cause) => Verdict::Unknown(cause),
+        Fate::Refuse(hit) => Verdict::Block(hit),
+        Fate::Deliver { .. } => verdict,
+    };
+    shared.count_answer(inquiry, verdict);
+}

@@ -1,0 +1,200 @@
+//! One message in the milter, from MAIL to its verdict.
+
+use super::{Client, Link, Stage, wanted};
+use crate::action::Action;
+use crate::address::Address;
+use crate::config::Protocol;
+use crate::daemon::mail::message::{MAX_FORGED_TAGS, Message, Overrun};
+use crate::daemon::mail::tag_value;
+use crate::daemon::report::{Inquiry, log_unchecked};
+use crate::decision::{Fate, Query};
+use crate::protocol::milter::{Edit, Response};
+use crate::verdict::{Decision, Origin, SmtpReply, Verdict};
+
+#[derive(Default)]
+pub struct Transaction {
+    message: Message,
+    /// How many of the senders are readings of the envelope's.
+    envelope_senders: usize,
+    envelope: Envelope,
+    forged_tags: u32,
+}
+
+/// What RCPT has shown about the envelope sender, for the recipients that were accepted.
+#[derive(Default)]
+enum Envelope {
+    #[default]
+    Unchecked,
+    Clean,
+    /// The first recipient with findings. They are logged later, when there is a queue id.
+    Found(usize, Decision),
+}
+
+impl Client {
+    fn query(&self) -> Query<'_> {
+        Query {
+            client: self.ip,
+            helo: str::from_utf8(&self.helo).ok().filter(|name| !name.is_empty()),
+            is_authenticated: self.is_authenticated,
+            ..Query::default()
+        }
+    }
+
+    fn inquiry(&self) -> Inquiry<'_> {
+        Inquiry { client: self.ip, queue_id: &self.queue_id, ..Inquiry::new(Protocol::Milter) }
+    }
+}
+
+impl Transaction {
+    /// The mail server may have made something else of the sender than we do, so both count.
+    pub fn new(typed: &[u8], resolved: &[u8]) -> Self {
+        let mut open = Self::default();
+        let message = &mut open.message;
+        message.add_sender(Address::parse(&String::from_utf8_lossy(typed)), Origin::Envelope);
+        let bare = typed.strip_prefix(b"<").and_then(|rest| rest.strip_suffix(b">"));
+        if bare != Some(resolved) && resolved.contains(&b'@') {
+            let resolved = String::from_utf8_lossy(resolved);
+            let resolved = Address::parse(&resolved);
+            if message.senders.iter().all(|typed| typed.address.parsed() != resolved.parsed()) {
+                message.add_sender(resolved, Origin::Envelope);
+            }
+        }
+        open.envelope_senders = message.senders.len();
+        open
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.message.held_bytes()
+    }
+
+    /// Returns the next stage, if the message needs no further look.
+    pub async fn recipient(&mut self, text: &[u8], link: &Link<'_>, output: &mut Vec<u8>) -> Option<Stage> {
+        let text = String::from_utf8_lossy(text);
+        let recipient = Address::parse(&text);
+        let (shared, rulebook) = (link.shared, &link.loaded.rulebook);
+        let holds_for_all = !rulebook.needs().recipients;
+        if link.client.is_local {
+            self.message.add_recipient(recipient);
+            return None;
+        }
+        if !self.message.has_room_for(&recipient) {
+            let text = "Too many recipients".into();
+            Response::Refuse(&SmtpReply { code: 452, status: "4.5.3".into(), text }).encode(output);
+            return None;
+        }
+        if holds_for_all && matches!(self.envelope, Envelope::Clean) {
+            self.message.add_recipient(recipient);
+            return None;
+        }
+        let inquiry = Inquiry { recipients: std::slice::from_ref(&recipient), ..link.client.inquiry() };
+        let senders = &self.message.senders[..self.envelope_senders];
+        let query = Query { senders, recipient: Some(&recipient), ..link.client.query() };
+        let decision = shared.look_up(|wait| rulebook.decide(&query, wait)).await;
+        let refusal = match decision.verdict() {
+            Verdict::Unknown(_) => Some(SmtpReply::unknown(inquiry.reference)),
+            Verdict::Block(hit) if matches!(hit.action, Action::Reject | Action::Defer) => {
+                Some(SmtpReply::for_hit(hit, inquiry.reference))
+            }
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            shared.report(&inquiry, &decision);
+            Response::Refuse(&refusal).encode(output);
+            return None;
+        }
+        let is_clean = decision == Decision::default();
+        let is_all_seen = self.message.overrun.is_none() && !wanted(&link.loaded).headers;
+        if is_clean && holds_for_all && is_all_seen {
+            shared.report(&inquiry, &decision);
+            Response::Accept.encode(output);
+            return Some(Stage::Closed);
+        }
+        match self.envelope {
+            Envelope::Found(..) => {}
+            _ if is_clean => self.envelope = Envelope::Clean,
+            _ => self.envelope = Envelope::Found(self.message.recipients.len(), decision),
+        }
+        self.message.add_recipient(recipient);
+        None
+    }
+
+    pub fn header(&mut self, name: &[u8], value: &[u8], link: &Link) {
+        let (needs, tag) = (link.loaded.rulebook.needs(), &link.loaded.settings.tag_header);
+        if name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()) && needs.actions.contains(&Action::Tag) {
+            self.forged_tags += 1;
+        }
+        if self.forged_tags > MAX_FORGED_TAGS {
+            self.message.overrun = Some(Overrun::Tags);
+        }
+        self.message.add_header(name, value, needs);
+    }
+
+    /// A hit that an allow or an exemption has cancelled is logged even if no message follows.
+    pub fn report_unfinished(&self, link: &Link) {
+        if let Envelope::Found(position, decision) = &self.envelope
+            && decision.verdict() == Verdict::Pass
+        {
+            let recipients = &self.message.recipients[*position..=*position];
+            link.shared.report(&Inquiry { recipients, ..link.client.inquiry() }, decision);
+        }
+    }
+
+    /// Writes the verdict, unless edits must come first.
+    pub async fn conclude(&mut self, link: &Link<'_>, output: &mut Vec<u8>) -> Stage {
+        let inquiry = link.client.inquiry();
+        if matches!(self.envelope, Envelope::Clean) {
+            self.message.senders.drain(..self.envelope_senders);
+        }
+        let judged = self.message.judge(link.client.query(), inquiry, &link.loaded, link.shared).await;
+        let refusal = match judged.as_ref().map(|ruling| ruling.fate()) {
+            Err(refusal) => refusal.clone(),
+            Ok(Fate::Unknown(_)) => SmtpReply::unknown(inquiry.reference),
+            Ok(Fate::Refuse(hit)) if hit.action == Action::Discard => {
+                Response::Discard.encode(output);
+                return Stage::Closed;
+            }
+            Ok(Fate::Refuse(hit)) => SmtpReply::for_hit(hit, inquiry.reference),
+            Ok(fate) => match self.edits(&fate, link, &inquiry) {
+                Ok(packets) if packets.is_empty() => {
+                    Response::Accept.encode(output);
+                    return Stage::Closed;
+                }
+                Ok(packets) => return Stage::Editing(packets),
+                Err(edit) => {
+                    let cause = format!("the mail server does not let this milter {edit}");
+                    log_unchecked(&inquiry, "deferred", &cause);
+                    SmtpReply::unknown(inquiry.reference)
+                }
+            },
+        };
+        Response::Refuse(&refusal).encode(output);
+        Stage::Closed
+    }
+
+    /// The packets that change the message, or a change that the mail server does not allow.
+    fn edits(&self, fate: &Fate, link: &Link, inquiry: &Inquiry) -> Result<Vec<u8>, Edit> {
+        let mut packets = Vec::new();
+        let Fate::Deliver { removed, tags, quarantine } = fate else { return Ok(packets) };
+        let mut add = |edit, response: Response| {
+            link.options.allows(edit).then(|| response.encode(&mut packets)).ok_or(edit)
+        };
+        let (name, recipients) = (&link.loaded.settings.tag_header, &self.message.recipients);
+        // Last first, since mail servers differ on whether a removed header still counts.
+        for index in (1..=self.forged_tags.min(MAX_FORGED_TAGS)).rev() {
+            add(Edit::ChangeHeader, Response::RemoveHeader { name, index })?;
+        }
+        for tag in tags {
+            let value = &tag_value(tag.hit, tag.recipient.map(|position| &recipients[position]));
+            add(Edit::AddHeader, Response::AddHeader { name, value })?;
+        }
+        for &position in removed {
+            let recipient = recipients[position].received().as_bytes();
+            add(Edit::RemoveRecipient, Response::RemoveRecipient(recipient))?;
+        }
+        if let Some(hit) = quarantine {
+            let reason = SmtpReply::for_hit(hit, inquiry.reference).text;
+            add(Edit::Quarantine, Response::Quarantine(&reason))?;
+        }
+        Ok(packets)
+    }
+}

@@ -1,0 +1,70 @@
+//! socketmap and tcp_table: one sender in, one access(5) action out.
+
+use std::sync::Arc;
+
+use crate::address::Address;
+use crate::config::Protocol;
+use crate::daemon::Shared;
+use crate::daemon::net::{Connection, Progress, Session, converse};
+use crate::daemon::report::Inquiry;
+use crate::decision::{Query, Sender};
+use crate::protocol::access::Lookup;
+use crate::protocol::{Malformed, socketmap, tcp_table};
+use crate::verdict::{SmtpReply, Verdict};
+
+pub async fn serve_socketmap(connection: Connection, shared: Arc<Shared>) {
+    converse(connection, Socketmap(&shared)).await;
+}
+
+pub async fn serve_tcp_table(connection: Connection, shared: Arc<Shared>) {
+    converse(connection, TcpTable(&shared)).await;
+}
+
+struct Socketmap<'a>(&'a Shared);
+
+impl Session for Socketmap<'_> {
+    async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
+        let Some((key, length)) = socketmap::decode(input)? else { return Ok(Progress::NeedsMore) };
+        socketmap::encode(&look_up(key, Protocol::Socketmap, self.0).await, output);
+        Ok(Progress::Took(length))
+    }
+
+    fn refuse(&mut self, cause: Malformed, output: &mut Vec<u8>) {
+        socketmap::encode(&Lookup::Failed(cause.to_string()), output);
+    }
+}
+
+struct TcpTable<'a>(&'a Shared);
+
+impl Session for TcpTable<'_> {
+    const TERMINATOR: &'static [u8] = b"\n";
+
+    async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
+        let Some((key, length)) = tcp_table::decode(input)? else { return Ok(Progress::NeedsMore) };
+        tcp_table::encode(&look_up(&key, Protocol::TcpTable, self.0).await, output);
+        Ok(Progress::Took(length))
+    }
+
+    fn refuse(&mut self, cause: Malformed, output: &mut Vec<u8>) {
+        tcp_table::encode(&Lookup::Failed(cause.to_string()), output);
+    }
+}
+
+async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
+    let inquiry = Inquiry::new(protocol);
+    let key = String::from_utf8_lossy(key);
+    // Postfix asks for an odd local part twice: with its quotes, then without.
+    let is_quoted = key.contains(['"', '<']);
+    let address = if is_quoted { Address::parse(&key) } else { Address::from_unquoted(&key) };
+    let query = Query { senders: &[Sender::envelope(address)], ..Query::default() };
+    let loaded = shared.catalog.peek();
+    let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;
+    shared.report(&inquiry, &decision);
+    match decision.verdict() {
+        Verdict::Pass => Lookup::NotFound,
+        Verdict::Unknown(_) => Lookup::Failed(SmtpReply::unknown(inquiry.reference).text),
+        Verdict::Block(hit) => {
+            Lookup::Found(super::access(hit, None, &loaded.settings.tag_header, inquiry.reference))
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One accepted stream, of whatever kind.
+
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::room::Seat;
+use super::{COUNTERS, count_and_warn};
+
+pub(super) enum Transport {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+/// Counts as busy from a read to the next write, and as idle since its last write.
+pub struct Connection {
+    transport: Transport,
+    ip: Option<IpAddr>,
+    pub(super) seat: Seat,
+}
+
+/// Who is at the other end.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// Nothing on a Unix socket.
+    pub ip: Option<IpAddr>,
+    /// Only on a Unix socket.
+    pub uid: Option<u32>,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+impl Connection {
+    /// Nothing if the TLS handshake fails.
+    pub(super) async fn open(
+        transport: Transport,
+        ip: Option<IpAddr>,
+        tls: Option<TlsAcceptor>,
+        seat: Seat,
+    ) -> Option<Self> {
+        let transport = match (transport, tls, ip) {
+            (Transport::Tcp(stream), Some(tls), Some(ip)) => {
+                let handshake = Box::pin(async { tls.accept(stream).await.map(Box::new) }).await;
+                let warn = |error: &io::Error| {
+                    let warning = format_args!("{}: no TLS with {ip}: {error}", seat.room.socket);
+                    count_and_warn(&COUNTERS.refused, warning);
+                };
+                Transport::Tls(handshake.inspect_err(warn).ok()?)
+            }
+            (plain, ..) => plain,
+        };
+        Some(Self { transport, ip, seat })
+    }
+
+    pub fn peer(&self) -> Peer {
+        let uid = match &self.transport {
+            Transport::Unix(stream) => stream.peer_cred().ok().map(|credentials| credentials.uid()),
+            _ => None,
+        };
+        Peer { ip: self.ip, uid }
+    }
+
+    /// Without an answer to carry it, the ACK would come 40 ms late, and until then Nagle's
+    /// algorithm holds back the client's next packet.
+    pub(super) fn acknowledge_now(&self) {
+        let stream = match &self.transport {
+            Transport::Tcp(stream) => stream,
+            Transport::Tls(stream) => stream.get_ref().0,
+            Transport::Unix(_) => return,
+        };
+        _ = socket2::SockRef::from(stream).set_tcp_quickack(true);
+    }
+
+    pub(super) fn is_tls(&self) -> bool {
+        matches!(self.transport, Transport::Tls(_))
+    }
+
+    #[inline]
+    fn stream(&mut self) -> Pin<&mut dyn Stream> {
+        Pin::new(match &mut self.transport {
+            Transport::Tcp(stream) => stream as &mut dyn Stream,
+            Transport::Unix(stream) => stream,
+            Transport::Tls(stream) => stream,
+        })
+    }
+}
+
+impl AsyncRead for Connection {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let result = ready!(self.stream().poll_read(context, buffer));
+        self.seat.set_busy(true);
+        Poll::Ready(result)
+    }
+}
+
+impl AsyncWrite for Connection {
+    #[inline]
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let result = ready!(self.stream().poll_write(context, bytes));
+        self.seat.note_answer();
+        self.seat.set_busy(result.as_ref().is_ok_and(|&written| written < bytes.len()));
+        Poll::Ready(result)
+    }
+
+    #[inline]
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream().poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream().poll_shutdown(context)
+    }
+}

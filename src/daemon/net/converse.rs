@@ -1,0 +1,111 @@
+//! The loop that reads requests and writes answers.
+
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{COUNTERS, Connection, count_and_warn};
+use crate::protocol::Malformed;
+
+/// Holds what a mail server sends at once. The allocator has blocks of this size at hand.
+const USUAL_INPUT_BYTES: usize = 1024;
+const LEAST_READ_BYTES: usize = 512;
+/// Memory up to this is bounded by the number of connections alone.
+const UNCOUNTED_BYTES: usize = 16 << 10;
+
+pub enum Progress {
+    /// The input holds no whole request.
+    NeedsMore,
+    Took(usize),
+    Finished,
+}
+
+/// One connection's side of a protocol.
+pub trait Session: Send {
+    /// What completes a request that the client ended by closing its side instead.
+    const TERMINATOR: &[u8] = b"";
+
+    /// Handles the first request in `input`, and appends its answer, if it has one.
+    fn answer(
+        &mut self,
+        input: &[u8],
+        output: &mut Vec<u8>,
+    ) -> impl Future<Output = Result<Progress, Malformed>> + Send;
+
+    /// The last words after unreadable input. Merely closing lets a mail server accept the mail.
+    fn refuse(&mut self, _cause: Malformed, _output: &mut Vec<u8>) {}
+
+    /// Whether stopping the daemon now would leave a message unchecked.
+    fn is_in_message(&self) -> bool {
+        false
+    }
+
+    /// The memory that it keeps between requests.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// All requests that arrive together are answered in one write.
+pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
+    let (mut input, mut output) = (Vec::with_capacity(USUAL_INPUT_BYTES), Vec::new());
+    let mut is_over = false;
+    while !is_over {
+        input.reserve(LEAST_READ_BYTES);
+        let held = input.capacity() + session.held_bytes();
+        connection.seat.hold(if held > UNCOUNTED_BYTES { held } else { 0 });
+        match connection.read_buf(&mut input).await {
+            Ok(0) if !input.is_empty() => {
+                input.extend_from_slice(S::TERMINATOR);
+                is_over = true;
+            }
+            Ok(0) | Err(_) => break,
+            Ok(_) => {}
+        }
+        let mut taken = 0;
+        while taken < input.len() {
+            match session.answer(&input[taken..], &mut output).await {
+                Ok(Progress::Took(length)) => {
+                    taken += length;
+                    continue;
+                }
+                Ok(Progress::NeedsMore) => {}
+                Ok(Progress::Finished) => is_over = true,
+                Err(cause) => {
+                    let socket = &connection.seat.room.socket;
+                    let warning = format_args!("{socket}: closed a connection: {cause}");
+                    count_and_warn(&COUNTERS.malformed, warning);
+                    session.refuse(cause, &mut output);
+                    is_over = true;
+                }
+            }
+            break;
+        }
+        input.drain(..taken);
+        if !output.is_empty() {
+            if send(&mut connection, &mut output).await.is_err() {
+                return;
+            }
+        } else if !is_over {
+            connection.acknowledge_now();
+        }
+        if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
+            input.shrink_to(USUAL_INPUT_BYTES);
+        }
+        connection.seat.set_busy(!input.is_empty() || session.is_in_message());
+    }
+    if connection.is_tls() {
+        _ = connection.shutdown().await;
+    }
+}
+
+#[inline]
+async fn send(connection: &mut Connection, output: &mut Vec<u8>) -> io::Result<()> {
+    if output.len() > UNCOUNTED_BYTES {
+        connection.seat.hold(output.capacity());
+    }
+    connection.write_all(output).await?;
+    output.clear();
+    output.shrink_to(UNCOUNTED_BYTES);
+    connection.flush().await
+}

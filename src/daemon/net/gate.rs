@@ -1,0 +1,97 @@
+//! Who may use a socket: networks and certificates. Both can change on a reload.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use arc_swap::ArcSwap;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::{ListenSettings, Network, Protocol, Socket, TlsSettings};
+
+pub struct Gate {
+    /// Nothing for the control socket, which its file's mode guards.
+    protocol: Option<Protocol>,
+    socket: Socket,
+    is_local: bool,
+    admission: ArcSwap<Admission>,
+}
+
+#[derive(Default)]
+pub struct Admission {
+    /// Nothing if all are admitted.
+    networks: Option<Vec<Network>>,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Gate {
+    pub(super) fn new(protocol: Option<Protocol>, socket: Socket, is_local: bool) -> Self {
+        Self { protocol, socket, is_local, admission: ArcSwap::default() }
+    }
+
+    pub fn admits(&self, peer: IpAddr) -> bool {
+        self.admission.load().networks.as_ref().is_none_or(|networks| {
+            networks.iter().any(|network| network.0.contains(&peer.to_canonical()))
+        })
+    }
+
+    pub(super) fn tls(&self) -> Option<TlsAcceptor> {
+        self.socket.is_tls().then(|| self.admission.load().tls.clone())?
+    }
+
+    /// Reads the certificates, and changes nothing yet.
+    pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Admission> {
+        let socket = &self.socket;
+        let endpoints = self.protocol.map_or(&[][..], |protocol| settings.endpoints(protocol));
+        let own = endpoints.iter().find(|endpoint| endpoint.socket == *socket);
+        let general = (!self.is_local && !settings.allow_from.is_empty())
+            .then(|| settings.allow_from.clone());
+        let networks = own.and_then(|endpoint| endpoint.allow_from.clone()).or(general);
+        let needs_tls = || format!("{socket} needs a certificate and a key in [listen.tls]");
+        let tls = socket.is_tls().then(|| settings.tls.as_ref().with_context(needs_tls));
+        let tls = tls.transpose()?;
+        ensure!(
+            self.is_local || networks.is_some() || tls.is_some_and(|tls| tls.client_ca.is_some()),
+            "other hosts can reach {socket}; name those that may ask in listen.allow_from, \
+             require client certificates, or listen on 127.0.0.1"
+        );
+        Ok(Admission { networks, tls: tls.map(acceptor).transpose().context("[listen.tls]")? })
+    }
+
+    pub(in crate::daemon) fn apply(&self, admission: Admission) {
+        self.admission.store(Arc::new(admission));
+    }
+}
+
+fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = match &settings.client_ca {
+        Some(path) => {
+            let mut roots = RootCertStore::empty();
+            certificates(path)?.into_iter().try_for_each(|root| roots.add(root))?;
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let key = PrivateKeyDer::from_pem_file(&settings.key)
+        .with_context(|| format!("cannot read a PEM key from {}", settings.key.display()))?;
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(certificates(&settings.certificate)?, key)
+        .context("the key does not fit the certificate")?;
+    Ok(Arc::new(config).into())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!all.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(all)
+}

@@ -1,0 +1,130 @@
+//! Opening the sockets that the settings name.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs, UdpSocket};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use socket2::{Domain, Type};
+
+use super::unix::{self, Ownership, SocketFile};
+use super::{Gate, Inherited};
+use crate::config::{ListenSettings, Protocol, Socket};
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+pub struct Listener {
+    pub(super) socket: socket2::Socket,
+    pub(super) file: Option<SocketFile>,
+    /// With the port that the kernel chose, if it was left to.
+    pub(super) bound: Socket,
+    pub(super) gate: Arc<Gate>,
+}
+
+impl Listener {
+    /// Sockets from systemd stand in for those that the settings name for their protocol.
+    pub fn open_all(
+        settings: &ListenSettings,
+        inherited: Vec<Inherited>,
+    ) -> Result<Vec<(Protocol, Self)>> {
+        let replaced: Vec<_> = inherited.iter().map(|socket| socket.protocol).collect();
+        let mut all = Vec::new();
+        for Inherited { protocol, is_tls, socket } in inherited {
+            let name = address_of(&socket, is_tls)?;
+            all.push((protocol, Self::new(Some(protocol), name, socket, None)?));
+        }
+        for (protocol, endpoint) in settings.all() {
+            if !replaced.contains(&protocol) && (!settings.is_default || replaced.is_empty()) {
+                let socket = &endpoint.socket;
+                let opened = Self::open(protocol, socket, settings)
+                    .with_context(|| format!("cannot listen for {protocol} on {socket}"))?;
+                all.extend(opened.into_iter().map(|listener| (protocol, listener)));
+            }
+        }
+        for (_, listener) in &all {
+            listener.gate.apply(listener.gate.prepare(settings)?);
+        }
+        Ok(all)
+    }
+
+    /// A Unix socket that only the daemon's user can use.
+    pub fn private(path: &Path) -> Result<Self> {
+        Self::unix(None, path, &Ownership::PRIVATE)
+            .with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    fn open(protocol: Protocol, name: &Socket, settings: &ListenSettings) -> Result<Vec<Self>> {
+        let (host, port) = match name {
+            Socket::Unix(path) => {
+                return Ok(vec![Self::unix(Some(protocol), path, &Ownership::of(settings)?)?]);
+            }
+            Socket::Inet { host, port, .. } => (host.as_str(), *port),
+        };
+        // Of a name such as `localhost`, mail servers try the IPv4 address too.
+        let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+        let mut sockets = vec![bind(address.context("the host has no address")?, Type::STREAM)?];
+        sockets[0].listen(BACKLOG)?;
+        if protocol == Protocol::Dns && !name.is_tls() {
+            let same_port = sockets[0].local_addr()?.as_socket().expect("it is a TCP socket");
+            sockets.push(bind(same_port, Type::DGRAM)?);
+        }
+        sockets.into_iter().map(|it| Self::new(Some(protocol), name.clone(), it, None)).collect()
+    }
+
+    fn unix(protocol: Option<Protocol>, path: &Path, ownership: &Ownership) -> Result<Self> {
+        let (socket, file) = unix::bind(path, ownership)?;
+        socket.listen(BACKLOG)?;
+        Self::new(protocol, Socket::Unix(path.into()), socket, Some(file))
+    }
+
+    fn new(
+        protocol: Option<Protocol>,
+        name: Socket,
+        socket: socket2::Socket,
+        file: Option<SocketFile>,
+    ) -> Result<Self> {
+        let address = socket.local_addr()?.as_socket();
+        let is_local = address.is_none_or(|address| address.ip().to_canonical().is_loopback());
+        let bound = if address.is_some() { address_of(&socket, name.is_tls())? } else { name.clone() };
+        Ok(Self { socket, file, bound, gate: Arc::new(Gate::new(protocol, name, is_local)) })
+    }
+
+    pub fn gate(&self) -> Arc<Gate> {
+        self.gate.clone()
+    }
+
+    pub fn is_udp(&self) -> bool {
+        self.socket.r#type().is_ok_and(|kind| kind == Type::DGRAM)
+    }
+
+    pub fn into_udp(self) -> std::io::Result<UdpSocket> {
+        self.socket.set_nonblocking(false)?;
+        Ok(self.socket.into())
+    }
+}
+
+fn bind(address: SocketAddr, kind: Type) -> std::io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::for_address(address), kind, None)?;
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn address_of(socket: &socket2::Socket, is_tls: bool) -> Result<Socket> {
+    let address = socket.local_addr()?;
+    Ok(match address.as_socket() {
+        Some(inet) => Socket::Inet { host: inet.ip().to_string(), port: inet.port(), is_tls },
+        None => Socket::Unix(address.as_pathname().unwrap_or(Path::new("@")).into()),
+    })
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.bound, if self.is_udp() { " (UDP)" } else { "" })
+    }
+}

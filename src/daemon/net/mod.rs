@@ -1,0 +1,46 @@
+//! Sockets, access, TLS, limits and draining, the same for every protocol.
+
+mod activation;
+mod connection;
+mod converse;
+mod gate;
+mod listener;
+mod room;
+mod server;
+mod unix;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub(super) use activation::Inherited;
+pub use connection::{Connection, Peer};
+pub use converse::{Progress, Session, converse};
+pub use gate::Gate;
+pub(super) use listener::Listener;
+pub(super) use server::Server;
+pub use unix::with_short_path;
+
+/// Totals for the whole process.
+pub struct Counters {
+    /// Connections from outside `allow_from`, and failed TLS handshakes.
+    pub refused: AtomicU64,
+    /// Connections closed to make room for others.
+    pub evicted: AtomicU64,
+    /// Connections closed for input that is not of their protocol, or too long.
+    pub malformed: AtomicU64,
+    pub failed_accepts: AtomicU64,
+}
+
+pub static COUNTERS: Counters = Counters {
+    refused: AtomicU64::new(0),
+    evicted: AtomicU64::new(0),
+    malformed: AtomicU64::new(0),
+    failed_accepts: AtomicU64::new(0),
+};
+
+/// Counts an event, and warns of it unless that would let a flood push hits out of the log.
+fn count_and_warn(counter: &AtomicU64, warning: std::fmt::Arguments) {
+    let count = counter.fetch_add(1, Relaxed) + 1;
+    if count <= 100 || count.is_multiple_of(1000) {
+        tracing::warn!(count, "{warning}");
+    }
+}

@@ -1,0 +1,165 @@
+//! The connections of one socket, and which must go when there are too many.
+//!
+//! Connections only note what they do in a few atomics. Timers and cancellation stay out of the
+//! path of a request: one task looks at all of them once a second.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+
+use super::{COUNTERS, count_and_warn};
+use crate::config::Socket;
+
+/// Seconds within which a new connection must have had its first answer.
+const FIRST_ANSWER_WITHIN: u64 = 60;
+/// For large requests and unfinished messages, over all connections of a socket.
+const MAX_HELD_BYTES: usize = 64 << 20;
+
+pub struct Room {
+    pub socket: Socket,
+    capacity: usize,
+    idle_seconds: u64,
+    /// Seconds since the socket was opened.
+    clock: AtomicU64,
+    held_bytes: AtomicUsize,
+    next_number: AtomicU64,
+    /// In the order of their arrival.
+    occupants: Mutex<BTreeMap<u64, Arc<Activity>>>,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    /// Of the arrival or the last answer. Bytes that only drip in do not count.
+    time: AtomicU64,
+    was_answered: AtomicBool,
+    is_busy: AtomicBool,
+    held_bytes: AtomicUsize,
+    task: OnceLock<AbortHandle>,
+}
+
+/// A connection's place in the room, given up when it is dropped.
+pub struct Seat {
+    pub room: Arc<Room>,
+    number: u64,
+    activity: Arc<Activity>,
+}
+
+impl Room {
+    pub fn new(socket: Socket, capacity: usize, idle_timeout: Duration) -> Self {
+        let (clock, held_bytes, next_number, occupants) = Default::default();
+        let idle_seconds = idle_timeout.as_secs();
+        Self { socket, capacity, idle_seconds, clock, held_bytes, next_number, occupants }
+    }
+
+    fn occupants(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Activity>>> {
+        self.occupants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs a connection as a task of its own. Returns whether there are now too many.
+    pub fn admit<F>(self: &Arc<Self>, serve: impl FnOnce(Seat) -> F) -> bool
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let time = self.clock.load(Relaxed).into();
+        let activity = Arc::new(Activity { time, is_busy: true.into(), ..Activity::default() });
+        let number = self.next_number.fetch_add(1, Relaxed);
+        let is_overfull = {
+            let mut occupants = self.occupants();
+            occupants.insert(number, activity.clone());
+            occupants.len() > self.capacity
+        };
+        let task = tokio::spawn(serve(Seat { room: self.clone(), number, activity: activity.clone() }));
+        _ = activity.task.set(task.abort_handle());
+        is_overfull
+    }
+
+    /// Closes the connection that will be missed least.
+    pub fn make_room(&self) {
+        self.evict("too many connections", |occupants| {
+            let unanswered = || occupants.iter().filter(|(_, it)| !it.was_answered.load(Relaxed));
+            // A few without an answer are just new; many are a flood.
+            match unanswered().nth(occupants.len() / 8) {
+                Some(_) => unanswered().next(),
+                None => occupants.iter().min_by_key(|(_, it)| it.time.load(Relaxed)),
+            }
+            .map(|(&number, _)| number)
+        });
+    }
+
+    fn evict(&self, why: &str, choose: impl FnOnce(&BTreeMap<u64, Arc<Activity>>) -> Option<u64>) {
+        let mut occupants = self.occupants();
+        let evicted = choose(&occupants).and_then(|number| occupants.remove(&number));
+        drop(occupants);
+        if let Some(evicted) = evicted {
+            self.held_bytes.fetch_sub(evicted.held_bytes.swap(0, Relaxed), Relaxed);
+            evicted.close();
+            let warning = format_args!("{}: {why}; closed one that was idle or slow", self.socket);
+            count_and_warn(&COUNTERS.evicted, warning);
+        }
+    }
+
+    pub async fn keep_time(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let now = self.clock.fetch_add(1, Relaxed) + 1;
+            let is_overdue = |it: &&Arc<Activity>| {
+                let limit = if it.was_answered.load(Relaxed) { u64::MAX } else { FIRST_ANSWER_WITHIN };
+                now.saturating_sub(it.time.load(Relaxed)) > limit.min(self.idle_seconds)
+            };
+            let overdue: Vec<_> = self.occupants().values().filter(is_overdue).cloned().collect();
+            overdue.iter().for_each(|it| it.close());
+        }
+    }
+
+    /// Whether a request or a message is under way.
+    pub fn is_busy(&self) -> bool {
+        self.occupants().values().any(|it| it.is_busy.load(Relaxed))
+    }
+}
+
+impl Activity {
+    fn close(&self) {
+        self.task.get().into_iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Seat {
+    #[inline]
+    pub fn set_busy(&self, is_busy: bool) {
+        self.activity.is_busy.store(is_busy, Relaxed);
+    }
+
+    #[inline]
+    pub fn note_answer(&self) {
+        self.activity.time.store(self.room.clock.load(Relaxed), Relaxed);
+        self.activity.was_answered.store(true, Relaxed);
+        self.set_busy(false);
+    }
+
+    /// States how much memory the connection holds beyond the usual.
+    #[inline]
+    pub fn hold(&self, bytes: usize) {
+        if bytes == 0 && self.activity.held_bytes.load(Relaxed) == 0 {
+            return;
+        }
+        let total = &self.room.held_bytes;
+        total.fetch_add(bytes, Relaxed);
+        let before = self.activity.held_bytes.swap(bytes, Relaxed);
+        if total.fetch_sub(before, Relaxed) - before > MAX_HELD_BYTES && bytes > before {
+            self.room.evict("too many large requests", |occupants| {
+                let largest = occupants.iter().rev().max_by_key(|(_, it)| it.held_bytes.load(Relaxed));
+                largest.map(|(&number, _)| number)
+            });
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.hold(0);
+        self.room.occupants().remove(&self.number);
+    }
+}

@@ -1,0 +1,143 @@
+//! Accepting connections, and letting them finish at the end.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::task::JoinSet;
+
+use super::connection::Transport;
+use super::room::Room;
+use super::{COUNTERS, Connection, Listener, count_and_warn};
+use crate::config::{ListenSettings, Socket};
+
+/// Kept free for indexes and for the temporary files of a compile.
+const RESERVED_DESCRIPTORS: u64 = 1024;
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Server {
+    connections_per_socket: usize,
+    idle_timeout: Duration,
+    accepting: JoinSet<()>,
+    rooms: Vec<Arc<Room>>,
+}
+
+enum Acceptor {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Acceptor {
+    fn new(socket: socket2::Socket, bound: &Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(match bound {
+            Socket::Unix(_) => Self::Unix(UnixListener::from_std(socket.into())?),
+            Socket::Inet { .. } => {
+                // Connections inherit it, which saves a system call for each.
+                socket.set_tcp_nodelay(true)?;
+                Self::Tcp(TcpListener::from_std(socket.into())?)
+            }
+        })
+    }
+
+    async fn accept(&self) -> io::Result<(Transport, Option<IpAddr>)> {
+        match self {
+            Self::Unix(listener) => Ok((Transport::Unix(listener.accept().await?.0), None)),
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                Ok((Transport::Tcp(stream), Some(peer.ip().to_canonical())))
+            }
+        }
+    }
+}
+
+impl Server {
+    /// Each socket gets its share of the descriptors, so that a flood on one starves no other.
+    pub fn new(settings: &ListenSettings, sockets: usize) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let for_connections = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
+        let share = usize::try_from(for_connections).unwrap_or(usize::MAX) / sockets.max(1);
+        Self {
+            connections_per_socket: share.clamp(1, settings.max_connections.get()),
+            idle_timeout: settings.idle_timeout,
+            accepting: JoinSet::new(),
+            rooms: Vec::new(),
+        }
+    }
+
+    /// Has `serve` talk to each client that the listener's gate admits.
+    pub fn accept<T, F>(
+        &mut self,
+        listener: Listener,
+        context: Arc<T>,
+        serve: fn(Connection, Arc<T>) -> F,
+    ) -> Result<()>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let Listener { socket, file, bound, gate } = listener;
+        let acceptor = Acceptor::new(socket, &bound)?;
+        let room = Arc::new(Room::new(bound, self.connections_per_socket, self.idle_timeout));
+        self.rooms.push(room.clone());
+        self.accepting.spawn(room.clone().keep_time());
+        self.accepting.spawn(async move {
+            let _removed_at_the_end = file;
+            loop {
+                let (transport, ip) = match acceptor.accept().await {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        recover(&room, &error).await;
+                        continue;
+                    }
+                };
+                if let Some(ip) = ip.filter(|&ip| !gate.admits(ip)) {
+                    let warning = format_args!("{}: {ip} is not in allow_from", room.socket);
+                    count_and_warn(&COUNTERS.refused, warning);
+                    continue;
+                }
+                let (tls, context) = (gate.tls(), context.clone());
+                let is_overfull = room.admit(|seat| async move {
+                    if let Some(connection) = Connection::open(transport, ip, tls, seat).await {
+                        serve(connection, context).await;
+                    }
+                });
+                if is_overfull {
+                    room.make_room();
+                    tokio::task::yield_now().await;
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Stops accepting, and waits for the requests and messages that are under way.
+    pub async fn drain(mut self, at_most: Duration) {
+        self.accepting.shutdown().await;
+        let finished = async {
+            while self.rooms.iter().any(|room| room.is_busy()) {
+                tokio::time::sleep(PAUSE).await;
+            }
+        };
+        _ = tokio::time::timeout(at_most, finished).await;
+    }
+}
+
+async fn recover(room: &Room, error: &io::Error) {
+    if error.kind() == io::ErrorKind::ConnectionAborted {
+        return;
+    }
+    let warning = format_args!("{}: cannot accept a connection: {error}", room.socket);
+    count_and_warn(&COUNTERS.failed_accepts, warning);
+    if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
+        room.make_room();
+    }
+    tokio::time::sleep(PAUSE).await;
+}

@@ -1,0 +1,107 @@
+//! Loading the settings and lists again, for SIGHUP and `bloomgate reload`.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::net::Gate;
+use super::{Shared, log, systemd};
+use crate::config::{ListenSettings, Recipe, Settings};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    /// Such as `2 lists, 1500 entries`.
+    pub summary: String,
+    /// Skipped lines, and changes that need a restart.
+    pub warnings: Vec<String>,
+}
+
+pub struct Reloader {
+    pub shared: Arc<Shared>,
+    recipe: Recipe,
+    at_start: Arc<Settings>,
+    gates: Vec<Arc<Gate>>,
+    one_at_a_time: Mutex<()>,
+}
+
+impl Reloader {
+    pub fn new(recipe: Recipe, shared: Arc<Shared>, gates: Vec<Arc<Gate>>) -> Self {
+        let at_start = shared.catalog.current().settings.clone();
+        Self { shared, recipe, at_start, gates, one_at_a_time: Mutex::default() }
+    }
+
+    /// Blocks until the new set serves, or has failed and changed nothing.
+    pub fn reload(&self) -> Result<Reloaded> {
+        let _turn = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        systemd::reloading();
+        match systemd::with_patience(|| self.swap()) {
+            Ok(mut warnings) => {
+                warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                for list in self.shared.catalog.status().lists {
+                    warnings.extend(list.skipped.messages().map(|line| format!("skipped {line}")));
+                }
+                Ok(Reloaded { summary: self.announce("reloaded"), warnings })
+            }
+            Err(error) => {
+                self.shared.catalog.note_reload(Some(&error));
+                let error = error.context("reload failed, and the old lists keep serving");
+                tracing::error!("{error:#}");
+                systemd::ready("the last reload failed; see `bloomgate status`");
+                Err(error)
+            }
+        }
+    }
+
+    /// Tells the log and systemd what is serving, and returns it.
+    pub fn announce(&self, event: &str) -> String {
+        let lists = self.shared.catalog.status().lists;
+        let entries: u64 = lists.iter().map(|list| list.entries).sum();
+        let summary = format!(
+            "{} {}, {entries} {}",
+            lists.len(),
+            if lists.len() == 1 { "list" } else { "lists" },
+            if entries == 1 { "entry" } else { "entries" }
+        );
+        tracing::info!("{event}: {summary}");
+        systemd::ready(&summary);
+        summary
+    }
+
+    fn swap(&self) -> Result<Vec<String>> {
+        let settings = self.recipe.load()?;
+        ensure!(
+            settings.state_dir == self.at_start.state_dir,
+            "state_dir has changed, which needs a restart"
+        );
+        let admissions: Vec<_> =
+            self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
+        let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
+        self.shared.catalog.reload(settings)?;
+        self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
+        log::set_level(level);
+        Ok(warnings)
+    }
+
+    fn left_for_restart(&self, new: &Settings) -> Vec<String> {
+        let old = &self.at_start;
+        let sockets = |listen: &ListenSettings| -> Vec<_> {
+            listen.all().map(|(protocol, endpoint)| (protocol, endpoint.socket.clone())).collect()
+        };
+        let (before, after) = (&old.listen, &new.listen);
+        [
+            ("the sockets in [listen]", sockets(before) != sockets(after)),
+            ("listen.owner", before.owner != after.owner),
+            ("listen.group", before.group != after.group),
+            ("listen.mode", before.mode != after.mode),
+            ("listen.max_connections", before.max_connections != after.max_connections),
+            ("listen.idle_timeout", before.idle_timeout != after.idle_timeout),
+            ("log.format", old.log.format != new.log.format),
+            ("[live]", old.live != new.live),
+        ]
+        .into_iter()
+        .filter(|(_, has_changed)| *has_changed)
+        .map(|(what, _)| format!("the change to {what} needs a restart; all else is in force"))
+        .collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! The one place that tells the log and the metrics about a decision.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use tracing::field::display;
+
+use super::Shared;
+use crate::address::Address;
+use crate::config::Protocol;
+use crate::verdict::{Decision, Exemption, Finding, Outcome, Reference, Verdict};
+
+/// A line names no more recipients than this, unless they lose the message.
+const MAX_LOGGED_RECIPIENTS: usize = 20;
+
+/// What is known about a request besides its senders.
+#[derive(Clone, Copy, Debug)]
+pub struct Inquiry<'a> {
+    pub protocol: Protocol,
+    pub started: Instant,
+    /// To be repeated in a refusal.
+    pub reference: Reference,
+    pub client: Option<IpAddr>,
+    pub recipients: &'a [Address<'a>],
+    /// Empty if unknown, as is the next.
+    pub queue_id: &'a [u8],
+    pub message_id: &'a [u8],
+    /// The recipients were taken off a message that others got.
+    pub are_removed: bool,
+}
+
+impl Inquiry<'_> {
+    /// One that starts now.
+    #[inline]
+    pub fn new(protocol: Protocol) -> Self {
+        Self {
+            protocol,
+            started: Instant::now(),
+            reference: Reference::random(),
+            client: None,
+            recipients: &[],
+            queue_id: &[],
+            message_id: &[],
+            are_removed: false,
+        }
+    }
+
+    /// The recipients as received, with commas between them.
+    pub fn recipient(&self) -> Option<String> {
+        let shown = if self.are_removed { usize::MAX } else { MAX_LOGGED_RECIPIENTS };
+        let names: Vec<_> = self.recipients.iter().take(shown).map(Address::received).collect();
+        match self.recipients.len() - names.len() {
+            0 => (!names.is_empty()).then(|| names.join(",")),
+            more => Some(format!("{} and {more} more", names.join(","))),
+        }
+    }
+}
+
+/// One finding, and the request in which it was made.
+pub struct Sighting<'a> {
+    pub inquiry: &'a Inquiry<'a>,
+    pub finding: &'a Finding,
+}
+
+impl Shared {
+    /// Logs each finding and counts the answer.
+    #[inline]
+    pub fn report(&self, inquiry: &Inquiry, decision: &Decision) {
+        self.report_findings(inquiry, decision);
+        self.count_answer(inquiry, decision.verdict());
+    }
+
+    #[inline]
+    pub fn count_answer(&self, inquiry: &Inquiry, verdict: Verdict) {
+        self.metrics.record_answer(inquiry.protocol, verdict, inquiry.started.elapsed());
+    }
+
+    /// For an answer that rests on several decisions.
+    #[inline]
+    pub fn report_findings(&self, inquiry: &Inquiry, decision: &Decision) {
+        for finding in &decision.findings {
+            let sighting = Sighting { inquiry, finding };
+            log_hit(&sighting);
+            self.metrics.record_finding(&sighting);
+        }
+        if let Some(failure) = &decision.failure {
+            let result = if failure.is_accepted { "let through" } else { "deferred" };
+            log_unchecked(inquiry, result, &failure.cause);
+        }
+    }
+}
+
+fn known(text: &[u8]) -> Option<impl tracing::Value> {
+    (!text.is_empty()).then(|| display(String::from_utf8_lossy(text)))
+}
+
+fn log_hit(Sighting { inquiry, finding: Finding { hit, outcome } }: &Sighting) {
+    let (outcome, by) = match outcome {
+        Outcome::Applied if inquiry.are_removed => ("recipient-removed", None),
+        Outcome::Applied => ("applied", None),
+        Outcome::Outweighed => ("outweighed", None),
+        Outcome::Allowed(by) => ("allowed", Some(by)),
+        Outcome::Stopped(by) => ("stopped", Some(by)),
+        Outcome::Exempt(Exemption::Authenticated) => ("exempt-authenticated", None),
+        Outcome::Exempt(Exemption::Network) => ("exempt-network", None),
+        Outcome::Exempt(Exemption::Recipient) => ("exempt-recipient", None),
+        Outcome::DryRun => ("logged-only", None),
+        Outcome::Uncertain => ("uncertain", None),
+    };
+    tracing::info!(
+        action = hit.action.name(),
+        outcome,
+        address = hit.address,
+        unwrapped = hit.unwrapped,
+        found_in = %hit.origin,
+        entry = hit.citation.entry,
+        list = &*hit.citation.list,
+        source = hit.citation.place(),
+        by_entry = by.map(|by| &by.entry),
+        by_list = by.map(|by| &*by.list),
+        by_source = by.map(|by| by.place()),
+        client = inquiry.client.map(display),
+        recipient = inquiry.recipient(),
+        queue_id = known(inquiry.queue_id),
+        message_id = known(inquiry.message_id),
+        protocol = inquiry.protocol.name(),
+        "ref" = %inquiry.reference,
+        "hit"
+    );
+}
+
+/// Tells of mail whose senders could not all be looked up.
+pub fn log_unchecked(inquiry: &Inquiry, result: &str, cause: &str) {
+    tracing::warn!(
+        client = inquiry.client.map(display),
+        recipient = inquiry.recipient(),
+        queue_id = known(inquiry.queue_id),
+        message_id = known(inquiry.message_id),
+        protocol = inquiry.protocol.name(),
+        "ref" = %inquiry.reference,
+        "mail {result}: {cause}"
+    );
+}

@@ -1,0 +1,125 @@
+//! The life of the daemon, from its first signal handler to its last log line.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+
+use super::net::{Inherited, Listener, Server};
+use super::reload::Reloader;
+use super::{Shared, control, dns, http, log, mail, systemd};
+use crate::catalog::Catalog;
+use crate::config::{Protocol, Recipe, Settings};
+
+/// How long messages under way have to finish after SIGTERM.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
+    // This changes the environment, so it comes before the first thread.
+    let inherited = Inherited::take()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(recipe, inherited, progress));
+    // A compile that is still running leaves nothing that the next start would not clear.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    });
+
+    let settings = recipe.load()?;
+    let _flush = log::start(settings.log.format)?;
+    log::set_level(settings.log.level);
+    let _lock = lock(&settings.state_dir)?;
+    // Clients wait in the sockets' queues while the lists load, and a wrong socket fails at once.
+    let listeners = Listener::open_all(&settings.listen, inherited)?;
+    let control = Listener::private(&control::socket_path(&settings.state_dir))?;
+    let mut server = Server::new(&settings.listen, listeners.len());
+    tokio::spawn(systemd::feed_watchdog());
+
+    let starting = spawn_blocking(move || systemd::with_patience(|| start(settings, progress)));
+    let shared = tokio::select! {
+        started = starting => started??,
+        () = &mut stop => return Ok(()),
+    };
+    let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
+    let reloader = Arc::new(Reloader::new(recipe, shared.clone(), gates));
+    for (protocol, listener) in listeners {
+        tracing::info!("listening for {protocol} on {listener}");
+        answer_on(&mut server, protocol, listener, shared.clone())?;
+    }
+    server.accept(control, reloader.clone(), control::serve)?;
+    reloader.announce("ready");
+
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            let reloader = reloader.clone();
+            _ = spawn_blocking(move || reloader.reload()).await;
+        }
+    });
+    stop.await;
+    systemd::stopping();
+    tracing::info!("stopping");
+    server.drain(DRAIN).await;
+    Ok(())
+}
+
+fn start(settings: Settings, progress: ProgressBar) -> Result<Arc<Shared>> {
+    let catalog = Catalog::start(settings, &progress)?;
+    progress.finish_and_clear();
+    let shared = Shared::start(catalog)?;
+    shared.catalog.spawn_upkeep()?;
+    Ok(shared)
+}
+
+fn answer_on(
+    server: &mut Server,
+    protocol: Protocol,
+    listener: Listener,
+    shared: Arc<Shared>,
+) -> Result<()> {
+    if listener.is_udp() {
+        let gate = listener.gate();
+        return Ok(dns::spawn_udp(listener.into_udp()?, gate, shared)?);
+    }
+    match protocol {
+        Protocol::Milter => server.accept(listener, shared, mail::milter::serve),
+        Protocol::Policy => server.accept(listener, shared, mail::policy::serve),
+        Protocol::Socketmap => server.accept(listener, shared, mail::table::serve_socketmap),
+        Protocol::TcpTable => server.accept(listener, shared, mail::table::serve_tcp_table),
+        Protocol::Http => server.accept(listener, shared, http::serve),
+        Protocol::Dns => server.accept(listener, shared, dns::serve),
+    }
+}
+
+/// Held for as long as the daemon runs; the kernel releases it however the process ends.
+fn lock(state_dir: &Path) -> Result<File> {
+    let folder = state_dir.display();
+    let open = || {
+        DirBuilder::new().recursive(true).mode(0o750).create(state_dir)?;
+        File::create(state_dir.join("daemon.lock"))
+    };
+    let file = open().with_context(|| {
+        format!("cannot write to the state directory {folder}; choose another with --state")
+    })?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(anyhow!(
+            "another bloomgate is already serving from {folder}; stop it, or give this one a \
+             state directory of its own with --state"
+        )),
+        Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {folder}")),
+    }
+}

@@ -1,0 +1,115 @@
+//! What the mail server sends.
+
+use std::net::SocketAddr;
+
+use super::Options;
+use crate::protocol::{Decoded, Malformed, ip_address, split_at_byte};
+
+/// The largest size that libmilter can be set to, not counting the letter.
+pub const MAX_PACKET_BYTES: usize = 1 << 20;
+
+const LETTERS: &[u8] = b"ODCHMRTLNBEUAQK";
+const NOT_A_PACKET: Malformed = Malformed::Expected("a milter packet");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Negotiate(Options),
+    Macros(Macros<'a>),
+    /// The SMTP client, if it has an IP address.
+    Connect(Option<SocketAddr>),
+    Helo(&'a [u8]),
+    /// The sender as the client typed it.
+    Mail(&'a [u8]),
+    Recipient(&'a [u8]),
+    Data,
+    Header {
+        name: &'a [u8],
+        value: &'a [u8],
+    },
+    EndOfHeaders,
+    Body,
+    EndOfMessage,
+    UnknownCommand,
+    Abort,
+    Quit,
+    /// The SMTP client has gone, and the socket will serve another.
+    NextClient,
+}
+
+/// Values that the mail server sends ahead of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Macros<'a> {
+    stage: u8,
+    pairs: &'a [u8],
+}
+
+impl<'a> Macros<'a> {
+    pub fn are_for_mail(self) -> bool {
+        self.stage == b'M'
+    }
+
+    /// Each name, without its braces, and its value.
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut strings = self.pairs.split(|&byte| byte == 0);
+        std::iter::from_fn(move || {
+            let (name, value) = (strings.next()?, strings.next()?);
+            let bare = name.strip_prefix(b"{").and_then(|name| name.strip_suffix(b"}"));
+            Some((bare.unwrap_or(name), value))
+        })
+    }
+}
+
+pub fn decode(input: &[u8]) -> Decoded<Event<'_>> {
+    let Some((&[a, b, c, d, letter], rest)) = input.split_first_chunk() else {
+        return Ok(None);
+    };
+    let length = (u32::from_be_bytes([a, b, c, d]) as usize).checked_sub(1).ok_or(NOT_A_PACKET)?;
+    if !LETTERS.contains(&letter) {
+        return Err(NOT_A_PACKET);
+    }
+    if length > MAX_PACKET_BYTES {
+        return Err(Malformed::TooLong(MAX_PACKET_BYTES));
+    }
+    let Some(payload) = rest.get(..length) else {
+        return Ok(None);
+    };
+    Ok(Some((event(letter, payload).ok_or(NOT_A_PACKET)?, 5 + length)))
+}
+
+fn event(letter: u8, payload: &[u8]) -> Option<Event<'_>> {
+    let string = || Some(split_at_byte(payload, 0)?.0);
+    Some(match letter {
+        b'O' => Event::Negotiate(Options::read(payload)?),
+        b'D' => {
+            let (&stage, pairs) = payload.split_first()?;
+            Event::Macros(Macros { stage, pairs })
+        }
+        b'C' => Event::Connect(client(payload)),
+        b'H' => Event::Helo(string()?),
+        b'M' => Event::Mail(string()?),
+        b'R' => Event::Recipient(string()?),
+        b'T' => Event::Data,
+        b'L' => {
+            // The value runs to the last NUL, so that one inside it hides nothing.
+            let (name, value) = split_at_byte(payload, 0)?;
+            Event::Header { name, value: value.strip_suffix(b"\0")? }
+        }
+        b'N' => Event::EndOfHeaders,
+        b'B' => Event::Body,
+        b'E' => Event::EndOfMessage,
+        b'U' => Event::UnknownCommand,
+        b'A' => Event::Abort,
+        b'Q' => Event::Quit,
+        b'K' => Event::NextClient,
+        _ => return None,
+    })
+}
+
+fn client(payload: &[u8]) -> Option<SocketAddr> {
+    let (_host, rest) = split_at_byte(payload, 0)?;
+    let (&[b'4' | b'6', high, low], rest) = rest.split_first_chunk()? else {
+        return None;
+    };
+    let address = ip_address(split_at_byte(rest, 0)?.0)?;
+    Some(SocketAddr::new(address, u16::from_be_bytes([high, low])))
+}

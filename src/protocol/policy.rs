@@ -1,0 +1,155 @@
+//! Postfix's policy delegation: `name=value` lines, then an empty line.
+//!
+//! Two attributes are bloomgate's own, for mail servers that ask after DATA: `headers` and
+//! `recipients`. So are `also` and `remove` in the answer.
+
+use std::io::Write;
+
+use super::access::Access;
+use super::{Decoded, Malformed, split_at_byte, without_return};
+
+/// Holds the largest header block that Exim accepts, 1 MiB, in base64.
+pub const MAX_REQUEST_BYTES: usize = 2 << 20;
+/// Postfix sends about 35.
+pub const MAX_ATTRIBUTES: usize = 256;
+/// Completes a request that a client ended by closing its side instead.
+pub const TERMINATOR: &[u8] = b"\n\n";
+
+/// The point in the SMTP conversation at which the mail server asks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// CONNECT, HELO, VRFY or ETRN: an empty `sender` does not mean `<>` there.
+    NoSender,
+    Mail,
+    #[default]
+    Recipient,
+    Data,
+    EndOfMessage,
+}
+
+/// The attributes that matter here. One that is absent is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request<'a> {
+    pub state: State,
+    pub sender: &'a [u8],
+    pub recipient: &'a [u8],
+    pub client_address: &'a [u8],
+    pub helo_name: &'a [u8],
+    pub sasl_username: &'a [u8],
+    pub queue_id: &'a [u8],
+    /// The same for all requests about one message.
+    pub instance: &'a [u8],
+    /// Addresses with commas between them.
+    pub recipients: &'a [u8],
+    /// Header lines in base64, one item for each `headers` attribute.
+    pub headers: Vec<&'a [u8]>,
+}
+
+impl<'a> Request<'a> {
+    pub fn is_for_whole_message(&self) -> bool {
+        !self.headers.is_empty() || !self.recipients.is_empty()
+    }
+
+    /// The parts of `recipients`. A comma in a quoted local part divides nothing.
+    pub fn each_recipient(&self) -> impl Iterator<Item = &'a [u8]> {
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        let divides = move |&byte: &u8| {
+            is_quoted ^= byte == b'"' && !is_escaped;
+            is_escaped = byte == b'\\' && !is_escaped;
+            byte == b',' && !is_quoted
+        };
+        self.recipients.split(divides).map(<[u8]>::trim_ascii).filter(|one| !one.is_empty())
+    }
+
+    fn set(&mut self, name: &[u8], value: &'a [u8]) {
+        match name {
+            b"protocol_state" => self.state = State::named(value),
+            b"sender" => self.sender = value,
+            b"recipient" => self.recipient = value,
+            b"client_address" => self.client_address = value,
+            b"helo_name" => self.helo_name = value,
+            b"sasl_username" => self.sasl_username = value,
+            b"queue_id" => self.queue_id = value,
+            b"instance" => self.instance = value,
+            b"recipients" => self.recipients = value,
+            b"headers" => self.headers.push(value),
+            _ => {}
+        }
+    }
+}
+
+impl State {
+    fn named(name: &[u8]) -> Self {
+        match name {
+            b"CONNECT" | b"EHLO" | b"HELO" | b"VRFY" | b"ETRN" => Self::NoSender,
+            b"MAIL" => Self::Mail,
+            b"DATA" | b"BDAT" => Self::Data,
+            b"END-OF-MESSAGE" => Self::EndOfMessage,
+            _ => Self::Recipient,
+        }
+    }
+}
+
+/// An empty line between requests gives `None`, and wants no answer.
+pub fn decode(input: &[u8]) -> Decoded<Option<Request<'_>>> {
+    let window = &input[..input.len().min(MAX_REQUEST_BYTES)];
+    let mut request = Request::default();
+    let mut start = 0;
+    for (count, end) in memchr::memchr_iter(b'\n', window).enumerate() {
+        let line = without_return(&window[start..end]);
+        if line.is_empty() {
+            return Ok(Some(((count > 0).then_some(request), end + 1)));
+        }
+        if count == MAX_ATTRIBUTES {
+            return Err(Malformed::Expected("an empty line after the attributes"));
+        }
+        let (name, value) =
+            split_at_byte(line, b'=').ok_or(Malformed::Expected("a line like name=value"))?;
+        request.set(name, value);
+        start = end + 1;
+    }
+    if window.len() == MAX_REQUEST_BYTES {
+        return Err(Malformed::TooLong(MAX_REQUEST_BYTES));
+    }
+    Ok(None)
+}
+
+/// The name and the raw value of each field in a block of header lines.
+pub fn header_fields(block: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let is_folded = |&end: &usize| matches!(block.get(end + 1), Some(b' ' | b'\t'));
+    let ends = memchr::memchr_iter(b'\n', block).filter(move |end| !is_folded(end));
+    let mut start = 0;
+    ends.chain([block.len()]).filter_map(move |end| {
+        split_at_byte(block.get(std::mem::replace(&mut start, end + 1)..end)?, b':')
+    })
+}
+
+/// The default is `DUNNO`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    /// Only a request for a whole message gets more than one; the further ones are all tags.
+    pub actions: Vec<Access>,
+    /// The recipients who must not get a message that others do.
+    pub removed: Vec<String>,
+}
+
+impl From<Access> for Answer {
+    fn from(action: Access) -> Self {
+        Self { actions: vec![action], removed: Vec::new() }
+    }
+}
+
+impl Answer {
+    pub fn encode(&self, output: &mut Vec<u8>) {
+        if self.actions.is_empty() {
+            output.extend_from_slice(b"action=DUNNO\n");
+        }
+        for (position, action) in self.actions.iter().enumerate() {
+            _ = writeln!(output, "{}={action}", if position == 0 { "action" } else { "also" });
+        }
+        for recipient in &self.removed {
+            _ = writeln!(output, "remove={}", recipient.replace(char::is_control, "?"));
+        }
+        output.push(b'\n');
+    }
+}
