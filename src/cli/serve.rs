@@ -9,8 +9,10 @@ use super::setup::Setup;
 use crate::config::Socket;
 
 #[derive(clap::Args)]
-#[command(after_help = "A SOCKET is unix:PATH, inet:HOST:PORT or tls:HOST:PORT. With none here or \
-                        in the settings, the milter listens on inet:127.0.0.1:8891.")]
+#[command(
+    after_help = "A SOCKET is unix:PATH, inet:HOST:PORT or tls:HOST:PORT. With none here or \
+                        in the settings, the milter listens on inet:127.0.0.1:8891."
+)]
 pub struct Args {
     /// Answer the milter protocol of Postfix, Sendmail and Stalwart
     #[arg(long, value_name = "SOCKET")]

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
+use super::live;
 use super::net::{Connection, Peer, with_short_path};
 use super::reload::Reloader;
-use super::{explain, live};
+use crate::decision::Question;
 
 pub use super::reload::Reloaded;
 
@@ -24,10 +25,12 @@ pub enum Request {
     Status,
     /// Answered with [`Reloaded`], when the reload is over.
     Reload,
+    /// Answered with `()`.
+    AcceptShrink { list: String },
     /// Answered with [`live::Response`].
     Live(live::Request),
-    /// Answered with [`explain::Response`].
-    Explain(explain::Request),
+    /// Answered with [`crate::decision::Explanation`].
+    Explain(Question),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,7 +114,8 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
     match request {
         Request::Status => done(shared.catalog.status()),
         Request::Reload => done(reloader.reload()?),
+        Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Live(request) => done(live::answer(request, peer, shared)?),
-        Request::Explain(request) => done(explain::answer(request, shared)?),
+        Request::Explain(question) => done(shared.catalog.explain(&question)?),
     }
 }

@@ -8,7 +8,11 @@ use super::net::{Connection, Gate};
 
 /// Starts threads or tasks that answer on this socket until the process ends. They must ask
 /// [`Gate::admits`] about each sender. The socket is in blocking mode.
-pub fn spawn_udp(_socket: UdpSocket, _gate: Arc<Gate>, _shared: Arc<Shared>) -> std::io::Result<()> {
+pub fn spawn_udp(
+    _socket: UdpSocket,
+    _gate: Arc<Gate>,
+    _shared: Arc<Shared>,
+) -> std::io::Result<()> {
     Ok(())
 }
 

@@ -5,7 +5,6 @@
 
 pub mod control;
 pub mod dns;
-pub mod explain;
 pub mod http;
 pub mod live;
 pub mod log;

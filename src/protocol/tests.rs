@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::access::{Access, Lookup};
-use super::milter::{Event, Options, Response};
+use super::milter::{Event, Options, Response, Wanted};
 use super::*;
 use crate::verdict::SmtpReply;
 
@@ -126,7 +126,7 @@ proptest! {
 
     #[test]
     fn nothing_is_agreed_that_was_not_offered(version in 2..9u32, actions: u32, flags: u32) {
-        let agreed = Options { version, actions, flags }.agree().unwrap();
+        let agreed = Options { version, actions, flags }.agree(Wanted { helo: true, headers: false }).unwrap();
         assert_eq!(agreed.version, version.min(6));
         assert_eq!((agreed.actions & !actions, agreed.flags & !flags), (0, 0));
     }

@@ -136,7 +136,7 @@ impl ListenSettings {
 
     /// Checks the section and makes its paths absolute.
     pub(super) fn complete(&mut self, base: &Path) -> Result<()> {
-        self.is_default = self.all().next().is_none();
+        self.is_default = self.all().count() == 0;
         if self.is_default {
             self.milter.0.push(Endpoint { socket: DEFAULT_MILTER.parse()?, allow_from: None });
         }

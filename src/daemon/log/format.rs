@@ -21,7 +21,8 @@ impl Style {
     pub fn new(format: LogFormat) -> Self {
         let stderr = rustix::fs::fstat(std::io::stderr()).ok();
         let identity = stderr.map(|file| format!("{}:{}", file.st_dev, file.st_ino));
-        let is_read_by_journal = std::env::var("JOURNAL_STREAM").is_ok_and(|it| Some(it) == identity);
+        let is_read_by_journal =
+            std::env::var("JOURNAL_STREAM").is_ok_and(|it| Some(it) == identity);
         Self { format, is_read_by_journal }
     }
 
@@ -35,7 +36,9 @@ impl Style {
         let now = humantime::format_rfc3339_millis(SystemTime::now());
         let mut line = String::with_capacity(512);
         let (start, write_field, end): (_, WriteField, _) = match self.format {
-            LogFormat::Text if self.is_read_by_journal => (write!(line, "<{priority}>"), text, "\n"),
+            LogFormat::Text if self.is_read_by_journal => {
+                (write!(line, "<{priority}>"), text, "\n")
+            }
             LogFormat::Text => (write!(line, "{now} {level} "), text, "\n"),
             LogFormat::Json => (write!(line, r#"{{"time":"{now}","level":"{level}""#), json, "}\n"),
             LogFormat::Journald => {

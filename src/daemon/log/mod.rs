@@ -111,7 +111,10 @@ fn write_forever(journal: Option<UnixDatagram>) {
         batch.clear();
         let dropped = DROPPED.fetch_add(failed as u64, Relaxed);
         if failed == 0 && dropped > told_of {
-            tracing::warn!("{} log lines were dropped: the log is read too slowly", dropped - told_of);
+            tracing::warn!(
+                "{} log lines were dropped: the log is read too slowly",
+                dropped - told_of
+            );
             told_of = dropped;
         }
         std::thread::sleep(GATHER);

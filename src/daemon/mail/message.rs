@@ -95,7 +95,8 @@ impl Message {
     }
 
     pub fn held_bytes(&self) -> usize {
-        2 * (self.sender_bytes + self.recipient_bytes) + (self.senders.len() + self.recipients.len()) * size_of::<Sender>()
+        2 * (self.sender_bytes + self.recipient_bytes)
+            + (self.senders.len() + self.recipients.len()) * size_of::<Sender>()
     }
 
     /// Decides and reports. `query` supplies all but the senders. A message that has overrun a
@@ -107,11 +108,14 @@ impl Message {
         loaded: &Loaded,
         shared: &Shared,
     ) -> Result<Ruling, SmtpReply> {
-        let inquiry = Inquiry { recipients: &self.recipients, message_id: &self.message_id, ..inquiry };
+        let inquiry =
+            Inquiry { recipients: &self.recipients, message_id: &self.message_id, ..inquiry };
         let (rulebook, recipients) = (&loaded.rulebook, &self.recipients[..]);
         let rounds = if rulebook.needs().recipients { recipients.len().max(1) } else { 1 };
         let lookups = self.senders.len() * rounds;
-        if let Some(overrun) = self.overrun.or((lookups > MAX_LOOKUPS).then_some(Overrun::Addresses)) {
+        if let Some(overrun) =
+            self.overrun.or((lookups > MAX_LOOKUPS).then_some(Overrun::Addresses))
+        {
             return refuse_unchecked(overrun, &inquiry, loaded, shared);
         }
         let query = Query { senders: &self.senders, ..query };

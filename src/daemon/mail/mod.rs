@@ -25,7 +25,12 @@ fn header_word(address: &str) -> String {
 }
 
 /// A hit in the words of access(5).
-fn access(hit: &Hit, recipient: Option<&Address>, tag_header: &str, reference: Reference) -> Access {
+fn access(
+    hit: &Hit,
+    recipient: Option<&Address>,
+    tag_header: &str,
+    reference: Reference,
+) -> Access {
     let reply = || SmtpReply::for_hit(hit, reference);
     match hit.action {
         Action::Reject | Action::Defer => Access::Refuse(reply()),

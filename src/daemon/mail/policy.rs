@@ -32,7 +32,9 @@ impl Session for Policy<'_> {
     const TERMINATOR: &'static [u8] = policy::TERMINATOR;
 
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
-        let Some((request, length)) = policy::decode(input)? else { return Ok(Progress::NeedsMore) };
+        let Some((request, length)) = policy::decode(input)? else {
+            return Ok(Progress::NeedsMore);
+        };
         if let Some(request) = &request {
             self.decide(request).await.encode(output);
         }
@@ -54,7 +56,8 @@ impl Policy<'_> {
             return Answer::default();
         }
         let client = ip_address(request.client_address);
-        let inquiry = Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
+        let inquiry =
+            Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
         let [sender, recipient] = [request.sender, request.recipient].map(String::from_utf8_lossy);
         let senders = readings(&sender);
         let recipient = (!recipient.is_empty()).then(|| Address::from_unquoted(&recipient));
@@ -73,12 +76,16 @@ impl Policy<'_> {
         self.shared.report(&Inquiry { recipients: recipient.as_slice(), ..inquiry }, &decision);
         let hit = match decision.verdict() {
             Verdict::Pass => return Answer::default(),
-            Verdict::Unknown(_) => return Access::Refuse(SmtpReply::unknown(inquiry.reference)).into(),
+            Verdict::Unknown(_) => {
+                return Access::Refuse(SmtpReply::unknown(inquiry.reference)).into();
+            }
             Verdict::Block(hit) => hit,
         };
         let named = query.recipient.filter(|_| hit.is_for_recipient);
         match access(hit, named, &loaded.settings.tag_header, inquiry.reference) {
-            Access::Prepend { .. } if named.is_none() && !self.is_first_tag(request) => Answer::default(),
+            Access::Prepend { .. } if named.is_none() && !self.is_first_tag(request) => {
+                Answer::default()
+            }
             action => action.into(),
         }
     }

@@ -69,6 +69,7 @@ impl Gate {
 }
 
 fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
+    #[expect(deprecated, reason = "ring is the one provider that is built in")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = match &settings.client_ca {
         Some(path) => {

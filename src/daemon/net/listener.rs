@@ -87,7 +87,8 @@ impl Listener {
     ) -> Result<Self> {
         let address = socket.local_addr()?.as_socket();
         let is_local = address.is_none_or(|address| address.ip().to_canonical().is_loopback());
-        let bound = if address.is_some() { address_of(&socket, name.is_tls())? } else { name.clone() };
+        let bound =
+            if address.is_some() { address_of(&socket, name.is_tls())? } else { name.clone() };
         Ok(Self { socket, file, bound, gate: Arc::new(Gate::new(protocol, name, is_local)) })
     }
 

@@ -71,7 +71,8 @@ impl Room {
             occupants.insert(number, activity.clone());
             occupants.len() > self.capacity
         };
-        let task = tokio::spawn(serve(Seat { room: self.clone(), number, activity: activity.clone() }));
+        let task =
+            tokio::spawn(serve(Seat { room: self.clone(), number, activity: activity.clone() }));
         _ = activity.task.set(task.abort_handle());
         is_overfull
     }
@@ -106,7 +107,8 @@ impl Room {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let now = self.clock.fetch_add(1, Relaxed) + 1;
             let is_overdue = |it: &&Arc<Activity>| {
-                let limit = if it.was_answered.load(Relaxed) { u64::MAX } else { FIRST_ANSWER_WITHIN };
+                let limit =
+                    if it.was_answered.load(Relaxed) { u64::MAX } else { FIRST_ANSWER_WITHIN };
                 now.saturating_sub(it.time.load(Relaxed)) > limit.min(self.idle_seconds)
             };
             let overdue: Vec<_> = self.occupants().values().filter(is_overdue).cloned().collect();
@@ -150,7 +152,8 @@ impl Seat {
         let before = self.activity.held_bytes.swap(bytes, Relaxed);
         if total.fetch_sub(before, Relaxed) - before > MAX_HELD_BYTES && bytes > before {
             self.room.evict("too many large requests", |occupants| {
-                let largest = occupants.iter().rev().max_by_key(|(_, it)| it.held_bytes.load(Relaxed));
+                let largest =
+                    occupants.iter().rev().max_by_key(|(_, it)| it.held_bytes.load(Relaxed));
                 largest.map(|(&number, _)| number)
             });
         }

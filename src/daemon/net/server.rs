@@ -134,8 +134,8 @@ async fn recover(room: &Room, error: &io::Error) {
     if error.kind() == io::ErrorKind::ConnectionAborted {
         return;
     }
-    let warning = format_args!("{}: cannot accept a connection: {error}", room.socket);
-    count_and_warn(&COUNTERS.failed_accepts, warning);
+    let socket = &room.socket;
+    count_and_warn(&COUNTERS.failed_accepts, format_args!("{socket}: cannot accept: {error}"));
     if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
         room.make_room();
     }

@@ -109,7 +109,8 @@ impl Session for Milter<'_> {
             (Event::Macros(macros), _) => link.client.learn(macros),
             (Event::Connect(address), _) => {
                 link.client.ip = address.map(|address| address.ip());
-                link.client.is_local = address.is_some_and(|it| it.port() == 0 && it.ip().is_loopback());
+                link.client.is_local =
+                    address.is_some_and(|it| it.port() == 0 && it.ip().is_loopback());
             }
             (Event::Helo(name), _) => link.client.helo = text(name),
             (Event::Mail(sender), _) => self.begin(sender),

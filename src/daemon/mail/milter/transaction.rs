@@ -68,7 +68,12 @@ impl Transaction {
     }
 
     /// Returns the next stage, if the message needs no further look.
-    pub async fn recipient(&mut self, text: &[u8], link: &Link<'_>, output: &mut Vec<u8>) -> Option<Stage> {
+    pub async fn recipient(
+        &mut self,
+        text: &[u8],
+        link: &Link<'_>,
+        output: &mut Vec<u8>,
+    ) -> Option<Stage> {
         let text = String::from_utf8_lossy(text);
         let recipient = Address::parse(&text);
         let (shared, rulebook) = (link.shared, &link.loaded.rulebook);
@@ -86,7 +91,8 @@ impl Transaction {
             self.message.add_recipient(recipient);
             return None;
         }
-        let inquiry = Inquiry { recipients: std::slice::from_ref(&recipient), ..link.client.inquiry() };
+        let inquiry =
+            Inquiry { recipients: std::slice::from_ref(&recipient), ..link.client.inquiry() };
         let senders = &self.message.senders[..self.envelope_senders];
         let query = Query { senders, recipient: Some(&recipient), ..link.client.query() };
         let decision = shared.look_up(|wait| rulebook.decide(&query, wait)).await;
@@ -120,7 +126,9 @@ impl Transaction {
 
     pub fn header(&mut self, name: &[u8], value: &[u8], link: &Link) {
         let (needs, tag) = (link.loaded.rulebook.needs(), &link.loaded.settings.tag_header);
-        if name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()) && needs.actions.contains(&Action::Tag) {
+        if name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes())
+            && needs.actions.contains(&Action::Tag)
+        {
             self.forged_tags += 1;
         }
         if self.forged_tags > MAX_FORGED_TAGS {
@@ -145,7 +153,8 @@ impl Transaction {
         if matches!(self.envelope, Envelope::Clean) {
             self.message.senders.drain(..self.envelope_senders);
         }
-        let judged = self.message.judge(link.client.query(), inquiry, &link.loaded, link.shared).await;
+        let judged =
+            self.message.judge(link.client.query(), inquiry, &link.loaded, link.shared).await;
         let refusal = match judged.as_ref().map(|ruling| ruling.fate()) {
             Err(refusal) => refusal.clone(),
             Ok(Fate::Unknown(_)) => SmtpReply::unknown(inquiry.reference),

@@ -1,0 +1,174 @@
+//! The built binary, in a temporary folder.
+
+use std::fs::{self, File, Permissions};
+use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+
+use bloomgate::config::Socket;
+use rustix::process::{Pid, kill_process};
+use tempfile::TempDir;
+
+use super::milter::Milter;
+use super::policy::Policy;
+use super::{BLOOMGATE, Ran, Signal, connect, run, wait_for, wait_until};
+
+/// A folder with `bloomgate.toml`, lists and a state directory. A clone is the same folder.
+#[derive(Clone)]
+pub struct Site(Arc<TempDir>);
+
+impl Site {
+    pub fn new(settings: &str, files: &[(&str, &str)]) -> Self {
+        let site = Self(Arc::new(TempDir::new().unwrap()));
+        // Mail servers run as users of their own.
+        fs::set_permissions(site.path(""), Permissions::from_mode(0o755)).unwrap();
+        site.configure(settings);
+        files.iter().for_each(|(name, text)| site.write(name, text));
+        site
+    }
+
+    /// With these lines in `block.txt`, as the list `block`, after further settings.
+    pub fn blocking(lines: &str, settings: &str) -> Self {
+        let list = "[[list]]\nname = 'block'\nsource = 'block.txt'\n";
+        Self::new(&format!("{settings}\n{list}"), &[("block.txt", lines)])
+    }
+
+    /// Replaces the settings; `state_dir` is added.
+    pub fn configure(&self, settings: &str) {
+        self.write("bloomgate.toml", format!("state_dir = 'state'\n{settings}"));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// `bloomgate ARGS --config bloomgate.toml`, in this folder.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BLOOMGATE);
+        command.args(args).arg("--config").arg(self.path("bloomgate.toml"));
+        command.current_dir(self.path(""));
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        run(&mut self.command(args), "")
+    }
+
+    /// Starts `serve` with a free port for each of these flags, such as `milter` or `tcp-table`,
+    /// and waits until it is ready.
+    pub fn serve(&self, protocols: &[&str]) -> Daemon {
+        let mut command = self.command(&["serve"]);
+        command.args(protocols.iter().map(|protocol| format!("--{protocol}=inet:127.0.0.1:0")));
+        self.spawn(command).ready()
+    }
+
+    /// Starts any command line of the daemon, and does not wait.
+    pub fn spawn(&self, mut command: Command) -> Daemon {
+        let log = format!("{:08x}.log", fastrand::u32(..));
+        let child = command.stderr(File::create(self.path(&log)).unwrap()).spawn().unwrap();
+        Daemon { site: self.clone(), child, log }
+    }
+}
+
+/// Killed when it is dropped. Its log is printed if the test is failing.
+pub struct Daemon {
+    site: Site,
+    child: Child,
+    log: String,
+}
+
+impl Deref for Daemon {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Daemon {
+    pub fn ready(mut self) -> Self {
+        wait_until("the daemon to be ready", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the daemon has ended");
+            self.log().contains("ready: ")
+        });
+        self
+    }
+
+    /// Lines arrive a moment after the answer that they tell of: see [`Self::log_line`].
+    pub fn log(&self) -> String {
+        self.read(&self.log)
+    }
+
+    /// Waits for a line that holds this text.
+    pub fn log_line(&self, text: &str) -> String {
+        wait_for(&format!("{text:?} in the log"), || {
+            let log = self.log();
+            let mut whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            whole_lines.find(|line| line.contains(text)).map(|line| line.trim_end().into())
+        })
+    }
+
+    /// The first socket for a protocol, by its key in `[listen]`.
+    pub fn socket(&self, protocol: &str) -> Socket {
+        let before = format!("listening for {protocol} on ");
+        let line = self.log_line(&before);
+        line.split_once(&before).unwrap().1.split([' ', '"']).next().unwrap().parse().unwrap()
+    }
+
+    pub fn port(&self, protocol: &str) -> u16 {
+        match self.socket(protocol) {
+            Socket::Inet { port, .. } => port,
+            unix => panic!("{unix} has no port"),
+        }
+    }
+
+    pub fn milter(&self) -> Milter {
+        Milter::new(connect(&self.socket("milter")), super::milter::POSTFIX)
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy::new(connect(&self.socket("policy")))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for("the daemon to end", || self.child.try_wait().unwrap())
+    }
+
+    /// SIGTERM, and a clean exit.
+    pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.wait().success());
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("the daemon's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The mail server's side of the milter protocol, written apart from the daemon's codec.
+
+use std::io::{Read, Write};
+
+use super::Stream;
+
+/// Version, actions and flags.
+pub type Offer = [u32; 3];
+
+pub const POSTFIX: Offer = [6, 0x1FF, 0x1F_FFFF];
+
+/// Each event, the flag that waives it, and the flag that waives its reply.
+const EVENTS: [(u8, u32, u32); 9] = [
+    (b'C', 0x1, 0x1000),
+    (b'H', 0x2, 0x2000),
+    (b'M', 0x4, 0x4000),
+    (b'R', 0x8, 0x8000),
+    (b'T', 0x200, 0x1_0000),
+    (b'L', 0x20, 0x80),
+    (b'N', 0x40, 0x4_0000),
+    (b'B', 0x10, 0x8_0000),
+    (b'E', 0, 0),
+];
+
+#[derive(Clone, Copy)]
+pub struct Mail<'a> {
+    /// As typed after `MAIL FROM:`.
+    pub sender: &'a str,
+    pub recipients: &'a [&'a str],
+    pub headers: &'a [(&'a str, &'a str)],
+    pub client: &'a str,
+    pub helo: &'a str,
+    pub login: Option<&'a str>,
+}
+
+impl<'a> Mail<'a> {
+    pub fn from(sender: &'a str) -> Self {
+        let (client, helo) = ("192.0.2.7", "client.test");
+        Self { sender, recipients: &["<user@rcpt.test>"], headers: &[], client, helo, login: None }
+    }
+}
+
+/// What the milter did to a message.
+#[derive(Debug, Default, PartialEq)]
+pub struct Handled {
+    /// The reply for each recipient that was refused at RCPT.
+    pub refused: Vec<String>,
+    /// `accept`, `discard`, or the reply that refused the message or its last recipient.
+    pub verdict: String,
+    /// Each packet's letter, then its strings with blanks between them.
+    pub edits: Vec<String>,
+    pub round_trips: usize,
+}
+
+impl Handled {
+    pub fn is_rejected(&self) -> bool {
+        self.verdict.starts_with("550 ")
+    }
+}
+
+pub struct Milter {
+    stream: Box<dyn Stream>,
+    pub agreed: Offer,
+}
+
+impl Milter {
+    pub fn new(stream: Box<dyn Stream>, offer: Offer) -> Self {
+        let mut milter = Self { stream, agreed: offer };
+        milter.write(b'O', offer.map(u32::to_be_bytes).as_flattened());
+        let (letter, payload) = milter.read();
+        assert_eq!(letter, b'O');
+        milter.agreed = [0, 1, 2].map(|n| u32::from_be_bytes(payload.as_chunks().0[n]));
+        milter
+    }
+
+    pub fn write(&mut self, letter: u8, payload: &[u8]) {
+        let length = (payload.len() as u32 + 1).to_be_bytes();
+        self.stream.write_all(&[&length[..], &[letter], payload].concat()).unwrap();
+    }
+
+    fn read(&mut self) -> (u8, Vec<u8>) {
+        let mut length = [0; 4];
+        self.stream.read_exact(&mut length).unwrap();
+        let mut packet = vec![0; u32::from_be_bytes(length) as usize];
+        self.stream.read_exact(&mut packet).unwrap();
+        (packet.remove(0), packet)
+    }
+
+    /// Sends an event as agreed. Returns a verdict, unless the milter wants to go on.
+    fn event(&mut self, letter: u8, payload: &str, handled: &mut Handled) -> Option<String> {
+        let &(_, waived, silent) = EVENTS.iter().find(|event| event.0 == letter).unwrap();
+        if self.agreed[2] & waived != 0 {
+            return None;
+        }
+        self.write(letter, payload.as_bytes());
+        if self.agreed[2] & silent != 0 {
+            return None;
+        }
+        handled.round_trips += 1;
+        loop {
+            let (answer, payload) = self.read();
+            let text = String::from_utf8_lossy(&payload).replace('\0', " ").trim().to_owned();
+            match answer {
+                b'c' | b's' => return None,
+                b'a' => return Some("accept".into()),
+                b'd' => return Some("discard".into()),
+                b'y' => return Some(text.replace("%%", "%")),
+                _ => assert_eq!(letter, b'E', "an edit before the end of the message"),
+            }
+            handled.edits.push(format!("{} {text}", answer as char));
+        }
+    }
+
+    pub fn send(&mut self, mail: Mail) -> Handled {
+        let envelope = self.send_envelope(mail);
+        self.send_content(mail, envelope)
+    }
+
+    /// Leaves the verdict empty if the message goes on.
+    pub fn send_envelope(&mut self, mail: Mail) -> Handled {
+        let mut handled = Handled::default();
+        let Mail { client, helo, sender, .. } = mail;
+        assert_eq!(self.event(b'C', &format!("host\x004\x10\x10{client}\0"), &mut handled), None);
+        assert_eq!(self.event(b'H', &format!("{helo}\0"), &mut handled), None);
+        let mut macros = String::from("M");
+        if self.agreed[1] & 0x100 != 0 {
+            macros += &format!("{{client_addr}}\0{client}\0");
+        }
+        macros.extend(mail.login.map(|login| format!("{{auth_authen}}\0{login}\0")));
+        self.write(b'D', macros.as_bytes());
+        assert_eq!(self.event(b'M', &format!("{sender}\0"), &mut handled), None);
+        for recipient in mail.recipients {
+            match self.event(b'R', &format!("{recipient}\0"), &mut handled) {
+                Some(verdict) if verdict == "accept" => return Handled { verdict, ..handled },
+                refusal => handled.refused.extend(refusal),
+            }
+        }
+        if handled.refused.len() == mail.recipients.len() {
+            handled.verdict = handled.refused.last().unwrap().clone();
+        }
+        handled
+    }
+
+    pub fn send_content(&mut self, mail: Mail, mut handled: Handled) -> Handled {
+        if handled.verdict.is_empty() {
+            self.write(b'D', b"Ti\0QUEUE1\0");
+            let headers =
+                mail.headers.iter().map(|(name, value)| (b'L', format!("{name}\0{value}\0")));
+            let rest =
+                [(b'N', ""), (b'B', "text\r\n"), (b'E', "")].map(|(it, text)| (it, text.into()));
+            let data = (self.agreed[0] >= 4).then_some((b'T', String::new()));
+            let mut events = data.into_iter().chain(headers).chain(rest);
+            let verdict = events.find_map(|(letter, text)| self.event(letter, &text, &mut handled));
+            handled.verdict = verdict.expect("the end of a message gets a verdict");
+        }
+        self.write(b'A', b"");
+        handled
+    }
+}

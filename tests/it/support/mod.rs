@@ -1,0 +1,93 @@
+//! What the tests share: a running daemon, clients for its protocols, and a private Postfix.
+
+mod daemon;
+pub mod milter;
+pub mod policy;
+pub mod postfix;
+pub mod smtp;
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use bloomgate::config::Socket;
+
+pub use daemon::{Daemon, Site};
+pub use rustix::process::Signal;
+
+/// How long anything may take on a heavily loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub const BLOOMGATE: &str = env!("CARGO_BIN_EXE_bloomgate");
+
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// For programs that cannot be given port 0, as the daemon can.
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// -1 after a signal.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Its output, if it has succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, 0, "{self:?}");
+        self.stdout
+    }
+}
+
+pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+    let Output { status, stdout, stderr } = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    });
+    let [stdout, stderr] = [stdout, stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+    Ran { status: status.code().unwrap_or(-1), stdout, stderr }
+}
+
+pub trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
+/// Reads give up after [`PATIENCE`].
+pub fn connect(socket: &Socket) -> Box<dyn Stream> {
+    match socket {
+        Socket::Unix(path) => {
+            let stream = UnixStream::connect(path).unwrap();
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            Box::new(stream)
+        }
+        Socket::Inet { host, port, .. } => {
+            let stream = TcpStream::connect((host.as_str(), *port)).unwrap();
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            Box::new(stream)
+        }
+    }
+}

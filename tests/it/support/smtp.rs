@@ -1,0 +1,66 @@
+//! An SMTP client.
+
+use std::io::{BufRead, BufReader, Write};
+
+use bloomgate::config::Socket;
+
+use super::{Stream, connect};
+
+pub struct Smtp(BufReader<Box<dyn Stream>>);
+
+#[derive(Debug)]
+pub struct Sent {
+    /// The reply to each RCPT.
+    pub recipients: Vec<String>,
+    /// The reply that ended the transaction, at whatever stage.
+    pub reply: String,
+}
+
+impl Smtp {
+    pub fn connect(port: u16) -> Self {
+        let socket = Socket::Inet { host: "127.0.0.1".into(), port, is_tls: false };
+        let mut smtp = Self(BufReader::new(connect(&socket)));
+        assert!(smtp.reply().starts_with("220"));
+        smtp.expect("EHLO client.test", "250");
+        smtp
+    }
+
+    /// The last line of the next reply.
+    fn reply(&mut self) -> String {
+        loop {
+            let mut line = String::new();
+            assert_ne!(self.0.read_line(&mut line).unwrap(), 0, "the mail server has hung up");
+            if line.as_bytes().get(3) != Some(&b'-') {
+                return line.trim_end().into();
+            }
+        }
+    }
+
+    pub fn command(&mut self, line: &str) -> String {
+        self.0.get_mut().write_all(format!("{line}\r\n").as_bytes()).unwrap();
+        self.reply()
+    }
+
+    pub fn expect(&mut self, line: &str, code: &str) {
+        let reply = self.command(line);
+        assert!(reply.starts_with(code), "{line}: {reply}");
+    }
+
+    /// Addresses are given without angle brackets, and each header line ends in `\n`.
+    pub fn send(&mut self, sender: &str, recipients: &[&str], headers: &str) -> Sent {
+        let mut sent =
+            Sent { recipients: Vec::new(), reply: self.command(&format!("MAIL FROM:<{sender}>")) };
+        if sent.reply.starts_with('2') {
+            sent.recipients =
+                recipients.iter().map(|to| self.command(&format!("RCPT TO:<{to}>"))).collect();
+            sent.reply = sent.recipients.last().unwrap().clone();
+        }
+        if sent.recipients.iter().any(|reply| reply.starts_with('2')) {
+            self.expect("DATA", "354");
+            sent.reply = self.command(&format!("{headers}\ntext\n.").replace('\n', "\r\n"));
+        } else {
+            self.expect("RSET", "250");
+        }
+        sent
+    }
+}
