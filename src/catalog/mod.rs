@@ -141,7 +141,7 @@ impl Catalog {
         };
         let lists: Vec<_> = settings.lists.iter().map(shelve).collect::<Result<_>>()?;
         cache.tidy(&settings.lists);
-        let rulebook = rulebook_of(&settings, &lists)?;
+        let rulebook = rulebook_of(&settings, &lists);
         let state =
             State { settings: Arc::new(settings), lists, rulebook, live: None, last_reload: None };
         return_freed_memory();
@@ -246,7 +246,7 @@ impl Catalog {
             (state.settings.clone(), state.lists.clone())
         };
         let result = prepare(settings, lists).and_then(|(settings, lists)| {
-            let rulebook = rulebook_of(&settings, &lists)?;
+            let rulebook = rulebook_of(&settings, &lists);
             Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden())
                 .tidy(&settings.lists);
             self.publish(|state| {
@@ -281,7 +281,7 @@ fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&Shelved>) -> Res
     shelved.with_context(|| format!("list {}", list.rules.name))
 }
 
-fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Result<Rulebook> {
+fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Rulebook {
     let is_awaited = |list: &Shelved| {
         let rules = &list.settings.rules;
         list.loaded.is_none()
@@ -290,7 +290,6 @@ fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Result<Rulebook> {
     };
     let loaded = lists.iter().filter_map(|list| Some(list.loaded.as_ref()?.1.clone())).collect();
     Rulebook::new(settings.site.clone(), loaded, lists.iter().any(is_awaited))
-        .context("cannot read an index")
 }
 
 /// glibc would keep the buffers of a compile for the life of the daemon.

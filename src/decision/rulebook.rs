@@ -1,6 +1,5 @@
 //! One loaded set of lists, and the questions that it answers.
 
-use std::io;
 use std::sync::Arc;
 
 use super::list::List;
@@ -37,11 +36,11 @@ pub struct Rulebook {
 
 impl Rulebook {
     /// While `awaits_allow_feed` holds, mail that would be blocked is deferred.
-    pub fn new(site: SiteRules, lists: Vec<List>, awaits_allow_feed: bool) -> io::Result<Self> {
+    pub fn new(site: SiteRules, lists: Vec<List>, awaits_allow_feed: bool) -> Self {
         let (mut small, mut large, mut slots) = (Vec::new(), Vec::new(), Vec::new());
         let is_worthwhile = lists.len() >= LEAST_LISTS_BEHIND_FRONT;
         for list in lists {
-            match if is_worthwhile { list.table.slots()? } else { None } {
+            match is_worthwhile.then(|| list.table.slots()).flatten() {
                 Some(own) => {
                     slots.push(own);
                     small.push(list);
@@ -65,7 +64,7 @@ impl Rulebook {
             needs,
         };
         small.into_iter().chain(large).for_each(|list| rulebook.push(list));
-        Ok(rulebook)
+        rulebook
     }
 
     /// The same with one more list, at the cost of a copy that shares all tables and filters.

@@ -6,8 +6,9 @@
 use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 
+use super::attributes::{AttributeFilters, Batch};
 use super::block::put_row;
 use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
 use super::part::{PartBuilder, put_spilled};
@@ -15,7 +16,7 @@ use super::record::mark_as_sha1_copy;
 use super::{Contents, Draft, Index, IndexError, Lookup, Record, Summary};
 use crate::address::{HashKind, KeyKind};
 use crate::entry::Target;
-use crate::filter::{Filter, FilterKind, FilterSpec, GrowingBloom};
+use crate::filter::{Filter, FilterKind, FilterSpec};
 use crate::parallel;
 use crate::spill::{Spill, SpillWriter};
 
@@ -25,8 +26,6 @@ const SPILL_MEMORY_BYTES: usize = 448 << 20;
 const SORT_MEMORY_BYTES: u64 = 400 << 20;
 /// Larger lists gain little from a shared filter, and would make rebuilding it slow.
 const MAX_RECORDS_BEHIND_FRONT: u64 = 250_000;
-/// Sender, recipient, client, HELO name: under 40 MB together. Each shrinks to what it needs.
-const ATTRIBUTE_FILTER_BYTES: [usize; Lookup::ATTRIBUTES] = [16 << 20, 16 << 20, 4 << 20, 2 << 20];
 
 /// Is shown a record that stays and a repeat of it that is dropped.
 pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
@@ -43,7 +42,7 @@ pub struct Builder<'a> {
     draft: &'a Draft,
     options: BuildOptions<'a>,
     spill: Spill,
-    attribute_filters: [OnceLock<GrowingBloom>; Lookup::ATTRIBUTES],
+    attribute_filters: AttributeFilters,
     fed: Mutex<Fed>,
 }
 
@@ -60,6 +59,7 @@ pub struct Feeder<'a> {
     builder: &'a Builder<'a>,
     spill: SpillWriter<'a>,
     encoded: Vec<u8>,
+    attributes: Batch,
     fed: Fed,
 }
 
@@ -76,12 +76,7 @@ impl Feeder<'_> {
         record.encode(&mut self.encoded);
         self.file_under(lookup.slot.0)?;
         if let Some(attributes) = lookup.attributes() {
-            let filters = self.builder.attribute_filters.iter().zip(ATTRIBUTE_FILTER_BYTES);
-            for (value, (filter, bytes)) in attributes.into_iter().zip(filters) {
-                value.inspect(|value| {
-                    filter.get_or_init(|| GrowingBloom::with_bytes(bytes)).insert(value.0)
-                });
-            }
+            self.builder.attribute_filters.add(&mut self.attributes, attributes);
         } else if self.builder.options.sha1_keys
             && let Target::Key(key, _) = &record.entry.target
             && key.kind() == KeyKind::Mailbox
@@ -100,6 +95,7 @@ impl Feeder<'_> {
 
     pub fn finish(self) -> io::Result<()> {
         self.spill.finish()?;
+        self.builder.attribute_filters.hand_in(self.attributes);
         let mut all = self.builder.fed();
         all.entries += self.fed.entries;
         all.records += self.fed.records;
@@ -124,6 +120,7 @@ impl<'a> Builder<'a> {
             builder: self,
             spill: self.spill.writer(),
             encoded: Vec::new(),
+            attributes: Batch::default(),
             fed: Fed::default(),
         }
     }
@@ -145,10 +142,8 @@ impl<'a> Builder<'a> {
         summary.has_sha1_keys = self.options.sha1_keys;
         layout.add(Kind::Summary, 0, &serde_json::to_vec(&summary).map_err(io::Error::other)?)?;
         layout.add(Kind::Patterns, 0, &pattern_rows(&mut fed.patterns))?;
-        for (attribute, growing) in self.attribute_filters.into_iter().enumerate() {
-            if let Some(filter) =
-                growing.into_inner().map(GrowingBloom::into_filter).transpose()?.flatten()
-            {
+        for (attribute, filter) in self.attribute_filters.finish().enumerate() {
+            if let Some(filter) = filter? {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }

@@ -1,6 +1,7 @@
 //! The file on disk: filters to hold in memory, and the exact table that confirms their hits.
 //! `docs/index-format.md` describes its bytes.
 
+mod attributes;
 mod block;
 mod builder;
 mod contents;

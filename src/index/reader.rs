@@ -261,17 +261,9 @@ impl Table for Index {
         self.summary.sources.get(source as usize).cloned().unwrap_or_default()
     }
 
-    fn slots(&self) -> io::Result<Option<Vec<u64>>> {
-        let Some(section) = self.layout.optional(Kind::Slots, 0) else { return Ok(None) };
-        Ok(Some(
-            section
-                .read(&self.file)?
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(u64::from_le_bytes)
-                .collect(),
-        ))
+    fn slots(&self) -> Option<Vec<u64>> {
+        let bytes = self.layout.optional(Kind::Slots, 0)?.read(&self.file);
+        let bytes = bytes.inspect_err(|_| self.has_failed.store(true, Relaxed)).ok()?;
+        Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }
 }

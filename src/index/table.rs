@@ -1,6 +1,5 @@
 //! The one interface through which entries are looked up, wherever they are kept.
 
-use std::io;
 use std::sync::Arc;
 
 use super::{Contents, Lookup, Record};
@@ -42,7 +41,7 @@ pub trait Table: Send + Sync {
     fn source_name(&self, source: u32) -> Arc<str>;
 
     /// Every slot in use, if the table is small enough to stand behind a shared filter.
-    fn slots(&self) -> io::Result<Option<Vec<u64>>> {
-        Ok(None)
+    fn slots(&self) -> Option<Vec<u64>> {
+        None
     }
 }

@@ -18,3 +18,4 @@ mod page;
 mod postfix;
 mod protocols;
 mod support;
+mod verdicts;
