@@ -12,7 +12,7 @@ use super::feed::{FeedKeys, FeedSettings};
 use super::file::{check_header_name, parse_each};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
-use crate::address::Key;
+use crate::address::{Key, Protected};
 use crate::compile::CompileOptions;
 use crate::compile::guard::Guard;
 use crate::decision::{ListKind, ListRules};
@@ -164,6 +164,7 @@ impl ListSection {
                 is_final: self.r#final,
                 headers: self.headers,
                 recipients,
+                protected: (!is_trusted).then(|| Protected::new(defaults.protect)),
                 ..ListRules::new(name, self.kind)
             },
             source,
@@ -171,7 +172,7 @@ impl ListSection {
                 read: ReadOptions { format: self.format, column: self.column },
                 filter,
                 sha1_keys: defaults.sha1_keys,
-                guard: (!is_trusted).then(|| Guard::new(defaults.protect)),
+                guard: (!is_trusted).then(|| Guard::new(defaults.protect).up_to(action)),
             },
         })
     }

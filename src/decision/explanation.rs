@@ -136,6 +136,7 @@ impl Display for Reason {
         match self {
             Self::EnvelopeOnly => f.write_str("has an access-table action, which covers the envelope only unless its list sets `headers`"),
             Self::HeaderNotChecked => f.write_str("is not checked in that header; see `headers` in the settings"),
+            Self::Protected => f.write_str("is in an untrusted list, which may not block a public suffix, a major provider or a domain in `protect`"),
             Self::DomainAlone => f.write_str("covers that domain alone; without its @ it would cover subdomains too"),
             Self::SubdomainsAlone => f.write_str("covers subdomains alone; without its leading dot it would cover the domain too"),
             Self::EarlierRegex { line } => write!(f, "comes after the regex in line {line}, and the first match wins"),

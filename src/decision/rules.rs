@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Query;
 use crate::action::{Action, Reply};
-use crate::address::{Address, Key};
+use crate::address::{Address, Key, Protected};
 use crate::verdict::Exemption;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -38,6 +38,8 @@ pub struct ListRules {
     pub headers: Option<Vec<Arc<str>>>,
     /// The mailboxes and domains to which the list applies; all, if there are none.
     pub recipients: Vec<Key<'static>>,
+    /// Whom it may not block, if it is somebody else's list.
+    pub protected: Option<Protected>,
 }
 
 impl ListRules {
@@ -51,6 +53,7 @@ impl ListRules {
             is_final: false,
             headers: None,
             recipients: Vec::new(),
+            protected: None,
         }
     }
 

@@ -87,13 +87,37 @@ impl<'a> Search<'a, '_> {
                 is_match,
             })?;
         }
-        self.patterns(address)
+        self.patterns(address)?;
+        if !self.found.matches.is_empty() {
+            self.spare_protected(address);
+        }
+        Ok(())
+    }
+
+    /// The part of the guard on untrusted lists that needs the address.
+    fn spare_protected(&mut self, address: &Address) {
+        let is_spared = |one: &mut Match| {
+            let hash = match &one.record.entry.target {
+                Target::Hash(digest, _) => Some(digest),
+                _ => None,
+            };
+            let protected = one.list.rules.protected.as_ref();
+            one.role == Role::Block && protected.is_some_and(|them| them.spares(address, hash))
+        };
+        let spared: Vec<_> = self.found.matches.extract_if(.., is_spared).collect();
+        for Match { list, record, .. } in spared {
+            self.note(|| Step::SetAside {
+                citation: list.cite(&record),
+                reason: Reason::Protected,
+            });
+        }
     }
 
     /// Finds the entries that hold for every sender at the address's domain.
     pub fn whole_domain(&mut self, address: &Address) -> Result<(), WouldBlock> {
         self.domains(address)?;
         self.patterns(address)?;
+        self.spare_protected(address);
         self.found.matches.retain(|one| match &one.record.entry.target {
             Target::Pattern(Pattern::Glob(glob)) => glob.starts_with("*@"),
             Target::Pattern(Pattern::Regex(regex)) => regex.starts_with('@'),

@@ -22,6 +22,8 @@ pub enum Reason {
     /// It has an access-table action, and the address is in a header.
     EnvelopeOnly,
     HeaderNotChecked,
+    /// Its list is untrusted, and the sender is protected from such lists.
+    Protected,
     /// It covers the domain alone, and the address is at a subdomain.
     DomainAlone,
     /// It covers subdomains alone, and the address is at the domain itself.
