@@ -131,6 +131,10 @@ impl Reach {
 impl fmt::Display for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            // The final dot tells this name from a hash.
+            Self::Key(key, Reach::Both) if Digest::from_hex(key.as_str()).is_some() => {
+                write!(f, "{key}.")
+            }
             Self::Key(key, reach) if key.kind() == KeyKind::Domain => {
                 write!(f, "{}{key}", reach.mark())
             }
@@ -147,7 +151,11 @@ impl fmt::Display for Target<'_> {
             Self::Hash(digest, Reach::Both) => digest.fmt(f),
             Self::Hash(digest, Reach::Itself) => write!(f, "{digest} reach=itself"),
             Self::Hash(digest, Reach::Subdomains) => write!(f, "{digest} reach=subdomains"),
-            Self::Pattern(Pattern::Glob(text)) => f.write_str(text),
+            Self::Pattern(Pattern::Glob(text)) => {
+                let is_plain =
+                    text.starts_with(starts_plainly) || text.starts_with(['*', '?', '.']);
+                if is_plain { f.write_str(text) } else { write!(f, "<{text}>") }
+            }
             Self::Pattern(Pattern::Regex(source)) => delimited::write(source, f),
             Self::Anyone => f.write_str("*"),
         }

@@ -1,23 +1,49 @@
 //! Telling the format from a file's name and its first lines.
 
-use super::{Fault, Format, ReadOptions};
+use super::csv::Sample;
+use super::{Fault, Format, Item, ReadOptions, json, text};
 
 const PAGE_STARTS: &[&str] =
     &["!doctype", "?xml", "!--", "html", "head", "body", "meta", "title", "script", "div", "h1"];
+const SAMPLE_LINES: usize = 100;
 
 pub fn format(head: &str, name: &str, options: &ReadOptions) -> Result<Format, Fault> {
     refuse_other_files(head)?;
-    if options.format != Format::Auto {
+    if !matches!(options.format, Format::Auto | Format::Fingerprints) {
         return Ok(options.format);
     }
     let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
     Ok(match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
+        _ if json::is_json(head) => Format::Json,
+        "json" | "jsonl" | "ndjson" => Format::Json,
+        "csv" | "tsv" => Format::Csv,
         "pcre" => Format::Pcre,
         "regexp" => Format::Regexp,
         "inc" => Format::Rspamd,
+        _ if is_table(head, options.column.as_deref()) => Format::Csv,
         _ => Format::Plain,
     })
+}
+
+/// Whatever makes sense as lines is read so, unless a header says otherwise.
+fn is_table(head: &str, chosen: Option<&str>) -> bool {
+    let (mut readable, mut unreadable) = (0, 0);
+    let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
+    for line in head.lines().filter(is_content).take(SAMPLE_LINES) {
+        let mut has_problem = false;
+        text::parse_line(line, 1, &mut |_, item| has_problem |= matches!(item, Item::Problem(_)));
+        *(if has_problem { &mut unreadable } else { &mut readable }) += 1;
+    }
+    let has_delimiter = head.contains([',', ';', '\t', '|']);
+    if !has_delimiter || unreadable == 0 && chosen.is_none() {
+        return false;
+    }
+    let sample = Sample::new(head, chosen);
+    let (width, rows) = sample.shape();
+    // One row may be a mistyped entry, and two cells around a tab a line of an access table.
+    let is_regular = rows > 1 && width > if head.contains([',', ';']) { 1 } else { 2 };
+    sample.has_header() || is_regular && unreadable > readable || chosen.is_some() && width > 1
 }
 
 fn refuse_other_files(head: &str) -> Result<(), Fault> {

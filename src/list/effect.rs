@@ -224,8 +224,10 @@ fn is_name(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
 }
 
-/// One name, or several words of which the first looks like `reject_unknown_client_hostname`.
+/// One name, names between commas, or words that start like `reject_unknown_client_hostname`.
 pub fn is_restriction(text: &str) -> bool {
     let first = text.split([' ', '\t', ',']).next().unwrap_or(text);
-    is_name(first) && (first.len() == text.len() || first.contains('_'))
+    let is_date = first.starts_with(|c: char| c.is_ascii_digit()) && first.contains('-');
+    let are_names = || text.split(',').all(|name| is_name(name.trim_ascii()));
+    is_name(first) && !is_date && (first.contains('_') || are_names())
 }

@@ -19,7 +19,9 @@ pub struct ListError {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     #[error("{0}")]
-    Io(#[from] io::Error),
+    Io(io::Error),
+    #[error("the compressed data is cut off; copy or download the file again")]
+    CutOff,
     #[error("this is an HTML or XML page, not a list; use the address of the raw file")]
     Html,
     #[error("this is a spreadsheet or a zip archive; save it as CSV, or unpack it")]
@@ -36,6 +38,37 @@ pub(super) enum Fault {
         limit = MAX_LINE_BYTES >> 20
     )]
     LongLine(u64),
+    #[error("line {0} opens a quote that is not closed, and would swallow later rows; close it")]
+    OpenQuote(u64),
+    #[error(
+        "the senders could be in any of the columns {0}; name one with --column or column = \"...\", \
+         or set format = \"plain\" if every cell is a sender"
+    )]
+    WhichColumn(String),
+    #[error("there is no column \"{0}\"; choose one of {1}")]
+    NoColumn(String, String),
+    #[error("line {0} is not valid JSON; check its quotes, commas and brackets")]
+    Json(u64),
+    #[error("the JSON ends before its last bracket; the file is cut off")]
+    JsonCutOff,
+    #[error("the JSON holds no array; write the senders as one")]
+    NoArray,
+    #[error(
+        "the senders could be in the array \"{0}\" or in \"{1}\"; \
+         name the array, or the field of its objects, with --column or column = \"...\""
+    )]
+    WhichArray(String, String),
+    #[error(
+        "the JSON object has both a sender and an array of them; \
+         name one with --column or column = \"...\""
+    )]
+    WhichField,
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::CutOff } else { Self::Io(error) }
+    }
 }
 
 impl Fault {
@@ -63,6 +96,9 @@ impl Problem {
     }
 
     pub(super) fn new(line: &str, cause: &Cause) -> Self {
+        let first_word = line.split_ascii_whitespace().next().unwrap_or(line);
+        let is_garbled = first_word.contains(char::REPLACEMENT_CHARACTER);
+        let cause = if is_garbled { &Cause::Encoding } else { cause };
         Self { text: Self::excerpt(line), cause: cause.to_string() }
     }
 }
@@ -77,8 +113,28 @@ pub(super) enum Cause {
     LoneStar,
     #[error("this is neither an entry nor a known directive; start a comment with #")]
     Prose,
-    #[error("exactly one entry is expected here")]
+    #[error("this is not UTF-8; save the file in that encoding")]
+    Encoding,
+    #[error("this holds several entries; give one at a time")]
     NotOneEntry,
+    #[error("this is {0}; write an address, a domain or a pattern")]
+    NoEntry(&'static str),
+    #[error("this holds a line break; give each line by itself")]
+    LineBreak,
+    #[error("the sender's cell is empty; fill it in, with * for any sender under a condition")]
+    NoSender,
+    #[error("this stands above the header; if it is an entry, move it below")]
+    AboveHeader,
+    #[error("the action is unknown; use allow, block or one of an access table, such as REJECT")]
+    ActionCell,
+    #[error("this is not valid JSON; check its quotes, commas and brackets")]
+    JsonLine,
+    #[error("a sender, condition or action is not a string; put it in quotes")]
+    JsonValue,
+    #[error("no field holds the sender; fill it in, or name it with --column or column = \"...\"")]
+    NoField,
+    #[error("several fields could hold the sender; name one with --column or column = \"...\"")]
+    SeveralFields,
     #[error(
         "what follows the entry is no action, condition or full address; \
          put # before a comment, or set format = \"rspamd\" to ignore values"

@@ -25,24 +25,32 @@ pub struct Window {
 
 impl Window {
     pub fn binary(input: Input) -> io::Result<Self> {
-        Ok(Self { input: decompressed(input)?, bytes: Vec::new(), is_text: false, at_end: false })
+        Self::new(decompressed(input)?, false)
     }
 
-    pub fn text(input: Input) -> io::Result<Self> {
+    /// The same input from its start, decoded.
+    pub fn into_text(self) -> io::Result<Self> {
+        let whole = Cursor::new(self.bytes).chain(self.input);
         let mut decoder = DecodeReaderBytesBuilder::new();
-        let input = decoder.utf8_passthru(true).strip_bom(true).build(decompressed(input)?);
-        let mut window =
-            Self { input: Box::new(input), bytes: Vec::new(), is_text: true, at_end: false };
+        Self::new(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(whole)), true)
+    }
+
+    fn new(input: Input, is_text: bool) -> io::Result<Self> {
+        let mut window = Self { input, bytes: Vec::new(), is_text, at_end: false };
         window.read(HEAD_BYTES)?;
         Ok(window)
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// Random bytes are as good as never this.
+    pub fn is_ascii_text(&self) -> bool {
+        let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+        self.bytes.len() >= 16 && self.bytes.iter().all(is_text)
     }
 
+    /// The first lines, without one that is cut.
     pub fn head(&self) -> Cow<'_, str> {
-        to_text(&self.bytes)
+        let last_end = memchr::memrchr(b'\n', &self.bytes).filter(|_| !self.at_end);
+        to_text(&self.bytes[..last_end.unwrap_or(self.bytes.len())])
     }
 
     /// Whether nothing is left to read beyond the window.
@@ -50,16 +58,25 @@ impl Window {
         self.at_end
     }
 
-    pub fn fill(&mut self) -> io::Result<()> {
-        self.read(BATCH_BYTES)
-    }
-
-    /// Reads on because the window holds no whole line, of which `line` is the number.
-    pub fn extend(&mut self, line: u64) -> Result<(), Fault> {
-        if self.bytes.len() > MAX_LINE_BYTES {
-            return Err(Fault::LongLine(line));
+    /// The next batch, or nothing at the end. `cut` is told whether the input has ended, and says
+    /// how many bytes make whole lines, or that it needs more. `line` is the number of the first.
+    pub fn take_whole(
+        &mut self,
+        line: u64,
+        mut cut: impl FnMut(&[u8], bool) -> Result<Option<usize>, Fault>,
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        loop {
+            self.read(BATCH_BYTES)?;
+            match cut(&self.bytes, self.at_end)? {
+                Some(0) => return Ok(None),
+                Some(length) => {
+                    let rest = self.bytes.split_off(length);
+                    return Ok(Some(std::mem::replace(&mut self.bytes, rest)));
+                }
+                None if self.bytes.len() > MAX_LINE_BYTES => return Err(Fault::LongLine(line)),
+                None => {}
+            }
         }
-        Ok(self.fill()?)
     }
 
     fn read(&mut self, count: usize) -> io::Result<()> {
@@ -73,11 +90,6 @@ impl Window {
             replace_lone_returns(&mut self.bytes[last_old..]);
         }
         Ok(())
-    }
-
-    pub fn take(&mut self, count: usize) -> Vec<u8> {
-        let rest = self.bytes.split_off(count);
-        std::mem::replace(&mut self.bytes, rest)
     }
 }
 

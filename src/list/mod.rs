@@ -4,12 +4,15 @@
 //! then be parsed on any thread.
 
 mod columns;
+mod csv;
 mod detect;
 mod effect;
 mod error;
 mod files;
 mod input;
+mod json;
 mod regex;
+mod row;
 mod sender;
 mod text;
 
@@ -71,20 +74,27 @@ pub enum Item<'a> {
     Skipped(&'static str),
 }
 
-/// Reads a line that holds exactly one entry, such as one that an [`Entry`] printed.
-pub fn parse_entry(line: &str) -> Result<Entry<'static>, Problem> {
+/// Reads a line that somebody typed or pasted. It gives at least one entry, or none of them and
+/// the first thing that is wrong.
+pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
     let mut items = Vec::new();
-    text::parse_line(line, &mut |_, item| {
+    text::parse_line(line, 1, &mut |_, item| {
         items.push(match item {
             Item::Entry(entry) => Ok(entry.into_owned()),
             Item::Problem(problem) => Err(problem),
-            Item::Skipped(_) => Err(Problem::new(line, &Cause::NotOneEntry)),
+            Item::Skipped(reason) => Err(Problem::new(line, &Cause::NoEntry(reason))),
         });
     });
-    match items.pop() {
-        Some(last) if last.is_err() || items.is_empty() => last,
-        _ => Err(Problem::new(line, &Cause::NotOneEntry)),
+    if items.is_empty() {
+        return Err(Problem::new(line, &Cause::NoEntry("empty or a comment")));
     }
+    items.into_iter().collect()
+}
+
+/// Reads a line that holds exactly one entry, such as one that an [`Entry`] printed.
+pub fn parse_entry(line: &str) -> Result<Entry<'static>, Problem> {
+    let one = <[_; 1]>::try_from(parse_entries(line)?);
+    one.map(|[entry]| entry).map_err(|_| Problem::new(line, &Cause::NotOneEntry))
 }
 
 pub struct Reader {
@@ -94,6 +104,8 @@ pub struct Reader {
 
 enum Framer {
     Text(text::Framer),
+    Csv(csv::Framer),
+    Json(json::Framer),
     Fingerprints { window: Window, read: u64 },
 }
 
@@ -124,26 +136,36 @@ impl Reader {
 
 impl Framer {
     fn new(input: Box<dyn Read + Send>, name: &str, options: &ReadOptions) -> Result<Self, Fault> {
-        if options.format == Format::Fingerprints {
-            return Ok(Self::Fingerprints { window: Window::binary(input)?, read: 0 });
+        let window = Window::binary(input)?;
+        // Fingerprints in hex are lines like any others.
+        if options.format == Format::Fingerprints && !window.is_ascii_text() {
+            return Ok(Self::Fingerprints { window, read: 0 });
         }
-        let window = Window::text(input)?;
+        let (window, column) = (window.into_text()?, options.column.as_deref());
         let format = detect::format(&window.head(), name, options)?;
-        Ok(Self::Text(text::Framer::new(window, format)))
+        Ok(match format {
+            Format::Csv => {
+                let layout = csv::Sample::new(&window.head(), column).layout()?;
+                Self::Csv(csv::Framer::new(window, layout))
+            }
+            Format::Json => Self::Json(json::Framer::new(window, column)?),
+            _ => Self::Text(text::Framer::new(window, format)),
+        })
     }
 
     fn next(&mut self) -> Result<Option<Part>, Fault> {
         match self {
             Self::Text(framer) => Ok(framer.next()?.map(Part::Text)),
+            Self::Csv(framer) => Ok(framer.next()?.map(Part::Csv)),
+            Self::Json(framer) => Ok(framer.next()?.map(Part::Json)),
             Self::Fingerprints { window, read } => {
-                window.fill()?;
-                let bytes = window.take(window.bytes().len() / 8 * 8);
-                if bytes.is_empty() {
-                    return if window.bytes().is_empty() { Ok(None) } else { Err(Fault::OddSize) };
-                }
                 let first = *read + 1;
-                *read += bytes.len() as u64 / 8;
-                Ok(Some(Part::Fingerprints { bytes, first }))
+                let bytes = window.take_whole(first, |bytes, at_end| match bytes.len() % 8 {
+                    1.. if at_end => Err(Fault::OddSize),
+                    odd => Ok(Some(bytes.len() - odd)),
+                })?;
+                *read += bytes.as_ref().map_or(0, Vec::len) as u64 / 8;
+                Ok(bytes.map(|bytes| Part::Fingerprints { bytes, first }))
             }
         }
     }
@@ -154,6 +176,8 @@ pub struct Batch(Part);
 
 enum Part {
     Text(text::Lines),
+    Csv(csv::Part),
+    Json(json::Part),
     Fingerprints { bytes: Vec<u8>, first: u64 },
 }
 
@@ -162,6 +186,8 @@ impl Batch {
     pub fn parse(&self, sink: &mut impl FnMut(u64, Item<'_>)) {
         match &self.0 {
             Part::Text(lines) => lines.parse(sink),
+            Part::Csv(rows) => rows.parse(sink),
+            Part::Json(elements) => elements.parse(sink),
             Part::Fingerprints { bytes, first } => {
                 let digests = bytes.chunks(8).filter_map(Digest::from_bytes);
                 for (number, digest) in (*first..).zip(digests) {

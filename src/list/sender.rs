@@ -1,7 +1,7 @@
 //! Senders as people type and paste them: in brackets or quotes, with names, several in a row.
 
 use percent_encoding::percent_decode_str;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Cause;
 use crate::address::{Key, KeyKind};
@@ -103,6 +103,11 @@ pub fn doubt(target: &Target) -> Option<Cause> {
 pub fn parse_alone(word: &str) -> Result<Target<'_>, Cause> {
     let target = parse(word)?;
     doubt(&target).map_or(Ok(target), Err)
+}
+
+/// One sender of any kind, or several as [`parse_several`] reads them.
+pub fn parse_pasted(text: &str) -> Option<Targets<'_>> {
+    parse_alone(text).ok().map(|one| smallvec![one]).or_else(|| parse_several(text))
 }
 
 /// A full address or a dotted domain.

@@ -21,8 +21,15 @@ pub fn read(out: &mut Out) {
         (_, Some(name)) => (name, Reach::Both),
         _ => (name, Reach::Itself),
     };
+    let entry =
+        |key, reach| Entry { effect: effect.clone(), ..Entry::listed(Target::Key(key, reach)) };
     match Key::domain(name) {
-        Ok(key) => out.entry(Entry { effect, ..Entry::listed(Target::Key(key, reach)) }),
+        // No line names a top-level domain together with its subdomains, and an entry must print.
+        Ok(key) if reach == Reach::Both && !key.as_str().contains('.') => {
+            out.entry(entry(key.clone(), Reach::Itself));
+            out.entry(entry(key, Reach::Subdomains));
+        }
+        Ok(key) => out.entry(entry(key, reach)),
         Err(error) => out.problem(&error.into()),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::directive;
 use crate::entry::{Effect, Entry, Target};
-use crate::list::effect::{Tail, Values, Verb};
+use crate::list::effect::{Tail, Values, Verb, split_condition};
 use crate::list::sender::{self, split_word, strip_prefix_any_case, without_comment};
 use crate::list::{Cause, Format, Out};
 
@@ -101,6 +101,10 @@ fn several(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
         return Ok(());
     }
     let (senders, rest) = line.split_at(start_of_tail(bare));
+    // A mistyped `recipient=me@example.com` is an address too, but was meant to narrow the entry.
+    if sender::words(senders).skip(1).any(|word| split_condition(word).is_some()) {
+        return Err(cause);
+    }
     let (Some(targets), Ok(tail)) =
         (sender::parse_several(senders), Tail::parse(rest, Values::Actions))
     else {

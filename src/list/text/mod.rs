@@ -31,18 +31,13 @@ impl Framer {
     }
 
     pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
-        self.window.fill()?;
-        let length = loop {
-            let bytes = self.window.bytes();
-            let cut = if self.window.at_end() { Some(bytes.len()) } else { logical::cut(bytes) };
-            match cut {
-                Some(0) => return Ok(None),
-                Some(length) => break length,
-                None => self.window.extend(self.next_line)?,
-            }
-        };
         let (format, first_line, table) = (self.format, self.next_line, self.table.clone());
-        let bytes = self.window.take(length);
+        let Some(bytes) = self.window.take_whole(first_line, |bytes, at_end| {
+            Ok(if at_end { Some(bytes.len()) } else { logical::cut(bytes) })
+        })?
+        else {
+            return Ok(None);
+        };
         self.next_line += count_lines(&bytes);
         if !self.window.at_end() && self.table.may_change(&bytes) {
             logical::for_each(&to_text(&bytes), first_line, |number, text, _| {
@@ -72,10 +67,14 @@ impl Lines {
     }
 }
 
-pub fn parse_line(text: &str, sink: Sink) {
-    let text = trim(text);
-    if !(text.is_empty() || text.starts_with('#') || text.contains(['\n', '\r'])) {
-        read(&mut Table::new(Format::Plain), Format::Plain, &mut Out { number: 1, text, sink });
+/// Reads a line that stands by itself.
+#[inline]
+pub fn parse_line(text: &str, number: u64, sink: Sink) {
+    let out = &mut Out { number, text: trim(text), sink };
+    if memchr::memchr2(b'\n', b'\r', out.text.as_bytes()).is_some() {
+        out.problem(&Cause::LineBreak);
+    } else if !(out.text.is_empty() || out.text.starts_with('#')) {
+        read(&mut Table::new(Format::Plain), Format::Plain, out);
     }
 }
 

@@ -1,0 +1,85 @@
+//! Where rows begin and end.
+
+use crate::list::sender::trim;
+
+pub struct Rows<'a> {
+    text: &'a str,
+    first_line: u64,
+    reader: csv::Reader<&'a [u8]>,
+    cells: csv::StringRecord,
+}
+
+pub struct Row<'a> {
+    pub line: u64,
+    /// As it is written.
+    pub text: &'a str,
+    pub cells: &'a csv::StringRecord,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(text: &'a str, delimiter: u8, first_line: u64) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        let reader = builder.from_reader(text.as_bytes());
+        Self { text, first_line, reader, cells: csv::StringRecord::new() }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Option<Row<'_>> {
+        let start = self.reader.position().clone();
+        let has_row = self.reader.read_record(&mut self.cells);
+        has_row.expect("text in memory, of any width, is readable").then_some(())?;
+        // The reader's position stands before the empty lines that it passed over.
+        let passed = &self.text[start.byte() as usize..self.reader.position().byte() as usize];
+        let text = passed.trim_start_matches(['\r', '\n']);
+        let empty_lines = passed[..passed.len() - text.len()].matches('\n').count() as u64;
+        let line = self.first_line + start.line() - 1 + empty_lines;
+        Some(Row { line, text: text.trim_ascii(), cells: &self.cells })
+    }
+}
+
+impl<'a> Row<'a> {
+    /// Spreadsheets leave out empty cells at the end of a row.
+    pub fn cell(&self, column: usize) -> &'a str {
+        self.cells.get(column).unwrap_or_default()
+    }
+
+    pub fn filled(&self) -> impl Iterator<Item = &'a str> {
+        self.cells.iter().map(trim).filter(|cell| !cell.is_empty())
+    }
+
+    pub fn is_comment(&self) -> bool {
+        self.text.starts_with('#')
+    }
+}
+
+/// The length of the whole rows at the start of `bytes`. The error is the place of a quote that
+/// would swallow the rows after it.
+pub fn cut(bytes: &[u8], delimiter: u8, at_end: bool) -> Result<Option<usize>, usize> {
+    let ends_cell = |byte: &u8| [delimiter, b'\n', b'\r'].contains(byte);
+    let mut quotes = memchr::memchr_iter(b'"', bytes).peekable();
+    let (mut whole, mut outside) = (None, 0..bytes.len());
+    let last_row_end = |range: std::ops::Range<usize>| {
+        memchr::memrchr(b'\n', &bytes[range.clone()]).map(|at| range.start + at + 1)
+    };
+    while let Some(open) = quotes.find(|&at| at == 0 || ends_cell(&bytes[at - 1])) {
+        let close = loop {
+            match quotes.next() {
+                Some(at) if quotes.next_if_eq(&(at + 1)).is_some() => {}
+                close => break close,
+            }
+        };
+        let Some(close) = close else {
+            outside.end = open;
+            if at_end { return Err(open) } else { break }
+        };
+        if bytes[open..close].contains(&b'\n') {
+            if !bytes.get(close + 1).is_none_or(ends_cell) {
+                return Err(open);
+            }
+            whole = last_row_end(outside.start..open).or(whole);
+            outside.start = close;
+        }
+    }
+    Ok(if at_end { Some(bytes.len()) } else { last_row_end(outside).or(whole) })
+}
