@@ -1,8 +1,201 @@
+//! `bloomgate export`
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::setup::{Setup, open_catalog};
+use crate::address::{Digest, HashKind};
+use crate::config::ListSettings;
+use crate::decision::{ListKind, ListRules};
+use crate::entry::{Effect, Entry, Pattern, Reach, Target};
+use crate::index::Index;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Lists, directories of lists, or indexes. With none, the configured lists
+    sources: Vec<PathBuf>,
+    /// What to print for each sender
+    #[arg(long = "as", value_name = "FORM", value_enum, default_value = "plain")]
+    form: Form,
+    /// Leave out globs and regexes, which have no hash
+    #[arg(long)]
+    without_patterns: bool,
+    /// Only the configured list of this name
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    setup: Setup,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    /// Canonical entries
+    Plain,
+    /// The first 16 hex digits of SHA-256
+    Fingerprints,
+    Sha1,
+    Sha256,
+    /// Raw 8-byte fingerprints, which `--format fingerprints` reads
+    Binary,
+}
+
+struct Exported {
+    rules: ListRules,
+    index: Arc<Index>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.form != Form::Binary || !io::stdout().is_terminal(),
+        "the output is binary; send it to a file with > FILE"
+    );
+    let lists = open(&args)?;
+    // Everything is checked first, so that a refusal leaves no half of a list behind.
+    check_merge(&lists)?;
+    if args.form != Form::Plain {
+        lists.iter().try_for_each(|list| args.check_form(list))?;
+    }
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut left_out = 0_u64;
+    for list in &lists {
+        list.index.for_each(|record| -> Result<()> {
+            match record.entry.target {
+                Target::Pattern(_) if args.without_patterns => left_out += 1,
+                _ => args.form.write(list.with_own_effect(record.entry), &mut out)?,
+            }
+            Ok(())
+        })?;
+    }
+    out.flush()?;
+    if left_out > 0 {
+        eprintln!("bloomgate: patterns left out: {left_out}");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn open(args: &Args) -> Result<Vec<Exported>> {
+    let mut recipe = args.setup.recipe();
+    recipe.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
+    let mut settings = recipe.load()?;
+    if let Some(name) = &args.name {
+        let names: Vec<_> = settings.lists.iter().map(|list| list.rules.name.clone()).collect();
+        settings.lists.retain(|list| *list.rules.name == **name);
+        ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
+    }
+    let lists = settings.lists.clone();
+    let catalog = open_catalog(settings)?;
+    let with_index = |ListSettings { rules, .. }| {
+        let missing = || format!("feed {} has no copy yet; start the daemon", rules.name);
+        Ok(Exported { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
+    };
+    lists.into_iter().map(with_index).collect()
+}
+
+/// Refuses lists whose lines would mean something else in one file.
+fn check_merge(lists: &[Exported]) -> Result<()> {
+    let is_one_file = matches!(lists, [one] if one.index.summary().sources.len() < 2);
+    let mut files_with_ordered_regexes = BTreeSet::new();
+    for (number, Exported { rules, index }) in lists.iter().enumerate().filter(|_| !is_one_file) {
+        let first = &lists[0].rules;
+        ensure!(
+            (rules.action, rules.is_final, &rules.headers, &rules.recipients)
+                == (first.action, first.is_final, &first.headers, &first.recipients),
+            "lists {} and {} differ in action, final, headers or recipients, \
+             which one file cannot hold; export each with --name",
+            first.name,
+            rules.name
+        );
+        index.for_each(|record| {
+            let Entry { target, effect, .. } = &record.entry;
+            let place = || format!("{}:{}", lists[number].source(record.source), record.line);
+            ensure!(
+                lists.len() == 1 || *effect != Effect::Stop,
+                "{}: DUNNO would end the search in the other lists too; export each by itself",
+                place()
+            );
+            if matches!(target, Target::Pattern(Pattern::Regex(_))) && *effect != Effect::Listed {
+                files_with_ordered_regexes.insert((number, record.source));
+            }
+            ensure!(
+                files_with_ordered_regexes.len() < 2,
+                "{}: regexes with actions stand in several files, and in one file only the first \
+                 match would count; export each file by itself",
+                place()
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn check_form(&self, list: &Exported) -> Result<()> {
+        list.index.for_each(|record| {
+            let entry = list.with_own_effect(record.entry);
+            let cause = match &entry.target {
+                Target::Pattern(_) if self.without_patterns => return Ok(()),
+                Target::Pattern(_) => "a pattern has no hash; add --without-patterns to leave it out",
+                _ if self.form != Form::Binary || fits_binary(&entry) => return Ok(()),
+                _ => "raw fingerprints hold no reach, condition, action or SHA-1; use --as fingerprints",
+            };
+            bail!("{}:{}: `{entry}`: {cause}", list.source(record.source), record.line)
+        })
+    }
+}
+
+fn fits_binary(entry: &Entry) -> bool {
+    let has_fingerprint = match &entry.target {
+        Target::Key(_, Reach::Both) => true,
+        Target::Hash(digest, Reach::Both) => digest.kind() != HashKind::Sha1,
+        _ => false,
+    };
+    has_fingerprint && entry.conditions.is_empty() && entry.effect == Effect::Listed
+}
+
+impl Exported {
+    fn source(&self, number: u32) -> Arc<str> {
+        crate::index::Table::source_name(&*self.index, number)
+    }
+
+    /// The entries of an allow list must still allow when they are read as a block list.
+    fn with_own_effect<'a>(&self, entry: Entry<'a>) -> Entry<'a> {
+        match (self.rules.kind, &entry.effect) {
+            (ListKind::Allow, Effect::Listed) => Entry { effect: Effect::Allow, ..entry },
+            _ => entry,
+        }
+    }
+}
+
+impl Form {
+    fn write(self, entry: Entry, out: &mut impl Write) -> io::Result<()> {
+        let target = match self {
+            Self::Plain => entry.target,
+            Self::Fingerprints | Self::Binary => hashed(entry.target, HashKind::Fingerprint),
+            Self::Sha1 => hashed(entry.target, HashKind::Sha1),
+            Self::Sha256 => hashed(entry.target, HashKind::Sha256),
+        };
+        match target {
+            Target::Hash(digest, _) if self == Self::Binary => out.write_all(digest.as_bytes()),
+            target => writeln!(out, "{}", Entry { target, ..entry }),
+        }
+    }
+}
+
+/// A hash cannot be turned into one of another kind, except by shortening a SHA-256.
+fn hashed(target: Target, kind: HashKind) -> Target {
+    match target {
+        Target::Key(key, reach) => Target::Hash(key.digest(kind), reach),
+        Target::Hash(digest, reach)
+            if (digest.kind(), kind) == (HashKind::Sha256, HashKind::Fingerprint) =>
+        {
+            let start = Digest::from_bytes(&digest.as_bytes()[..kind.bytes()]);
+            Target::Hash(start.expect("this is the length of a fingerprint"), reach)
+        }
+        other => other,
+    }
 }

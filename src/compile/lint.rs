@@ -1,1 +1,195 @@
-//! Finding unreadable, needless and dangerous lines.
+//! Finding unreadable, repeated and dangerous lines, and keeping a report of bounded size.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use super::guard::Guard;
+use super::{CompileError, CompileOptions, Job, SourceFile};
+use crate::action::Action;
+use crate::entry::{Effect, Entry};
+use crate::index::{Draft, Index, Record, Table};
+use crate::list::{Item, Problem};
+
+/// Causes that quote their line could otherwise make a group each.
+const MAX_GROUPS: usize = 100;
+const OTHER_CAUSES: &str = "other causes; correct those above and run lint again";
+const DUPLICATE: &str = "an earlier line says the same; remove this one";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Unreadable,
+    Dangerous,
+    /// Another entry always decides otherwise.
+    Overridden,
+    /// A wider entry does the same.
+    Covered,
+    Duplicate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Line<Source = Arc<str>> {
+    pub file: Source,
+    pub line: u64,
+    pub text: String,
+}
+
+/// A line, and the other one that it clashes with.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding<Source = Arc<str>> {
+    #[serde(flatten)]
+    pub at: Line<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other: Option<Line<Source>>,
+}
+
+/// The first findings with one cause, and how many there are.
+pub struct Group<Source = Arc<str>> {
+    pub count: u64,
+    pub first: BTreeSet<Finding<Source>>,
+}
+
+/// Takes findings from any thread.
+pub struct Report {
+    kept_per_cause: usize,
+    groups: Mutex<BTreeMap<(Kind, String), Group>>,
+}
+
+/// One list as `lint` has read it.
+pub struct Reading {
+    pub index: Index,
+    /// Lines that are known not to be entries, by reason.
+    pub ignored: BTreeMap<&'static str, u64>,
+}
+
+impl<Source> Default for Group<Source> {
+    fn default() -> Self {
+        Self { count: 0, first: BTreeSet::new() }
+    }
+}
+
+impl<Source: Ord> Group<Source> {
+    fn add(&mut self, finding: Finding<Source>, kept: usize) {
+        self.count += 1;
+        self.first.insert(finding);
+        if self.first.len() > kept {
+            self.first.pop_last();
+        }
+    }
+}
+
+impl<Source> Line<Source> {
+    pub fn of(file: Source, line: u64, entry: &Entry) -> Self {
+        Self { file, line, text: Problem::excerpt(&entry.to_string()) }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}
+
+impl Report {
+    pub fn new(kept_per_cause: usize) -> Self {
+        Self { kept_per_cause, groups: Mutex::default() }
+    }
+
+    /// `cause` is what is wrong, then "; " and what to do.
+    pub fn add(&self, kind: Kind, cause: &str, finding: Finding) {
+        self.with_group(kind, cause, |group| group.add(finding, self.kept_per_cause));
+    }
+
+    fn with_group(&self, kind: Kind, cause: &str, change: impl FnOnce(&mut Group)) {
+        let (mut groups, mut key) = (lock(&self.groups), (kind, cause.to_owned()));
+        if groups.len() >= MAX_GROUPS && kind == Kind::Unreadable && !groups.contains_key(&key) {
+            key.1 = OTHER_CAUSES.into();
+        }
+        change(groups.entry(key).or_default());
+    }
+
+    /// The gravest kind first.
+    pub fn into_groups(self) -> BTreeMap<(Kind, String), Group> {
+        std::mem::take(&mut lock(&self.groups))
+    }
+
+    /// Compiles a list and notes what is wrong with its lines. `lists_block` says
+    /// whether an entry without an action blocks, and `guard` what no entry should block.
+    pub fn read(
+        &self,
+        sources: &[SourceFile],
+        options: &CompileOptions,
+        guard: &Guard,
+        lists_block: bool,
+        progress: &ProgressBar,
+    ) -> Result<Reading, CompileError> {
+        let (ignored, duplicates) = (Mutex::new(BTreeMap::new()), Mutex::new(Group::default()));
+        let on_item = |file: &Arc<str>, line, item: &Item| match item {
+            Item::Entry(entry) if blocks_for_all(entry, lists_block) => {
+                if let Err(cause) = guard.admit(&mut Entry::listed(entry.target.clone())) {
+                    let at = Line::of(file.clone(), line, entry);
+                    self.add(Kind::Dangerous, &cause.to_string(), Finding { at, other: None });
+                }
+            }
+            Item::Entry(_) => {}
+            Item::Problem(Problem { text, cause }) => {
+                let at = Line { file: file.clone(), line, text: text.clone() };
+                self.add(Kind::Unreadable, cause, Finding { at, other: None });
+            }
+            Item::Skipped(reason) => *lock(&ignored).entry(*reason).or_default() += 1,
+        };
+        let on_duplicate = |first: &Record, repeat: &Record| {
+            let [other, at] = [first, repeat].map(|one| Line::of(one.source, one.line, &one.entry));
+            lock(&duplicates).add(Finding { at, other: Some(other) }, self.kept_per_cause);
+        };
+        let draft = Draft::unnamed()
+            .map_err(|cause| CompileError::unwritable(&std::env::temp_dir(), cause))?;
+        let job = Job {
+            progress: progress.clone(),
+            on_item: Some(&on_item),
+            on_duplicate: Some(&on_duplicate),
+            ..Job::new(sources, options)
+        };
+        let index = job.run(&draft)?;
+        self.add_duplicates(std::mem::take(&mut lock(&duplicates)), &index);
+        Ok(Reading { index, ignored: std::mem::take(&mut lock(&ignored)) })
+    }
+
+    /// Their files have names only once the index is whole.
+    fn add_duplicates(&self, duplicates: Group<u32>, index: &Index) {
+        let named = |Line { file, line, text }| Line { file: index.source_name(file), line, text };
+        let not_kept = duplicates.count - duplicates.first.len() as u64;
+        for Finding { at, other } in duplicates.first {
+            let finding = Finding { at: named(at), other: other.map(named) };
+            self.add(Kind::Duplicate, DUPLICATE, finding);
+        }
+        if not_kept > 0 {
+            self.with_group(Kind::Duplicate, DUPLICATE, |group| group.count += not_kept);
+        }
+    }
+}
+
+/// Under a condition, even `*` is what somebody meant.
+fn blocks_for_all(entry: &Entry, lists_block: bool) -> bool {
+    let blocks = match entry.effect {
+        Effect::Listed => lists_block,
+        Effect::Block => true,
+        Effect::Access(action, _) => action > Action::Tag,
+        Effect::Allow | Effect::Stop => false,
+    };
+    blocks && entry.conditions.is_empty()
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreadable => "unreadable",
+            Self::Dangerous => "dangerous",
+            Self::Overridden => "overridden",
+            Self::Covered => "covered",
+            Self::Duplicate => "duplicate",
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! The report, as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::compile::lint::{Finding, Group, Kind, Line};
+use crate::config::{ListSettings, Source};
+use crate::index::Index;
+
+#[derive(Serialize)]
+pub struct Outcome {
+    settings: Option<PathBuf>,
+    lists: Vec<ListSummary>,
+    /// The first few of each cause.
+    findings: Vec<Shown>,
+    causes: Vec<Counted>,
+    pub total: u64,
+    /// Why some lists cannot be loaded.
+    pub errors: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ListSummary {
+    name: Arc<str>,
+    /// Nothing for a feed that has never loaded.
+    entries: Option<u64>,
+    /// Lines that are left out and are no findings, by reason.
+    ignored: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Serialize)]
+struct Cause {
+    kind: Kind,
+    cause: String,
+    fix: String,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    finding: Finding,
+    #[serde(flatten)]
+    cause: Cause,
+}
+
+#[derive(Serialize)]
+struct Counted {
+    #[serde(flatten)]
+    cause: Cause,
+    count: u64,
+    shown: u64,
+}
+
+impl ListSummary {
+    pub fn new(list: &ListSettings, index: Option<&Index>, ignored: BTreeMap<&str, u64>) -> Self {
+        let summary = index.map(Index::summary);
+        let of_feed = summary.filter(|_| matches!(list.source, Source::Feed(_)));
+        let skipped = of_feed.into_iter().flat_map(|summary| summary.problems.by_cause());
+        let ignored = ignored.into_iter().chain(skipped.map(|(cause, lines)| (cause, lines.count)));
+        Self {
+            name: list.rules.name.clone(),
+            entries: summary.map(|summary| summary.entries),
+            ignored: ignored.map(|(reason, count)| (reason.to_owned(), count)).collect(),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn new(
+        settings: Option<PathBuf>,
+        lists: Vec<ListSummary>,
+        groups: BTreeMap<(Kind, String), Group>,
+        errors: Vec<String>,
+    ) -> Self {
+        let (mut findings, mut causes) = (Vec::new(), Vec::new());
+        for ((kind, text), Group { count, first }) in groups {
+            let (cause, fix) = text.split_once("; ").unwrap_or((&text, "correct or remove it"));
+            let cause = Cause { kind, cause: cause.into(), fix: fix.into() };
+            causes.push(Counted { cause: cause.clone(), count, shown: first.len() as u64 });
+            let shown = first.into_iter().map(|finding| Shown { finding, cause: cause.clone() });
+            findings.extend(shown);
+        }
+        findings.sort_by(|one, other| one.finding.cmp(&other.finding));
+        let total = causes.iter().map(|counted| counted.count).sum();
+        Self { settings, lists, findings, causes, total, errors }
+    }
+
+    fn write_total(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut by_kind = BTreeMap::<Kind, u64>::new();
+        for Counted { cause, count, .. } in &self.causes {
+            *by_kind.entry(cause.kind).or_default() += count;
+        }
+        let counts: Vec<_> =
+            by_kind.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        match &self.settings {
+            _ if self.total > 0 => writeln!(f, "found: {}", counts.join(", ")),
+            _ if !self.errors.is_empty() => Ok(()),
+            Some(file) => writeln!(f, "nothing found in {} or its lists", file.display()),
+            None => writeln!(f, "nothing found"),
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for Shown { finding: Finding { at, other }, cause } in &self.findings {
+            match at {
+                Line { file, line: 0, .. } => writeln!(f, "{file}: {cause}")?,
+                Line { file, line, text } => writeln!(f, "{file}:{line}: `{text}`: {cause}")?,
+            }
+            if let Some(Line { file, line, text }) = other {
+                writeln!(f, "    see {file}:{line}: `{text}`")?;
+            }
+        }
+        for Counted { cause, count, shown } in self.causes.iter().filter(|c| c.count > c.shown) {
+            writeln!(f, "and {} more (--all shows them): {cause}", count - shown)?;
+        }
+        for ListSummary { name, entries, ignored } in &self.lists {
+            match entries {
+                Some(1) => writeln!(f, "list {name}: 1 entry")?,
+                Some(count) => writeln!(f, "list {name}: {count} entries")?,
+                None => writeln!(f, "list {name}: the daemon has not fetched this feed yet")?,
+            }
+            ignored
+                .iter()
+                .try_for_each(|(why, count)| writeln!(f, "    {count} ignored: {why}"))?;
+        }
+        self.write_total(f)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}; {}", self.kind, self.cause, self.fix)
+    }
+}

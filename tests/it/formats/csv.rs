@@ -1,0 +1,120 @@
+//! Tables.
+
+use super::{assert_refused, column, read, try_read};
+
+const BOTH: [&str; 2] = ["a@example.com", "example.org"];
+
+#[test]
+fn every_usual_shape_of_table_gives_the_same_entries() {
+    let tables = [
+        "email,reason\na@example.com,spam\nexample.org,\"one, two\"\n",
+        "Id;E-Mail Address;Added by\r\n1;a@example.com;me@own.test\r\n2;example.org;me@own.test\r\n",
+        "date\tsender\tnote\n2024-01-02\ta@example.com\tx\n2024-01-03\texample.org\ty",
+        "id|domain\n1|a@example.com\n2|example.org\n",
+        "sep=;\nBlocked senders\nExported,2024\n\n;;\nnote;email\nx;a@example.com\n;;\ny;example.org\n",
+        "Senders,,\nid,email,note\n1,a@example.com,\n2,example.org\n",
+        "1,a@example.com,spam\n2,example.org,spam\n",
+        "wer;warum\na@example.com;Werbung\nexample.org;siehe\n",
+        "\"email\",\"note\"\n\"Doe, Jane <a@example.com>\",\"two\nlines, \"\"b@example.com\"\"\"\n\" example.org \",\"\"\n",
+        "email,note\na@example.com,x\n# b@example.com,off\nemail,note\nexample.org,5\" nail\n",
+        "name,address,email\nA,1 Main St,a@example.com\nB,2 Main St,example.org\n",
+    ];
+    for table in tables {
+        for name in ["export.csv", "list.txt"] {
+            let read = read(name, table);
+            assert_eq!((read.texts(), &read.problems), (BOTH.into(), &vec![]), "{name}: {table}");
+        }
+    }
+    for table in [
+        "a@example.com\nexample.org\n",
+        "Email\n\"a@example.com\"\nexample.org",
+        "a@example.com,example.org\n",
+    ] {
+        read("export.csv", table).assert_clean(&BOTH);
+    }
+    read("export.csv", "email,reason\n").assert_clean(&[]);
+    read("export.csv", "").assert_clean(&[]);
+}
+
+#[test]
+fn columns_give_conditions() {
+    let table = "\
+helo,Client,sender,recipient,action
+,,a@x.test,me@y.test,
+,192.0.2.0/24,x.test,,allow
+mx.test,,*,,REJECT no thanks
+,,'@z.test,y.test,block
+,,,me@y.test,
+,,*,,
+,mx.test,b@x.test,,
+,,c@x.test,,maybe
+";
+    let entries = [
+        "a@x.test recipient=me@y.test",
+        "x.test client=192.0.2.0/24 OK",
+        "* helo=mx.test REJECT no thanks",
+        "@z.test recipient=y.test BLOCK",
+    ];
+    let problems =
+        [(6, "cell is empty"), (7, "every sender"), (8, "IP address"), (9, "action is unknown")];
+    read("rules.csv", table).assert(&entries, &problems);
+}
+
+#[test]
+fn rows_that_allow_never_block() {
+    for table in [
+        "email,type\na@x.test,Whitelist\nb@x.test,Blacklist\n",
+        "email,what\na@x.test,allow\nb@x.test,deny\n",
+        "a@x.test,OK\nb@x.test,block\n",
+    ] {
+        read("export.csv", table).assert_clean(&["a@x.test OK", "b@x.test BLOCK"]);
+    }
+    let bounces = "email,status,code\na@x.test,OK,550\n";
+    read("export.csv", bounces).assert_clean(&["a@x.test"]);
+}
+
+#[test]
+fn an_ambiguous_table_asks_for_the_column() {
+    let titled = "email,domain\na@example.com,x.test\nexample.org,y.test\n";
+    assert_refused("export.csv", titled, "\"email\", \"domain\"; name one with --column");
+    try_read("export.csv", titled, &column("E-Mail")).unwrap().assert_clean(&BOTH);
+    let bare = "me@own.test,a@example.com\nme@own.test,example.org\n";
+    assert_refused("export.csv", bare, "columns 1, 2");
+    try_read("list.txt", bare, &column("2")).unwrap().assert_clean(&BOTH);
+    let error = try_read("export.csv", titled, &column("sender")).unwrap_err();
+    assert!(error.contains("no column \"sender\"; choose one of \"email\", \"domain\""), "{error}");
+}
+
+#[test]
+fn a_bad_row_is_reported_with_its_line() {
+    let table =
+        "email,note\r\n\r\na@example.com,\"x\r\ny\"\r\nb@@example.com,z\r\nexample.org,\r\n";
+    let read = read("export.csv", table);
+    read.assert(&BOTH, &[(5, "")]);
+    assert_eq!((read.entries[0].0, read.entries[1].0), (3, 6));
+    super::read("export.csv", "b@@example.com,x\na@example.com,y\nexample.org,z\n")
+        .assert(&BOTH, &[(1, "")]);
+}
+
+#[test]
+fn a_stray_quote_swallows_no_rows() {
+    assert_refused(
+        "export.csv",
+        "email,note\na@x.test,\"oops\nb@x.test,fine\n",
+        "line 2 opens a quote",
+    );
+    assert_refused(
+        "export.csv",
+        "email,note\na@x.test,\"oops\nb@x.test,\"fine\"\n",
+        "line 2 opens",
+    );
+}
+
+#[test]
+fn rows_of_several_lines_survive_the_cuts_between_batches() {
+    let note = "a \"\"long\"\" note\nb@example.com,x\n".repeat(10);
+    let rows: String = (0..8000).map(|number| format!("u{number}@x.test,\"{note}\"\n")).collect();
+    let read = read("export.csv", format!("email,note\n{rows}"));
+    let expected = (0..8000).map(|number| (2 + number * 21, format!("u{number}@x.test")));
+    assert!(read.problems.is_empty() && read.entries.into_iter().eq(expected));
+}

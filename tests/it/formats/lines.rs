@@ -1,0 +1,222 @@
+//! Plain lists, access tables, SpamAssassin, rspamd, Exim and rbldnsd.
+
+use bloomgate::list::{Format, parse_entries, parse_entry};
+
+use super::{read, read_as};
+
+#[test]
+fn each_way_to_write_a_sender_gives_its_canonical_entry() {
+    for (line, entry) in [
+        ("User+Tag@Example.COM", "user+tag@example.com"),
+        ("example.com.", "example.com"),
+        ("@example.com", "@example.com"),
+        ("*@example.com", "@example.com"),
+        (".example.com", ".example.com"),
+        ("*.example.com", ".example.com"),
+        ("*@*.example.com", ".example.com"),
+        ("*.xyz", ".xyz"),
+        ("user@", "user@"),
+        ("<>", "<>"),
+        ("offer*@*", "offer*@*"),
+        ("user?@example.*", "user?@example.*"),
+        ("/^a b$/i", "/^a b$/"),
+        ("bücher.test", "xn--bcher-kva.test"),
+        ("J.Doe@googlemail.com", "jdoe@gmail.com"),
+        ("0123456789ABCDEF", "0123456789abcdef"),
+        ("deal#7@example.com # why", "deal#7@example.com"),
+        ("\u{feff} a@example.com\u{a0}", "a@example.com"),
+        ("<a@example.com>", "a@example.com"),
+        ("\"a@example.com\",", "a@example.com"),
+        ("mailto:a%2Bb@example.com?subject=x", "a+b@example.com"),
+        ("Jane Doe <jane@example.com>", "jane@example.com"),
+        ("Doe, Jane <jane@example.com>;", "jane@example.com"),
+        ("\"boss@example.org\" <jane@example.com>", "jane@example.com"),
+        ("jane@example.com (Jane Doe)", "jane@example.com"),
+        ("From: Jane <jane@example.com>", "jane@example.com"),
+        ("!good@example.com", "good@example.com DUNNO"),
+        ("xyz REJECT", "xyz REJECT"),
+    ] {
+        read("list", line).assert_clean(&[entry]);
+    }
+}
+
+#[test]
+fn a_line_holds_several_entries_only_if_each_is_whole() {
+    let both = ["a@example.com", "example.org"];
+    for line in
+        ["a@example.com example.org", "a@example.com,example.org", "A <a@example.com>; example.org"]
+    {
+        read("list", line).assert_clean(&both);
+    }
+    for line in ["@email,example.com", "john smith@example.com", "a@example,com", "a @ example.com"]
+    {
+        read("list", line).assert(&[], &[(1, "")]);
+    }
+}
+
+#[test]
+fn nothing_unreadable_widens_into_a_catch_all() {
+    let lines = [
+        "*",
+        "*****",
+        "@",
+        ".",
+        "*.",
+        "//",
+        "com",
+        "Senders to block",
+        "Email block list",
+        "192.0.2.1",
+        "what?",
+        "https://example.com/x",
+    ];
+    for line in lines {
+        read("list", line).assert(&[], &[(1, "")]);
+    }
+    let titled = read("list", "E-mail\na@example.com\n");
+    titled.assert_clean(&["a@example.com"]);
+    assert_eq!(titled.skipped.len(), 1);
+}
+
+#[test]
+fn access_lines_keep_their_action_and_text() {
+    let table = "\
+a@example.com   REJECT go away, ask b@example.org
+b@example.com\t450 4.7.1 later
+c@example.com   ok
+d@example.com   DUNNO
+e@example.com   DISCARD
+f@example.com   HOLD look
+g@example.com
+    REJECT on two
+    # not this
+
+    further lines
+h@example.com   FILTER smtp:[192.0.2.1]:25
+i@example.com   my_class
+";
+    let entries = [
+        "a@example.com REJECT go away, ask b@example.org",
+        "b@example.com 450 4.7.1 later",
+        "c@example.com OK",
+        "d@example.com DUNNO",
+        "e@example.com DISCARD",
+        "f@example.com HOLD look",
+        "g@example.com REJECT on two further lines",
+        "h@example.com DUNNO",
+        "i@example.com DUNNO",
+    ];
+    read("access", table).assert(&entries, &[(12, "counts as DUNNO"), (13, "counts as DUNNO")]);
+}
+
+#[test]
+fn an_access_line_for_a_top_level_domain_is_no_header() {
+    let table = "email\tREJECT\na@example.com\tOK\n???\n";
+    read("access", table).assert(&["email REJECT", "a@example.com OK"], &[(3, "lone word")]);
+}
+
+#[test]
+fn indented_entries_stand_alone() {
+    let list = "a@example.com\n  b@example.com\nc@example.com REJECT\n\td@example.com OK\n";
+    let entries = ["a@example.com", "b@example.com", "c@example.com REJECT", "d@example.com OK"];
+    read("list", list).assert_clean(&entries);
+}
+
+#[test]
+fn conditions_come_before_the_action() {
+    for (line, entry) in [
+        ("a@x.test recipient=Me@Y.test", "a@x.test recipient=me@y.test"),
+        ("* helo=MX.test client=192.0.2.9/24 OK", "* client=192.0.2.0/24 helo=mx.test OK"),
+        ("x.test client=2001:db8::1 550 no", "x.test client=2001:db8::1/128 550 no"),
+        ("/^a/ recipient=@y.test TAG", "/^a/ recipient=y.test TAG"),
+    ] {
+        read("list", line).assert_clean(&[entry]);
+    }
+    for (line, cause) in [
+        ("a@x.test OK client=192.0.2.1", "after the action"),
+        ("a@x.test recipent=me@y.test", "unknown or repeated"),
+        ("a@x.test clinet=192.0.2.1", "unknown or repeated"),
+        ("a@x.test client=192.0.2.1 client=192.0.2.2", "unknown or repeated"),
+        ("a@x.test client=mx.test", "IP address"),
+        ("a@x.test recipient=", "mailbox or a domain"),
+        ("a@x.test recipient = me@y.test", ""),
+        ("a@x.test recipient=me@y.test, you@y.test", ""),
+        ("a@x.test reach=itself", "follows a hash"),
+    ] {
+        read("list", line).assert(&[], &[(1, cause)]);
+    }
+}
+
+#[test]
+fn sendmail_lines_count_only_for_senders() {
+    let table = "\
+From:a@example.com  REJECT
+From:example.org    ERROR:5.7.1:550 Go away
+From:b@example.org  OK
+To:c@example.com    REJECT
+Connect:example.net REJECT
+Spam:d@example.com  FRIEND
+example.info        \"550 No thanks\"
+";
+    let read = read("access", table);
+    read.assert_clean(&[
+        "a@example.com REJECT",
+        "example.org 550 5.7.1 Go away",
+        "b@example.org OK",
+        "example.info 550 No thanks",
+    ]);
+    assert_eq!(read.skipped.len(), 3);
+}
+
+#[test]
+fn spamassassin_allows_with_a_condition_allow_nobody() {
+    let rules = "\
+blocklist_from a@example.com *@example.net # old
+whitelist_from b@example.net
+welcomelist_auth *@example.org
+def_whitelist_from_rcvd *@example.org example.org
+whitelist_from_spf *@example.org
+blacklist_to me@example.com
+ifplugin Mail::SpamAssassin::Plugin::SPF
+  score SPF_FAIL 1.0
+  header LOCAL From =~ /spam@example.org/
+endif
+freemail_domains example.edu
+required_score 5.0
+";
+    let read = read("local.cf", rules);
+    read.assert_clean(&["a@example.com BLOCK", "@example.net BLOCK", "b@example.net OK"]);
+    assert_eq!(read.skipped.len(), 10);
+}
+
+#[test]
+fn values_of_rspamd_and_exim_are_ignored() {
+    let map = "example.com both:1.0\nexample.org SOME_SYMBOL\n/^a@/i 2\n";
+    read_as(Format::Rspamd, map).assert_clean(&["example.com", "example.org", "/^a@/"]);
+    let exim = "a@example.com: sends spam\n*@example.org:\nexample.net : since May\n^\\d+@\n";
+    read("list", exim).assert_clean(&["a@example.com", "@example.org", "example.net", "/^\\d+@/"]);
+}
+
+#[test]
+fn dnset_names_have_their_own_reach() {
+    let zone = "$TTL 60\n:127.0.0.2:Listed\na.test\n.b.test :3:why\n*.c.test\n!ok.b.test\n.xyz\n";
+    let entries = ["@a.test", "b.test", ".c.test", "@ok.b.test DUNNO", "@xyz", ".xyz"];
+    read_as(Format::Dnset, zone).assert_clean(&entries);
+}
+
+#[test]
+fn a_typed_line_gives_all_its_entries_or_an_error() {
+    assert_eq!(parse_entries("Jane <a@example.com>, b@example.com").unwrap().len(), 2);
+    for (line, cause) in [
+        ("", "empty or a comment"),
+        ("# a@example.com", "empty or a comment"),
+        ("email", "column title"),
+        ("spam", "lone word"),
+        ("a@example.com\nb@example.com", "line break"),
+        ("a@example.com FILTER x:y", "cannot be honoured"),
+        ("a@example.com b@example.com", "several entries"),
+    ] {
+        let problem = parse_entry(line).unwrap_err().to_string();
+        assert!(problem.contains(cause), "{line:?}: {problem}");
+    }
+}

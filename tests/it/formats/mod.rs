@@ -1,0 +1,115 @@
+//! Lists in every format, and the commands that print and check them.
+
+mod csv;
+mod export;
+mod files;
+mod json;
+mod lines;
+mod lint;
+mod printing;
+mod public_lists;
+mod regexes;
+
+use std::fs;
+use std::io::Cursor;
+use std::process::Command;
+
+use bloomgate::list::{Format, Item, ReadOptions, Reader};
+use tempfile::TempDir;
+
+/// What a list gave, each item with its line.
+#[derive(Debug, Default, PartialEq)]
+struct Read {
+    entries: Vec<(u64, String)>,
+    problems: Vec<(u64, String)>,
+    skipped: Vec<(u64, &'static str)>,
+}
+
+impl Read {
+    fn texts(&self) -> Vec<&str> {
+        self.entries.iter().map(|(_, text)| text.as_str()).collect()
+    }
+
+    #[track_caller]
+    fn assert_clean(&self, entries: &[&str]) {
+        self.assert(entries, &[]);
+    }
+
+    /// `problems` are line numbers with a part of the cause.
+    #[track_caller]
+    fn assert(&self, entries: &[&str], problems: &[(u64, &str)]) {
+        assert_eq!(self.texts(), entries, "{self:#?}");
+        assert_eq!(self.problems.len(), problems.len(), "{self:#?}");
+        for ((line, cause), (wanted_line, wanted)) in self.problems.iter().zip(problems) {
+            assert!(line == wanted_line && cause.contains(wanted), "{self:#?}");
+        }
+    }
+}
+
+fn try_read(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Read, String> {
+    let input = Box::new(Cursor::new(content.as_ref().to_vec()));
+    let mut read = Read::default();
+    let note = |line, item: Item| match item {
+        Item::Entry(entry) => read.entries.push((line, entry.to_string())),
+        Item::Problem(problem) => read.problems.push((line, problem.cause)),
+        Item::Skipped(reason) => read.skipped.push((line, reason)),
+    };
+    let result = Reader::new(input, name, options).and_then(|reader| reader.for_each(note));
+    result.map(|()| read).map_err(|error| error.to_string())
+}
+
+#[track_caller]
+fn read(name: &str, content: impl AsRef<[u8]>) -> Read {
+    try_read(name, content, &ReadOptions::default()).unwrap()
+}
+
+#[track_caller]
+fn read_as(format: Format, content: impl AsRef<[u8]>) -> Read {
+    try_read("list", content, &ReadOptions { format, column: None }).unwrap()
+}
+
+fn column(name: &str) -> ReadOptions {
+    ReadOptions { format: Format::Auto, column: Some(name.into()) }
+}
+
+#[track_caller]
+fn assert_refused(name: &str, content: impl AsRef<[u8]>, cause: &str) {
+    let error = try_read(name, content, &ReadOptions::default()).unwrap_err();
+    assert!(error.contains(cause), "{error}");
+}
+
+/// A folder in which the program runs.
+struct Folder(TempDir);
+
+struct Ran {
+    status: i32,
+    bytes: Vec<u8>,
+    out: String,
+    err: String,
+}
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        files.iter().for_each(|(name, content)| folder.write(name, content));
+        folder
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// The folder's own path is left out of what is printed.
+    fn run(&self, arguments: &str) -> Ran {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_bloomgate"));
+        command.args(arguments.split_whitespace()).args(["--state", "state"]);
+        let path = self.0.path().canonicalize().unwrap();
+        let output = command.current_dir(&path).output().unwrap();
+        let text =
+            |bytes| String::from_utf8_lossy(bytes).replace(&format!("{}/", path.display()), "");
+        let (out, err) = (text(&output.stdout), text(&output.stderr));
+        Ran { status: output.status.code().unwrap(), bytes: output.stdout, out, err }
+    }
+}
