@@ -44,7 +44,7 @@ struct Filler {
 pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result<()> {
     let exempt = Exemptions { authenticated: false, recipients: Vec::new(), networks: Vec::new() };
     let site = SiteRules { exempt, ..SiteRules::default() };
-    let rulebook = Rulebook::new(site, lists.iter().map(|one| one.list.clone()).collect(), false)?;
+    let rulebook = Rulebook::new(site, lists.iter().map(|one| one.list.clone()).collect(), false);
     let local = || lists.iter().filter(|list| list.is_local);
     progress.reset();
     progress.set_message("comparing");
