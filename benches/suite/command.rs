@@ -1,0 +1,143 @@
+//! Timing programs that run to an end.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+use crate::report::Unit;
+
+/// On the address space of every peer.
+pub const MEMORY_CAP: u64 = 16 << 30;
+const DEFAULT_CAP_SECONDS: f64 = 300.0;
+const STOPPED_BY_TIMEOUT: i32 = 124;
+
+pub struct Timed {
+    words: Vec<std::ffi::OsString>,
+    input: Option<PathBuf>,
+    output: PathBuf,
+    cap_seconds: f64,
+    /// Whether status 1 only means that something was, or was not, found.
+    is_search: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_bytes: f64,
+    /// It reached a cap, so `seconds` is a lower bound.
+    pub was_stopped: bool,
+}
+
+impl Timed {
+    pub fn new(program: impl AsRef<OsStr>, output: PathBuf) -> Self {
+        let words = vec![program.as_ref().into()];
+        Self { words, input: None, output, cap_seconds: DEFAULT_CAP_SECONDS, is_search: false }
+    }
+
+    pub fn arg(mut self, word: impl AsRef<OsStr>) -> Self {
+        self.words.push(word.as_ref().into());
+        self
+    }
+
+    pub fn args(self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        words.into_iter().fold(self, Self::arg)
+    }
+
+    pub fn flag(self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.arg(name).arg(value)
+    }
+
+    pub fn piped_from(self, file: &Path) -> Self {
+        Self { input: Some(file.into()), ..self }
+    }
+
+    pub fn cap(self, cap_seconds: f64) -> Self {
+        Self { cap_seconds, ..self }
+    }
+
+    pub fn search(self) -> Self {
+        Self { is_search: true, ..self }
+    }
+
+    pub fn run(&self) -> Result<Usage> {
+        let usage_file = self.output.with_extension("usage");
+        let mut command = Command::new("time");
+        command.args(["--quiet", "--format=%U %S %M", "--output"]).arg(&usage_file);
+        command.args(["timeout", "--foreground", &self.cap_seconds.to_string()]);
+        command.args(["prlimit", &format!("--as={MEMORY_CAP}")]).args(&self.words);
+        command.env("LC_ALL", "C").stdout(File::create(&self.output)?);
+        let pipe = |file| Command::new("cat").arg(file).stdout(Stdio::piped()).spawn();
+        let mut feeder = self.input.as_ref().map(pipe).transpose()?;
+        if let Some(pipe) = feeder.as_mut().and_then(|cat| cat.stdout.take()) {
+            command.stdin(pipe);
+        }
+        let started = Instant::now();
+        let result = command.output();
+        let seconds = started.elapsed().as_secs_f64();
+        // Closes our end of the pipe, so that the feeder of a stopped program ends too.
+        drop(command);
+        feeder.map(|mut cat| cat.wait()).transpose()?;
+        let result = result.context("cannot run GNU time; benches/peers installs it")?;
+
+        let errors = String::from_utf8_lossy(&result.stderr);
+        let was_stopped = match result.status.code() {
+            Some(0) => false,
+            Some(1) if self.is_search && errors.is_empty() => false,
+            Some(STOPPED_BY_TIMEOUT) => true,
+            _ if errors.contains("memory exhausted") => true,
+            _ => bail!("{:?} failed ({}): {errors}", self.words, result.status),
+        };
+        let usage = fs::read_to_string(usage_file)?;
+        let numbers: Vec<f64> = usage.split_whitespace().flat_map(str::parse).collect();
+        let [user, system, kib] = numbers[..] else { bail!("GNU time wrote {usage:?}") };
+        Ok(Usage { seconds, cpu_seconds: user + system, peak_bytes: kib * 1024.0, was_stopped })
+    }
+
+    /// Runs it to its end, for what it prints.
+    pub fn text(&self) -> Result<String> {
+        self.run()?.finished()?;
+        Ok(fs::read_to_string(&self.output)?)
+    }
+
+    pub fn json(&self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.text()?)?)
+    }
+}
+
+impl Usage {
+    pub fn finished(self) -> Result<Self> {
+        anyhow::ensure!(!self.was_stopped, "stopped at a cap after {:.0} s", self.seconds);
+        Ok(self)
+    }
+
+    /// A cap for a peer that is long enough to prove us `goal` times faster.
+    pub fn cap_to_prove(self, goal: f64) -> f64 {
+        (self.seconds * goal * 1.1).max(30.0)
+    }
+
+    pub fn time(self) -> String {
+        let time = Unit::Seconds.show(self.seconds);
+        if self.was_stopped { format!("stopped at {time}") } else { time }
+    }
+
+    pub const COLUMNS: [&str; 3] = ["Time", "CPU time", "Peak memory"];
+
+    pub fn cells(self) -> [String; 3] {
+        [self.time(), Unit::Seconds.show(self.cpu_seconds), Unit::Bytes.show(self.peak_bytes)]
+    }
+}
+
+/// The middle one of three runs. A run of over four seconds is steady enough to stand alone.
+pub fn typical(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    let mut runs = vec![run()?];
+    if runs[0].seconds < 4.0 {
+        runs.extend([run()?, run()?]);
+    }
+    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(runs[runs.len() / 2])
+}

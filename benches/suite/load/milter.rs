@@ -1,0 +1,218 @@
+//! A milter client that behaves as Postfix does: it obeys the agreed flags, sends macros even
+//! for skipped stages, and writes only when it needs a reply. Each message has its own connection.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+use super::link::Link;
+use super::{Client, Load, Protocol, block_on};
+use crate::lists::Query;
+use crate::server::Server;
+
+const OFFER: &[u8] = b"\0\0\0\x0dO\0\0\0\x06\0\0\x01\xff\0\x1f\xff\xff";
+const ABORT_AND_QUIT: &[u8] = b"\0\0\0\x01A\0\0\0\x01Q";
+const SENDER: &str = "$sender";
+const RECIPIENT: &str = "$recipient";
+
+/// Postfix's own lists, by the stage numbers of the protocol.
+const DEFAULT_MACROS: [&str; 7] = [
+    "j {daemon_name} {daemon_addr} v _",
+    "{tls_version} {cipher} {cipher_bits} {cert_subject} {cert_issuer}",
+    "i {auth_type} {auth_authen} {auth_author} {mail_addr} {mail_host} {mail_mailer}",
+    "i {rcpt_addr} {rcpt_host} {rcpt_mailer}",
+    "i",
+    "i",
+    "i",
+];
+const MACRO_VALUES: [(&str, &str); 14] = [
+    ("i", "4Xk2Lq0Zb7z9sWd"),
+    ("j", "mx.rcpt.test"),
+    ("v", "Postfix 3.7.11"),
+    ("_", "out.client.test [192.0.2.7]"),
+    ("{daemon_name}", "mx.rcpt.test"),
+    ("{daemon_addr}", "192.0.2.25"),
+    ("{daemon_port}", "25"),
+    ("{client_addr}", "192.0.2.7"),
+    ("{mail_addr}", SENDER),
+    ("{mail_host}", "client.test"),
+    ("{mail_mailer}", "smtp"),
+    ("{rcpt_addr}", RECIPIENT),
+    ("{rcpt_host}", "rcpt.test"),
+    ("{rcpt_mailer}", "relay"),
+];
+const HEADERS: [&str; 10] = [
+    "Received\0from app.client.test (app.client.test [192.0.2.8])\n\tby out.client.test with ESMTPS id 9f2c41d7;\n\tMon, 5 Oct 2026 09:14:03 +0000\0",
+    "DKIM-Signature\0v=1; a=ed25519-sha256; c=relaxed/relaxed; d=client.test; s=mail;\n\th=from:to:subject:date:message-id; bh=Zm9yIHRoZSBiZW5jaG1hcmsgb25seSwgbm8gaGFzaA==;\n\tb=dGhpcyBpcyBub3QgYSBzaWduYXR1cmUsIGl0IG9ubHkgaGFzIHRoZSBsZW5ndGggb2Ygb25lLi4uLi4uLg==\0",
+    "From\0\"Customer Service\" <$sender>\0",
+    "To\0<$recipient>\0",
+    "Subject\0Your order has been sent\0",
+    "Date\0Mon, 5 Oct 2026 09:14:02 +0000\0",
+    "Message-ID\0<20261005091402.7731@client.test>\0",
+    "MIME-Version\x001.0\0",
+    "Content-Type\0text/plain; charset=utf-8\0",
+    "List-Unsubscribe\0<https://client.test/leave/7731>\0",
+];
+
+/// A kind of event: its letter, its macros, and the flags that drop it and its reply.
+struct Stage(u8, usize, u32, u32);
+
+const CONNECT: Stage = Stage(b'C', 0, 0x1, 0x1000);
+const HELO: Stage = Stage(b'H', 1, 0x2, 0x2000);
+const MAIL: Stage = Stage(b'M', 2, 0x4, 0x4000);
+const RCPT: Stage = Stage(b'R', 3, 0x8, 0x8000);
+const DATA: Stage = Stage(b'T', 4, 0x200, 0x10000);
+const HEADER: Stage = Stage(b'L', 6, 0x20, 0x80);
+const END_OF_HEADERS: Stage = Stage(b'N', 6, 0x40, 0x40000);
+const BODY: Stage = Stage(b'B', 5, 0x10, 0x80000);
+const END: Stage = Stage(b'E', 5, 0, 0);
+
+/// A packet with, at most, one gap for an address.
+struct Packet {
+    letter: u8,
+    before: String,
+    gap: fn(&Query) -> &str,
+    after: String,
+    wants_reply: bool,
+}
+
+impl Packet {
+    fn new(letter: u8, payload: &str, wants_reply: bool) -> Self {
+        let ((before, after), gap): (_, fn(&Query) -> &str) =
+            match (payload.split_once(SENDER), payload.split_once(RECIPIENT)) {
+                (Some(parts), _) => (parts, |query| &query.sender),
+                (_, Some(parts)) => (parts, |query| &query.recipient),
+                _ => ((payload, ""), |_| ""),
+            };
+        Self { letter, before: before.into(), gap, after: after.into(), wants_reply }
+    }
+
+    fn write(&self, query: &Query, out: &mut Vec<u8>) {
+        let parts = [&self.before, (self.gap)(query), &self.after];
+        let length = 1 + parts.iter().map(|part| part.len() as u32).sum::<u32>();
+        out.extend(length.to_be_bytes());
+        out.push(self.letter);
+        parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    }
+}
+
+/// The packets of one message, for a filter that negotiated with `agreement`.
+fn script(agreement: &[u8], protocol: Protocol) -> Option<Vec<Packet>> {
+    let (flags, mut lists) = agreement.get(13..)?.split_first_chunk()?;
+    let flags = u32::from_be_bytes(*flags);
+    let mut macros = DEFAULT_MACROS;
+    while let Some((stage, rest)) = lists.split_first_chunk() {
+        let end = memchr::memchr(0, rest)?;
+        *macros.get_mut(u32::from_be_bytes(*stage) as usize)? =
+            str::from_utf8(&rest[..end]).ok()?;
+        lists = &rest[end + 1..];
+    }
+    let is_big = protocol == Protocol::MilterBigHeaders;
+    let mut packets = Vec::new();
+    let mut add = |Stage(letter, stage, dropped, silent), payload: &str| {
+        // Postfix has no queue id before the first recipient is accepted.
+        let is_known = |name: &&str| *name != "i" || stage > RCPT.1;
+        let mut pairs = char::from(letter).to_string();
+        for name in macros[stage].split(' ').filter(is_known) {
+            let value = MACRO_VALUES.iter().find(|(known, _)| *known == name);
+            pairs.extend(value.iter().flat_map(|(name, value)| [name, "\0", value, "\0"]));
+        }
+        let mut payload = payload.to_owned();
+        if is_big && letter == MAIL.0 {
+            [pairs, payload] = [pairs, payload].map(|text| text.replace(SENDER, "b@client.test"));
+        }
+        packets.push(Packet::new(b'D', &pairs, false));
+        if flags & dropped == 0 {
+            packets.push(Packet::new(letter, &payload, flags & silent == 0));
+        }
+    };
+    add(CONNECT, "out.client.test\x004\x7f\x01192.0.2.7\0");
+    add(HELO, "out.client.test\0");
+    add(MAIL, "<$sender>\0SIZE=2048\0");
+    add(RCPT, "<$recipient>\0");
+    add(DATA, "");
+    if is_big {
+        (0..100).for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header)));
+        let crowd: Vec<_> = (0..500).map(|n| format!("Member {n} <m{n}@client.test>")).collect();
+        add(HEADER, &format!("Cc\0{}\0", crowd.join(",\n ")));
+    }
+    HEADERS.iter().for_each(|header| add(HEADER, header));
+    add(END_OF_HEADERS, "");
+    add(BODY, "Your parcel is on its way.\r\n");
+    add(END, "");
+    Some(packets)
+}
+
+pub fn packet_length(bytes: &[u8]) -> Option<usize> {
+    Some(4 + u32::from_be_bytes(*bytes.first_chunk()?) as usize)
+}
+
+#[derive(Default)]
+struct Mailer {
+    packets: Vec<Packet>,
+    out: Vec<u8>,
+}
+
+impl Mailer {
+    /// Whether the message is refused. `note` sees each reply, with the letter that it answers.
+    async fn send(
+        &mut self,
+        client: &Client,
+        query: &Query,
+        mut note: impl FnMut(u8, &[u8]),
+    ) -> Result<bool> {
+        let mut link = Link::connect(&client.socket).await?;
+        self.out.extend_from_slice(OFFER);
+        link.send(&mut self.out).await?;
+        let agreement = link.receive(packet_length).await?;
+        note(b'O', agreement);
+        if self.packets.is_empty() {
+            self.packets = script(agreement, client.load.protocol).context("bad negotiation")?;
+        }
+        let mut is_blocked = false;
+        for packet in &self.packets {
+            packet.write(query, &mut self.out);
+            if !packet.wants_reply {
+                continue;
+            }
+            link.send(&mut self.out).await?;
+            let reply = link.receive(packet_length).await?;
+            note(packet.letter, reply);
+            match &reply[4..] {
+                // A floor gets the same packets as bloomgate, which refuses here.
+                [b'c'] if !client.server_judges && query.is_listed && packet.letter == RCPT.0 => {}
+                [b'c' | b's'] => continue,
+                [b'a'] => {}
+                [b'r'] | [b'y', b'5', ..] => is_blocked = true,
+                other => bail!("unexpected reply {}", other.escape_ascii()),
+            }
+            break;
+        }
+        self.out.extend_from_slice(ABORT_AND_QUIT);
+        link.send(&mut self.out).await?;
+        Ok(is_blocked)
+    }
+}
+
+pub(super) async fn run(client: &mut Client) -> Result<()> {
+    let (mut mailer, mut query) = (Mailer::default(), Query::default());
+    loop {
+        client.next_query(&mut query);
+        let asked_at = Instant::now();
+        let is_blocked = mailer.send(client, &query, |_, _| {}).await?;
+        client.check(&query, is_blocked)?;
+        if client.is_done(asked_at) {
+            return Ok(());
+        }
+    }
+}
+
+/// What the server replies to a clean message: each packet behind the letter that it answers.
+pub fn record_replies(load: Load, server: &Server) -> Result<Vec<Vec<u8>>> {
+    let mut query = Query::default();
+    load.queries.list.queries_with(0).fill(0, &mut query);
+    let (client, mut replies) = (Client::new(load, server, Default::default()), Vec::new());
+    let note = |letter, reply: &[u8]| replies.push([&[letter], reply].concat());
+    block_on(Mailer::default().send(&client, &query, note))?;
+    Ok(replies)
+}

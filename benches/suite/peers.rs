@@ -1,0 +1,118 @@
+//! The programs that bloomgate is measured against. docs/performance.md describes their set-up.
+
+use std::fs::{self, File};
+use std::net::UdpSocket;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+use crate::command::{Timed, Usage};
+use crate::lists::{List, Shape};
+use crate::load::{Protocol, ZONE};
+use crate::server::{Server, Socket, Transport, loopback};
+use crate::support::free_port;
+
+/// A self-scanning proxy that loads no module but multimap.
+pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server> {
+    // It will not start without a name server. This one is ours and is never asked.
+    static NAME_SERVER: OnceLock<UdpSocket> = OnceLock::new();
+    let name_server = NAME_SERVER.get_or_init(|| UdpSocket::bind(loopback(0)).expect("a port"));
+    let name_server = name_server.local_addr()?;
+
+    let home = bench.folder()?;
+    let socket = Socket::free(transport, home.path(), Protocol::Milter);
+    let bind = socket.to_string()["inet:".len()..].to_owned();
+    let part = if list.shape == Shape::Domains { "domain" } else { "addr" };
+    let (map, workers) = (bench.text(list)?, std::thread::available_parallelism()?);
+    // Its compiled URL matchers are kept there, as they would be on a mail server.
+    let (map, cache, folder) = (map.display(), bench.data.display(), home.path().display());
+    fs::write(home.path().join("init.lua"), "require('global_functions')()\n")?;
+    let config = home.path().join("rspamd.conf");
+    let settings = format!(
+        r#"lua = "{folder}/init.lua";
+        options {{
+            filters = ""; disable_monitoring = true; disable_hyperscan = true;
+            pidfile = "{folder}/pid"; tempdir = "{folder}"; hs_cache_dir = "{cache}";
+            url_tld = "$SHAREDIR/effective_tld_names.dat";
+            dns {{ nameserver = ["{name_server}"]; }}
+        }}
+        logging {{ type = "console"; level = "error"; }}
+        lang_detection {{ languages_enable = ["en"]; }}
+        actions {{ reject = 15; }}
+        modules {{ path = "$PLUGINSDIR/multimap.lua"; }}
+        multimap {{ LISTED {{
+            type = "from"; filter = "email:{part}"; map = "file://{map}";
+            prefilter = true; action = "reject";
+        }} }}
+        worker "rspamd_proxy" {{
+            bind_socket = "{bind}"; milter = yes; count = {workers};
+            upstream "local" {{ default = yes; self_scan = yes; }}
+        }}"#
+    );
+    fs::write(&config, settings)?;
+    let mut command = Command::new("rspamd");
+    command.args(["--no-fork", "--insecure", "--config"]).arg(config);
+    command.args(["DBDIR", "RUNDIR", "LOCAL_CONFDIR"].map(|name| format!("--var={name}={folder}")));
+    Server::spawn("rspamd", &mut command, vec![(Protocol::Milter, socket)], home)
+}
+
+pub fn rbldnsd(bench: &Bench, domains: List) -> Result<Server> {
+    let (file, address) = (bench.text(domains)?, loopback(free_port()));
+    let name = file.strip_prefix(&bench.data)?.display();
+    let mut command = Command::new("rbldnsd");
+    command.args(["-n", "-a", "-b", &format!("{}/{}", address.ip(), address.port())]);
+    command.arg(format!("{ZONE}:dnset:{name}")).current_dir(&bench.data);
+    let sockets = vec![(Protocol::Dns, Socket::Inet(address))];
+    Server::spawn("rbldnsd", &mut command, sockets, bench.folder()?)
+}
+
+/// A Postfix access table in LMDB.
+pub struct AccessTable<'a> {
+    bench: &'a Bench,
+    text: PathBuf,
+}
+
+/// With the default size, `postmap` starts again each time the map is full.
+pub const ROOMY_MAP: &str = "lmdb_map_size = 4000000000\n";
+
+impl<'a> AccessTable<'a> {
+    pub fn of(bench: &'a Bench, list: List) -> Result<Self> {
+        Ok(Self { bench, text: bench.text_with(list, "access", " REJECT")? })
+    }
+
+    pub fn name(&self) -> String {
+        format!("lmdb:{}", self.text.display())
+    }
+
+    fn database(&self) -> PathBuf {
+        self.text.with_extension("access.lmdb")
+    }
+
+    pub fn postmap(&self, settings: &str) -> Result<Timed> {
+        let main_cf = self.bench.scratch.join("main.cf");
+        fs::write(&main_cf, settings)?;
+        // Postfix waits for a file that has only just been written.
+        File::open(main_cf)?.set_modified(SystemTime::UNIX_EPOCH)?;
+        Ok(self.bench.program("postmap").flag("-c", &self.bench.scratch))
+    }
+
+    pub fn build(&self, settings: &str, cap_seconds: f64) -> Result<Usage> {
+        _ = fs::remove_file(self.database());
+        let usage = self.postmap(settings)?.arg(self.name()).cap(cap_seconds).run()?;
+        if usage.was_stopped {
+            fs::remove_file(self.database())?;
+        }
+        Ok(usage)
+    }
+
+    pub fn built(self) -> Result<Self> {
+        if !Path::exists(&self.database()) {
+            self.build(ROOMY_MAP, 300.0)?.finished()?;
+        }
+        Ok(self)
+    }
+}

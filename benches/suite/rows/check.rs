@@ -1,0 +1,79 @@
+//! Bulk `check` beside `postmap -q` and `grep`.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Result, ensure};
+
+use crate::bench::{Bench, MILLION};
+use crate::command::{Timed, Usage, typical};
+use crate::lists::{Queries, Query};
+use crate::peers::{AccessTable, ROOMY_MAP};
+use crate::report::{Report, count};
+
+pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+    let lines = bench.scaled(10 * MILLION);
+    report.table(&["Entries", "Listed", "Program"], &Usage::COLUMNS);
+    for (entries, percent) in
+        [(MILLION, 10), (10 * MILLION, 0), (10 * MILLION, 10), (10 * MILLION, 100)]
+    {
+        let list = bench.mailboxes(entries);
+        let (queries, text, index) =
+            (list.queries_with(percent), bench.text(list)?, bench.index(list)?);
+        let ours = typical(|| bench.check(bench.check_command(&index), queries, lines))?;
+        let from_text = typical(|| {
+            _ = fs::remove_dir_all(bench.scratch.join("state"));
+            bench.check(bench.check_command(&text), queries, lines)
+        })?;
+        let table = AccessTable::of(bench, list)?.built()?;
+        let postmap = table.postmap(ROOMY_MAP)?.args(["-q", "-", &table.name()]);
+        let postmap = run_peer(bench, postmap.cap(ours.cap_to_prove(20.0)), queries, lines)?;
+        // Most of its time goes into reading the list, so the other shares get a short cap.
+        let cap = if percent == 10 { from_text.cap_to_prove(2.0) } else { from_text.seconds * 2.2 };
+        let grep =
+            run_peer(bench, bench.program("grep").flag("-Fxf", &text).cap(cap), queries, lines)?;
+
+        let (size, share) = (count(list.entries), format!("{percent}%"));
+        for (name, usage) in [
+            ("bloomgate, index", ours),
+            ("postmap -q", postmap),
+            ("bloomgate, text", from_text),
+            ("grep -Fxf", grep),
+        ] {
+            report.line(&[&size, &share, name], usage.cells());
+        }
+        if percent == 10 {
+            report.faster(
+                &format!("check, list of {size}, against postmap -q"),
+                ours,
+                postmap,
+                10.0,
+            );
+            report.faster(
+                &format!("check, text list of {size}, against grep"),
+                from_text,
+                grep,
+                2.0,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Both peers print the listed senders, in order.
+fn run_peer(bench: &Bench, peer: Timed, queries: Queries, lines: u64) -> Result<Usage> {
+    let usage = peer.search().piped_from(&bench.senders(queries, lines)?).run()?;
+    if !usage.was_stopped {
+        let mut printed = BufReader::new(File::open(bench.output())?).lines();
+        let mut query = Query::default();
+        for n in 0..lines {
+            queries.fill(n, &mut query);
+            if query.is_listed {
+                let line = printed.next().transpose()?.unwrap_or_default();
+                ensure!(line.starts_with(&query.sender), "a peer missed {}", query.sender);
+            }
+        }
+        ensure!(printed.next().is_none(), "a peer found senders that are not listed");
+    }
+    Ok(usage)
+}

@@ -1,0 +1,77 @@
+//! Inputs that nothing was tuned for.
+
+use std::fs::{self, File};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
+
+use crate::bench::{Bench, MILLION, generate};
+use crate::command::typical;
+use crate::lists::Shape;
+use crate::load::{Load, Protocol, Sample};
+use crate::report::{Report, Unit};
+
+pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
+    let lines = bench.scaled(MILLION);
+    let columns = [&["Compile 1M", "check 1M"][..], &Sample::COLUMNS].concat();
+    report.table(&["Input"], &columns);
+    for (name, shape, percent, protocol) in [
+        ("The usual", Shape::Mailboxes, 10, Protocol::Milter),
+        ("Every sender listed", Shape::Mailboxes, 100, Protocol::Milter),
+        ("60 kB of headers, hit in From", Shape::Mailboxes, 10, Protocol::MilterBigHeaders),
+        ("Addresses of 200 bytes", Shape::Long, 10, Protocol::Milter),
+        ("Unicode on both sides of the @", Shape::Unicode, 10, Protocol::Milter),
+        ("Senders 8 labels below the entry", Shape::DeepSubdomains, 10, Protocol::Milter),
+        ("One domain holds every entry", Shape::OneDomain, 10, Protocol::Milter),
+    ] {
+        let list = bench.list(shape, MILLION);
+        let load = Load::new(protocol, list.queries_with(percent));
+        let (compile, index) = (typical(|| bench.compile(list, "bloom"))?, bench.index(list)?);
+        let check = typical(|| bench.check(bench.check_command(&index), load.queries, lines))?;
+        let [sample] = bench.compare([(&bench.serve(load)?, load)])?;
+        report.line(&[name], [compile.time(), check.time()].into_iter().chain(sample.cells()));
+    }
+
+    let list = bench.mailboxes(100 * MILLION);
+    let load = Load::new(Protocol::Milter, list.queries());
+    let daemon = bench.serve(load)?;
+    fadvise(File::open(bench.index_path(list, "bloom"))?, 0, None, Advice::DontNeed)?;
+    let cold = load.run_for(&daemon, 2 * bench.round_time())?.cells();
+    let cells = [String::new(), String::new()].into_iter().chain(cold);
+    report.line(&["100M entries, none in the page cache"], cells);
+    Ok(())
+}
+
+/// Each list must block a sender at every domain that it holds.
+pub fn real(bench: &Bench, report: &mut Report) -> Result<()> {
+    if !bench.real_lists.is_empty() {
+        report.table(&["List"], &["Entries", "Lines skipped", "Compile", "check, all listed"]);
+    }
+    let (index, lines) = (bench.scratch.join("real"), bench.scaled(MILLION));
+    for path in &bench.real_lists {
+        let compile = bench.bloomgate("compile").arg(path).flag("-o", &index).arg("--json");
+        let (summary, compiling) = (compile.json()?, typical(|| compile.run())?);
+        let skipped = summary["skipped"].as_object().into_iter().flat_map(|causes| causes.values());
+        let skipped: u64 = skipped.filter_map(|cause| cause["count"].as_u64()).sum();
+
+        let export =
+            bench.bloomgate("export").flag("--state", &bench.scratch).arg(&index).text()?;
+        let is_domain =
+            |line: &&str| !line.contains(['@', '*', '/', ' ']) && line.find('.') > Some(0);
+        let domains: Vec<&str> = export.lines().filter(is_domain).collect();
+        ensure!(!domains.is_empty(), "{} holds no plain domain", path.display());
+        let senders = generate(bench.scratch.join("senders"), 0..lines, |n, line| {
+            line.extend(["news@", domains[n as usize % domains.len()]]);
+        })?;
+        let check = bench.check_command(&index).piped_from(&senders).search();
+        let blocked = check.text()?.lines().filter(|line| line.starts_with("block\t")).count();
+        ensure!(blocked as u64 == lines, "{} blocks {blocked} of {lines}", path.display());
+        let rate = Unit::PerSecond.show(lines as f64 / typical(|| check.run())?.seconds);
+        fs::remove_file(senders)?;
+
+        let name = path.strip_prefix(path.ancestors().nth(2).unwrap_or("".as_ref()))?;
+        let figures = [summary["entries"].to_string(), skipped.to_string(), compiling.time(), rate];
+        report.line(&[name.to_str().context("a list's name is not UTF-8")?], figures);
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Entries added at run time, on one machine and in a fleet.
+
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::rules::{heading, share};
+use crate::bench::{Bench, MILLION, THOUSAND};
+use crate::command::Timed;
+use crate::lists::List;
+use crate::load::{Load, Protocol, quantile};
+use crate::report::{Report, Unit};
+use crate::server::{Server, loopback};
+use crate::support::free_port;
+
+/// Live entries are numbered from here, clear of those in files.
+const FIRST: u64 = 1 << 32;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
+    let (list, state) = (bench.mailboxes(MILLION), bench.folder()?);
+    let load = Load::new(Protocol::Policy, list.queries());
+    let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
+    let (without, with) = (bench.serve(load)?, daemon.start()?.ready(load)?);
+
+    let entries = bench.scaled(100 * THOUSAND);
+    let mut times = Vec::new();
+    for n in 0..10 {
+        let text = bench.text(List { first: FIRST + n * entries, entries, ..list })?;
+        times.push(add(bench, state.path()).piped_from(&text).run()?.finished()?.seconds);
+    }
+    report.at_most("Bulk add of 100,000, median of ten", Unit::Seconds, quantile(times, 0.5), 1.0);
+
+    let live =
+        Load::new(load.protocol, List { first: FIRST, entries: 10 * entries, ..list }.queries());
+    heading(report);
+    let runs =
+        [("no live entries", &without, load), ("1M live entries, hits in the file", &with, load)];
+    let in_file = share(bench, report, runs)?;
+    let runs =
+        [("no live entries", &without, load), ("1M live entries, hits among them", &with, live)];
+    let least = in_file.min(share(bench, report, runs)?);
+    report.at_least("1M live entries: least share of the policy rate", Unit::Percent, least, 0.9);
+    Ok(())
+}
+
+fn add(bench: &Bench, state: &Path) -> Timed {
+    bench.bloomgate("add").flag("--state", state)
+}
+
+pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
+    let (address, home) = (loopback(free_port()), bench.folder()?);
+    let mut redis = Command::new("redis-server");
+    redis.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
+    redis.args(["--appendonly", "yes", "--dir"]).arg(home.path());
+    let _redis = Server::spawn("redis-server", &mut redis, Vec::new(), home)?;
+    retry(|| Ok(TcpStream::connect(address)?)).context("redis-server does not answer")?;
+
+    let list = bench.mailboxes(THOUSAND);
+    let load = Load::new(Protocol::Policy, list.queries());
+    let states = [bench.folder()?, bench.folder()?, bench.folder()?];
+    let mut nodes = Vec::new();
+    for state in &states {
+        let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
+        nodes.push(daemon.fleet(&format!("redis://{address}")).start()?.ready(load)?);
+        // A node refuses changes until it has joined.
+        retry(|| add(bench, state.path()).arg("joined@fleet.test").run())?;
+    }
+
+    let mut times = Vec::new();
+    for (n, state) in (0..300).zip(states.iter().cycle()) {
+        let (change, mut entry) = (List { first: FIRST + n, entries: 1, ..list }, String::new());
+        change.shape.push_entry(change.first, &mut entry);
+        let (add, started) = (add(bench, state.path()).arg(entry), Instant::now());
+        add.run()?.finished()?;
+        for node in &nodes {
+            retry(|| Load::new(load.protocol, change.queries()).ask_about_listed(node, PATIENCE))?;
+        }
+        times.push(started.elapsed().as_secs_f64());
+    }
+    let figures = [0.5, 0.99, 1.0].map(|share| quantile(times.iter().copied(), share));
+    report.at_most("A change reaches three nodes, p99", Unit::Seconds, figures[1], 0.1);
+    report.table(&["Changes"], &["Median", "p99", "Slowest"]);
+    report.line(&[&times.len().to_string()], figures.map(|time| Unit::Seconds.show(time)));
+    Ok(())
+}
+
+fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) => ensure!(started.elapsed() < PATIENCE, error),
+        }
+        thread::sleep(Duration::from_micros(200));
+    }
+}

@@ -1,0 +1,47 @@
+//! The rows of the benchmark. Each fills the section of the page that bears its name.
+
+mod check;
+mod commands;
+mod compile;
+mod dns;
+mod formats;
+mod huge;
+mod inputs;
+mod live;
+mod machine;
+mod postfix;
+mod protocols;
+mod rules;
+mod start;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+use crate::report::Report;
+
+pub type Row = fn(&Bench, &mut Report) -> Result<()>;
+
+/// Rows that time a compile come before those that only need its index.
+pub const ROWS: [(&str, Row); 21] = [
+    ("machine", machine::describe),
+    ("compile", compile::growth),
+    ("milter", protocols::milter),
+    ("lookups", protocols::lookups),
+    ("http", protocols::http),
+    ("dns", dns::beside_rbldnsd),
+    ("postfix", postfix::mail),
+    ("start", start::beside_peers),
+    ("check", check::beside_peers),
+    ("sizes", huge::sizes),
+    ("compact", huge::compact),
+    ("reload", huge::reload),
+    ("commands", commands::growth),
+    ("lists", rules::many_lists),
+    ("patterns", rules::patterns),
+    ("live", live::entries),
+    ("fleet", live::fleet),
+    ("inputs", inputs::unusual),
+    ("real", inputs::real),
+    ("formats", formats::beside_plain),
+    ("scoped", rules::scoped),
+];

@@ -1,0 +1,88 @@
+//! What many lists, patterns and lists per mailbox cost.
+
+use std::fs;
+
+use anyhow::Result;
+
+use crate::bench::{Bench, MILLION, THOUSAND};
+use crate::command::Usage;
+use crate::lists::{List, Shape};
+use crate::load::{Load, Protocol, Sample};
+use crate::report::{Report, Unit};
+use crate::server::Server;
+
+pub fn many_lists(bench: &Bench, report: &mut Report) -> Result<()> {
+    let whole = bench.mailboxes(MILLION);
+    let entries = whole.entries / 100;
+    let parts = (0..100).map(|n| bench.text(List { first: n * entries, entries, ..whole }));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    heading(report);
+    for protocol in [Protocol::Milter, Protocol::Policy] {
+        let load = Load::new(protocol, List { entries: 100 * entries, ..whole }.queries());
+        let (one, many) =
+            (bench.serve(load)?, bench.daemon(&parts, &[protocol]).start()?.ready(load)?);
+        let share = share(bench, report, [("1 list", &one, load), ("100 lists", &many, load)])?;
+        let measure = format!("100 lists: share of the {} rate with one", protocol.flag());
+        report.at_least(&measure, Unit::Percent, share, 0.8);
+    }
+    Ok(())
+}
+
+pub fn patterns(bench: &Bench, report: &mut Report) -> Result<()> {
+    let (list, patterns) = (bench.mailboxes(MILLION), bench.list(Shape::Patterns, 10 * THOUSAND));
+    let [load, matching] = [list, patterns].map(|it| Load::new(Protocol::Milter, it.queries()));
+    let both = bench.daemon(&[bench.index(list)?, bench.text(patterns)?], &[load.protocol]);
+    let (without, with) = (bench.serve(load)?, both.start()?.ready(load)?);
+    heading(report);
+    let runs = [("no patterns", &without, load), ("10,000 patterns, none matching", &with, load)];
+    let missing = share(bench, report, runs)?;
+    let runs =
+        [("no patterns", &without, load), ("10,000 patterns, a tenth matching", &with, matching)];
+    let matching = share(bench, report, runs)?;
+    let measure = "10,000 patterns: least share of the milter rate with none";
+    report.at_least(measure, Unit::Percent, missing.min(matching), 0.7);
+    Ok(())
+}
+
+pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
+    let lists = [Shape::Mailboxes, Shape::Scoped].map(|shape| bench.list(shape, 100 * MILLION));
+    let [plain_load, load] = lists.map(|list| Load::new(Protocol::Policy, list.queries()));
+    let usage = bench.compile(lists[1], "bloom")?;
+    // No other row needs these two, and they are the largest files of all.
+    fs::remove_file(bench.text(lists[1])?)?;
+    let (plain, scoped) = (bench.serve(plain_load)?, bench.serve(load)?);
+    fs::remove_file(bench.index_path(lists[1], "bloom"))?;
+
+    heading(report);
+    let runs = [("100M plain entries", &plain, plain_load), ("1M mailboxes × 100", &scoped, load)];
+    let share = share(bench, report, runs)?;
+    report.at_most(
+        "1M mailboxes × 100: resident memory",
+        Unit::Bytes,
+        scoped.resident_bytes(),
+        300e6,
+    );
+    report.at_least(
+        "1M mailboxes × 100: share of the plain policy rate",
+        Unit::Percent,
+        share,
+        0.7,
+    );
+    report.table(&["Compile"], &Usage::COLUMNS);
+    report.line(&["1M mailboxes × 100"], usage.cells());
+    Ok(())
+}
+
+pub fn heading(report: &mut Report) {
+    report.table(&["Protocol", "Loaded"], &[&Sample::COLUMNS[..], &["Resident memory"]].concat());
+}
+
+/// The second server's rate as a share of the first's.
+pub fn share(bench: &Bench, report: &mut Report, runs: [(&str, &Server, Load); 2]) -> Result<f64> {
+    let samples = bench.compare(runs.map(|(_, server, load)| (server, load)))?;
+    for ((name, server, load), sample) in runs.iter().zip(samples) {
+        let memory = Unit::Bytes.show(server.resident_bytes());
+        report.line(&[load.protocol.flag(), name], sample.cells().into_iter().chain([memory]));
+    }
+    Ok(samples[1].rate / samples[0].rate)
+}

@@ -1,0 +1,88 @@
+//! From text to the first answer, restarts, and memory, beside the peers.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::bench::{Bench, MILLION, THOUSAND};
+use crate::command::{Usage, typical};
+use crate::lists::{List, Shape};
+use crate::load::{Load, Protocol};
+use crate::peers::{self, AccessTable, ROOMY_MAP};
+use crate::report::{Report, Unit, count};
+use crate::server::{Server, Transport};
+
+const PEER_CAP_SECONDS: f64 = 40.0;
+
+struct Start {
+    usage: Usage,
+    /// After a round of requests.
+    resident_bytes: f64,
+}
+
+pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+    report.table(&["Entries", "Program"], &[&Usage::COLUMNS[..], &["Resident memory"]].concat());
+    let small = Load::new(Protocol::Milter, bench.list(Shape::Domains, THOUSAND).queries());
+    let daemon = bench.daemon(&[bench.text(small.queries.list)?], &[small.protocol]);
+    let small = start(bench, small, || daemon.start())?;
+    small.add_to(report, "1k", "bloomgate");
+    report.at_most("Resident memory with 1k entries", Unit::Bytes, small.resident_bytes, 15e6);
+    at_size(bench, report, bench.list(Shape::Domains, MILLION), false)?;
+    at_size(bench, report, bench.list(Shape::Domains, 10 * MILLION), true)
+}
+
+fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> Result<()> {
+    let [milter, dns] = [Protocol::Milter, Protocol::Dns].map(|it| Load::new(it, list.queries()));
+    let state = bench.scratch.join("state");
+    let daemon = bench.daemon(&[bench.text(list)?], &[milter.protocol]).state(&state);
+    let fresh = start(bench, milter, || {
+        _ = fs::remove_dir_all(&state);
+        daemon.start()
+    })?;
+    let again = start(bench, milter, || daemon.start())?;
+    let rbldnsd = start(bench, dns, || peers::rbldnsd(bench, list))?;
+    let rspamd = start(bench, milter, || peers::rspamd(bench, list, Transport::Inet))?;
+    let table = AccessTable::of(bench, list)?;
+    let postmap = typical(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
+    ensure!(!fresh.usage.was_stopped && !again.usage.was_stopped, "bloomgate did not start");
+
+    let size = count(list.entries);
+    fresh.add_to(report, &size, "bloomgate, from text");
+    again.add_to(report, &size, "bloomgate, restart");
+    rbldnsd.add_to(report, &size, "rbldnsd");
+    rspamd.add_to(report, &size, "rspamd");
+    report.line(&[&size, "postmap"], postmap.cells().into_iter().chain(["".into()]));
+
+    let quicker = |a: Usage, b: Usage| if a.seconds < b.seconds { a } else { b };
+    let in_memory = quicker(rbldnsd.usage, rspamd.usage);
+    let measure = format!("From text to serving, {size}, against the fastest peer");
+    report.faster(&measure, fresh.usage, quicker(in_memory, postmap), 2.0);
+    if is_largest {
+        let measure = format!("Restart, {size}, against the fastest peer");
+        report.faster(&measure, again.usage, in_memory, 20.0);
+        let smallest = rbldnsd.resident_bytes.min(rspamd.resident_bytes);
+        let times = smallest / fresh.resident_bytes.max(again.resident_bytes);
+        report.ahead(&format!("Memory, {size}, against the smallest peer"), times, 10.0);
+    }
+    Ok(())
+}
+
+fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Result<Start> {
+    let mut last = None;
+    let usage = typical(|| {
+        last = None;
+        last.insert(spawn()?).wait_until_serving(load, PEER_CAP_SECONDS)
+    })?;
+    let server = last.expect("it has run at least once");
+    if !usage.was_stopped {
+        load.run_for(&server, bench.round_time())?;
+    }
+    Ok(Start { usage, resident_bytes: server.resident_bytes() })
+}
+
+impl Start {
+    fn add_to(&self, report: &mut Report, size: &str, name: &str) {
+        let resident = Unit::Bytes.show(self.resident_bytes);
+        report.line(&[size, name], self.usage.cells().into_iter().chain([resident]));
+    }
+}
