@@ -1,6 +1,6 @@
 //! Adding to an explanation what is known about the lists themselves.
 
-use super::{Catalog, ListState, ListStatus};
+use super::{Catalog, ListStatus};
 use crate::decision::{Explanation, Question, QuestionError, Step};
 
 impl Catalog {
@@ -18,31 +18,12 @@ impl Catalog {
             ));
         }
         for list in &status.lists {
-            explanation.notes.extend(state_note(list));
+            explanation.notes.extend(list.trouble());
             let skipped = skipped_notes(list, &explanation);
             explanation.notes.extend(skipped);
         }
         Ok(explanation)
     }
-}
-
-fn state_note(list: &ListStatus) -> Option<String> {
-    let name = &list.name;
-    let cause =
-        list.error.as_ref().or(list.feed.as_ref().and_then(|feed| feed.last_error.as_ref()));
-    let cause = cause.map_or(".".into(), |cause| format!(": {cause}"));
-    Some(match list.state {
-        ListState::Outdated => {
-            format!("List {name} has changed on disk since it was loaded; run `bloomgate reload`.")
-        }
-        ListState::LastGood => format!("List {name} serves as it last was{cause}"),
-        ListState::Damaged => format!("The index of list {name} is damaged."),
-        ListState::NeverLoaded => format!("Feed {name} has never loaded{cause}"),
-        ListState::Current if list.feed.as_ref()?.is_stale => {
-            format!("Feed {name} is stale{cause}")
-        }
-        ListState::Current => return None,
-    })
 }
 
 /// The line that was meant for this sender may be one that could not be read.

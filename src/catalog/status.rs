@@ -63,6 +63,28 @@ pub struct ListStatus {
     pub feed: Option<FeedStatus>,
 }
 
+impl ListStatus {
+    /// Why its verdicts may differ from what its source says now, as a sentence.
+    pub fn trouble(&self) -> Option<String> {
+        let name = &self.name;
+        let cause =
+            self.error.as_ref().or(self.feed.as_ref().and_then(|feed| feed.last_error.as_ref()));
+        let because = cause.map_or(".".into(), |cause| format!(": {cause}"));
+        Some(match self.state {
+            ListState::Outdated => format!(
+                "List {name} has changed on disk since it was loaded; run `bloomgate reload`."
+            ),
+            ListState::LastGood => format!("List {name} serves as it last was{because}"),
+            ListState::Damaged => format!("The index of list {name} is damaged."),
+            ListState::NeverLoaded => format!("Feed {name} has never loaded{because}"),
+            ListState::Current if self.feed.as_ref()?.is_stale => {
+                format!("Feed {name} is stale{because}")
+            }
+            ListState::Current => format!("The last fetch of feed {name} failed: {}", cause?),
+        })
+    }
+}
+
 impl Catalog {
     /// Looks at the lists' files, so it may wait for the disk.
     pub fn status(&self) -> Status {

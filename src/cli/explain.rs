@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 
 use super::output;
 use super::setup::{Attributes, Setup, open_catalog};
-use crate::decision::{Question, SavedMessage, Subject};
+use crate::daemon::control::{self, ControlError, Request};
+use crate::decision::{Explanation, Question, SavedMessage, Subject};
 use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let Attributes { recipient, client, helo } = args.attributes;
     let question = Question { subject, recipient, client, helo };
-    let explanation = open_catalog(args.setup.recipe().load()?)?.explain(&question)?;
+    let explanation = explain(&args.setup, question)?;
     match args.json {
         true => output::print_json(&explanation)?,
         false => output::print(&explanation)?,
@@ -46,6 +47,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Verdict::Unknown(_) => ExitCode::from(super::FAILED),
         verdict => super::found(verdict != Verdict::Pass),
     })
+}
+
+/// The daemon knows what is really loaded, so it is asked first.
+fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
+    let settings = setup.recipe().load()?;
+    let mut note = None;
+    if !setup.names_lists() {
+        match control::ask(&settings.state_dir, &Request::Explain(question.clone())) {
+            Err(ControlError::NoDaemon(_)) => {
+                note = Some(
+                    "No daemon is running with these settings; this is what the files say.".into(),
+                )
+            }
+            Err(error @ ControlError::Denied(_)) => {
+                note = Some(format!("This is what the files say, not the daemon: {error}."))
+            }
+            answer => return Ok(answer?),
+        }
+    }
+    let mut explanation = open_catalog(settings)?.explain(&question)?;
+    explanation.notes.extend(note);
+    Ok(explanation)
 }
 
 fn read_headers(path: &Path) -> io::Result<String> {

@@ -1,8 +1,105 @@
+//! `bloomgate status`
+
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+
+use super::output;
+use super::setup::Location;
+use crate::action::Action;
+use crate::catalog::{ListState, ListStatus, Status};
+use crate::daemon::control::{self, Request};
+use crate::decision::ListKind;
+use crate::verdict::one_line;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    location: Location,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let status: Status = control::ask(&args.location.recipe().load()?.state_dir, &Request::Status)?;
+    match args.json {
+        true => output::print_json(&status)?,
+        false => lines(&status)
+            .iter()
+            .try_for_each(|line| output::print(format_args!("{}\n", one_line(line))))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn lines(status: &Status) -> Vec<String> {
+    let mut lines =
+        vec![format!("bloomgate {}, started {}", status.version, ago(status.started_at))];
+    lines.extend(status.config.as_ref().map(|file| format!("settings: {}", file.display())));
+    if status.dry_run {
+        lines.push("dry run: every hit is only logged".into());
+    }
+    lines.extend(status.last_reload.as_ref().map(|reload| match &reload.error {
+        None => format!("last reload: {}", ago(reload.at)),
+        Some(error) => format!("last reload: FAILED {}: {error}", ago(reload.at)),
+    }));
+    lines.push(String::new());
+    let titles = ["LIST", "ACTION", "ENTRIES", "SKIPPED", "MEMORY", "LOADED", "STATE", "SOURCE"]
+        .map(String::from);
+    lines.extend(aligned(
+        &std::iter::once(titles).chain(status.lists.iter().map(row)).collect::<Vec<_>>(),
+    ));
+    let remarks: Vec<_> = status.lists.iter().flat_map(remarks).collect();
+    lines.extend(remarks.first().map(|_| String::new()));
+    lines.extend(remarks);
+    lines
+}
+
+fn row(list: &ListStatus) -> [String; 8] {
+    let action = match list.kind {
+        ListKind::Allow if list.action != Action::Log => "allow",
+        _ => list.action.name(),
+    };
+    let state = match list.state {
+        ListState::Current if list.feed.as_ref().is_some_and(|feed| feed.is_stale) => "stale",
+        ListState::Current => "current",
+        ListState::Outdated => "outdated",
+        ListState::LastGood => "last good",
+        ListState::Damaged => "damaged",
+        ListState::NeverLoaded => "never loaded",
+    };
+    [
+        list.name.to_string(),
+        action.into(),
+        list.entries.to_string(),
+        list.skipped.count().to_string(),
+        ByteSize(list.memory_bytes).display().si().to_string(),
+        list.loaded_at.map_or("-".into(), ago),
+        state.into(),
+        list.source.clone(),
+    ]
+}
+
+fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
+    let fetched = list.feed.as_ref().and_then(|feed| feed.fresh_at);
+    let fetched = fetched.map(|at| format!("Feed {} was last fetched {}.", list.name, ago(at)));
+    fetched.into_iter().chain(list.trouble())
+}
+
+fn aligned<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}
+
+/// In its two largest units.
+fn ago(then: SystemTime) -> String {
+    let age = Duration::from_secs(then.elapsed().unwrap_or_default().as_secs());
+    let text = humantime::format_duration(age).to_string();
+    text.split(' ').take(2).chain(["ago"]).collect::<Vec<_>>().join(" ")
 }

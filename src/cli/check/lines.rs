@@ -1,11 +1,11 @@
 //! Answering a stream of lines on all cores, in order.
 
 use std::io::{self, Read, Write};
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::parallel;
+use crate::parallel::{self, Crew, Turns, lock};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -18,31 +18,23 @@ pub fn answer_each(
     answer: impl Fn(&str, &mut Vec<u8>) + Sync,
 ) -> io::Result<()> {
     let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    // The output is handed from each chunk to the next.
-    let (first, output_for_next) = mpsc::channel();
-    _ = first.send(output);
-    let shared =
-        Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, output_for_next));
-    let results = parallel::on_threads(parallel::cores(), || {
+    let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
+    let output = Turns::new(output);
+    Crew::run(parallel::cores(), |crew| {
         let (mut buffer, mut answers) = (Vec::new(), Vec::new());
         loop {
-            let (hand_on, for_next) = mpsc::channel();
-            let (length, turn) = {
-                let (chunks, output_for_next) =
-                    &mut *shared.lock().expect("reading does not panic");
+            let (length, number) = {
+                let (chunks, count) = &mut *lock(&chunks);
                 let Some(length) = chunks.next(&mut buffer)? else { return Ok(()) };
-                (length, std::mem::replace(output_for_next, for_next))
+                (length, std::mem::replace(count, *count + 1))
             };
             answers.clear();
             for_each_line(&buffer[..length], |line| answer(line, &mut answers));
-            // Without an output, an earlier chunk has failed and reports why.
-            let Ok(mut output) = turn.recv() else { return Ok(()) };
-            output.write_all(&answers)?;
-            output.flush()?;
-            _ = hand_on.send(output);
+            output.take(crew, number, |output| {
+                output.write_all(&answers).and_then(|()| output.flush())
+            })?;
         }
-    });
-    results.into_iter().collect()
+    })
 }
 
 #[inline]
