@@ -69,7 +69,10 @@ pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
     };
     match strip_prefix_any_case(word, "mailto:") {
         Some(link) => mailto(link),
-        None => Ok(Target::parse(word)?),
+        None => match Target::parse(word)? {
+            Target::Pattern(Pattern::Regex(source)) => super::regex::from_pcre(&source),
+            target => Ok(target),
+        },
     }
 }
 

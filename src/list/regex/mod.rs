@@ -155,6 +155,11 @@ impl Table {
     }
 }
 
+/// A regex that stands by itself, outside any table.
+pub fn from_pcre(source: &str) -> Result<Target<'static>, Cause> {
+    translate(source, "", Format::Plain).map(regex).map_err(|refusal| refusal.cause)
+}
+
 fn regex(source: String) -> Target<'static> {
     Target::Pattern(Pattern::Regex(source.into()))
 }

@@ -6,16 +6,17 @@ mod files;
 mod json;
 mod lines;
 mod lint;
+mod postfix;
 mod printing;
 mod public_lists;
 mod regexes;
 
-use std::fs;
 use std::io::Cursor;
 use std::process::Command;
 
 use bloomgate::list::{Format, Item, ReadOptions, Reader};
-use tempfile::TempDir;
+
+use crate::support::{BLOOMGATE, Site}; 
 
 /// What a list gave, each item with its line.
 #[derive(Debug, Default, PartialEq)]
@@ -78,8 +79,8 @@ fn assert_refused(name: &str, content: impl AsRef<[u8]>, cause: &str) {
     assert!(error.contains(cause), "{error}");
 }
 
-/// A folder in which the program runs.
-struct Folder(TempDir);
+/// A folder in which the program runs with no settings but those that are named.
+struct Folder(Site);
 
 struct Ran {
     status: i32,
@@ -90,22 +91,18 @@ struct Ran {
 
 impl Folder {
     fn with(files: &[(&str, &str)]) -> Self {
-        let folder = Self(TempDir::new().unwrap());
-        files.iter().for_each(|(name, content)| folder.write(name, content));
-        folder
+        Self(Site::new("", files))
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+        self.0.write(name, content);
     }
 
     /// The folder's own path is left out of what is printed.
     fn run(&self, arguments: &str) -> Ran {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_bloomgate"));
+        let mut command = Command::new(BLOOMGATE);
         command.args(arguments.split_whitespace()).args(["--state", "state"]);
-        let path = self.0.path().canonicalize().unwrap();
+        let path = self.0.path("").canonicalize().unwrap();
         let output = command.current_dir(&path).output().unwrap();
         let text =
             |bytes| String::from_utf8_lossy(bytes).replace(&format!("{}/", path.display()), "");
