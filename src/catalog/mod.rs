@@ -293,7 +293,7 @@ fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Rulebook {
 }
 
 /// glibc would keep the buffers of a compile for the life of the daemon.
-fn return_freed_memory() {
+pub(crate) fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     // SAFETY: `malloc_trim` takes no pointer and may be called from any thread at any time.

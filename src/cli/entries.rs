@@ -1,8 +1,126 @@
+//! `bloomgate entries`, and the export that it writes.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::{Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Deserialize;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::output;
+use super::setup::Location;
+use crate::daemon::live;
+use crate::entry::Conditions;
+use crate::live::{Deed, Event, Filter, LiveEntry, Moment, View};
+
+const EXPORT_FORMAT: u32 = 1;
+const PAGE_ENTRIES: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only those whose entry, note or author holds this text
+    text: Option<String>,
+    /// Only the entries with this recipient=
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "history")]
+    recipient: Option<String>,
+    /// Show who changed what and when, oldest first
+    #[arg(long)]
+    history: bool,
+    /// Without --history, this is an export for `bloomgate add --restore`
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(Deserialize)]
+struct Export {
+    format: u32,
+    entries: Vec<LiveEntry>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let state_dir = args.location.recipe().load()?.state_dir;
+    // Or a mistyped path would make an empty backup.
+    ensure!(
+        state_dir.try_exists().unwrap_or(true),
+        "there is no state directory {}; give the same --config or --state as the daemon has",
+        state_dir.display()
+    );
+    let (view, text) = (live::stored(&state_dir)?, args.text.unwrap_or_default());
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.history {
+        let events = view.map(|view| view.history(&text, usize::MAX)).transpose()?;
+        let events: Vec<_> = events.into_iter().flatten().rev().collect();
+        match args.json {
+            true => output::print_json(&events)?,
+            false => events.iter().try_for_each(|event| write_event(&mut out, event))?,
+        }
+    } else {
+        let recipient = args.recipient.as_deref().map(Conditions::parse_recipient).transpose()?;
+        let filter = Filter { recipient: recipient.map(|key| key.into_owned()), text, after: None };
+        match args.json {
+            true => write_export(&mut out, view.as_ref(), filter)?,
+            false => for_each(view.as_ref(), filter, |entry| write_line(&mut out, entry))?,
+        }
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn for_each(
+    view: Option<&View>,
+    mut filter: Filter,
+    mut visit: impl FnMut(&LiveEntry) -> io::Result<()>,
+) -> Result<()> {
+    let Some(view) = view else { return Ok(()) };
+    loop {
+        let page = view.page(&filter, PAGE_ENTRIES)?;
+        page.entries.iter().try_for_each(&mut visit)?;
+        let Some(next) = page.next else { return Ok(()) };
+        filter.after = Some(next);
+    }
+}
+
+/// A line of a list, with the rest in a comment.
+fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
+    write!(out, "{}  # by {}", one.entry, one.by)?;
+    one.added.iter().try_for_each(|added| write!(out, " at {added}"))?;
+    write_end(out, one.expires, &one.note)
+}
+
+fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
+    let deed = if event.deed == Deed::Added { "added" } else { "removed" };
+    write!(out, "{} {} {deed} {}", event.at, event.by, event.entry)?;
+    if event.more > 0 {
+        write!(out, " and changed {} more", event.more)?;
+    }
+    write_end(out, event.expires, &event.note)
+}
+
+fn write_end(out: &mut impl Write, expires: Option<Moment>, note: &str) -> io::Result<()> {
+    expires.iter().try_for_each(|end| write!(out, ", until {end}"))?;
+    writeln!(out, "{}{note}", if note.is_empty() { "" } else { ": " })
+}
+
+/// One entry on each line, for `grep` and `diff`.
+fn write_export(out: &mut impl Write, view: Option<&View>, filter: Filter) -> Result<()> {
+    write!(out, r#"{{"format":{EXPORT_FORMAT},"entries":["#)?;
+    let mut separator = "\n";
+    for_each(view, filter, |entry| {
+        out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+        Ok(serde_json::to_writer(&mut *out, entry)?)
+    })?;
+    Ok(writeln!(out, "\n]}}")?)
+}
+
+pub fn read_export(path: &Path) -> Result<Vec<LiveEntry>> {
+    let input: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(input);
+    let Export { format, entries } = serde_json::from_reader(BufReader::new(text))?;
+    ensure!(format == EXPORT_FORMAT, "it has format {format}; upgrade bloomgate");
+    Ok(entries)
 }

@@ -1,27 +1,193 @@
-//! Live entries in the running daemon.
+//! Live entries and the catalog: in the running daemon, and for one command.
 
-use std::sync::Arc;
+mod caveat;
 
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use super::control::{self, ControlError};
 use super::net::Peer;
-use crate::catalog::Catalog;
+use crate::address::Key;
+use crate::catalog::{self, Catalog};
+use crate::config::Settings;
+use crate::decision::List;
+use crate::live::{Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View};
+use caveat::Subjects;
 
-pub struct Handle;
+pub use caveat::Caveat;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Request {}
+/// How long to wait for another process that has the store open.
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
+/// A change of so many entries leaves memory worth giving back.
+const LARGE_CHANGE: usize = 10_000;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Response {}
+/// What the control socket and HTTP both call. All but [`Self::status`] may block.
+pub struct Handle {
+    live: Arc<Live>,
+    catalog: Arc<Catalog>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// Senders whose verdict is not what the change was meant to bring about.
+    pub caveats: Vec<Caveat>,
+}
+
+pub type Response = Report;
+
+/// A change as it travels over the control socket, where a note is sent once for all entries.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    pub change: Change,
+    /// For every addition.
+    pub note: Option<String>,
+    pub lifetime: Option<Duration>,
+}
+
+impl Request {
+    fn into_change(mut self) -> Change {
+        let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
+        for entry in &mut self.change.add {
+            entry.expires = expires.or(entry.expires);
+            self.note.iter().for_each(|note| entry.note.clone_from(note));
+        }
+        self.change
+    }
+}
 
 /// Called once the lists are loaded and before any request is answered. It may block.
-pub fn start(_catalog: &Arc<Catalog>) -> anyhow::Result<Handle> {
-    Ok(Handle)
+pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
+    let settings = catalog.current().settings.clone();
+    let open = || {
+        let (catalog, rules, previous) = (catalog.clone(), settings.live.rules(), Mutex::new(None));
+        Live::open(settings.live_options(), move |snapshot| {
+            let mut previous = previous.lock().unwrap_or_else(PoisonError::into_inner);
+            match List::new(rules.clone(), snapshot, previous.as_ref()) {
+                Ok(list) => catalog.set_live(Some(previous.insert(list).clone())),
+                Err(error) => tracing::error!("cannot put the live entries in force: {error}"),
+            }
+        })
+    };
+    let live = Arc::new(with_patience(|| Ok(open()?)).with_context(|| place(&settings.state_dir))?);
+    live.spawn_upkeep()?;
+    Ok(Handle { live, catalog: catalog.clone() })
+}
+
+impl Handle {
+    /// When this returns, the change is on disk and in force.
+    pub fn apply(&self, change: Change) -> Result<Report, LiveError> {
+        let (subjects, by) = (Subjects::of(&change), change.by.clone());
+        let size = change.add.len() + change.remove.len();
+        let result = self.live.apply(change);
+        if size >= LARGE_CHANGE {
+            catalog::return_freed_memory();
+        }
+        let tally = result.inspect(|tally| log(&by, tally))?;
+        Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()) })
+    }
+
+    /// Makes these the recipient's only entries; with none, it has none. Entries that name no
+    /// recipient get this one.
+    pub fn replace(
+        &self,
+        recipient: &Key,
+        entries: Vec<LiveEntry>,
+        by: &str,
+    ) -> Result<Tally, LiveError> {
+        let quota = self.catalog.peek().settings.live.recipient_quota();
+        let change = Change { by: by.into(), add: entries, remove: Vec::new() };
+        self.live.replace(recipient, change, quota).inspect(|tally| log(by, tally))
+    }
+
+    /// For pages of entries, one recipient's entries and the history.
+    pub fn view(&self) -> Result<View, LiveError> {
+        self.live.view()
+    }
+
+    pub fn status(&self) -> LiveStatus {
+        self.live.status()
+    }
 }
 
 /// Answers on the control socket. It may block.
-pub fn answer(request: Request, _peer: Peer, _shared: &Shared) -> anyhow::Result<Response> {
-    match request {}
+pub fn answer(request: Request, _: Peer, shared: &Shared) -> Result<Response> {
+    Ok(shared.live.apply(request.into_change())?)
+}
+
+fn log(by: &str, tally: &Tally) {
+    tracing::info!("live entries, by {by}: {tally}");
+}
+
+/// Has the daemon carry out the request or, if none is running, changes the store itself.
+/// `lists` is called only then, and only to find out what still blocks a removed sender.
+pub fn submit(
+    settings: &Settings,
+    request: Request,
+    lists: impl FnOnce() -> Option<Arc<Catalog>>,
+) -> Result<Report> {
+    enum Reached {
+        Daemon(Report),
+        Store(Box<Live>),
+    }
+    let message = control::Request::Live(request);
+    // A daemon that is starting or stopping has the store open, and no socket.
+    let reached = with_patience(|| match control::ask(&settings.state_dir, &message) {
+        Err(ControlError::NoDaemon(_)) => Live::open(settings.live_options(), drop)
+            .map(|live| Reached::Store(live.into()))
+            .with_context(|| place(&settings.state_dir)),
+        answer => Ok(Reached::Daemon(answer?)),
+    })?;
+    match (reached, message) {
+        (Reached::Store(live), control::Request::Live(request)) => {
+            let subjects =
+                (!request.change.remove.is_empty()).then(|| Subjects::of(&request.change));
+            let tally = live.apply(request.into_change())?;
+            drop(live);
+            let caveats = subjects.and_then(|all| Some(all.caveats(&lists()?.current())));
+            Ok(Report { tally, caveats: caveats.unwrap_or_default() })
+        }
+        (Reached::Daemon(report), _) => Ok(report),
+        _ => unreachable!("the message was made above"),
+    }
+}
+
+fn with_patience<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    let is_busy = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(LiveError::Busy));
+    loop {
+        match attempt() {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                thread::sleep(RETRY_PERIOD)
+            }
+            result => return result,
+        }
+    }
+}
+
+fn place(state_dir: &Path) -> String {
+    format!("live entries in {}", state_dir.display())
+}
+
+/// The store as it is now, whether or not a daemon is running. Nothing if there is none.
+pub fn stored(state_dir: &Path) -> Result<Option<View>> {
+    with_patience(|| Ok(View::open(state_dir)?)).with_context(|| place(state_dir))
+}
+
+/// Lets a command's catalog see the live entries. Tells how many there are.
+pub fn load_into(catalog: &Catalog) -> Result<usize> {
+    let settings = catalog.current().settings.clone();
+    let Some(view) = stored(&settings.state_dir)? else { return Ok(0) };
+    let snapshot = view.snapshot(false).with_context(|| place(&settings.state_dir))?;
+    let entries = snapshot.entries();
+    catalog.set_live(Some(List::new(settings.live.rules(), Arc::new(snapshot), None)?));
+    Ok(entries)
 }

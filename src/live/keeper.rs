@@ -1,10 +1,10 @@
 //! The owner of the live entries: it changes the store, and then what look-ups see.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,14 @@ pub struct LiveStatus {
     /// Why the last write to the store failed.
     pub error: Option<String>,
     pub fleet: Option<FleetStatus>,
+}
+
+impl fmt::Display for LiveStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "live entries: {}", self.entries)?;
+        self.error.iter().try_for_each(|error| write!(f, "; the last change failed: {error}"))?;
+        self.fleet.iter().try_for_each(|fleet| write!(f, "\n{fleet}"))
+    }
 }
 
 type Publish = Box<dyn Fn(Arc<Snapshot>) + Send + Sync>;

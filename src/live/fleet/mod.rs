@@ -8,8 +8,8 @@ mod url;
 
 use std::convert::Infallible;
 use std::sync::Mutex;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,18 @@ pub struct FleetStatus {
 impl FleetStatus {
     pub fn is_in_step(&self) -> bool {
         self.in_step_at.is_some() && self.error.is_none()
+    }
+}
+
+impl fmt::Display for FleetStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "fleet at {}: ", self.server)?;
+        match (&self.error, self.in_step_at) {
+            (None, Some(_)) => f.write_str("in step"),
+            (None, None) => f.write_str("catching up"),
+            (Some(error), Some(then)) => write!(f, "out of step since {then}: {error}"),
+            (Some(error), None) => write!(f, "not reached yet: {error}"),
+        }
     }
 }
 

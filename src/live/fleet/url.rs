@@ -20,7 +20,7 @@ pub struct FleetUrl {
     pub(super) master: Option<String>,
     pub(super) database: u16,
     pub(super) user: Option<String>,
-    pub(super) password: Option<String>,
+    pub(in crate::live) password: Option<String>,
     shown: String,
 }
 

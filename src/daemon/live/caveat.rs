@@ -1,0 +1,138 @@
+//! Telling of senders whose verdict a change has not turned the way it was meant to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::{Address, KeyKind};
+use crate::catalog::Loaded;
+use crate::config::{LIVE_LIST, Source};
+use crate::decision::{Query, Sender, Wait};
+use crate::entry::{Effect, Entry, Pattern, Reach, Target};
+use crate::live::{Change, parse_subject};
+use crate::verdict::{Citation, Decision, Outcome, Verdict};
+
+/// Of the additions, and of the removals.
+const ENTRIES_EXAMINED: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caveat {
+    /// The entry of the change, without its action.
+    pub entry: String,
+    /// The entry that decides instead.
+    pub cause: Citation,
+    /// A whole sentence: what happens to the sender, and what to do about it.
+    pub message: String,
+    /// A line to add that lets the sender through, if there is one.
+    pub allow: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    Block,
+    Allow,
+    Remove,
+}
+
+/// Entries without their actions, and what was meant for each.
+pub struct Subjects(Vec<(Entry<'static>, Intent)>);
+
+impl Subjects {
+    pub fn of(change: &Change) -> Self {
+        let added = change.add.iter().take(ENTRIES_EXAMINED).filter_map(|one| {
+            let entry = one.parsed().ok().filter(|entry| entry.effect != Effect::Stop)?;
+            let intent = if entry.effect == Effect::Allow { Intent::Allow } else { Intent::Block };
+            Some((entry, intent))
+        });
+        let removed = change.remove.iter().take(ENTRIES_EXAMINED);
+        let removed = removed.filter_map(|text| Some((parse_subject(text).ok()?, Intent::Remove)));
+        let bare = |(entry, intent)| (Entry { effect: Effect::Listed, ..entry }, intent);
+        Self(added.chain(removed).map(bare).collect())
+    }
+
+    pub fn caveats(&self, loaded: &Loaded) -> Vec<Caveat> {
+        let caveat = |(subject, intent): &(Entry, Intent)| {
+            let decision = decide(subject, loaded)?;
+            match (intent, decision.verdict()) {
+                (Intent::Block, Verdict::Pass) => still_passes(subject, &decision),
+                (Intent::Allow | Intent::Remove, Verdict::Block(hit)) => {
+                    Some(still_blocked(subject, *intent, &hit.citation, loaded))
+                }
+                _ => None,
+            }
+        };
+        self.0.iter().filter_map(caveat).collect()
+    }
+}
+
+/// The verdict for a sender that the entry matches, under the entry's conditions.
+fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
+    let Entry { target, conditions, .. } = subject;
+    let sender = match target {
+        Target::Key(key, Reach::Subdomains) => format!("someone@somewhere.{key}"),
+        Target::Key(key, _) => example_of(key.kind(), key.as_str()),
+        Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') => glob.replace(['*', '?'], "x"),
+        Target::Anyone => example_of(KeyKind::LocalPart, "someone@"),
+        Target::Hash(digest, _) if conditions.is_empty() => {
+            return loaded.rulebook.decide_hash(digest, Wait::ForDisk).ok();
+        }
+        Target::Hash(..) | Target::Pattern(_) => return None,
+    };
+    let recipient = conditions.recipient.as_ref().map(|key| example_of(key.kind(), key.as_str()));
+    let recipient = recipient.as_deref().map(Address::parse);
+    let query = Query {
+        senders: &[Sender::envelope(Address::parse(&sender))],
+        recipient: recipient.as_ref(),
+        client: conditions.client.map(|network| network.addr()),
+        helo: conditions.helo.as_ref().map(|name| name.as_str()),
+        is_authenticated: false,
+    };
+    loaded.rulebook.decide(&query, Wait::ForDisk).ok()
+}
+
+fn example_of(kind: KeyKind, key: &str) -> String {
+    match kind {
+        KeyKind::Domain => format!("someone@{key}"),
+        KeyKind::LocalPart => format!("{key}somewhere.example"),
+        KeyKind::Mailbox | KeyKind::Null => key.into(),
+    }
+}
+
+fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
+    let own = decision.findings.iter().find(|one| &*one.hit.citation.list == LIVE_LIST)?;
+    let (cause, advice) = match &own.outcome {
+        Outcome::Allowed(by) | Outcome::Stopped(by) => (by, "; remove that entry to block it"),
+        _ => (&own.hit.citation, ""),
+    };
+    let message = format!("mail from {subject} still passes, {}{advice}", own.outcome);
+    Some(Caveat { entry: subject.to_string(), cause: cause.clone(), message, allow: None })
+}
+
+fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Loaded) -> Caveat {
+    let list = loaded.settings.lists.iter().find(|list| list.rules.name == cause.list);
+    let is_final = list.is_some_and(|list| list.rules.is_final);
+    let can_allow = intent == Intent::Remove && !is_final;
+    let at_source = match list.map(|list| &list.source) {
+        Some(Source::Feed(_)) if can_allow => "",
+        Some(Source::Feed(_)) => "put it in an allow list with final = true",
+        Some(Source::Local(_)) => "take out that line",
+        None => "remove that entry too",
+    };
+    let advice = match (can_allow, at_source) {
+        (false, _) => at_source.into(),
+        (true, "") => allow_command(subject),
+        (true, _) => format!("{at_source}, or {}", allow_command(subject)),
+    };
+    Caveat {
+        entry: subject.to_string(),
+        cause: cause.clone(),
+        message: format!("{subject} is still blocked by {cause}; to let it through, {advice}"),
+        allow: can_allow.then(|| Entry { effect: Effect::Allow, ..subject.clone() }.to_string()),
+    }
+}
+
+fn allow_command(subject: &Entry) -> String {
+    let line = subject.to_string();
+    let is_plain = line.chars().all(|c| c.is_ascii_alphanumeric() || "@.-_+".contains(c));
+    let end_of_flags = if line.starts_with('-') { "-- " } else { "" };
+    let word = if is_plain { line } else { format!("'{}'", line.replace('\'', r"'\''")) };
+    format!("run: bloomgate add --as allow {end_of_flags}{word}")
+}
