@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::output;
 use super::setup::Location;
@@ -15,7 +15,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let state_dir = args.location.recipe().load()?.state_dir;
+    let settings = args.location.recipe().load();
+    let state_dir = settings.context("nothing was reloaded")?.state_dir;
     let Reloaded { summary, warnings } = control::ask(&state_dir, &Request::Reload)?;
     warnings.iter().for_each(|warning| eprintln!("bloomgate: {warning}"));
     output::print(format_args!("reloaded: {summary}\n"))?;

@@ -25,6 +25,8 @@ pub enum Request {
     Status,
     /// Answered with [`Reloaded`], when the reload is over.
     Reload,
+    /// Answered with a `Vec<(Protocol, String)>` of the sockets that are really open.
+    Listeners,
     /// Answered with `()`.
     AcceptShrink { list: String },
     /// Answered with [`live::Response`].
@@ -115,6 +117,7 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
         Request::Status => done(shared.catalog.status()),
         Request::Reload => done(reloader.reload()?),
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
+        Request::Listeners => done(&reloader.sockets),
         Request::Live(request) => done(live::answer(request, peer, shared)?),
         Request::Explain(question) => done(shared.catalog.explain(&question)?),
     }

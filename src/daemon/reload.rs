@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::net::Gate;
+use super::net::{Gate, Listener};
 use super::{Shared, log, systemd};
-use crate::config::{ListenSettings, Recipe, Settings};
+use crate::config::{ListenSettings, Protocol, Recipe, Settings};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reloaded {
@@ -19,6 +19,7 @@ pub struct Reloaded {
 
 pub struct Reloader {
     pub shared: Arc<Shared>,
+    pub sockets: Vec<(Protocol, String)>,
     recipe: Recipe,
     at_start: Arc<Settings>,
     gates: Vec<Arc<Gate>>,
@@ -26,9 +27,12 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub fn new(recipe: Recipe, shared: Arc<Shared>, gates: Vec<Arc<Gate>>) -> Self {
+    pub fn new(recipe: Recipe, shared: Arc<Shared>, listeners: &[(Protocol, Listener)]) -> Self {
+        let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
+        let streams = listeners.iter().filter(|(_, listener)| !listener.is_udp());
+        let sockets = streams.map(|(protocol, it)| (*protocol, it.to_string())).collect();
         let at_start = shared.catalog.current().settings.clone();
-        Self { shared, recipe, at_start, gates, one_at_a_time: Mutex::default() }
+        Self { shared, sockets, recipe, at_start, gates, one_at_a_time: Mutex::default() }
     }
 
     /// Blocks until the new set serves, or has failed and changed nothing.

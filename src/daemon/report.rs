@@ -8,7 +8,7 @@ use tracing::field::display;
 use super::Shared;
 use crate::address::Address;
 use crate::config::Protocol;
-use crate::verdict::{Decision, Exemption, Finding, Outcome, Reference, Verdict};
+use crate::verdict::{Citation, Decision, Exemption, Finding, Outcome, Reference, Verdict};
 
 /// A line names no more recipients than this, unless they lose the message.
 const MAX_LOGGED_RECIPIENTS: usize = 20;
@@ -62,6 +62,24 @@ pub struct Sighting<'a> {
     pub finding: &'a Finding,
 }
 
+impl<'a> Sighting<'a> {
+    /// What became of the hit, in the log's word, and the entry that cancelled it.
+    pub fn outcome(&self) -> (&'static str, Option<&'a Citation>) {
+        match &self.finding.outcome {
+            Outcome::Applied if self.inquiry.are_removed => ("recipient-removed", None),
+            Outcome::Applied => ("applied", None),
+            Outcome::Outweighed => ("outweighed", None),
+            Outcome::Allowed(by) => ("allowed", Some(by)),
+            Outcome::Stopped(by) => ("stopped", Some(by)),
+            Outcome::Exempt(Exemption::Authenticated) => ("exempt-authenticated", None),
+            Outcome::Exempt(Exemption::Network) => ("exempt-network", None),
+            Outcome::Exempt(Exemption::Recipient) => ("exempt-recipient", None),
+            Outcome::DryRun => ("logged-only", None),
+            Outcome::Uncertain => ("uncertain", None),
+        }
+    }
+}
+
 impl Shared {
     /// Logs each finding and counts the answer.
     #[inline]
@@ -94,19 +112,9 @@ fn known(text: &[u8]) -> Option<impl tracing::Value> {
     (!text.is_empty()).then(|| display(String::from_utf8_lossy(text)))
 }
 
-fn log_hit(Sighting { inquiry, finding: Finding { hit, outcome } }: &Sighting) {
-    let (outcome, by) = match outcome {
-        Outcome::Applied if inquiry.are_removed => ("recipient-removed", None),
-        Outcome::Applied => ("applied", None),
-        Outcome::Outweighed => ("outweighed", None),
-        Outcome::Allowed(by) => ("allowed", Some(by)),
-        Outcome::Stopped(by) => ("stopped", Some(by)),
-        Outcome::Exempt(Exemption::Authenticated) => ("exempt-authenticated", None),
-        Outcome::Exempt(Exemption::Network) => ("exempt-network", None),
-        Outcome::Exempt(Exemption::Recipient) => ("exempt-recipient", None),
-        Outcome::DryRun => ("logged-only", None),
-        Outcome::Uncertain => ("uncertain", None),
-    };
+fn log_hit(sighting: &Sighting) {
+    let (inquiry, hit, (outcome, by)) =
+        (sighting.inquiry, &sighting.finding.hit, sighting.outcome());
     tracing::info!(
         action = hit.action.name(),
         outcome,

@@ -54,8 +54,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
         started = starting => started??,
         () = &mut stop => return Ok(()),
     };
-    let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
-    let reloader = Arc::new(Reloader::new(recipe, shared.clone(), gates));
+    let reloader = Arc::new(Reloader::new(recipe, shared.clone(), &listeners));
     for (protocol, listener) in listeners {
         tracing::info!("listening for {protocol} on {listener}");
         answer_on(&mut server, protocol, listener, shared.clone())?;

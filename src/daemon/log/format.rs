@@ -7,9 +7,10 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
 use crate::config::LogFormat;
+use crate::verdict::one_line;
 
 /// Stands between records for journald, which hold line breaks.
-pub const END_OF_RECORD: char = '\0';
+pub const END_OF_RECORD: &str = "\0";
 
 pub struct Style {
     format: LogFormat,
@@ -35,7 +36,7 @@ impl Style {
         };
         let now = humantime::format_rfc3339_millis(SystemTime::now());
         let mut line = String::with_capacity(512);
-        let (start, write_field, end): (_, WriteField, _) = match self.format {
+        let (_, write_field, end): (_, WriteField, _) = match self.format {
             LogFormat::Text if self.is_read_by_journal => {
                 (write!(line, "<{priority}>"), text, "\n")
             }
@@ -44,10 +45,9 @@ impl Style {
             LogFormat::Journald => {
                 _ = write!(line, "PRIORITY={priority}\nSYSLOG_IDENTIFIER=bloomgate\nMESSAGE=");
                 event.record(&mut Fields::new(&mut line, text));
-                (line.write_char('\n'), journal, "\0")
+                (line.write_char('\n'), journal, END_OF_RECORD)
             }
         };
-        debug_assert!(start.is_ok());
         event.record(&mut Fields::new(&mut line, write_field));
         line + end
     }
@@ -81,7 +81,7 @@ impl Visit for Fields<'_> {
 
 fn text(line: &mut String, name: &str, value: &str) {
     if name == "message" {
-        return push_visible(line, value);
+        return line.push_str(&one_line(value));
     }
     line.extend([" ", name, "="]);
     let is_plain = |byte: u8| byte.is_ascii_graphic() & (byte != b'"') & (byte != b'\\');
@@ -99,17 +99,7 @@ fn json(line: &mut String, name: &str, value: &str) {
 fn journal(line: &mut String, name: &str, value: &str) {
     if name != "message" {
         line.extend(["BLOOMGATE_", &name.to_ascii_uppercase(), "="]);
-        push_visible(line, value);
+        line.push_str(&one_line(value));
         line.push('\n');
-    }
-}
-
-/// Escapes line breaks, escape codes and whatever else does not print.
-fn push_visible(line: &mut String, text: &str) {
-    for c in text.chars() {
-        match c {
-            ' '..='~' => line.push(c),
-            _ => line.extend(c.escape_debug()),
-        }
     }
 }

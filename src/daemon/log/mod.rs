@@ -125,7 +125,7 @@ fn write_forever(journal: Option<UnixDatagram>) {
 fn write(batch: &[u8], journal: Option<&UnixDatagram>) -> usize {
     match journal {
         Some(journal) => batch
-            .split(|&byte| byte == format::END_OF_RECORD as u8)
+            .split(|&byte| [byte] == format::END_OF_RECORD.as_bytes())
             .filter(|record| !record.is_empty() && journal.send_to(record, JOURNAL).is_err())
             .count(),
         None if io::stderr().write_all(batch).is_ok() => 0,

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::access;
 use super::message::{Message, Overrun};
 use crate::address::Address;
@@ -59,7 +57,7 @@ impl Policy<'_> {
         let inquiry =
             Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
         let [sender, recipient] = [request.sender, request.recipient].map(String::from_utf8_lossy);
-        let senders = readings(&sender);
+        let senders = [Sender::envelope(Address::from_unquoted(&sender))];
         let recipient = (!recipient.is_empty()).then(|| Address::from_unquoted(&recipient));
         let query = Query {
             senders: &senders,
@@ -96,19 +94,6 @@ impl Policy<'_> {
         self.tagged = request.instance.into();
         is_first
     }
-}
-
-/// Postfix has taken the quotes off a local part; Exim and OpenSMTPD leave them on.
-#[inline]
-fn readings(sender: &str) -> SmallVec<[Sender<'_>; 1]> {
-    let mut senders = SmallVec::from_buf([Sender::envelope(Address::from_unquoted(sender))]);
-    if sender.contains('"') {
-        let quoted = Address::parse(sender);
-        if quoted != senders[0].address {
-            senders.push(Sender::envelope(quoted));
-        }
-    }
-    senders
 }
 
 async fn decide_message(

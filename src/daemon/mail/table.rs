@@ -53,9 +53,7 @@ impl Session for TcpTable<'_> {
 async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
     let inquiry = Inquiry::new(protocol);
     let key = String::from_utf8_lossy(key);
-    // Postfix asks for an odd local part twice: with its quotes, then without.
-    let is_quoted = key.contains(['"', '<']);
-    let address = if is_quoted { Address::parse(&key) } else { Address::from_unquoted(&key) };
+    let address = Address::from_unquoted(&key);
     let query = Query { senders: &[Sender::envelope(address)], ..Query::default() };
     let loaded = shared.catalog.peek();
     let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;

@@ -69,6 +69,12 @@ impl Connection {
         Peer { ip: self.ip, uid }
     }
 
+    /// States how much memory the connection holds beyond the usual. When those of a socket hold
+    /// too much together, the largest is closed.
+    pub fn hold(&self, bytes: usize) {
+        self.seat.hold(bytes);
+    }
+
     /// Without an answer to carry it, the ACK would come 40 ms late, and until then Nagle's
     /// algorithm holds back the client's next packet.
     pub(super) fn acknowledge_now(&self) {
@@ -82,6 +88,13 @@ impl Connection {
 
     pub(super) fn is_tls(&self) -> bool {
         matches!(self.transport, Transport::Tls(_))
+    }
+
+    #[inline]
+    fn note_write(&self, result: io::Result<usize>, offered: usize) -> Poll<io::Result<usize>> {
+        self.seat.note_answer();
+        self.seat.set_busy(result.as_ref().is_ok_and(|&written| written < offered));
+        Poll::Ready(result)
     }
 
     #[inline]
@@ -115,9 +128,20 @@ impl AsyncWrite for Connection {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let result = ready!(self.stream().poll_write(context, bytes));
-        self.seat.note_answer();
-        self.seat.set_busy(result.as_ref().is_ok_and(|&written| written < bytes.len()));
-        Poll::Ready(result)
+        self.note_write(result, bytes.len())
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        parts: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let result = ready!(self.stream().poll_write_vectored(context, parts));
+        self.note_write(result, parts.iter().map(|part| part.len()).sum())
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     #[inline]

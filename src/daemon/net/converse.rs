@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{COUNTERS, Connection, count_and_warn};
 use crate::protocol::Malformed;
 
-/// Holds what a mail server sends at once. The allocator has blocks of this size at hand.
+/// The allocator has blocks of this size at hand. The buffer grows if a read fills it.
 const USUAL_INPUT_BYTES: usize = 1024;
 const LEAST_READ_BYTES: usize = 512;
 /// Memory up to this is bounded by the number of connections alone.
@@ -62,7 +62,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
             Ok(0) | Err(_) => break,
             Ok(_) => {}
         }
-        let mut taken = 0;
+        let (mut taken, was_full) = (0, input.len() == input.capacity());
         while taken < input.len() {
             match session.answer(&input[taken..], &mut output).await {
                 Ok(Progress::Took(length)) => {
@@ -89,7 +89,9 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
         } else if !is_over {
             connection.acknowledge_now();
         }
-        if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
+        if was_full && input.capacity() < UNCOUNTED_BYTES / 2 {
+            input.reserve_exact(2 * input.capacity() - input.len());
+        } else if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
             input.shrink_to(USUAL_INPUT_BYTES);
         }
         connection.seat.set_busy(!input.is_empty() || session.is_in_message());

@@ -16,7 +16,7 @@ use crate::config::{ListenSettings, Network, Protocol, Socket, TlsSettings};
 
 pub struct Gate {
     /// Nothing for the control socket, which its file's mode guards.
-    protocol: Option<Protocol>,
+    pub(super) protocol: Option<Protocol>,
     socket: Socket,
     is_local: bool,
     admission: ArcSwap<Admission>,

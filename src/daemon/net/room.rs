@@ -64,7 +64,7 @@ impl Room {
         F: Future<Output = ()> + Send + 'static,
     {
         let time = self.clock.load(Relaxed).into();
-        let activity = Arc::new(Activity { time, is_busy: true.into(), ..Activity::default() });
+        let activity = Arc::new(Activity { time, ..Activity::default() });
         let number = self.next_number.fetch_add(1, Relaxed);
         let is_overfull = {
             let mut occupants = self.occupants();

@@ -87,7 +87,10 @@ impl Server {
         let acceptor = Acceptor::new(socket, &bound)?;
         let room = Arc::new(Room::new(bound, self.connections_per_socket, self.idle_timeout));
         self.rooms.push(room.clone());
-        self.accepting.spawn(room.clone().keep_time());
+        // A reload on the control socket takes as long as it takes.
+        if gate.protocol.is_some() {
+            self.accepting.spawn(room.clone().keep_time());
+        }
         self.accepting.spawn(async move {
             let _removed_at_the_end = file;
             loop {
@@ -122,6 +125,8 @@ impl Server {
     pub async fn drain(mut self, at_most: Duration) {
         self.accepting.shutdown().await;
         let finished = async {
+            // The latest connections have not been read yet.
+            tokio::time::sleep(PAUSE).await;
             while self.rooms.iter().any(|room| room.is_busy()) {
                 tokio::time::sleep(PAUSE).await;
             }
