@@ -40,7 +40,7 @@ pub struct Shared {
 impl Shared {
     fn start(catalog: Arc<Catalog>) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            metrics: metrics::Metrics::default(),
+            metrics: metrics::Metrics::start(),
             live: live::start(&catalog)?,
             http: http::start(&catalog)?,
             disk: Semaphore::new(MAX_DISK_WAITS),

@@ -81,6 +81,7 @@ impl Reloader {
         let admissions: Vec<_> =
             self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
         let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
+        self.shared.http.reload_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
         self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
         log::set_level(level);

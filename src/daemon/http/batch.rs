@@ -1,0 +1,101 @@
+//! The verdicts for many addresses. They are counted, but their hits are not logged: one batch
+//! would push the hits of real mail out of the log's queue.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Extension, State};
+use axum::http::Uri;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::answer::{Answer, JSON, MAX_BODY, aside, parse_json, read_body, typed};
+use super::check::{Attributes, Checked};
+use super::token::Caller;
+use super::{Client, parameters};
+use crate::config::Protocol;
+use crate::daemon::Shared;
+use crate::daemon::metrics::Tally;
+use crate::decision::{Sender, Wait};
+
+const MAX_ADDRESSES: usize = 100_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Batch<'a> {
+    #[serde(borrow, deserialize_with = "not_too_many")]
+    addresses: Vec<Text<'a>>,
+    recipient: Option<String>,
+    client: Option<IpAddr>,
+    helo: Option<Cow<'a, str>>,
+}
+
+/// Borrowed from the body unless it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+fn not_too_many<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Vec<Text<'a>>, D::Error> {
+    struct Bounded;
+
+    impl<'de> Visitor<'de> for Bounded {
+        type Value = Vec<Text<'de>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an array of addresses")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+            let mut all = Vec::new();
+            while let Some(text) = array.next_element()? {
+                if all.len() == MAX_ADDRESSES {
+                    let message = format!("send at most {MAX_ADDRESSES} addresses at a time");
+                    return Err(A::Error::custom(message));
+                }
+                all.push(text);
+            }
+            Ok(all)
+        }
+    }
+
+    input.deserialize_seq(Bounded)
+}
+
+pub async fn many(
+    State(shared): State<Arc<Shared>>,
+    Extension(Client { caller, .. }): Extension<Client>,
+    uri: Uri,
+    body: Body,
+) -> Answer {
+    parameters::read(&uri, [])?;
+    let body = read_body(body, MAX_BODY).await?;
+    let turn = shared.http.batches.clone().acquire_owned().await;
+    aside(move || {
+        let _turn = turn;
+        answer(&shared, caller, &body)
+    })
+    .await
+}
+
+fn answer(shared: &Shared, caller: Caller, body: &[u8]) -> Answer {
+    let Batch { addresses, recipient, client, helo } = parse_json(body)?;
+    let attributes = Attributes::new(caller, recipient.as_deref(), client, helo)?;
+    let loaded = shared.catalog.current();
+    let mut tally = Tally::default();
+    let mut out = Vec::with_capacity(body.len() + addresses.len() * 32);
+    out.extend(b"{\"results\":[");
+    for (position, Text(address)) in addresses.iter().enumerate() {
+        let senders = [Sender::typed(address.trim())];
+        let decision = loaded.rulebook.decide(&attributes.query(&senders), Wait::ForDisk);
+        let decision = decision.expect("it may wait");
+        tally.count(decision.verdict());
+        out.extend((position > 0).then_some(b','));
+        serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))
+            .expect("a vector takes any bytes");
+    }
+    out.extend(b"]}\n");
+    shared.metrics.record_batch(Protocol::Http, tally);
+    Ok(typed(JSON, out))
+}

@@ -1,0 +1,127 @@
+//! The verdict for one address.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Extension, Request, State};
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::IntoResponse;
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::answer::{Answer, Refusal, json, read_body};
+use super::token::Caller;
+use super::{Client, parameters};
+use crate::action::Action;
+use crate::address::Address;
+use crate::config::Protocol;
+use crate::daemon::Shared;
+use crate::daemon::report::Inquiry;
+use crate::decision::{Query, Sender};
+use crate::verdict::{Decision, Verdict};
+
+/// As long as a header may be, since rspamd takes a refusal for a pass.
+const MAX_KEY: ByteSize = ByteSize::mib(1);
+
+/// All that a caller without a token learns: no entry, file or note.
+#[derive(Serialize)]
+pub struct Checked<'a> {
+    verdict: &'static str,
+    address: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    action: Option<Action>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<&'a str>,
+}
+
+impl<'a> Checked<'a> {
+    pub fn new(address: &'a str, verdict: Verdict<'a>) -> Self {
+        let hit = if let Verdict::Block(hit) = verdict { Some(hit) } else { None };
+        let (action, list) = hit.map(|hit| (hit.action, &*hit.citation.list)).unzip();
+        Self { verdict: verdict.name(), address, action, list }
+    }
+}
+
+/// What a caller knows of the mail besides its sender.
+#[derive(Default)]
+pub struct Attributes<'a> {
+    recipient: Option<Address<'a>>,
+    client: Option<IpAddr>,
+    helo: Option<Cow<'a, str>>,
+}
+
+impl<'a> Attributes<'a> {
+    pub fn new(
+        caller: Caller,
+        recipient: Option<&'a str>,
+        client: Option<IpAddr>,
+        helo: Option<Cow<'a, str>>,
+    ) -> Result<Self, Refusal> {
+        if recipient.is_some() {
+            // The verdicts would tell anyone whom that mailbox has blocked or allowed.
+            caller.require(Caller::Panel, "asking for a recipient")?;
+        }
+        Ok(Self { recipient: recipient.map(read_recipient).transpose()?, client, helo })
+    }
+
+    pub fn query<'q>(&'q self, senders: &'q [Sender<'q>]) -> Query<'q> {
+        let Self { recipient, client, helo } = self;
+        let (recipient, client, helo) = (recipient.as_ref(), *client, helo.as_deref());
+        Query { senders, recipient, client, helo, is_authenticated: false }
+    }
+}
+
+fn read_recipient(text: &str) -> Result<Address<'_>, Refusal> {
+    let address = Sender::typed(text.trim()).address;
+    match address.domain() {
+        "" => Err(Refusal::bad_request("recipient: write a mailbox such as user@example.org")),
+        _ => Ok(address),
+    }
+}
+
+async fn decide(shared: &Shared, address: &str, attributes: &Attributes<'_>) -> Decision {
+    let (client, recipients) = (attributes.client, attributes.recipient.as_slice());
+    let inquiry = Inquiry { client, recipients, ..Inquiry::new(Protocol::Http) };
+    let senders = [Sender::typed(address.trim())];
+    let (query, loaded) = (attributes.query(&senders), shared.catalog.peek());
+    let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;
+    shared.report(&inquiry, &decision);
+    decision
+}
+
+pub async fn one(
+    State(shared): State<Arc<Shared>>,
+    Extension(Client { caller, .. }): Extension<Client>,
+    uri: Uri,
+) -> Answer {
+    let [address, recipient, client, helo] =
+        parameters::read(&uri, ["address", "recipient", "client", "helo"])?;
+    let missing = || address.refuse("give an address, a domain, or %3C%3E for the empty sender");
+    let (address, recipient) = (address.text()?.ok_or_else(missing)?, recipient.text()?);
+    let attributes = Attributes::new(caller, recipient.as_deref(), client.parse()?, helo.text()?)?;
+    let decision = decide(&shared, &address, &attributes).await;
+    let verdict = decision.verdict();
+    let mut response = json(&Checked::new(&address, verdict));
+    if let Verdict::Unknown(_) = verdict {
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    Ok(response)
+}
+
+/// For rspamd's external maps, to which status 200 means "listed".
+pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer {
+    let key = if request.method() == Method::POST {
+        String::from_utf8_lossy(&read_body(request.into_body(), MAX_KEY).await?).into()
+    } else {
+        let [key] = parameters::read(request.uri(), ["key"])?;
+        key.form_text().ok_or_else(|| key.refuse("give an address"))?
+    };
+    match decide(&shared, &key, &Attributes::default()).await.verdict() {
+        Verdict::Block(hit) => Ok(hit.action.name().into_response()),
+        Verdict::Pass => Err(Refusal::new(StatusCode::NOT_FOUND, "not listed")),
+        Verdict::Unknown(_) => {
+            Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "a list could not be read"))
+        }
+    }
+}

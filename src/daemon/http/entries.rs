@@ -1,0 +1,136 @@
+//! Live entries, written as lines of a list.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Extension, State};
+use axum::http::{StatusCode, Uri};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::answer::{Answer, JsonBody, Refusal, aside, json};
+use super::{Client, parameters};
+use crate::daemon::Shared;
+use crate::decision::ListKind;
+use crate::entry::Effect;
+use crate::list::parse_entries;
+use crate::live::{Change, Filter, LiveEntry, LiveError, Moment, Page};
+
+impl From<LiveError> for Refusal {
+    fn from(error: LiveError) -> Self {
+        use LiveError::*;
+        let status = match error {
+            BadEntry(_) | TooMany | Patterns(_) => StatusCode::BAD_REQUEST,
+            Quota { .. } => StatusCode::UNPROCESSABLE_ENTITY,
+            DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            Busy | FleetUnreachable(_) | Unconfirmed(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Format(_) | Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wish {
+    #[serde(default)]
+    add: Vec<String>,
+    #[serde(default)]
+    remove: Vec<String>,
+    #[serde(rename = "as")]
+    kind: Option<ListKind>,
+    #[serde(rename = "for", default, with = "humantime_serde")]
+    lifetime: Option<Duration>,
+    note: Option<String>,
+}
+
+impl Wish {
+    fn into_change(self, by: String) -> Result<Change, Refusal> {
+        if self.add.is_empty() && self.remove.is_empty() {
+            return Err(Refusal::bad_request("name some entries in `add` or `remove`"));
+        }
+        let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
+        let (mut add, note) = (Vec::new(), self.note.unwrap_or_default());
+        for line in &self.add {
+            for mut entry in parse_entries(line).map_err(LiveError::BadEntry)? {
+                match (self.kind, &entry.effect) {
+                    (Some(ListKind::Allow), Effect::Listed) => entry.effect = Effect::Allow,
+                    (Some(ListKind::Allow), Effect::Block | Effect::Access(..))
+                    | (Some(ListKind::Block), Effect::Allow) => {
+                        return Err(Refusal::bad_request(format!(
+                            "{line:?}: its own action contradicts `as`"
+                        )));
+                    }
+                    _ => {}
+                }
+                add.push(LiveEntry { note: note.clone(), expires, ..LiveEntry::new(entry) });
+            }
+        }
+        Ok(Change { by, add, remove: self.remove })
+    }
+}
+
+pub async fn change(
+    State(shared): State<Arc<Shared>>,
+    Extension(client): Extension<Client>,
+    body: JsonBody,
+) -> Answer {
+    aside(move || Ok(json(&shared.live.apply(body.parse::<Wish>()?.into_change(client.name())?)?)))
+        .await
+}
+
+pub async fn remove(
+    State(shared): State<Arc<Shared>>,
+    Extension(client): Extension<Client>,
+    uri: Uri,
+) -> Answer {
+    let [entry] = parameters::read(&uri, ["entry"])?;
+    let remove =
+        vec![entry.text()?.ok_or_else(|| entry.refuse("name the entry to remove"))?.into()];
+    let change = Change { by: client.name(), add: Vec::new(), remove };
+    aside(move || Ok(json(&shared.live.apply(change)?))).await
+}
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    entry: LiveEntry,
+    /// Nothing for a `DUNNO` line.
+    #[serde(rename = "as")]
+    kind: Option<ListKind>,
+}
+
+impl Listed {
+    fn new(entry: LiveEntry) -> Result<Self, LiveError> {
+        let kind = match entry.parsed()?.effect {
+            Effect::Allow => Some(ListKind::Allow),
+            Effect::Stop => None,
+            Effect::Listed | Effect::Block | Effect::Access(..) => Some(ListKind::Block),
+        };
+        Ok(Self { entry, kind })
+    }
+}
+
+pub async fn list(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
+    aside(move || {
+        let [search, after, limit] = parameters::read(&uri, ["search", "after", "limit"])?;
+        let (text, after) =
+            (search.text()?.unwrap_or_default().into(), after.text()?.map(Into::into));
+        let filter = Filter { recipient: None, text, after };
+        let Page { entries, next } = shared.live.view()?.page(&filter, limit.as_limit()?)?;
+        let entries: Vec<_> = entries.into_iter().map(Listed::new).collect::<Result<_, _>>()?;
+        Ok(json(
+            &json!({ "entries": entries, "next": next, "total": shared.live.status().entries }),
+        ))
+    })
+    .await
+}
+
+pub async fn history(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
+    aside(move || {
+        let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
+        let search = search.text()?.unwrap_or_default();
+        Ok(json(&json!({ "events": shared.live.view()?.history(&search, limit.as_limit()?)? })))
+    })
+    .await
+}

@@ -1,0 +1,90 @@
+// Why an address or a message is blocked, and buttons that change it.
+
+import { loader, request } from "./api.js";
+import { attempt, button, byId, code, element, onSubmit, quiet, show } from "./dom.js";
+import { change } from "./entries.js";
+
+/** @typedef {"envelope" | { header: string }} Origin */
+/** @typedef {{ kind: "block" | "allow", entry: string, origin: Origin }} Suggestion */
+/**
+ * @typedef {object} Explanation
+ * @property {keyof typeof VERDICTS} verdict
+ * @property {string} headline
+ * @property {string} text
+ * @property {string[]} notes
+ * @property {Suggestion[]} suggestions
+ */
+/** @typedef {{ recipient?: string | null, client?: string | null, helo?: string | null }} Given */
+
+const VERDICTS = { pass: "good", block: "bad", unknown: "warn" };
+const CONDITIONS = /** @type {const} */ (["recipient", "client", "helo"]);
+
+const form = byId("ask", HTMLFormElement);
+const subject = byId("subject", HTMLTextAreaElement);
+const message = byId("ask-message", HTMLElement);
+const result = byId("explanation", HTMLElement);
+
+function question() {
+  const text = subject.value.trim();
+  const isMessage = text.includes("\n") || /^[\w-]+:\s/.test(text);
+  // The body has no bearing on a verdict, and stays in the browser.
+  const asked = isMessage ? { message: `${text.split("\n\n")[0]}\n` } : { address: text };
+  const given = CONDITIONS.map((name) => [name, byId(name, HTMLInputElement).value.trim() || null]);
+  return { ...asked, ...Object.fromEntries(given) };
+}
+
+/** @param {Suggestion} suggestion */
+function offer({ kind, entry, origin }) {
+  const follow = async () => {
+    await change({ add: [entry], as: kind }, message);
+    await ask();
+    result.focus();
+  };
+  const place = origin === "envelope" ? "envelope sender" : `in ${origin.header}`;
+  return element(
+    "li",
+    { className: "buttons" },
+    button(kind === "block" ? "Block" : "Allow", entry, () => attempt(message, follow)),
+    code(entry),
+    quiet(`${place}, for all recipients`),
+  );
+}
+
+/** @param {Explanation} explanation */
+function draw({ verdict, headline, text, notes, suggestions }) {
+  const title = { pass: "Not blocked", block: "Blocked", unknown: "Unknown" }[verdict];
+  const summary = [element("h3", {}, title), element("p", {}, headline)];
+  const remarks = notes.map((note) => quiet(note));
+  show(
+    result,
+    element("div", { className: `verdict ${VERDICTS[verdict]}` }, ...summary, ...remarks),
+    suggestions.length > 0 && element("ul", { className: "rows" }, ...suggestions.map(offer)),
+    element("details", {}, element("summary", {}, "Every key tried"), element("pre", {}, text)),
+  );
+}
+
+const ask = loader(() => request("POST", "v1/explain", question()), draw);
+
+/**
+ * Fills in the form and asks.
+ * @param {string} text
+ * @param {Given} given
+ */
+export function explain(text, given) {
+  subject.value = text;
+  for (const name of CONDITIONS) byId(name, HTMLInputElement).value = given[name] ?? "";
+  form.requestSubmit();
+  subject.focus();
+}
+
+onSubmit(form, message, () => {
+  show(result);
+  return ask();
+});
+
+subject.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+    event.preventDefault();
+    form.requestSubmit();
+  }
+});

@@ -1,0 +1,101 @@
+//! Routes that tell how the daemon is, and why it decides as it does.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::answer::{Answer, JsonBody, Refusal, aside, json, typed};
+use super::parameters;
+use crate::catalog::{ListState, Status};
+use crate::daemon::Shared;
+use crate::daemon::metrics::{self, Span};
+use crate::decision::{Explanation, Question, Subject};
+use crate::live::LiveStatus;
+
+pub async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// No request is answered before the local lists are loaded, so only damage can make it fail.
+pub async fn readiness(State(shared): State<Arc<Shared>>) -> Answer {
+    aside(move || {
+        match shared.catalog.status().lists.iter().find(|list| list.state == ListState::Damaged) {
+            None => Ok("ready\n".into_response()),
+            Some(list) => Err(Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("the index of list {} is damaged", list.name),
+            )),
+        }
+    })
+    .await
+}
+
+pub async fn metrics(State(shared): State<Arc<Shared>>) -> Answer {
+    aside(move || Ok(typed(metrics::CONTENT_TYPE, metrics::expose(shared)))).await
+}
+
+#[derive(Serialize)]
+struct Health {
+    #[serde(flatten)]
+    lists: Status,
+    live: LiveStatus,
+}
+
+pub async fn status(State(shared): State<Arc<Shared>>) -> Answer {
+    aside(move || Ok(json(&Health { lists: shared.catalog.status(), live: shared.live.status() })))
+        .await
+}
+
+/// A [`Question`] in which a misspelt field is not passed over.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Asked {
+    address: Option<String>,
+    message: Option<String>,
+    recipient: Option<String>,
+    client: Option<IpAddr>,
+    helo: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Explained {
+    headline: String,
+    /// What `bloomgate explain` prints.
+    text: String,
+    #[serde(flatten)]
+    explanation: Explanation,
+}
+
+pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answer {
+    aside(move || {
+        let Asked { address, message, recipient, client, helo } = body.parse()?;
+        let subject = match (address, message) {
+            (Some(address), None) => Subject::Address(address),
+            (None, Some(message)) => Subject::Message(message),
+            _ => return Err(Refusal::bad_request("give either `address` or `message`")),
+        };
+        let question = Question { subject, recipient, client, helo };
+        let explanation = shared.catalog.explain(&question).map_err(Refusal::bad_request)?;
+        let (headline, text) = (explanation.headline(), explanation.to_string());
+        Ok(json(&Explained { headline, text, explanation }))
+    })
+    .await
+}
+
+pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
+    let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
+    let hits = shared.metrics.hits.recent(&search.text()?.unwrap_or_default(), limit.as_limit()?);
+    Ok(json(&json!({ "hits": hits })))
+}
+
+pub async fn timeline(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
+    let [span] = parameters::read(&uri, ["span"])?;
+    let named = Span::named(span.text()?.as_deref().unwrap_or("1h"));
+    let span = named.ok_or_else(|| span.refuse("write 10m, 1h or 24h"))?;
+    Ok(json(&shared.metrics.timeline.chart(span)))
+}

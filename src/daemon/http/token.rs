@@ -1,0 +1,104 @@
+//! The secrets that open the closed routes, kept as files in the state directory.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use axum::http::{HeaderMap, StatusCode, header};
+use data_encoding::HEXLOWER;
+use subtle::ConstantTimeEq;
+use tempfile::NamedTempFile;
+
+use super::answer::Refusal;
+
+const LEAST_TOKEN_CHARS: usize = 32;
+
+/// Each may do what those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Caller {
+    Anyone,
+    /// A control panel, which deals with single recipients only.
+    Panel,
+    Admin,
+}
+
+pub struct Tokens {
+    admin: String,
+    panel: String,
+}
+
+impl Tokens {
+    /// Makes those that are missing.
+    pub fn load(state_dir: &Path) -> Result<Self> {
+        let load = |name| {
+            let path = state_dir.join(name);
+            read_or_make(&path).with_context(|| format!("token file {}", path.display()))
+        };
+        let tokens = Self { admin: load("admin.token")?, panel: load("panel.token")? };
+        ensure!(tokens.admin != tokens.panel, "panel.token is a copy of admin.token; delete it");
+        Ok(tokens)
+    }
+
+    /// A wrong token is refused on open routes too, so that a mistake shows at once.
+    pub fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        // Other schemes are meant for a proxy in front.
+        let offered = match credentials.and_then(|text| text.split_once(' ')) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("Bearer") => token.trim(),
+            _ => return Ok(Caller::Anyone),
+        };
+        [(&self.admin, Caller::Admin), (&self.panel, Caller::Panel)]
+            .into_iter()
+            .find_map(|(token, caller)| {
+                bool::from(token.as_bytes().ct_eq(offered.as_bytes())).then_some(caller)
+            })
+            .ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "the token is wrong"))
+    }
+}
+
+impl Caller {
+    pub fn require(self, least: Self, what: &str) -> Result<(), Refusal> {
+        if self >= least {
+            return Ok(());
+        }
+        let file = if least == Self::Admin { "admin.token" } else { "panel.token" };
+        let status =
+            if self == Self::Anyone { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
+        Err(Refusal::new(
+            status,
+            format!("{what} needs the token from {file}, as `Authorization: Bearer TOKEN`"),
+        ))
+    }
+}
+
+fn read_or_make(path: &Path) -> Result<String> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return make(path),
+        file => file?,
+    };
+    ensure!(
+        file.metadata()?.permissions().mode() & 0o077 == 0,
+        "others may read it; run chmod 600 on it, or delete it to get a new token"
+    );
+    let token = io::read_to_string(file)?.trim().to_owned();
+    let suits_a_header = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
+    ensure!(
+        token.len() >= LEAST_TOKEN_CHARS && token.bytes().all(suits_a_header),
+        "a token is at least {LEAST_TOKEN_CHARS} hex or base64 digits; delete the file to get a new one"
+    );
+    Ok(token)
+}
+
+fn make(path: &Path) -> Result<String> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(io::Error::other)?;
+    let token = HEXLOWER.encode(&secret);
+    // Born with mode 600, and under its name only once it is whole.
+    let mut file = NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+    writeln!(file, "{token}")?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(path)?;
+    Ok(token)
+}

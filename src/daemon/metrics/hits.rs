@@ -1,0 +1,119 @@
+//! How often each list was hit, and the latest hits.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use crate::action::Action;
+use crate::config::Protocol;
+use crate::daemon::report::Sighting;
+use crate::verdict::Citation;
+
+const KEPT_HITS: usize = 1000;
+/// Of each text that a sender chooses.
+const KEPT_BYTES: usize = 400;
+
+/// No sender chooses any of this, so there are few kinds.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Kind {
+    pub list: Arc<str>,
+    pub action: Action,
+    pub outcome: &'static str,
+    pub protocol: Protocol,
+}
+
+#[derive(Serialize)]
+pub struct RecentHit {
+    #[serde(with = "humantime_serde")]
+    at: SystemTime,
+    address: String,
+    found_in: String,
+    recipient: Option<String>,
+    client: Option<IpAddr>,
+    action: Action,
+    outcome: &'static str,
+    #[serde(flatten)]
+    citation: Citation,
+    /// The entry that allowed the address, or ended the search.
+    by: Option<Citation>,
+    protocol: Protocol,
+    reference: String,
+}
+
+#[derive(Default)]
+pub struct Hits(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    counts: HashMap<Kind, u64>,
+    /// The newest first.
+    recent: VecDeque<Arc<RecentHit>>,
+}
+
+fn shortened(text: &str) -> String {
+    if text.len() <= KEPT_BYTES {
+        return text.into();
+    }
+    // The domain is at the end.
+    let start = &text[..text.floor_char_boundary(KEPT_BYTES / 2)];
+    format!("{start}…{}", &text[text.ceil_char_boundary(text.len() - KEPT_BYTES / 2)..])
+}
+
+impl RecentHit {
+    fn of(sighting: &Sighting) -> Self {
+        let (inquiry, hit) = (sighting.inquiry, &sighting.finding.hit);
+        let (outcome, by) = sighting.outcome();
+        Self {
+            at: SystemTime::now(),
+            address: shortened(&hit.address),
+            found_in: hit.origin.to_string(),
+            recipient: inquiry.recipient().as_deref().map(shortened),
+            client: inquiry.client,
+            action: hit.action,
+            outcome,
+            citation: hit.citation.clone(),
+            by: by.cloned(),
+            protocol: inquiry.protocol,
+            reference: inquiry.reference.to_string(),
+        }
+    }
+
+    fn mentions(&self, lower_case: &str) -> bool {
+        let Self { address, citation, reference, recipient, .. } = self;
+        [address, &*citation.list, &citation.entry, reference]
+            .into_iter()
+            .chain(recipient.as_deref())
+            .any(|text| text.to_lowercase().contains(lower_case))
+    }
+}
+
+impl Hits {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn record(&self, sighting: &Sighting) {
+        let hit = Arc::new(RecentHit::of(sighting));
+        let RecentHit { action, outcome, protocol, .. } = *hit;
+        let kind = Kind { list: hit.citation.list.clone(), action, outcome, protocol };
+        let mut state = self.state();
+        *state.counts.entry(kind).or_default() += 1;
+        state.recent.truncate(KEPT_HITS - 1);
+        state.recent.push_front(hit);
+    }
+
+    pub(super) fn counts(&self) -> HashMap<Kind, u64> {
+        self.state().counts.clone()
+    }
+
+    /// The newest first.
+    pub fn recent(&self, search: &str, limit: usize) -> Vec<Arc<RecentHit>> {
+        // Mail must not wait for the search.
+        let all = self.state().recent.clone();
+        let search = search.trim().to_lowercase();
+        all.into_iter().filter(|hit| hit.mentions(&search)).take(limit).collect()
+    }
+}
