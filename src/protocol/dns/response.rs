@@ -1,0 +1,151 @@
+//! Writing a reply.
+
+use hickory_proto::op::ResponseCode;
+use hickory_proto::rr::{DNSClass, RecordType};
+
+use super::query::{Edns, HEADER_BYTES};
+use super::{Answer, MAX_QUERY_BYTES, Query, Zone};
+use crate::action::Action;
+use crate::verdict::printable;
+
+/// What every client takes over UDP.
+const MIN_REPLY_BYTES: usize = 512;
+const OPT_RECORD_BYTES: usize = 11;
+const POINTER: u16 = 0xC000;
+
+const RESPONSE: u16 = 0x8000;
+const AUTHORITATIVE: u16 = 0x0400;
+const TRUNCATED: u16 = 0x0200;
+const RECURSION_DESIRED: u16 = 0x0100;
+const CHECKING_DISABLED: u16 = 0x0010;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
+
+/// How many records a reply has in each section.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    answers: u16,
+    authorities: u16,
+}
+
+impl Zone {
+    /// Appends the reply, for TCP with its length before it.
+    pub fn respond(&self, query: &Query, answer: Answer, over: Transport, output: &mut Vec<u8>) {
+        if over == Transport::Tcp {
+            output.extend_from_slice(&[0; 2]);
+        }
+        let start = output.len();
+        output.extend_from_slice(&[0; HEADER_BYTES]);
+        output.extend_from_slice(query.question);
+        let end_of_question = output.len();
+        let mut counts = self.put_records(query, answer, output);
+        let is_truncated = over == Transport::Udp && output.len() - start > room(query.edns);
+        if is_truncated {
+            output.truncate(end_of_question);
+            counts = Counts::default();
+        }
+        let code = match answer {
+            Answer::Error(code) => code,
+            Answer::NoSuchName => ResponseCode::NXDomain,
+            _ => ResponseCode::NoError,
+        };
+        if let Some(edns) = query.edns {
+            put_opt_record(edns, code, output);
+        }
+
+        let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
+        let flags = RESPONSE
+            | u16::from(u8::from(query.metadata.op_code)) << 11
+            | flag(!matches!(answer, Answer::Error(_)), AUTHORITATIVE)
+            | flag(is_truncated, TRUNCATED)
+            | flag(query.metadata.recursion_desired, RECURSION_DESIRED)
+            | flag(query.metadata.checking_disabled, CHECKING_DISABLED)
+            | u16::from(code.low());
+        let header = [
+            query.metadata.id,
+            flags,
+            u16::from(!query.question.is_empty()),
+            counts.answers,
+            counts.authorities,
+            u16::from(query.edns.is_some()),
+        ];
+        output[start..][..HEADER_BYTES]
+            .copy_from_slice(header.map(u16::to_be_bytes).as_flattened());
+        if over == Transport::Tcp {
+            let length = (output.len() - start) as u16;
+            output[start - 2..start].copy_from_slice(&length.to_be_bytes());
+        }
+    }
+
+    fn put_records(&self, query: &Query, answer: Answer, output: &mut Vec<u8>) -> Counts {
+        // Every owner is the question's name or the end of it.
+        let mut put = |skipped: usize, record_type: RecordType, data: &[u8]| {
+            let owner = POINTER | (HEADER_BYTES + skipped) as u16;
+            let head = [owner, record_type.into(), DNSClass::IN.into()];
+            output.extend_from_slice(head.map(u16::to_be_bytes).as_flattened());
+            output.extend_from_slice(&self.ttl.to_be_bytes());
+            output.extend_from_slice(&(data.len() as u16).to_be_bytes());
+            output.extend_from_slice(data);
+        };
+        let mut counts = Counts { answers: 1, authorities: 0 };
+        match (answer, query.record_type) {
+            (Answer::Error(_), _) => counts.answers = 0,
+            (Answer::Listed { action, .. }, RecordType::A | RecordType::ANY) => {
+                put(0, RecordType::A, &[127, 0, 0, last_octet(action)]);
+            }
+            (Answer::Listed { action, text }, RecordType::TXT) => {
+                put(0, RecordType::TXT, &character_string(action, text));
+            }
+            (Answer::Apex, RecordType::SOA | RecordType::ANY) => put(0, RecordType::SOA, &self.soa),
+            (Answer::Apex, RecordType::NS) => {
+                self.name_servers.iter().for_each(|name| put(0, RecordType::NS, name));
+                counts.answers = self.name_servers.len() as u16;
+            }
+            // The SOA tells a resolver how long to remember the miss (RFC 2308).
+            _ => {
+                put(query.name().len() - self.name.len(), RecordType::SOA, &self.soa);
+                counts = Counts { answers: 0, authorities: 1 };
+            }
+        }
+        counts
+    }
+}
+
+/// For all but the OPT record.
+fn room(edns: Option<Edns>) -> usize {
+    edns.map_or(MIN_REPLY_BYTES, |edns| {
+        usize::from(edns.max_reply_bytes).clamp(MIN_REPLY_BYTES, MAX_QUERY_BYTES) - OPT_RECORD_BYTES
+    })
+}
+
+fn put_opt_record(edns: Edns, code: ResponseCode, output: &mut Vec<u8>) {
+    let [size_high, size_low] = (MAX_QUERY_BYTES as u16).to_be_bytes();
+    let flags = u8::from(edns.wants_dnssec) << 7;
+    let record: [u8; OPT_RECORD_BYTES] =
+        [0, 0, 41, size_high, size_low, code.high() as u8, 0, flags, 0, 0, 0];
+    output.extend_from_slice(&record);
+}
+
+/// Clients' rules name these numbers, so they never change.
+fn last_octet(action: Action) -> u8 {
+    match action {
+        Action::Reject => 2,
+        Action::Discard => 3,
+        Action::Defer => 4,
+        Action::Quarantine => 5,
+        Action::Tag | Action::Log => 6,
+    }
+}
+
+fn character_string(action: Action, text: &str) -> Vec<u8> {
+    let mut text = match text {
+        "" => format!("Listed ({action})"),
+        text => printable(text),
+    };
+    text.truncate(u8::MAX.into());
+    [&[text.len() as u8], text.as_bytes()].concat()
+}
