@@ -1,1 +1,0 @@
-//! The filter protocol of OpenSMTPD.

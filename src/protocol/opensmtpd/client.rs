@@ -1,0 +1,101 @@
+//! One SMTP connection to smtpd.
+
+use data_encoding::BASE64;
+
+use super::event::{Event, Phase, Ticket};
+use super::message::Message;
+use super::policy::{self, Reply};
+use super::{Effects, Question};
+
+#[derive(Default)]
+pub struct Client {
+    address: String,
+    helo: Vec<u8>,
+    user: Vec<u8>,
+    transaction: Transaction,
+}
+
+#[derive(Default)]
+struct Transaction {
+    sender: Vec<u8>,
+    queue_id: Vec<u8>,
+    recipients: Vec<Vec<u8>>,
+    /// The RCPT command that waits for the daemon.
+    waiting: Option<Ticket>,
+    message: Message,
+}
+
+impl Client {
+    pub fn handle(&mut self, event: Event, tag_header: &str, effects: &mut Effects) {
+        match event {
+            Event::Connected(address) => {
+                self.address = address.map(|address| address.to_string()).unwrap_or_default();
+            }
+            Event::Identified { helo } => self.helo = helo.into(),
+            Event::LoggedIn { user } => self.user = user.into(),
+            Event::Disconnected => {}
+            Event::Begun { queue_id } => self.transaction.queue_id = queue_id.into(),
+            Event::RecipientAccepted(address) => self.transaction.recipients.push(address.into()),
+            Event::Request(ticket, phase) => self.respond(ticket, phase, tag_header, effects),
+        }
+    }
+
+    fn respond(&mut self, ticket: Ticket, phase: Phase, tag_header: &str, effects: &mut Effects) {
+        let Effects { output, questions, .. } = effects;
+        match phase {
+            Phase::Sender(sender) => {
+                self.transaction = Transaction { sender: sender.into(), ..Transaction::default() };
+                ticket.put_result(None, output);
+            }
+            Phase::Recipient(recipient) => {
+                self.transaction.waiting = Some(ticket);
+                questions.push(self.question(ticket, b"RCPT", &[("recipient", recipient)]));
+            }
+            Phase::DataLine(line) => {
+                let message = &mut self.transaction.message;
+                if let Some(header) = message.take_line(ticket, line, tag_header, output) {
+                    let header = BASE64.encode(&header);
+                    let recipients = self.transaction.recipients.join(&b',');
+                    let own = [("recipients", &recipients[..]), ("headers", header.as_bytes())];
+                    questions.push(self.question(ticket, b"END-OF-MESSAGE", &own));
+                }
+            }
+            Phase::Commit => {
+                let refusal = std::mem::take(&mut self.transaction).message.into_refusal();
+                ticket.put_result(refusal.as_deref(), output);
+            }
+            Phase::Other => ticket.put_result(None, output),
+        }
+    }
+
+    fn question(&self, ticket: Ticket, state: &[u8], own: &[(&str, &[u8])]) -> Question {
+        let shared = [
+            ("protocol_state", state),
+            ("sender", &self.transaction.sender),
+            ("client_address", self.address.as_bytes()),
+            ("helo_name", &self.helo),
+            ("sasl_username", &self.user),
+            ("queue_id", &self.transaction.queue_id),
+        ];
+        let request = policy::request(shared.into_iter().chain(own.iter().copied()));
+        Question { client: ticket.client, request }
+    }
+
+    /// Only a refusal counts at RCPT. The sender is judged again with the header.
+    pub fn resume(&mut self, reply: Reply, tag_header: &str, effects: &mut Effects) {
+        let transaction = &mut self.transaction;
+        match transaction.waiting.take() {
+            Some(ticket) => {
+                ticket.put_result(reply.refusal.as_deref(), &mut effects.output);
+            }
+            None => transaction.message.resume(&reply, tag_header, &mut effects.output),
+        }
+        effects.warnings.extend(reply.removed.iter().map(|recipient| {
+            format!(
+                "message {} is tagged, not rejected, for {recipient}: \
+                 OpenSMTPD cannot drop one recipient after DATA",
+                transaction.queue_id.escape_ascii()
+            )
+        }));
+    }
+}

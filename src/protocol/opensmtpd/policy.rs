@@ -1,0 +1,61 @@
+//! The client's side of the policy protocol.
+
+use crate::verdict::printable;
+
+/// What is to be done with a recipient or a message; by default nothing. No text breaks a line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    /// With its codes: `550 5.7.1 text`.
+    pub refusal: Option<String>,
+    pub is_quarantined: bool,
+    /// Whole header lines.
+    pub tags: Vec<String>,
+    /// Recipients who should not get a message that others do.
+    pub removed: Vec<String>,
+}
+
+impl Reply {
+    pub fn refuse(smtp_reply: String) -> Self {
+        Self { refusal: Some(smtp_reply), ..Self::default() }
+    }
+
+    /// Gives `None` unless the bytes are one whole reply.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(bytes).ok()?.strip_suffix("\n\n")?;
+        let mut reply = Self::default();
+        for line in text.split('\n') {
+            match line.split_once('=').filter(|_| !line.contains(char::is_control))? {
+                ("action" | "also", action) => reply.add(action)?,
+                ("remove", recipient) => reply.removed.push(printable(recipient)),
+                _ => {}
+            }
+        }
+        text.starts_with("action=").then_some(reply)
+    }
+
+    fn add(&mut self, action: &str) -> Option<()> {
+        let (verb, text) = action.split_once(' ').unwrap_or((action, ""));
+        match verb.as_bytes() {
+            b"DUNNO" => {}
+            // A filter cannot drop a message silently.
+            b"DISCARD" => self.refusal = Some(format!("550 5.7.1 {text}")),
+            b"HOLD" => self.is_quarantined = true,
+            b"PREPEND" if text.contains(':') => self.tags.push(text.into()),
+            [b'4' | b'5', b'0'..=b'9', b'0'..=b'9'] => self.refusal = Some(action.into()),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// No value can add an attribute: each is a part of one line from smtpd, or is in base64.
+pub(super) fn request<'a>(attributes: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Vec<u8> {
+    let mut request = b"request=smtpd_access_policy\n".to_vec();
+    for (name, value) in attributes {
+        for part in [name.as_bytes(), b"=", value, b"\n"] {
+            request.extend_from_slice(part);
+        }
+    }
+    request.push(b'\n');
+    request
+}
