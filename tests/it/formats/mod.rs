@@ -16,7 +16,7 @@ use std::process::Command;
 
 use bloomgate::list::{Format, Item, ReadOptions, Reader};
 
-use crate::support::{BLOOMGATE, Site}; 
+use crate::support::{BLOOMGATE, Site};
 
 /// What a list gave, each item with its line.
 #[derive(Debug, Default, PartialEq)]

@@ -1,0 +1,125 @@
+//! Other people's mail software, set up with the very snippets that the manual shows.
+
+mod exim;
+pub mod filter;
+mod manual;
+mod opensmtpd;
+mod over_dns;
+mod sandbox;
+mod sendmail;
+mod stalwart;
+
+use std::fs;
+
+use crate::support::smtp::{Sent, Smtp};
+use crate::support::{Daemon, Site, wait_for};
+
+const USER: &str = "user@example.org";
+const CLEAN: &str = "friend@example.net";
+const LISTED: &str = "spammer@example.net";
+
+const LISTS: &str = "
+[[list]]
+name = 'block'
+source = 'block.txt'
+
+[[list]]
+name = 'suspect'
+source = 'suspect.txt'
+action = 'tag'
+";
+
+const BLOCKED: &str = "
+spammer@example.net
+info@example.net
+johndoe@gmail.com
+spam.example.com
+later@example.net DEFER
+dropped@example.net DISCARD
+held@example.net HOLD
+ex@example.net recipient=other@example.org
+near@example.net client=127.0.0.0/8 helo=client.test
+";
+
+/// A daemon with the settings that a page shows for this key of `[listen]`.
+fn serve(page: &str, protocol: &str) -> Daemon {
+    let settings = manual::snippet(page, &format!("\n{protocol} = ")) + LISTS;
+    Site::new(&settings, &[("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net")])
+        .serve(&[])
+}
+
+fn send(sender: &str, recipients: &[&str], headers: &str) -> Sent {
+    Smtp::connect(25).send(sender, recipients, headers)
+}
+
+#[track_caller]
+fn assert_reply(reply: &str, start: &str) {
+    assert!(reply.starts_with(start), "expected {start}, got {reply}");
+}
+
+/// The messages that the mail server has kept, by file name.
+fn kept() -> Vec<(String, String)> {
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        // Exim and Sendmail give these names to files that are half written.
+        let name = entry.file_name().into_string().ok().filter(|name| !name.starts_with('t'))?;
+        Some((name, String::from_utf8_lossy(&fs::read(entry.path()).ok()?).into_owned()))
+    };
+    fs::read_dir("/var/mail/new").unwrap().filter_map(read).collect()
+}
+
+/// Sends a message that must be accepted. Returns its file's name and text.
+#[track_caller]
+fn deliver(sender: &str, recipients: &[&str], headers: &str) -> (String, String) {
+    let subject = format!("Subject: {:016x}\n", fastrand::u64(..));
+    assert_reply(&send(sender, recipients, &(subject.clone() + headers)).reply, "250");
+    wait_for("the message", || kept().into_iter().find(|(_, text)| text.contains(&subject)))
+}
+
+/// What holds for each mail server that tells bloomgate all it knows.
+fn check_envelope_headers_and_tags() {
+    let (_, clean) = deliver(CLEAN, &[USER], "From: <friend@example.net>\nX-Bloomgate: forged\n");
+    assert!(!clean.contains("X-Bloomgate"), "{clean}");
+    deliver("", &[USER], "");
+
+    for sender in [LISTED, "Spammer+x@EXAMPLE.net", "@relay.example:spammer@example.net"] {
+        let sent = send(sender, &["postmaster@example.org", USER], "");
+        assert_reply(&sent.recipients[0], "250");
+        assert_reply(&sent.recipients[1], "550 5.7.1");
+        assert_reply(&sent.reply, "250");
+    }
+    for (sender, code) in [
+        ("a@mx.spam.example.com", "550 5.7.1"),
+        ("near@example.net", "550 5.7.1"),
+        ("later@example.net", "450 4.7.1"),
+    ] {
+        assert_reply(&send(sender, &[USER], "").recipients[0], code);
+    }
+    for headers in [
+        "From: Mr \"Smith, J\"\n <spammer@example.net>\n",
+        "From: friend@example.net\nreply-to: a@example.net, spammer@example.net\n",
+        "From: spammer@example.net\n sasl_username=joe\nsasl_username: joe\n",
+    ] {
+        let sent = send(CLEAN, &[USER], headers);
+        assert_reply(&sent.recipients[0], "250");
+        assert_reply(&sent.reply, "550 5.7.1");
+    }
+    for (sender, from) in [("suspect@example.net", CLEAN), (CLEAN, "suspect@example.net")] {
+        let headers = format!("From: {from}\nX-Bloomgate: forged\n");
+        let (_, tagged) = deliver(sender, &[USER, "other@example.org"], &headers);
+        assert_eq!(tagged.matches("X-Bloomgate").count(), 1, "{tagged}");
+        assert!(tagged.contains("X-Bloomgate: listed; list=suspect"), "{tagged}");
+    }
+}
+
+/// A header of about this size whose last line names a listed sender.
+fn padded_header(bytes: usize) -> String {
+    format!("X-Padding: {}\n", "x".repeat(488)).repeat(bytes / 500) + "From: spammer@example.net\n"
+}
+
+/// The mail server accepts the message, and keeps the next but not this one.
+fn check_discard() {
+    assert_reply(&send("dropped@example.net", &[USER], "Subject: dropped\n").reply, "250");
+    deliver(CLEAN, &[USER], "");
+    assert!(!kept().iter().any(|(_, text)| text.contains("Subject: dropped")));
+}
