@@ -83,7 +83,7 @@ fn answer(shared: &Shared, caller: Caller, body: &[u8]) -> Answer {
     let Batch { addresses, recipient, client, helo } = parse_json(body)?;
     let attributes = Attributes::new(caller, recipient.as_deref(), client, helo)?;
     let loaded = shared.catalog.current();
-    let mut tally = Tally::default();
+    let (mut tally, mut failure) = (Tally::default(), None);
     let mut out = Vec::with_capacity(body.len() + addresses.len() * 32);
     out.extend(b"{\"results\":[");
     for (position, Text(address)) in addresses.iter().enumerate() {
@@ -94,8 +94,12 @@ fn answer(shared: &Shared, caller: Caller, body: &[u8]) -> Answer {
         out.extend((position > 0).then_some(b','));
         serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))
             .expect("a vector takes any bytes");
+        failure = failure.or(decision.failure);
     }
     out.extend(b"]}\n");
+    if let Some(failure) = failure {
+        tracing::warn!("some addresses of a batch could not be checked: {}", failure.cause);
+    }
     shared.metrics.record_batch(Protocol::Http, tally);
     Ok(typed(JSON, out))
 }

@@ -88,9 +88,12 @@ pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answe
 }
 
 pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
-    let hits = shared.metrics.hits.recent(&search.text()?.unwrap_or_default(), limit.as_limit()?);
-    Ok(json(&json!({ "hits": hits })))
+    aside(move || {
+        let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
+        let search = search.text()?.unwrap_or_default();
+        Ok(json(&json!({ "hits": shared.metrics.hits.recent(&search, limit.as_limit()?) })))
+    })
+    .await
 }
 
 pub async fn timeline(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {

@@ -2,12 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use reqwest::Method;
 use serde_json::json;
 
 use super::{Api, LIST, Reply, serve};
-use crate::support::Site;
+use crate::support::{Site, run};
 
 #[test]
 fn tokens_are_private_outlive_a_restart_and_change_on_reload() {
@@ -73,11 +74,11 @@ fn other_web_sites_can_neither_send_nor_read() {
         Reply::to(api.request(Method::GET, path).header(name, value)).status
     };
     for (name, value, expected) in [
-        ("Host", "rebound.example.net:8890", 421),
+        ("Host", "rebound.example.net:8892", 421),
         ("Host", "127.0.0.1.example.net", 421),
-        ("Host", "mail.example.org:8890", 200),
-        ("Host", "localhost:8890", 200),
-        ("Host", "[::ffff:127.0.0.1]:8890", 200),
+        ("Host", "mail.example.org:8892", 200),
+        ("Host", "localhost:8892", 200),
+        ("Host", "[::ffff:127.0.0.1]:8892", 200),
         ("Origin", "https://example.net", 403),
         ("Origin", "null", 403),
         ("Origin", &anyone.url, 200),
@@ -94,4 +95,28 @@ fn other_web_sites_can_neither_send_nor_read() {
     let page = anyone.request(Method::GET, "/").send().unwrap();
     let policy = page.headers()["content-security-policy"].to_str().unwrap();
     assert!(policy.contains("frame-ancestors 'none'") && policy.contains("default-src 'none'"));
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn curl_is_served_over_tls_and_a_unix_socket() {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let settings = "[listen]\nhttp = ['tls:127.0.0.1:0', 'unix:http.sock']\n\
+                    tls = { certificate = 'cert.pem', key = 'key.pem' }";
+    let site = Site::blocking(LIST, settings);
+    site.write("cert.pem", identity.cert.pem());
+    site.write("key.pem", identity.signing_key.serialize_pem());
+    // Large enough for `Expect: 100-continue`, and for an answer of many TLS records.
+    site.write("batch", json!({"addresses": vec!["joe@spam.test"; 70_000]}).to_string());
+    let daemon = site.serve(&[]);
+    let tls = format!("https://127.0.0.1:{}/v1/check", daemon.port("http"));
+    for way in [
+        ["--cacert", "cert.pem", &tls],
+        ["--unix-socket", "http.sock", "http://localhost/v1/check"],
+    ] {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--noproxy", "*", "--data", "@batch"]).args(way);
+        let answer = run(curl.current_dir(site.path("")), "").ok();
+        assert_eq!(answer.matches(r#""verdict":"block""#).count(), 70_000);
+    }
 }

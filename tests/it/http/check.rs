@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{Api, Reply, serve};
-use crate::support::{Site, run};
+use crate::support::{BLOOMGATE, Site, run};
 
 #[test]
 fn a_verdict_names_the_list_but_no_entry_or_file() {
@@ -113,6 +113,28 @@ fn a_map_answers_200_for_listed_senders_only_however_odd() {
 }
 
 #[test]
+fn an_index_that_cannot_be_read_gives_unknown_and_never_pass() {
+    let list: String = (0..5000).map(|number| format!("u{number}@spam.test\n")).collect();
+    let settings = "watch = false\n[[list]]\nname = 'big'\nsource = 'big.index'";
+    let site = Site::new(settings, &[("big.txt", &list)]);
+    let mut compile = Command::new(BLOOMGATE);
+    run(compile.args(["compile", "big.txt", "-o", "big.index"]).current_dir(site.path("")), "")
+        .ok();
+    let daemon = site.serve(&["http"]);
+    let api = Api::anyone(&daemon);
+    site.write("big.index", "");
+
+    let Reply { status, text } = api.get("/v1/check?address=u7@spam.test");
+    assert_eq!((status, text.trim()), (503, r#"{"verdict":"unknown","address":"u7@spam.test"}"#));
+    let batch = api.post("/v1/check", json!({"addresses": ["u7@spam.test"]})).ok();
+    assert_eq!(batch["results"][0]["verdict"], "unknown");
+    daemon.log_line("of a batch could not be checked");
+    api.get("/v1/map?key=u7@spam.test").refused(503, "could not be read");
+    api.get("/readyz").refused(503, "list big is damaged");
+    assert_eq!(api.get("/healthz").status, 200);
+}
+
+#[test]
 fn explain_names_the_line_for_an_address_and_the_header_for_a_message() {
     let daemon = serve();
     let api = Api::admin(&daemon);
@@ -134,7 +156,7 @@ fn the_commands_of_the_manual_work() {
     let blocks = manual.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let script = blocks.collect::<String>();
     let script = script
-        .replace("127.0.0.1:8890", &format!("127.0.0.1:{}", daemon.port("http")))
+        .replace("127.0.0.1:8892", &format!("127.0.0.1:{}", daemon.port("http")))
         .replace("sudo cat /var/lib/bloomgate", "cat state")
         .replace("curl ", "curl --silent --noproxy '*' --fail-with-body ");
     let output = run(Command::new("sh").arg("-e").current_dir(daemon.path("")), script).ok();

@@ -46,6 +46,14 @@ export function code(text) {
   return element("code", {}, spelt);
 }
 
+/**
+ * A sentence of the daemon's, which puts entries in backticks.
+ * @param {string} text
+ */
+export function sentence(text) {
+  return text.split(/`([^`]+)`/).map((part, position) => (position % 2 === 1 ? code(part) : part));
+}
+
 /** @param {...Child} children */
 export function quiet(...children) {
   return element("div", { className: "quiet" }, ...children);
@@ -76,18 +84,20 @@ export function button(text, subject, onclick) {
  */
 export function table(headings, rows, ifEmpty) {
   if (rows.length === 0) return quiet(ifEmpty);
-  const heading = (/** @type {string} */ text) =>
-    element("th", { scope: "col" }, text || element("span", { className: "unseen" }, "Actions"));
-  const cell = (/** @type {Child} */ content, /** @type {number} */ column) => {
-    const made = element("td", {}, content);
+  /** @type {(made: HTMLElement, column: number) => HTMLElement} */
+  const labelled = (made, column) => {
     made.dataset.label = headings[column];
     return made;
   };
+  const unseen = element("span", { className: "unseen" }, "Actions");
+  const head = headings.map((text) => element("th", { scope: "col" }, text || unseen));
+  const body = rows.map((row) => row.map((content) => element("td", {}, content)));
+  const line = (/** @type {HTMLElement[]} */ cells) => element("tr", {}, ...cells.map(labelled));
   return element(
     "table",
     {},
-    element("thead", {}, element("tr", {}, ...headings.map(heading))),
-    element("tbody", {}, ...rows.map((row) => element("tr", {}, ...row.map(cell)))),
+    element("thead", {}, line(head)),
+    element("tbody", {}, ...body.map(line)),
   );
 }
 
@@ -113,7 +123,7 @@ export function show(part, ...children) {
  */
 export function say(message, tone, text) {
   message.className = `message ${tone}`;
-  message.textContent = text;
+  message.replaceChildren(...present(sentence(text)));
 }
 
 /**

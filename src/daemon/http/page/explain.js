@@ -1,7 +1,7 @@
 // Why an address or a message is blocked, and buttons that change it.
 
 import { loader, request } from "./api.js";
-import { attempt, button, byId, code, element, onSubmit, quiet, show } from "./dom.js";
+import { attempt, button, byId, code, element, onSubmit, quiet, sentence, show } from "./dom.js";
 import { change } from "./entries.js";
 
 /** @typedef {"envelope" | { header: string }} Origin */
@@ -16,7 +16,11 @@ import { change } from "./entries.js";
  */
 /** @typedef {{ recipient?: string | null, client?: string | null, helo?: string | null }} Given */
 
-const VERDICTS = { pass: "good", block: "bad", unknown: "warn" };
+const VERDICTS = {
+  pass: { tone: "good", title: "Not blocked" },
+  block: { tone: "bad", title: "Blocked" },
+  unknown: { tone: "warn", title: "Unknown" },
+};
 const CONDITIONS = /** @type {const} */ (["recipient", "client", "helo"]);
 
 const form = byId("ask", HTMLFormElement);
@@ -52,12 +56,12 @@ function offer({ kind, entry, origin }) {
 
 /** @param {Explanation} explanation */
 function draw({ verdict, headline, text, notes, suggestions }) {
-  const title = { pass: "Not blocked", block: "Blocked", unknown: "Unknown" }[verdict];
-  const summary = [element("h3", {}, title), element("p", {}, headline)];
-  const remarks = notes.map((note) => quiet(note));
+  const { tone, title } = VERDICTS[verdict];
+  const summary = [element("h3", {}, title), element("p", {}, ...sentence(headline))];
+  const remarks = notes.map((note) => quiet(...sentence(note)));
   show(
     result,
-    element("div", { className: `verdict ${VERDICTS[verdict]}` }, ...summary, ...remarks),
+    element("div", { className: `verdict ${tone}` }, ...summary, ...remarks),
     suggestions.length > 0 && element("ul", { className: "rows" }, ...suggestions.map(offer)),
     element("details", {}, element("summary", {}, "Every key tried"), element("pre", {}, text)),
   );

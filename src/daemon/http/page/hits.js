@@ -19,16 +19,16 @@ import { explain } from "./explain.js";
  * @property {string} reference
  */
 
-const SHOWN = 15;
+const SHOWN = 10;
+/** @type {Record<string, import("./dom.js").Tone | undefined>} */
+const TONES = { allowed: "good", "recipient-removed": "bad", uncertain: "warn" };
 
 const search = byId("hits-search", HTMLInputElement);
 
 /** @param {Hit} hit */
 function result({ action, outcome }) {
   if (outcome === "applied") return badge(action === "tag" ? "warn" : "bad", action);
-  const tones = /** @type {const} */ ({ allowed: "good", "recipient-removed": "bad" });
-  const tone = Object.entries(tones).find(([name]) => name === outcome)?.[1];
-  return badge(tone ?? "plain", outcome.replace("-", " "));
+  return badge(TONES[outcome] ?? "plain", outcome.replace("-", " "));
 }
 
 /**
