@@ -70,8 +70,9 @@ impl Verb {
             Self::Block => Effect::Block,
             Self::Stop | Self::Foreign => Effect::Stop,
             Self::Access(action, code) => {
-                let is_clean = !text.contains(char::is_control);
-                let text = if is_clean { text } else { text.replace(char::is_control, " ").into() };
+                let is_odd = |c: char| c.is_control() || c == '\u{a0}';
+                let text =
+                    if text.contains(is_odd) { text.replace(is_odd, " ").into() } else { text };
                 Effect::Access(action, Reply { code, text })
             }
         }
@@ -197,21 +198,26 @@ fn reply_text(text: &str) -> Result<Cow<'_, str>, Cause> {
 }
 
 /// `ERROR:550 text`, `ERROR:5.7.1:550 text` and `"550 text"`, with quotes anywhere.
-pub fn sendmail_error(text: &str) -> Option<Effect<'static>> {
+pub fn sendmail_error(text: &str) -> Option<Effect<'_>> {
     let after_word = strip_prefix_any_case(text.trim_start_matches('"'), "ERROR:");
-    let bare = after_word.or(text.strip_prefix('"'))?.replace('"', "");
-    let is_status = |text: &str| text.starts_with(['4', '5']) && text.split('.').count() == 3;
-    let (status, rest) = match bare.split_once(':') {
-        Some((status, rest)) if is_status(status) && !status.contains(' ') => (status, rest),
-        _ => ("", &*bare),
+    let rest = after_word.or(text.strip_prefix('"'))?.trim_matches('"');
+    let is_status =
+        |text: &str| matches!(text.as_bytes(), [b'4' | b'5', b'.', ..]) && !text.contains(' ');
+    let (status, rest) = match rest.split_once(':') {
+        Some((status, rest)) if is_status(status) => (status, rest.trim_start_matches('"')),
+        _ => ("", rest),
     };
-    let (verb, words) = match Verb::split(rest.trim()) {
+    let (verb, words) = match Verb::split(rest.trim_ascii()) {
         Some(coded @ (Verb::Access(_, Some(_)), _)) => coded,
         _ if after_word.is_none() => return None,
         _ if status.starts_with('4') => (Verb::Access(Action::Defer, None), rest),
         _ => (Verb::Access(Action::Reject, None), rest),
     };
-    Some(verb.with_text(format!("{status} {}", words.trim()).trim().to_owned().into()))
+    let words = words.trim_ascii().trim_matches('"');
+    Some(verb.with_text(match (status, words) {
+        ("", only) | (only, "") => only.into(),
+        _ => [status, words].join(" ").into(),
+    }))
 }
 
 /// An rspamd weight: `2.5` or `SYMBOL:2`. A whole number alone means `OK` to Postfix.

@@ -27,7 +27,7 @@ pub(super) enum Fault {
     #[error("this is a spreadsheet or a zip archive; save it as CSV, or unpack it")]
     Archive,
     #[error(
-        "this is not text; save it as UTF-8, name the text file that postmap was given, \
+        "this holds NUL bytes, so it is not text; save it as UTF-8, name the text file that postmap was given, \
          or set format = \"fingerprints\" if it holds raw fingerprints"
     )]
     Binary,

@@ -1,5 +1,7 @@
 //! Senders as people type and paste them: in brackets or quotes, with names, several in a row.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
 use smallvec::{SmallVec, smallvec};
 
@@ -22,18 +24,31 @@ pub fn trim(text: &str) -> &str {
     }
 }
 
+/// Text copied from a web page has no-break spaces for some of its blanks.
+#[inline]
+pub fn with_plain_blanks(text: &str) -> Cow<'_, str> {
+    let has_any = !text.is_ascii() && text.contains('\u{a0}');
+    if has_any { text.replace('\u{a0}', " ").into() } else { text.into() }
+}
+
 /// The first word, in which quotes protect blanks, and the rest.
 #[inline]
 pub fn split_word(text: &str) -> (&str, &str) {
+    let (word, rest) = split_outside_quotes(text, b' ', b'\t');
+    (word, rest.unwrap_or_default().trim_ascii_start())
+}
+
+#[inline]
+fn split_outside_quotes(text: &str, one: u8, other: u8) -> (&str, Option<&str>) {
     let mut from = 0;
-    while let Some(found) = memchr::memchr3(b' ', b'\t', b'"', &text.as_bytes()[from..]) {
+    while let Some(found) = memchr::memchr3(one, other, b'"', &text.as_bytes()[from..]) {
         let at = from + found;
         if text.as_bytes()[at] != b'"' {
-            return (&text[..at], text[at..].trim_ascii_start());
+            return (&text[..at], Some(&text[at + 1..]));
         }
         from = at + quoted_length(&text[at..]).unwrap_or(1);
     }
-    (text, "")
+    (text, None)
 }
 
 /// The length, with both quotes, of the quoted string that `text` starts with.
@@ -128,7 +143,7 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     let mut targets = Targets::new();
     // `Doe, Jane <jane@example.com>` has a comma inside its name.
     let mut in_name = false;
-    for part in parts(text).map(trim).filter(|part| !part.is_empty()) {
+    for part in text.lines().flat_map(parts).map(trim).filter(|part| !part.is_empty()) {
         if let Some((name, address)) = part.strip_suffix('>').and_then(|p| p.rsplit_once('<')) {
             let (name, address) = (trim(name), trim(address));
             let repeats = name == strip_prefix_any_case(address, "mailto:").unwrap_or(address);
@@ -158,12 +173,12 @@ pub fn words(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Splits at commas, semicolons and line ends outside quotes.
+/// Splits at commas and semicolons outside quotes.
 fn parts(text: &str) -> impl Iterator<Item = &str> {
-    let (mut in_quotes, mut escaped) = (false, false);
-    text.split(move |c| {
-        in_quotes ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-        !in_quotes && matches!(c, ',' | ';' | '\n')
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let (part, after) = split_outside_quotes(rest?, b',', b';');
+        rest = after;
+        Some(part)
     })
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::columns::{Meaning, meaning};
 use super::effect::Tail;
-use super::input::{Window, to_text};
+use super::input::{Window, count_lines, to_text};
 use super::sender::trim;
 use super::{Cause, Fault, Out, Sink, row, text};
 use crate::entry::Effect;
@@ -45,12 +45,24 @@ pub struct Part {
 }
 
 pub fn is_json(head: &str) -> bool {
-    let mut marks = head.bytes().filter(|byte| !byte.is_ascii_whitespace());
+    let mut marks = after_comments(head).bytes().filter(|byte| !byte.is_ascii_whitespace());
     matches!(
         (marks.next(), marks.next()),
         (Some(b'['), Some(b'"' | b'{' | b'[' | b']') | None)
             | (Some(b'{'), Some(b'"' | b'}') | None)
     )
+}
+
+/// JSON has none, but lists that are kept by hand do.
+fn is_comment(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'#', ..] | [b'/', b'/', ..])
+}
+
+fn after_comments(mut text: &str) -> &str {
+    while is_comment(text.trim_start().as_bytes()) {
+        text = text.trim_start().split_once('\n').map_or("", |(_, rest)| rest);
+    }
+    text.trim_start()
 }
 
 impl Framer {
@@ -73,12 +85,15 @@ impl Framer {
 
 /// An object at the start is either the first of many or a wrapper around the list.
 fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
-    let head = head.trim_start();
+    let (whole, head) = (head, after_comments(head));
     let mut values = serde_json::Deserializer::from_str(head).into_iter();
     let first = match values.next() {
         Some(Ok(Value::Object(fields))) => fields,
         _ if head.starts_with(['[', '{']) => return Ok(Shape::Document),
-        _ => return Ok(Shape::Lines),
+        _ if head.is_empty() || head.starts_with('"') => return Ok(Shape::Lines),
+        _ => {
+            return Err(Fault::Json(1 + count_lines(&whole.as_bytes()[..whole.len() - head.len()])));
+        }
     };
     let (text, rest) = head.split_at(values.byte_offset());
     let names_sender = first.iter().any(|(name, value)| {
@@ -118,7 +133,7 @@ impl Part {
 
     #[inline]
     fn read(&self, role: Role, out: &mut Out) -> Result<(), Cause> {
-        if out.text.is_empty() || out.text.starts_with('#') {
+        if out.text.is_empty() || is_comment(out.text.as_bytes()) {
             return Ok(());
         }
         let tail = Tail::of(match role {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
-use super::{Element, Role};
+use super::{Element, Role, is_comment};
 use crate::entry::Effect;
 use crate::list::columns::{is_same_title, is_sender_title, side};
 use crate::list::input::{count_lines, to_text};
@@ -79,6 +79,11 @@ impl Scanner {
                 b'\n' => self.line += 1,
                 b' ' | b'\t' | b'\r' | b',' => {}
                 b':' if is_outside => {}
+                _ if is_comment(&bytes[at..]) || &bytes[at..] == b"/" && !at_end => {
+                    let length = memchr::memchr(b'\n', &bytes[at..]);
+                    let Some(length) = length.or(at_end.then_some(bytes.len() - at)) else { break };
+                    at += length - 1;
+                }
                 b'[' if is_outside => self.open_array(),
                 b']' if self.array.is_some() => self.array = None,
                 b'{' if is_outside && self.objects.len() < MAX_DEPTH => {

@@ -105,10 +105,14 @@ impl Translator<'_> {
         Ok(())
     }
 
-    /// To PCRE a `+` after a repeat makes it possessive.
+    /// To PCRE a `+` after a repeat makes it possessive; to POSIX it is one more repeat.
     fn end_repeat(&mut self) {
-        if !self.is_posix && self.eat("+") {
-            self.widen(Cause::RegexFeature, "");
+        while self.eat("+") {
+            if self.is_posix {
+                self.out.push_str("{1,}")
+            } else {
+                self.widen(Cause::RegexFeature, "")
+            }
         }
     }
 

@@ -1,5 +1,8 @@
 //! Lines that start with a keyword: SpamAssassin's directives and Sendmail's tags.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use crate::entry::Effect;
 use crate::list::effect::Tail;
 use crate::list::sender::{self, split_word, without_comment};
@@ -15,12 +18,17 @@ const DIRECTIVES: &str = "body clear_headers describe else endif full header if 
     lang loadplugin meta mimeheader priority rawbody redirector_pattern report reuse score \
     shortcircuit test tflags tryplugin uri uridnsbl urirhsbl urirhssub askdns version_tag \
     all_spam_to more_spam_to fold_headers add_header remove_header rewrite_header";
-const DIRECTIVE_PREFIXES: &str = "adsp_ allow_user_ asn_ auto_ bayes_ clear_ dcc_ delist_ dkim_ \
+/// Each stands for all directives that start with it.
+const DIRECTIVE_PREFIXES: &str = "adsp_ allow_ asn_ auto_ bayes_ clear_ dcc_ delist_ dkim_ \
     dns_ enlist_ envelope_ freemail_ hashbl_ internal_ lock_ msa_ normalize_ ok_ originating_ \
     pyzor_ razor_ rbl_ replace_ report_ require_ required_ skip_ spf_ time_ trusted_ txrep_ \
     unsafe_ uri_ uridnsbl_ url_ use_ util_";
-const SENDMAIL_TAGS: &str = "to connect spam greetpause clientconn clientrate srv_features \
-    clt_features try_tls tls_srv tls_clt tls_rcpt authinfo certissuer certsubject";
+const SENDMAIL_TAGS: &str = "to: connect: spam: greetpause: clientconn: clientrate: srv_features: \
+    clt_features: try_tls: tls_srv: tls_clt: tls_rcpt: authinfo: certissuer: certsubject:";
+
+static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    [DIRECTIVES, DIRECTIVE_PREFIXES, SENDMAIL_TAGS].iter().flat_map(|all| all.split(' ')).collect()
+});
 
 enum Directive {
     Senders(Effect<'static>),
@@ -28,35 +36,38 @@ enum Directive {
     Other(&'static str),
 }
 
-fn is_among(word: &str, words: &str) -> bool {
-    words.split(' ').any(|known| known == word)
-}
-
 fn directive(word: &str) -> Option<Directive> {
-    let word = word.to_ascii_lowercase();
-    if word.split_once(':').is_some_and(|(tag, _)| is_among(tag, SENDMAIL_TAGS)) {
-        return Some(Directive::Other(OTHER_TAG));
+    let is_keyword_byte = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    let length = word.bytes().take_while(is_keyword_byte).count();
+    if word[length..].starts_with(':') {
+        let tag = word[..=length].to_ascii_lowercase();
+        return KEYWORDS.contains(&*tag).then_some(Directive::Other(OTHER_TAG));
     }
-    if !word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-') {
+    if length < word.len() {
         return None;
     }
-    let word = word.replace('-', "_").replace("white", "welcome").replace("black", "block");
-    let reason = match word.trim_start_matches("def_").split_once('_') {
-        Some(("blocklist", "from")) => return Some(Directive::Senders(Effect::Block)),
-        Some(("welcomelist", "from")) => return Some(Directive::Senders(Effect::Allow)),
-        Some(("unblocklist" | "unwelcomelist", "from")) => return Some(Directive::Withdrawal),
-        Some((
-            "welcomelist" | "unwelcomelist",
-            "auth" | "from_rcvd" | "from_spf" | "from_dkim" | "allows_relays",
-        )) => CONDITIONAL_ALLOW,
-        Some(("blocklist" | "welcomelist", "to" | "subject" | "uri_host" | "bounce_relays")) => {
-            OTHER_DIRECTIVE
+    let plain = |c: char| if c == '-' { '_' } else { c.to_ascii_lowercase() };
+    let word: String = word.chars().map(plain).collect();
+    let (first, rest) = word.trim_start_matches("def_").split_once('_').unwrap_or_default();
+    let prefix = word.split_inclusive('_').next()?;
+    let is_withdrawal = first.starts_with("un");
+    let effect = match first.trim_start_matches("un") {
+        "blocklist" | "blacklist" => Effect::Block,
+        "welcomelist" | "whitelist" => Effect::Allow,
+        _ => {
+            let is_known = KEYWORDS.contains(prefix) || KEYWORDS.contains(&*word);
+            return is_known.then_some(Directive::Other(OTHER_DIRECTIVE));
         }
-        _ if is_among(&word, DIRECTIVES) => OTHER_DIRECTIVE,
-        _ if DIRECTIVE_PREFIXES.split(' ').any(|start| word.starts_with(start)) => OTHER_DIRECTIVE,
-        _ => return None,
     };
-    Some(Directive::Other(reason))
+    match rest {
+        "from" if is_withdrawal => Some(Directive::Withdrawal),
+        "from" => Some(Directive::Senders(effect)),
+        "auth" | "from_rcvd" | "from_spf" | "from_dkim" | "allows_relays" => {
+            Some(Directive::Other(CONDITIONAL_ALLOW))
+        }
+        "to" | "subject" | "uri_host" | "bounce_relays" => Some(Directive::Other(OTHER_DIRECTIVE)),
+        _ => None,
+    }
 }
 
 pub fn is_known(word: &str) -> bool {
@@ -66,12 +77,7 @@ pub fn is_known(word: &str) -> bool {
 /// `None` if the line starts with no known keyword.
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);
-    let directive = match word {
-        "blocklist_from" | "blacklist_from" => Some(Directive::Senders(Effect::Block)),
-        _ if word.contains('@') && !word.contains(':') => None,
-        _ => directive(word),
-    };
-    match directive {
+    match directive(word) {
         Some(Directive::Senders(effect)) => return Some(senders(rest, &effect, out)),
         Some(Directive::Withdrawal) => return Some(Err(Cause::Withdrawal)),
         Some(Directive::Other(reason)) => out.skip(reason),

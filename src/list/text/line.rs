@@ -1,7 +1,9 @@
 //! One logical line that is not a regex.
 
 use super::directive;
+use crate::action::Action;
 use crate::entry::{Effect, Entry, Target};
+use crate::list::columns::is_sender_title;
 use crate::list::effect::{Tail, Values, Verb, split_condition};
 use crate::list::sender::{self, split_word, strip_prefix_any_case, without_comment};
 use crate::list::{Cause, Format, Out};
@@ -10,6 +12,8 @@ use crate::list::{Cause, Format, Out};
 pub fn read(format: Format, out: &mut Out) -> Result<(), Cause> {
     let line = out.text;
     let values = if format == Format::Rspamd { Values::Ignored } else { Values::Actions };
+    // Sendmail's tag, or a pasted header.
+    let line = strip_prefix_any_case(line, "From:").map_or(line, str::trim_ascii_start);
     let Err(cause) = entry(line, values, out) else { return Ok(()) };
     if cause == Cause::ForeignAction {
         return Err(cause);
@@ -49,11 +53,20 @@ fn tail_that_confirms<'a>(word: &str, rest: &'a str, doubt: Cause) -> Result<Tai
     let is_meant = match Verb::split(rest) {
         _ if !tail.conditions.is_empty() => true,
         Some((Verb::Allow | Verb::Block, _)) => text.is_empty(),
+        Some((Verb::Access(Action::Reject | Action::Defer | Action::Discard, _), _))
+            if !is_capitalised(word) && !is_sender_title(word) =>
+        {
+            true
+        }
         Some(_) => is_shouted || text.is_empty(),
         None if tail.is_foreign => action.contains('_') && !directive::is_known(word),
         None => !tail.is_empty(),
     };
     if is_meant { Ok(tail) } else { Err(Cause::Prose) }
+}
+
+fn is_capitalised(word: &str) -> bool {
+    word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase)
 }
 
 /// `!SENDER`, as in Exim's and Postfix's lists of names.
@@ -68,13 +81,6 @@ fn exclusion(word: &str, rest: &str, out: &mut Out) -> Result<(), Cause> {
 fn dressed(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
     if line.starts_with(';') {
         return Err(Cause::Prose);
-    }
-    if let Some(tagged) = strip_prefix_any_case(line, "From:") {
-        let tagged = tagged.trim_ascii_start();
-        return match entry(tagged, Values::Actions, out) {
-            Err(cause) if cause != Cause::ForeignAction => several(tagged, cause, out),
-            done => done,
-        };
     }
     if let Some((target, value)) = exim_pair(line) {
         return Tail::parse(value, Values::Ignored)?.emit(target, out);

@@ -7,7 +7,7 @@ mod logical;
 
 use super::input::{Window, count_lines, to_text};
 use super::regex::Table;
-use super::sender::trim;
+use super::sender::{trim, with_plain_blanks};
 use super::{Cause, Fault, Format, Out, Sink};
 
 pub struct Framer {
@@ -51,6 +51,7 @@ impl Framer {
 impl Lines {
     pub fn parse(&self, sink: Sink) {
         let text = to_text(&self.bytes);
+        let text = with_plain_blanks(&text);
         if self.format == Format::Dnset {
             for (number, text) in (self.first_line..).zip(text.lines().map(trim)) {
                 dnset::read(&mut Out { number, text, sink });
@@ -70,7 +71,8 @@ impl Lines {
 /// Reads a line that stands by itself.
 #[inline]
 pub fn parse_line(text: &str, number: u64, sink: Sink) {
-    let out = &mut Out { number, text: trim(text), sink };
+    let text = with_plain_blanks(text);
+    let out = &mut Out { number, text: trim(&text), sink };
     if memchr::memchr2(b'\n', b'\r', out.text.as_bytes()).is_some() {
         out.problem(&Cause::LineBreak);
     } else if !(out.text.is_empty() || out.text.starts_with('#')) {

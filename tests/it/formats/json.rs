@@ -13,6 +13,7 @@ fn every_usual_shape_of_json_gives_the_same_entries() {
         "{\"email\":\"a@example.com\",\"tags\":[\"x.test\"]}\n\n{\"sender\":{\"address\":\"example.org\"}}\n",
         "{\n \"email\": \"a@example.com\"\n}\n{\n \"email\": \"example.org\"\n}\n",
         r#"{"count":-2.5e0,"site":"own.test","errors":[],"data":{"items":["a@example.com","example.org"]}}"#,
+        "// by hand\n[\"a@example.com\", // why\n# \"b@example.com\",\n\"example.org\"]",
         r#"{"emails":["a@example.com"],"domains":["example.org"]}"#,
         "\"a@example.com\"\n\"example.org\"\n",
     ] {

@@ -34,6 +34,7 @@ fn each_way_to_write_a_sender_gives_its_canonical_entry() {
         ("jane@example.com (Jane Doe)", "jane@example.com"),
         ("From: Jane <jane@example.com>", "jane@example.com"),
         ("!good@example.com", "good@example.com DUNNO"),
+        ("a@example.com\u{a0}REJECT\u{a0}no", "a@example.com REJECT no"),
         ("xyz REJECT", "xyz REJECT"),
     ] {
         read("list", line).assert_clean(&[entry]);
@@ -66,6 +67,7 @@ fn nothing_unreadable_widens_into_a_catch_all() {
         "com",
         "Senders to block",
         "Email block list",
+        "Spam reject list",
         "192.0.2.1",
         "what?",
         "https://example.com/x",

@@ -1,9 +1,11 @@
 //! A real Postfix and bloomgate, given the same tables.
 
+use std::process::Command;
+
 use fastrand::Rng;
 
-use crate::support::Site;
 use crate::support::postfix::Postfix;
+use crate::support::{Site, run};
 
 const USERS: [&str; 6] = ["ann", "ann+news", "bob", "bob+x", "c.d", "ann2"];
 const DOMAINS: [&str; 7] =
@@ -44,7 +46,7 @@ fn access_table(rng: &mut Rng) -> Table {
     let others = DOMAINS.into_iter().chain(["test", "example", "<>"]).map(String::from);
     let keys = addresses().chain(USERS.map(|user| format!("{user}@"))).chain(others);
     let keys = keys.map(|key| if rng.bool() { key.to_uppercase() } else { key }).collect();
-    Table("texthash", "auto", lines(keys, rng))
+    Table("lmdb", "auto", lines(keys, rng))
 }
 
 fn regex_table(kind: &'static str, rng: &mut Rng) -> Table {
@@ -65,11 +67,16 @@ fn essence(reply: &str) -> String {
 
 /// For each table and sender, what Postfix says and what bloomgate says.
 fn verdicts(tables: &[Table], senders: &[String]) -> Vec<Vec<[String; 2]>> {
-    let files = Site::new("", &[]);
+    let files = Site::new("", &[("main.cf", "compatibility_level=3.6\n")]);
     let (mut classes, mut choices, mut settings) = (Vec::new(), Vec::new(), String::new());
     for (number, Table(kind, _, lines)) in tables.iter().enumerate() {
         let name = format!("table{number}");
         files.write(&name, lines);
+        if *kind == "lmdb" {
+            let mut postmap = Command::new("/usr/sbin/postmap");
+            postmap.args(["-c", ".", &format!("lmdb:{name}")]).current_dir(files.path(""));
+            run(&mut postmap, "").ok();
+        }
         settings += &format!("{name}=check_sender_access {kind}:{}\n", files.path(&name).display());
         choices.push(format!("{name}@rcpt.test={name}"));
         classes.push(name);
@@ -111,7 +118,7 @@ fn assert_agreement(tables: &[Table], senders: &[String]) {
 }
 
 #[test]
-#[ignore = "needs Postfix and root"]
+#[ignore = "needs Postfix with lmdb, and root"]
 fn access_tables_give_the_verdicts_of_postfix() {
     let mut rng = Rng::with_seed(1);
     let tables: Vec<_> = (0..12).map(|_| access_table(&mut rng)).collect();
@@ -130,16 +137,16 @@ fn regex_tables_give_the_verdicts_of_postfix() {
 
 /// The table in `docs/migration.md`.
 #[test]
-#[ignore = "needs Postfix and root"]
+#[ignore = "needs Postfix with lmdb, and root"]
 fn the_documented_differences_from_postfix_are_real() {
     let (blocks, passes) = ("5 1", "pass");
     let differences = [
-        ("texthash", ".a.test REJECT rule-1.", "ann@x.a.test", [passes, blocks]),
-        ("texthash", "@a.test REJECT rule-1.", "ann@a.test", [passes, blocks]),
-        ("texthash", "*@a.test REJECT rule-1.", "ann@a.test", [passes, blocks]),
-        ("texthash", "zq.ann@gmail.com REJECT rule-1.", "zqann@gmail.com", [passes, blocks]),
-        ("texthash", "a.test REJECT rule-1.", "SRS0=ab=CD=a.test=ann@b.test", [passes, blocks]),
-        ("texthash", "a.test REJECT rule-1.\na.test OK", "ann@a.test", [blocks, passes]),
+        ("lmdb", ".a.test REJECT rule-1.", "ann@x.a.test", [passes, blocks]),
+        ("lmdb", "@a.test REJECT rule-1.", "ann@a.test", [passes, blocks]),
+        ("lmdb", "*@a.test REJECT rule-1.", "ann@a.test", [passes, blocks]),
+        ("lmdb", "zq.ann@gmail.com REJECT rule-1.", "zqann@gmail.com", [passes, blocks]),
+        ("lmdb", "a.test REJECT rule-1.", "SRS0=ab=CD=a.test=ann@b.test", [passes, blocks]),
+        ("lmdb", "a.test REJECT rule-1.\na.test OK", "ann@a.test", [blocks, passes]),
         ("regexp", "/^ann@/ REJECT rule-1.", "ann+news@a.test", [passes, blocks]),
         ("regexp", "/./ REJECT rule-1.", "", [blocks, passes]),
         ("regexp", "/^ANN@/i REJECT rule-1.", "ann@a.test", [passes, blocks]),
