@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -13,6 +13,7 @@ use crate::action::Action;
 use crate::entry::{Effect, Entry};
 use crate::index::{Draft, Index, Record, Table};
 use crate::list::{Item, Problem};
+use crate::parallel::lock;
 
 /// Causes that quote their line could otherwise make a group each.
 const MAX_GROUPS: usize = 100;
@@ -86,10 +87,6 @@ impl<Source> Line<Source> {
     pub fn of(file: Source, line: u64, entry: &Entry) -> Self {
         Self { file, line, text: Problem::excerpt(&entry.to_string()) }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
 }
 
 impl Report {

@@ -142,7 +142,7 @@ pub(super) enum Cause {
     Trailing,
     #[error(
         "this action or restriction class cannot be honoured, so the line counts as DUNNO; \
-         leave it to the mail server, or put # before it if it is a comment"
+         leave it to the mail server, put # before a comment, or set format = \"csv\" for a table"
     )]
     ForeignAction,
     #[error("the condition is unknown or repeated; use recipient=, client= and helo=, once each")]

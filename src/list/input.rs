@@ -25,7 +25,7 @@ pub struct Window {
 
 impl Window {
     pub fn binary(input: Input) -> io::Result<Self> {
-        Self::new(decompressed(input)?, false)
+        Self::new(decompressed(input)?.0, false)
     }
 
     /// The same input from its start, decoded.
@@ -93,16 +93,18 @@ impl Window {
     }
 }
 
-fn decompressed(mut input: Input) -> io::Result<Input> {
+/// The input without its gzip or zstd, and whether it had either.
+pub fn decompressed(mut input: Input) -> io::Result<(Input, bool)> {
     let mut magic = Vec::new();
     input.by_ref().take(4).read_to_end(&mut magic)?;
     let whole = Cursor::new(magic.clone()).chain(input);
-    Ok(match magic[..] {
+    let unpacked: Input = match magic[..] {
         [0x1f, 0x8b, 8, 0..0x20] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
         // The second is a skippable frame, with which pzstd starts its files.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(whole)?),
-        _ => Box::new(whole),
-    })
+        _ => return Ok((Box::new(whole), false)),
+    };
+    Ok((unpacked, true))
 }
 
 /// A `\r` in the last place is left until the byte after it is known.

@@ -27,7 +27,7 @@ use input::Window;
 
 pub use error::{ListError, Problem};
 pub use files::files;
-pub use input::MAX_LINE_BYTES;
+pub use input::{MAX_LINE_BYTES, decompressed};
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
 pub const READER_VERSION: u32 = 1;

@@ -92,7 +92,9 @@ fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
         _ if head.starts_with(['[', '{']) => return Ok(Shape::Document),
         _ if head.is_empty() || head.starts_with('"') => return Ok(Shape::Lines),
         _ => {
-            return Err(Fault::Json(1 + count_lines(&whole.as_bytes()[..whole.len() - head.len()])));
+            return Err(Fault::Json(
+                1 + count_lines(&whole.as_bytes()[..whole.len() - head.len()]),
+            ));
         }
     };
     let (text, rest) = head.split_at(values.byte_offset());

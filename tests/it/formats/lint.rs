@@ -57,7 +57,7 @@ fn entries_that_never_decide_are_found() {
         ("sub.x.test", "/x\\.test$/", "block:1 overridden allow:1"),
         ("offer*@x.test", "x.test", "block:1 overridden allow:1"),
         ("/^offer/", "/^offer/", "block:1 overridden allow:1"),
-        ("/./ DUNNO\n/^a/ REJECT", "", "block:2 overridden block:1"),
+        ("/./ DUNNO\n/^offer/ REJECT", "", "block:2 overridden block:1"),
         (
             "a@x.test recipient=me@y.test",
             "x.test recipient=me@y.test\na@x.test recipient=me@y.test",
