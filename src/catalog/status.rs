@@ -13,6 +13,7 @@ use crate::action::Action;
 use crate::config::Source;
 use crate::decision::ListKind;
 use crate::index::Skips;
+use crate::live::LiveStatus;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -23,6 +24,8 @@ pub struct Status {
     pub dry_run: bool,
     pub last_reload: Option<ReloadStatus>,
     pub lists: Vec<ListStatus>,
+    /// Known to the daemon only.
+    pub live: Option<LiveStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +102,7 @@ impl Catalog {
             dry_run: settings.site.dry_run,
             last_reload,
             lists: lists.iter().map(|list| self.list_status(list)).collect(),
+            live: None,
         }
     }
 

@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::output;
 use crate::catalog::Catalog;
 use crate::config::{DEFAULT_CONFIG, Recipe, Settings};
+use crate::daemon::live;
 use crate::decision::ListKind;
 use crate::list::{Format, ReadOptions};
 
@@ -92,13 +93,14 @@ impl Setup {
     }
 }
 
-/// Loads the lists for one command, and tells of anything that is left out.
+/// Loads the lists and live entries for one command, and tells of anything that is left out.
 pub fn open_catalog(settings: Settings) -> Result<Arc<Catalog>> {
+    let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
+    let catalog = Catalog::open(settings, &output::progress_bar())?;
     anyhow::ensure!(
-        !settings.lists.is_empty() || settings.file.is_some(),
+        live::load_into(&catalog)? > 0 || is_set_up,
         "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
     );
-    let catalog = Catalog::open(settings, &output::progress_bar())?;
     for list in catalog.status().lists {
         list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
         if list.loaded_at.is_none() {

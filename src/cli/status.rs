@@ -50,7 +50,9 @@ fn lines(status: &Status) -> Vec<String> {
     lines.extend(aligned(
         &std::iter::once(titles).chain(status.lists.iter().map(row)).collect::<Vec<_>>(),
     ));
-    let remarks: Vec<_> = status.lists.iter().flat_map(remarks).collect();
+    let live = status.live.as_ref().map(ToString::to_string).unwrap_or_default();
+    let remarks: Vec<_> =
+        status.lists.iter().flat_map(remarks).chain(live.lines().map(String::from)).collect();
     lines.extend(remarks.first().map(|_| String::new()));
     lines.extend(remarks);
     lines

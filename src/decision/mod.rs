@@ -3,8 +3,10 @@
 //! `search` collects the entries that match an address, `weigh` ranks them, `conclude` combines
 //! the addresses of a message, and `message` combines its recipients.
 
+mod batch;
 mod conclude;
 mod explanation;
+mod keys;
 mod list;
 mod message;
 mod needs;

@@ -19,8 +19,6 @@ use crate::verdict::{Decision, Origin};
 
 /// With fewer small lists, asking each costs no more than asking a shared filter first.
 const LEAST_LISTS_BEHIND_FRONT: usize = 3;
-/// More than fit into an address that any forwarder would send.
-const MAX_WRAPPERS: usize = 16;
 
 #[derive(Clone)]
 pub struct Rulebook {
@@ -96,6 +94,15 @@ impl Rulebook {
         }
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, lookup: &Lookup) {
+        let behind_front = self.front.as_ref().map_or(0, |(filter, behind)| {
+            filter.prefetch(lookup.slot.0);
+            *behind
+        });
+        self.lists[behind_front..].iter().for_each(|list| list.table.prefetch(lookup));
+    }
+
     /// The verdict for one recipient, or for none in particular.
     #[inline]
     pub fn decide(&self, query: &Query, wait: Wait) -> Result<Decision, WouldBlock> {
@@ -120,15 +127,19 @@ impl Rulebook {
         wait: Wait,
         trace: Option<&mut Vec<Step>>,
     ) -> Result<Decision, WouldBlock> {
-        let weighed = self.weigh(query, wait, trace)?;
+        Ok(self.conclude_query(query, self.weigh(query, wait, trace)?))
+    }
+
+    #[inline]
+    pub(super) fn conclude_query(&self, query: &Query, weighed: Weighed) -> Decision {
         if weighed.findings.is_empty() && weighed.doubt.is_none() {
-            return Ok(Decision::default());
+            return Decision::default();
         }
         let exempt = &self.site.exempt;
-        Ok(self.conclude(
+        self.conclude(
             weighed,
             exempt.of_client(query).or_else(|| exempt.of_recipient(query.recipient)),
-        ))
+        )
     }
 
     #[inline]
@@ -140,46 +151,23 @@ impl Rulebook {
     ) -> Result<Weighed, WouldBlock> {
         let situation = &Situation::new(query, &self.contents.shapes);
         let mut weighed = Weighed::default();
-        for sender @ Sender { address, origin } in query.senders {
-            let mut judge = |unwrapped: Option<&Address>| {
-                let address = unwrapped.unwrap_or(address);
-                if let Some(trace) = &mut trace {
-                    let (received, canonical) =
-                        (address.received().into(), address.key().to_string());
-                    trace.push(Step::Address {
-                        received,
-                        canonical,
-                        origin: origin.clone(),
-                        is_unwrapped: unwrapped.is_some(),
-                    });
-                }
-                let trace = trace.as_deref_mut();
-                let mut search = Search {
-                    rulebook: self,
-                    situation,
-                    origin,
-                    wait,
-                    trace,
-                    found: Found::default(),
-                };
-                search.address(address)?;
-                if !search.found.matches.is_empty() || !search.found.doubts.is_empty() {
-                    weighed.add(search.found, sender, unwrapped);
-                }
-                Ok(())
+        for sender in query.senders {
+            let mut search = Search {
+                trace: trace.as_deref_mut(),
+                ..self.search(situation, &sender.origin, wait)
             };
-            judge(None)?;
-            for inner in
-                std::iter::successors(address.unwrapped(), Address::unwrapped).take(MAX_WRAPPERS)
-            {
-                judge(Some(&inner))?;
-            }
+            search.sender(sender, None, &mut weighed)?;
         }
         Ok(weighed)
     }
 
-    fn search_envelope<'q>(&self, situation: &'q Situation, wait: Wait) -> Search<'_, 'q> {
-        let origin = &Origin::Envelope;
+    #[inline]
+    pub(super) fn search<'q>(
+        &self,
+        situation: &'q Situation,
+        origin: &'q Origin,
+        wait: Wait,
+    ) -> Search<'_, 'q> {
         Search { rulebook: self, situation, origin, wait, trace: None, found: Found::default() }
     }
 
@@ -188,9 +176,9 @@ impl Rulebook {
         let anyone = ["*@", domain].concat();
         let sender = Sender::envelope(Address::parse(&anyone));
         let situation = Situation::default();
-        let mut search = self.search_envelope(&situation, wait);
+        let mut search = self.search(&situation, &Origin::Envelope, wait);
         search.whole_domain(&sender.address)?;
-        if search.found.matches.is_empty() && search.found.doubts.is_empty() {
+        if search.found.is_empty() {
             return Ok(Decision::default());
         }
         let mut weighed = Weighed::default();
@@ -202,9 +190,9 @@ impl Rulebook {
     /// it. If one of them is not hashed itself, it tells the address, and every allow applies.
     pub fn decide_hash(&self, digest: &Digest, wait: Wait) -> Result<Decision, WouldBlock> {
         let situation = Situation::default();
-        let mut search = self.search_envelope(&situation, wait);
+        let mut search = self.search(&situation, &Origin::Envelope, wait);
         search.hash(digest)?;
-        if search.found.matches.is_empty() && search.found.doubts.is_empty() {
+        if search.found.is_empty() {
             return Ok(Decision::default());
         }
         let revealed = search.found.matches.iter().find_map(|one| match &one.record.entry.target {
@@ -213,7 +201,7 @@ impl Rulebook {
         });
         if let Some(mailbox) = &revealed {
             search.found.matches.clear();
-            search.address(&Address::parse(mailbox))?;
+            search.address(&Address::parse(mailbox), None)?;
             let is_mailbox = |rank| matches!(rank, SenderRank::Mailbox { .. });
             search
                 .found

@@ -99,7 +99,7 @@ impl Default for Exemptions {
 }
 
 impl Exemptions {
-    pub(super) fn describe(&self) -> Option<String> {
+    pub fn describe(&self) -> Option<String> {
         let clients = self.authenticated.then(|| "clients that have logged in".to_owned());
         let networks = self.networks.iter().map(|network| format!("clients in {network}"));
         let recipients = self.recipients.iter().map(|recipient| format!("mail to {recipient}"));

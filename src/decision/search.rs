@@ -2,19 +2,22 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::keys::{HashedKey, for_each_key};
 use super::list::List;
 use super::patterns::Patterns;
 use super::rank::{Rank, RecipientRank, SenderRank};
 use super::rulebook::Rulebook;
 use super::situation::{Circumstance, Situation};
 use super::trace::{Reason, Role, Step};
-use super::{COUNTERS, WouldBlock};
-use crate::address::{Address, Digest, Fingerprint, HashKind, Key};
+use super::weigh::Weighed;
+use super::{COUNTERS, Sender, WouldBlock};
+use crate::address::{Address, Digest, Fingerprint, HashKind};
 use crate::entry::{Effect, Pattern, Reach, Target};
 use crate::index::{FetchError, Form, Lookup, Record, Wait};
 use crate::verdict::Origin;
 
-const HASHES: Form = Form::SHA1_HASH.with(Form::SHA256_HASH);
+/// More than fit into an address that any forwarder would send.
+const MAX_WRAPPERS: usize = 16;
 
 pub struct Match<'a> {
     pub list: &'a List,
@@ -34,6 +37,12 @@ pub struct Doubt<'a> {
 pub struct Found<'a> {
     pub matches: Vec<Match<'a>>,
     pub doubts: Vec<Doubt<'a>>,
+}
+
+impl Found<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.matches.is_empty() && self.doubts.is_empty()
+    }
 }
 
 /// Something to look for in each list that has one of `forms`.
@@ -57,24 +66,49 @@ pub struct Search<'a, 'q> {
 }
 
 impl<'a> Search<'a, '_> {
-    pub fn address(&mut self, address: &Address) -> Result<(), WouldBlock> {
+    /// Weighs the sender's address, and each one wrapped in it. Its keys may be hashed already.
+    #[inline]
+    pub fn sender(
+        &mut self,
+        sender: &Sender,
+        keys: Option<&[HashedKey]>,
+        weighed: &mut Weighed,
+    ) -> Result<(), WouldBlock> {
+        let mut judge = |unwrapped: Option<&Address>, keys| {
+            let address = unwrapped.unwrap_or(&sender.address);
+            self.note(|| Step::Address {
+                received: address.received().into(),
+                canonical: address.key().to_string(),
+                origin: sender.origin.clone(),
+                is_unwrapped: unwrapped.is_some(),
+            });
+            self.address(address, keys)?;
+            if !self.found.is_empty() {
+                weighed.add(std::mem::take(&mut self.found), sender, unwrapped);
+            }
+            Ok(())
+        };
+        judge(None, keys)?;
+        let Some(outermost) = sender.address.unwrapped() else { return Ok(()) };
+        let inner = std::iter::successors(Some(outermost), Address::unwrapped);
+        inner.take(MAX_WRAPPERS).try_for_each(|address| judge(Some(&address), None))
+    }
+
+    #[inline]
+    pub fn address(
+        &mut self,
+        address: &Address,
+        keys: Option<&[HashedKey]>,
+    ) -> Result<(), WouldBlock> {
+        // A trace shows every key, also those that no list could hold.
+        let forms =
+            if self.trace.is_some() { Form::KEYS } else { self.rulebook.contents.key_forms() };
+        match keys {
+            Some(keys) => keys.iter().try_for_each(|key| self.key(key))?,
+            None => for_each_key(address, forms, |key| self.key(&key))?,
+        }
         if address.is_null() {
-            return self.key(&Key::NULL, SenderRank::Mailbox { tags: 0 }, Reach::Itself);
-        }
-        if self.wants(Form::MAILBOX) {
-            for (tags, key) in address.mailboxes().iter().rev().enumerate().rev() {
-                self.key(key, SenderRank::Mailbox { tags }, Reach::Itself)?;
-            }
-        }
-        self.domains(address)?;
-        if self.wants(Form::LOCAL_PART) {
-            for key in address.local_parts() {
-                self.key(
-                    &key,
-                    SenderRank::LocalPart { length: key.as_str().len() },
-                    Reach::Itself,
-                )?;
-            }
+            return Ok(());
         }
         if self.rulebook.contents.forms.meets(Form::ANYONE) {
             self.note(|| Step::Key { key: "*".into(), fingerprint: Lookup::ANYONE.to_string() });
@@ -115,7 +149,9 @@ impl<'a> Search<'a, '_> {
 
     /// Finds the entries that hold for every sender at the address's domain.
     pub fn whole_domain(&mut self, address: &Address) -> Result<(), WouldBlock> {
-        self.domains(address)?;
+        for_each_key(address, self.rulebook.contents.key_forms().among(Form::DOMAIN), |key| {
+            self.key(&key)
+        })?;
         self.patterns(address)?;
         self.spare_protected(address);
         self.found.matches.retain(|one| match &one.record.entry.target {
@@ -123,22 +159,6 @@ impl<'a> Search<'a, '_> {
             Target::Pattern(Pattern::Regex(regex)) => regex.starts_with('@'),
             _ => true,
         });
-        Ok(())
-    }
-
-    #[inline]
-    fn domains(&mut self, address: &Address) -> Result<(), WouldBlock> {
-        if self.wants(Form::DOMAIN) {
-            for key in address.domains() {
-                let length = key.as_str().len();
-                let reach = if length == address.domain().len() {
-                    Reach::Itself
-                } else {
-                    Reach::Subdomains
-                };
-                self.key(&key, SenderRank::Domain { length }, reach)?;
-            }
-        }
         Ok(())
     }
 
@@ -151,7 +171,7 @@ impl<'a> Search<'a, '_> {
             Target::Hash(listed, _) => is_same_hash(listed, asked),
             _ => false,
         };
-        let (forms, rank) = (Form::MAILBOX.with(HASHES), SenderRank::Mailbox { tags: 0 });
+        let (forms, rank) = (Form::MAILBOX.with(Form::HASHES), SenderRank::Mailbox { tags: 0 });
         self.probe(&Probe {
             fingerprint: asked.fingerprint(),
             forms,
@@ -161,11 +181,6 @@ impl<'a> Search<'a, '_> {
         })
     }
 
-    /// A trace shows every key, also those that no list could hold.
-    fn wants(&self, form: Form) -> bool {
-        self.rulebook.contents.forms.meets(form.with(HASHES)) || self.trace.is_some()
-    }
-
     fn note(&mut self, step: impl FnOnce() -> Step) {
         if let Some(trace) = &mut self.trace {
             trace.push(step());
@@ -173,15 +188,12 @@ impl<'a> Search<'a, '_> {
     }
 
     #[inline]
-    fn key(&mut self, key: &Key, rank: SenderRank, needed: Reach) -> Result<(), WouldBlock> {
-        let form = Form::of(key);
-        if !self.wants(form) {
-            return Ok(());
-        }
-        let under = |search: &mut Self, digest: Digest, forms| {
+    fn key(&mut self, hashed: &HashedKey) -> Result<(), WouldBlock> {
+        let &HashedKey { ref key, form, ref sha256, rank, needed } = hashed;
+        let under = |search: &mut Self, digest: &Digest, forms| {
             let is_match = &|target: &Target| match target {
                 Target::Key(listed, _) => listed == key && digest.kind() != HashKind::Sha1,
-                Target::Hash(listed, _) => is_same_hash(listed, &digest),
+                Target::Hash(listed, _) => is_same_hash(listed, digest),
                 _ => false,
             };
             search.probe(&Probe {
@@ -194,11 +206,11 @@ impl<'a> Search<'a, '_> {
         };
         self.note(|| Step::Key {
             key: key.to_string(),
-            fingerprint: key.fingerprint().to_string(),
+            fingerprint: sha256.fingerprint().to_string(),
         });
-        under(self, key.digest(HashKind::Sha256), form.with(Form::SHA256_HASH))?;
+        under(self, sha256, form.with(Form::SHA256_HASH))?;
         if self.rulebook.contents.forms.meets(Form::SHA1_HASH) {
-            under(self, key.digest(HashKind::Sha1), Form::SHA1_HASH)?;
+            under(self, &key.digest(HashKind::Sha1), Form::SHA1_HASH)?;
         }
         Ok(())
     }
@@ -294,11 +306,16 @@ impl<'a> Search<'a, '_> {
         }
     }
 
+    #[inline]
     fn patterns(&mut self, address: &Address) -> Result<(), WouldBlock> {
         let has_recipient_patterns = self.rulebook.contents.forms.meets(Form::RECIPIENT_PATTERN);
         if self.rulebook.with_patterns.is_empty() && !has_recipient_patterns {
             return Ok(());
         }
+        self.try_patterns(address)
+    }
+
+    fn try_patterns(&mut self, address: &Address) -> Result<(), WouldBlock> {
         self.note(|| Step::Patterns {
             texts: address.spellings().into_iter().map(Into::into).collect(),
         });

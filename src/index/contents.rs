@@ -25,6 +25,8 @@ impl Form {
     pub const SHA256_HASH: Self = Self(1 << 6);
     /// One bit for each number of labels, and the last for sixteen or more.
     pub const DOMAIN: Self = Self(0xffff << 16);
+    pub const HASHES: Self = Self::SHA1_HASH.with(Self::SHA256_HASH);
+    pub const KEYS: Self = Self::MAILBOX.with(Self::LOCAL_PART).with(Self::NULL).with(Self::DOMAIN);
 
     #[inline]
     pub fn of(key: &Key) -> Self {
@@ -41,6 +43,10 @@ impl Form {
 
     pub const fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub fn among(self, others: Self) -> Self {
+        Self(self.0 & others.0)
     }
 
     pub fn meets(self, other: Self) -> bool {
@@ -104,6 +110,12 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// The forms of key that could match. A hash may stand for any.
+    #[inline]
+    pub fn key_forms(&self) -> Form {
+        if self.forms.meets(Form::HASHES) { Form::KEYS } else { self.forms }
+    }
+
     #[inline]
     pub fn note(&mut self, entry: &Entry) {
         let has_recipient = entry.conditions.recipient.is_some();

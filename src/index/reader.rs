@@ -237,6 +237,11 @@ impl Table for Index {
         self.part(position.part).map_or(true, |part| part.filter.may_contain(position.within_part))
     }
 
+    fn prefetch(&self, lookup: &Lookup) {
+        let position = Position::of(lookup.slot.0, self.layout.part_bits);
+        self.parts[position.part].get().inspect(|part| part.filter.prefetch(position.within_part));
+    }
+
     fn fetch(
         &self,
         slot: Fingerprint,

@@ -26,6 +26,9 @@ pub trait Table: Send + Sync {
     /// False only if nothing is filed there.
     fn may_hold(&self, lookup: &Lookup) -> bool;
 
+    /// Starts to fetch the memory that [`Self::may_hold`] will read.
+    fn prefetch(&self, _lookup: &Lookup) {}
+
     /// Shows every record filed under the slot, and perhaps others.
     fn fetch(
         &self,

@@ -8,14 +8,16 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::parallel::{self, Crew, Turns, lock};
 
 const CHUNK_BYTES: usize = 256 << 10;
+/// Few enough to stay in the processor's nearest cache.
+const LINES_AT_ONCE: usize = 128;
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// Has `answer` append its output for each line that is not blank. Whatever has arrived is
+/// Has `answer` append its output for the lines that are not blank. Whatever has arrived is
 /// answered at once, so a script can ask and wait.
 pub fn answer_each(
     input: impl Read + Send,
     output: impl Write + Send,
-    answer: impl Fn(&str, &mut Vec<u8>) + Sync,
+    answer: impl Fn(&[&str], &mut Vec<u8>) + Sync,
 ) -> io::Result<()> {
     let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
@@ -29,7 +31,7 @@ pub fn answer_each(
                 (length, std::mem::replace(count, *count + 1))
             };
             answers.clear();
-            for_each_line(&buffer[..length], |line| answer(line, &mut answers));
+            for_some_lines(&buffer[..length], |lines| answer(lines, &mut answers));
             output.take(crew, number, |output| {
                 output.write_all(&answers).and_then(|()| output.flush())
             })?;
@@ -37,14 +39,14 @@ pub fn answer_each(
     })
 }
 
-#[inline]
-fn for_each_line(bytes: &[u8], mut visit: impl FnMut(&str)) {
+fn for_some_lines(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
     let text = encoding_rs::UTF_8.decode_without_bom_handling(bytes).0;
-    let mut start = 0;
+    let (mut start, mut lines) = (0, Vec::with_capacity(LINES_AT_ONCE));
     for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
-        match text[start..end].trim_ascii() {
-            "" => {}
-            line => visit(line),
+        lines.extend(Some(text[start..end].trim_ascii()).filter(|line| !line.is_empty()));
+        if lines.len() == LINES_AT_ONCE || end == text.len() {
+            visit(&lines);
+            lines.clear();
         }
         start = end + 1;
     }

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::{Checked, Checker};
 
-use crate::decision::{Query, SavedMessage};
+use crate::decision::{Query, SavedMessage, Wait};
 use crate::verdict::Verdict;
 
 pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
@@ -23,12 +23,12 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
             return Ok(());
         }
         let recipient = checker.query.recipient.or(message.recipient.as_ref());
-        let decision =
-            checker.decide(&Query { senders: &message.senders, recipient, ..checker.query });
+        let query = Query { senders: &message.senders, recipient, ..checker.query };
+        let decision = checker.rulebook.decide(&query, Wait::ForDisk).expect("it may wait");
         all += 1;
         blocked += u64::from(matches!(decision.verdict(), Verdict::Block(_)));
         line.clear();
-        checker.print(decision.verdict(), Checked::Message(place), &mut line);
+        checker.report(decision.verdict(), Checked::Message(place), &mut line);
         stdout.write_all(&line)
     };
     for entry in paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {

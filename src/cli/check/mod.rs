@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::setup::{Attributes, Setup, open_catalog};
 use crate::address::Address;
-use crate::decision::{Query, Rulebook, Sender, Wait};
-use crate::verdict::{Decision, Verdict, one_line};
+use crate::decision::{Query, Rulebook, Sender};
+use crate::verdict::{Verdict, one_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,10 +52,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !args.messages.is_empty() {
         messages::check(&checker, &args.messages)?;
     } else if args.addresses.is_empty() {
-        lines::answer_each(io::stdin(), io::stdout(), |line, out| checker.address(line, out))?;
+        lines::answer_each(io::stdin(), io::stdout(), |lines, out| checker.addresses(lines, out))?;
     } else {
         let mut out = Vec::new();
-        args.addresses.iter().for_each(|address| checker.address(address, &mut out));
+        checker.addresses(&args.addresses.iter().map(String::as_str).collect::<Vec<_>>(), &mut out);
         io::stdout().write_all(&out)?;
     }
     if let Some(cause) = checker.failure.get() {
@@ -74,16 +74,19 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    #[inline]
-    fn address(&self, text: &str, out: &mut Vec<u8>) {
-        let decision = self.decide(&Query { senders: &[Sender::typed(text)], ..self.query });
-        self.print(decision.verdict(), Checked::Address(text), out);
+    fn addresses(&self, texts: &[&str], out: &mut Vec<u8>) {
+        let senders: Vec<_> = texts.iter().copied().map(Sender::typed).collect();
+        self.rulebook.decide_each(
+            &Query { senders: &senders, ..self.query },
+            |position, decision| {
+                self.report(decision.verdict(), Checked::Address(texts[position]), out);
+            },
+        );
     }
 
     #[inline]
-    fn decide(&self, query: &Query) -> Decision {
-        let decision = self.rulebook.decide(query, Wait::ForDisk).expect("it may wait");
-        match decision.verdict() {
+    fn report(&self, verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
+        match verdict {
             // Reading first keeps the flag's cache line shared between the cores.
             Verdict::Block(_) if !self.has_blocked.load(Relaxed) => {
                 self.has_blocked.store(true, Relaxed)
@@ -91,11 +94,6 @@ impl Checker<'_> {
             Verdict::Unknown(cause) => _ = self.failure.set(cause.into()),
             _ => {}
         }
-        decision
-    }
-
-    #[inline]
-    fn print(&self, verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
         if self.is_json {
             return print_json(verdict, checked, out);
         }

@@ -2,7 +2,7 @@
 
 use bloomgate::action::Action;
 use bloomgate::address::Address;
-use bloomgate::decision::{ListKind, ListRules, Query, Sender};
+use bloomgate::decision::{ListKind, ListRules, Query, Sender, Wait};
 use fastrand::Rng;
 
 use super::{answer, list, rulebook};
@@ -130,6 +130,9 @@ fn scoped_verdicts_agree_with_a_naive_model() {
             };
             let verdict = answer(&rulebook, &query);
             assert_eq!(verdict, expected(&lists, asked), "seed {seed}: {query:?}\n{}", texts());
+            rulebook.decide_each(&query, |_, decision| {
+                assert_eq!(Ok(decision), rulebook.decide(&query, Wait::ForDisk))
+            });
             blocked += usize::from(verdict != "pass");
         }
     }
