@@ -86,6 +86,8 @@ impl Set {
         for (start, hash) in starts.iter_mut().zip(hashes.clone()) {
             *start = scale(hash & !self.offset_mask, slots.len() as u64);
             prefetch(&slots[*start]);
+            // In a well-filled table, a search often runs on into the next cache line.
+            prefetch(&slots[(*start + 7).min(slots.len() - 1)]);
         }
         for (start, hash) in starts.iter_mut().zip(hashes) {
             *start = self.next_candidate(*start, hash);
