@@ -74,18 +74,14 @@ impl Job<'_> {
         let quoted = |path: &str| format!("'{}'", path.replace('\'', "''"));
         let (input, dir) = (quoted(self.input), quoted(self.temporary_dir));
         let limit = self.memory.map(|memory| format!("SET memory_limit = '{}B';", memory.as_u64()));
-        let plain = "header = false, quote = '', escape = ''";
         let distinct = format!(
-            "SELECT DISTINCT line FROM \
-             read_csv({input}, columns = {{'line': 'VARCHAR'}}, auto_detect = false, {plain})"
+            "SELECT DISTINCT line FROM read_csv({input}, columns = {{'line': 'VARCHAR'}}, \
+             auto_detect = false, header = false, quote = '', escape = '')"
         );
         let query = match self.task {
-            Task::Dedup => {
-                format!(
-                    "COPY ({distinct}) TO '/dev/stdout' (FORMAT csv, {})",
-                    plain.replace(" =", "")
-                )
-            }
+            Task::Dedup => format!(
+                "COPY ({distinct}) TO '/dev/stdout' (FORMAT csv, HEADER false, QUOTE '', ESCAPE '')"
+            ),
             Task::Count => format!("SELECT count(*) FROM ({distinct})"),
         };
         let limit = limit.unwrap_or_default();

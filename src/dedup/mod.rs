@@ -76,7 +76,7 @@ impl Job {
     /// What is left for sets of lines, after the buffers and the program itself.
     fn set_bytes(&self) -> usize {
         let buffers = 2 * self.pile_buffer_bytes() + self.threads * 16 * self.block_bytes();
-        let program = (self.memory / 4).min(8 << 20);
+        let program = (self.memory / 4).min(16 << 20);
         self.memory.saturating_sub(buffers + program)
     }
 }
