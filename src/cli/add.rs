@@ -55,17 +55,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     ensure!(args.lifetime != Some(Duration::ZERO), "--for needs a time above zero, such as 7d");
     let (mut add, mut has_access_action) = (Vec::new(), false);
-    gather(&args.entries, &args.read, list::parse_entries, |mut entry| {
-        match (args.kind, &entry.effect) {
-            (Some(ListKind::Allow), Effect::Listed) => entry.effect = Effect::Allow,
-            (Some(ListKind::Allow), Effect::Block | Effect::Access(..))
-            | (Some(ListKind::Block), Effect::Allow) => {
-                return Err("its own action contradicts --as; leave out one of them");
-            }
-            _ => {}
-        }
+    gather(&args.entries, &args.read, list::parse_entries, |entry| {
         has_access_action |= matches!(entry.effect, Effect::Access(..));
-        add.push(LiveEntry::new(entry));
+        add.push(live::entry_as(entry, args.kind)?);
         Ok(())
     })?;
     let change = Change { by: author(), add, remove: Vec::new() };
@@ -107,19 +99,12 @@ pub fn gather(
     arguments: &[String],
     read: &ReadFlags,
     parse: impl Fn(&str) -> Result<Vec<Entry<'static>>, Problem>,
-    mut take: impl FnMut(Entry) -> Result<(), &'static str>,
+    mut take: impl FnMut(Entry) -> Result<(), LiveError>,
 ) -> Result<()> {
     let (mut count, mut problems) = (0, 0);
     let mut handle = |line: Option<u64>, item: Result<Entry, Problem>| {
         count += 1;
-        let taken = item.and_then(|entry| match count <= MAX_CHANGE_ENTRIES {
-            true => take(entry.clone()).map_err(|cause| Problem {
-                text: Problem::excerpt(&entry.to_string()),
-                cause: cause.into(),
-            }),
-            false => Ok(()),
-        });
-        if let Err(problem) = taken {
+        if let Err(problem) = item.map_err(LiveError::BadEntry).and_then(&mut take) {
             problems += 1;
             if problems <= PROBLEMS_SHOWN {
                 let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod caveat;
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -16,8 +17,11 @@ use super::net::Peer;
 use crate::address::Key;
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
-use crate::decision::List;
-use crate::live::{Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View};
+use crate::decision::{List, ListKind};
+use crate::entry::{Effect, Entry};
+use crate::live::{
+    Change, FILE_NAME, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View, check_remark,
+};
 use caveat::Subjects;
 
 pub use caveat::Caveat;
@@ -54,14 +58,31 @@ pub struct Request {
 }
 
 impl Request {
-    fn into_change(mut self) -> Change {
+    pub fn into_change(mut self) -> Result<Change, LiveError> {
+        // Before it is copied for each entry.
+        self.note.as_deref().map_or(Ok(()), check_remark)?;
         let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
         for entry in &mut self.change.add {
             entry.expires = expires.or(entry.expires);
             self.note.iter().for_each(|note| entry.note.clone_from(note));
         }
-        self.change
+        Ok(self.change)
     }
+}
+
+/// The entry for a caller who asks for it to block or to allow, or leaves that to the entry.
+pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, LiveError> {
+    match (kind, &entry.effect) {
+        (Some(ListKind::Allow), Effect::Listed) => entry.effect = Effect::Allow,
+        (Some(ListKind::Allow), Effect::Block | Effect::Access(..))
+        | (Some(ListKind::Block), Effect::Allow) => {
+            let cause =
+                "its own action contradicts what it is to be added as; leave out one of them";
+            return Err(LiveError::bad_entry(&entry.to_string(), cause));
+        }
+        _ => {}
+    }
+    Ok(LiveEntry::new(entry))
 }
 
 /// Called once the lists are loaded and before any request is answered. It may block.
@@ -78,6 +99,7 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
         })
     };
     let live = Arc::new(with_patience(|| Ok(open()?)).with_context(|| place(&settings.state_dir))?);
+    catalog::return_freed_memory();
     live.spawn_upkeep()?;
     Ok(Handle { live, catalog: catalog.clone() })
 }
@@ -120,7 +142,7 @@ impl Handle {
 
 /// Answers on the control socket. It may block.
 pub fn answer(request: Request, _: Peer, shared: &Shared) -> Result<Response> {
-    Ok(shared.live.apply(request.into_change())?)
+    Ok(shared.live.apply(request.into_change()?)?)
 }
 
 fn log(by: &str, tally: &Tally) {
@@ -134,30 +156,24 @@ pub fn submit(
     request: Request,
     lists: impl FnOnce() -> Option<Arc<Catalog>>,
 ) -> Result<Report> {
-    enum Reached {
-        Daemon(Report),
-        Store(Box<Live>),
-    }
-    let message = control::Request::Live(request);
     // A daemon that is starting or stopping has the store open, and no socket.
-    let reached = with_patience(|| match control::ask(&settings.state_dir, &message) {
-        Err(ControlError::NoDaemon(_)) => Live::open(settings.live_options(), drop)
-            .map(|live| Reached::Store(live.into()))
-            .with_context(|| place(&settings.state_dir)),
-        answer => Ok(Reached::Daemon(answer?)),
-    })?;
-    match (reached, message) {
-        (Reached::Store(live), control::Request::Live(request)) => {
-            let subjects =
-                (!request.change.remove.is_empty()).then(|| Subjects::of(&request.change));
-            let tally = live.apply(request.into_change())?;
-            drop(live);
-            let caveats = subjects.and_then(|all| Some(all.caveats(&lists()?.current())));
-            Ok(Report { tally, caveats: caveats.unwrap_or_default() })
+    let reached = with_patience(|| {
+        match control::ask(&settings.state_dir, &control::Request::Live(request.clone())) {
+            Err(ControlError::NoDaemon(_)) => Live::open(settings.live_options(), drop)
+                .map(ControlFlow::Continue)
+                .with_context(|| place(&settings.state_dir)),
+            answer => Ok(ControlFlow::Break(answer?)),
         }
-        (Reached::Daemon(report), _) => Ok(report),
-        _ => unreachable!("the message was made above"),
-    }
+    })?;
+    let live = match reached {
+        ControlFlow::Break(report) => return Ok(report),
+        ControlFlow::Continue(live) => live,
+    };
+    let subjects = (!request.change.remove.is_empty()).then(|| Subjects::of(&request.change));
+    let tally = live.apply(request.into_change()?)?;
+    drop(live);
+    let caveats = subjects.and_then(|all| Some(all.caveats(&lists()?.current())));
+    Ok(Report { tally, caveats: caveats.unwrap_or_default() })
 }
 
 fn with_patience<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
@@ -174,7 +190,7 @@ fn with_patience<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
 }
 
 fn place(state_dir: &Path) -> String {
-    format!("live entries in {}", state_dir.display())
+    state_dir.join(FILE_NAME).display().to_string()
 }
 
 /// The store as it is now, whether or not a daemon is running. Nothing if there is none.

@@ -160,6 +160,7 @@ impl<'t> Batch<'t> {
 
     /// Writes the history. Tells whether there is anything to commit.
     pub fn finish(mut self) -> Result<bool, LiveError> {
+        self.events.sort_by_key(|event| event.at);
         let next = self.history.last()?.map_or(0, |(number, _)| number.value() + 1);
         for (number, event) in (next..).zip(&self.events) {
             let json = serde_json::to_string(event).expect("an event is plain data");

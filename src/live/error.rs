@@ -34,7 +34,7 @@ pub enum LiveError {
 }
 
 impl LiveError {
-    pub(super) fn bad_entry(text: &str, cause: impl ToString) -> Self {
+    pub fn bad_entry(text: &str, cause: impl ToString) -> Self {
         Self::BadEntry(Problem { text: Problem::excerpt(text), cause: cause.to_string() })
     }
 

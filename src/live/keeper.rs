@@ -130,10 +130,9 @@ impl Live {
     }
 
     fn carry_out(&self, plan: &Plan) -> Result<Tally, LiveError> {
-        let turn = self.turn();
         match &self.fleet {
-            Some(fleet) => fleet.carry_out(&turn, plan),
-            None => turn.write(|batch| plan.carry_out(batch), |batch, _| batch.leave_fleet()),
+            Some(fleet) => fleet.carry_out(self, plan),
+            None => self.turn().write(|batch| plan.carry_out(batch), |batch| batch.leave_fleet()),
         }
     }
 
@@ -179,9 +178,7 @@ impl Live {
                 batch.outbox = self.fleet.as_ref().map(|_| Outbox::default());
                 batch.sweep().map(|()| batch.outbox.take())
             };
-            if let Some((outbox, fleet)) =
-                turn.write(sweep, |_, _| Ok(()))?.zip(self.fleet.as_ref())
-            {
+            if let Some((outbox, fleet)) = turn.write(sweep, |_| Ok(()))?.zip(self.fleet.as_ref()) {
                 fleet.forget(&outbox.obsolete);
             }
         }
@@ -198,7 +195,7 @@ impl Turn<'_> {
     pub fn write<T>(
         &self,
         work: impl FnOnce(&mut Batch) -> Result<T, LiveError>,
-        confirm: impl FnOnce(&mut Batch, &mut T) -> Result<(), LiveError>,
+        confirm: impl FnOnce(&mut Batch) -> Result<(), LiveError>,
     ) -> Result<T, LiveError> {
         let live = self.live;
         let result = self.commit(work, confirm);
@@ -214,7 +211,7 @@ impl Turn<'_> {
     fn commit<T>(
         &self,
         work: impl FnOnce(&mut Batch) -> Result<T, LiveError>,
-        confirm: impl FnOnce(&mut Batch, &mut T) -> Result<(), LiveError>,
+        confirm: impl FnOnce(&mut Batch) -> Result<(), LiveError>,
     ) -> Result<T, LiveError> {
         let live = self.live;
         let transaction = live.store.begin()?;
@@ -225,11 +222,11 @@ impl Turn<'_> {
             live.put_in_force(&mut lock(&live.current), stored);
         }
         let mut batch = Batch::new(&transaction, live.sha1_keys)?;
-        let mut done = work(&mut batch)?;
+        let done = work(&mut batch)?;
         let before = lock(&live.current).clone();
         let next = before.with(&batch.edits, generation + 1);
         next.check_patterns(&batch.edits)?;
-        confirm(&mut batch, &mut done)?;
+        confirm(&mut batch)?;
         if batch.finish()? {
             transaction.open_table(NUMBERS)?.insert(GENERATION, generation + 1)?;
             transaction.commit()?;

@@ -22,7 +22,9 @@ pub use error::LiveError;
 pub use fleet::{FleetOptions, FleetStatus, FleetUrl};
 pub use keeper::{Live, LiveStatus, Options};
 pub use moment::Moment;
+pub use plan::check_remark;
 pub use snapshot::Snapshot;
+pub use store::FILE_NAME;
 pub use view::{Deed, Event, Filter, Page, View};
 
 #[cfg(test)]

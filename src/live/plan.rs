@@ -167,7 +167,8 @@ fn check_entry(entry: &Entry) -> Result<(), String> {
     }
 }
 
-fn check_remark(text: &str) -> Result<(), LiveError> {
+/// Whether the text can be a note or the name of an author.
+pub fn check_remark(text: &str) -> Result<(), LiveError> {
     if text.len() > MAX_NOTE_BYTES || text.contains(char::is_control) {
         let cause = format!(
             "a note or name is one line of at most {MAX_NOTE_BYTES} bytes, without tabs; shorten it"

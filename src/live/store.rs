@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{LiveError, View};
 
-const FILE_NAME: &str = "live.redb";
+pub const FILE_NAME: &str = "live.redb";
 const FORMAT_VERSION: u64 = 1;
 /// Look-ups never read the file, so this only has to serve changes.
 const CACHE_BYTES: usize = 4 << 20;

@@ -1,1 +1,238 @@
 //! What the store and the merge of rows promise.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+use super::row::{Listing, Row};
+use super::*;
+use crate::address::{HashKind, Key};
+use crate::index::{Lookup, Table, Wait};
+use crate::list::parse_entry;
+
+struct Subject {
+    live: Live,
+    published: Arc<Mutex<Option<Arc<Snapshot>>>>,
+    folder: TempDir,
+}
+
+impl Subject {
+    fn new() -> Self {
+        let (folder, published) = (TempDir::new().unwrap(), Arc::new(Mutex::new(None)));
+        let options = Options { state_dir: folder.path().into(), sha1_keys: true, fleet: None };
+        let shared = published.clone();
+        let live = Live::open(options, move |new| *shared.lock().unwrap() = Some(new)).unwrap();
+        Self { live, published, folder }
+    }
+
+    fn snapshot(&self) -> Arc<Snapshot> {
+        self.published.lock().unwrap().clone().unwrap()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let page = self.live.view().unwrap().page(&Filter::default(), usize::MAX).unwrap();
+        page.entries.into_iter().map(|one| one.entry).collect()
+    }
+}
+
+fn adding(lines: impl IntoIterator<Item = impl ToString>) -> Change {
+    let add = lines.into_iter().map(LiveEntry::new).collect();
+    Change { by: "tester".into(), add, remove: Vec::new() }
+}
+
+/// The lines that a look-up finds for the sender and conditions of this one.
+fn found(snapshot: &Snapshot, line: &str) -> Vec<String> {
+    let lookup = Lookup::of(&parse_entry(line).unwrap()).unwrap();
+    let mut lines = Vec::new();
+    if snapshot.may_hold(&lookup) {
+        let visit = &mut |record: crate::index::Record| lines.push(record.entry.to_string());
+        snapshot.fetch(lookup.slot, Wait::Never, visit).unwrap();
+    }
+    lines
+}
+
+fn any_row() -> impl Strategy<Value = Row> {
+    let time = || prop_oneof![(1..4u64).prop_map(Moment::from_millis), Just(Moment::LAST)];
+    let listing = (1..3u64, proptest::option::of(1..3u64), "( OK)?", "[aé ]{0,2}").prop_map(
+        |(added, expires, action, note)| Listing {
+            added: Moment::from_millis(added),
+            expires: expires.map(Moment::from_millis),
+            action,
+            note,
+        },
+    );
+    (1..3u64, time(), "[ab]?", proptest::option::of(listing)).prop_map(
+        |(stamp, needed_until, by, listing)| Row {
+            key: "\ta@b.test".into(),
+            stamp: Moment::from_millis(stamp),
+            needed_until,
+            by,
+            listing,
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn rows_merge_alike_in_any_order(a in any_row(), b in any_row(), c in any_row()) {
+        let all = a.clone().merged(&b).merged(&c);
+        prop_assert_eq!(&all, &c.clone().merged(&b.clone().merged(&a)));
+        prop_assert_eq!(&all, &b.merged(&c).merged(&a).merged(&all));
+        prop_assert_eq!(Row::from_wire(&all.to_wire()), Some(all));
+    }
+}
+
+#[test]
+fn memory_and_disk_follow_a_plain_map_through_random_changes() {
+    let (subject, mut model) = (Subject::new(), BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(6);
+    let name = |number: u32| format!("user{number}@example.test");
+    for _ in 0..30 {
+        let mut change = adding([""; 0]);
+        for _ in 0..random.usize(..200) {
+            let sender = name(random.u32(..2000));
+            model.remove(&sender);
+            change.remove.push(sender);
+        }
+        for _ in 0..random.usize(..500) {
+            let sender = name(random.u32(..2000));
+            let line = format!("{sender}{}", ["", " OK", " REJECT no"][random.usize(..3)]);
+            change.add.push(LiveEntry::new(&line));
+            model.insert(sender, line);
+        }
+        subject.live.apply(change).unwrap();
+    }
+    let loaded = View::open(subject.folder.path()).unwrap().unwrap().snapshot(true).unwrap();
+    for snapshot in [&*subject.snapshot(), &loaded] {
+        assert_eq!(snapshot.entries(), model.len());
+        for sender in (0..2000).map(name) {
+            let expected = Vec::from_iter(model.get(&sender).cloned());
+            assert_eq!(found(snapshot, &sender), expected);
+            let sha1 = Key::parse(&sender).unwrap().digest(HashKind::Sha1);
+            assert_eq!(found(snapshot, &sha1.to_string()), expected);
+        }
+    }
+    assert_eq!(subject.lines(), Vec::from_iter(model.into_values()));
+}
+
+#[test]
+fn a_snapshot_does_not_see_later_changes() {
+    let subject = Subject::new();
+    subject.live.apply(adding(["old.test"])).unwrap();
+    let before = subject.snapshot();
+    subject.live.apply(Change { remove: vec!["old.test".into()], ..adding(["new.test"]) }).unwrap();
+    assert_eq!((found(&before, "old.test").len(), found(&before, "new.test").len()), (1, 0));
+}
+
+#[test]
+fn one_bad_entry_refuses_the_whole_change() {
+    let subject = Subject::new();
+    let long = format!("/{}/", "a".repeat(20_000));
+    for bad in ["email", "/(/", "a@b.test recipient=c@d.test DEFER", "/a\tb/", &long] {
+        let error = subject.live.apply(adding(["good.test", bad])).unwrap_err();
+        assert!(matches!(error, LiveError::BadEntry(_)), "{bad}: {error}");
+    }
+    let mut change = adding(["good.test"]);
+    change.add[0].note = "two\nlines".into();
+    assert!(matches!(subject.live.apply(change), Err(LiveError::BadEntry(_))));
+    let crowd = (0..1001).map(|number| format!("a{number}*@* recipient=c@d.test"));
+    assert!(matches!(subject.live.apply(adding(crowd)), Err(LiveError::Patterns(_))));
+    assert_eq!((subject.lines(), subject.snapshot().entries()), (vec![], 0));
+}
+
+#[test]
+fn replacing_touches_one_recipient_only() {
+    let (subject, ann) = (Subject::new(), Key::parse("ann@site.test").unwrap());
+    let others = ["a.test", "a.test recipient=ann@site.test.example"];
+    subject.live.apply(adding(others)).unwrap();
+    subject.live.replace(&ann, adding(["a.test", "b.test"]), 2).unwrap();
+    let tally = subject.live.replace(&ann, adding(["b.test", "c.test OK"]), 2).unwrap();
+    assert_eq!(tally, Tally { added: 1, unchanged: 1, removed: 1, ..Tally::default() });
+
+    let over = subject.live.replace(&ann, adding(["x.test", "y.test", "z.test"]), 2);
+    assert!(matches!(over, Err(LiveError::Quota { wanted: 3, quota: 2 })));
+    let foreign = subject.live.replace(&ann, adding(["x.test recipient=bob@site.test"]), 2);
+    assert!(matches!(foreign, Err(LiveError::BadEntry(_))));
+    let own = subject.live.view().unwrap().of_recipient(&ann).unwrap();
+    assert_eq!(
+        Vec::from_iter(own.iter().map(|one| &one.entry)),
+        ["b.test recipient=ann@site.test", "c.test recipient=ann@site.test OK"]
+    );
+
+    subject.live.replace(&ann, Change::default(), 2).unwrap();
+    assert_eq!(subject.lines(), others);
+}
+
+#[test]
+fn pages_hold_each_match_once() {
+    let subject = Subject::new();
+    subject.live.apply(adding((10..40).map(|number| format!("u{number}@example.test")))).unwrap();
+    let view = subject.live.view().unwrap();
+    let (mut filter, mut sizes) = (Filter { text: "U2".into(), ..Filter::default() }, Vec::new());
+    while sizes.is_empty() || filter.after.is_some() {
+        let page = view.page(&filter, 5).unwrap();
+        sizes.push(page.entries.len());
+        filter.after = page.next;
+    }
+    assert_eq!(sizes, [5, 5]);
+}
+
+#[test]
+fn a_bulk_change_takes_a_bounded_share_of_the_history() {
+    let subject = Subject::new();
+    subject.live.apply(adding((0..1500).map(|number| format!("u{number}@example.test")))).unwrap();
+    let events = subject.live.view().unwrap().history("", usize::MAX).unwrap();
+    assert_eq!((events.len(), events[0].more), (1000, 500));
+}
+
+#[test]
+fn in_a_fleet_a_row_stays_only_while_an_older_one_could_count() {
+    let subject = Subject::new();
+    subject.live.turn().write(|batch| batch.set_cursor(""), |_| Ok(())).unwrap();
+    subject.live.apply(adding(["once-permanent.test"])).unwrap();
+    let (mut brief, span) = (adding(["brief.test", "once-permanent.test"]), Duration::from_secs(1));
+    brief.add.iter_mut().for_each(|one| one.expires = Some(Moment::now().after(span)));
+    subject.live.apply(brief).unwrap();
+    std::thread::sleep(span);
+    assert_eq!(found(&subject.snapshot(), "brief.test"), [""; 0]);
+
+    subject.live.sweep().unwrap();
+    let rows = subject.live.view().unwrap().rows_after(None, 10).unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(Row::subject)), ["once-permanent.test"]);
+    assert_eq!((subject.lines(), subject.snapshot().entries()), (vec![], 0));
+}
+
+#[test]
+fn a_fleet_url_never_shows_its_password() {
+    for (text, shown, password) in [
+        ("redis://:s3cret@db.test", "redis://db.test", "s3cret"),
+        ("rediss://joe:s3cret%21@[::1]:7000/2", "rediss://[::1]:7000/2", "s3cret!"),
+        ("redis://:s3cret/#@?@db.test", "redis://db.test", "s3cret/#@?"),
+        (
+            "redis+sentinel://s3cret@a.test,b.test:1/m/3",
+            "redis+sentinel://a.test,b.test:1/m/3",
+            "s3cret",
+        ),
+    ] {
+        let url: FleetUrl = text.parse().unwrap();
+        assert_eq!((&*url.to_string(), url.password.as_deref()), (shown, Some(password)));
+        assert!(!format!("{url:?}").contains("s3cret"));
+    }
+    for bad in [
+        "db.test",
+        "http://db.test",
+        "redis://",
+        "redis://a,b",
+        "redis+sentinel://a",
+        "redis://a?password=x",
+        "redis://joe:s3cret",
+    ] {
+        assert!(bad.parse::<FleetUrl>().is_err(), "{bad}");
+    }
+}

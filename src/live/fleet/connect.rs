@@ -34,7 +34,7 @@ impl From<RedisError> for LiveError {
     fn from(error: RedisError) -> Self {
         Self::FleetUnreachable(match error.is_timeout() {
             true => "it does not answer".into(),
-            false => error.to_string(),
+            false => error.to_string().trim_end_matches('.').into(),
         })
     }
 }
@@ -112,7 +112,10 @@ impl FleetOptions {
             true => Client::build_with_tls(info, self.certificates()?)?,
             false => Client::open(info)?,
         };
-        let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+        let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+        // A proxy accepts connections whether or not the server behind it is there.
+        connection.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+        redis::cmd("PING").exec(&mut connection)?;
         connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
         connection.set_write_timeout(Some(REPLY_TIMEOUT))?;
         Ok(connection)

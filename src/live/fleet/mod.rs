@@ -86,7 +86,13 @@ impl Fleet {
         sync::catch_up(turn, &mut server).map(|cursor| (server, cursor))
     }
 
-    pub fn carry_out(&self, turn: &Turn, plan: &Plan) -> Result<Tally, LiveError> {
+    pub fn carry_out(&self, live: &Live, plan: &Plan) -> Result<Tally, LiveError> {
+        if self.status().error.is_some() {
+            // Before the turn, so that changes do not queue up for their refusals.
+            let server = Server::connect(&self.options)?;
+            *lock(&self.idle) = Some(server);
+        }
+        let turn = &live.turn();
         for _ in 0..ATTEMPTS {
             let (mut server, cursor) = self.caught_up(turn)?;
             let mut is_shared = false;
@@ -94,7 +100,7 @@ impl Fleet {
                 batch.outbox = Some(Outbox::default());
                 plan.carry_out(batch)
             };
-            let result = turn.write(work, |batch, _| {
+            let result = turn.write(work, |batch| {
                 let Some(outbox) = batch.outbox.take().filter(|outbox| !outbox.new.is_empty())
                 else {
                     return Ok(());

@@ -82,17 +82,18 @@ impl Server {
         Ok(heads.map(|(after, head)| Appended { after, head }))
     }
 
-    /// Gives an empty server its first.
-    pub fn head(&mut self) -> Result<String, LiveError> {
+    /// Gives an empty server its first event, and returns the head.
+    pub fn prepare(&mut self) -> Result<String, LiveError> {
         Ok(self.append(&Outbox::default(), None)?.map(|done| done.head).unwrap_or_default())
     }
 
-    /// The head, and the next events after the cursor, at one instant.
-    pub fn read(&mut self, cursor: &str) -> Result<(Option<String>, Vec<StreamEvent>), LiveError> {
-        let (head, reply): (_, Option<StreamReadReply>) = redis::pipe()
-            .atomic()
-            .hget(SNAPSHOT, HEAD)
-            .cmd("XREAD")
+    pub fn head(&mut self) -> Result<Option<String>, LiveError> {
+        Ok(redis::cmd("HGET").arg((SNAPSHOT, HEAD)).query(&mut self.connection)?)
+    }
+
+    /// The next few events.
+    pub fn events_after(&mut self, cursor: &str) -> Result<Vec<StreamEvent>, LiveError> {
+        let reply: Option<StreamReadReply> = redis::cmd("XREAD")
             .arg(("COUNT", EVENTS_PER_READ, "STREAMS", STREAM, cursor))
             .query(&mut self.connection)?;
         let events = reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids);
@@ -101,7 +102,7 @@ impl Server {
             rows: event.get("rows").unwrap_or_default(),
             id: event.id,
         });
-        Ok((head, events.collect()))
+        Ok(events.collect())
     }
 
     /// Returns when there is an event after the cursor, or a little time has passed.

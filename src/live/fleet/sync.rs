@@ -16,26 +16,25 @@ pub fn catch_up(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
         if cursor.is_empty() {
             cursor = reconcile(turn, server)?;
         }
-        let (head, events) = server.read(&cursor)?;
-        if head.as_ref() == Some(&cursor) {
+        let Some(head) = server.head()? else {
+            cursor.clear();
+            continue;
+        };
+        if head == cursor {
             return Ok(cursor);
         }
-        let mut rows = Vec::new();
-        let before = cursor.clone();
-        for event in events.iter().filter(|_| head.is_some()) {
-            if event.after != cursor {
+        let (mut rows, mut passed) = (Vec::new(), Vec::new());
+        for event in server.events_after(&cursor)? {
+            if event.after != *passed.last().unwrap_or(&cursor) {
                 break;
             }
             rows.extend(event.rows.lines().filter_map(parse));
-            cursor.clone_from(&event.id);
+            passed.push(event.id);
         }
-        if cursor == before {
-            // The stream was trimmed past us, or the server has lost what we have seen.
-            cursor.clear();
-            continue;
-        }
+        // With none, the stream was trimmed past us or the server has lost what we have seen.
+        cursor = passed.last().cloned().unwrap_or_default();
         merge(turn, rows, &cursor)?;
-        if head.as_ref() == Some(&cursor) {
+        if passed.contains(&head) {
             return Ok(cursor);
         }
     }
@@ -49,19 +48,18 @@ fn parse(line: &str) -> Option<Row> {
     row
 }
 
-fn merge(turn: &Turn, mut rows: Vec<Row>, cursor: &str) -> Result<(), LiveError> {
-    rows.sort_by(|one, other| one.key.cmp(&other.key));
+fn merge(turn: &Turn, rows: Vec<Row>, cursor: &str) -> Result<(), LiveError> {
     let work = |batch: &mut Batch| {
         batch.set_cursor(cursor)?;
         rows.into_iter().try_for_each(|row| batch.merge(row))
     };
-    turn.write(work, |_, _| Ok(()))
+    turn.write(work, |_| Ok(()))
 }
 
 /// Gives each side what only the other has. What happens meanwhile follows in the stream, after
 /// the event whose id this gives.
 fn reconcile(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
-    let head = server.head()?;
+    let head = server.prepare()?;
     let obsolete = pull(turn, server)?;
     let offered = push(turn, server)?;
     // Only now does the server hold the rows that replace them.
@@ -79,6 +77,7 @@ fn pull(turn: &Turn, server: &mut Server) -> Result<Vec<String>, LiveError> {
         (position, lines) = server.scan(position)?;
         rows.extend(lines.iter().filter_map(|line| parse(line)));
         if position == 0 || rows.len() >= ROWS_PER_COMMIT {
+            // The store takes them much faster in order.
             rows.sort_by(|one, other| one.key.cmp(&other.key));
             merge(turn, rows.clone(), "")?;
             let view = turn.view()?;

@@ -1,0 +1,94 @@
+//! Passwords, TLS and Sentinel.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use super::server::Redis;
+use super::{add_soon, agree, assert_refuses_changes, join, node};
+use crate::support::{Site, wait_until};
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_password_comes_from_the_url_or_a_file_and_is_never_shown() {
+    let server = Redis::start("requirepass s3cret/1\nuser gate on >s3cret/2 ~bloomgate:* +@all");
+    let url = |login: &str| format!("redis://{login}127.0.0.1:{}/3", server.port);
+    let site = Site::new("[live]\npassword_file = 'password'", &[("password", "s3cret/2\r\n")]);
+    let (a, b) = (node(&url(":s3cret%2F1@")), join(&site, &url("gate:@")));
+    a.run(&["add", "a.test"]).ok();
+    agree(&[&b], &["a.test"], &[]);
+
+    let (wrong, none) = (node(&url(":s3cret/3@")), node(&url("")));
+    wrong.log_line("cannot follow the fleet");
+    let mut said = vec![assert_refuses_changes(&wrong), assert_refuses_changes(&none)];
+    assert!(said[0].contains("password") && said[1].contains("Authentication"), "{said:?}");
+    said.push(site.run(&["serve", "--fleet", "reddis://:s3cret@127.0.0.1"]).stderr);
+    for node in [&a, &b, &wrong] {
+        said.extend([node.log(), node.run(&["status", "--json"]).stdout]);
+    }
+    assert!(said.iter().all(|text| !text.is_empty() && !text.contains("s3cret")), "{said:?}");
+}
+
+/// `ca.pem`, and `cert.pem` with `key.pem` for 127.0.0.1.
+fn private_authority() -> Site {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    let certificate = params.signed_by(&key, &authority).unwrap().pem();
+    let (ca, key) = (authority.pem(), key.serialize_pem());
+    Site::new("", &[("ca.pem", &ca), ("cert.pem", &certificate), ("key.pem", &key)])
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn tls_works_with_a_private_authority_and_with_no_other() {
+    let (ours, other) = (private_authority(), private_authority());
+    let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| ours.path(name));
+    let tls = format!(
+        "port 0\ntls-port PORT\ntls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n"
+    );
+    let server = Redis::start(&tls);
+    let sentinel = Redis::sentinel(&format!(
+        "{tls}tls-replication yes\nsentinel monitor gate 127.0.0.1 {} 1",
+        server.port
+    ));
+    let trusting = |authority: &Site, url: &str| {
+        let ca = authority.path("ca.pem");
+        let settings =
+            format!("[live]\nca_file = {ca:?}\ncert_file = {cert:?}\nkey_file = {key:?}");
+        join(&Site::new(&settings, &[]), url)
+    };
+    let direct = format!("rediss://127.0.0.1:{}", server.port);
+    let a = trusting(&ours, &direct);
+    let b = trusting(&ours, &format!("rediss+sentinel://127.0.0.1:{}/gate", sentinel.port));
+    a.run(&["add", "a.test"]).ok();
+    agree(&[&b], &["a.test"], &[]);
+    assert!(assert_refuses_changes(&trusting(&other, &direct)).contains("certificate"));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_nodes_follow_a_failover() {
+    let mut master = Redis::start("");
+    let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", master.port));
+    wait_until("replication", || replica.ask::<String>("INFO").contains("master_link_status:up"));
+    let watch = format!(
+        "requirepass other\nsentinel monitor gate 127.0.0.1 {} 1\n\
+         sentinel down-after-milliseconds gate 1000\nsentinel failover-timeout gate 3000",
+        master.port
+    );
+    let (mut dead, sentinel) = (Redis::sentinel(""), Redis::sentinel(&watch));
+    dead.kill();
+    let url = format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/gate", dead.port, sentinel.port);
+    let site =
+        || Site::new("[live]\nsentinel_password_file = 'password'", &[("password", "other")]);
+    let [a, b, c] = [(); 3].map(|()| join(&site(), &url));
+    add_soon(&a, "a.test");
+    wait_until("Sentinel to find the replica", || sentinel.folder.read("log").contains("+slave"));
+
+    master.kill();
+    add_soon(&b, "b.test");
+    agree(&[&a, &b, &c], &["a.test", "b.test"], &[]);
+    assert!(replica.ask::<String>("INFO").contains("role:master"));
+}

@@ -1,0 +1,234 @@
+//! Three daemons and a real server.
+
+mod access;
+mod server;
+
+use bloomgate::address::Key;
+use bloomgate::live::{Change, FleetOptions, Live, LiveEntry, Options};
+
+use crate::live::entries;
+use crate::support::{Daemon, Site, run, wait_until};
+use server::{Cable, Redis};
+
+const SNAPSHOT: &str = "bloomgate:v1:snapshot";
+const STREAM: &str = "bloomgate:v1:stream";
+
+fn join(site: &Site, url: &str) -> Daemon {
+    site.spawn(site.command(&["serve", "--policy=inet:127.0.0.1:0", "--fleet", url])).ready()
+}
+
+fn node(url: &str) -> Daemon {
+    join(&Site::new("", &[]), url)
+}
+
+/// Kills it, and gives its folder.
+fn kill(node: Daemon) -> Site {
+    Site::clone(&node)
+}
+
+/// Waits until each node has just these domains, and blocks them and not those that are `gone`.
+#[track_caller]
+fn agree(nodes: &[&Daemon], listed: &[&str], gone: &[&str]) {
+    for node in nodes {
+        let mut policy = node.policy();
+        let mut blocks = |domain: &&str| policy.blocks(&format!("someone@{domain}"));
+        wait_until("the nodes to agree", || {
+            listed.iter().take(10).all(&mut blocks)
+                && !gone.iter().any(&mut blocks)
+                && entries(node) == listed
+        });
+    }
+}
+
+/// For a server that may still be loading, or not be the master yet.
+fn add_soon(node: &Site, entry: &str) {
+    wait_until("a change to be taken", || node.run(&["add", entry]).status == 0);
+}
+
+#[track_caller]
+fn assert_refuses_changes(node: &Site) -> String {
+    let refused = node.run(&["add", "refused.test"]);
+    assert!(refused.status == 2 && refused.stderr.contains("nothing was changed"), "{refused:?}");
+    refused.stderr
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_change_on_any_node_reaches_all_and_one_that_was_away_catches_up() {
+    let server = Redis::start("");
+    let [a, b, c] = [(); 3].map(|()| node(&server.url()));
+    a.run(&["add", "--note", "why", "--for", "1d", "a.test", "gone.test"]).ok();
+    assert_eq!(b.run(&["remove", "gone.test"]).ok(), "1 removed\n");
+    agree(&[&a, &b, &c], &["a.test"], &["gone.test"]);
+
+    let away = kill(c);
+    a.run(&["add", "b.test"]).ok();
+    b.run(&["remove", "a.test"]).ok();
+    b.run(&["add", "--note", "why", "--for", "1d", "c.test"]).ok();
+    let c = join(&away, &server.url());
+    agree(&[&a, &b, &c], &["b.test", "c.test"], &["a.test"]);
+    assert!(!c.log().contains("compared"), "the stream was enough");
+    for listing in [&["entries", "--json"][..], &["entries", "--history"]] {
+        assert_eq!(c.run(listing).ok(), a.run(listing).ok());
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn with_the_server_down_verdicts_go_on_and_an_empty_one_is_filled_again() {
+    let mut server = Redis::start("");
+    let [a, b, c] = [(); 3].map(|()| node(&server.url()));
+    a.run(&["add", "a.test"]).ok();
+    agree(&[&a, &b, &c], &["a.test"], &[]);
+
+    server.kill();
+    assert_refuses_changes(&b);
+    let c = join(&kill(c), &server.url());
+    agree(&[&a, &b, &c], &["a.test"], &["refused.test"]);
+
+    server.resume();
+    agree(&[&node(&server.url())], &["a.test"], &[]);
+    add_soon(&b, "b.test");
+    agree(&[&a, &b, &c], &["a.test", "b.test"], &["refused.test"]);
+
+    for loss in ["FLUSHALL".into(), format!("DEL {SNAPSHOT}"), format!("DEL {STREAM}")] {
+        server.ask::<()>(&loss);
+        agree(&[&node(&server.url()), &a, &b, &c], &["a.test", "b.test"], &[]);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_restored_from_a_backup_loses_nothing_and_brings_nothing_back() {
+    let mut server = Redis::start("");
+    let [a, b, c] = [(); 3].map(|()| node(&server.url()));
+    a.run(&["add", "a.test", "gone.test"]).ok();
+    server.ask::<()>("SAVE");
+    b.run(&["remove", "gone.test"]).ok();
+    b.run(&["add", "b.test"]).ok();
+    agree(&[&a, &b, &c], &["a.test", "b.test"], &["gone.test"]);
+
+    server.kill();
+    server.resume();
+    add_soon(&c, "c.test");
+    agree(&[&node(&server.url()), &a, &b, &c], &["a.test", "b.test", "c.test"], &["gone.test"]);
+    // The head, three entries and one removal.
+    wait_until("the old row to go", || server.ask::<u32>(&format!("HLEN {SNAPSHOT}")) == 5);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_that_joins_keeps_its_entries_and_its_backup_brings_none_back() {
+    let server = Redis::start("");
+    let (a, b, site) = (node(&server.url()), node(&server.url()), Site::new("", &[]));
+    a.run(&["add", "a.test"]).ok();
+    site.run(&["add", "own.test", "gone.test", "lapsed.test"]).ok();
+    let backup = std::fs::read(site.path("state/live.redb")).unwrap();
+    let c = join(&site, &server.url());
+    agree(&[&a, &b, &c], &["a.test", "gone.test", "lapsed.test", "own.test"], &[]);
+
+    drop(c);
+    b.run(&["remove", "gone.test"]).ok();
+    b.run(&["add", "--for", "1s", "lapsed.test"]).ok();
+    let (listed, gone) = (&["a.test", "own.test"], &["gone.test", "lapsed.test"]);
+    agree(&[&a, &b], listed, gone);
+    site.write("state/live.redb", backup);
+    let c = join(&site, &server.url());
+    c.log_line("in step");
+    agree(&[&c, &a, &b], listed, gone);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_catches_up_from_the_snapshot_when_the_stream_is_trimmed() {
+    let server = Redis::start("");
+    let [a, b, c] = [(); 3].map(|()| node(&server.url()));
+    a.run(&["add", "gone.test"]).ok();
+    agree(&[&c], &["gone.test"], &[]);
+    let away = kill(c);
+    a.run(&["remove", "gone.test"]).ok();
+    let mut domains: Vec<_> = (0..6000).map(|number| format!("d{number}.test")).collect();
+    run(&mut b.command(&["add"]), domains.join("\n")).ok();
+    b.run(&["add", "last.test"]).ok();
+    server.ask::<()>(&format!("XTRIM {STREAM} MAXLEN 1"));
+
+    let c = join(&away, &server.url());
+    domains.push("last.test".into());
+    domains.sort();
+    agree(&[&a, &b, &c], &Vec::from_iter(domains.iter().map(String::as_str)), &["gone.test"]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_behind_a_cut_connection_keeps_its_verdicts_and_catches_up() {
+    let server = Redis::start("");
+    let cable = Cable::to(&server);
+    let [a, b, c] = [&server.url(), &server.url(), &cable.url].map(|url| node(url));
+    c.run(&["add", "gone.test"]).ok();
+    cable.cut_or_mend();
+    a.run(&["remove", "gone.test"]).ok();
+    a.run(&["add", "a.test"]).ok();
+    assert_refuses_changes(&c);
+    c.log_line("cannot follow the fleet");
+    agree(&[&c], &["gone.test"], &["a.test"]);
+    cable.cut_or_mend();
+    agree(&[&a, &b, &c], &["a.test"], &["gone.test", "refused.test"]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn changes_made_while_the_daemon_is_stopped_reach_the_fleet() {
+    let server = Redis::start("");
+    let [a, b] = [(); 2].map(|()| node(&server.url()));
+    a.run(&["add", "gone.test"]).ok();
+    agree(&[&b], &["gone.test"], &[]);
+    let site = kill(b);
+    site.run(&["remove", "gone.test"]).ok();
+    let b = join(&site, &server.url());
+    agree(&[&a, &b], &[], &["gone.test"]);
+
+    let configured = Site::new(&format!("[live]\nfleet = '{}'", server.url()), &[]);
+    configured.run(&["add", "a.test"]).ok();
+    agree(&[&a, &b], &["a.test"], &[]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn expired_entries_leave_nothing_on_the_server() {
+    let server = Redis::start("");
+    let a = node(&server.url());
+    a.run(&["add", "--for", "1s", "a.test", "b.test"]).ok();
+    a.run(&["remove", "b.test"]).ok();
+    wait_until("only the head to stay", || server.ask::<u32>(&format!("HLEN {SNAPSHOT}")) == 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn replacements_on_different_nodes_never_mix() {
+    let (server, ann) = (Redis::start(""), Key::parse("ann@site.test").unwrap());
+    let replace_often = |name: &str| {
+        let site = Site::new("", &[]);
+        let fleet = FleetOptions {
+            url: server.url().parse().unwrap(),
+            password_file: None,
+            sentinel_password_file: None,
+            ca_file: None,
+            identity: None,
+        };
+        let options =
+            Options { state_dir: site.path("state"), sha1_keys: false, fleet: Some(fleet) };
+        let live = Live::open(options, |all| assert!(all.entries() <= 1)).unwrap();
+        for round in 0..30 {
+            let add = vec![LiveEntry::new(format!("{name}{round}.test"))];
+            live.replace(&ann, Change { add, ..Change::default() }, 1).unwrap();
+        }
+    };
+    std::thread::scope(|scope| {
+        for name in ["a", "b", "c"] {
+            scope.spawn(move || replace_often(name));
+        }
+    });
+    let late = node(&server.url());
+    late.log_line("in step");
+    assert_eq!(entries(&late).len(), 1);
+}

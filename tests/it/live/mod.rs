@@ -1,0 +1,193 @@
+//! `add`, `remove` and `entries`, with and without a daemon.
+
+mod faults;
+
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::support::milter::Mail;
+use crate::support::{BLOOMGATE, Site, run, wait_until};
+
+/// The live entries, without their comments.
+pub fn entries(site: &Site) -> Vec<String> {
+    let all = site.run(&["entries"]).ok();
+    all.lines().map(|line| line.split_once("  # ").unwrap().0.into()).collect()
+}
+
+#[test]
+fn every_form_is_in_force_when_add_returns_and_gone_when_remove_does() {
+    let daemon = Site::blocking("", "").serve(&["policy"]);
+    let mut policy = daemon.policy();
+    for (entry, blocked, passed) in [
+        ("Joe@Example.test", "joe+tag@example.test", "jo@example.test"),
+        ("example.test", "a@sub.example.test", "a@notexample.test"),
+        ("@example.test", "a@example.test", "a@sub.example.test"),
+        ("*.example.test", "a@sub.example.test", "a@example.test"),
+        ("bücher.test", "a@xn--bcher-kva.test", "a@bucher.test"),
+        ("sales@", "sales@any.test", "sale@any.test"),
+        ("<>", "", "a@any.test"),
+        ("offer*@*", "offer1@any.test", "noffer@any.test"),
+        (r"/^\d+@/", "123@any.test", "a1@any.test"),
+        ("b4c9a289323b21a0", "user@example.com", "other@example.com"),
+        ("63a710569261a24b3766275b7000ce8d7b32e2f7", "user@example.com", "other@example.com"),
+        ("a@example.test 550 go # away", "a@example.test", "b@example.test"),
+        ("xyz REJECT", "a@b.xyz", "a@b.test"),
+        ("a@example.test recipient=user@rcpt.test", "a@example.test", "b@example.test"),
+        ("a*@* recipient=rcpt.test", "ab@example.test", "ba@example.test"),
+        ("* client=192.0.2.0/24 helo=client.test", "a@example.test", ""),
+    ] {
+        let mut blocks = |sender| {
+            let recipient = ("recipient", "user@rcpt.test");
+            let (client, helo) = (("client_address", "192.0.2.7"), ("helo_name", "client.test"));
+            policy.ask(&[("sender", sender), recipient, client, helo]) != "DUNNO"
+        };
+        assert_eq!(daemon.run(&["add", entry]).ok(), "1 added\n", "{entry}");
+        assert!(blocks(blocked) && !blocks(passed), "{entry}");
+        assert_eq!(daemon.run(&["remove", entry]).ok(), "1 removed\n", "{entry}");
+        assert!(!blocks(blocked), "{entry}");
+    }
+}
+
+#[test]
+fn the_first_entry_counts_in_headers_on_a_connection_that_is_open() {
+    let daemon = Site::new("", &[]).serve(&["milter"]);
+    let mut milter = daemon.milter();
+    daemon.run(&["add", "spam.test"]).ok();
+    let mail = Mail { headers: &[("From", "a@spam.test")], ..Mail::from("<a@clean.test>") };
+    assert!(milter.send(mail).is_rejected());
+}
+
+#[test]
+fn check_sees_live_entries_with_and_without_a_daemon() {
+    let site = Site::blocking("listed.test", "");
+    site.run(&["add", "before.test"]).ok();
+    let daemon = site.serve(&["policy"]);
+    assert!(daemon.policy().blocks("a@before.test"));
+    site.run(&["add", "--as", "allow", "boss@listed.test"]).ok();
+    let check = || site.run(&["check", "a@before.test", "boss@listed.test"]).stdout;
+    let expected = "block\ta@before.test\tlive\npass\tboss@listed.test\n";
+    assert_eq!(check(), expected);
+    drop(daemon);
+    assert_eq!(check(), expected, "after a kill");
+}
+
+#[test]
+fn a_change_that_does_not_turn_the_verdict_says_why() {
+    let site = Site::blocking("# spam\nspam.test\nfriend@other.test OK\n", "");
+    let removal = || site.run(&["remove", "joe@spam.test"]).ok();
+    site.run(&["add", "joe@spam.test"]).ok();
+    let alone = removal();
+    let _daemon = site.serve(&["policy"]);
+    for (said, start) in [(alone, "1 removed\n"), (removal(), "1 not among the live entries\n")] {
+        assert!(said.starts_with(start) && said.contains("still blocked by `spam.test`"), "{said}");
+        assert!(said.contains("block.txt:2"), "{said}");
+        assert!(said.ends_with("bloomgate add --as allow joe@spam.test\n"), "{said}");
+    }
+    assert_eq!(site.run(&["add", "--as", "allow", "joe@spam.test"]).ok(), "1 added\n");
+    let said = site.run(&["add", "friend@other.test"]).ok();
+    assert!(said.contains("still passes") && said.contains("block.txt:3"), "{said}");
+}
+
+#[test]
+fn entries_expire_without_anybody_asking() {
+    let daemon = Site::blocking("", "").serve(&["policy"]);
+    daemon.run(&["add", "--for", "1h", "long.test", "long*@*"]).ok();
+    daemon.run(&["add", "--for", "1s", "brief.test", "brief*@*"]).ok();
+    let mut policy = daemon.policy();
+    wait_until("the expiry", || !policy.blocks("a@brief.test") && !policy.blocks("brief@a.test"));
+    assert!(policy.blocks("a@long.test") && policy.blocks("long@a.test"));
+    assert_eq!(entries(&daemon), ["long*@*", "long.test"]);
+}
+
+#[test]
+fn standard_input_is_taken_whole_or_not_at_all() {
+    let site = Site::new("", &[]);
+    let refused = run(&mut site.command(&["add"]), "a.test\nb@@c\nd.test\n");
+    assert!(refused.status == 2 && refused.stderr.contains("line 2: "), "{refused:?}");
+    let saved = "\u{feff}# ours\r\nA.test\r\n\r\nJoe <joe@b.test>, c.test\r\na.test\r\n";
+    assert_eq!(run(&mut site.command(&["add"]), saved).ok(), "3 added\n");
+    let listing = site.run(&["entries", "joe"]).ok();
+    assert_eq!(run(&mut site.command(&["remove"]), listing).ok(), "1 removed\n");
+    assert_eq!(entries(&site), ["a.test", "c.test"]);
+}
+
+#[test]
+fn an_export_taken_while_serving_restores_everything() {
+    let daemon = Site::new("", &[]).serve(&["policy"]);
+    let mut add = daemon.command(&["add", "--for", "7d", "--note", "\"phish\" #12, é", "a.test"]);
+    run(add.env("SUDO_USER", "operator"), "").ok();
+    daemon.run(&["add", "--as", "allow", "/^b.*@/ recipient=ann@site.test"]).ok();
+    let export = daemon.run(&["entries", "--json"]).ok();
+    assert!(["operator", "phish", "expires"].iter().all(|word| export.contains(word)), "{export}");
+
+    let cut = &export[..export.len() - 4];
+    let fresh = Site::new("", &[("export.json", &export), ("cut.json", cut)]);
+    assert_eq!(fresh.run(&["add", "--restore", "cut.json"]).status, 2);
+    assert_eq!(run(&mut fresh.command(&["add"]), &export).status, 2, "it would lose the notes");
+    assert_eq!(fresh.run(&["add", "--restore", "export.json"]).ok(), "2 added\n");
+    assert_eq!(fresh.run(&["entries", "--json"]).ok(), export);
+}
+
+#[test]
+fn the_history_tells_who_changed_what() {
+    let site = Site::new("", &[]);
+    for (user, args) in
+        [("first", &["add", "--note=why", "a.test"][..]), ("second", &["remove", "a.test"])]
+    {
+        run(site.command(args).env("SUDO_USER", user), "").ok();
+    }
+    let history = site.run(&["entries", "--history"]).ok();
+    let deeds: Vec<_> = history.lines().map(|line| line.split_once("Z ").unwrap().1).collect();
+    assert_eq!(deeds, ["first added a.test: why", "second removed a.test"]);
+}
+
+#[test]
+fn entries_outlive_the_cache_and_a_reload() {
+    let site = Site::blocking("listed.test", "");
+    let mut daemon = site.serve(&["policy"]);
+    site.run(&["add", "a.test"]).ok();
+    site.run(&["reload"]).ok();
+    assert!(daemon.policy().blocks("x@a.test"));
+    daemon.stop();
+    std::fs::remove_dir_all(site.path("state/cache")).unwrap();
+    assert!(site.serve(&["policy"]).policy().blocks("x@a.test"));
+}
+
+#[test]
+fn a_store_of_format_1_still_opens() {
+    let site = Site::new("", &[]);
+    let store = include_bytes!("../../fixtures/live-1.redb.zst");
+    site.write("state/live.redb", zstd::decode_all(&store[..]).unwrap());
+    let export = include_str!("../../fixtures/live-1.json");
+    assert_eq!(site.run(&["entries", "--json"]).ok(), export);
+    assert!(site.run(&["entries", "--history"]).ok().contains("removed gone.example"));
+    let daemon = site.serve(&["policy"]);
+    assert!(daemon.policy().blocks("a@spam.example"));
+    assert_eq!(site.run(&["remove", "spam.example"]).ok(), "1 removed\n");
+    assert_eq!(
+        run(&mut site.command(&["add", "--restore", "-"]), export).ok(),
+        "1 added, 4 already there\n"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_root_adds_is_left_to_the_daemons_user() {
+    const NOBODY: u32 = 65534;
+    let site = Site::new("", &[]);
+    std::fs::create_dir(site.path("state")).unwrap();
+    chown(site.path("state"), Some(NOBODY), Some(NOBODY)).unwrap();
+    site.run(&["add", "a.test", "b.test"]).ok();
+    site.run(&["remove", "b.test"]).ok();
+    for file in std::fs::read_dir(site.path("state")).unwrap() {
+        let metadata = file.unwrap().metadata().unwrap();
+        assert_eq!((metadata.uid(), metadata.mode() & 0o077), (NOBODY, 0));
+    }
+    // The build folder may be closed to other users.
+    std::fs::copy(BLOOMGATE, site.path("bloomgate")).unwrap();
+    let mut serve = Command::new(site.path("bloomgate"));
+    serve.args(site.command(&["serve", "--policy=inet:127.0.0.1:0"]).get_args());
+    serve.uid(NOBODY).gid(NOBODY);
+    assert!(site.spawn(serve).ready().policy().blocks("x@a.test"));
+}
