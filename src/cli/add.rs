@@ -15,7 +15,7 @@ use crate::daemon::live::{self, Report, Request};
 use crate::decision::ListKind;
 use crate::entry::{Effect, Entry};
 use crate::list::{self, Item, Problem, Reader};
-use crate::live::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES};
+use crate::live::{Change, LiveError, MAX_CHANGE_ENTRIES};
 
 const PROBLEMS_SHOWN: usize = 10;
 const CAVEATS_SHOWN: usize = 20;

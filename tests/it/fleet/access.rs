@@ -9,12 +9,17 @@ use crate::support::{Site, wait_until};
 #[test]
 #[ignore = "needs redis-server"]
 fn a_password_comes_from_the_url_or_a_file_and_is_never_shown() {
-    let server = Redis::start("requirepass s3cret/1\nuser gate on >s3cret/2 ~bloomgate:* +@all");
+    let mut manual = include_str!("../../../docs/fleet.md").lines();
+    let user =
+        manual.find(|line| line.starts_with("user ")).unwrap().replace("PASSWORD", "s3cret/2");
+    let server = Redis::start(&format!("requirepass s3cret/1\n{user}"));
     let url = |login: &str| format!("redis://{login}127.0.0.1:{}/3", server.port);
     let site = Site::new("[live]\npassword_file = 'password'", &[("password", "s3cret/2\r\n")]);
-    let (a, b) = (node(&url(":s3cret%2F1@")), join(&site, &url("gate:@")));
-    a.run(&["add", "a.test"]).ok();
-    agree(&[&b], &["a.test"], &[]);
+    site.run(&["add", "a.test"]).ok();
+    let (a, b) = (node(&url(":s3cret%2F1@")), join(&site, &url("bloomgate:@")));
+    b.run(&["add", "gone.test"]).ok();
+    b.run(&["remove", "gone.test"]).ok();
+    agree(&[&a], &["a.test"], &[]);
 
     let (wrong, none) = (node(&url(":s3cret/3@")), node(&url("")));
     wrong.log_line("cannot follow the fleet");
