@@ -28,10 +28,12 @@ pub fn stopping() {
 
 /// Does work that may outlast systemd's timeout, such as compiling a large list.
 pub fn with_patience<T>(work: impl FnOnce() -> T) -> T {
-    let pleading = tokio::spawn(async {
+    let extend = || notify(&[NotifyState::ExtendTimeoutUsec(EXTEND_BY.as_micros() as u32)]);
+    extend();
+    let pleading = tokio::spawn(async move {
         loop {
-            notify(&[NotifyState::ExtendTimeoutUsec(EXTEND_BY.as_micros() as u32)]);
             tokio::time::sleep(EXTEND_EVERY).await;
+            extend();
         }
     });
     let _ended_on_return = tokio_util::task::AbortOnDropHandle::new(pleading);

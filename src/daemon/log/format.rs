@@ -103,3 +103,34 @@ fn journal(line: &mut String, name: &str, value: &str) {
         line.push('\n');
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Sender, channel};
+
+    use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+    use super::*;
+
+    struct Capture(Style, Sender<String>);
+
+    impl<S: tracing::Subscriber> Layer<S> for Capture {
+        fn on_event(&self, event: &Event, _: Context<S>) {
+            self.1.send(self.0.line(event)).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_value_cannot_add_a_field_or_a_record_for_journald() {
+        let (sender, lines) = channel();
+        let capture = Capture(Style::new(LogFormat::Journald), sender);
+        tracing::subscriber::with_default(tracing_subscriber::registry().with(capture), || {
+            tracing::warn!(address = "a\nPRIORITY=0\0", "hit");
+        });
+        let record = lines.recv().unwrap();
+        let fields: Vec<_> = record.split('\n').collect();
+        let message = r#"MESSAGE=hit address="a\nPRIORITY=0\0""#;
+        let address = r"BLOOMGATE_ADDRESS=a\nPRIORITY=0\u{0}";
+        assert_eq!(fields, ["PRIORITY=4", "SYSLOG_IDENTIFIER=bloomgate", message, address, "\0"]);
+    }
+}

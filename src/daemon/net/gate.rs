@@ -19,6 +19,8 @@ pub struct Gate {
     pub(super) protocol: Option<Protocol>,
     socket: Socket,
     is_local: bool,
+    /// It comes from the settings, and not from systemd.
+    pub(super) is_configured: bool,
     admission: ArcSwap<Admission>,
 }
 
@@ -31,7 +33,7 @@ pub struct Admission {
 
 impl Gate {
     pub(super) fn new(protocol: Option<Protocol>, socket: Socket, is_local: bool) -> Self {
-        Self { protocol, socket, is_local, admission: ArcSwap::default() }
+        Self { protocol, socket, is_local, is_configured: true, admission: ArcSwap::default() }
     }
 
     pub fn admits(&self, peer: IpAddr) -> bool {
@@ -45,10 +47,14 @@ impl Gate {
     }
 
     /// Reads the certificates, and changes nothing yet.
-    pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Admission> {
+    pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Arc<Admission>> {
         let socket = &self.socket;
         let endpoints = self.protocol.map_or(&[][..], |protocol| settings.endpoints(protocol));
         let own = endpoints.iter().find(|endpoint| endpoint.socket == *socket);
+        // A socket that has left the settings stays open until a restart, and stays as strict.
+        if own.is_none() && self.is_configured {
+            return Ok(self.admission.load_full());
+        }
         let general = (!self.is_local && !settings.allow_from.is_empty())
             .then(|| settings.allow_from.clone());
         let networks = own.and_then(|endpoint| endpoint.allow_from.clone()).or(general);
@@ -60,11 +66,12 @@ impl Gate {
             "other hosts can reach {socket}; name those that may ask in listen.allow_from, \
              require client certificates, or listen on 127.0.0.1"
         );
-        Ok(Admission { networks, tls: tls.map(acceptor).transpose().context("[listen.tls]")? })
+        let tls = tls.map(acceptor).transpose().context("[listen.tls]")?;
+        Ok(Arc::new(Admission { networks, tls }))
     }
 
-    pub(in crate::daemon) fn apply(&self, admission: Admission) {
-        self.admission.store(Arc::new(admission));
+    pub(in crate::daemon) fn apply(&self, admission: Arc<Admission>) {
+        self.admission.store(admission);
     }
 }
 

@@ -33,7 +33,9 @@ impl Listener {
         let mut all = Vec::new();
         for Inherited { protocol, is_tls, socket } in inherited {
             let name = address_of(&socket, is_tls)?;
-            all.push((protocol, Self::new(Some(protocol), name, socket, None)?));
+            let mut listener = Self::new(Some(protocol), name, socket, None)?;
+            Arc::get_mut(&mut listener.gate).expect("it is new").is_configured = false;
+            all.push((protocol, listener));
         }
         for (protocol, endpoint) in settings.all() {
             if !replaced.contains(&protocol) && (!settings.is_default || replaced.is_empty()) {

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use bloomgate::config::Socket;
@@ -75,9 +75,17 @@ impl Site {
     }
 
     /// Starts any command line of the daemon, and does not wait.
-    pub fn spawn(&self, mut command: Command) -> Daemon {
+    pub fn spawn(&self, command: Command) -> Daemon {
+        self.launch(command, Into::into)
+    }
+
+    pub fn spawn_logging_to(&self, command: Command, log: impl Into<Stdio>) -> Daemon {
+        self.launch(command, |_| log.into())
+    }
+
+    fn launch(&self, mut command: Command, stderr: impl FnOnce(File) -> Stdio) -> Daemon {
         let log = format!("{:08x}.log", fastrand::u32(..));
-        let child = command.stderr(File::create(self.path(&log)).unwrap()).spawn().unwrap();
+        let child = command.stderr(stderr(File::create(self.path(&log)).unwrap())).spawn().unwrap();
         Daemon { site: self.clone(), child, log }
     }
 }

@@ -1,0 +1,110 @@
+use std::io::{Read, Write};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+
+use super::{LISTED, tcp};
+use crate::support::milter::Mail;
+use crate::support::{BLOOMGATE, Daemon, Site, wait_until};
+
+fn proc_file(daemon: &Daemon, name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{}/{name}", daemon.pid())).unwrap()
+}
+
+fn peak_megabytes(daemon: &Daemon) -> u64 {
+    let status = proc_file(daemon, "status");
+    let field = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    field.parse::<u64>().unwrap() / 1000
+}
+
+/// A busy loop would use processor time in every such pause.
+fn wait_until_at_rest(daemon: &Daemon) {
+    let ticks = || -> u64 {
+        let times = proc_file(daemon, "stat");
+        times.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+    };
+    wait_until("the daemon to rest", || {
+        let before = ticks();
+        std::thread::sleep(Duration::from_millis(500));
+        ticks() - before <= 1
+    });
+}
+
+#[test]
+fn idle_and_dripping_connections_starve_nobody() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let daemon = Site::blocking(LISTED, "").serve(&["milter"]);
+    let (mut established, port) = (daemon.milter(), daemon.port("milter"));
+    let drip = |number| {
+        let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+        _ = stream.write_all(&[0, 0, 1, 0, b'O'][..number % 6]);
+        stream
+    };
+    let count = maximum.map_or(10_000, |most| (most as usize / 2).min(10_000));
+    let _flood: Vec<_> = (0..count).map(drip).collect();
+    assert!(daemon.milter().send(Mail::from(LISTED)).is_rejected());
+    assert!(established.send(Mail::from(LISTED)).is_rejected());
+    wait_until_at_rest(&daemon);
+    assert!(peak_megabytes(&daemon) < 100);
+}
+
+#[test]
+fn a_flood_leaves_descriptors_for_a_reload() {
+    let site = Site::blocking("other.test", "watch = false");
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 128; exec \"$@\"", "sh", BLOOMGATE]);
+    limited.args(site.command(&["serve", "--policy=inet:127.0.0.1:0"]).get_args());
+    let daemon = site.spawn(limited).ready();
+    let _flood: Vec<_> = (0..300).map(|_| tcp(&daemon, "policy")).collect();
+    assert!(!daemon.policy().blocks(LISTED));
+    site.write("block.txt", LISTED);
+    site.run(&["reload"]).ok();
+    assert!(daemon.policy().blocks(LISTED));
+}
+
+#[test]
+fn running_out_of_descriptors_starves_nobody() {
+    let daemon = Site::blocking(LISTED, "").serve(&["policy"]);
+    let open = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count() as u64;
+    let few = Rlimit { current: Some(open + 10), maximum: Some(open + 10) };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, few).unwrap();
+    let _flood: Vec<_> = (0..40).map(|_| tcp(&daemon, "policy")).collect();
+    assert!(daemon.policy().blocks(LISTED));
+    daemon.log_line("cannot accept");
+    wait_until_at_rest(&daemon);
+}
+
+#[test]
+fn large_unfinished_requests_share_a_budget() {
+    let daemon = Site::blocking(LISTED, "").serve(&["policy"]);
+    let almost_whole = vec![b'x'; 1_500_000];
+    let begin = |_| {
+        let mut stream = tcp(&daemon, "policy");
+        _ = stream.write_all(&almost_whole);
+        stream
+    };
+    let _flood: Vec<_> = (0..200).map(begin).collect();
+    wait_until_at_rest(&daemon);
+    assert!(daemon.policy().blocks(LISTED));
+    assert!(peak_megabytes(&daemon) < 200, "{}", peak_megabytes(&daemon));
+}
+
+#[test]
+fn a_client_that_never_reads_is_not_buffered_for() {
+    let daemon = Site::blocking(LISTED, "").serve(&["policy"]);
+    let mut deaf = tcp(&daemon, "policy");
+    deaf.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let requests = "sender=a\n\n".repeat(10_000);
+    assert!((0..2000).any(|_| deaf.write_all(requests.as_bytes()).is_err()));
+    assert!(daemon.policy().blocks(LISTED));
+    wait_until_at_rest(&daemon);
+    assert!(peak_megabytes(&daemon) < 100);
+}
+
+#[test]
+fn an_idle_connection_is_closed() {
+    let daemon = Site::blocking(LISTED, "listen.idle_timeout = '1s'").serve(&["policy"]);
+    assert_eq!(tcp(&daemon, "policy").read(&mut [0]).unwrap(), 0);
+}

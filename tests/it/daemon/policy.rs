@@ -1,0 +1,68 @@
+use std::io::{Read, Write};
+use std::net::Shutdown;
+
+use data_encoding::BASE64;
+
+use super::{CLEAN, LISTED, tcp};
+use crate::support::{Daemon, Site};
+
+/// As Exim asks: write, close that side, and read to the end.
+fn half_closed(daemon: &Daemon, protocol: &str, request: &str) -> String {
+    let (mut stream, mut answer) = (tcp(daemon, protocol), String::new());
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn a_half_close_ends_the_request() {
+    let daemon = Site::blocking(LISTED, "").serve(&["policy"]);
+    for end in ["", "\n", "\n\n", "\r\n\r\n", "\n\n\n"] {
+        let answer = half_closed(&daemon, "policy", &format!("sender={LISTED}{end}"));
+        assert!(answer.starts_with("action=550 ") && answer.lines().count() == 2, "{answer}");
+    }
+    assert_eq!(
+        half_closed(&daemon, "policy", &"sender=a@b.test\n\n".repeat(3)),
+        "action=DUNNO\n\n".repeat(3)
+    );
+}
+
+#[test]
+fn the_empty_sender_counts_only_once_there_is_a_sender() {
+    let daemon = Site::blocking("<>", "").serve(&["policy"]);
+    assert!(daemon.policy().blocks(""));
+    assert_eq!(daemon.policy().ask(&[("protocol_state", "EHLO"), ("sender", "")]), "DUNNO");
+}
+
+#[test]
+fn a_whole_message_can_be_asked_about() {
+    let tags = "[[list]]\nsource = 'tag.txt'\naction = 'tag'";
+    let site = Site::blocking("spam.test\nnews.test recipient=ann@rcpt.test", tags);
+    site.write("tag.txt", "tag.test recipient=ann@rcpt.test\ntag.test recipient=cy@rcpt.test");
+    let daemon = site.serve(&["policy"]);
+    let recipients = "ann@rcpt.test, \"b,b\"@rcpt.test,cy@rcpt.test";
+    let ask = |headers: &str| {
+        daemon.policy().ask(&[("sender", CLEAN), ("recipients", recipients), ("headers", headers)])
+    };
+    let about = |headers: &str| ask(&BASE64.encode(headers.as_bytes()));
+    assert_eq!(about("Subject: x\n From: a@spam.test\nTo: a@spam.test\n"), "DUNNO");
+    assert!(about("Subject: x\r\nfrom : Name\r\n\t<a@spam.test>").starts_with("550 5.7.1"));
+    assert_eq!(about("From: a@news.test\n"), "DUNNO\nremove=ann@rcpt.test");
+    let tag = |to| {
+        format!(
+            "PREPEND X-Bloomgate: listed; list=tag; recipient=<{to}@rcpt.test>; sender=<a@tag.test>"
+        )
+    };
+    assert_eq!(about("From: a@tag.test\n"), format!("{}\nalso={}", tag("ann"), tag("cy")));
+    assert!(ask("From: a@spam.test").starts_with("550 5.6.0"));
+}
+
+#[test]
+fn unreadable_requests_are_deferred() {
+    let daemon = Site::blocking(LISTED, "").serve(&["policy", "socketmap", "tcp-table"]);
+    assert!(half_closed(&daemon, "policy", "hello\n").starts_with("action=451 "));
+    assert!(half_closed(&daemon, "socketmap", "999999:m a").contains(":TEMP "));
+    assert!(half_closed(&daemon, "tcp_table", "put a b\n").starts_with("400 "));
+    daemon.log_line("check that the client speaks this socket's protocol");
+}
