@@ -15,22 +15,11 @@ pub const MAX_ATTRIBUTES: usize = 256;
 /// Completes a request that a client ended by closing its side instead.
 pub const TERMINATOR: &[u8] = b"\n\n";
 
-/// The point in the SMTP conversation at which the mail server asks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
-    /// CONNECT, HELO, VRFY or ETRN: an empty `sender` does not mean `<>` there.
-    NoSender,
-    Mail,
-    #[default]
-    Recipient,
-    Data,
-    EndOfMessage,
-}
-
 /// The attributes that matter here. One that is absent is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request<'a> {
-    pub state: State,
+    /// The mail server asks outside a message, where an empty `sender` does not mean `<>`.
+    pub is_outside_message: bool,
     pub sender: &'a [u8],
     pub recipient: &'a [u8],
     pub client_address: &'a [u8],
@@ -63,7 +52,12 @@ impl<'a> Request<'a> {
 
     fn set(&mut self, name: &[u8], value: &'a [u8]) {
         match name {
-            b"protocol_state" => self.state = State::named(value),
+            b"protocol_state" => {
+                self.is_outside_message = matches!(
+                    value,
+                    b"CONNECT" | b"EHLO" | b"HELO" | b"XCLIENT" | b"VRFY" | b"ETRN"
+                );
+            }
             b"sender" => self.sender = value,
             b"recipient" => self.recipient = value,
             b"client_address" => self.client_address = value,
@@ -74,18 +68,6 @@ impl<'a> Request<'a> {
             b"recipients" => self.recipients = value,
             b"headers" => self.headers.push(value),
             _ => {}
-        }
-    }
-}
-
-impl State {
-    fn named(name: &[u8]) -> Self {
-        match name {
-            b"CONNECT" | b"EHLO" | b"HELO" | b"VRFY" | b"ETRN" => Self::NoSender,
-            b"MAIL" => Self::Mail,
-            b"DATA" | b"BDAT" => Self::Data,
-            b"END-OF-MESSAGE" => Self::EndOfMessage,
-            _ => Self::Recipient,
         }
     }
 }

@@ -38,13 +38,17 @@ fn refuses_only_listed_senders(daemon: &Daemon, postfix: &Postfix) {
         let reference = sent.reply.split_once("(ref ").unwrap().1.trim_end_matches(')');
         assert!(daemon.log_line(reference).contains("source="));
     }
-    assert!(client.send("a%b@junk.test", USER, "").reply.contains("a%b@junk.test is blocked"));
+    let reply = client.send("a%b@junk.test", USER, "").reply.replace(['<', '>'], "");
+    assert!(reply.contains("a%b@junk.test is blocked"), "{reply}");
     for sender in [CLEAN, ""] {
         assert_eq!(postfix.delivered(&client.send(sender, USER, &from(CLEAN))), USER);
     }
     let mixed = client.send(LISTED, &["user@rcpt.test", "postmaster@rcpt.test"], &from(LISTED));
     assert_eq!(postfix.delivered(&mixed), ["postmaster@rcpt.test"]);
     assert!(client.send(CLEAN, &["user@elsewhere.test"], "").reply.contains("Relay access denied"));
+}
+
+fn spares_users_who_log_in(postfix: &Postfix) {
     let logged_in = postfix.client("LOGIN=joe").send(LISTED, USER, &from(LISTED));
     assert_eq!(postfix.delivered(&logged_in), USER);
 }
@@ -94,6 +98,7 @@ fn by_milter() {
     let padded = format!("From: {CLEAN},\n{} {LISTED}\n", " (padding padding)\n".repeat(4000));
     assert!(client.send(CLEAN, USER, &padded).reply.starts_with("550 5.6.0"));
     assert!(!postfix.log().contains("warning: milter"), "{}", postfix.log());
+    spares_users_who_log_in(&postfix);
     follows_reloads_and_fails_open(daemon, &postfix);
 }
 
@@ -103,6 +108,7 @@ fn by_policy() {
     let daemon = usual_site().serve(&["policy"]);
     let postfix = postfix(&daemon, "policy", "10040", "");
     refuses_only_listed_senders(&daemon, &postfix);
+    spares_users_who_log_in(&postfix);
     follows_reloads_and_fails_open(daemon, &postfix);
 }
 

@@ -12,7 +12,7 @@ use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::Inquiry;
 use crate::decision::{Fate, Query, Sender};
 use crate::protocol::access::Access;
-use crate::protocol::policy::{self, Answer, Request, State};
+use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
 use crate::verdict::{Origin, Reference, SmtpReply, Verdict};
 
@@ -50,7 +50,7 @@ impl Session for Policy<'_> {
 
 impl Policy<'_> {
     async fn decide(&mut self, request: &Request<'_>) -> Answer {
-        if request.state == State::NoSender {
+        if request.is_outside_message {
             return Answer::default();
         }
         let client = ip_address(request.client_address);

@@ -1,4 +1,3 @@
-use std::io::{Read, Write};
 use std::sync::Arc;
 
 use rcgen::{CertifiedKey, KeyPair};
@@ -62,7 +61,11 @@ fn tls(
 ) -> impl Stream + use<> {
     let mut roots = RootCertStore::empty();
     roots.add(server.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder().with_root_certificates(roots);
+    #[expect(deprecated, reason = "ring is the one provider that is built in")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_root_certificates(roots);
     let config = match client {
         Some(client) => {
             let key = PrivateKeyDer::try_from(client.signing_key.serialize_der()).unwrap();

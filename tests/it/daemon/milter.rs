@@ -114,3 +114,13 @@ fn no_address_hides_behind_a_limit() {
     let handled = milter.send(Mail { recipients: &[&*long; 50], ..with_headers(&[("From", BAD)]) });
     assert!(handled.refused[0].starts_with("452 4.5.3") && handled.is_rejected());
 }
+
+#[test]
+fn the_first_entry_of_an_empty_list_holds_on_an_open_connection() {
+    let daemon = Site::blocking("", "watch = false").serve(&["milter"]);
+    let (mut milter, mail) = (daemon.milter(), with_headers(&[("From", BAD)]));
+    assert_eq!(milter.send(mail).round_trips, 1);
+    daemon.write("block.txt", LISTED);
+    daemon.run(&["reload"]).ok();
+    assert!(milter.send(mail).is_rejected());
+}

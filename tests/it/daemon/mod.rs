@@ -1,6 +1,7 @@
 //! `bloomgate serve`, through its sockets and signals.
 
 mod access;
+mod disk;
 mod floods;
 mod lifecycle;
 mod logs;

@@ -101,7 +101,10 @@ impl Session for Milter<'_> {
         match (event, &mut self.stage) {
             (Event::Quit, _) => return Ok(Progress::Finished),
             (Event::Negotiate(offer), _) => {
-                link.options = offer.agree(wanted(&link.loaded))?;
+                let mut wanted = wanted(&link.loaded);
+                // For lists that are still empty. Until then, accepting at RCPT spares the events.
+                wanted.headers |= !link.loaded.settings.site.headers.is_empty();
+                link.options = offer.agree(wanted)?;
                 Response::Negotiate(link.options).encode(output);
                 self.stage = Stage::BeforeMail;
             }
