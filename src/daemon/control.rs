@@ -114,7 +114,7 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
     })?;
     let shared = &reloader.shared;
     match request {
-        Request::Status => done(shared.catalog.status()),
+        Request::Status => done(shared.status()),
         Request::Reload => done(reloader.reload()?),
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Listeners => done(&reloader.sockets),

@@ -20,13 +20,18 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Status};
 use crate::decision::{Wait, WouldBlock};
 
 pub use run::run;
 
 /// Look-ups that may wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
+
+/// Finds what in `[listen]` would stop the daemon from starting, and opens no socket.
+pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {
+    net::Listener::check_all(&settings.listen)
+}
 
 /// What all connections share.
 pub struct Shared {
@@ -46,6 +51,11 @@ impl Shared {
             disk: Semaphore::new(MAX_DISK_WAITS),
             catalog,
         }))
+    }
+
+    /// It may wait for the disk.
+    pub fn status(&self) -> Status {
+        Status { live: Some(self.live.status()), ..self.catalog.status() }
     }
 
     /// Runs a look-up in place, and again off the async workers if it has to wait for the disk.

@@ -75,6 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .filter_map(|list| {
             linter.add(list).with_context(|| format!("list {}", list.rules.name)).err()
         })
+        .chain(crate::daemon::check(&settings).err())
         .map(|error| format!("{error:#}"))
         .collect();
     overrides::find(&linter.loaded, &linter.report, &linter.progress)?;

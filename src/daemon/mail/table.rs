@@ -53,7 +53,9 @@ impl Session for TcpTable<'_> {
 async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
     let inquiry = Inquiry::new(protocol);
     let key = String::from_utf8_lossy(key);
-    let address = Address::from_unquoted(&key);
+    // Sendmail passes the sender as it was typed, with brackets, route and comments.
+    let is_as_typed = key.starts_with('<') && key.ends_with('>');
+    let address = if is_as_typed { Address::parse(&key) } else { Address::from_unquoted(&key) };
     let query = Query { senders: &[Sender::envelope(address)], ..Query::default() };
     let loaded = shared.catalog.peek();
     let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;

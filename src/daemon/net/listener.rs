@@ -51,6 +51,16 @@ impl Listener {
         Ok(all)
     }
 
+    pub fn check_all(settings: &ListenSettings) -> Result<()> {
+        settings.all().try_for_each(|(protocol, endpoint)| {
+            let is_local = match &endpoint.socket {
+                Socket::Unix(_) => Ownership::of(settings).map(|_| true)?,
+                Socket::Inet { host, port, .. } => is_loopback(resolve(host, *port)?),
+            };
+            Gate::new(Some(protocol), endpoint.socket.clone(), is_local).prepare(settings).map(drop)
+        })
+    }
+
     /// A Unix socket that only the daemon's user can use.
     pub fn private(path: &Path) -> Result<Self> {
         Self::unix(None, path, &Ownership::PRIVATE)
@@ -58,15 +68,13 @@ impl Listener {
     }
 
     fn open(protocol: Protocol, name: &Socket, settings: &ListenSettings) -> Result<Vec<Self>> {
-        let (host, port) = match name {
+        let address = match name {
             Socket::Unix(path) => {
                 return Ok(vec![Self::unix(Some(protocol), path, &Ownership::of(settings)?)?]);
             }
-            Socket::Inet { host, port, .. } => (host.as_str(), *port),
+            Socket::Inet { host, port, .. } => resolve(host, *port)?,
         };
-        // Of a name such as `localhost`, mail servers try the IPv4 address too.
-        let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-        let mut sockets = vec![bind(address.context("the host has no address")?, Type::STREAM)?];
+        let mut sockets = vec![bind(address, Type::STREAM)?];
         sockets[0].listen(BACKLOG)?;
         if protocol == Protocol::Dns && !name.is_tls() {
             let same_port = sockets[0].local_addr()?.as_socket().expect("it is a TCP socket");
@@ -88,7 +96,7 @@ impl Listener {
         file: Option<SocketFile>,
     ) -> Result<Self> {
         let address = socket.local_addr()?.as_socket();
-        let is_local = address.is_none_or(|address| address.ip().to_canonical().is_loopback());
+        let is_local = address.is_none_or(is_loopback);
         let bound =
             if address.is_some() { address_of(&socket, name.is_tls())? } else { name.clone() };
         Ok(Self { socket, file, bound, gate: Arc::new(Gate::new(protocol, name, is_local)) })
@@ -106,6 +114,16 @@ impl Listener {
         self.socket.set_nonblocking(false)?;
         Ok(self.socket.into())
     }
+}
+
+/// Of a name such as `localhost`, mail servers try the IPv4 address too.
+fn resolve(host: &str, port: u16) -> Result<SocketAddr> {
+    let addresses = (host, port).to_socket_addrs().into_iter().flatten();
+    addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{host} has no address"))
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 fn bind(address: SocketAddr, kind: Type) -> std::io::Result<socket2::Socket> {

@@ -115,7 +115,9 @@ fn wrong_settings_are_named() {
         ("milter = 'unix:a'\nallow_from = ['lan']", "\"lan\" is no network"),
         ("milter = 'tls:127.0.0.1:0'", "[listen.tls]"),
     ] {
-        let said = refusal(&Site::blocking(LISTED, &format!("[listen]\n{setting}")), &[]);
-        assert!(said.contains(named), "{said}");
+        let site = Site::blocking(LISTED, &format!("[listen]\n{setting}"));
+        for said in [refusal(&site, &[]), site.run(&["lint"]).stderr] {
+            assert!(said.contains(named), "{said}");
+        }
     }
 }

@@ -116,11 +116,11 @@ fn no_address_hides_behind_a_limit() {
 }
 
 #[test]
-fn the_first_entry_of_an_empty_list_holds_on_an_open_connection() {
-    let daemon = Site::blocking("", "watch = false").serve(&["milter"]);
+fn the_first_list_holds_on_an_open_connection() {
+    let daemon = Site::new("", &[("block.txt", LISTED)]).serve(&["milter"]);
     let (mut milter, mail) = (daemon.milter(), with_headers(&[("From", BAD)]));
     assert_eq!(milter.send(mail).round_trips, 1);
-    daemon.write("block.txt", LISTED);
+    daemon.configure("[[list]]\nsource = 'block.txt'");
     daemon.run(&["reload"]).ok();
     assert!(milter.send(mail).is_rejected());
 }

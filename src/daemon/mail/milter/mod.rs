@@ -102,7 +102,7 @@ impl Session for Milter<'_> {
             (Event::Quit, _) => return Ok(Progress::Finished),
             (Event::Negotiate(offer), _) => {
                 let mut wanted = wanted(&link.loaded);
-                // For lists that are still empty. Until then, accepting at RCPT spares the events.
+                // For lists and live entries to come. Until then, accepting at RCPT spares the events.
                 wanted.headers |= !link.loaded.settings.site.headers.is_empty();
                 link.options = offer.agree(wanted)?;
                 Response::Negotiate(link.options).encode(output);
