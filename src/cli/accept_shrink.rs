@@ -1,8 +1,24 @@
+//! `bloomgate accept-shrink`
+
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::output;
+use super::setup::Location;
+use crate::daemon::control::{self, Request};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The feed's name, as `status` shows it
+    name: String,
+    #[command(flatten)]
+    location: Location,
+}
+
+pub fn run(Args { name, location }: Args) -> Result<ExitCode> {
+    let state_dir = location.recipe().load()?.state_dir;
+    control::ask::<()>(&state_dir, &Request::AcceptShrink { list: name.clone() })?;
+    output::print(format_args!("feed {name} is up to date\n"))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,183 @@
+//! `bloomgate doctor` finds each usual reason that a listed sender gets through.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use crate::feeds::server::{Server, ok, response};
+use crate::install::blocks_in;
+use crate::support::{Daemon, Site, wait_until};
+
+/// The problems that are found with these settings of a mail server, each with its fix.
+fn problems_with(site: &Site, mta: &str, its_settings: &str, args: &[&str]) -> Vec<String> {
+    site.write("mta/main.cf", its_settings);
+    // Postfix pauses for as long as main.cf looks freshly edited.
+    fs::File::open(site.path("mta/main.cf")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let ran = site
+        .run(&[&["doctor", "--json", "--mta", mta, "--mta-config", "mta/main.cf"], args].concat());
+    let report: serde_json::Value = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
+    let found = report["findings"].as_array().unwrap().iter().filter(|it| it["level"] == "problem");
+    let found: Vec<_> = found
+        .map(|it| format!("{} => {}", it["finding"].as_str().unwrap(), it["fix"].as_str().unwrap()))
+        .collect();
+    assert_eq!(ran.status, i32::from(!found.is_empty()));
+    found
+}
+
+/// With a mail server that is set up right.
+fn problems(daemon: &Daemon, args: &[&str]) -> Vec<String> {
+    let smtpd_conf = format!(
+        "filter bg proc-exec \"bloomgate opensmtpd-filter --policy {}\"\nlisten on all filter bg",
+        daemon.socket("policy")
+    );
+    problems_with(daemon, "opensmtpd", &smtpd_conf, args)
+}
+
+#[track_caller]
+fn assert_found(found: Vec<String>, expected: &[&str]) {
+    let is_as_expected = found.len() == expected.len()
+        && found.iter().zip(expected).all(|(problem, text)| problem.contains(text));
+    assert!(is_as_expected, "expected {expected:?}, found {found:#?}");
+}
+
+#[test]
+fn a_stopped_daemon_and_wrong_settings_are_found() {
+    let site = Site::blocking("spam.example", "");
+    assert_found(problems_with(&site, "exim", "", &[]), &["no daemon is running"]);
+    site.configure("no_such_key = 1");
+    assert_found(problems_with(&site, "exim", "", &[]), &["no_such_key"]);
+}
+
+#[test]
+fn files_that_are_newer_than_what_serves_are_found() {
+    let daemon = Site::blocking("spam.example", "watch = false").serve(&["policy"]);
+    assert_found(problems(&daemon, &["a@spam.example"]), &[]);
+    daemon.write("block.txt", "spam.example\nnew.example\nbroken@@\n");
+    daemon.write("bloomgate.toml", daemon.read("bloomgate.toml") + "\n");
+    assert_found(
+        problems(&daemon, &["a@new.example"]),
+        &["settings have changed", "is older than", "no entry matches"],
+    );
+    daemon.run(&["reload"]).ok();
+    assert_found(problems(&daemon, &["a@new.example"]), &["block.txt:3"]);
+    fs::remove_file(daemon.path("block.txt")).unwrap();
+    assert_eq!(daemon.run(&["reload"]).status, 2);
+    assert!(problems(&daemon, &[])[0].contains("the last reload failed"));
+}
+
+#[test]
+fn settings_that_let_listed_senders_through_are_found() {
+    for (top, keys, expected) in [
+        ("dry_run = true", "", "dry_run is set"),
+        ("", "action = 'log'", "list block only logs"),
+        ("headers = []", "", "not checked against From"),
+        ("exempt.networks = ['0.0.0.0/0']", "", "all mail from 0.0.0.0/0 is exempt"),
+    ] {
+        let settings = format!("{top}\n[[list]]\nsource = 'block.txt'\n{keys}");
+        let daemon = Site::new(&settings, &[("block.txt", "spam.example")]).serve(&["policy"]);
+        assert_found(problems(&daemon, &[]), &[expected]);
+    }
+}
+
+#[test]
+fn the_reason_for_one_sender_is_found() {
+    let list = "spam.example\nfriend@spam.example OK\n@alone.example\naccess.example REJECT\n";
+    let daemon = Site::blocking(list, "exempt.networks = ['192.0.2.0/24']").serve(&["policy"]);
+    daemon.write("mail.eml", "Return-Path: <bounce@bulk.example>\nFrom: a@access.example\n\n");
+    for (args, expected) in [
+        (&["a@spam.example", "--client=192.0.2.9"][..], "out of `networks`"),
+        (&["a@spam.example", "--recipient=postmaster@ours.example"], "out of `recipients`"),
+        (&["friend@spam.example"], "block.txt:2"),
+        (&["a@sub.alone.example"], "covers that domain alone"),
+        (&["a@access.example"], "covers the envelope only"),
+        (&["--message=mail.eml"], "set headers = "),
+        (&["a@other.example"], "bloomgate add 'a@other.example'"),
+    ] {
+        assert_found(problems(&daemon, args), &[expected]);
+    }
+}
+
+#[test]
+fn a_feed_that_is_stale_or_never_loaded_is_found() {
+    let server = Server::new(response("503 Busy", "", ""));
+    let section = crate::feeds::feed_section(&server.url("/"), "refresh = '1s'");
+    let daemon = crate::feeds::serve(&crate::feeds::site_with(&section));
+    crate::feeds::failure(&daemon, "503");
+    assert_found(problems(&daemon, &[]), &["has never loaded: the server answered 503"]);
+    server.answer(ok("spam.example\n"));
+    wait_until("all to be well", || problems(&daemon, &[]).is_empty());
+    server.answer(response("410 Gone", "", ""));
+    wait_until("a stale feed", || problems(&daemon, &[]).concat().contains("is stale"));
+}
+
+#[test]
+fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
+    let daemon = Site::blocking("spam.example", "").serve(&["policy", "milter", "socketmap"]);
+    let manual = |mta: &str, blocks: std::ops::Range<usize>| {
+        let text = blocks_in(&format!("docs/{mta}.md"))[blocks].concat();
+        let ports = [("10040", "policy"), ("8891", "milter"), ("10041", "socketmap")];
+        ports.iter().fold(text, |text, (port, protocol)| {
+            let usual = regex::Regex::new(&format!(r"\b{port}\b")).unwrap();
+            usual.replace_all(&text, daemon.port(protocol).to_string()).into_owned()
+        })
+    };
+    for (mta, its_settings, expected) in [
+        ("exim", manual("exim", 1..4), &[][..]),
+        ("exim", manual("exim", 1..3), &["envelope only"]),
+        ("exim", manual("exim", 1..2), &["no ACL calls", "envelope only"]),
+        ("sendmail", manual("sendmail", 1..2), &[]),
+        ("sendmail", manual("sendmail", 3..4), &["envelope only"]),
+        ("sendmail", format!("#{}", manual("sendmail", 1..2)), &["names no milter socket"]),
+        ("opensmtpd", manual("opensmtpd", 1..2), &[]),
+        ("opensmtpd", manual("opensmtpd", 1..2).replace("\nlisten", "\n#"), &["no `listen` line"]),
+        (
+            "opensmtpd",
+            manual("opensmtpd", 1..2).replace(".0.1:", ".0.2:"),
+            &["names no policy socket"],
+        ),
+    ] {
+        assert_found(problems_with(&daemon, mta, &its_settings, &[]), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
+    let sockets =
+        "listen.milter = ['inet:127.0.0.1:0', 'unix:queue/bg.sock']\nlisten.mode = '0600'";
+    let site = Site::blocking("spam.example", sockets);
+    fs::create_dir(site.path("queue")).unwrap();
+    let daemon = site.serve(&["policy"]);
+    let (milter, policy, queue) =
+        (daemon.socket("milter"), daemon.socket("policy"), site.path("queue"));
+    let found = |main_cf: &str, options: &str| {
+        site.write("mta/master.cf", format!("smtp inet n - y - - smtpd {options}\n"));
+        let main_cf = format!(
+            "compatibility_level = 3.6\nqueue_directory = {}\n{main_cf}\n",
+            queue.display()
+        );
+        problems_with(&site, "postfix", &main_cf, &[])
+    };
+    let right = format!("smtpd_milters = {milter}");
+    let by_name = format!("ours = {{ {milter}, default_action=accept }}\nsmtpd_milters = $ours");
+    let outside = format!("smtpd_milters = unix:{}/bg.sock", queue.display());
+    for (main_cf, options, expected) in [
+        (&*right, "", &[][..]),
+        (&by_name.replace("127.0.0.1", "localhost"), "", &[]),
+        ("", "", &[&*format!("set `smtpd_milters = {{ {milter}, ")]),
+        (&format!("smtpd_milters = {policy}"), "", &["does not ask this daemon"]),
+        (&right, "-o smtpd_milters=", &["in master.cf"]),
+        (&right, "-o receive_override_options=no_milters", &["no_milters"]),
+        (&right, "-o smtpd_proxy_filter=127.0.0.1:10024", &["milters see no headers"]),
+        (
+            &format!("smtpd_sender_restrictions = check_policy_service {policy}"),
+            "",
+            &["envelope only"],
+        ),
+        (&outside, "", &["runs in a chroot"]),
+        ("smtpd_milters = unix:/bg.sock", "", &["user postfix cannot open"]),
+    ] {
+        assert_found(found(main_cf, options), expected);
+    }
+    fs::set_permissions(queue.join("bg.sock"), Permissions::from_mode(0o666)).unwrap();
+    assert_found(found("smtpd_milters = unix:bg.sock", ""), &[]);
+}

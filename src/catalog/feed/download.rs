@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::secrets::read_token;
 use crate::config::FeedSettings;
 use crate::index;
+use crate::list::decompressed;
 
 const MAX_REDIRECTS: usize = 5;
 /// A compressed file may be compressed once more on its way.
@@ -148,21 +149,17 @@ fn ends_a_line(file: &File, size: u64) -> io::Result<bool> {
     Ok(b"\n\r\0]}".contains(&last[0]))
 }
 
-type Body = Box<dyn Read>;
+type Body = Box<dyn Read + Send>;
 
 /// Leaves nothing for the list reader to decompress, since that knows no limit.
-fn unpacked(mut body: Body, limit: ByteSize) -> io::Result<(impl BufRead + use<>, bool)> {
+fn unpacked(mut body: Body, limit: ByteSize) -> io::Result<(BufReader<Body>, bool)> {
     for layer in 0..=MAX_LAYERS {
-        let mut magic = Vec::new();
-        body.by_ref().take(4).read_to_end(&mut magic)?;
-        let whole = Limited { inner: io::Cursor::new(magic.clone()).chain(body), read: 0, limit };
-        body = match magic[..] {
-            [0x1f, 0x8b, 8, 0..0x20] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => {
-                Box::new(zstd::Decoder::new(whole)?)
-            }
-            _ => return Ok((BufReader::with_capacity(1 << 18, whole), layer > 0)),
-        };
+        let (inner, was_compressed) =
+            decompressed(Box::new(Limited { inner: body, read: 0, limit }))?;
+        if !was_compressed {
+            return Ok((BufReader::with_capacity(1 << 18, inner), layer > 0));
+        }
+        body = inner;
     }
     Err(io::Error::other("it is compressed over and over"))
 }
@@ -172,13 +169,13 @@ fn unpacked(mut body: Body, limit: ByteSize) -> io::Result<(impl BufRead + use<>
 struct TooLarge(ByteSize);
 
 /// Unlike [`Read::take`], it fails at the limit.
-struct Limited<R> {
-    inner: R,
+struct Limited {
+    inner: Body,
     read: u64,
     limit: ByteSize,
 }
 
-impl<R: Read> Read for Limited<R> {
+impl Read for Limited {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.read += count as u64;

@@ -9,7 +9,8 @@ mod secrets;
 mod store;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -20,6 +21,7 @@ use super::cache::Cache;
 use super::{Catalog, Purpose};
 use crate::config::{FeedSettings, ListSettings, Settings, Source};
 use crate::index::Index;
+use crate::parallel::lock;
 use refresh::{Refresh, Shrunk};
 use secrets::Secrets;
 use store::{Check, Store};
@@ -63,14 +65,9 @@ struct State {
     refused_entries: Option<u64>,
     /// Nothing means now.
     due_at: Option<Instant>,
-    is_running: bool,
+    worker: Option<JoinHandle<()>>,
     /// Damage that outlasted a refresh is retried with back-off.
     stayed_damaged: bool,
-}
-
-/// What these locks guard stays usable after a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn feed_of(list: &ListSettings) -> Option<&FeedSettings> {
@@ -103,6 +100,14 @@ impl Feeds {
             is_stale,
             last_error: state.last_error.clone(),
         })
+    }
+}
+
+/// For texts that quote a list, since a server may repeat the request in its answer.
+#[expect(dead_code)]
+pub(super) fn hide_secrets<'a>(list: &ListSettings, texts: impl Iterator<Item = &'a mut String>) {
+    if let Some(secrets) = feed_of(list).map(Secrets::of) {
+        texts.for_each(|text| *text = secrets.hide(text));
     }
 }
 
@@ -203,16 +208,13 @@ impl Catalog {
         let (feed, is_damaged) = (self.feeds.of(list), self.is_damaged(list));
         let mut state = lock(&feed.state);
         let is_due = state.due_at.is_none_or(|due_at| due_at <= Instant::now());
-        if state.is_running || !(is_due || is_damaged && !state.stayed_damaged) {
-            return;
-        }
-        let (catalog, running, list) = (self.clone(), feed.clone(), list.clone());
-        let work = move || {
+        let is_running = state.worker.as_ref().is_some_and(|worker| !worker.is_finished());
+        if !is_running && (is_due || is_damaged && !state.stayed_damaged) {
+            let (catalog, list) = (self.clone(), list.clone());
             // The result is logged and kept for `status`.
-            _ = catalog.refresh(&list, None);
-            lock(&running.state).is_running = false;
-        };
-        state.is_running = std::thread::Builder::new().name("feed".into()).spawn(work).is_ok();
+            let work = move || _ = catalog.refresh(&list, None);
+            state.worker = std::thread::Builder::new().name("feed".into()).spawn(work).ok();
+        }
     }
 
     /// `accepted_entries` replaces the size of the last good copy in the check for a shrink.
@@ -221,7 +223,7 @@ impl Catalog {
         let feed = self.feeds.of(list);
         let _working = lock(&feed.working);
         // A reload during the fetch sets this back to "now".
-        lock(&feed.state).due_at = Some(Instant::now());
+        lock(&feed.state).due_at = Some(Instant::now() + settings.refresh);
         let cache = serving_cache(&self.current().settings);
         let store = Store::new(list, settings, &cache);
         let result = Refresh { catalog: self, list, feed: settings, store, accepted_entries }.run();
@@ -232,7 +234,11 @@ impl Catalog {
         state.stayed_damaged = stayed_damaged;
         state.refused_entries =
             error.as_ref().and_then(|error| Some(error.downcast_ref::<Shrunk>()?.entries));
-        state.last_error = error.map(|error| Secrets::of(settings).hide(&format!("{error:#}")));
+        state.last_error = error.map(|error| match error.is::<Shrunk>() {
+            // Its command must stay whole, though the list's name may be a part of the URL.
+            true => error.to_string(),
+            false => Secrets::of(settings).hide(&format!("{error:#}")),
+        });
         match &state.last_error {
             None => (state.fresh_at, state.failures) = (Some(SystemTime::now()), 0),
             Some(error) => {

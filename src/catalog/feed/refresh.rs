@@ -9,6 +9,7 @@ use super::secrets::Secrets;
 use super::store::{self, Check, Record, Store};
 use crate::catalog::Catalog;
 use crate::config::{FeedSettings, ListSettings};
+use crate::parallel::lock;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -46,7 +47,7 @@ impl Refresh<'_> {
             return self.store.confirm(&record);
         }
 
-        let _compiling = super::lock(&self.catalog.feeds.compiling);
+        let _compiling = lock(&self.catalog.feeds.compiling);
         let compiled = self.store.prepare(incoming.path(), &content)?;
         let summary = compiled.index.summary().clone();
         let serving = self.catalog.index_of(name).map(|index| index.summary().entries);

@@ -1,0 +1,136 @@
+//! Whether the daemon serves what the files say, and acts on it.
+
+use std::time::{Duration, SystemTime};
+
+use super::report::{Level, Report};
+use crate::action::Action;
+use crate::catalog::{ListState, ListStatus, Status};
+use crate::cli::init::survey::SHORTEST_OWN_PREFIX;
+use crate::config::Settings;
+use crate::decision::ListKind;
+
+pub fn check_daemon(status: &Status, report: &mut Report) {
+    let version = env!("CARGO_PKG_VERSION");
+    match status.version == version {
+        true => report.ok("the daemon is running"),
+        false => report.problem(
+            format!("the daemon runs version {}, but {version} is installed", status.version),
+            "run `systemctl restart bloomgate`",
+        ),
+    }
+    let read_at = status.last_reload.as_ref().map_or(status.started_at, |reload| reload.at);
+    let edited_at = status.config.as_ref().and_then(|file| file.metadata().ok()?.modified().ok());
+    if let Some(error) = status.last_reload.as_ref().and_then(|reload| reload.error.as_ref()) {
+        report.problem(
+            format!("the last reload failed, so older settings and lists serve: {error}"),
+            "correct that, then run `bloomgate reload`",
+        );
+    } else if edited_at.is_some_and(|edited_at| (read_at..SystemTime::now()).contains(&edited_at)) {
+        report.problem(
+            "the settings have changed since the daemon read them",
+            "run `bloomgate reload`",
+        );
+    }
+    if status.dry_run {
+        report.problem(
+            "dry_run is set, so every hit is only logged",
+            "remove `dry_run = true` from the settings, then run `bloomgate reload`",
+        );
+    }
+}
+
+pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
+    for list in &status.lists {
+        check_state(list, report);
+        check_action(list, report);
+        if let Some(first) = list.skipped.messages().next() {
+            let (name, count) = (&list.name, list.skipped.count());
+            match list.feed {
+                Some(_) => {
+                    report.note(format!("feed {name} has skipped lines ({count}), such as {first}"))
+                }
+                None => report.problem(
+                    format!("list {name} has skipped lines ({count}), such as {first}"),
+                    "`bloomgate lint` shows each of them",
+                ),
+            }
+        }
+    }
+    for rules in
+        settings.lists.iter().map(|list| &list.rules).filter(|it| it.kind == ListKind::Block)
+    {
+        let headers = rules.headers.as_ref().unwrap_or(&settings.site.headers);
+        if !headers.iter().any(|header| header.eq_ignore_ascii_case("From")) {
+            report.problem(
+                format!(
+                    "list {} is not checked against From, the address that mail readers show",
+                    rules.name
+                ),
+                "add \"From\" to `headers`, or remove that key",
+            );
+        }
+        if !rules.recipients.is_empty() {
+            report.note(format!("list {} applies only to its `recipients`", rules.name));
+        }
+    }
+}
+
+fn check_state(list: &ListStatus, report: &mut Report) {
+    let (name, feed) = (&list.name, list.feed.as_ref());
+    let error = list.error.as_ref().or(feed.and_then(|feed| feed.last_error.as_ref()));
+    let cause = error.map_or(String::new(), |error| format!(": {error}"));
+    let retry = "remove the cause, then run `bloomgate reload`";
+    match list.state {
+        ListState::Outdated => report.problem(
+            format!("the running list {name} is older than {}", list.source),
+            "run `bloomgate reload`",
+        ),
+        ListState::LastGood => {
+            report.problem(format!("list {name} serves as it last was{cause}"), retry)
+        }
+        ListState::Damaged => report.problem(
+            format!("the index of list {name} is damaged"),
+            "the daemon builds it again by itself; if this stays, check the disk",
+        ),
+        ListState::NeverLoaded => {
+            report.problem(format!("feed {name} has never loaded{cause}"), retry)
+        }
+        ListState::Current if feed.is_some_and(|feed| feed.is_stale) => {
+            let age = feed.and_then(|feed| feed.fresh_at?.elapsed().ok()).unwrap_or_default();
+            let age = humantime::format_duration(Duration::from_secs(age.as_secs()));
+            report.problem(format!("feed {name} is stale, {age} old{cause}"), retry);
+        }
+        ListState::Current if error.is_some() => {
+            report.add(Level::Note, format!("the last fetch of feed {name} failed{cause}"), retry);
+        }
+        ListState::Current => {
+            report.ok(format!("list {name} is up to date (entries: {})", list.entries))
+        }
+    }
+}
+
+fn check_action(list: &ListStatus, report: &mut Report) {
+    let (level, effect) = match (list.action, list.kind) {
+        (Action::Log, _) => (Level::Problem, "only logs, and changes no verdict"),
+        (Action::Tag, ListKind::Block) => {
+            (Level::Note, "only adds a header, and the mail is delivered")
+        }
+        _ => return,
+    };
+    let fix = "set action = \"reject\" in its [[list]], then run `bloomgate reload`";
+    report.add(level, format!("list {} {effect}", list.name), fix);
+}
+
+pub fn check_exemptions(settings: &Settings, report: &mut Report) {
+    let exempt = &settings.site.exempt;
+    for network in exempt.networks.iter().filter(|it| it.prefix_len() < SHORTEST_OWN_PREFIX) {
+        report.problem(
+            format!("all mail from {network} is exempt, which is much of the Internet"),
+            "take it out of `networks` under [exempt]",
+        );
+    }
+    if let Some(spared) = exempt.describe() {
+        let fix = "send tests from another network, to an ordinary mailbox; or change [exempt]";
+        report.add(Level::Note, format!("exempt from every list: {spared}"), fix);
+    }
+}

@@ -1,0 +1,94 @@
+//! `bloomgate doctor`
+
+mod lists;
+mod mta;
+mod report;
+mod sender;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::init::mta::MtaFlags;
+use super::output;
+use super::setup::{Attributes, Location};
+use crate::catalog::Status;
+use crate::config::{Protocol, Settings, Socket};
+use crate::daemon::control::{self, ControlError, Request};
+use crate::decision::{Question, SavedMessage, Subject};
+use report::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A sender whose mail got through
+    address: Option<String>,
+    /// A saved mail that got through
+    #[arg(long, value_name = "FILE", conflicts_with = "address")]
+    message: Option<PathBuf>,
+    #[command(flatten)]
+    attributes: Attributes,
+    #[command(flatten)]
+    mta: MtaFlags,
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    location: Location,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let subject = match &args.message {
+        Some(path) => Some(Subject::Message(
+            File::open(path)
+                .and_then(SavedMessage::read_headers)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+        )),
+        None => args.address.map(Subject::Address),
+    };
+    let Attributes { recipient, client, helo } = args.attributes;
+    let question = subject.map(|subject| Question { subject, recipient, client, helo });
+
+    let mut report = Report::default();
+    match args.location.recipe().load() {
+        Ok(settings) => examine(&settings, &args.mta, question, &mut report)?,
+        Err(error) => {
+            report.problem(format!("{error:#}"), "correct the file, then run `bloomgate reload`")
+        }
+    }
+    match args.json {
+        true => output::print_json(&report)?,
+        false => output::print(&report)?,
+    }
+    Ok(super::found(report.problems() > 0))
+}
+
+fn examine(
+    settings: &Settings,
+    mta: &MtaFlags,
+    question: Option<Question>,
+    report: &mut Report,
+) -> Result<()> {
+    let state_dir = &settings.state_dir;
+    let status: Status = match control::ask(state_dir, &Request::Status) {
+        Err(ControlError::NoDaemon(_)) => {
+            report.problem(
+                format!("no daemon is running with the state directory {}", state_dir.display()),
+                "run `systemctl start bloomgate`; `journalctl -u bloomgate` tells why it stopped",
+            );
+            return Ok(());
+        }
+        status => status?,
+    };
+    let listeners: Vec<(Protocol, String)> = control::ask(state_dir, &Request::Listeners)?;
+    let listeners = listeners
+        .into_iter()
+        .map(|(protocol, socket)| Ok((protocol, socket.parse()?)))
+        .collect::<Result<Vec<(Protocol, Socket)>>>()?;
+
+    lists::check_daemon(&status, report);
+    mta::check(mta, &listeners, settings, report);
+    lists::check_lists(&status, settings, report);
+    lists::check_exemptions(settings, report);
+    question.map_or(Ok(()), |question| sender::check(question, state_dir, report))
+}

@@ -1,0 +1,108 @@
+//! Why one sender or message got through, according to the running daemon.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::report::{Level, Report};
+use crate::action::Action;
+use crate::daemon::control::{self, Request};
+use crate::decision::{Explanation, Question, Reason, Step, Subject};
+use crate::verdict::{Exemption, Finding, Outcome, Verdict};
+
+pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Result<()> {
+    let ask = |question| control::ask::<Explanation>(state_dir, &Request::Explain(question));
+    let explanation = ask(question.clone())?;
+    match explanation.decision.verdict() {
+        Verdict::Block(hit) if hit.action == Action::Tag => report.problem(
+            format!("{} is only tagged by {}, so its mail is delivered", hit.address, hit.citation),
+            "give that list or line the action reject",
+        ),
+        Verdict::Block(_) => report.ok(explanation.headline()),
+        Verdict::Unknown(_) => report.problem(explanation.headline(), "see `bloomgate status`"),
+        Verdict::Pass => explain_pass(&explanation, report),
+    }
+    // People list what their mail reader shows, which may be in `From` alone.
+    if let (Subject::Address(address), Verdict::Block(_)) =
+        (&question.subject, explanation.decision.verdict())
+        && address.contains('@')
+    {
+        let in_from = ask(Question {
+            subject: Subject::Message(format!("From: {address}\n\n")),
+            ..question
+        })?;
+        if in_from.decision.verdict() == Verdict::Pass {
+            explain_pass(&in_from, report);
+        }
+        let finding = "a mail's envelope sender often differs from the address that is shown";
+        report.add(
+            Level::Note,
+            finding,
+            "save the mail, and run `bloomgate doctor --message FILE`",
+        );
+    }
+    Ok(())
+}
+
+fn explain_pass(explanation: &Explanation, report: &mut Report) {
+    let mut is_explained = !explanation.decision.findings.is_empty();
+    for Finding { hit, outcome } in &explanation.decision.findings {
+        let fix = match outcome {
+            Outcome::Allowed(by) | Outcome::Stopped(by) => {
+                format!(
+                    "remove or narrow {} ({}), or block the sender with a more specific entry",
+                    by.entry,
+                    by.place()
+                )
+            }
+            Outcome::Exempt(Exemption::Authenticated) => {
+                "set authenticated = false under [exempt]".into()
+            }
+            Outcome::Exempt(Exemption::Network) => {
+                "take that network out of `networks` under [exempt]".into()
+            }
+            Outcome::Exempt(Exemption::Recipient) => {
+                "take it out of `recipients` under [exempt]".into()
+            }
+            Outcome::DryRun => {
+                "remove `dry_run`, and give that list or line the action reject".into()
+            }
+            Outcome::Uncertain | Outcome::Applied | Outcome::Outweighed => {
+                "see `bloomgate status`".into()
+            }
+        };
+        report.problem(
+            format!("{} matches {}, but passes: {outcome}", hit.address, hit.citation),
+            fix,
+        );
+    }
+    let mut place = String::new();
+    for step in &explanation.steps {
+        match step {
+            Step::Address { received, origin, .. } => place = format!("{received} in {origin}"),
+            Step::SetAside { citation, reason } => {
+                let fix = match reason {
+                    Reason::EnvelopeOnly | Reason::HeaderNotChecked => format!(
+                        "set headers = [\"From\", \"Sender\", \"Reply-To\"] for list {}, then run `bloomgate reload`",
+                        citation.list
+                    ),
+                    _ => block_it(explanation),
+                };
+                report.problem(format!("{place} passes, because {citation} {reason}"), fix);
+                is_explained = true;
+            }
+            _ => {}
+        }
+    }
+    if !is_explained {
+        report.problem("no entry matches the sender", block_it(explanation));
+        explanation.notes.iter().for_each(|note| report.note(note));
+    }
+}
+
+fn block_it(explanation: &Explanation) -> String {
+    explanation
+        .suggestions
+        .first()
+        .map_or("list it with `bloomgate add`".into(), ToString::to_string)
+}

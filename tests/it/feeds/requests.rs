@@ -1,0 +1,100 @@
+//! What is sent to a feed's server, and what stays secret.
+
+use super::server::{ok, proxy_to, redirect, response};
+use super::*;
+use crate::support::wait_until;
+
+#[test]
+fn a_feed_refreshes_by_itself_with_conditional_requests() {
+    const DATE: &str = "Fri, 01 Jan 2027 00:00:00 GMT";
+    let headers = format!("ETag: \"v1\"\r\nLast-Modified: {DATE}\r\n");
+    let (server, daemon) =
+        subscribed(response("200 OK", &headers, domains(0..10)), "refresh = '1s'");
+    server.answer(response("304 Not Modified", "", ""));
+    let before = std::time::SystemTime::now();
+    wait_until("a confirmation", || status(&daemon).feed.unwrap().fresh_at > Some(before));
+    wait_until("a second request", || server.requests().len() > 1);
+    let request = &server.requests()[1];
+    assert!(request.contains("if-none-match: \"v1\""), "{request}");
+    assert!(request.contains(&format!("if-modified-since: {DATE}").to_lowercase()));
+    assert!(daemon.policy().blocks("a@spam9.example"));
+
+    server.answer(response("503 Busy", "", ""));
+    wait_until("the feed to be stale", || status(&daemon).feed.unwrap().is_stale);
+    server.answer(ok(domains(5..15)));
+    wait_until("the new list", || daemon.policy().blocks("a@spam14.example"));
+    wait_until("the feed to be fresh", || !status(&daemon).feed.unwrap().is_stale);
+}
+
+#[test]
+fn a_token_goes_to_its_own_origin_only() {
+    let (home, mirror) = (Server::new(ok("")), Server::new(ok("")));
+    let mirror_url = mirror.url("/first");
+    home.answer_with(move |head| {
+        redirect(if head.contains("/moved") { &mirror_url } else { "/moved" })
+    });
+    mirror.answer_with(|head| {
+        if head.contains("/first") { redirect("/second") } else { ok(domains(0..10)) }
+    });
+    let site = site_with(&feed_section(&home.url("/list?key=hunter2"), "token_file = 'token'"));
+    site.write("token", "\u{feff}sesame\r\n");
+    serve(&site).log_line("list feed: fetched");
+
+    let (at_home, at_mirror) = (home.requests(), mirror.requests());
+    assert_eq!((at_home.len(), at_mirror.len()), (2, 2));
+    assert!(at_home.iter().all(|head| head.contains("authorization: bearer sesame")));
+    assert!(at_mirror.iter().all(|head| !head.contains("sesame") && !head.contains("hunter2")));
+}
+
+#[test]
+fn secrets_reach_no_log_and_no_report() {
+    let server = Server::new(ok(""));
+    let url = server.url("/hunter2-in-path/list.txt?key=hunter2-in-query");
+    let site = site_with(&feed_section(&url.replace("//", "//me:hunter2@"), ""));
+    server.answer_with(|head| ok(format!("Bad request: {}\n", head.lines().next().unwrap())));
+    let daemon = serve(&site);
+    let mut seen = failure(&daemon, "no readable entry");
+    assert!(server.requests()[0].contains("authorization: basic "));
+
+    server.answer(Answer::Broken(Vec::new()));
+    refetch(&daemon);
+    seen += &failure(&daemon, "no answer");
+    server.answer(ok("spam.example\nMade for the key hunter2-in-query today\n"));
+    refetch(&daemon);
+    daemon.log_line("list feed: fetched");
+    for args in [&["status", "--json"][..], &["explain", "a@spam.example"], &["lint"]] {
+        let ran = daemon.run(args);
+        seen += &(ran.stdout + &ran.stderr);
+    }
+    seen += &daemon.log();
+    assert!(seen.contains(&server.url("/*.txt:1")) && !seen.contains("hunter2"), "{seen}");
+}
+
+#[test]
+fn the_proxy_variables_are_followed() {
+    let server = Server::new(ok(domains(0..10)));
+    let (port, tunnels) = proxy_to(&server);
+    for (exceptions, tunnels_so_far) in [("127.0.0.1", 0), ("", 1)] {
+        let site = site_with(&feed_section(&server.url("/"), ""));
+        let mut command = serve_command(&site);
+        command.env("https_proxy", format!("http://127.0.0.1:{port}")).env("no_proxy", exceptions);
+        site.spawn(command).ready().log_line("list feed: fetched");
+        assert_eq!(tunnels.lock().unwrap().len(), tunnels_so_far);
+    }
+}
+
+#[test]
+fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
+    let list = domains(0..10);
+    let json = serde_json::to_vec(&list.lines().collect::<Vec<_>>()).unwrap();
+    for (path, answer) in [
+        ("/list.txt.zst", ok(zstd::encode_all(list.as_bytes(), 1).unwrap())),
+        ("/list.json.gz", response("200 OK", "Content-Encoding: gzip\r\n", gzip(gzip(json)))),
+        ("/list.index", ok(gzip(compiled(&list)))),
+        ("/unframed", Answer::Whole(format!("HTTP/1.0 200 OK\r\n\r\n{list}").into())),
+    ] {
+        let daemon = serve(&site_with(&feed_section(&Server::new(answer).url(path), "")));
+        daemon.log_line("fetched 10 entries");
+        assert!(daemon.policy().blocks("a@spam9.example"), "{path}");
+    }
+}

@@ -1,0 +1,156 @@
+//! An https server on loopback that answers with whatever bytes a test gives it.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+pub type Authority = CertifiedIssuer<'static, KeyPair>;
+
+pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| authority("feeds"));
+
+pub fn authority(name: &str) -> Authority {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, name);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    /// Sent whole, and TLS is closed properly.
+    Whole(Vec<u8>),
+    /// The connection breaks after these bytes.
+    Broken(Vec<u8>),
+    /// These bytes, and then a line now and then for ever.
+    Endless(Vec<u8>),
+}
+
+/// `headers` end in a line break each.
+pub fn response(status: &str, headers: &str, body: impl AsRef<[u8]>) -> Answer {
+    let body = body.as_ref();
+    let head = format!("HTTP/1.1 {status}\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
+    Answer::Whole([head.as_bytes(), body].concat())
+}
+
+pub fn ok(body: impl AsRef<[u8]>) -> Answer {
+    response("200 OK", "", body)
+}
+
+pub fn redirect(to: &str) -> Answer {
+    response("302 Found", &format!("Location: {to}\r\n"), "")
+}
+
+type Responder = Box<dyn Fn(&str) -> Answer + Send>;
+
+struct State {
+    respond: Responder,
+    requests: Vec<String>,
+}
+
+pub struct Server {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl Server {
+    pub fn new(answer: Answer) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let chain = vec![params.signed_by(&key, &AUTHORITY).unwrap().der().clone()];
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        #[expect(deprecated, reason = "ring is the only provider built in")]
+        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let config = Arc::new(config.unwrap());
+        let state = State { respond: Box::new(move |_| answer.clone()), requests: Vec::new() };
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        let port = listen(move |stream| {
+            converse(
+                StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream),
+                &shared,
+            )
+        });
+        Self { port, state }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("https://127.0.0.1:{}{path}", self.port)
+    }
+
+    pub fn answer(&self, answer: Answer) {
+        self.answer_with(move |_| answer.clone());
+    }
+
+    /// The function is given each request's head in lower case.
+    pub fn answer_with(&self, respond: impl Fn(&str) -> Answer + Send + 'static) {
+        self.state.lock().unwrap().respond = Box::new(respond);
+    }
+
+    /// Their heads, in lower case.
+    pub fn requests(&self) -> Vec<String> {
+        self.state.lock().unwrap().requests.clone()
+    }
+}
+
+fn listen(serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            thread::spawn(move || serve(stream));
+        }
+    });
+    port
+}
+
+fn read_head(stream: impl Read) -> io::Result<String> {
+    let lines = BufReader::new(stream).lines();
+    let head = lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+    Ok(head.collect::<io::Result<Vec<_>>>()?.join("\n").to_lowercase())
+}
+
+fn converse(
+    mut tls: StreamOwned<ServerConnection, TcpStream>,
+    state: &Mutex<State>,
+) -> io::Result<()> {
+    let head = read_head(&mut tls)?;
+    let answer = {
+        let mut state = state.lock().unwrap();
+        state.requests.push(head.clone());
+        (state.respond)(&head)
+    };
+    let (Answer::Whole(bytes) | Answer::Broken(bytes) | Answer::Endless(bytes)) = &answer;
+    tls.write_all(bytes)?;
+    match answer {
+        Answer::Whole(_) => tls.conn.send_close_notify(),
+        Answer::Broken(_) => {}
+        Answer::Endless(_) => loop {
+            tls.write_all(b"# more to come\n")?;
+            thread::sleep(Duration::from_millis(100));
+        },
+    }
+    tls.flush()
+}
+
+/// Tunnels to that one server. Returns its port and the heads of its requests.
+pub fn proxy_to(server: &Server) -> (u16, Arc<Mutex<Vec<String>>>) {
+    let (target, heads) = (server.port, Arc::<Mutex<Vec<String>>>::default());
+    let seen = heads.clone();
+    let port = listen(move |mut client| {
+        seen.lock().unwrap().push(read_head(&client)?);
+        let mut server = TcpStream::connect(("127.0.0.1", target))?;
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        io::copy(&mut server, &mut client)?;
+        client.shutdown(Shutdown::Both)
+    });
+    (port, heads)
+}

@@ -1,0 +1,162 @@
+//! `bloomgate init`
+
+use std::fs;
+
+use bloomgate::config::{Recipe, Settings};
+
+use super::blocks_in;
+use crate::support::{BLOOMGATE, Ran, Site};
+
+/// A folder with no settings yet.
+fn empty_site() -> Site {
+    let site = Site::new("", &[]);
+    fs::remove_file(site.path("bloomgate.toml")).unwrap();
+    site
+}
+
+fn init(site: &Site, mta: &str, its_settings: &str, flags: &[&str]) -> Ran {
+    site.write("mta/main.cf", its_settings);
+    // Postfix pauses for as long as main.cf looks freshly edited.
+    let main_cf = fs::File::open(site.path("mta/main.cf")).unwrap();
+    main_cf.set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.run(&[&["init", "--mta", mta, "--mta-config", "mta/main.cf"], flags].concat())
+}
+
+fn init_postfix(site: &Site, main_cf: &str, chroot: &str, flags: &[&str]) -> Ran {
+    site.write("mta/master.cf", format!("smtp inet n - {chroot} - - smtpd\n"));
+    init(site, "postfix", &format!("compatibility_level = 3.6\n{main_cf}\n"), flags)
+}
+
+fn settings(site: &Site) -> Settings {
+    Recipe { config: Some(site.path("bloomgate.toml")), ..Recipe::default() }.load().unwrap()
+}
+
+fn protected(site: &Site) -> Vec<String> {
+    settings(site).protect.iter().map(ToString::to_string).collect()
+}
+
+/// The page's first block holds our settings, and `count` more the mail server's.
+fn assert_follows_manual(site: &Site, mta: &str, printed: &str, count: usize) {
+    let blocks = blocks_in(&format!("docs/{mta}.md"));
+    let (ours, theirs): (Vec<_>, Vec<_>) =
+        blocks.iter().partition(|block| block.starts_with("[listen]"));
+    for block in &theirs[..count] {
+        let block = block.replace("/usr/bin/bloomgate", BLOOMGATE);
+        assert!(printed.contains(&format!("\n\n{block}\n")), "{block}\nis not in\n{printed}");
+    }
+    let written = site.read("bloomgate.toml");
+    assert!(
+        ours.iter()
+            .take(1)
+            .flat_map(|block| block.lines())
+            .all(|line| written.lines().any(|it| it == line))
+    );
+    assert_eq!(settings(site).listen.all().count(), 1);
+}
+
+#[test]
+fn the_printed_lines_are_the_manuals() {
+    for (mta, count) in [("exim", 3), ("opensmtpd", 1), ("sendmail", 1)] {
+        let site = empty_site();
+        assert_follows_manual(&site, mta, &init(&site, mta, "", &[]).ok(), count);
+    }
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn the_printed_lines_are_the_manuals_for_postfix() {
+    let site = empty_site();
+    assert_follows_manual(&site, "postfix", &init_postfix(&site, "", "y", &[]).ok(), 1);
+}
+
+#[test]
+fn the_starter_set_up_blocks_and_a_dry_run_does_not() {
+    for (flags, is_blocked) in
+        [(&["--state=state"][..], true), (&["--state=state", "--dry-run"], false)]
+    {
+        let site = empty_site();
+        init(&site, "exim", "", &[flags, &["--socket=unix:policy.sock"]].concat()).ok();
+        site.run(&["lint"]).ok();
+        assert_eq!(site.serve(&[]).policy().blocks("spammer@example.com"), is_blocked);
+    }
+}
+
+#[test]
+fn nothing_is_overwritten() {
+    let site = empty_site();
+    site.write("lists/block.txt", "mine.example\n");
+    init(&site, "sendmail", "", &["--protect=one.example", "--socket=inet:127.0.0.1:7000"]).ok();
+    let first = site.read("bloomgate.toml");
+    let again = init(&site, "sendmail", "", &[]).ok();
+    assert!(
+        again.contains("needs no change") && again.contains("S=inet:7000@127.0.0.1"),
+        "{again}"
+    );
+
+    let other = init(&site, "exim", "", &["--protect=two.example"]).ok();
+    assert!(other.contains(r#"protect = ["one.example", "two.example"]"#), "{other}");
+    assert!(other.contains(r#"policy = "inet:127.0.0.1:10040""#), "{other}");
+    assert_eq!(site.read("bloomgate.toml"), first);
+    assert_eq!(site.read("lists/block.txt"), "mine.example\n");
+}
+
+#[test]
+fn own_domains_are_found_in_other_servers_settings() {
+    for (mta, its_settings) in [
+        (
+            "exim",
+            "domainlist local_domains = @ : a.example : \\\n  localhost\nMAIN_RELAY_TO_DOMAINS=*.b.example\n#domainlist local_domains = c.example",
+        ),
+        (
+            "opensmtpd",
+            "match from any for domain { \"a.example\", b.example } action \"local.mail\"",
+        ),
+        ("sendmail", "Cwlocalhost a.example\nFwFOLDER/names %[^\\#]"),
+    ] {
+        let site = empty_site();
+        site.write("names", "# ours\nb.example\n");
+        init(&site, mta, &its_settings.replace("FOLDER", site.path("").to_str().unwrap()), &[])
+            .ok();
+        assert_eq!(protected(&site), ["a.example", "b.example"], "{mta}");
+    }
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn postfixs_networks_domains_and_other_milters_are_kept() {
+    let site = empty_site();
+    site.write("virtual", "virtual.example anything\nsomeone@elsewhere.example root\n");
+    let main_cf = format!(
+        "myhostname = ours.co.uk\nmydestination = $myhostname, localhost.$mydomain, localhost\n\
+         virtual_alias_maps = hash:{}\nvirtual_mailbox_domains = mysql:/etc/domains.cf\n\
+         mynetworks = 127.0.0.0/8 [::1]/128, !10.0.0.9 10.0.0.0/8\n  192.0.2.1 0.0.0.0/0\n\
+         smtpd_milters = inet:localhost:8891",
+        site.path("virtual").display()
+    );
+    let printed = init_postfix(&site, &main_cf, "y", &[]).ok();
+    assert_eq!(protected(&site), ["ours.co.uk", "virtual.example"]);
+    let networks: Vec<_> =
+        settings(&site).site.exempt.networks.iter().map(ToString::to_string).collect();
+    assert_eq!(networks, ["127.0.0.0/8", "::1/128", "192.0.2.1/32"]);
+    for told in [
+        "inet:127.0.0.1:8892",
+        ", inet:localhost:8891\n",
+        "mysql:",
+        "10.0.0.0/8 in",
+        "0.0.0.0/0 in",
+    ] {
+        assert!(printed.contains(told), "{told} is not in {printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn a_unix_socket_is_named_as_postfixs_chroot_sees_it() {
+    let with_socket = |path: &str, chroot| {
+        let flag = format!("--socket=unix:{path}");
+        init_postfix(&empty_site(), "queue_directory = /srv/queue", chroot, &[&flag])
+    };
+    assert!(with_socket("/srv/queue/bg/milter", "y").ok().contains(" unix:bg/milter"));
+    assert!(with_socket("/srv/milter", "n").ok().contains(" unix:/srv/milter"));
+    assert!(with_socket("/srv/milter", "y").stderr.contains("use unix:/srv/queue/bloomgate/"));
+}

@@ -1,0 +1,27 @@
+//! The first run: `init`, the generated files, and the Debian package.
+
+mod init;
+mod package;
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{BLOOMGATE, Site, run};
+
+/// The fenced blocks of a page of this repository.
+pub fn blocks_in(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
+}
+
+#[test]
+fn man_pages_and_completions_cover_the_commands() {
+    let site = Site::new("", &[]);
+    run(Command::new(BLOOMGATE).arg("generate").arg(site.path("")), "").ok();
+    assert!(site.read("man/bloomgate.1").contains(r"bloomgate\-accept\-shrink(1)"));
+    assert!(site.read("man/bloomgate-serve.1").contains(r"\-\-milter"));
+    for file in ["bloomgate.bash", "_bloomgate", "bloomgate.fish"] {
+        assert!(site.read(&format!("completions/{file}")).contains("mta-config"), "{file}");
+    }
+}

@@ -1,0 +1,131 @@
+//! The Debian package, from building it to purging it.
+//!
+//! The test starts itself again as the first process of new namespaces. There it lays overlays on
+//! the system's folders, so that neither the package nor port 8891 is seen outside.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::process::Command;
+
+use super::blocks_in;
+use crate::support::postfix::Postfix;
+use crate::support::{BLOOMGATE, Ran, Site, run, wait_until};
+
+const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+const CACHE: &str = "/var/lib/bloomgate/cache";
+/// No systemd runs in there. This notes each call that would need it, and how many indexes were
+/// ready by then.
+const SYSTEMCTL: &str = "#!/bin/sh
+case $* in *preset* | *is-enabled*) exec /run/systemctl --root=/ \"$@\" ;; esac
+echo \"$* with $(find /var/lib/bloomgate -name '*.index' | wc -l) indexes\" >> /run/calls
+";
+
+fn sh(script: &str) -> Ran {
+    run(Command::new("sh").args(["-exc", script]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), "")
+}
+
+#[test]
+#[ignore = "needs root, Postfix, systemctl and cargo-deb"]
+fn the_package_installs_blocks_a_sender_upgrades_and_purges() {
+    if std::process::id() == 1 {
+        return use_the_package();
+    }
+    let folder = Site::new("", &[]);
+    let mut build = Command::new(format!("{SOURCE}/packaging/build-deb"));
+    build.args(["--binary", BLOOMGATE, "--fast", "--compress-type=gz", "--compress-system", "-o"]);
+    run(build.arg(folder.path("bloomgate.deb")), "").ok();
+
+    let mut inside = Command::new("unshare");
+    inside.args(["--mount", "--net", "--pid", "--kill-child", "--mount-proc"]);
+    inside.arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact"]);
+    inside.arg(std::thread::current().name().unwrap()).current_dir(folder.path(""));
+    let ran = run(&mut inside, "");
+    assert!(ran.stdout.contains("ok. 1 passed"), "{}{}", ran.stdout, ran.stderr);
+}
+
+fn isolate() {
+    sh("ip link set lo up
+        mount -t tmpfs tmpfs /run
+        for top in etc usr var; do
+            mkdir -p /run/upper/$top /run/work/$top
+            mount -t overlay overlay -o lowerdir=/$top,upperdir=/run/upper/$top,workdir=/run/work/$top /$top
+        done
+        mkdir -p /run/systemd/system
+        mv /usr/bin/systemctl /run
+        rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*")
+    .ok();
+    fs::write("/usr/bin/systemctl", SYSTEMCTL).unwrap();
+    fs::set_permissions("/usr/bin/systemctl", Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Installs or upgrades, and returns what systemd was asked to do.
+fn install() -> String {
+    sh(": > /run/calls; dpkg --install bloomgate.deb").ok();
+    fs::read_to_string("/run/calls").unwrap()
+}
+
+fn use_the_package() {
+    isolate();
+    assert!(install().contains("restart bloomgate.service"));
+    sh("test -L /etc/systemd/system/multi-user.target.wants/bloomgate.service
+        test -s /usr/share/man/man1/bloomgate-serve.1.gz
+        test -s /usr/share/bash-completion/completions/bloomgate
+        test -s /usr/share/doc/bloomgate/docs/install.md
+        bloomgate lint")
+    .ok();
+    block_a_sender();
+    upgrade();
+    sh("dpkg --purge bloomgate").ok();
+    let left = sh("find /run/upper -name '*bloomgate*'").ok();
+    assert_eq!(left, "");
+}
+
+fn block_a_sender() {
+    let unit = fs::read_to_string("/lib/systemd/system/bloomgate.service").unwrap();
+    let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    let mut as_systemd_would = Command::new("setpriv");
+    as_systemd_would.args(["--reuid", value("User="), "--regid", value("User="), "--init-groups"]);
+    as_systemd_would.args(value("ExecStart=").split(' ')).current_dir("/");
+    let mut daemon = Site::new("", &[]).spawn(as_systemd_would).ready();
+
+    let in_readme =
+        blocks_in("README.md").into_iter().find(|block| block.contains("smtpd_milters"));
+    let postfix = Postfix::start(&in_readme.unwrap());
+    let reply =
+        |sender| postfix.client("").send(sender, &["user@rcpt.test"], "Subject: hi\n").reply;
+    assert!(reply("spammer@example.com").starts_with("550 "));
+    assert!(reply("pest@example.net").starts_with("250 "));
+
+    sh("bloomgate add pest@example.net; echo junk.example >> /etc/bloomgate/lists/block.txt").ok();
+    assert!(reply("pest@example.net").starts_with("550 "));
+    wait_until("the edited list", || reply("a@junk.example").starts_with("550 "));
+    assert!(sh("bloomgate explain spammer+x@example.com").stdout.contains("lists/block.txt:4"));
+
+    let mta = format!("--mta postfix --mta-config {}", postfix.folder.path("etc").display());
+    assert!(
+        sh(&format!("bloomgate init {mta}")).ok().contains("Kept /etc/bloomgate/bloomgate.toml")
+    );
+    sh(&format!("{}; bloomgate doctor {mta} pest@example.net", value("ExecReload="))).ok();
+    daemon.stop();
+}
+
+fn upgrade() {
+    sh(&format!(
+        "rm -r {CACHE}; seq -f 'user%.0f@spam.example' 60000 >> /etc/bloomgate/lists/block.txt"
+    ))
+    .ok();
+    let calls = install();
+    assert!(
+        calls.contains("restart bloomgate.service with ")
+            && !calls.contains("restart bloomgate.service with 0"),
+        "{calls}"
+    );
+    let owner = |path: &Path| path.metadata().unwrap().uid();
+    let daemons_user = sh("id -u bloomgate").ok().trim().parse::<u32>().unwrap();
+    assert!(fs::read_dir(CACHE).unwrap().all(|file| owner(&file.unwrap().path()) == daemons_user));
+    assert_eq!(sh("bloomgate check pest@example.net").status, 1);
+
+    sh("echo 'no_such_key = 1' >> /etc/bloomgate/bloomgate.toml").ok();
+    assert!(!install().contains("restart"));
+}
