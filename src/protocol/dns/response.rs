@@ -126,7 +126,7 @@ fn put_opt_record(edns: Edns, code: ResponseCode, output: &mut Vec<u8>) {
     let [size_high, size_low] = (MAX_QUERY_BYTES as u16).to_be_bytes();
     let flags = u8::from(edns.wants_dnssec) << 7;
     let record: [u8; OPT_RECORD_BYTES] =
-        [0, 0, 41, size_high, size_low, code.high() as u8, 0, flags, 0, 0, 0];
+        [0, 0, 41, size_high, size_low, code.high(), 0, flags, 0, 0, 0];
     output.extend_from_slice(&record);
 }
 

@@ -80,7 +80,6 @@ pub fn write(path: &str, text: &str) {
 }
 
 /// Starts a server in the foreground, and waits until it listens.
-#[expect(clippy::zombie_processes, reason = "it ends with the namespace")]
 pub fn start(line: &str, port: u16) {
     let log = File::create(LOG).unwrap();
     let mut server = command(line).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
