@@ -54,7 +54,7 @@ pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
             Meaning::Sender(Clarity::Vague)
         }
         b"recipient" | b"recipients" | b"recipientaddress" | b"recipientemail" | b"rcpt"
-        | b"rcptto" => Meaning::Condition("recipient"),
+        | b"rcptto" | b"receiver" => Meaning::Condition("recipient"),
         b"client" | b"clientip" | b"clientaddress" => Meaning::Condition("client"),
         b"helo" | b"heloname" | b"ehlo" => Meaning::Condition("helo"),
         b"action" => Meaning::Action,
@@ -77,12 +77,16 @@ pub fn is_same_title(one: &str, other: &str) -> bool {
     !one.is_empty() && letters(one).eq(letters(other))
 }
 
-/// The effect that a word such as "whitelist" or "denied" names.
+/// The effect that a word such as "denied" or "whitelist_domains" names.
 pub fn side(word: &str) -> Option<Effect<'static>> {
-    match spell(word, &mut [0; MAX_TITLE_LETTERS])? {
-        b"allow" | b"allowed" | b"allowlist" | b"allowedsenders" | b"white" | b"whitelist"
-        | b"whitelisted" | b"welcomelist" | b"accept" | b"permit" | b"safe" | b"safelist"
-        | b"safesenders" | b"trusted" => Some(Effect::Allow),
+    const ENDINGS: [&[u8]; 6] = [b"senders", b"domains", b"emails", b"addresses", b"from", b""];
+    let mut letters = [0; MAX_TITLE_LETTERS];
+    let letters = spell(word, &mut letters)?;
+    match ENDINGS.iter().find_map(|ending| letters.strip_suffix(*ending))? {
+        b"allow" | b"allowed" | b"allowlist" | b"white" | b"whitelist" | b"whitelisted"
+        | b"welcomelist" | b"accept" | b"permit" | b"safe" | b"safelist" | b"trusted" => {
+            Some(Effect::Allow)
+        }
         b"block" | b"blocked" | b"blocklist" | b"black" | b"blacklist" | b"blacklisted"
         | b"deny" | b"denied" | b"denylist" | b"banned" => Some(Effect::Block),
         _ => None,

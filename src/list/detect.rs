@@ -28,21 +28,23 @@ pub fn format(head: &str, name: &str, options: &ReadOptions) -> Result<Format, F
 
 /// Whatever makes sense as lines is read so, unless a header says otherwise.
 fn is_table(head: &str, chosen: Option<&str>) -> bool {
-    let (mut readable, mut unreadable) = (0, 0);
+    let (mut readable, mut unreadable, mut has_entry) = (0, 0, false);
     let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
     for line in head.lines().filter(is_content).take(SAMPLE_LINES) {
         let mut has_problem = false;
-        text::parse_line(line, 1, &mut |_, item| has_problem |= matches!(item, Item::Problem(_)));
+        text::parse_line(line, 1, &mut |_, item| {
+            has_problem |= matches!(item, Item::Problem(_));
+            has_entry |= matches!(item, Item::Entry(_));
+        });
         *(if has_problem { &mut unreadable } else { &mut readable }) += 1;
     }
-    let has_delimiter = head.contains([',', ';', '\t', '|']);
-    if !has_delimiter || unreadable == 0 && chosen.is_none() {
+    if unreadable == 0 && chosen.is_none() {
         return false;
     }
     let sample = Sample::new(head, chosen);
     let (width, rows) = sample.shape();
     // One row may be a mistyped entry, and two cells around a tab a line of an access table.
-    let is_regular = rows > 1 && width > if head.contains([',', ';']) { 1 } else { 2 };
+    let is_regular = rows > 1 && width > if has_entry && sample.is_split_at_tabs() { 2 } else { 1 };
     sample.has_header() || is_regular && unreadable > readable || chosen.is_some() && width > 1
 }
 

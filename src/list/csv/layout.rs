@@ -15,6 +15,8 @@ pub struct Layout {
     /// With none, every cell is a sender.
     pub(super) sender: Option<usize>,
     sender_title: String,
+    /// A list of lines that was pasted into a spreadsheet.
+    pub(super) is_one_column: bool,
     pub(super) others: Vec<(usize, Meaning)>,
 }
 
@@ -93,6 +95,10 @@ impl<'a> Sample<'a> {
         })
     }
 
+    pub fn is_split_at_tabs(&self) -> bool {
+        self.delimiter == b'\t'
+    }
+
     /// The fewest cells that a row with a sender has, and how many such rows there are.
     pub fn shape(&self) -> (usize, usize) {
         (self.data(0).map(|row| row.cells.len()).min().unwrap_or(0), self.data(0).count())
@@ -127,7 +133,8 @@ impl<'a> Sample<'a> {
         self.known_header().or_else(|| {
             let above = self.rows.iter().position(SampleRow::is_data)?.checked_sub(1)?;
             let row = &self.rows[above];
-            (!row.is_comment && !row.cells.iter().any(|cell| cell.contains('@'))).then_some(above)
+            (!row.is_comment && !row.is_entry && !row.cells.iter().any(|cell| cell.contains('@')))
+                .then_some(above)
         })
     }
 
@@ -146,6 +153,7 @@ impl<'a> Sample<'a> {
             delimiter: self.delimiter,
             first_line: header.map_or(0, |at| self.rows[at].line + 1),
             sender,
+            is_one_column: self.rows.iter().all(|row| row.is_comment || row.cells.len() == 1),
             sender_title: sender.and_then(|at| titles.get(at)).cloned().unwrap_or_default(),
             others: titled
                 .chain(untitled_actions)

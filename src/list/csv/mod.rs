@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::columns;
 use super::effect::Tail;
 use super::input::{Window, count_lines, to_text};
-use super::{Cause, Fault, Out, Sink, row};
+use super::{Cause, Fault, Out, Sink, row, text};
 use crate::entry::Effect;
 use rows::{Row, Rows};
 
@@ -77,6 +77,9 @@ fn read(row: &Row, layout: &Layout, out: &mut Out) -> Result<(), Cause> {
         Err(_) if row.filled().next().is_none() => {}
         Err(_) if is_title() || layout.is_header(cell) || columns::is_sender_title(cell) => {
             out.skip("a title or header");
+        }
+        Err(_) if layout.is_one_column && row.line >= layout.first_line => {
+            text::parse_line(cell, row.line, out.sink);
         }
         read => return read,
     }

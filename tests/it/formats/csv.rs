@@ -13,6 +13,7 @@ fn every_usual_shape_of_table_gives_the_same_entries() {
         "id|domain\n1|a@example.com\n2|example.org\n",
         "sep=;\nBlocked senders\nExported,2024\n\n;;\nnote;email\nx;a@example.com\n;;\ny;example.org\n",
         "Senders,,\nid,email,note\n1,a@example.com,\n2,example.org\n",
+        "Jane Doe\ta@example.com\nA shop\texample.org\n",
         "1,a@example.com,spam\n2,example.org,spam\n",
         "wer;warum\na@example.com;Werbung\nexample.org;siehe\n",
         "\"email\",\"note\"\n\"Doe, Jane <a@example.com>\",\"two\nlines, \"\"b@example.com\"\"\"\n\" example.org \",\"\"\n",
@@ -33,6 +34,8 @@ fn every_usual_shape_of_table_gives_the_same_entries() {
         read("export.csv", table).assert_clean(&BOTH);
     }
     read("export.csv", "email,reason\n").assert_clean(&[]);
+    read("export.csv", "x.test REJECT no\na@x.test OK")
+        .assert_clean(&["x.test REJECT no", "a@x.test OK"]);
     read("export.csv", "").assert_clean(&[]);
 }
 

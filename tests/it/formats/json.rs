@@ -31,6 +31,8 @@ fn every_usual_shape_of_json_gives_the_same_entries() {
 fn keys_and_fields_give_conditions_and_actions() {
     let sides = r#"{"allow":{"domains":["x.test"]},"block":{"domains":["y.test"]}}"#;
     read("list.json", sides).assert_clean(&["x.test OK", "y.test BLOCK"]);
+    let named = r#"{"whitelist_domains":["x.test"],"blockedSenders":["y.test"]}"#;
+    read("list.json", named).assert_clean(&["x.test OK", "y.test BLOCK"]);
     let rule = r#"{"sender":"x.test","recipient":"me@y.test","client":"192.0.2.1","action":"OK"}"#;
     read("list.json", rule).assert_clean(&["x.test recipient=me@y.test client=192.0.2.1/32 OK"]);
     let several = r#"[{"sender":"x.test","recipient":["me@y.test"]}]"#;
