@@ -1,18 +1,14 @@
 //! Who may use a socket: networks and certificates. Both can change on a reload.
 
 use std::net::IpAddr;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::{ListenSettings, Network, Protocol, Socket, TlsSettings};
+use super::tls::acceptor;
+use crate::config::{ListenSettings, Network, Protocol, Socket};
 
 pub struct Gate {
     /// Nothing for the control socket, which its file's mode guards.
@@ -73,33 +69,4 @@ impl Gate {
     pub(in crate::daemon) fn apply(&self, admission: Arc<Admission>) {
         self.admission.store(admission);
     }
-}
-
-fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
-    #[expect(deprecated, reason = "ring is the one provider that is built in")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = match &settings.client_ca {
-        Some(path) => {
-            let mut roots = RootCertStore::empty();
-            certificates(path)?.into_iter().try_for_each(|root| roots.add(root))?;
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
-        }
-        None => WebPkiClientVerifier::no_client_auth(),
-    };
-    let key = PrivateKeyDer::from_pem_file(&settings.key)
-        .with_context(|| format!("cannot read a PEM key from {}", settings.key.display()))?;
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(&settings.certificate)?, key)
-        .context("the key does not fit the certificate")?;
-    Ok(Arc::new(config).into())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(!all.is_empty(), "{} holds no PEM certificate", path.display());
-    Ok(all)
 }

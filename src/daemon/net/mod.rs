@@ -7,6 +7,7 @@ mod gate;
 mod listener;
 mod room;
 mod server;
+pub mod tls;
 mod unix;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

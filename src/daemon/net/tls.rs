@@ -1,0 +1,69 @@
+//! Both ends of TLS, from PEM files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::config::TlsSettings;
+
+const MISFIT: &str = "the key does not fit the certificate";
+
+pub(super) fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
+    let verifier = match &settings.client_ca {
+        Some(path) => {
+            WebPkiClientVerifier::builder_with_provider(roots(path)?, provider()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(certificates(&settings.certificate)?, private_key(&settings.key)?)
+        .context(MISFIT)?;
+    Ok(Arc::new(config).into())
+}
+
+/// Trusts only `ca`. `identity` is a certificate and its key, for a server that asks for one.
+pub fn connector(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConnector> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(ca)?);
+    let config = match identity {
+        Some((certificate, key)) => builder
+            .with_client_auth_cert(certificates(certificate)?, private_key(key)?)
+            .context(MISFIT)?,
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+#[expect(deprecated, reason = "ring is the one provider that is built in")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn roots(path: &Path) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?.into_iter().try_for_each(|root| roots.add(root))?;
+    Ok(roots.into())
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path)
+        .with_context(|| format!("cannot read a PEM key from {}", path.display()))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!all.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(all)
+}
