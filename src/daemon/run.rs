@@ -42,6 +42,9 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     let settings = recipe.load()?;
     let _flush = log::start(settings.log.format)?;
     log::set_level(settings.log.level);
+    if settings.lists.is_empty() {
+        tracing::warn!("there are no lists, so only live entries count; name one with --list FILE");
+    }
     let _lock = lock(&settings.state_dir)?;
     // Clients wait in the sockets' queues while the lists load, and a wrong socket fails at once.
     let listeners = Listener::open_all(&settings.listen, inherited)?;

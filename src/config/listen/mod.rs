@@ -91,7 +91,7 @@ impl Default for ListenSettings {
             group: None,
             mode: FileMode(0o660),
             max_connections: NonZeroUsize::new(4096).expect("it is not zero"),
-            // Sendmail waits an hour for an SMTP client's next command, and libmilter two.
+            // Sendmail keeps a map's socket while it waits an hour for an SMTP command.
             idle_timeout: Duration::from_hours(3),
             tls: None,
             is_default: false,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::allowance::Allowance;
 use crate::address::{Address, header_addresses};
 use crate::catalog::Loaded;
 use crate::daemon::Shared;
@@ -37,6 +38,8 @@ pub enum Overrun {
     Tags,
     #[error("the headers are not in base64")]
     Encoding,
+    #[error("too many large messages are under way")]
+    Memory,
 }
 
 #[derive(Default)]
@@ -47,31 +50,35 @@ pub struct Message {
     pub overrun: Option<Overrun>,
     sender_bytes: usize,
     recipient_bytes: usize,
+    memory: Allowance,
 }
 
 impl Message {
     pub fn add_sender(&mut self, address: Address, origin: Origin) {
-        let bytes = self.sender_bytes + address.received().len();
-        if self.senders.len() < MAX_SENDERS && bytes <= MAX_SENDER_BYTES {
-            self.sender_bytes = bytes;
+        self.sender_bytes += address.received().len();
+        if self.senders.len() == MAX_SENDERS || self.sender_bytes > MAX_SENDER_BYTES {
+            self.overrun = Some(Overrun::Senders);
+        } else if self.memory.take(memory_for(&address)) {
             self.senders.push(Sender { address: address.into_owned(), origin });
         } else {
-            self.overrun = Some(Overrun::Senders);
+            self.overrun = Some(Overrun::Memory);
         }
     }
 
+    /// For a recipient who cannot be refused alone.
     pub fn add_recipient(&mut self, address: Address) {
-        if self.has_room_for(&address) {
-            self.recipient_bytes += address.received().len();
-            self.recipients.push(address.into_owned());
-        } else {
-            self.overrun = Some(Overrun::Addresses);
-        }
+        self.overrun = self.try_add_recipient(address).err().or(self.overrun);
     }
 
-    pub fn has_room_for(&self, address: &Address) -> bool {
-        self.recipients.len() < MAX_RECIPIENTS
-            && self.recipient_bytes + address.received().len() <= MAX_RECIPIENT_BYTES
+    pub fn try_add_recipient(&mut self, address: Address) -> Result<(), Overrun> {
+        let bytes = self.recipient_bytes + address.received().len();
+        if self.recipients.len() == MAX_RECIPIENTS || bytes > MAX_RECIPIENT_BYTES {
+            return Err(Overrun::Addresses);
+        }
+        self.memory.take(memory_for(&address)).then_some(()).ok_or(Overrun::Memory)?;
+        self.recipient_bytes = bytes;
+        self.recipients.push(address.into_owned());
+        Ok(())
     }
 
     pub fn add_header(&mut self, name: &[u8], value: &[u8], needs: &Needs) {
@@ -92,11 +99,6 @@ impl Message {
                 self.add_sender(Address::parse(&address), Origin::Header(name.clone()));
             }
         }
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        2 * (self.sender_bytes + self.recipient_bytes)
-            + (self.senders.len() + self.recipients.len()) * size_of::<Sender>()
     }
 
     /// Decides and reports. `query` supplies all but the senders. A message that has overrun a
@@ -129,6 +131,11 @@ impl Message {
     }
 }
 
+/// It is kept as received and as parsed.
+fn memory_for(address: &Address) -> usize {
+    2 * address.received().len() + size_of::<Sender>()
+}
+
 fn refuse_unchecked(
     overrun: Overrun,
     inquiry: &Inquiry,
@@ -141,10 +148,14 @@ fn refuse_unchecked(
         shared.count_answer(inquiry, Verdict::Pass);
         return Ok(Ruling::default());
     }
-    log_unchecked(inquiry, "refused", &cause);
+    let (result, code, status) = match overrun {
+        Overrun::Memory => ("deferred", 451, "4.3.1"),
+        _ => ("refused", 550, "5.6.0"),
+    };
+    log_unchecked(inquiry, result, &cause);
     shared.count_answer(inquiry, Verdict::Unknown(&cause));
     let text = format!("The sender cannot be checked: {cause} (ref {})", inquiry.reference);
-    Err(SmtpReply { code: 550, status: "5.6.0".into(), text })
+    Err(SmtpReply { code, status: status.into(), text })
 }
 
 fn report(ruling: &Ruling, inquiry: &Inquiry, shared: &Shared) {

@@ -1,5 +1,6 @@
 //! Conversations with mail servers.
 
+mod allowance;
 mod message;
 pub mod milter;
 pub mod policy;

@@ -13,15 +13,12 @@ use tokio::task::AbortHandle;
 use super::{COUNTERS, count_and_warn};
 use crate::config::Socket;
 
-/// Seconds within which a new connection must have had its first answer.
-const FIRST_ANSWER_WITHIN: u64 = 60;
-/// For large requests and unfinished messages, over all connections of a socket.
+/// For large requests and answers, over all connections of a socket.
 const MAX_HELD_BYTES: usize = 64 << 20;
 
 pub struct Room {
     pub socket: Socket,
     capacity: usize,
-    idle_seconds: u64,
     /// Seconds since the socket was opened.
     clock: AtomicU64,
     held_bytes: AtomicUsize,
@@ -48,10 +45,9 @@ pub struct Seat {
 }
 
 impl Room {
-    pub fn new(socket: Socket, capacity: usize, idle_timeout: Duration) -> Self {
+    pub fn new(socket: Socket, capacity: usize) -> Self {
         let (clock, held_bytes, next_number, occupants) = Default::default();
-        let idle_seconds = idle_timeout.as_secs();
-        Self { socket, capacity, idle_seconds, clock, held_bytes, next_number, occupants }
+        Self { socket, capacity, clock, held_bytes, next_number, occupants }
     }
 
     fn occupants(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Activity>>> {
@@ -102,14 +98,14 @@ impl Room {
         }
     }
 
-    pub async fn keep_time(self: Arc<Self>) {
+    /// Closes connections that have waited too long for their first answer, or since their last.
+    pub async fn keep_time(self: Arc<Self>, for_first: Duration, since_last: Duration) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let now = self.clock.fetch_add(1, Relaxed) + 1;
             let is_overdue = |it: &&Arc<Activity>| {
-                let limit =
-                    if it.was_answered.load(Relaxed) { u64::MAX } else { FIRST_ANSWER_WITHIN };
-                now.saturating_sub(it.time.load(Relaxed)) > limit.min(self.idle_seconds)
+                let limit = if it.was_answered.load(Relaxed) { since_last } else { for_first };
+                now.saturating_sub(it.time.load(Relaxed)) > limit.as_secs()
             };
             let overdue: Vec<_> = self.occupants().values().filter(is_overdue).cloned().collect();
             overdue.iter().for_each(|it| it.close());

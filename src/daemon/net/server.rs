@@ -14,10 +14,11 @@ use tokio::task::JoinSet;
 use super::connection::Transport;
 use super::room::Room;
 use super::{COUNTERS, Connection, Listener, count_and_warn};
-use crate::config::{ListenSettings, Socket};
+use crate::config::{ListenSettings, Protocol, Socket};
 
 /// Kept free for indexes and for the temporary files of a compile.
 const RESERVED_DESCRIPTORS: u64 = 1024;
+const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Server {
@@ -38,8 +39,9 @@ impl Acceptor {
         Ok(match bound {
             Socket::Unix(_) => Self::Unix(UnixListener::from_std(socket.into())?),
             Socket::Inet { .. } => {
-                // Connections inherit it, which saves a system call for each.
+                // Connections inherit these, which saves system calls for each.
                 socket.set_tcp_nodelay(true)?;
+                socket.set_keepalive(true)?;
                 Self::Tcp(TcpListener::from_std(socket.into())?)
             }
         })
@@ -85,12 +87,17 @@ impl Server {
     {
         let Listener { socket, file, bound, gate } = listener;
         let acceptor = Acceptor::new(socket, &bound)?;
-        let room = Arc::new(Room::new(bound, self.connections_per_socket, self.idle_timeout));
+        let room = Arc::new(Room::new(bound, self.connections_per_socket));
         self.rooms.push(room.clone());
-        // A reload on the control socket takes as long as it takes.
-        if gate.protocol.is_some() {
-            self.accepting.spawn(room.clone().keep_time());
-        }
+        let for_first = FIRST_ANSWER_WITHIN.min(self.idle_timeout);
+        let (for_first, since_last) = match gate.protocol {
+            // A reload on the control socket takes as long as it takes.
+            None => (Duration::MAX, Duration::MAX),
+            // An SMTP client could dawdle past any limit, and its mail would then go unchecked.
+            Some(Protocol::Milter) => (for_first, Duration::MAX),
+            Some(_) => (for_first, self.idle_timeout),
+        };
+        self.accepting.spawn(room.clone().keep_time(for_first, since_last));
         self.accepting.spawn(async move {
             let _removed_at_the_end = file;
             loop {

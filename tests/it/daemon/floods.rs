@@ -104,7 +104,27 @@ fn a_client_that_never_reads_is_not_buffered_for() {
 }
 
 #[test]
-fn an_idle_connection_is_closed() {
-    let daemon = Site::blocking(LISTED, "listen.idle_timeout = '1s'").serve(&["policy"]);
-    assert_eq!(tcp(&daemon, "policy").read(&mut [0]).unwrap(), 0);
+fn large_messages_are_deferred_and_never_cut_off() {
+    let daemon = Site::blocking(LISTED, "").serve(&["milter"]);
+    let long = format!("<{}@rcpt.test>", "r".repeat(100_000));
+    let usual = Mail { headers: &[("From", LISTED)], ..Mail::from("<>") };
+    let large = Mail { recipients: &[&*long; 40], ..usual };
+    let mut milters: Vec<_> = (0..10).map(|_| daemon.milter()).collect();
+    let begun: Vec<_> = milters.iter_mut().map(|milter| milter.send_envelope(large)).collect();
+    assert!(begun[9].verdict.starts_with("452 "));
+    assert!(daemon.milter().send(usual).is_rejected());
+    for (milter, begun) in milters.iter_mut().zip(begun).take(9) {
+        assert!(milter.send_content(large, begun).is_rejected());
+    }
+    assert!(milters[9].send(large).refused.is_empty());
+}
+
+#[test]
+fn an_idle_connection_is_closed_unless_it_carries_an_smtp_session() {
+    let daemon = Site::blocking(LISTED, "listen.idle_timeout = '1s'").serve(&["milter", "policy"]);
+    let (mut session, mut policy) = (daemon.milter(), tcp(&daemon, "policy"));
+    policy.write_all(b"sender=a\n\n").unwrap();
+    assert_eq!(tcp(&daemon, "milter").read(&mut [0]).unwrap(), 0);
+    assert_eq!(std::io::read_to_string(policy).unwrap(), "action=DUNNO\n\n");
+    assert!(session.send(Mail::from(LISTED)).is_rejected());
 }

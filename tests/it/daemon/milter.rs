@@ -119,7 +119,7 @@ fn no_address_hides_behind_a_limit() {
 fn the_first_list_holds_on_an_open_connection() {
     let daemon = Site::new("", &[("block.txt", LISTED)]).serve(&["milter"]);
     let (mut milter, mail) = (daemon.milter(), with_headers(&[("From", BAD)]));
-    assert_eq!(milter.send(mail).round_trips, 1);
+    assert_eq!(milter.send(mail).verdict, "accept");
     daemon.configure("[[list]]\nsource = 'block.txt'");
     daemon.run(&["reload"]).ok();
     assert!(milter.send(mail).is_rejected());

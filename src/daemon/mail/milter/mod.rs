@@ -101,10 +101,7 @@ impl Session for Milter<'_> {
         match (event, &mut self.stage) {
             (Event::Quit, _) => return Ok(Progress::Finished),
             (Event::Negotiate(offer), _) => {
-                let mut wanted = wanted(&link.loaded);
-                // For lists and live entries to come. Until then, accepting at RCPT spares the events.
-                wanted.headers |= !link.loaded.settings.site.headers.is_empty();
-                link.options = offer.agree(wanted)?;
+                link.options = offer.agree(wanted(&link.loaded))?;
                 Response::Negotiate(link.options).encode(output);
                 self.stage = Stage::BeforeMail;
             }
@@ -152,7 +149,6 @@ impl Session for Milter<'_> {
 
     fn held_bytes(&self) -> usize {
         match &self.stage {
-            Stage::Open(open) => open.held_bytes(),
             Stage::Editing(packets) => packets.len(),
             _ => 0,
         }

@@ -63,10 +63,6 @@ impl Transaction {
         open
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.message.held_bytes()
-    }
-
     /// Returns the next stage, if the message needs no further look.
     pub async fn recipient(
         &mut self,
@@ -82,13 +78,8 @@ impl Transaction {
             self.message.add_recipient(recipient);
             return None;
         }
-        if !self.message.has_room_for(&recipient) {
-            let text = "Too many recipients".into();
-            Response::Refuse(&SmtpReply { code: 452, status: "4.5.3".into(), text }).encode(output);
-            return None;
-        }
         if holds_for_all && matches!(self.envelope, Envelope::Clean) {
-            self.message.add_recipient(recipient);
+            self.admit(recipient, output);
             return None;
         }
         let inquiry =
@@ -115,13 +106,22 @@ impl Transaction {
             Response::Accept.encode(output);
             return Some(Stage::Closed);
         }
-        match self.envelope {
-            Envelope::Found(..) => {}
-            _ if is_clean => self.envelope = Envelope::Clean,
-            _ => self.envelope = Envelope::Found(self.message.recipients.len(), decision),
+        let position = self.message.recipients.len();
+        if self.admit(recipient, output) && !matches!(self.envelope, Envelope::Found(..)) {
+            self.envelope =
+                if is_clean { Envelope::Clean } else { Envelope::Found(position, decision) };
         }
-        self.message.add_recipient(recipient);
         None
+    }
+
+    /// Without room for the recipient, the client is told to send to it in another message.
+    fn admit(&mut self, recipient: Address, output: &mut Vec<u8>) -> bool {
+        let is_admitted = self.message.try_add_recipient(recipient).is_ok();
+        if !is_admitted {
+            let text = "Too many recipients".into();
+            Response::Refuse(&SmtpReply { code: 452, status: "4.5.3".into(), text }).encode(output);
+        }
+        is_admitted
     }
 
     pub fn header(&mut self, name: &[u8], value: &[u8], link: &Link) {
