@@ -5,7 +5,7 @@ pub mod filter;
 mod manual;
 mod opensmtpd;
 mod over_dns;
-mod sandbox;
+pub mod sandbox;
 mod sendmail;
 mod stalwart;
 

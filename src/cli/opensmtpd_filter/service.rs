@@ -1,0 +1,114 @@
+//! The daemon's policy service, as the filter reaches it.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_rustls::TlsConnector;
+
+use crate::config::Socket;
+use crate::daemon::net::tls;
+use crate::protocol::opensmtpd::Reply;
+use crate::verdict::{Reference, SmtpReply};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Above the tags and removals for every recipient that smtpd takes.
+const MAX_REPLY_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Fallback {
+    Defer,
+    Accept,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The daemon's policy socket: unix:PATH, inet:HOST:PORT or tls:HOST:PORT
+    #[arg(long, value_name = "SOCKET")]
+    policy: Socket,
+    /// What becomes of mail while the daemon does not answer
+    #[arg(long, value_enum, value_name = "ACTION", default_value = "defer")]
+    on_error: Fallback,
+    /// How long to keep trying for each question
+    #[arg(long, value_name = "TIME", default_value = "5s")]
+    timeout: humantime::Duration,
+    /// For a tls: socket, the authority that signed the daemon's certificate
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The filter's own certificate, if the daemon asks for one
+    #[arg(long, value_name = "FILE", requires_all = ["ca", "key"])]
+    certificate: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "certificate")]
+    key: Option<PathBuf>,
+}
+
+pub struct Service {
+    flags: Flags,
+    tls: Option<TlsConnector>,
+}
+
+impl Service {
+    pub fn new(flags: Flags) -> Result<Self> {
+        ensure!(
+            flags.policy.is_tls() == flags.ca.is_some(),
+            "a tls: socket and --ca go together; give both or neither"
+        );
+        let identity = flags.certificate.as_deref().zip(flags.key.as_deref());
+        let tls = flags.ca.as_deref().map(|ca| tls::connector(ca, identity)).transpose()?;
+        Ok(Self { flags, tls })
+    }
+
+    pub async fn ask(&self, request: &[u8]) -> Reply {
+        let Flags { policy, on_error, timeout, .. } = &self.flags;
+        let deadline = Instant::now() + **timeout;
+        let mut cause = io::Error::from(io::ErrorKind::TimedOut);
+        // The daemon may be restarting.
+        while Instant::now() < deadline {
+            match timeout_at(deadline, self.ask_once(request)).await {
+                Ok(Ok(reply)) => return reply,
+                Ok(Err(error)) => cause = error,
+                Err(_) => break,
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+        let reference = Reference::random();
+        let (reply, result) = match on_error {
+            Fallback::Defer => {
+                (Reply::refuse(SmtpReply::unknown(reference).to_string()), "deferred")
+            }
+            Fallback::Accept => (Reply::default(), "let through unchecked"),
+        };
+        super::warn(&format!("mail {result} (ref {reference}): no answer from {policy}: {cause}"));
+        reply
+    }
+
+    /// A connection of its own costs little beside an SMTP command, and is never stale.
+    async fn ask_once(&self, request: &[u8]) -> io::Result<Reply> {
+        let (host, port) = match &self.flags.policy {
+            Socket::Unix(path) => return exchange(UnixStream::connect(path).await?, request).await,
+            Socket::Inet { host, port, .. } => (host.as_str(), *port),
+        };
+        let stream = TcpStream::connect((host, port)).await?;
+        stream.set_nodelay(true)?;
+        let Some(tls) = &self.tls else { return exchange(stream, request).await };
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        exchange(tls.connect(name, stream).await?, request).await
+    }
+}
+
+async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: &[u8],
+) -> io::Result<Reply> {
+    stream.write_all(request).await?;
+    stream.shutdown().await?;
+    let mut reply = Vec::new();
+    stream.take(MAX_REPLY_BYTES).read_to_end(&mut reply).await?;
+    Reply::parse(&reply).ok_or_else(|| io::Error::other("it sent no policy reply"))
+}
