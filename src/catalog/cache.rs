@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
+use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Purpose;
@@ -78,12 +79,14 @@ impl Cache {
             Source::Feed(_) => None,
         };
         let in_use: HashSet<_> = lists.iter().filter_map(in_use).collect();
-        for path in
-            fs::read_dir(self.folder()).into_iter().flatten().flatten().map(|entry| entry.path())
-        {
-            let is_finished = path
-                .extension()
-                .is_some_and(|extension| extension == "index" || extension == "stamps");
+        let folder = self.folder();
+        // As deep as a feed's files lie.
+        for file in WalkDir::new(&self.state_dir).max_depth(3).into_iter().flatten() {
+            let path = file.into_path();
+            let is_finished = path.parent() == Some(&folder)
+                && path
+                    .extension()
+                    .is_some_and(|extension| extension == "index" || extension == "stamps");
             let removed = match is_finished && !in_use.contains(&path.with_extension("")) {
                 true => fs::remove_file(&path),
                 false => Draft::remove_if_abandoned(&path),

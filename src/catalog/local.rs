@@ -125,7 +125,9 @@ impl Loader<'_> {
         let [SourceFile { path, name }] = &self.files[..] else { return Ok(None) };
         let options = &self.list.compile;
         let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-        if !index::is_index(&file) || options.guard.is_some() {
+        if !index::is_index(&file).with_context(|| format!("cannot read {name}"))?
+            || options.guard.is_some()
+        {
             return Ok(None);
         }
         let index = Index::open(file).with_context(|| format!("cannot read {name}"))?;

@@ -119,6 +119,8 @@ impl Catalog {
             }
             _ => ListState::Current,
         };
+        let mut skipped = index.map(|index| index.summary().problems.clone()).unwrap_or_default();
+        super::feed::hide_secrets(settings, skipped.texts_mut());
         ListStatus {
             name: settings.rules.name.clone(),
             source: settings.source.to_string(),
@@ -126,7 +128,7 @@ impl Catalog {
             action: settings.rules.action,
             state,
             entries: index.map_or(0, |index| index.summary().entries),
-            skipped: index.map(|index| index.summary().problems.clone()).unwrap_or_default(),
+            skipped,
             memory_bytes: index.map_or(0, |index| index.memory_bytes()),
             disk_bytes: index.map_or(0, |index| index.file_bytes()),
             loaded_at: index.map(|_| list.loaded_at),

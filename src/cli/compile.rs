@@ -60,7 +60,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         sources.extend(SourceFile::all_in(source)?);
     }
     let is_replaceable = |old: &File| {
-        index::is_index(old) || old.metadata().is_ok_and(|old| old.is_file() && old.len() == 0)
+        index::is_index(old).unwrap_or(false)
+            || old.metadata().is_ok_and(|old| old.is_file() && old.len() == 0)
     };
     ensure!(
         File::open(path).ok().is_none_or(|old| is_replaceable(&old)),

@@ -54,7 +54,7 @@ impl<'a> Input<'a> {
             let Some(source) = self.waiting.split_off_first() else { return Ok(None) };
             let file = File::open(&source.path)
                 .map_err(|cause| CompileError::unreadable(source, cause))?;
-            if index::is_index(&file) {
+            if index::is_index(&file).map_err(|cause| CompileError::unreadable(source, cause))? {
                 let index =
                     Index::open(file).map_err(|cause| CompileError::unreadable(source, cause))?;
                 let number = self.names.len() as u32;

@@ -48,7 +48,8 @@ impl Draft {
 
     /// Removes a draft that no process is writing. Other files are left alone.
     pub fn remove_if_abandoned(path: &Path) -> io::Result<()> {
-        if path.as_os_str().as_encoded_bytes().ends_with(SUFFIX.as_bytes()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with('.') && name.ends_with(SUFFIX) {
             let file = File::open(path)?;
             if file.try_lock().is_ok() && still_names(path, &file)? {
                 fs::remove_file(path)?;

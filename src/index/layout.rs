@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind::NotSeekable, ErrorKind::UnexpectedEof};
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
@@ -20,9 +20,12 @@ const MAX_SECTIONS: u32 = 1 << 16;
 pub const MAX_PART_BITS: u32 = 8;
 
 /// Whether a file starts as an index does.
-pub fn is_index(file: &File) -> bool {
+pub fn is_index(file: &File) -> io::Result<bool> {
     let mut start = [0; MAGIC.len()];
-    file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC
+    match file.read_exact_at(&mut start, 0) {
+        Err(error) if matches!(error.kind(), UnexpectedEof | NotSeekable) => Ok(false),
+        read => read.map(|()| start == MAGIC),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +82,7 @@ pub struct Layout {
 impl Layout {
     pub fn read(file: &File) -> Result<Self, IndexError> {
         let file_bytes = file.metadata()?.len();
-        if file_bytes < HEADER_BYTES as u64 || !is_index(file) {
+        if file_bytes < HEADER_BYTES as u64 || !is_index(file)? {
             return Err(IndexError::Damaged("it has no header"));
         }
         let mut header = [0; HEADER_BYTES];

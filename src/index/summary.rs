@@ -67,6 +67,11 @@ impl Skips {
         self.0.values().map(|lines| lines.count).sum()
     }
 
+    /// The texts of the lines that are kept as examples.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.0.values_mut().flat_map(|lines| &mut lines.first).map(|line| &mut line.text)
+    }
+
     pub fn by_cause(&self) -> impl Iterator<Item = (&str, &SkippedLines)> {
         self.0.iter().map(|(cause, lines)| (cause.as_str(), lines))
     }

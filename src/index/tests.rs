@@ -70,7 +70,8 @@ fn an_index_answers_as_a_plain_set_does() {
         let mut stored = BTreeSet::new();
         index
             .for_each(|record| {
-                Ok::<_, IndexError>(assert!(stored.insert(record.entry.to_string())))
+                assert!(stored.insert(record.entry.to_string()));
+                Ok::<_, IndexError>(())
             })
             .unwrap();
         assert_eq!(stored, set);

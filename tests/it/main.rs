@@ -18,4 +18,5 @@ mod page;
 mod postfix;
 mod protocols;
 mod support;
+mod trials;
 mod verdicts;

@@ -60,7 +60,7 @@ pub fn download(
     }
     ensure!(size > 0, "the answer is empty");
     ensure!(
-        is_framed || is_compressed || index::is_index(file) || ends_a_line(file, size)?,
+        is_framed || is_compressed || index::is_index(file)? || ends_a_line(file, size)?,
         "the answer names no length and ends in the middle of a line, as if cut off"
     );
     Ok(Some(validators))

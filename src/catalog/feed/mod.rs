@@ -104,7 +104,6 @@ impl Feeds {
 }
 
 /// For texts that quote a list, since a server may repeat the request in its answer.
-#[expect(dead_code)]
 pub(super) fn hide_secrets<'a>(list: &ListSettings, texts: impl Iterator<Item = &'a mut String>) {
     if let Some(secrets) = feed_of(list).map(Secrets::of) {
         texts.for_each(|text| *text = secrets.hide(text));

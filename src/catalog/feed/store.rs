@@ -258,7 +258,9 @@ impl<'a> Store<'a> {
     fn as_it_is(&self, path: &Path) -> Result<Option<Index>> {
         let (file, options) =
             (File::open(path).context("cannot read the stored list")?, &self.list.compile);
-        if !index::is_index(&file) || options.guard.is_some() {
+        if !index::is_index(&file).context("cannot read the stored list")?
+            || options.guard.is_some()
+        {
             return Ok(None);
         }
         Ok(Some(Index::open(file)?)

@@ -176,7 +176,7 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("the daemon's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            eprintln!("the daemon's log:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
         }
     }
 }

@@ -1,0 +1,77 @@
+//! What an earlier release has stored must open, whole, in this one.
+
+use std::fs;
+use std::path::Path;
+
+use bloomgate::index::FORMAT_VERSION;
+
+use crate::support::Site;
+
+/// The arguments of `check`, and the action or `pass`.
+const VERDICTS: &str = "\
+user+x@example.com = reject
+tagged+news@example.com = reject
+tagged@example.com = pass
+firstlast@gmail.com = reject
+a@mail.spam.example = reject
+friend@spam.example = pass
+quiet@spam.example = pass
+a@alone.example = reject
+a@mail.alone.example = pass
+a@mail.below.example = reject
+a@below.example = pass
+a@xn--bcher-kva.example = reject
+winner@anywhere.test = reject
+<> = pass
+offer1@big.deals.test = reject
+promo1@shop.test = reject
+held@example.com = quarantine
+later@example.com = defer
+dropped@example.com = discard
+junk@example.com = tag
+scoped@example.com --recipient ann@example.org = reject
+scoped@example.com --recipient bo@example.org = pass
+a@scoped.example --recipient bo@example.org = reject
+sale1@x.test --recipient ann@example.org = reject
+a@x.test --client 192.0.2.9 --helo mail.bad.test = reject
+a@x.test --client 192.0.2.9 = pass
+six@example.com --client 2001:db8::1 = reject
+fingerprint@example.com = reject
+sha256@example.com = reject
+a@mail.sha1.example = reject";
+
+#[test]
+fn the_indexes_of_every_format_version_give_their_verdicts() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let site = Site::blocking("", "");
+    let entries = |file: &str| {
+        fs::copy(fixtures.join(file), site.path("block.txt")).unwrap();
+        let mut lines: Vec<_> = site
+            .run(&["export"])
+            .ok()
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .map(String::from)
+            .collect();
+        lines.sort();
+        lines
+    };
+    let written = entries("index.txt");
+    assert_eq!(written.len(), 26);
+    for file in (1..=FORMAT_VERSION)
+        .flat_map(|version| ["bloom", "compact"].map(|filter| format!("index-{version}-{filter}")))
+    {
+        assert_eq!(entries(&file), written, "{file}");
+        for (arguments, expected) in VERDICTS.lines().map(|line| line.split_once(" = ").unwrap()) {
+            let ran = site.run(
+                &["check", "--json"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>(),
+            );
+            let answer: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+            assert_eq!(
+                answer.get("action").unwrap_or(&answer["verdict"]),
+                expected,
+                "{file}: {arguments}"
+            );
+        }
+    }
+}
