@@ -7,6 +7,9 @@ use super::{Cause, Out};
 use crate::action::{Action, Reply};
 use crate::entry::{CONDITION_NAMES, Conditions, Effect, Entry, Reach, Target};
 
+/// No SMTP reply line is longer, and each entry of a line stores the text again.
+const MAX_REPLY_BYTES: usize = 512;
+
 /// What an action word stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -71,8 +74,9 @@ impl Verb {
             Self::Stop | Self::Foreign => Effect::Stop,
             Self::Access(action, code) => {
                 let is_odd = |c: char| c.is_control() || c == '\u{a0}';
-                let text =
-                    if text.contains(is_odd) { text.replace(is_odd, " ").into() } else { text };
+                let kept = &text[..text.floor_char_boundary(MAX_REPLY_BYTES)];
+                let is_fit = kept.len() == text.len() && !kept.contains(is_odd);
+                let text = if is_fit { text } else { kept.replace(is_odd, " ").into() };
                 Effect::Access(action, Reply { code, text })
             }
         }

@@ -47,10 +47,11 @@ impl Window {
         self.bytes.len() >= 16 && self.bytes.iter().all(is_text)
     }
 
-    /// The first lines, without one that is cut.
+    /// The start, without a line that is cut, or without a cut cell if it is all one line.
     pub fn head(&self) -> Cow<'_, str> {
-        let last_end = memchr::memrchr(b'\n', &self.bytes).filter(|_| !self.at_end);
-        to_text(&self.bytes[..last_end.unwrap_or(self.bytes.len())])
+        let bytes = &self.bytes;
+        let last_end = memchr::memrchr(b'\n', bytes).or(memchr::memrchr2(b',', b';', bytes));
+        to_text(&bytes[..last_end.filter(|_| !self.at_end).unwrap_or(bytes.len())])
     }
 
     /// Whether nothing is left to read beyond the window.

@@ -46,7 +46,9 @@ fn split_outside_quotes(text: &str, one: u8, other: u8) -> (&str, Option<&str>) 
         if text.as_bytes()[at] != b'"' {
             return (&text[..at], Some(&text[at + 1..]));
         }
-        from = at + quoted_length(&text[at..]).unwrap_or(1);
+        // An escaped quote opens nothing; otherwise each of many would search the rest of the line.
+        let length = if text[..at].ends_with('\\') { None } else { quoted_length(&text[at..]) };
+        from = at + length.unwrap_or(1);
     }
     (text, None)
 }

@@ -40,6 +40,14 @@ fn every_usual_shape_of_table_gives_the_same_entries() {
 }
 
 #[test]
+fn one_long_row_of_addresses_is_a_list() {
+    let addresses: Vec<_> = (0..5000).map(|number| format!("user{number}@example.com")).collect();
+    for name in ["export.csv", "list.txt"] {
+        assert_eq!(read(name, addresses.join(",")).texts(), addresses, "{name}");
+    }
+}
+
+#[test]
 fn columns_give_conditions() {
     let table = "\
 helo,Client,sender,recipient,action

@@ -118,6 +118,12 @@ fn an_access_line_for_a_top_level_domain_is_no_header() {
 }
 
 #[test]
+fn a_reply_is_kept_as_far_as_smtp_can_carry_it() {
+    let line = |length| format!("a@example.com REJECT {}", "é".repeat(length));
+    read("access", line(5000)).assert_clean(&[&line(256)]);
+}
+
+#[test]
 fn indented_entries_stand_alone() {
     let list = "a@example.com\n  b@example.com\nc@example.com REJECT\n\td@example.com OK\n";
     let entries = ["a@example.com", "b@example.com", "c@example.com REJECT", "d@example.com OK"];
