@@ -11,10 +11,11 @@ use serde_json::json;
 use super::answer::{Answer, JsonBody, Refusal, aside, json};
 use super::{Client, parameters};
 use crate::daemon::Shared;
+use crate::daemon::live::{Request, entry_as};
 use crate::decision::ListKind;
 use crate::entry::Effect;
 use crate::list::parse_entries;
-use crate::live::{Change, Filter, LiveEntry, LiveError, Moment, Page};
+use crate::live::{Change, Filter, LiveEntry, LiveError, Page};
 
 impl From<LiveError> for Refusal {
     fn from(error: LiveError) -> Self {
@@ -49,24 +50,14 @@ impl Wish {
         if self.add.is_empty() && self.remove.is_empty() {
             return Err(Refusal::bad_request("name some entries in `add` or `remove`"));
         }
-        let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
-        let (mut add, note) = (Vec::new(), self.note.unwrap_or_default());
+        let mut add = Vec::new();
         for line in &self.add {
-            for mut entry in parse_entries(line).map_err(LiveError::BadEntry)? {
-                match (self.kind, &entry.effect) {
-                    (Some(ListKind::Allow), Effect::Listed) => entry.effect = Effect::Allow,
-                    (Some(ListKind::Allow), Effect::Block | Effect::Access(..))
-                    | (Some(ListKind::Block), Effect::Allow) => {
-                        return Err(Refusal::bad_request(format!(
-                            "{line:?}: its own action contradicts `as`"
-                        )));
-                    }
-                    _ => {}
-                }
-                add.push(LiveEntry { note: note.clone(), expires, ..LiveEntry::new(entry) });
+            for entry in parse_entries(line).map_err(LiveError::BadEntry)? {
+                add.push(entry_as(entry, self.kind)?);
             }
         }
-        Ok(Change { by, add, remove: self.remove })
+        let change = Change { by, add, remove: self.remove };
+        Ok(Request { change, note: self.note, lifetime: self.lifetime }.into_change()?)
     }
 }
 

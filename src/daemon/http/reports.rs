@@ -11,11 +11,10 @@ use serde_json::json;
 
 use super::answer::{Answer, JsonBody, Refusal, aside, json, typed};
 use super::parameters;
-use crate::catalog::{ListState, Status};
+use crate::catalog::ListState;
 use crate::daemon::Shared;
 use crate::daemon::metrics::{self, Span};
 use crate::decision::{Explanation, Question, Subject};
-use crate::live::LiveStatus;
 
 pub async fn health() -> &'static str {
     "ok\n"
@@ -39,16 +38,8 @@ pub async fn metrics(State(shared): State<Arc<Shared>>) -> Answer {
     aside(move || Ok(typed(metrics::CONTENT_TYPE, metrics::expose(shared)))).await
 }
 
-#[derive(Serialize)]
-struct Health {
-    #[serde(flatten)]
-    lists: Status,
-    live: LiveStatus,
-}
-
 pub async fn status(State(shared): State<Arc<Shared>>) -> Answer {
-    aside(move || Ok(json(&Health { lists: shared.catalog.status(), live: shared.live.status() })))
-        .await
+    aside(move || Ok(json(&shared.status()))).await
 }
 
 /// A [`Question`] in which a misspelt field is not passed over.

@@ -95,12 +95,17 @@ impl Hits {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(super) fn count(&self, sighting: &Sighting) {
+        let (hit, (outcome, _)) = (&sighting.finding.hit, sighting.outcome());
+        let (list, protocol) = (hit.citation.list.clone(), sighting.inquiry.protocol);
+        let kind = Kind { list, action: hit.action, outcome, protocol };
+        *self.state().counts.entry(kind).or_default() += 1;
+    }
+
     pub(super) fn record(&self, sighting: &Sighting) {
+        self.count(sighting);
         let hit = Arc::new(RecentHit::of(sighting));
-        let RecentHit { action, outcome, protocol, .. } = *hit;
-        let kind = Kind { list: hit.citation.list.clone(), action, outcome, protocol };
         let mut state = self.state();
-        *state.counts.entry(kind).or_default() += 1;
         state.recent.truncate(KEPT_HITS - 1);
         state.recent.push_front(hit);
     }

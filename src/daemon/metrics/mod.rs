@@ -46,4 +46,9 @@ impl Metrics {
     pub fn record_finding(&self, sighting: &Sighting) {
         self.hits.record(sighting);
     }
+
+    /// Leaves it out of the recent hits, which a flood would otherwise have to itself.
+    pub fn count_finding(&self, sighting: &Sighting) {
+        self.hits.count(sighting);
+    }
 }

@@ -79,7 +79,10 @@ fn entries_and_hits_are_shown_as_text_and_fit_every_screen() {
     browser.wait_for_text(".verdict", "allow.txt:1");
 
     browser.click("#entry");
-    browser.press(&["bad..example", TAB, MARKUP, ENTER].concat());
+    browser.paste("bad..example");
+    browser.press(TAB);
+    browser.paste(MARKUP);
+    browser.press(ENTER);
     browser.wait_for_text("#entries-message", "not a valid name");
     browser.click("#entry");
     browser.paste("joe@spam.example");
