@@ -8,7 +8,7 @@ mod metered;
 mod origin;
 mod page;
 mod panel;
-mod parameters;
+pub mod parameters;
 mod reports;
 mod routes;
 mod token;
