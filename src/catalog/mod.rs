@@ -80,6 +80,8 @@ impl Shelved {
     }
 }
 
+type Prepared = (Arc<Settings>, Vec<Shelved>);
+
 struct State {
     settings: Arc<Settings>,
     lists: Vec<Shelved>,
@@ -238,21 +240,20 @@ impl Catalog {
 
     fn change(
         &self,
-        prepare: impl FnOnce(Arc<Settings>, Vec<Shelved>) -> Result<(Arc<Settings>, Vec<Shelved>)>,
+        prepare: impl FnOnce(Arc<Settings>, Vec<Shelved>) -> Result<Prepared>,
     ) -> Result<()> {
         let _changing = self.changing.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let (settings, lists) = {
             let state = self.state();
             (state.settings.clone(), state.lists.clone())
         };
-        let result = prepare(settings, lists).and_then(|(settings, lists)| {
+        let result = prepare(settings, lists).map(|(settings, lists)| {
             let rulebook = rulebook_of(&settings, &lists);
             Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden())
                 .tidy(&settings.lists);
             self.publish(|state| {
                 (state.settings, state.lists, state.rulebook) = (settings, lists, rulebook)
             });
-            Ok(())
         });
         return_freed_memory();
         result

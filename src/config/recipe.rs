@@ -52,8 +52,15 @@ impl Recipe {
                 sources.add_source(File::from_str(&fs::read_to_string(file)?, FileFormat::Toml));
         }
         let variables = Environment::with_prefix("BLOOMGATE").prefix_separator("_").separator("__");
-        let arrays =
-            ["headers", "protect", "exempt.recipients", "exempt.networks", "listen.allow_from"];
+        let arrays = [
+            "headers",
+            "protect",
+            "exempt.recipients",
+            "exempt.networks",
+            "listen.allow_from",
+            "http.hosts",
+            "dns.name_servers",
+        ];
         let variables = arrays.into_iter().fold(variables, Environment::with_list_parse_key);
         sources = sources.add_source(variables.try_parsing(true).list_separator(","));
         for (key, value) in &self.overrides {

@@ -50,7 +50,8 @@ fn compiled_edition(site: &Site, old: Edition) -> Edition {
     let mut lines = Vec::new();
     index
         .for_each(|record| {
-            Ok::<_, anyhow::Error>(lines.push((record.line, record.entry.to_string())))
+            lines.push((record.line, record.entry.to_string()));
+            anyhow::Ok(())
         })
         .unwrap();
     lines.sort();
