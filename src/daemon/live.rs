@@ -2,7 +2,6 @@
 
 mod caveat;
 
-use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -89,10 +88,10 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
 pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
     let settings = catalog.current().settings.clone();
     let open = || {
-        let (catalog, rules, previous) = (catalog.clone(), settings.live.rules(), Mutex::new(None));
+        let (catalog, previous) = (catalog.clone(), Mutex::new(None));
         Live::open(settings.live_options(), move |snapshot| {
             let mut previous = previous.lock().unwrap_or_else(PoisonError::into_inner);
-            match List::new(rules.clone(), snapshot, previous.as_ref()) {
+            match List::new(catalog.current().settings.live.rules(), snapshot, previous.as_ref()) {
                 Ok(list) => catalog.set_live(Some(previous.insert(list).clone())),
                 Err(error) => tracing::error!("cannot put the live entries in force: {error}"),
             }
@@ -130,6 +129,11 @@ impl Handle {
         self.live.replace(recipient, change, quota).inspect(|tally| log(by, tally))
     }
 
+    /// To be called after a reload.
+    pub fn follow_settings(&self) -> Result<(), LiveError> {
+        self.live.refresh(self.catalog.current().settings.live_options().sha1_keys)
+    }
+
     /// For pages of entries, one recipient's entries and the history.
     pub fn view(&self) -> Result<View, LiveError> {
         self.live.view()
@@ -154,26 +158,23 @@ fn log(by: &str, tally: &Tally) {
 pub fn submit(
     settings: &Settings,
     request: Request,
-    lists: impl FnOnce() -> Option<Arc<Catalog>>,
+    lists: impl Fn() -> Option<Arc<Catalog>>,
 ) -> Result<Report> {
-    // A daemon that is starting or stopping has the store open, and no socket.
-    let reached = with_patience(|| {
-        match control::ask(&settings.state_dir, &control::Request::Live(request.clone())) {
-            Err(ControlError::NoDaemon(_)) => Live::open(settings.live_options(), drop)
-                .map(ControlFlow::Continue)
-                .with_context(|| place(&settings.state_dir)),
-            answer => Ok(ControlFlow::Break(answer?)),
-        }
-    })?;
-    let live = match reached {
-        ControlFlow::Break(report) => return Ok(report),
-        ControlFlow::Continue(live) => live,
+    let alone = || {
+        let tally = Live::apply_once(settings.live_options(), request.clone().into_change()?)?;
+        let catalog = (!request.change.remove.is_empty()).then(&lists).flatten();
+        let caveats = catalog.map(|it| Subjects::of(&request.change).caveats(&it.current()));
+        Ok(Report { tally, caveats: caveats.unwrap_or_default() })
     };
-    let subjects = (!request.change.remove.is_empty()).then(|| Subjects::of(&request.change));
-    let tally = live.apply(request.into_change()?)?;
-    drop(live);
-    let caveats = subjects.and_then(|all| Some(all.caveats(&lists()?.current())));
-    Ok(Report { tally, caveats: caveats.unwrap_or_default() })
+    let message = control::Request::Live(request.clone());
+    // A daemon that is starting or stopping has the store open, and no socket.
+    with_patience(|| match control::ask(&settings.state_dir, &message) {
+        Err(ControlError::NoDaemon(_)) => alone().map_err(|error| match error {
+            LiveError::Store(_) => anyhow::Error::new(error).context(place(&settings.state_dir)),
+            _ => error.into(),
+        }),
+        answer => Ok(answer?),
+    })
 }
 
 fn with_patience<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {

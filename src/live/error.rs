@@ -59,7 +59,7 @@ macro_rules! from_redb {
             fn from(error: redb::$kind) -> Self {
                 match error.into() {
                     redb::Error::Io(error) => error.into(),
-                    redb::Error::DatabaseAlreadyOpen => Self::Busy,
+                    redb::Error::DatabaseAlreadyOpen | redb::Error::RepairAborted => Self::Busy,
                     other => Self::Store(other.to_string()),
                 }
             }

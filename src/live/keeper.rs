@@ -48,7 +48,6 @@ type Publish = Box<dyn Fn(Arc<Snapshot>) + Send + Sync>;
 /// Its methods wait for the disk and the fleet's server.
 pub struct Live {
     store: Store,
-    sha1_keys: bool,
     fleet: Option<Fleet>,
     /// Held from the start of a change to its end.
     turn: Mutex<()>,
@@ -78,16 +77,30 @@ impl Live {
         let store = Store::open(&options.state_dir)?;
         let snapshot = Arc::new(store.view()?.snapshot(options.sha1_keys)?);
         publish(snapshot.clone());
-        Ok(Self {
+        Ok(Self::new(store, snapshot, options, Box::new(publish)))
+    }
+
+    /// Opens the store for one change. It loads the entries only if the change brings patterns,
+    /// which must fit together with the stored ones.
+    pub fn apply_once(options: Options, change: Change) -> Result<Tally, LiveError> {
+        let (plan, store) = (Plan::of(change)?, Store::open(&options.state_dir)?);
+        let snapshot = match plan.adds_patterns {
+            true => store.view()?.snapshot(false)?,
+            false => Snapshot::empty(false, store.view()?.generation()?),
+        };
+        Self::new(store, Arc::new(snapshot), options, Box::new(drop)).carry_out(&plan)
+    }
+
+    fn new(store: Store, snapshot: Arc<Snapshot>, options: Options, publish: Publish) -> Self {
+        Self {
             store,
-            sha1_keys: options.sha1_keys,
             fleet: options.fleet.map(Fleet::new),
             turn: Mutex::default(),
             current: Mutex::new(snapshot),
             published: Condvar::new(),
-            publish: Box::new(publish),
+            publish,
             error: Mutex::default(),
-        })
+        }
     }
 
     /// Expires entries and follows the fleet, on threads of their own, until the process ends.
@@ -134,6 +147,18 @@ impl Live {
             Some(fleet) => fleet.carry_out(self, plan),
             None => self.turn().write(|batch| plan.carry_out(batch), |batch| batch.leave_fleet()),
         }
+    }
+
+    /// Publishes the entries again, for settings that have changed.
+    pub fn refresh(&self, sha1_keys: bool) -> Result<(), LiveError> {
+        let _turn = self.turn();
+        let current = lock(&self.current).clone();
+        let next = match current.sha1_keys == sha1_keys {
+            true => Snapshot::clone(&current),
+            false => self.view()?.snapshot(sha1_keys)?,
+        };
+        self.put_in_force(&mut lock(&self.current), next);
+        Ok(())
     }
 
     pub fn view(&self) -> Result<View, LiveError> {
@@ -216,14 +241,15 @@ impl Turn<'_> {
         let live = self.live;
         let transaction = live.store.begin()?;
         let generation = store::number(&transaction.open_table(NUMBERS)?, GENERATION)?;
-        if lock(&live.current).generation != generation {
+        let mut before = lock(&live.current).clone();
+        if before.generation != generation {
             // A commit that reported a failure has reached the disk after all.
-            let stored = self.view()?.snapshot(live.sha1_keys)?;
+            let stored = self.view()?.snapshot(before.sha1_keys)?;
             live.put_in_force(&mut lock(&live.current), stored);
+            before = lock(&live.current).clone();
         }
-        let mut batch = Batch::new(&transaction, live.sha1_keys)?;
+        let mut batch = Batch::new(&transaction, before.sha1_keys)?;
         let done = work(&mut batch)?;
-        let before = lock(&live.current).clone();
         let next = before.with(&batch.edits, generation + 1);
         next.check_patterns(&batch.edits)?;
         confirm(&mut batch)?;

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Milliseconds since 1970. In JSON it is an RFC 3339 time in UTC.
+/// Milliseconds since 1970. In JSON it is an RFC 3339 time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(u64);
 
@@ -61,6 +62,21 @@ impl Serialize for Moment {
 
 impl<'de> Deserialize<'de> for Moment {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        humantime_serde::deserialize::<SystemTime, D>(deserializer).map(Self::from)
+        let text = String::deserialize(deserializer)?;
+        parse(&text).map(Self::from).ok_or_else(|| {
+            D::Error::custom(format!("{text:?} is no time; write it as 2030-01-31T12:00:00Z"))
+        })
     }
+}
+
+/// `humantime` takes no offset from UTC.
+fn parse(text: &str) -> Option<SystemTime> {
+    let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
+    let Some((hours, minutes)) = offset.strip_prefix(['+', '-']).and_then(|it| it.split_once(':'))
+    else {
+        return humantime::parse_rfc3339(text).ok();
+    };
+    let span = Duration::from_mins(hours.parse::<u64>().ok()? * 60 + minutes.parse::<u64>().ok()?);
+    let local = humantime::parse_rfc3339(&format!("{local}Z")).ok()?;
+    if offset.starts_with('+') { local.checked_sub(span) } else { local.checked_add(span) }
 }

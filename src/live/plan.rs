@@ -22,6 +22,7 @@ pub struct Plan {
     /// The start of the keys whose entries go unless they are wished for.
     replaces: Option<String>,
     expired: usize,
+    pub adds_patterns: bool,
 }
 
 impl Plan {
@@ -39,12 +40,16 @@ impl Plan {
             return Err(LiveError::TooMany);
         }
         check_remark(&by)?;
-        let (now, mut expired) = (Moment::now(), 0);
+        let (now, mut expired, mut adds_patterns) = (Moment::now(), 0, false);
         let mut wishes = Vec::with_capacity(add.len() + remove.len());
         // The sort keeps this order within a key, and the first stays: the last addition.
         for wanted in add.into_iter().rev() {
             match (wanted.expires.filter(|&end| end <= now), wanted.added) {
-                (None, _) => wishes.push(addition(wanted, recipient, &by, now)?),
+                (None, _) => {
+                    let entry = wanted.parsed()?;
+                    adds_patterns |= matches!(entry.target, Target::Pattern(_));
+                    wishes.push(addition(entry, wanted, recipient, &by, now)?);
+                }
                 (Some(_), Some(_)) => expired += 1,
                 (Some(end), None) => {
                     let cause = format!("its expiry, {end}, has passed already");
@@ -58,7 +63,7 @@ impl Plan {
         wishes.sort_by(|one, other| one.key.cmp(&other.key));
         wishes.dedup_by(|later, first| later.key == first.key);
         let replaces = recipient.map(|recipient| row::key_prefix(Some(recipient)));
-        Ok(Self { by, wishes, replaces, expired })
+        Ok(Self { by, wishes, replaces, expired, adds_patterns })
     }
 
     /// Whether the result is right only if no other node has changed anything meanwhile.
@@ -107,14 +112,14 @@ fn removal(key: String, by: &str, now: Moment) -> Row {
     Row { key, stamp: now, needed_until: now, by: by.into(), listing: None }
 }
 
-fn addition(
+fn addition<'a>(
+    mut entry: Entry<'a>,
     wanted: LiveEntry,
-    recipient: Option<&Key>,
+    recipient: Option<&'a Key>,
     author: &str,
     now: Moment,
 ) -> Result<Row, LiveError> {
     let refuse = |cause| LiveError::bad_entry(&wanted.entry, cause);
-    let mut entry: Entry = wanted.parsed()?;
     if let Some(recipient) = recipient
         && *entry.conditions.recipient.get_or_insert(recipient.borrowed()) != *recipient
     {
@@ -171,7 +176,7 @@ fn check_entry(entry: &Entry) -> Result<(), String> {
 pub fn check_remark(text: &str) -> Result<(), LiveError> {
     if text.len() > MAX_NOTE_BYTES || text.contains(char::is_control) {
         let cause = format!(
-            "a note or name is one line of at most {MAX_NOTE_BYTES} bytes, without tabs; shorten it"
+            "a note or name is one line of at most {MAX_NOTE_BYTES} bytes, without tabs or other control characters; correct it"
         );
         return Err(LiveError::bad_entry(text, cause));
     }

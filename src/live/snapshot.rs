@@ -31,6 +31,7 @@ pub struct Snapshot {
     pub(super) next_pattern_expiry: Option<Moment>,
     contents: Contents,
     with_slot: usize,
+    pub(super) sha1_keys: bool,
     /// Of the store.
     pub(super) generation: u64,
 }
@@ -117,7 +118,7 @@ fn unpack(item: Item<'_>) -> Option<(Record<'_>, Option<Moment>)> {
 }
 
 impl Snapshot {
-    pub(super) fn empty() -> Self {
+    pub(super) fn empty(sha1_keys: bool, generation: u64) -> Self {
         Self {
             shelves: Shelves::new(),
             filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
@@ -127,7 +128,8 @@ impl Snapshot {
             next_pattern_expiry: None,
             contents: Contents::default(),
             with_slot: 0,
-            generation: 0,
+            sha1_keys,
+            generation,
         }
     }
 
@@ -152,7 +154,7 @@ impl Snapshot {
             next.slotless = edits.slotless.applied_to(&self.slotless);
             next = next.without_expired_patterns();
         }
-        if next.entries() == 0 { Self { generation, ..Self::empty() } } else { next }
+        if next.entries() == 0 { Self::empty(self.sha1_keys, generation) } else { next }
     }
 
     /// With room to grow by half, so that each key pays for a few insertions in all.

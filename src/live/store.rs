@@ -83,12 +83,15 @@ impl Store {
 
     /// To be called when a transaction has failed.
     pub fn reopen(&self) {
-        if let Some(database) = self.database().take() {
+        let mut slot = self.database();
+        if let Some(database) = slot.take() {
             // It reports the failure that is known already.
             _ = database.close();
         }
+        // Closing it properly gives back the room that the failed transaction took.
+        drop(open_for_writing(&self.path));
         // Whoever needs the store next tries again, and is told if that fails.
-        _ = self.with(|_| Ok(()));
+        *slot = open_for_writing(&self.path).ok();
     }
 }
 
@@ -152,12 +155,8 @@ impl View {
         }
         let database = match builder().open_read_only(&path) {
             Err(DatabaseError::RepairAborted) => {
-                // Its writer was killed. If another is at work by now, that one repairs it.
-                match open_for_writing(&path) {
-                    Ok(repaired) => repaired.close()?,
-                    Err(LiveError::Busy) => {}
-                    Err(error) => return Err(error),
-                }
+                // Its writer has ended without closing it.
+                open_for_writing(&path)?.close()?;
                 builder().open_read_only(&path)?
             }
             opened => opened?,

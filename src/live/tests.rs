@@ -236,3 +236,25 @@ fn a_fleet_url_never_shows_its_password() {
         assert!(bad.parse::<FleetUrl>().is_err(), "{bad}");
     }
 }
+
+#[test]
+fn a_time_may_have_any_offset_but_needs_one() {
+    let read =
+        |text: &str| serde_json::from_value::<Moment>(text.into()).ok().map(|at| at.to_string());
+    for text in ["2030-01-31T12:00:00.5Z", "2030-01-31T17:30:00+05:30", "2030-01-31T04:00:00-08:00"]
+    {
+        assert_eq!(read(text).as_deref(), Some("2030-01-31T12:00:00Z"), "{text}");
+    }
+    assert_eq!([read("2030-01-31T12:00:00"), read("2030-01-31"), read("é")], [None, None, None]);
+}
+
+#[test]
+fn sha1_keys_follow_the_settings() {
+    let subject = Subject::new();
+    subject.live.refresh(false).unwrap();
+    subject.live.apply(adding(["user@example.com"])).unwrap();
+    let sha1 = "63a710569261a24b3766275b7000ce8d7b32e2f7";
+    assert_eq!(found(&subject.snapshot(), sha1), [""; 0]);
+    subject.live.refresh(true).unwrap();
+    assert_eq!(found(&subject.snapshot(), sha1), ["user@example.com"]);
+}

@@ -136,7 +136,7 @@ impl View {
         for row in rows(&self.transaction.open_table(ROWS)?, "", None)? {
             edits.put(&row?);
         }
-        Ok(Snapshot::empty().with(&edits, self.generation()?))
+        Ok(Snapshot::empty(sha1_keys, 0).with(&edits, self.generation()?))
     }
 
     pub(super) fn generation(&self) -> Result<u64, LiveError> {

@@ -113,6 +113,22 @@ fn standard_input_is_taken_whole_or_not_at_all() {
 }
 
 #[test]
+fn commands_without_a_daemon_take_turns_and_keep_the_limits() {
+    let site = Site::new("", &[]);
+    std::thread::scope(|scope| {
+        for entry in ["a.test", "b.test", "c.test", "d.test"] {
+            let site = &site;
+            scope.spawn(move || site.run(&["add", entry]).ok());
+        }
+    });
+    assert_eq!(entries(&site).len(), 4);
+    let patterns: String =
+        (0..1000).map(|n| format!("a{n}*@* recipient=ann@site.test\n")).collect();
+    run(&mut site.command(&["add"]), patterns).ok();
+    assert!(site.run(&["add", "b*@* recipient=ann@site.test"]).stderr.contains("too many"));
+}
+
+#[test]
 fn an_export_taken_while_serving_restores_everything() {
     let daemon = Site::new("", &[]).serve(&["policy"]);
     let mut add = daemon.command(&["add", "--for", "7d", "--note", "\"phish\" #12, é", "a.test"]);
