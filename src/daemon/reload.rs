@@ -80,11 +80,14 @@ impl Reloader {
         );
         let admissions: Vec<_> =
             self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
-        let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
+        let (mut warnings, level) = (self.left_for_restart(&settings), settings.log.level);
         self.shared.http.reload_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
         self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
         log::set_level(level);
+        if let Err(error) = self.shared.live.follow_settings() {
+            warnings.push(format!("live entries keep their old settings: {error}"));
+        }
         Ok(warnings)
     }
 
@@ -102,7 +105,7 @@ impl Reloader {
             ("listen.max_connections", before.max_connections != after.max_connections),
             ("listen.idle_timeout", before.idle_timeout != after.idle_timeout),
             ("log.format", old.log.format != new.log.format),
-            ("[live]", old.live != new.live),
+            ("the fleet in [live]", old.live_options().fleet != new.live_options().fleet),
         ]
         .into_iter()
         .filter(|(_, has_changed)| *has_changed)

@@ -59,6 +59,18 @@ fn the_first_entry_counts_in_headers_on_a_connection_that_is_open() {
 }
 
 #[test]
+fn an_entry_with_an_action_matches_headers_once_the_settings_say_so() {
+    let daemon = Site::new("", &[]).serve(&["milter"]);
+    let added = daemon.run(&["add", "spam.test REJECT no"]);
+    assert!(added.stderr.contains("envelope sender only"), "{added:?}");
+    let mail = Mail { headers: &[("From", "a@spam.test")], ..Mail::from("<a@clean.test>") };
+    assert!(!daemon.milter().send(mail).is_rejected());
+    daemon.configure("[live]\nheaders = ['From']");
+    daemon.run(&["reload"]).ok();
+    assert!(daemon.milter().send(mail).is_rejected());
+}
+
+#[test]
 fn check_sees_live_entries_with_and_without_a_daemon() {
     let site = Site::blocking("listed.test", "");
     site.run(&["add", "before.test"]).ok();
