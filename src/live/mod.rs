@@ -23,6 +23,7 @@ pub use fleet::{FleetOptions, FleetStatus, FleetUrl};
 pub use keeper::{Live, LiveStatus, Options};
 pub use moment::Moment;
 pub use plan::check_remark;
+pub use row::Row;
 pub use snapshot::Snapshot;
 pub use store::FILE_NAME;
 pub use view::{Deed, Event, Filter, Page, View};
