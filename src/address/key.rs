@@ -11,6 +11,8 @@ const MAX_LABEL_BYTES: usize = 63;
 pub(super) const MAX_LOCAL_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// A whole word, so that copying a new key does not stall on a one-byte store.
+#[repr(u64)]
 pub enum KeyKind {
     /// `user@domain`
     Mailbox,

@@ -31,6 +31,7 @@ pub struct Args {
     attributes: Attributes,
     #[command(flatten)]
     mta: MtaFlags,
+    /// Print the findings as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -108,6 +108,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     paragraphs.extend(survey.left_out.iter().map(|item| {
         format!("Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n")
     }));
+    if mta_config.is_none() {
+        paragraphs.push(format!(
+            "{mta}'s settings were not found, so nothing was taken from them; --mta-config names them.\n"
+        ));
+    }
     if let Socket::Unix(path) = &socket {
         paragraphs.push(lines::for_socket_unit(mta, path));
     }

@@ -1,7 +1,10 @@
 //! What is sent to a feed's server, and what stays secret.
 
+use bloomgate::config::Recipe;
+
 use super::server::{ok, proxy_to, redirect, response};
 use super::*;
+use crate::install::blocks_in;
 use crate::support::wait_until;
 
 #[test]
@@ -97,4 +100,15 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
         daemon.log_line("fetched 10 entries");
         assert!(daemon.policy().blocks("a@spam9.example"), "{path}");
     }
+}
+
+/// They are only read; nothing is fetched.
+#[test]
+fn the_manuals_settings_are_valid() {
+    let lists = |settings: &String| {
+        let site = Site::new(settings, &[]);
+        let recipe = Recipe { config: Some(site.path("bloomgate.toml")), ..Recipe::default() };
+        recipe.load().unwrap().lists.len()
+    };
+    assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 3]);
 }

@@ -1,7 +1,4 @@
 //! The Debian package, from building it to purging it.
-//!
-//! The test starts itself again as the first process of new namespaces. There it lays overlays on
-//! the system's folders, so that neither the package nor port 8891 is seen outside.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::blocks_in;
+use crate::mta::sandbox::isolated;
 use crate::support::postfix::Postfix;
 use crate::support::{BLOOMGATE, Ran, Site, run, wait_until};
 
@@ -28,32 +26,21 @@ fn sh(script: &str) -> Ran {
 #[test]
 #[ignore = "needs root, Postfix, systemctl and cargo-deb"]
 fn the_package_installs_blocks_a_sender_upgrades_and_purges() {
-    if std::process::id() == 1 {
-        return use_the_package();
-    }
-    let folder = Site::new("", &[]);
-    let mut build = Command::new(format!("{SOURCE}/packaging/build-deb"));
-    build.args(["--binary", BLOOMGATE, "--fast", "--compress-type=gz", "--compress-system", "-o"]);
-    run(build.arg(folder.path("bloomgate.deb")), "").ok();
-
-    let mut inside = Command::new("unshare");
-    inside.args(["--mount", "--net", "--pid", "--kill-child", "--mount-proc"]);
-    inside.arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact"]);
-    inside.arg(std::thread::current().name().unwrap()).current_dir(folder.path(""));
-    let ran = run(&mut inside, "");
-    assert!(ran.stdout.contains("ok. 1 passed"), "{}{}", ran.stdout, ran.stderr);
+    isolated(&[], use_the_package);
 }
 
-fn isolate() {
-    sh("ip link set lo up
-        mount -t tmpfs tmpfs /run
-        for top in etc usr var; do
-            mkdir -p /run/upper/$top /run/work/$top
-            mount -t overlay overlay -o lowerdir=/$top,upperdir=/run/upper/$top,workdir=/run/work/$top /$top
-        done
+fn build() {
+    let mut build = Command::new(format!("{SOURCE}/packaging/build-deb"));
+    build.args(["--binary", BLOOMGATE, "--fast", "--compress-type=gz", "--compress-system"]);
+    run(build.args(["-o", "/run/bloomgate.deb"]), "").ok();
+}
+
+/// Makes the sandbox look like a server that runs systemd and has no bloomgate yet.
+fn clear_the_sandbox() {
+    sh("umount /usr/bin/bloomgate
         mkdir -p /run/systemd/system
         mv /usr/bin/systemctl /run
-        rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*")
+        rm -f /usr/bin/bloomgate /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*")
     .ok();
     fs::write("/usr/bin/systemctl", SYSTEMCTL).unwrap();
     fs::set_permissions("/usr/bin/systemctl", Permissions::from_mode(0o755)).unwrap();
@@ -61,12 +48,13 @@ fn isolate() {
 
 /// Installs or upgrades, and returns what systemd was asked to do.
 fn install() -> String {
-    sh(": > /run/calls; dpkg --install bloomgate.deb").ok();
+    sh(": > /run/calls; dpkg --install /run/bloomgate.deb").ok();
     fs::read_to_string("/run/calls").unwrap()
 }
 
 fn use_the_package() {
-    isolate();
+    build();
+    clear_the_sandbox();
     assert!(install().contains("restart bloomgate.service"));
     sh("test -L /etc/systemd/system/multi-user.target.wants/bloomgate.service
         test -s /usr/share/man/man1/bloomgate-serve.1.gz
@@ -77,7 +65,7 @@ fn use_the_package() {
     block_a_sender();
     upgrade();
     sh("dpkg --purge bloomgate").ok();
-    let left = sh("find /run/upper -name '*bloomgate*'").ok();
+    let left = sh("find /run/*-upper -name '*bloomgate*'").ok();
     assert_eq!(left, "");
 }
 
