@@ -94,7 +94,7 @@ fn report<'a>(shared: &Shared, inquiry: &Inquiry, decision: &'a Decision) -> Opt
         shared.report_findings(inquiry, decision);
     } else {
         for finding in &decision.findings {
-            shared.metrics.record_finding(&Sighting { inquiry, finding });
+            shared.metrics.count_finding(&Sighting { inquiry, finding });
         }
     }
     let verdict = decision.verdict();

@@ -84,6 +84,30 @@ fn a_question_waits_for_a_daemon_that_is_starting() {
 }
 
 #[test]
+fn over_tls_each_side_checks_the_other() {
+    let settings = "listen.policy = 'tls:127.0.0.1:0'\n\
+                    listen.tls = { certificate = 'a.pem', key = 'a.key', client_ca = 'b.pem' }";
+    let site = Site::blocking("x.test", settings);
+    for name in ["a", "b"] {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        site.write(&format!("{name}.pem"), identity.cert.pem());
+        site.write(&format!("{name}.key"), identity.signing_key.serialize_pem());
+    }
+    let daemon = site.serve(&[]);
+    let result = |ca, own, timeout| {
+        let file = |flag, name, kind| format!("--{flag}={}.{kind}", site.path(name).display());
+        let files =
+            [file("ca", ca, "pem"), file("certificate", own, "pem"), file("key", own, "key")];
+        let flags = [&files[0], &files[1], &files[2], "--timeout", timeout];
+        let mut filter = Filter::start(&daemon.socket("policy").to_string(), &flags);
+        (filter.envelope("a@x.test"), filter.finish()).0
+    };
+    assert!(result("a", "b", "60s").starts_with("reject|550 "));
+    assert!(result("b", "b", "300ms").starts_with("reject|451 "));
+    assert!(result("a", "a", "300ms").starts_with("reject|451 "));
+}
+
+#[test]
 fn a_slow_answer_holds_up_no_other_client() {
     let site = Site::new("", &[]);
     let service = UnixListener::bind(site.path("policy")).unwrap();
