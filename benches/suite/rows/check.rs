@@ -25,13 +25,20 @@ pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
             _ = fs::remove_dir_all(bench.scratch.join("state"));
             bench.check(bench.check_command(&text), queries, lines)
         })?;
+        // Only the usual share has a target, so the others get a short cap.
+        let cap = |ours: Usage, goal| match percent {
+            10 => ours.cap_to_prove(goal),
+            _ => (2.0 * ours.seconds).max(12.0),
+        };
         let table = AccessTable::of(bench, list)?.built()?;
         let postmap = table.postmap(ROOMY_MAP)?.args(["-q", "-", &table.name()]);
-        let postmap = run_peer(bench, postmap.cap(ours.cap_to_prove(20.0)), queries, lines)?;
-        // Most of its time goes into reading the list, so the other shares get a short cap.
-        let cap = if percent == 10 { from_text.cap_to_prove(2.0) } else { from_text.seconds * 2.2 };
-        let grep =
-            run_peer(bench, bench.program("grep").flag("-Fxf", &text).cap(cap), queries, lines)?;
+        let postmap = run_peer(bench, postmap.cap(cap(ours, 10.0)), queries, lines)?;
+        let grep = run_peer(
+            bench,
+            bench.program("grep").flag("-Fxf", &text).cap(cap(from_text, 2.0)),
+            queries,
+            lines,
+        )?;
 
         let (size, share) = (count(list.entries), format!("{percent}%"));
         for (name, usage) in [

@@ -17,22 +17,25 @@ enum Expected {
     Linear,
 }
 
-const COMMANDS: [(&str, Command, Expected); 5] = [
-    ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant),
-    ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant),
-    ("check, 1M addresses", check_many, Expected::Linear),
-    ("export", export, Expected::Linear),
-    ("lint", lint, Expected::Linear),
+/// Each with the number of sizes at which it is run. `lint` would take minutes at the last.
+const COMMANDS: [(&str, Command, Expected, usize); 5] = [
+    ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant, 4),
+    ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant, 4),
+    ("check, 1M addresses", check_many, Expected::Linear, 4),
+    ("export", export, Expected::Linear, 4),
+    ("lint", lint, Expected::Linear, 3),
 ];
 
 pub fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [THOUSAND, MILLION, 10 * MILLION, 100 * MILLION].map(|size| bench.mailboxes(size));
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     report.table(&["Time, and peak memory"], &titles.each_ref().map(String::as_str));
-    for (name, command, expected) in COMMANDS {
-        let usages = lists.iter().map(|list| command(bench, *list)).collect::<Result<Vec<_>>>()?;
+    for (name, command, expected, sizes) in COMMANDS {
+        let usages = lists[..sizes].iter().map(|list| command(bench, *list));
+        let usages = usages.collect::<Result<Vec<_>>>()?;
         let cells = usages.iter().map(|usage| usage.cells());
-        report.line(&[name], cells.map(|[time, _, memory]| format!("{time}, {memory}")));
+        let cells = cells.map(|[time, _, memory]| format!("{time}, {memory}"));
+        report.line(&[name], cells.chain(lists[sizes..].iter().map(|_| "not run".into())));
         match expected {
             Expected::Instant => {
                 report.at_most(

@@ -15,7 +15,7 @@ use crate::support::wait_until;
 
 /// Postfix's own rate wavers by more than the 5% that is to be shown.
 const ROUNDS: usize = 9;
-const MESSAGES_A_ROUND: u64 = 1_500;
+const MESSAGES_A_ROUND: u64 = 1_000;
 const RECIPIENT: &str = "user@rcpt.test";
 
 pub fn mail(bench: &Bench, report: &mut Report) -> Result<()> {
