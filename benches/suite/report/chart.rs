@@ -8,7 +8,7 @@ use super::Unit;
 
 const WIDTH: f64 = 860.0;
 const LEFT: f64 = 420.0;
-const RIGHT: f64 = WIDTH - 90.0;
+const RIGHT: f64 = WIDTH - 110.0;
 const TOP: f64 = 62.0;
 const STEP: f64 = 26.0;
 const STYLE: &str = "text{font:13px sans-serif;fill:#1f2328}.note{fill:#59636e}\
@@ -78,10 +78,10 @@ pub fn draw(bars: &[Bar]) -> String {
         let (end, goal, label, value) = (x(bar.times), x(bar.goal), &bar.label, bar.value());
         let class = if bar.is_met() { "met" } else { "missed" };
         let (start, width) = (end.min(level), (end - level).abs());
-        let (label_x, value_x) = (LEFT - 12.0, end.max(goal) + 8.0);
+        let (label_x, value_x) = (LEFT - 12.0, WIDTH - 16.0);
         _ = writeln!(
             svg,
-            r#"<g transform="translate(0 {})"><text x="{label_x}" y="17" text-anchor="end">{label}</text><rect class="{class}" x="{start}" y="5" width="{width}" height="16"/><path class="goal" d="M{goal} 2v22"/><text x="{value_x}" y="17">{value}</text></g>"#,
+            r#"<g transform="translate(0 {})"><text x="{label_x}" y="17" text-anchor="end">{label}</text><rect class="{class}" x="{start}" y="5" width="{width}" height="16"/><path class="goal" d="M{goal} 2v22"/><text x="{value_x}" y="17" text-anchor="end">{value}</text></g>"#,
             TOP + STEP * place as f64
         );
     }
