@@ -233,3 +233,35 @@ fn mail_from_sendmail_bounces_and_does_not_jam_the_queue() {
         assert!(!postfix.log().contains("configuration error"));
     }
 }
+
+#[test]
+#[ignore = "needs postfix and root"]
+fn routing_hides_no_sender_and_no_recipient() {
+    let lines = "bad@spam.test\nnews.test recipient=ann@rcpt.test";
+    let daemon = Site::blocking(lines, "").serve(&["milter", "policy"]);
+    let here = "mydestination=mx.test";
+    let by_milter = postfix(&daemon, "milter", "8891", here);
+    let ann = [
+        "@relay.test:ann@rcpt.test",
+        "<@relay.test:ann@rcpt.test>",
+        "group:ann@rcpt.test;",
+        "Ann <ann@rcpt.test>",
+        "ann%rcpt.test@mx.test",
+        "rcpt.test!ann@mx.test",
+        "\"ann@rcpt.test\"@mx.test",
+    ];
+    for postfix in [&by_milter, &postfix(&daemon, "policy", "10040", here)] {
+        assert_rejected(&postfix.client("").send(LISTED, &["postmaster+:user@rcpt.test;"], ""));
+        for sender in ["\"@relay.test:bad\"@spam.test", "bad@spam.test@"] {
+            assert_rejected(&postfix.client("").send(sender, USER, ""));
+        }
+        for recipient in ann {
+            assert_rejected(&postfix.client("").send("a@news.test", &[recipient], ""));
+        }
+    }
+    let with_user = |ann| by_milter.client("").send(CLEAN, &[ann, USER[0]], &from("a@news.test"));
+    for recipient in ann {
+        assert!(with_user(recipient).reply.starts_with("451 "), "{recipient}");
+    }
+    assert_eq!(by_milter.delivered(&with_user("\"ann\"@rcpt.test")), USER);
+}

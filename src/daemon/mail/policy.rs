@@ -57,8 +57,9 @@ impl Policy<'_> {
         let inquiry =
             Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
         let [sender, recipient] = [request.sender, request.recipient].map(String::from_utf8_lossy);
-        let senders = [Sender::envelope(Address::from_unquoted(&sender))];
-        let recipient = (!recipient.is_empty()).then(|| Address::from_unquoted(&recipient));
+        let senders = [Sender::envelope(Address::from_unquoted(without_route(&sender)))];
+        let recipient =
+            (!recipient.is_empty()).then(|| Address::from_unquoted(last_hop(&recipient)));
         let query = Query {
             senders: &senders,
             recipient: recipient.as_ref(),
@@ -94,6 +95,27 @@ impl Policy<'_> {
         self.tagged = request.instance.into();
         is_first
     }
+}
+
+/// Postfix asks about an address as it was typed, and only later drops a route or an empty domain.
+fn without_route(mut address: &str) -> &str {
+    while let Some((_, rest)) = address.strip_prefix('@').and_then(|route| route.split_once(':'))
+        && !rest.is_empty()
+    {
+        address = rest;
+    }
+    address.strip_suffix('@').filter(|rest| rest.contains('@')).unwrap_or(address)
+}
+
+/// Who gets the mail for `user%host@here`, `host!user@here` or `"user@host"@here`.
+fn last_hop(recipient: &str) -> &str {
+    let mut hop = without_route(recipient);
+    while let Some((local, _)) = hop.rsplit_once('@')
+        && local.contains(['@', '%', '!'])
+    {
+        hop = without_route(local);
+    }
+    hop
 }
 
 async fn decide_message(

@@ -27,7 +27,7 @@ const MACROS: [(u32, &str); 6] = [
     (0, "i"),
     (1, "i"),
     (2, "i {auth_authen} {client_addr} {daemon_port} {mail_addr}"),
-    (3, "i"),
+    (3, "i {rcpt_addr}"),
     (5, "i"),
     (6, "i"),
 ];

@@ -49,6 +49,7 @@ struct Client {
     is_local: bool,
     /// The sender as the mail server has understood it.
     resolved_sender: Text,
+    resolved_recipient: Text,
     queue_id: Text,
 }
 
@@ -88,6 +89,7 @@ impl Client {
                 b"client_addr" => self.ip = ip_address(value).or(self.ip),
                 b"daemon_port" => self.is_local = value == b"0",
                 b"mail_addr" => self.resolved_sender = text(value),
+                b"rcpt_addr" => self.resolved_recipient = text(value),
                 _ => {}
             }
         }
@@ -119,8 +121,9 @@ impl Session for Milter<'_> {
                 self.abandon();
                 self.link.client = Client::default();
             }
-            (Event::Recipient(recipient), Stage::Open(open)) => {
-                if let Some(next) = open.recipient(recipient, link, output).await {
+            (Event::Recipient(typed), Stage::Open(open)) => {
+                let resolved = std::mem::take(&mut link.client.resolved_recipient);
+                if let Some(next) = open.recipient(typed, &resolved, link, output).await {
                     self.stage = next;
                 }
             }

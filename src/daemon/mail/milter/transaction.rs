@@ -1,5 +1,7 @@
 //! One message in the milter, from MAIL to its verdict.
 
+use std::borrow::Cow;
+
 use super::{Client, Link, Stage, wanted};
 use crate::action::Action;
 use crate::address::Address;
@@ -18,6 +20,8 @@ pub struct Transaction {
     envelope_senders: usize,
     envelope: Envelope,
     forged_tags: u32,
+    /// The positions of recipients that the mail server might not find when told to remove them.
+    unremovable: Vec<usize>,
 }
 
 /// What RCPT has shown about the envelope sender, for the recipients that were accepted.
@@ -45,6 +49,23 @@ impl Client {
     }
 }
 
+/// The recipient who will get the mail, and whether that text is sure to name it in a removal.
+///
+/// Routes, groups and `%` let a client make one recipient look like another, and then the mail
+/// server's reading counts. Otherwise it does not, since Sendmail's has aliases applied.
+fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> (Address<'a>, bool) {
+    let address = Address::parse(typed);
+    let bare = typed.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(typed);
+    let is_plain = |part: &str| !part.bytes().any(|byte| b"@%!:;,<>()\"\\ \t".contains(&byte));
+    if bare.split_once('@').is_some_and(|(local, domain)| is_plain(local) && is_plain(domain)) {
+        return (address, true);
+    }
+    match Address::parse(resolved) {
+        other if resolved.contains('@') && other.parsed() != address.parsed() => (other, false),
+        _ => (address, !bare.contains([':', ';', ',', '<', '>'])),
+    }
+}
+
 impl Transaction {
     /// The mail server may have made something else of the sender than we do, so both count.
     pub fn new(typed: &[u8], resolved: &[u8]) -> Self {
@@ -66,12 +87,19 @@ impl Transaction {
     /// Returns the next stage, if the message needs no further look.
     pub async fn recipient(
         &mut self,
-        text: &[u8],
+        typed: &[u8],
+        resolved: &[u8],
         link: &Link<'_>,
         output: &mut Vec<u8>,
     ) -> Option<Stage> {
-        let text = String::from_utf8_lossy(text);
-        let recipient = Address::parse(&text);
+        let [typed, resolved] = [typed, resolved].map(String::from_utf8_lossy);
+        let (recipient, is_removable) = true_recipient(&typed, &resolved);
+        let position = self.message.recipients.len();
+        self.unremovable.pop_if(|refused| *refused == position);
+        // Bytes that are not UTF-8 have been replaced.
+        if !is_removable || matches!(typed, Cow::Owned(_)) {
+            self.unremovable.push(position);
+        }
         let (shared, rulebook) = (link.shared, &link.loaded.rulebook);
         let holds_for_all = !rulebook.needs().recipients;
         if link.client.is_local {
@@ -106,7 +134,6 @@ impl Transaction {
             Response::Accept.encode(output);
             return Some(Stage::Closed);
         }
-        let position = self.message.recipients.len();
         if self.admit(recipient, output) && !matches!(self.envelope, Envelope::Found(..)) {
             self.envelope =
                 if is_clean { Envelope::Clean } else { Envelope::Found(position, decision) };
@@ -169,8 +196,7 @@ impl Transaction {
                     return Stage::Closed;
                 }
                 Ok(packets) => return Stage::Editing(packets),
-                Err(edit) => {
-                    let cause = format!("the mail server does not let this milter {edit}");
+                Err(cause) => {
                     log_unchecked(&inquiry, "deferred", &cause);
                     SmtpReply::unknown(inquiry.reference)
                 }
@@ -180,12 +206,13 @@ impl Transaction {
         Stage::Closed
     }
 
-    /// The packets that change the message, or a change that the mail server does not allow.
-    fn edits(&self, fate: &Fate, link: &Link, inquiry: &Inquiry) -> Result<Vec<u8>, Edit> {
+    /// The packets that change the message, or why it cannot be changed.
+    fn edits(&self, fate: &Fate, link: &Link, inquiry: &Inquiry) -> Result<Vec<u8>, String> {
         let mut packets = Vec::new();
         let Fate::Deliver { removed, tags, quarantine } = fate else { return Ok(packets) };
         let mut add = |edit, response: Response| {
-            link.options.allows(edit).then(|| response.encode(&mut packets)).ok_or(edit)
+            let added = link.options.allows(edit).then(|| response.encode(&mut packets));
+            added.ok_or_else(|| format!("the mail server does not let this milter {edit}"))
         };
         let (name, recipients) = (&link.loaded.settings.tag_header, &self.message.recipients);
         // Last first, since mail servers differ on whether a removed header still counts.
@@ -197,8 +224,11 @@ impl Transaction {
             add(Edit::AddHeader, Response::AddHeader { name, value })?;
         }
         for &position in removed {
-            let recipient = recipients[position].received().as_bytes();
-            add(Edit::RemoveRecipient, Response::RemoveRecipient(recipient))?;
+            let recipient = recipients[position].received();
+            if self.unremovable.binary_search(&position).is_ok() {
+                return Err(format!("{recipient} was given in a form that cannot be removed"));
+            }
+            add(Edit::RemoveRecipient, Response::RemoveRecipient(recipient.as_bytes()))?;
         }
         if let Some(hit) = quarantine {
             let reason = SmtpReply::for_hit(hit, inquiry.reference).text;
