@@ -1,5 +1,7 @@
 //! What becomes of a whole message, when its recipients may have verdicts of their own.
 
+use std::collections::HashMap;
+
 use super::rulebook::Rulebook;
 use super::{Query, WouldBlock};
 use crate::action::Action;
@@ -18,8 +20,8 @@ pub struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ruling {
     pub groups: Vec<Group>,
-    /// How many recipients are in no group, since nothing was found for them.
-    unconcerned: usize,
+    /// Some recipient is in no group, since nothing was found for it.
+    has_unconcerned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +51,10 @@ impl Group {
             _ => None,
         }
     }
+
+    pub fn is_refused(&self) -> bool {
+        self.hit().is_some_and(ends_delivery)
+    }
 }
 
 fn ends_delivery(hit: &Hit) -> bool {
@@ -74,47 +80,45 @@ impl Rulebook {
         {
             return Ok(Ruling::default());
         }
-        // Each recipient's decision, and what it would be without that recipient's exemption.
-        let mut decisions = Vec::new();
-        for recipient in recipients.iter().map(Some).chain(recipients.is_empty().then_some(None)) {
-            let weighed = match &for_all {
-                Some(weighed) => weighed.clone(),
-                None => self.weigh(&Query { recipient, ..*query }, wait, None)?,
-            };
-            let of_client = exempt.of_client(query);
+        // Recipients who fare alike share their findings, of which a sender can bring thousands.
+        let (of_client, mut alike) = (exempt.of_client(query), HashMap::<_, Vec<usize>>::new());
+        let each = recipients.iter().map(Some).chain(recipients.is_empty().then_some(None));
+        for (position, recipient) in each.enumerate() {
+            let weigh = || self.weigh(&Query { recipient, ..*query }, wait, None);
+            let own = for_all.is_none().then(weigh).transpose()?;
             let spared = of_client.is_none().then(|| exempt.of_recipient(recipient)).flatten();
-            let if_spared = spared.map(|exemption| self.conclude(weighed.clone(), Some(exemption)));
-            decisions.push((self.conclude(weighed, of_client), if_spared));
+            alike.entry((own, spared)).or_default().extend(recipient.map(|_| position));
         }
+        // Their decision, and what it is instead if their exemption holds.
+        let mut decisions = Vec::new();
+        for ((own, spared), recipients) in alike {
+            let weighed = own.or_else(|| for_all.clone()).unwrap_or_default();
+            let if_spared = spared.map(|exemption| self.conclude(weighed.clone(), Some(exemption)));
+            decisions.push((
+                Group { recipients, decision: self.conclude(weighed, of_client) },
+                if_spared,
+            ));
+        }
+        decisions.sort_by_key(|(group, _)| group.recipients.first().copied());
         // Adding postmaster to the recipients must not get a listed From past everybody else.
         let is_refused_for_all = decisions.iter().any(|(_, if_spared)| if_spared.is_none())
-            && decisions.iter().all(|(decision, if_spared)| match decision.verdict() {
-                Verdict::Block(hit) => {
+            && decisions.iter().all(|(group, if_spared)| {
+                group.hit().is_some_and(|hit| {
                     ends_delivery(hit) && (if_spared.is_none() || hit.origin != Origin::Envelope)
-                }
-                _ => false,
+                })
             });
         let mut ruling = Ruling::default();
-        for (position, (decision, if_spared)) in decisions.into_iter().enumerate() {
-            let decision = if_spared.filter(|_| !is_refused_for_all).unwrap_or(decision);
-            ruling.add(recipients.get(position).map(|_| position), decision);
+        for (Group { recipients, decision }, if_spared) in decisions {
+            match if_spared.filter(|_| !is_refused_for_all).unwrap_or(decision) {
+                decision if decision == Decision::default() => ruling.has_unconcerned = true,
+                decision => ruling.groups.push(Group { recipients, decision }),
+            }
         }
         Ok(ruling)
     }
 }
 
 impl Ruling {
-    fn add(&mut self, recipient: Option<usize>, decision: Decision) {
-        if decision == Decision::default() {
-            self.unconcerned += 1;
-        } else if let Some(group) = self.groups.iter_mut().find(|group| group.decision == decision)
-        {
-            group.recipients.extend(recipient);
-        } else {
-            self.groups.push(Group { recipients: recipient.into_iter().collect(), decision });
-        }
-    }
-
     pub fn fate(&self) -> Fate<'_> {
         for group in &self.groups {
             if let Verdict::Unknown(cause) = group.decision.verdict() {
@@ -123,18 +127,17 @@ impl Ruling {
         }
         let hits = || self.groups.iter().filter_map(|group| Some((group, group.hit()?)));
         let with_action = |action| hits().map(|(_, hit)| hit).find(|hit| hit.action == action);
-        let mut remaining =
-            self.groups.iter().filter(|group| !group.hit().is_some_and(ends_delivery));
+        let mut remaining = self.groups.iter().filter(|group| !group.is_refused());
         let first_remaining = remaining.next();
         // One recipient cannot be deferred or held after DATA, and removing it would lose its mail.
-        let refusal = match (self.unconcerned, first_remaining) {
-            (0, None) => with_action(Action::Reject).or(with_action(Action::Discard)),
+        let refusal = match (self.has_unconcerned, first_remaining) {
+            (false, None) => with_action(Action::Reject).or(with_action(Action::Discard)),
             _ => with_action(Action::Defer),
         };
         if let Some(hit) = refusal {
             return Fate::Refuse(hit);
         }
-        let all_agree = self.unconcerned == 0 && remaining.next().is_none();
+        let all_agree = !self.has_unconcerned && remaining.next().is_none();
         let (mut removed, mut tags) = (Vec::new(), Vec::new());
         for (group, hit) in hits() {
             match hit.action {

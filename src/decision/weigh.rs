@@ -13,7 +13,7 @@ use crate::entry::Effect;
 use crate::verdict::{Finding, Hit, Outcome};
 
 /// What the addresses of a message have yielded, before exemptions and before one hit is chosen.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Weighed {
     /// Every hit that still stands has the outcome [`Outcome::Outweighed`].
     pub findings: Vec<Finding>,

@@ -12,7 +12,7 @@ use crate::action::{Action, Reply};
 pub use reply::{Reference, SmtpReply, one_line, printable};
 
 /// Where in a message an address was found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Envelope,
@@ -21,7 +21,7 @@ pub enum Origin {
 }
 
 /// An entry and where it stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Citation {
     pub list: Arc<str>,
     /// In canonical form, with its conditions and action.
@@ -32,7 +32,7 @@ pub struct Citation {
 }
 
 /// A block entry that matched an address.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hit {
     /// As received.
     pub address: String,
@@ -46,7 +46,7 @@ pub struct Hit {
     pub is_for_recipient: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Exemption {
     Authenticated,
@@ -55,7 +55,7 @@ pub enum Exemption {
 }
 
 /// What became of a hit.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// It decides the verdict. At most one finding of a decision has this outcome.
@@ -72,7 +72,7 @@ pub enum Outcome {
     Uncertain,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
     pub hit: Hit,
     pub outcome: Outcome,

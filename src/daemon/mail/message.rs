@@ -22,8 +22,11 @@ pub const MAX_FORGED_TAGS: u32 = 1000;
 const MAX_MESSAGE_ID_BYTES: usize = 998;
 /// More look-ups than this would hold up other connections.
 const MAX_INLINE_LOOKUPS: usize = 256;
-/// Senders times recipients, when lists differ between recipients.
-const MAX_LOOKUPS: usize = 1_000_000;
+/// Senders times recipients, when lists differ between recipients. A mail server that waits too
+/// long for the verdict lets the message through.
+const MAX_LOOKUPS: usize = 10_000;
+/// This many senders are looked up for any number of recipients.
+const USUAL_SENDERS: usize = 10;
 
 /// A limit that the message has passed, so that a listed address might go unseen.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -115,9 +118,8 @@ impl Message {
         let (rulebook, recipients) = (&loaded.rulebook, &self.recipients[..]);
         let rounds = if rulebook.needs().recipients { recipients.len().max(1) } else { 1 };
         let lookups = self.senders.len() * rounds;
-        if let Some(overrun) =
-            self.overrun.or((lookups > MAX_LOOKUPS).then_some(Overrun::Addresses))
-        {
+        let is_too_much = lookups > MAX_LOOKUPS && self.senders.len() > USUAL_SENDERS;
+        if let Some(overrun) = self.overrun.or(is_too_much.then_some(Overrun::Addresses)) {
             return refuse_unchecked(overrun, &inquiry, loaded, shared);
         }
         let query = Query { senders: &self.senders, ..query };
@@ -164,8 +166,7 @@ fn report(ruling: &Ruling, inquiry: &Inquiry, shared: &Shared) {
     for group in &ruling.groups {
         let recipients: Vec<_> =
             group.recipients.iter().map(|&one| inquiry.recipients[one].clone()).collect();
-        let are_removed = matches!(&fate, Fate::Deliver { removed, .. }
-            if group.recipients.first().is_some_and(|first| removed.contains(first)));
+        let are_removed = matches!(fate, Fate::Deliver { .. }) && group.is_refused();
         let inquiry = Inquiry { recipients: &recipients, are_removed, ..*inquiry };
         shared.report_findings(&inquiry, &group.decision);
         if verdict == Verdict::Pass {

@@ -128,3 +128,22 @@ fn an_idle_connection_is_closed_unless_it_carries_an_smtp_session() {
     assert_eq!(std::io::read_to_string(policy).unwrap(), "action=DUNNO\n\n");
     assert!(session.send(Mail::from(LISTED)).is_rejected());
 }
+
+#[test]
+fn many_senders_are_not_multiplied_by_many_recipients() {
+    let addresses =
+        |count, domain| (0..count).map(|n| format!("<u{n}@{domain}>")).collect::<Vec<_>>();
+    let recipients = addresses(999, "rcpt.test");
+    let recipients = &recipients.iter().map(String::as_str).collect::<Vec<_>>();
+    let verdict = |daemon: &Daemon, senders| {
+        let headers = &[("From", &*addresses(senders, "spam.test").join(","))];
+        daemon.milter().send(Mail { recipients, headers, ..Mail::from("<>") }).verdict
+    };
+    let general = Site::blocking("spam.test", "").serve(&["milter"]);
+    assert!(verdict(&general, 998).starts_with("550 5.7.1"));
+    assert!(peak_megabytes(&general) < 100);
+
+    let personal = Site::blocking("spam.test recipient=rcpt.test", "").serve(&["milter"]);
+    assert!(verdict(&personal, 10).starts_with("550 5.7.1"));
+    assert!(verdict(&personal, 998).starts_with("550 5.6.0"));
+}
