@@ -62,6 +62,14 @@ fn ends_delivery(hit: &Hit) -> bool {
 }
 
 impl Rulebook {
+    /// Whether no sender at all could block mail of this client for these recipients.
+    pub fn exempts(&self, query: &Query, recipients: &[Address]) -> bool {
+        let exempt = &self.site.exempt;
+        let is_exempt = |recipient| exempt.of_recipient(Some(recipient)).is_some();
+        exempt.of_client(query).is_some()
+            || !recipients.is_empty() && recipients.iter().all(is_exempt)
+    }
+
     /// Judges the query for each of the recipients; its own recipient is not looked at.
     pub fn decide_message(
         &self,

@@ -51,6 +51,7 @@ pub struct Message {
     pub recipients: SmallVec<[Address<'static>; 1]>,
     pub message_id: SmallVec<[u8; 96]>,
     pub overrun: Option<Overrun>,
+    has_lost_recipients: bool,
     sender_bytes: usize,
     recipient_bytes: usize,
     memory: Allowance,
@@ -70,7 +71,9 @@ impl Message {
 
     /// For a recipient who cannot be refused alone.
     pub fn add_recipient(&mut self, address: Address) {
-        self.overrun = self.try_add_recipient(address).err().or(self.overrun);
+        if let Err(overrun) = self.try_add_recipient(address) {
+            (self.overrun, self.has_lost_recipients) = (Some(overrun), true);
+        }
     }
 
     pub fn try_add_recipient(&mut self, address: Address) -> Result<(), Overrun> {
@@ -120,7 +123,17 @@ impl Message {
         let lookups = self.senders.len() * rounds;
         let is_too_much = lookups > MAX_LOOKUPS && self.senders.len() > USUAL_SENDERS;
         if let Some(overrun) = self.overrun.or(is_too_much.then_some(Overrun::Addresses)) {
-            return refuse_unchecked(overrun, &inquiry, loaded, shared);
+            let all_recipients = if self.has_lost_recipients { &[] } else { recipients };
+            if rulebook.needs().actions.is_empty() || rulebook.exempts(&query, all_recipients) {
+                log_unchecked(
+                    &inquiry,
+                    "let through, since no list can block it",
+                    &overrun.to_string(),
+                );
+                shared.count_answer(&inquiry, Verdict::Pass);
+                return Ok(Ruling::default());
+            }
+            return Err(refuse_unchecked(overrun, &inquiry, shared));
         }
         let query = Query { senders: &self.senders, ..query };
         let decide = |wait| rulebook.decide_message(&query, recipients, wait);
@@ -138,18 +151,8 @@ fn memory_for(address: &Address) -> usize {
     2 * address.received().len() + size_of::<Sender>()
 }
 
-fn refuse_unchecked(
-    overrun: Overrun,
-    inquiry: &Inquiry,
-    loaded: &Loaded,
-    shared: &Shared,
-) -> Result<Ruling, SmtpReply> {
+fn refuse_unchecked(overrun: Overrun, inquiry: &Inquiry, shared: &Shared) -> SmtpReply {
     let cause = overrun.to_string();
-    if loaded.rulebook.needs().actions.is_empty() {
-        log_unchecked(inquiry, "let through, since no list can block", &cause);
-        shared.count_answer(inquiry, Verdict::Pass);
-        return Ok(Ruling::default());
-    }
     let (result, code, status) = match overrun {
         Overrun::Memory => ("deferred", 451, "4.3.1"),
         _ => ("refused", 550, "5.6.0"),
@@ -157,7 +160,7 @@ fn refuse_unchecked(
     log_unchecked(inquiry, result, &cause);
     shared.count_answer(inquiry, Verdict::Unknown(&cause));
     let text = format!("The sender cannot be checked: {cause} (ref {})", inquiry.reference);
-    Err(SmtpReply { code, status: status.into(), text })
+    SmtpReply { code, status: status.into(), text }
 }
 
 fn report(ruling: &Ruling, inquiry: &Inquiry, shared: &Shared) {

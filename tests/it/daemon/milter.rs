@@ -124,3 +124,14 @@ fn the_first_list_holds_on_an_open_connection() {
     daemon.run(&["reload"]).ok();
     assert!(milter.send(mail).is_rejected());
 }
+
+#[test]
+fn exempt_mail_is_not_refused_for_a_limit() {
+    let daemon = Site::blocking(LISTED, "").serve(&["milter"]);
+    let (mut milter, headers) = (daemon.milter(), vec![("Reply-To", GOOD); 1200]);
+    let mail = with_headers(&headers);
+    assert_eq!(milter.send(Mail { login: Some("joe"), ..mail }).verdict, "accept");
+    let recipients = &["<abuse@rcpt.test>", "<user@rcpt.test>"];
+    assert_eq!(milter.send(Mail { recipients: &recipients[..1], ..mail }).verdict, "accept");
+    assert!(milter.send(Mail { recipients, ..mail }).is_rejected());
+}
