@@ -7,7 +7,7 @@ use super::{Query, WouldBlock};
 use crate::action::Action;
 use crate::address::Address;
 use crate::index::Wait;
-use crate::verdict::{Decision, Hit, Origin, Verdict};
+use crate::verdict::{Decision, Hit, Origin, Outcome, Verdict};
 
 /// Recipients that share a decision, by their position.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,10 @@ impl Group {
             Verdict::Block(hit) => Some(hit),
             _ => None,
         }
+    }
+
+    fn is_exempt(&self) -> bool {
+        self.decision.findings.iter().any(|finding| matches!(finding.outcome, Outcome::Exempt(_)))
     }
 
     pub fn is_refused(&self) -> bool {
@@ -135,28 +139,34 @@ impl Ruling {
         }
         let hits = || self.groups.iter().filter_map(|group| Some((group, group.hit()?)));
         let with_action = |action| hits().map(|(_, hit)| hit).find(|hit| hit.action == action);
-        let mut remaining = self.groups.iter().filter(|group| !group.is_refused());
-        let first_remaining = remaining.next();
+        let remaining = || self.groups.iter().filter(|group| !group.is_refused());
         // One recipient cannot be deferred or held after DATA, and removing it would lose its mail.
-        let refusal = match (self.has_unconcerned, first_remaining) {
+        let refusal = match (self.has_unconcerned, remaining().next()) {
             (false, None) => with_action(Action::Reject).or(with_action(Action::Discard)),
             _ => with_action(Action::Defer),
         };
         if let Some(hit) = refusal {
             return Fate::Refuse(hit);
         }
-        let all_agree = !self.has_unconcerned && remaining.next().is_none();
-        let (mut removed, mut tags) = (Vec::new(), Vec::new());
-        for (group, hit) in hits() {
-            match hit.action {
-                Action::Reject | Action::Discard => removed.extend(&group.recipients),
-                Action::Tag if all_agree && !hit.is_for_recipient => {
-                    tags.push(Tag { hit, recipient: None })
-                }
-                Action::Tag => tags
-                    .extend(group.recipients.iter().map(|&one| Tag { hit, recipient: Some(one) })),
-                _ => {}
-            }
+        let refused = self.groups.iter().filter(|group| group.is_refused());
+        let removed = refused.flat_map(|group| group.recipients.iter().copied()).collect();
+        let named = hits().filter(|(_, hit)| hit.action == Action::Tag).flat_map(|(group, hit)| {
+            let unknown = group.recipients.is_empty().then_some(None);
+            let each = group.recipients.iter().copied().map(Some).chain(unknown);
+            each.map(move |recipient| Tag { hit, recipient })
+        });
+        let mut tags: Vec<_> = named.collect();
+        // All recipients see every tag, so they are named only where that tells them apart.
+        let general = tags.iter().find(|tag| !tag.hit.is_for_recipient);
+        let is_covered = |group: &Group| match group.hit() {
+            Some(hit) => hit.action == Action::Tag,
+            None => general.is_some() && group.is_exempt(),
+        };
+        if let Some(&Tag { hit, .. }) = general.or(tags.first().filter(|_| tags.len() > 1))
+            && !self.has_unconcerned
+            && remaining().all(is_covered)
+        {
+            tags = vec![Tag { hit, recipient: None }];
         }
         Fate::Deliver { removed, tags, quarantine: with_action(Action::Quarantine) }
     }

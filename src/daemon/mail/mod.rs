@@ -14,8 +14,9 @@ use crate::verdict::{Hit, Reference, SmtpReply, printable};
 /// The value of the header that marks a message, for one recipient or for all.
 fn tag_value(hit: &Hit, recipient: Option<&Address>) -> String {
     let mut value = format!("listed; list={}", printable(&hit.citation.list));
-    if let Some(recipient) = recipient {
-        value += &format!("; recipient=<{}>", header_word(recipient.parsed()));
+    // Without its `+tag`, which the sender chooses and no Sieve script could foresee.
+    if let Some(mailbox) = recipient.and_then(|recipient| recipient.mailboxes().pop()) {
+        value += &format!("; recipient=<{}>", header_word(mailbox.as_str()));
     }
     value + &format!("; sender=<{}>", header_word(hit.address.trim_matches(['<', '>'])))
 }

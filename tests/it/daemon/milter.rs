@@ -63,7 +63,7 @@ fn client_helo_and_exempt_networks_count() {
 fn a_tag_for_one_recipient_names_it() {
     let settings = "[[list]]\nsource = 'ann.txt'\naction = 'tag'\nrecipients = ['ann@rcpt.test']";
     let daemon = Site::new(settings, &[("ann.txt", LISTED)]).serve(&["milter"]);
-    let recipients = &["<bob@rcpt.test>", "<Ann@rcpt.test>"];
+    let recipients = &["<bob@rcpt.test>", "<Ann+x@rcpt.test>"];
     let tagged = daemon.milter().send(Mail { recipients, ..Mail::from(BAD) });
     let tag = "h X-Bloomgate listed; list=ann; recipient=<ann@rcpt.test>; sender=<bad@spam.test>";
     assert_eq!(tagged.edits, [tag]);

@@ -198,3 +198,19 @@ fn a_header_hit_spares_a_message_only_if_all_its_recipients_are_exempt() {
     assert_eq!(fate(&lists, &["postmaster@r.test", "abuse@r.test"]), "removed [] tagged []");
     assert_eq!(fate(&lists, &["postmaster@r.test", "user@r.test"]), "reject");
 }
+
+#[test]
+fn a_tag_names_recipients_only_where_they_differ() {
+    let general = rulebook([list(blocking(Action::Tag), "x.test\nx.test recipient=no@r.test OK")]);
+    assert_eq!(
+        fate(&general, &["a@r.test", "b@r.test", "abuse@r.test"]),
+        "removed [] tagged [None]"
+    );
+    assert_eq!(fate(&general, &["a@r.test", "no@r.test"]), "removed [] tagged [Some(0)]");
+    assert_eq!(fate(&general, &[]), "removed [] tagged [None]");
+
+    let scoped = rulebook([list(blocking(Action::Tag), "x.test recipient=r.test")]);
+    assert_eq!(fate(&scoped, &["a@r.test", "b@r.test"]), "removed [] tagged [None]");
+    assert_eq!(fate(&scoped, &["a@r.test"]), "removed [] tagged [Some(0)]");
+    assert_eq!(fate(&scoped, &["a@r.test", "b@other.test"]), "removed [] tagged [Some(0)]");
+}
