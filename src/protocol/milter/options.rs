@@ -85,7 +85,9 @@ impl Options {
         let edits = [Edit::AddHeader, Edit::RemoveRecipient, Edit::ChangeHeader, Edit::Quarantine];
         let mut actions = edits.into_iter().fold(0, |all, edit| all | edit as u32);
         let mut flags = NO_UNKNOWN | NO_DATA | NO_REPLY_HEADER | NO_REPLY_HELO | NO_REPLY_MAIL;
-        flags |= wanted.waived();
+        // An entry for a HELO name can be added at any time, and unanswered it costs no round trip.
+        let helo = wanted.helo || self.flags & NO_REPLY_HELO != 0;
+        flags |= Wanted { helo, ..wanted }.waived();
         if version == NEWEST_VERSION && self.actions & MACRO_LISTS != 0 {
             actions |= MACRO_LISTS;
             flags |= NO_CONNECT | NO_BODY;

@@ -35,7 +35,7 @@ fn a_message_takes_no_more_round_trips_than_the_settings_need() {
     for (settings, round_trips, header_flags) in [("", 2, 0), ("headers = []", 1, 0x60)] {
         let daemon = Site::blocking(LISTED, settings).serve(&["milter"]);
         let mut milter = daemon.milter();
-        assert_eq!(milter.agreed[2] & 0x73, 0x13 | header_flags);
+        assert_eq!(milter.agreed[2] & 0x73, 0x11 | header_flags);
         assert_eq!(milter.send(with_headers(&[("From", GOOD)])).round_trips, round_trips);
         assert_eq!(milter.send(Mail::from(BAD)).round_trips, 1);
     }
@@ -134,4 +134,13 @@ fn exempt_mail_is_not_refused_for_a_limit() {
     let recipients = &["<abuse@rcpt.test>", "<user@rcpt.test>"];
     assert_eq!(milter.send(Mail { recipients: &recipients[..1], ..mail }).verdict, "accept");
     assert!(milter.send(Mail { recipients, ..mail }).is_rejected());
+}
+
+#[test]
+fn live_entries_hold_on_an_open_connection() {
+    let daemon = Site::blocking("other.test", "").serve(&["milter"]);
+    let mut milter = daemon.milter();
+    daemon.run(&["add", "ham.test helo=client.test", LISTED]).ok();
+    assert!(milter.send(Mail::from(BAD)).is_rejected());
+    assert!(milter.send(Mail::from(GOOD)).is_rejected());
 }
