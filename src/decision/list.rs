@@ -17,6 +17,8 @@ pub enum ListError {
     Patterns(#[from] PatternError),
     #[error("it has entries with recipient=, but {}", Action::NOT_FOR_ONE_RECIPIENT)]
     ActionForRecipient,
+    #[error("it sets recipients and has a line that asks for {0}, but {rule}", rule = Action::NOT_FOR_ONE_RECIPIENT)]
+    LineForRecipients(Action),
 }
 
 #[derive(Clone)]
@@ -37,6 +39,12 @@ impl List {
         let blocks = rules.kind == ListKind::Block || contents.has_block;
         if blocks && contents.has_listed_for_recipient && !rules.action.suits_one_recipient() {
             return Err(ListError::ActionForRecipient);
+        }
+        if let Some(&action) = contents.actions.iter().find(|action| !action.suits_one_recipient())
+            && !rules.recipients.is_empty()
+            && !rules.only_logs()
+        {
+            return Err(ListError::LineForRecipients(action));
         }
         let patterns = match previous {
             Some(previous) if previous.table.patterns() == table.patterns() => {

@@ -245,3 +245,10 @@ fn the_readme_command_serves_the_starter_lists() {
     explain.arg("--state").arg(site.path("home/bloomgate"));
     assert_says(&run(&mut explain, "").stdout, &["block (reject)", "lists/block.txt"]);
 }
+
+#[test]
+fn a_list_for_some_recipients_cannot_hold_or_drop_the_mail_of_all() {
+    let settings = "[[list]]\nsource = 'ann.txt'\nrecipients = ['ann@example.org']";
+    let site = Site::new(settings, &[("ann.txt", "a.example REJECT\nb.example DISCARD\n")]);
+    assert_fails(site.run(&["check", "a@b.example"]), &["list ann", "asks for discard"]);
+}
