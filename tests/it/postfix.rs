@@ -247,6 +247,7 @@ fn routing_hides_no_sender_and_no_recipient() {
         "group:ann@rcpt.test;",
         "Ann <ann@rcpt.test>",
         "ann%rcpt.test@mx.test",
+        "ann%rcpt.test%mx.test@mx.test",
         "rcpt.test!ann@mx.test",
         "\"ann@rcpt.test\"@mx.test",
     ];

@@ -16,6 +16,9 @@ use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
 use crate::verdict::{Origin, Reference, SmtpReply, Verdict};
 
+/// Twice the longest command that Postfix reads.
+const MAX_ROUTED_BYTES: usize = 4096;
+
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
     converse(connection, Policy { shared: &shared, tagged: Vec::new() }).await;
 }
@@ -110,7 +113,10 @@ fn without_route(mut address: &str) -> &str {
 /// Who gets the mail for `user%host@here`, `host!user@here` or `"user@host"@here`.
 fn last_hop(recipient: &str) -> &str {
     let mut hop = without_route(recipient);
-    while let Some((local, _)) = hop.rsplit_once('@')
+    while hop.len() <= MAX_ROUTED_BYTES
+        && let Some(local) = (hop.rsplit_once('@').map(|(local, _)| local))
+            .or_else(|| Some(hop.split_once('!')?.1))
+            .or_else(|| Some(hop.rsplit_once('%')?.0))
         && local.contains(['@', '%', '!'])
     {
         hop = without_route(local);
