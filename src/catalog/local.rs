@@ -24,33 +24,41 @@ pub fn load(
     cache: &Cache,
     previous: Option<&Shelved>,
 ) -> Result<Shelved> {
-    let previous_index = previous
-        .filter(|old| old.settings.source == list.source && old.settings.compile == list.compile);
     for _ in 0..ATTEMPTS {
-        let (files, stamps) = Stamps::take(source)?;
-        let loader = Loader {
-            list,
-            source,
-            cache,
-            files,
-            stamps,
-            serving: previous_index.and_then(Shelved::index),
-        };
-        match loader.index() {
-            Ok(Some(index)) => {
-                return Ok(Shelved {
-                    stamps: Some(loader.stamps),
-                    ..Shelved::new(list, Some(index), previous)?
-                });
-            }
-            Err(error) if loader.is_unchanged() => return Err(error),
-            _ => {}
+        if let Some(shelved) = attempt(list, source, cache, previous, |_| true)? {
+            return Ok(shelved);
         }
     }
     bail!(
         "{} keeps changing while it is read; write to another file and rename that",
         source.display()
     )
+}
+
+/// Nothing if the source is not in a state that `is_wanted`, or changes while it is read.
+pub fn attempt(
+    list: &ListSettings,
+    source: &Path,
+    cache: &Cache,
+    previous: Option<&Shelved>,
+    is_wanted: impl Fn(&Stamps) -> bool,
+) -> Result<Option<Shelved>> {
+    let (files, stamps) = Stamps::take(source)?;
+    if !is_wanted(&stamps) {
+        return Ok(None);
+    }
+    let serving = previous
+        .filter(|old| old.settings.source == list.source && old.settings.compile == list.compile)
+        .and_then(Shelved::index);
+    let loader = Loader { list, source, cache, files, stamps, serving };
+    match loader.index() {
+        Ok(Some(index)) => Ok(Some(Shelved {
+            stamps: Some(loader.stamps),
+            ..Shelved::new(list, Some(index), previous)?
+        })),
+        Err(error) if loader.is_unchanged() => Err(error),
+        _ => Ok(None),
+    }
 }
 
 /// At start, a list that cannot be loaded is served as it last was.
@@ -84,7 +92,9 @@ impl Loader<'_> {
     /// Nothing if the source changed meanwhile.
     fn index(&self) -> Result<Option<Arc<Index>>> {
         if self.is_pipe() {
-            return self.compile(String::new(), None);
+            // A second reading would find it empty, or wait for ever.
+            let serving = self.serving.map(|index| Ok(Some(index.clone())));
+            return serving.unwrap_or_else(|| self.compile(String::new(), None));
         }
         if let Some(compiled) = self.compiled_source()? {
             return Ok(Some(compiled));

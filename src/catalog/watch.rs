@@ -7,12 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::cache::Cache;
 use super::stamp::Stamps;
-use super::{Catalog, Purpose, Shelved};
+use super::{Catalog, Purpose, Shelved, local};
 use crate::config::Source;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
@@ -51,7 +52,9 @@ pub fn spawn(catalog: Arc<Catalog>) -> std::io::Result<()> {
                 let change = changes.entry(name).or_insert_with(seen);
                 if change.stamps != stamps {
                     *change = seen();
-                } else if change.is_due(is_open) && !catalog.load_again(&list, stamps.as_ref()) {
+                } else if change.is_due(is_open)
+                    && !catalog.load_again(&list, source, stamps.as_ref())
+                {
                     change.failed_at = Some(Instant::now());
                 }
             }
@@ -77,22 +80,24 @@ impl Change {
 }
 
 impl Catalog {
-    /// False if the list stays as it was.
-    fn load_again(&self, list: &Shelved, stamps: Option<&Stamps>) -> bool {
+    /// Loads the source only if it still has these stamps: a writer may have begun anew while
+    /// another change had its turn. False if the list stays as it was.
+    fn load_again(&self, list: &Shelved, source: &Path, stamps: Option<&Stamps>) -> bool {
         let mut is_loaded = false;
         let replaced = self.replace(&list.settings, |settings, old| {
-            let loaded = if stamps.zip(old.stamps.as_ref()).is_some_and(|(now, before)| now.has_emptied_since(before)) {
-                Err(anyhow::anyhow!(
-                    "list {}: a file in {} is now empty, as if half saved; run `bloomgate reload` if that is meant",
-                    old.settings.rules.name,
-                    old.settings.source
-                ))
-            } else {
+            let load = || {
+                let before = old.stamps.as_ref();
+                ensure!(
+                    !stamps.zip(before).is_some_and(|(now, before)| now.has_emptied_since(before)),
+                    "a file in {} is now empty, as if half saved; run `bloomgate reload` if that is meant",
+                    source.display()
+                );
                 let cache = Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden());
-                super::shelve(&old.settings, &cache, Some(old))
+                local::attempt(&old.settings, source, &cache, Some(old), |now| Some(now) == stamps)
             };
-            is_loaded = loaded.is_ok();
-            Ok(loaded.unwrap_or_else(|error| {
+            let loaded = load().with_context(|| format!("list {}", old.settings.rules.name));
+            is_loaded = matches!(loaded, Ok(Some(_)));
+            Ok(loaded.map(|newer| newer.unwrap_or_else(|| old.clone())).unwrap_or_else(|error| {
                 let trouble = Some(format!("{error:#}"));
                 if trouble != old.trouble {
                     tracing::error!("{error:#}; the list keeps serving as it was");

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use crate::support::{BLOOMGATE, Ran, Site, run, wait_until};
+use crate::support::{BLOOMGATE, Ran, Signal, Site, run, wait_until};
 
 const LIST: &str =
     "spammer@example.com\nspam.example\n@alone.example\nold@example.com REJECT gone\n";
@@ -151,6 +151,25 @@ fn an_edited_list_is_picked_up_but_never_half_saved() {
     daemon.write("block.txt", "b@example.com\n");
     wait_until("the edit to be loaded", || policy.blocks("b@example.com"));
     assert!(!policy.blocks("a@example.com"));
+}
+
+#[test]
+fn a_list_emptied_while_the_watcher_waits_is_not_loaded_and_a_pipe_is_read_once() {
+    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
+    run(Command::new("mkfifo").arg(daemon.path("pipe")), "").ok();
+    daemon.configure("[[list]]\nname = 'block'\nsource = 'block.txt'\n[[list]]\nsource = 'pipe'");
+    daemon.signal(Signal::HUP);
+    // The reload lasts until the pipe is closed. Meanwhile an edit settles and another begins.
+    let mut pipe = std::fs::File::create(daemon.path("pipe")).unwrap();
+    daemon.write("block.txt", "b@example.com\n");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    daemon.write("block.txt", "");
+    writeln!(pipe, "piped@example.com").unwrap();
+    drop(pipe);
+    daemon.log_line("as if half saved");
+    assert!(daemon.policy().blocks("a@example.com"));
+    daemon.run(&["reload"]).ok();
+    assert!(daemon.policy().blocks("piped@example.com"));
 }
 
 #[test]
