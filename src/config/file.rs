@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
 
 use super::list::{ListDefaults, ListSection, name_each};
 use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
@@ -20,11 +21,13 @@ const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
 pub struct SettingsFile {
     pub state_dir: Option<PathBuf>,
     headers: Option<Vec<Arc<str>>>,
+    #[serde(deserialize_with = "choice")]
     on_error: OnError,
     dry_run: bool,
     watch: Option<bool>,
     tag_header: Option<String>,
     protect: Vec<String>,
+    #[serde(deserialize_with = "choice")]
     filter: FilterKind,
     false_positive_rate: Option<f64>,
     exempt: ExemptSection,
@@ -130,6 +133,12 @@ impl ExemptSection {
             networks: parse_each("exempt.networks", &self.networks, network)?,
         })
     }
+}
+
+/// Reads one of a few words in any case. Unlike the `config` crate, it names them in its error.
+pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
+    let word = String::deserialize(input)?.to_lowercase();
+    serde_json::from_value(word.into()).map_err(D::Error::custom)
 }
 
 pub fn parse_each<T>(

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::feed::{FeedKeys, FeedSettings};
-use super::file::{check_header_name, parse_each};
+use super::file::{check_header_name, choice, parse_each};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
@@ -49,14 +49,18 @@ impl fmt::Display for Source {
 pub struct ListSection {
     name: Option<String>,
     source: PathBuf,
+    #[serde(deserialize_with = "choice")]
     kind: ListKind,
+    #[serde(deserialize_with = "choice")]
     action: Option<Action>,
     reply: Option<String>,
     r#final: bool,
     headers: Option<Vec<Arc<str>>>,
     recipients: Option<Vec<String>>,
+    #[serde(deserialize_with = "choice")]
     format: Format,
     column: Option<String>,
+    #[serde(deserialize_with = "choice")]
     filter: Option<FilterKind>,
     false_positive_rate: Option<f64>,
     trusted: Option<bool>,

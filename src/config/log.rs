@@ -2,10 +2,14 @@
 
 use serde::Deserialize;
 
+use super::file::choice;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogSettings {
+    #[serde(deserialize_with = "choice")]
     pub format: LogFormat,
+    #[serde(deserialize_with = "choice")]
     pub level: LogLevel,
 }
 

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result};
-use config::{Config, Environment, File, FileFormat};
+use config::builder::DefaultState;
+use config::{Config, ConfigBuilder, ConfigError, Environment, File, FileFormat};
 
 use super::Settings;
 use super::file::SettingsFile;
@@ -51,6 +52,7 @@ impl Recipe {
             sources =
                 sources.add_source(File::from_str(&fs::read_to_string(file)?, FileFormat::Toml));
         }
+        let file_alone = sources.clone();
         let variables = Environment::with_prefix("BLOOMGATE").prefix_separator("_").separator("__");
         let arrays = [
             "headers",
@@ -66,7 +68,13 @@ impl Recipe {
         for (key, value) in &self.overrides {
             sources = sources.set_override(key, value.clone())?;
         }
-        let mut written: SettingsFile = sources.build()?.try_deserialize()?;
+        let read = |sources: ConfigBuilder<DefaultState>| {
+            sources.build()?.try_deserialize::<SettingsFile>().map_err(with_place)
+        };
+        let mut written = read(sources).map_err(|error| match read(file_alone) {
+            Ok(_) => error.context("overridden by a BLOOMGATE_* variable"),
+            Err(in_file) => in_file,
+        })?;
 
         for (kind, path) in &self.lists {
             written.list.push(ListSection::from_flags(absolute(path)?, *kind, &self.read));
@@ -77,6 +85,21 @@ impl Recipe {
         let default_state_dir = if file.is_some() { SYSTEM_STATE.into() } else { user_state_dir() };
         written.into_settings(file, default_state_dir)
     }
+}
+
+/// Puts the key first, and counts lists from one.
+fn with_place(mut error: ConfigError) -> anyhow::Error {
+    let (ConfigError::At { key, .. } | ConfigError::Type { key, .. }) = &mut error else {
+        return error.into();
+    };
+    let Some(key) = key.take() else { return error.into() };
+    let in_list = key.strip_prefix("list[").and_then(|rest| rest.split_once(']'));
+    let place = match in_list.and_then(|(index, key)| Some((index.parse::<usize>().ok()?, key))) {
+        Some((index, key)) => format!("[[list]] number {} {key}", index + 1).trim_end().into(),
+        None if key == "list" => "start each list with [[list]], in double brackets".into(),
+        None => key,
+    };
+    anyhow::Error::from(error).context(place)
 }
 
 /// So that a trial run needs no root.

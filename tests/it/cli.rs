@@ -221,8 +221,20 @@ fn a_misspelt_setting_is_an_error_that_names_it() {
     let site = Site::blocking(LIST, "");
     assert_fails(
         run(site.command(&["check", "a@example.com"]).env("BLOOMGATE_WACH", "false"), ""),
-        &["wach"],
+        &["BLOOMGATE_* variable", "wach"],
     );
+}
+
+#[test]
+fn a_wrong_value_is_told_with_its_place_and_the_choices() {
+    let with_second = |lines: &str| {
+        let list = "[[list]]\nsource = 'a.txt'\n";
+        Site::new(&format!("{list}{list}{lines}"), &[("a.txt", LIST)])
+            .run(&["check", "spam.example"])
+    };
+    assert_fails(with_second("action = 'block'"), &["[[list]] number 2 action: ", "`reject`"]);
+    assert_eq!(with_second("kind = 'Allow'").status, 0);
+    assert_fails(Site::new("[list]\nsource = 'a'", &[]).run(&["status"]), &["[[list]]"]);
 }
 
 #[test]
