@@ -2,6 +2,7 @@
 
 mod conditions;
 mod delimited;
+mod size;
 mod target;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use crate::address::KeyError;
 
 pub use conditions::{CONDITION_NAMES, Conditions};
 pub use delimited::Delimited;
+pub use size::{Oversized, check_pattern_size};
 pub use target::{Pattern, Reach, Target};
 
 /// One entry. It prints as a line of a plain list that reads back as the same entry.

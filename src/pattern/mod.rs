@@ -12,14 +12,12 @@ mod syntax;
 
 use smallvec::SmallVec;
 
-use crate::entry::Pattern;
+use crate::entry::{Oversized, Pattern};
 use engine::{Group, Rule};
 use prefilter::Prefilter;
 
 /// Patterns in one list.
 pub const MAX_PATTERNS: usize = 100_000;
-/// The text of one pattern.
-pub const MAX_PATTERN_BYTES: usize = 512 * 1024;
 /// The text of all patterns in one list.
 pub const MAX_TOTAL_BYTES: usize = 8 * 1024 * 1024;
 /// Characters and class ranges in one pattern, with its counted repetitions written out.
@@ -37,8 +35,8 @@ pub enum PatternError {
     Backreference,
     #[error("the regex is not valid at character {at}: {cause}; correct it or remove the line")]
     Syntax { at: usize, cause: String },
-    #[error("the pattern is longer than {MAX_PATTERN_BYTES} bytes; split it over several lines")]
-    TooLong,
+    #[error(transparent)]
+    Oversized(#[from] Oversized),
     #[error("the pattern expands to more than {MAX_STEPS} steps; use smaller counts in {{...}}")]
     TooComplex,
     #[error(

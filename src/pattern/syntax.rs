@@ -5,9 +5,9 @@ use regex_syntax::ast::ErrorKind;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 use unicode_normalization::UnicodeNormalization;
 
-use super::{MAX_PATTERN_BYTES, MAX_STEPS, PatternError, glob};
+use super::{MAX_STEPS, PatternError, glob};
 use crate::address::MAX_DOMAIN_BYTES;
-use crate::entry::Pattern;
+use crate::entry::{Pattern, check_pattern_size};
 
 /// The one lower-case letter outside ASCII that a regex takes for a case of an ASCII letter.
 pub const LONG_S: char = 'ſ';
@@ -24,9 +24,7 @@ pub fn source<'a>(pattern: &'a Pattern) -> &'a str {
 }
 
 pub fn parse(pattern: &Pattern) -> Result<Parsed, PatternError> {
-    if source(pattern).len() > MAX_PATTERN_BYTES {
-        return Err(PatternError::TooLong);
-    }
+    check_pattern_size(source(pattern))?;
     let hir = match pattern {
         Pattern::Glob(text) => glob::translate(text),
         Pattern::Regex(text) if text.is_ascii() => regex(text)?,

@@ -66,7 +66,7 @@ fn bad_patterns_are_refused_with_their_cause() {
     assert_eq!(error("/^(?!good)/"), PatternError::LookAround);
     assert_eq!(error(r"/(a)\1/"), PatternError::Backreference);
     assert_eq!(error("/((a{999}){999}){999}/"), PatternError::TooComplex);
-    assert_eq!(error(&format!("/{}/", "a".repeat(MAX_PATTERN_BYTES + 1))), PatternError::TooLong);
+    assert_eq!(error(&format!("/{}/", "a".repeat(512 * 1024 + 1))), Oversized::Bytes.into());
     assert!(matches!(error("/üb(c/"), PatternError::Syntax { at: 3, .. }));
 }
 
