@@ -40,6 +40,8 @@ impl FromStr for Socket {
                     .context("it needs a host and a port")?;
                 let host = host.trim_matches(['[', ']']);
                 ensure!(!host.is_empty(), "it has no host");
+                let is_usual = |c: char| c.is_alphanumeric() || ".-_:%".contains(c);
+                ensure!(host.chars().all(is_usual), "the host is neither a name nor an IP address");
                 let port = port.parse().ok().context("the port must be a number up to 65535")?;
                 Ok(Self::Inet { host: host.into(), port, is_tls: kind == "tls" })
             }
@@ -90,6 +92,7 @@ mod tests {
         ] {
             assert_eq!(written.parse::<Socket>().unwrap().to_string(), read);
         }
+        assert!("inet:25@a@b".parse::<Socket>().is_err());
         for wrong in ["", "127.0.0.1:8891", "inet:8891", "inet::1", "inet:h:70000", "unix:"] {
             assert!(wrong.parse::<Socket>().is_err(), "{wrong}");
         }
