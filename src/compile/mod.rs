@@ -16,6 +16,7 @@ use crate::index::{BuildOptions, Builder, Draft, DuplicateObserver, Index, Index
 use crate::list::{self, Item, ListError, ReadOptions};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
+use crate::verdict::one_line;
 use guard::Guard;
 use input::Input;
 use intake::{Intake, Tally};
@@ -41,7 +42,7 @@ pub struct SourceFile {
 impl SourceFile {
     /// The file at the path, or the lists in the directory there.
     pub fn all_in(path: &Path) -> Result<Vec<Self>, ListError> {
-        let named = |path: PathBuf| Self { name: path.to_string_lossy().into(), path };
+        let named = |path: PathBuf| Self { name: one_line(&path.to_string_lossy()).into(), path };
         Ok(list::files(path)?.into_iter().map(named).collect())
     }
 }

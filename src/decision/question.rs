@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::explanation::{Explanation, Suggestion};
 use super::rules::{ListKind, SiteRules};
+use super::search::MAX_WRAPPERS;
 use super::trace::Step;
 use super::{Query, Rulebook, SavedMessage, Sender};
 use crate::address::{Address, Key};
@@ -175,7 +176,8 @@ fn suggestions(senders: &[Sender], decision: &Decision) -> Vec<Suggestion> {
             let (from, others): (Vec<_>, Vec<_>) =
                 senders.iter().partition(|one| one.origin.to_string().eq_ignore_ascii_case("From"));
             let original = |one: &Sender| {
-                std::iter::successors(one.address.unwrapped(), Address::unwrapped).last()
+                let inner = std::iter::successors(one.address.unwrapped(), Address::unwrapped);
+                inner.take(MAX_WRAPPERS).last()
             };
             let block = |one: &Sender| {
                 suggest(

@@ -27,12 +27,16 @@ impl SavedMessage {
         let input =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let mut headers = String::new();
-        for line in BufReader::new(input.take(MAX_HEADER_BYTES)).split(b'\n') {
+        let mut input = BufReader::new(input).take(MAX_HEADER_BYTES);
+        for line in input.by_ref().split(b'\n') {
             match String::from_utf8_lossy(&line?).trim_end_matches('\r') {
                 "" if headers.is_empty() => {}
                 "" => break,
                 line => headers.extend([&line.replace('\r', "\n"), "\n"]),
             }
+        }
+        if input.limit() == 0 {
+            return Err(io::Error::other("its header is longer than 16 MiB; is it a saved mail?"));
         }
         Ok(headers)
     }

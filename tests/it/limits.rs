@@ -106,6 +106,7 @@ fn a_saved_message() {
     assert_refuses(explain("From: b@b.test\n".repeat(20_000)), "more than 1000 senders");
     let padded = |bytes| format!("Sender: b@b.test\nSubject: {}\n", "x".repeat(bytes));
     assert_blocks(explain(padded(16 * MIB - 100)));
+    assert_refuses(explain(padded(64 * MIB)), "16 MiB");
 }
 
 #[test]
@@ -113,6 +114,8 @@ fn wrappers_that_a_sender_adds_hide_nothing() {
     let inner = "SRS0=h=t=b.test=".repeat(30_000);
     let forwarded = format!("SRS0=h=t=spam.test={inner}a@forwarder.test");
     assert!(serve("spam.test", "").policy().blocks(&forwarded));
+    let message = format!("From: {forwarded}\n\n");
+    assert!(command("c.test", &["explain", "--message=-"], &message).ok().starts_with("pass"));
 }
 
 #[test]

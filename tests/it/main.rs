@@ -20,5 +20,6 @@ mod parsers;
 mod postfix;
 mod protocols;
 mod support;
+mod text;
 mod trials;
 mod verdicts;

@@ -18,7 +18,7 @@ use crate::index::{FetchError, Form, Lookup, Record, Wait};
 use crate::verdict::Origin;
 
 /// More than fit into an address that any forwarder would send.
-const MAX_WRAPPERS: usize = 16;
+pub const MAX_WRAPPERS: usize = 16;
 
 pub struct Match<'a> {
     pub list: &'a List,
