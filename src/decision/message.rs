@@ -162,7 +162,8 @@ impl Ruling {
             Some(hit) => hit.action == Action::Tag,
             None => general.is_some() && group.is_exempt(),
         };
-        if let Some(&Tag { hit, .. }) = general.or(tags.first().filter(|_| tags.len() > 1))
+        let shared = tags.first().filter(|_| tags.len() > 1 && remaining().count() == 1);
+        if let Some(&Tag { hit, .. }) = general.or(shared)
             && !self.has_unconcerned
             && remaining().all(is_covered)
         {

@@ -213,4 +213,8 @@ fn a_tag_names_recipients_only_where_they_differ() {
     assert_eq!(fate(&scoped, &["a@r.test", "b@r.test"]), "removed [] tagged [None]");
     assert_eq!(fate(&scoped, &["a@r.test"]), "removed [] tagged [Some(0)]");
     assert_eq!(fate(&scoped, &["a@r.test", "b@other.test"]), "removed [] tagged [Some(0)]");
+
+    let each = "x.test recipient=a@r.test\nx.test recipient=b@r.test";
+    let each = rulebook([list(blocking(Action::Tag), each)]);
+    assert_eq!(fate(&each, &["a@r.test", "b@r.test"]), "removed [] tagged [Some(0), Some(1)]");
 }
