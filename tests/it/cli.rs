@@ -38,6 +38,17 @@ fn check_prints_a_line_for_each_address_and_says_whether_any_is_blocked() {
 }
 
 #[test]
+fn check_warns_of_lines_that_are_not_one_address() {
+    let site = Site::blocking(LIST, "");
+    let warnings = |input| run(&mut site.command(&["check"]), input).stderr;
+    assert_eq!(warnings("A B <a@example.com>\n\"a b\"@example.com\nexample.com\n<>\n"), "");
+    assert_says(
+        &warnings("Joe,spammer@example.com\n"),
+        &["\"Joe,spammer@example.com\" is not one"],
+    );
+}
+
+#[test]
 fn check_keeps_the_order_of_a_long_input_with_any_line_ends() {
     let addresses = (0..30_000).map(|number| {
         format!("u{number}@{}.example", if number % 7 == 0 { "spam" } else { "fine" })

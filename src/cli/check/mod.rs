@@ -6,8 +6,8 @@ mod messages;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
 
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -48,6 +48,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         is_json: args.json,
         has_blocked: false.into(),
         failure: OnceLock::new(),
+        warning: Once::new(),
     };
     if !args.messages.is_empty() {
         messages::check(&checker, &args.messages)?;
@@ -71,11 +72,24 @@ struct Checker<'a> {
     is_json: bool,
     has_blocked: AtomicBool,
     failure: OnceLock<String>,
+    warning: Once,
 }
 
 impl Checker<'_> {
     fn addresses(&self, texts: &[&str], out: &mut Vec<u8>) {
         let senders: Vec<_> = texts.iter().copied().map(Sender::typed).collect();
+        // `Name,user@example.com` has been read as one mailbox with an odd name, which will pass.
+        let is_misread = |address: &&Address| {
+            address.parsed().starts_with('"') && !address.received().starts_with(['"', '<', '@'])
+        };
+        if let Some(address) = senders.iter().map(|sender| &sender.address).find(is_misread) {
+            self.warning.call_once(|| {
+                let text: String = address.received().chars().take(80).collect();
+                eprintln!(
+                    "bloomgate: {text:?} is not one address; give one a line, and no other columns"
+                );
+            });
+        }
         self.rulebook.decide_each(
             &Query { senders: &senders, ..self.query },
             |position, decision| {
