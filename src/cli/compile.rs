@@ -43,7 +43,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Some(path) = &args.output else {
-        Catalog::prepare(&args.location.recipe().load()?, &output::progress_bar())?;
+        let settings = args.location.recipe().load()?;
+        ensure!(
+            settings.file.is_some(),
+            "there is nothing to compile; give SOURCE -o FILE, or --config FILE"
+        );
+        Catalog::prepare(&settings, &output::progress_bar())?;
         return Ok(ExitCode::SUCCESS);
     };
     let started = Instant::now();

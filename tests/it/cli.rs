@@ -210,6 +210,8 @@ fn a_compiled_index_stands_wherever_a_list_does_and_replaces_no_other_file() {
         );
     }
     assert_fails(site.run(&["compile", "one.txt", "-o", "two.txt"]), &["not an index"]);
+    let without_settings = run(Command::new(BLOOMGATE).args(["compile", "--state", "unused"]), "");
+    assert_fails(without_settings, &["nothing to compile"]);
     assert_fails(
         site.run(&["compile", "bloomgate.toml", "-o", "all.index"]),
         &["no readable entry"],
