@@ -249,11 +249,17 @@ fn routing_hides_no_sender_and_no_recipient() {
         "ann%rcpt.test@mx.test",
         "ann%rcpt.test%mx.test@mx.test",
         "rcpt.test!ann@mx.test",
+        r"ann@rcpt.te\\st",
         "\"ann@rcpt.test\"@mx.test",
     ];
     for postfix in [&by_milter, &postfix(&daemon, "policy", "10040", here)] {
         assert_rejected(&postfix.client("").send(LISTED, &["postmaster+:user@rcpt.test;"], ""));
-        for sender in ["\"@relay.test:bad\"@spam.test", "bad@spam.test@"] {
+        for sender in [
+            "\"@relay.test:bad\"@spam.test",
+            "bad@spam.test@",
+            r"bad@spam.te\\st",
+            "bad@\"spam .test\"",
+        ] {
             assert_rejected(&postfix.client("").send(sender, USER, ""));
         }
         for recipient in ann {

@@ -60,9 +60,8 @@ impl Policy<'_> {
         let inquiry =
             Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
         let [sender, recipient] = [request.sender, request.recipient].map(String::from_utf8_lossy);
-        let senders = [Sender::envelope(Address::from_unquoted(without_route(&sender)))];
-        let recipient =
-            (!recipient.is_empty()).then(|| Address::from_unquoted(last_hop(&recipient)));
+        let senders = [Sender::envelope(as_delivered(without_route(&sender)))];
+        let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
         let query = Query {
             senders: &senders,
             recipient: recipient.as_ref(),
@@ -98,6 +97,17 @@ impl Policy<'_> {
         self.tagged = request.instance.into();
         is_first
     }
+}
+
+/// Postfix parses the domain again on delivery, which removes another layer of quotes and comments.
+fn as_delivered(text: &str) -> Address<'_> {
+    let address = Address::from_unquoted(text);
+    let domain = address.domain();
+    if domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+        return address;
+    }
+    let before_domain = &address.parsed()[..address.parsed().len() - domain.len()];
+    Address::parse(&[before_domain, &domain.replace(['\\', '"'], "")].concat()).into_owned()
 }
 
 /// Postfix asks about an address as it was typed, and only later drops a route or an empty domain.
