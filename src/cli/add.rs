@@ -13,7 +13,7 @@ use super::{entries, output};
 use crate::config::Settings;
 use crate::daemon::live::{self, Report, Request};
 use crate::decision::ListKind;
-use crate::entry::{Effect, Entry};
+use crate::entry::{CONDITION_NAMES, Effect, Entry};
 use crate::list::{self, Item, Problem, Reader};
 use crate::live::{Change, LiveError, MAX_CHANGE_ENTRIES};
 
@@ -82,6 +82,7 @@ fn restore(path: &Path, settings: &Settings) -> Result<Report> {
         let report = live::submit(settings, Request { change, ..Request::default() }, || None)
             .with_context(|| format!("stopped after {} entries", done * RESTORED_AT_ONCE))?;
         total.tally += report.tally;
+        total.unserved = report.unserved;
     }
     Ok(total)
 }
@@ -130,6 +131,13 @@ pub fn gather(
         }
     } else {
         for argument in arguments {
+            // It is an address too, and the entry before it would hold for everybody.
+            let name = argument.split_once('=').map_or("", |(name, _)| name);
+            ensure!(
+                !CONDITION_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)),
+                "nothing was changed: {argument:?} is a condition; put it in quotes together \
+                 with its entry, as in 'example.com {name}=...'"
+            );
             match parse(argument) {
                 Ok(entries) => entries.into_iter().for_each(|entry| _ = handle(None, Ok(entry))),
                 Err(problem) => _ = handle(None, Err(problem)),
@@ -143,6 +151,13 @@ pub fn gather(
 }
 
 pub fn print(report: &Report, as_json: bool) -> Result<ExitCode> {
+    if let Some(state_dir) = &report.unserved {
+        eprintln!(
+            "bloomgate: no daemon is running with the state directory {}; the change is kept there \
+             for the next start. If yours is running, give the same --config or --state as it has",
+            state_dir.display()
+        );
+    }
     if as_json {
         output::print_json(report)?;
         return Ok(ExitCode::SUCCESS);

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::output;
 use super::setup::{Attributes, Setup, open_catalog};
 use crate::daemon::control::{self, ControlError, Request};
+use crate::daemon::live;
 use crate::decision::{Explanation, Question, SavedMessage, Subject};
 use crate::verdict::Verdict;
 
@@ -66,7 +67,9 @@ fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
             answer => return Ok(answer?),
         }
     }
+    let state_dir = settings.state_dir.clone();
     let mut explanation = open_catalog(settings)?.explain(&question)?;
+    live::add_remarks(&mut explanation, live::stored(&state_dir).ok().flatten());
     explanation.notes.extend(note);
     Ok(explanation)
 }

@@ -61,6 +61,7 @@ impl Recipe {
             "exempt.networks",
             "listen.allow_from",
             "http.hosts",
+            "live.headers",
             "dns.name_servers",
         ];
         let variables = arrays.into_iter().fold(variables, Environment::with_list_parse_key);

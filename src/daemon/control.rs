@@ -119,6 +119,6 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Listeners => done(&reloader.sockets),
         Request::Live(request) => done(live::answer(request, peer, shared)?),
-        Request::Explain(question) => done(shared.catalog.explain(&question)?),
+        Request::Explain(question) => done(shared.explain(&question)?),
     }
 }

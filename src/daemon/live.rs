@@ -2,7 +2,7 @@
 
 mod caveat;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,8 +15,8 @@ use super::control::{self, ControlError};
 use super::net::Peer;
 use crate::address::Key;
 use crate::catalog::{self, Catalog};
-use crate::config::Settings;
-use crate::decision::{List, ListKind};
+use crate::config::{LIVE_LIST, Settings};
+use crate::decision::{Explanation, List, ListKind, Step};
 use crate::entry::{Effect, Entry};
 use crate::live::{
     Change, FILE_NAME, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View, check_remark,
@@ -43,6 +43,9 @@ pub struct Report {
     pub tally: Tally,
     /// Senders whose verdict is not what the change was meant to bring about.
     pub caveats: Vec<Caveat>,
+    /// The state directory, if no daemon was running with it.
+    #[serde(skip)]
+    pub unserved: Option<PathBuf>,
 }
 
 pub type Response = Report;
@@ -113,7 +116,7 @@ impl Handle {
             catalog::return_freed_memory();
         }
         let tally = result.inspect(|tally| log(&by, tally))?;
-        Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()) })
+        Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()), unserved: None })
     }
 
     /// Makes these the recipient's only entries; with none, it has none. Entries that name no
@@ -164,7 +167,8 @@ pub fn submit(
         let tally = Live::apply_once(settings.live_options(), request.clone().into_change()?)?;
         let catalog = (!request.change.remove.is_empty()).then(&lists).flatten();
         let caveats = catalog.map(|it| Subjects::of(&request.change).caveats(&it.current()));
-        Ok(Report { tally, caveats: caveats.unwrap_or_default() })
+        let unserved = Some(settings.state_dir.clone());
+        Ok(Report { tally, caveats: caveats.unwrap_or_default(), unserved })
     };
     let message = control::Request::Live(request.clone());
     // A daemon that is starting or stopping has the store open, and no socket.
@@ -197,6 +201,24 @@ fn place(state_dir: &Path) -> String {
 /// The store as it is now, whether or not a daemon is running. Nothing if there is none.
 pub fn stored(state_dir: &Path) -> Result<Option<View>> {
     with_patience(|| Ok(View::open(state_dir)?)).with_context(|| place(state_dir))
+}
+
+/// Says who added each live entry that matched, and why. A verdict needs no store, so one that
+/// cannot be read only leaves this out.
+pub fn add_remarks(explanation: &mut Explanation, view: Option<View>) {
+    for step in &explanation.steps {
+        if let Step::Match { citation, .. } | Step::SetAside { citation, .. } = step
+            && &*citation.list == LIVE_LIST
+            && let Some(Ok(Some(one))) = view.as_ref().map(|view| view.get(&citation.entry))
+        {
+            let until = one.expires.map(|end| format!(", until {end}")).unwrap_or_default();
+            let end = if one.note.is_empty() { ".".into() } else { format!(": {}", one.note) };
+            let remark = format!("`{}` was added by {}{until}{end}", one.entry, one.by);
+            if !explanation.notes.contains(&remark) {
+                explanation.notes.push(remark);
+            }
+        }
+    }
 }
 
 /// Lets a command's catalog see the live entries. Tells how many there are.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use crate::catalog::{Catalog, Status};
-use crate::decision::{Wait, WouldBlock};
+use crate::decision::{Explanation, Question, QuestionError, Wait, WouldBlock};
 
 pub use run::run;
 
@@ -56,6 +56,16 @@ impl Shared {
     /// It may wait for the disk.
     pub fn status(&self) -> Status {
         Status { live: Some(self.live.status()), ..self.catalog.status() }
+    }
+
+    /// It may wait for the disk.
+    pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
+        let mut explanation = self.catalog.explain(question)?;
+        live::add_remarks(&mut explanation, self.live.view().ok());
+        let fleet = self.live.status().fleet.filter(|fleet| !fleet.is_in_step());
+        let note = |fleet| format!("Other nodes' live entries may be missing here; {fleet}.");
+        explanation.notes.extend(fleet.map(note));
+        Ok(explanation)
     }
 
     /// Runs a look-up in place, and again off the async workers if it has to wait for the disk.

@@ -61,12 +61,15 @@ impl Reloader {
     pub fn announce(&self, event: &str) -> String {
         let lists = self.shared.catalog.status().lists;
         let entries: u64 = lists.iter().map(|list| list.entries).sum();
-        let summary = format!(
+        let mut summary = format!(
             "{} {}, {entries} {}",
             lists.len(),
             if lists.len() == 1 { "list" } else { "lists" },
             if entries == 1 { "entry" } else { "entries" }
         );
+        if let live @ 1.. = self.shared.live.status().entries {
+            summary += &format!(", and {live} live");
+        }
         tracing::info!("{event}: {summary}");
         systemd::ready(&summary);
         summary

@@ -181,3 +181,12 @@ fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
     fs::set_permissions(queue.join("bg.sock"), Permissions::from_mode(0o666)).unwrap();
     assert_found(found("smtpd_milters = unix:bg.sock", ""), &[]);
 }
+
+#[test]
+fn a_node_that_has_lost_its_fleet_is_found() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let fleet = format!("[live]\nfleet = 'redis://{}'", silent.local_addr().unwrap());
+    let daemon = Site::blocking("spam.example", &fleet).serve(&["policy"]);
+    assert_found(problems(&daemon, &[]), &["live entries may be missing"]);
+    assert!(daemon.run(&["explain", "a@b.test"]).ok().contains("live entries may be missing"));
+}

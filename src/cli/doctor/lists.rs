@@ -8,6 +8,7 @@ use crate::catalog::{ListState, ListStatus, Status};
 use crate::cli::init::survey::SHORTEST_OWN_PREFIX;
 use crate::config::Settings;
 use crate::decision::ListKind;
+use crate::live::LiveStatus;
 
 pub fn check_daemon(status: &Status, report: &mut Report) {
     let version = env!("CARGO_PKG_VERSION");
@@ -36,6 +37,23 @@ pub fn check_daemon(status: &Status, report: &mut Report) {
             "dry_run is set, so every hit is only logged",
             "remove `dry_run = true` from the settings, then run `bloomgate reload`",
         );
+    }
+}
+
+pub fn check_live(LiveStatus { error, fleet, .. }: &LiveStatus, report: &mut Report) {
+    if let Some(error) = error {
+        report.problem(
+            format!("the last change to the live entries failed: {error}"),
+            "remove the cause, then repeat the change",
+        );
+    }
+    match fleet {
+        Some(fleet) if fleet.is_in_step() => report.ok(fleet.to_string()),
+        Some(fleet) => report.problem(
+            format!("other nodes' live entries may be missing here; {fleet}"),
+            "check the server, and the keys under [live]; the node then catches up by itself",
+        ),
+        None => {}
     }
 }
 

@@ -90,6 +90,7 @@ fn examine(
     lists::check_daemon(&status, report);
     mta::check(mta, &listeners, settings, report);
     lists::check_lists(&status, settings, report);
+    status.live.iter().for_each(|live| lists::check_live(live, report));
     lists::check_exemptions(settings, report);
     question.map_or(Ok(()), |question| sender::check(question, state_dir, report))
 }

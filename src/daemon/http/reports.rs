@@ -71,7 +71,7 @@ pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answe
             _ => return Err(Refusal::bad_request("give either `address` or `message`")),
         };
         let question = Question { subject, recipient, client, helo };
-        let explanation = shared.catalog.explain(&question).map_err(Refusal::bad_request)?;
+        let explanation = shared.explain(&question).map_err(Refusal::bad_request)?;
         let (headline, text) = (explanation.headline(), explanation.to_string());
         Ok(json(&Explained { headline, text, explanation }))
     })

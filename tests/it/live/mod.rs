@@ -219,3 +219,42 @@ fn what_root_adds_is_left_to_the_daemons_user() {
     serve.uid(NOBODY).gid(NOBODY);
     assert!(site.spawn(serve).ready().policy().blocks("x@a.test"));
 }
+
+#[test]
+fn explain_tells_who_added_an_entry_and_why() {
+    let site = Site::blocking("listed.test", "");
+    let mut add = site.command(&["add", "--note", "ticket 4711", "spam.test"]);
+    run(add.env("SUDO_USER", "operator"), "").ok();
+    let alone = site.run(&["explain", "a@spam.test"]).stdout;
+    let daemon = site.serve(&["policy"]);
+    for said in [alone, site.run(&["explain", "a@spam.test"]).stdout] {
+        assert!(said.contains("`spam.test` was added by operator: ticket 4711\n"), "{said}");
+    }
+    daemon.log_line("ready: 1 list, 1 entry, and 1 live");
+}
+
+#[test]
+fn a_change_that_no_daemon_took_says_so() {
+    let site = Site::new("", &[]);
+    assert!(site.run(&["add", "a.test"]).stderr.contains("no daemon is running"));
+    assert_eq!(site.serve(&["policy"]).run(&["add", "b.test"]).stderr, "");
+}
+
+#[test]
+fn a_condition_without_quotes_changes_nothing_for_everybody() {
+    let site = Site::new("", &[]);
+    site.run(&["add", "a.test"]).ok();
+    for (command, entry) in [("add", "b.test"), ("remove", "a.test")] {
+        let refused = site.run(&[command, entry, "recipient=ann@site.test"]);
+        assert!(refused.status == 2 && refused.stderr.contains("in quotes"), "{refused:?}");
+    }
+    assert_eq!(entries(&site), ["a.test"]);
+}
+
+#[test]
+fn the_headers_of_live_entries_can_be_set_by_a_variable() {
+    let site = Site::new("", &[]);
+    let mut add = site.command(&["add", "a.test REJECT"]);
+    let added = run(add.env("BLOOMGATE_LIVE__HEADERS", "From,Sender"), "");
+    assert!(added.status == 0 && !added.stderr.contains("envelope sender only"), "{added:?}");
+}
