@@ -95,7 +95,7 @@ impl Fleet {
         let turn = &live.turn();
         for _ in 0..ATTEMPTS {
             let (mut server, cursor) = self.caught_up(turn)?;
-            let mut is_shared = false;
+            let (mut is_shared, mut has_crossed) = (false, false);
             let work = |batch: &mut Batch| {
                 batch.outbox = Some(Outbox::default());
                 plan.carry_out(batch)
@@ -108,13 +108,17 @@ impl Fleet {
                 let appended = server.append(&outbox, plan.needs_latest().then_some(&cursor));
                 // A reply of the server means that it has refused; silence can mean anything.
                 is_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
-                match appended?.ok_or(LiveError::Busy)? {
-                    appended if appended.after == cursor => batch.set_cursor(&appended.head),
-                    // Other nodes' events lie between, and the follower will read ours after them.
-                    _ => Ok(()),
-                }
+                let appended = appended?.ok_or(LiveError::Busy)?;
+                // If other nodes' events lie between, no cursor is true until they are read: a
+                // server that fell back to the old one would seem to hold this change.
+                has_crossed = appended.after != cursor;
+                batch.set_cursor(if has_crossed { "" } else { &appended.head })
             });
-            if !matches!(result, Err(LiveError::FleetUnreachable(_))) {
+            let is_usable = match &result {
+                Ok(_) if has_crossed => sync::catch_up_from(turn, &mut server, cursor).is_ok(),
+                result => !matches!(result, Err(LiveError::FleetUnreachable(_))),
+            };
+            if is_usable {
                 *lock(&self.idle) = Some(server);
             }
             return match result {

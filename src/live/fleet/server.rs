@@ -25,7 +25,8 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(1);
 const TIME_PER_ROW: Duration = Duration::from_micros(50);
 
 /// Takes the required head or nothing, the new rows, and the obsolete ones.
-/// The stream keeps a day's events, and 10,000 at most.
+/// The stream keeps a day's events, and 10,000 at most. Redis before 6.2 cannot trim by age, and
+/// an error at that point would refuse a change that is already written.
 const APPEND: &str = r"
 local head = redis.call('HGET', KEYS[1], 'head') or ''
 if ARGV[1] ~= '' and ARGV[1] ~= head then return false end
@@ -37,7 +38,7 @@ for row in string.gmatch(ARGV[3], '[^\n]+') do redis.call('HDEL', KEYS[1], row) 
 if fresh == 0 and head ~= '' then return {head, head} end
 local id = redis.call('XADD', KEYS[2], 'MAXLEN', 10000, '*', 'after', head, 'rows', ARGV[2])
 redis.call('HSET', KEYS[1], 'head', id)
-redis.call('XTRIM', KEYS[2], 'MINID', string.format('%.0f', string.match(id, '%d+') - 86400000))
+redis.pcall('XTRIM', KEYS[2], 'MINID', string.format('%.0f', string.match(id, '%d+') - 86400000))
 return {head, id}
 ";
 

@@ -11,7 +11,15 @@ const ROWS_PER_OFFER: usize = 5000;
 
 /// Merges all that the server has got since the last time. Gives the id of the last event.
 pub fn catch_up(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
-    let mut cursor = turn.view()?.cursor()?;
+    let cursor = turn.view()?.cursor()?;
+    catch_up_from(turn, server, cursor)
+}
+
+pub fn catch_up_from(
+    turn: &Turn,
+    server: &mut Server,
+    mut cursor: String,
+) -> Result<String, LiveError> {
     loop {
         if cursor.is_empty() {
             cursor = reconcile(turn, server)?;
@@ -64,7 +72,10 @@ fn reconcile(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
     let offered = push(turn, server)?;
     // Only now does the server hold the rows that replace them.
     server.forget(&obsolete)?;
-    merge(turn, Vec::new(), &head)?;
+    // What was offered lies after the head, and the cursor is stored when that has been read.
+    if offered == 0 {
+        merge(turn, Vec::new(), &head)?;
+    }
     tracing::info!("compared all live entries with the fleet's, which lacked {offered} of ours");
     Ok(head)
 }

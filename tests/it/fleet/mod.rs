@@ -232,3 +232,41 @@ fn replacements_on_different_nodes_never_mix() {
     late.log_line("in step");
     assert_eq!(entries(&late).len(), 1);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_cannot_trim_by_age_takes_changes() {
+    // Redis before 6.2 knows no MINID.
+    let server = Redis::start("user default on nopass ~* +@all -xtrim");
+    let [a, b] = [(); 2].map(|()| node(&server.url()));
+    a.log_line("in step");
+    a.run(&["add", "a.test"]).ok();
+    agree(&[&a, &b], &["a.test"], &[]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn changes_that_crossed_outlive_a_server_that_loses_both() {
+    let mut server = Redis::start("");
+    let sites = [(); 2].map(|()| Site::new(&format!("[live]\nfleet = '{}'", server.url()), &[]));
+    sites.iter().for_each(|site| _ = site.run(&["add", "old.test"]).ok());
+    server.ask::<()>("SAVE");
+    // Both catch up to the same event before either may write.
+    server.ask::<()>("CLIENT PAUSE 4000 WRITE");
+    std::thread::scope(|scope| {
+        for (site, entry) in sites.iter().zip(["a.test", "b.test"]) {
+            scope.spawn(move || site.run(&["add", entry]).ok());
+        }
+    });
+    server.kill();
+    server.resume();
+    // One at a time, so that neither is prompted by what the other gives the server.
+    for site in &sites {
+        site.serve(&["policy"]).log_line("in step");
+        let witness = node(&server.url());
+        witness.log_line("in step");
+        assert_eq!(entries(&witness), entries(site));
+        server.kill();
+        server.resume();
+    }
+}
