@@ -128,3 +128,15 @@ fn a_ruined_copy_keeps_no_daemon_from_starting() {
     daemon.log_line("its last good copy is unusable");
     daemon.log_line("fetched 10 entries");
 }
+
+#[test]
+fn a_copy_of_format_1_still_serves() {
+    let site = site_with(&feed_section("https://127.0.0.1:18443/list.txt", ""));
+    let fixture = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/feeds-1");
+    for file in walkdir::WalkDir::new(&fixture).min_depth(2).into_iter().flatten() {
+        let name = file.path().strip_prefix(&fixture).unwrap().display();
+        site.write(&format!("state/feeds/{name}"), fs::read(file.path()).unwrap());
+    }
+    let checked = site.run(&["check", "a@spam.example", "a@clean.example"]);
+    assert_eq!(checked.stdout, "block\ta@spam.example\tfeed\npass\ta@clean.example\n");
+}
