@@ -4,6 +4,7 @@
 //! are then run. Patterns without a telling literal share a few automata. Nothing is compiled
 //! before an address needs it, so a set is cheap to build and to keep.
 
+mod caseless;
 mod engine;
 mod glob;
 mod literals;

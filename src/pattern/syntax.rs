@@ -1,11 +1,12 @@
 //! From the text of a pattern to its syntax tree.
 
-use regex_syntax::ParserBuilder;
 use regex_syntax::ast::ErrorKind;
+use regex_syntax::ast::parse::Parser;
+use regex_syntax::hir::translate::TranslatorBuilder;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 use unicode_normalization::UnicodeNormalization;
 
-use super::{MAX_STEPS, PatternError, glob};
+use super::{MAX_STEPS, PatternError, caseless, glob};
 use crate::address::MAX_DOMAIN_BYTES;
 use crate::entry::{Pattern, check_pattern_size};
 
@@ -37,21 +38,18 @@ pub fn parse(pattern: &Pattern) -> Result<Parsed, PatternError> {
 }
 
 fn regex(text: &str) -> Result<Hir, PatternError> {
-    let parsed = ParserBuilder::new().case_insensitive(true).build().parse(text);
-    let hir = parsed.map_err(|error| {
-        let (offset, cause) = match &error {
-            regex_syntax::Error::Parse(error) => match error.kind() {
-                ErrorKind::UnsupportedLookAround => return PatternError::LookAround,
-                ErrorKind::UnsupportedBackreference => return PatternError::Backreference,
-                kind => (error.span().start.offset, kind.to_string()),
-            },
-            regex_syntax::Error::Translate(error) => {
-                (error.span().start.offset, error.kind().to_string())
-            }
-            _ => (0, "unknown syntax".to_owned()),
-        };
-        PatternError::Syntax { at: text[..offset].chars().count() + 1, cause }
+    let invalid = |offset: usize, cause: String| PatternError::Syntax {
+        at: text[..offset].chars().count() + 1,
+        cause,
+    };
+    let mut ast = Parser::new().parse(text).map_err(|error| match error.kind() {
+        ErrorKind::UnsupportedLookAround => PatternError::LookAround,
+        ErrorKind::UnsupportedBackreference => PatternError::Backreference,
+        kind => invalid(error.span().start.offset, kind.to_string()),
     })?;
+    caseless::exempt_classes(&mut ast);
+    let hir = TranslatorBuilder::new().case_insensitive(true).build().translate(text, &ast);
+    let hir = hir.map_err(|error| invalid(error.span().start.offset, error.kind().to_string()))?;
     Ok(map_classes(hir, &without_other_cases))
 }
 

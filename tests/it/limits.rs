@@ -80,6 +80,14 @@ fn an_entry_past_its_limit_is_reported_and_the_rest_serves() {
     }
 }
 
+/// Folding the case of each would take minutes.
+#[test]
+fn classes_of_nearly_all_characters_are_cheap() {
+    let lines: String = (0..1000).map(|n| format!("/^p{n}[\\s\\S][\\W_][A-C.]@/\n")).collect();
+    assert_blocks(check(&lines, "p999x_b@a.test"));
+    check(&lines, "p999xyb@a.test").ok();
+}
+
 #[test]
 fn the_patterns_of_one_recipient() {
     let check = |count| {
