@@ -4,6 +4,7 @@ mod cache;
 mod explain;
 pub mod feed;
 mod local;
+mod memory;
 mod stamp;
 mod status;
 mod watch;
@@ -21,6 +22,7 @@ use crate::index::Index;
 use cache::Cache;
 use stamp::Stamps;
 
+pub(crate) use memory::return_freed_memory;
 pub use status::{ListState, ListStatus, ReloadStatus, Status};
 
 /// Settings and lists that belong together. A message is judged against one of these.
@@ -116,6 +118,7 @@ impl Catalog {
     /// For the daemon. Returns when the local lists are loaded, and asks no feed. A broken local
     /// list is served from its last good index, if there is one.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
+        memory::keep_little_when_freed();
         Self::new(settings, Purpose::Serving, progress)
     }
 
@@ -291,14 +294,4 @@ fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Rulebook {
     };
     let loaded = lists.iter().filter_map(|list| Some(list.loaded.as_ref()?.1.clone())).collect();
     Rulebook::new(settings.site.clone(), loaded, lists.iter().any(is_awaited))
-}
-
-/// glibc would keep the buffers of a compile for the life of the daemon.
-pub(crate) fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: `malloc_trim` takes no pointer and may be called from any thread at any time.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -182,7 +182,7 @@ impl<'a> Builder<'a> {
                 layout.add(Kind::Filter, number, filter.as_bytes())?;
                 layout.add(Kind::Directory, number, &part.directory)?;
                 layout.add(Kind::Blocks, number, &part.blocks)?;
-                if parts == 1 && records <= MAX_RECORDS_BEHIND_FRONT {
+                if records <= MAX_RECORDS_BEHIND_FRONT {
                     let slots: Vec<_> =
                         part.slots_within_part.iter().map(|slot| slot.to_le_bytes()).collect();
                     layout.add(Kind::Slots, 0, slots.as_flattened())?;
@@ -212,10 +212,13 @@ impl<'a> Builder<'a> {
 }
 
 fn part_bits(records: u64, filter: FilterKind) -> u32 {
+    if records <= MAX_RECORDS_BEHIND_FRONT {
+        return 0;
+    }
     // A part should sort within the processor's cache, but a compact filter needs a million keys
     // to reach its size.
     let least_records = match filter {
-        FilterKind::Bloom => 1 << 17,
+        FilterKind::Bloom => 1 << 14,
         FilterKind::Compact => 1 << 20,
     };
     (records / least_records).max(1).ilog2().min(MAX_PART_BITS)
