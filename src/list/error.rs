@@ -165,6 +165,8 @@ pub(super) enum Cause {
     RegexFeature,
     #[error("the regex is not valid; check its brackets and backslashes")]
     RegexSyntax,
+    #[error(transparent)]
+    RegexSize(crate::entry::Oversized),
     #[error(
         "in a regexp: table this backslash and letter match only the letter; \
          write a class such as [0-9], or set format = \"pcre\""

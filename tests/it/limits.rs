@@ -73,6 +73,7 @@ fn an_entry_past_its_limit_is_reported_and_the_rest_serves() {
         format!("/{}/", "x".repeat(2 * MIB)),
         "/((x{1000}){1000}){1000}/".into(),
         format!("/{}x{}/", "(".repeat(100_000), ")".repeat(100_000)),
+        format!("/{}/", r"\w".repeat(250_000)),
     ] {
         let ran = check(&format!("spam.test\n{line}\n"), LISTED);
         assert!(ran.stderr.contains("block.txt:2") && ran.stderr.len() < 1000, "{}", ran.stderr);

@@ -1,5 +1,6 @@
 //! From POSIX and PCRE syntax to that of the `regex` crate. Translating twice changes nothing.
 
+use crate::entry::check_pattern_size;
 use crate::list::{Cause, Format};
 
 /// Flags of Postfix and rspamd that change nothing for one address, matched in any case.
@@ -25,6 +26,7 @@ pub fn translate(source: &str, flags: &str, format: Format) -> Result<String, Re
             _ => return Err(refuse(Cause::RegexFlag)),
         };
     }
+    check_pattern_size(&out).map_err(|size| refuse(Cause::RegexSize(size)))?;
     if out.contains(char::REPLACEMENT_CHARACTER) || regex_syntax::parse(&out).is_err() {
         return Err(refuse(widened.unwrap_or(Cause::RegexSyntax)));
     }
