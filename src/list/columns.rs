@@ -54,10 +54,10 @@ pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
             Meaning::Sender(Clarity::Vague)
         }
         b"recipient" | b"recipients" | b"recipientaddress" | b"recipientemail" | b"rcpt"
-        | b"rcptto" | b"receiver" => Meaning::Condition("recipient"),
+        | b"rcptto" | b"receiver" | b"to" => Meaning::Condition("recipient"),
         b"client" | b"clientip" | b"clientaddress" => Meaning::Condition("client"),
         b"helo" | b"heloname" | b"ehlo" => Meaning::Condition("helo"),
-        b"action" => Meaning::Action,
+        b"action" | b"access" => Meaning::Action,
         b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"verdict" => {
             Meaning::Side
         }
@@ -68,6 +68,11 @@ pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
 
 pub fn is_sender_title(title: &str) -> bool {
     matches!(meaning(title, None), Some(Meaning::Sender(_)))
+}
+
+/// Whether a column of this title may hold what stands before the @.
+pub fn is_user_title(title: &str) -> bool {
+    ["user", "username", "localpart", "mailbox"].iter().any(|known| is_same_title(known, title))
 }
 
 pub fn is_same_title(one: &str, other: &str) -> bool {

@@ -113,7 +113,16 @@ impl<'a> Tail<'a> {
             tail.set(name, value)?;
             text = rest;
         }
-        if let Some((verb, words)) = Verb::split(text) {
+        let is_remark = |&(verb, words): &(Verb, &str)| {
+            let (first, _) = split_word(text);
+            let may_be_prose = match values {
+                Values::Ignored => !matches!(verb, Verb::Access(Action::Reject, _)),
+                Values::Actions => first.eq_ignore_ascii_case("relay"),
+            };
+            may_be_prose && first.contains(char::is_lowercase) && !without_comment(words).is_empty()
+        };
+        // "relay abuse" says why a sender is listed, and must not allow it.
+        if let Some((verb, words)) = Verb::split(text).filter(|found| !is_remark(found)) {
             tail.effect = verb.with_text(reply_text(words)?);
             tail.is_foreign = verb == Verb::Foreign;
         } else if let Some(effect) = sendmail_error(without_comment(text)) {

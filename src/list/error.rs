@@ -45,6 +45,11 @@ pub(super) enum Fault {
          or set format = \"plain\" if every cell is a sender"
     )]
     WhichColumn(String),
+    #[error(
+        "column \"{0}\" may hold the users of these domains; join the two into addresses, \
+         or name the domains with --column or column = \"...\" to list them whole"
+    )]
+    SplitAddress(String),
     #[error("there is no column \"{0}\"; choose one of {1}")]
     NoColumn(String, String),
     #[error("line {0} is not valid JSON; check its quotes, commas and brackets")]
@@ -111,6 +116,8 @@ pub(super) enum Cause {
     LoneWord,
     #[error("this would match every sender; if that is meant, write *@*")]
     LoneStar,
+    #[error("no address starts with a dot; write *@ for any user, or put a regex between slashes")]
+    BareRegex,
     #[error("this is neither an entry nor a known directive; start a comment with #")]
     Prose,
     #[error("this is not UTF-8; save the file in that encoding")]

@@ -42,9 +42,12 @@ impl Window {
     }
 
     /// Random bytes are as good as never this.
-    pub fn is_ascii_text(&self) -> bool {
-        let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-        self.bytes.len() >= 16 && self.bytes.iter().all(is_text)
+    pub fn is_plain_text(&self) -> bool {
+        let is_text = |c: char| c.is_whitespace() || !(c.is_control() || c == '\u{fffd}');
+        let text = to_text(&self.bytes);
+        // The window may end inside a character.
+        let whole = text.strip_suffix('\u{fffd}').unwrap_or(&text);
+        self.bytes.len() >= 16 && whole.chars().all(is_text)
     }
 
     /// The start, without a line that is cut, or without a cut cell if it is all one line.

@@ -30,7 +30,7 @@ pub use files::files;
 pub use input::{MAX_LINE_BYTES, decompressed};
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 1;
+pub const READER_VERSION: u32 = 2;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -138,7 +138,7 @@ impl Framer {
     fn new(input: Box<dyn Read + Send>, name: &str, options: &ReadOptions) -> Result<Self, Fault> {
         let window = Window::binary(input)?;
         // Fingerprints in hex are lines like any others.
-        if options.format == Format::Fingerprints && !window.is_ascii_text() {
+        if options.format == Format::Fingerprints && !window.is_plain_text() {
             return Ok(Self::Fingerprints { window, read: 0 });
         }
         let (window, column) = (window.into_text()?, options.column.as_deref());

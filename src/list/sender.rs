@@ -107,6 +107,7 @@ pub fn doubt(target: &Target) -> Option<Cause> {
             (!key.as_str().contains('.')).then_some(Cause::LoneWord)
         }
         Target::Anyone => Some(Cause::LoneStar),
+        Target::Pattern(Pattern::Glob(glob)) if glob.starts_with(".*@") => Some(Cause::BareRegex),
         // A row of stars under a title, or a word with a question mark.
         Target::Pattern(Pattern::Glob(glob)) if !glob.contains('@') => {
             if !glob.contains('*') {
@@ -133,7 +134,7 @@ pub fn parse_pasted(text: &str) -> Option<Targets<'_>> {
 /// A full address or a dotted domain.
 fn parse_full(word: &str) -> Option<Target<'_>> {
     parse_alone(word).ok().filter(|target| match target {
-        Target::Key(key, _) => key.kind() != KeyKind::LocalPart && key.as_str().contains('.'),
+        Target::Key(key, _) => key.as_str().rsplit('@').next().is_some_and(|it| it.contains('.')),
         Target::Pattern(Pattern::Glob(glob)) => glob.contains('@') && glob.contains('.'),
         _ => false,
     })
@@ -145,9 +146,14 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     let mut targets = Targets::new();
     // `Doe, Jane <jane@example.com>` has a comma inside its name.
     let mut in_name = false;
+    // So has `Shop.com, Inc. <phish@example.com>`, which must not list the shop.
+    let mut is_after_domain = false;
     for part in text.lines().flat_map(parts).map(trim).filter(|part| !part.is_empty()) {
         if let Some((name, address)) = part.strip_suffix('>').and_then(|p| p.rsplit_once('<')) {
             let (name, address) = (trim(name), trim(address));
+            if std::mem::take(&mut is_after_domain) && !name.is_empty() {
+                return None;
+            }
             let repeats = name == strip_prefix_any_case(address, "mailto:").unwrap_or(address);
             if name.contains('@') && !repeats && quoted_length(name) != Some(name.len()) {
                 targets.extend(words(name).filter(|w| w.contains('@')).filter_map(parse_full));
@@ -158,6 +164,10 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
         }
         let named = part.strip_suffix(')').and_then(|part| part.split_once(" ("));
         let part = named.map_or(part, |(address, _)| trim(address));
+        if is_torn_address(part) {
+            return None;
+        }
+        is_after_domain = !part.contains('@') && part.contains('.') && parse_full(part).is_some();
         match words(part).map(parse_full).collect::<Option<Targets>>() {
             Some(found) if !in_name => targets.extend(found),
             None if !part.contains('@') => in_name = true,
@@ -165,6 +175,12 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
         }
     }
     (!in_name && !targets.is_empty()).then_some(targets)
+}
+
+/// `john.smith @example.com` has the looks of two domains.
+fn is_torn_address(text: &str) -> bool {
+    let mut pairs = words(text).zip(words(text).skip(1));
+    pairs.any(|(one, next)| !one.contains('@') && next.starts_with('@'))
 }
 
 pub fn words(mut text: &str) -> impl Iterator<Item = &str> {

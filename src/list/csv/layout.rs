@@ -1,7 +1,9 @@
 //! Finding the delimiter, the header and the senders' column in the first rows of a table.
 
 use super::rows::Rows;
-use crate::list::columns::{Clarity, Meaning, is_same_title, meaning, side};
+use crate::action::Action;
+use crate::entry::Effect;
+use crate::list::columns::{Clarity, Meaning, is_same_title, is_user_title, meaning, side};
 use crate::list::sender::trim;
 use crate::list::{Fault, Problem, parse_entry, row};
 
@@ -144,8 +146,19 @@ impl<'a> Sample<'a> {
         let data: Vec<_> = self.data(header.unwrap_or(0)).collect();
         let meanings: Vec<_> = titles.iter().map(|title| meaning(title, self.chosen)).collect();
         let sender = self.sender_column(titles, &meanings, &data)?;
-        let titled =
-            meanings.iter().enumerate().filter_map(|(at, meaning)| Some((at, (*meaning)?)));
+        if let Some(users) = titles.iter().position(|title| is_user_title(title))
+            && self.chosen.is_none()
+            && sender.and_then(|at| titles.get(at)).is_some_and(|it| is_same_title("domain", it))
+            && !data
+                .iter()
+                .any(|row| row.senders.contains(&users) && row.cells[users].contains('@'))
+        {
+            return Err(Fault::SplitAddress(Problem::excerpt(&titles[users])));
+        }
+        let titled = meanings.iter().enumerate().filter_map(|(at, meaning)| match (*meaning)? {
+            Meaning::Side if is_access_column(at, &data) => Some((at, Meaning::Action)),
+            meaning => Some((at, meaning)),
+        });
         let untitled_actions = (0..data.first().map_or(0, |row| row.cells.len()))
             .filter(|&at| meanings.get(at).is_none_or(Option::is_none))
             .filter_map(|at| Some((at, meaning_by_content(at, &data, header.is_some())?)));
@@ -219,11 +232,26 @@ fn meaning_by_content(column: usize, data: &[&SampleRow], has_title: bool) -> Op
     // A number may be anything, so a reply code alone does not make a column of actions.
     let is_action = |cell: &String| row::action(cell).is_some();
     let is_word = |cell: &String| cell.starts_with(char::is_alphabetic);
-    if !has_title && cells().all(is_action) && cells().any(is_word) {
+    if is_access_column(column, data)
+        || !has_title && cells().all(is_action) && cells().any(is_word)
+    {
         return Some(Meaning::Action);
     }
     let is_side = |cell: &String| side(cell).is_some();
     (cells().any(is_side) && cells().all(is_action)).then_some(Meaning::Side)
+}
+
+/// Alone, `OK` may be a row's state. Beside `REJECT` or `block` it allows.
+fn is_access_column(column: usize, data: &[&SampleRow]) -> bool {
+    let cells = || data.iter().filter_map(|row| row.cells.get(column)).filter(|c| !c.is_empty());
+    let blocks = |cell: &String| {
+        matches!(row::action(cell), Some(Effect::Block | Effect::Access(Action::Reject, _)))
+    };
+    let is_access_word =
+        |cell: &String| cell.starts_with(char::is_alphabetic) && side(cell).is_none();
+    cells().all(|cell| row::action(cell).is_some())
+        && cells().any(blocks)
+        && cells().any(is_access_word)
 }
 
 fn describe(columns: impl Iterator<Item = usize>, titles: &[String]) -> String {

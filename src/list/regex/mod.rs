@@ -100,8 +100,8 @@ impl Table {
         let text = text.trim_ascii_start();
         let pattern = match text.as_bytes().first()? {
             b'/' => Delimited::split(text)?,
-            b'^' if !self.holds_only_regexes() => exim_regex(text),
-            b'\\' => exim_regex(text.strip_prefix("\\N")?),
+            b'^' if !self.holds_only_regexes() => exim_regex(text)?,
+            b'\\' => exim_regex(text.strip_prefix("\\N")?)?,
             // Postfix takes any delimiter, but elsewhere these characters may start an address.
             mark if self.holds_only_regexes() && mark.is_ascii_punctuation() => {
                 Delimited::split(text)?
@@ -170,10 +170,13 @@ fn is_exception(effect: &Effect) -> bool {
 }
 
 /// Exim takes a key that starts with `^` for a regex, perhaps between two `\N`.
-fn exim_regex(text: &str) -> Delimited<'_> {
+fn exim_regex(text: &str) -> Option<Delimited<'_>> {
     let (word, rest) = split_word(text);
     let (word, rest) = word.strip_suffix(':').map_or((word, rest), |key| (key, ""));
-    Delimited { source: Cow::Borrowed(word.trim_end_matches("\\N")), flags: "", rest }
+    let source = word.trim_end_matches("\\N");
+    // A database's `\N` for NULL, a row of carets or a pasted `^M` would match nearly everybody.
+    let is_meant = source.starts_with('^') && source.trim_start_matches('^').len() > 1;
+    is_meant.then_some(Delimited { source: Cow::Borrowed(source), flags: "", rest })
 }
 
 fn is_endif(line: &str) -> bool {

@@ -93,7 +93,9 @@ fn exim_pair(line: &str) -> Option<(Target<'_>, &str)> {
     let (key, value) = line.split_once(':')?;
     // A port or a path after a host name belongs to a URL.
     let is_url = value.starts_with(|c: char| c == '/' || c.is_ascii_digit());
-    let target = sender::parse_alone(key.trim_ascii_end()).ok().filter(|_| !is_url)?;
+    // In `Shop.com: Service <phish@example.com>` the key is a part of the name.
+    let is_name = !key.contains('@') && value.contains('@') && value.ends_with('>');
+    let target = sender::parse_alone(key.trim_ascii_end()).ok().filter(|_| !is_url && !is_name)?;
     Some((target, value.trim_ascii_start()))
 }
 

@@ -129,3 +129,21 @@ fn rows_of_several_lines_survive_the_cuts_between_batches() {
     let expected = (0..8000).map(|number| (2 + number * 21, format!("u{number}@x.test")));
     assert!(read.problems.is_empty() && read.entries.into_iter().eq(expected));
 }
+
+#[test]
+fn an_access_table_from_a_database_keeps_its_allows() {
+    for title in ["access", "policy", "result"] {
+        let table = format!("sender,{title}\na@x.test,OK\nb@x.test,REJECT\n");
+        read("export.csv", table).assert_clean(&["a@x.test OK", "b@x.test REJECT"]);
+    }
+    read("export.csv", "email\na@x.test\n\\N\n").assert(&["a@x.test"], &[(3, "")]);
+}
+
+#[test]
+fn a_column_that_narrows_the_entry_is_not_passed_over() {
+    let split = "user,domain\npest,example.com\n";
+    assert_refused("export.csv", split, "join the two");
+    try_read("export.csv", split, &column("domain")).unwrap().assert_clean(&["example.com"]);
+    read("export.csv", "from,to\na@x.test,me@y.test\n")
+        .assert_clean(&["a@x.test recipient=me@y.test"]);
+}

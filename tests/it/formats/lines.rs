@@ -70,6 +70,11 @@ fn nothing_unreadable_widens_into_a_catch_all() {
         "Spam reject list",
         "192.0.2.1",
         "what?",
+        "\\N",
+        "\\N\tREJECT",
+        "^",
+        "^^^^",
+        "^M",
         "https://example.com/x",
     ];
     for line in lines {
@@ -227,4 +232,34 @@ fn a_typed_line_gives_all_its_entries_or_an_error() {
         let problem = parse_entry(line).unwrap_err().to_string();
         assert!(problem.contains(cause), "{line:?}: {problem}");
     }
+}
+
+#[test]
+fn a_part_of_an_address_or_name_is_never_taken_for_a_domain() {
+    for line in [
+        "john.smith @example.com",
+        "j.doe@example .co.uk",
+        "j.doe@example. co.uk",
+        "Shop.com, Inc. <phish@example.com>",
+    ] {
+        read("list", line).assert(&[], &[(1, "")]);
+    }
+    read("list", "Shop.com: Service <phish@example.com>").assert_clean(&["phish@example.com"]);
+    read("list", "@a.test @b.test").assert_clean(&["@a.test", "@b.test"]);
+    read("list", ".*@example.com").assert(&[], &[(1, "between slashes")]);
+}
+
+#[test]
+fn a_remark_that_starts_like_an_action_lets_nobody_through() {
+    let exim = "a.test: relay abuse\nb.test: info from the desk\nc.test: ok\nd.test: HOLD look\n";
+    read("list", exim).assert_clean(&["a.test", "b.test", "c.test OK", "d.test HOLD look"]);
+    read("list", "a.test relay abuse").assert(&[], &[(1, "put # before a comment")]);
+}
+
+#[test]
+fn text_is_never_taken_for_raw_fingerprints() {
+    read_as(Format::Fingerprints, "# éé\nc261875210bf9202\n").assert_clean(&["c261875210bf9202"]);
+    let options = bloomgate::list::ReadOptions { format: Format::Fingerprints, column: None };
+    let page = super::try_read("list", "<html>Störung!!</html>\n", &options);
+    assert!(page.unwrap_err().contains("HTML"));
 }
