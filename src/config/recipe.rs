@@ -40,7 +40,8 @@ impl Recipe {
 
     pub fn load(&self) -> Result<Settings> {
         let file = self.config_file().map(absolute).transpose()?;
-        self.load_from(file.clone()).with_context(|| match file {
+        let loaded = self.load_from(file.clone());
+        loaded.map_err(|error| without_urls(error, file.as_deref())).with_context(|| match file {
             Some(file) => format!("settings in {}", file.display()),
             None => "settings".into(),
         })
@@ -101,6 +102,19 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
         None => key,
     };
     anyhow::Error::from(error).context(place)
+}
+
+/// A parser quotes the line that it cannot read, and a failed reload is logged. The URL of a feed
+/// or a fleet may hold a password.
+fn without_urls(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
+    let text = file.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+    let words = text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
+    let mut places: Vec<_> = words.filter_map(|word| Some(&word[word.find("://")?..])).collect();
+    places.retain(|place| place.len() > "://".len());
+    places.sort_by_key(|place| std::cmp::Reverse(place.len()));
+    let message = format!("{error:#}");
+    let hidden = places.iter().fold(message.clone(), |text, place| text.replace(place, "://***"));
+    if hidden == message { error } else { anyhow::anyhow!(hidden) }
 }
 
 /// So that a trial run needs no root.

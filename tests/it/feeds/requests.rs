@@ -112,3 +112,18 @@ fn the_manuals_settings_are_valid() {
     };
     assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 3]);
 }
+
+#[test]
+fn a_slip_in_the_settings_puts_no_secret_in_the_log() {
+    let daemon = serve(&site_with(""));
+    for slip in ["[[list]]\nsource = 'https://me:s3cret@127.0.0.1/x", "live = 'redis://:s3cret@db'"]
+    {
+        daemon.configure(slip);
+        daemon.signal(crate::support::Signal::HUP);
+        let reload = daemon.run(&["reload"]);
+        assert!(reload.stderr.contains("://***"), "{reload:?}");
+        for said in [reload.stderr, daemon.log_line("reload failed"), daemon.log()] {
+            assert!(!said.contains("s3cret"), "{said}");
+        }
+    }
+}
