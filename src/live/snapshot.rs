@@ -7,6 +7,7 @@ use super::plan::MAX_ENTRY_BYTES;
 use super::row::Row;
 use super::shelves::{self, Bucket, Delta, Item, Shelves};
 use super::{LiveError, Moment};
+use crate::action::Action;
 use crate::address::{Fingerprint, HashKind, KeyKind};
 use crate::entry::{Effect, Target};
 use crate::filter::GrowingBloom;
@@ -16,6 +17,9 @@ use crate::pattern::PatternSet;
 
 const LEAST_CAPACITY: usize = 4096;
 const MINUTE_MILLIS: u64 = 60_000;
+/// The low bits of a record's source hold the minute in which the entry was added.
+const MINUTE_BITS: u32 = 28;
+const LAST_MINUTE: u32 = (1 << MINUTE_BITS) - 1;
 
 /// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
 /// without a recipient, which need [`Self::without_expired_patterns`].
@@ -78,9 +82,8 @@ impl Edits {
             tracing::warn!("this version cannot read the live entry {line:?}, and leaves it out");
             return;
         };
-        // Within one source the first regex wins, so allows get a source of their own.
         let minute = u32::try_from(listing.added.millis() / MINUTE_MILLIS).unwrap_or(0);
-        let source = minute << 1 | u32::from(matches!(entry.effect, Effect::Allow | Effect::Stop));
+        let source = place_of(&entry.effect) << MINUTE_BITS | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
         let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
         self.encoded.clear();
@@ -106,6 +109,17 @@ impl Edits {
             let is_pattern = matches!(entry.target, Target::Pattern(_));
             self.pattern_slots.extend(lookup.filter(|_| is_pattern).map(|lookup| lookup.slot.0));
         }
+    }
+}
+
+/// Of two patterns that match, the one from the earlier source wins. Live entries have no order,
+/// so the stronger action comes first.
+fn place_of(effect: &Effect) -> u32 {
+    match effect {
+        Effect::Allow => 0,
+        Effect::Stop => 1,
+        Effect::Listed | Effect::Block => 2,
+        Effect::Access(action, _) => 3 + Action::Reject as u32 - *action as u32,
     }
 }
 
@@ -226,7 +240,8 @@ impl Table for Snapshot {
     }
 
     fn source_name(&self, source: u32) -> Arc<str> {
-        let added = Moment::from_millis(u64::from(source >> 1) * MINUTE_MILLIS).to_string();
+        let added =
+            Moment::from_millis(u64::from(source & LAST_MINUTE) * MINUTE_MILLIS).to_string();
         format!("added {} UTC", added.trim_end_matches(":00Z").replace('T', " ")).into()
     }
 }

@@ -258,3 +258,13 @@ fn the_headers_of_live_entries_can_be_set_by_a_variable() {
     let added = run(add.env("BLOOMGATE_LIVE__HEADERS", "From,Sender"), "");
     assert!(added.status == 0 && !added.stderr.contains("envelope sender only"), "{added:?}");
 }
+
+#[test]
+fn no_live_regex_hides_another() {
+    let site = Site::new("", &[]);
+    site.run(&["add", "/^a/ WARN", "/^ab/ REJECT", "/^a./ TAG", "/^abc/ OK"]).ok();
+    let headline =
+        |address| site.run(&["explain", address]).stdout.lines().next().unwrap().to_owned();
+    assert!(headline("ab@x.test").starts_with("block (reject)"));
+    assert!(headline("abc@x.test").starts_with("pass"));
+}
