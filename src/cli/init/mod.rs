@@ -8,14 +8,17 @@ pub(super) mod survey;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use serde::de::IgnoredAny;
 
 use super::output;
 use crate::address::Key;
 use crate::config::{DEFAULT_CONFIG, Protocol, Recipe, Settings, Socket};
+use crate::daemon::control::{self, ControlError, Request};
 use mta::{Mta, MtaFlags};
 use postfix::Postfix;
 use survey::Survey;
@@ -152,11 +155,19 @@ fn choose_socket(
         return Ok(socket.clone().within(&std::env::current_dir()?));
     }
     let endpoints = present.map_or(&[][..], |settings| settings.listen.endpoints(protocol));
-    if let Some(endpoint) = endpoints.iter().find(|endpoint| !endpoint.socket.is_tls()) {
-        return Ok(endpoint.socket.clone());
-    }
     // OpenDKIM and OpenDMARC are often given the same ports.
     let milters = postfix.map_or("", |postfix| postfix.get("smtpd_milters"));
+    let is_anothers = |socket: &Socket| {
+        let Socket::Inet { host, port, .. } = socket else { return false };
+        let is_in_use = |error: io::Error| error.kind() == io::ErrorKind::AddrInUse;
+        milters.contains(&format!(":{port}"))
+            && present.is_some_and(is_stopped)
+            && TcpListener::bind((host.as_str(), *port)).is_err_and(is_in_use)
+    };
+    let mut sockets = endpoints.iter().map(|endpoint| &endpoint.socket);
+    if let Some(socket) = sockets.find(|socket| !socket.is_tls() && !is_anothers(socket)) {
+        return Ok(socket.clone());
+    }
     let mut socket = lines::usual_socket(protocol);
     while let Socket::Inet { port, .. } = &mut socket
         && milters.contains(&format!(":{port}"))
@@ -164,6 +175,11 @@ fn choose_socket(
         *port += 1;
     }
     Ok(socket)
+}
+
+fn is_stopped(settings: &Settings) -> bool {
+    let answer = control::ask::<IgnoredAny>(&settings.state_dir, &Request::Listeners);
+    matches!(answer, Err(ControlError::NoDaemon(_)))
 }
 
 /// What differs from the present settings, or from the defaults.

@@ -160,3 +160,16 @@ fn a_unix_socket_is_named_as_postfixs_chroot_sees_it() {
     assert!(with_socket("/srv/milter", "n").ok().contains(" unix:/srv/milter"));
     assert!(with_socket("/srv/milter", "y").stderr.contains("use unix:/srv/queue/bloomgate/"));
 }
+
+#[test]
+#[ignore = "needs Postfix"]
+fn present_settings_move_off_a_port_that_another_milter_holds() {
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other.local_addr().unwrap().port();
+    let site = Site::new(&format!("[listen]\nmilter = 'inet:127.0.0.1:{port}'"), &[]);
+    let main_cf = format!("smtpd_milters = inet:localhost:{port}");
+    let init = || init_postfix(&site, &main_cf, "n", &[]).ok();
+    assert!(init().contains("milter = \"inet:127.0.0.1:8891\""));
+    drop(other);
+    assert!(!init().contains("under [listen]"));
+}
