@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -186,7 +185,7 @@ impl Daemon<'_> {
     /// Does not wait for it to answer.
     pub fn start(&self) -> Result<Server> {
         let home = self.bench.folder()?;
-        let mut command = Command::new(&self.bench.binary);
+        let mut command = Server::capped(&self.bench.binary);
         command.args(["serve", "--state"]).arg(self.state.as_deref().unwrap_or(home.path()));
         for list in &self.lists {
             command.arg("--list").arg(list);

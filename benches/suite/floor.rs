@@ -1,7 +1,5 @@
 //! Servers that answer without looking, on the daemon's runtime. The suite starts itself as one.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use data_encoding::HEXLOWER;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -27,7 +25,7 @@ pub fn start(bench: &Bench, model: &Server, load: Load) -> Result<Server> {
         Socket::Unix(_) => Transport::Unix,
     };
     let socket = Socket::free(transport, home.path(), protocol);
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = Server::capped(std::env::current_exe()?);
     command.args(["floor", protocol.flag(), &socket.to_string()]);
     if protocol == Protocol::Milter {
         command.args(milter::record_replies(load, model)?.iter().map(|it| HEXLOWER.encode(it)));

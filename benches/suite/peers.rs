@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::net::UdpSocket;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
@@ -54,7 +53,7 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
         }}"#
     );
     fs::write(&config, settings)?;
-    let mut command = Command::new("rspamd");
+    let mut command = Server::capped("rspamd");
     command.args(["--no-fork", "--insecure", "--config"]).arg(config);
     command.args(["DBDIR", "RUNDIR", "LOCAL_CONFDIR"].map(|name| format!("--var={name}={folder}")));
     Server::spawn("rspamd", &mut command, vec![(Protocol::Milter, socket)], home)
@@ -63,7 +62,7 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
 pub fn rbldnsd(bench: &Bench, domains: List) -> Result<Server> {
     let (file, address) = (bench.text(domains)?, loopback(free_port()));
     let name = file.strip_prefix(&bench.data)?.display();
-    let mut command = Command::new("rbldnsd");
+    let mut command = Server::capped("rbldnsd");
     command.args(["-n", "-a", "-b", &format!("{}/{}", address.ip(), address.port())]);
     command.arg(format!("{ZONE}:dnset:{name}")).current_dir(&bench.data);
     let sockets = vec![(Protocol::Dns, Socket::Inet(address))];

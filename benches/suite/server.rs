@@ -1,5 +1,6 @@
 //! Servers as child processes, and what they use.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::command::{MEMORY_CAP, Usage};
@@ -66,6 +67,14 @@ pub struct Server {
 }
 
 impl Server {
+    /// The caps come before the program starts, since a peer may change its user at once.
+    pub fn capped(program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("prlimit");
+        command.args([format!("--as={MEMORY_CAP}"), format!("--cpu={CPU_CAP_SECONDS}")]);
+        command.arg(program);
+        command
+    }
+
     pub fn spawn(
         name: &'static str,
         command: &mut Command,
@@ -77,12 +86,7 @@ impl Server {
         let started = Instant::now();
         let child =
             command.spawn().with_context(|| format!("cannot run {name}; see benches/peers"))?;
-        let server = Self { name, judges: true, sockets, child, started, home };
-        for (resource, cap) in [(Resource::As, MEMORY_CAP), (Resource::Cpu, CPU_CAP_SECONDS)] {
-            let limit = Rlimit { current: Some(cap), maximum: Some(cap) };
-            prlimit(Some(Pid::from_child(&server.child)), resource, limit)?;
-        }
-        Ok(server)
+        Ok(Self { name, judges: true, sockets, child, started, home })
     }
 
     pub fn socket(&self, protocol: Protocol) -> &Socket {
@@ -156,8 +160,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let mut has_ended = || !matches!(self.child.try_wait(), Ok(None));
-        if has_ended() {
+        if !matches!(self.child.try_wait(), Ok(None)) {
             return;
         }
         _ = kill_process(Pid::from_child(&self.child), Signal::TERM);

@@ -2,7 +2,6 @@
 
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -54,7 +53,7 @@ fn add(bench: &Bench, state: &Path) -> Timed {
 
 pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
     let (address, home) = (loopback(free_port()), bench.folder()?);
-    let mut redis = Command::new("redis-server");
+    let mut redis = Server::capped("redis-server");
     redis.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
     redis.args(["--appendonly", "yes", "--dir"]).arg(home.path());
     let _redis = Server::spawn("redis-server", &mut redis, Vec::new(), home)?;
