@@ -50,7 +50,9 @@ pub fn attempt(
     let serving = previous
         .filter(|old| old.settings.source == list.source && old.settings.compile == list.compile)
         .and_then(Shelved::index);
-    let loader = Loader { list, source, cache, files, stamps, serving };
+    let kind = fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
+    let is_pipe = !kind.is_file() && !kind.is_dir();
+    let loader = Loader { list, source, is_pipe, cache, files, stamps, serving };
     match loader.index() {
         Ok(Some(index)) => Ok(Some(Shelved {
             stamps: Some(loader.stamps),
@@ -74,6 +76,7 @@ pub fn last_good(list: &ListSettings, cache: &Cache, error: anyhow::Error) -> Re
 struct Loader<'a> {
     list: &'a ListSettings,
     source: &'a Path,
+    is_pipe: bool,
     cache: &'a Cache,
     files: Vec<SourceFile>,
     stamps: Stamps,
@@ -81,17 +84,13 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    fn is_pipe(&self) -> bool {
-        !self.source.is_file() && !self.source.is_dir()
-    }
-
     fn is_unchanged(&self) -> bool {
-        self.is_pipe() || Stamps::take(self.source).is_ok_and(|(_, now)| now == self.stamps)
+        self.is_pipe || Stamps::take(self.source).is_ok_and(|(_, now)| now == self.stamps)
     }
 
     /// Nothing if the source changed meanwhile.
     fn index(&self) -> Result<Option<Arc<Index>>> {
-        if self.is_pipe() {
+        if self.is_pipe {
             // A second reading would find it empty, or wait for ever.
             let serving = self.serving.map(|index| Ok(Some(index.clone())));
             return serving.unwrap_or_else(|| self.compile(String::new(), None));
