@@ -167,7 +167,7 @@ impl<'a> Builder<'a> {
     ) -> Result<u64, IndexError> {
         let parts = 1 << part_bits;
         // Small blocks make hits cheap, but each costs four bytes of memory.
-        let records_per_block = (records / 3_000_000).clamp(16, 32) as usize;
+        let records_per_block = (records / 2_500_000).clamp(16, 40) as usize;
         let spilled_bytes: u64 = (0..=u8::MAX).map(|bucket| self.spill.bucket_bytes(bucket)).sum();
         let bytes_per_thread = (2 * spilled_bytes + 32 * records) / parts as u64 + 1;
         let threads = parallel::cores().min((SORT_MEMORY_BYTES / bytes_per_thread) as usize).max(1);
