@@ -85,9 +85,10 @@ pub fn decode(input: &[u8]) -> Decoded<Option<Request<'_>>> {
         if count == MAX_ATTRIBUTES {
             return Err(Malformed::Expected("an empty line after the attributes"));
         }
-        let (name, value) =
-            split_at_byte(line, b'=').ok_or(Malformed::Expected("a line like name=value"))?;
-        request.set(name, value);
+        // A search in the short line alone would go byte by byte.
+        let sign = memchr::memchr(b'=', &window[start..]).filter(|&sign| sign < line.len());
+        let sign = sign.ok_or(Malformed::Expected("a line like name=value"))?;
+        request.set(&line[..sign], &line[sign + 1..]);
         start = end + 1;
     }
     if window.len() == MAX_REQUEST_BYTES {

@@ -139,11 +139,11 @@ impl fmt::Display for Origin {
 
 impl Citation {
     /// `file:line`, or the source alone.
-    pub fn place(&self) -> String {
-        match self.line {
-            0 => self.source.to_string(),
-            line => format!("{}:{line}", self.source),
-        }
+    pub fn place(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| match self.line {
+            0 => f.write_str(&self.source),
+            line => write!(f, "{}:{line}", self.source),
+        })
     }
 }
 

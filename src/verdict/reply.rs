@@ -1,7 +1,7 @@
 //! A verdict in the words of SMTP.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::fmt::{self, Write};
 
 use super::Hit;
 use crate::action::Action;
@@ -21,7 +21,7 @@ impl Reference {
 
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:010X}", self.0)
+        data_encoding::HEXUPPER.encode_write(&self.0.to_be_bytes()[3..], f)
     }
 }
 
@@ -39,15 +39,13 @@ impl SmtpReply {
         let usual = if hit.action == Action::Defer { 450 } else { 550 };
         let code = hit.reply.code.filter(|code| code / 100 == usual / 100).unwrap_or(usual);
         let (detail, text) = split_status(&hit.reply.text).unwrap_or(("7.1", &hit.reply.text));
-        let text = match text {
-            "" => format!("Sender {} is blocked", printable(&hit.address)),
-            text => printable(text),
-        };
-        Self {
-            code,
-            status: format!("{}.{detail}", code / 100),
-            text: format!("{text} (ref {reference})"),
+        let mut whole = String::with_capacity(128);
+        match text {
+            "" => whole.extend(["Sender ", &printable(&hit.address), " is blocked"]),
+            text => whole += &printable(text),
         }
+        _ = write!(whole, " (ref {reference})");
+        Self { code, status: [if code < 500 { "4." } else { "5." }, detail].concat(), text: whole }
     }
 
     pub fn unknown(reference: Reference) -> Self {
@@ -73,7 +71,10 @@ fn split_status(text: &str) -> Option<(&str, &str)> {
 }
 
 /// Somebody's text as one short line of printable ASCII, fit for a reply or a header.
-pub fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if text.len() <= MAX_TEXT_BYTES && is_plain(text) {
+        return text.into();
+    }
     let mut line = String::with_capacity(text.len().min(MAX_TEXT_BYTES));
     for c in text.chars() {
         if line.len() >= MAX_TEXT_BYTES {
@@ -85,14 +86,18 @@ pub fn printable(text: &str) -> String {
             _ => line.extend(c.escape_default()),
         }
     }
-    line
+    line.into()
+}
+
+#[inline]
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
 }
 
 /// Somebody's text without the tabs, line breaks and escape codes that a terminal would obey.
 #[inline]
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
-    if is_plain {
+    if is_plain(text) {
         return text.into();
     }
     let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

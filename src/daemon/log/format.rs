@@ -63,7 +63,7 @@ struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     fn new(line: &'a mut String, write: WriteField) -> Self {
-        Self { line, write, value: String::new() }
+        Self { line, write, value: String::with_capacity(128) }
     }
 }
 

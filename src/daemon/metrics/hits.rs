@@ -1,16 +1,17 @@
 //! How often each list was hit, and the latest hits.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::action::Action;
 use crate::config::Protocol;
 use crate::daemon::report::Sighting;
-use crate::verdict::Citation;
+use crate::verdict::{Citation, Origin, Reference};
 
 const KEPT_HITS: usize = 1000;
 /// Of each text that a sender chooses.
@@ -30,7 +31,8 @@ pub struct RecentHit {
     #[serde(with = "humantime_serde")]
     at: SystemTime,
     address: String,
-    found_in: String,
+    #[serde(serialize_with = "as_text")]
+    found_in: Origin,
     recipient: Option<String>,
     client: Option<IpAddr>,
     action: Action,
@@ -40,7 +42,12 @@ pub struct RecentHit {
     /// The entry that allowed the address, or ended the search.
     by: Option<Citation>,
     protocol: Protocol,
-    reference: String,
+    #[serde(serialize_with = "as_text")]
+    reference: Reference,
+}
+
+fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
 }
 
 #[derive(Default)]
@@ -53,9 +60,9 @@ struct State {
     recent: VecDeque<Arc<RecentHit>>,
 }
 
-fn shortened(text: &str) -> String {
+fn shortened(text: String) -> String {
     if text.len() <= KEPT_BYTES {
-        return text.into();
+        return text;
     }
     // The domain is at the end.
     let start = &text[..text.floor_char_boundary(KEPT_BYTES / 2)];
@@ -68,22 +75,22 @@ impl RecentHit {
         let (outcome, by) = sighting.outcome();
         Self {
             at: SystemTime::now(),
-            address: shortened(&hit.address),
-            found_in: hit.origin.to_string(),
-            recipient: inquiry.recipient().as_deref().map(shortened),
+            address: shortened(hit.address.clone()),
+            found_in: hit.origin.clone(),
+            recipient: inquiry.recipient().map(shortened),
             client: inquiry.client,
             action: hit.action,
             outcome,
             citation: hit.citation.clone(),
             by: by.cloned(),
             protocol: inquiry.protocol,
-            reference: inquiry.reference.to_string(),
+            reference: inquiry.reference,
         }
     }
 
     fn mentions(&self, lower_case: &str) -> bool {
         let Self { address, citation, reference, recipient, .. } = self;
-        [address, &*citation.list, &citation.entry, reference]
+        [address, &*citation.list, &citation.entry, &reference.to_string()]
             .into_iter()
             .chain(recipient.as_deref())
             .any(|text| text.to_lowercase().contains(lower_case))

@@ -144,7 +144,7 @@ fn last_octet(action: Action) -> u8 {
 fn character_string(action: Action, text: &str) -> Vec<u8> {
     let mut text = match text {
         "" => format!("Listed ({action})"),
-        text => printable(text),
+        text => printable(text).into(),
     };
     text.truncate(u8::MAX.into());
     [&[text.len() as u8], text.as_bytes()].concat()

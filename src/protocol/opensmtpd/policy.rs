@@ -26,7 +26,7 @@ impl Reply {
         for line in text.split('\n') {
             match line.split_once('=').filter(|_| !line.contains(char::is_control))? {
                 ("action" | "also", action) => reply.add(action)?,
-                ("remove", recipient) => reply.removed.push(printable(recipient)),
+                ("remove", recipient) => reply.removed.push(printable(recipient).into()),
                 _ => {}
             }
         }
