@@ -109,6 +109,11 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
     fn done(answer: impl Serialize) -> anyhow::Result<Vec<u8>> {
         Ok(line_of(&Response::Done(answer))?)
     }
+    anyhow::ensure!(
+        (line.len() as u64) < MAX_REQUEST_BYTES,
+        "the request is larger than {} MiB; send it in parts",
+        MAX_REQUEST_BYTES >> 20
+    );
     let request = serde_json::from_slice(line).map_err(|error| {
         anyhow::anyhow!("the daemon cannot read this request ({error}); is it an older version?")
     })?;
