@@ -96,6 +96,7 @@ impl<'a> Target<'a> {
         }
         // `@example.*` and `offer*@` leave one side open, as `@example.com` and `user@` do.
         let whole = match text.as_bytes() {
+            [b'@', .., b'@'] => format!("*{text}*").into(),
             [b'@', ..] => format!("*{text}").into(),
             [.., b'@'] => format!("{text}*").into(),
             _ => text.into(),
