@@ -8,6 +8,7 @@ pub mod address;
 pub mod filter;
 pub mod parallel;
 pub mod spill;
+pub mod text;
 
 pub mod entry;
 pub mod verdict;

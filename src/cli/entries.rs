@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 
 use super::output;
@@ -14,6 +13,7 @@ use super::setup::Location;
 use crate::daemon::live;
 use crate::entry::Conditions;
 use crate::live::{Deed, Event, Filter, LiveEntry, Moment, View};
+use crate::text::decoded;
 
 const EXPORT_FORMAT: u32 = 1;
 const PAGE_ENTRIES: usize = 10_000;
@@ -119,8 +119,7 @@ fn write_export(out: &mut impl Write, view: Option<&View>, filter: Filter) -> Re
 pub fn read_export(path: &Path) -> Result<Vec<LiveEntry>> {
     let input: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(input);
-    let Export { format, entries } = serde_json::from_reader(BufReader::new(text))?;
+    let Export { format, entries } = serde_json::from_reader(BufReader::new(decoded(input)))?;
     ensure!(format == EXPORT_FORMAT, "it has format {format}; upgrade bloomgate");
     Ok(entries)
 }

@@ -2,11 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use mail_parser::MessageParser;
 
 use super::Sender;
 use crate::address::{Address, header_addresses};
+use crate::text::decoded;
 use crate::verdict::Origin;
 
 /// Where delivery agents record the envelope. The topmost is the one that our own server added.
@@ -24,10 +24,8 @@ pub struct SavedMessage {
 impl SavedMessage {
     /// The text up to the first empty line, so that no body is read or sent anywhere.
     pub fn read_headers(input: impl Read) -> io::Result<String> {
-        let input =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let mut headers = String::new();
-        let mut input = BufReader::new(input).take(MAX_HEADER_BYTES);
+        let mut input = BufReader::new(decoded(input)).take(MAX_HEADER_BYTES);
         for line in input.by_ref().split(b'\n') {
             match String::from_utf8_lossy(&line?).trim_end_matches('\r') {
                 "" if headers.is_empty() => {}

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytesize::ByteSize;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::block::{Block, Format};
 use super::{Job, MAX_BLOCK_BYTES};
 use crate::parallel::{Crew, lock};
+use crate::text::decoded;
 
 pub enum Source {
     /// Opened when its turn comes, so that any number can be given.
@@ -140,8 +140,7 @@ impl Open {
             (Some(_), _) => None,
         };
         if !job.comparison.is_bytewise() {
-            let mut decoder = DecodeReaderBytesBuilder::new();
-            stream = Box::new(decoder.utf8_passthru(true).strip_bom(true).build(stream));
+            stream = Box::new(decoded(stream));
         }
         Ok(Self { name, stream, format, rest: Vec::new(), has_ended: false })
     }

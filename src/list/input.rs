@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use super::Fault;
+use crate::text::decoded;
 
 /// The longest line, CSV row or JSON element.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
@@ -31,8 +30,7 @@ impl Window {
     /// The same input from its start, decoded.
     pub fn into_text(self) -> io::Result<Self> {
         let whole = Cursor::new(self.bytes).chain(self.input);
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        Self::new(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(whole)), true)
+        Self::new(Box::new(decoded(whole)), true)
     }
 
     fn new(input: Input, is_text: bool) -> io::Result<Self> {

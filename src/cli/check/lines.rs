@@ -3,9 +3,8 @@
 use std::io::{self, Read, Write};
 use std::sync::Mutex;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use crate::parallel::{self, Crew, Turns, lock};
+use crate::text::decoded;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Few enough to stay in the processor's nearest cache.
@@ -19,7 +18,7 @@ pub fn answer_each(
     output: impl Write + Send,
     answer: impl Fn(&[&str], &mut Vec<u8>) + Sync,
 ) -> io::Result<()> {
-    let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let input = decoded(input);
     let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
     let output = Turns::new(output);
     Crew::run(parallel::cores(), |crew| {
