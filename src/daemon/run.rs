@@ -22,6 +22,9 @@ const DRAIN: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
+    // Until the runtime listens for it, SIGHUP would end the process. It asks for nothing yet,
+    // since the settings are read only after that.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // This changes the environment, so it comes before the first thread.
     let inherited = Inherited::take()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;

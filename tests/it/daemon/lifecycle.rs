@@ -64,6 +64,16 @@ fn a_signal_or_request_during_the_start_is_not_lost() {
 }
 
 #[test]
+#[ignore = "needs strace"]
+fn sighup_before_the_runtime_is_up_does_not_end_the_process() {
+    let site = Site::blocking(LISTED, "listen.policy = 'inet:127.0.0.1:0'");
+    // With -D the daemon, and not strace, is the child that is killed in the end.
+    let strace = ["-D", "--trace=epoll_create1", "--inject=epoll_create1:signal=HUP"];
+    let daemon = site.spawn(site.command_under("strace", &strace, &["serve"])).ready();
+    assert!(daemon.log().contains("SIGHUP") && daemon.policy().blocks(LISTED));
+}
+
+#[test]
 fn sigterm_lets_a_message_finish() {
     let mut daemon = Site::blocking(LISTED, "").serve(&["milter", "policy"]);
     let (mut milter, _idle) = (daemon.milter(), tcp(&daemon, "policy"));

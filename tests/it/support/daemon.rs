@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
-use bloomgate::config::Socket;
+use bloomgate::config::{Recipe, Settings, Socket};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
@@ -40,6 +40,10 @@ impl Site {
         self.write("bloomgate.toml", format!("state_dir = 'state'\n{settings}"));
     }
 
+    pub fn settings(&self) -> Settings {
+        Recipe { config: Some(self.path("bloomgate.toml")), ..Recipe::default() }.load().unwrap()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -60,6 +64,19 @@ impl Site {
         command.args(args).arg("--config").arg(self.path("bloomgate.toml"));
         command.current_dir(self.path(""));
         command
+    }
+
+    /// [`Self::command`] as the last arguments of another program.
+    pub fn command_under(&self, program: &str, its_args: &[&str], args: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(its_args).arg(BLOOMGATE).args(self.command(args).get_args());
+        command.current_dir(self.path(""));
+        command
+    }
+
+    /// [`Self::command`] in the process of a shell that has run this line.
+    pub fn command_after(&self, line: &str, args: &[&str]) -> Command {
+        self.command_under("sh", &["-c", &format!(r#"{line} && exec "$@""#), "sh"], args)
     }
 
     pub fn run(&self, args: &[&str]) -> Ran {
