@@ -263,8 +263,8 @@ impl Catalog {
     }
 
     /// Puts a new version of the live entries in force before it returns.
-    pub fn set_live(&self, live: Option<List>) {
-        self.publish(|state| state.live = live);
+    pub fn set_live(&self, live: List) {
+        self.publish(|state| state.live = Some(live));
     }
 }
 

@@ -1,16 +1,15 @@
 //! `bloomgate entries`, and the export that it writes.
 
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::open::stored_live;
 use super::output;
-use super::setup::Location;
-use crate::daemon::live;
+use super::setup::{Location, open_input};
 use crate::entry::Conditions;
 use crate::live::{Deed, Event, Filter, LiveEntry, Moment, View};
 use crate::text::decoded;
@@ -49,7 +48,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "there is no state directory {}; give the same --config or --state as the daemon has",
         state_dir.display()
     );
-    let (view, text) = (live::stored(&state_dir)?, args.text.unwrap_or_default());
+    let (view, text) = (stored_live(&state_dir)?, args.text.unwrap_or_default());
     let mut out = BufWriter::new(io::stdout().lock());
     if args.history {
         let events = view.map(|view| view.history(&text, usize::MAX)).transpose()?;
@@ -117,8 +116,7 @@ fn write_export(out: &mut impl Write, view: Option<&View>, filter: Filter) -> Re
 }
 
 pub fn read_export(path: &Path) -> Result<Vec<LiveEntry>> {
-    let input: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let input = open_input(path)?;
     let Export { format, entries } = serde_json::from_reader(BufReader::new(decoded(input)))?;
     ensure!(format == EXPORT_FORMAT, "it has format {format}; upgrade bloomgate");
     Ok(entries)

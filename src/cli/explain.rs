@@ -1,17 +1,16 @@
 //! `bloomgate explain`
 
-use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::open::{open_catalog, stored_live};
 use super::output;
-use super::setup::{Attributes, Setup, open_catalog};
+use super::setup::{Attributes, Setup};
 use crate::daemon::control::{self, ControlError, Request};
 use crate::daemon::live;
-use crate::decision::{Explanation, Question, SavedMessage, Subject};
+use crate::decision::{Explanation, Question, SavedMessage, Sender, Subject};
 use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
@@ -31,19 +30,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let subject = match &args.message {
-        Some(path) => Subject::Message(
-            read_headers(path).with_context(|| format!("cannot read {}", path.display()))?,
-        ),
-        None => Subject::Address(args.address.unwrap_or_default()),
-    };
-    let Attributes { recipient, client, helo } = args.attributes;
-    let question = Question { subject, recipient, client, helo };
-    let explanation = explain(&args.setup, question)?;
-    match args.json {
-        true => output::print_json(&explanation)?,
-        false => output::print(&explanation)?,
-    }
+    let question = args.attributes.question(args.address, args.message.as_deref())?;
+    let explanation = explain(&args.setup, question.expect("clap requires one of the two"))?;
+    output::report(&explanation, args.json)?;
     Ok(match explanation.decision.verdict() {
         Verdict::Unknown(_) => ExitCode::from(super::FAILED),
         verdict => super::found(verdict != Verdict::Pass),
@@ -53,30 +42,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// The daemon knows what is really loaded, so it is asked first.
 fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
     let settings = setup.recipe().load()?;
-    let mut note = None;
-    if !setup.names_lists() {
-        match control::ask(&settings.state_dir, &Request::Explain(question.clone())) {
-            Err(ControlError::NoDaemon(_)) => {
-                note = Some(
-                    "No daemon is running with these settings; this is what the files say.".into(),
-                )
-            }
-            Err(error @ ControlError::Denied(_)) => {
-                note = Some(format!("This is what the files say, not the daemon: {error}."))
-            }
-            answer => return Ok(answer?),
-        }
-    }
     let state_dir = settings.state_dir.clone();
-    let mut explanation = open_catalog(settings)?.explain(&question)?;
-    live::add_remarks(&mut explanation, live::stored(&state_dir).ok().flatten());
+    let ask = || control::ask(&state_dir, &Request::Explain(question.clone()));
+    let note = match (!setup.names_lists()).then(ask) {
+        None => None,
+        Some(Err(ControlError::NoDaemon(_))) => {
+            Some("No daemon is running with these settings; this is what the files say.".into())
+        }
+        Some(Err(error @ ControlError::Denied(_))) => {
+            Some(format!("This is what the files say, not the daemon: {error}."))
+        }
+        Some(answer) => return Ok(answer?),
+    };
+    let senders = match &question.subject {
+        Subject::Address(text) => vec![Sender::typed(text.trim())],
+        // Which headers count is known only once the lists are loaded.
+        Subject::Message(text) => SavedMessage::parse(text.as_bytes(), |_| true).senders,
+    };
+    let mut explanation = open_catalog(settings, Some(&senders))?.explain(&question)?;
+    live::add_remarks(&mut explanation, stored_live(&state_dir).ok().flatten());
     explanation.notes.extend(note);
     Ok(explanation)
-}
-
-fn read_headers(path: &Path) -> io::Result<String> {
-    match path == "-" {
-        true => SavedMessage::read_headers(io::stdin()),
-        false => SavedMessage::read_headers(File::open(path)?),
-    }
 }

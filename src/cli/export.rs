@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::setup::{Setup, open_catalog};
+use super::open::open_catalog;
+use super::setup::Setup;
 use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
 use crate::decision::{ListKind, ListRules};
@@ -88,7 +89,7 @@ fn open(args: &Args) -> Result<Vec<Exported>> {
         ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
     }
     let lists = settings.lists.clone();
-    let catalog = open_catalog(settings)?;
+    let catalog = open_catalog(settings, Some(&[]))?;
     let with_index = |ListSettings { rules, .. }| {
         let missing = || format!("feed {} has no copy yet; start the daemon", rules.name);
         Ok(Exported { index: catalog.index_of(&rules.name).with_context(missing)?, rules })

@@ -2,6 +2,7 @@
 
 mod accept_shrink;
 mod add;
+mod change;
 mod check;
 mod compile;
 mod count;
@@ -13,6 +14,7 @@ mod export;
 mod generate;
 mod init;
 mod lint;
+mod open;
 mod opensmtpd_filter;
 mod output;
 mod reload;

@@ -26,3 +26,10 @@ pub fn progress_bar() -> ProgressBar {
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(write!(io::stdout().lock(), "{text}")?)
 }
+
+pub fn report(
+    report: &(impl serde::Serialize + std::fmt::Display),
+    as_json: bool,
+) -> anyhow::Result<()> {
+    if as_json { print_json(report) } else { print(report) }
+}

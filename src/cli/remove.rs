@@ -4,10 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::change::{author, gather, print, submit};
 use super::setup::{Location, ReadFlags};
-use super::{add, output};
-use crate::catalog::Catalog;
-use crate::daemon::live::{self, Request};
+use crate::daemon::live::Request;
 use crate::list::parse_entries;
 use crate::live::{Change, parse_subject};
 
@@ -31,18 +30,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let parse = |text: &str| {
         parse_entries(text).or_else(|problem| Ok(vec![parse_subject(text).or(Err(problem))?]))
     };
-    add::gather(&args.entries, &args.read, parse, |entry| {
+    gather(&args.entries, &args.read, parse, |entry| {
         remove.push(entry.to_string());
         Ok(())
     })?;
-    let lists = || {
-        let catalog = Catalog::open(settings.clone(), &output::progress_bar())
-            .and_then(|catalog| live::load_into(&catalog).map(|_| catalog));
-        catalog
-            .map_err(|error| eprintln!("bloomgate: cannot tell what still blocks: {error:#}"))
-            .ok()
-    };
-    let change = Change { by: add::author(), add: Vec::new(), remove };
-    let report = live::submit(&settings, Request { change, ..Request::default() }, lists)?;
-    add::print(&report, args.json)
+    let change = Change { by: author(), add: Vec::new(), remove };
+    print(&submit(&settings, Request { change, ..Request::default() })?, args.json)
 }

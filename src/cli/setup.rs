@@ -1,16 +1,14 @@
 //! The flags that say which settings and lists a command works on.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::IpAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::output;
-use crate::catalog::Catalog;
-use crate::config::{DEFAULT_CONFIG, Recipe, Settings};
-use crate::daemon::live;
-use crate::decision::ListKind;
+use crate::config::Recipe;
+use crate::decision::{ListKind, Question, SavedMessage, Subject};
 use crate::list::{Format, ReadOptions};
 
 /// For commands that only talk to the daemon.
@@ -64,6 +62,29 @@ pub struct Attributes {
     pub helo: Option<String>,
 }
 
+impl Attributes {
+    /// Nothing if neither an address nor a saved message is named.
+    pub fn question(
+        self,
+        address: Option<String>,
+        message: Option<&Path>,
+    ) -> Result<Option<Question>> {
+        let read = |path| {
+            let headers = open_input(path).and_then(SavedMessage::read_headers);
+            headers.with_context(|| format!("cannot read {}", path.display()))
+        };
+        let subject = message.map(read).transpose()?.map(Subject::Message);
+        let Self { recipient, client, helo } = self;
+        let subject = subject.or(address.map(Subject::Address));
+        Ok(subject.map(|subject| Question { subject, recipient, client, helo }))
+    }
+}
+
+/// A file, or standard input for `-`.
+pub fn open_input(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
 impl Location {
     pub fn recipe(&self) -> Recipe {
         Recipe { config: self.config.clone(), state_dir: self.state.clone(), ..Recipe::default() }
@@ -91,24 +112,4 @@ impl Setup {
     pub fn names_lists(&self) -> bool {
         !self.list.is_empty() || !self.allow.is_empty()
     }
-}
-
-/// Loads the lists and live entries for one command, and tells of anything that is left out.
-pub fn open_catalog(settings: Settings) -> Result<Arc<Catalog>> {
-    let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
-    let catalog = Catalog::open(settings, &output::progress_bar())?;
-    anyhow::ensure!(
-        live::load_into(&catalog)? > 0 || is_set_up,
-        "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
-    );
-    for list in catalog.status().lists {
-        list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
-        if list.loaded_at.is_none() {
-            eprintln!(
-                "bloomgate: feed {} is left out: the daemon has not fetched it yet",
-                list.name
-            );
-        }
-    }
-    Ok(catalog)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::live;
-use super::net::{Connection, Peer, with_short_path};
+use super::net::{Connection, with_short_path};
 use super::reload::Reloader;
 use crate::decision::Question;
 
@@ -29,7 +29,7 @@ pub enum Request {
     Listeners,
     /// Answered with `()`.
     AcceptShrink { list: String },
-    /// Answered with [`live::Response`].
+    /// Answered with [`live::Report`].
     Live(live::Request),
     /// Answered with [`crate::decision::Explanation`].
     Explain(Question),
@@ -93,19 +93,25 @@ fn line_of(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
 }
 
 pub(super) async fn serve(connection: Connection, reloader: Arc<Reloader>) {
-    let peer = connection.peer();
     let (mut stream, mut line) = (BufReader::new(connection).take(MAX_REQUEST_BYTES), Vec::new());
     if stream.read_until(b'\n', &mut line).await.is_err() || line.is_empty() {
         return;
     }
-    let answered = tokio::task::spawn_blocking(move || answer(&line, peer, &reloader)).await;
+    // A client reads no answer before it has sent everything.
+    let mut excess = Vec::new();
+    while stream.limit() == 0 && !line.ends_with(b"\n") && !excess.ends_with(b"\n") {
+        excess.clear();
+        stream.set_limit(1 << 20);
+        _ = stream.read_until(b'\n', &mut excess).await;
+    }
+    let answered = tokio::task::spawn_blocking(move || answer(&line, &reloader)).await;
     let response = answered
         .unwrap_or_else(|panic| Err(panic.into()))
         .or_else(|error| line_of(&Response::<()>::Failed(format!("{error:#}"))));
     _ = stream.get_mut().write_all(&response.unwrap_or_default()).await;
 }
 
-fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
+fn answer(line: &[u8], reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
     fn done(answer: impl Serialize) -> anyhow::Result<Vec<u8>> {
         Ok(line_of(&Response::Done(answer))?)
     }
@@ -123,7 +129,7 @@ fn answer(line: &[u8], peer: Peer, reloader: &Reloader) -> anyhow::Result<Vec<u8
         Request::Reload => done(reloader.reload()?),
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Listeners => done(&reloader.sockets),
-        Request::Live(request) => done(live::answer(request, peer, shared)?),
+        Request::Live(request) => done(shared.live.apply(request.into_change()?)?),
         Request::Explain(question) => done(shared.explain(&question)?),
     }
 }

@@ -1,6 +1,6 @@
 //! Loading the settings and lists again, for SIGHUP and `bloomgate reload`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::net::{Gate, Listener};
 use super::{Shared, log, systemd};
 use crate::config::{ListenSettings, Protocol, Recipe, Settings};
+use crate::parallel::lock;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reloaded {
@@ -37,7 +38,7 @@ impl Reloader {
 
     /// Blocks until the new set serves, or has failed and changed nothing.
     pub fn reload(&self) -> Result<Reloaded> {
-        let _turn = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.one_at_a_time);
         systemd::reloading();
         match systemd::with_patience(|| self.swap()) {
             Ok(mut warnings) => {

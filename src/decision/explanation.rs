@@ -81,19 +81,23 @@ impl Display for Explanation {
     }
 }
 
+impl Suggestion {
+    /// A sender chooses its own address, and this is made to be pasted into a shell.
+    pub fn command(kind: ListKind, entry: &str) -> String {
+        let flag = if kind == ListKind::Allow { "--as allow " } else { "" };
+        let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
+        format!("bloomgate add {flag}{end_of_flags}'{}'", entry.replace('\'', r"'\''"))
+    }
+}
+
 impl Display for Suggestion {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        // A sender chooses its own address, and this line is made to be pasted into a shell.
-        let entry = self.entry.replace('\'', r"'\''");
-        let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
-        let (verb, flag) = match self.kind {
-            ListKind::Block => ("block", ""),
-            ListKind::Allow => ("allow", "--as allow "),
-        };
+        let verb = if self.kind == ListKind::Allow { "allow" } else { "block" };
         write!(
             f,
-            "To {verb} the {} address: bloomgate add {flag}{end_of_flags}'{entry}'",
-            self.origin
+            "To {verb} the {} address: {}",
+            self.origin,
+            Self::command(self.kind, &self.entry)
         )
     }
 }

@@ -4,13 +4,18 @@ use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::row::Row;
 use super::snapshot::Edits;
-use super::store::{CURSOR, DUE, HISTORY, ROWS};
+use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
 use super::{Deed, Event, LiveError, Moment, view};
 
 const HISTORY_EVENTS: u64 = 100_000;
 /// So that a bulk change does not push all others out of the history.
 const EVENTS_PER_BATCH: usize = 1000;
 const ROWS_PER_SWEEP: usize = 50_000;
+/// Three days of hourly readings: a clock that goes wrong on a Friday is put right on Monday.
+pub const READINGS_PER_SWEEP: u64 = 72;
+/// Among the store's numbers, so that restarts do not begin the count again.
+const READINGS: &str = "clock readings";
+const EARLIEST_READING: &str = "earliest clock reading";
 
 /// What the fleet's server has to be told.
 #[derive(Default)]
@@ -29,6 +34,7 @@ pub struct Batch<'t> {
     due: Table<'t, (u64, &'static str), ()>,
     history: Table<'t, u64, &'static str>,
     cursor: Table<'t, (), &'static str>,
+    numbers: Table<'t, &'static str, u64>,
     /// Only a store that has been part of a fleet can meet older rows again.
     remembers_removals: bool,
     events: Vec<Event>,
@@ -36,8 +42,12 @@ pub struct Batch<'t> {
 }
 
 impl<'t> Batch<'t> {
-    pub fn new(transaction: &'t WriteTransaction, sha1_keys: bool) -> Result<Self, LiveError> {
-        let (now, cursor) = (Moment::now(), transaction.open_table(CURSOR)?);
+    pub fn new(
+        transaction: &'t WriteTransaction,
+        sha1_keys: bool,
+        now: Moment,
+    ) -> Result<Self, LiveError> {
+        let cursor = transaction.open_table(CURSOR)?;
         let remembers_removals = cursor.get(())?.is_some();
         Ok(Self {
             now,
@@ -47,6 +57,7 @@ impl<'t> Batch<'t> {
             due: transaction.open_table(DUE)?,
             history: transaction.open_table(HISTORY)?,
             cursor,
+            numbers: transaction.open_table(NUMBERS)?,
             remembers_removals,
             events: Vec::new(),
             is_dirty: false,
@@ -117,21 +128,33 @@ impl<'t> Batch<'t> {
         Ok(())
     }
 
-    /// Drops expired entries, and rows that are no longer needed.
-    pub fn sweep(&mut self) -> Result<(), LiveError> {
+    /// After enough readings, gives the earliest: a time that has surely passed.
+    pub fn note_clock(&mut self, now: Moment) -> Result<Option<Moment>, LiveError> {
+        let before = store::number(&self.numbers, READINGS)?;
+        let earliest = match before {
+            0 => now,
+            _ => now.min(Moment::from_millis(store::number(&self.numbers, EARLIEST_READING)?)),
+        };
+        let are_enough = before >= READINGS_PER_SWEEP;
+        self.numbers.insert(READINGS, if are_enough { 0 } else { before + 1 })?;
+        self.numbers.insert(EARLIEST_READING, earliest.millis())?;
+        self.is_dirty = true;
+        Ok(are_enough.then_some(earliest))
+    }
+
+    /// Deletes some of the rows that were no longer needed by then.
+    pub fn sweep(&mut self, then: Moment) -> Result<(), LiveError> {
         for _ in 0..ROWS_PER_SWEEP {
             let first = self.due.first()?.map(|(due, _)| (due.value().0, due.value().1.to_owned()));
-            let Some((time, key)) = first.filter(|(time, _)| *time <= self.now.millis()) else {
+            let Some((time, key)) = first.filter(|(time, _)| *time <= then.millis()) else {
                 break;
             };
             self.due.remove((time, &*key))?;
             self.is_dirty = true;
             let row = self.get(&key)?.ok_or_else(LiveError::damaged)?;
-            if row.needed_until <= self.now {
+            if row.needed_until <= then {
                 self.take_out(&row)?;
                 self.rows.remove(&*key)?;
-            } else {
-                self.edits.take(&row);
             }
         }
         Ok(())
@@ -159,7 +182,7 @@ impl<'t> Batch<'t> {
     }
 
     /// Writes the history. Tells whether there is anything to commit.
-    pub fn finish(mut self) -> Result<bool, LiveError> {
+    pub fn finish(mut self, generation: u64) -> Result<bool, LiveError> {
         self.events.sort_by_key(|event| event.at);
         let next = self.history.last()?.map_or(0, |(number, _)| number.value() + 1);
         for (number, event) in (next..).zip(&self.events) {
@@ -169,6 +192,7 @@ impl<'t> Batch<'t> {
                 self.history.remove(oldest)?;
             }
         }
+        self.numbers.insert(GENERATION, generation)?;
         Ok(self.is_dirty)
     }
 }

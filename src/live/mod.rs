@@ -9,23 +9,26 @@ mod change;
 mod error;
 mod fleet;
 mod keeper;
+mod ledger;
 mod moment;
 mod plan;
 mod row;
 mod shelves;
 mod snapshot;
+mod status;
 mod store;
 mod view;
 
 pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_subject};
 pub use error::LiveError;
-pub use fleet::{FleetOptions, FleetStatus, FleetUrl};
-pub use keeper::{Live, LiveStatus, Options};
+pub use fleet::{FleetOptions, FleetUrl};
+pub use keeper::{Live, Options};
 pub use moment::Moment;
 pub use plan::check_remark;
 pub use row::Row;
 pub use snapshot::Snapshot;
-pub use store::FILE_NAME;
+pub use status::{FleetStatus, LiveStatus};
+pub use store::patiently;
 pub use view::{Deed, Event, Filter, Page, View};
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Moment(u64);
 
 impl Moment {
+    pub(super) const FIRST: Self = Self(0);
     /// The end of the year 9999, after which RFC 3339 has no times.
     pub(super) const LAST: Self = Self(253_402_300_799_999);
 
@@ -38,7 +39,7 @@ impl Moment {
 
 impl From<SystemTime> for Moment {
     fn from(time: SystemTime) -> Self {
-        Self(0).after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+        Self::FIRST.after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
     }
 }
 

@@ -77,7 +77,7 @@ impl Plan {
         if let Some(prefix) = &self.replaces {
             for old in batch.rows_under(prefix)? {
                 let is_wanted = self.wishes.binary_search_by(|wish| wish.key.cmp(&old.key)).is_ok();
-                if !is_wanted && old.in_force(now).is_some() {
+                if !is_wanted && old.listing.is_some() {
                     unwanted.push(removal(old.key, &self.by, now));
                 }
             }
@@ -96,8 +96,11 @@ impl Plan {
                     continue;
                 }
                 (None, None) => {
-                    tally.absent += 1;
-                    continue;
+                    tally.absent += usize::from(self.replaces.is_none());
+                    // One that has expired by a wrong clock would otherwise come back.
+                    if old.as_ref().is_none_or(|old| old.listing.is_none()) {
+                        continue;
+                    }
                 }
             }
             // Later than the row that it replaces, even if that came from a clock that is ahead.

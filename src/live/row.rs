@@ -46,6 +46,16 @@ pub fn split(entry: &Entry) -> (String, String) {
     }
 }
 
+/// The address or domain that the row with this key lists, if that is all that it says.
+/// Patterns, hashes, quoted names and entries with conditions give nothing.
+pub fn plain_sender(key: &str) -> Option<&str> {
+    let subject = key.strip_prefix('\t')?;
+    let is_plain = !subject.bytes().any(|byte| b" *?/\"<".contains(&byte))
+        && subject.bytes().any(|byte| b".@".contains(&byte))
+        && !subject.ends_with('.');
+    is_plain.then(|| subject.trim_start_matches(['@', '.']))
+}
+
 impl Row {
     pub fn subject(&self) -> &str {
         self.key.split_once('\t').map_or("", |(_, subject)| subject)
@@ -66,7 +76,7 @@ impl Row {
         Some(LiveEntry { entry, note, expires, by: self.by, added: Some(added) })
     }
 
-    /// The times at which the entry, and then the row, are to be swept away.
+    /// When the entry expires, and when the row is no longer needed.
     pub fn due_times(&self) -> impl Iterator<Item = Moment> {
         let expiry = self.listing.as_ref().and_then(|listing| listing.expires);
         expiry.into_iter().chain([self.needed_until]).filter(|&time| time < Moment::LAST)

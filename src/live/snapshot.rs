@@ -1,6 +1,7 @@
 //! The live entries in memory, where look-ups find them whatever happens to disk or network.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::plan::MAX_ENTRY_BYTES;
@@ -22,7 +23,7 @@ const MINUTE_BITS: u32 = 28;
 const LAST_MINUTE: u32 = (1 << MINUTE_BITS) - 1;
 
 /// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
-/// without a recipient, which need [`Self::without_expired_patterns`].
+/// without a recipient, which need [`Self::with_patterns_at`].
 #[derive(Clone)]
 pub struct Snapshot {
     shelves: Shelves,
@@ -32,12 +33,15 @@ pub struct Snapshot {
     room: usize,
     slotless: Bucket,
     patterns: Arc<[Record<'static>]>,
-    pub(super) next_pattern_expiry: Option<Moment>,
+    /// The time in which just these patterns are in force.
+    pub(super) patterns_hold: Range<Moment>,
     contents: Contents,
     with_slot: usize,
     pub(super) sha1_keys: bool,
     /// Of the store.
     pub(super) generation: u64,
+    /// It holds the entries that were in force then.
+    pub(super) as_of: Moment,
 }
 
 /// The difference between two snapshots.
@@ -123,27 +127,27 @@ fn place_of(effect: &Effect) -> u32 {
     }
 }
 
-/// The record and its expiry, unless that has come.
-fn unpack(item: Item<'_>) -> Option<(Record<'_>, Option<Moment>)> {
+/// The record and its expiry.
+fn unpack(item: Item<'_>) -> (Record<'_>, Moment) {
     let record = Record::decode(item.bytes()).expect("it was encoded here");
-    let expires = (record.line != 0).then(|| Moment::from_millis(record.line));
-    let is_in_force = expires.is_none_or(|end| Moment::now() < end);
-    is_in_force.then_some((Record { line: 0, ..record }, expires))
+    let end = if record.line == 0 { Moment::LAST } else { Moment::from_millis(record.line) };
+    (Record { line: 0, ..record }, end)
 }
 
 impl Snapshot {
-    pub(super) fn empty(sha1_keys: bool, generation: u64) -> Self {
+    pub(super) fn empty(sha1_keys: bool, generation: u64, as_of: Moment) -> Self {
         Self {
             shelves: Shelves::new(),
             filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
             room: LEAST_CAPACITY,
             slotless: Bucket::default(),
             patterns: Arc::default(),
-            next_pattern_expiry: None,
+            patterns_hold: Moment::FIRST..Moment::LAST,
             contents: Contents::default(),
             with_slot: 0,
             sha1_keys,
             generation,
+            as_of,
         }
     }
 
@@ -152,7 +156,7 @@ impl Snapshot {
     }
 
     pub(super) fn with(&self, edits: &Edits, generation: u64) -> Self {
-        let mut next = Self { generation, ..self.clone() };
+        let mut next = Self { generation, as_of: edits.now, ..self.clone() };
         next.with_slot = self.with_slot.saturating_add_signed(next.shelves.apply(&edits.with_slot));
         next.shelves.apply(&edits.sha1_copies);
         next.contents.merge(&edits.contents);
@@ -166,9 +170,10 @@ impl Snapshot {
         }
         if !edits.slotless.is_empty() {
             next.slotless = edits.slotless.applied_to(&self.slotless);
-            next = next.without_expired_patterns();
+            next = next.with_patterns_at(edits.now);
         }
-        if next.entries() == 0 { Self::empty(self.sha1_keys, generation) } else { next }
+        let is_empty = next.with_slot == 0 && next.slotless.is_empty();
+        if is_empty { Self::empty(self.sha1_keys, generation, edits.now) } else { next }
     }
 
     /// With room to grow by half, so that each key pays for a few insertions in all.
@@ -179,13 +184,17 @@ impl Snapshot {
         self.shelves.iter().for_each(|item| self.filter.insert(item.slot()));
     }
 
-    pub(super) fn without_expired_patterns(&self) -> Self {
-        let in_force: Vec<_> = shelves::items(&self.slotless).filter_map(unpack).collect();
-        Self {
-            next_pattern_expiry: in_force.iter().filter_map(|(_, expires)| *expires).min(),
-            patterns: in_force.into_iter().map(|(record, _)| record.into_owned()).collect(),
-            ..self.clone()
+    pub(super) fn with_patterns_at(&self, now: Moment) -> Self {
+        let (mut patterns, mut hold) = (Vec::new(), Moment::FIRST..Moment::LAST);
+        for (record, end) in shelves::items(&self.slotless).map(unpack) {
+            if now < end {
+                patterns.push(record.into_owned());
+                hold.end = hold.end.min(end);
+            } else {
+                hold.start = hold.start.max(end);
+            }
         }
+        Self { patterns: patterns.into(), patterns_hold: hold, ..self.clone() }
     }
 
     /// Whether the patterns that the edits brought in fit together with the others.
@@ -212,7 +221,9 @@ impl Snapshot {
     }
 
     fn records(&self, slot: u64) -> impl Iterator<Item = Record<'_>> {
-        self.shelves.get(slot).filter_map(unpack).map(|(record, _)| record)
+        let in_force =
+            |(record, end)| (end == Moment::LAST || Moment::now() < end).then_some(record);
+        self.shelves.get(slot).map(unpack).filter_map(in_force)
     }
 }
 

@@ -3,25 +3,30 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use redb::backends::FileBackend;
 use redb::{
-    Builder, ConcurrencyMode, Database, DatabaseError, ReadableDatabase, ReadableTable,
-    TableDefinition, WriteTransaction,
+    Builder, ConcurrencyMode, Database, DatabaseError, ReadOnlyDatabase, ReadTransaction,
+    ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::{LiveError, View};
+use super::LiveError;
+use crate::parallel::lock;
 
-pub const FILE_NAME: &str = "live.redb";
+const FILE_NAME: &str = "live.redb";
 const FORMAT_VERSION: u64 = 1;
 /// Look-ups never read the file, so this only has to serve changes.
 const CACHE_BYTES: usize = 4 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 /// [`super::row::Row::key`] to [`super::row::Row::value`].
 pub const ROWS: TableDefinition<&str, &str> = TableDefinition::new("rows");
-/// The time and key of each row that has to be swept.
+/// [`super::row::Row::due_times`], each with the key of its row.
 pub const DUE: TableDefinition<(u64, &str), ()> = TableDefinition::new("due");
 /// Numbered events, as JSON.
 pub const HISTORY: TableDefinition<u64, &str> = TableDefinition::new("history");
@@ -57,23 +62,19 @@ impl Store {
         Ok(store)
     }
 
-    fn database(&self) -> MutexGuard<'_, Option<Database>> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn with<T>(
         &self,
         work: impl FnOnce(&Database) -> Result<T, LiveError>,
     ) -> Result<T, LiveError> {
-        let mut slot = self.database();
+        let mut slot = lock(&self.database);
         let database = slot.take().map_or_else(|| open_for_writing(&self.path), Ok)?;
         let done = work(&database)?;
         *slot = Some(database);
         Ok(done)
     }
 
-    pub fn view(&self) -> Result<View, LiveError> {
-        self.with(|database| View::new(database.begin_read()?, None))
+    pub fn begin_read(&self) -> Result<ReadTransaction, LiveError> {
+        self.with(|database| Ok(database.begin_read()?))
     }
 
     /// Callers take turns, so this never waits.
@@ -83,7 +84,7 @@ impl Store {
 
     /// To be called when a transaction has failed.
     pub fn reopen(&self) {
-        let mut slot = self.database();
+        let mut slot = lock(&self.database);
         if let Some(database) = slot.take() {
             // It reports the failure that is known already.
             _ = database.close();
@@ -146,22 +147,37 @@ pub fn number(table: &impl ReadableTable<&'static str, u64>, name: &str) -> Resu
     Ok(table.get(name)?.map_or(0, |number| number.value()))
 }
 
-impl View {
-    /// The store as it is now, whether or not a daemon is running. Nothing if there is none.
-    pub fn open(state_dir: &Path) -> Result<Option<Self>, LiveError> {
-        let path = state_dir.join(FILE_NAME);
-        if !path.try_exists()? {
-            return Ok(None);
+/// Nothing if there is no store.
+pub fn open_for_reading(state_dir: &Path) -> Result<Option<ReadOnlyDatabase>, LiveError> {
+    let path = state_dir.join(FILE_NAME);
+    if !path.try_exists()? {
+        return Ok(None);
+    }
+    let database = match builder().open_read_only(&path) {
+        Err(DatabaseError::RepairAborted) => {
+            // Its writer has ended without closing it.
+            open_for_writing(&path)?.close()?;
+            builder().open_read_only(&path)?
         }
-        let database = match builder().open_read_only(&path) {
-            Err(DatabaseError::RepairAborted) => {
-                // Its writer has ended without closing it.
-                open_for_writing(&path)?.close()?;
-                builder().open_read_only(&path)?
+        opened => opened?,
+    };
+    check_format(&database)?;
+    Ok(Some(database))
+}
+
+/// Tries again while another process has the store open. A fault of the file names it.
+pub fn patiently<T>(
+    state_dir: &Path,
+    attempt: impl Fn() -> Result<T, LiveError>,
+) -> anyhow::Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(LiveError::Busy) if Instant::now() < deadline => std::thread::sleep(RETRY_PERIOD),
+            Err(error @ (LiveError::Store(_) | LiveError::Format(_))) => {
+                return Err(error).context(state_dir.join(FILE_NAME).display().to_string());
             }
-            opened => opened?,
-        };
-        check_format(&database)?;
-        Self::new(database.begin_read()?, Some(database)).map(Some)
+            result => return Ok(result?),
+        }
     }
 }

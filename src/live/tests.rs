@@ -8,6 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
+use super::batch::{Batch, READINGS_PER_SWEEP};
+use super::plan::Plan;
 use super::row::{Listing, Row};
 use super::*;
 use crate::address::{HashKind, Key};
@@ -33,6 +35,21 @@ impl Subject {
         self.published.lock().unwrap().clone().unwrap()
     }
 
+    fn set_clock(&self, now: Moment) {
+        let mut view = self.live.view().unwrap();
+        view.now = now;
+        self.live.ledger.turn().catch_up(view).unwrap();
+    }
+
+    fn run_for_hours(&self, hours: u64, clock: Moment) {
+        (0..hours).for_each(|_| self.live.sweep(clock).unwrap());
+    }
+
+    fn stored_subjects(&self) -> Vec<String> {
+        let rows = self.live.view().unwrap().rows_after(None, 10).unwrap();
+        rows.iter().map(|row| row.subject().into()).collect()
+    }
+
     fn lines(&self) -> Vec<String> {
         let page = self.live.view().unwrap().page(&Filter::default(), usize::MAX).unwrap();
         page.entries.into_iter().map(|one| one.entry).collect()
@@ -42,6 +59,16 @@ impl Subject {
 fn adding(lines: impl IntoIterator<Item = impl ToString>) -> Change {
     let add = lines.into_iter().map(LiveEntry::new).collect();
     Change { by: "tester".into(), add, remove: Vec::new() }
+}
+
+fn expiring(lines: &[&str], end: Moment) -> Change {
+    let mut change = adding(lines);
+    change.add.iter_mut().for_each(|one| one.expires = Some(end));
+    change
+}
+
+fn in_days(days: u64) -> Moment {
+    Moment::now().after(Duration::from_hours(24 * days))
 }
 
 /// The lines that a look-up finds for the sender and conditions of this one.
@@ -194,18 +221,70 @@ fn a_bulk_change_takes_a_bounded_share_of_the_history() {
 #[test]
 fn in_a_fleet_a_row_stays_only_while_an_older_one_could_count() {
     let subject = Subject::new();
-    subject.live.turn().write(|batch| batch.set_cursor(""), |_| Ok(())).unwrap();
+    subject.live.ledger.turn().write(|batch| batch.set_cursor("")).unwrap();
     subject.live.apply(adding(["once-permanent.test"])).unwrap();
-    let (mut brief, span) = (adding(["brief.test", "once-permanent.test"]), Duration::from_secs(1));
-    brief.add.iter_mut().for_each(|one| one.expires = Some(Moment::now().after(span)));
-    subject.live.apply(brief).unwrap();
-    std::thread::sleep(span);
-    assert_eq!(found(&subject.snapshot(), "brief.test"), [""; 0]);
+    subject.live.apply(expiring(&["brief.test", "once-permanent.test"], in_days(1))).unwrap();
+    subject.run_for_hours(READINGS_PER_SWEEP + 1, in_days(2));
+    assert_eq!(subject.stored_subjects(), ["once-permanent.test"]);
+}
 
-    subject.live.sweep().unwrap();
-    let rows = subject.live.view().unwrap().rows_after(None, 10).unwrap();
-    assert_eq!(Vec::from_iter(rows.iter().map(Row::subject)), ["once-permanent.test"]);
+#[test]
+fn a_clock_that_is_far_ahead_for_days_loses_no_entry() {
+    let subject = Subject::new();
+    subject.live.apply(expiring(&["a.test", "b*@*"], in_days(7))).unwrap();
+    for _ in 0..2 {
+        subject.set_clock(in_days(1000));
+        assert_eq!(subject.snapshot().entries(), 0);
+        subject.run_for_hours(READINGS_PER_SWEEP, in_days(1000));
+        subject.run_for_hours(1, Moment::now());
+        subject.set_clock(Moment::now());
+        let snapshot = subject.snapshot();
+        assert_eq!((found(&snapshot, "a.test").len(), snapshot.patterns().len()), (1, 1));
+        assert_eq!(subject.lines(), ["a.test", "b*@*"]);
+    }
+}
+
+#[test]
+fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
+    let (subject, ann) = (Subject::new(), Key::parse("ann@site.test").unwrap());
+    let entries = ["a.test", "b.test recipient=ann@site.test"];
+    subject.live.apply(expiring(&entries, in_days(7))).unwrap();
+    let removal = Change { remove: vec!["a.test".into()], ..Change::default() };
+    for plan in [Plan::of(removal), Plan::replacing(&ann, Change::default())] {
+        let with_wrong_clock = |batch: &mut Batch| {
+            batch.now = in_days(1000);
+            plan?.carry_out(batch)
+        };
+        subject.live.ledger.turn().write(with_wrong_clock).unwrap();
+    }
     assert_eq!((subject.lines(), subject.snapshot().entries()), (vec![], 0));
+}
+
+#[test]
+fn a_change_past_the_limit_is_refused_before_its_entries_are_read() {
+    let refusal = |count| {
+        let change = Change { remove: vec![String::new(); count], ..adding(["a.test"]) };
+        Plan::of(change).err().unwrap()
+    };
+    assert!(matches!(refusal(MAX_CHANGE_ENTRIES - 1), LiveError::BadEntry(_)));
+    assert!(refusal(MAX_CHANGE_ENTRIES).to_string().contains("at most 1000000 entries"));
+}
+
+#[test]
+fn a_snapshot_for_some_keys_leaves_out_only_plain_entries_of_others() {
+    let subject = Subject::new();
+    let kept =
+        ["a@b.test", "@b.test", ".b.test OK", "a@", "x*@c.test", "/x.y/", "b4c9a289323b21a0"];
+    let left_out = ["x@b.test", "c.test", "@c.test REJECT a b", "x@"];
+    subject.live.apply(adding(kept.iter().chain(&left_out))).unwrap();
+    let snapshot = subject
+        .live
+        .view()
+        .unwrap()
+        .snapshot_for(["b.test", "a@b.test", "a@"].map(String::from))
+        .unwrap();
+    assert_eq!(snapshot.entries(), kept.len());
+    assert!(left_out.iter().all(|line| found(&snapshot, line).is_empty()));
 }
 
 #[test]

@@ -1,20 +1,22 @@
 //! Reading the store.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
+use std::path::Path;
 
-use redb::{ReadOnlyDatabase, ReadTransaction, ReadableTable};
+use redb::{ReadOnlyDatabase, ReadTransaction, ReadableDatabase, ReadableTable};
 use serde::{Deserialize, Serialize};
 
 use super::row::{self, Row};
 use super::snapshot::Edits;
-use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
+use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS, Store};
 use super::{LiveEntry, LiveError, Moment, Snapshot, parse_subject};
 use crate::address::Key;
 
 /// The store at one moment. Later changes do not show in it.
 pub struct View {
     transaction: ReadTransaction,
-    now: Moment,
+    pub(super) now: Moment,
     _kept_open: Option<ReadOnlyDatabase>,
 }
 
@@ -75,17 +77,21 @@ pub(super) fn rows<'a>(
     let start = after.filter(|key| *key >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
     let rows = table.range((start, Bound::Unbounded))?.map(|pair| {
         let (key, value) = pair?;
-        Row::from_parts(key.value(), value.value()).ok_or_else(LiveError::damaged)
+        parse(key.value(), value.value())
     });
     Ok(rows.take_while(move |row| row.as_ref().map_or(true, |row| row.key.starts_with(prefix))))
 }
 
 impl View {
-    pub(super) fn new(
-        transaction: ReadTransaction,
-        database: Option<ReadOnlyDatabase>,
-    ) -> Result<Self, LiveError> {
-        Ok(Self { transaction, now: Moment::now(), _kept_open: database })
+    /// The store as it is now, whether or not a daemon is running. Nothing if there is none.
+    pub fn open(state_dir: &Path) -> Result<Option<Self>, LiveError> {
+        let Some(database) = store::open_for_reading(state_dir)? else { return Ok(None) };
+        let transaction = database.begin_read()?;
+        Ok(Some(Self { transaction, now: Moment::now(), _kept_open: Some(database) }))
+    }
+
+    pub(super) fn of(store: &Store) -> Result<Self, LiveError> {
+        Ok(Self { transaction: store.begin_read()?, now: Moment::now(), _kept_open: None })
     }
 
     /// Up to `limit` entries in force: the general ones in alphabetical order, then each recipient's.
@@ -117,7 +123,7 @@ impl View {
     /// The entry with the sender and conditions of this line, such as one that a verdict cites.
     pub fn get(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
         let (key, _) = row::split(&parse_subject(line)?);
-        Ok(get(&self.transaction.open_table(ROWS)?, &key)?.and_then(|row| row.into_entry(self.now)))
+        Ok(self.row(&key)?.and_then(|row| row.into_entry(self.now)))
     }
 
     /// The latest `limit` events whose entry, note or author holds the text, newest first.
@@ -132,11 +138,50 @@ impl View {
 
     /// Loads every entry. With `sha1_keys`, mailboxes can be found by their SHA-1 too.
     pub fn snapshot(&self, sha1_keys: bool) -> Result<Snapshot, LiveError> {
+        self.load(sha1_keys, |_| true)
+    }
+
+    /// Enough for senders with these keys, and much quicker. Every row is still passed, since
+    /// patterns stand among the others.
+    pub fn snapshot_for(
+        &self,
+        keys: impl IntoIterator<Item = String>,
+    ) -> Result<Snapshot, LiveError> {
+        let keys = BTreeSet::from_iter(keys);
+        self.load(false, |key| row::plain_sender(key).is_none_or(|it| keys.contains(it)))
+    }
+
+    fn load(
+        &self,
+        sha1_keys: bool,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Snapshot, LiveError> {
         let mut edits = Edits::new(sha1_keys, self.now);
-        for row in rows(&self.transaction.open_table(ROWS)?, "", None)? {
-            edits.put(&row?);
+        for pair in self.transaction.open_table(ROWS)?.iter()? {
+            let (key, value) = pair?;
+            let key = key.value();
+            if is_wanted(key) {
+                edits.put(&parse(key, value.value())?);
+            }
         }
-        Ok(Snapshot::empty(sha1_keys, 0).with(&edits, self.generation()?))
+        Ok(Snapshot::empty(sha1_keys, 0, self.now).with(&edits, self.generation()?))
+    }
+
+    /// Takes out what has expired since, or brings back what has not if the clock was set back.
+    pub(super) fn expiries_since(&self, snapshot: &Snapshot) -> Result<Option<Edits>, LiveError> {
+        let (then, rows) = (snapshot.as_of, self.transaction.open_table(ROWS)?);
+        let after = |time: Moment| (time.millis() + 1, "");
+        let between = after(then.min(self.now))..after(then.max(self.now));
+        let mut edits = None;
+        for due in self.transaction.open_table(DUE)?.range(between)? {
+            let row = get(&rows, due?.0.value().1)?.ok_or_else(LiveError::damaged)?;
+            let edits = edits.get_or_insert_with(|| Edits::new(snapshot.sha1_keys, self.now));
+            if row.in_force(then).is_some() {
+                edits.take(&row);
+            }
+            edits.put(&row);
+        }
+        Ok(edits)
     }
 
     pub(super) fn generation(&self) -> Result<u64, LiveError> {
@@ -156,9 +201,9 @@ impl View {
         get(&self.transaction.open_table(ROWS)?, key)
     }
 
-    pub(super) fn has_due_rows(&self) -> Result<bool, LiveError> {
+    pub(super) fn has_rows_due_by(&self, then: Moment) -> Result<bool, LiveError> {
         let due = self.transaction.open_table(DUE)?;
-        Ok(due.first()?.is_some_and(|(first, _)| first.value().0 <= self.now.millis()))
+        Ok(due.first()?.is_some_and(|(first, _)| first.value().0 <= then.millis()))
     }
 
     /// Empty if the store has to be compared with the fleet's.
@@ -172,8 +217,9 @@ pub(super) fn get(
     table: &impl ReadableTable<&'static str, &'static str>,
     key: &str,
 ) -> Result<Option<Row>, LiveError> {
-    let value = table.get(key)?;
-    value
-        .map(|value| Row::from_parts(key, value.value()).ok_or_else(LiveError::damaged))
-        .transpose()
+    table.get(key)?.map(|value| parse(key, value.value())).transpose()
+}
+
+fn parse(key: &str, value: &str) -> Result<Row, LiveError> {
+    Row::from_parts(key, value).ok_or_else(LiveError::damaged)
 }

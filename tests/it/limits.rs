@@ -1,19 +1,19 @@
 //! The limits of `docs/limits.md` that no other test tries, each just below and far above.
 
+use std::io::{Read, Write};
 use std::process::Command;
 
+use bloomgate::config::Socket;
+
 use crate::support::milter::Mail;
-use crate::support::{Daemon, Ran, Site, run};
+use crate::support::{Daemon, Ran, Site, connect, run};
 
 const LISTED: &str = "a@spam.test";
 const MIB: usize = 1 << 20;
 
 /// With 1 GiB of memory and a minute of processor time, which other load does not use up.
 fn capped(site: &Site, args: &[&str]) -> Command {
-    let (plain, mut shell) = (site.command(args), Command::new("sh"));
-    shell.args(["-c", "ulimit -d 1048576 && ulimit -t 60 && exec \"$@\"", "sh"]);
-    shell.arg(plain.get_program()).args(plain.get_args()).current_dir(site.path(""));
-    shell
+    site.command_after("ulimit -d 1048576 && ulimit -t 60", args)
 }
 
 fn serve(lines: &str, settings: &str) -> Daemon {
@@ -175,4 +175,15 @@ fn a_live_entry_and_its_note() {
     add(16_000, 1024).ok();
     assert_refuses(add(100_000, 1), "longer than 16384 bytes");
     assert_refuses(add(1, 100_000), "at most 1024 bytes");
+}
+
+#[test]
+fn a_request_on_the_control_socket() {
+    let daemon = serve("", "");
+    let mut control = connect(&Socket::Unix(daemon.path("state/control.sock")));
+    let (blanks, mut answer) = (vec![b' '; MIB], String::new());
+    (0..260).for_each(|_| control.write_all(&blanks).unwrap());
+    control.write_all(b"\"status\"\n").unwrap();
+    control.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("larger than 256 MiB"), "{answer}");
 }

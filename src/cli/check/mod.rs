@@ -12,7 +12,8 @@ use std::sync::{Once, OnceLock};
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::setup::{Attributes, Setup, open_catalog};
+use super::open::open_catalog;
+use super::setup::{Attributes, Setup};
 use crate::address::Address;
 use crate::decision::{Query, Rulebook, Sender};
 use crate::verdict::{Verdict, one_line};
@@ -34,7 +35,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let loaded = open_catalog(args.setup.recipe().load()?)?.current();
+    let named: Vec<_> = args.addresses.iter().map(|text| Sender::typed(text)).collect();
+    let named = (!named.is_empty()).then_some(&named[..]);
+    let loaded = open_catalog(args.setup.recipe().load()?, named)?.current();
     let Attributes { recipient, client, helo } = &args.attributes;
     let recipient = recipient.as_deref().map(Address::parse);
     let checker = Checker {

@@ -5,11 +5,10 @@ mod mta;
 mod report;
 mod sender;
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::init::mta::MtaFlags;
 use super::output;
@@ -17,7 +16,7 @@ use super::setup::{Attributes, Location};
 use crate::catalog::Status;
 use crate::config::{Protocol, Settings, Socket};
 use crate::daemon::control::{self, ControlError, Request};
-use crate::decision::{Question, SavedMessage, Subject};
+use crate::decision::Question;
 use report::Report;
 
 #[derive(clap::Args)]
@@ -39,17 +38,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let subject = match &args.message {
-        Some(path) => Some(Subject::Message(
-            File::open(path)
-                .and_then(SavedMessage::read_headers)
-                .with_context(|| format!("cannot read {}", path.display()))?,
-        )),
-        None => args.address.map(Subject::Address),
-    };
-    let Attributes { recipient, client, helo } = args.attributes;
-    let question = subject.map(|subject| Question { subject, recipient, client, helo });
-
+    let question = args.attributes.question(args.address, args.message.as_deref())?;
     let mut report = Report::default();
     match args.location.recipe().load() {
         Ok(settings) => examine(&settings, &args.mta, question, &mut report)?,
@@ -57,10 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             report.problem(format!("{error:#}"), "correct the file, then run `bloomgate reload`")
         }
     }
-    match args.json {
-        true => output::print_json(&report)?,
-        false => output::print(&report)?,
-    }
+    output::report(&report, args.json)?;
     Ok(super::found(report.problems() > 0))
 }
 

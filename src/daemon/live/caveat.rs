@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::{Address, KeyKind};
 use crate::catalog::Loaded;
 use crate::config::{LIVE_LIST, Source};
-use crate::decision::{Query, Sender, Wait};
+use crate::decision::{ListKind, Query, Sender, Suggestion, Wait};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
 use crate::live::{Change, parse_subject};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
@@ -116,10 +116,11 @@ fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Loa
         Some(Source::Local(_)) => "take out that line",
         None => "remove that entry too",
     };
+    let run = format!("run: {}", Suggestion::command(ListKind::Allow, &subject.to_string()));
     let advice = match (can_allow, at_source) {
         (false, _) => at_source.into(),
-        (true, "") => allow_command(subject),
-        (true, _) => format!("{at_source}, or {}", allow_command(subject)),
+        (true, "") => run,
+        (true, _) => format!("{at_source}, or {run}"),
     };
     Caveat {
         entry: subject.to_string(),
@@ -127,12 +128,4 @@ fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Loa
         message: format!("{subject} is still blocked by {cause}; to let it through, {advice}"),
         allow: can_allow.then(|| Entry { effect: Effect::Allow, ..subject.clone() }.to_string()),
     }
-}
-
-fn allow_command(subject: &Entry) -> String {
-    let line = subject.to_string();
-    let is_plain = line.chars().all(|c| c.is_ascii_alphanumeric() || "@.-_+".contains(c));
-    let end_of_flags = if line.starts_with('-') { "-- " } else { "" };
-    let word = if is_plain { line } else { format!("'{}'", line.replace('\'', r"'\''")) };
-    format!("run: bloomgate add --as allow {end_of_flags}{word}")
 }

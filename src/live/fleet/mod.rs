@@ -8,15 +8,14 @@ mod url;
 
 use std::convert::Infallible;
 use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
-
-use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Outbox};
-use super::keeper::{Turn, lock};
+use super::ledger::{Ledger, Turn};
 use super::plan::Plan;
-use super::{Live, LiveError, Moment, Tally};
+use super::{FleetStatus, LiveError, Moment, Tally};
+use crate::parallel::lock;
 use server::Server;
 
 pub use connect::FleetOptions;
@@ -26,34 +25,6 @@ const RETRY_MILLIS: std::ops::Range<u64> = 250..750;
 const SENTINEL_PERIOD: Duration = Duration::from_secs(5);
 /// How often a replacement starts over because another node wrote first.
 const ATTEMPTS: usize = 100;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FleetStatus {
-    /// Without a password.
-    pub server: String,
-    /// When this node last had all of the server's entries.
-    pub in_step_at: Option<Moment>,
-    /// Why it does not follow the server now.
-    pub error: Option<String>,
-}
-
-impl FleetStatus {
-    pub fn is_in_step(&self) -> bool {
-        self.in_step_at.is_some() && self.error.is_none()
-    }
-}
-
-impl fmt::Display for FleetStatus {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "fleet at {}: ", self.server)?;
-        match (&self.error, self.in_step_at) {
-            (None, Some(_)) => f.write_str("in step"),
-            (None, None) => f.write_str("catching up"),
-            (Some(error), Some(then)) => write!(f, "out of step since {then}: {error}"),
-            (Some(error), None) => write!(f, "not reached yet: {error}"),
-        }
-    }
-}
 
 pub(super) struct Fleet {
     options: FleetOptions,
@@ -86,13 +57,13 @@ impl Fleet {
         sync::catch_up(turn, &mut server).map(|cursor| (server, cursor))
     }
 
-    pub fn carry_out(&self, live: &Live, plan: &Plan) -> Result<Tally, LiveError> {
+    pub fn carry_out(&self, ledger: &Ledger, plan: &Plan) -> Result<Tally, LiveError> {
         if self.status().error.is_some() {
             // Before the turn, so that changes do not queue up for their refusals.
             let server = Server::connect(&self.options)?;
             *lock(&self.idle) = Some(server);
         }
-        let turn = &live.turn();
+        let turn = &ledger.turn();
         for _ in 0..ATTEMPTS {
             let (mut server, cursor) = self.caught_up(turn)?;
             let (mut is_shared, mut has_crossed) = (false, false);
@@ -100,7 +71,7 @@ impl Fleet {
                 batch.outbox = Some(Outbox::default());
                 plan.carry_out(batch)
             };
-            let result = turn.write(work, |batch| {
+            let result = turn.write_confirmed(work, |batch| {
                 let Some(outbox) = batch.outbox.take().filter(|outbox| !outbox.new.is_empty())
                 else {
                     return Ok(());
@@ -140,8 +111,8 @@ impl Fleet {
     }
 
     /// Keeps this node in step until something fails, and then waits a little.
-    pub fn follow(&self, live: &Live) {
-        let Err(error) = self.follow_until_failure(live);
+    pub fn follow(&self, ledger: &Ledger) {
+        let Err(error) = self.follow_until_failure(ledger);
         lock(&self.idle).take();
         let cause = match error {
             LiveError::FleetUnreachable(cause) => cause,
@@ -157,12 +128,12 @@ impl Fleet {
         thread::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS)));
     }
 
-    fn follow_until_failure(&self, live: &Live) -> Result<Infallible, LiveError> {
+    fn follow_until_failure(&self, ledger: &Ledger) -> Result<Infallible, LiveError> {
         // A connection of its own, so that waiting on it holds up no change.
         let (mut listener, mut located_at) = (Server::connect(&self.options)?, Instant::now());
         loop {
             let cursor = {
-                let turn = live.turn();
+                let turn = ledger.turn();
                 let (server, cursor) = self.caught_up(&turn)?;
                 *lock(&self.idle) = Some(server);
                 cursor

@@ -2,8 +2,8 @@
 
 use super::server::Server;
 use crate::live::LiveError;
-use crate::live::batch::{Batch, Outbox};
-use crate::live::keeper::Turn;
+use crate::live::batch::Outbox;
+use crate::live::ledger::Turn;
 use crate::live::row::Row;
 
 const ROWS_PER_COMMIT: usize = 100_000;
@@ -57,11 +57,10 @@ fn parse(line: &str) -> Option<Row> {
 }
 
 fn merge(turn: &Turn, rows: Vec<Row>, cursor: &str) -> Result<(), LiveError> {
-    let work = |batch: &mut Batch| {
+    turn.write(|batch| {
         batch.set_cursor(cursor)?;
         rows.into_iter().try_for_each(|row| batch.merge(row))
-    };
-    turn.write(work, |_| Ok(()))
+    })
 }
 
 /// Gives each side what only the other has. What happens meanwhile follows in the stream, after

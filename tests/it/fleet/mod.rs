@@ -3,8 +3,10 @@
 mod access;
 mod server;
 
+use std::time::Duration;
+
 use bloomgate::address::Key;
-use bloomgate::live::{Change, FleetOptions, Live, LiveEntry, Options};
+use bloomgate::live::{Change, Live, LiveEntry, Moment, Options};
 
 use crate::live::entries;
 use crate::support::{Daemon, Site, run, wait_until};
@@ -19,6 +21,12 @@ fn join(site: &Site, url: &str) -> Daemon {
 
 fn node(url: &str) -> Daemon {
     join(&Site::new("", &[]), url)
+}
+
+/// For a node in this process.
+fn options(site: &Site, server: &Redis) -> Options {
+    site.configure(&format!("[live]\nfleet = '{}'", server.url()));
+    site.settings().live_options()
 }
 
 /// Kills it, and gives its folder.
@@ -194,12 +202,19 @@ fn changes_made_while_the_daemon_is_stopped_reach_the_fleet() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn expired_entries_leave_nothing_on_the_server() {
-    let server = Redis::start("");
+fn expired_entries_leave_the_server_after_days_and_not_for_one_nodes_wrong_clock() {
+    let (server, site) = (Redis::start(""), Site::new("", &[]));
     let a = node(&server.url());
-    a.run(&["add", "--for", "1s", "a.test", "b.test"]).ok();
+    a.run(&["add", "--for", "1d", "a.test", "b.test"]).ok();
     a.run(&["remove", "b.test"]).ok();
-    wait_until("only the head to stay", || server.ask::<u32>(&format!("HLEN {SNAPSHOT}")) == 1);
+    let ahead = Live::open(options(&site, &server), drop).unwrap();
+    // Any change catches up with the server.
+    ahead.apply(Change::default()).unwrap();
+    let next_week = Moment::now().after(Duration::from_hours(7 * 24));
+    (0..72).for_each(|_| ahead.sweep(next_week).unwrap());
+    agree(&[&node(&server.url())], &["a.test"], &["b.test"]);
+    ahead.sweep(next_week).unwrap();
+    assert_eq!(server.ask::<u32>(&format!("HLEN {SNAPSHOT}")), 1, "only the head stays");
 }
 
 #[test]
@@ -208,16 +223,7 @@ fn replacements_on_different_nodes_never_mix() {
     let (server, ann) = (Redis::start(""), Key::parse("ann@site.test").unwrap());
     let replace_often = |name: &str| {
         let site = Site::new("", &[]);
-        let fleet = FleetOptions {
-            url: server.url().parse().unwrap(),
-            password_file: None,
-            sentinel_password_file: None,
-            ca_file: None,
-            identity: None,
-        };
-        let options =
-            Options { state_dir: site.path("state"), sha1_keys: false, fleet: Some(fleet) };
-        let live = Live::open(options, |all| assert!(all.entries() <= 1)).unwrap();
+        let live = Live::open(options(&site, &server), |all| assert!(all.entries() <= 1)).unwrap();
         for round in 0..30 {
             let add = vec![LiveEntry::new(format!("{name}{round}.test"))];
             live.replace(&ann, Change { add, ..Change::default() }, 1).unwrap();

@@ -85,6 +85,35 @@ fn check_sees_live_entries_with_and_without_a_daemon() {
 }
 
 #[test]
+fn a_question_about_one_sender_gets_the_verdict_of_all_live_entries() {
+    let site = Site::new("[live]\nheaders = ['X-Origin']", &[]);
+    let cases = [
+        ("Joe@Example.test", "joe+tag@example.test"),
+        ("j.doe@googlemail.com", "JDoe@gmail.com"),
+        ("\"a b\"@example.test", "\"a b\"@example.test"),
+        ("jürgen@bücher.test", "SRS0=h=t=xn--bcher-kva.test=Jürgen@forwarder.test"),
+        ("spam.test", "a@mx.spam.test"),
+        ("@alone.test", "alone.test"),
+        (".below.test", "a@mx.below.test"),
+        ("xyz REJECT", "a@b.xyz"),
+        ("sales@", "sales+x@any.test"),
+        ("<>", "<>"),
+        ("offer*@*", "offer1@any.test"),
+        ("b4c9a289323b21a0", "user@example.com"),
+        ("near.test client=192.0.2.0/24", "a@near.test"),
+    ];
+    site.run(&[&["add"], &cases.map(|(entry, _)| entry)[..]].concat()).ok();
+    for (entry, sender) in cases {
+        let from_all = run(&mut site.command(&["check", "--client=192.0.2.1"]), sender);
+        assert_eq!(from_all.status, 1, "{entry}");
+        assert_eq!(site.run(&["check", "--client=192.0.2.1", sender]).stdout, from_all.stdout);
+        assert_eq!(site.run(&["explain", "--client=192.0.2.1", sender]).status, 1, "{entry}");
+    }
+    let mut explain = site.command(&["explain", "--message=-"]);
+    assert_eq!(run(&mut explain, "X-Origin: a@spam.test\n\n").status, 1);
+}
+
+#[test]
 fn a_change_that_does_not_turn_the_verdict_says_why() {
     let site = Site::blocking("# spam\nspam.test\nfriend@other.test OK\n", "");
     let removal = || site.run(&["remove", "joe@spam.test"]).ok();
@@ -94,7 +123,7 @@ fn a_change_that_does_not_turn_the_verdict_says_why() {
     for (said, start) in [(alone, "1 removed\n"), (removal(), "1 not among the live entries\n")] {
         assert!(said.starts_with(start) && said.contains("still blocked by `spam.test`"), "{said}");
         assert!(said.contains("block.txt:2"), "{said}");
-        assert!(said.ends_with("bloomgate add --as allow joe@spam.test\n"), "{said}");
+        assert!(said.ends_with("bloomgate add --as allow 'joe@spam.test'\n"), "{said}");
     }
     assert_eq!(site.run(&["add", "--as", "allow", "joe@spam.test"]).ok(), "1 added\n");
     let said = site.run(&["add", "friend@other.test"]).ok();

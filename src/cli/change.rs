@@ -1,0 +1,142 @@
+//! What `add` and `remove` share: reading entries, having them stored, and telling the result.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use nix::unistd::{Uid, User};
+
+use super::open::load_live;
+use super::output;
+use super::setup::ReadFlags;
+use crate::catalog::Catalog;
+use crate::config::Settings;
+use crate::daemon::control::{self, ControlError};
+use crate::daemon::live::{Caveat, Report, Request, Subjects};
+use crate::entry::{CONDITION_NAMES, Entry};
+use crate::list::{Item, Problem, Reader};
+use crate::live::{Change, Live, LiveError, MAX_CHANGE_ENTRIES, patiently};
+
+const PROBLEMS_SHOWN: usize = 10;
+const CAVEATS_SHOWN: usize = 20;
+
+#[derive(Default)]
+pub struct Done {
+    pub report: Report,
+    /// The state directory, if no daemon was running with it.
+    pub unserved: Option<PathBuf>,
+}
+
+/// The person behind `sudo`, if there is one.
+pub fn author() -> String {
+    let uid = Uid::current();
+    let user = User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |user| user.name);
+    std::env::var("SUDO_USER").ok().filter(|name| !name.is_empty()).unwrap_or(user)
+}
+
+/// Hands over each entry of the arguments or, without any, of standard input. Fails if one
+/// cannot be read or is refused.
+pub fn gather(
+    arguments: &[String],
+    read: &ReadFlags,
+    parse: impl Fn(&str) -> Result<Vec<Entry<'static>>, Problem>,
+    mut take: impl FnMut(Entry) -> Result<(), LiveError>,
+) -> Result<()> {
+    let (mut count, mut problems) = (0, 0);
+    let mut handle = |line: Option<u64>, item: Result<Entry, Problem>| {
+        count += 1;
+        if let Err(problem) = item.map_err(LiveError::BadEntry).and_then(&mut take) {
+            problems += 1;
+            if problems <= PROBLEMS_SHOWN {
+                let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+                eprintln!("bloomgate: {place}{problem}");
+            }
+        }
+        count
+    };
+    if arguments.is_empty() || arguments == ["-"] {
+        ensure!(
+            !arguments.is_empty() || !io::stdin().is_terminal(),
+            "name an entry, such as spammer@example.com, or send a list to standard input"
+        );
+        let mut reader = Reader::new(Box::new(io::stdin()), "standard input", &read.options())?;
+        let mut seen = 0;
+        while let Some(batch) = reader.next_batch()? {
+            batch.parse(&mut |line, item| match item {
+                Item::Entry(entry) => seen = handle(Some(line), Ok(entry)),
+                Item::Problem(problem) => seen = handle(Some(line), Err(problem)),
+                Item::Skipped(_) => {}
+            });
+            ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany);
+        }
+    } else {
+        for argument in arguments {
+            // It is an address too, and the entry before it would hold for everybody.
+            let name = argument.split_once('=').map_or("", |(name, _)| name);
+            ensure!(
+                !CONDITION_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)),
+                "nothing was changed: {argument:?} is a condition; put it in quotes together \
+                 with its entry, as in 'example.com {name}=...'"
+            );
+            match parse(argument) {
+                Ok(entries) => entries.into_iter().for_each(|entry| _ = handle(None, Ok(entry))),
+                Err(problem) => _ = handle(None, Err(problem)),
+            }
+        }
+    }
+    if problems > 0 {
+        bail!("nothing was changed: {problems} of {count} entries cannot be used");
+    }
+    Ok(())
+}
+
+/// Has the daemon carry out the request or, if none is running, changes the store itself.
+pub fn submit(settings: &Settings, request: Request) -> Result<Done> {
+    let (state_dir, message) = (&settings.state_dir, control::Request::Live(request.clone()));
+    // A daemon that is starting or stopping has the store open, and no socket.
+    let done = patiently(state_dir, || match control::ask(state_dir, &message) {
+        Err(ControlError::NoDaemon(_)) => {
+            let tally = Live::apply_once(settings.live_options(), request.clone().into_change()?)?;
+            let report = Report { tally, caveats: still_blocked(settings, &request.change) };
+            Ok(Ok(Done { report, unserved: Some(state_dir.clone()) }))
+        }
+        answer => Ok(answer.map(|report| Done { report, unserved: None })),
+    });
+    Ok(done??)
+}
+
+/// Without a daemon, only a removal is worth loading the lists for.
+fn still_blocked(settings: &Settings, change: &Change) -> Vec<Caveat> {
+    if change.remove.is_empty() {
+        return Vec::new();
+    }
+    let caveats = Catalog::open(settings.clone(), &output::progress_bar()).and_then(|catalog| {
+        load_live(&catalog, None)?;
+        Ok(Subjects::of(change).caveats(&catalog.current()))
+    });
+    let warn = |error: &_| eprintln!("bloomgate: cannot tell what still blocks: {error:#}");
+    caveats.inspect_err(warn).unwrap_or_default()
+}
+
+pub fn print(Done { report, unserved }: &Done, as_json: bool) -> Result<ExitCode> {
+    if let Some(state_dir) = unserved {
+        eprintln!(
+            "bloomgate: no daemon is running with the state directory {}; the change is kept there \
+             for the next start. If yours is running, give the same --config or --state as it has",
+            state_dir.display()
+        );
+    }
+    if as_json {
+        output::print_json(report)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    output::print(format_args!("{}\n", report.tally))?;
+    for caveat in report.caveats.iter().take(CAVEATS_SHOWN) {
+        output::print(format_args!("{}\n", caveat.message))?;
+    }
+    if report.caveats.len() > CAVEATS_SHOWN {
+        output::print("and more of the kind; `bloomgate check` tells the verdict of each\n")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,63 @@
+//! Loading the lists and live entries for one command, with or without a daemon.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::output;
+use crate::catalog::Catalog;
+use crate::config::{DEFAULT_CONFIG, Settings};
+use crate::decision::{List, Query, Rulebook, Sender, SiteRules, Step};
+use crate::live::{Filter, View, patiently};
+
+/// Tells of anything that is left out. If `senders` are given, the catalog can answer for those
+/// alone, and opens much sooner.
+pub fn open_catalog(settings: Settings, senders: Option<&[Sender]>) -> Result<Arc<Catalog>> {
+    let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
+    let catalog = Catalog::open(settings, &output::progress_bar())?;
+    anyhow::ensure!(
+        load_live(&catalog, senders)? || is_set_up,
+        "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
+    );
+    for list in catalog.status().lists {
+        list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
+        if list.loaded_at.is_none() {
+            eprintln!(
+                "bloomgate: feed {} is left out: the daemon has not fetched it yet",
+                list.name
+            );
+        }
+    }
+    Ok(catalog)
+}
+
+/// Tells whether there are any live entries.
+pub fn load_live(catalog: &Catalog, senders: Option<&[Sender]>) -> Result<bool> {
+    let settings = catalog.current().settings.clone();
+    let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
+    let (snapshot, first) = patiently(&settings.state_dir, || {
+        let snapshot = match senders {
+            Some(senders) => view.snapshot_for(keys_of(senders))?,
+            None => view.snapshot(false)?,
+        };
+        Ok((snapshot, view.page(&Filter::default(), 1)?))
+    })?;
+    catalog.set_live(List::new(settings.live.rules(), Arc::new(snapshot), None)?);
+    Ok(!first.entries.is_empty())
+}
+
+/// A trace shows every key that is looked up, whatever the lists hold.
+fn keys_of(senders: &[Sender]) -> impl Iterator<Item = String> {
+    let no_lists = Rulebook::new(SiteRules::default(), Vec::new(), false);
+    let (_, steps) = no_lists.trace(&Query { senders, ..Query::default() });
+    steps.into_iter().filter_map(|step| match step {
+        Step::Key { key, .. } => Some(key),
+        _ => None,
+    })
+}
+
+/// The store as it is now, whether or not a daemon is running. Nothing if there is none.
+pub fn stored_live(state_dir: &Path) -> Result<Option<View>> {
+    patiently(state_dir, || View::open(state_dir))
+}
