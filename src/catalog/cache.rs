@@ -1,34 +1,75 @@
-//! The folder of compiled indexes. It may be deleted at any time.
+//! Compiled indexes in the state directory. The folder `cache` may be deleted at any time.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Purpose;
 use crate::address::CANONICAL_VERSION;
-use crate::compile::CompileOptions;
-use crate::config::{ListSettings, Source};
-use crate::index::{Draft, FORMAT_VERSION, Index, IndexError};
+use crate::compile::{CompileError, CompileOptions, Job, SourceFile};
+use crate::config::{ListSettings, Settings};
+use crate::decision::List;
+use crate::index::{self, Draft, FORMAT_VERSION, Index, IndexError};
 use crate::list::READER_VERSION;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Filters are loaded in full, and each skipped line is logged.
+    Serving,
+    /// Only what the questions touch is read, and other users' folders are left alone.
+    OneCommand,
+}
+
+/// How much of a stored index is read before it counts as sound.
+#[derive(Clone, Copy)]
+pub enum Check {
+    Header,
+    Filters,
+    Everything,
+}
+
+impl Check {
+    pub fn of(self, index: Index) -> Result<Arc<Index>, IndexError> {
+        match self {
+            Self::Header => {}
+            Self::Filters => index.load()?,
+            Self::Everything => index.verify()?,
+        }
+        Ok(Arc::new(index))
+    }
+}
 
 pub struct Cache {
     pub state_dir: PathBuf,
-    pub progress: ProgressBar,
-    pub(super) purpose: Purpose,
+    pub purpose: Purpose,
+    progress: ProgressBar,
 }
 
 impl Cache {
-    pub(super) fn new(state_dir: &Path, purpose: Purpose, progress: &ProgressBar) -> Self {
-        Self { state_dir: state_dir.into(), progress: progress.clone(), purpose }
+    pub fn new(settings: &Settings, purpose: Purpose, progress: &ProgressBar) -> Self {
+        Self { state_dir: settings.state_dir.clone(), purpose, progress: progress.clone() }
     }
 
-    pub fn folder(&self) -> PathBuf {
+    /// For a daemon that has started.
+    pub fn serving(settings: &Settings) -> Self {
+        Self::new(settings, Purpose::Serving, &ProgressBar::hidden())
+    }
+
+    pub fn usual_check(&self) -> Check {
+        match self.purpose {
+            Purpose::Serving => Check::Filters,
+            Purpose::OneCommand => Check::Header,
+        }
+    }
+
+    fn folder(&self) -> PathBuf {
         self.state_dir.join("cache")
     }
 
@@ -36,7 +77,7 @@ impl Cache {
     /// no version, so that after an upgrade the last good index is still found.
     pub fn path_for(&self, source: &Path, options: &CompileOptions) -> PathBuf {
         let mut identity = source.as_os_str().as_encoded_bytes().to_vec();
-        identity.extend(serde_json::to_vec(options).expect("the options are plain data"));
+        identity.extend(identity_of(options));
         self.folder().join(format!("{:032x}.index", xxh3_128(&identity)))
     }
 
@@ -55,28 +96,33 @@ impl Cache {
         is_own || self.purpose == Purpose::Serving
     }
 
-    /// Indexes hold addresses, so the folder is private.
-    pub fn create(&self) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(self.folder())
+    /// Into a draft for `path`, or into a temporary file if there is none or it is not ours.
+    pub fn compile(
+        &self,
+        list: &ListSettings,
+        sources: &[SourceFile],
+        origin: String,
+        path: Option<&Path>,
+    ) -> Result<(Arc<Index>, Draft)> {
+        let draft = match path.filter(|_| self.is_ours_to_write()) {
+            Some(path) => draft_for(path).map_err(|cause| unwritable(path, cause))?,
+            None => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
+        };
+        let job =
+            Job { origin, progress: self.progress.clone(), ..Job::new(sources, &list.compile) };
+        let index = Arc::new(job.run(&draft)?);
+        // An index that cannot serve must not take the place of the last good one, and whether
+        // its patterns and conditions suit the list shows only when they are built.
+        if draft.is_durable() {
+            List::new(list.rules.clone(), index.clone(), None)?;
+        }
+        Ok((index, draft))
     }
 
-    /// For the daemon, with every filter loaded and verified.
-    pub fn open(&self, file: File) -> Result<Index, IndexError> {
-        let index = Index::open(file)?;
-        if self.purpose == Purpose::Serving {
-            index.load()?;
-        }
-        Ok(index)
-    }
-
-    /// Has the daemon remove the indexes of lists that are gone, and what a killed compile left.
-    pub(super) fn tidy(&self, lists: &[ListSettings]) {
-        if self.purpose != Purpose::Serving {
-            return;
-        }
-        let in_use = |list: &ListSettings| match &list.source {
-            Source::Local(path) => Some(self.path_for(path, &list.compile).with_extension("")),
-            Source::Feed(_) => None,
+    /// Removes the indexes of lists that are gone, and what a killed compile left.
+    pub fn tidy(&self, lists: &[ListSettings]) {
+        let in_use = |list: &ListSettings| {
+            Some(self.path_for(list.source.path()?, &list.compile).with_extension(""))
         };
         let in_use: HashSet<_> = lists.iter().filter_map(in_use).collect();
         let folder = self.folder();
@@ -98,4 +144,37 @@ impl Cache {
             }
         }
     }
+}
+
+pub fn identity_of(options: &CompileOptions) -> Vec<u8> {
+    serde_json::to_vec(options).expect("the options are plain data")
+}
+
+/// The file itself, if it is an index that needs no guard and no further keys.
+pub fn ready_made(path: &Path, options: &CompileOptions) -> Result<Option<Index>, IndexError> {
+    let file = File::open(path)?;
+    if !index::is_index(&file)? || options.guard.is_some() {
+        return Ok(None);
+    }
+    Ok(Some(Index::open(file)?).filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))
+}
+
+/// Lists and indexes hold addresses.
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn draft_for(path: &Path) -> io::Result<Draft> {
+    path.parent().map(create_private).transpose()?;
+    Draft::replacing(path)
+}
+
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+    let draft = draft_for(path)?;
+    draft.file().write_all(&serde_json::to_vec(value)?)?;
+    draft.commit()
+}
+
+pub fn unwritable(path: &Path, cause: io::Error) -> CompileError {
+    CompileError::unwritable(path.parent().unwrap_or(path), cause)
 }

@@ -12,6 +12,7 @@ impl Catalog {
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());
         }
+        explanation.notes.extend(status.settings_trouble());
         if let Some(error) = status.last_reload.and_then(|reload| reload.error) {
             explanation.notes.push(format!(
                 "The last reload failed, and the lists from before it serve: {error}"

@@ -1,18 +1,18 @@
 //! Getting the index of a list on this machine: from memory, from the cache, or by compiling.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
-use super::cache::Cache;
+use super::cache::{self, Cache, Check, Purpose};
+use super::shelved::Shelved;
 use super::stamp::Stamps;
-use super::{Purpose, Shelved};
-use crate::compile::{CompileError, Job, SourceFile};
-use crate::config::{ListSettings, Source};
-use crate::index::{self, Draft, Index};
+use crate::compile::SourceFile;
+use crate::config::ListSettings;
+use crate::index::Index;
 
 /// A command compiles a smaller list faster than it could store the result safely.
 const LEAST_BYTES_CACHED_BY_COMMANDS: u64 = 1 << 20;
@@ -43,18 +43,17 @@ pub fn attempt(
     previous: Option<&Shelved>,
     is_wanted: impl Fn(&Stamps) -> bool,
 ) -> Result<Option<Shelved>> {
-    let (files, stamps) = Stamps::take(source)?;
+    let (read_at, (files, stamps)) = (Instant::now(), Stamps::take(source)?);
     if !is_wanted(&stamps) {
         return Ok(None);
     }
-    let serving = previous
-        .filter(|old| old.settings.source == list.source && old.settings.compile == list.compile)
-        .and_then(Shelved::index);
+    let serving = previous.filter(|old| old.is_version_of(list)).and_then(Shelved::index);
     let kind = fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
     let is_pipe = !kind.is_file() && !kind.is_dir();
     let loader = Loader { list, source, is_pipe, cache, files, stamps, serving };
     match loader.index() {
         Ok(Some(index)) => Ok(Some(Shelved {
+            read_at,
             stamps: Some(loader.stamps),
             ..Shelved::new(list, Some(index), previous)?
         })),
@@ -65,11 +64,13 @@ pub fn attempt(
 
 /// At start, a list that cannot be loaded is served as it last was.
 pub fn last_good(list: &ListSettings, cache: &Cache, error: anyhow::Error) -> Result<Shelved> {
-    let Source::Local(source) = &list.source else { return Err(error) };
-    let file = File::open(cache.path_for(source, &list.compile));
-    let Some(index) = file.ok().and_then(|file| cache.open(file).ok()) else { return Err(error) };
-    let Ok(shelved) = Shelved::new(list, Some(Arc::new(index)), None) else { return Err(error) };
-    tracing::error!("{error:#}; serving the last good index of this list");
+    let stored = || {
+        let file = File::open(cache.path_for(list.source.path()?, &list.compile)).ok()?;
+        let index = Check::Filters.of(Index::open(file).ok()?).ok()?;
+        Shelved::new(list, Some(index), None).ok()
+    };
+    let Some(shelved) = stored() else { return Err(error) };
+    tracing::error!("list {}: {error:#}; serving its last good index", list.rules.name);
     Ok(Shelved { trouble: Some(format!("{error:#}")), ..shelved })
 }
 
@@ -85,7 +86,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn is_unchanged(&self) -> bool {
-        self.is_pipe || Stamps::take(self.source).is_ok_and(|(_, now)| now == self.stamps)
+        self.is_pipe || Stamps::of(self.source).as_ref() == Some(&self.stamps)
     }
 
     /// Nothing if the source changed meanwhile.
@@ -104,57 +105,49 @@ impl Loader<'_> {
         }
         let path = self.cache.path_for(self.source, &self.list.compile);
         let origin = Cache::origin(&self.content_hash(&path.with_extension("stamps"))?);
+        match self.reusable(&path, &origin) {
+            Some(index) => Ok(Some(index)),
+            None => self.compile(origin, Some(&path)),
+        }
+    }
+
+    /// The index in memory or in the cache, if it is sound and of this origin.
+    fn reusable(&self, path: &Path, origin: &str) -> Option<Arc<Index>> {
         let is_current = |index: &Index| index.summary().origin == origin;
         match self.serving {
             // Opening checks no blocks, so the cached copy of a damaged index would look sound.
-            Some(serving) if serving.has_failed() => {}
-            Some(serving) if is_current(serving) && path.exists() => {
-                return Ok(Some(serving.clone()));
-            }
-            _ => match File::open(&path)
-                .map(|file| Index::open(file).map(|index| is_current(&index).then_some(index)))
-            {
-                Ok(Ok(Some(index)))
-                    if self.cache.purpose == Purpose::OneCommand || index.load().is_ok() =>
-                {
-                    return Ok(Some(self.announce(index, "loaded")));
-                }
-                Ok(Ok(None)) | Err(_) => {}
-                Ok(_) => tracing::warn!(
-                    "the cached index of list {} is unusable; compiling it again",
-                    self.list.rules.name
-                ),
-            },
+            Some(serving) if serving.has_failed() => return None,
+            Some(serving) if is_current(serving) && path.exists() => return Some(serving.clone()),
+            _ => {}
         }
-        self.compile(origin, self.cache.is_ours_to_write().then_some(&path))
+        let checked = match Index::open(File::open(path).ok()?) {
+            Ok(index) if !is_current(&index) => return None,
+            opened => opened.and_then(|index| self.cache.usual_check().of(index)),
+        };
+        let name = &self.list.rules.name;
+        let warn = |_: &_| {
+            tracing::warn!("the cached index of list {name} is unusable; compiling it again")
+        };
+        checked.inspect_err(warn).ok().inspect(|index| self.announce(index, "loaded"))
     }
 
     /// The source itself, if it is an index that can serve as it is.
     fn compiled_source(&self) -> Result<Option<Arc<Index>>> {
         let [SourceFile { path, name }] = &self.files[..] else { return Ok(None) };
-        let options = &self.list.compile;
-        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-        if !index::is_index(&file).with_context(|| format!("cannot read {name}"))?
-            || options.guard.is_some()
-        {
-            return Ok(None);
-        }
-        let index = Index::open(file).with_context(|| format!("cannot read {name}"))?;
-        if options.sha1_keys && !index.summary().has_sha1_keys {
-            return Ok(None);
-        }
-        if let Some(serving) = self
-            .serving
-            .filter(|serving| serving.build_id() == index.build_id() && !serving.has_failed())
-        {
-            return Ok(Some(serving.clone()));
-        }
-        if self.cache.purpose == Purpose::Serving {
+        let unreadable = || format!("cannot read {name}");
+        let index = cache::ready_made(path, &self.list.compile).with_context(unreadable)?;
+        let Some(index) = index else { return Ok(None) };
+        let check = match self.serving {
+            Some(serving) if serving.build_id() == index.build_id() && !serving.has_failed() => {
+                return Ok(Some(serving.clone()));
+            }
             // It cannot be rebuilt here, so damage must show before it replaces a sound list.
-            let checked = if self.serving.is_some() { index.verify() } else { index.load() };
-            checked.with_context(|| format!("cannot read {name}"))?;
-        }
-        Ok(Some(self.announce(index, "loaded")))
+            Some(_) => Check::Everything,
+            None => self.cache.usual_check(),
+        };
+        let index = check.of(index).with_context(unreadable)?;
+        self.announce(&index, "loaded");
+        Ok(Some(index))
     }
 
     /// Reads the files only if `memo` does not hold their hash under these very stamps.
@@ -169,51 +162,29 @@ impl Loader<'_> {
         let hash = self.stamps.hash_content(&self.files)?;
         if is_settled && self.cache.is_ours_to_write() && self.is_unchanged() {
             // Without the memo the files are merely read again next time.
-            _ = self.cache.create().and_then(|()| Draft::replacing(memo)).and_then(|draft| {
-                draft.file().write_all(&serde_json::to_vec(&(&self.stamps, &hash))?)?;
-                draft.commit()
-            });
+            _ = cache::write_json(memo, &(&self.stamps, &hash));
         }
         Ok(hash)
     }
 
     fn compile(&self, origin: String, keep_at: Option<&Path>) -> Result<Option<Arc<Index>>> {
-        let unwritable = |cause| CompileError::unwritable(&self.cache.folder(), cause);
-        let draft = match keep_at {
-            Some(path) => {
-                self.cache.create().and_then(|()| Draft::replacing(path)).map_err(unwritable)?
-            }
-            None => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
-        };
-        let job = Job {
-            origin,
-            progress: self.cache.progress.clone(),
-            ..Job::new(&self.files, &self.list.compile)
-        };
-        let index = job.run(&draft)?;
+        let (index, draft) = self.cache.compile(self.list, &self.files, origin, keep_at)?;
         if !self.is_unchanged() {
             return Ok(None);
         }
-        let index = self.announce(index, "compiled");
-        // An index that cannot serve must not take the place of the last good one.
-        if keep_at.is_some() {
-            Shelved::new(self.list, Some(index.clone()), None)?;
+        if let Some(path) = keep_at {
+            draft.commit().map_err(|cause| cache::unwritable(path, cause))?;
         }
-        draft.commit().map_err(unwritable)?;
+        self.announce(&index, "compiled");
         Ok(Some(index))
     }
 
-    fn announce(&self, index: Index, how: &str) -> Arc<Index> {
-        let (name, summary) = (&self.list.rules.name, index.summary());
-        summary
-            .problems
-            .messages()
-            .for_each(|message| tracing::warn!("list {name}: skipped {message}"));
-        tracing::info!(
-            "list {name}: {how} {} entries from {}",
-            summary.entries,
-            self.source.display()
-        );
-        Arc::new(index)
+    fn announce(&self, index: &Index, how: &str) {
+        let (name, summary, source) =
+            (&self.list.rules.name, index.summary(), self.source.display());
+        for message in summary.problems.messages() {
+            tracing::warn!("list {name}: skipped {message}");
+        }
+        tracing::info!("list {name}: {how} {} entries from {source}", summary.entries);
     }
 }

@@ -2,26 +2,30 @@
 
 mod cache;
 mod explain;
-pub mod feed;
+mod feed;
 mod local;
 mod memory;
+mod shelved;
 mod stamp;
 mod status;
 mod watch;
+mod writers;
 
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use indicatif::ProgressBar;
 
 use crate::config::{ListSettings, Settings, Source};
-use crate::decision::{List, ListKind, Rulebook};
+use crate::decision::{List, Rulebook};
 use crate::index::Index;
-use cache::Cache;
-use stamp::Stamps;
+use crate::parallel::lock;
+use cache::{Cache, Purpose};
+use shelved::Shelved;
 
+pub use feed::FeedStatus;
 pub(crate) use memory::return_freed_memory;
 pub use status::{ListState, ListStatus, ReloadStatus, Status};
 
@@ -31,74 +35,28 @@ pub struct Loaded {
     pub rulebook: Rulebook,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Purpose {
-    /// Filters are loaded in full, and each skipped line is logged.
-    Serving,
-    /// Only what the questions touch is read, and other users' folders are left alone.
-    OneCommand,
-}
-
-/// One configured list, and what is loaded of it.
-#[derive(Clone)]
-struct Shelved {
-    settings: ListSettings,
-    /// Nothing for a feed that has never loaded.
-    loaded: Option<(Arc<Index>, List)>,
-    loaded_at: SystemTime,
-    /// Of a local source's files when they were read.
-    stamps: Option<Stamps>,
-    /// Why an older index is serving.
-    trouble: Option<String>,
-}
-
-impl Shelved {
-    fn new(
-        settings: &ListSettings,
-        index: Option<Arc<Index>>,
-        previous: Option<&Shelved>,
-    ) -> Result<Self> {
-        let before =
-            previous.and_then(|previous| Some((previous.loaded.as_ref()?, previous.loaded_at)));
-        let is_same = |((old, _), _): &(&(Arc<Index>, List), _)| {
-            index.as_ref().is_some_and(|new| Arc::ptr_eq(old, new))
-        };
-        let loaded_at = before.filter(is_same).map_or(SystemTime::now(), |(_, then)| then);
-        let list = |index: Arc<Index>| {
-            List::new(settings.rules.clone(), index.clone(), before.map(|((_, list), _)| list))
-                .map(|list| (index, list))
-        };
-        Ok(Self {
-            settings: settings.clone(),
-            loaded: index.map(list).transpose()?,
-            loaded_at,
-            stamps: None,
-            trouble: None,
-        })
-    }
-
-    fn index(&self) -> Option<&Arc<Index>> {
-        self.loaded.as_ref().map(|(index, _)| index)
-    }
-}
-
-type Prepared = (Arc<Settings>, Vec<Shelved>);
-
-struct State {
+/// The same without the live list, and with what is known about each of the others.
+struct Shelf {
     settings: Arc<Settings>,
     lists: Vec<Shelved>,
-    /// Without the live list.
     rulebook: Rulebook,
-    live: Option<List>,
-    last_reload: Option<ReloadStatus>,
 }
 
-impl State {
-    fn loaded(&self) -> Arc<Loaded> {
-        let rulebook = match &self.live {
-            Some(live) => self.rulebook.with(live.clone()),
-            None => self.rulebook.clone(),
-        };
+impl Shelf {
+    fn new(settings: Arc<Settings>, lists: Vec<Shelved>) -> Self {
+        let serving = lists.iter().filter_map(|list| Some(list.serving.as_ref()?.list.clone()));
+        let is_any_awaited = lists.iter().any(Shelved::is_awaited);
+        let rulebook = Rulebook::new(settings.site.clone(), serving.collect(), is_any_awaited);
+        Self { settings, lists, rulebook }
+    }
+
+    fn list(&self, name: &str) -> Option<&Shelved> {
+        self.lists.iter().find(|list| **list.name() == *name)
+    }
+
+    fn loaded(&self, live: Option<&List>) -> Arc<Loaded> {
+        let rulebook =
+            live.map_or_else(|| self.rulebook.clone(), |it| self.rulebook.with(it.clone()));
         Arc::new(Loaded { settings: self.settings.clone(), rulebook })
     }
 }
@@ -106,10 +64,14 @@ impl State {
 /// Prepares changes aside and publishes each whole. Readers never wait.
 pub struct Catalog {
     current: ArcSwap<Loaded>,
-    /// Held only while reading or publishing, so that a long compile delays no live entry.
-    state: Mutex<State>,
-    /// Held from the start of a change of lists to its end.
-    changing: Mutex<()>,
+    shelf: ArcSwap<Shelf>,
+    /// Also held to publish, which is quick, so that nothing else delays a live entry.
+    live: Mutex<Option<List>>,
+    /// Held while the next shelf is put together from lists that are ready.
+    swapping: Mutex<()>,
+    /// Held by a reload and by the compile of a large list, which would only slow each other.
+    long_job: Mutex<()>,
+    last_reload: Mutex<Option<ReloadStatus>>,
     feeds: feed::Feeds,
     started_at: SystemTime,
 }
@@ -119,44 +81,45 @@ impl Catalog {
     /// list is served from its last good index, if there is one.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         memory::keep_little_when_freed();
-        Self::new(settings, Purpose::Serving, progress)
+        let cache = Cache::new(&settings, Purpose::Serving, progress);
+        let lists = each_list(&settings, |list| {
+            shelve(list, &cache, None).or_else(|error| local::last_good(list, &cache, error))
+        })?;
+        cache.tidy(&settings.lists);
+        Ok(Self::new(settings, lists))
     }
 
     /// For one command: the lists as they are on disk now, and the last good copy of each feed.
     pub fn open(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
-        Self::new(settings, Purpose::OneCommand, progress)
+        let cache = Cache::new(&settings, Purpose::OneCommand, progress);
+        let lists = each_list(&settings, |list| shelve(list, &cache, None))?;
+        Ok(Self::new(settings, lists))
     }
 
     /// Brings the cache up to date without removing anything, while a daemon may be running.
     pub fn prepare(settings: &Settings, progress: &ProgressBar) -> Result<()> {
-        let cache = Cache::new(&settings.state_dir, Purpose::OneCommand, progress);
+        let cache = Cache::new(settings, Purpose::OneCommand, progress);
         anyhow::ensure!(
             cache.is_ours_to_write(),
             "{} belongs to another user; run this as the daemon's user",
             settings.state_dir.display()
         );
-        settings.lists.iter().try_for_each(|list| shelve(list, &cache, None).map(drop))
+        each_list(settings, |list| shelve(list, &cache, None).map(drop)).map(drop)
     }
 
-    fn new(settings: Settings, purpose: Purpose, progress: &ProgressBar) -> Result<Arc<Self>> {
-        let cache = Cache::new(&settings.state_dir, purpose, progress);
-        let shelve = |list: &ListSettings| match shelve(list, &cache, None) {
-            Err(error) if purpose == Purpose::Serving => local::last_good(list, &cache, error),
-            shelved => shelved,
-        };
-        let lists: Vec<_> = settings.lists.iter().map(shelve).collect::<Result<_>>()?;
-        cache.tidy(&settings.lists);
-        let rulebook = rulebook_of(&settings, &lists);
-        let state =
-            State { settings: Arc::new(settings), lists, rulebook, live: None, last_reload: None };
+    fn new(settings: Settings, lists: Vec<Shelved>) -> Arc<Self> {
+        let shelf = Shelf::new(Arc::new(settings), lists);
         return_freed_memory();
-        Ok(Arc::new(Self {
-            current: ArcSwap::new(state.loaded()),
-            state: Mutex::new(state),
-            changing: Mutex::default(),
+        Arc::new(Self {
+            current: ArcSwap::new(shelf.loaded(None)),
+            shelf: ArcSwap::from_pointee(shelf),
+            live: Mutex::default(),
+            swapping: Mutex::default(),
+            long_job: Mutex::default(),
+            last_reload: Mutex::default(),
             feeds: feed::Feeds::default(),
             started_at: SystemTime::now(),
-        }))
+        })
     }
 
     /// Watches local lists and refreshes feeds, on threads of their own, until the process ends.
@@ -174,124 +137,89 @@ impl Catalog {
         self.current.load()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics under this lock")
-    }
-
-    fn publish(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.state();
-        change(&mut state);
-        self.current.store(state.loaded());
-    }
-
-    /// Swaps in the settings and every changed list, or changes nothing.
-    pub fn reload(&self, settings: Settings) -> Result<()> {
-        let result = self.change(|_, old| {
-            let cache = Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden());
-            let previous = |list: &ListSettings| {
-                old.iter().find(|old| old.settings.rules.name == list.rules.name)
-            };
-            let lists = settings
-                .lists
-                .iter()
-                .map(|list| shelve(list, &cache, previous(list)))
-                .collect::<Result<_>>()?;
-            Ok((Arc::new(settings), lists))
-        });
-        self.note_reload(result.as_ref().err());
-        result
-    }
-
-    /// Records the result of a reload for `status`; also for one that failed before it got here.
-    pub fn note_reload(&self, error: Option<&anyhow::Error>) {
-        self.state().last_reload = Some(ReloadStatus {
-            at: SystemTime::now(),
-            error: error.map(|error| format!("{error:#}")),
-        });
-    }
-
-    /// Swaps in another version of one list. Does nothing if a reload has meanwhile changed what
-    /// the list is compiled from.
-    fn replace(
-        &self,
-        list: &ListSettings,
-        newer: impl FnOnce(&Settings, &Shelved) -> Result<Shelved>,
-    ) -> Result<()> {
-        self.change(|settings, mut lists| {
-            let is_it = |old: &&mut Shelved| {
-                let old = &old.settings;
-                (&old.rules.name, &old.source, &old.compile)
-                    == (&list.rules.name, &list.source, &list.compile)
-            };
-            if let Some(old) = lists.iter_mut().find(is_it) {
-                *old = newer(&settings, old)?;
-            }
-            Ok((settings, lists))
-        })
-    }
-
-    /// Swaps in a feed's new index.
-    pub(crate) fn replace_index(&self, list: &ListSettings, index: Index) -> Result<()> {
-        index.load()?;
-        self.replace(list, |_, old| Shelved::new(&old.settings, Some(Arc::new(index)), Some(old)))
+    pub fn settings(&self) -> Arc<Settings> {
+        self.peek().settings.clone()
     }
 
     /// The index that serves under this name.
     pub(crate) fn index_of(&self, name: &str) -> Option<Arc<Index>> {
-        self.state().lists.iter().find(|list| *list.settings.rules.name == *name)?.index().cloned()
+        self.shelved(name)?.index().cloned()
     }
 
-    fn change(
-        &self,
-        prepare: impl FnOnce(Arc<Settings>, Vec<Shelved>) -> Result<Prepared>,
-    ) -> Result<()> {
-        let _changing = self.changing.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let (settings, lists) = {
-            let state = self.state();
-            (state.settings.clone(), state.lists.clone())
-        };
-        let result = prepare(settings, lists).map(|(settings, lists)| {
-            let rulebook = rulebook_of(&settings, &lists);
-            Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden())
-                .tidy(&settings.lists);
-            self.publish(|state| {
-                (state.settings, state.lists, state.rulebook) = (settings, lists, rulebook)
-            });
+    fn shelved(&self, name: &str) -> Option<Shelved> {
+        self.shelf.load().list(name).cloned()
+    }
+
+    /// Puts a new version of the live entries in force before it returns.
+    pub fn set_live(&self, list: List) {
+        let mut live = lock(&self.live);
+        self.current.store(self.shelf.load().loaded(Some(live.insert(list))));
+    }
+
+    /// Swaps in the settings and every changed list, or changes nothing.
+    pub fn reload(&self, settings: Settings) -> Result<()> {
+        let _turn = lock(&self.long_job);
+        let (cache, settings) = (Cache::serving(&settings), Arc::new(settings));
+        let read =
+            |list: &ListSettings| shelve(list, &cache, self.shelved(&list.rules.name).as_ref());
+        let result = each_list(&settings, read).and_then(|lists| {
+            self.swap(|now| {
+                let lists = lists.into_iter().map(|list| list.or_later(&now.lists));
+                Ok(Shelf::new(settings.clone(), lists.collect::<Result<_>>()?))
+            })
         });
+        if result.is_ok() {
+            cache.tidy(&settings.lists);
+        }
         return_freed_memory();
         result
     }
 
-    /// Puts a new version of the live entries in force before it returns.
-    pub fn set_live(&self, live: List) {
-        self.publish(|state| state.live = Some(live));
+    /// Records the result of a reload for `status`.
+    pub fn note_reload(&self, error: Option<&anyhow::Error>) {
+        let error = error.map(|error| format!("{error:#}"));
+        *lock(&self.last_reload) = Some(ReloadStatus { at: SystemTime::now(), error });
+    }
+
+    /// Swaps in a version of one list, unless a reload has meanwhile read a later one or changed
+    /// what the list is compiled from.
+    fn offer(&self, version: Shelved) -> Result<()> {
+        self.update_lists(|list| list.or_later(std::slice::from_ref(&version)))
+    }
+
+    fn update_lists(&self, update: impl Fn(Shelved) -> Result<Shelved>) -> Result<()> {
+        self.swap(|now| {
+            let lists = now.lists.iter().cloned().map(update).collect::<Result<_>>()?;
+            Ok(Shelf::new(now.settings.clone(), lists))
+        })
+    }
+
+    fn swap(&self, next: impl FnOnce(&Shelf) -> Result<Shelf>) -> Result<()> {
+        let _turn = lock(&self.swapping);
+        // The old shelf is freed only after the lock on the live list.
+        let old = self.shelf.load_full();
+        let (shelf, live) = (Arc::new(next(&old)?), lock(&self.live));
+        self.shelf.store(shelf.clone());
+        self.current.store(shelf.loaded(live.as_ref()));
+        Ok(())
     }
 }
 
-fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&Shelved>) -> Result<Shelved> {
-    let shelved = match &list.source {
-        Source::Local(path) => local::load(list, path, cache, previous),
-        Source::Feed(_) => {
-            let unchanged = previous.filter(|old| {
-                (&old.settings.source, &old.settings.compile) == (&list.source, &list.compile)
-            });
-            let index = match unchanged.and_then(Shelved::index) {
-                Some(index) => Some(index.clone()),
-                None => feed::last_good_copy(list, cache)?.map(Arc::new),
-            };
-            Shelved::new(list, index, previous)
-        }
-    };
-    shelved.with_context(|| format!("list {}", list.rules.name))
+fn each_list<T>(settings: &Settings, load: impl Fn(&ListSettings) -> Result<T>) -> Result<Vec<T>> {
+    let load = |list| load(list).with_context(|| format!("list {}", list.rules.name));
+    settings.lists.iter().map(load).collect()
 }
 
-fn rulebook_of(settings: &Settings, lists: &[Shelved]) -> Rulebook {
-    let is_awaited = |list: &Shelved| {
-        let rules = &list.settings.rules;
-        list.loaded.is_none()
-            && rules.kind == ListKind::Allow
-            && rules.action != crate::action::Action::Log
-    };
-    let loaded = lists.iter().filter_map(|list| Some(list.loaded.as_ref()?.1.clone())).collect();
-    Rulebook::new(settings.site.clone(), loaded, lists.iter().any(is_awaited))
+fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&Shelved>) -> Result<Shelved> {
+    match (&list.source, previous) {
+        (Source::Local(path), _) => local::load(list, path, cache, previous),
+        (Source::Feed(_), Some(old)) if old.is_version_of(list) && old.serving.is_some() => {
+            old.under(list)
+        }
+        (Source::Feed(feed), _) => {
+            let read_at = Instant::now();
+            let index = feed::last_good_copy(list, feed, cache)?;
+            Ok(Shelved { read_at, ..Shelved::new(list, index, previous)? })
+        }
+    }
 }

@@ -53,14 +53,20 @@ impl Stamps {
         Ok((files, Self(stamps)))
     }
 
+    /// Nothing if the source cannot be looked at.
+    pub fn of(source: &Path) -> Option<Self> {
+        Self::take(source).ok().map(|(_, stamps)| stamps)
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.0.iter().map(|stamp| stamp.size).sum()
     }
 
-    /// Whether a file that had content before now has none.
-    pub fn has_emptied_since(&self, before: &Self) -> bool {
-        let had_content = |name| before.0.iter().any(|old| old.name == name && old.size > 0);
-        self.0.iter().any(|stamp| stamp.size == 0 && had_content(stamp.name.clone()))
+    /// The name of a file that had content before and now has none.
+    pub fn emptied_since(&self, before: &Self) -> Option<&str> {
+        let had_content =
+            |name: &&str| before.0.iter().any(|old| *old.name == **name && old.size > 0);
+        self.0.iter().filter(|stamp| stamp.size == 0).map(|stamp| &*stamp.name).find(had_content)
     }
 
     /// Whether any later change is sure to give other stamps.

@@ -6,14 +6,16 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Catalog;
 use super::feed::FeedStatus;
+use super::shelved::Shelved;
 use super::stamp::Stamps;
-use super::{Catalog, Shelved};
 use crate::action::Action;
 use crate::config::Source;
 use crate::decision::ListKind;
 use crate::index::Skips;
 use crate::live::LiveStatus;
+use crate::parallel::lock;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -66,12 +68,35 @@ pub struct ListStatus {
     pub feed: Option<FeedStatus>,
 }
 
+impl Status {
+    /// Whether the settings file was edited after the daemon last read it.
+    pub fn has_newer_settings(&self) -> bool {
+        let read_at = self.last_reload.as_ref().map_or(self.started_at, |reload| reload.at);
+        let edited_at = self.config.as_ref().and_then(|file| file.metadata().ok()?.modified().ok());
+        edited_at.is_some_and(|edited_at| (read_at..SystemTime::now()).contains(&edited_at))
+    }
+
+    /// That as a sentence.
+    pub fn settings_trouble(&self) -> Option<String> {
+        let sentence = "The settings have changed since they were read; run `bloomgate reload`.";
+        self.has_newer_settings().then(|| sentence.into())
+    }
+}
+
 impl ListStatus {
+    /// What went wrong when its source was last read or fetched.
+    pub fn cause(&self) -> Option<&String> {
+        self.error.as_ref().or(self.feed.as_ref().and_then(|feed| feed.last_error.as_ref()))
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.feed.as_ref().is_some_and(|feed| feed.is_stale)
+    }
+
     /// Why its verdicts may differ from what its source says now, as a sentence.
     pub fn trouble(&self) -> Option<String> {
         let name = &self.name;
-        let cause =
-            self.error.as_ref().or(self.feed.as_ref().and_then(|feed| feed.last_error.as_ref()));
+        let cause = self.cause();
         let because = cause.map_or(".".into(), |cause| format!(": {cause}"));
         Some(match self.state {
             ListState::Outdated => format!(
@@ -80,7 +105,7 @@ impl ListStatus {
             ListState::LastGood => format!("List {name} serves as it last was{because}"),
             ListState::Damaged => format!("The index of list {name} is damaged."),
             ListState::NeverLoaded => format!("Feed {name} has never loaded{because}"),
-            ListState::Current if self.feed.as_ref()?.is_stale => {
+            ListState::Current if self.is_stale() => {
                 format!("Feed {name} is stale{because}")
             }
             ListState::Current => format!("The last fetch of feed {name} failed: {}", cause?),
@@ -91,17 +116,14 @@ impl ListStatus {
 impl Catalog {
     /// Looks at the lists' files, so it may wait for the disk.
     pub fn status(&self) -> Status {
-        let (settings, lists, last_reload) = {
-            let state = self.state();
-            (state.settings.clone(), state.lists.clone(), state.last_reload.clone())
-        };
+        let shelf = self.shelf.load_full();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: self.started_at,
-            config: settings.file.clone(),
-            dry_run: settings.site.dry_run,
-            last_reload,
-            lists: lists.iter().map(|list| self.list_status(list)).collect(),
+            config: shelf.settings.file.clone(),
+            dry_run: shelf.settings.site.dry_run,
+            last_reload: lock(&self.last_reload).clone(),
+            lists: shelf.lists.iter().map(|list| self.list_status(list)).collect(),
             live: None,
         }
     }
@@ -112,11 +134,7 @@ impl Catalog {
             (None, _) => ListState::NeverLoaded,
             (Some(index), _) if index.has_failed() => ListState::Damaged,
             _ if list.trouble.is_some() => ListState::LastGood,
-            (_, Source::Local(path))
-                if Stamps::take(path).ok().map(|(_, now)| now) != list.stamps =>
-            {
-                ListState::Outdated
-            }
+            (_, Source::Local(path)) if Stamps::of(path) != list.stamps => ListState::Outdated,
             _ => ListState::Current,
         };
         let mut skipped = index.map(|index| index.summary().problems.clone()).unwrap_or_default();
@@ -131,7 +149,7 @@ impl Catalog {
             skipped,
             memory_bytes: index.map_or(0, |index| index.memory_bytes()),
             disk_bytes: index.map_or(0, |index| index.file_bytes()),
-            loaded_at: index.map(|_| list.loaded_at),
+            loaded_at: list.serving.as_ref().map(|serving| serving.since),
             error: list.trouble.clone(),
             feed: self.feeds.status(settings),
         }

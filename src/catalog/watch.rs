@@ -1,20 +1,20 @@
 //! Picking up edited lists without a signal, and rebuilding damaged indexes.
 
-use std::collections::{HashMap, HashSet};
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use indicatif::ProgressBar;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use anyhow::{Result, bail};
 
 use super::cache::Cache;
+use super::shelved::Shelved;
 use super::stamp::Stamps;
-use super::{Catalog, Purpose, Shelved, local};
-use crate::config::Source;
+use super::writers::Writers;
+use super::{Catalog, local, return_freed_memory};
+use crate::config::ListSettings;
+use crate::parallel::lock;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// How long a list must have stood still.
@@ -23,141 +23,112 @@ const SETTLE: Duration = Duration::from_millis(750);
 const SETTLE_WHILE_OPEN: Duration = Duration::from_secs(60);
 /// A full disk may have room again, so a list that failed is retried even if it stays the same.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// A smaller source compiles within a poll, so it need not wait for its turn.
+const LARGE_SOURCE_BYTES: u64 = 8 << 20;
 
 pub fn spawn(catalog: Arc<Catalog>) -> std::io::Result<()> {
-    let watch = move || {
-        let (mut writers, mut changes) = (Writers::new(), HashMap::new());
-        loop {
-            let (is_watching, lists) = {
-                let state = catalog.state();
-                (state.settings.watch, state.lists.clone())
-            };
-            writers.catch_up();
-            changes.retain(|name, _| lists.iter().any(|list| list.settings.rules.name == *name));
-            for list in lists {
-                let Source::Local(source) = &list.settings.source else { continue };
-                let name = list.settings.rules.name.clone();
-                let is_damaged = list.index().is_some_and(|index| index.has_failed());
-                if !is_watching && !is_damaged {
-                    continue;
-                }
-                let stamps = Stamps::take(source).ok().map(|(_, stamps)| stamps);
-                let is_open = writers.has_open(source);
-                if stamps == list.stamps && !is_damaged && list.trouble.is_none() {
-                    changes.remove(&name);
-                    continue;
-                }
-                let seen =
-                    || Change { stamps: stamps.clone(), since: Instant::now(), failed_at: None };
-                let change = changes.entry(name).or_insert_with(seen);
-                if change.stamps != stamps {
-                    *change = seen();
-                } else if change.is_due(is_open)
-                    && !catalog.load_again(&list, source, stamps.as_ref())
-                {
-                    change.failed_at = Some(Instant::now());
-                }
-            }
-            std::thread::sleep(POLL_EVERY);
-        }
+    let mut watcher =
+        Watcher { catalog, writers: Writers::new(), changes: HashMap::new(), large_job: None };
+    let watch = move || loop {
+        watcher.poll();
+        thread::sleep(POLL_EVERY);
     };
-    std::thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
+    thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
+}
+
+struct Watcher {
+    catalog: Arc<Catalog>,
+    writers: Writers,
+    changes: HashMap<Arc<str>, Change>,
+    large_job: Option<JoinHandle<()>>,
 }
 
 /// A state of a source that is not the one being served.
 struct Change {
     /// Nothing if it is missing.
     stamps: Option<Stamps>,
+    /// The [`Shelved::read_at`] of the version that it is to replace.
+    replaces: Instant,
     since: Instant,
-    failed_at: Option<Instant>,
+    tried_at: Option<Instant>,
 }
 
-impl Change {
-    fn is_due(&self, is_open: bool) -> bool {
-        let has_settled = self.since.elapsed() >= if is_open { SETTLE_WHILE_OPEN } else { SETTLE };
-        has_settled && self.failed_at.is_none_or(|then| then.elapsed() >= RETRY_AFTER)
-    }
-}
-
-impl Catalog {
-    /// Loads the source only if it still has these stamps: a writer may have begun anew while
-    /// another change had its turn. False if the list stays as it was.
-    fn load_again(&self, list: &Shelved, source: &Path, stamps: Option<&Stamps>) -> bool {
-        let mut is_loaded = false;
-        let replaced = self.replace(&list.settings, |settings, old| {
-            let load = || {
-                let before = old.stamps.as_ref();
-                ensure!(
-                    !stamps.zip(before).is_some_and(|(now, before)| now.has_emptied_since(before)),
-                    "a file in {} is now empty, as if half saved; run `bloomgate reload` if that is meant",
-                    source.display()
-                );
-                let cache = Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden());
-                local::attempt(&old.settings, source, &cache, Some(old), |now| Some(now) == stamps)
-            };
-            let loaded = load().with_context(|| format!("list {}", old.settings.rules.name));
-            is_loaded = matches!(loaded, Ok(Some(_)));
-            Ok(loaded.map(|newer| newer.unwrap_or_else(|| old.clone())).unwrap_or_else(|error| {
-                let trouble = Some(format!("{error:#}"));
-                if trouble != old.trouble {
-                    tracing::error!("{error:#}; the list keeps serving as it was");
-                }
-                Shelved { trouble, ..old.clone() }
-            }))
-        });
-        replaced.inspect_err(|error| tracing::error!("{error:#}")).is_ok() && is_loaded
-    }
-}
-
-/// Which files some program has written to and not yet closed. Without inotify, as on a network
-/// file system, only standing still counts.
-struct Writers {
-    inotify: Option<OwnedFd>,
-    /// By the watch on a folder and a name in it.
-    open: HashSet<(i32, Vec<u8>)>,
-}
-
-impl Writers {
-    fn new() -> Self {
-        Self {
-            inotify: inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok(),
-            open: HashSet::new(),
-        }
-    }
-
-    fn catch_up(&mut self) {
-        let Some(inotify) = &self.inotify else { return };
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(inotify, &mut buffer);
-        while let Ok(event) = events.next() {
-            let file =
-                (event.wd(), event.file_name().map_or(Vec::new(), |name| name.to_bytes().into()));
-            if event.events().contains(ReadFlags::MODIFY) {
-                self.open.insert(file);
-            } else if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                self.open.clear();
-            } else {
-                self.open.remove(&file);
+impl Watcher {
+    fn poll(&mut self) {
+        let shelf = self.catalog.shelf.load_full();
+        self.writers.catch_up();
+        self.changes.retain(|name, _| shelf.list(name).is_some());
+        for list in shelf.lists.iter().filter(|list| shelf.settings.watch || list.is_damaged()) {
+            if let Some(source) = list.settings.source.path() {
+                self.look_at(list, source);
             }
         }
     }
 
-    /// Also starts to watch the source, if it is new.
-    fn has_open(&self, source: &Path) -> bool {
-        let Some((inotify, source)) = self.inotify.as_ref().zip(source.canonicalize().ok()) else {
-            return false;
+    fn look_at(&mut self, list: &Shelved, source: &Path) {
+        let stamps = Stamps::of(source);
+        let settle = if self.writers.has_open(source) { SETTLE_WHILE_OPEN } else { SETTLE };
+        if stamps == list.stamps && !list.is_damaged() && list.trouble.is_none() {
+            self.changes.remove(list.name());
+            return;
+        }
+        let is_known = |it: &&mut Change| it.stamps == stamps && it.replaces == list.read_at;
+        let Some(change) = self.changes.get_mut(list.name()).filter(is_known) else {
+            let change =
+                Change { stamps, replaces: list.read_at, since: Instant::now(), tried_at: None };
+            self.changes.insert(list.name().clone(), change);
+            return;
         };
-        let (folder, name) = match source.parent() {
-            Some(folder) if !source.is_dir() => (folder, source.file_name()),
-            _ => (&*source, None),
-        };
-        let events =
-            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::DELETE;
-        let Ok(watch) = inotify::add_watch(inotify, folder, events) else { return false };
-        // In a directory of lists, an editor's hidden swap file is open all the time.
-        let is_it = |open: &[u8]| {
-            name.map_or(!open.starts_with(b"."), |name| name.as_encoded_bytes() == open)
-        };
-        self.open.iter().any(|(folder, open)| *folder == watch && is_it(open))
+        let is_large = stamps.as_ref().is_some_and(|it| it.total_bytes() >= LARGE_SOURCE_BYTES);
+        if change.since.elapsed() < settle
+            || change.tried_at.is_some_and(|then| then.elapsed() < RETRY_AFTER)
+            || is_large && self.large_job.as_ref().is_some_and(|job| !job.is_finished())
+        {
+            return;
+        }
+        change.tried_at = Some(Instant::now());
+        if is_large {
+            let (catalog, list) = (self.catalog.clone(), list.settings.clone());
+            let job = move || {
+                let _turn = lock(&catalog.long_job);
+                catalog.load_again(&list, stamps.as_ref());
+            };
+            self.large_job = thread::Builder::new().name("compile".into()).spawn(job).ok();
+        } else {
+            self.catalog.load_again(&list.settings, stamps.as_ref());
+        }
+    }
+}
+
+impl Catalog {
+    fn load_again(&self, list: &ListSettings, stamps: Option<&Stamps>) {
+        let (name, started) = (&list.rules.name, Instant::now());
+        let result = self.load_if_still(list, stamps);
+        return_freed_memory();
+        let Err(error) = result else { return };
+        let trouble = Some(format!("{error:#}"));
+        if self.shelved(name).is_some_and(|list| list.trouble != trouble) {
+            tracing::error!("list {name}: {error:#}; the list keeps serving as it was");
+            let mark = |it: Shelved| match it.is_version_of(list) && it.read_at < started {
+                true => Ok(Shelved { trouble: trouble.clone(), ..it }),
+                false => Ok(it),
+            };
+            self.update_lists(mark).expect("marking cannot fail");
+        }
+    }
+
+    /// Does nothing if a writer has begun anew, or a reload has changed the list's settings.
+    fn load_if_still(&self, list: &ListSettings, stamps: Option<&Stamps>) -> Result<()> {
+        let old = self.shelved(&list.rules.name).filter(|old| old.is_version_of(list));
+        let Some((old, source)) = old.zip(list.source.path()) else { return Ok(()) };
+        let emptied =
+            stamps.zip(old.stamps.as_ref()).and_then(|(now, then)| now.emptied_since(then));
+        if let Some(file) = emptied {
+            bail!("{file} is now empty, as if half saved; run `bloomgate reload` if that is meant");
+        }
+        let cache = Cache::serving(&self.settings());
+        let newer =
+            local::attempt(&old.settings, source, &cache, Some(&old), |now| Some(now) == stamps);
+        newer?.map_or(Ok(()), |newer| self.offer(newer))
     }
 }

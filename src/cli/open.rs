@@ -34,7 +34,7 @@ pub fn open_catalog(settings: Settings, senders: Option<&[Sender]>) -> Result<Ar
 
 /// Tells whether there are any live entries.
 pub fn load_live(catalog: &Catalog, senders: Option<&[Sender]>) -> Result<bool> {
-    let settings = catalog.current().settings.clone();
+    let settings = catalog.settings();
     let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
     let (snapshot, first) = patiently(&settings.state_dir, || {
         let snapshot = match senders {

@@ -37,6 +37,7 @@ fn lines(status: &Status) -> Vec<String> {
     let mut lines =
         vec![format!("bloomgate {}, started {}", status.version, ago(status.started_at))];
     lines.extend(status.config.as_ref().map(|file| format!("settings: {}", file.display())));
+    lines.extend(status.settings_trouble());
     if status.dry_run {
         lines.push("dry run: every hit is only logged".into());
     }
@@ -64,7 +65,7 @@ fn row(list: &ListStatus) -> [String; 8] {
         _ => list.action.name(),
     };
     let state = match list.state {
-        ListState::Current if list.feed.as_ref().is_some_and(|feed| feed.is_stale) => "stale",
+        ListState::Current if list.is_stale() => "stale",
         ListState::Current => "current",
         ListState::Outdated => "outdated",
         ListState::LastGood => "last good",

@@ -34,6 +34,16 @@ pub enum Source {
     Feed(Box<FeedSettings>),
 }
 
+impl Source {
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::Local(path) = self { Some(path) } else { None }
+    }
+
+    pub fn feed(&self) -> Option<&FeedSettings> {
+        if let Self::Feed(feed) = self { Some(feed) } else { None }
+    }
+}
+
 /// Without any secret.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -121,7 +131,7 @@ impl ListSection {
             "it has no source; add source = \"FILE\", a directory or an https URL"
         );
         let source = self.source(defaults.base)?;
-        let is_feed = matches!(source, Source::Feed(_));
+        let is_feed = source.feed().is_some();
         let is_trusted = self.trusted.unwrap_or(!is_feed);
         let action = match (self.action, self.kind) {
             (None, ListKind::Block) if is_feed => {

@@ -32,7 +32,7 @@ impl Reloader {
         let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
         let streams = listeners.iter().filter(|(_, listener)| !listener.is_udp());
         let sockets = streams.map(|(protocol, it)| (*protocol, it.to_string())).collect();
-        let at_start = shared.catalog.current().settings.clone();
+        let at_start = shared.catalog.settings();
         Self { shared, sockets, recipe, at_start, gates, one_at_a_time: Mutex::default() }
     }
 
@@ -40,7 +40,9 @@ impl Reloader {
     pub fn reload(&self) -> Result<Reloaded> {
         let _turn = lock(&self.one_at_a_time);
         systemd::reloading();
-        match systemd::with_patience(|| self.swap()) {
+        let result = systemd::with_patience(|| self.swap());
+        self.shared.catalog.note_reload(result.as_ref().err());
+        match result {
             Ok(mut warnings) => {
                 warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
                 for list in self.shared.catalog.status().lists {
@@ -49,7 +51,6 @@ impl Reloader {
                 Ok(Reloaded { summary: self.announce("reloaded"), warnings })
             }
             Err(error) => {
-                self.shared.catalog.note_reload(Some(&error));
                 let error = error.context("reload failed, and the old lists keep serving");
                 tracing::error!("{error:#}");
                 systemd::ready("the last reload failed; see `bloomgate status`");

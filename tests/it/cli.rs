@@ -3,21 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use crate::support::{BLOOMGATE, Ran, Signal, Site, run, wait_until};
+use crate::support::{BLOOMGATE, Site, assert_says, run};
 
 const LIST: &str =
     "spammer@example.com\nspam.example\n@alone.example\nold@example.com REJECT gone\n";
-
-#[track_caller]
-fn assert_says(text: &str, wanted: &[&str]) {
-    wanted.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
-}
-
-#[track_caller]
-fn assert_fails(ran: Ran, wanted: &[&str]) {
-    assert_eq!(ran.status, 2, "{ran:?}");
-    assert_says(&ran.stderr, wanted);
-}
 
 #[test]
 fn check_prints_a_line_for_each_address_and_says_whether_any_is_blocked() {
@@ -64,7 +53,7 @@ fn check_keeps_the_order_of_a_long_input_with_any_line_ends() {
     }
     let site = Site::blocking(LIST, "");
     assert!(run(&mut site.command(&["check"]), input.trim_end()).stdout == expected);
-    assert_fails(run(&mut site.command(&["check"]), "a".repeat(3 << 20)), &["over 1 MiB"]);
+    run(&mut site.command(&["check"]), "a".repeat(3 << 20)).fails(&["over 1 MiB"]);
 }
 
 #[test]
@@ -96,7 +85,7 @@ fn check_judges_saved_mail() {
         "block\tMaildir/cur/1\tblock\tspammer@example.com\npass\tMaildir/new/2\npass\tmbox:1\nblock\tmbox:2\tblock\ta@spam.example\n"
     );
     assert_says(&ran.stderr, &["2 of 4 messages blocked"]);
-    assert_fails(site.run(&["check", "--messages", "block.txt"]), &["no message"]);
+    site.run(&["check", "--messages", "block.txt"]).fails(&["no message"]);
 }
 
 #[test]
@@ -123,7 +112,7 @@ fn explain_tells_why_a_listed_sender_gets_through() {
         &ran.stdout,
         &["block (reject)", "block.txt:4", "in From alone, mail passes", "No daemon is running"],
     );
-    assert_fails(explain("spammer"), &["neither an address nor a domain"]);
+    explain("spammer").fails(&["neither an address nor a domain"]);
 }
 
 #[test]
@@ -139,61 +128,21 @@ fn explain_names_the_address_to_block_in_a_message() {
 #[test]
 fn explain_and_status_tell_what_the_daemon_has_loaded() {
     let site = Site::blocking(LIST, "watch = false");
-    assert_fails(site.run(&["status"]), &["no daemon is running"]);
+    site.run(&["status"]).fails(&["no daemon is running"]);
     let _daemon = site.serve(&["policy"]);
     site.write("block.txt", "new@example.com\n");
     assert_says(&site.run(&["explain", "new@example.com"]).ok(), &["has changed on disk"]);
     assert_says(&site.run(&["status"]).ok(), &["block  reject  4", "outdated"]);
+    site.write("bloomgate.toml", site.read("bloomgate.toml") + "\n");
+    for args in [&["status"][..], &["explain", "new@example.com"]] {
+        assert_says(&site.run(args).ok(), &["The settings have changed"]);
+    }
     site.run(&["reload"]).ok();
     assert_eq!(site.run(&["explain", "new@example.com"]).status, 1);
     assert_says(
         &site.run(&["status", "--json"]).ok(),
         &["\"entries\": 1,", "\"state\": \"current\""],
     );
-}
-
-#[test]
-fn an_edited_list_is_picked_up_but_never_half_saved() {
-    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
-    let mut policy = daemon.policy();
-    daemon.write("block.txt", "");
-    daemon.log_line("as if half saved");
-    assert!(policy.blocks("a@example.com"));
-    daemon.write("block.txt", "b@example.com\n");
-    wait_until("the edit to be loaded", || policy.blocks("b@example.com"));
-    assert!(!policy.blocks("a@example.com"));
-}
-
-#[test]
-fn a_list_emptied_while_the_watcher_waits_is_not_loaded_and_a_pipe_is_read_once() {
-    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
-    run(Command::new("mkfifo").arg(daemon.path("pipe")), "").ok();
-    daemon.configure("[[list]]\nname = 'block'\nsource = 'block.txt'\n[[list]]\nsource = 'pipe'");
-    daemon.signal(Signal::HUP);
-    // The reload lasts until the pipe is closed. Meanwhile an edit settles and another begins.
-    let mut pipe = std::fs::File::create(daemon.path("pipe")).unwrap();
-    daemon.write("block.txt", "b@example.com\n");
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    daemon.write("block.txt", "");
-    writeln!(pipe, "piped@example.com").unwrap();
-    drop(pipe);
-    daemon.log_line("as if half saved");
-    assert!(daemon.policy().blocks("a@example.com"));
-    daemon.run(&["reload"]).ok();
-    assert!(daemon.policy().blocks("piped@example.com"));
-}
-
-#[test]
-fn a_missing_list_is_served_from_its_last_good_index_or_fails_the_start() {
-    let site = Site::blocking(LIST, "");
-    site.serve(&["policy"]).stop();
-    std::fs::remove_file(site.path("block.txt")).unwrap();
-    let mut daemon = site.serve(&["policy"]);
-    assert!(daemon.policy().blocks("spammer@example.com"));
-    assert_says(&site.run(&["status"]).ok(), &["last good", "block.txt"]);
-    daemon.stop();
-    std::fs::remove_dir_all(site.path("state/cache")).unwrap();
-    assert_fails(site.run(&["serve", "--policy", "inet:127.0.0.1:0"]), &["block.txt"]);
 }
 
 #[test]
@@ -209,13 +158,10 @@ fn a_compiled_index_stands_wherever_a_list_does_and_replaces_no_other_file() {
             &["block (", "two.txt:1"],
         );
     }
-    assert_fails(site.run(&["compile", "one.txt", "-o", "two.txt"]), &["not an index"]);
+    site.run(&["compile", "one.txt", "-o", "two.txt"]).fails(&["not an index"]);
     let without_settings = run(Command::new(BLOOMGATE).args(["compile", "--state", "unused"]), "");
-    assert_fails(without_settings, &["nothing to compile"]);
-    assert_fails(
-        site.run(&["compile", "bloomgate.toml", "-o", "all.index"]),
-        &["no readable entry"],
-    );
+    without_settings.fails(&["nothing to compile"]);
+    site.run(&["compile", "bloomgate.toml", "-o", "all.index"]).fails(&["no readable entry"]);
     assert_eq!(site.run(&["check", "--list", "all.index", "a@other.example"]).status, 1);
 }
 
@@ -226,16 +172,13 @@ fn a_misspelt_setting_is_an_error_that_names_it() {
         ("[exempt]\nnetwork = []", "network"),
         ("[[list]]\nsauce = 'a'", "sauce"),
     ] {
-        assert_fails(
-            Site::blocking(LIST, settings).run(&["check", "a@example.com"]),
-            &[name, "bloomgate.toml"],
-        );
+        Site::blocking(LIST, settings)
+            .run(&["check", "a@example.com"])
+            .fails(&[name, "bloomgate.toml"]);
     }
     let site = Site::blocking(LIST, "");
-    assert_fails(
-        run(site.command(&["check", "a@example.com"]).env("BLOOMGATE_WACH", "false"), ""),
-        &["BLOOMGATE_* variable", "wach"],
-    );
+    run(site.command(&["check", "a@example.com"]).env("BLOOMGATE_WACH", "false"), "")
+        .fails(&["BLOOMGATE_* variable", "wach"]);
 }
 
 #[test]
@@ -245,9 +188,9 @@ fn a_wrong_value_is_told_with_its_place_and_the_choices() {
         Site::new(&format!("{list}{list}{lines}"), &[("a.txt", LIST)])
             .run(&["check", "spam.example"])
     };
-    assert_fails(with_second("action = 'block'"), &["[[list]] number 2 action: ", "`reject`"]);
+    with_second("action = 'block'").fails(&["[[list]] number 2 action: ", "`reject`"]);
     assert_eq!(with_second("kind = 'Allow'").status, 0);
-    assert_fails(Site::new("[list]\nsource = 'a'", &[]).run(&["status"]), &["[[list]]"]);
+    Site::new("[list]\nsource = 'a'", &[]).run(&["status"]).fails(&["[[list]]"]);
 }
 
 #[test]
@@ -294,5 +237,5 @@ fn the_readme_command_serves_the_starter_lists() {
 fn a_list_for_some_recipients_cannot_hold_or_drop_the_mail_of_all() {
     let settings = "[[list]]\nsource = 'ann.txt'\nrecipients = ['ann@example.org']";
     let site = Site::new(settings, &[("ann.txt", "a.example REJECT\nb.example DISCARD\n")]);
-    assert_fails(site.run(&["check", "a@b.example"]), &["list ann", "asks for discard"]);
+    site.run(&["check", "a@b.example"]).fails(&["list ann", "asks for discard"]);
 }

@@ -4,6 +4,7 @@
 //! speaks HTTP, and `store` keeps the last good copy.
 
 mod download;
+mod record;
 mod refresh;
 mod secrets;
 mod store;
@@ -14,17 +15,16 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
-use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 
-use super::cache::Cache;
-use super::{Catalog, Purpose};
-use crate::config::{FeedSettings, ListSettings, Settings, Source};
+use super::cache::{Cache, Purpose};
+use super::{Catalog, return_freed_memory};
+use crate::config::{FeedSettings, ListSettings, Settings};
 use crate::index::Index;
 use crate::parallel::lock;
 use refresh::{Refresh, Shrunk};
 use secrets::Secrets;
-use store::{Check, Store};
+use store::Store;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// Doubles with each failure in a row, up to the feed's `refresh`.
@@ -70,15 +70,8 @@ struct State {
     stayed_damaged: bool,
 }
 
-fn feed_of(list: &ListSettings) -> Option<&FeedSettings> {
-    match &list.source {
-        Source::Feed(feed) => Some(feed),
-        Source::Local(_) => None,
-    }
-}
-
 fn feeds_in(settings: &Settings) -> impl Iterator<Item = (&ListSettings, &FeedSettings)> {
-    settings.lists.iter().filter_map(|list| Some((list, feed_of(list)?)))
+    settings.lists.iter().filter_map(|list| Some((list, list.source.feed()?)))
 }
 
 impl Feeds {
@@ -88,7 +81,7 @@ impl Feeds {
 
     /// Nothing for a local list.
     pub(super) fn status(&self, list: &ListSettings) -> Option<FeedStatus> {
-        let longest = feed_of(list)?.refresh * REFRESHES_UNTIL_STALE;
+        let longest = list.source.feed()?.refresh * REFRESHES_UNTIL_STALE;
         let feed = self.of(list);
         let state = lock(&feed.state);
         let is_stale = match state.fresh_at {
@@ -105,18 +98,20 @@ impl Feeds {
 
 /// For texts that quote a list, since a server may repeat the request in its answer.
 pub(super) fn hide_secrets<'a>(list: &ListSettings, texts: impl Iterator<Item = &'a mut String>) {
-    if let Some(secrets) = feed_of(list).map(Secrets::of) {
+    if let Some(secrets) = list.source.feed().map(Secrets::of) {
         texts.for_each(|text| *text = secrets.hide(text));
     }
 }
 
 /// The copy on disk, without touching the network. A copy that is beyond repair counts as none.
-pub(super) fn last_good_copy(list: &ListSettings, cache: &Cache) -> Result<Option<Index>> {
-    let Some(feed) = feed_of(list) else { return Ok(None) };
+pub(super) fn last_good_copy(
+    list: &ListSettings,
+    feed: &FeedSettings,
+    cache: &Cache,
+) -> Result<Option<Arc<Index>>> {
     let store = Store::new(list, feed, cache);
-    let check = if cache.purpose == Purpose::Serving { Check::Filters } else { Check::Header };
-    let opened =
-        store.record().and_then(|record| record.map(|it| store.open(&it, check)).transpose());
+    let open = |record| store.open(&record, cache.usual_check());
+    let opened = store.record().and_then(|record| record.map(open).transpose());
     match opened {
         Ok(index) => Ok(index),
         Err(error) if cache.purpose == Purpose::OneCommand && store.is_forbidden() => {
@@ -132,11 +127,11 @@ pub(super) fn last_good_copy(list: &ListSettings, cache: &Cache) -> Result<Optio
 
 /// Refreshes the feeds of the current settings until the process ends.
 pub(super) fn spawn(catalog: Arc<Catalog>) -> std::io::Result<()> {
-    let mut settings = catalog.current().settings.clone();
+    let mut settings = catalog.settings();
     catalog.schedule_feeds(&settings, Occasion::Start);
     let supervise = move || {
         loop {
-            let current = catalog.current().settings.clone();
+            let current = catalog.settings();
             if !Arc::ptr_eq(&current, &settings) {
                 settings = current;
                 catalog.schedule_feeds(&settings, Occasion::Reload);
@@ -155,14 +150,10 @@ enum Occasion {
     Reload,
 }
 
-fn serving_cache(settings: &Settings) -> Cache {
-    Cache::new(&settings.state_dir, Purpose::Serving, &ProgressBar::hidden())
-}
-
 impl Catalog {
     /// Fetches a feed now, and takes it although it has shrunk as the refused answer had.
     pub fn accept_shrink(&self, name: &str) -> Result<()> {
-        let settings = self.current().settings.clone();
+        let settings = self.settings();
         let (list, _) = feeds_in(&settings)
             .find(|(list, _)| *list.rules.name == *name)
             .with_context(|| format!("no feed is named {name:?}; `bloomgate status` lists them"))?;
@@ -175,7 +166,7 @@ impl Catalog {
     }
 
     fn schedule_feeds(&self, settings: &Settings, occasion: Occasion) {
-        let cache = serving_cache(settings);
+        let cache = Cache::serving(settings);
         lock(&self.feeds.all)
             .retain(|name, _| feeds_in(settings).any(|(list, _)| list.rules.name == *name));
         for (list, feed) in feeds_in(settings) {
@@ -199,7 +190,7 @@ impl Catalog {
     }
 
     fn is_damaged(&self, list: &ListSettings) -> bool {
-        self.index_of(&list.rules.name).is_some_and(|index| index.has_failed())
+        self.shelved(&list.rules.name).is_some_and(|list| list.is_damaged())
     }
 
     /// On a thread of its own, so that a slow server delays no other feed.
@@ -218,14 +209,15 @@ impl Catalog {
 
     /// `accepted_entries` replaces the size of the last good copy in the check for a shrink.
     fn refresh(&self, list: &ListSettings, accepted_entries: Option<u64>) -> Result<()> {
-        let Some(settings) = feed_of(list) else { return Ok(()) };
+        let Some(settings) = list.source.feed() else { return Ok(()) };
         let feed = self.feeds.of(list);
         let _working = lock(&feed.working);
         // A reload during the fetch sets this back to "now".
         lock(&feed.state).due_at = Some(Instant::now() + settings.refresh);
-        let cache = serving_cache(&self.current().settings);
+        let cache = Cache::serving(&self.settings());
         let store = Store::new(list, settings, &cache);
         let result = Refresh { catalog: self, list, feed: settings, store, accepted_entries }.run();
+        return_freed_memory();
 
         let stayed_damaged = self.is_damaged(list);
         let mut state = lock(&feed.state);

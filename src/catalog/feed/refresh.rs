@@ -5,10 +5,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::download::download;
+use super::record::Record;
 use super::secrets::Secrets;
-use super::store::{self, Check, Record, Store};
+use super::store::{self, Store};
 use crate::catalog::Catalog;
+use crate::catalog::cache::Check;
+use crate::catalog::shelved::Shelved;
 use crate::config::{FeedSettings, ListSettings};
+use crate::index::Index;
 use crate::parallel::lock;
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +62,7 @@ impl Refresh<'_> {
             Shrunk { name: name.clone(), before, entries }
         );
         let record = Record::new(self.feed, content, entries, answer.unwrap_or_default());
-        self.catalog.replace_index(self.list, self.store.commit(incoming, compiled, &record)?)?;
+        self.serve(self.store.commit(incoming, compiled, &record)?)?;
 
         let secrets = Secrets::of(self.feed);
         for message in summary.problems.messages() {
@@ -78,9 +82,15 @@ impl Refresh<'_> {
             self.store.open(record, if is_damaged { Check::Everything } else { Check::Header })?;
         let is_whole = self.store.has_list(record) && !store::is_salvaged(&index);
         if is_damaged || serving.is_none_or(|serving| serving.build_id() != index.build_id()) {
-            self.catalog.replace_index(self.list, index)?;
+            self.serve(index)?;
             tracing::info!("list {name}: loaded again from its last good copy");
         }
         Ok(is_whole)
+    }
+
+    fn serve(&self, index: Arc<Index>) -> Result<()> {
+        index.load()?;
+        let previous = self.catalog.shelved(&self.list.rules.name);
+        self.catalog.offer(Shelved::new(self.list, Some(index), previous.as_ref())?)
     }
 }

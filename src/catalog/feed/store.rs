@@ -5,24 +5,21 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
-use super::download::Validators;
-use crate::catalog::cache::Cache;
-use crate::compile::{Job, SourceFile};
+use super::record::Record;
+use crate::catalog::cache::{self, Cache, Check};
+use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
 use crate::decision::List;
-use crate::index::{self, Draft, Index, IndexError};
+use crate::index::{Draft, Index};
 
-const RECORD_VERSION: u32 = 1;
 const RECORD: &str = "record.json";
 const INDEX: &str = "index";
 const INCOMING: &str = "incoming";
@@ -31,83 +28,22 @@ const SALVAGED: &str = "salvaged";
 /// A feed that is taken out of the settings for a while keeps its copy.
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    version: u32,
-    /// The hash of the list, and the name of its file.
-    pub content: String,
-    pub entries: u64,
-    #[serde(with = "humantime_serde")]
-    pub fresh_at: SystemTime,
-    pub validators: Validators,
-    /// Of the whole URL, for which alone the validators hold.
-    url_hash: u64,
-}
-
-impl Record {
-    pub fn new(feed: &FeedSettings, content: String, entries: u64, validators: Validators) -> Self {
-        let (fresh_at, url_hash) = (SystemTime::now(), url_hash(feed));
-        Self { version: RECORD_VERSION, content, entries, fresh_at, validators, url_hash }
-    }
-
-    pub fn is_from(&self, feed: &FeedSettings) -> bool {
-        self.url_hash == url_hash(feed)
-    }
-}
-
-fn url_hash(feed: &FeedSettings) -> u64 {
-    xxh3_64(feed.url.as_str().as_bytes())
-}
-
-/// How much of a stored index is read before it counts as sound.
-#[derive(Clone, Copy)]
-pub enum Check {
-    Header,
-    Filters,
-    Everything,
-}
-
-impl Check {
-    fn of(self, index: Index) -> Result<Index, IndexError> {
-        match self {
-            Self::Header => {}
-            Self::Filters => index.load()?,
-            Self::Everything => index.verify()?,
-        }
-        Ok(index)
-    }
-}
-
 /// Whether the index was made from an older index, so that the list must be fetched again.
 pub fn is_salvaged(index: &Index) -> bool {
     index.summary().origin.starts_with(SALVAGED)
 }
 
 pub fn hash_of(path: &Path) -> io::Result<String> {
-    let mut hasher = Xxh3::new();
-    io::copy(
-        &mut io::BufReader::with_capacity(1 << 18, File::open(path)?),
-        &mut Hashing(&mut hasher),
-    )?;
+    let (mut hasher, mut file, mut buffer) = (Xxh3::new(), File::open(path)?, vec![0; 1 << 18]);
+    while let length @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
+    }
     Ok(format!("{:032x}", hasher.digest128()))
-}
-
-struct Hashing<'a>(&'a mut Xxh3);
-
-impl Write for Hashing<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// An index that is not stored yet.
 pub struct Compiled {
-    pub index: Index,
+    pub index: Arc<Index>,
     /// Nothing if the publisher's own index serves.
     draft: Option<Draft>,
 }
@@ -137,19 +73,7 @@ impl<'a> Store<'a> {
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
-        let path = self.folder.join(RECORD);
-        let unreadable = || format!("cannot read {}", path.display());
-        let json = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            json => json.with_context(unreadable)?,
-        };
-        let record: Record = serde_json::from_slice(&json).with_context(unreadable)?;
-        ensure!(
-            record.version == RECORD_VERSION,
-            "another version of bloomgate wrote {}",
-            path.display()
-        );
-        Ok(Some(record))
+        Record::read(&self.folder.join(RECORD))
     }
 
     pub fn has_list(&self, record: &Record) -> bool {
@@ -157,7 +81,7 @@ impl<'a> Store<'a> {
     }
 
     /// The copy as this version and these settings compile it.
-    pub fn open(&self, record: &Record, check: Check) -> Result<Index> {
+    pub fn open(&self, record: &Record, check: Check) -> Result<Arc<Index>> {
         let (published, index) = (self.folder.join(&record.content), self.folder.join(INDEX));
         let stored = |content: &str| {
             let index = Index::open(File::open(&index).ok()?).ok()?;
@@ -172,7 +96,7 @@ impl<'a> Store<'a> {
             Ok(index)
         };
         let from_list = || {
-            if let Some(index) = self.as_it_is(&published)? {
+            if let Some(index) = cache::ready_made(&published, &self.list.compile)? {
                 return Ok(check.of(index)?);
             }
             ensure!(hash_of(&published)? == record.content, "the stored list is damaged");
@@ -186,20 +110,20 @@ impl<'a> Store<'a> {
 
     /// A file for the next answer, in place of any that a killed process left.
     pub fn incoming(&self) -> Result<tempfile::NamedTempFile> {
-        // Lists hold addresses, so the folder is private.
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.folder)
+        cache::create_private(&self.folder)
             .and_then(|()| self.remove_files(|name| name.starts_with(INCOMING)))
             .and_then(|()| tempfile::Builder::new().prefix(INCOMING).tempfile_in(&self.folder))
             .with_context(|| self.unwritable())
     }
 
-    /// Checks a new list in full.
+    /// Checks a new list in full, and that it can serve under its rules.
     pub fn prepare(&self, path: &Path, content: &str) -> Result<Compiled> {
-        let Some(index) = self.as_it_is(path)? else { return self.compile(path, content) };
-        Ok(Compiled { index: self.usable(Check::Everything.of(index)?)?, draft: None })
+        let Some(index) = cache::ready_made(path, &self.list.compile)? else {
+            return self.compile(path, content);
+        };
+        let index = Check::Everything.of(index)?;
+        List::new(self.list.rules.clone(), index.clone(), None)?;
+        Ok(Compiled { index, draft: None })
     }
 
     /// If this is cut short anywhere, the old record still names the old list.
@@ -208,13 +132,13 @@ impl<'a> Store<'a> {
         incoming: tempfile::NamedTempFile,
         compiled: Compiled,
         record: &Record,
-    ) -> Result<Index> {
+    ) -> Result<Arc<Index>> {
         let has_own_index = compiled.draft.is_some();
         let commit = || {
             incoming.as_file().sync_all()?;
             incoming.persist(self.folder.join(&record.content))?;
             compiled.draft.map(Draft::commit).transpose()?;
-            self.write(record)?;
+            cache::write_json(&self.folder.join(RECORD), record)?;
             let is_kept = |name: &str| {
                 name == RECORD || name == record.content || name == INDEX && has_own_index
             };
@@ -226,13 +150,7 @@ impl<'a> Store<'a> {
     }
 
     pub fn confirm(&self, record: &Record) -> Result<()> {
-        self.write(record).with_context(|| self.unwritable())
-    }
-
-    fn write(&self, record: &Record) -> io::Result<()> {
-        let draft = Draft::replacing(&self.folder.join(RECORD))?;
-        draft.file().write_all(&serde_json::to_vec(record)?)?;
-        draft.commit()
+        cache::write_json(&self.folder.join(RECORD), record).with_context(|| self.unwritable())
     }
 
     fn remove_files(&self, is_unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
@@ -250,44 +168,15 @@ impl<'a> Store<'a> {
     }
 
     fn origin(&self, content: &str) -> String {
-        let options = serde_json::to_vec(&self.list.compile).expect("the options are plain data");
-        format!("{} {:016x}", Cache::origin(content), xxh3_64(&options))
-    }
-
-    /// The file itself, if it is an index that needs no guard and no further keys.
-    fn as_it_is(&self, path: &Path) -> Result<Option<Index>> {
-        let (file, options) =
-            (File::open(path).context("cannot read the stored list")?, &self.list.compile);
-        if !index::is_index(&file).context("cannot read the stored list")?
-            || options.guard.is_some()
-        {
-            return Ok(None);
-        }
-        Ok(Some(Index::open(file)?)
-            .filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))
+        let options = xxh3_64(&cache::identity_of(&self.list.compile));
+        format!("{} {options:016x}", Cache::origin(content))
     }
 
     fn compile(&self, path: &Path, content: &str) -> Result<Compiled> {
-        let draft = match self.cache.is_ours_to_write() {
-            true => {
-                Draft::replacing(&self.folder.join(INDEX)).with_context(|| self.unwritable())?
-            }
-            false => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
-        };
         let sources = [SourceFile { path: path.into(), name: self.source_name() }];
-        let job = Job {
-            origin: self.origin(content),
-            progress: self.cache.progress.clone(),
-            ..Job::new(&sources, &self.list.compile)
-        };
-        Ok(Compiled { index: self.usable(job.run(&draft)?)?, draft: Some(draft) })
-    }
-
-    /// Whether its patterns and conditions suit the list shows only when they are built.
-    fn usable(&self, index: Index) -> Result<Index> {
-        let index = Arc::new(index);
-        List::new(self.list.rules.clone(), index.clone(), None)?;
-        Ok(Arc::into_inner(index).expect("the list is gone again"))
+        let (origin, path) = (self.origin(content), self.folder.join(INDEX));
+        let (index, draft) = self.cache.compile(self.list, &sources, origin, Some(&path))?;
+        Ok(Compiled { index, draft: Some(draft) })
     }
 
     /// The origin, and of the path only the extension, which hints at the format.

@@ -1,6 +1,6 @@
 //! Whether the daemon serves what the files say, and acts on it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::report::{Level, Report};
 use crate::action::Action;
@@ -19,14 +19,12 @@ pub fn check_daemon(status: &Status, report: &mut Report) {
             "run `systemctl restart bloomgate`",
         ),
     }
-    let read_at = status.last_reload.as_ref().map_or(status.started_at, |reload| reload.at);
-    let edited_at = status.config.as_ref().and_then(|file| file.metadata().ok()?.modified().ok());
     if let Some(error) = status.last_reload.as_ref().and_then(|reload| reload.error.as_ref()) {
         report.problem(
             format!("the last reload failed, so older settings and lists serve: {error}"),
             "correct that, then run `bloomgate reload`",
         );
-    } else if edited_at.is_some_and(|edited_at| (read_at..SystemTime::now()).contains(&edited_at)) {
+    } else if status.has_newer_settings() {
         report.problem(
             "the settings have changed since the daemon read them",
             "run `bloomgate reload`",
@@ -95,7 +93,7 @@ pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
 
 fn check_state(list: &ListStatus, report: &mut Report) {
     let (name, feed) = (&list.name, list.feed.as_ref());
-    let error = list.error.as_ref().or(feed.and_then(|feed| feed.last_error.as_ref()));
+    let error = list.cause();
     let cause = error.map_or(String::new(), |error| format!(": {error}"));
     let retry = "remove the cause, then run `bloomgate reload`";
     match list.state {
@@ -113,7 +111,7 @@ fn check_state(list: &ListStatus, report: &mut Report) {
         ListState::NeverLoaded => {
             report.problem(format!("feed {name} has never loaded{cause}"), retry)
         }
-        ListState::Current if feed.is_some_and(|feed| feed.is_stale) => {
+        ListState::Current if list.is_stale() => {
             let age = feed.and_then(|feed| feed.fresh_at?.elapsed().ok()).unwrap_or_default();
             let age = humantime::format_duration(Duration::from_secs(age.as_secs()));
             report.problem(format!("feed {name} is stale, {age} old{cause}"), retry);

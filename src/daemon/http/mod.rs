@@ -69,7 +69,7 @@ impl Client {
 /// Makes the tokens on first start, even with no HTTP socket, since systemd may pass one.
 pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
     Ok(Handle {
-        tokens: ArcSwap::from_pointee(Tokens::load(&catalog.current().settings.state_dir)?),
+        tokens: ArcSwap::from_pointee(Tokens::load(&catalog.settings().state_dir)?),
         batches: Arc::new(Semaphore::new(crate::parallel::cores())),
         router: OnceLock::new(),
     })

@@ -76,12 +76,12 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
 
 /// Called once the lists are loaded and before any request is answered. It may block.
 pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
-    let settings = catalog.current().settings.clone();
+    let settings = catalog.settings();
     let open = || {
         let (catalog, previous) = (catalog.clone(), Mutex::new(None));
         Live::open(settings.live_options(), move |snapshot| {
             let mut previous = lock(&previous);
-            match List::new(catalog.current().settings.live.rules(), snapshot, previous.as_ref()) {
+            match List::new(catalog.settings().live.rules(), snapshot, previous.as_ref()) {
                 Ok(list) => catalog.set_live(previous.insert(list).clone()),
                 Err(error) => tracing::error!("cannot put the live entries in force: {error}"),
             }
@@ -121,7 +121,7 @@ impl Handle {
 
     /// To be called after a reload.
     pub fn follow_settings(&self) -> Result<(), LiveError> {
-        self.live.refresh(self.catalog.current().settings.dns.sha1)
+        self.live.refresh(self.catalog.settings().dns.sha1)
     }
 
     /// For pages of entries, one recipient's entries and the history.

@@ -2,6 +2,7 @@
 
 mod access;
 mod disk;
+mod edits;
 mod floods;
 mod lifecycle;
 mod logs;

@@ -48,6 +48,12 @@ impl Site {
         self.0.path().join(name)
     }
 
+    /// The one index in the daemon's cache.
+    pub fn cached_index(&self) -> PathBuf {
+        let mut all = fs::read_dir(self.path("state/cache")).unwrap().map(|it| it.unwrap().path());
+        all.find(|path| path.extension().is_some_and(|extension| extension == "index")).unwrap()
+    }
+
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
     }

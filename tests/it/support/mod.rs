@@ -58,6 +58,18 @@ impl Ran {
         assert_eq!(self.status, 0, "{self:?}");
         self.stdout
     }
+
+    /// Asserts that it has failed with an error that holds each of these texts.
+    #[track_caller]
+    pub fn fails(self, wanted: &[&str]) {
+        assert_eq!(self.status, 2, "{self:?}");
+        assert_says(&self.stderr, wanted);
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, wanted: &[&str]) {
+    wanted.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
 
 pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {

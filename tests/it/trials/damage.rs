@@ -10,7 +10,7 @@ use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, Si
 use bloomgate::index::Index;
 use fastrand::Rng;
 
-use super::{Edition, cached_index, rounds};
+use super::{Edition, rounds};
 use crate::support::{Site, wait_until};
 
 /// Each line of the list, a sender that it concerns, and that sender's verdict.
@@ -94,7 +94,7 @@ fn a_damaged_cached_index_is_rebuilt_without_help() {
     let site = Site::blocking(&edition.text(), "watch = false");
     let mut daemon = site.serve(&["policy"]);
     for round in 0..rounds(2, 40) {
-        damage(&File::options().read(true).write(true).open(cached_index(&site)).unwrap(), random);
+        damage(&File::options().read(true).write(true).open(site.cached_index()).unwrap(), random);
         if round % 2 == 0 {
             daemon.stop();
             daemon = site.serve(&["policy"]);

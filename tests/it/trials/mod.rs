@@ -7,8 +7,6 @@ mod faults;
 mod soak;
 mod stored;
 
-use std::fs;
-
 use crate::support::Site;
 use crate::support::policy::Policy;
 
@@ -71,11 +69,4 @@ fn drafts(site: &Site) -> Vec<String> {
     all.map(|entry| entry.file_name().to_string_lossy().into_owned())
         .filter(|name| name.starts_with('.') && name.len() > 10)
         .collect()
-}
-
-/// The one index in the daemon's cache.
-fn cached_index(site: &Site) -> std::path::PathBuf {
-    let mut all =
-        fs::read_dir(site.path("state/cache")).unwrap().map(|entry| entry.unwrap().path());
-    all.find(|path| path.extension().is_some_and(|extension| extension == "index")).unwrap()
 }

@@ -1,0 +1,79 @@
+//! Lists that are edited, or go missing, under the daemon.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::Command;
+
+use bloomgate::index::Draft;
+
+use super::LISTED;
+use crate::support::{Signal, Site, assert_says, run, wait_until};
+
+#[test]
+fn an_edited_list_is_picked_up_but_never_half_saved() {
+    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
+    let mut policy = daemon.policy();
+    daemon.write("block.txt", "");
+    daemon.log_line("as if half saved");
+    assert!(policy.blocks("a@example.com"));
+    daemon.write("block.txt", "b@example.com\n");
+    wait_until("the edit to be loaded", || policy.blocks("b@example.com"));
+    assert!(!policy.blocks("a@example.com"));
+}
+
+#[test]
+fn an_edit_is_served_while_a_reload_lasts_and_a_pipe_is_read_once() {
+    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
+    run(Command::new("mkfifo").arg(daemon.path("pipe")), "").ok();
+    daemon.configure("[[list]]\nname = 'block'\nsource = 'block.txt'\n[[list]]\nsource = 'pipe'");
+    daemon.signal(Signal::HUP);
+    // The reload has read block.txt, and lasts until the pipe is closed.
+    let (mut pipe, mut policy) = (File::create(daemon.path("pipe")).unwrap(), daemon.policy());
+    daemon.write("block.txt", "b@example.com\n");
+    wait_until("the edit to be loaded", || policy.blocks("b@example.com"));
+    // So that nothing could load the edit again.
+    daemon.write("block.txt", "");
+    writeln!(pipe, "piped@example.com").unwrap();
+    drop(pipe);
+    daemon.log_line("reloaded: ");
+    assert!(policy.blocks("b@example.com") && !policy.blocks("a@example.com"));
+    daemon.run(&["reload"]).ok();
+    assert!(policy.blocks("piped@example.com"));
+}
+
+#[test]
+fn a_long_compile_delays_no_small_list() {
+    let site = Site::new("[[list]]\nsource = 'large.txt'", &[("large.txt", "old.test")]);
+    let daemon = site.serve(&["policy"]);
+    // The compile of that list lasts for as long as somebody else drafts its index.
+    let draft = Draft::replacing(&site.cached_index()).unwrap();
+    site.configure("[[list]]\nsource = 'large.txt'\n[[list]]\nsource = 'small.txt'");
+    site.write("small.txt", "");
+    site.run(&["reload"]).ok();
+    site.write("large.txt", format!("large.test # {}", "x".repeat(9 << 20)));
+    let waiter = format!("-> FLOCK  ADVISORY  WRITE {} ", daemon.pid());
+    wait_until("the compile to begin", || {
+        fs::read_to_string("/proc/locks").unwrap().contains(&waiter)
+    });
+
+    let mut policy = daemon.policy();
+    site.write("small.txt", "small.test");
+    wait_until("the small list", || policy.blocks("a@small.test"));
+    assert!(policy.blocks("a@old.test") && !policy.blocks("a@large.test"));
+    drop(draft);
+    wait_until("the large list", || policy.blocks("a@large.test"));
+    assert!(policy.blocks("a@small.test"));
+}
+
+#[test]
+fn a_missing_list_is_served_from_its_last_good_index_or_fails_the_start() {
+    let site = Site::blocking(LISTED, "");
+    site.serve(&["policy"]).stop();
+    fs::remove_file(site.path("block.txt")).unwrap();
+    let mut daemon = site.serve(&["policy"]);
+    assert!(daemon.policy().blocks(LISTED));
+    assert_says(&site.run(&["status"]).ok(), &["last good", "block.txt"]);
+    daemon.stop();
+    fs::remove_dir_all(site.path("state/cache")).unwrap();
+    site.run(&["serve", "--policy", "inet:127.0.0.1:0"]).fails(&["block.txt"]);
+}
