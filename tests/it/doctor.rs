@@ -4,14 +4,12 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use crate::feeds::server::{Server, ok, response};
-use crate::install::blocks_in;
+use crate::support::manual::blocks_in;
 use crate::support::{Daemon, Site, wait_until};
 
 /// The problems that are found with these settings of a mail server, each with its fix.
 fn problems_with(site: &Site, mta: &str, its_settings: &str, args: &[&str]) -> Vec<String> {
-    site.write("mta/main.cf", its_settings);
-    // Postfix pauses for as long as main.cf looks freshly edited.
-    fs::File::open(site.path("mta/main.cf")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.write_long_ago("mta/main.cf", its_settings);
     let ran = site
         .run(&[&["doctor", "--json", "--mta", mta, "--mta-config", "mta/main.cf"], args].concat());
     let report: serde_json::Value = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
@@ -83,11 +81,15 @@ fn the_reason_for_one_sender_is_found() {
     let list = "spam.example\nfriend@spam.example OK\n@alone.example\naccess.example REJECT\n";
     let daemon = Site::blocking(list, "exempt.networks = ['192.0.2.0/24']").serve(&["policy"]);
     daemon.write("mail.eml", "Return-Path: <bounce@bulk.example>\nFrom: a@access.example\n\n");
+    daemon.write("both.eml", "Return-Path: <a@sub.alone.example>\nFrom: a@sub.alone.example\n\n");
+    let blocked = daemon.run(&["doctor", "a@spam.example", "--mta=exim", "--mta-config=block.txt"]);
+    assert!(blocked.stdout.contains("read `outcome=`"));
     for (args, expected) in [
         (&["a@spam.example", "--client=192.0.2.9"][..], "out of `networks`"),
         (&["a@spam.example", "--recipient=postmaster@ours.example"], "out of `recipients`"),
         (&["friend@spam.example"], "block.txt:2"),
         (&["a@sub.alone.example"], "covers that domain alone"),
+        (&["--message=both.eml"], "a@sub.alone.example passes, because"),
         (&["a@access.example"], "covers the envelope only"),
         (&["--message=mail.eml"], "set headers = "),
         (&["a@other.example"], "bloomgate add 'a@other.example'"),

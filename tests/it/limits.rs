@@ -35,11 +35,6 @@ fn assert_blocks(ran: Ran) {
     assert!(ran.status == 1 && ran.stdout.starts_with("block"), "{} {}", ran.status, ran.stderr);
 }
 
-#[track_caller]
-fn assert_refuses(ran: Ran, cause: &str) {
-    assert!(ran.status == 2 && ran.stderr.contains(cause), "{} {}", ran.status, ran.stderr);
-}
-
 #[test]
 fn a_line_row_or_element_of_a_list() {
     let shapes = [
@@ -50,7 +45,7 @@ fn a_line_row_or_element_of_a_list() {
     for (before, after) in shapes {
         let list = |bytes| [before, &"x".repeat(bytes), after].concat();
         assert_blocks(check(&list(16 * MIB - 100), LISTED));
-        assert_refuses(check(&list(64 * MIB), LISTED), "16 MiB");
+        check(&list(64 * MIB), LISTED).fails(&["16 MiB"]);
     }
 }
 
@@ -96,14 +91,14 @@ fn the_patterns_of_one_recipient() {
         command(&lines, &["check", "--recipient=r@r.test", "p999x@a.test"], "")
     };
     assert_blocks(check(1000));
-    assert_refuses(check(10_000), "more than 1000 patterns");
+    check(10_000).fails(&["more than 1000 patterns"]);
 }
 
 #[test]
 fn a_line_for_check() {
     let check = |bytes| command("spam.test", &["check"], &("x".repeat(bytes) + LISTED));
     assert_blocks(check(MIB - 100));
-    assert_refuses(check(32 * MIB), "over 1 MiB");
+    check(32 * MIB).fails(&["over 1 MiB"]);
 }
 
 #[test]
@@ -112,10 +107,10 @@ fn a_saved_message() {
         command("spam.test", &["explain", "--message=-"], &format!("{headers}From: {LISTED}\n\n"))
     };
     assert_blocks(explain("From: b@b.test\n".repeat(999)));
-    assert_refuses(explain("From: b@b.test\n".repeat(20_000)), "more than 1000 senders");
+    explain("From: b@b.test\n".repeat(20_000)).fails(&["more than 1000 senders"]);
     let padded = |bytes| format!("Sender: b@b.test\nSubject: {}\n", "x".repeat(bytes));
     assert_blocks(explain(padded(16 * MIB - 100)));
-    assert_refuses(explain(padded(64 * MIB)), "16 MiB");
+    explain(padded(64 * MIB)).fails(&["16 MiB"]);
 }
 
 #[test]
@@ -173,8 +168,8 @@ fn a_live_entry_and_its_note() {
         command("", &["add", &entry, "--note", &"x".repeat(note)], "")
     };
     add(16_000, 1024).ok();
-    assert_refuses(add(100_000, 1), "longer than 16384 bytes");
-    assert_refuses(add(1, 100_000), "at most 1024 bytes");
+    add(100_000, 1).fails(&["longer than 16384 bytes"]);
+    add(1, 100_000).fails(&["at most 1024 bytes"]);
 }
 
 #[test]

@@ -1,18 +1,17 @@
 //! Real SMTP through a real Postfix, set up with the lines of the manual.
 
+use crate::support::manual::blocks_in;
 use crate::support::postfix::{Postfix, queue_id};
 use crate::support::smtp::{Sent, Smtp};
 use crate::support::{Daemon, Signal, Site, wait_until};
 
-const MANUAL: &str = include_str!("../../docs/postfix.md");
 const USER: &[&str] = &["user@rcpt.test"];
 const LISTED: &str = "bad@spam.test";
 const CLEAN: &str = "good@ham.test";
 
-/// The block of the manual that holds this text.
-fn manual(text: &str) -> &'static str {
-    let mut blocks = MANUAL.split("```").skip(1).step_by(2);
-    blocks.find(|block| block.contains(text)).unwrap()
+/// The first block of the manual that holds this text.
+fn manual(text: &str) -> String {
+    blocks_in("docs/postfix.md").into_iter().find(|block| block.contains(text)).unwrap()
 }
 
 /// With the block of the manual that names this port, pointed at the daemon.

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use rcgen::{CertifiedKey, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::{LISTED, refusal, tcp};
 use crate::support::milter::{Mail, Milter, POSTFIX};
+use crate::support::tls::{Identity, self_signed};
 use crate::support::{Daemon, Signal, Site, Stream};
 
 fn is_answered(mut stream: impl Stream) -> bool {
@@ -42,17 +42,6 @@ fn a_socket_keeps_its_own_networks_until_it_is_closed() {
     assert!(!is_answered(tcp(&daemon, "policy")));
 }
 
-type Identity = CertifiedKey<KeyPair>;
-
-fn identity() -> Identity {
-    rcgen::generate_simple_self_signed(["localhost".into()]).unwrap()
-}
-
-fn install(site: &Site, server: &Identity) {
-    site.write("cert.pem", server.cert.pem());
-    site.write("key.pem", server.signing_key.serialize_pem());
-}
-
 fn tls(
     daemon: &Daemon,
     protocol: &str,
@@ -62,10 +51,7 @@ fn tls(
     let mut roots = RootCertStore::empty();
     roots.add(server.cert.der().clone()).unwrap();
     #[expect(deprecated, reason = "ring is the one provider that is built in")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = config.unwrap().with_root_certificates(roots);
+    let config = ClientConfig::builder().with_root_certificates(roots);
     let config = match client {
         Some(client) => {
             let key = PrivateKeyDer::try_from(client.signing_key.serialize_der()).unwrap();
@@ -73,25 +59,25 @@ fn tls(
         }
         None => config.with_no_client_auth(),
     };
-    let connection = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
+    let connection = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap());
     StreamOwned::new(connection.unwrap(), tcp(daemon, protocol))
 }
 
 const TLS: &str = "[listen]\nmilter = 'tls:127.0.0.1:0'\npolicy = 'tls:127.0.0.1:0'\n\
-                   [listen.tls]\ncertificate = 'cert.pem'\nkey = 'key.pem'\n";
+                   [listen.tls]\ncertificate = 'server.pem'\nkey = 'server.key'\n";
 
 #[test]
 fn certificates_reload_on_sighup() {
-    let (site, old, new) = (Site::blocking(LISTED, TLS), identity(), identity());
-    install(&site, &old);
+    let (site, old, new) = (Site::blocking(LISTED, TLS), self_signed(), self_signed());
+    site.write_identity("server", &old);
     let daemon = site.serve(&[]);
     let mut milter = Milter::new(Box::new(tls(&daemon, "milter", &old, None)), POSTFIX);
 
-    site.write("cert.pem", new.cert.pem());
+    site.write("server.pem", new.cert.pem());
     assert!(site.run(&["reload"]).stderr.contains("the key does not fit"));
     assert!(is_answered(tls(&daemon, "policy", &old, None)));
 
-    install(&site, &new);
+    site.write_identity("server", &new);
     daemon.signal(Signal::HUP);
     daemon.log_line("reloaded: ");
     assert!(is_answered(tls(&daemon, "policy", &new, None)));
@@ -102,11 +88,11 @@ fn certificates_reload_on_sighup() {
 #[test]
 fn a_client_certificate_can_be_required() {
     let settings = TLS.replace("127.0.0.1", "0.0.0.0") + "client_ca = 'clients.pem'";
-    let (site, server, client) = (Site::blocking(LISTED, &settings), identity(), identity());
-    install(&site, &server);
+    let (site, server, client) = (Site::blocking(LISTED, &settings), self_signed(), self_signed());
+    site.write_identity("server", &server);
     site.write("clients.pem", client.cert.pem());
     let daemon = site.serve(&[]);
     assert!(is_answered(tls(&daemon, "policy", &server, Some(&client))));
-    assert!(!is_answered(tls(&daemon, "policy", &server, Some(&identity()))));
+    assert!(!is_answered(tls(&daemon, "policy", &server, Some(&self_signed()))));
     assert!(!is_answered(tls(&daemon, "policy", &server, None)));
 }

@@ -1,27 +1,20 @@
 use std::io::{Read, Write};
-use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{LISTED, tcp};
 use crate::support::milter::Mail;
-use crate::support::{BLOOMGATE, Daemon, Site, wait_until};
+use crate::support::{Daemon, Site, wait_until};
 
-fn proc_file(daemon: &Daemon, name: &str) -> String {
-    std::fs::read_to_string(format!("/proc/{}/{name}", daemon.pid())).unwrap()
-}
-
-fn peak_megabytes(daemon: &Daemon) -> u64 {
-    let status = proc_file(daemon, "status");
-    let field = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    field.parse::<u64>().unwrap() / 1000
+fn peak_megabytes(daemon: &Daemon) -> usize {
+    daemon.kilobytes("VmHWM") / 1000
 }
 
 /// A busy loop would use processor time in every such pause.
 fn wait_until_at_rest(daemon: &Daemon) {
     let ticks = || -> u64 {
-        let times = proc_file(daemon, "stat");
+        let times = std::fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
         times.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
     };
     wait_until("the daemon to rest", || {
@@ -53,9 +46,7 @@ fn idle_and_dripping_connections_starve_nobody() {
 #[test]
 fn a_flood_leaves_descriptors_for_a_reload() {
     let site = Site::blocking("other.test", "watch = false");
-    let mut limited = Command::new("sh");
-    limited.args(["-c", "ulimit -n 128; exec \"$@\"", "sh", BLOOMGATE]);
-    limited.args(site.command(&["serve", "--policy=inet:127.0.0.1:0"]).get_args());
+    let limited = site.command_after("ulimit -n 128", &["serve", "--policy=inet:127.0.0.1:0"]);
     let daemon = site.spawn(limited).ready();
     let _flood: Vec<_> = (0..300).map(|_| tcp(&daemon, "policy")).collect();
     assert!(!daemon.policy().blocks(LISTED));
@@ -67,9 +58,9 @@ fn a_flood_leaves_descriptors_for_a_reload() {
 #[test]
 fn running_out_of_descriptors_starves_nobody() {
     let daemon = Site::blocking(LISTED, "").serve(&["policy"]);
-    let open = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count() as u64;
+    let open = daemon.descriptors() as u64;
     let few = Rlimit { current: Some(open + 10), maximum: Some(open + 10) };
-    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, few).unwrap();
+    daemon.limit(Resource::Nofile, few);
     let _flood: Vec<_> = (0..40).map(|_| tcp(&daemon, "policy")).collect();
     assert!(daemon.policy().blocks(LISTED));
     daemon.log_line("cannot accept");

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{CLEAN, LISTED, refusal, tcp};
 use crate::support::milter::Mail;
+use crate::support::policy::Policy;
 use crate::support::{Signal, Site, wait_until};
 
 #[test]
@@ -14,8 +15,7 @@ fn a_failed_reload_changes_nothing() {
     let mut policy = daemon.policy();
     site.write("block.txt", CLEAN);
     site.configure("[[list]]\nsource = 'block.txt'\n[[list]]\nsource = 'missing.txt'");
-    let failed = site.run(&["reload"]);
-    assert!(failed.status == 2 && failed.stderr.contains("missing.txt"), "{failed:?}");
+    site.run(&["reload"]).fails(&["missing.txt"]);
     site.configure("dry_rnu = true");
     daemon.signal(Signal::HUP);
     daemon.log_line("dry_rnu");
@@ -57,9 +57,7 @@ fn a_signal_or_request_during_the_start_is_not_lost() {
     let daemon = site.spawn(site.command(&["serve"]));
     wait_until("the socket", || site.path("state/control.sock").exists());
     daemon.signal(Signal::HUP);
-    let socket = bloomgate::config::Socket::Unix(site.path("p.sock"));
-    let mut early = crate::support::policy::Policy::new(crate::support::connect(&socket));
-    assert!(early.blocks("u49999@spam.test"));
+    assert!(Policy::at(site.path("p.sock")).blocks("u49999@spam.test"));
     daemon.log_line("reloaded: ");
 }
 

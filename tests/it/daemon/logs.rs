@@ -1,11 +1,9 @@
 use std::io::{BufRead, BufReader};
 
-use bloomgate::config::Socket;
-
 use super::LISTED;
 use crate::support::milter::Mail;
 use crate::support::policy::Policy;
-use crate::support::{Site, connect, wait_until};
+use crate::support::{Site, wait_until};
 
 const NASTY: &str = "<\"a\r\n\u{1b}[2J %s ref=0\"@spam.test>";
 
@@ -48,7 +46,7 @@ fn a_log_that_nobody_reads_stalls_no_mail() {
     let (log, writer) = std::io::pipe().unwrap();
     let _daemon = site.spawn_logging_to(site.command(&["serve"]), writer);
     wait_until("the socket", || site.path("state/control.sock").exists());
-    let mut policy = Policy::new(connect(&Socket::Unix(site.path("p.sock"))));
+    let mut policy = Policy::at(site.path("p.sock"));
     let long = format!("{}@spam.test", "x".repeat(20_000));
     assert!((0..600).all(|_| policy.blocks(&long)));
     let mut lines = BufReader::new(log).lines();

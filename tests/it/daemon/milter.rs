@@ -1,10 +1,9 @@
 use super::LISTED;
-use crate::support::milter::{Mail, Milter, Offer, POSTFIX};
+use crate::support::milter::{Mail, Milter, Offer, POSTFIX, STALWART};
 use crate::support::{Site, connect};
 
 const BAD: &str = "<bad@spam.test>";
 const GOOD: &str = "<good@ham.test>";
-const STALWART: Offer = [6, 0xFF, 0x42];
 const STALWART_WITH_ALL_FLAGS: Offer = [6, 0xFF, 0x1F_FFFF];
 
 fn with_headers<'a>(headers: &'a [(&'a str, &'a str)]) -> Mail<'a> {

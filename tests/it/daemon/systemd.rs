@@ -3,12 +3,10 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
-use bloomgate::config::Socket;
-
 use super::LISTED;
 use crate::support::milter::Mail;
 use crate::support::policy::Policy;
-use crate::support::{BLOOMGATE, Daemon, PATIENCE, Signal, Site, connect, free_port, run};
+use crate::support::{BLOOMGATE, Daemon, PATIENCE, Signal, Site, free_port, run};
 
 #[test]
 fn systemd_hears_of_every_state() {
@@ -26,9 +24,8 @@ fn systemd_hears_of_every_state() {
         }
     };
     // The watchdog is meant for one process, whose id only the shell knows in advance.
-    let mut command = Command::new("sh");
-    command.args(["-c", "WATCHDOG_PID=$$ exec \"$@\"", "sh", BLOOMGATE]);
-    command.args(site.command(&["serve", "--policy=inet:127.0.0.1:0"]).get_args());
+    let serve = ["serve", "--policy=inet:127.0.0.1:0"];
+    let mut command = site.command_after("export WATCHDOG_PID=$$", &serve);
     command.env("NOTIFY_SOCKET", site.path("notify")).env("WATCHDOG_USEC", "600000");
     let daemon = site.spawn(command);
     expect("EXTEND_TIMEOUT_USEC=");
@@ -44,12 +41,11 @@ fn systemd_hears_of_every_state() {
 }
 
 fn activate(site: &Site, names: &str) -> (Daemon, Policy) {
-    let (path, mut command) = (site.path("p.sock"), Command::new("systemd-socket-activate"));
-    command.arg(format!("--listen=127.0.0.1:{}", free_port())).arg("--listen").arg(&path);
-    command.args(["--fdname", names, BLOOMGATE]).args(site.command(&["serve"]).get_args());
-    let daemon = site.spawn(command);
+    let (tcp, unix) = (format!("127.0.0.1:{}", free_port()), site.path("p.sock"));
+    let flags = ["--listen", &tcp, "--listen", unix.to_str().unwrap(), "--fdname", names];
+    let daemon = site.spawn(site.command_under("systemd-socket-activate", &flags, &["serve"]));
     daemon.log_line("p.sock as 4");
-    (daemon, Policy::new(connect(&Socket::Unix(path))))
+    (daemon, Policy::at(unix))
 }
 
 #[test]

@@ -110,8 +110,7 @@ fn wrong_settings_are_named() {
         ("dns = { zone = 'bl.test', contact = 'admin' }", "contact: \"admin\""),
         ("dns = { zone = 'bl.test', ttl = '1y' }", "ttl must be"),
     ] {
-        let ran = Site::blocking("", settings).run(&["serve", "--dns=inet:127.0.0.1:0"]);
-        assert!(ran.status == 2 && ran.stderr.contains(message), "{ran:?}");
+        Site::blocking("", settings).run(&["serve", "--dns=inet:127.0.0.1:0"]).fails(&[message]);
     }
 }
 
@@ -158,8 +157,7 @@ fn serve_from_disk() -> (Daemon, File) {
     let lines: String = (0..100_000).map(|number| format!("d{number}.example\n")).collect();
     let site = Site::new(&format!("dns.zone = '{ZONE}'\n[[list]]\nsource = 'big.idx'"), &[]);
     site.write("big.txt", lines);
-    let mut compile = Command::new(crate::support::BLOOMGATE);
-    run(compile.current_dir(site.path("")).args(["compile", "big.txt", "-o", "big.idx"]), "").ok();
+    site.run(&["compile", "big.txt", "-o", "big.idx"]).ok();
     let index = fs::OpenOptions::new().write(true).open(site.path("big.idx")).unwrap();
     (site.serve(&["dns"]), index)
 }

@@ -2,8 +2,9 @@
 
 use bloomgate::catalog::ListState;
 
-use super::server::{Answer, Server, authority, ok, redirect, response};
+use super::server::{Answer, Server, ok, redirect, response};
 use super::*;
+use crate::support::tls::authority;
 use crate::support::wait_until;
 
 fn raw(headers: &str, body: &str) -> Vec<u8> {

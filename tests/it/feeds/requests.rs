@@ -1,11 +1,9 @@
 //! What is sent to a feed's server, and what stays secret.
 
-use bloomgate::config::Recipe;
-
 use super::server::{ok, proxy_to, redirect, response};
 use super::*;
-use crate::install::blocks_in;
-use crate::support::wait_until;
+use crate::support::manual::blocks_in;
+use crate::support::{Signal, wait_until};
 
 #[test]
 fn a_feed_refreshes_by_itself_with_conditional_requests() {
@@ -105,24 +103,23 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
 /// They are only read; nothing is fetched.
 #[test]
 fn the_manuals_settings_are_valid() {
-    let lists = |settings: &String| {
-        let site = Site::new(settings, &[]);
-        let recipe = Recipe { config: Some(site.path("bloomgate.toml")), ..Recipe::default() };
-        recipe.load().unwrap().lists.len()
-    };
+    let lists = |settings: &String| Site::new(settings, &[]).settings().lists.len();
     assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 3]);
 }
 
 #[test]
 fn a_slip_in_the_settings_puts_no_secret_in_the_log() {
     let daemon = serve(&site_with(""));
-    for slip in ["[[list]]\nsource = 'https://me:s3cret@127.0.0.1/x", "live = 'redis://:s3cret@db'"]
-    {
+    let slips =
+        ["[[list]]\nsource = 'https://me:s3cret@127.0.0.1/x", "live = 'redis://:s3cret@db'"];
+    for (round, slip) in slips.into_iter().enumerate() {
         daemon.configure(slip);
-        daemon.signal(crate::support::Signal::HUP);
+        // The command reads the settings itself, and would not get as far as the daemon.
+        daemon.signal(Signal::HUP);
         let reload = daemon.run(&["reload"]);
         assert!(reload.stderr.contains("://***"), "{reload:?}");
-        for said in [reload.stderr, daemon.log_line("reload failed"), daemon.log()] {
+        wait_until("its line in the log", || daemon.log().matches("reload failed").count() > round);
+        for said in [reload.stderr, daemon.log()] {
             assert!(!said.contains("s3cret"), "{said}");
         }
     }

@@ -6,20 +6,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-pub type Authority = CertifiedIssuer<'static, KeyPair>;
+use crate::support::tls::{Authority, authority, signed_by};
 
 pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| authority("feeds"));
-
-pub fn authority(name: &str) -> Authority {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, name);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
 
 #[derive(Clone)]
 pub enum Answer {
@@ -60,10 +52,9 @@ pub struct Server {
 
 impl Server {
     pub fn new(answer: Answer) -> Self {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        let chain = vec![params.signed_by(&key, &AUTHORITY).unwrap().der().clone()];
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let identity = signed_by(&AUTHORITY);
+        let chain = vec![identity.cert.der().clone()];
+        let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
         #[expect(deprecated, reason = "ring is the only provider built in")]
         let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
         let config = Arc::new(config.unwrap());

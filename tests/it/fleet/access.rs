@@ -1,10 +1,8 @@
 //! Passwords, TLS and Sentinel.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
 use super::server::Redis;
 use super::{add_soon, agree, assert_refuses_changes, join, node};
-use crate::support::{Site, wait_until};
+use crate::support::{Site, tls, wait_until};
 
 #[test]
 #[ignore = "needs redis-server"]
@@ -32,24 +30,19 @@ fn a_password_comes_from_the_url_or_a_file_and_is_never_shown() {
     assert!(said.iter().all(|text| !text.is_empty() && !text.contains("s3cret")), "{said:?}");
 }
 
-/// `ca.pem`, and `cert.pem` with `key.pem` for 127.0.0.1.
+/// `ca.pem`, and `node.pem` with `node.key`.
 fn private_authority() -> Site {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    let certificate = params.signed_by(&key, &authority).unwrap().pem();
-    let (ca, key) = (authority.pem(), key.serialize_pem());
-    Site::new("", &[("ca.pem", &ca), ("cert.pem", &certificate), ("key.pem", &key)])
+    let authority = tls::authority("test authority");
+    let folder = Site::new("", &[("ca.pem", &authority.pem())]);
+    folder.write_identity("node", &tls::signed_by(&authority));
+    folder
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn tls_works_with_a_private_authority_and_with_no_other() {
     let (ours, other) = (private_authority(), private_authority());
-    let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| ours.path(name));
+    let [ca, cert, key] = ["ca.pem", "node.pem", "node.key"].map(|name| ours.path(name));
     let tls = format!(
         "port 0\ntls-port PORT\ntls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n"
     );

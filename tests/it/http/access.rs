@@ -8,6 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{Api, LIST, Reply, serve};
+use crate::support::tls::self_signed;
 use crate::support::{Site, run};
 
 #[test]
@@ -100,18 +101,16 @@ fn other_web_sites_can_neither_send_nor_read() {
 #[test]
 #[ignore = "needs curl"]
 fn curl_is_served_over_tls_and_a_unix_socket() {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let settings = "[listen]\nhttp = ['tls:127.0.0.1:0', 'unix:http.sock']\n\
-                    tls = { certificate = 'cert.pem', key = 'key.pem' }";
+                    tls = { certificate = 'server.pem', key = 'server.key' }";
     let site = Site::blocking(LIST, settings);
-    site.write("cert.pem", identity.cert.pem());
-    site.write("key.pem", identity.signing_key.serialize_pem());
+    site.write_identity("server", &self_signed());
     // Large enough for `Expect: 100-continue`, and for an answer of many TLS records.
     site.write("batch", json!({"addresses": vec!["joe@spam.test"; 70_000]}).to_string());
     let daemon = site.serve(&[]);
     let tls = format!("https://127.0.0.1:{}/v1/check", daemon.port("http"));
     for way in [
-        ["--cacert", "cert.pem", &tls],
+        ["--cacert", "server.pem", &tls],
         ["--unix-socket", "http.sock", "http://localhost/v1/check"],
     ] {
         let mut curl = Command::new("curl");

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{Api, Reply, serve};
-use crate::support::{BLOOMGATE, Site, run};
+use crate::support::{Site, run};
 
 #[test]
 fn a_verdict_names_the_list_but_no_entry_or_file() {
@@ -117,9 +117,7 @@ fn an_index_that_cannot_be_read_gives_unknown_and_never_pass() {
     let list: String = (0..5000).map(|number| format!("u{number}@spam.test\n")).collect();
     let settings = "watch = false\n[[list]]\nname = 'big'\nsource = 'big.index'";
     let site = Site::new(settings, &[("big.txt", &list)]);
-    let mut compile = Command::new(BLOOMGATE);
-    run(compile.args(["compile", "big.txt", "-o", "big.index"]).current_dir(site.path("")), "")
-        .ok();
+    site.run(&["compile", "big.txt", "-o", "big.index"]).ok();
     let daemon = site.serve(&["http"]);
     let api = Api::anyone(&daemon);
     site.write("big.index", "");

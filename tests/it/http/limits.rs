@@ -55,9 +55,10 @@ fn a_client_that_stalls_is_closed() {
 fn unfinished_uploads_share_a_budget_and_keep_nobody_waiting() {
     let daemon = serve();
     let most_of_a_batch = batch_head(16 << 20) + &" ".repeat(15 << 20);
-    let _unfinished = [(); 6].map(|()| begin(&daemon, &most_of_a_batch));
     let api = Api::anyone(&daemon);
     let untouched = "bloomgate_dropped_connections_total{reason=\"evicted\"} 0";
+    assert!(api.get("/metrics").text.contains(untouched));
+    let _unfinished = [(); 6].map(|()| begin(&daemon, &most_of_a_batch));
     wait_until("an upload to be closed", || !api.get("/metrics").text.contains(untouched));
     api.post("/v1/check", json!({"addresses": ["a@b.test"]})).ok();
 }

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use bloomgate::config::{Recipe, Settings};
-
-use super::blocks_in;
+use crate::support::manual::blocks_in;
 use crate::support::{BLOOMGATE, Ran, Site};
 
 /// A folder with no settings yet.
@@ -15,10 +13,7 @@ fn empty_site() -> Site {
 }
 
 fn init(site: &Site, mta: &str, its_settings: &str, flags: &[&str]) -> Ran {
-    site.write("mta/main.cf", its_settings);
-    // Postfix pauses for as long as main.cf looks freshly edited.
-    let main_cf = fs::File::open(site.path("mta/main.cf")).unwrap();
-    main_cf.set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.write_long_ago("mta/main.cf", its_settings);
     site.run(&[&["init", "--mta", mta, "--mta-config", "mta/main.cf"], flags].concat())
 }
 
@@ -27,12 +22,8 @@ fn init_postfix(site: &Site, main_cf: &str, chroot: &str, flags: &[&str]) -> Ran
     init(site, "postfix", &format!("compatibility_level = 3.6\n{main_cf}\n"), flags)
 }
 
-fn settings(site: &Site) -> Settings {
-    Recipe { config: Some(site.path("bloomgate.toml")), ..Recipe::default() }.load().unwrap()
-}
-
 fn protected(site: &Site) -> Vec<String> {
-    settings(site).protect.iter().map(ToString::to_string).collect()
+    site.settings().protect.iter().map(ToString::to_string).collect()
 }
 
 /// The page's first block holds our settings, and `count` more the mail server's.
@@ -51,7 +42,7 @@ fn assert_follows_manual(site: &Site, mta: &str, printed: &str, count: usize) {
             .flat_map(|block| block.lines())
             .all(|line| written.lines().any(|it| it == line))
     );
-    assert_eq!(settings(site).listen.all().count(), 1);
+    assert_eq!(site.settings().listen.all().count(), 1);
 }
 
 #[test]
@@ -136,7 +127,7 @@ fn postfixs_networks_domains_and_other_milters_are_kept() {
     let printed = init_postfix(&site, &main_cf, "y", &[]).ok();
     assert_eq!(protected(&site), ["ours.co.uk", "virtual.example"]);
     let networks: Vec<_> =
-        settings(&site).site.exempt.networks.iter().map(ToString::to_string).collect();
+        site.settings().site.exempt.networks.iter().map(ToString::to_string).collect();
     assert_eq!(networks, ["127.0.0.0/8", "::1/128", "192.0.2.1/32"]);
     for told in [
         "inet:127.0.0.1:8892",

@@ -3,17 +3,9 @@
 mod init;
 mod package;
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::support::{BLOOMGATE, Site, run};
-
-/// The fenced blocks of a page of this repository.
-pub fn blocks_in(page: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
-    let fenced = text.split("```").skip(1).step_by(2);
-    fenced.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
-}
 
 #[test]
 fn man_pages_and_completions_cover_the_commands() {

@@ -5,8 +5,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 
-use super::blocks_in;
 use crate::mta::sandbox::isolated;
+use crate::support::manual::blocks_in;
 use crate::support::postfix::Postfix;
 use crate::support::{BLOOMGATE, Ran, Site, run, wait_until};
 

@@ -1,16 +1,15 @@
 //! Kills and a full disk.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 use std::time::Duration;
 
 use bloomgate::daemon::control::{self, ControlError};
 use bloomgate::daemon::live::{Report, Request};
 use bloomgate::live::{Change, Filter, LiveEntry, View};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Resource, Rlimit};
 
 use super::entries;
-use crate::support::{BLOOMGATE, Daemon, Signal, Site, run};
+use crate::support::{Daemon, Signal, Site, run};
 
 const SENDERS: u32 = 40;
 
@@ -83,16 +82,13 @@ fn two_hundred_kills_lose_no_acknowledged_change_and_leave_none_half_done() {
 
 /// Writes past a limit on the size of files fail much as on a full disk, and that needs no root.
 fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
-    let limit = Rlimit { current: bytes, maximum: None };
-    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Fsize, limit).unwrap();
+    daemon.limit(Resource::Fsize, Rlimit { current: bytes, maximum: None });
 }
 
 #[test]
 fn a_full_disk_refuses_a_change_whole_and_verdicts_go_on() {
     let site = Site::new("", &[]);
-    let mut serve = Command::new("sh");
-    serve.args(["-c", r#"trap '' XFSZ; exec "$@""#, "sh", BLOOMGATE]);
-    serve.args(site.command(&["serve", "--policy=inet:127.0.0.1:0"]).get_args());
+    let serve = site.command_after("trap '' XFSZ", &["serve", "--policy=inet:127.0.0.1:0"]);
     let daemon = site.spawn(serve).ready();
     let mut policy = daemon.policy();
     site.run(&["add", "kept.test"]).ok();
@@ -101,11 +97,7 @@ fn a_full_disk_refuses_a_change_whole_and_verdicts_go_on() {
     for limit in [size, size / 2 / 4096 * 4096, 4096, 0] {
         limit_files(&daemon, Some(limit));
         for _ in 0..2 {
-            let refused = run(&mut site.command(&["add"]), &bulk);
-            assert!(
-                refused.status == 2 && refused.stderr.contains("is full"),
-                "{limit}: {refused:?}"
-            );
+            run(&mut site.command(&["add"]), &bulk).fails(&["is full"]);
         }
         assert!(policy.blocks("a@kept.test") && !policy.blocks(&sender(0)));
         limit_files(&daemon, None);
@@ -121,8 +113,7 @@ fn a_full_disk_refuses_a_change_whole_and_verdicts_go_on() {
 fn a_file_that_is_no_store_is_refused_and_left_as_it_is() {
     let site = Site::new("", &[("state/live.redb", "something else")]);
     for args in [&["serve", "--policy=inet:127.0.0.1:0"][..], &["add", "a.test"], &["entries"]] {
-        let refused = site.run(args);
-        assert!(refused.status == 2 && refused.stderr.contains("live.redb"), "{refused:?}");
+        site.run(args).fails(&["live.redb"]);
     }
     assert_eq!(site.read("state/live.redb"), "something else");
 }

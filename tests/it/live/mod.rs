@@ -144,8 +144,7 @@ fn entries_expire_without_anybody_asking() {
 #[test]
 fn standard_input_is_taken_whole_or_not_at_all() {
     let site = Site::new("", &[]);
-    let refused = run(&mut site.command(&["add"]), "a.test\nb@@c\nd.test\n");
-    assert!(refused.status == 2 && refused.stderr.contains("line 2: "), "{refused:?}");
+    run(&mut site.command(&["add"]), "a.test\nb@@c\nd.test\n").fails(&["line 2: "]);
     let saved = "\u{feff}# ours\r\nA.test\r\n\r\nJoe <joe@b.test>, c.test\r\na.test\r\n";
     assert_eq!(run(&mut site.command(&["add"]), saved).ok(), "3 added\n");
     let listing = site.run(&["entries", "joe"]).ok();
@@ -274,8 +273,7 @@ fn a_condition_without_quotes_changes_nothing_for_everybody() {
     let site = Site::new("", &[]);
     site.run(&["add", "a.test"]).ok();
     for (command, entry) in [("add", "b.test"), ("remove", "a.test")] {
-        let refused = site.run(&[command, entry, "recipient=ann@site.test"]);
-        assert!(refused.status == 2 && refused.stderr.contains("in quotes"), "{refused:?}");
+        site.run(&[command, entry, "recipient=ann@site.test"]).fails(&["in quotes"]);
     }
     assert_eq!(entries(&site), ["a.test"]);
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::os::unix::net::UnixListener;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use crate::support::tls::self_signed;
 use crate::support::{BLOOMGATE, Site};
 
 pub struct Filter {
@@ -88,11 +89,8 @@ fn over_tls_each_side_checks_the_other() {
     let settings = "listen.policy = 'tls:127.0.0.1:0'\n\
                     listen.tls = { certificate = 'a.pem', key = 'a.key', client_ca = 'b.pem' }";
     let site = Site::blocking("x.test", settings);
-    for name in ["a", "b"] {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        site.write(&format!("{name}.pem"), identity.cert.pem());
-        site.write(&format!("{name}.key"), identity.signing_key.serialize_pem());
-    }
+    site.write_identity("a", &self_signed());
+    site.write_identity("b", &self_signed());
     let daemon = site.serve(&[]);
     let result = |ca, own, timeout| {
         let file = |flag, name, kind| format!("--{flag}={}.{kind}", site.path(name).display());

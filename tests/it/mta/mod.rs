@@ -2,7 +2,6 @@
 
 mod exim;
 pub mod filter;
-mod manual;
 mod opensmtpd;
 mod over_dns;
 pub mod sandbox;
@@ -11,6 +10,7 @@ mod stalwart;
 
 use std::fs;
 
+use crate::support::manual::snippet;
 use crate::support::smtp::{Sent, Smtp};
 use crate::support::{Daemon, Site, wait_for};
 
@@ -43,9 +43,17 @@ near@example.net client=127.0.0.0/8 helo=client.test
 
 /// A daemon with the settings that a page shows for this key of `[listen]`.
 fn serve(page: &str, protocol: &str) -> Daemon {
-    let settings = manual::snippet(page, &format!("\n{protocol} = ")) + LISTS;
+    let settings = snippet(page, &format!("\n{protocol} = ")) + LISTS;
     Site::new(&settings, &[("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net")])
         .serve(&[])
+}
+
+/// A file of this folder, with a snippet in place of each `{{}}` line.
+fn configuration(file: &str, snippets: &[&str]) -> String {
+    let frame =
+        fs::read_to_string(format!("{}/tests/it/mta/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    assert_eq!(frame.matches("{{}}\n").count(), snippets.len(), "places in {file}");
+    frame.split("{{}}\n").zip(snippets.iter().chain(&[""])).flat_map(|(a, b)| [a, b]).collect()
 }
 
 fn send(sender: &str, recipients: &[&str], headers: &str) -> Sent {

@@ -1,4 +1,3 @@
-use super::manual::{configuration, snippet};
 use super::sandbox::{execute, isolated, server_log, start, write};
 use super::*;
 

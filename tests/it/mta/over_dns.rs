@@ -1,6 +1,5 @@
 //! Spam filters and a resolver that ask the DNS list.
 
-use super::manual::{configuration, snippet};
 use super::sandbox::{execute, execute_with, isolated, server_log, start, write};
 use super::*;
 

@@ -3,15 +3,13 @@
 
 use super::*;
 use crate::support::connect;
-use crate::support::milter::{Mail, Milter, Offer};
-
-const OFFER: Offer = [6, 0xFF, 0x42];
+use crate::support::milter::{Mail, Milter, STALWART};
 
 #[test]
 fn each_stage_gets_its_verdict_on_a_connection_of_its_own() {
     let files = [("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net")];
     let daemon = Site::new(LISTS, &files).serve(&["milter"]);
-    let stage = || Milter::new(connect(&daemon.socket("milter")), OFFER);
+    let stage = || Milter::new(connect(&daemon.socket("milter")), STALWART);
     let listed = Mail::from("<spammer@example.net>");
 
     let to_postmaster = Mail { recipients: &["<postmaster@example.org>"], ..listed };

@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use bloomgate::config::{Recipe, Settings, Socket};
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
 use super::milter::Milter;
@@ -62,6 +62,12 @@ impl Site {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
+    }
+
+    /// For `main.cf`: Postfix pauses for as long as that looks freshly edited.
+    pub fn write_long_ago(&self, name: &str, content: impl AsRef<[u8]>) {
+        self.write(name, content);
+        File::open(self.path(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     }
 
     /// `bloomgate ARGS --config bloomgate.toml`, in this folder.
@@ -175,6 +181,20 @@ impl Daemon {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// A field of `/proc/PID/status`, such as `VmRSS`.
+    pub fn kilobytes(&self, field: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
+    pub fn limit(&self, resource: Resource, limit: Rlimit) {
+        prlimit(Some(Pid::from_child(&self.child)), resource, limit).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {

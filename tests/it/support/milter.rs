@@ -8,6 +8,7 @@ use super::Stream;
 pub type Offer = [u32; 3];
 
 pub const POSTFIX: Offer = [6, 0x1FF, 0x1F_FFFF];
+pub const STALWART: Offer = [6, 0xFF, 0x42];
 
 /// Each event, the flag that waives it, and the flag that waives its reply.
 const EVENTS: [(u8, u32, u32); 9] = [

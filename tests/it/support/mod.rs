@@ -1,10 +1,12 @@
 //! What the tests share: a running daemon, clients for its protocols, and a private Postfix.
 
 mod daemon;
+pub mod manual;
 pub mod milter;
 pub mod policy;
 pub mod postfix;
 pub mod smtp;
+pub mod tls;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,14 +1,21 @@
 //! A policy client.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 
-use super::Stream;
+use bloomgate::config::Socket;
+
+use super::{Stream, connect};
 
 pub struct Policy(BufReader<Box<dyn Stream>>);
 
 impl Policy {
     pub fn new(stream: Box<dyn Stream>) -> Self {
         Self(BufReader::new(stream))
+    }
+
+    pub fn at(unix_socket: PathBuf) -> Self {
+        Self::new(connect(&Socket::Unix(unix_socket)))
     }
 
     /// The action for this sender and an ordinary recipient, such as `DUNNO` or `550 5.7.1 ...`.

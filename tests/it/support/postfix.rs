@@ -39,13 +39,10 @@ impl Postfix {
              relay_transport=discard\nsmtpd_peername_lookup=no\nin_flow_delay=0\n\
              smtpd_error_sleep_time=0\nsmtpd_authorized_xclient_hosts=127.0.0.1\n{lines}\n"
         );
-        folder.write("etc/main.cf", settings);
+        folder.write_long_ago("etc/main.cf", settings);
         folder.write("etc/master.cf", format!("127.0.0.1:{port} inet n - n - - smtpd\n{SERVICES}"));
         folder.write("log", "");
         std::fs::create_dir(folder.path("queue")).unwrap();
-        // Postfix pauses for as long as main.cf looks freshly edited.
-        let main_cf = std::fs::File::open(folder.path("etc/main.cf")).unwrap();
-        main_cf.set_modified(std::time::SystemTime::now() - super::PATIENCE).unwrap();
         let postfix = Self { folder, port };
         postfix.tool("postfix", &["start"], "").ok();
         wait_until("Postfix to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());

@@ -61,7 +61,8 @@ fn damage_gives_a_refusal_or_unknown_and_never_a_wrong_verdict() {
             *outcomes.entry("refused").or_default() += 1;
             continue;
         };
-        if at("before loading").is_none() && moment == "while serving" {
+        at("before loading");
+        if moment == "while serving" {
             index.load().unwrap();
         }
         at("while serving");

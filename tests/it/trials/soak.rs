@@ -1,24 +1,16 @@
 //! Questions without pause, beside reloads, feed updates and live edits.
 
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::{Edition, is_long, rounds};
 use crate::feeds::server::{Server, ok};
 use crate::feeds::{feed_section, site_with};
-use crate::support::milter::Mail;
-use crate::support::{Daemon, wait_until};
+use crate::support::milter::{Mail, Milter, POSTFIX};
+use crate::support::{connect, wait_until};
 
 const IN_FEED: &str = "always@fed.example";
 const IN_LIVE: &str = "always@live.example";
-
-/// Resident kilobytes and open descriptors.
-fn usage(daemon: &Daemon) -> [usize; 2] {
-    let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
-    [resident.parse().unwrap(), fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count()]
-}
 
 /// Returns the number of questions.
 fn ask_until(is_over: &AtomicBool, mut blocks: impl FnMut(&str) -> bool) -> u64 {
@@ -62,10 +54,7 @@ fn no_answer_is_wrong_and_nothing_grows_while_everything_changes() {
     let [mut policy, mut asker] = [daemon.policy(), daemon.policy()];
     let milter_socket = daemon.socket("milter");
     let by_milter = |sender: &str| {
-        let mut milter = crate::support::milter::Milter::new(
-            crate::support::connect(&milter_socket),
-            crate::support::milter::POSTFIX,
-        );
+        let mut milter = Milter::new(connect(&milter_socket), POSTFIX);
         milter.send(Mail::from(&format!("<{sender}>"))).is_rejected()
     };
     let asked: u64 = std::thread::scope(|scope| {
@@ -88,7 +77,7 @@ fn no_answer_is_wrong_and_nothing_grows_while_everything_changes() {
                 site.run(&[command, &entry]).ok();
                 assert_eq!(policy.blocks(&entry), is_blocked);
             }
-            samples.push(usage(&daemon));
+            samples.push([daemon.kilobytes("VmRSS"), daemon.descriptors()]);
             std::thread::sleep(Duration::from_millis(rounds(0, 500)));
         }
         drop(ending);

@@ -1,0 +1,59 @@
+use super::LIST;
+use crate::support::{Site, assert_says, run};
+
+#[test]
+fn explain_tells_why_a_listed_sender_gets_through() {
+    let site = Site::blocking(&format!("{LIST}friend@spam.example OK\ntypo@@broken.example\n"), "");
+    let explain = |address| site.run(&["explain", address]);
+    assert_says(
+        &explain("friend@spam.example").ok(),
+        &["is listed, but allowed by", "block.txt:5"],
+    );
+    assert_says(
+        &explain("a@mail.alone.example").ok(),
+        &["block.txt:3", "covers that domain alone"],
+    );
+    assert_says(&explain("typo@broken.example").ok(), &["block.txt:6 was skipped"]);
+    assert_says(
+        &site.run(&["explain", "a@spam.example", "--recipient", "abuse@r.test"]).ok(),
+        &["exempt"],
+    );
+
+    let ran = explain("old@example.com");
+    assert_eq!(ran.status, 1);
+    assert_says(
+        &ran.stdout,
+        &["block (reject)", "block.txt:4", "in From alone, mail passes", "No daemon is running"],
+    );
+    explain("spammer").fails(&["neither an address nor a domain"]);
+}
+
+#[test]
+fn explain_names_the_address_to_block_in_a_message() {
+    let site = Site::blocking(LIST, "");
+    let mail =
+        "Return-Path: <bounce-1@bulk.example>\nFrom: \"News\"\n <o'neil+x@news.example>\n\nhello";
+    let text = run(&mut site.command(&["explain", "--message", "-"]), mail).ok();
+    let first = text.lines().find(|line| line.starts_with("To block"));
+    assert_eq!(first, Some(r"To block the From address: bloomgate add 'o'\''neil@news.example'"));
+}
+
+#[test]
+fn explain_and_status_tell_what_the_daemon_has_loaded() {
+    let site = Site::blocking(LIST, "watch = false");
+    site.run(&["status"]).fails(&["no daemon is running"]);
+    let _daemon = site.serve(&["policy"]);
+    site.write("block.txt", "new@example.com\n");
+    assert_says(&site.run(&["explain", "new@example.com"]).ok(), &["has changed on disk"]);
+    assert_says(&site.run(&["status"]).ok(), &["block  reject  4", "outdated"]);
+    site.write("bloomgate.toml", site.read("bloomgate.toml") + "\n");
+    for args in [&["status"][..], &["explain", "new@example.com"]] {
+        assert_says(&site.run(args).ok(), &["The settings have changed"]);
+    }
+    site.run(&["reload"]).ok();
+    assert_eq!(site.run(&["explain", "new@example.com"]).status, 1);
+    assert_says(
+        &site.run(&["status", "--json"]).ok(),
+        &["\"entries\": 1,", "\"state\": \"current\""],
+    );
+}
