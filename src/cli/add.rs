@@ -39,6 +39,7 @@ pub struct Args {
     restore: Option<PathBuf>,
     #[command(flatten)]
     read: ReadFlags,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -86,7 +86,8 @@ pub fn gather(
         }
     }
     if problems > 0 {
-        bail!("nothing was changed: {problems} of {count} entries cannot be used");
+        let hint = if arguments.len() > 1 { "; an entry with an action needs quotes" } else { "" };
+        bail!("nothing was changed: {problems} of {count} entries cannot be used{hint}");
     }
     Ok(())
 }

@@ -35,6 +35,7 @@ pub struct Args {
     sha1_keys: bool,
     #[command(flatten)]
     read: ReadFlags,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -23,6 +23,7 @@ pub struct Args {
     message: Option<PathBuf>,
     #[command(flatten)]
     attributes: Attributes,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

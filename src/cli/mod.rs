@@ -14,6 +14,7 @@ mod export;
 mod generate;
 mod init;
 mod lint;
+mod mta;
 mod open;
 mod opensmtpd_filter;
 mod output;

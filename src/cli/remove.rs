@@ -18,6 +18,7 @@ pub struct Args {
     entries: Vec<String>,
     #[command(flatten)]
     read: ReadFlags,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -25,7 +25,7 @@ pub struct Location {
 
 #[derive(clap::Args)]
 pub struct ReadFlags {
-    /// How the lists named on the command line are written
+    /// How the lists given to this command are written
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// The column or field that holds the senders, by name or number

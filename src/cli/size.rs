@@ -1,3 +1,5 @@
+//! `bloomgate size`
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 

@@ -16,6 +16,7 @@ use crate::verdict::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hickory_proto::rr::Name;
 
+use super::checks::parse_each;
 use super::{ListenSettings, Protocol};
 use crate::address::{Address, Key};
 use crate::protocol::dns::Zone;
@@ -16,7 +17,7 @@ const MAX_TTL: Duration = Duration::from_hours(7 * 24);
 #[serde(default, deny_unknown_fields)]
 pub struct DnsSettings {
     zone: Option<String>,
-    /// Whether questions about SHA-1 hashes are answered.
+    /// Whether questions about SHA-1 hashes are answered. Mailboxes are then filed under theirs too.
     pub sha1: bool,
     #[serde(with = "humantime_serde")]
     ttl: Duration,
@@ -49,11 +50,6 @@ impl DnsSettings {
         Ok(())
     }
 
-    /// Whether indexes must file mailboxes under their SHA-1 as well.
-    pub(super) fn needs_sha1_keys(&self) -> bool {
-        self.sha1
-    }
-
     fn to_zone(&self, zone: &str) -> Result<Zone> {
         let apex = name(zone).with_context(|| format!("zone: {zone:?}"))?;
         let name_server = |text: &str| {
@@ -61,8 +57,7 @@ impl DnsSettings {
             ensure!(!apex.zone_of(&server), "it would have no address; use a name outside {zone}");
             Ok(server)
         };
-        let name_servers =
-            super::file::parse_each("name_servers", &self.name_servers, name_server)?;
+        let name_servers = parse_each("name_servers", &self.name_servers, name_server)?;
         let contact = match &self.contact {
             Some(text) => mailbox(text).with_context(|| format!("contact: {text:?}"))?,
             None => apex.prepend_label("hostmaster")?,

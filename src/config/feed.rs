@@ -34,7 +34,7 @@ pub struct FeedSettings {
 }
 
 impl FeedSettings {
-    pub fn new(url: &str, keys: FeedKeys) -> Result<Self> {
+    pub(super) fn new(url: &str, keys: FeedKeys) -> Result<Self> {
         let url = Url::parse(url).context("source is not a valid URL")?;
         ensure!(
             url.scheme() == "https",

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
+use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::list::{ListDefaults, ListSection, name_each};
 use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
@@ -14,7 +14,7 @@ use crate::decision::{Exemptions, OnError, SiteRules};
 use crate::entry::Conditions;
 use crate::filter::{FilterKind, FilterSpec};
 
-const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
+pub const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -65,22 +65,18 @@ impl SettingsFile {
             on_error: self.on_error,
             dry_run: self.dry_run,
         };
-        site.headers.iter().try_for_each(|name| check_header_name(name)).context("headers")?;
+        check_headers(Some(&site.headers))?;
         let protect =
             parse_each("protect", &self.protect, |name| Ok(Key::domain(name)?.into_owned()))?;
         self.listen.complete(&base).context("[listen]")?;
         self.dns.complete(&self.listen).context("[dns]")?;
-        self.http.complete(&base).context("[http]")?;
+        self.http.complete().context("[http]")?;
         self.live.complete(&base).context("[live]")?;
 
         let filter =
             FilterSpec { kind: self.filter, false_positive_rate: self.false_positive_rate };
-        let defaults = ListDefaults {
-            base: &base,
-            filter,
-            protect: &protect,
-            sha1_keys: self.dns.needs_sha1_keys(),
-        };
+        let defaults =
+            ListDefaults { base: &base, filter, protect: &protect, sha1_keys: self.dns.sha1 };
         let lists = name_each(self.list)?
             .into_iter()
             .map(|(name, list)| {
@@ -133,31 +129,4 @@ impl ExemptSection {
             networks: parse_each("exempt.networks", &self.networks, network)?,
         })
     }
-}
-
-/// Reads one of a few words in any case. Unlike the `config` crate, it names them in its error.
-pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
-    let word = String::deserialize(input)?.to_lowercase();
-    serde_json::from_value(word.into()).map_err(D::Error::custom)
-}
-
-pub fn parse_each<T>(
-    key: &str,
-    texts: &[String],
-    parse: impl Fn(&str) -> Result<T>,
-) -> Result<Vec<T>> {
-    texts
-        .iter()
-        .map(|text| parse(text.trim()).with_context(|| format!("{key}: {text:?}")))
-        .collect()
-}
-
-pub fn check_header_name(name: &str) -> Result<()> {
-    let is_valid =
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
-    ensure!(
-        is_valid,
-        "{name:?} is no header name; write it without colon or blanks, such as Reply-To"
-    );
-    Ok(())
 }

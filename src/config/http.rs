@@ -13,7 +13,7 @@ pub struct HttpSettings {
 
 impl HttpSettings {
     /// Checks the section, and spells its names as a `Host` header does.
-    pub(super) fn complete(&mut self, _base: &std::path::Path) -> Result<()> {
+    pub(super) fn complete(&mut self) -> Result<()> {
         for host in &mut self.hosts {
             let name = Key::domain(host.trim()).ok().with_context(|| {
                 format!("hosts: {host:?}: write a name such as mail.example.org, with no port")

@@ -5,11 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
+use super::checks::{check_headers, choice, parse_each};
 use super::feed::{FeedKeys, FeedSettings};
-use super::file::{check_header_name, choice, parse_each};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
@@ -145,11 +145,7 @@ impl ListSection {
             is_trusted || self.kind == ListKind::Block,
             "only a trusted list can allow senders; add trusted = true if you rely on its publisher"
         );
-        self.headers
-            .iter()
-            .flatten()
-            .try_for_each(|name| check_header_name(name))
-            .context("headers")?;
+        check_headers(self.headers.as_deref())?;
         let recipients = match &self.recipients {
             None => Vec::new(),
             Some(texts) => {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Settings;
-use super::file::check_header_name;
+use super::checks::check_headers;
 use crate::decision::{ListKind, ListRules};
 use crate::live::{FleetOptions, FleetUrl, Options};
 
@@ -30,8 +30,7 @@ pub struct LiveSettings {
 impl LiveSettings {
     /// Checks the section and makes its paths absolute.
     pub(super) fn complete(&mut self, base: &Path) -> Result<()> {
-        let mut headers = self.headers.iter().flatten();
-        headers.try_for_each(|name| check_header_name(name)).context("headers")?;
+        check_headers(self.headers.as_deref())?;
         ensure!(
             self.cert_file.is_some() == self.key_file.is_some(),
             "cert_file and key_file go together; set both or neither"
@@ -67,7 +66,7 @@ impl Settings {
         let live = self.live.clone();
         Options {
             state_dir: self.state_dir.clone(),
-            sha1_keys: self.dns.needs_sha1_keys(),
+            sha1_keys: self.dns.sha1,
             fleet: live.fleet.map(|url| FleetOptions {
                 url,
                 password_file: live.password_file,

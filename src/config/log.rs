@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::file::choice;
+use super::checks::choice;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,5 +1,6 @@
 //! Typed, strict settings. `docs/settings.md` describes each.
 
+mod checks;
 mod dns;
 mod feed;
 mod file;
@@ -15,13 +16,14 @@ use std::path::PathBuf;
 use crate::address::Key;
 use crate::decision::SiteRules;
 
-pub use dns::*;
-pub use feed::*;
-pub use http::*;
+pub use dns::DnsSettings;
+pub use feed::FeedSettings;
+pub use file::DEFAULT_TAG_HEADER;
+pub use http::HttpSettings;
 pub use list::{ListSettings, Source};
-pub use listen::*;
-pub use live::*;
-pub use log::*;
+pub use listen::{Endpoint, FileMode, ListenSettings, Network, Protocol, Socket, TlsSettings};
+pub use live::{LIVE_LIST, LiveSettings};
+pub use log::{LogFormat, LogLevel, LogSettings};
 pub use recipe::{DEFAULT_CONFIG, Recipe};
 
 /// Everything checked, and every path absolute.

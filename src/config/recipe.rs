@@ -15,6 +15,7 @@ use crate::list::ReadOptions;
 
 pub const DEFAULT_CONFIG: &str = "/etc/bloomgate/bloomgate.toml";
 const SYSTEM_STATE: &str = "/var/lib/bloomgate";
+const TOP_KEYS: [&str; 6] = ["state_dir", "on_error", "dry_run", "watch", "tag_header", "protect"];
 
 /// What the command line said. The daemon keeps it, to load the settings again.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +31,7 @@ pub struct Recipe {
 
 impl Recipe {
     /// The default file counts only when nothing else says what to do.
-    pub fn config_file(&self) -> Option<PathBuf> {
+    fn config_file(&self) -> Option<PathBuf> {
         let default = Path::new(DEFAULT_CONFIG);
         let is_default = self.lists.is_empty()
             && self.state_dir.is_none()
@@ -101,7 +102,12 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
         None if key == "list" => "start each list with [[list]], in double brackets".into(),
         None => key,
     };
-    anyhow::Error::from(error).context(place)
+    // A line that is appended to the file lands in its last section.
+    let is_misplaced = |key: &&str| error.to_string().contains(&format!("unknown field `{key}`"));
+    match TOP_KEYS.into_iter().find(is_misplaced) {
+        Some(key) => anyhow::anyhow!("{place}: move `{key}` above the first [section]"),
+        None => anyhow::Error::from(error).context(place),
+    }
 }
 
 /// A parser quotes the line that it cannot read, and a failed reload is logged. The URL of a feed

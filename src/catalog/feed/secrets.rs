@@ -1,20 +1,24 @@
 //! Keeping a feed's token and the secret parts of its URL out of messages.
 
 use std::cmp::Reverse;
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 
 use crate::config::FeedSettings;
+use crate::text::decoded;
 
 /// Shorter parts of a path or query are words such as `lists`, which messages use too.
 const SHORTEST_SECRET_IN_URL: usize = 8;
 
 pub fn read_token(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path)
+    let text = File::open(path)
+        .map(decoded)
+        .and_then(std::io::read_to_string)
         .with_context(|| format!("cannot read token_file {}", path.display()))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = text.trim();
     ensure!(
         !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "token_file {} must hold the token and nothing else",

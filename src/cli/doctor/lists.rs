@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::report::{Level, Report};
 use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
-use crate::cli::init::survey::SHORTEST_OWN_PREFIX;
+use crate::cli::mta::SHORTEST_OWN_PREFIX;
 use crate::config::Settings;
 use crate::decision::ListKind;
 use crate::live::LiveStatus;

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::init::mta::MtaFlags;
+use super::mta::MtaFlags;
 use super::output;
 use super::setup::{Attributes, Location};
 use crate::catalog::Status;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::report::{Level, Report};
 use crate::action::Action;
 use crate::daemon::control::{self, Request};
-use crate::decision::{Explanation, Question, Reason, Step, Subject};
+use crate::decision::{Explanation, Question, Reason, Step, Subject, Suggestion};
 use crate::verdict::{Exemption, Finding, Outcome, Verdict};
 
 pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Result<()> {
@@ -18,7 +18,14 @@ pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Resul
             format!("{} is only tagged by {}, so its mail is delivered", hit.address, hit.citation),
             "give that list or line the action reject",
         ),
-        Verdict::Block(_) => report.ok(explanation.headline()),
+        Verdict::Block(_) => {
+            report.ok(explanation.headline());
+            report.add(
+                Level::Note,
+                "if such mail got through, it was exempt, came before the entry, or the daemon was not asked",
+                "give --client and --recipient, or search the daemon's log for the address and read `outcome=`",
+            );
+        }
         Verdict::Unknown(_) => report.problem(explanation.headline(), "see `bloomgate status`"),
         Verdict::Pass => explain_pass(&explanation, report),
     }
@@ -72,21 +79,27 @@ fn explain_pass(explanation: &Explanation, report: &mut Report) {
             }
         };
         report.problem(
-            format!("{} matches {}, but passes: {outcome}", hit.address, hit.citation),
+            format!("{} matches {}, but passes ({outcome})", hit.address, hit.citation),
             fix,
         );
     }
-    let mut place = String::new();
+    let mut sender = None;
     for step in &explanation.steps {
         match step {
-            Step::Address { received, origin, .. } => place = format!("{received} in {origin}"),
+            Step::Address { received, origin, .. } => {
+                sender = Some((received.trim_matches(['<', '>']), origin))
+            }
             Step::SetAside { citation, reason } => {
-                let fix = match reason {
-                    Reason::EnvelopeOnly | Reason::HeaderNotChecked => format!(
-                        "set headers = [\"From\", \"Sender\", \"Reply-To\"] for list {}, then run `bloomgate reload`",
-                        citation.list
+                let (address, origin) = sender.expect("a trace starts with its address");
+                let (place, fix) = match reason {
+                    Reason::EnvelopeOnly | Reason::HeaderNotChecked => (
+                        format!("{address} in {origin}"),
+                        format!(
+                            "set headers = [\"From\", \"Sender\", \"Reply-To\"] for list {}, then run `bloomgate reload`",
+                            citation.list
+                        ),
                     ),
-                    _ => block_it(explanation),
+                    _ => (address.into(), block_it(explanation)),
                 };
                 report.problem(format!("{place} passes, because {citation} {reason}"), fix);
                 is_explained = true;
@@ -101,8 +114,6 @@ fn explain_pass(explanation: &Explanation, report: &mut Report) {
 }
 
 fn block_it(explanation: &Explanation) -> String {
-    explanation
-        .suggestions
-        .first()
-        .map_or("list it with `bloomgate add`".into(), ToString::to_string)
+    let command = |one: &Suggestion| format!("run: {}", Suggestion::command(one.kind, &one.entry));
+    explanation.suggestions.first().map_or("list it with `bloomgate add`".into(), command)
 }

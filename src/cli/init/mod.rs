@@ -1,13 +1,9 @@
 //! `bloomgate init`
 
-pub(super) mod lines;
-pub(super) mod mta;
-pub(super) mod postfix;
-pub(super) mod survey;
+mod settings;
+mod survey;
 
-use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
@@ -15,19 +11,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use serde::de::IgnoredAny;
 
+use super::mta::postfix::Postfix;
+use super::mta::{Mta, MtaFlags, lines};
 use super::output;
 use crate::address::Key;
 use crate::config::{DEFAULT_CONFIG, Protocol, Recipe, Settings, Socket};
 use crate::daemon::control::{self, ControlError, Request};
-use mta::{Mta, MtaFlags};
-use postfix::Postfix;
 use survey::Survey;
-
-const STARTER_SETTINGS: &str = include_str!("../../../packaging/bloomgate.toml");
-const STARTER_LISTS: [(&str, &str); 2] = [
-    ("lists/block.txt", include_str!("../../../lists/block.txt")),
-    ("lists/allow.txt", include_str!("../../../lists/allow.txt")),
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,37 +38,6 @@ pub struct Args {
     /// Set `dry_run = true`, so that hits are logged and no mail is blocked yet
     #[arg(long)]
     dry_run: bool,
-}
-
-/// A line of the settings.
-struct Setting {
-    section: &'static str,
-    key: &'static str,
-    value: String,
-}
-
-impl Setting {
-    fn text(section: &'static str, key: &'static str, text: impl Display) -> Self {
-        Self { section, key, value: quoted(text) }
-    }
-
-    fn array(
-        section: &'static str,
-        key: &'static str,
-        items: impl IntoIterator<Item: Display>,
-    ) -> Self {
-        let items: Vec<_> = items.into_iter().map(quoted).collect();
-        Self { section, key, value: format!("[{}]", items.join(", ")) }
-    }
-
-    fn line(&self) -> String {
-        format!("{} = {}", self.key, self.value)
-    }
-}
-
-/// A JSON string is a TOML string too.
-fn quoted(text: impl Display) -> String {
-    serde_json::Value::from(text.to_string()).to_string()
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -102,11 +61,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let present = config.exists().then(|| recipe.load()).transpose()?;
     let socket = choose_socket(&args, mta.protocol(), present.as_ref(), postfix.as_ref())?;
     let mta_lines = lines::for_mta(mta, &socket, postfix.as_ref())?;
-    let wanted = wanted_settings(&args, mta.protocol(), &socket, &survey, present.as_ref())?;
+    let wanted = settings::wanted(&args, mta.protocol(), &socket, &survey, present.as_ref())?;
 
     let mut paragraphs = vec![match present {
-        None => write_starter(&config, &wanted)?,
-        Some(_) => describe_additions(&config, &wanted),
+        None => settings::write_starter(&config, &wanted)?,
+        Some(_) => settings::describe_additions(&config, &wanted),
     }];
     paragraphs.extend(survey.left_out.iter().map(|item| {
         format!("Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n")
@@ -180,91 +139,4 @@ fn choose_socket(
 fn is_stopped(settings: &Settings) -> bool {
     let answer = control::ask::<IgnoredAny>(&settings.state_dir, &Request::Listeners);
     matches!(answer, Err(ControlError::NoDaemon(_)))
-}
-
-/// What differs from the present settings, or from the defaults.
-fn wanted_settings(
-    args: &Args,
-    protocol: Protocol,
-    socket: &Socket,
-    survey: &Survey,
-    present: Option<&Settings>,
-) -> Result<Vec<Setting>> {
-    let mut wanted = Vec::new();
-    if args.dry_run && !present.is_some_and(|settings| settings.site.dry_run) {
-        wanted.push(Setting { section: "", key: "dry_run", value: "true".into() });
-    }
-    let protected = present.iter().flat_map(|settings| &settings.protect).map(Key::to_string);
-    if let Some(all) = extended(protected.collect(), &survey.domains) {
-        wanted.push(Setting::array("", "protect", all));
-    }
-    let state = args.state.as_deref().map(absolute).transpose()?;
-    if let Some(state) = state.filter(|state| present.is_none_or(|it| it.state_dir != *state)) {
-        wanted.push(Setting::text("", "state_dir", state.display()));
-    }
-    let endpoints = present.map_or(&[][..], |settings| settings.listen.endpoints(protocol));
-    if !endpoints.iter().any(|endpoint| endpoint.socket == *socket) {
-        wanted.push(Setting::text("listen", protocol.name(), socket));
-    }
-    let exempt = present.map(|settings| settings.site.exempt.networks.clone());
-    if let Some(all) = extended(exempt.unwrap_or_default(), &survey.networks) {
-        wanted.push(Setting::array("exempt", "networks", all));
-    }
-    Ok(wanted)
-}
-
-/// Nothing if there is nothing to add.
-fn extended<'a, T: PartialEq + Clone + 'a>(
-    present: Vec<T>,
-    found: impl IntoIterator<Item = &'a T>,
-) -> Option<Vec<T>> {
-    let new: Vec<_> = found.into_iter().filter(|item| !present.contains(item)).cloned().collect();
-    (!new.is_empty()).then(|| [present, new].concat())
-}
-
-fn write_starter(config: &Path, wanted: &[Setting]) -> Result<String> {
-    let fill_in = |line: &str| {
-        let key = line.trim_start_matches('#').split(" = ").next();
-        match wanted.iter().find(|setting| Some(setting.key) == key) {
-            Some(setting) => setting.line() + "\n",
-            None if key == Some(Protocol::Milter.name()) => format!("#{line}\n"),
-            None => format!("{line}\n"),
-        }
-    };
-    let settings: String = STARTER_SETTINGS.lines().map(fill_in).collect();
-    let lists = STARTER_LISTS.map(|(name, text)| (config.with_file_name(name), text));
-    let mut report = String::new();
-    for (path, text) in lists.into_iter().chain([(config.into(), &*settings)]) {
-        let done = match create(&path, text) {
-            Ok(()) => "Wrote",
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.exists() => "Kept",
-            Err(error) => anyhow::bail!(
-                "cannot write {}: {error}; run this as root, or choose another place with --config",
-                path.display()
-            ),
-        };
-        report += &format!("{done} {}\n", path.display());
-    }
-    report.extend(wanted.iter().map(|setting| format!("  {}\n", setting.line())));
-    Ok(report)
-}
-
-fn create(path: &Path, text: &str) -> io::Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    File::create_new(path)?.write_all(text.as_bytes())
-}
-
-fn describe_additions(config: &Path, wanted: &[Setting]) -> String {
-    let describe = |setting: &Setting| match setting.section {
-        "" => format!("{}    # above the first [section]\n", setting.line()),
-        section => format!("{}    # under [{section}]\n", setting.line()),
-    };
-    match wanted {
-        [] => format!("Kept {}, which needs no change.\n", config.display()),
-        _ => format!(
-            "Kept {}. Set these in it:\n\n{}",
-            config.display(),
-            wanted.iter().map(describe).collect::<String>()
-        ),
-    }
 }

@@ -7,9 +7,9 @@ use anyhow::Result;
 use ipnet::IpNet;
 use regex::Regex;
 
-use super::mta::{Mta, read_uncommented};
-use super::postfix::{Postfix, words};
 use crate::address::{Key, Protected};
+use crate::cli::mta::postfix::{Postfix, words};
+use crate::cli::mta::{Mta, SHORTEST_OWN_PREFIX, read_uncommented};
 use crate::entry::Conditions;
 
 const DOMAIN_PARAMETERS: [&str; 5] = [
@@ -21,8 +21,6 @@ const DOMAIN_PARAMETERS: [&str; 5] = [
 ];
 /// Tables whose text lies at the path that names them.
 const TEXT_TABLES: [&str; 6] = ["hash:", "btree:", "lmdb:", "cdb:", "dbm:", "texthash:"];
-/// A wider network is no site's own, and exempting it would switch bloomgate off.
-pub const SHORTEST_OWN_PREFIX: u8 = 7;
 
 #[derive(Default)]
 pub struct Survey {

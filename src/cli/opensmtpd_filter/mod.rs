@@ -10,6 +10,7 @@ use anyhow::Result;
 use tokio::io::AsyncReadExt;
 use tokio::task::JoinSet;
 
+use crate::config::DEFAULT_TAG_HEADER;
 use crate::protocol::opensmtpd::{Effects, Filter, Question};
 use service::Service;
 
@@ -18,7 +19,7 @@ pub struct Args {
     #[command(flatten)]
     service: service::Flags,
     /// The daemon's tag_header; such headers are removed from incoming mail
-    #[arg(long, value_name = "NAME", default_value = "X-Bloomgate")]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_TAG_HEADER)]
     tag_header: String,
 }
 

@@ -6,16 +6,15 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{Extension, State};
-use axum::http::Uri;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::answer::{Answer, JSON, MAX_BODY, aside, parse_json, read_body, typed};
+use super::Client;
+use super::answer::{Answer, JSON, aside, typed};
+use super::body::JsonBody;
 use super::check::{Attributes, Checked};
 use super::token::Caller;
-use super::{Client, parameters};
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
@@ -66,11 +65,8 @@ fn not_too_many<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Vec<Text<
 pub async fn many(
     State(shared): State<Arc<Shared>>,
     Extension(Client { caller, .. }): Extension<Client>,
-    uri: Uri,
-    body: Body,
+    body: JsonBody,
 ) -> Answer {
-    parameters::read(&uri, [])?;
-    let body = read_body(body, MAX_BODY).await?;
     let turn = shared.http.batches.clone().acquire_owned().await;
     aside(move || {
         let _turn = turn;
@@ -79,12 +75,12 @@ pub async fn many(
     .await
 }
 
-fn answer(shared: &Shared, caller: Caller, body: &[u8]) -> Answer {
-    let Batch { addresses, recipient, client, helo } = parse_json(body)?;
+fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
+    let Batch { addresses, recipient, client, helo } = body.parse()?;
     let attributes = Attributes::new(caller, recipient.as_deref(), client, helo)?;
     let loaded = shared.catalog.current();
     let (mut tally, mut failure) = (Tally::default(), None);
-    let mut out = Vec::with_capacity(body.len() + addresses.len() * 32);
+    let mut out = Vec::with_capacity(addresses.len() * 64);
     out.extend(b"{\"results\":[");
     for (position, Text(address)) in addresses.iter().enumerate() {
         let senders = [Sender::typed(address.trim())];

@@ -10,7 +10,8 @@ use axum::response::IntoResponse;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::answer::{Answer, Refusal, json, read_body};
+use super::answer::{Answer, Refusal, json};
+use super::body::read_body;
 use super::token::Caller;
 use super::{Client, parameters};
 use crate::action::Action;

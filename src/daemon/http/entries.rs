@@ -8,7 +8,8 @@ use axum::http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::{Answer, JsonBody, Refusal, aside, json};
+use super::answer::{Answer, Refusal, aside, json};
+use super::body::JsonBody;
 use super::{Client, parameters};
 use crate::daemon::Shared;
 use crate::daemon::live::{Request, entry_as};

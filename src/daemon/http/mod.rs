@@ -2,6 +2,7 @@
 
 mod answer;
 mod batch;
+mod body;
 mod check;
 mod entries;
 mod metered;

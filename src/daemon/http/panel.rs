@@ -7,7 +7,8 @@ use axum::extract::{Extension, FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 
-use super::answer::{Answer, JsonBody, Refusal, aside, json};
+use super::answer::{Answer, Refusal, aside, json};
+use super::body::JsonBody;
 use super::{Client, parameters};
 use crate::action::{Action, Reply};
 use crate::address::Key;

@@ -9,7 +9,8 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::{Answer, JsonBody, Refusal, aside, json, typed};
+use super::answer::{Answer, Refusal, aside, json, typed};
+use super::body::JsonBody;
 use super::parameters;
 use crate::catalog::ListState;
 use crate::daemon::Shared;

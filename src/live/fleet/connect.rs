@@ -1,6 +1,6 @@
 //! Connecting to the fleet's server, directly or through Sentinel.
 
-use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use redis::{
 
 use super::FleetUrl;
 use crate::live::LiveError;
+use crate::text::decoded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,15 +41,13 @@ impl From<RedisError> for LiveError {
 }
 
 fn read(path: &Path) -> Result<String, LiveError> {
-    fs::read_to_string(path).map_err(|error| {
+    File::open(path).map(decoded).and_then(std::io::read_to_string).map_err(|error| {
         LiveError::FleetUnreachable(format!("cannot read {}: {error}", path.display()))
     })
 }
 
 fn password_in(file: Option<&Path>) -> Result<Option<String>, LiveError> {
-    let first_line =
-        |text: String| text.trim_start_matches('\u{feff}').lines().next().map(Into::into);
-    Ok(file.map(read).transpose()?.and_then(first_line))
+    Ok(file.map(read).transpose()?.and_then(|text| text.lines().next().map(Into::into)))
 }
 
 impl FleetOptions {

@@ -1,5 +1,8 @@
 //! The mail servers that `init` and `doctor` know, and where their settings are.
 
+pub mod lines;
+pub mod postfix;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +10,9 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::config::Protocol;
+
+/// A wider network is no site's own, and exempting it would switch bloomgate off.
+pub const SHORTEST_OWN_PREFIX: u8 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Mta {

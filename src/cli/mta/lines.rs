@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::mta::Mta;
+use super::Mta;
 use super::postfix::Postfix;
 use crate::config::{Protocol, Socket};
 

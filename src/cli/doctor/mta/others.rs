@@ -1,0 +1,62 @@
+//! Exim, OpenSMTPD and Sendmail, whose settings are searched as text.
+
+use std::path::Path;
+
+use super::sockets::{regex, sockets_in};
+use super::{Checker, Listener};
+use crate::cli::mta::Mta;
+use crate::config::Protocol;
+
+impl Checker<'_> {
+    pub fn text(&mut self, text: &str, config: &Path) {
+        let mta = self.mta;
+        let found: Vec<_> = sockets_in(text).iter().filter_map(|it| self.listener_at(it)).collect();
+        let is_asked = |protocol| found.iter().any(|(ours, _)| *ours == protocol);
+        let is_fitting = |(protocol, _): &&&Listener| {
+            *protocol == mta.protocol() || (mta, *protocol) == (Mta::Sendmail, Protocol::Socketmap)
+        };
+        let Some((_, socket)) = found.iter().find(is_fitting) else {
+            let finding =
+                format!("{} names no {} socket of this daemon", config.display(), mta.protocol());
+            return self.report.problem(finding, self.see_init());
+        };
+        let has_line = |pattern: &str| regex(pattern).is_match(text);
+        let unused = match mta {
+            Mta::Opensmtpd if !has_line(r"(?m)^listen\s.*\sfilter\s") => {
+                Some("no `listen` line names a filter")
+            }
+            Mta::Exim
+                if text.contains("ask_bloomgate:") && !has_line(r"acl\s*=\s*ask_bloomgate") =>
+            {
+                Some("no ACL calls ask_bloomgate")
+            }
+            Mta::Sendmail
+                if is_asked(Protocol::Milter)
+                    && !has_line(r"(?m)^O InputMailFilters=\S|^INPUT_MAIL_FILTER") =>
+            {
+                Some("InputMailFilters is not set")
+            }
+            _ => None,
+        };
+        match unused {
+            Some(cause) => {
+                self.report.problem(format!("{mta} knows {socket}, but {cause}"), self.see_init())
+            }
+            None => self.report.ok(format!("{mta} asks the daemon at {socket}")),
+        }
+        let users: &[&str] = match mta {
+            Mta::Exim => &["Debian-exim", "exim"],
+            Mta::Opensmtpd => &["opensmtpd", "_smtpd", "smtpd"],
+            Mta::Sendmail | Mta::Postfix => &[],
+        };
+        users.iter().for_each(|user| self.access(socket, user));
+        let sees_headers = match mta {
+            Mta::Exim => text.contains("END-OF-MESSAGE"),
+            Mta::Sendmail => is_asked(Protocol::Milter),
+            Mta::Opensmtpd | Mta::Postfix => true,
+        };
+        if !sees_headers {
+            self.envelope_only(&mta.to_string());
+        }
+    }
+}

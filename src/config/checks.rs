@@ -1,0 +1,39 @@
+//! Checks that several sections share.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+
+/// Reads one of a few words in any case. Unlike the `config` crate, it names them in its error.
+pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
+    let word = String::deserialize(input)?.to_lowercase();
+    serde_json::from_value(word.into()).map_err(D::Error::custom)
+}
+
+pub fn parse_each<T>(
+    key: &str,
+    texts: &[String],
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<Vec<T>> {
+    texts
+        .iter()
+        .map(|text| parse(text.trim()).with_context(|| format!("{key}: {text:?}")))
+        .collect()
+}
+
+pub fn check_header_name(name: &str) -> Result<()> {
+    let is_valid =
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
+    ensure!(
+        is_valid,
+        "{name:?} is no header name; write it without colon or blanks, such as Reply-To"
+    );
+    Ok(())
+}
+
+/// The value of a key named `headers`.
+pub fn check_headers(names: Option<&[Arc<str>]>) -> Result<()> {
+    names.into_iter().flatten().try_for_each(|name| check_header_name(name)).context("headers")
+}
