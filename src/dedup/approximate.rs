@@ -3,6 +3,7 @@
 use std::io;
 
 use super::input::Input;
+use super::printer::Printer;
 use super::{Counts, Job, Output, Source};
 use crate::filter::SeenFilter;
 use crate::parallel::{Crew, Turns};
@@ -17,7 +18,7 @@ pub fn approximate(
 ) -> io::Result<Counts> {
     let input = Input::new(job, sources)?;
     let accepted_before = filter.accepted();
-    let (admission, output) = (Turns::new((filter, watch)), Turns::new(output));
+    let (admission, printer) = (Turns::new((filter, watch)), Turns::new(Printer::of(output)));
     Crew::run(job.threads, |crew| {
         input.for_each_block(crew, SeenFilter::hash, |block| {
             admission.take(crew, block.number, |(filter, watch)| {
@@ -25,7 +26,7 @@ pub fn approximate(
                 watch(filter);
                 Ok(())
             })?;
-            output.take(crew, block.number, |output| block.print(block.lines.len(), output))
+            printer.take(crew, block.number, |to| block.print(block.lines.len(), to))
         })
     })?;
     let distinct = admission.into_inner().0.accepted() - accepted_before;

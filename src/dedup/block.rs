@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Output;
 use super::fields::Layout;
+use super::printer::Printer;
 use crate::address::Key;
 
 /// How one input is split and compared.
@@ -137,11 +137,10 @@ impl Block {
     }
 
     /// Prints the heading and the first `count` lines.
-    pub fn print(&mut self, count: usize, output: &mut Output) -> io::Result<()> {
-        let Some(output) = output else { return Ok(()) };
-        output.write_all(&self.heading)?;
-        output.write_all(self.text.gather(&self.lines[..count]))?;
-        output.flush()
+    pub fn print(&mut self, count: usize, printer: &mut Option<Printer>) -> io::Result<()> {
+        let Some(printer) = printer else { return Ok(()) };
+        printer.print(&self.heading)?;
+        printer.print(self.text.gather(&self.lines[..count]))
     }
 }
 

@@ -1,15 +1,16 @@
 //! Lines that did not fit into memory: dealt onto piles, sifted there, and gathered in order.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::mpsc;
 use std::thread;
 
 use super::block::Block;
-use super::piles::{Dealer, Order, Piles, pile_of, readers};
+use super::piles::{Dealer, Order, PileWriter, Piles, pile_of, readers};
+use super::printer::Printer;
 use super::sift::sift;
-use super::{Job, Output, record};
+use super::{Job, record};
 use crate::filter::prefetch;
-use crate::spill::{Spill, SpillWriter};
+use crate::spill::Spill;
 
 pub struct Overflow<'a> {
     job: &'a Job,
@@ -20,7 +21,7 @@ pub struct Overflow<'a> {
 
 pub struct OverflowWriter<'a> {
     dealer: Dealer<'a>,
-    texts: Option<SpillWriter<'a>>,
+    texts: Option<PileWriter<'a>>,
     /// `None` until a line is put off.
     longest_key: Option<usize>,
 }
@@ -31,7 +32,7 @@ impl OverflowWriter<'_> {
         let (keys, lines) = (block.text.keys(), &block.lines[first..]);
         let longest_key = lines.iter().map(|line| line.key.range().len()).max();
         self.longest_key = self.longest_key.max(longest_key);
-        self.dealer.deal(lines.iter().map(|line| (line.hash, &keys[line.key.range()])))?;
+        lines.iter().try_for_each(|line| self.dealer.deal(line.hash, &keys[line.key.range()]))?;
         let Some(texts) = &mut self.texts else { return Ok(()) };
         lines.iter().try_for_each(|line| {
             let text = &block.text.bytes[line.text.range()];
@@ -54,34 +55,33 @@ impl<'a> Overflow<'a> {
         let bytes = self.job.pile_buffer_bytes();
         OverflowWriter {
             dealer: self.piles.dealer(bytes),
-            texts: self.texts.as_ref().map(|texts| texts.writer_within(bytes)),
+            texts: self.texts.as_ref().map(|texts| PileWriter::sharing(texts, bytes)),
             longest_key: None,
         }
     }
 
     /// Prints the distinct lines among those put off, and returns their number.
-    pub fn resolve(&self, writer: OverflowWriter, output: Output) -> io::Result<u64> {
+    pub fn resolve(&self, writer: OverflowWriter, printer: Option<Printer>) -> io::Result<u64> {
         let Some(longest_key) = writer.longest_key else { return Ok(0) };
         writer.dealer.finish()?;
-        writer.texts.map_or(Ok(()), SpillWriter::finish)?;
+        writer.texts.map_or(Ok(()), PileWriter::finish)?;
         let distinct = sift(self.job, &self.piles, longest_key)?;
-        if let (Some(order), Some(output)) = (&self.piles.order, output) {
-            self.print(order, output)?;
+        if let (Some(order), Some(printer)) = (&self.piles.order, printer) {
+            self.print(order, printer)?;
         }
         Ok(distinct)
     }
 
     /// One thread gathers lines while another writes them.
-    fn print(&self, order: &Order, output: &mut (dyn Write + Send)) -> io::Result<()> {
+    fn print(&self, order: &Order, mut printer: Printer) -> io::Result<()> {
         let (sender, batches) = mpsc::sync_channel(1);
         thread::scope(|scope| {
             let gatherer = scope.spawn(move || {
                 self.gather(order, |batch| sender.send(batch).map_err(io::Error::other))
             });
-            batches.into_iter().try_for_each(|batch| output.write_all(&batch))?;
+            batches.into_iter().try_for_each(|batch| printer.print_in_pieces(&batch))?;
             gatherer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
-        output.flush()
+        })
     }
 
     fn gather(&self, order: &Order, send: impl Fn(Vec<u8>) -> io::Result<()>) -> io::Result<()> {

@@ -6,8 +6,8 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use super::record;
-use crate::spill::{BUCKETS, BucketReader, Spill, SpillWriter};
+use super::{PIECE_BYTES, record};
+use crate::spill::{BUCKETS, BucketReader, Spill};
 
 /// The one bucket that a route takes.
 const ROUTE: u8 = 0;
@@ -31,7 +31,16 @@ impl Piles {
     }
 
     pub fn dealer(&self, buffer_bytes: usize) -> Dealer<'_> {
-        Dealer { piles: self, keys: self.keys.writer_within(buffer_bytes), route: Vec::new() }
+        Dealer {
+            keys: PileWriter::sharing(&self.keys, buffer_bytes),
+            route: self.order.as_ref().map(|order| PileWriter::new(&order.route)),
+        }
+    }
+
+    /// Shows the keys of a pile, some at a time.
+    pub fn scan(&self, pile: u8, mut each: impl FnMut(&mut record::Strings) -> io::Result<()>) -> io::Result<()> {
+        let mut joiner = record::Joiner::default();
+        self.keys.scan(pile, |chunk| joiner.feed(chunk, &mut each))
     }
 }
 
@@ -41,24 +50,63 @@ pub fn pile_of(hash: u64) -> u8 {
     hash as u8
 }
 
-pub struct Dealer<'a> {
-    piles: &'a Piles,
-    keys: SpillWriter<'a>,
-    route: Vec<u8>,
+/// Writes piles in pieces of one size, cutting records where it must; see [`PIECE_BYTES`].
+/// So a pile can have only one writer.
+pub struct PileWriter<'a> {
+    spill: &'a Spill,
+    buffers: Box<[Vec<u8>; BUCKETS]>,
+    piece_bytes: usize,
 }
 
-impl Dealer<'_> {
-    /// Takes keys with their hashes.
-    pub fn deal<'k>(&mut self, keys: impl Iterator<Item = (u64, &'k [u8])>) -> io::Result<()> {
-        self.route.clear();
-        for (hash, key) in keys {
-            self.route.push(pile_of(hash));
-            self.keys.push(pile_of(hash), |out| record::push(out, key))?;
-        }
-        self.piles.order.as_ref().map_or(Ok(()), |order| order.route.extend(ROUTE, &self.route))
+impl<'a> PileWriter<'a> {
+    pub fn new(spill: &'a Spill) -> Self {
+        Self::sharing(spill, BUCKETS * PIECE_BYTES)
+    }
+
+    /// With smaller pieces, if all piles together may hold back no more than `buffer_bytes`.
+    pub fn sharing(spill: &'a Spill, buffer_bytes: usize) -> Self {
+        let piece_bytes = 1 << (buffer_bytes / BUCKETS).clamp(1, PIECE_BYTES).ilog2();
+        Self { spill, buffers: Box::new([const { Vec::new() }; BUCKETS]), piece_bytes }
+    }
+
+    #[inline]
+    pub fn push(&mut self, pile: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let buffer = &mut self.buffers[usize::from(pile)];
+        write(buffer);
+        if buffer.len() >= self.piece_bytes { self.flush(pile) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn flush(&mut self, pile: u8) -> io::Result<()> {
+        let buffer = &mut self.buffers[usize::from(pile)];
+        let whole = buffer.len() - buffer.len() % self.piece_bytes;
+        self.spill.extend(pile, &buffer[..whole])?;
+        buffer.drain(..whole);
+        buffer.shrink_to(self.piece_bytes + self.piece_bytes / 16);
+        Ok(())
     }
 
     pub fn finish(self) -> io::Result<()> {
+        (0..=u8::MAX).zip(*self.buffers).try_for_each(|(pile, rest)| self.spill.extend(pile, &rest))
+    }
+}
+
+pub struct Dealer<'a> {
+    keys: PileWriter<'a>,
+    route: Option<PileWriter<'a>>,
+}
+
+impl Dealer<'_> {
+    #[inline]
+    pub fn deal(&mut self, hash: u64, key: &[u8]) -> io::Result<()> {
+        if let Some(route) = &mut self.route {
+            route.push(ROUTE, |out| out.push(pile_of(hash)))?;
+        }
+        self.keys.push(pile_of(hash), |out| record::push(out, key))
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.route.map_or(Ok(()), PileWriter::finish)?;
         self.keys.finish()
     }
 }

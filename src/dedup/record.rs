@@ -21,26 +21,57 @@ pub fn push(out: &mut Vec<u8>, string: &[u8]) {
     out.extend_from_slice(string);
 }
 
-/// The string of the first record, and the records behind it.
-#[inline]
-pub fn split_first(records: &[u8]) -> (&[u8], &[u8]) {
-    match records {
-        [LONG, a, b, c, d, rest @ ..] => {
-            rest.split_at(u32::from_le_bytes([*a, *b, *c, *d]) as usize)
-        }
-        _ => records[1..].split_at(usize::from(records[0])),
+/// The strings of the whole records at the start of some bytes.
+pub struct Strings<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Strings<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let record = self.0.split_off(..first_size(self.0)?)?;
+        Some(&record[if record[0] == LONG { 5 } else { 1 }..])
     }
 }
 
+/// How many bytes the first record takes, once enough of it is there to tell.
 #[inline]
-pub fn strings(mut records: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        (!records.is_empty()).then(|| {
-            let string;
-            (string, records) = split_first(records);
-            string
-        })
-    })
+fn first_size(bytes: &[u8]) -> Option<usize> {
+    match *bytes {
+        [LONG, a, b, c, d, ..] => Some(5 + u32::from_le_bytes([a, b, c, d]) as usize),
+        [] | [LONG, ..] => None,
+        [len, ..] => Some(1 + usize::from(len)),
+    }
+}
+
+/// Makes whole records of chunks that are cut anywhere.
+#[derive(Default)]
+pub struct Joiner {
+    unfinished: Vec<u8>,
+}
+
+impl Joiner {
+    pub fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        mut each: impl FnMut(&mut Strings) -> io::Result<()>,
+    ) -> io::Result<()> {
+        while !self.unfinished.is_empty() && !chunk.is_empty() {
+            let missing = first_size(&self.unfinished).map_or(1, |size| size - self.unfinished.len());
+            let start;
+            (start, chunk) = chunk.split_at(missing.min(chunk.len()));
+            self.unfinished.extend_from_slice(start);
+            if first_size(&self.unfinished) == Some(self.unfinished.len()) {
+                each(&mut Strings(&self.unfinished))?;
+                self.unfinished.clear();
+            }
+        }
+        let mut strings = Strings(chunk);
+        each(&mut strings)?;
+        strings.by_ref().for_each(drop);
+        self.unfinished.extend_from_slice(strings.0);
+        Ok(())
+    }
 }
 
 /// Hands the string of the next record to `each`, in as many pieces as the reader needs.

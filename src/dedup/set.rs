@@ -65,6 +65,16 @@ impl Set {
         self.is_full
     }
 
+    /// The bits of each hash that the set remembers.
+    pub fn hash_mask(&self) -> u64 {
+        !self.offset_mask
+    }
+
+    /// Those bits for every key, and zero for every free slot.
+    pub fn hashes(&self) -> impl Iterator<Item = u64> {
+        self.slots().iter().map(|slot| slot & self.hash_mask())
+    }
+
     /// An empty set for about as many keys again.
     pub fn emptied(mut self) -> io::Result<Self> {
         let fitting = (self.len * 5 / 2).max(FIRST_SLOTS);
@@ -173,7 +183,7 @@ impl Set {
             if offset == 0 {
                 return Some(slot);
             }
-            if record::split_first(&self.records[offset..]).0 == key {
+            if record::Strings(&self.records[offset..]).next() == Some(key) {
                 return None;
             }
             slot += 1;

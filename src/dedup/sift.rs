@@ -5,18 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::piles::Piles;
+use super::piles::{PileWriter, Piles};
 use super::set::{BATCH, Insertion, Set};
-use super::{Job, record};
+use super::Job;
 use crate::parallel;
 use crate::spill::BUCKETS;
 
 /// Marks every pile, if they keep their order, and returns the number of distinct keys.
 pub fn sift(job: &Job, piles: &Piles, longest_key: usize) -> io::Result<u64> {
-    // The rest is for reading. A thread holds a long key twice outside its set: read and dealt.
+    // The rest is for reading. A thread holds a long key three times outside its set: read, joined and dealt.
     let memory = job.set_bytes() / 4 * 3;
-    let threads = (memory / (4 * longest_key + 1)).clamp(1, job.threads.max(1));
-    let set_bytes = (memory / threads).saturating_sub(2 * longest_key);
+    let threads = (memory / (5 * longest_key + 1)).clamp(1, job.threads.max(1));
+    let set_bytes = (memory / threads).saturating_sub(3 * longest_key);
     let sieve = Sieve { job, set_bytes, longest_key };
     let distinct = AtomicU64::new(0);
     parallel::for_each(threads, BUCKETS, |spare, pile| {
@@ -55,7 +55,7 @@ impl Sieve<'_> {
         let buffer_bytes = self.set_bytes / 8;
         let mut dealer = smaller.dealer(buffer_bytes);
         let seed = fastrand::u64(..);
-        piles.keys.scan(pile, |records| dealer.deal(hashed(records, seed)))?;
+        piles.scan(pile, |keys| hashed(keys, seed).try_for_each(|(hash, key)| dealer.deal(hash, key)))?;
         dealer.finish()?;
         let distinct = (0..=u8::MAX).map(|pile| self.sift(spare, &smaller, pile));
         let distinct = distinct.sum::<io::Result<u64>>()?;
@@ -63,7 +63,7 @@ impl Sieve<'_> {
         if let (Some(order), Some(smaller)) = (&piles.order, &smaller.order) {
             // Those of the attempt in memory.
             order.marks.drain(pile, |_| Ok(()))?;
-            let mut marks = order.marks.writer();
+            let mut marks = PileWriter::new(&order.marks);
             smaller.retrace(buffer_bytes, |_, is_first| {
                 marks.push(pile, |out| out.push(u8::from(is_first)))
             })?;
@@ -77,8 +77,8 @@ impl Sieve<'_> {
 fn mark_in_memory(set: &mut Set, piles: &Piles, pile: u8) -> io::Result<bool> {
     let seed = fastrand::u64(..);
     let (mut marks, mut fits) = (Vec::new(), true);
-    piles.keys.scan(pile, |records| {
-        let (mut keys, mut batch) = (hashed(records, seed).peekable(), Vec::with_capacity(BATCH));
+    piles.scan(pile, |keys| {
+        let (mut keys, mut batch) = (hashed(keys, seed).peekable(), Vec::with_capacity(BATCH));
         marks.clear();
         while fits && keys.peek().is_some() {
             batch.clear();
@@ -98,6 +98,6 @@ fn mark_in_memory(set: &mut Set, piles: &Piles, pile: u8) -> io::Result<bool> {
 
 /// A new seed spreads the keys that the last one put together.
 #[inline]
-fn hashed(records: &[u8], seed: u64) -> impl Iterator<Item = (u64, &[u8])> {
-    record::strings(records).map(move |key| (xxh3_64_with_seed(key, seed), key))
+fn hashed<'a>(keys: impl Iterator<Item = &'a [u8]>, seed: u64) -> impl Iterator<Item = (u64, &'a [u8])> {
+    keys.map(move |key| (xxh3_64_with_seed(key, seed), key))
 }
