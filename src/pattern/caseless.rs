@@ -1,35 +1,179 @@
-//! Sparing classes such as `[\w.-]` and `[\s\S]` the folding of case, which visits each of their
-//! up to a million characters and cannot change them.
+//! Folding the case of wide classes such as `[a\S]`. The regex library would visit each of their up
+//! to a million characters, though only three thousand have another case.
+
+use std::sync::LazyLock;
 
 use regex_syntax::ast::{
-    Ast, ClassSet, ClassSetItem, Flag, Flags, FlagsItem, FlagsItemKind, Group, GroupKind,
+    Ast, ClassBracketed, ClassSet, ClassSetItem, ClassSetRange, ClassSetUnion, ClassUnicodeKind,
+    ClassUnicodeOpKind, Flag, Flags, FlagsItem, FlagsItemKind, Group, GroupKind, Literal,
+    LiteralKind,
 };
+use regex_syntax::hir::translate::Translator;
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 
-/// Puts each such class into `(?-i:...)`.
-pub fn exempt_classes(ast: &mut Ast) {
-    match ast {
-        Ast::Repetition(repetition) => exempt_classes(&mut repetition.ast),
-        Ast::Group(group) => exempt_classes(&mut group.ast),
-        Ast::Alternation(choices) => choices.asts.iter_mut().for_each(exempt_classes),
-        Ast::Concat(parts) => parts.asts.iter_mut().for_each(exempt_classes),
-        Ast::ClassBracketed(class) if matches!(&class.kind, ClassSet::Item(item) if is_alike_in_any_case(item)) =>
-        {
-            let span = class.span;
-            let items = [FlagsItemKind::Negation, FlagsItemKind::Flag(Flag::CaseInsensitive)];
-            let flags = Flags { span, items: items.map(|kind| FlagsItem { span, kind }).into() };
-            let class = Box::new(std::mem::replace(ast, Ast::empty(span)));
-            *ast = Ast::group(Group { span, kind: GroupKind::NonCapturing(flags), ast: class });
-        }
-        _ => {}
+/// A range of fewer characters is folded quickly enough.
+const WIDE_RANGE: u32 = 1000;
+
+static CASED: LazyLock<ClassUnicode> = LazyLock::new(|| {
+    let class = regex_syntax::parse(r"\p{Changes_When_Casemapped}").ok().and_then(into_class);
+    class.expect("Unicode has this property")
+});
+
+/// Writes the other cases into each wide class, and puts it into `(?-i:...)`. A regex that
+/// switches off case folding or Unicode anywhere is left to the library.
+pub fn fold_wide_classes(ast: &mut Ast) {
+    let mut classes = Vec::new();
+    if find_classes(ast, &mut classes) {
+        classes.into_iter().for_each(fold_if_wide);
     }
 }
 
-fn is_alike_in_any_case(item: &ClassSetItem) -> bool {
-    match item {
-        ClassSetItem::Perl(_) => true,
-        ClassSetItem::Literal(literal) => literal.c.is_ascii() && !literal.c.is_alphabetic(),
-        ClassSetItem::Range(range) => range.end.c < 'A',
-        ClassSetItem::Union(union) => union.items.iter().all(is_alike_in_any_case),
-        _ => false,
+/// False if flags change what a class means.
+fn find_classes<'a>(ast: &'a mut Ast, found: &mut Vec<&'a mut Ast>) -> bool {
+    let are_usual = |flags: &Flags| {
+        [Flag::CaseInsensitive, Flag::Unicode].iter().all(|&it| flags.flag_state(it) != Some(false))
+    };
+    match ast {
+        Ast::ClassBracketed(_) | Ast::ClassUnicode(_) => {
+            found.push(ast);
+            true
+        }
+        Ast::Flags(set) => are_usual(&set.flags),
+        Ast::Repetition(repetition) => find_classes(&mut repetition.ast, found),
+        Ast::Group(group) => {
+            group.flags().is_none_or(are_usual) && find_classes(&mut group.ast, found)
+        }
+        Ast::Alternation(choices) => choices.asts.iter_mut().all(|ast| find_classes(ast, found)),
+        Ast::Concat(parts) => parts.asts.iter_mut().all(|ast| find_classes(ast, found)),
+        _ => true,
+    }
+}
+
+fn fold_if_wide(ast: &mut Ast) {
+    let mut item = match ast {
+        Ast::ClassBracketed(class) if is_wide(&class.kind) => {
+            ClassSetItem::Bracketed(class.clone())
+        }
+        Ast::ClassUnicode(class) => ClassSetItem::Unicode((**class).clone()),
+        _ => return,
+    };
+    // What cannot be translated is left for the library to report.
+    if fold(&mut item).is_some() {
+        let span = *item.span();
+        let items = [FlagsItemKind::Negation, FlagsItemKind::Flag(Flag::CaseInsensitive)];
+        let flags = Flags { span, items: items.map(|kind| FlagsItem { span, kind }).into() };
+        let class = Box::new(Ast::class_bracketed(bracketed(item, false)));
+        *ast = Ast::group(Group { span, kind: GroupKind::NonCapturing(flags), ast: class });
+    }
+}
+
+fn is_wide(set: &ClassSet) -> bool {
+    fn is_wide_item(item: &ClassSetItem) -> bool {
+        match item {
+            ClassSetItem::Empty(_) | ClassSetItem::Literal(_) => false,
+            ClassSetItem::Range(range) => range.end.c as u32 - range.start.c as u32 >= WIDE_RANGE,
+            ClassSetItem::Ascii(class) => class.negated,
+            ClassSetItem::Union(union) => union.items.iter().any(is_wide_item),
+            ClassSetItem::Perl(_) | ClassSetItem::Unicode(_) | ClassSetItem::Bracketed(_) => true,
+        }
+    }
+    match set {
+        ClassSet::Item(item) => is_wide_item(item),
+        ClassSet::BinaryOp(_) => true,
+    }
+}
+
+fn fold_set(set: &mut ClassSet) -> Option<()> {
+    match set {
+        ClassSet::Item(item) => fold(item),
+        ClassSet::BinaryOp(both) => fold_set(&mut both.lhs).and(fold_set(&mut both.rhs)),
+    }
+}
+
+/// Adds the other cases before any negation, as the library does.
+fn fold(item: &mut ClassSetItem) -> Option<()> {
+    let is_negated = match item {
+        // `\w`, `\d` and `\s` hold every case already.
+        ClassSetItem::Empty(_) | ClassSetItem::Perl(_) => return Some(()),
+        ClassSetItem::Literal(Literal { c, .. }) if c.is_ascii() && !c.is_alphabetic() => {
+            return Some(());
+        }
+        ClassSetItem::Bracketed(class) => return fold_set(&mut class.kind),
+        ClassSetItem::Union(union) => return union.items.iter_mut().try_for_each(fold),
+        ClassSetItem::Literal(_) | ClassSetItem::Range(_) => false,
+        ClassSetItem::Ascii(class) => std::mem::take(&mut class.negated),
+        ClassSetItem::Unicode(class) => match class.kind {
+            ClassUnicodeKind::NamedValue { op: ClassUnicodeOpKind::NotEqual, .. } => return None,
+            _ => std::mem::take(&mut class.negated),
+        },
+    };
+    let alone = Ast::class_bracketed(bracketed(item.clone(), false));
+    let own = into_class(Translator::new().translate("", &alone).ok()?)?;
+    let mut others = own.clone();
+    others.intersect(&CASED);
+    others.case_fold_simple();
+    others.difference(&own);
+
+    let span = *item.span();
+    let end = |c| Literal { span, kind: LiteralKind::Verbatim, c };
+    let ranges = others.iter().map(|range| ClassSetRange {
+        span,
+        start: end(range.start()),
+        end: end(range.end()),
+    });
+    let items = ranges.map(ClassSetItem::Range).chain([item.clone()]).collect();
+    let all = ClassSetItem::Union(ClassSetUnion { span, items });
+    *item = ClassSetItem::Bracketed(Box::new(bracketed(all, is_negated)));
+    Some(())
+}
+
+fn bracketed(item: ClassSetItem, negated: bool) -> ClassBracketed {
+    ClassBracketed { span: *item.span(), negated, kind: ClassSet::Item(item) }
+}
+
+fn into_class(hir: Hir) -> Option<ClassUnicode> {
+    match hir.into_kind() {
+        HirKind::Class(Class::Unicode(class)) => Some(class),
+        HirKind::Literal(literal) => {
+            let letters = str::from_utf8(&literal.0).ok()?.chars();
+            Some(ClassUnicode::new(letters.map(|c| ClassUnicodeRange::new(c, c))))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regex_syntax::ast::parse::Parser;
+    use regex_syntax::hir::translate::TranslatorBuilder;
+
+    use super::*;
+
+    #[test]
+    fn classes_come_out_as_the_library_folds_them() {
+        let classes = r"[a\S] [^k\W] [\w.-] [\pL0-9] \p{Lu} \P{Ll} [\P{Lu}é] [[:^lower:]ß] [^[^a-f]A] [\w--k]
+            [\pL&&[^A-Z]] [\x{80}-\x{10FFFF}] [\d[:upper:]] \p{sc!=Greek} (?-i)[A\d] (?-i:a)[B\d] (?-u)[k\d] \P{Any}";
+        for text in classes.split_whitespace() {
+            let translate = |ast: &Ast| {
+                TranslatorBuilder::new()
+                    .case_insensitive(true)
+                    .build()
+                    .translate(text, ast)
+                    .unwrap()
+            };
+            let mut ast = Parser::new().parse(text).unwrap();
+            let expected = translate(&ast);
+            fold_wide_classes(&mut ast);
+            assert!(translate(&ast) == expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn no_other_character_has_another_case() {
+        let mut uncased = CASED.clone();
+        uncased.negate();
+        let mut folded = uncased.clone();
+        folded.case_fold_simple();
+        assert!(folded == uncased);
     }
 }

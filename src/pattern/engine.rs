@@ -9,7 +9,7 @@ use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_syntax::hir::Hir;
 
-use super::syntax;
+use super::{repeats, syntax};
 use crate::entry::Pattern;
 
 const CHECKED: &str = "the pattern's syntax and size were checked when the set was built";
@@ -54,7 +54,7 @@ impl Rule {
     }
 
     fn hir(&self) -> Hir {
-        syntax::parse(&self.pattern).expect(CHECKED).hir
+        repeats::without_optional_ends(syntax::parse(&self.pattern).expect(CHECKED).hir)
     }
 
     pub fn matches(&self, text: &str) -> bool {

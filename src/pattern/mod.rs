@@ -9,6 +9,7 @@ mod engine;
 mod glob;
 mod literals;
 mod prefilter;
+mod repeats;
 mod syntax;
 
 use smallvec::SmallVec;
@@ -25,6 +26,8 @@ pub const MAX_TOTAL_BYTES: usize = 8 * 1024 * 1024;
 const MAX_STEPS: usize = 1_000_000;
 /// The same for all patterns in one list.
 const MAX_TOTAL_STEPS: usize = 50_000_000;
+/// Characters that one counted repetition may stand for; no real address is half as long.
+const MAX_REPEATED: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
@@ -41,6 +44,10 @@ pub enum PatternError {
     #[error("the pattern expands to more than {MAX_STEPS} steps; use smaller counts in {{...}}")]
     TooComplex,
     #[error(
+        "counts in {{...}} stand for more than {MAX_REPEATED} characters, which would let a long address stall the search; write * or + instead"
+    )]
+    TooRepetitive,
+    #[error(
         "the list holds more than {MAX_PATTERNS} patterns; write plain addresses and domains where you can, or split the list"
     )]
     TooMany,
@@ -50,9 +57,14 @@ pub enum PatternError {
     TooLarge,
 }
 
-/// Whether a pattern is valid and within the limits for a single one.
+/// Whether a pattern may enter a list. A set asks less, since it must take what is stored.
 pub fn check(pattern: &Pattern) -> Result<(), PatternError> {
-    syntax::parse(pattern).map(drop)
+    let searched = repeats::without_optional_ends(syntax::parse(pattern)?.hir);
+    if repeats::widest(&searched) > MAX_REPEATED {
+        Err(PatternError::TooRepetitive)
+    } else {
+        Ok(())
+    }
 }
 
 /// Pieces of text that the pattern asks for, as far as they can be told.
@@ -94,19 +106,11 @@ impl PatternSet {
         Ok(Self { rules, prefilter, groups })
     }
 
-    pub fn len(&self) -> usize {
-        self.rules.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rules.is_empty()
-    }
-
     /// Appends, in rising order, the position of each pattern that matches `text`, which is one
     /// of [`Address::spellings`](crate::address::Address::spellings). An international domain is
     /// tried both in punycode and in Unicode.
     pub fn matches(&self, text: &str, found: &mut Vec<usize>) {
-        if self.is_empty() {
+        if self.rules.is_empty() {
             return;
         }
         let second = syntax::second_reading(text);

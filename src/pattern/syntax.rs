@@ -6,7 +6,7 @@ use regex_syntax::hir::translate::TranslatorBuilder;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 use unicode_normalization::UnicodeNormalization;
 
-use super::{MAX_STEPS, PatternError, caseless, glob};
+use super::{MAX_STEPS, PatternError, caseless, glob, repeats};
 use crate::address::MAX_DOMAIN_BYTES;
 use crate::entry::{Pattern, check_pattern_size};
 
@@ -47,7 +47,7 @@ fn regex(text: &str) -> Result<Hir, PatternError> {
         ErrorKind::UnsupportedBackreference => PatternError::Backreference,
         kind => invalid(error.span().start.offset, kind.to_string()),
     })?;
-    caseless::exempt_classes(&mut ast);
+    caseless::fold_wide_classes(&mut ast);
     let hir = TranslatorBuilder::new().case_insensitive(true).build().translate(text, &ast);
     let hir = hir.map_err(|error| invalid(error.span().start.offset, error.kind().to_string()))?;
     Ok(map_classes(hir, &without_other_cases))
@@ -105,9 +105,7 @@ fn steps(hir: &Hir) -> usize {
     match hir.kind() {
         HirKind::Literal(literal) => literal.0.len(),
         HirKind::Class(Class::Unicode(class)) => class.ranges().len(),
-        HirKind::Repetition(repetition) => {
-            inner.saturating_mul(repetition.max.unwrap_or(repetition.min).max(1) as usize)
-        }
+        HirKind::Repetition(repetition) => inner.saturating_mul(repeats::count(repetition)),
         _ => inner,
     }
 }

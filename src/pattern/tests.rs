@@ -71,6 +71,20 @@ fn bad_patterns_are_refused_with_their_cause() {
 }
 
 #[test]
+fn counts_cannot_stall_a_search() {
+    for line in ["/a(.{0,100}){100}!/", "/^([a-z.]{1,63}\\.){1,127}$/", "/a.{0,5000}!/"] {
+        assert_eq!(check(&pattern(line)), Err(PatternError::TooRepetitive), "{line}");
+    }
+    for line in ["/@([a-z0-9-]{1,63}\\.){1,127}test$/", "/^.{1000,}@/", "/(.{0,100}){100}!/"] {
+        assert_eq!(check(&pattern(line)), Ok(()), "{line}");
+    }
+    // With its optional start this search would take hours.
+    let (line, long) = ("/(.{0,500}){500}!/", "x".repeat(400_000));
+    assert!(hits(line, &format!("{long}!@example.com")));
+    assert!(!hits(line, &format!("{long}@example.com")));
+}
+
+#[test]
 fn a_list_is_capped() {
     let many = |line, count| PatternSet::new(std::iter::repeat_n(&pattern(line), count)).err();
     assert_eq!(many("a*", MAX_PATTERNS + 1), Some(PatternError::TooMany));

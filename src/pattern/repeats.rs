@@ -1,0 +1,71 @@
+//! Keeping repetitions from making a search slow. For each byte of an address, a search may have to
+//! try every place that it can be at in the pattern, and `{0,100}` writes out a hundred of them.
+
+use regex_syntax::hir::{Class, Hir, HirKind, Repetition};
+
+/// Drops what may be empty at either end, since a search finds the rest just as often without it.
+pub fn without_optional_ends(hir: Hir) -> Hir {
+    let is_needed = |part: &Hir| {
+        part.properties().minimum_len() != Some(0) || !part.properties().look_set().is_empty()
+    };
+    let parts = match hir.kind() {
+        HirKind::Concat(parts) => parts,
+        _ => std::slice::from_ref(&hir),
+    };
+    match parts.iter().position(is_needed).zip(parts.iter().rposition(is_needed)) {
+        Some((0, last)) if last + 1 == parts.len() => hir,
+        Some((first, last)) => Hir::concat(parts[first..=last].to_vec()),
+        None => Hir::empty(),
+    }
+}
+
+/// About the most places that a search can be at, at once, within one counted repetition.
+pub fn widest(hir: &Hir) -> usize {
+    match hir.kind() {
+        HirKind::Repetition(repetition) if count(repetition) > 1 => places(hir),
+        kind => kind.subs().iter().map(widest).max().unwrap_or(0),
+    }
+}
+
+/// How often the repeated part is written out.
+pub fn count(repetition: &Repetition) -> usize {
+    repetition.max.unwrap_or(repetition.min).max(1) as usize
+}
+
+fn places(hir: &Hir) -> usize {
+    let inner = hir.kind().subs().iter().map(places);
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(it) if is_separated(&it.sub) => {
+            places(&it.sub).saturating_add(count(it))
+        }
+        HirKind::Repetition(it) => places(&it.sub).saturating_mul(count(it)),
+        HirKind::Alternation(_) => inner.max().unwrap_or(0),
+        _ => inner.fold(0, usize::saturating_add).max(1),
+    }
+}
+
+/// Whether a character that nothing else in it matches tells its rounds apart, as the dot does in
+/// `([a-z]{1,63}\.){1,127}`.
+fn is_separated(body: &Hir) -> bool {
+    let HirKind::Concat(parts) = body.kind() else { return false };
+    let separates = |(end, rest): (&Hir, &[Hir])| match end.kind() {
+        HirKind::Literal(literal) => match *literal.0 {
+            [mark] => !rest.iter().any(|part| may_match(part, mark)),
+            _ => false,
+        },
+        _ => false,
+    };
+    parts.split_first().is_some_and(separates) || parts.split_last().is_some_and(separates)
+}
+
+fn may_match(hir: &Hir, ascii: u8) -> bool {
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&ascii),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(ascii)))
+        }
+        HirKind::Class(Class::Bytes(_)) => true,
+        kind => kind.subs().iter().any(|part| may_match(part, ascii)),
+    }
+}
