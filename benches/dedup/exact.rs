@@ -1,8 +1,8 @@
 //! Exact `dedup` and `count` beside other tools, from a file to a file.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
+use std::{cmp, fs};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -10,25 +10,30 @@ use bytesize::ByteSize;
 use crate::Options;
 use crate::data::{Data, Digest};
 use crate::process::{End, Run};
+use crate::report::{Report, millions};
 use crate::tools::{Job, Peer, Task, name};
 
-/// A peer is stopped once it has taken this many times as long as bloomgate.
+/// The fastest peer, with any memory, should take this many times as long as bloomgate.
+const GOAL: f64 = 2.0;
+/// A peer is stopped once it has taken this many times as long.
 const PATIENCE: u32 = 3;
+/// Anything quicker counts with the best of three runs.
+const LONG_RUN: Duration = Duration::from_secs(2);
 
-pub fn print_table(options: &Options, dir: &Path) -> Result<()> {
-    let peers: String = options.peers.iter().map(|&peer| format!(" {} |", name(peer))).collect();
-    println!("| Command | Lines | Repeats | Peers' memory | bloomgate |{peers} Fastest peer |");
-    println!("|{}", "---|".repeat(options.peers.len() + 6));
+pub fn measure(options: &Options, dir: &Path, report: &mut Report) -> Result<()> {
+    let ours = format!("bloomgate in {}", options.memory);
+    let titles = ["Job", &ours, "Peers' memory"].map(String::from).into_iter();
+    report.table(&Vec::from_iter(titles.chain(options.peers.iter().copied().map(name))));
     for &lines in &options.lines {
         for &repeats in &options.repeats {
             let data = Data::generate(dir, lines, repeats)?;
             for &task in &options.commands {
-                let label = format!("{} | {}M | {repeats}%", name(task), f64::from(lines) / 1e6);
-                Contest { options, dir, data: &data, task }.print_rows(&label)?;
+                let label =
+                    format!("{}, {} lines, {repeats}% repeats", name(task), millions(lines));
+                Contest { options, dir, data: &data, task }.hold(&label, report)?;
             }
         }
     }
-    println!("\nbloomgate has {} in every row.\n", options.memory);
     Ok(())
 }
 
@@ -40,7 +45,7 @@ struct Contest<'a> {
 }
 
 impl Contest<'_> {
-    fn print_rows(&self, label: &str) -> Result<()> {
+    fn hold(&self, label: &str, report: &mut Report) -> Result<()> {
         let memory = self.options.memory;
         let ours = self.best(None, Some(memory), None)?;
         ensure!(ours.end == End::Finished, "bloomgate ran out of memory");
@@ -56,9 +61,14 @@ impl Contest<'_> {
                 _ => self.best(Some(peer), Some(memory), limit)?,
             });
         }
-        print_row(&format!("{label} | {memory}"), ours, &capped);
-        if !uncapped.is_empty() {
-            print_row(&format!("{label} | any"), ours, &uncapped);
+        let row = |first: [String; 3], peers: &[Run]| {
+            Vec::from_iter(first.into_iter().chain(peers.iter().copied().map(cell)))
+        };
+        report.row(&row([label.into(), cell(ours), memory.to_string()], &capped));
+        report.row(&row([String::new(), String::new(), "any".into()], &uncapped));
+        if let Some((times, shown)) = lead(ours, &[capped, uncapped].concat()) {
+            let measure = format!("{label}, against the fastest peer");
+            report.target(&measure, &shown, &format!("≥ {GOAL}×"), times >= GOAL);
         }
         Ok(())
     }
@@ -69,10 +79,12 @@ impl Contest<'_> {
         memory: Option<ByteSize>,
         limit: Option<Duration>,
     ) -> Result<Run> {
-        let runs = (0..self.options.runs).map(|_| self.run(peer, memory, limit));
-        let runs = runs.collect::<Result<Vec<_>>>()?;
-        let best = runs.into_iter().min_by_key(|run| (run.end != End::Finished, run.wall));
-        Ok(best.expect("there is at least one run"))
+        let mut best = self.run(peer, memory, limit)?;
+        for _ in 0..if best.wall < LONG_RUN { 2 } else { 0 } {
+            let again = self.run(peer, memory, limit)?;
+            best = cmp::min_by_key(best, again, |run| (run.end != End::Finished, run.wall));
+        }
+        Ok(best)
     }
 
     fn run(
@@ -103,26 +115,20 @@ impl Contest<'_> {
     }
 }
 
-fn print_row(label: &str, ours: Run, peers: &[Run]) {
-    let finished = peers.iter().filter(|run| run.end == End::Finished);
-    let ratio = match finished.map(|run| run.wall).min() {
-        Some(wall) => format!("{:.1} times", wall.div_duration_f64(ours.wall)),
-        None if peers.iter().any(|run| run.end == End::Stopped) => too_slow(),
-        None => "none".into(),
-    };
-    let cells: String = peers.iter().map(|&run| format!(" {} |", cell(run))).collect();
-    println!("| {label} | {} |{cells} {ratio} |", cell(ours));
+/// How many times as long the fastest peer takes. Nothing if none fits into memory.
+fn lead(ours: Run, peers: &[Run]) -> Option<(f64, String)> {
+    let fastest =
+        peers.iter().filter(|run| run.end != End::OutOfMemory).min_by_key(|run| run.wall)?;
+    let times = fastest.wall.div_duration_f64(ours.wall);
+    let over = if fastest.end == End::Stopped { "over " } else { "" };
+    Some((times, format!("{over}{:.1}×", (times * 10.0).floor() / 10.0)))
 }
 
 fn cell(run: Run) -> String {
     let (wall, cpu) = (run.wall.as_secs_f64(), run.cpu.as_secs_f64());
     match run.end {
         End::Finished => format!("{wall:.2} s ({cpu:.2} s CPU), {:.0} MB", run.peak.as_mb()),
-        End::Stopped => too_slow(),
+        End::Stopped => format!("stopped at {wall:.1} s"),
         End::OutOfMemory => "does not fit".into(),
     }
-}
-
-fn too_slow() -> String {
-    format!("more than {PATIENCE} times")
 }

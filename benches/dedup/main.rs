@@ -1,9 +1,11 @@
-//! Measures `dedup` and `count` on generated lines, checks every result, and prints Markdown.
+//! Measures `dedup` and `count` on generated lines, checks every result, and prints their
+//! section of docs/performance.md.
 
 mod approximate;
 mod data;
 mod exact;
 mod process;
+mod report;
 mod tools;
 
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use clap::{Parser, ValueEnum};
 
+use report::Report;
 use tools::{Peer, Task};
 
 #[derive(Parser)]
@@ -20,8 +23,8 @@ struct Options {
     /// The tables to print
     #[arg(value_enum, default_values = ["exact", "approximate"])]
     tables: Vec<Table>,
-    /// Sizes of the input, such as 10M,100M
-    #[arg(long, value_delimiter = ',', default_value = "10M", value_parser = parse_lines)]
+    /// Sizes of the input; the approximate table is for the last
+    #[arg(long, value_delimiter = ',', default_value = "10M,100M", value_parser = parse_lines)]
     lines: Vec<u32>,
     /// The share of lines that repeat an earlier one, in percent
     #[arg(long, value_delimiter = ',', default_value = "0,50,99")]
@@ -38,14 +41,6 @@ struct Options {
     /// The memory that every tool is given
     #[arg(long, default_value = "256MiB")]
     memory: ByteSize,
-    /// Report the best of this many runs
-    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
-    runs: u8,
-    /// The filter of the approximate table has two to this power of bits
-    #[arg(long, default_value = "33", value_parser = clap::value_parser!(u8).range(10..40))]
-    bits_log2: u8,
-    #[arg(long, value_delimiter = ',', default_value = "3,4,5,6,7")]
-    hashes: Vec<u8>,
     /// Where input, output and temporary files go: up to 150 bytes for each line
     #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
     dir: PathBuf,
@@ -70,8 +65,11 @@ fn parse_lines(text: &str) -> Result<u32, &'static str> {
 fn main() -> Result<()> {
     let options = Options::parse();
     let dir = tempfile::tempdir_in(&options.dir)?;
+    let mut report = Report::default();
     options.tables.iter().try_for_each(|table| match table {
-        Table::Exact => exact::print_table(&options, dir.path()),
-        Table::Approximate => approximate::print_table(&options, dir.path()),
-    })
+        Table::Exact => exact::measure(&options, dir.path(), &mut report),
+        Table::Approximate => approximate::measure(&options, dir.path(), &mut report),
+    })?;
+    print!("{report}");
+    Ok(())
 }
