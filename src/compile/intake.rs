@@ -128,7 +128,9 @@ impl<'a> Intake<'a> {
                 }
             }
             Item::Problem(problem) => {
-                self.tally.note_if_first(number, line, &problem);
+                if !problem.is_switched_off() {
+                    self.tally.note_if_first(number, line, &problem);
+                }
                 let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };
                 self.tally.problems.add(problem.cause, skipped);
             }

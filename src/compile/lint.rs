@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::guard::Guard;
 use super::{CompileError, CompileOptions, Job, SourceFile};
 use crate::action::Action;
-use crate::entry::{Effect, Entry};
+use crate::entry::{Effect, Entry, Pattern, Target};
 use crate::index::{Draft, Index, Record, Table};
 use crate::list::{Item, Problem};
 use crate::parallel::lock;
@@ -19,12 +19,17 @@ use crate::parallel::lock;
 const MAX_GROUPS: usize = 100;
 const OTHER_CAUSES: &str = "other causes; correct those above and run lint again";
 const DUPLICATE: &str = "an earlier line says the same; remove this one";
+const SWITCHED_OFF: &str = "a row that is marked as disabled";
+const GLOB_WITHOUT_AT: &str = "a glob is matched from the start of the address, not of the domain; \
+    put *@ before it for domains, or @* after it for users";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Unreadable,
     Dangerous,
+    /// It hardly matches what was meant.
+    Doubtful,
     /// Another entry always decides otherwise.
     Overridden,
     /// A wider entry does the same.
@@ -123,19 +128,20 @@ impl Report {
         progress: &ProgressBar,
     ) -> Result<Reading, CompileError> {
         let (ignored, duplicates) = (Mutex::new(BTreeMap::new()), Mutex::new(Group::default()));
+        let ignore = |reason| *lock(&ignored).entry(reason).or_default() += 1;
         let on_item = |file: &Arc<str>, line, item: &Item| match item {
-            Item::Entry(entry) if blocks_for_all(entry, lists_block) => {
-                if let Err(cause) = guard.admit(&mut Entry::listed(entry.target.clone())) {
+            Item::Entry(entry) => {
+                if let Some((kind, cause)) = objection(entry, guard, lists_block) {
                     let at = Line::of(file.clone(), line, entry);
-                    self.add(Kind::Dangerous, &cause.to_string(), Finding { at, other: None });
+                    self.add(kind, &cause, Finding { at, other: None });
                 }
             }
-            Item::Entry(_) => {}
+            Item::Problem(problem) if problem.is_switched_off() => ignore(SWITCHED_OFF),
             Item::Problem(Problem { text, cause }) => {
                 let at = Line { file: file.clone(), line, text: text.clone() };
                 self.add(Kind::Unreadable, cause, Finding { at, other: None });
             }
-            Item::Skipped(reason) => *lock(&ignored).entry(*reason).or_default() += 1,
+            Item::Skipped(reason) => ignore(reason),
         };
         let on_duplicate = |first: &Record, repeat: &Record| {
             let [other, at] = [first, repeat].map(|one| Line::of(one.source, one.line, &one.entry));
@@ -168,6 +174,20 @@ impl Report {
     }
 }
 
+/// What is wrong with an entry, whatever the others say.
+fn objection(entry: &Entry, guard: &Guard, lists_block: bool) -> Option<(Kind, String)> {
+    if blocks_for_all(entry, lists_block)
+        && let Err(refusal) = guard.admit(&mut Entry::listed(entry.target.clone()))
+    {
+        // The guard's own advice is for somebody else's list.
+        let cause = refusal.split_once("; ").map_or(&*refusal, |(cause, _)| cause);
+        return Some((Kind::Dangerous, format!("{cause}; narrow it, unless that is meant")));
+    }
+    let Target::Pattern(Pattern::Glob(glob)) = &entry.target else { return None };
+    let looks_like_domain = glob.contains('.') && !glob.contains('@') && !glob.starts_with('*');
+    looks_like_domain.then(|| (Kind::Doubtful, GLOB_WITHOUT_AT.into()))
+}
+
 /// Under a condition, even `*` is what somebody meant.
 fn blocks_for_all(entry: &Entry, lists_block: bool) -> bool {
     let blocks = match entry.effect {
@@ -184,6 +204,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::Unreadable => "unreadable",
             Self::Dangerous => "dangerous",
+            Self::Doubtful => "doubtful",
             Self::Overridden => "overridden",
             Self::Covered => "covered",
             Self::Duplicate => "duplicate",

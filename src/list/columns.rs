@@ -13,6 +13,10 @@ pub enum Meaning {
     Action,
     /// May say whether the row allows or blocks, or may say anything else.
     Side,
+    /// `enabled` or `disabled`, with the value that puts the row out of use.
+    Switch {
+        off: bool,
+    },
 }
 
 /// How surely a title names the senders. Of several columns the clearest is read.
@@ -58,8 +62,13 @@ pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
         b"client" | b"clientip" | b"clientaddress" => Meaning::Condition("client"),
         b"helo" | b"heloname" | b"ehlo" => Meaning::Condition("helo"),
         b"action" | b"access" => Meaning::Action,
-        b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"verdict" => {
-            Meaning::Side
+        b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"state"
+        | b"verdict" => Meaning::Side,
+        b"enabled" | b"isenabled" | b"enable" | b"active" | b"isactive" => {
+            Meaning::Switch { off: false }
+        }
+        b"disabled" | b"isdisabled" | b"inactive" | b"isinactive" | b"deleted" | b"isdeleted" => {
+            Meaning::Switch { off: true }
         }
         _ => return None,
     };
@@ -95,6 +104,27 @@ pub fn side(word: &str) -> Option<Effect<'static>> {
         b"block" | b"blocked" | b"blocklist" | b"black" | b"blacklist" | b"blacklisted"
         | b"deny" | b"denied" | b"denylist" | b"banned" => Some(Effect::Block),
         _ => None,
+    }
+}
+
+/// Yes or no, as databases and spreadsheets write them.
+fn truth(cell: &str) -> Option<bool> {
+    let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
+    if is_among(&["1", "true", "t", "yes", "y", "on", "1.0", "-1", "wahr", "vrai", "verdadero"]) {
+        return Some(true);
+    }
+    is_among(&["0", "false", "f", "no", "n", "off", "0.0", "falsch", "faux", "falso"])
+        .then_some(false)
+}
+
+/// Whether a cell of a column with this meaning puts its row out of use.
+pub fn switches_off(meaning: Meaning, cell: &str) -> bool {
+    let says_off =
+        || ["disabled", "inactive", "deleted"].iter().any(|word| word.eq_ignore_ascii_case(cell));
+    match meaning {
+        Meaning::Switch { off } => truth(cell) == Some(off) || says_off(),
+        Meaning::Side => says_off(),
+        _ => false,
     }
 }
 

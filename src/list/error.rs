@@ -7,6 +7,8 @@ use crate::address::KeyError;
 use crate::entry::EntryError;
 
 const EXCERPT_CHARS: usize = 100;
+const SWITCHED_OFF: &str = "the row is marked as disabled, inactive or deleted; \
+    if it should apply, change that cell, or remove or rename its column";
 
 /// The list as a whole cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +102,11 @@ impl Problem {
         if chars.next().is_some() { start + "..." } else { start }
     }
 
+    /// The row is out of use on purpose, so a file may hold nothing else.
+    pub fn is_switched_off(&self) -> bool {
+        self.cause == SWITCHED_OFF
+    }
+
     pub(super) fn new(line: &str, cause: &Cause) -> Self {
         let first_word = line.split_ascii_whitespace().next().unwrap_or(line);
         let is_garbled = first_word.contains(char::REPLACEMENT_CHARACTER);
@@ -132,6 +139,8 @@ pub(super) enum Cause {
     NoSender,
     #[error("this stands above the header; if it is an entry, move it below")]
     AboveHeader,
+    #[error("{SWITCHED_OFF}")]
+    SwitchedOff,
     #[error("the action is unknown; use allow, block or one of an access table, such as REJECT")]
     ActionCell,
     #[error("this is not valid JSON; check its quotes, commas and brackets")]
@@ -148,8 +157,9 @@ pub(super) enum Cause {
     )]
     Trailing,
     #[error(
-        "this action or restriction class cannot be honoured, so the line counts as DUNNO; \
-         leave it to the mail server, put # before a comment, or set format = \"csv\" for a table"
+        "what follows the entry is no action that bloomgate can take, and in a list it counts as DUNNO, \
+         which lets the sender pass; put # before a remark, leave a filter or restriction class to the \
+         mail server, or set format = \"csv\" for a table"
     )]
     ForeignAction,
     #[error("the condition is unknown or repeated; use recipient=, client= and helo=, once each")]

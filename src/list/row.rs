@@ -1,6 +1,6 @@
 //! From the cells of a CSV row, or the fields of a JSON object, to entries.
 
-use super::columns::{Meaning, side};
+use super::columns::{Meaning, side, switches_off};
 use super::effect::{Tail, Values};
 use super::sender::{self, trim, without_comment};
 use super::{Cause, Out};
@@ -12,7 +12,8 @@ pub fn add_cell<'a>(tail: &mut Tail<'a>, meaning: Meaning, cell: &'a str) -> Res
     let cell = as_typed(cell);
     match meaning {
         _ if cell.is_empty() => {}
-        Meaning::Sender(_) => {}
+        _ if switches_off(meaning, cell) => return Err(Cause::SwitchedOff),
+        Meaning::Sender(_) | Meaning::Switch { .. } => {}
         Meaning::Condition(_) if cell == "*" => {}
         Meaning::Condition(name) => tail.set(name, cell)?,
         Meaning::Side if tail.effect != Effect::Listed => {}

@@ -80,8 +80,11 @@ pub fn strip_prefix_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str>
 /// Reads one sender, without what was pasted around it.
 #[inline]
 pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
+    let word = without_typeset_quotes(word);
     let word = match word.as_bytes() {
-        [b'<', _, .., b'>'] | [b'"', .., b'"'] | [b'\'', .., b'\''] => &word[1..word.len() - 1],
+        [b'<', _, .., b'>'] | [b'"', .., b'"'] | [b'\'', .., b'\''] => {
+            without_typeset_quotes(&word[1..word.len() - 1])
+        }
         _ => word,
     };
     match strip_prefix_any_case(word, "mailto:") {
@@ -90,6 +93,15 @@ pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
             Target::Pattern(Pattern::Regex(source)) => super::regex::from_pcre(&source),
             target => Ok(target),
         },
+    }
+}
+
+/// Word processors and mail programs put these in place of the quotes that were typed.
+#[inline]
+fn without_typeset_quotes(word: &str) -> &str {
+    match word.as_bytes() {
+        [..0x80, .., ..0x80] => word,
+        _ => word.trim_matches(|c| matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»' | '‹' | '›')),
     }
 }
 

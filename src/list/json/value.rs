@@ -12,7 +12,9 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
     Array(Vec<Value<'a>>),
     Object(Fields<'a>),
-    /// A number, true or false.
+    /// True or false, or 1 or 0.
+    Truth(bool),
+    /// Any other number.
     Other,
 }
 
@@ -46,16 +48,16 @@ impl<'a> Visitor<'a> for ValueVisitor {
         Ok(Value::Null)
     }
 
-    fn visit_bool<E: Error>(self, _: bool) -> Result<Value<'a>, E> {
-        Ok(Value::Other)
+    fn visit_bool<E: Error>(self, truth: bool) -> Result<Value<'a>, E> {
+        Ok(Value::Truth(truth))
     }
 
     fn visit_i64<E: Error>(self, _: i64) -> Result<Value<'a>, E> {
         Ok(Value::Other)
     }
 
-    fn visit_u64<E: Error>(self, _: u64) -> Result<Value<'a>, E> {
-        Ok(Value::Other)
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Value<'a>, E> {
+        if number < 2 { self.visit_bool(number == 1) } else { Ok(Value::Other) }
     }
 
     fn visit_f64<E: Error>(self, _: f64) -> Result<Value<'a>, E> {

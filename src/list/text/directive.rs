@@ -1,9 +1,11 @@
 //! Lines that start with a keyword: SpamAssassin's directives and Sendmail's tags.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use crate::entry::Effect;
+use crate::list::columns::is_sender_title;
 use crate::list::effect::Tail;
 use crate::list::sender::{self, split_word, without_comment};
 use crate::list::{Cause, Out};
@@ -14,6 +16,12 @@ const OTHER_DIRECTIVE: &str = "a SpamAssassin directive that lists no sender";
 const OTHER_TAG: &str = "a Sendmail line about recipients or connections, not senders";
 const COLUMN_TITLE: &str = "a column title";
 
+static LISTS: [(&str, Effect); 4] = [
+    ("blocklist_", Effect::Block),
+    ("blacklist_", Effect::Block),
+    ("welcomelist_", Effect::Allow),
+    ("whitelist_", Effect::Allow),
+];
 const DIRECTIVES: &str = "body clear_headers describe else endif full header if ifplugin include \
     lang loadplugin meta mimeheader priority rawbody redirector_pattern report reuse score \
     shortcircuit test tflags tryplugin uri uridnsbl urirhsbl urirhssub askdns version_tag \
@@ -31,7 +39,7 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
 });
 
 enum Directive {
-    Senders(Effect<'static>),
+    Senders(&'static Effect<'static>),
     Withdrawal,
     Other(&'static str),
 }
@@ -46,21 +54,21 @@ fn directive(word: &str) -> Option<Directive> {
     if length < word.len() {
         return None;
     }
-    let plain = |c: char| if c == '-' { '_' } else { c.to_ascii_lowercase() };
-    let word: String = word.chars().map(plain).collect();
-    let (first, rest) = word.trim_start_matches("def_").split_once('_').unwrap_or_default();
-    let prefix = word.split_inclusive('_').next()?;
-    let is_withdrawal = first.starts_with("un");
-    let effect = match first.trim_start_matches("un") {
-        "blocklist" | "blacklist" => Effect::Block,
-        "welcomelist" | "whitelist" => Effect::Allow,
-        _ => {
-            let is_known = KEYWORDS.contains(prefix) || KEYWORDS.contains(&*word);
-            return is_known.then_some(Directive::Other(OTHER_DIRECTIVE));
-        }
+    let is_plain = !word.bytes().any(|byte| byte == b'-' || byte.is_ascii_uppercase());
+    let word =
+        if is_plain { Cow::from(word) } else { word.to_ascii_lowercase().replace('-', "_").into() };
+    let name = word.strip_prefix("def_").unwrap_or(&word);
+    let withdrawn = name.strip_prefix("un");
+    let list = LISTS.iter().find_map(|(prefix, effect)| {
+        Some((effect, withdrawn.unwrap_or(name).strip_prefix(prefix)?))
+    });
+    let Some((effect, rest)) = list else {
+        let prefix = word.split_inclusive('_').next()?;
+        let is_known = KEYWORDS.contains(prefix) || KEYWORDS.contains(&*word);
+        return is_known.then_some(Directive::Other(OTHER_DIRECTIVE));
     };
     match rest {
-        "from" if is_withdrawal => Some(Directive::Withdrawal),
+        "from" if withdrawn.is_some() => Some(Directive::Withdrawal),
         "from" => Some(Directive::Senders(effect)),
         "auth" | "from_rcvd" | "from_spf" | "from_dkim" | "allows_relays" => {
             Some(Directive::Other(CONDITIONAL_ALLOW))
@@ -78,10 +86,10 @@ pub fn is_known(word: &str) -> bool {
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);
     match directive(word) {
-        Some(Directive::Senders(effect)) => return Some(senders(rest, &effect, out)),
+        Some(Directive::Senders(effect)) => return Some(senders(rest, effect, out)),
         Some(Directive::Withdrawal) => return Some(Err(Cause::Withdrawal)),
         Some(Directive::Other(reason)) => out.skip(reason),
-        None if crate::list::columns::is_sender_title(line) => out.skip(COLUMN_TITLE),
+        None if is_sender_title(line) => out.skip(COLUMN_TITLE),
         None => return None,
     }
     Some(Ok(()))

@@ -2,7 +2,7 @@
 
 use super::directive;
 use crate::action::Action;
-use crate::entry::{Effect, Entry, Target};
+use crate::entry::{Effect, Entry};
 use crate::list::columns::is_sender_title;
 use crate::list::effect::{Tail, Values, Verb, split_condition};
 use crate::list::sender::{self, split_word, strip_prefix_any_case, without_comment};
@@ -14,7 +14,17 @@ pub fn read(format: Format, out: &mut Out) -> Result<(), Cause> {
     let values = if format == Format::Rspamd { Values::Ignored } else { Values::Actions };
     // Sendmail's tag, or a pasted header.
     let line = strip_prefix_any_case(line, "From:").map_or(line, str::trim_ascii_start);
-    let Err(cause) = entry(line, values, out) else { return Ok(()) };
+    let (word, rest) = split_word(line);
+    // Whole files consist of these two kinds. Neither is an entry, so they are spared that attempt.
+    let other_kind = match word.as_bytes() {
+        [.., b':'] => exim_pair(line, out),
+        _ if word.ends_with("list_from") => directive::read(line, out),
+        _ => None,
+    };
+    if let Some(outcome) = other_kind {
+        return outcome;
+    }
+    let Err(cause) = entry(word, rest, values, out) else { return Ok(()) };
     if cause == Cause::ForeignAction {
         return Err(cause);
     }
@@ -23,8 +33,7 @@ pub fn read(format: Format, out: &mut Out) -> Result<(), Cause> {
 
 /// `SENDER [CONDITION...] [ACTION [TEXT]]`
 #[inline]
-fn entry(line: &str, values: Values, out: &mut Out) -> Result<(), Cause> {
-    let (word, rest) = split_word(line);
+fn entry(word: &str, rest: &str, values: Values, out: &mut Out) -> Result<(), Cause> {
     if let Some(excluded) = word.strip_prefix('!') {
         return exclusion(excluded, rest, out);
     }
@@ -82,21 +91,21 @@ fn dressed(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
     if line.starts_with(';') {
         return Err(Cause::Prose);
     }
-    if let Some((target, value)) = exim_pair(line) {
-        return Tail::parse(value, Values::Ignored)?.emit(target, out);
-    }
-    several(line, cause, out)
+    exim_pair(line, out).unwrap_or_else(|| several(line, cause, out))
 }
 
-/// `key: value`
-fn exim_pair(line: &str) -> Option<(Target<'_>, &str)> {
+/// `None` if the line is no `key: value`.
+fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (key, value) = line.split_once(':')?;
     // A port or a path after a host name belongs to a URL.
     let is_url = value.starts_with(|c: char| c == '/' || c.is_ascii_digit());
     // In `Shop.com: Service <phish@example.com>` the key is a part of the name.
     let is_name = !key.contains('@') && value.contains('@') && value.ends_with('>');
     let target = sender::parse_alone(key.trim_ascii_end()).ok().filter(|_| !is_url && !is_name)?;
-    Some((target, value.trim_ascii_start()))
+    Some(
+        Tail::parse(value.trim_ascii_start(), Values::Ignored)
+            .and_then(|tail| tail.emit(target, out)),
+    )
 }
 
 fn several(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {

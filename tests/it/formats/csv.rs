@@ -1,6 +1,6 @@
 //! Tables.
 
-use super::{assert_refused, column, read, try_read};
+use super::{Folder, assert_refused, column, read, try_read};
 
 const BOTH: [&str; 2] = ["a@example.com", "example.org"];
 
@@ -146,4 +146,33 @@ fn a_column_that_narrows_the_entry_is_not_passed_over() {
     try_read("export.csv", split, &column("domain")).unwrap().assert_clean(&["example.com"]);
     read("export.csv", "from,to\na@x.test,me@y.test\n")
         .assert_clean(&["a@x.test recipient=me@y.test"]);
+}
+
+#[test]
+fn a_row_that_is_switched_off_is_reported_and_not_applied() {
+    for (title, on, off) in [
+        ("enabled", "true", "FALSE"),
+        ("is_active", "1", "0"),
+        ("Active", "", "no"),
+        ("disabled", "f", "t"),
+        ("deleted", "0", "1"),
+        ("status", "active", "Disabled"),
+    ] {
+        let table =
+            format!("email,{title}\na@example.com,{on}\nb@example.com,{off}\nexample.org,{on}");
+        read("export.csv", table).assert(&BOTH, &[(3, "marked as disabled")]);
+    }
+}
+
+#[test]
+fn switching_off_the_last_row_leaves_an_empty_list() {
+    let folder = Folder::with(&[("block.csv", "email,enabled\na@example.com,false\n")]);
+    let explained = folder.run("explain --list block.csv a@example.com");
+    assert!(
+        explained.status == 0 && explained.out.contains("marked as disabled"),
+        "{}",
+        explained.err
+    );
+    let linted = folder.run("lint block.csv");
+    assert!(linted.status == 0 && linted.out.contains("1 ignored"), "{}", linted.out);
 }

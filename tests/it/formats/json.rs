@@ -78,3 +78,14 @@ fn elements_survive_the_cuts_between_batches() {
         assert!(read.problems.is_empty() && read.entries.into_iter().eq(expected));
     }
 }
+
+#[test]
+fn an_object_that_is_switched_off_is_reported_and_not_applied() {
+    let lines = r#"{"email": "a@x.test", "enabled": true, "deleted": 0}
+{"email": "b@x.test", "enabled": false}
+{"active": 0, "email": "c@x.test"}
+{"email": "d@x.test", "disabled": "yes"}
+{"email": "e@x.test", "active": null, "enabled": 7}"#;
+    let off = "marked as disabled";
+    read("list.jsonl", lines).assert(&["a@x.test", "e@x.test"], &[(2, off), (3, off), (4, off)]);
+}

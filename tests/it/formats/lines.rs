@@ -226,7 +226,7 @@ fn a_typed_line_gives_all_its_entries_or_an_error() {
         ("email", "column title"),
         ("spam", "lone word"),
         ("a@example.com\nb@example.com", "line break"),
-        ("a@example.com FILTER x:y", "cannot be honoured"),
+        ("a@example.com FILTER x:y", "counts as DUNNO"),
         ("a@example.com b@example.com", "several entries"),
     ] {
         let problem = parse_entry(line).unwrap_err().to_string();
@@ -262,4 +262,12 @@ fn text_is_never_taken_for_raw_fingerprints() {
     let options = bloomgate::list::ReadOptions { format: Format::Fingerprints, column: None };
     let page = super::try_read("list", "<html>Störung!!</html>\n", &options);
     assert!(page.unwrap_err().contains("HTML"));
+}
+
+#[test]
+fn typeset_quotes_mean_what_typed_ones_do() {
+    let lines = "“a@x.test”\n‘b@x.test’ OK\n„x.test“\n«<c@x.test>»\n“d@x.test, e@x.test”\n“Jo Doe” <f@x.test>";
+    let entries =
+        ["a@x.test", "b@x.test OK", "x.test", "c@x.test", "d@x.test", "e@x.test", "f@x.test"];
+    read("list", lines).assert_clean(&entries);
 }
