@@ -1,10 +1,11 @@
 //! `bloomgate export`
 
 use std::collections::BTreeSet;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,7 +15,8 @@ use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
 use crate::decision::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
-use crate::index::Index;
+use crate::index::{Index, IndexError, Record, Table};
+use crate::parallel::{self, Crew, Turns};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,21 +60,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let lists = open(&args)?;
     // Everything is checked first, so that a refusal leaves no half of a list behind.
     check_merge(&lists)?;
-    if args.form != Form::Plain {
-        lists.iter().try_for_each(|list| args.check_form(list))?;
-    }
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let mut left_out = 0_u64;
-    for list in &lists {
-        list.index.for_each(|record| -> Result<()> {
-            match record.entry.target {
-                Target::Pattern(_) if args.without_patterns => left_out += 1,
-                _ => args.form.write(list.with_own_effect(record.entry), &mut out)?,
-            }
-            Ok(())
-        })?;
-    }
-    out.flush()?;
+    lists.iter().try_for_each(|list| args.check_form(list))?;
+    let left_out = lists.iter().map(|list| args.print(list)).sum::<io::Result<u64>>()?;
     if left_out > 0 {
         eprintln!("bloomgate: patterns left out: {left_out}");
     }
@@ -99,9 +88,11 @@ fn open(args: &Args) -> Result<Vec<Exported>> {
 
 /// Refuses lists whose lines would mean something else in one file.
 fn check_merge(lists: &[Exported]) -> Result<()> {
-    let is_one_file = matches!(lists, [one] if one.index.summary().sources.len() < 2);
+    if matches!(lists, [one] if one.index.summary().sources.len() < 2) {
+        return Ok(());
+    }
     let mut files_with_ordered_regexes = BTreeSet::new();
-    for (number, Exported { rules, index }) in lists.iter().enumerate().filter(|_| !is_one_file) {
+    for (number, Exported { rules, index }) in lists.iter().enumerate() {
         let first = &lists[0].rules;
         ensure!(
             (rules.action, rules.is_final, &rules.headers, &rules.recipients)
@@ -113,7 +104,7 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
         );
         index.for_each(|record| {
             let Entry { target, effect, .. } = &record.entry;
-            let place = || format!("{}:{}", lists[number].source(record.source), record.line);
+            let place = || format!("{}:{}", index.source_name(record.source), record.line);
             ensure!(
                 lists.len() == 1 || *effect != Effect::Stop,
                 "{}: DUNNO would end the search in the other lists too; export each by itself",
@@ -135,7 +126,41 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
 }
 
 impl Args {
+    /// Threads put parts of the index into words side by side, and take turns to write them.
+    /// Returns the number of patterns that were left out.
+    fn print(&self, list: &Exported) -> io::Result<u64> {
+        let (index, left_out) = (&list.index, AtomicU64::new(0));
+        let add = |record: Record, text: &mut Vec<u8>| match record.entry.target {
+            Target::Pattern(_) if self.without_patterns => _ = left_out.fetch_add(1, Relaxed),
+            _ => self.form.append(list.with_own_effect(record.entry), text),
+        };
+        let mut patterns = Vec::new();
+        index.patterns().iter().for_each(|record| add(record.clone(), &mut patterns));
+        io::stdout().write_all(&patterns)?;
+
+        let (next_part, stdout) = (AtomicUsize::new(0), Turns::new(io::stdout()));
+        Crew::run(parallel::cores().min(index.part_count()), |crew| {
+            let (mut bytes, mut text) = (Vec::new(), Vec::new());
+            let parts = std::iter::repeat_with(|| next_part.fetch_add(1, Relaxed));
+            for part in parts.take_while(|&part| part < index.part_count()) {
+                text.clear();
+                let read = index.for_each_in_part(part, &mut bytes, |record| {
+                    add(record, &mut text);
+                    Ok::<_, IndexError>(())
+                });
+                read.map_err(io::Error::other)?;
+                stdout.take(crew, part as u64, |stdout| stdout.write_all(&text))?;
+            }
+            Ok(())
+        })?;
+        io::stdout().flush()?;
+        Ok(left_out.into_inner())
+    }
+
     fn check_form(&self, list: &Exported) -> Result<()> {
+        if self.form == Form::Plain || self.form != Form::Binary && self.without_patterns {
+            return Ok(());
+        }
         list.index.for_each(|record| {
             let entry = list.with_own_effect(record.entry);
             let cause = match &entry.target {
@@ -144,7 +169,7 @@ impl Args {
                 _ if self.form != Form::Binary || fits_binary(&entry) => return Ok(()),
                 _ => "raw fingerprints hold no reach, condition, action or SHA-1; use --as fingerprints",
             };
-            bail!("{}:{}: `{entry}`: {cause}", list.source(record.source), record.line)
+            bail!("{}:{}: `{entry}`: {cause}", list.index.source_name(record.source), record.line)
         })
     }
 }
@@ -159,10 +184,6 @@ fn fits_binary(entry: &Entry) -> bool {
 }
 
 impl Exported {
-    fn source(&self, number: u32) -> Arc<str> {
-        crate::index::Table::source_name(&*self.index, number)
-    }
-
     /// The entries of an allow list must still allow when they are read as a block list.
     fn with_own_effect<'a>(&self, entry: Entry<'a>) -> Entry<'a> {
         match (self.rules.kind, &entry.effect) {
@@ -173,7 +194,7 @@ impl Exported {
 }
 
 impl Form {
-    fn write(self, entry: Entry, out: &mut impl Write) -> io::Result<()> {
+    fn append(self, entry: Entry, out: &mut Vec<u8>) {
         let target = match self {
             Self::Plain => entry.target,
             Self::Fingerprints | Self::Binary => hashed(entry.target, HashKind::Fingerprint),
@@ -181,8 +202,8 @@ impl Form {
             Self::Sha256 => hashed(entry.target, HashKind::Sha256),
         };
         match target {
-            Target::Hash(digest, _) if self == Self::Binary => out.write_all(digest.as_bytes()),
-            target => writeln!(out, "{}", Entry { target, ..entry }),
+            Target::Hash(digest, _) if self == Self::Binary => out.extend(digest.as_bytes()),
+            target => writeln!(out, "{}", Entry { target, ..entry }).expect("a Vec takes anything"),
         }
     }
 }

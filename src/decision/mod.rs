@@ -36,6 +36,7 @@ pub use question::{Question, QuestionError, Subject};
 pub use rulebook::Rulebook;
 pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
 pub use saved_message::SavedMessage;
+pub use search::others::Slot;
 pub use trace::{Reason, Role, Step};
 
 /// An address of a message. The one inside an SRS wrapper is found without help.

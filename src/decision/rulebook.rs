@@ -25,7 +25,7 @@ pub struct Rulebook {
     pub(super) site: SiteRules,
     pub(super) awaits_allow_feed: bool,
     /// Those behind the front filter come first.
-    lists: Vec<List>,
+    pub(super) lists: Vec<List>,
     front: Option<(Arc<GrowingBloom>, usize)>,
     pub(super) with_patterns: Vec<List>,
     pub(super) contents: Contents,

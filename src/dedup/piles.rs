@@ -38,7 +38,11 @@ impl Piles {
     }
 
     /// Shows the keys of a pile, some at a time.
-    pub fn scan(&self, pile: u8, mut each: impl FnMut(&mut record::Strings) -> io::Result<()>) -> io::Result<()> {
+    pub fn scan(
+        &self,
+        pile: u8,
+        mut each: impl FnMut(&mut record::Strings) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut joiner = record::Joiner::default();
         self.keys.scan(pile, |chunk| joiner.feed(chunk, &mut each))
     }

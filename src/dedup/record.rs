@@ -57,7 +57,8 @@ impl Joiner {
         mut each: impl FnMut(&mut Strings) -> io::Result<()>,
     ) -> io::Result<()> {
         while !self.unfinished.is_empty() && !chunk.is_empty() {
-            let missing = first_size(&self.unfinished).map_or(1, |size| size - self.unfinished.len());
+            let missing =
+                first_size(&self.unfinished).map_or(1, |size| size - self.unfinished.len());
             let start;
             (start, chunk) = chunk.split_at(missing.min(chunk.len()));
             self.unfinished.extend_from_slice(start);

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Job;
 use super::piles::{PileWriter, Piles};
 use super::set::{BATCH, Insertion, Set};
-use super::Job;
 use crate::parallel;
 use crate::spill::BUCKETS;
 
@@ -55,7 +55,9 @@ impl Sieve<'_> {
         let buffer_bytes = self.set_bytes / 8;
         let mut dealer = smaller.dealer(buffer_bytes);
         let seed = fastrand::u64(..);
-        piles.scan(pile, |keys| hashed(keys, seed).try_for_each(|(hash, key)| dealer.deal(hash, key)))?;
+        piles.scan(pile, |keys| {
+            hashed(keys, seed).try_for_each(|(hash, key)| dealer.deal(hash, key))
+        })?;
         dealer.finish()?;
         let distinct = (0..=u8::MAX).map(|pile| self.sift(spare, &smaller, pile));
         let distinct = distinct.sum::<io::Result<u64>>()?;
@@ -98,6 +100,9 @@ fn mark_in_memory(set: &mut Set, piles: &Piles, pile: u8) -> io::Result<bool> {
 
 /// A new seed spreads the keys that the last one put together.
 #[inline]
-fn hashed<'a>(keys: impl Iterator<Item = &'a [u8]>, seed: u64) -> impl Iterator<Item = (u64, &'a [u8])> {
+fn hashed<'a>(
+    keys: impl Iterator<Item = &'a [u8]>,
+    seed: u64,
+) -> impl Iterator<Item = (u64, &'a [u8])> {
     keys.map(move |key| (xxh3_64_with_seed(key, seed), key))
 }

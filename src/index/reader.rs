@@ -134,13 +134,26 @@ impl Index {
     ) -> Result<(), E> {
         self.patterns.iter().cloned().try_for_each(&mut visit)?;
         let mut bytes = Vec::new();
-        for number in 0..self.parts.len() {
-            let part = self.read_blocks(number, &mut bytes)?;
-            for block in 0..part.block_count() {
-                let rows = Seal::new(self.layout.build_id, number, block)
-                    .open(&bytes[part.range_of(block)])?;
-                for_each_record(rows, |_, encoded| !is_sha1_copy(encoded), &mut visit)?;
-            }
+        (0..self.part_count())
+            .try_for_each(|part| self.for_each_in_part(part, &mut bytes, &mut visit))
+    }
+
+    pub fn part_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// Shows the entries of one part, by slot. `bytes` is room to read it into.
+    pub fn for_each_in_part<'a, E: From<IndexError>>(
+        &self,
+        number: usize,
+        bytes: &'a mut Vec<u8>,
+        mut visit: impl FnMut(Record<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let part = self.read_blocks(number, bytes)?;
+        for block in 0..part.block_count() {
+            let rows = Seal::new(self.layout.build_id, number, block)
+                .open(&bytes[part.range_of(block)])?;
+            for_each_record(rows, |_, encoded| !is_sha1_copy(encoded), &mut visit)?;
         }
         Ok(())
     }

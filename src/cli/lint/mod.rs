@@ -2,6 +2,8 @@
 
 mod overrides;
 mod print;
+mod regexes;
+mod senders;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +22,7 @@ use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{ListSettings, Settings, Source};
 use crate::decision::{List, ListKind, ListRules};
-use crate::index::Index;
+use crate::index::{Index, Record, Table};
 use print::{ListSummary, Outcome};
 
 const SHOWN_PER_CAUSE: usize = 10;
@@ -45,6 +47,12 @@ struct Loaded {
     list: List,
     /// A feed's lines are not the user's to correct.
     is_local: bool,
+}
+
+impl Loaded {
+    fn line(&self, record: &Record) -> Line {
+        Line::of(self.index.source_name(record.source), record.line, &record.entry)
+    }
 }
 
 struct Linter<'a> {
@@ -79,6 +87,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .map(|error| format!("{error:#}"))
         .collect();
     overrides::find(&linter.loaded, &linter.report, &linter.progress)?;
+    for list in linter.loaded.iter().filter(|list| list.is_local) {
+        regexes::find_shadowed(list, &linter.report)?;
+        regexes::find_allowed(list, &linter.loaded, &linter.report);
+    }
     linter.progress.finish_and_clear();
 
     let outcome =

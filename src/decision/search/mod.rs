@@ -1,5 +1,6 @@
 //! Collecting the entries that match one address.
 
+pub mod others;
 mod patterns;
 
 use std::sync::atomic::Ordering::Relaxed;

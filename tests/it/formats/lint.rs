@@ -65,6 +65,16 @@ fn entries_that_never_decide_are_found() {
         ),
         ("x.test\na@sub.x.test", "", "block:2 covered block:1"),
         ("@x.test\nx.test", "", "block:1 covered block:2"),
+        ("a@x.test\na+news@x.test", "", "block:2 covered block:1"),
+        ("a@\na@x.test", "", "block:2 covered block:1"),
+        ("* helo=h.test\na@x.test helo=h.test", "", "block:2 covered block:1"),
+        ("x.test recipient=me@y.test", "/x/ recipient=me@y.test", "block:1 overridden allow:1"),
+        ("spammer@example.com\nc261875210bf9202 OK", "", "block:1 overridden block:2"),
+        (
+            "spammer@example.com",
+            "d9c4e5fcae5df5131ec53f86d04a544c4f65f245",
+            "block:1 overridden allow:1",
+        ),
     ] {
         let folder = Folder::with(&[("block", block), ("allow", allow)]);
         assert_eq!(findings(&folder, "block --allow allow"), [expected], "{block}");
@@ -92,6 +102,13 @@ fn entries_that_block_far_too_much_are_dangerous() {
         ("allow", "yahoo.com"),
     ]);
     assert_eq!(findings(&folder, "block --allow allow"), [""; 0]);
+}
+
+#[test]
+fn a_glob_that_looks_like_a_domain_is_doubtful() {
+    let folder =
+        Folder::with(&[("block", "spam*.example\n*@deal*.example\n*casino.example\noffer7*")]);
+    assert_eq!(findings(&folder, "block"), ["block:1 doubtful"]);
 }
 
 #[test]
