@@ -1,8 +1,8 @@
 //! Entries that are added while the daemon runs. `docs/live.md` and `docs/fleet.md` describe them.
 //!
 //! A [`Change`] is checked and turned into rows (`plan`), which are merged into the store on disk
-//! (`batch`) and then into the [`Snapshot`] in memory that look-ups read. In a fleet the same
-//! rows travel through the server, and every node merges them in the same way.
+//! (`batch`) and then into the [`Snapshot`] in memory that look-ups read (`ledger`). In a fleet the
+//! same rows travel through the server, and every node merges them in the same way.
 
 mod batch;
 mod change;

@@ -63,45 +63,47 @@ impl Fleet {
             let server = Server::connect(&self.options)?;
             *lock(&self.idle) = Some(server);
         }
-        let turn = &ledger.turn();
+        let turn = ledger.turn();
         for _ in 0..ATTEMPTS {
-            let (mut server, cursor) = self.caught_up(turn)?;
-            let (mut is_shared, mut has_crossed) = (false, false);
-            let work = |batch: &mut Batch| {
-                batch.outbox = Some(Outbox::default());
-                plan.carry_out(batch)
-            };
-            let result = turn.write_confirmed(work, |batch| {
-                let Some(outbox) = batch.outbox.take().filter(|outbox| !outbox.new.is_empty())
-                else {
-                    return Ok(());
-                };
-                let appended = server.append(&outbox, plan.needs_latest().then_some(&cursor));
-                // A reply of the server means that it has refused; silence can mean anything.
-                is_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
-                let appended = appended?.ok_or(LiveError::Busy)?;
-                // If other nodes' events lie between, no cursor is true until they are read: a
-                // server that fell back to the old one would seem to hold this change.
-                has_crossed = appended.after != cursor;
-                batch.set_cursor(if has_crossed { "" } else { &appended.head })
-            });
-            let is_usable = match &result {
-                Ok(_) if has_crossed => sync::catch_up_from(turn, &mut server, cursor).is_ok(),
-                result => !matches!(result, Err(LiveError::FleetUnreachable(_))),
-            };
-            if is_usable {
-                *lock(&self.idle) = Some(server);
+            match self.attempt(&turn, plan) {
+                Err(LiveError::Busy) => {}
+                result => return result,
             }
-            return match result {
-                Err(LiveError::Busy) if !is_shared => continue,
-                Err(LiveError::FleetUnreachable(cause)) if is_shared => {
-                    Err(LiveError::Unconfirmed(cause))
-                }
-                Err(error) if is_shared => Err(LiveError::Unconfirmed(error.to_string())),
-                result => result,
-            };
         }
         Err(LiveError::Busy)
+    }
+
+    /// [`LiveError::Busy`] if the plan needs the latest entries and another node wrote first.
+    fn attempt(&self, turn: &Turn, plan: &Plan) -> Result<Tally, LiveError> {
+        let (mut server, cursor) = self.caught_up(turn)?;
+        let (mut may_be_shared, mut has_crossed) = (false, false);
+        let work = |batch: &mut Batch| {
+            batch.outbox = Some(Outbox::default());
+            plan.carry_out(batch)
+        };
+        let result = turn.write_confirmed(work, |batch| {
+            let Some(outbox) = batch.outbox.take().filter(|it| !it.new.is_empty()) else {
+                return Ok(());
+            };
+            let appended = server.append(&outbox, plan.needs_latest().then_some(&cursor));
+            // A reply of the server means that it has refused; silence can mean anything.
+            may_be_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
+            let appended = appended?.ok_or(LiveError::Busy)?;
+            // If other nodes' events lie between, no cursor is true until they are read: a
+            // server that fell back to the old one would seem to hold this change.
+            has_crossed = appended.after != cursor;
+            batch.set_cursor(if has_crossed { "" } else { &appended.head })
+        });
+        let is_usable = match &result {
+            Ok(_) if has_crossed => sync::catch_up_from(turn, &mut server, cursor).is_ok(),
+            result => !matches!(result, Err(LiveError::FleetUnreachable(_))),
+        };
+        if is_usable {
+            *lock(&self.idle) = Some(server);
+        }
+        result.map_err(
+            |error| if may_be_shared { LiveError::Unconfirmed(cause_of(error)) } else { error },
+        )
     }
 
     /// Drops rows that nobody needs any more. Any that stay do no harm.
@@ -114,10 +116,7 @@ impl Fleet {
     pub fn follow(&self, ledger: &Ledger) {
         let Err(error) = self.follow_until_failure(ledger);
         lock(&self.idle).take();
-        let cause = match error {
-            LiveError::FleetUnreachable(cause) => cause,
-            other => other.to_string(),
-        };
+        let cause = cause_of(error);
         if lock(&self.status).error.replace(cause.clone()).is_none() {
             tracing::warn!(
                 "cannot follow the fleet at {}: {cause}. Verdicts go on; changes are refused",
@@ -156,5 +155,13 @@ impl Fleet {
             tracing::info!("in step with the fleet at {}", self.options.url);
         }
         (status.in_step_at, status.error) = (Some(Moment::now()), None);
+    }
+}
+
+/// Without the words that say that nothing was changed.
+fn cause_of(error: LiveError) -> String {
+    match error {
+        LiveError::FleetUnreachable(cause) => cause,
+        other => other.to_string(),
     }
 }

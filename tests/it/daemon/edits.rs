@@ -7,7 +7,27 @@ use std::process::Command;
 use bloomgate::index::Draft;
 
 use super::LISTED;
-use crate::support::{Signal, Site, assert_says, run, wait_until};
+use crate::support::{Daemon, Signal, Site, assert_says, run, wait_until};
+
+/// A list of one entry that counts as large, and yet compiles quickly.
+fn large(entry: &str) -> String {
+    format!("{entry} # {}", "x".repeat(9 << 20))
+}
+
+fn wait_for_large_job(daemon: &Daemon) {
+    wait_until("the watcher to take up a large list", || {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
+        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"compile\n"))
+    });
+}
+
+/// Starts a reload that reads `block.txt`, and lasts until the pipe is closed.
+fn hold_up_a_reload(daemon: &Daemon) -> File {
+    run(Command::new("mkfifo").arg(daemon.path("pipe")), "").ok();
+    daemon.configure("[[list]]\nname = 'block'\nsource = 'block.txt'\n[[list]]\nsource = 'pipe'");
+    daemon.signal(Signal::HUP);
+    File::create(daemon.path("pipe")).unwrap()
+}
 
 #[test]
 fn an_edited_list_is_picked_up_but_never_half_saved() {
@@ -24,11 +44,7 @@ fn an_edited_list_is_picked_up_but_never_half_saved() {
 #[test]
 fn an_edit_is_served_while_a_reload_lasts_and_a_pipe_is_read_once() {
     let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
-    run(Command::new("mkfifo").arg(daemon.path("pipe")), "").ok();
-    daemon.configure("[[list]]\nname = 'block'\nsource = 'block.txt'\n[[list]]\nsource = 'pipe'");
-    daemon.signal(Signal::HUP);
-    // The reload has read block.txt, and lasts until the pipe is closed.
-    let (mut pipe, mut policy) = (File::create(daemon.path("pipe")).unwrap(), daemon.policy());
+    let (mut pipe, mut policy) = (hold_up_a_reload(&daemon), daemon.policy());
     daemon.write("block.txt", "b@example.com\n");
     wait_until("the edit to be loaded", || policy.blocks("b@example.com"));
     // So that nothing could load the edit again.
@@ -42,6 +58,19 @@ fn an_edit_is_served_while_a_reload_lasts_and_a_pipe_is_read_once() {
 }
 
 #[test]
+fn a_list_that_is_emptied_while_its_compile_waits_is_not_loaded() {
+    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
+    let pipe = hold_up_a_reload(&daemon);
+    daemon.write("block.txt", large("b@example.com"));
+    wait_for_large_job(&daemon);
+    daemon.write("block.txt", "");
+    drop(pipe);
+    daemon.log_line("reloaded: ");
+    daemon.log_line("as if half saved");
+    assert!(daemon.policy().blocks("a@example.com"));
+}
+
+#[test]
 fn a_long_compile_delays_no_small_list() {
     let site = Site::new("[[list]]\nsource = 'large.txt'", &[("large.txt", "old.test")]);
     let daemon = site.serve(&["policy"]);
@@ -50,11 +79,8 @@ fn a_long_compile_delays_no_small_list() {
     site.configure("[[list]]\nsource = 'large.txt'\n[[list]]\nsource = 'small.txt'");
     site.write("small.txt", "");
     site.run(&["reload"]).ok();
-    site.write("large.txt", format!("large.test # {}", "x".repeat(9 << 20)));
-    let waiter = format!("-> FLOCK  ADVISORY  WRITE {} ", daemon.pid());
-    wait_until("the compile to begin", || {
-        fs::read_to_string("/proc/locks").unwrap().contains(&waiter)
-    });
+    site.write("large.txt", large("large.test"));
+    wait_for_large_job(&daemon);
 
     let mut policy = daemon.policy();
     site.write("small.txt", "small.test");
