@@ -20,6 +20,11 @@ pub fn open_catalog(settings: Settings, senders: Option<&[Sender]>) -> Result<Ar
         load_live(&catalog, senders)? || is_set_up,
         "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
     );
+    if !is_set_up {
+        eprintln!(
+            "bloomgate: only live entries count here; give the same --list or --config as the daemon has"
+        );
+    }
     for list in catalog.status().lists {
         list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
         if list.loaded_at.is_none() {

@@ -85,6 +85,16 @@ fn check_sees_live_entries_with_and_without_a_daemon() {
 }
 
 #[test]
+fn check_says_when_it_knows_only_live_entries() {
+    let site = Site::new("", &[]);
+    site.run(&["add", "a.test"]).ok();
+    let mut check = Command::new(BLOOMGATE);
+    check.args(["check", "x@b.test", "--state"]).arg(site.path("state"));
+    assert!(run(&mut check, "").stderr.contains("only live entries count"));
+    assert_eq!(site.run(&["check", "x@b.test"]).stderr, "");
+}
+
+#[test]
 fn a_question_about_one_sender_gets_the_verdict_of_all_live_entries() {
     let site = Site::new("[live]\nheaders = ['X-Origin']", &[]);
     let cases = [
