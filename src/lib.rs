@@ -3,12 +3,14 @@
 //! The modules form layers, described in `docs/architecture.md`: each imports only from the
 //! groups above its own.
 
+pub mod parallel;
+pub mod scan;
+pub mod text;
+
 pub mod action;
 pub mod address;
 pub mod filter;
-pub mod parallel;
 pub mod spill;
-pub mod text;
 
 pub mod entry;
 pub mod verdict;

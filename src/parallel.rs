@@ -1,6 +1,6 @@
 //! Running one job on several cores, taking turns where order matters.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -119,6 +119,28 @@ impl<T> Turns<T> {
 
     pub fn into_inner(self) -> T {
         self.value.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A value for each thread, as far as they go round, so that counting does not pass one cache line
+/// from core to core.
+#[derive(Default)]
+pub struct PerThread<T>([Apart<T>; 32]);
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+impl<T> PerThread<T> {
+    #[inline]
+    pub fn own(&self) -> &T {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        &self.0[NUMBER.with(|number| *number) % self.0.len()].0
+    }
+
+    pub fn sum(&self, counter: impl Fn(&T) -> &AtomicU64) -> u64 {
+        self.0.iter().map(|one| counter(&one.0).load(Ordering::Relaxed)).sum()
     }
 }
 

@@ -45,6 +45,11 @@ impl Bench {
         Duration::from_secs_f64(self.scale.clamp(0.1, 1.0))
     }
 
+    /// Of one server in a comparison. Many short turns even out the machine's moods.
+    pub fn turn_time(&self) -> Duration {
+        self.round_time() / 3
+    }
+
     /// Open to all, since peers give up root.
     pub fn folder(&self) -> Result<TempDir> {
         let open = fs::Permissions::from_mode(0o755);
@@ -151,8 +156,8 @@ impl Bench {
 
     /// The median of alternating rounds, after one short round that does not count.
     pub fn compare<const N: usize>(&self, runs: [(&Server, Load); N]) -> Result<[Sample; N]> {
-        let time = self.round_time();
-        load::alternate(&runs, 1, |(server, load)| load.run_for(server, time / 10))?;
+        let time = self.turn_time();
+        load::alternate(&runs, 1, |(server, load)| load.run_for(server, time / 3))?;
         let rounds =
             load::alternate(&runs, load::ROUNDS, |(server, load)| load.run_for(server, time));
         Ok(rounds?.map(load::middle))

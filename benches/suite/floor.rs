@@ -1,9 +1,14 @@
-//! Servers that answer without looking, on the daemon's runtime. The suite starts itself as one.
+//! Servers that answer without looking, with the daemon's threads and sockets. The suite starts
+//! itself as one.
+
+use std::net::{IpAddr, TcpListener, UdpSocket};
+use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result};
+use bloomgate::daemon::dns::datagrams::{BatchSocket, Inbox, Outbox};
+use bloomgate::daemon::net::{Acceptor, Stream};
 use data_encoding::HEXLOWER;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket, UnixListener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::bench::Bench;
 use crate::load::{Load, Protocol, milter};
@@ -45,44 +50,37 @@ pub fn serve(args: Args) -> Result<()> {
     let replies = args.replies.iter().map(|hex| HEXLOWER.decode(hex.as_bytes()));
     let replies = replies.collect::<Result<Vec<_>, _>>()?.leak();
     let floor = Floor { protocol: args.protocol, replies };
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    runtime.block_on(runtime.spawn(floor.listen(args.socket)))?
+    let place = args.socket.split_once(':').context("no socket")?;
+    let listener = match place {
+        (_, address) if floor.protocol == Protocol::Dns => return echo_as_answers(address),
+        ("unix", path) => socket2::Socket::from(UnixListener::bind(path)?),
+        (_, address) => TcpListener::bind(address)?.into(),
+    };
+    listener.listen(4096)?;
+    let runtime = bloomgate::daemon::runtime()?;
+    runtime.block_on(runtime.spawn(floor.listen(listener)))?
 }
 
 impl Floor {
-    async fn listen(self, socket: String) -> Result<()> {
-        let (kind, place) = socket.split_once(':').context("no socket")?;
-        if kind == "unix" {
-            let listener = UnixListener::bind(place)?;
-            loop {
-                tokio::spawn(self.converse(listener.accept().await?.0, |_| {}));
-            }
-        }
-        if self.protocol == Protocol::Dns {
-            return echo_as_answers(UdpSocket::bind(place).await?).await;
-        }
-        let listener = tokio::net::TcpSocket::new_v4()?;
-        listener.set_nodelay(true)?;
-        listener.bind(place.parse()?)?;
-        let listener = listener.listen(4096)?;
+    async fn listen(self, listener: socket2::Socket) -> Result<()> {
+        let acceptor = Acceptor::new(listener)?;
         loop {
-            let acknowledge = |stream: &TcpStream| _ = stream.set_quickack(true);
-            tokio::spawn(self.converse(listener.accept().await?.0, acknowledge));
+            let (stream, ip) = acceptor.accept().await?;
+            tokio::spawn(self.converse(stream, ip));
         }
     }
 
-    /// Postfix waits for the TCP acknowledgement of packets that get no reply.
-    async fn converse<S: AsyncRead + AsyncWrite + Unpin>(
-        self,
-        mut stream: S,
-        acknowledge: fn(&S),
-    ) -> Option<()> {
-        let (mut input, mut output) = (Vec::with_capacity(4096), Vec::new());
+    async fn converse(self, mut stream: Stream, ip: Option<IpAddr>) -> Option<()> {
+        let (mut input, mut output) = (
+            Vec::with_capacity(if self.protocol == Protocol::Milter { 4096 } else { 1024 }),
+            Vec::new(),
+        );
         while stream.read_buf(&mut input).await.ok()? > 0 {
             let used = self.answer(&input, &mut output)?;
             input.drain(..used);
-            if output.is_empty() {
-                acknowledge(&stream);
+            // Postfix waits for the TCP acknowledgement of packets that get no reply.
+            if output.is_empty() && ip.is_some() {
+                stream.socket().ok()?.set_tcp_quickack(true).ok()?;
             }
             stream.write_all(&output).await.ok()?;
             output.clear();
@@ -118,12 +116,18 @@ impl Floor {
     }
 }
 
-async fn echo_as_answers(socket: UdpSocket) -> Result<()> {
+fn echo_as_answers(address: &str) -> Result<()> {
     const AUTHORITATIVE_RESPONSE: u8 = 0x84;
-    let mut message = [0; 512];
+    let socket = BatchSocket::new(UdpSocket::bind(address)?)?;
+    let (mut inbox, mut outbox) = (Inbox::new(&socket), Outbox::new(&socket));
     loop {
-        let (length, client) = socket.recv_from(&mut message).await?;
-        message[2] |= AUTHORITATIVE_RESPONSE;
-        socket.send_to(&message[..length], client).await?;
+        for (route, query) in inbox.receive()? {
+            outbox.push(route, |output| {
+                let flags = output.len() + 2;
+                output.extend_from_slice(query);
+                output[flags] |= AUTHORITATIVE_RESPONSE;
+            });
+        }
+        outbox.send();
     }
 }

@@ -5,6 +5,9 @@ use std::fmt;
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
+use sha2::block_api::compress256;
+
+use super::Key;
 
 /// Eight evenly spread bytes under which something is filed; for a key, the start of its SHA-256.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,6 +85,7 @@ impl Digest {
     }
 
     /// The first eight bytes.
+    #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint(u64::from_be_bytes(std::array::from_fn(|i| self.padded[i])))
     }
@@ -90,5 +94,49 @@ impl Digest {
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         HEXLOWER.encode_write(self.as_bytes(), f)
+    }
+}
+
+/// Hashes many keys in half the time. The processor works on several at once only if their padded
+/// blocks lie ready, which they never do with one `Sha256` for each.
+#[derive(Default)]
+pub struct Sha256Batch {
+    padded: Vec<u8>,
+    /// Each key's state, and where its blocks end.
+    hashes: Vec<([u32; 8], usize)>,
+}
+
+impl Sha256Batch {
+    /// The start value and the padding are those of FIPS 180-4, 5.3.3 and 5.1.1.
+    #[inline]
+    pub fn push(&mut self, key: &Key) {
+        const START: [u32; 8] = [
+            0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab,
+            0x5be0cd19,
+        ];
+        let (text, start) = (key.as_str().as_bytes(), self.padded.len());
+        for _ in 0..(text.len() + 9).div_ceil(64) {
+            self.padded.extend_from_slice(&[0; 64]);
+        }
+        let (message, bits) = self.padded[start..].split_last_chunk_mut().expect("it has a block");
+        message[..text.len()].copy_from_slice(text);
+        message[text.len()] = 0x80;
+        *bits = (8 * text.len() as u64).to_be_bytes();
+        self.hashes.push((START, self.padded.len()));
+    }
+
+    /// The hashes, in the order of their keys.
+    #[inline]
+    pub fn drain(&mut self) -> impl Iterator<Item = Digest> {
+        let mut start = 0;
+        for (state, end) in &mut self.hashes {
+            compress256(state, self.padded[start..*end].as_chunks().0);
+            start = *end;
+        }
+        self.padded.clear();
+        let digest = |state: [u32; 8]| bytemuck::cast(state.map(u32::to_be_bytes));
+        self.hashes
+            .drain(..)
+            .map(move |(state, _)| Digest { kind: HashKind::Sha256, padded: digest(state) })
     }
 }

@@ -7,6 +7,7 @@ use mail_parser::parsers::MessageStream;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::token::{Token, Tokens, is_special};
+use crate::text::lossy;
 
 /// What is hidden from the parser inside a word. With `=` goes the start of an encoded word,
 /// which is decoded only after the structure is known.
@@ -21,7 +22,7 @@ const MASKED: &AsciiSet = &{
 /// Every address in a header's raw value, as written there but without comments and routes.
 /// Display names and comments are searched only if the header holds no real address.
 pub fn header_addresses(value: &[u8]) -> Vec<String> {
-    let text = String::from_utf8_lossy(value);
+    let text = lossy(value);
     let tidy = tidy(&text);
     let parsed = MessageStream::new(tidy.as_bytes()).parse_address();
     let fields = parsed.as_address().into_iter().flat_map(|all| all.iter());

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Address, Digest, Fingerprint, HashKind, canonical_domain, syntax};
+use super::{Address, Bare, DOT, Digest, Fingerprint, HashKind, canonical_domain, syntax};
 
 pub const MAX_DOMAIN_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
@@ -61,11 +61,14 @@ impl<'a> Key<'a> {
     /// Reads `user@domain`, `domain`, `user@` or `<>`. Unlike [`Address::parse`] it refuses
     /// what is malformed, so that a typing mistake in a list is reported.
     pub fn parse(text: &'a str) -> Result<Self, KeyError> {
-        let address = match syntax::plain(text) {
-            Some((parsed, at)) => Address { received: text.into(), parsed, at },
+        let address = match Bare::of(text) {
+            Some(bare) => match bare.in_lower_case() {
+                Some(parsed) => Address { received: text.into(), parsed, at: bare.at },
+                None => unusual_address(text)?,
+            },
             None if text == "<>" => return Ok(Key::NULL),
             None if !text.contains('@') => return Self::domain(text),
-            None => unusual_address(text)?,
+            None => syntax::check_entry(text).and_then(|()| unusual_address(text))?,
         };
         if address.at > MAX_LOCAL_BYTES {
             return Err(KeyError::TooLong);
@@ -112,6 +115,12 @@ impl<'a> Key<'a> {
         Key::new(self.kind, &*self.text)
     }
 
+    /// One more than its dots.
+    #[inline]
+    pub fn labels(&self) -> usize {
+        DOT.positions(self.text.as_bytes()).count() + 1
+    }
+
     pub fn digest(&self, kind: HashKind) -> Digest {
         Digest::of(kind, &self.text)
     }
@@ -122,7 +131,6 @@ impl<'a> Key<'a> {
 }
 
 fn unusual_address(text: &str) -> Result<Address<'_>, KeyError> {
-    syntax::check_entry(text)?;
     let address = Address::parse(text);
     // SMTP cannot carry the first kind, and the second is the trace of a wrong encoding.
     let is_damage = |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER;
@@ -137,21 +145,16 @@ fn unusual_address(text: &str) -> Result<Address<'_>, KeyError> {
 
 #[inline]
 fn check_host_name(name: &str) -> Result<(), KeyError> {
-    let bytes = name.as_bytes();
-    if bytes.len() > MAX_DOMAIN_BYTES {
+    if name.len() > MAX_DOMAIN_BYTES {
         return Err(KeyError::TooLong);
     }
-    // A dot before the first byte and after the last would make an empty label, too.
-    let (has_empty_label, ends_in_dot) =
-        bytes.iter().fold((false, true), |(seen, was_dot), &byte| {
-            (seen | (was_dot & (byte == b'.')), byte == b'.')
-        });
-    let has_long_label =
-        bytes.len() > MAX_LABEL_BYTES && name.split('.').any(|label| label.len() > MAX_LABEL_BYTES);
-    if has_empty_label || ends_in_dot || has_long_label || !syntax::has_host_name_characters(name) {
-        return Err(KeyError::Domain);
+    let is_label = |length| (1..=MAX_LABEL_BYTES).contains(&length);
+    let (mut start, mut is_valid) = (0, syntax::has_host_name_characters(name));
+    for dot in DOT.positions(name.as_bytes()) {
+        is_valid &= is_label(dot - start);
+        start = dot + 1;
     }
-    Ok(())
+    if is_valid && is_label(name.len() - start) { Ok(()) } else { Err(KeyError::Domain) }
 }
 
 fn is_address_literal(domain: &str) -> bool {

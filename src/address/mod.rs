@@ -16,13 +16,21 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 pub use canonical::{canonical_domain, fold_case};
-pub use hash::{Digest, Fingerprint, HashKind};
+pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;
 pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};
 pub use protected::{Protected, Shield};
+pub use syntax::has_host_name_characters;
+use syntax::{Bare, Parts};
+
+use crate::scan::ByteSet;
 
 /// Raised whenever some text gets another key than before, so that old indexes are not misread.
 pub const CANONICAL_VERSION: u32 = 1;
+
+/// More than fit into an address that any forwarder would send.
+const MAX_WRAPPERS: usize = 16;
+const DOT: ByteSet = ByteSet::of(&[b'.'..=b'.']);
 
 /// The keys of one kind that an address has, most specific first.
 pub type Keys<'a> = SmallVec<[Key<'a>; 2]>;
@@ -41,32 +49,37 @@ pub struct Address<'a> {
 
 impl<'a> Address<'a> {
     /// Reads an address as SMTP and headers write it, with or without angle brackets.
+    #[inline]
     pub fn parse(text: &'a str) -> Self {
         Self::read(text, syntax::split)
     }
 
     /// Reads Postfix's internal form, in which a local part stands without its quotes.
+    #[inline]
     pub fn from_unquoted(text: &'a str) -> Self {
         Self::read(text, syntax::split_unquoted)
     }
 
-    #[inline]
-    fn read(text: &'a str, split: fn(&str) -> syntax::Parts) -> Self {
-        match syntax::plain(syntax::without_brackets(text)) {
-            Some((parsed, at)) => Self { received: text.into(), parsed, at },
+    #[inline(always)]
+    fn read(text: &'a str, split: fn(&str) -> Parts) -> Self {
+        match Bare::of(syntax::without_brackets(text)) {
+            Some(bare) => match bare.in_lower_case() {
+                Some(parsed) => Self { received: text.into(), parsed, at: bare.at },
+                None => Self::from_parts(text, &bare.parts()),
+            },
             None => Self::from_parts(text, &split(text)),
         }
     }
 
-    fn from_parts(text: &'a str, parts: &syntax::Parts) -> Self {
+    fn from_parts(text: &'a str, parts: &Parts) -> Self {
         let received = Cow::Borrowed(text);
         if parts.local.is_empty() && parts.domain.is_empty() {
             return Self { received, parsed: Cow::Borrowed(""), at: 0 };
         }
-        let local = syntax::quote(&fold_case(&parts.local)).into_owned();
-        let at = local.len();
-        let parsed = Cow::Owned(local + "@" + &canonical_domain(&parts.domain));
-        Self { received, parsed, at }
+        let local = fold_case(&parts.local);
+        let local = syntax::quote(&local);
+        let parsed = [&local, "@", &canonical_domain(&parts.domain)].concat().into();
+        Self { received, parsed, at: local.len() }
     }
 
     pub fn into_owned(self) -> Address<'static> {
@@ -93,10 +106,12 @@ impl<'a> Address<'a> {
     }
 
     /// The canonical domain as sent; empty if there is none.
+    #[inline]
     pub fn domain(&self) -> &str {
         self.parsed.get(self.at + 1..).unwrap_or_default()
     }
 
+    #[inline]
     fn local(&self) -> Cow<'_, str> {
         syntax::unquote(&self.parsed[..self.at])
     }
@@ -106,14 +121,16 @@ impl<'a> Address<'a> {
     }
 
     /// Whether the key differs from [`Self::parsed`].
+    #[inline]
     fn has_gmail_alias(&self) -> bool {
         match self.domain() {
-            "gmail.com" => self.parsed.as_bytes()[..self.at].contains(&b'.'),
+            "gmail.com" => DOT.occurs_in(&self.parsed[..self.at]),
             domain => domain == "googlemail.com",
         }
     }
 
     /// The canonical address with its tags. This is the key of an entry that names it.
+    #[inline]
     pub fn key(&self) -> Key<'_> {
         if self.is_null() {
             Key::NULL
@@ -125,19 +142,26 @@ impl<'a> Address<'a> {
     }
 
     fn mailbox_named(&self, local: &str) -> Key<'static> {
-        let text = if self.is_gmail() {
-            [&syntax::quote(&local.replace('.', "")), "@gmail.com"].concat()
+        let mut text = String::with_capacity(self.parsed.len());
+        let domain = if self.is_gmail() {
+            text.extend(local.split('.'));
+            "gmail.com"
         } else {
-            [&syntax::quote(local), "@", self.domain()].concat()
+            text += local;
+            self.domain()
         };
-        Key::new(KeyKind::Mailbox, text)
+        if let Cow::Owned(quoted) = syntax::quote(&text) {
+            text = quoted;
+        }
+        Key::new(KeyKind::Mailbox, text + "@" + domain)
     }
 
     /// [`Self::key`], then the same with one tag after another removed.
+    #[inline]
     pub fn mailboxes(&self) -> Keys<'_> {
         let mut keys = Keys::new();
         keys.push(self.key());
-        keys.extend(wrapper::untagged(&self.local()).map(|local| self.mailbox_named(local)));
+        wrapper::untagged(&self.local()).for_each(|local| keys.push(self.mailbox_named(local)));
         keys
     }
 
@@ -185,7 +209,13 @@ impl<'a> Address<'a> {
         texts
     }
 
-    /// The original sender, if this is a forwarder's SRS wrapper.
+    /// The address inside a forwarder's SRS wrapper, then the one inside that, and so on.
+    #[inline]
+    pub fn wrapped(&self) -> impl Iterator<Item = Address<'static>> {
+        std::iter::successors(self.unwrapped(), Address::unwrapped).take(MAX_WRAPPERS)
+    }
+
+    #[inline]
     pub fn unwrapped(&self) -> Option<Address<'static>> {
         let local = self.local();
         let (user, domain) = wrapper::srs_origin(&local)?;

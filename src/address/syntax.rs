@@ -3,56 +3,86 @@
 use std::borrow::Cow;
 
 use super::KeyError;
-use super::token::{Token, Tokens};
+use super::token::{Token, Tokens, is_special};
+use crate::scan::ByteSet;
 
 /// A local part without quotes and a domain, both still as typed.
-#[derive(Default)]
-pub struct Parts {
-    pub local: String,
-    pub domain: String,
+pub struct Parts<'a> {
+    pub local: Cow<'a, str>,
+    pub domain: Cow<'a, str>,
 }
 
 const NEEDS_QUOTES: u8 = 1;
 const NOT_ASCII: u8 = 2;
 const UPPER_CASE: u8 = 4;
-const NOT_IN_HOST_NAME: u8 = 8;
+
+const NOT_IN_HOST_NAME: ByteSet =
+    ByteSet::other_than(&[b'a'..=b'z', b'0'..=b'9', b'-'..=b'.', b'_'..=b'_']);
 
 const CLASSES: [u8; 256] = {
     let mut classes = [0; 256];
     let mut byte = 0;
     while byte < 256 {
         classes[byte] = match byte as u8 {
-            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.' => 0,
             b'A'..=b'Z' => UPPER_CASE,
             0..=b' ' | 0x7f | b'(' | b')' | b'<' | b'>' | b'[' | b']' => NEEDS_QUOTES,
             b':' | b';' | b'@' | b'\\' | b',' | b'"' => NEEDS_QUOTES,
             0x80.. => NOT_ASCII,
-            _ => NOT_IN_HOST_NAME,
+            _ => 0,
         };
         byte += 1;
     }
     classes
 };
 
+#[inline]
 fn classes(bytes: &[u8]) -> u8 {
-    bytes.iter().fold(0, |seen, &byte| seen | CLASSES[usize::from(byte)])
+    NOT_IN_HOST_NAME.positions(bytes).fold(0, |seen, at| seen | CLASSES[usize::from(bytes[at])])
 }
 
 /// Whether a name holds only lower-case letters, digits, hyphens, underscores and dots.
+#[inline]
 pub fn has_host_name_characters(name: &str) -> bool {
-    classes(name.as_bytes()) == 0
+    !NOT_IN_HOST_NAME.occurs_in(name)
 }
 
-/// Recognises an address that needs nothing but lower case. Returns it so, and where its `@` is.
-#[inline]
-pub fn plain(text: &str) -> Option<(Cow<'_, str>, usize)> {
-    let bytes = text.as_bytes();
-    let at = memchr::memchr(b'@', bytes)?;
-    let seen = classes(&bytes[..at]) | classes(&bytes[at + 1..]);
-    if seen & (NEEDS_QUOTES | NOT_ASCII) != 0 || at == 0 || text.ends_with('.') {
-        return None;
+/// An address without any punctuation around it or in it, as nearly all are.
+pub struct Bare<'a> {
+    text: &'a str,
+    pub at: usize,
+    classes: u8,
+}
+
+impl<'a> Bare<'a> {
+    #[inline(always)]
+    pub fn of(text: &'a str) -> Option<Self> {
+        let (bytes, mut at, mut classes) = (text.as_bytes(), None, 0);
+        for position in NOT_IN_HOST_NAME.positions(bytes) {
+            match bytes[position] {
+                b'@' if at.is_none() => at = Some(position),
+                byte => classes |= CLASSES[usize::from(byte)],
+            }
+        }
+        let has_wide_blank = || text.contains(|c| c != '@' && is_special(c));
+        let is_bare =
+            classes & NEEDS_QUOTES == 0 && (classes & NOT_ASCII == 0 || !has_wide_blank());
+        at.filter(|&at| at > 0 && is_bare).map(|at| Self { text, at, classes })
     }
-    Some((if seen & UPPER_CASE == 0 { text.into() } else { text.to_ascii_lowercase().into() }, at))
+
+    /// The canonical text, if that takes nothing but lower case.
+    #[inline(always)]
+    pub fn in_lower_case(&self) -> Option<Cow<'a, str>> {
+        match self.classes {
+            _ if self.text.ends_with('.') => None,
+            0 => Some(self.text.into()),
+            UPPER_CASE => Some(self.text.to_ascii_lowercase().into()),
+            _ => None,
+        }
+    }
+
+    pub fn parts(&self) -> Parts<'a> {
+        Parts { local: self.text[..self.at].into(), domain: self.text[self.at + 1..].into() }
+    }
 }
 
 pub fn without_brackets(text: &str) -> &str {
@@ -69,7 +99,7 @@ struct Draft {
 }
 
 /// Splits at the last `@` outside quotes and comments.
-pub fn split(text: &str) -> Parts {
+pub fn split(text: &str) -> Parts<'_> {
     let (mut draft, mut name) = (Draft::default(), Draft::default());
     let (mut previous, mut is_apart) = (None::<Token>, false);
     let mut ats_left = Tokens::new(text).filter(|&token| token == Token::Mark('@')).count();
@@ -109,42 +139,43 @@ pub fn split(text: &str) -> Parts {
         (previous, is_apart) = (Some(token), false);
     }
     let Draft { bare, at, .. } = if draft.at.is_none() && name.at.is_some() { name } else { draft };
-    match at {
-        Some(at) => Parts { local: bare[..at].into(), domain: bare[at + 1..].into() },
+    let (local, domain) = match at {
+        Some(at) => (&bare[..at], &bare[at + 1..]),
         None => without_at_sign(&bare),
-    }
+    };
+    Parts { local: local.to_owned().into(), domain: domain.to_owned().into() }
 }
 
 /// Splits at the last `@` and takes the local part literally, unless all of it is in quotes.
-pub fn split_unquoted(text: &str) -> Parts {
+pub fn split_unquoted(text: &str) -> Parts<'_> {
     let text = without_brackets(text);
     match text.rsplit_once('@') {
-        Some((local, domain)) => {
-            Parts { local: unquote(local).into(), domain: domain.trim().into() }
+        Some((local, domain)) => Parts { local: unquote(local), domain: domain.trim().into() },
+        None => {
+            let (local, domain) = without_at_sign(text);
+            Parts { local: local.into(), domain: domain.into() }
         }
-        None => without_at_sign(text),
     }
 }
 
 /// Postfix delivers `host!user` and `user%host` as `user@host`, so they are that address.
-fn without_at_sign(text: &str) -> Parts {
+fn without_at_sign(text: &str) -> (&str, &str) {
     let bang_path = text.split_once('!').map(|(host, user)| (user, host));
-    let (local, domain) =
-        text.rsplit_once('@').or(bang_path).or(text.rsplit_once('%')).unwrap_or((text, ""));
-    Parts { local: local.into(), domain: domain.into() }
+    text.rsplit_once('@').or(bang_path).or(text.rsplit_once('%')).unwrap_or((text, ""))
 }
 
 /// Puts a local part in quotes if it needs them. Misplaced dots do not count: such mailboxes
 /// exist, and nobody types quotes around them.
 pub fn quote(local: &str) -> Cow<'_, str> {
     let seen = classes(local.as_bytes());
-    let has_wide_blank = seen & NOT_ASCII != 0 && local.contains(super::token::is_special);
+    let has_wide_blank = seen & NOT_ASCII != 0 && local.contains(is_special);
     if seen & NEEDS_QUOTES == 0 && !has_wide_blank && !local.is_empty() {
         return local.into();
     }
     format!("\"{}\"", local.replace('\\', "\\\\").replace('"', "\\\"")).into()
 }
 
+#[inline]
 pub fn unquote(local: &str) -> Cow<'_, str> {
     match local.starts_with('"').then(|| Tokens::new(local).next()).flatten() {
         Some(token @ Token::Quoted(all)) if all.len() == local.len() => {

@@ -2,9 +2,14 @@
 //! Every function takes the local part in lower case and without quotes.
 
 use super::key::MAX_LOCAL_BYTES;
+use crate::scan::ByteSet;
+
+/// Every wrapper has one of these, and few local parts do.
+const SIGNS: ByteSet = ByteSet::of(&[b'+'..=b'+', b'='..=b'=']);
 
 /// The local part with one tag after another removed; nothing if it has no tag. The sender
 /// chooses how deeply tags nest, so steps on the way that no entry could name are left out.
+#[inline]
 pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
     let mut next = without_tag(local);
     std::iter::from_fn(move || {
@@ -18,7 +23,11 @@ pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+#[inline]
 fn without_tag(local: &str) -> Option<&str> {
+    if !SIGNS.occurs_in(local) {
+        return None;
+    }
     without_batv(local).or_else(|| {
         let plus = local.bytes().skip(1).position(|byte| byte == b'+')?;
         Some(&local[..=plus])
@@ -49,8 +58,11 @@ fn is_prvs_tag(text: &str) -> bool {
 }
 
 /// The user and domain inside an SRS wrapper, which may itself carry a BATV tag.
+#[inline]
 pub fn srs_origin(local: &str) -> Option<(&str, &str)> {
-    memchr::memchr(b'=', local.as_bytes())?;
+    if !SIGNS.occurs_in(local) {
+        return None;
+    }
     let local = std::iter::successors(Some(local), |local| without_batv(local)).last()?;
     let mut fields = srs_fields(local)?.splitn(4, '=');
     let (domain, user) = (fields.nth(2)?, fields.next()?);

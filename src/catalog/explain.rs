@@ -7,7 +7,7 @@ impl Catalog {
     /// Waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let loaded = self.current();
-        let mut explanation = loaded.rulebook.explain(question)?;
+        let mut explanation = loaded.rulebook.explain(question, loaded.settings.live.rules())?;
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());

@@ -167,7 +167,7 @@ impl<'a> Intake<'a> {
         if self.last_source_with_entry.replace(record.source) != Some(record.source) {
             self.tally.sources_with_entries.insert(record.source);
         }
-        self.feeder.add(record).map_err(self.unwritable)
+        self.feeder.add(&record).map_err(self.unwritable)
     }
 
     pub fn finish(self) -> Result<Tally, CompileError> {

@@ -113,7 +113,7 @@ impl<'a> Job<'a> {
             self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
         self.start_step("reading", sizes.sum());
         let input = Mutex::new(Input::new(self.sources, &self.options.read, self.progress.clone()));
-        let input = || input.lock().expect("reading a list does not panic");
+        let input = || parallel::lock(&input);
         let patterns = Default::default();
         let tallies = parallel::on_threads(parallel::cores(), || {
             let mut intake = Intake::new(&self, builder.feeder(), &patterns, &unwritable);

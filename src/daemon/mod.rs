@@ -18,15 +18,29 @@ mod systemd;
 
 use std::sync::Arc;
 
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::catalog::{Catalog, Status};
 use crate::decision::{Explanation, Question, QuestionError, Wait, WouldBlock};
+use crate::parallel;
 
 pub use run::run;
 
 /// Look-ups that may wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
+
+/// How many threads answer. The other cores are left to the kernel's share of the work and to the
+/// mail server; threads that compete with those only add to the wait.
+pub fn answering_threads() -> usize {
+    parallel::cores().div_ceil(2)
+}
+
+pub fn runtime() -> std::io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    // Tasks that overflow a thread's own queue would otherwise wait many times as long as the rest.
+    builder.worker_threads(answering_threads()).global_queue_interval(2).enable_all().build()
+}
 
 /// Finds what in `[listen]` would stop the daemon from starting, and opens no socket.
 pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {

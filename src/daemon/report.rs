@@ -8,6 +8,7 @@ use tracing::field::display;
 use super::Shared;
 use crate::address::Address;
 use crate::config::Protocol;
+use crate::text::lossy;
 use crate::verdict::{Citation, Decision, Exemption, Finding, Outcome, Reference, Verdict};
 
 /// A line names no more recipients than this, unless they lose the message.
@@ -109,7 +110,7 @@ impl Shared {
 }
 
 fn known(text: &[u8]) -> Option<impl tracing::Value> {
-    (!text.is_empty()).then(|| display(String::from_utf8_lossy(text)))
+    (!text.is_empty()).then(|| display(lossy(text)))
 }
 
 fn log_hit(sighting: &Sighting) {

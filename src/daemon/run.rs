@@ -27,7 +27,7 @@ pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // This changes the environment, so it comes before the first thread.
     let inherited = Inherited::take()?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = super::runtime()?;
     let result = runtime.block_on(serve(recipe, inherited, progress));
     // A compile that is still running leaves nothing that the next start would not clear.
     runtime.shutdown_background();

@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::ListKind;
+use super::Suggestion;
 use super::trace::{Reason, Role, Step};
-use crate::verdict::{Decision, Finding, Origin, Outcome, Verdict, one_line};
+use crate::verdict::{Decision, Finding, Outcome, Verdict, one_line};
 
 /// It names files and entries, so it is for administrators only.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +21,6 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// The entries that would turn the verdict round, the likeliest first.
     pub suggestions: Vec<Suggestion>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suggestion {
-    pub kind: ListKind,
-    pub entry: String,
-    pub origin: Origin,
 }
 
 impl Explanation {
@@ -81,27 +74,6 @@ impl Display for Explanation {
     }
 }
 
-impl Suggestion {
-    /// A sender chooses its own address, and this is made to be pasted into a shell.
-    pub fn command(kind: ListKind, entry: &str) -> String {
-        let flag = if kind == ListKind::Allow { "--as allow " } else { "" };
-        let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
-        format!("bloomgate add {flag}{end_of_flags}'{}'", entry.replace('\'', r"'\''"))
-    }
-}
-
-impl Display for Suggestion {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let verb = if self.kind == ListKind::Allow { "allow" } else { "block" };
-        write!(
-            f,
-            "To {verb} the {} address: {}",
-            self.origin,
-            Self::command(self.kind, &self.entry)
-        )
-    }
-}
-
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
@@ -143,6 +115,7 @@ impl Display for Reason {
             Self::Protected => f.write_str("is in an untrusted list, which may not block a public suffix, a major provider or a domain in `protect`"),
             Self::DomainAlone => f.write_str("covers that domain alone; without its @ it would cover subdomains too"),
             Self::SubdomainsAlone => f.write_str("covers subdomains alone; without its leading dot it would cover the domain too"),
+            Self::OtherConditions => f.write_str("has conditions that this mail does not meet"),
             Self::EarlierRegex { line } => write!(f, "comes after the regex in line {line}, and the first match wins"),
         }
     }

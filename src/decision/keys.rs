@@ -1,30 +1,30 @@
 //! The keys under which an address is looked up.
 
 use super::rank::SenderRank;
-use crate::address::{Address, Digest, HashKind, Key};
+use crate::address::{Address, Digest, Key};
 use crate::entry::Reach;
 use crate::index::Form;
 
-pub struct HashedKey<'a> {
+pub struct RankedKey<'a> {
     pub key: Key<'a>,
     pub form: Form,
-    pub sha256: Digest,
     pub rank: SenderRank,
     /// The reach that an entry for this key must have.
     pub needed: Reach,
 }
 
-/// Shows each key that has one of these forms, most specific first. Others are not hashed.
+/// The keys of an address, and the SHA-256 of each.
+pub type Hashed<'a> = (&'a [RankedKey<'a>], &'a [Digest]);
+
+/// Shows each key that has one of these forms, most specific first.
 #[inline]
 pub fn for_each_key<'a, E>(
     address: &'a Address,
     forms: Form,
-    mut visit: impl FnMut(HashedKey<'a>) -> Result<(), E>,
+    mut visit: impl FnMut(RankedKey<'a>) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut offer = |key: Key<'a>, rank, needed| match Form::of(&key) {
-        form if forms.meets(form) => {
-            visit(HashedKey { sha256: key.digest(HashKind::Sha256), key, form, rank, needed })
-        }
+        form if forms.meets(form) => visit(RankedKey { key, form, rank, needed }),
         _ => Ok(()),
     };
     if address.is_null() {

@@ -90,7 +90,8 @@ impl List {
 
     pub(super) fn cite(&self, record: &Record) -> Citation {
         Citation {
-            list: self.rules.name.clone(),
+            // A copy: counting references to one name makes all threads wait for each other.
+            list: Arc::from(&*self.rules.name),
             entry: record.entry.to_string(),
             source: self.table.source_name(record.source),
             line: record.line,

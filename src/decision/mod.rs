@@ -5,6 +5,7 @@
 
 mod batch;
 mod conclude;
+mod counters;
 mod explanation;
 mod keys;
 mod list;
@@ -18,17 +19,18 @@ mod rules;
 mod saved_message;
 mod search;
 mod situation;
+mod suggestion;
 mod trace;
 mod weigh;
 
 use std::net::IpAddr;
-use std::sync::atomic::AtomicU64;
 
 use crate::address::{Address, Key};
 use crate::verdict::Origin;
 
 pub use crate::index::Wait;
-pub use explanation::{Explanation, Suggestion};
+pub use counters::Counters;
+pub use explanation::Explanation;
 pub use list::{List, ListError};
 pub use message::{Fate, Group, Ruling, Tag};
 pub use needs::Needs;
@@ -37,6 +39,7 @@ pub use rulebook::Rulebook;
 pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
 pub use saved_message::SavedMessage;
 pub use search::others::Slot;
+pub use suggestion::Suggestion;
 pub use trace::{Reason, Role, Step};
 
 /// An address of a message. The one inside an SRS wrapper is found without help.
@@ -78,21 +81,3 @@ pub struct Query<'a> {
 /// The answer needs the disk. Ask again with [`Wait::ForDisk`], which never gives this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WouldBlock;
-
-/// Totals for the whole process. Nothing is counted for a filter miss, which must stay cheap.
-pub struct Counters {
-    /// Times a filter said "maybe" and the table was read.
-    pub reads: AtomicU64,
-    /// Reads that found no record of the key.
-    pub false_hits: AtomicU64,
-    /// Reads that were put off because they had to wait for the disk.
-    pub slow_reads: AtomicU64,
-    pub failed_reads: AtomicU64,
-}
-
-pub static COUNTERS: Counters = Counters {
-    reads: AtomicU64::new(0),
-    false_hits: AtomicU64::new(0),
-    slow_reads: AtomicU64::new(0),
-    failed_reads: AtomicU64::new(0),
-};

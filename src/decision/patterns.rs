@@ -8,6 +8,7 @@ use lru::LruCache;
 use crate::address::Address;
 use crate::entry::{Pattern, Target};
 use crate::index::Record;
+use crate::parallel::lock;
 use crate::pattern::{PatternError, PatternSet};
 
 const CACHED_RECIPIENTS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
@@ -35,13 +36,12 @@ impl Patterns {
 
     /// For one recipient's patterns, which stay on disk until mail for it arrives.
     pub fn cached(records: &[Record<'static>]) -> Result<Arc<Self>, PatternError> {
-        let cache = || CACHE.lock().expect("nothing panics under this lock");
         let key: Vec<_> = patterns_of(records).cloned().collect();
-        if let Some(patterns) = cache().get(&key) {
+        if let Some(patterns) = lock(&CACHE).get(&key) {
             return Ok(patterns.clone());
         }
         let patterns = Arc::new(Self::new(records)?);
-        cache().put(key, patterns.clone());
+        lock(&CACHE).put(key, patterns.clone());
         Ok(patterns)
     }
 

@@ -1,19 +1,25 @@
 //! What an administrator asks `explain`, and how it is answered.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::explanation::{Explanation, Suggestion};
-use super::rules::{ListKind, SiteRules};
-use super::search::MAX_WRAPPERS;
-use super::trace::Step;
+use super::explanation::Explanation;
+use super::keys::for_each_key;
+use super::rules::{ListRules, SiteRules};
+use super::situation::Situation;
+use super::trace::{Reason, Step};
 use super::{Query, Rulebook, SavedMessage, Sender};
-use crate::address::{Address, Key};
-use crate::verdict::{Decision, Origin, Outcome, Verdict};
+use crate::address::Address;
+use crate::index::{Form, Record};
+use crate::verdict::{Decision, Origin, Verdict};
 
 /// As many as a mail server may name for one message.
 const MAX_ADDRESSES: usize = 1000;
+/// For each list. Many mailboxes may have listed one sender.
+const MAX_WITH_OTHER_CONDITIONS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,8 +61,12 @@ impl Rulebook {
         })
     }
 
-    /// Waits for the disk.
-    pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
+    /// Waits for the disk. `live` holds for the entries that it suggests.
+    pub fn explain(
+        &self,
+        question: &Question,
+        live: ListRules,
+    ) -> Result<Explanation, QuestionError> {
         let SavedMessage { senders, recipient } = self.read_subject(&question.subject)?;
         let recipient = question.recipient.as_deref().map(Address::parse).or(recipient);
         let query = Query {
@@ -66,7 +76,10 @@ impl Rulebook {
             helo: question.helo.as_deref(),
             is_authenticated: false,
         };
-        let (decision, steps) = self.trace(&query);
+        let (decision, mut steps) = self.trace(&query);
+        if decision.findings.is_empty() {
+            self.add_entries_with_other_conditions(&query, &mut steps);
+        }
         let mut notes = self.unknown_attributes(&query);
         match &question.subject {
             Subject::Address(_) => notes.extend(self.difference_in_header(&query, &decision)),
@@ -91,7 +104,7 @@ impl Rulebook {
         Ok(Explanation {
             verdict: decision.verdict().name().into(),
             recipient: recipient.as_ref().map(|address| address.received().into()),
-            suggestions: suggestions(&senders, &decision),
+            suggestions: self.suggestions(&query, &decision, live),
             decision,
             steps,
             notes,
@@ -114,6 +127,35 @@ impl Rulebook {
                 }
                 message => Ok(message),
             },
+        }
+    }
+
+    /// An entry is filed under its conditions too, so no look-up comes across these.
+    fn add_entries_with_other_conditions(&self, query: &Query, steps: &mut Vec<Step>) {
+        let mut keys = HashSet::new();
+        for Sender { address, .. } in query.senders {
+            let Ok(()) = for_each_key::<Infallible>(address, Form::KEYS, |ranked| {
+                keys.insert(ranked.key.fingerprint());
+                Ok(())
+            });
+        }
+        let situation = Situation::new(query, &self.contents.shapes);
+        let fails = |(_, record): &(_, Record)| {
+            situation.circumstances().all(|one| one.conditions != record.entry.conditions)
+        };
+        for list in &self.lists {
+            let found = list.table.entries_with_conditions(&keys);
+            for (key, record) in found.into_iter().filter(fails).take(MAX_WITH_OTHER_CONDITIONS) {
+                let is_its_key = |step: &Step| matches!(step, Step::Key { fingerprint, .. } if *fingerprint == key.to_string());
+                let step = Step::SetAside {
+                    citation: list.cite(&record),
+                    reason: Reason::OtherConditions,
+                };
+                steps.insert(
+                    steps.iter().position(is_its_key).map_or(steps.len(), |at| at + 1),
+                    step,
+                );
+            }
         }
     }
 
@@ -146,50 +188,4 @@ impl Rulebook {
         (in_header.verdict() == Verdict::Pass)
             .then(|| format!("With this address in From alone, mail passes: the entry {reason}."))
     }
-}
-
-fn suggestions(senders: &[Sender], decision: &Decision) -> Vec<Suggestion> {
-    let suggest = |kind, address: &Address, origin: &Origin| {
-        // A bare domain was asked about, or the address is too broken to be an entry.
-        let entry = Key::parse(address.mailboxes().last()?.as_str()).ok()?.to_string();
-        (!address.is_null()).then(|| Suggestion { kind, entry, origin: origin.clone() })
-    };
-    let mut all: Vec<_> = match decision.verdict() {
-        Verdict::Unknown(_) => Vec::new(),
-        Verdict::Block(_) => {
-            let standing = decision
-                .findings
-                .iter()
-                .filter(|one| matches!(one.outcome, Outcome::Applied | Outcome::Outweighed));
-            let hits = standing.map(|finding| &finding.hit);
-            hits.filter_map(|hit| {
-                suggest(
-                    ListKind::Allow,
-                    &Address::parse(hit.unwrapped.as_ref().unwrap_or(&hit.address)),
-                    &hit.origin,
-                )
-            })
-            .collect()
-        }
-        Verdict::Pass => {
-            // Bulk mailers use a new envelope sender for every message, so From comes first.
-            let (from, others): (Vec<_>, Vec<_>) =
-                senders.iter().partition(|one| one.origin.to_string().eq_ignore_ascii_case("From"));
-            let original = |one: &Sender| {
-                let inner = std::iter::successors(one.address.unwrapped(), Address::unwrapped);
-                inner.take(MAX_WRAPPERS).last()
-            };
-            let block = |one: &Sender| {
-                suggest(
-                    ListKind::Block,
-                    original(one).as_ref().unwrap_or(&one.address),
-                    &one.origin,
-                )
-            };
-            from.into_iter().chain(others).filter_map(block).collect()
-        }
-    };
-    let mut seen = std::collections::HashSet::new();
-    all.retain(|suggestion| seen.insert(suggestion.entry.clone()));
-    all
 }

@@ -28,6 +28,8 @@ pub enum Reason {
     DomainAlone,
     /// It covers subdomains alone, and the address is at the domain itself.
     SubdomainsAlone,
+    /// It names another recipient, client or HELO name.
+    OtherConditions,
     /// Among a file's regexes with actions, the first match wins.
     EarlierRegex {
         line: u64,

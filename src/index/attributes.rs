@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use super::Lookup;
 use crate::address::Fingerprint;
 use crate::filter::{Filter, FilterSpec, GrowingBloom};
+use crate::parallel::lock;
 
 /// Sender, recipient, client, HELO name: under 40 MB together. Each shrinks to what it needs.
 const FILTER_BYTES: [usize; Lookup::ATTRIBUTES] = [16 << 20, 16 << 20, 4 << 20, 2 << 20];
@@ -37,13 +38,13 @@ impl AttributeFilters {
     }
 
     pub fn hand_in(&self, batch: Batch) {
-        let mut leftover = self.leftover.lock().expect("nothing panics under this lock");
+        let mut leftover = lock(&self.leftover);
         leftover.0.iter_mut().zip(batch.0).for_each(|(all, own)| all.extend(own));
     }
 
     /// Nothing for an attribute that no entry names, or whose filter is too full to help.
     pub fn finish(self) -> impl Iterator<Item = io::Result<Option<Filter>>> {
-        let leftover = self.leftover.into_inner().expect("nothing panics under this lock");
+        let leftover = std::mem::take(&mut *lock(&self.leftover));
         self.growing.into_iter().zip(leftover.0).map(|(growing, mut values)| {
             match growing.into_inner() {
                 Some(filter) => {

@@ -6,23 +6,21 @@
 use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, mpsc};
+use std::sync::mpsc;
 
-use super::attributes::{AttributeFilters, Batch};
 use super::block::put_row;
+use super::feeder::{Feeder, Hopper};
 use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
-use super::part::{PartBuilder, put_spilled};
-use super::record::mark_as_sha1_copy;
-use super::{Contents, Draft, Index, IndexError, Lookup, Record, Summary};
-use crate::address::{HashKind, KeyKind};
-use crate::entry::Target;
+use super::part::PartBuilder;
+use super::{Draft, Index, IndexError, Record, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
-use crate::parallel;
-use crate::spill::{Spill, SpillWriter};
+use crate::parallel::{self, lock};
+use crate::spill::Spill;
 
 /// Only a recipient's patterns share a slot, and all of them are read for each of its messages.
 pub const MAX_RECORDS_PER_SLOT: usize = 1000;
-const SPILL_MEMORY_BYTES: usize = 448 << 20;
+/// More would gain nothing: a temporary file in the page cache is as quick.
+const SPILL_MEMORY_BYTES: usize = 64 << 20;
 const SORT_MEMORY_BYTES: u64 = 400 << 20;
 /// Larger lists gain little from a shared filter, and would make rebuilding it slow.
 const MAX_RECORDS_BEHIND_FRONT: u64 = 250_000;
@@ -41,88 +39,17 @@ pub struct BuildOptions<'a> {
 pub struct Builder<'a> {
     draft: &'a Draft,
     options: BuildOptions<'a>,
-    spill: Spill,
-    attribute_filters: AttributeFilters,
-    fed: Mutex<Fed>,
-}
-
-#[derive(Default)]
-struct Fed {
-    entries: u64,
-    records: u64,
-    contents: Contents,
-    patterns: Vec<Record<'static>>,
-}
-
-/// One thread's way into a [`Builder`].
-pub struct Feeder<'a> {
-    builder: &'a Builder<'a>,
-    spill: SpillWriter<'a>,
-    encoded: Vec<u8>,
-    attributes: Batch,
-    fed: Fed,
-}
-
-impl Feeder<'_> {
-    #[inline]
-    pub fn add(&mut self, record: Record) -> io::Result<()> {
-        self.fed.entries += 1;
-        self.fed.contents.note(&record.entry);
-        let Some(lookup) = Lookup::of(&record.entry) else {
-            self.fed.patterns.push(record.into_owned());
-            return Ok(());
-        };
-        self.encoded.clear();
-        record.encode(&mut self.encoded);
-        self.file_under(lookup.slot.0)?;
-        if let Some(attributes) = lookup.attributes() {
-            self.builder.attribute_filters.add(&mut self.attributes, attributes);
-        } else if self.builder.options.sha1_keys
-            && let Target::Key(key, _) = &record.entry.target
-            && key.kind() == KeyKind::Mailbox
-        {
-            mark_as_sha1_copy(&mut self.encoded);
-            self.file_under(key.digest(HashKind::Sha1).fingerprint().0)?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn file_under(&mut self, slot: u64) -> io::Result<()> {
-        self.fed.records += 1;
-        self.spill.push(slot.to_be_bytes()[0], |out| put_spilled(out, slot, &self.encoded))
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        self.spill.finish()?;
-        self.builder.attribute_filters.hand_in(self.attributes);
-        let mut all = self.builder.fed();
-        all.entries += self.fed.entries;
-        all.records += self.fed.records;
-        all.contents.merge(&self.fed.contents);
-        all.patterns.extend(self.fed.patterns);
-        Ok(())
-    }
+    hopper: Hopper,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(draft: &'a Draft, options: BuildOptions<'a>) -> Self {
         let spill = Spill::new(draft.folder(), SPILL_MEMORY_BYTES);
-        Self { draft, options, spill, attribute_filters: Default::default(), fed: Mutex::default() }
-    }
-
-    fn fed(&self) -> MutexGuard<'_, Fed> {
-        self.fed.lock().expect("nothing panics under this lock")
+        Self { draft, options, hopper: Hopper::new(spill) }
     }
 
     pub fn feeder(&self) -> Feeder<'_> {
-        Feeder {
-            builder: self,
-            spill: self.spill.writer(),
-            encoded: Vec::new(),
-            attributes: Batch::default(),
-            fed: Fed::default(),
-        }
+        Feeder::new(&self.hopper, self.options.sha1_keys)
     }
 
     /// Writes the draft and opens it; a durable one is synced and verified as well. The caller
@@ -133,7 +60,7 @@ impl<'a> Builder<'a> {
         mut summary: Summary,
         on_part: impl Fn(usize) + Sync,
     ) -> Result<Index, IndexError> {
-        let mut fed = std::mem::take(&mut *self.fed());
+        let mut fed = std::mem::take(&mut *lock(&self.hopper.fed));
         let layout = LayoutWriter::new(self.draft.file());
         let part_bits = part_bits(fed.records, self.options.filter.kind);
         summary.duplicates = self.write_parts(&layout, fed.records, part_bits, on_part)?;
@@ -142,13 +69,13 @@ impl<'a> Builder<'a> {
         summary.has_sha1_keys = self.options.sha1_keys;
         layout.add(Kind::Summary, 0, &serde_json::to_vec(&summary).map_err(io::Error::other)?)?;
         layout.add(Kind::Patterns, 0, &pattern_rows(&mut fed.patterns))?;
-        for (attribute, filter) in self.attribute_filters.finish().enumerate() {
+        for (attribute, filter) in self.hopper.attribute_filters.finish().enumerate() {
             if let Some(filter) = filter? {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }
         layout.finish(part_bits)?;
-        drop(self.spill);
+        drop(self.hopper.spill);
         let index = Index::open(self.draft.file().try_clone()?)?;
         if self.draft.is_durable() {
             self.draft.file().sync_all()?;
@@ -168,7 +95,8 @@ impl<'a> Builder<'a> {
         let parts = 1 << part_bits;
         // Small blocks make hits cheap, but each costs four bytes of memory.
         let records_per_block = (records / 2_500_000).clamp(16, 40) as usize;
-        let spilled_bytes: u64 = (0..=u8::MAX).map(|bucket| self.spill.bucket_bytes(bucket)).sum();
+        let spilled_bytes: u64 =
+            (0..=u8::MAX).map(|bucket| self.hopper.spill.bucket_bytes(bucket)).sum();
         let bytes_per_thread = (2 * spilled_bytes + 32 * records) / parts as u64 + 1;
         let threads = parallel::cores().min((SORT_MEMORY_BYTES / bytes_per_thread) as usize).max(1);
         let duplicates = AtomicU64::new(0);
@@ -204,7 +132,8 @@ impl<'a> Builder<'a> {
         let (buckets, observer) = (1 << (MAX_PART_BITS - part_bits), self.options.on_duplicate);
         part.clear();
         for bucket in number * buckets..(number + 1) * buckets {
-            self.spill
+            self.hopper
+                .spill
                 .drain(bucket as u8, |chunk| part.add(chunk, observer).map_err(io::Error::other))?;
         }
         part.sort(observer)

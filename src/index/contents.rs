@@ -34,10 +34,7 @@ impl Form {
             KeyKind::Mailbox => Self::MAILBOX,
             KeyKind::LocalPart => Self::LOCAL_PART,
             KeyKind::Null => Self::NULL,
-            KeyKind::Domain => {
-                let dots = key.as_str().bytes().filter(|&byte| byte == b'.').count();
-                Self(1 << (16 + dots.min(15)))
-            }
+            KeyKind::Domain => Self(1 << (15 + key.labels().min(16))),
         }
     }
 

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::IndexError;
 use crate::address::CANONICAL_VERSION;
+use crate::parallel::lock;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
@@ -176,7 +177,7 @@ impl<'a> LayoutWriter<'a> {
     ) -> io::Result<()> {
         let checksum = xxh3_64_with_seed(bytes, self.build_id);
         let offset = {
-            let (end, table) = &mut *self.written.lock().expect("nothing panics under this lock");
+            let (end, table) = &mut *lock(&self.written);
             table.put_u16_le(kind);
             table.put_u16_le(is_required.into());
             table.put_u32_le(number as u32);
@@ -189,7 +190,7 @@ impl<'a> LayoutWriter<'a> {
     }
 
     pub fn finish(self, part_bits: u32) -> io::Result<()> {
-        let (end, table) = self.written.into_inner().expect("nothing panics under this lock");
+        let (end, table) = std::mem::take(&mut *lock(&self.written));
         let mut header = MAGIC.to_vec();
         header.put_u32_le(FORMAT_VERSION);
         header.put_u32_le(CANONICAL_VERSION);

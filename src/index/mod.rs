@@ -6,6 +6,7 @@ mod block;
 mod builder;
 mod contents;
 mod draft;
+mod feeder;
 mod layout;
 mod part;
 mod reader;
@@ -16,9 +17,10 @@ mod table;
 
 use std::io;
 
-pub use builder::{BuildOptions, Builder, DuplicateObserver, Feeder, MAX_RECORDS_PER_SLOT};
+pub use builder::{BuildOptions, Builder, DuplicateObserver, MAX_RECORDS_PER_SLOT};
 pub use contents::{ClientShape, Contents, Form, RecipientShape, Shape};
 pub use draft::Draft;
+pub use feeder::Feeder;
 pub use layout::{FORMAT_VERSION, is_index};
 pub use reader::Index;
 pub use record::Record;

@@ -7,6 +7,7 @@ use super::block::{Position, Seal, put_row};
 use super::builder::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 use super::record::{Input, Record, is_sha1_copy, put_bytes};
 use crate::entry::Effect;
+use crate::filter::prefetch;
 
 const SLOT_BYTES: usize = 8;
 /// A part this large holds the same lines many times over, so they are dropped as it is read.
@@ -164,12 +165,17 @@ impl PartBuilder {
         let count = self.rows.len().div_ceil(records_per_block).max(1);
         let mut rows =
             self.rows.iter().map(|row| (row, Position::of(row.slot, part_bits))).peekable();
+        // Sorted rows lie all over the buffer.
+        let mut ahead = self.rows.iter().skip(16).map(|row| row.encoded(&self.spilled));
         for block in 0..count {
             let start = self.blocks.len();
             self.directory.extend_from_slice(&(start as u32).to_le_bytes());
             while let Some((row, position)) =
                 rows.next_if(|(_, position)| position.block(count) == block)
             {
+                if let Some([first, .., last]) = ahead.next() {
+                    [first, last].into_iter().for_each(prefetch);
+                }
                 put_row(&mut self.blocks, row.slot, row.encoded(&self.spilled));
                 self.slots_within_part.push(position.within_part);
             }

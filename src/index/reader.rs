@@ -1,6 +1,7 @@
 //! Reading an index. The file is read with `pread` and never mapped, since another program may
 //! truncate it.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
@@ -18,6 +19,9 @@ use super::{Contents, FetchError, IndexError, Lookup, Record, Summary, Table, Wa
 use crate::address::Fingerprint;
 use crate::filter::Filter;
 use crate::parallel;
+
+/// Reading this many one by one still feels instant.
+const MAX_SEARCHED_ENTRIES: u64 = 250_000;
 
 /// Opening costs the same at any size: each part's filter is read when it is first needed, or
 /// by [`Index::load`].
@@ -199,8 +203,7 @@ impl Index {
         let block = position.block(part.block_count());
         let range = part.range_of(block);
         let offset = part.blocks.offset + range.start as u64;
-        let mut bytes = SmallVec::<[u8; 2048]>::new();
-        bytes.resize(range.len(), 0);
+        let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, range.len());
         match wait {
             Wait::ForDisk => self.file.read_exact_at(&mut bytes, offset)?,
             // Whatever went wrong, the read that may wait will find out.
@@ -276,7 +279,30 @@ impl Table for Index {
     }
 
     fn source_name(&self, source: u32) -> Arc<str> {
-        self.summary.sources.get(source as usize).cloned().unwrap_or_default()
+        // A copy, for the same reason as the list's name in a citation.
+        self.summary.sources.get(source as usize).map_or("", |name| name).into()
+    }
+
+    fn entries_with_conditions(
+        &self,
+        senders: &HashSet<Fingerprint>,
+    ) -> Vec<(Fingerprint, Record<'static>)> {
+        let (mut found, [sender_filter, ..]) = (Vec::new(), &self.attribute_filters);
+        let may_be_named = |filter: &Filter| senders.iter().any(|one| filter.may_contain(one.0));
+        if self.summary.entries <= MAX_SEARCHED_ENTRIES
+            && sender_filter.as_ref().is_some_and(may_be_named)
+        {
+            // Damage shows where it bears on a verdict.
+            _ = self.for_each(|record| {
+                let lookup =
+                    (!record.entry.conditions.is_empty()).then(|| Lookup::of(&record.entry));
+                if let Some(lookup) = lookup.flatten().filter(|it| senders.contains(&it.sender)) {
+                    found.push((lookup.sender, record.into_owned()));
+                }
+                Ok::<_, IndexError>(())
+            });
+        }
+        found
     }
 
     fn slots(&self) -> Option<Vec<u64>> {

@@ -15,6 +15,7 @@ pub struct Scope([Option<Fingerprint>; 3]);
 impl Scope {
     pub const NONE: Self = Self([None; 3]);
 
+    #[inline]
     pub fn of(conditions: &Conditions) -> Self {
         Self([
             conditions.recipient.as_ref().map(Key::fingerprint),
@@ -41,7 +42,7 @@ fn network_fingerprint(network: IpNet) -> Fingerprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lookup {
     pub slot: Fingerprint,
-    sender: Fingerprint,
+    pub(super) sender: Fingerprint,
     scope: Scope,
 }
 

@@ -1,5 +1,6 @@
 //! The one interface through which entries are looked up, wherever they are kept.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Contents, Lookup, Record};
@@ -42,6 +43,14 @@ pub trait Table: Send + Sync {
 
     /// The name of [`Record::source`].
     fn source_name(&self, source: u32) -> Arc<str>;
+
+    /// The records that have conditions and name one of these senders, if they are quickly found.
+    fn entries_with_conditions(
+        &self,
+        _senders: &HashSet<Fingerprint>,
+    ) -> Vec<(Fingerprint, Record<'static>)> {
+        Vec::new()
+    }
 
     /// Every slot in use, if the table is small enough to stand behind a shared filter.
     fn slots(&self) -> Option<Vec<u64>> {

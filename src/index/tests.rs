@@ -21,7 +21,7 @@ fn build<'a>(
     let builder = Builder::new(&draft, BuildOptions { filter, ..BuildOptions::default() });
     let mut feeder = builder.feeder();
     for (line, entry) in (1..).zip(entries) {
-        feeder.add(Record { entry, source: 0, line }).unwrap();
+        feeder.add(&Record { entry, source: 0, line }).unwrap();
     }
     feeder.finish().unwrap();
     let index = builder.finish(Summary::default(), drop).unwrap();

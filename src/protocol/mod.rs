@@ -38,7 +38,7 @@ fn without_return(line: &[u8]) -> &[u8] {
 }
 
 fn split_at_byte(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    let at = text.iter().position(|&byte| byte == separator)?;
+    let at = memchr::memchr(separator, text)?;
     Some((&text[..at], &text[at + 1..]))
 }
 

@@ -7,6 +7,7 @@ use std::io::Write;
 
 use super::access::Access;
 use super::{Decoded, Malformed, split_at_byte, without_return};
+use crate::scan::ByteSet;
 
 /// Holds the largest header block that Exim accepts, 1 MiB, in base64.
 pub const MAX_REQUEST_BYTES: usize = 2 << 20;
@@ -14,6 +15,8 @@ pub const MAX_REQUEST_BYTES: usize = 2 << 20;
 pub const MAX_ATTRIBUTES: usize = 256;
 /// Completes a request that a client ended by closing its side instead.
 pub const TERMINATOR: &[u8] = b"\n\n";
+
+const SEPARATORS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'='..=b'=']);
 
 /// The attributes that matter here. One that is absent is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,6 +53,7 @@ impl<'a> Request<'a> {
         self.recipients.split(divides).map(<[u8]>::trim_ascii).filter(|one| !one.is_empty())
     }
 
+    #[inline]
     fn set(&mut self, name: &[u8], value: &'a [u8]) {
         match name {
             b"protocol_state" => {
@@ -72,24 +76,34 @@ impl<'a> Request<'a> {
     }
 }
 
+/// [`decode`], for input whose first `seen` bytes were not enough. A long line that arrives in
+/// many pieces is not read again for each.
+#[inline]
+pub fn decode_after(seen: usize, input: &[u8]) -> Decoded<Option<Request<'_>>> {
+    let is_same_line =
+        input.len() < MAX_REQUEST_BYTES && memchr::memchr(b'\n', &input[seen..]).is_none();
+    if is_same_line { Ok(None) } else { decode(input) }
+}
+
 /// An empty line between requests gives `None`, and wants no answer.
 pub fn decode(input: &[u8]) -> Decoded<Option<Request<'_>>> {
     let window = &input[..input.len().min(MAX_REQUEST_BYTES)];
     let mut request = Request::default();
-    let mut start = 0;
-    for (count, end) in memchr::memchr_iter(b'\n', window).enumerate() {
-        let line = without_return(&window[start..end]);
-        if line.is_empty() {
-            return Ok(Some(((count > 0).then_some(request), end + 1)));
+    let (mut start, mut sign, mut count) = (0, None, 0);
+    for at in SEPARATORS.positions(window) {
+        if window[at] == b'=' {
+            sign = sign.or(Some(at));
+            continue;
+        }
+        if without_return(&window[start..at]).is_empty() {
+            return Ok(Some(((count > 0).then_some(request), at + 1)));
         }
         if count == MAX_ATTRIBUTES {
             return Err(Malformed::Expected("an empty line after the attributes"));
         }
-        // A search in the short line alone would go byte by byte.
-        let sign = memchr::memchr(b'=', &window[start..]).filter(|&sign| sign < line.len());
-        let sign = sign.ok_or(Malformed::Expected("a line like name=value"))?;
-        request.set(&line[..sign], &line[sign + 1..]);
-        start = end + 1;
+        let sign = sign.take().ok_or(Malformed::Expected("a line like name=value"))?;
+        request.set(&window[start..sign], without_return(&window[sign + 1..at]));
+        (start, count) = (at + 1, count + 1);
     }
     if window.len() == MAX_REQUEST_BYTES {
         return Err(Malformed::TooLong(MAX_REQUEST_BYTES));

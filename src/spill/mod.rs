@@ -11,12 +11,14 @@ mod tests;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use memmap2::{MmapMut, MmapOptions};
 
 pub use reader::BucketReader;
-use scratch::Scratch;
+use scratch::{Scratch, Stretch};
+
+use crate::parallel::lock;
 
 pub const BUCKETS: usize = 256;
 /// The most that one writer holds outside the budget, unless single records are larger.
@@ -50,10 +52,7 @@ enum Place {
     Heap(Vec<u8>),
     /// A map goes back to the system when it is dropped; the heap may not.
     Map(MmapMut),
-    File {
-        offset: u64,
-        capacity: usize,
-    },
+    File(Stretch),
 }
 
 impl Place {
@@ -61,7 +60,7 @@ impl Place {
         match self {
             Self::Heap(bytes) => bytes.len(),
             Self::Map(map) => map.len(),
-            Self::File { capacity, .. } => *capacity,
+            Self::File(stretch) => stretch.capacity,
         }
     }
 }
@@ -135,9 +134,9 @@ impl Spill {
         match &chunk.place {
             Place::Heap(bytes) => Ok(bytes),
             Place::Map(map) => Ok(&map[..chunk.len]),
-            Place::File { offset, .. } => {
+            Place::File(stretch) => {
                 buffer.resize(buffer.len().max(chunk.len), 0);
-                self.scratch.read(*offset, &mut buffer[..chunk.len])?;
+                self.scratch.read(*stretch, 0, &mut buffer[..chunk.len])?;
                 Ok(&buffer[..chunk.len])
             }
         }
@@ -145,13 +144,13 @@ impl Spill {
 
     fn free(&self, chunk: Chunk) {
         match chunk.place {
-            Place::File { offset, capacity } => self.scratch.release(offset, capacity),
+            Place::File(stretch) => self.scratch.release(stretch),
             in_memory => _ = self.memory_left.fetch_add(in_memory.capacity(), Relaxed),
         }
     }
 
     fn bucket(&self, bucket: u8) -> MutexGuard<'_, Bucket> {
-        self.buckets[usize::from(bucket)].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.buckets[usize::from(bucket)])
     }
 
     fn take_memory(&self, bytes: usize) -> bool {
@@ -165,8 +164,7 @@ impl Spill {
             let place = if self.take_memory(map_bytes) {
                 Place::Map(MmapOptions::new().len(map_bytes).populate().map_anon()?)
             } else {
-                let capacity = records.len().next_multiple_of(STRETCH_BYTES);
-                Place::File { offset: self.scratch.reserve(capacity), capacity }
+                Place::File(self.scratch.reserve(records.len().next_multiple_of(STRETCH_BYTES)))
             };
             bucket.chunks.push(Chunk { place, len: 0 });
         }
@@ -174,7 +172,7 @@ impl Spill {
         match place {
             Place::Heap(_) => unreachable!("a buffer is taken full"),
             Place::Map(map) => map[*len..][..records.len()].copy_from_slice(records),
-            Place::File { offset, .. } => self.scratch.write(*offset + *len as u64, records)?,
+            Place::File(stretch) => self.scratch.write(*stretch, *len, records)?,
         }
         *len += records.len();
         bucket.bytes += records.len() as u64;

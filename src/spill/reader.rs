@@ -29,7 +29,7 @@ impl Read for BucketReader<'_> {
         match &chunk.place {
             Place::Heap(bytes) => out.copy_from_slice(&bytes[at..at + len]),
             Place::Map(map) => out.copy_from_slice(&map[at..at + len]),
-            Place::File { offset, .. } => self.spill.scratch.read(offset + at as u64, out)?,
+            Place::File(stretch) => self.spill.scratch.read(*stretch, at, out)?,
         }
         self.position += len;
         if let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len == self.position) {

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 
 use super::Hit;
 use crate::action::Action;
+use crate::scan::ByteSet;
 
 /// With codes, reference and what the mail server adds, a reply stays within SMTP's 512 bytes.
 const MAX_TEXT_BYTES: usize = 300;
@@ -91,7 +92,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 #[inline]
 fn is_plain(text: &str) -> bool {
-    text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
+    const UNPRINTABLE: ByteSet = ByteSet::other_than(&[b' '..=b'~']);
+    !UNPRINTABLE.occurs_in(text)
 }
 
 /// Somebody's text without the tabs, line breaks and escape codes that a terminal would obey.

@@ -2,54 +2,60 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
+use bloomgate::daemon::net::Stream;
+use socket2::{SockAddr, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket, UnixStream};
+use tokio::net::UdpSocket;
 
 use crate::server::{Socket, loopback};
 
-enum Stream {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-    Udp(UdpSocket),
+enum Channel {
+    Stream(Stream),
+    Datagrams(UdpSocket),
 }
 
 pub struct Link {
-    stream: Stream,
+    channel: Channel,
     received: Vec<u8>,
     /// How much of `received` the last reply took.
     taken: usize,
 }
 
 impl Link {
-    pub async fn connect(socket: &Socket) -> io::Result<Self> {
-        Ok(Self::over(match socket {
-            Socket::Unix(path) => Stream::Unix(UnixStream::connect(path).await?),
-            Socket::Inet(address) => {
-                let stream = TcpStream::connect(address).await?;
-                // Otherwise closed connections use up the machine's ports within a second.
-                stream.set_zero_linger()?;
-                Stream::Tcp(stream)
-            }
-        }))
+    /// If the server is not there, the first `send` fails.
+    pub fn connect(server: &Socket) -> io::Result<Self> {
+        let address = match server {
+            Socket::Unix(path) => SockAddr::unix(path)?,
+            Socket::Inet(address) => (*address).into(),
+        };
+        let socket = socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        if let Socket::Inet(_) = server {
+            // Otherwise closed connections use up the machine's ports within a second.
+            socket.set_linger(Some(Duration::ZERO))?;
+        }
+        match socket.connect(&address) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(Self::over(Channel::Stream(Stream::new(socket)?))),
+        }
     }
 
     pub async fn datagrams(address: SocketAddr) -> io::Result<Self> {
         let socket = UdpSocket::bind(loopback(0)).await?;
         socket.connect(address).await?;
-        Ok(Self::over(Stream::Udp(socket)))
+        Ok(Self::over(Channel::Datagrams(socket)))
     }
 
-    fn over(stream: Stream) -> Self {
-        Self { stream, received: Vec::with_capacity(1024), taken: 0 }
+    fn over(channel: Channel) -> Self {
+        Self { channel, received: Vec::with_capacity(1024), taken: 0 }
     }
 
     /// Sends and empties `bytes`.
     pub async fn send(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
-        match &mut self.stream {
-            Stream::Tcp(stream) => stream.write_all(bytes).await?,
-            Stream::Unix(stream) => stream.write_all(bytes).await?,
-            Stream::Udp(socket) => _ = socket.send(bytes).await?,
+        match &mut self.channel {
+            Channel::Stream(stream) => stream.write_all(bytes).await?,
+            Channel::Datagrams(socket) => _ = socket.send(bytes).await?,
         }
         bytes.clear();
         Ok(())
@@ -65,10 +71,9 @@ impl Link {
                 Some(length) => received.reserve(length - received.len()),
                 None => {}
             }
-            let count = match &mut self.stream {
-                Stream::Tcp(stream) => stream.read_buf(received).await?,
-                Stream::Unix(stream) => stream.read_buf(received).await?,
-                Stream::Udp(socket) => socket.recv_buf(received).await?,
+            let count = match &mut self.channel {
+                Channel::Stream(stream) => stream.read_buf(received).await?,
+                Channel::Datagrams(socket) => socket.recv_buf(received).await?,
             };
             if count == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());

@@ -28,7 +28,7 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
     let protocol = client.load.protocol;
     let mut link = match (&client.socket, protocol) {
         (Socket::Inet(address), Protocol::Dns) => Link::datagrams(*address).await?,
-        (socket, _) => Link::connect(socket).await?,
+        (socket, _) => Link::connect(socket)?,
     };
     let mut queries = Vec::new();
     queries.resize_with(if protocol == Protocol::HttpBatch { BATCH } else { 1 }, Query::default);

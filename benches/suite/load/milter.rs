@@ -161,7 +161,7 @@ impl Mailer {
         query: &Query,
         mut note: impl FnMut(u8, &[u8]),
     ) -> Result<bool> {
-        let mut link = Link::connect(&client.socket).await?;
+        let mut link = Link::connect(&client.socket)?;
         self.out.extend_from_slice(OFFER);
         link.send(&mut self.out).await?;
         let agreement = link.receive(packet_length).await?;

@@ -18,7 +18,7 @@ use crate::report::Unit;
 use crate::server::{Server, Socket};
 pub use lookups::ZONE;
 
-pub const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 11;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Runs on from round to round, so that no cache has seen a query before.
@@ -205,14 +205,15 @@ pub fn alternate<C, S, const N: usize>(
     Ok(samples)
 }
 
-/// The median of each figure.
+/// The median of each figure. CPU time is counted too coarsely for one round, so it is the mean.
 pub fn middle(rounds: Vec<Sample>) -> Sample {
     let median = |figure: fn(&Sample) -> f64| quantile(rounds.iter().map(figure), 0.5);
+    let sum = |figure: fn(&Sample) -> f64| rounds.iter().map(figure).sum::<f64>();
     Sample {
         answers: median(|sample| sample.answers),
         rate: median(|sample| sample.rate),
         p99_seconds: median(|sample| sample.p99_seconds),
-        cpu_seconds: median(|sample| sample.cpu_seconds),
+        cpu_seconds: sum(|it| it.cpu_seconds * it.answers) / sum(|it| it.answers),
     }
 }
 

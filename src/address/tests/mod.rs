@@ -145,6 +145,17 @@ fn long_runs_of_punctuation_hide_nothing() {
     }
 }
 
+#[test]
+fn keys_of_every_length_get_the_same_hash_in_a_batch_as_alone() {
+    let texts: Vec<_> = (0..200).map(|length| "abcdefg".repeat(30)[..length].to_owned()).collect();
+    let keys = texts.iter().map(|text| Key::from_stored(KeyKind::Mailbox, text));
+    let mut batch = Sha256Batch::default();
+    for _ in 0..2 {
+        keys.clone().for_each(|key| batch.push(&key));
+        assert!(batch.drain().eq(keys.clone().map(|key| key.digest(HashKind::Sha256))));
+    }
+}
+
 const NOISE: &str = r#"([aB.ü+=@@"\\()<>\[\],:; \u{a0}\u{200b}]|gmail\.com|x\.test){0,12}"#;
 
 proptest! {
@@ -152,8 +163,11 @@ proptest! {
 
     #[test]
     fn the_shortcut_for_plain_addresses_agrees_with_the_full_reading(
-        text in "[aB.+!%=]{1,5}@[aB.!-]{0,5}",
+        text in "[aB.+!%=Ü\u{a0}\u{85}\u{200b}]{1,5}@[aB.!ü\u{a0}\u{3002}-]{0,5}",
     ) {
+        prop_assert!(Bare::of(&text).is_none() || syntax::check_entry(&text).is_ok());
+        let unquoted = Address::from_parts(&text, &syntax::split_unquoted(&text));
+        prop_assert_eq!(Address::from_unquoted(&text), unquoted);
         prop_assert_eq!(Address::parse(&text), Address::from_parts(&text, &syntax::split(&text)));
     }
 

@@ -4,12 +4,14 @@ use std::io::{self, Read, Write};
 use std::sync::Mutex;
 
 use crate::parallel::{self, Crew, Turns, lock};
-use crate::text::decoded;
+use crate::scan::ByteSet;
+use crate::text::{decoded, lossy};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Few enough to stay in the processor's nearest cache.
 const LINES_AT_ONCE: usize = 128;
 const MAX_LINE_BYTES: usize = 1 << 20;
+const LINE_ENDS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'\r'..=b'\r']);
 
 /// Has `answer` append its output for the lines that are not blank. Whatever has arrived is
 /// answered at once, so a script can ask and wait.
@@ -39,16 +41,16 @@ pub fn answer_each(
 }
 
 fn for_some_lines(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
-    let text = encoding_rs::UTF_8.decode_without_bom_handling(bytes).0;
-    let (mut start, mut lines) = (0, Vec::with_capacity(LINES_AT_ONCE));
-    for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
-        lines.extend(Some(text[start..end].trim_ascii()).filter(|line| !line.is_empty()));
-        if lines.len() == LINES_AT_ONCE || end == text.len() {
+    let text = lossy(bytes);
+    let mut lines = Vec::with_capacity(LINES_AT_ONCE);
+    for line in LINE_ENDS.pieces(text.as_bytes()) {
+        lines.extend(Some(text[line].trim_ascii()).filter(|line| !line.is_empty()));
+        if lines.len() == LINES_AT_ONCE {
             visit(&lines);
             lines.clear();
         }
-        start = end + 1;
     }
+    visit(&lines);
 }
 
 struct Chunks<R> {

@@ -1,6 +1,6 @@
 //! DNS lists over UDP and TCP.
 
-mod datagrams;
+pub mod datagrams;
 mod ration;
 mod udp;
 

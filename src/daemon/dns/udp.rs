@@ -11,8 +11,8 @@ use tokio::sync::Semaphore;
 
 use super::datagrams::{BatchSocket, Inbox, Outbox, Route};
 use super::{append_reply, reply};
-use crate::daemon::Shared;
 use crate::daemon::net::{COUNTERS, Gate};
+use crate::daemon::{Shared, answering_threads};
 use crate::decision::{Wait, WouldBlock};
 use crate::protocol::dns::{Query, Transport};
 
@@ -41,8 +41,7 @@ pub fn spawn_udp(socket: UdpSocket, gate: Arc<Gate>, shared: Arc<Shared>) -> io:
         runtime: Handle::current(),
         waiting: Arc::new(Semaphore::new(MAX_WAITING)),
     });
-    // Half the cores are left to the kernel's share of the work, and to the mail server.
-    for _ in 0..(std::thread::available_parallelism()?.get() / 2).clamp(1, MAX_THREADS) {
+    for _ in 0..answering_threads().min(MAX_THREADS) {
         let responder = responder.clone();
         std::thread::Builder::new().name("dns".into()).spawn(move || responder.run())?;
     }

@@ -18,7 +18,7 @@ use super::token::Caller;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
-use crate::decision::{Sender, Wait};
+use crate::decision::Sender;
 
 const MAX_ADDRESSES: usize = 100_000;
 
@@ -82,16 +82,15 @@ fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
     let (mut tally, mut failure) = (Tally::default(), None);
     let mut out = Vec::with_capacity(addresses.len() * 64);
     out.extend(b"{\"results\":[");
-    for (position, Text(address)) in addresses.iter().enumerate() {
-        let senders = [Sender::typed(address.trim())];
-        let decision = loaded.rulebook.decide(&attributes.query(&senders), Wait::ForDisk);
-        let decision = decision.expect("it may wait");
+    let senders: Vec<_> = addresses.iter().map(|Text(text)| Sender::typed(text.trim())).collect();
+    loaded.rulebook.decide_each(&attributes.query(&senders), |position, decision| {
+        let Text(address) = &addresses[position];
         tally.count(decision.verdict());
         out.extend((position > 0).then_some(b','));
         serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))
             .expect("a vector takes any bytes");
-        failure = failure.or(decision.failure);
-    }
+        failure = failure.take().or(decision.failure);
+    });
     out.extend(b"]}\n");
     if let Some(failure) = failure {
         tracing::warn!("some addresses of a batch could not be checked: {}", failure.cause);

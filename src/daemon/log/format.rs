@@ -7,6 +7,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
 use crate::config::LogFormat;
+use crate::scan::ByteSet;
 use crate::verdict::one_line;
 
 /// Stands between records for journald, which hold line breaks.
@@ -84,8 +85,8 @@ fn text(line: &mut String, name: &str, value: &str) {
         return line.push_str(&one_line(value));
     }
     line.extend([" ", name, "="]);
-    let is_plain = |byte: u8| byte.is_ascii_graphic() & (byte != b'"') & (byte != b'\\');
-    if !value.is_empty() && value.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+    const NEEDS_QUOTES: ByteSet = ByteSet::other_than(&[b'!'..=b'!', b'#'..=b'[', b']'..=b'~']);
+    if !value.is_empty() && !NEEDS_QUOTES.occurs_in(value) {
         line.push_str(value);
     } else {
         _ = write!(line, "{value:?}");

@@ -5,7 +5,7 @@ mod format;
 use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
 use crate::config::{LogFormat, LogLevel};
+use crate::parallel::lock;
 
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 /// Under load, lines gather for this long, which saves a wake-up and a write for each.
@@ -31,10 +32,6 @@ static CHANGED: Condvar = Condvar::new();
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Lines that were lost because the log's reader was too slow or gone.
 pub fn dropped_lines() -> u64 {
     DROPPED.load(Relaxed)
@@ -50,7 +47,7 @@ pub(super) struct Flush;
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        _ = CHANGED.wait_timeout_while(queue(), LONGEST_FLUSH, |queue| queue.is_writing);
+        _ = CHANGED.wait_timeout_while(lock(&QUEUE), LONGEST_FLUSH, |queue| queue.is_writing);
     }
 }
 
@@ -83,7 +80,7 @@ impl<S: Subscriber> Layer<S> for Enqueue {
 
     fn on_event(&self, event: &Event, _: layer::Context<S>) {
         let line = self.0.line(event);
-        let mut queue = queue();
+        let mut queue = lock(&QUEUE);
         if queue.lines.len() + line.len() > MAX_QUEUED_BYTES {
             DROPPED.fetch_add(1, Relaxed);
             return;
@@ -98,7 +95,7 @@ impl<S: Subscriber> Layer<S> for Enqueue {
 fn write_forever(journal: Option<UnixDatagram>) {
     let (mut batch, mut told_of) = (Vec::new(), 0);
     loop {
-        let mut waiting = queue();
+        let mut waiting = lock(&QUEUE);
         while waiting.lines.is_empty() {
             waiting.is_writing = false;
             batch = Vec::new();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::access;
 use super::message::{Message, Overrun};
-use crate::address::Address;
+use crate::address::{Address, has_host_name_characters};
 use crate::catalog::Loaded;
 use crate::config::Protocol;
 use crate::daemon::Shared;
@@ -14,28 +14,34 @@ use crate::decision::{Fate, Query, Sender};
 use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
+use crate::scan::ByteSet;
+use crate::text::lossy;
 use crate::verdict::{Origin, Reference, SmtpReply, Verdict};
 
 /// Twice the longest command that Postfix reads.
 const MAX_ROUTED_BYTES: usize = 4096;
 
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
-    converse(connection, Policy { shared: &shared, tagged: Vec::new() }).await;
+    converse(connection, Policy { shared: &shared, tagged: Vec::new(), unfinished: 0 }).await;
 }
 
 struct Policy<'a> {
     shared: &'a Shared,
     /// The `instance` of the last message that got a tag for all its recipients.
     tagged: Vec<u8>,
+    /// How many bytes of the next request have been seen.
+    unfinished: usize,
 }
 
 impl Session for Policy<'_> {
     const TERMINATOR: &'static [u8] = policy::TERMINATOR;
 
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
-        let Some((request, length)) = policy::decode(input)? else {
+        let seen = std::mem::replace(&mut self.unfinished, input.len());
+        let Some((request, length)) = policy::decode_after(seen, input)? else {
             return Ok(Progress::NeedsMore);
         };
+        self.unfinished = 0;
         if let Some(request) = &request {
             self.decide(request).await.encode(output);
         }
@@ -59,7 +65,7 @@ impl Policy<'_> {
         let client = ip_address(request.client_address);
         let inquiry =
             Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
-        let [sender, recipient] = [request.sender, request.recipient].map(String::from_utf8_lossy);
+        let [sender, recipient] = [request.sender, request.recipient].map(lossy);
         let senders = [Sender::envelope(as_delivered(without_route(&sender)))];
         let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
         let query = Query {
@@ -103,7 +109,7 @@ impl Policy<'_> {
 fn as_delivered(text: &str) -> Address<'_> {
     let address = Address::from_unquoted(text);
     let domain = address.domain();
-    if domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+    if has_host_name_characters(domain) {
         return address;
     }
     let before_domain = &address.parsed()[..address.parsed().len() - domain.len()];
@@ -122,12 +128,14 @@ fn without_route(mut address: &str) -> &str {
 
 /// Who gets the mail for `user%host@here`, `host!user@here` or `"user@host"@here`.
 fn last_hop(recipient: &str) -> &str {
+    const ROUTE_MARKS: ByteSet = ByteSet::of(&[b'@'..=b'@', b'%'..=b'%', b'!'..=b'!']);
     let mut hop = without_route(recipient);
     while hop.len() <= MAX_ROUTED_BYTES
+        && ROUTE_MARKS.positions(hop.as_bytes()).nth(1).is_some()
         && let Some(local) = (hop.rsplit_once('@').map(|(local, _)| local))
             .or_else(|| Some(hop.split_once('!')?.1))
             .or_else(|| Some(hop.rsplit_once('%')?.0))
-        && local.contains(['@', '%', '!'])
+        && ROUTE_MARKS.occurs_in(local)
     {
         hop = without_route(local);
     }
@@ -170,7 +178,7 @@ fn gather(request: &Request, query: &Query, loaded: &Loaded) -> Message {
         message.add_sender(sender.address.clone(), Origin::Envelope);
     }
     for recipient in request.each_recipient() {
-        message.add_recipient(Address::parse(&String::from_utf8_lossy(recipient)));
+        message.add_recipient(Address::parse(&lossy(recipient)));
     }
     if let Some(only) = query.recipient.filter(|_| message.recipients.is_empty()) {
         message.add_recipient(only.clone());

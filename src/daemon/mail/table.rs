@@ -10,6 +10,7 @@ use crate::daemon::report::Inquiry;
 use crate::decision::{Query, Sender};
 use crate::protocol::access::Lookup;
 use crate::protocol::{Malformed, socketmap, tcp_table};
+use crate::text::lossy;
 use crate::verdict::{SmtpReply, Verdict};
 
 pub async fn serve_socketmap(connection: Connection, shared: Arc<Shared>) {
@@ -52,7 +53,7 @@ impl Session for TcpTable<'_> {
 
 async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
     let inquiry = Inquiry::new(protocol);
-    let key = String::from_utf8_lossy(key);
+    let key = lossy(key);
     // Sendmail passes the sender as it was typed, with brackets, route and comments.
     let is_as_typed = key.starts_with('<') && key.ends_with('>');
     let address = if is_as_typed { Address::parse(&key) } else { Address::from_unquoted(&key) };

@@ -1,13 +1,13 @@
 //! Verdicts and their latency. Every answer is counted, so each thread has counters of its own.
 
 use std::array::from_fn;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::config::Protocol;
+use crate::parallel::PerThread;
 use crate::verdict::Verdict;
 
-const SHARDS: usize = 32;
 /// From a filter miss, over a cached read, to a disk that is in trouble.
 const BUCKET_MICROSECONDS: [u64; 10] =
     [2, 10, 50, 250, 1_000, 5_000, 25_000, 100_000, 1_000_000, 10_000_000];
@@ -42,9 +42,7 @@ impl Tally {
     }
 }
 
-/// Aligned so that no two threads write to one cache line.
 #[derive(Default)]
-#[repr(align(128))]
 struct Counters {
     verdicts: [AtomicU64; 3],
     nanoseconds: AtomicU64,
@@ -52,7 +50,7 @@ struct Counters {
 }
 
 #[derive(Default)]
-pub struct Answers([[Counters; Protocol::ALL.len()]; SHARDS]);
+pub struct Answers(PerThread<[Counters; Protocol::ALL.len()]>);
 
 pub struct Latency {
     pub seconds: f64,
@@ -63,9 +61,7 @@ pub struct Latency {
 impl Answers {
     #[inline]
     fn own(&self, protocol: Protocol) -> &Counters {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        &self.0[SHARD.with(|shard| *shard)][protocol as usize]
+        &self.0.own()[protocol as usize]
     }
 
     #[inline]
@@ -84,7 +80,7 @@ impl Answers {
     }
 
     fn sum(&self, protocol: Protocol, counter: impl Fn(&Counters) -> &AtomicU64) -> u64 {
-        self.0.iter().map(|shard| counter(&shard[protocol as usize]).load(Relaxed)).sum()
+        self.0.sum(|all| counter(&all[protocol as usize]))
     }
 
     pub fn tally(&self, protocol: Protocol) -> Tally {
@@ -115,7 +111,7 @@ mod tests {
     #[test]
     fn counts_from_many_threads_add_up_in_the_right_buckets() {
         let answers = Answers::default();
-        crate::parallel::on_threads(SHARDS + 8, || {
+        crate::parallel::on_threads(40, || {
             for microseconds in [2, 3, 11_000_000] {
                 answers.add_one(Protocol::Dns, Verdict::Pass, Duration::from_micros(microseconds));
             }

@@ -111,16 +111,15 @@ impl Families<'_> {
     }
 
     fn look_ups(&mut self) -> fmt::Result {
-        let decision::Counters { reads, false_hits, slow_reads, failed_reads } =
-            &decision::COUNTERS;
+        let totals = decision::Counters::totals();
         [
-            ("filter_hits", "Times a filter said maybe and the table was read.", reads),
-            ("false_hits", "Filter hits for which the table had no entry.", false_hits),
-            ("disk_reads", "Reads that had to wait for the disk.", slow_reads),
-            ("failed_reads", "Reads that failed or met damage.", failed_reads),
+            ("filter_hits", "Times a filter said maybe and the table was read.", totals.reads),
+            ("false_hits", "Filter hits for which the table had no entry.", totals.false_hits),
+            ("disk_reads", "Reads that had to wait for the disk.", totals.slow_reads),
+            ("failed_reads", "Reads that failed or met damage.", totals.failed_reads),
         ]
         .into_iter()
-        .try_for_each(|(name, help, count)| self.single(Counter, name, help, count.load(Relaxed)))
+        .try_for_each(|(name, help, count)| self.single(Counter, name, help, count))
     }
 
     fn lists(&mut self, lists: &[ListStatus]) -> fmt::Result {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt::Display;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::action::Action;
 use crate::config::Protocol;
 use crate::daemon::report::Sighting;
+use crate::parallel::lock;
 use crate::verdict::{Citation, Origin, Reference};
 
 const KEPT_HITS: usize = 1000;
@@ -98,33 +99,29 @@ impl RecentHit {
 }
 
 impl Hits {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn count(&self, sighting: &Sighting) {
         let (hit, (outcome, _)) = (&sighting.finding.hit, sighting.outcome());
         let (list, protocol) = (hit.citation.list.clone(), sighting.inquiry.protocol);
         let kind = Kind { list, action: hit.action, outcome, protocol };
-        *self.state().counts.entry(kind).or_default() += 1;
+        *lock(&self.0).counts.entry(kind).or_default() += 1;
     }
 
     pub(super) fn record(&self, sighting: &Sighting) {
         self.count(sighting);
         let hit = Arc::new(RecentHit::of(sighting));
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.recent.truncate(KEPT_HITS - 1);
         state.recent.push_front(hit);
     }
 
     pub(super) fn counts(&self) -> HashMap<Kind, u64> {
-        self.state().counts.clone()
+        lock(&self.0).counts.clone()
     }
 
     /// The newest first.
     pub fn recent(&self, search: &str, limit: usize) -> Vec<Arc<RecentHit>> {
         // Mail must not wait for the search.
-        let all = self.state().recent.clone();
+        let all = lock(&self.0).recent.clone();
         let search = search.trim().to_lowercase();
         all.into_iter().filter(|hit| hit.mentions(&search)).take(limit).collect()
     }

@@ -1,12 +1,13 @@
 //! The verdicts of the last day, sampled from the counters so that answering pays nothing for it.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
 use super::answers::{Answers, Tally};
+use crate::parallel::lock;
 
 const SLOT_SECONDS: u64 = 10;
 const KEPT_SLOTS: usize = (24 * 3600 / SLOT_SECONDS) as usize;
@@ -68,21 +69,17 @@ impl Timeline {
         Self { answers, slots: Mutex::new(slots) }
     }
 
-    fn slots(&self) -> MutexGuard<'_, Slots> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) async fn keep_up(self: Arc<Self>) {
         loop {
             let present = now();
             let next = Duration::from_secs((present.as_secs() + 1).next_multiple_of(SLOT_SECONDS));
             tokio::time::sleep(next - present).await;
-            self.slots().close(now().as_secs(), self.answers.total());
+            lock(&self.slots).close(now().as_secs(), self.answers.total());
         }
     }
 
     pub fn chart(&self, span: Span) -> Chart {
-        self.slots().chart(span, now().as_secs(), self.answers.total())
+        lock(&self.slots).chart(span, now().as_secs(), self.answers.total())
     }
 }
 

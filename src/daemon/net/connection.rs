@@ -5,18 +5,18 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::room::Seat;
-use super::{COUNTERS, count_and_warn};
+use super::{COUNTERS, Stream, count_and_warn};
 
-pub(super) enum Transport {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-    Tls(Box<TlsStream<TcpStream>>),
+enum Transport {
+    Plain(Stream),
+    Tls(Box<TlsStream<Stream>>),
 }
 
 /// Counts as busy from a read to the next write, and as idle since its last write.
@@ -35,20 +35,20 @@ pub struct Peer {
     pub uid: Option<u32>,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin {}
+trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
 impl Connection {
     /// Nothing if the TLS handshake fails.
     pub(super) async fn open(
-        transport: Transport,
+        stream: Stream,
         ip: Option<IpAddr>,
         tls: Option<TlsAcceptor>,
         seat: Seat,
     ) -> Option<Self> {
-        let transport = match (transport, tls, ip) {
-            (Transport::Tcp(stream), Some(tls), Some(ip)) => {
+        let transport = match tls.zip(ip) {
+            Some((tls, ip)) => {
                 let handshake = Box::pin(async { tls.accept(stream).await.map(Box::new) }).await;
                 let warn = |error: &io::Error| {
                     let warning = format_args!("{}: no TLS with {ip}: {error}", seat.room.socket);
@@ -56,17 +56,22 @@ impl Connection {
                 };
                 Transport::Tls(handshake.inspect_err(warn).ok()?)
             }
-            (plain, ..) => plain,
+            None => Transport::Plain(stream),
         };
         Some(Self { transport, ip, seat })
     }
 
     pub fn peer(&self) -> Peer {
-        let uid = match &self.transport {
-            Transport::Unix(stream) => stream.peer_cred().ok().map(|credentials| credentials.uid()),
-            _ => None,
-        };
-        Peer { ip: self.ip, uid }
+        let unix_socket = self.socket().filter(|_| self.ip.is_none());
+        let credentials = unix_socket.and_then(|socket| getsockopt(socket, PeerCredentials).ok());
+        Peer { ip: self.ip, uid: credentials.map(|credentials| credentials.uid()) }
+    }
+
+    fn socket(&self) -> Option<&Socket> {
+        match &self.transport {
+            Transport::Plain(stream) => stream.socket().ok(),
+            Transport::Tls(stream) => stream.get_ref().0.socket().ok(),
+        }
     }
 
     /// States how much memory the connection holds beyond the usual. When those of a socket hold
@@ -78,12 +83,9 @@ impl Connection {
     /// Without an answer to carry it, the ACK would come 40 ms late, and until then Nagle's
     /// algorithm holds back the client's next packet.
     pub(super) fn acknowledge_now(&self) {
-        let stream = match &self.transport {
-            Transport::Tcp(stream) => stream,
-            Transport::Tls(stream) => stream.get_ref().0,
-            Transport::Unix(_) => return,
-        };
-        _ = socket2::SockRef::from(stream).set_tcp_quickack(true);
+        if let Some(tcp_socket) = self.socket().filter(|_| self.ip.is_some()) {
+            _ = tcp_socket.set_tcp_quickack(true);
+        }
     }
 
     pub(super) fn is_tls(&self) -> bool {
@@ -98,10 +100,9 @@ impl Connection {
     }
 
     #[inline]
-    fn stream(&mut self) -> Pin<&mut dyn Stream> {
+    fn stream(&mut self) -> Pin<&mut dyn Duplex> {
         Pin::new(match &mut self.transport {
-            Transport::Tcp(stream) => stream as &mut dyn Stream,
-            Transport::Unix(stream) => stream,
+            Transport::Plain(stream) => stream as &mut dyn Duplex,
             Transport::Tls(stream) => stream,
         })
     }

@@ -7,8 +7,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{COUNTERS, Connection, count_and_warn};
 use crate::protocol::Malformed;
 
-/// The allocator has blocks of this size at hand. The buffer grows if a read fills it.
-const USUAL_INPUT_BYTES: usize = 1024;
 const LEAST_READ_BYTES: usize = 512;
 /// Memory up to this is bounded by the number of connections alone.
 const UNCOUNTED_BYTES: usize = 16 << 10;
@@ -24,6 +22,8 @@ pub enum Progress {
 pub trait Session: Send {
     /// What completes a request that the client ended by closing its side instead.
     const TERMINATOR: &[u8] = b"";
+    /// What one read usually brings. The buffer grows if a read fills it.
+    const INPUT_BYTES: usize = 1024;
 
     /// Handles the first request in `input`, and appends its answer, if it has one.
     fn answer(
@@ -48,7 +48,7 @@ pub trait Session: Send {
 
 /// All requests that arrive together are answered in one write.
 pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
-    let (mut input, mut output) = (Vec::with_capacity(USUAL_INPUT_BYTES), Vec::new());
+    let (mut input, mut output) = (Vec::with_capacity(S::INPUT_BYTES), Vec::new());
     let mut is_over = false;
     while !is_over {
         input.reserve(LEAST_READ_BYTES);
@@ -92,7 +92,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
         if was_full && input.capacity() < UNCOUNTED_BYTES / 2 {
             input.reserve_exact(2 * input.capacity() - input.len());
         } else if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
-            input.shrink_to(USUAL_INPUT_BYTES);
+            input.shrink_to(S::INPUT_BYTES);
         }
         connection.seat.set_busy(!input.is_empty() || session.is_in_message());
     }

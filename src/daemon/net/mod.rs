@@ -7,6 +7,7 @@ mod gate;
 mod listener;
 mod room;
 mod server;
+mod stream;
 pub mod tls;
 mod unix;
 
@@ -17,7 +18,9 @@ pub use connection::{Connection, Peer};
 pub use converse::{Progress, Session, converse};
 pub use gate::Gate;
 pub(super) use listener::Listener;
+pub use server::Acceptor;
 pub(super) use server::Server;
+pub use stream::Stream;
 pub use unix::with_short_path;
 
 /// Totals for the whole process.

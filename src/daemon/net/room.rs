@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
 use super::{COUNTERS, count_and_warn};
 use crate::config::Socket;
+use crate::parallel::lock;
 
 /// For large requests and answers, over all connections of a socket.
 const MAX_HELD_BYTES: usize = 64 << 20;
@@ -51,7 +52,7 @@ impl Room {
     }
 
     fn occupants(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Activity>>> {
-        self.occupants.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.occupants)
     }
 
     /// Runs a connection as a task of its own. Returns whether there are now too many.

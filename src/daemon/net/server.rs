@@ -8,13 +8,15 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, UnixListener};
+use socket2::{Domain, Socket};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
 
-use super::connection::Transport;
 use super::room::Room;
-use super::{COUNTERS, Connection, Listener, count_and_warn};
-use crate::config::{ListenSettings, Protocol, Socket};
+use super::stream::register;
+use super::{COUNTERS, Connection, Listener, Stream, count_and_warn};
+use crate::config::{ListenSettings, Protocol};
 
 /// Kept free for indexes and for the temporary files of a compile.
 const RESERVED_DESCRIPTORS: u64 = 1024;
@@ -28,33 +30,25 @@ pub struct Server {
     rooms: Vec<Arc<Room>>,
 }
 
-enum Acceptor {
-    Tcp(TcpListener),
-    Unix(UnixListener),
-}
+/// A listening TCP or Unix socket.
+pub struct Acceptor(AsyncFd<Socket>);
 
 impl Acceptor {
-    fn new(socket: socket2::Socket, bound: &Socket) -> io::Result<Self> {
+    pub fn new(socket: Socket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(match bound {
-            Socket::Unix(_) => Self::Unix(UnixListener::from_std(socket.into())?),
-            Socket::Inet { .. } => {
-                // Connections inherit these, which saves system calls for each.
-                socket.set_tcp_nodelay(true)?;
-                socket.set_keepalive(true)?;
-                Self::Tcp(TcpListener::from_std(socket.into())?)
-            }
-        })
+        if socket.domain()? != Domain::UNIX {
+            // Connections inherit these, which saves system calls for each.
+            socket.set_tcp_nodelay(true)?;
+            socket.set_keepalive(true)?;
+        }
+        register(socket, Interest::READABLE).map(Self)
     }
 
-    async fn accept(&self) -> io::Result<(Transport, Option<IpAddr>)> {
-        match self {
-            Self::Unix(listener) => Ok((Transport::Unix(listener.accept().await?.0), None)),
-            Self::Tcp(listener) => {
-                let (stream, peer) = listener.accept().await?;
-                Ok((Transport::Tcp(stream), Some(peer.ip().to_canonical())))
-            }
-        }
+    /// The client's address comes with a TCP connection.
+    pub async fn accept(&self) -> io::Result<(Stream, Option<IpAddr>)> {
+        let accept = |socket: &Socket| socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
+        let (socket, peer) = self.0.async_io(Interest::READABLE, accept).await?;
+        Ok((Stream::new(socket)?, peer.as_socket().map(|peer| peer.ip().to_canonical())))
     }
 }
 
@@ -86,7 +80,7 @@ impl Server {
         F: Future<Output = ()> + Send + 'static,
     {
         let Listener { socket, file, bound, gate } = listener;
-        let acceptor = Acceptor::new(socket, &bound)?;
+        let acceptor = Acceptor::new(socket)?;
         let room = Arc::new(Room::new(bound, self.connections_per_socket));
         self.rooms.push(room.clone());
         let for_first = FIRST_ANSWER_WITHIN.min(self.idle_timeout);
@@ -101,7 +95,7 @@ impl Server {
         self.accepting.spawn(async move {
             let _removed_at_the_end = file;
             loop {
-                let (transport, ip) = match acceptor.accept().await {
+                let (stream, ip) = match acceptor.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
                         recover(&room, &error).await;
@@ -115,7 +109,7 @@ impl Server {
                 }
                 let (tls, context) = (gate.tls(), context.clone());
                 let is_overfull = room.admit(|seat| async move {
-                    if let Some(connection) = Connection::open(transport, ip, tls, seat).await {
+                    if let Some(connection) = Connection::open(stream, ip, tls, seat).await {
                         serve(connection, context).await;
                     }
                 });

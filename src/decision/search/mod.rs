@@ -3,23 +3,22 @@
 pub mod others;
 mod patterns;
 
+use std::iter::zip;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::keys::{HashedKey, for_each_key};
+use super::counters::COUNTERS;
+use super::keys::{Hashed, RankedKey, for_each_key};
 use super::list::List;
 use super::rank::{Rank, RecipientRank, SenderRank};
 use super::rulebook::Rulebook;
 use super::situation::{Circumstance, Situation};
 use super::trace::{Reason, Role, Step};
 use super::weigh::Weighed;
-use super::{COUNTERS, Sender, WouldBlock};
+use super::{Sender, WouldBlock};
 use crate::address::{Address, Digest, Fingerprint, HashKind};
 use crate::entry::{Effect, Pattern, Reach, Target};
 use crate::index::{FetchError, Form, Lookup, Record, Wait};
 use crate::verdict::Origin;
-
-/// More than fit into an address that any forwarder would send.
-pub const MAX_WRAPPERS: usize = 16;
 
 pub struct Match<'a> {
     pub list: &'a List,
@@ -73,7 +72,7 @@ impl<'a> Search<'a, '_> {
     pub fn sender(
         &mut self,
         sender: &Sender,
-        keys: Option<&[HashedKey]>,
+        keys: Option<Hashed>,
         weighed: &mut Weighed,
     ) -> Result<(), WouldBlock> {
         let mut judge = |unwrapped: Option<&Address>, keys| {
@@ -91,23 +90,19 @@ impl<'a> Search<'a, '_> {
             Ok(())
         };
         judge(None, keys)?;
-        let Some(outermost) = sender.address.unwrapped() else { return Ok(()) };
-        let inner = std::iter::successors(Some(outermost), Address::unwrapped);
-        inner.take(MAX_WRAPPERS).try_for_each(|address| judge(Some(&address), None))
+        sender.address.wrapped().try_for_each(|address| judge(Some(&address), None))
     }
 
     #[inline]
-    pub fn address(
-        &mut self,
-        address: &Address,
-        keys: Option<&[HashedKey]>,
-    ) -> Result<(), WouldBlock> {
+    pub fn address(&mut self, address: &Address, keys: Option<Hashed>) -> Result<(), WouldBlock> {
         // A trace shows every key, also those that no list could hold.
         let forms =
             if self.trace.is_some() { Form::KEYS } else { self.rulebook.contents.key_forms() };
         match keys {
-            Some(keys) => keys.iter().try_for_each(|key| self.key(key))?,
-            None => for_each_key(address, forms, |key| self.key(&key))?,
+            Some((keys, hashes)) => {
+                zip(keys, hashes).try_for_each(|(key, it)| self.key(key, it))?
+            }
+            None => self.keys_of(address, forms)?,
         }
         if address.is_null() {
             return Ok(());
@@ -151,9 +146,7 @@ impl<'a> Search<'a, '_> {
 
     /// Finds the entries that hold for every sender at the address's domain.
     pub fn whole_domain(&mut self, address: &Address) -> Result<(), WouldBlock> {
-        for_each_key(address, self.rulebook.contents.key_forms().among(Form::DOMAIN), |key| {
-            self.key(&key)
-        })?;
+        self.keys_of(address, self.rulebook.contents.key_forms().among(Form::DOMAIN))?;
         self.patterns(address)?;
         self.spare_protected(address);
         self.found.matches.retain(|one| match &one.record.entry.target {
@@ -183,6 +176,7 @@ impl<'a> Search<'a, '_> {
         })
     }
 
+    #[inline(always)]
     fn note(&mut self, step: impl FnOnce() -> Step) {
         if let Some(trace) = &mut self.trace {
             trace.push(step());
@@ -190,8 +184,13 @@ impl<'a> Search<'a, '_> {
     }
 
     #[inline]
-    fn key(&mut self, hashed: &HashedKey) -> Result<(), WouldBlock> {
-        let &HashedKey { ref key, form, ref sha256, rank, needed } = hashed;
+    fn keys_of(&mut self, address: &Address, forms: Form) -> Result<(), WouldBlock> {
+        for_each_key(address, forms, |it| self.key(&it, &it.key.digest(HashKind::Sha256)))
+    }
+
+    #[inline]
+    fn key(&mut self, ranked: &RankedKey, sha256: &Digest) -> Result<(), WouldBlock> {
+        let &RankedKey { ref key, form, rank, needed } = ranked;
         let under = |search: &mut Self, digest: &Digest, forms| {
             let is_match = &|target: &Target| match target {
                 Target::Key(listed, _) => listed == key && digest.kind() != HashKind::Sha1,
@@ -223,14 +222,29 @@ impl<'a> Search<'a, '_> {
             let lookup = Lookup::new(probe.fingerprint, circumstance.scope);
             for list in self.rulebook.candidates(&lookup) {
                 if let Some(standing) = self.may_hold(list, probe.forms, circumstance, &lookup) {
-                    let rank = circumstance.rank(list, standing, probe.rank);
-                    for record in self.fetch(list, &lookup, circumstance, rank, probe.is_match)? {
-                        match out_of_reach(&record.entry.target, probe.needed) {
-                            None => self.add(list, rank, record),
-                            Some(reason) => self
-                                .note(|| Step::SetAside { citation: list.cite(&record), reason }),
-                        }
-                    }
+                    self.confirm(probe, list, standing, circumstance, &lookup)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what a filter has not ruled out. Kept apart, so that a miss runs through little code.
+    #[inline(never)]
+    fn confirm(
+        &mut self,
+        probe: &Probe,
+        list: &'a List,
+        standing: RecipientRank,
+        circumstance: &Circumstance,
+        lookup: &Lookup,
+    ) -> Result<(), WouldBlock> {
+        let rank = circumstance.rank(list, standing, probe.rank);
+        for record in self.fetch(list, lookup, circumstance, rank, probe.is_match)? {
+            match out_of_reach(&record.entry.target, probe.needed) {
+                None => self.add(list, rank, record),
+                Some(reason) => {
+                    self.note(|| Step::SetAside { citation: list.cite(&record), reason })
                 }
             }
         }
@@ -270,12 +284,12 @@ impl<'a> Search<'a, '_> {
         });
         match fetched {
             Ok(()) if records.is_empty() => {
-                COUNTERS.false_hits.fetch_add(1, Relaxed);
+                COUNTERS.own().false_hits.fetch_add(1, Relaxed);
                 self.note(|| Step::FalseHit { list: list.rules.name.clone() });
             }
             Ok(()) => {}
             Err(FetchError::WouldBlock) => {
-                COUNTERS.slow_reads.fetch_add(1, Relaxed);
+                COUNTERS.own().slow_reads.fetch_add(1, Relaxed);
                 return Err(WouldBlock);
             }
             Err(FetchError::Failed(cause)) => {
@@ -283,12 +297,12 @@ impl<'a> Search<'a, '_> {
                 self.doubt(list, rank, cause);
             }
         }
-        COUNTERS.reads.fetch_add(1, Relaxed);
+        COUNTERS.own().reads.fetch_add(1, Relaxed);
         Ok(records)
     }
 
     fn doubt(&mut self, list: &'a List, rank: Rank, cause: String) {
-        COUNTERS.failed_reads.fetch_add(1, Relaxed);
+        COUNTERS.own().failed_reads.fetch_add(1, Relaxed);
         self.note(|| Step::ReadFailed { list: list.rules.name.clone(), cause: cause.clone() });
         self.found.doubts.push(Doubt { list, rank, cause });
     }

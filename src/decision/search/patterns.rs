@@ -64,6 +64,10 @@ impl<'a> Search<'a, '_> {
                 self.situation.circumstances().find(|one| one.conditions == entry.conditions);
             let Some((circumstance, standing)) = circumstance.zip(self.situation.standing_of(list))
             else {
+                if circumstance.is_none() {
+                    let reason = Reason::OtherConditions;
+                    self.note(|| Step::SetAside { citation: list.cite(record), reason });
+                }
                 continue;
             };
             if matches!(entry.target, Target::Pattern(Pattern::Regex(_)))

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use super::Options;
 use crate::protocol::{Decoded, Malformed, ip_address, split_at_byte};
+use crate::scan::ByteSet;
 
 /// The largest size that libmilter can be set to, not counting the letter.
 pub const MAX_PACKET_BYTES: usize = 1 << 20;
 
-const LETTERS: &[u8] = b"ODCHMRTLNBEUAQK";
+const NUL: ByteSet = ByteSet::of(&[0..=0]);
 const NOT_A_PACKET: Malformed = Malformed::Expected("a milter packet");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ impl<'a> Macros<'a> {
 
     /// Each name, without its braces, and its value.
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let mut strings = self.pairs.split(|&byte| byte == 0);
+        let mut strings = NUL.pieces(self.pairs).map(|string| &self.pairs[string]);
         std::iter::from_fn(move || {
             let (name, value) = (strings.next()?, strings.next()?);
             let bare = name.strip_prefix(b"{").and_then(|name| name.strip_suffix(b"}"));
@@ -59,12 +60,13 @@ impl<'a> Macros<'a> {
     }
 }
 
+#[inline]
 pub fn decode(input: &[u8]) -> Decoded<Event<'_>> {
     let Some((&[a, b, c, d, letter], rest)) = input.split_first_chunk() else {
         return Ok(None);
     };
     let length = (u32::from_be_bytes([a, b, c, d]) as usize).checked_sub(1).ok_or(NOT_A_PACKET)?;
-    if !LETTERS.contains(&letter) {
+    if !matches!(letter, b'A'..=b'E' | b'H' | b'K'..=b'O' | b'Q' | b'R' | b'T' | b'U') {
         return Err(NOT_A_PACKET);
     }
     if length > MAX_PACKET_BYTES {

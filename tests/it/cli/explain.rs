@@ -57,3 +57,27 @@ fn explain_and_status_tell_what_the_daemon_has_loaded() {
         &["\"entries\": 1,", "\"state\": \"current\""],
     );
 }
+
+#[test]
+fn explain_suggests_only_entries_that_would_change_the_verdict() {
+    let list = "spam.example\nfriend@spam.example OK\nnice.spam.example OK\nx@y.example recipient=ann@r.test";
+    let site = Site::blocking(list, "");
+    let suggests =
+        |words: &[&str]| site.run(&[&["explain"], words].concat()).stdout.contains("bloomgate add");
+    assert!(suggests(&["a@spam.example"]) && suggests(&["a@nice.spam.example"]));
+    assert!(!suggests(&["friend@spam.example"]));
+    assert!(!suggests(&["a@clean.example", "--recipient", "postmaster@r.test"]));
+    assert!(!suggests(&["x@y.example", "--recipient", "ann@r.test"]));
+}
+
+#[test]
+fn explain_names_an_entry_whose_conditions_are_not_met() {
+    let site = Site::blocking("shop.example recipient=bo@r.test\nn*@* client=192.0.2.0/24", "");
+    let text = site.run(&["explain", "news@shop.example", "--recipient", "ann@r.test"]).ok();
+    assert_says(
+        &text,
+        &["block.txt:1) does not count: it has conditions", "block.txt:2) does not"],
+    );
+    let text = site.run(&["explain", "a@other.example", "--recipient", "ann@r.test"]).ok();
+    assert!(!text.contains("does not count"), "{text}");
+}

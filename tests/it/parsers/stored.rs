@@ -65,7 +65,7 @@ fn sound_index(kind: FilterKind) -> Vec<u8> {
     let builder = Builder::new(&draft, BuildOptions { filter, ..BuildOptions::default() });
     let mut feeder = builder.feeder();
     for (line, text) in (1..).zip(LINES) {
-        feeder.add(Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
+        feeder.add(&Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
     }
     feeder.finish().unwrap();
     builder.finish(Summary::default(), drop).unwrap();

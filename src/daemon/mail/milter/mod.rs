@@ -53,11 +53,10 @@ struct Client {
     queue_id: Text,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each message")]
 enum Stage {
     Unnegotiated,
     BeforeMail,
-    Open(Transaction),
+    Open(Box<Transaction>),
     /// The verdict is known, and these packets wait for the end of the message.
     Editing(Vec<u8>),
     /// The verdict is out. Stalwart goes on sending events after an accept.
@@ -97,6 +96,9 @@ impl Client {
 }
 
 impl Session for Milter<'_> {
+    /// The headers of a message arrive together.
+    const INPUT_BYTES: usize = 4096;
+
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
         let Some((event, length)) = milter::decode(input)? else { return Ok(Progress::NeedsMore) };
         let (link, start) = (&mut self.link, output.len());

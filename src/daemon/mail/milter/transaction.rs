@@ -11,6 +11,8 @@ use crate::daemon::mail::tag_value;
 use crate::daemon::report::{Inquiry, log_unchecked};
 use crate::decision::{Fate, Query};
 use crate::protocol::milter::{Edit, Response};
+use crate::scan::ByteSet;
+use crate::text::lossy;
 use crate::verdict::{Decision, Origin, SmtpReply, Verdict};
 
 #[derive(Default)]
@@ -56,8 +58,19 @@ impl Client {
 fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> (Address<'a>, bool) {
     let address = Address::parse(typed);
     let bare = typed.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(typed);
-    let is_plain = |part: &str| !part.bytes().any(|byte| b"@%!:;,<>()\"\\ \t".contains(&byte));
-    if bare.split_once('@').is_some_and(|(local, domain)| is_plain(local) && is_plain(domain)) {
+    // The first range holds `!` and `"`, and the third `:`, `;` and `<`.
+    const PUNCTUATION: ByteSet = ByteSet::of(&[
+        b' '..=b'"',
+        b'('..=b')',
+        b':'..=b'<',
+        b'\t'..=b'\t',
+        b'%'..=b'%',
+        b','..=b',',
+        b'>'..=b'>',
+        b'@'..=b'@',
+        b'\\'..=b'\\',
+    ]);
+    if PUNCTUATION.positions(bare.as_bytes()).map(|at| bare.as_bytes()[at]).eq(*b"@") {
         return (address, true);
     }
     match Address::parse(resolved) {
@@ -68,13 +81,13 @@ fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> (Address<'a>, bool) 
 
 impl Transaction {
     /// The mail server may have made something else of the sender than we do, so both count.
-    pub fn new(typed: &[u8], resolved: &[u8]) -> Self {
-        let mut open = Self::default();
+    pub fn new(typed: &[u8], resolved: &[u8]) -> Box<Self> {
+        let mut open = Box::<Self>::default();
         let message = &mut open.message;
-        message.add_sender(Address::parse(&String::from_utf8_lossy(typed)), Origin::Envelope);
+        message.add_sender(Address::parse(&lossy(typed)), Origin::Envelope);
         let bare = typed.strip_prefix(b"<").and_then(|rest| rest.strip_suffix(b">"));
         if bare != Some(resolved) && resolved.contains(&b'@') {
-            let resolved = String::from_utf8_lossy(resolved);
+            let resolved = lossy(resolved);
             let resolved = Address::parse(&resolved);
             if message.senders.iter().all(|typed| typed.address.parsed() != resolved.parsed()) {
                 message.add_sender(resolved, Origin::Envelope);
@@ -92,7 +105,7 @@ impl Transaction {
         link: &Link<'_>,
         output: &mut Vec<u8>,
     ) -> Option<Stage> {
-        let [typed, resolved] = [typed, resolved].map(String::from_utf8_lossy);
+        let [typed, resolved] = [typed, resolved].map(lossy);
         let (recipient, is_removable) = true_recipient(&typed, &resolved);
         let position = self.message.recipients.len();
         self.unremovable.pop_if(|refused| *refused == position);

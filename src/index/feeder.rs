@@ -1,0 +1,121 @@
+//! Filing records under their slots, from many threads at once.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::attributes::{AttributeFilters, Batch};
+use super::part::put_spilled;
+use super::record::mark_as_sha1_copy;
+use super::{Contents, Lookup, Record, Scope};
+use crate::address::{HashKind, KeyKind, Sha256Batch};
+use crate::entry::Target;
+use crate::parallel::lock;
+use crate::spill::{Spill, SpillWriter};
+
+const KEYS_HASHED_AT_ONCE: usize = 64;
+
+/// What all feeders of one index fill.
+pub struct Hopper {
+    pub spill: Spill,
+    pub attribute_filters: AttributeFilters,
+    pub fed: Mutex<Fed>,
+}
+
+#[derive(Default)]
+pub struct Fed {
+    pub entries: u64,
+    pub records: u64,
+    pub contents: Contents,
+    pub patterns: Vec<Record<'static>>,
+}
+
+impl Hopper {
+    pub fn new(spill: Spill) -> Self {
+        Self { spill, attribute_filters: AttributeFilters::default(), fed: Mutex::default() }
+    }
+}
+
+/// One thread's way into a [`super::Builder`].
+pub struct Feeder<'a> {
+    has_sha1_keys: bool,
+    filer: Filer<'a>,
+    /// Records whose keys are still to be hashed: each one's scope and its place in `encoded`.
+    waiting: Vec<(Scope, Range<usize>)>,
+    hashes: Sha256Batch,
+    encoded: Vec<u8>,
+}
+
+struct Filer<'a> {
+    hopper: &'a Hopper,
+    spill: SpillWriter<'a>,
+    attributes: Batch,
+    fed: Fed,
+}
+
+impl<'a> Feeder<'a> {
+    pub(super) fn new(hopper: &'a Hopper, has_sha1_keys: bool) -> Self {
+        let (attributes, fed, waiting, hashes, encoded) = Default::default();
+        let filer = Filer { hopper, spill: hopper.spill.writer(), attributes, fed };
+        Self { has_sha1_keys, filer, waiting, hashes, encoded }
+    }
+
+    #[inline]
+    pub fn add(&mut self, record: &Record) -> io::Result<()> {
+        let (entry, start) = (&record.entry, self.encoded.len());
+        self.filer.fed.entries += 1;
+        self.filer.fed.contents.note(entry);
+        record.encode(&mut self.encoded);
+        let Target::Key(key, _) = &entry.target else {
+            match Lookup::of(entry) {
+                Some(lookup) => self.filer.file(&lookup, &self.encoded[start..])?,
+                None => self.filer.fed.patterns.push(record.clone().into_owned()),
+            }
+            self.encoded.truncate(start);
+            return Ok(());
+        };
+        let end = self.encoded.len();
+        self.hashes.push(key);
+        self.waiting.push((Scope::of(&entry.conditions), start..end));
+        if self.has_sha1_keys && key.kind() == KeyKind::Mailbox && entry.conditions.is_empty() {
+            self.encoded.extend_from_within(start..);
+            mark_as_sha1_copy(&mut self.encoded[end..]);
+            let lookup = Lookup::new(key.digest(HashKind::Sha1).fingerprint(), Scope::NONE);
+            self.filer.file(&lookup, &self.encoded[end..])?;
+        }
+        if self.waiting.len() == KEYS_HASHED_AT_ONCE { self.file_waiting() } else { Ok(()) }
+    }
+
+    fn file_waiting(&mut self) -> io::Result<()> {
+        for ((scope, place), hash) in self.waiting.drain(..).zip(self.hashes.drain()) {
+            self.filer.file(&Lookup::new(hash.fingerprint(), scope), &self.encoded[place])?;
+        }
+        self.encoded.clear();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.file_waiting()?;
+        let Filer { hopper, spill, attributes, fed } = self.filer;
+        spill.finish()?;
+        hopper.attribute_filters.hand_in(attributes);
+        let mut all = lock(&hopper.fed);
+        all.entries += fed.entries;
+        all.records += fed.records;
+        all.contents.merge(&fed.contents);
+        all.patterns.extend(fed.patterns);
+        Ok(())
+    }
+}
+
+impl Filer<'_> {
+    #[inline]
+    fn file(&mut self, lookup: &Lookup, encoded: &[u8]) -> io::Result<()> {
+        self.fed.records += 1;
+        if let Some(attributes) = lookup.attributes() {
+            self.hopper.attribute_filters.add(&mut self.attributes, attributes);
+        }
+        let slot = lookup.slot.0;
+        self.spill.push(slot.to_be_bytes()[0], |out| put_spilled(out, slot, encoded))
+    }
+}
