@@ -1,3 +1,5 @@
+//! `bloomgate count`
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 

@@ -1,3 +1,5 @@
+//! `bloomgate dedup`, and the arguments that `count` shares with it.
+
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -91,12 +93,13 @@ impl Args {
             let advice = || format!("cannot write to {}; give another --temp-dir", dir.display());
             tempfile::tempfile_in(dir).with_context(advice)?;
         }
-        if !self.approximate {
-            return Ok(Report {
-                counts: dedup::exact(&self.job(), self.sources(), output)?,
-                loss: None,
-            });
+        if self.approximate {
+            return self.find_approximately(output);
         }
+        Ok(Report { counts: dedup::exact(&self.job(), self.sources(), output)?, loss: None })
+    }
+
+    fn find_approximately(&self, output: Output) -> anyhow::Result<Report> {
         let mut filter = self.filter()?;
         let limit =
             self.false_positive_rate.map_or(OVERFULL_RATE, |rate| (2.0 * rate).min(rate.sqrt()));

@@ -30,11 +30,12 @@ pub fn exact(job: &Job, sources: Vec<Source>, output: Output) -> io::Result<Coun
             if was_full || expects_repeats {
                 seen.drop_known(block);
             }
-            let admitted = admission.take(crew, block.number, |overflow| {
+            let admitted = admission.take(crew, block.number, |writer| {
                 let admitted = if was_full { None } else { seen.admit(block)? };
-                overflow.put_off(block, admitted.unwrap_or(0))?;
+                writer.put_off(block, admitted.unwrap_or(0))?;
                 Ok(admitted)
             })?;
+            overflow.write_waiting()?;
             expects_repeats = block.lines.len() < lines / 3;
             match admitted {
                 Some(count) => printer.take(crew, block.number, |to| block.print(count, to)),

@@ -14,8 +14,10 @@ mod printer;
 mod record;
 mod seen;
 mod set;
+mod shelf;
 mod sift;
 mod sketch;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -25,7 +27,7 @@ use std::path::PathBuf;
 pub use approximate::approximate;
 pub use exact::exact;
 pub use fields::{Column, Fields};
-pub use input::Source;
+pub use source::Source;
 
 /// A line may take an eighth of the memory, but at least this much.
 const MIN_LINE_LIMIT: usize = 1 << 20;

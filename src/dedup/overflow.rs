@@ -5,23 +5,23 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::block::Block;
-use super::piles::{Dealer, Order, PileWriter, Piles, pile_of, readers};
+use super::piles::{Dealer, Order, Piles, pile_of};
 use super::printer::Printer;
+use super::shelf::{Shelf, ShelfWriter};
 use super::sift::sift;
 use super::{Job, record};
 use crate::filter::prefetch;
-use crate::spill::Spill;
 
 pub struct Overflow<'a> {
     job: &'a Job,
     piles: Piles,
     /// The lines to print, in the same piles, unless each is just its key and a line feed.
-    texts: Option<Spill>,
+    texts: Option<Shelf>,
 }
 
 pub struct OverflowWriter<'a> {
     dealer: Dealer<'a>,
-    texts: Option<PileWriter<'a>>,
+    texts: Option<ShelfWriter<'a>>,
     /// `None` until a line is put off.
     longest_key: Option<usize>,
 }
@@ -47,7 +47,7 @@ impl<'a> Overflow<'a> {
         Self {
             job,
             piles: Piles::new(&job.temporary_dir, will_print),
-            texts: needs_texts.then(|| Spill::new(&job.temporary_dir, 0)),
+            texts: needs_texts.then(|| Shelf::new(&job.temporary_dir)),
         }
     }
 
@@ -55,16 +55,21 @@ impl<'a> Overflow<'a> {
         let bytes = self.job.pile_buffer_bytes();
         OverflowWriter {
             dealer: self.piles.dealer(bytes),
-            texts: self.texts.as_ref().map(|texts| PileWriter::sharing(texts, bytes)),
+            texts: self.texts.as_ref().map(|texts| texts.writer(bytes)),
             longest_key: None,
         }
+    }
+
+    /// Does the writing that [`OverflowWriter::put_off`] has left. Any thread may, at any time.
+    pub fn write_waiting(&self) -> io::Result<()> {
+        self.texts.iter().chain([&self.piles.keys]).try_for_each(Shelf::write_waiting)
     }
 
     /// Prints the distinct lines among those put off, and returns their number.
     pub fn resolve(&self, writer: OverflowWriter, printer: Option<Printer>) -> io::Result<u64> {
         let Some(longest_key) = writer.longest_key else { return Ok(0) };
         writer.dealer.finish()?;
-        writer.texts.map_or(Ok(()), PileWriter::finish)?;
+        writer.texts.map_or(Ok(()), ShelfWriter::finish)?;
         let distinct = sift(self.job, &self.piles, longest_key)?;
         if let (Some(order), Some(printer)) = (&self.piles.order, printer) {
             self.print(order, printer)?;
@@ -87,7 +92,7 @@ impl<'a> Overflow<'a> {
     fn gather(&self, order: &Order, send: impl Fn(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
         let (buffer_bytes, batch_bytes) =
             (self.job.pile_buffer_bytes(), 4 * self.job.block_bytes());
-        let mut piles = readers(self.texts.as_ref().unwrap_or(&self.piles.keys), buffer_bytes);
+        let mut piles = self.texts.as_ref().unwrap_or(&self.piles.keys).readers(buffer_bytes);
         let new_batch = || Vec::with_capacity(batch_bytes + batch_bytes / 8);
         let mut batch = new_batch();
         order.retrace(buffer_bytes / 4, |pile, is_first| {

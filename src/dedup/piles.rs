@@ -6,34 +6,34 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use super::{PIECE_BYTES, record};
-use crate::spill::{BUCKETS, BucketReader, Spill};
+use super::record;
+use super::shelf::{Shelf, ShelfWriter};
 
 /// The one bucket that a route takes.
 const ROUTE: u8 = 0;
 
 pub struct Piles {
-    pub keys: Spill,
+    pub keys: Shelf,
     /// Not needed for counting.
     pub order: Option<Order>,
 }
 
 pub struct Order {
-    route: Spill,
+    route: Shelf,
     /// For each key of each pile, 1 if it is the first of its kind and 0 if it is a repeat.
-    pub marks: Spill,
+    pub marks: Shelf,
 }
 
 impl Piles {
     pub fn new(dir: &Path, keeps_order: bool) -> Self {
-        let spill = || Spill::new(dir, 0);
-        Self { keys: spill(), order: keeps_order.then(|| Order { route: spill(), marks: spill() }) }
+        let shelf = || Shelf::new(dir);
+        Self { keys: shelf(), order: keeps_order.then(|| Order { route: shelf(), marks: shelf() }) }
     }
 
     pub fn dealer(&self, buffer_bytes: usize) -> Dealer<'_> {
         Dealer {
-            keys: PileWriter::sharing(&self.keys, buffer_bytes),
-            route: self.order.as_ref().map(|order| PileWriter::new(&order.route)),
+            keys: self.keys.writer(buffer_bytes),
+            route: self.order.as_ref().map(|order| order.route.writer(usize::MAX)),
         }
     }
 
@@ -44,7 +44,7 @@ impl Piles {
         mut each: impl FnMut(&mut record::Strings) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut joiner = record::Joiner::default();
-        self.keys.scan(pile, |chunk| joiner.feed(chunk, &mut each))
+        self.keys.spill.scan(pile, |chunk| joiner.feed(chunk, &mut each))
     }
 }
 
@@ -54,50 +54,9 @@ pub fn pile_of(hash: u64) -> u8 {
     hash as u8
 }
 
-/// Writes piles in pieces of one size, cutting records where it must; see [`PIECE_BYTES`].
-/// So a pile can have only one writer.
-pub struct PileWriter<'a> {
-    spill: &'a Spill,
-    buffers: Box<[Vec<u8>; BUCKETS]>,
-    piece_bytes: usize,
-}
-
-impl<'a> PileWriter<'a> {
-    pub fn new(spill: &'a Spill) -> Self {
-        Self::sharing(spill, BUCKETS * PIECE_BYTES)
-    }
-
-    /// With smaller pieces, if all piles together may hold back no more than `buffer_bytes`.
-    pub fn sharing(spill: &'a Spill, buffer_bytes: usize) -> Self {
-        let piece_bytes = 1 << (buffer_bytes / BUCKETS).clamp(1, PIECE_BYTES).ilog2();
-        Self { spill, buffers: Box::new([const { Vec::new() }; BUCKETS]), piece_bytes }
-    }
-
-    #[inline]
-    pub fn push(&mut self, pile: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        let buffer = &mut self.buffers[usize::from(pile)];
-        write(buffer);
-        if buffer.len() >= self.piece_bytes { self.flush(pile) } else { Ok(()) }
-    }
-
-    #[cold]
-    fn flush(&mut self, pile: u8) -> io::Result<()> {
-        let buffer = &mut self.buffers[usize::from(pile)];
-        let whole = buffer.len() - buffer.len() % self.piece_bytes;
-        self.spill.extend(pile, &buffer[..whole])?;
-        buffer.drain(..whole);
-        buffer.shrink_to(self.piece_bytes + self.piece_bytes / 16);
-        Ok(())
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        (0..=u8::MAX).zip(*self.buffers).try_for_each(|(pile, rest)| self.spill.extend(pile, &rest))
-    }
-}
-
 pub struct Dealer<'a> {
-    keys: PileWriter<'a>,
-    route: Option<PileWriter<'a>>,
+    keys: ShelfWriter<'a>,
+    route: Option<ShelfWriter<'a>>,
 }
 
 impl Dealer<'_> {
@@ -110,7 +69,7 @@ impl Dealer<'_> {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.route.map_or(Ok(()), PileWriter::finish)?;
+        self.route.map_or(Ok(()), ShelfWriter::finish)?;
         self.keys.finish()
     }
 }
@@ -124,8 +83,8 @@ impl Order {
         buffer_bytes: usize,
         mut each: impl FnMut(u8, bool) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut marks = readers(&self.marks, buffer_bytes);
-        let mut route = BufReader::new(self.route.reader(ROUTE));
+        let mut marks = self.marks.readers(buffer_bytes);
+        let mut route = BufReader::new(self.route.spill.reader(ROUTE));
         loop {
             let stretch = route.fill_buf()?;
             if stretch.is_empty() {
@@ -138,10 +97,4 @@ impl Order {
             route.consume(len);
         }
     }
-}
-
-/// One for each pile, sharing `buffer_bytes`.
-pub fn readers(spill: &Spill, buffer_bytes: usize) -> Vec<BufReader<BucketReader<'_>>> {
-    let reader = |pile| BufReader::with_capacity(buffer_bytes / BUCKETS + 1, spill.reader(pile));
-    (0..=u8::MAX).map(reader).collect()
 }

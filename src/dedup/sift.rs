@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Job;
-use super::piles::{PileWriter, Piles};
+use super::piles::Piles;
 use super::set::{BATCH, Insertion, Set};
 use crate::parallel;
 use crate::spill::BUCKETS;
@@ -34,7 +34,7 @@ struct Sieve<'a> {
 impl Sieve<'_> {
     /// `spare` keeps a set from one pile to the next, which is likely to be as large.
     fn sift(&self, spare: &mut Option<Set>, piles: &Piles, pile: u8) -> io::Result<u64> {
-        if piles.keys.bucket_bytes(pile) == 0 {
+        if piles.keys.spill.bucket_bytes(pile) == 0 {
             return Ok(0);
         }
         let mut set = match spare.take() {
@@ -56,7 +56,8 @@ impl Sieve<'_> {
         let mut dealer = smaller.dealer(buffer_bytes);
         let seed = fastrand::u64(..);
         piles.scan(pile, |keys| {
-            hashed(keys, seed).try_for_each(|(hash, key)| dealer.deal(hash, key))
+            hashed(keys, seed).try_for_each(|(hash, key)| dealer.deal(hash, key))?;
+            smaller.keys.write_waiting()
         })?;
         dealer.finish()?;
         let distinct = (0..=u8::MAX).map(|pile| self.sift(spare, &smaller, pile));
@@ -64,8 +65,8 @@ impl Sieve<'_> {
 
         if let (Some(order), Some(smaller)) = (&piles.order, &smaller.order) {
             // Those of the attempt in memory.
-            order.marks.drain(pile, |_| Ok(()))?;
-            let mut marks = PileWriter::new(&order.marks);
+            order.marks.spill.drain(pile, |_| Ok(()))?;
+            let mut marks = order.marks.writer(usize::MAX);
             smaller.retrace(buffer_bytes, |_, is_first| {
                 marks.push(pile, |out| out.push(u8::from(is_first)))
             })?;
@@ -93,7 +94,7 @@ fn mark_in_memory(set: &mut Set, piles: &Piles, pile: u8) -> io::Result<bool> {
                 u8::from(insertion == Insertion::New)
             }));
         }
-        piles.order.as_ref().map_or(Ok(()), |order| order.marks.extend(pile, &marks))
+        piles.order.as_ref().map_or(Ok(()), |order| order.marks.spill.extend(pile, &marks))
     })?;
     Ok(fits)
 }
