@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
 use super::Fault;
-use crate::text::decoded;
+use crate::text::{decoded, lossy};
 
 /// The longest line, CSV row or JSON element.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
@@ -42,7 +42,7 @@ impl Window {
     /// Random bytes are as good as never this.
     pub fn is_plain_text(&self) -> bool {
         let is_text = |c: char| c.is_whitespace() || !(c.is_control() || c == '\u{fffd}');
-        let text = to_text(&self.bytes);
+        let text = lossy(&self.bytes);
         // The window may end inside a character.
         let whole = text.strip_suffix('\u{fffd}').unwrap_or(&text);
         self.bytes.len() >= 16 && whole.chars().all(is_text)
@@ -52,7 +52,7 @@ impl Window {
     pub fn head(&self) -> Cow<'_, str> {
         let bytes = &self.bytes;
         let last_end = memchr::memrchr(b'\n', bytes).or(memchr::memrchr2(b',', b';', bytes));
-        to_text(&bytes[..last_end.filter(|_| !self.at_end).unwrap_or(bytes.len())])
+        lossy(&bytes[..last_end.filter(|_| !self.at_end).unwrap_or(bytes.len())])
     }
 
     /// Whether nothing is left to read beyond the window.
@@ -116,11 +116,6 @@ fn replace_lone_returns(bytes: &mut [u8]) {
         let is_lone = (bytes[at] == b'\r') & (bytes[at + 1] != b'\n');
         bytes[at] = if is_lone { b'\n' } else { bytes[at] };
     }
-}
-
-/// Invalid bytes become U+FFFD, which no entry may hold.
-pub fn to_text(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
 }
 
 pub fn count_lines(bytes: &[u8]) -> u64 {

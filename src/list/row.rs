@@ -1,8 +1,9 @@
 //! From the cells of a CSV row, or the fields of a JSON object, to entries.
 
 use super::columns::{Meaning, side, switches_off};
-use super::effect::{Tail, Values};
-use super::sender::{self, trim, without_comment};
+use super::sender;
+use super::tail::{Tail, Values};
+use super::words::{trim, without_comment};
 use super::{Cause, Out};
 use crate::entry::Effect;
 

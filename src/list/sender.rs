@@ -1,81 +1,17 @@
 //! Senders as people type and paste them: in brackets or quotes, with names, several in a row.
 
-use std::borrow::Cow;
-
 use percent_encoding::percent_decode_str;
 use smallvec::{SmallVec, smallvec};
 
 use super::Cause;
+use super::words::{parts, quoted_length, strip_prefix_any_case, trim, words};
 use crate::address::{Key, KeyKind};
 use crate::entry::{Pattern, Reach, Target};
+use crate::scan::ByteSet;
+
+const DOT: ByteSet = ByteSet::of(&[b'.'..=b'.']);
 
 pub type Targets<'a> = SmallVec<[Target<'a>; 2]>;
-
-/// Without outer blanks, and the invisible marks that come along when text is pasted or joined.
-#[inline]
-pub fn trim(text: &str) -> &str {
-    let text = text.trim_ascii();
-    match text.as_bytes() {
-        [b'!'..=b'~', .., b'!'..=b'~'] => text,
-        _ => text.trim_matches(|c: char| {
-            c.is_whitespace()
-                || matches!(c, '\x1a' | '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
-        }),
-    }
-}
-
-/// Text copied from a web page has no-break spaces for some of its blanks.
-#[inline]
-pub fn with_plain_blanks(text: &str) -> Cow<'_, str> {
-    let has_any = !text.is_ascii() && text.contains('\u{a0}');
-    if has_any { text.replace('\u{a0}', " ").into() } else { text.into() }
-}
-
-/// The first word, in which quotes protect blanks, and the rest.
-#[inline]
-pub fn split_word(text: &str) -> (&str, &str) {
-    let (word, rest) = split_outside_quotes(text, b' ', b'\t');
-    (word, rest.unwrap_or_default().trim_ascii_start())
-}
-
-#[inline]
-fn split_outside_quotes(text: &str, one: u8, other: u8) -> (&str, Option<&str>) {
-    let mut from = 0;
-    while let Some(found) = memchr::memchr3(one, other, b'"', &text.as_bytes()[from..]) {
-        let at = from + found;
-        if text.as_bytes()[at] != b'"' {
-            return (&text[..at], Some(&text[at + 1..]));
-        }
-        // An escaped quote opens nothing; otherwise each of many would search the rest of the line.
-        let length = if text[..at].ends_with('\\') { None } else { quoted_length(&text[at..]) };
-        from = at + length.unwrap_or(1);
-    }
-    (text, None)
-}
-
-/// The length, with both quotes, of the quoted string that `text` starts with.
-pub fn quoted_length(text: &str) -> Option<usize> {
-    let mut bytes = text.strip_prefix('"')?.bytes().enumerate();
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => return Some(at + 2),
-            _ => {}
-        }
-    }
-    None
-}
-
-pub fn without_comment(text: &str) -> &str {
-    let starts_comment = |&at: &usize| at == 0 || text.as_bytes()[at - 1].is_ascii_whitespace();
-    let comment = memchr::memchr_iter(b'#', text.as_bytes()).find(starts_comment);
-    text[..comment.unwrap_or(text.len())].trim_ascii_end()
-}
-
-pub fn strip_prefix_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
-    let (start, rest) = text.split_at_checked(prefix.len())?;
-    start.eq_ignore_ascii_case(prefix).then_some(rest)
-}
 
 /// Reads one sender, without what was pasted around it.
 #[inline]
@@ -116,7 +52,7 @@ fn mailto(link: &str) -> Result<Target<'_>, Cause> {
 pub fn doubt(target: &Target) -> Option<Cause> {
     match target {
         Target::Key(key, Reach::Both) if key.kind() == KeyKind::Domain => {
-            (!key.as_str().contains('.')).then_some(Cause::LoneWord)
+            (!DOT.occurs_in(key.as_str())).then_some(Cause::LoneWord)
         }
         Target::Anyone => Some(Cause::LoneStar),
         Target::Pattern(Pattern::Glob(glob)) if glob.starts_with(".*@") => Some(Cause::BareRegex),
@@ -193,22 +129,4 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
 fn is_torn_address(text: &str) -> bool {
     let mut pairs = words(text).zip(words(text).skip(1));
     pairs.any(|(one, next)| !one.contains('@') && next.starts_with('@'))
-}
-
-pub fn words(mut text: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let word;
-        (word, text) = split_word(text);
-        (!word.is_empty()).then_some(word)
-    })
-}
-
-/// Splits at commas and semicolons outside quotes.
-fn parts(text: &str) -> impl Iterator<Item = &str> {
-    let mut rest = Some(text);
-    std::iter::from_fn(move || {
-        let (part, after) = split_outside_quotes(rest?, b',', b';');
-        rest = after;
-        Some(part)
-    })
 }

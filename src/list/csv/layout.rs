@@ -4,7 +4,7 @@ use super::rows::Rows;
 use crate::action::Action;
 use crate::entry::Effect;
 use crate::list::columns::{Clarity, Meaning, is_same_title, is_user_title, meaning, side};
-use crate::list::sender::trim;
+use crate::list::words::trim;
 use crate::list::{Fault, Problem, parse_entry, row};
 
 const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
@@ -228,7 +228,7 @@ impl<'a> Sample<'a> {
 
 /// A column without a known title still must not turn its allows into blocks.
 fn meaning_by_content(column: usize, data: &[&SampleRow], has_title: bool) -> Option<Meaning> {
-    let cells = || data.iter().filter_map(|row| row.cells.get(column)).filter(|c| !c.is_empty());
+    let cells = || filled_cells(column, data);
     // A number may be anything, so a reply code alone does not make a column of actions.
     let is_action = |cell: &String| row::action(cell).is_some();
     let is_word = |cell: &String| cell.starts_with(char::is_alphabetic);
@@ -243,7 +243,7 @@ fn meaning_by_content(column: usize, data: &[&SampleRow], has_title: bool) -> Op
 
 /// Alone, `OK` may be a row's state. Beside `REJECT` or `block` it allows.
 fn is_access_column(column: usize, data: &[&SampleRow]) -> bool {
-    let cells = || data.iter().filter_map(|row| row.cells.get(column)).filter(|c| !c.is_empty());
+    let cells = || filled_cells(column, data);
     let blocks = |cell: &String| {
         matches!(row::action(cell), Some(Effect::Block | Effect::Access(Action::Reject, _)))
     };
@@ -252,6 +252,10 @@ fn is_access_column(column: usize, data: &[&SampleRow]) -> bool {
     cells().all(|cell| row::action(cell).is_some())
         && cells().any(blocks)
         && cells().any(is_access_word)
+}
+
+fn filled_cells<'a>(column: usize, data: &[&'a SampleRow]) -> impl Iterator<Item = &'a String> {
+    data.iter().filter_map(move |row| row.cells.get(column)).filter(|cell| !cell.is_empty())
 }
 
 fn describe(columns: impl Iterator<Item = usize>, titles: &[String]) -> String {

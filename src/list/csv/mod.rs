@@ -6,10 +6,11 @@ mod rows;
 use std::sync::Arc;
 
 use super::columns;
-use super::effect::Tail;
-use super::input::{Window, count_lines, to_text};
+use super::input::{Window, count_lines};
+use super::tail::Tail;
 use super::{Cause, Fault, Out, Sink, row, text};
 use crate::entry::Effect;
+use crate::text::lossy;
 use rows::{Row, Rows};
 
 pub use layout::{Layout, Sample};
@@ -47,7 +48,7 @@ impl Framer {
 
 impl Part {
     pub fn parse(&self, sink: Sink) {
-        let text = to_text(&self.bytes);
+        let text = lossy(&self.bytes);
         let mut rows = Rows::new(&text, self.layout.delimiter, self.first_line);
         while let Some(row) = rows.next() {
             let out = &mut Out { number: row.line, text: row.text, sink };

@@ -1,6 +1,6 @@
 //! Where rows begin and end.
 
-use crate::list::sender::trim;
+use crate::list::words::trim;
 
 pub struct Rows<'a> {
     text: &'a str,

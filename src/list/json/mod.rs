@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::columns::{Meaning, meaning};
-use super::effect::Tail;
-use super::input::{Window, count_lines, to_text};
-use super::sender::trim;
+use super::input::{Window, count_lines};
+use super::tail::Tail;
+use super::words::trim;
 use super::{Cause, Fault, Out, Sink, row, text};
 use crate::entry::Effect;
+use crate::text::lossy;
 use scan::{Scanner, Shape};
 use value::{Fields, Value};
 
@@ -125,7 +126,7 @@ fn lists_senders(array: &[Value]) -> bool {
 impl Part {
     pub fn parse(&self, sink: Sink) {
         for Element { range, line, role } in &self.elements {
-            let text = &to_text(&self.bytes[range.clone()]);
+            let text = &lossy(&self.bytes[range.clone()]);
             let out = &mut Out { number: *line, text: trim(text), sink };
             if let Err(cause) = self.read(*role, out) {
                 out.problem(&cause);

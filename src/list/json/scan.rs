@@ -7,8 +7,9 @@ use serde::de::IgnoredAny;
 use super::{Element, Role, is_comment};
 use crate::entry::Effect;
 use crate::list::columns::{is_same_title, is_sender_title, side};
-use crate::list::input::{count_lines, to_text};
+use crate::list::input::count_lines;
 use crate::list::{Fault, Problem};
+use crate::text::lossy;
 
 /// As in `serde_json`.
 const MAX_DEPTH: usize = 128;
@@ -98,7 +99,7 @@ impl Scanner {
                         self.line += count_lines(&bytes[range.clone()]);
                     }
                     if is_outside {
-                        self.last_text = to_text(&bytes[range]).trim_matches('"').into();
+                        self.last_text = lossy(&bytes[range]).trim_matches('"').into();
                     } else {
                         elements.push(Element { range, line, role: self.role()? });
                     }

@@ -8,8 +8,9 @@ mod translate;
 
 use std::borrow::Cow;
 
-use super::effect::{Tail, Values, Verb};
-use super::sender::{split_word, strip_prefix_any_case, without_comment};
+use super::tail::{Tail, Values};
+use super::verb::Verb;
+use super::words::{split_word, strip_prefix_any_case, without_comment};
 use super::{Cause, Format, Out};
 use crate::action::Action;
 use crate::entry::{Delimited, Effect, EntryError, Pattern, Target};

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 
 use crate::entry::Effect;
 use crate::list::columns::is_sender_title;
-use crate::list::effect::Tail;
-use crate::list::sender::{self, split_word, without_comment};
+use crate::list::sender;
+use crate::list::tail::Tail;
+use crate::list::words::{split_word, without_comment, words};
 use crate::list::{Cause, Out};
 
 const CONDITIONAL_ALLOW: &str =
@@ -98,7 +99,7 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
 /// Each pattern stands alone, as it does in SpamAssassin.
 fn senders(text: &str, effect: &Effect, out: &mut Out) -> Result<(), Cause> {
     let mut outcome = Err(Cause::Prose);
-    let words = sender::words(without_comment(text)).map(|word| word.trim_end_matches(','));
+    let words = words(without_comment(text)).map(|word| word.trim_end_matches(','));
     for (index, word) in words.enumerate() {
         let emitted =
             sender::parse_alone(word).and_then(|target| Tail::of(effect.clone()).emit(target, out));

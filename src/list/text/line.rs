@@ -4,8 +4,10 @@ use super::directive;
 use crate::action::Action;
 use crate::entry::{Effect, Entry};
 use crate::list::columns::is_sender_title;
-use crate::list::effect::{Tail, Values, Verb, split_condition};
-use crate::list::sender::{self, split_word, strip_prefix_any_case, without_comment};
+use crate::list::sender;
+use crate::list::tail::{Tail, Values, split_condition};
+use crate::list::verb::Verb;
+use crate::list::words::{split_word, strip_prefix_any_case, without_comment, words};
 use crate::list::{Cause, Format, Out};
 
 #[inline]
@@ -119,7 +121,7 @@ fn several(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
     }
     let (senders, rest) = line.split_at(start_of_tail(bare));
     // A mistyped `recipient=me@example.com` is an address too, but was meant to narrow the entry.
-    if sender::words(senders).skip(1).any(|word| split_condition(word).is_some()) {
+    if words(senders).skip(1).any(|word| split_condition(word).is_some()) {
         return Err(cause);
     }
     let (Some(targets), Ok(tail)) =

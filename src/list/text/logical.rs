@@ -3,10 +3,14 @@
 
 use std::borrow::Cow;
 
-use crate::list::effect::{Verb, is_restriction, sendmail_error, split_condition};
 use crate::list::regex;
-use crate::list::sender::{self, split_word, trim, without_comment};
+use crate::list::sender;
+use crate::list::tail::{is_restriction, split_condition};
+use crate::list::verb::{Verb, sendmail_error};
+use crate::list::words::{split_word, trim, without_comment};
+use crate::scan::ByteSet;
 
+const LINE_FEED: ByteSet = ByteSet::of(&[b'\n'..=b'\n']);
 /// Joining looks at the whole line so far, so its cost must be bounded.
 const MAX_CONTINUATIONS: usize = 1000;
 
@@ -35,7 +39,7 @@ pub fn for_each<'a>(
 ) {
     let mut open: Option<Logical> = None;
     let mut start = 0;
-    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    let ends = LINE_FEED.positions(text.as_bytes()).chain([text.len()]);
     for (number, end) in (first_line..).zip(ends) {
         let raw = &text[start..end];
         start = end + 1;

@@ -5,10 +5,11 @@ mod dnset;
 mod line;
 mod logical;
 
-use super::input::{Window, count_lines, to_text};
+use super::input::{Window, count_lines};
 use super::regex::Table;
-use super::sender::{trim, with_plain_blanks};
+use super::words::{trim, with_plain_blanks};
 use super::{Cause, Fault, Format, Out, Sink};
+use crate::text::lossy;
 
 pub struct Framer {
     window: Window,
@@ -40,7 +41,7 @@ impl Framer {
         };
         self.next_line += count_lines(&bytes);
         if !self.window.at_end() && self.table.may_change(&bytes) {
-            logical::for_each(&to_text(&bytes), first_line, |number, text, _| {
+            logical::for_each(&lossy(&bytes), first_line, |number, text, _| {
                 self.table.read(&mut Out { number, text, sink: &mut |_, _| {} });
             });
         }
@@ -50,7 +51,7 @@ impl Framer {
 
 impl Lines {
     pub fn parse(&self, sink: Sink) {
-        let text = to_text(&self.bytes);
+        let text = lossy(&self.bytes);
         let text = with_plain_blanks(&text);
         if self.format == Format::Dnset {
             for (number, text) in (self.first_line..).zip(text.lines().map(trim)) {

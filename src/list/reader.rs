@@ -1,0 +1,109 @@
+//! Cutting a list of any format into batches.
+
+use std::io::Read;
+
+use super::input::Window;
+use super::{Fault, Format, Item, ListError, ReadOptions, csv, detect, json, text};
+use crate::address::Digest;
+use crate::entry::{Entry, Reach, Target};
+
+pub struct Reader {
+    name: String,
+    framer: Framer,
+}
+
+enum Framer {
+    Text(text::Framer),
+    Csv(csv::Framer),
+    Json(json::Framer),
+    Fingerprints { window: Window, read: u64 },
+}
+
+impl Reader {
+    /// `name` is a file name or the path of a URL. It hints at the format and appears in errors.
+    pub fn new(
+        input: Box<dyn Read + Send>,
+        name: &str,
+        options: &ReadOptions,
+    ) -> Result<Self, ListError> {
+        let framer = Framer::new(input, name, options).map_err(|fault| fault.of(name))?;
+        Ok(Self { name: name.to_owned(), framer })
+    }
+
+    /// The next megabyte or so, or `None` at the end.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>, ListError> {
+        self.framer.next().map(|part| part.map(Batch)).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// Parses all that is left, in order, on this thread.
+    pub fn for_each(mut self, mut sink: impl FnMut(u64, Item<'_>)) -> Result<(), ListError> {
+        while let Some(batch) = self.next_batch()? {
+            batch.parse(&mut sink);
+        }
+        Ok(())
+    }
+}
+
+impl Framer {
+    fn new(input: Box<dyn Read + Send>, name: &str, options: &ReadOptions) -> Result<Self, Fault> {
+        let window = Window::binary(input)?;
+        // Fingerprints in hex are lines like any others.
+        if options.format == Format::Fingerprints && !window.is_plain_text() {
+            return Ok(Self::Fingerprints { window, read: 0 });
+        }
+        let (window, column) = (window.into_text()?, options.column.as_deref());
+        let format = detect::format(&window.head(), name, options)?;
+        Ok(match format {
+            Format::Csv => {
+                let layout = csv::Sample::new(&window.head(), column).layout()?;
+                Self::Csv(csv::Framer::new(window, layout))
+            }
+            Format::Json => Self::Json(json::Framer::new(window, column)?),
+            _ => Self::Text(text::Framer::new(window, format)),
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<Part>, Fault> {
+        match self {
+            Self::Text(framer) => Ok(framer.next()?.map(Part::Text)),
+            Self::Csv(framer) => Ok(framer.next()?.map(Part::Csv)),
+            Self::Json(framer) => Ok(framer.next()?.map(Part::Json)),
+            Self::Fingerprints { window, read } => {
+                let first = *read + 1;
+                let bytes = window.take_whole(first, |bytes, at_end| match bytes.len() % 8 {
+                    1.. if at_end => Err(Fault::OddSize),
+                    odd => Ok(Some(bytes.len() - odd)),
+                })?;
+                *read += bytes.as_ref().map_or(0, Vec::len) as u64 / 8;
+                Ok(bytes.map(|bytes| Part::Fingerprints { bytes, first }))
+            }
+        }
+    }
+}
+
+/// A part of a list that can be parsed without the others.
+pub struct Batch(Part);
+
+enum Part {
+    Text(text::Lines),
+    Csv(csv::Part),
+    Json(json::Part),
+    Fingerprints { bytes: Vec<u8>, first: u64 },
+}
+
+impl Batch {
+    /// Gives each item with the number of its line, from 1. A line may give several items.
+    pub fn parse(&self, sink: &mut impl FnMut(u64, Item<'_>)) {
+        match &self.0 {
+            Part::Text(lines) => lines.parse(sink),
+            Part::Csv(rows) => rows.parse(sink),
+            Part::Json(elements) => elements.parse(sink),
+            Part::Fingerprints { bytes, first } => {
+                let digests = bytes.chunks(8).filter_map(Digest::from_bytes);
+                for (number, digest) in (*first..).zip(digests) {
+                    sink(number, Item::Entry(Entry::listed(Target::Hash(digest, Reach::Both))));
+                }
+            }
+        }
+    }
+}
