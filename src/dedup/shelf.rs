@@ -17,19 +17,32 @@ pub struct Shelf {
     /// What comes next in each pile. It is written under this lock, which keeps the order.
     waiting: Box<[Mutex<Vec<u8>>; BUCKETS]>,
     piles_with_waiting: Mutex<Vec<u8>>,
+    /// Buffers go round, since the allocator would keep some for each thread.
+    spares: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Shelf {
     pub fn new(dir: &Path) -> Self {
         let waiting = Box::new(std::array::from_fn(|_| Mutex::default()));
-        Self { spill: Spill::new(dir, 0), waiting, piles_with_waiting: Mutex::default() }
+        Self {
+            spill: Spill::new(dir, 0),
+            waiting,
+            piles_with_waiting: Mutex::default(),
+            spares: Mutex::default(),
+        }
     }
 
     /// A pile can have only one writer. Pieces are smaller if those of all piles together would
     /// take more than `buffer_bytes`.
     pub fn writer(&self, buffer_bytes: usize) -> ShelfWriter<'_> {
         let piece_bytes = 1 << (buffer_bytes / BUCKETS).clamp(1, PIECE_BYTES).ilog2();
-        ShelfWriter { shelf: self, buffers: Box::new([const { Vec::new() }; BUCKETS]), piece_bytes }
+        ShelfWriter {
+            shelf: self,
+            buffers: Box::new(std::array::from_fn(|_| {
+                Vec::with_capacity(with_margin(piece_bytes))
+            })),
+            piece_bytes,
+        }
     }
 
     /// One for each pile, sharing `buffer_bytes`.
@@ -52,7 +65,13 @@ impl Shelf {
 
     fn replace_waiting(&self, pile: u8, next: Vec<u8>) -> io::Result<()> {
         let mut waiting = lock(&self.waiting[usize::from(pile)]);
-        self.spill.extend(pile, &std::mem::replace(&mut *waiting, next))
+        let mut due = std::mem::replace(&mut *waiting, next);
+        self.spill.extend(pile, &due)?;
+        if (1..=2 * PIECE_BYTES).contains(&due.capacity()) {
+            due.clear();
+            lock(&self.spares).push(due);
+        }
+        Ok(())
     }
 }
 
@@ -73,7 +92,8 @@ impl ShelfWriter<'_> {
     #[cold]
     fn cut(&mut self, pile: u8) -> io::Result<()> {
         let buffer = &mut self.buffers[usize::from(pile)];
-        let mut rest = Vec::with_capacity(self.piece_bytes + self.piece_bytes / 16);
+        let mut rest = lock(&self.shelf.spares).pop().unwrap_or_default();
+        rest.reserve(with_margin(self.piece_bytes));
         rest.extend(buffer.drain(buffer.len() - buffer.len() % self.piece_bytes..));
         self.shelf.hand_in(pile, std::mem::replace(buffer, rest))
     }
@@ -81,6 +101,13 @@ impl ShelfWriter<'_> {
     pub fn finish(self) -> io::Result<()> {
         let mut rests = (0..=u8::MAX).zip(*self.buffers).filter(|(_, rest)| !rest.is_empty());
         rests.try_for_each(|(pile, rest)| self.shelf.hand_in(pile, rest))?;
-        self.shelf.write_waiting()
+        self.shelf.write_waiting()?;
+        lock(&self.shelf.spares).clear();
+        Ok(())
     }
+}
+
+/// Room for the usual record that runs over the end of a piece.
+fn with_margin(piece_bytes: usize) -> usize {
+    piece_bytes + piece_bytes / 16
 }

@@ -110,11 +110,15 @@ pub fn side(word: &str) -> Option<Effect<'static>> {
 /// Yes or no, as databases and spreadsheets write them.
 fn truth(cell: &str) -> Option<bool> {
     let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
-    if is_among(&["1", "true", "t", "yes", "y", "on", "1.0", "-1", "wahr", "vrai", "verdadero"]) {
-        return Some(true);
+    if is_among(&["true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero"]) {
+        Some(true)
+    } else if is_among(&["false", "f", "no", "n", "off", "falsch", "faux", "falso"]) {
+        Some(false)
+    } else {
+        // Access writes -1 for yes.
+        let number: f32 = cell.replace(',', ".").parse().ok()?;
+        [0.0, 1.0, -1.0].contains(&number).then_some(number != 0.0)
     }
-    is_among(&["0", "false", "f", "no", "n", "off", "0.0", "falsch", "faux", "falso"])
-        .then_some(false)
 }
 
 /// Whether a cell of a column with this meaning puts its row out of use.

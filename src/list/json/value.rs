@@ -57,11 +57,11 @@ impl<'a> Visitor<'a> for ValueVisitor {
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<Value<'a>, E> {
-        if number < 2 { self.visit_bool(number == 1) } else { Ok(Value::Other) }
+        self.visit_f64(number as f64)
     }
 
-    fn visit_f64<E: Error>(self, _: f64) -> Result<Value<'a>, E> {
-        Ok(Value::Other)
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Value<'a>, E> {
+        if [0.0, 1.0].contains(&number) { self.visit_bool(number == 1.0) } else { Ok(Value::Other) }
     }
 
     fn visit_borrowed_str<E: Error>(self, text: &'a str) -> Result<Value<'a>, E> {

@@ -153,6 +153,7 @@ fn a_row_that_is_switched_off_is_reported_and_not_applied() {
     for (title, on, off) in [
         ("enabled", "true", "FALSE"),
         ("is_active", "1", "0"),
+        ("active", "1.0", "0.00E+00"),
         ("Active", "", "no"),
         ("disabled", "f", "t"),
         ("deleted", "0", "1"),
