@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use idna::AsciiDenyList;
+use idna::uts46::{AsciiDenyList, ErrorPolicy, Hyphens, ProcessingSuccess, Uts46};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::scan::ByteSet;
@@ -30,14 +30,15 @@ fn visible(text: &str) -> Cow<'_, str> {
         matches!(c, '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}' | '\u{feff}')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if text.contains(is_invisible) { text.replace(is_invisible, "").into() } else { text.into() }
+    const FIRST_BYTES: ByteSet = ByteSet::of(&[0xc2..=0xc2, 0xe2..=0xe2, 0xef..=0xef]);
+    if FIRST_BYTES.occurs_in(text) { text.replace(is_invisible, "").into() } else { text.into() }
 }
 
 /// Punycode (UTS 46, non-transitional) in lower case, without a final dot.
-#[inline]
+#[inline(always)]
 pub fn canonical_domain(domain: &str) -> Cow<'_, str> {
-    if domain.is_ascii() {
-        fold_case(domain.trim_end_matches('.'))
+    if !MAY_CHANGE.occurs_in(domain) {
+        domain.trim_end_matches('.').into()
     } else {
         punycode(domain).into()
     }
@@ -45,12 +46,32 @@ pub fn canonical_domain(domain: &str) -> Cow<'_, str> {
 
 /// Label by label, so that an invalid subdomain cannot hide a listed parent.
 fn punycode(domain: &str) -> String {
-    let mut name = String::with_capacity(domain.len() + 16);
+    let mut name = String::with_capacity(2 * domain.len());
     for label in visible(domain).split(['.', '\u{3002}', '\u{ff0e}', '\u{ff61}']) {
-        let encode = || idna::domain_to_ascii_cow(label.as_bytes(), AsciiDenyList::EMPTY).ok();
-        name += &(!label.is_ascii()).then(encode).flatten().unwrap_or_else(|| fold_case(label));
+        if label.is_ascii() || !push_encoded(label, &mut name) {
+            name += &fold_case(label);
+        }
         name.push('.');
     }
     name.truncate(name.trim_end_matches('.').len());
     name
+}
+
+/// False, with nothing added, if the label is not valid.
+fn push_encoded(label: &str, name: &mut String) -> bool {
+    let (start, label, keeps_unicode) = (name.len(), label.as_bytes(), |_: &_, _: &_, _| false);
+    let (denied, hyphens) = (AsciiDenyList::EMPTY, Hyphens::Allow);
+    let result = Uts46::new().process(
+        label,
+        denied,
+        hyphens,
+        ErrorPolicy::FailFast,
+        keeps_unicode,
+        name,
+        None,
+    );
+    if result.is_err() {
+        name.truncate(start);
+    }
+    result == Ok(ProcessingSuccess::WroteToSink)
 }

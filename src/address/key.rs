@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::{Address, Bare, DOT, Digest, Fingerprint, HashKind, canonical_domain, syntax};
+use crate::scan::ByteSet;
 
 pub const MAX_DOMAIN_BYTES: usize = 253;
+const AT: ByteSet = ByteSet::of(&[b'@'..=b'@']);
 const MAX_LABEL_BYTES: usize = 63;
 /// RFC 5321 allows 64, but bounce addresses of bulk mailers are often longer.
 pub(super) const MAX_LOCAL_BYTES: usize = 512;
@@ -60,6 +62,7 @@ impl<'a> Key<'a> {
 
     /// Reads `user@domain`, `domain`, `user@` or `<>`. Unlike [`Address::parse`] it refuses
     /// what is malformed, so that a typing mistake in a list is reported.
+    #[inline]
     pub fn parse(text: &'a str) -> Result<Self, KeyError> {
         let address = match Bare::of(text) {
             Some(bare) => match bare.in_lower_case() {
@@ -67,7 +70,7 @@ impl<'a> Key<'a> {
                 None => unusual_address(text)?,
             },
             None if text == "<>" => return Ok(Key::NULL),
-            None if !text.contains('@') => return Self::domain(text),
+            None if !AT.occurs_in(text) => return Self::domain(text),
             None => syntax::check_entry(text).and_then(|()| unusual_address(text))?,
         };
         if address.at > MAX_LOCAL_BYTES {
@@ -86,6 +89,7 @@ impl<'a> Key<'a> {
         })
     }
 
+    #[inline]
     pub fn domain(text: &'a str) -> Result<Self, KeyError> {
         let name = canonical_domain(text);
         check_host_name(&name)?;

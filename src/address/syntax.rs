@@ -40,6 +40,12 @@ fn classes(bytes: &[u8]) -> u8 {
     NOT_IN_HOST_NAME.positions(bytes).fold(0, |seen, at| seen | CLASSES[usize::from(bytes[at])])
 }
 
+/// Whether a blank or a control character from beyond ASCII is in it.
+fn has_wide_blank(text: &str) -> bool {
+    const FIRST_BYTES: ByteSet = ByteSet::of(&[0xc2..=0xc2, 0xe1..=0xe3]);
+    FIRST_BYTES.positions(text.as_bytes()).any(|at| text[at..].starts_with(is_special))
+}
+
 /// Whether a name holds only lower-case letters, digits, hyphens, underscores and dots.
 #[inline]
 pub fn has_host_name_characters(name: &str) -> bool {
@@ -63,9 +69,8 @@ impl<'a> Bare<'a> {
                 byte => classes |= CLASSES[usize::from(byte)],
             }
         }
-        let has_wide_blank = || text.contains(|c| c != '@' && is_special(c));
         let is_bare =
-            classes & NEEDS_QUOTES == 0 && (classes & NOT_ASCII == 0 || !has_wide_blank());
+            classes & NEEDS_QUOTES == 0 && (classes & NOT_ASCII == 0 || !has_wide_blank(text));
         at.filter(|&at| at > 0 && is_bare).map(|at| Self { text, at, classes })
     }
 
@@ -168,8 +173,10 @@ fn without_at_sign(text: &str) -> (&str, &str) {
 /// exist, and nobody types quotes around them.
 pub fn quote(local: &str) -> Cow<'_, str> {
     let seen = classes(local.as_bytes());
-    let has_wide_blank = seen & NOT_ASCII != 0 && local.contains(is_special);
-    if seen & NEEDS_QUOTES == 0 && !has_wide_blank && !local.is_empty() {
+    if seen & NEEDS_QUOTES == 0
+        && !(seen & NOT_ASCII != 0 && has_wide_blank(local))
+        && !local.is_empty()
+    {
         return local.into();
     }
     format!("\"{}\"", local.replace('\\', "\\\\").replace('"', "\\\"")).into()

@@ -4,7 +4,6 @@ mod cache;
 mod explain;
 mod feed;
 mod local;
-mod memory;
 mod shelved;
 mod stamp;
 mod status;
@@ -21,12 +20,12 @@ use indicatif::ProgressBar;
 use crate::config::{ListSettings, Settings, Source};
 use crate::decision::{List, Rulebook};
 use crate::index::Index;
+use crate::memory::{keep_little_when_freed, return_freed_memory};
 use crate::parallel::lock;
 use cache::{Cache, Purpose};
 use shelved::Shelved;
 
 pub use feed::FeedStatus;
-pub(crate) use memory::return_freed_memory;
 pub use status::{ListState, ListStatus, ReloadStatus, Status};
 
 /// Settings and lists that belong together. A message is judged against one of these.
@@ -80,7 +79,7 @@ impl Catalog {
     /// For the daemon. Returns when the local lists are loaded, and asks no feed. A broken local
     /// list is served from its last good index, if there is one.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
-        memory::keep_little_when_freed();
+        keep_little_when_freed();
         let cache = Cache::new(&settings, Purpose::Serving, progress);
         let lists = each_list(&settings, |list| {
             shelve(list, &cache, None).or_else(|error| local::last_good(list, &cache, error))

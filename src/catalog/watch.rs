@@ -12,8 +12,9 @@ use super::cache::Cache;
 use super::shelved::Shelved;
 use super::stamp::Stamps;
 use super::writers::Writers;
-use super::{Catalog, local, return_freed_memory};
+use super::{Catalog, local};
 use crate::config::ListSettings;
+use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);

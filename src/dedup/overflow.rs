@@ -10,7 +10,7 @@ use super::printer::Printer;
 use super::shelf::{Shelf, ShelfWriter};
 use super::sift::sift;
 use super::{Job, record};
-use crate::filter::prefetch;
+use crate::memory::prefetch;
 
 pub struct Overflow<'a> {
     job: &'a Job,

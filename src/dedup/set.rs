@@ -8,7 +8,8 @@ use std::io;
 use memmap2::MmapMut;
 
 use super::record;
-use crate::filter::{prefetch, scale, table_memory};
+use crate::filter::scale;
+use crate::memory::{prefetch, table_memory};
 
 /// How many look-ups wait for memory together.
 pub const BATCH: usize = 64;

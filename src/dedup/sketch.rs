@@ -8,7 +8,8 @@ use std::io;
 use memmap2::MmapMut;
 
 use super::set::Set;
-use crate::filter::{prefetch, scale, table_memory};
+use crate::filter::scale;
+use crate::memory::{prefetch, table_memory};
 
 /// About three false hits in a hundred.
 const KEYS_PER_WORD: usize = 6;

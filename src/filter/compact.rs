@@ -6,7 +6,8 @@
 
 use std::io;
 
-use super::{mix, prefetch, scale};
+use super::{mix, scale};
+use crate::memory::prefetch;
 
 pub const SLOTS_PER_KEY: usize = 4;
 pub const MAX_VALUE_BITS: u64 = 32;

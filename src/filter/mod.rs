@@ -13,12 +13,14 @@ mod tests;
 
 use std::{fmt, io};
 
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
 
 use compact::Fuse;
 pub use growing::GrowingBloom;
 pub use seen::{MAX_HASHES, SeenFilter, SeenFilterError};
+
+use crate::memory::prefetch;
 
 /// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
 pub const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
@@ -206,15 +208,6 @@ impl fmt::Debug for Filter {
     }
 }
 
-/// Zeroed memory for a large table that is used at random. Huge pages spare most of its page
-/// faults and address translations; where the system has none, it is only slower.
-pub(crate) fn table_memory(bytes: usize) -> io::Result<MmapMut> {
-    let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
-    #[cfg(target_os = "linux")]
-    let _ = map.advise(memmap2::Advice::HugePage);
-    Ok(map)
-}
-
 /// Maps a hash onto `0..range` by its top bits, which keeps the order of hashes.
 #[inline]
 pub(crate) fn scale(hash: u64, range: u64) -> usize {
@@ -227,18 +220,4 @@ fn mix(mut x: u64) -> u64 {
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     x ^ (x >> 31)
-}
-
-/// Asks the processor to fetch `place` into its cache, without waiting for it.
-#[inline]
-#[allow(unsafe_code)]
-pub(crate) fn prefetch<T>(place: &T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing a program can see.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = place;
 }

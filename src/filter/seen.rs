@@ -5,7 +5,8 @@ use std::io;
 use memmap2::MmapMut;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{FilterKind, FilterSpec, RateError, prefetch, sizing, table_memory};
+use super::{FilterKind, FilterSpec, RateError, sizing};
+use crate::memory::{prefetch, table_memory};
 
 pub const MAX_HASHES: u32 = 32;
 /// One tebibyte.

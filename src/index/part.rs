@@ -7,7 +7,7 @@ use super::block::{Position, Seal, put_row};
 use super::builder::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 use super::record::{Input, Record, is_sha1_copy, put_bytes};
 use crate::entry::Effect;
-use crate::filter::prefetch;
+use crate::memory::prefetch;
 
 const SLOT_BYTES: usize = 8;
 /// A part this large holds the same lines many times over, so they are dropped as it is read.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 
-use super::{Chunk, Place, Spill};
+use super::{Chunk, Spill};
 
 /// Frees each chunk once it has been read.
 pub struct BucketReader<'a> {
@@ -24,15 +24,14 @@ impl Spill {
 impl Read for BucketReader<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let Some(chunk) = self.chunks.front() else { return Ok(0) };
-        let (at, len) = (self.position, out.len().min(chunk.len - self.position));
+        let (at, len) = (self.position, out.len().min(chunk.len() - self.position));
         let out = &mut out[..len];
-        match &chunk.place {
-            Place::Heap(bytes) => out.copy_from_slice(&bytes[at..at + len]),
-            Place::Map(map) => out.copy_from_slice(&map[at..at + len]),
-            Place::File(stretch) => self.spill.scratch.read(*stretch, at, out)?,
+        match chunk {
+            Chunk::Memory(bytes) => out.copy_from_slice(&bytes[at..at + len]),
+            Chunk::File(stretch, _) => self.spill.scratch.read(*stretch, at, out)?,
         }
         self.position += len;
-        if let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len == self.position) {
+        if let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len() == self.position) {
             self.spill.free(chunk);
             self.position = 0;
         }

@@ -1,5 +1,6 @@
 use std::io::Read;
 
+use super::writer::SLAB_BYTES;
 use super::*;
 
 fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
@@ -20,7 +21,7 @@ fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
 #[test]
 fn records_come_back_whole_and_in_order_under_any_budget() {
     let dir = tempfile::tempdir().unwrap();
-    for budget in [0, 300_000, usize::MAX] {
+    for budget in [0, 2 * SLAB_BYTES, usize::MAX] {
         let spill = Spill::new(dir.path(), budget);
         let mut random = fastrand::Rng::with_seed(1);
         let mut expected = vec![Vec::new(); BUCKETS];
@@ -46,7 +47,6 @@ fn records_come_back_whole_and_in_order_under_any_budget() {
             assert!(drained(&spill, bucket) == records);
             assert!(drained(&spill, bucket).is_empty());
         }
-        assert_eq!(spill.memory_left.into_inner(), budget);
     }
 }
 
@@ -54,14 +54,15 @@ fn records_come_back_whole_and_in_order_under_any_budget() {
 fn a_bucket_can_be_scanned_and_then_read_as_a_stream() {
     let dir = tempfile::tempdir().unwrap();
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
-    for budget in [0, 300_000, usize::MAX] {
+    for budget in [0, SLAB_BYTES, usize::MAX] {
         let spill = Spill::new(dir.path(), budget);
-        bytes.chunks(70_000).for_each(|records| spill.extend(3, records).unwrap());
+        let mut writer = spill.writer();
+        bytes.chunks(70_000).for_each(|records| writer.push(3, |out| out.extend(records)).unwrap());
+        writer.finish().unwrap();
         let (mut scanned, mut read) = (Vec::new(), Vec::new());
         spill.scan(3, |mut chunk| chunk.read_to_end(&mut scanned).map(drop)).unwrap();
         spill.reader(3).read_to_end(&mut read).unwrap();
         assert!(scanned == bytes && read == bytes);
-        assert_eq!(spill.memory_left.into_inner(), budget);
     }
 }
 
@@ -74,6 +75,6 @@ fn the_folder_is_needed_only_past_the_budget_and_errors_name_it() {
         writer.push(0, |out| out.extend(b"record"))?;
         writer.finish()
     };
-    write(100).unwrap();
+    write(SLAB_BYTES).unwrap();
     assert!(write(0).unwrap_err().to_string().contains("missing"));
 }

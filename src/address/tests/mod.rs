@@ -156,6 +156,13 @@ fn keys_of_every_length_get_the_same_hash_in_a_batch_as_alone() {
     }
 }
 
+#[test]
+fn every_blank_and_control_character_takes_quotes() {
+    for c in ('\0'..=char::MAX).filter(|&c| token::is_special(c)) {
+        assert!(syntax::quote(&format!("ü{c}")).starts_with('"'), "{c:?}");
+    }
+}
+
 const NOISE: &str = r#"([aB.ü+=@@"\\()<>\[\],:; \u{a0}\u{200b}]|gmail\.com|x\.test){0,12}"#;
 
 proptest! {

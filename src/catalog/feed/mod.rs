@@ -17,10 +17,11 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
+use super::Catalog;
 use super::cache::{Cache, Purpose};
-use super::{Catalog, return_freed_memory};
 use crate::config::{FeedSettings, ListSettings, Settings};
 use crate::index::Index;
+use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 use refresh::{Refresh, Shrunk};
 use secrets::Secrets;

@@ -9,13 +9,14 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::address::Key;
-use crate::catalog::{self, Catalog};
+use crate::catalog::Catalog;
 use crate::config::LIVE_LIST;
 use crate::decision::{Explanation, List, ListKind, Step};
 use crate::entry::{Effect, Entry};
 use crate::live::{
     Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View, check_remark, patiently,
 };
+use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
 pub use caveat::{Caveat, Subjects};
@@ -88,7 +89,7 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
         })
     };
     let live = Arc::new(patiently(&settings.state_dir, open)?);
-    catalog::return_freed_memory();
+    return_freed_memory();
     live.spawn_upkeep()?;
     Ok(Handle { live, catalog: catalog.clone() })
 }
@@ -100,7 +101,7 @@ impl Handle {
         let size = change.add.len() + change.remove.len();
         let result = self.live.apply(change);
         if size >= LARGE_CHANGE {
-            catalog::return_freed_memory();
+            return_freed_memory();
         }
         let tally = result.inspect(|tally| log(&by, tally))?;
         Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()) })
