@@ -35,10 +35,6 @@ const MIN_LINE_LIMIT: usize = 1 << 20;
 const MAX_LINE_LIMIT: usize = 1 << 30;
 const MAX_BLOCK_BYTES: usize = 256 << 10;
 const MIN_BLOCK_BYTES: usize = 64;
-/// Piles, and the output made from them, are written in aligned pieces of this size. Each is one
-/// allocation in the page cache, so the output takes over the memory that the piles give up. In a
-/// virtual machine, fresh memory can cost more than all the other work.
-const PIECE_BYTES: usize = 32 << 10;
 
 /// Where distinct lines go. With `None` they are only counted.
 pub type Output<'a> = Option<&'a mut (dyn Write + Send)>;
@@ -79,7 +75,7 @@ impl Job {
 
     /// The buffers of one set of piles, together.
     fn pile_buffer_bytes(&self) -> usize {
-        (self.memory / 32).min(crate::spill::BUCKETS * PIECE_BYTES)
+        (self.memory / 32).min(crate::spill::BUCKETS * crate::spill::PIECE_BYTES)
     }
 
     /// What is left for sets of lines, after the buffers and the program itself.

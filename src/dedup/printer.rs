@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{Output, PIECE_BYTES};
+use super::Output;
+use crate::spill::pieces;
 
 pub struct Printer<'a> {
     output: &'a mut (dyn Write + Send),
@@ -21,10 +22,8 @@ impl<'a> Printer<'a> {
         self.output.flush()
     }
 
-    /// Lets each write end at a multiple of [`PIECE_BYTES`].
+    /// In writes that suit the page cache.
     pub fn print_in_pieces(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let to_boundary = self.written.next_multiple_of(PIECE_BYTES as u64) - self.written;
-        let (first, rest) = bytes.split_at(bytes.len().min(to_boundary as usize));
-        [first].into_iter().chain(rest.chunks(PIECE_BYTES)).try_for_each(|piece| self.print(piece))
+        pieces(self.written, bytes).try_for_each(|piece| self.print(piece))
     }
 }

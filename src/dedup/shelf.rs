@@ -7,9 +7,8 @@ use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::PIECE_BYTES;
 use crate::parallel::lock;
-use crate::spill::{BUCKETS, BucketReader, Spill};
+use crate::spill::{BUCKETS, BucketReader, PIECE_BYTES, Spill};
 
 pub struct Shelf {
     /// Whole once the writer has finished. Its chunks may end anywhere.

@@ -87,9 +87,11 @@ impl<'a> Feeder<'a> {
     }
 
     fn file_waiting(&mut self) -> io::Result<()> {
-        for ((scope, place), hash) in self.waiting.drain(..).zip(self.hashes.drain()) {
-            self.filer.file(&Lookup::new(hash.fingerprint(), scope), &self.encoded[place])?;
+        for (hash, (scope, place)) in self.hashes.drain().zip(&self.waiting) {
+            let lookup = Lookup::new(hash.fingerprint(), *scope);
+            self.filer.file(&lookup, &self.encoded[place.clone()])?;
         }
+        self.waiting.clear();
         self.encoded.clear();
         Ok(())
     }

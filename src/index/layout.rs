@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::IndexError;
 use crate::address::CANONICAL_VERSION;
 use crate::parallel::lock;
+use crate::spill::pieces;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
@@ -176,7 +177,7 @@ impl<'a> LayoutWriter<'a> {
         bytes: &[u8],
     ) -> io::Result<()> {
         let checksum = xxh3_64_with_seed(bytes, self.build_id);
-        let offset = {
+        let mut offset = {
             let (end, table) = &mut *lock(&self.written);
             table.put_u16_le(kind);
             table.put_u16_le(is_required.into());
@@ -186,7 +187,11 @@ impl<'a> LayoutWriter<'a> {
                 .for_each(|field| table.put_u64_le(field));
             std::mem::replace(end, *end + bytes.len() as u64)
         };
-        self.file.write_all_at(bytes, offset)
+        for piece in pieces(offset, bytes) {
+            self.file.write_all_at(piece, offset)?;
+            offset += piece.len() as u64;
+        }
+        Ok(())
     }
 
     pub fn finish(self, part_bits: u32) -> io::Result<()> {

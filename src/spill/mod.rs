@@ -23,8 +23,19 @@ pub use writer::SpillWriter;
 use crate::parallel::lock;
 
 pub const BUCKETS: usize = 256;
+/// Temporary files, and the output made from them, are written in aligned pieces of this size. Each
+/// is one allocation in the page cache, so the output takes over the memory that the others give up.
+/// In a virtual machine, fresh memory can cost more than all the other work.
+pub const PIECE_BYTES: usize = 32 << 10;
 /// A bucket takes the file in stretches this long, each read and freed by one call.
 const STRETCH_BYTES: usize = 1 << 20;
+
+/// Cuts bytes that are to be written at `offset` wherever a piece ends.
+pub fn pieces(offset: u64, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let to_piece_end = offset.next_multiple_of(PIECE_BYTES as u64) - offset;
+    let (first, rest) = bytes.split_at(bytes.len().min(to_piece_end as usize));
+    [first].into_iter().filter(|first| !first.is_empty()).chain(rest.chunks(PIECE_BYTES))
+}
 
 pub struct Spill {
     buckets: Box<[Mutex<Bucket>; BUCKETS]>,
@@ -36,6 +47,8 @@ pub struct Spill {
 struct Bucket {
     chunks: Vec<Chunk>,
     bytes: u64,
+    /// The end of the last chunk, not yet written because it is less than a piece.
+    tail: Vec<u8>,
 }
 
 /// Whole records.
@@ -99,27 +112,55 @@ impl Spill {
 
     /// Writes whole records to the disk, for a caller that has gathered them itself.
     pub fn extend(&self, bucket: u8, records: &[u8]) -> io::Result<()> {
-        if records.is_empty() {
-            return Ok(());
+        let bucket = &mut *self.bucket(bucket);
+        self.append(bucket, records)?;
+        self.write_tail(bucket)
+    }
+
+    /// Writes whole pieces, and keeps the rest as the tail.
+    fn append(&self, bucket: &mut Bucket, mut records: &[u8]) -> io::Result<()> {
+        let has_room = |last: &Chunk| matches!(last, Chunk::File(stretch, filled) if stretch.capacity - filled >= records.len());
+        if !records.is_empty() && !bucket.chunks.last().is_some_and(has_room) {
+            self.write_tail(bucket)?;
+            let capacity = records.len().next_multiple_of(STRETCH_BYTES);
+            bucket.chunks.push(Chunk::File(self.scratch.reserve(capacity), 0));
         }
-        let mut bucket = self.bucket(bucket);
-        let (stretch, filled) = match bucket.chunks.last() {
-            Some(&Chunk::File(last, filled)) if last.capacity - filled >= records.len() => {
-                bucket.chunks.pop();
-                (last, filled)
-            }
-            _ => (self.scratch.reserve(records.len().next_multiple_of(STRETCH_BYTES)), 0),
-        };
-        self.scratch.write(stretch, filled, records)?;
-        bucket.chunks.push(Chunk::File(stretch, filled + records.len()));
+        let Some(Chunk::File(stretch, filled)) = bucket.chunks.last_mut() else { return Ok(()) };
+        let written = *filled - bucket.tail.len();
+        *filled += records.len();
         bucket.bytes += records.len() as u64;
+        if let Some(head) =
+            records.len().checked_sub(*filled % PIECE_BYTES).filter(|&head| head > 0)
+        {
+            let head = records.split_off(..head).expect("it is a part of them");
+            if bucket.tail.is_empty() {
+                self.scratch.write(*stretch, written, head)?;
+            } else {
+                bucket.tail.extend_from_slice(head);
+                self.scratch.write(*stretch, written, &bucket.tail)?;
+                bucket.tail.clear();
+                bucket.tail.shrink_to(2 * PIECE_BYTES);
+            }
+        }
+        bucket.tail.extend_from_slice(records);
         Ok(())
     }
 
-    fn keep(&self, bucket: u8, records: Bytes) {
-        let mut bucket = self.bucket(bucket);
+    fn write_tail(&self, bucket: &mut Bucket) -> io::Result<()> {
+        match (bucket.chunks.last(), std::mem::take(&mut bucket.tail)) {
+            (Some(&Chunk::File(stretch, filled)), tail) if !tail.is_empty() => {
+                self.scratch.write(stretch, filled - tail.len(), &tail)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn keep(&self, bucket: u8, records: Bytes) -> io::Result<()> {
+        let bucket = &mut *self.bucket(bucket);
+        self.write_tail(bucket)?;
         bucket.bytes += records.len() as u64;
         bucket.chunks.extend((!records.is_empty()).then_some(Chunk::Memory(records)));
+        Ok(())
     }
 
     fn records<'a>(&self, chunk: &'a Chunk, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
