@@ -119,35 +119,32 @@ impl PartBuilder {
         run: std::ops::Range<usize>,
         observer: Option<DuplicateObserver>,
     ) -> Result<usize, IndexError> {
-        let mut firsts: HashMap<_, (Row, Record)> = HashMap::new();
-        for &row in &self.rows[run.clone()] {
-            let encoded = row.encoded(&self.spilled);
-            let record =
-                Record::decode(encoded).ok_or(IndexError::Damaged("its temporary file changed"))?;
-            let mut meaning = record.entry.clone();
+        let (rows, spilled) = (&mut self.rows[run], &self.spilled);
+        let decode = |row: Row| Record::decode(row.encoded(spilled));
+        rows.sort_by_cached_key(|&row| decode(row).map(|record| (record.source, record.line)));
+        let mut firsts = HashMap::new();
+        for position in 0..rows.len() {
+            let (row, kept) = (rows[position], firsts.len());
+            let record = decode(row).ok_or(IndexError::Damaged("its temporary file changed"))?;
+            let (mut meaning, is_copy) = (record.entry.clone(), is_sha1_copy(row.encoded(spilled)));
             if let Effect::Access(_, reply) = &mut meaning.effect {
                 *reply = Default::default();
             }
-            match firsts.entry((meaning, is_sha1_copy(encoded))) {
-                Seen::Vacant(place) => _ = place.insert((row, record)),
-                Seen::Occupied(mut place) => {
-                    let (first, mut later) = (place.get_mut(), (row, record));
-                    if (later.1.source, later.1.line) < (first.1.source, first.1.line) {
-                        std::mem::swap(first, &mut later);
-                    }
-                    if !is_sha1_copy(encoded) {
-                        self.duplicates += 1;
-                        observer.inspect(|observe| observe(&first.1, &later.1));
-                    }
+            match firsts.entry((meaning, is_copy)) {
+                Seen::Vacant(_) if kept == MAX_RECORDS_PER_SLOT => {
+                    return Err(IndexError::Crowded(record.entry.to_string()));
+                }
+                Seen::Vacant(place) => {
+                    place.insert(record);
+                    rows[kept] = row;
+                }
+                Seen::Occupied(_) if is_copy => {}
+                Seen::Occupied(first) => {
+                    self.duplicates += 1;
+                    observer.inspect(|observe| observe(first.get(), &record));
                 }
             }
         }
-        let mut firsts: Vec<_> = firsts.into_values().collect();
-        firsts.sort_by_key(|(_, record)| (record.source, record.line));
-        if firsts.len() > MAX_RECORDS_PER_SLOT {
-            return Err(IndexError::Crowded(firsts[0].1.entry.to_string()));
-        }
-        self.rows[run].iter_mut().zip(&firsts).for_each(|(place, (row, _))| *place = *row);
         Ok(firsts.len())
     }
 
