@@ -32,7 +32,11 @@ impl AttributeFilters {
             if waiting.len() >= BATCH_VALUES {
                 let filter = self.growing[attribute]
                     .get_or_init(|| GrowingBloom::with_bytes(FILTER_BYTES[attribute]));
-                waiting.drain(..).for_each(|value| filter.insert(value));
+                for group in waiting.chunks(32) {
+                    group.iter().for_each(|&value| filter.prefetch(value));
+                    group.iter().for_each(|&value| filter.insert(value));
+                }
+                waiting.clear();
             }
         }
     }

@@ -9,7 +9,7 @@ use super::part::put_spilled;
 use super::record::mark_as_sha1_copy;
 use super::{Contents, Lookup, Record, Scope};
 use crate::address::{HashKind, KeyKind, Sha256Batch};
-use crate::entry::Target;
+use crate::entry::{Conditions, Target};
 use crate::parallel::lock;
 use crate::spill::{Spill, SpillWriter};
 
@@ -44,6 +44,8 @@ pub struct Feeder<'a> {
     waiting: Vec<(Scope, Range<usize>)>,
     hashes: Sha256Batch,
     encoded: Vec<u8>,
+    /// The lines of one recipient mostly stand together.
+    last_scope: (Conditions<'static>, Scope),
 }
 
 struct Filer<'a> {
@@ -55,9 +57,9 @@ struct Filer<'a> {
 
 impl<'a> Feeder<'a> {
     pub(super) fn new(hopper: &'a Hopper, has_sha1_keys: bool) -> Self {
-        let (attributes, fed, waiting, hashes, encoded) = Default::default();
+        let (attributes, fed, waiting, hashes, encoded, last_scope) = Default::default();
         let filer = Filer { hopper, spill: hopper.spill.writer(), attributes, fed };
-        Self { has_sha1_keys, filer, waiting, hashes, encoded }
+        Self { has_sha1_keys, filer, waiting, hashes, encoded, last_scope }
     }
 
     #[inline]
@@ -76,7 +78,10 @@ impl<'a> Feeder<'a> {
         };
         let end = self.encoded.len();
         self.hashes.push(key);
-        self.waiting.push((Scope::of(&entry.conditions), start..end));
+        if entry.conditions != self.last_scope.0 {
+            self.last_scope = (entry.conditions.clone().into_owned(), Scope::of(&entry.conditions));
+        }
+        self.waiting.push((self.last_scope.1, start..end));
         if self.has_sha1_keys && key.kind() == KeyKind::Mailbox && entry.conditions.is_empty() {
             self.encoded.extend_from_within(start..);
             mark_as_sha1_copy(&mut self.encoded[end..]);

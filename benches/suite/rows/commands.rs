@@ -1,13 +1,14 @@
 //! How the time of each command grows with the list.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::{Usage, typical};
+use crate::command::{Timed, Usage, typical};
 use crate::lists::{List, Query};
+use crate::load::{Load, Protocol};
 use crate::report::{Report, Unit, count};
 
 type Command = fn(&Bench, List) -> Result<Usage>;
@@ -17,25 +18,34 @@ enum Expected {
     Linear,
 }
 
-/// Each with the number of sizes at which it is run. `lint` would take minutes at the last.
-const COMMANDS: [(&str, Command, Expected, usize); 5] = [
-    ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant, 4),
-    ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant, 4),
-    ("check, 1M addresses", check_many, Expected::Linear, 4),
-    ("export", export, Expected::Linear, 4),
-    ("lint", lint, Expected::Linear, 3),
+const COMMANDS: [(&str, Command, Expected); 12] = [
+    ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant),
+    ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant),
+    ("status", |bench, list| tell_daemon(bench, list, &["status"]), Expected::Instant),
+    ("doctor", |bench, list| tell_daemon(bench, list, &["doctor"]), Expected::Instant),
+    (
+        "reload, nothing changed",
+        |bench, list| tell_daemon(bench, list, &["reload"]),
+        Expected::Instant,
+    ),
+    ("add", |bench, list| tell_daemon(bench, list, &["add", LIVE_ENTRY]), Expected::Instant),
+    ("remove", |bench, list| tell_daemon(bench, list, &["remove", LIVE_ENTRY]), Expected::Instant),
+    ("check, 1M addresses", check_many, Expected::Linear),
+    ("export", export, Expected::Linear),
+    ("lint", lint, Expected::Linear),
+    ("dedup", dedup, Expected::Linear),
+    ("count", count_lines, Expected::Linear),
 ];
+const LIVE_ENTRY: &str = "someone@live.test";
 
 pub fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [THOUSAND, MILLION, 10 * MILLION, 100 * MILLION].map(|size| bench.mailboxes(size));
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     report.table(&["Time, and peak memory"], &titles.each_ref().map(String::as_str));
-    for (name, command, expected, sizes) in COMMANDS {
-        let usages = lists[..sizes].iter().map(|list| command(bench, *list));
-        let usages = usages.collect::<Result<Vec<_>>>()?;
+    for (name, command, expected) in COMMANDS {
+        let usages = lists.iter().map(|list| command(bench, *list)).collect::<Result<Vec<_>>>()?;
         let cells = usages.iter().map(|usage| usage.cells());
-        let cells = cells.map(|[time, _, memory]| format!("{time}, {memory}"));
-        report.line(&[name], cells.chain(lists[sizes..].iter().map(|_| "not run".into())));
+        report.line(&[name], cells.map(|[time, _, memory]| format!("{time}, {memory}")));
         match expected {
             Expected::Instant => {
                 report.at_most(
@@ -65,6 +75,29 @@ fn ask_once(bench: &Bench, list: List, command: &str) -> Result<Usage> {
     typical(|| command.run())
 }
 
+/// Each run starts with the live entry there if it is to be removed, and absent if not.
+fn tell_daemon(bench: &Bench, list: List, words: &[&str]) -> Result<Usage> {
+    let (state, load) = (bench.folder()?, Load::new(Protocol::Policy, list.queries()));
+    let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
+    let _daemon = daemon.start()?.ready(load)?;
+    let run = |words: &[&str]| {
+        bench
+            .program(&bench.binary)
+            .args(words)
+            .flag("--state", state.path())
+            .search()
+            .run()?
+            .finished()
+    };
+    typical(|| {
+        run(&["add", LIVE_ENTRY])?;
+        if words[0] != "remove" {
+            run(&["remove", LIVE_ENTRY])?;
+        }
+        run(words)
+    })
+}
+
 fn check_many(bench: &Bench, list: List) -> Result<Usage> {
     let index = bench.index(list)?;
     typical(|| bench.check(bench.check_command(&index), list.queries(), bench.scaled(MILLION)))
@@ -73,12 +106,29 @@ fn check_many(bench: &Bench, list: List) -> Result<Usage> {
 fn export(bench: &Bench, list: List) -> Result<Usage> {
     let export = bench.bloomgate("export").flag("--state", bench.scratch.join("state"));
     let export = export.arg(bench.index(list)?);
-    let usage = typical(|| export.run()?.finished())?;
+    prints_each_entry(bench, &export, list)
+}
+
+/// No entry of a generated list repeats.
+fn dedup(bench: &Bench, list: List) -> Result<Usage> {
+    prints_each_entry(bench, &bench.bloomgate("dedup").arg(bench.text(list)?), list)
+}
+
+fn count_lines(bench: &Bench, list: List) -> Result<Usage> {
+    let count = bench.bloomgate("count").arg(bench.text(list)?);
+    let usage = typical(|| count.run()?.finished())?;
+    let printed = fs::read_to_string(bench.output())?;
+    ensure!(printed.trim().parse() == Ok(list.entries), "count printed {printed}");
+    Ok(usage)
+}
+
+fn prints_each_entry(bench: &Bench, command: &Timed, list: List) -> Result<Usage> {
+    let usage = typical(|| command.run()?.finished())?;
     let (mut output, mut lines) = (BufReader::new(File::open(bench.output())?), 0);
     while output.skip_until(b'\n')? > 0 {
         lines += 1;
     }
-    ensure!(lines == list.entries, "export printed {lines} of {} entries", list.entries);
+    ensure!(lines == list.entries, "{lines} of {} entries were printed", list.entries);
     Ok(usage)
 }
 

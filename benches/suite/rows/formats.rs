@@ -1,7 +1,7 @@
 //! Compiling the same senders from each format.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
@@ -56,7 +56,7 @@ const FORMATS: [Format; 16] = [
 ];
 
 pub fn beside_plain(bench: &Bench, report: &mut Report) -> Result<()> {
-    let lists = [THOUSAND, MILLION, 10 * MILLION].map(|size| bench.list(Shape::Domains, size));
+    let lists = [THOUSAND, MILLION, 100 * MILLION].map(|size| bench.list(Shape::Domains, size));
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     let titles = [&titles.each_ref().map(String::as_str)[..], &["Peak memory", "Time over plain"]];
     report.table(&["Format"], &titles.concat());
@@ -97,36 +97,41 @@ fn compile(bench: &Bench, list: List, format: Format) -> Result<Usage> {
     Ok(usage)
 }
 
-fn write_file(path: &Path, list: List, (.., coding, text): Format) -> Result<()> {
+fn write_file(path: &Path, list: List, format: Format) -> Result<()> {
+    write_whole(path, |out| match format.3 {
+        Coding::Gzip => {
+            let mut packer = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
+            write_entries(&mut packer, list, format).and_then(|()| packer.try_finish())
+        }
+        Coding::Zstd => {
+            let mut packer = zstd::Encoder::new(out, 1)?;
+            write_entries(&mut packer, list, format).and_then(|()| packer.do_finish())
+        }
+        _ => write_entries(out, list, format),
+    })
+}
+
+fn write_entries(out: impl Write, list: List, (.., coding, text): Format) -> io::Result<()> {
     let [head, before, after, between, tail] = text;
-    let mut bytes = head.as_bytes().to_vec();
-    let mut entry = String::new();
+    let (mut out, mut entry, mut row) = (BufWriter::new(out), String::new(), String::new());
     for i in list.numbers() {
         entry.clear();
         list.shape.push_entry(i, &mut entry);
-        bytes.extend([if i > 0 { between } else { "" }, before].iter().flat_map(|it| it.bytes()));
+        row.clear();
+        row.extend([if i == list.first { head } else { between }, before]);
         match coding {
-            Coding::Sha1 => bytes.extend(HEXLOWER.encode(&sha1::Sha1::digest(&entry)).as_bytes()),
-            Coding::Sha256 => {
-                bytes.extend(HEXLOWER.encode(&sha2::Sha256::digest(&entry)).as_bytes())
+            Coding::Sha1 => HEXLOWER.encode_append(&sha1::Sha1::digest(&entry), &mut row),
+            Coding::Sha256 => HEXLOWER.encode_append(&sha2::Sha256::digest(&entry), &mut row),
+            Coding::RawFingerprint => out.write_all(&sha2::Sha256::digest(&entry)[..8])?,
+            _ => row += &entry,
+        }
+        row.extend([after, if i + 1 == list.numbers().end { tail } else { "" }]);
+        match coding {
+            Coding::Utf16 => {
+                row.encode_utf16().try_for_each(|it| out.write_all(&it.to_le_bytes()))?
             }
-            Coding::RawFingerprint => bytes.extend(&sha2::Sha256::digest(&entry)[..8]),
-            _ => bytes.extend(entry.as_bytes()),
+            _ => out.write_all(row.as_bytes())?,
         }
-        bytes.extend(after.as_bytes());
     }
-    bytes.extend(tail.as_bytes());
-    write_whole(path, |out| match coding {
-        Coding::Utf16 => {
-            let text = str::from_utf8(&bytes).map_err(io::Error::other)?;
-            text.encode_utf16().try_for_each(|unit| out.write_all(&unit.to_le_bytes()))
-        }
-        Coding::Gzip => {
-            let mut packer = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
-            packer.write_all(&bytes)?;
-            packer.try_finish()
-        }
-        Coding::Zstd => zstd::stream::copy_encode(&bytes[..], out, 1),
-        _ => out.write_all(&bytes),
-    })
+    out.flush()
 }

@@ -17,8 +17,8 @@ const HUGE: u64 = 100 * MILLION;
 const RELOADS: usize = 20;
 
 pub fn sizes(bench: &Bench, report: &mut Report) -> Result<()> {
-    use Protocol::{Dns, Http, Milter, Policy, Socketmap};
-    let protocols = [Milter, Policy, Socketmap, Http, Dns];
+    use Protocol::{Dns, Http, Milter, Policy, Socketmap, TcpTable};
+    let protocols = [Milter, Policy, Socketmap, TcpTable, Http, Dns];
     let lists = [THOUSAND, 10 * THOUSAND, MILLION, HUGE].map(|entries| bench.mailboxes(entries));
     let mut daemons = Vec::new();
     for list in lists {
