@@ -1,5 +1,5 @@
 //! Many senders at once. The keys of several are hashed before any is probed, so that their waits
-//! for memory overlap.
+//! for memory and for the disk overlap.
 
 use std::convert::Infallible;
 
@@ -8,12 +8,12 @@ use super::rulebook::Rulebook;
 use super::situation::Situation;
 use super::weigh::Weighed;
 use super::{Query, Sender};
-use crate::address::Sha256Batch;
+use crate::address::{Digest, Sha256Batch};
 use crate::index::{Lookup, Wait};
 use crate::verdict::Decision;
 
-/// About as many reads from memory as a processor keeps in flight.
-const GROUP: usize = 32;
+/// Enough to keep a disk busy, and few enough to stay in the processor's cache.
+const GROUP: usize = 256;
 
 impl Rulebook {
     /// Shows, in order, what [`Self::decide`] gives for each of the query's senders alone, with
@@ -35,19 +35,35 @@ impl Rulebook {
             }
             hashes.clear();
             hashes.extend(batch.drain());
-            for circumstance in situation.circumstances() {
-                for hash in &hashes {
-                    self.prefetch(&Lookup::new(hash.fingerprint(), circumstance.scope));
-                }
-            }
+            for_each_lookup(&hashes, situation, |lookup| self.prefetch(lookup));
+            let mut wait = Wait::Never;
             for (sender, &[start, end]) in group.iter().zip(starts.array_windows()) {
-                let mut weighed = Weighed::default();
                 let own = (&keys[start..end], &hashes[start..end]);
-                let mut search = self.search(situation, &sender.origin, Wait::ForDisk);
-                search.sender(sender, Some(own), &mut weighed).expect("it may wait");
+                let weighed = loop {
+                    let mut weighed = Weighed::default();
+                    let mut search = self.search(situation, &sender.origin, wait);
+                    if search.sender(sender, Some(own), &mut weighed).is_ok() {
+                        break weighed;
+                    }
+                    // The disk can fetch the blocks of the whole group in the time of a few.
+                    for_each_lookup(&hashes[start..], situation, |lookup| self.read_ahead(lookup));
+                    wait = Wait::ForDisk;
+                };
                 each(position, self.conclude_query(query, weighed));
                 position += 1;
             }
         }
+    }
+
+    fn read_ahead(&self, lookup: &Lookup) {
+        let tables = self.candidates(lookup).iter().map(|list| &list.table);
+        tables.filter(|table| table.may_hold(lookup)).for_each(|it| it.read_ahead(lookup.slot));
+    }
+}
+
+#[inline]
+fn for_each_lookup(hashes: &[Digest], situation: &Situation, visit: impl Fn(&Lookup)) {
+    for circumstance in situation.circumstances() {
+        hashes.iter().for_each(|hash| visit(&Lookup::new(hash.fingerprint(), circumstance.scope)));
     }
 }

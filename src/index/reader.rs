@@ -4,11 +4,13 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use rustix::fs::{Advice, fadvise};
 use rustix::io::{ReadWriteFlags, preadv2};
 use smallvec::SmallVec;
 
@@ -60,7 +62,7 @@ impl Index {
     pub fn open(file: File) -> Result<Self, IndexError> {
         let layout = Layout::read(&file)?;
         // Reading ahead of a hit would only push useful pages out. Advice may be refused.
-        _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
+        _ = fadvise(&file, 0, None, Advice::Random);
         let summary = serde_json::from_slice(&layout.required(Kind::Summary, 0)?.read(&file)?)
             .map_err(|_| IndexError::Damaged("its summary cannot be read"))?;
         let mut patterns = Vec::new();
@@ -191,6 +193,17 @@ impl Index {
         Ok(Part { filter, directory, blocks })
     }
 
+    /// Its offset in the file, its length and its seal.
+    #[inline]
+    fn block_of(&self, slot: u64) -> Result<(u64, usize, Seal), IndexError> {
+        let position = Position::of(slot, self.layout.part_bits);
+        let part = self.part(position.part)?;
+        let block = position.block(part.block_count());
+        let (range, seal) =
+            (part.range_of(block), Seal::new(self.layout.build_id, position.part, block));
+        Ok((part.blocks.offset + range.start as u64, range.len(), seal))
+    }
+
     /// False if that would have to wait.
     fn read_slot(
         &self,
@@ -198,12 +211,8 @@ impl Index {
         wait: Wait,
         visit: &mut dyn FnMut(Record),
     ) -> Result<bool, IndexError> {
-        let position = Position::of(slot, self.layout.part_bits);
-        let part = self.part(position.part)?;
-        let block = position.block(part.block_count());
-        let range = part.range_of(block);
-        let offset = part.blocks.offset + range.start as u64;
-        let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, range.len());
+        let (offset, length, seal) = self.block_of(slot)?;
+        let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
         match wait {
             Wait::ForDisk => self.file.read_exact_at(&mut bytes, offset)?,
             // Whatever went wrong, the read that may wait will find out.
@@ -214,12 +223,12 @@ impl Index {
                     offset,
                     ReadWriteFlags::NOWAIT,
                 );
-                if read != Ok(range.len()) {
+                if read != Ok(length) {
                     return Ok(false);
                 }
             }
         }
-        let rows = Seal::new(self.layout.build_id, position.part, block).open(&bytes)?;
+        let rows = seal.open(&bytes)?;
         for_each_record(
             rows,
             |mark, _| mark == slot as u8,
@@ -256,6 +265,12 @@ impl Table for Index {
     fn prefetch(&self, lookup: &Lookup) {
         let position = Position::of(lookup.slot.0, self.layout.part_bits);
         self.parts[position.part].get().inspect(|part| part.filter.prefetch(position.within_part));
+    }
+
+    fn read_ahead(&self, slot: Fingerprint) {
+        if let Ok((offset, length, _)) = self.block_of(slot.0) {
+            _ = fadvise(&self.file, offset, NonZeroU64::new(length as u64), Advice::WillNeed);
+        }
     }
 
     fn fetch(

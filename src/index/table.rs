@@ -30,6 +30,9 @@ pub trait Table: Send + Sync {
     /// Starts to fetch the memory that [`Self::may_hold`] will read.
     fn prefetch(&self, _lookup: &Lookup) {}
 
+    /// Starts to read from the disk what [`Self::fetch`] will need.
+    fn read_ahead(&self, _slot: Fingerprint) {}
+
     /// Shows every record filed under the slot, and perhaps others.
     fn fetch(
         &self,

@@ -35,9 +35,15 @@ pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(100 * MILLION);
     let load = Load::new(Protocol::Milter, list.queries());
     let daemon = bench.serve(load)?;
-    fadvise(File::open(bench.index_path(list, "bloom"))?, 0, None, Advice::DontNeed)?;
+    let index = bench.index_path(list, "bloom");
+    let evict = || anyhow::Ok(fadvise(File::open(&index)?, 0, None, Advice::DontNeed)?);
+    evict()?;
     let cold = load.run_for(&daemon, 2 * bench.round_time())?.cells();
-    let cells = [String::new(), String::new()].into_iter().chain(cold);
+    let check = typical(|| {
+        evict()?;
+        bench.check(bench.check_command(&index), load.queries, lines)
+    })?;
+    let cells = [String::new(), check.time()].into_iter().chain(cold);
     report.line(&["100M entries, none in the page cache"], cells);
     Ok(())
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::rules::{heading, share};
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::Timed;
-use crate::lists::List;
+use crate::command::{Timed, Usage, typical};
+use crate::lists::{List, Query};
 use crate::load::{Load, Protocol, quantile};
 use crate::report::{Report, Unit};
 use crate::server::{Server, loopback};
@@ -44,6 +44,15 @@ pub fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
         [("no live entries", &without, load), ("1M live entries, hits among them", &with, live)];
     let least = in_file.min(share(bench, report, runs)?);
     report.at_least("1M live entries: least share of the policy rate", Unit::Percent, least, 0.9);
+
+    let mut query = Query::default();
+    live.queries.list.queries_with(100).fill(0, &mut query);
+    let check =
+        bench.bloomgate("check").flag("--state", state.path()).flag("--list", bench.index(list)?);
+    let check = check.args(["--json", &query.sender]).search();
+    ensure!(check.json()?["list"] == "live", "wrong verdict: {} passed", query.sender);
+    report.table(&["Command"], &Usage::COLUMNS);
+    report.line(&["check, one address, 1M live entries"], typical(|| check.run())?.cells());
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use crate::scan::ByteSet;
 use crate::text::{decoded, lossy};
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// Few enough to stay in the processor's nearest cache.
-const LINES_AT_ONCE: usize = 128;
+/// Few enough to stay in the processor's cache.
+const LINES_AT_ONCE: usize = 256;
 const MAX_LINE_BYTES: usize = 1 << 20;
 const LINE_ENDS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'\r'..=b'\r']);
 
