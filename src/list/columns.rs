@@ -13,10 +13,9 @@ pub enum Meaning {
     Action,
     /// May say whether the row allows or blocks, or may say anything else.
     Side,
-    /// `enabled` or `disabled`, with the value that puts the row out of use.
-    Switch {
-        off: bool,
-    },
+    /// Whether the row is in use. `active`, `disabled` or `deleted` is no such title, since in an
+    /// export of banned accounts it describes the sender.
+    Enabled,
 }
 
 /// How surely a title names the senders. Of several columns the clearest is read.
@@ -62,14 +61,10 @@ pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
         b"client" | b"clientip" | b"clientaddress" => Meaning::Condition("client"),
         b"helo" | b"heloname" | b"ehlo" => Meaning::Condition("helo"),
         b"action" | b"access" => Meaning::Action,
-        b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"state"
-        | b"verdict" => Meaning::Side,
-        b"enabled" | b"isenabled" | b"enable" | b"active" | b"isactive" => {
-            Meaning::Switch { off: false }
+        b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"verdict" => {
+            Meaning::Side
         }
-        b"disabled" | b"isdisabled" | b"inactive" | b"isinactive" | b"deleted" | b"isdeleted" => {
-            Meaning::Switch { off: true }
-        }
+        b"enabled" | b"isenabled" | b"enable" => Meaning::Enabled,
         _ => return None,
     };
     (chosen.is_none() || !matches!(meaning, Meaning::Sender(_))).then_some(meaning)
@@ -107,29 +102,12 @@ pub fn side(word: &str) -> Option<Effect<'static>> {
     }
 }
 
-/// Yes or no, as databases and spreadsheets write them.
-fn truth(cell: &str) -> Option<bool> {
-    let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
-    if is_among(&["true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero"]) {
-        Some(true)
-    } else if is_among(&["false", "f", "no", "n", "off", "falsch", "faux", "falso"]) {
-        Some(false)
-    } else {
-        // Access writes -1 for yes.
-        let number: f32 = cell.replace(',', ".").parse().ok()?;
-        [0.0, 1.0, -1.0].contains(&number).then_some(number != 0.0)
-    }
-}
-
-/// Whether a cell of a column with this meaning puts its row out of use.
-pub fn switches_off(meaning: Meaning, cell: &str) -> bool {
-    let says_off =
-        || ["disabled", "inactive", "deleted"].iter().any(|word| word.eq_ignore_ascii_case(cell));
-    match meaning {
-        Meaning::Switch { off } => truth(cell) == Some(off) || says_off(),
-        Meaning::Side => says_off(),
-        _ => false,
-    }
+/// As databases and spreadsheets write it.
+pub fn says_no(cell: &str) -> bool {
+    const WORDS: [&str; 9] =
+        ["false", "f", "no", "n", "off", "disabled", "falsch", "faux", "falso"];
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell))
+        || cell.starts_with('0') && cell.replace(',', ".").parse() == Ok(0.0)
 }
 
 /// Letters and digits in lower case, so that `E-mail address` is `email_address`. A text that

@@ -7,8 +7,8 @@ use crate::address::KeyError;
 use crate::entry::EntryError;
 
 const EXCERPT_CHARS: usize = 100;
-const SWITCHED_OFF: &str = "the row is marked as disabled, inactive or deleted; \
-    if it should apply, change that cell, or remove or rename its column";
+const SWITCHED_OFF: &str = "the row is marked as disabled by its column \"enabled\"; \
+    if it should apply, change that cell, or remove or rename the column";
 
 /// The list as a whole cannot be read.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! From the cells of a CSV row, or the fields of a JSON object, to entries.
 
-use super::columns::{Meaning, side, switches_off};
+use super::columns::{Meaning, says_no, side};
 use super::sender;
 use super::tail::{Tail, Values};
 use super::words::{trim, without_comment};
@@ -13,8 +13,8 @@ pub fn add_cell<'a>(tail: &mut Tail<'a>, meaning: Meaning, cell: &'a str) -> Res
     let cell = as_typed(cell);
     match meaning {
         _ if cell.is_empty() => {}
-        _ if switches_off(meaning, cell) => return Err(Cause::SwitchedOff),
-        Meaning::Sender(_) | Meaning::Switch { .. } => {}
+        Meaning::Enabled if says_no(cell) => return Err(Cause::SwitchedOff),
+        Meaning::Sender(_) | Meaning::Enabled => {}
         Meaning::Condition(_) if cell == "*" => {}
         Meaning::Condition(name) => tail.set(name, cell)?,
         Meaning::Side if tail.effect != Effect::Listed => {}

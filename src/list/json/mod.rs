@@ -175,10 +175,8 @@ fn object<'a>(
                 _ => (best, is_tied) = (Some((clarity, value)), false),
             },
             (Some(meaning), Value::Text(text)) => row::add_cell(&mut tail, meaning, text)?,
-            (Some(Meaning::Switch { off }), Value::Truth(truth)) if *truth == off => {
-                return Err(Cause::SwitchedOff);
-            }
-            (Some(Meaning::Side | Meaning::Switch { .. }), _) => {}
+            (Some(Meaning::Enabled), Value::False) => return Err(Cause::SwitchedOff),
+            (Some(Meaning::Side | Meaning::Enabled), _) => {}
             (Some(_), _) => return Err(Cause::JsonValue),
         }
     }
@@ -197,6 +195,6 @@ fn senders(value: &Value, tail: Tail, out: &mut Out) -> Result<(), Cause> {
             let results = values.iter().map(|value| senders(value, tail.clone(), out));
             results.reduce(Result::and).unwrap_or(Ok(()))
         }
-        Value::Null | Value::Truth(_) | Value::Other => Err(Cause::JsonValue),
+        Value::Null | Value::False | Value::Other => Err(Cause::JsonValue),
     }
 }

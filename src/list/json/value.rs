@@ -12,9 +12,9 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
     Array(Vec<Value<'a>>),
     Object(Fields<'a>),
-    /// True or false, or 1 or 0.
-    Truth(bool),
-    /// Any other number.
+    /// Or zero.
+    False,
+    /// True, or any other number.
     Other,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Visitor<'a> for ValueVisitor {
     }
 
     fn visit_bool<E: Error>(self, truth: bool) -> Result<Value<'a>, E> {
-        Ok(Value::Truth(truth))
+        Ok(if truth { Value::Other } else { Value::False })
     }
 
     fn visit_i64<E: Error>(self, _: i64) -> Result<Value<'a>, E> {
@@ -57,11 +57,11 @@ impl<'a> Visitor<'a> for ValueVisitor {
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<Value<'a>, E> {
-        self.visit_f64(number as f64)
+        self.visit_bool(number != 0)
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Value<'a>, E> {
-        if [0.0, 1.0].contains(&number) { self.visit_bool(number == 1.0) } else { Ok(Value::Other) }
+        self.visit_bool(number != 0.0)
     }
 
     fn visit_borrowed_str<E: Error>(self, text: &'a str) -> Result<Value<'a>, E> {

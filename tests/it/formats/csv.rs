@@ -152,16 +152,29 @@ fn a_column_that_narrows_the_entry_is_not_passed_over() {
 fn a_row_that_is_switched_off_is_reported_and_not_applied() {
     for (title, on, off) in [
         ("enabled", "true", "FALSE"),
-        ("is_active", "1", "0"),
-        ("active", "1.0", "0.00E+00"),
-        ("Active", "", "no"),
-        ("disabled", "f", "t"),
-        ("deleted", "0", "1"),
-        ("status", "active", "Disabled"),
+        ("is_enabled", "1", "0"),
+        ("enabled", "1.0", "0.00E+00"),
+        ("Enabled", "", "no"),
+        ("enable", "t", "f"),
     ] {
         let table =
             format!("email,{title}\na@example.com,{on}\nb@example.com,{off}\nexample.org,{on}");
         read("export.csv", table).assert(&BOTH, &[(3, "marked as disabled")]);
+    }
+}
+
+#[test]
+fn an_export_of_closed_accounts_lists_them_all() {
+    for (title, open, closed) in [
+        ("status", "active", "Disabled"),
+        ("status", "inactive", "deleted"),
+        ("state", "trusted", "inactive"),
+        ("active", "1", "0"),
+        ("disabled", "false", "true"),
+        ("deleted", "0", "1"),
+    ] {
+        let table = format!("email,{title}\na@example.com,{open}\nexample.org,{closed}");
+        read("export.csv", table).assert_clean(&BOTH);
     }
 }
 

@@ -81,11 +81,11 @@ fn elements_survive_the_cuts_between_batches() {
 
 #[test]
 fn an_object_that_is_switched_off_is_reported_and_not_applied() {
-    let lines = r#"{"email": "a@x.test", "enabled": true, "deleted": 0}
+    let lines = r#"{"email": "a@x.test", "enabled": true, "deleted": 1}
 {"email": "b@x.test", "enabled": false}
-{"active": 0, "email": "c@x.test"}
-{"email": "d@x.test", "disabled": "yes"}
-{"email": "e@x.test", "active": null, "enabled": 7}"#;
+{"enabled": 0, "email": "c@x.test"}
+{"email": "d@x.test", "enabled": "no"}
+{"email": "e@x.test", "active": false, "enabled": 7}"#;
     let off = "marked as disabled";
     read("list.jsonl", lines).assert(&["a@x.test", "e@x.test"], &[(2, off), (3, off), (4, off)]);
 }
