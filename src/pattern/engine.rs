@@ -54,7 +54,7 @@ impl Rule {
     }
 
     fn hir(&self) -> Hir {
-        repeats::without_optional_ends(syntax::parse(&self.pattern).expect(CHECKED).hir)
+        repeats::simplified(syntax::parse(&self.pattern).expect(CHECKED).hir)
     }
 
     pub fn matches(&self, text: &str) -> bool {

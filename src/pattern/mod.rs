@@ -15,6 +15,7 @@ mod syntax;
 use smallvec::SmallVec;
 
 use crate::entry::{Oversized, Pattern};
+use crate::text::lossy;
 use engine::{Group, Rule};
 use prefilter::Prefilter;
 
@@ -59,7 +60,7 @@ pub enum PatternError {
 
 /// Whether a pattern may enter a list. A set asks less, since it must take what is stored.
 pub fn check(pattern: &Pattern) -> Result<(), PatternError> {
-    let searched = repeats::without_optional_ends(syntax::parse(pattern)?.hir);
+    let searched = repeats::simplified(syntax::parse(pattern)?.hir);
     if repeats::widest(&searched) > MAX_REPEATED {
         Err(PatternError::TooRepetitive)
     } else {
@@ -70,7 +71,7 @@ pub fn check(pattern: &Pattern) -> Result<(), PatternError> {
 /// Pieces of text that the pattern asks for, as far as they can be told.
 pub fn literals_in(pattern: &Pattern) -> Result<Vec<String>, PatternError> {
     let clauses = literals::required(&syntax::parse(pattern)?.hir);
-    Ok(clauses.iter().flatten().map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+    Ok(clauses.iter().flatten().map(|text| lossy(text).into_owned()).collect())
 }
 
 /// The patterns of one list.

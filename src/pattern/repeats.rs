@@ -3,8 +3,40 @@
 
 use regex_syntax::hir::{Class, Hir, HirKind, Repetition};
 
+use super::MAX_REPEATED;
+
+/// The longest address that RFC 5321 lets a server send.
+const LONGEST_ADDRESS: usize = 254;
+
+/// The pattern as it is searched for.
+pub fn simplified(hir: Hir) -> Hir {
+    let hir = without_optional_ends(hir);
+    if widest(&hir) > MAX_REPEATED { without_idle_bounds(&hir) } else { hir }
+}
+
+/// People write `{0,5000}` for "any number". Where such a count is too wide and no address can
+/// reach it, it is read so.
+fn without_idle_bounds(hir: &Hir) -> Hir {
+    let each = |parts: &[Hir]| parts.iter().map(without_idle_bounds).collect();
+    match hir.kind() {
+        HirKind::Concat(parts) => Hir::concat(each(parts)),
+        HirKind::Alternation(parts) => Hir::alternation(each(parts)),
+        HirKind::Repetition(it) => {
+            let shortest_round = it.sub.properties().minimum_len().unwrap_or(0);
+            let is_idle = |max: u32| {
+                max > it.min.max(1)
+                    && shortest_round.saturating_mul(max as usize + 1) > LONGEST_ADDRESS
+                    && places(hir) > MAX_REPEATED
+            };
+            let max = it.max.filter(|&max| !is_idle(max));
+            Hir::repetition(Repetition { max, ..it.with(without_idle_bounds(&it.sub)) })
+        }
+        _ => hir.clone(),
+    }
+}
+
 /// Drops what may be empty at either end, since a search finds the rest just as often without it.
-pub fn without_optional_ends(hir: Hir) -> Hir {
+fn without_optional_ends(hir: Hir) -> Hir {
     let is_needed = |part: &Hir| {
         part.properties().minimum_len() != Some(0) || !part.properties().look_set().is_empty()
     };

@@ -72,7 +72,7 @@ fn bad_patterns_are_refused_with_their_cause() {
 
 #[test]
 fn counts_cannot_stall_a_search() {
-    for line in ["/a(.{0,100}){100}!/", "/^([a-z.]{1,63}\\.){1,127}$/", "/a.{0,5000}!/"] {
+    for line in ["/a(.{0,100}){100}!/", "/^(.{1,1000}!){1,3}$/", "/a.{5000}!/"] {
         assert_eq!(check(&pattern(line)), Err(PatternError::TooRepetitive), "{line}");
     }
     for line in ["/@([a-z0-9-]{1,63}\\.){1,127}test$/", "/^.{1000,}@/", "/(.{0,100}){100}!/"] {
@@ -82,6 +82,17 @@ fn counts_cannot_stall_a_search() {
     let (line, long) = ("/(.{0,500}){500}!/", "x".repeat(400_000));
     assert!(hits(line, &format!("{long}!@example.com")));
     assert!(!hits(line, &format!("{long}@example.com")));
+}
+
+#[test]
+fn a_count_that_no_address_reaches_stands_for_any_number() {
+    for line in ["/^offer.{0,5000}@spam/", "/^offer.*@([a-z.]{1,63}\\.){1,127}test$/"] {
+        assert_eq!(check(&pattern(line)), Ok(()), "{line}");
+        assert!(hits(line, "offer7@spam.test") && !hits(line, "news@spam.test"), "{line}");
+    }
+    let line = "/^a.{0,5000}b{1,300}@/";
+    assert!(hits(line, &format!("a{}b@x.test", "x".repeat(6000))));
+    assert!(!hits("/^a{1,300}@/", &format!("{}@x.test", "a".repeat(301))));
 }
 
 #[test]
