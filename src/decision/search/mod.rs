@@ -1,24 +1,24 @@
-//! Collecting the entries that match one address.
+//! Collecting the entries that match one address. This file says what to look for, and `probe` looks.
 
 pub mod others;
 mod patterns;
+mod probe;
 
 use std::iter::zip;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::counters::COUNTERS;
 use super::keys::{Hashed, RankedKey, for_each_key};
 use super::list::List;
-use super::rank::{Rank, RecipientRank, SenderRank};
+use super::rank::{Rank, SenderRank};
 use super::rulebook::Rulebook;
-use super::situation::{Circumstance, Situation};
+use super::situation::Situation;
 use super::trace::{Reason, Role, Step};
 use super::weigh::Weighed;
 use super::{Sender, WouldBlock};
-use crate::address::{Address, Digest, Fingerprint, HashKind};
-use crate::entry::{Effect, Pattern, Reach, Target};
-use crate::index::{FetchError, Form, Lookup, Record, Wait};
+use crate::address::{Address, Digest, HashKind};
+use crate::entry::{Pattern, Reach, Target};
+use crate::index::{Form, Lookup, Record, Wait};
 use crate::verdict::Origin;
+use probe::Probe;
 
 pub struct Match<'a> {
     pub list: &'a List,
@@ -46,17 +46,6 @@ impl Found<'_> {
     }
 }
 
-/// Something to look for in each list that has one of `forms`.
-struct Probe<'a> {
-    fingerprint: Fingerprint,
-    forms: Form,
-    rank: SenderRank,
-    /// The reach that an entry must have.
-    needed: Reach,
-    /// Only this decides; a fingerprint merely says where to look.
-    is_match: &'a dyn Fn(&Target) -> bool,
-}
-
 pub struct Search<'a, 'q> {
     pub rulebook: &'a Rulebook,
     pub situation: &'q Situation<'q>,
@@ -66,7 +55,7 @@ pub struct Search<'a, 'q> {
     pub found: Found<'a>,
 }
 
-impl<'a> Search<'a, '_> {
+impl Search<'_, '_> {
     /// Weighs the sender's address, and each one wrapped in it. Its keys may be hashed already.
     #[inline]
     pub fn sender(
@@ -214,121 +203,6 @@ impl<'a> Search<'a, '_> {
             under(self, &key.digest(HashKind::Sha1), Form::SHA1_HASH)?;
         }
         Ok(())
-    }
-
-    #[inline]
-    fn probe(&mut self, probe: &Probe) -> Result<(), WouldBlock> {
-        for circumstance in self.situation.circumstances() {
-            let lookup = Lookup::new(probe.fingerprint, circumstance.scope);
-            for list in self.rulebook.candidates(&lookup) {
-                if let Some(standing) = self.may_hold(list, probe.forms, circumstance, &lookup) {
-                    self.confirm(probe, list, standing, circumstance, &lookup)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads what a filter has not ruled out. Kept apart, so that a miss runs through little code.
-    #[inline(never)]
-    fn confirm(
-        &mut self,
-        probe: &Probe,
-        list: &'a List,
-        standing: RecipientRank,
-        circumstance: &Circumstance,
-        lookup: &Lookup,
-    ) -> Result<(), WouldBlock> {
-        let rank = circumstance.rank(list, standing, probe.rank);
-        for record in self.fetch(list, lookup, circumstance, rank, probe.is_match)? {
-            match out_of_reach(&record.entry.target, probe.needed) {
-                None => self.add(list, rank, record),
-                Some(reason) => {
-                    self.note(|| Step::SetAside { citation: list.cite(&record), reason })
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The list's standing with the recipient, if it is worth reading.
-    #[inline]
-    fn may_hold(
-        &self,
-        list: &List,
-        forms: Form,
-        circumstance: &Circumstance,
-        lookup: &Lookup,
-    ) -> Option<RecipientRank> {
-        let contents = list.table.contents();
-        let has_shape =
-            circumstance.conditions.is_empty() || contents.shapes.contains(&circumstance.shape);
-        let may_hold = contents.forms.meets(forms) && has_shape && list.table.may_hold(lookup);
-        may_hold.then(|| self.situation.standing_of(list))?
-    }
-
-    fn fetch(
-        &mut self,
-        list: &'a List,
-        lookup: &Lookup,
-        circumstance: &Circumstance,
-        rank: Rank,
-        is_match: &dyn Fn(&Target) -> bool,
-    ) -> Result<Vec<Record<'static>>, WouldBlock> {
-        let mut records = Vec::new();
-        let fetched = list.table.fetch(lookup.slot, self.wait, &mut |record| {
-            if record.entry.conditions == circumstance.conditions && is_match(&record.entry.target)
-            {
-                records.push(record.into_owned());
-            }
-        });
-        match fetched {
-            Ok(()) if records.is_empty() => {
-                COUNTERS.own().false_hits.fetch_add(1, Relaxed);
-                self.note(|| Step::FalseHit { list: list.rules.name.clone() });
-            }
-            Ok(()) => {}
-            Err(FetchError::WouldBlock) => {
-                COUNTERS.own().slow_reads.fetch_add(1, Relaxed);
-                return Err(WouldBlock);
-            }
-            Err(FetchError::Failed(cause)) => {
-                records.clear();
-                self.doubt(list, rank, cause);
-            }
-        }
-        COUNTERS.own().reads.fetch_add(1, Relaxed);
-        Ok(records)
-    }
-
-    fn doubt(&mut self, list: &'a List, rank: Rank, cause: String) {
-        COUNTERS.own().failed_reads.fetch_add(1, Relaxed);
-        self.note(|| Step::ReadFailed { list: list.rules.name.clone(), cause: cause.clone() });
-        self.found.doubts.push(Doubt { list, rank, cause });
-    }
-
-    fn add(&mut self, list: &'a List, rank: Rank, record: Record<'static>) {
-        let effect = &record.entry.effect;
-        if list.covers(self.origin, effect, &self.rulebook.site) {
-            let role = list.role_of(effect);
-            self.note(|| Step::Match { citation: list.cite(&record), role });
-            self.found.matches.push(Match { list, rank, role, record });
-        } else {
-            let is_access_line =
-                matches!(effect, Effect::Access(..)) && list.rules.headers.is_none();
-            let reason =
-                if is_access_line { Reason::EnvelopeOnly } else { Reason::HeaderNotChecked };
-            self.note(|| Step::SetAside { citation: list.cite(&record), reason });
-        }
-    }
-}
-
-fn out_of_reach(target: &Target, needed: Reach) -> Option<Reason> {
-    let (Target::Key(_, reach) | Target::Hash(_, reach)) = target else { return None };
-    match (reach, needed) {
-        (Reach::Itself, Reach::Subdomains) => Some(Reason::DomainAlone),
-        (Reach::Subdomains, Reach::Itself) => Some(Reason::SubdomainsAlone),
-        _ => None,
     }
 }
 

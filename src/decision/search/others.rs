@@ -1,4 +1,7 @@
 //! Telling, without a read, that an entry is the only one to match a sender.
+//!
+//! This must ask about all that [`Search::sender`] looks for. `tests/it/verdicts/others.rs` holds
+//! the two together.
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! The rules of `docs/verdicts.md`, asked of the library.
 
 mod model;
+mod others;
 
 use std::fs;
 use std::sync::Arc;
