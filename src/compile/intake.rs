@@ -13,8 +13,6 @@ use crate::index::{Feeder, IndexError, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem};
 use crate::pattern::{self, MAX_PATTERNS};
 
-const EXCERPT_CHARS: usize = 80;
-
 #[derive(Default)]
 pub struct Tally {
     problems: Skips,
@@ -114,7 +112,7 @@ impl<'a> Intake<'a> {
         if let Item::Entry(entry) = &mut item
             && let Err(cause) = self.admit(entry)
         {
-            let text = entry.to_string().chars().take(EXCERPT_CHARS).collect();
+            let text = Problem::excerpt(&entry.to_string());
             item = Item::Problem(Problem { text, cause });
         }
         if let Some(observe) = self.job.on_item {

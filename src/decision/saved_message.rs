@@ -6,7 +6,7 @@ use mail_parser::MessageParser;
 
 use super::Sender;
 use crate::address::{Address, header_addresses};
-use crate::text::decoded;
+use crate::text::{decoded, lossy};
 use crate::verdict::Origin;
 
 /// Where delivery agents record the envelope. The topmost is the one that our own server added.
@@ -27,7 +27,7 @@ impl SavedMessage {
         let mut headers = String::new();
         let mut input = BufReader::new(decoded(input)).take(MAX_HEADER_BYTES);
         for line in input.by_ref().split(b'\n') {
-            match String::from_utf8_lossy(&line?).trim_end_matches('\r') {
+            match lossy(&line?).trim_end_matches('\r') {
                 "" if headers.is_empty() => {}
                 "" => break,
                 line => headers.extend([&line.replace('\r', "\n"), "\n"]),
@@ -66,8 +66,7 @@ impl SavedMessage {
                 Some(headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
             })
         };
-        let address =
-            |value: &[u8]| Address::parse(String::from_utf8_lossy(value).trim()).into_owned();
+        let address = |value: &[u8]| Address::parse(lossy(value).trim()).into_owned();
         let in_separator =
             separator.split(u8::is_ascii_whitespace).next().filter(|word| word.contains(&b'@'));
         let envelope =

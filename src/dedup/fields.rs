@@ -8,6 +8,7 @@ use std::str::FromStr;
 use csv::ByteRecord;
 
 use super::block::push_canonical;
+use crate::text::lossy;
 
 /// A tab is hardly ever part of a value, so it wins a tie.
 const DELIMITERS: [u8; 4] = *b"\t,;|";
@@ -37,9 +38,9 @@ impl Column {
     fn index_in(&self, header: &ByteRecord) -> Option<usize> {
         match self {
             Self::Number(number) => Some(number.get() - 1).filter(|&index| index < header.len()),
-            Self::Name(name) => header.iter().position(|cell| {
-                String::from_utf8_lossy(cell).trim().to_lowercase() == name.to_lowercase()
-            }),
+            Self::Name(name) => header
+                .iter()
+                .position(|cell| lossy(cell).trim().to_lowercase() == name.to_lowercase()),
         }
     }
 

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::block::{Block, Format};
 use super::{Job, MAX_BLOCK_BYTES};
-use crate::text::decoded;
+use crate::text::{decoded, lossy};
 
 pub enum Source {
     /// Opened when its turn comes, so that any number can be given.
@@ -129,7 +129,7 @@ fn long_line(job: &Job) -> io::Error {
 }
 
 fn open_quote(row: &[u8]) -> io::Error {
-    let start = String::from_utf8_lossy(&row[..row.len().min(60)]);
+    let start = lossy(&row[..row.len().min(60)]);
     let start = start.lines().next().unwrap_or_default();
     io::Error::other(format!("a quote is never closed in the row {start:?}; close or remove it"))
 }

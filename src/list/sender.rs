@@ -7,9 +7,6 @@ use super::Cause;
 use super::words::{parts, quoted_length, strip_prefix_any_case, trim, words};
 use crate::address::{Key, KeyKind};
 use crate::entry::{Pattern, Reach, Target};
-use crate::scan::ByteSet;
-
-const DOT: ByteSet = ByteSet::of(&[b'.'..=b'.']);
 
 pub type Targets<'a> = SmallVec<[Target<'a>; 2]>;
 
@@ -52,7 +49,7 @@ fn mailto(link: &str) -> Result<Target<'_>, Cause> {
 pub fn doubt(target: &Target) -> Option<Cause> {
     match target {
         Target::Key(key, Reach::Both) if key.kind() == KeyKind::Domain => {
-            (!DOT.occurs_in(key.as_str())).then_some(Cause::LoneWord)
+            (key.labels() == 1).then_some(Cause::LoneWord)
         }
         Target::Anyone => Some(Cause::LoneStar),
         Target::Pattern(Pattern::Glob(glob)) if glob.starts_with(".*@") => Some(Cause::BareRegex),
