@@ -22,6 +22,8 @@ pub struct Timed {
     cap_seconds: f64,
     /// Whether status 1 only means that something was, or was not, found.
     is_search: bool,
+    /// Whether its output goes through `wc -l`.
+    is_counted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,14 +31,28 @@ pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub peak_bytes: f64,
-    /// It reached a cap, so `seconds` is a lower bound.
-    pub was_stopped: bool,
+    pub end: End,
+}
+
+/// Unless a program has finished, its time is a lower bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Finished,
+    OutOfTime,
+    OutOfMemory,
 }
 
 impl Timed {
     pub fn new(program: impl AsRef<OsStr>, output: PathBuf) -> Self {
         let words = vec![program.as_ref().into()];
-        Self { words, input: None, output, cap_seconds: DEFAULT_CAP_SECONDS, is_search: false }
+        Self {
+            words,
+            input: None,
+            output,
+            cap_seconds: DEFAULT_CAP_SECONDS,
+            is_search: false,
+            is_counted: false,
+        }
     }
 
     pub fn arg(mut self, word: impl AsRef<OsStr>) -> Self {
@@ -64,13 +80,23 @@ impl Timed {
         Self { is_search: true, ..self }
     }
 
+    pub fn counted(self) -> Self {
+        Self { is_counted: true, ..self }
+    }
+
     pub fn run(&self) -> Result<Usage> {
         let usage_file = self.output.with_extension("usage");
         let mut command = Command::new("time");
         command.args(["--quiet", "--format=%U %S %M", "--output"]).arg(&usage_file);
         command.args(["timeout", "--foreground", &self.cap_seconds.to_string()]);
         command.args(["prlimit", &format!("--as={MEMORY_CAP}")]).args(&self.words);
-        command.env("LC_ALL", "C").stdout(File::create(&self.output)?);
+        let output = File::create(&self.output)?;
+        command.env("LC_ALL", "C").stdout(output.try_clone()?);
+        let wc = || Command::new("wc").arg("-l").stdin(Stdio::piped()).stdout(output).spawn();
+        let mut counter = self.is_counted.then(wc).transpose()?;
+        if let Some(pipe) = counter.as_mut().and_then(|wc| wc.stdin.take()) {
+            command.stdout(pipe);
+        }
         let pipe = |file| Command::new("cat").arg(file).stdout(Stdio::piped()).spawn();
         let mut feeder = self.input.as_ref().map(pipe).transpose()?;
         if let Some(pipe) = feeder.as_mut().and_then(|cat| cat.stdout.take()) {
@@ -79,23 +105,25 @@ impl Timed {
         let started = Instant::now();
         let result = command.output();
         let seconds = started.elapsed().as_secs_f64();
-        // Closes our end of the pipe, so that the feeder of a stopped program ends too.
+        // Closes our ends of the pipes, so that the programs at their other ends finish too.
         drop(command);
-        feeder.map(|mut cat| cat.wait()).transpose()?;
-        let result = result.context("cannot run GNU time; benches/peers installs it")?;
+        feeder.into_iter().chain(counter).try_for_each(|mut helper| helper.wait().map(drop))?;
+        let result = result.context("cannot run GNU time; benches/run installs it")?;
 
         let errors = String::from_utf8_lossy(&result.stderr);
-        let was_stopped = match result.status.code() {
-            Some(0) => false,
-            Some(1) if self.is_search && errors.is_empty() => false,
-            Some(STOPPED_BY_TIMEOUT) => true,
-            _ if errors.contains("memory exhausted") => true,
+        let lacks_memory =
+            ["memory exhausted", "out of memory"].map(|it| errors.to_lowercase().contains(it));
+        let end = match result.status.code() {
+            Some(0) => End::Finished,
+            Some(1) if self.is_search && errors.is_empty() => End::Finished,
+            Some(STOPPED_BY_TIMEOUT) => End::OutOfTime,
+            _ if lacks_memory.contains(&true) => End::OutOfMemory,
             _ => bail!("{:?} failed ({}): {errors}", self.words, result.status),
         };
         let usage = fs::read_to_string(usage_file)?;
         let numbers: Vec<f64> = usage.split_whitespace().flat_map(str::parse).collect();
         let [user, system, kib] = numbers[..] else { bail!("GNU time wrote {usage:?}") };
-        Ok(Usage { seconds, cpu_seconds: user + system, peak_bytes: kib * 1024.0, was_stopped })
+        Ok(Usage { seconds, cpu_seconds: user + system, peak_bytes: kib * 1024.0, end })
     }
 
     /// Runs it to its end, for what it prints.
@@ -110,8 +138,12 @@ impl Timed {
 }
 
 impl Usage {
+    pub fn was_stopped(self) -> bool {
+        self.end != End::Finished
+    }
+
     pub fn finished(self) -> Result<Self> {
-        anyhow::ensure!(!self.was_stopped, "stopped at a cap after {:.0} s", self.seconds);
+        anyhow::ensure!(!self.was_stopped(), "stopped at a cap after {:.0} s", self.seconds);
         Ok(self)
     }
 
@@ -122,7 +154,11 @@ impl Usage {
 
     pub fn time(self) -> String {
         let time = Unit::Seconds.show(self.seconds);
-        if self.was_stopped { format!("stopped at {time}") } else { time }
+        match self.end {
+            End::Finished => time,
+            End::OutOfTime => format!("stopped at {time}"),
+            End::OutOfMemory => "does not fit".into(),
+        }
     }
 
     pub const COLUMNS: [&str; 3] = ["Time", "CPU time", "Peak memory"];

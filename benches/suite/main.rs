@@ -43,9 +43,6 @@ struct Args {
     /// Published lists of domains, for the row `real`
     #[arg(long, value_name = "FILE", num_args = 1..)]
     real_lists: Vec<PathBuf>,
-    /// Measure nothing; write the saved results into the page again
-    #[arg(long)]
-    merge_only: bool,
     /// Passed by `cargo bench`, and not by `cargo test --benches`
     #[arg(long, hide = true)]
     bench: bool,
@@ -68,10 +65,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("suite");
-    let (results, data) = (home.join(format!("results-{}", args.scale)), home.join("data"));
-    [&results, &data].into_iter().try_for_each(fs::create_dir_all)?;
-    let page = if args.scale == 1.0 { PAGE.into() } else { results.join("performance.md") };
-    if !page.exists() {
+    let data = home.join("data");
+    fs::create_dir_all(&data)?;
+    let page = if args.scale == 1.0 { PAGE.into() } else { home.join("performance.md") };
+    if args.scale != 1.0 {
         fs::copy(PAGE, &page)?;
     }
     let (binary, scratch) = (args.binary.canonicalize()?, home.join("run"));
@@ -82,33 +79,23 @@ fn main() -> Result<()> {
         if !args.rows.is_empty() && !args.rows.iter().any(|chosen| chosen == name) {
             continue;
         }
-        let saved = results.join(name).with_extension("md");
-        if !args.merge_only {
-            let started = Instant::now();
-            println!("## {name}");
-            match measure(&bench, row) {
-                Ok(None) => println!("Nothing to measure."),
-                Ok(Some(section)) => {
-                    section
-                        .lines()
-                        .filter(|it| !it.starts_with("<!--"))
-                        .for_each(|it| println!("{it}"));
-                    fs::write(&saved, section)?;
-                }
-                Err(error) => {
-                    println!("FAILED: {error:#}");
-                    failed.push(name);
-                    _ = fs::remove_file(&saved);
-                }
+        let started = Instant::now();
+        println!("## {name}");
+        match measure(&bench, row) {
+            Ok(None) => println!("Nothing to measure."),
+            Ok(Some(section)) => {
+                section
+                    .lines()
+                    .filter(|it| !it.starts_with("<!--"))
+                    .for_each(|it| println!("{it}"));
+                page::merge(&page, name, &section)?;
             }
-            println!("({name} took {:.0} s)\n", started.elapsed().as_secs_f64());
+            Err(error) => {
+                println!("FAILED: {error:#}");
+                failed.push(name);
+            }
         }
-        if let Ok(section) = fs::read_to_string(saved) {
-            page::merge(&page, name, &section)?;
-        }
-    }
-    if let Ok(tables) = fs::read_to_string(results.join("dedup.md")) {
-        page::merge(&page, "dedup", &format!("\n{tables}\n"))?;
+        println!("({name} took {:.0} s)\n", started.elapsed().as_secs_f64());
     }
     println!("The results are in {}.", page.display());
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(" "));

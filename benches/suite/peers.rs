@@ -102,7 +102,7 @@ impl<'a> AccessTable<'a> {
     pub fn build(&self, settings: &str, cap_seconds: f64) -> Result<Usage> {
         _ = fs::remove_file(self.database());
         let usage = self.postmap(settings)?.arg(self.name()).cap(cap_seconds).run()?;
-        if usage.was_stopped {
+        if usage.was_stopped() {
             fs::remove_file(self.database())?;
         }
         Ok(usage)

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::command::{MEMORY_CAP, Usage};
+use crate::command::{End, MEMORY_CAP, Usage};
 use crate::load::{Load, Protocol};
 
 const CPU_CAP_SECONDS: u64 = 900;
@@ -85,7 +85,7 @@ impl Server {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let started = Instant::now();
         let child =
-            command.spawn().with_context(|| format!("cannot run {name}; see benches/peers"))?;
+            command.spawn().with_context(|| format!("cannot run {name}; see benches/run"))?;
         Ok(Self { name, judges: true, sockets, child, started, home })
     }
 
@@ -104,10 +104,10 @@ impl Server {
     /// Waits for the first right answer about a listed sender, and tells what the start cost.
     pub fn wait_until_serving(&mut self, load: Load, cap_seconds: f64) -> Result<Usage> {
         let cap = Duration::from_secs_f64(cap_seconds);
-        let was_stopped = loop {
-            let Some(left) = cap.checked_sub(self.started.elapsed()) else { break true };
+        let end = loop {
+            let Some(left) = cap.checked_sub(self.started.elapsed()) else { break End::OutOfTime };
             match load.ask_about_listed(self, left) {
-                Ok(()) => break false,
+                Ok(()) => break End::Finished,
                 Err(error) if error.is::<io::Error>() => thread::sleep(Duration::from_micros(500)),
                 Err(error) => return Err(error),
             }
@@ -118,7 +118,7 @@ impl Server {
         };
         let seconds = self.started.elapsed().as_secs_f64();
         let (cpu_seconds, peak_bytes) = (self.cpu_seconds(), self.peak_bytes());
-        Ok(Usage { seconds, cpu_seconds, peak_bytes, was_stopped })
+        Ok(Usage { seconds, cpu_seconds, peak_bytes, end })
     }
 
     pub fn ready(mut self, load: Load) -> Result<Self> {

@@ -72,7 +72,7 @@ impl Report {
 
     pub fn faster(&mut self, measure: &str, ours: Usage, peer: Usage, goal: f64) {
         let times = peer.seconds / ours.seconds;
-        self.versus(Bar { label: measure.into(), times, goal, is_lower_bound: peer.was_stopped });
+        self.versus(Bar { label: measure.into(), times, goal, is_lower_bound: peer.was_stopped() });
     }
 
     fn versus(&mut self, bar: Bar) {

@@ -70,7 +70,7 @@ pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
 /// Both peers print the listed senders, in order.
 fn run_peer(bench: &Bench, peer: Timed, queries: Queries, lines: u64) -> Result<Usage> {
     let usage = peer.search().piped_from(&bench.senders(queries, lines)?).run()?;
-    if !usage.was_stopped {
+    if !usage.was_stopped() {
         let mut printed = BufReader::new(File::open(bench.output())?).lines();
         let mut query = Query::default();
         for n in 0..lines {

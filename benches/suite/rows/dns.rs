@@ -49,7 +49,7 @@ pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 fn dnsperf(bench: &Bench, server: &Server, questions: &Path) -> Result<Sample> {
-    let (port, seconds) = (server.port(Protocol::Dns), bench.turn_time().as_secs_f64());
+    let (port, seconds) = (server.port(Protocol::Dns), bench.round_time().as_secs_f64());
     let dnsperf = bench.program("dnsperf").flag("-d", questions).flag("-s", "127.0.0.1");
     let dnsperf = dnsperf.flag("-p", port.to_string()).flag("-l", seconds.to_string());
     let cpu_before = server.cpu_seconds();

@@ -9,7 +9,8 @@ use crate::bench::Bench;
 use crate::report::Report;
 use crate::server::number_after;
 
-const PACKAGES: [&str; 6] = ["postfix", "rspamd", "rbldnsd", "dnsperf", "grep", "redis-server"];
+const PACKAGES: [&str; 8] =
+    ["coreutils", "dnsperf", "grep", "mawk", "postfix", "rbldnsd", "redis-server", "rspamd"];
 
 pub fn describe(bench: &Bench, report: &mut Report) -> Result<()> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
@@ -23,6 +24,11 @@ pub fn describe(bench: &Bench, report: &mut Report) -> Result<()> {
     report.table(&["Measured on", &now[..10]], &[]);
     report.line(&["Machine", &machine], []);
     report.line(&["Program", bench.bloomgate("--version").text()?.trim()], []);
-    report.line(&["Peers and tools", query.args(PACKAGES).text()?.trim_end_matches(", ")], []);
+    let duckdb = bench.program("duckdb").arg("--version").text()?;
+    let duckdb = duckdb.split(' ').next().unwrap_or_default().trim_start_matches('v');
+    report.line(
+        &["Peers and tools", &format!("{}DuckDB {duckdb}", query.args(PACKAGES).text()?)],
+        [],
+    );
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod check;
 mod commands;
 mod compile;
+mod dedup;
 mod dns;
 mod formats;
 mod huge;
@@ -22,7 +23,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 21] = [
+pub const ROWS: [(&str, Row); 23] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -44,4 +45,6 @@ pub const ROWS: [(&str, Row); 21] = [
     ("real", inputs::real),
     ("formats", formats::beside_plain),
     ("scoped", rules::scoped),
+    ("dedup", dedup::beside_peers),
+    ("approximate", dedup::approximate::beside_theory),
 ];

@@ -44,7 +44,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
     let rspamd = start(bench, milter, || peers::rspamd(bench, list, Transport::Inet))?;
     let table = AccessTable::of(bench, list)?;
     let postmap = typical(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
-    ensure!(!fresh.usage.was_stopped && !again.usage.was_stopped, "bloomgate did not start");
+    ensure!(!fresh.usage.was_stopped() && !again.usage.was_stopped(), "bloomgate did not start");
 
     let size = count(list.entries);
     fresh.add_to(report, &size, "bloomgate, from text");
@@ -74,7 +74,7 @@ fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Resul
         last.insert(spawn()?).wait_until_serving(load, PEER_CAP_SECONDS)
     })?;
     let server = last.expect("it has run at least once");
-    if !usage.was_stopped {
+    if !usage.was_stopped() {
         load.run_for(&server, bench.round_time())?;
     }
     Ok(Start { usage, resident_bytes: server.resident_bytes() })
