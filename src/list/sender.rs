@@ -15,9 +15,9 @@ pub type Targets<'a> = SmallVec<[Target<'a>; 2]>;
 pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
     let word = without_typeset_quotes(word);
     let word = match word.as_bytes() {
-        [b'<', _, .., b'>'] | [b'"', .., b'"'] | [b'\'', .., b'\''] => {
-            without_typeset_quotes(&word[1..word.len() - 1])
-        }
+        // An odd glob is written and stored in brackets, and must read back the same.
+        [b'<', _, .., b'>'] => &word[1..word.len() - 1],
+        [b'"', .., b'"'] | [b'\'', .., b'\''] => without_typeset_quotes(&word[1..word.len() - 1]),
         _ => word,
     };
     match strip_prefix_any_case(word, "mailto:") {

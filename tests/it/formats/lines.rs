@@ -265,6 +265,12 @@ fn text_is_never_taken_for_raw_fingerprints() {
 }
 
 #[test]
+fn written_entries_that_hold_typeset_quotes_read_back_unchanged() {
+    let entries = ["<“*@x.test”>", "\"“a\"@x.test"];
+    read("list", entries.join("\n")).assert_clean(&entries);
+}
+
+#[test]
 fn typeset_quotes_mean_what_typed_ones_do() {
     let lines = "“a@x.test”\n‘b@x.test’ OK\n„x.test“\n«<c@x.test>»\n“d@x.test, e@x.test”\n“Jo Doe” <f@x.test>";
     let entries =
