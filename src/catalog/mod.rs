@@ -3,6 +3,7 @@
 mod cache;
 mod explain;
 mod feed;
+mod loaded;
 mod local;
 mod shelved;
 mod stamp;
@@ -26,15 +27,10 @@ use cache::{Cache, Purpose};
 use shelved::Shelved;
 
 pub use feed::FeedStatus;
+pub use loaded::{Loaded, Series};
 pub use status::{ListState, ListStatus, ReloadStatus, Status};
 
-/// Settings and lists that belong together. A message is judged against one of these.
-pub struct Loaded {
-    pub settings: Arc<Settings>,
-    pub rulebook: Rulebook,
-}
-
-/// The same without the live list, and with what is known about each of the others.
+/// A [`Loaded`] without the live list, and with what is known about each of the others.
 struct Shelf {
     settings: Arc<Settings>,
     lists: Vec<Shelved>,
@@ -52,18 +48,15 @@ impl Shelf {
     fn list(&self, name: &str) -> Option<&Shelved> {
         self.lists.iter().find(|list| **list.name() == *name)
     }
-
-    fn loaded(&self, live: Option<&List>) -> Arc<Loaded> {
-        let rulebook =
-            live.map_or_else(|| self.rulebook.clone(), |it| self.rulebook.with(it.clone()));
-        Arc::new(Loaded { settings: self.settings.clone(), rulebook })
-    }
 }
 
 /// Prepares changes aside and publishes each whole. Readers never wait.
 pub struct Catalog {
     current: ArcSwap<Loaded>,
+    series: ArcSwap<Series>,
     shelf: ArcSwap<Shelf>,
+    /// Replaced, but perhaps still in use.
+    retired: Mutex<Vec<Arc<Shelf>>>,
     /// Also held to publish, which is quick, so that nothing else delays a live entry.
     live: Mutex<Option<List>>,
     /// Held while the next shelf is put together from lists that are ready.
@@ -107,11 +100,14 @@ impl Catalog {
     }
 
     fn new(settings: Settings, lists: Vec<Shelved>) -> Arc<Self> {
-        let shelf = Shelf::new(Arc::new(settings), lists);
+        let shelf = Arc::new(Shelf::new(Arc::new(settings), lists));
+        let loaded = Loaded::new(&shelf, None);
         return_freed_memory();
         Arc::new(Self {
-            current: ArcSwap::new(shelf.loaded(None)),
-            shelf: ArcSwap::from_pointee(shelf),
+            current: ArcSwap::new(loaded.clone()),
+            series: ArcSwap::new(Series::starting_with(loaded)),
+            shelf: ArcSwap::new(shelf),
+            retired: Mutex::default(),
             live: Mutex::default(),
             swapping: Mutex::default(),
             long_job: Mutex::default(),
@@ -136,6 +132,11 @@ impl Catalog {
         self.current.load()
     }
 
+    /// The one that holds the current set.
+    pub fn series(&self) -> Arc<Series> {
+        self.series.load_full()
+    }
+
     pub fn settings(&self) -> Arc<Settings> {
         self.peek().settings.clone()
     }
@@ -152,7 +153,14 @@ impl Catalog {
     /// Puts a new version of the live entries in force before it returns.
     pub fn set_live(&self, list: List) {
         let mut live = lock(&self.live);
-        self.current.store(self.shelf.load().loaded(Some(live.insert(list))));
+        self.publish(Some(live.insert(list)));
+    }
+
+    /// Under the lock on the live list.
+    fn publish(&self, live: Option<&List>) {
+        let loaded = Loaded::new(&self.shelf.load(), live);
+        self.series.store(self.series().continued(loaded.clone()));
+        self.current.store(loaded);
     }
 
     /// Swaps in the settings and every changed list, or changes nothing.
@@ -195,12 +203,23 @@ impl Catalog {
 
     fn swap(&self, next: impl FnOnce(&Shelf) -> Result<Shelf>) -> Result<()> {
         let _turn = lock(&self.swapping);
-        // The old shelf is freed only after the lock on the live list.
-        let old = self.shelf.load_full();
-        let (shelf, live) = (Arc::new(next(&old)?), lock(&self.live));
-        self.shelf.store(shelf.clone());
-        self.current.store(shelf.loaded(live.as_ref()));
+        let shelf = Arc::new(next(&self.shelf.load())?);
+        let live = lock(&self.live);
+        lock(&self.retired).push(self.shelf.swap(shelf));
+        self.publish(live.as_ref());
+        drop(live);
+        self.free_retired();
         Ok(())
+    }
+
+    /// Closing a large index that has been deleted takes long, so no request may be left to do it.
+    fn free_retired(&self) {
+        let is_unused = |shelf: &mut Arc<Shelf>| Arc::strong_count(shelf) == 1;
+        let unused: Vec<_> = lock(&self.retired).extract_if(.., is_unused).collect();
+        if !unused.is_empty() {
+            drop(unused);
+            return_freed_memory();
+        }
     }
 }
 

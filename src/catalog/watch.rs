@@ -32,6 +32,7 @@ pub fn spawn(catalog: Arc<Catalog>) -> std::io::Result<()> {
         Watcher { catalog, writers: Writers::new(), changes: HashMap::new(), large_job: None };
     let watch = move || loop {
         watcher.poll();
+        watcher.catalog.free_retired();
         thread::sleep(POLL_EVERY);
     };
     thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
@@ -41,7 +42,8 @@ struct Watcher {
     catalog: Arc<Catalog>,
     writers: Writers,
     changes: HashMap<Arc<str>, Change>,
-    large_job: Option<JoinHandle<()>>,
+    /// With the name of its list.
+    large_job: Option<(Arc<str>, JoinHandle<()>)>,
 }
 
 /// A state of a source that is not the one being served.
@@ -51,11 +53,17 @@ struct Change {
     /// The [`Shelved::read_at`] of the version that it is to replace.
     replaces: Instant,
     since: Instant,
+    /// When the last attempt to load it ended, or began if it is still running.
     tried_at: Option<Instant>,
 }
 
 impl Watcher {
     fn poll(&mut self) {
+        if let Some((name, _)) = self.large_job.take_if(|(_, job)| job.is_finished())
+            && let Some(Change { tried_at: Some(then), .. }) = self.changes.get_mut(&name)
+        {
+            *then = Instant::now();
+        }
         let shelf = self.catalog.shelf.load_full();
         self.writers.catch_up();
         self.changes.retain(|name, _| shelf.list(name).is_some());
@@ -83,21 +91,22 @@ impl Watcher {
         let is_large = stamps.as_ref().is_some_and(|it| it.total_bytes() >= LARGE_SOURCE_BYTES);
         if change.since.elapsed() < settle
             || change.tried_at.is_some_and(|then| then.elapsed() < RETRY_AFTER)
-            || is_large && self.large_job.as_ref().is_some_and(|job| !job.is_finished())
+            || is_large && self.large_job.is_some()
         {
             return;
         }
-        change.tried_at = Some(Instant::now());
         if is_large {
-            let (catalog, list) = (self.catalog.clone(), list.settings.clone());
+            let (catalog, settings) = (self.catalog.clone(), list.settings.clone());
             let job = move || {
                 let _turn = lock(&catalog.long_job);
-                catalog.load_again(&list, stamps.as_ref());
+                catalog.load_again(&settings, stamps.as_ref());
             };
-            self.large_job = thread::Builder::new().name("compile".into()).spawn(job).ok();
+            let job = thread::Builder::new().name("compile".into()).spawn(job);
+            self.large_job = job.ok().map(|job| (list.name().clone(), job));
         } else {
             self.catalog.load_again(&list.settings, stamps.as_ref());
         }
+        change.tried_at = Some(Instant::now());
     }
 }
 

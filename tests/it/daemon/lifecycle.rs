@@ -51,6 +51,25 @@ fn reloads_under_load_cause_no_wrong_answer() {
 }
 
 #[test]
+fn replaced_lists_are_kept_for_a_message_under_way_and_not_for_an_idle_milter() {
+    let daemon = Site::blocking(LISTED, "watch = false").serve(&["milter"]);
+    let holds_old_index = || {
+        let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().flatten();
+        let mut paths = open.flat_map(|descriptor| fs::read_link(descriptor.path()));
+        paths.any(|path| path.to_string_lossy().ends_with(".index (deleted)"))
+    };
+    let (mut idle, mut busy) = (daemon.milter(), daemon.milter());
+    assert!(!idle.send(Mail::from(CLEAN)).is_rejected());
+    let under_way = busy.send_envelope(Mail::from(CLEAN));
+    daemon.write("block.txt", CLEAN);
+    daemon.run(&["reload"]).ok();
+    assert!(holds_old_index());
+    assert!(!busy.send_content(Mail::from(CLEAN), under_way).is_rejected());
+    wait_until("the old index to be closed", || !holds_old_index());
+    assert!(idle.send(Mail::from(CLEAN)).is_rejected());
+}
+
+#[test]
 fn a_signal_or_request_during_the_start_is_not_lost() {
     let lines: String = (0..50_000).map(|number| format!("u{number}@spam.test\n")).collect();
     let site = Site::blocking(&lines, "listen.policy = 'unix:p.sock'");

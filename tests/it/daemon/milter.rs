@@ -125,6 +125,20 @@ fn the_first_list_holds_on_an_open_connection() {
 }
 
 #[test]
+fn a_connection_that_has_waived_headers_keeps_the_last_lists_that_need_none() {
+    let daemon = Site::blocking("a@first.test", "headers = []\nwatch = false").serve(&["milter"]);
+    let mut milter = daemon.milter();
+    daemon.write("block.txt", "a@second.test");
+    daemon.run(&["reload"]).ok();
+    daemon.write("block.txt", BAD);
+    daemon.configure("[[list]]\nsource = 'block.txt'");
+    daemon.run(&["reload"]).ok();
+    assert!(!milter.send(Mail::from("a@first.test")).is_rejected());
+    assert!(milter.send(Mail::from("a@second.test")).is_rejected());
+    assert!(daemon.milter().send(with_headers(&[("From", BAD)])).is_rejected());
+}
+
+#[test]
 fn exempt_mail_is_not_refused_for_a_limit() {
     let daemon = Site::blocking(LISTED, "").serve(&["milter"]);
     let (mut milter, headers) = (daemon.milter(), vec![("Reply-To", GOOD); 1200]);

@@ -5,8 +5,7 @@ mod transaction;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::action::Action;
-use crate::catalog::Loaded;
+use crate::catalog::{Loaded, Series};
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::protocol::milter::{self, Event, Macros, Options, Response, Wanted};
@@ -20,8 +19,8 @@ type Text = smallvec::SmallVec<[u8; 64]>;
 const MAX_TEXT_BYTES: usize = 4096;
 
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
-    let loaded = shared.catalog.current();
-    let link = Link { shared: &shared, loaded, options: Options::NONE, client: Client::default() };
+    let series = shared.catalog.series();
+    let link = Link { shared: &shared, series, options: Options::NONE, client: Client::default() };
     converse(connection, Milter { link, stage: Stage::Unnegotiated }).await;
 }
 
@@ -33,8 +32,8 @@ struct Milter<'a> {
 /// What outlasts a message.
 struct Link<'a> {
     shared: &'a Shared,
-    /// Replaced only between messages.
-    loaded: Arc<Loaded>,
+    /// Its sets need no event that `options` have waived.
+    series: Arc<Series>,
     options: Options,
     client: Client,
 }
@@ -56,7 +55,8 @@ struct Client {
 enum Stage {
     Unnegotiated,
     BeforeMail,
-    Open(Box<Transaction>),
+    /// A message is judged by the same lists from start to end.
+    Open(Box<Transaction>, Arc<Loaded>),
     /// The verdict is known, and these packets wait for the end of the message.
     Editing(Vec<u8>),
     /// The verdict is out. Stalwart goes on sending events after an accept.
@@ -64,10 +64,7 @@ enum Stage {
 }
 
 fn wanted(loaded: &Loaded) -> Wanted {
-    let needs = loaded.rulebook.needs();
-    // Forged tags are found among the headers.
-    let headers = !needs.headers.is_empty() || needs.actions.contains(&Action::Tag);
-    Wanted { helo: needs.helo, headers }
+    Wanted { helo: loaded.needs_helo(), headers: loaded.needs_headers() }
 }
 
 fn text(value: &[u8]) -> Text {
@@ -105,7 +102,7 @@ impl Session for Milter<'_> {
         match (event, &mut self.stage) {
             (Event::Quit, _) => return Ok(Progress::Finished),
             (Event::Negotiate(offer), _) => {
-                link.options = offer.agree(wanted(&link.loaded))?;
+                link.options = offer.agree(wanted(&link.series.latest()))?;
                 Response::Negotiate(link.options).encode(output);
                 self.stage = Stage::BeforeMail;
             }
@@ -123,15 +120,17 @@ impl Session for Milter<'_> {
                 self.abandon();
                 self.link.client = Client::default();
             }
-            (Event::Recipient(typed), Stage::Open(open)) => {
+            (Event::Recipient(typed), Stage::Open(open, loaded)) => {
                 let resolved = std::mem::take(&mut link.client.resolved_recipient);
-                if let Some(next) = open.recipient(typed, &resolved, link, output).await {
+                if let Some(next) = open.recipient(typed, &resolved, link, loaded, output).await {
                     self.stage = next;
                 }
             }
-            (Event::Header { name, value }, Stage::Open(open)) => open.header(name, value, link),
-            (Event::EndOfHeaders | Event::EndOfMessage, Stage::Open(open)) => {
-                self.stage = open.conclude(link, output).await;
+            (Event::Header { name, value }, Stage::Open(open, loaded)) => {
+                open.header(name, value, loaded)
+            }
+            (Event::EndOfHeaders | Event::EndOfMessage, Stage::Open(open, loaded)) => {
+                self.stage = open.conclude(link, loaded, output).await;
             }
             (Event::Body, _) if link.options.may_skip() => Response::Skip.encode(output),
             _ => {}
@@ -164,17 +163,20 @@ impl Milter<'_> {
     fn begin(&mut self, sender: &[u8]) {
         self.abandon();
         let link = &mut self.link;
-        let current = link.shared.catalog.peek();
+        let series = link.shared.catalog.series();
+        let mut loaded = series.latest();
         // A set that needs events which were waived has to wait for the next connection.
-        if !Arc::ptr_eq(&current, &link.loaded) && link.options.provides(wanted(&current)) {
-            link.loaded = current.clone();
+        if link.options.provides(wanted(&loaded)) {
+            link.series = series;
+        } else {
+            loaded = link.series.latest();
         }
-        self.stage = Stage::Open(Transaction::new(sender, &link.client.resolved_sender));
+        self.stage = Stage::Open(Transaction::new(sender, &link.client.resolved_sender), loaded);
         link.client.resolved_sender.clear();
     }
 
     fn abandon(&mut self) {
-        if let Stage::Open(open) = &self.stage {
+        if let Stage::Open(open, _) = &self.stage {
             open.report_unfinished(&self.link);
         }
         self.stage = Stage::Closed;

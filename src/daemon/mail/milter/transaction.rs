@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::{Client, Link, Stage, wanted};
+use super::{Client, Link, Stage};
 use crate::action::Action;
 use crate::address::Address;
+use crate::catalog::Loaded;
 use crate::config::Protocol;
 use crate::daemon::mail::message::{MAX_FORGED_TAGS, Message, Overrun};
 use crate::daemon::mail::tag_value;
@@ -103,6 +104,7 @@ impl Transaction {
         typed: &[u8],
         resolved: &[u8],
         link: &Link<'_>,
+        loaded: &Loaded,
         output: &mut Vec<u8>,
     ) -> Option<Stage> {
         let [typed, resolved] = [typed, resolved].map(lossy);
@@ -113,7 +115,7 @@ impl Transaction {
         if !is_removable || matches!(typed, Cow::Owned(_)) {
             self.unremovable.push(position);
         }
-        let (shared, rulebook) = (link.shared, &link.loaded.rulebook);
+        let (shared, rulebook) = (link.shared, &loaded.rulebook);
         let holds_for_all = !rulebook.needs().recipients;
         if link.client.is_local {
             self.message.add_recipient(recipient);
@@ -141,7 +143,7 @@ impl Transaction {
             return None;
         }
         let is_clean = decision == Decision::default();
-        let is_all_seen = self.message.overrun.is_none() && !wanted(&link.loaded).headers;
+        let is_all_seen = self.message.overrun.is_none() && !loaded.needs_headers();
         if is_clean && holds_for_all && is_all_seen {
             shared.report(&inquiry, &decision);
             Response::Accept.encode(output);
@@ -164,8 +166,8 @@ impl Transaction {
         is_admitted
     }
 
-    pub fn header(&mut self, name: &[u8], value: &[u8], link: &Link) {
-        let (needs, tag) = (link.loaded.rulebook.needs(), &link.loaded.settings.tag_header);
+    pub fn header(&mut self, name: &[u8], value: &[u8], loaded: &Loaded) {
+        let (needs, tag) = (loaded.rulebook.needs(), &loaded.settings.tag_header);
         if name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes())
             && needs.actions.contains(&Action::Tag)
         {
@@ -188,13 +190,17 @@ impl Transaction {
     }
 
     /// Writes the verdict, unless edits must come first.
-    pub async fn conclude(&mut self, link: &Link<'_>, output: &mut Vec<u8>) -> Stage {
+    pub async fn conclude(
+        &mut self,
+        link: &Link<'_>,
+        loaded: &Loaded,
+        output: &mut Vec<u8>,
+    ) -> Stage {
         let inquiry = link.client.inquiry();
         if matches!(self.envelope, Envelope::Clean) {
             self.message.senders.drain(..self.envelope_senders);
         }
-        let judged =
-            self.message.judge(link.client.query(), inquiry, &link.loaded, link.shared).await;
+        let judged = self.message.judge(link.client.query(), inquiry, loaded, link.shared).await;
         let refusal = match judged.as_ref().map(|ruling| ruling.fate()) {
             Err(refusal) => refusal.clone(),
             Ok(Fate::Unknown(_)) => SmtpReply::unknown(inquiry.reference),
@@ -203,7 +209,7 @@ impl Transaction {
                 return Stage::Closed;
             }
             Ok(Fate::Refuse(hit)) => SmtpReply::for_hit(hit, inquiry.reference),
-            Ok(fate) => match self.edits(&fate, link, &inquiry) {
+            Ok(fate) => match self.edits(&fate, link, &loaded.settings.tag_header, &inquiry) {
                 Ok(packets) if packets.is_empty() => {
                     Response::Accept.encode(output);
                     return Stage::Closed;
@@ -220,14 +226,20 @@ impl Transaction {
     }
 
     /// The packets that change the message, or why it cannot be changed.
-    fn edits(&self, fate: &Fate, link: &Link, inquiry: &Inquiry) -> Result<Vec<u8>, String> {
+    fn edits(
+        &self,
+        fate: &Fate,
+        link: &Link,
+        name: &str,
+        inquiry: &Inquiry,
+    ) -> Result<Vec<u8>, String> {
         let mut packets = Vec::new();
         let Fate::Deliver { removed, tags, quarantine } = fate else { return Ok(packets) };
         let mut add = |edit, response: Response| {
             let added = link.options.allows(edit).then(|| response.encode(&mut packets));
             added.ok_or_else(|| format!("the mail server does not let this milter {edit}"))
         };
-        let (name, recipients) = (&link.loaded.settings.tag_header, &self.message.recipients);
+        let recipients = &self.message.recipients;
         // Last first, since mail servers differ on whether a removed header still counts.
         for index in (1..=self.forged_tags.min(MAX_FORGED_TAGS)).rev() {
             add(Edit::ChangeHeader, Response::RemoveHeader { name, index })?;
