@@ -95,7 +95,8 @@ fn to_block<'a>(senders: &[Sender<'a>]) -> Vec<Candidate<'a>> {
 
 /// Nothing for `<>`, a bare domain, or an address too broken to be an entry.
 fn mailbox(address: &Address) -> Option<Key<'static>> {
-    let untagged = address.mailboxes().pop().filter(|_| !address.is_null())?;
+    let is_mailbox = !address.is_null() && !address.parsed().starts_with("\"\"@");
+    let untagged = address.mailboxes().pop().filter(|_| is_mailbox)?;
     Key::parse(untagged.as_str()).ok().map(Key::into_owned)
 }
 

@@ -93,6 +93,9 @@ fn the_reason_for_one_sender_is_found() {
         (&["a@access.example"], "covers the envelope only"),
         (&["--message=mail.eml"], "set headers = "),
         (&["a@other.example"], "bloomgate add 'a@other.example'"),
+        (&["other.example"], "bloomgate add 'other.example'"),
+        (&["<>"], "bloomgate add '<>'"),
+        (&["a@other.example", "--client=192.0.2.9"], "a live entry would not block it either"),
     ] {
         assert_found(problems(&daemon, args), &[expected]);
     }

@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::report::{Level, Report};
 use crate::action::Action;
+use crate::address::{Key, KeyKind};
 use crate::daemon::control::{self, Request};
-use crate::decision::{Explanation, Question, Reason, Step, Subject, Suggestion};
+use crate::decision::{Explanation, ListKind, Question, Reason, Step, Subject, Suggestion};
 use crate::verdict::{Exemption, Finding, Outcome, Verdict};
 
 pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Result<()> {
@@ -114,6 +115,21 @@ fn explain_pass(explanation: &Explanation, report: &mut Report) {
 }
 
 fn block_it(explanation: &Explanation) -> String {
-    let command = |one: &Suggestion| format!("run: {}", Suggestion::command(one.kind, &one.entry));
-    explanation.suggestions.first().map_or("list it with `bloomgate add`".into(), command)
+    let run = |entry: &str| format!("run: {}", Suggestion::command(ListKind::Block, entry));
+    if let Some(suggestion) = explanation.suggestions.first() {
+        return run(&suggestion.entry);
+    }
+    let keys = explanation.steps.iter().filter_map(|step| match step {
+        // A bare domain is read as a mailbox with an empty name.
+        Step::Address { canonical, .. } => Key::parse(canonical.trim_start_matches("\"\"@")).ok(),
+        _ => None,
+    });
+    match keys.max_by_key(|key| key.kind() == KeyKind::Mailbox) {
+        // Only mailboxes are suggested, and only if that turns the verdict.
+        Some(key) if key.kind() == KeyKind::Mailbox => "a live entry would not block it either; \
+            look for an allow in `bloomgate explain`, and at `dry_run`, [exempt] and [live]"
+            .into(),
+        Some(key) => run(key.as_str()),
+        None => "no entry can name this address; list its domain, or a pattern".into(),
+    }
 }
