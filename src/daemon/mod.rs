@@ -29,6 +29,8 @@ pub use run::run;
 
 /// Look-ups that may wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
+/// Matching patterns against more text than this would hold up other connections.
+const MAX_INLINE_BYTES: usize = 4096;
 
 /// How many threads answer. The other cores are left to the kernel's share of the work and to the
 /// mail server; threads that compete with those only add to the wait.

@@ -17,8 +17,8 @@ use super::{Client, parameters};
 use crate::action::Action;
 use crate::address::Address;
 use crate::config::Protocol;
-use crate::daemon::Shared;
 use crate::daemon::report::Inquiry;
+use crate::daemon::{MAX_INLINE_BYTES, Shared};
 use crate::decision::{Query, Sender};
 use crate::verdict::{Decision, Verdict};
 
@@ -86,7 +86,11 @@ async fn decide(shared: &Shared, address: &str, attributes: &Attributes<'_>) -> 
     let inquiry = Inquiry { client, recipients, ..Inquiry::new(Protocol::Http) };
     let senders = [Sender::typed(address.trim())];
     let (query, loaded) = (attributes.query(&senders), shared.catalog.peek());
-    let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;
+    let decide = |wait| loaded.rulebook.decide(&query, wait);
+    let decision = match address.len() > MAX_INLINE_BYTES {
+        true => Box::pin(shared.look_up_aside(decide)).await,
+        false => shared.look_up(decide).await,
+    };
     shared.report(&inquiry, &decision);
     decision
 }

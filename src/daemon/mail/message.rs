@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::allowance::Allowance;
 use crate::address::{Address, header_addresses};
 use crate::catalog::Loaded;
-use crate::daemon::Shared;
 use crate::daemon::report::{Inquiry, log_unchecked};
+use crate::daemon::{MAX_INLINE_BYTES, Shared};
 use crate::decision::{Fate, Needs, Query, Ruling, Sender};
 use crate::verdict::{Origin, SmtpReply, Verdict};
 
@@ -137,7 +137,9 @@ impl Message {
         }
         let query = Query { senders: &self.senders, ..query };
         let decide = |wait| rulebook.decide_message(&query, recipients, wait);
-        let ruling = match lookups + recipients.len() > MAX_INLINE_LOOKUPS {
+        let is_long = lookups + recipients.len() > MAX_INLINE_LOOKUPS
+            || self.sender_bytes * rounds > MAX_INLINE_BYTES;
+        let ruling = match is_long {
             true => Box::pin(shared.look_up_aside(decide)).await,
             false => shared.look_up(decide).await,
         };

@@ -12,6 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::room::Seat;
+use super::tls::shake_hands;
 use super::{COUNTERS, Stream, count_and_warn};
 
 enum Transport {
@@ -49,7 +50,7 @@ impl Connection {
     ) -> Option<Self> {
         let transport = match tls.zip(ip) {
             Some((tls, ip)) => {
-                let handshake = Box::pin(async { tls.accept(stream).await.map(Box::new) }).await;
+                let handshake = Box::pin(shake_hands(stream, tls)).await;
                 let warn = |error: &io::Error| {
                     let warning = format_args!("{}: no TLS with {ip}: {error}", seat.room.socket);
                     count_and_warn(&COUNTERS.refused, warning);

@@ -3,6 +3,7 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::coop::consume_budget;
 
 use super::{COUNTERS, Connection, count_and_warn};
 use crate::protocol::Malformed;
@@ -67,6 +68,8 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
             match session.answer(&input[taken..], &mut output).await {
                 Ok(Progress::Took(length)) => {
                     taken += length;
+                    // A client that does not wait for answers must not keep the thread to itself.
+                    consume_budget().await;
                     continue;
                 }
                 Ok(Progress::NeedsMore) => {}

@@ -1,17 +1,22 @@
 //! Both ends of TLS, from PEM files.
 
+use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{Acceptor, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio::sync::Semaphore;
+use tokio_rustls::server::TlsStream;
+use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor, TlsConnector};
 
+use super::Stream;
 use crate::config::TlsSettings;
+use crate::daemon::answering_threads;
 
 const MISFIT: &str = "the key does not fit the certificate";
 
@@ -28,6 +33,21 @@ pub(super) fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
         .with_single_cert(certificates(&settings.certificate)?, private_key(&settings.key)?)
         .context(MISFIT)?;
     Ok(Arc::new(config).into())
+}
+
+/// An RSA signature takes milliseconds, so it is made off the threads that answer.
+pub(super) async fn shake_hands(
+    stream: Stream,
+    tls: TlsAcceptor,
+) -> io::Result<Box<TlsStream<Stream>>> {
+    static SIGNERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(answering_threads()));
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+    let turn = SIGNERS.acquire().await;
+    let sign = move || {
+        let _turn = turn;
+        hello.into_stream(tls.config().clone())
+    };
+    tokio::task::spawn_blocking(sign).await?.await.map(Box::new)
 }
 
 /// Trusts only `ca`. `identity` is a certificate and its key, for a server that asks for one.
