@@ -14,6 +14,7 @@ use crate::verdict::Decision;
 
 /// Enough to keep a disk busy, and few enough to stay in the processor's cache.
 const GROUP: usize = 256;
+const PROBING_HITS: usize = 4;
 
 impl Rulebook {
     /// Shows, in order, what [`Self::decide`] gives for each of the query's senders alone, with
@@ -36,7 +37,7 @@ impl Rulebook {
             hashes.clear();
             hashes.extend(batch.drain());
             for_each_lookup(&hashes, situation, |lookup| self.prefetch(lookup));
-            let mut wait = Wait::Never;
+            let (mut wait, mut hits) = (Wait::Never, 0);
             for (sender, &[start, end]) in group.iter().zip(starts.array_windows()) {
                 let own = (&keys[start..end], &hashes[start..end]);
                 let weighed = loop {
@@ -49,6 +50,11 @@ impl Rulebook {
                     for_each_lookup(&hashes[start..], situation, |lookup| self.read_ahead(lookup));
                     wait = Wait::ForDisk;
                 };
+                // A read that must not wait costs more, and the first few show how the rest will go.
+                hits += weighed.findings.len();
+                if hits >= PROBING_HITS {
+                    wait = Wait::ForDisk;
+                }
                 each(position, self.conclude_query(query, weighed));
                 position += 1;
             }

@@ -102,7 +102,10 @@ impl Set {
         }
         for (start, hash) in starts.iter_mut().zip(hashes) {
             *start = self.next_candidate(*start, hash);
-            prefetch(&self.records[(slots[*start] & self.offset_mask) as usize]);
+            let offset = (slots[*start] & self.offset_mask) as usize;
+            prefetch(&self.records[offset]);
+            // Every other address ends in the next cache line.
+            self.records.get(offset + 40).inspect(|&end| prefetch(end));
         }
         starts
     }

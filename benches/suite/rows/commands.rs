@@ -1,7 +1,6 @@
 //! How the time of each command grows with the list.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
 
 use anyhow::{Result, ensure};
 
@@ -106,29 +105,26 @@ fn check_many(bench: &Bench, list: List) -> Result<Usage> {
 fn export(bench: &Bench, list: List) -> Result<Usage> {
     let export = bench.bloomgate("export").flag("--state", bench.scratch.join("state"));
     let export = export.arg(bench.index(list)?);
-    prints_each_entry(bench, &export, list)
+    prints_number_of_entries(bench, &export.counted(), list)
 }
 
 /// No entry of a generated list repeats.
 fn dedup(bench: &Bench, list: List) -> Result<Usage> {
-    prints_each_entry(bench, &bench.bloomgate("dedup").arg(bench.text(list)?), list)
+    prints_number_of_entries(
+        bench,
+        &bench.bloomgate("dedup").arg(bench.text(list)?).counted(),
+        list,
+    )
 }
 
 fn count_lines(bench: &Bench, list: List) -> Result<Usage> {
-    let count = bench.bloomgate("count").arg(bench.text(list)?);
-    let usage = typical(|| count.run()?.finished())?;
-    let printed = fs::read_to_string(bench.output())?;
-    ensure!(printed.trim().parse() == Ok(list.entries), "count printed {printed}");
-    Ok(usage)
+    prints_number_of_entries(bench, &bench.bloomgate("count").arg(bench.text(list)?), list)
 }
 
-fn prints_each_entry(bench: &Bench, command: &Timed, list: List) -> Result<Usage> {
+fn prints_number_of_entries(bench: &Bench, command: &Timed, list: List) -> Result<Usage> {
     let usage = typical(|| command.run()?.finished())?;
-    let (mut output, mut lines) = (BufReader::new(File::open(bench.output())?), 0);
-    while output.skip_until(b'\n')? > 0 {
-        lines += 1;
-    }
-    ensure!(lines == list.entries, "{lines} of {} entries were printed", list.entries);
+    let printed = fs::read_to_string(bench.output())?;
+    ensure!(printed.trim().parse() == Ok(list.entries), "{printed} of {} entries", list.entries);
     Ok(usage)
 }
 

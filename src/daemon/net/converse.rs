@@ -69,7 +69,9 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
                 Ok(Progress::Took(length)) => {
                     taken += length;
                     // A client that does not wait for answers must not keep the thread to itself.
-                    consume_budget().await;
+                    if !output.is_empty() && taken < input.len() {
+                        consume_budget().await;
+                    }
                     continue;
                 }
                 Ok(Progress::NeedsMore) => {}
@@ -112,5 +114,5 @@ async fn send(connection: &mut Connection, output: &mut Vec<u8>) -> io::Result<(
     connection.write_all(output).await?;
     output.clear();
     output.shrink_to(UNCOUNTED_BYTES);
-    connection.flush().await
+    if connection.is_tls() { connection.flush().await } else { Ok(()) }
 }
