@@ -107,6 +107,15 @@ impl<'a> Key<'a> {
         &self.text
     }
 
+    /// An address that the key matches: `user` or `domain` stands in for the part it leaves open.
+    pub fn example(&self, user: &str, domain: &str) -> Cow<'_, str> {
+        match self.kind {
+            KeyKind::Domain => [user, "@", self.as_str()].concat().into(),
+            KeyKind::LocalPart => [self.as_str(), domain].concat().into(),
+            KeyKind::Mailbox | KeyKind::Null => self.as_str().into(),
+        }
+    }
+
     pub fn into_text(self) -> Cow<'a, str> {
         self.text
     }

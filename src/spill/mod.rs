@@ -51,7 +51,7 @@ struct Bucket {
     tail: Vec<u8>,
 }
 
-/// Whole records.
+/// What one hand-over brought is never split between two chunks.
 enum Chunk {
     Memory(Bytes),
     /// And how much of it is filled.
@@ -82,7 +82,8 @@ impl Spill {
         self.bucket(bucket).bytes
     }
 
-    /// Hands over a bucket in chunks of whole records, and frees each after use.
+    /// Hands over a bucket in chunks, and frees each after use. They hold whole records unless
+    /// [`Self::extend`] was given parts of them.
     pub fn drain(
         &self,
         bucket: u8,
@@ -110,7 +111,8 @@ impl Spill {
             .try_for_each(|chunk| each(self.records(chunk, &mut buffer)?))
     }
 
-    /// Writes whole records to the disk, for a caller that has gathered them itself.
+    /// Writes to the disk what a caller has gathered itself. One that cuts its records apart must
+    /// join them when it reads.
     pub fn extend(&self, bucket: u8, records: &[u8]) -> io::Result<()> {
         let bucket = &mut *self.bucket(bucket);
         self.append(bucket, records)?;

@@ -38,11 +38,7 @@ impl Filler {
     }
 
     pub fn mailbox_in<'a>(&self, key: &'a Key) -> Cow<'a, str> {
-        match key.kind() {
-            KeyKind::Domain => [self.word, "@", key.as_str()].concat().into(),
-            KeyKind::LocalPart => [key.as_str(), self.domain].concat().into(),
-            KeyKind::Mailbox | KeyKind::Null => key.as_str().into(),
-        }
+        key.example(self.word, self.domain)
     }
 
     /// Senders that the target matches. None can be made up for a hash or a regex.

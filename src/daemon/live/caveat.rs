@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::address::{Address, KeyKind};
+use crate::address::Address;
 use crate::catalog::Loaded;
 use crate::config::{LIVE_LIST, Source};
 use crate::decision::{ListKind, Query, Sender, Suggestion, Wait};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
 use crate::live::{Change, parse_subject};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
+
+const SOME_USER: &str = "someone";
+const SOME_DOMAIN: &str = "somewhere.example";
 
 /// Of the additions, and of the removals.
 const ENTRIES_EXAMINED: usize = 1000;
@@ -67,16 +70,16 @@ impl Subjects {
 fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
     let Entry { target, conditions, .. } = subject;
     let sender = match target {
-        Target::Key(key, Reach::Subdomains) => format!("someone@somewhere.{key}"),
-        Target::Key(key, _) => example_of(key.kind(), key.as_str()),
+        Target::Key(key, Reach::Subdomains) => format!("{SOME_USER}@somewhere.{key}"),
+        Target::Key(key, _) => key.example(SOME_USER, SOME_DOMAIN).into_owned(),
         Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') => glob.replace(['*', '?'], "x"),
-        Target::Anyone => example_of(KeyKind::LocalPart, "someone@"),
+        Target::Anyone => format!("{SOME_USER}@{SOME_DOMAIN}"),
         Target::Hash(digest, _) if conditions.is_empty() => {
             return loaded.rulebook.decide_hash(digest, Wait::ForDisk).ok();
         }
         Target::Hash(..) | Target::Pattern(_) => return None,
     };
-    let recipient = conditions.recipient.as_ref().map(|key| example_of(key.kind(), key.as_str()));
+    let recipient = conditions.recipient.as_ref().map(|key| key.example(SOME_USER, SOME_DOMAIN));
     let recipient = recipient.as_deref().map(Address::parse);
     let query = Query {
         senders: &[Sender::envelope(Address::parse(&sender))],
@@ -86,14 +89,6 @@ fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
         is_authenticated: false,
     };
     loaded.rulebook.decide(&query, Wait::ForDisk).ok()
-}
-
-fn example_of(kind: KeyKind, key: &str) -> String {
-    match kind {
-        KeyKind::Domain => format!("someone@{key}"),
-        KeyKind::LocalPart => format!("{key}somewhere.example"),
-        KeyKind::Mailbox | KeyKind::Null => key.into(),
-    }
 }
 
 fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {

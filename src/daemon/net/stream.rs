@@ -1,7 +1,7 @@
 //! A TCP or Unix socket that wakes its task only when there is something to read.
 //!
 //! tokio's own streams also wait for room to write. On a Unix socket that wakes the daemon each time
-//! the client reads an answer, which doubles its wake-ups.
+//! the client reads an answer.
 
 use std::io;
 use std::net::Shutdown;
