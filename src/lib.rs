@@ -7,6 +7,7 @@ pub mod memory;
 pub mod parallel;
 pub mod scan;
 pub mod text;
+pub mod wait;
 
 pub mod action;
 pub mod address;

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use super::cache::{self, Cache, Check, Purpose};
-use super::shelved::Shelved;
+use super::handle::ListHandle;
 use super::stamp::Stamps;
 use crate::compile::SourceFile;
 use crate::config::ListSettings;
@@ -22,8 +22,8 @@ pub fn load(
     list: &ListSettings,
     source: &Path,
     cache: &Cache,
-    previous: Option<&Shelved>,
-) -> Result<Shelved> {
+    previous: Option<&ListHandle>,
+) -> Result<ListHandle> {
     for _ in 0..ATTEMPTS {
         if let Some(shelved) = attempt(list, source, cache, previous, |_| true)? {
             return Ok(shelved);
@@ -40,22 +40,22 @@ pub fn attempt(
     list: &ListSettings,
     source: &Path,
     cache: &Cache,
-    previous: Option<&Shelved>,
+    previous: Option<&ListHandle>,
     is_wanted: impl Fn(&Stamps) -> bool,
-) -> Result<Option<Shelved>> {
+) -> Result<Option<ListHandle>> {
     let (read_at, (files, stamps)) = (Instant::now(), Stamps::take(source)?);
     if !is_wanted(&stamps) {
         return Ok(None);
     }
-    let serving = previous.filter(|old| old.is_version_of(list)).and_then(Shelved::index);
+    let serving = previous.filter(|old| old.is_version_of(list)).and_then(ListHandle::index);
     let kind = fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
     let is_pipe = !kind.is_file() && !kind.is_dir();
     let loader = Loader { list, source, is_pipe, cache, files, stamps, serving };
     match loader.index() {
-        Ok(Some(index)) => Ok(Some(Shelved {
+        Ok(Some(index)) => Ok(Some(ListHandle {
             read_at,
             stamps: Some(loader.stamps),
-            ..Shelved::new(list, Some(index), previous)?
+            ..ListHandle::new(list, Some(index), previous)?
         })),
         Err(error) if loader.is_unchanged() => Err(error),
         _ => Ok(None),
@@ -63,15 +63,15 @@ pub fn attempt(
 }
 
 /// At start, a list that cannot be loaded is served as it last was.
-pub fn last_good(list: &ListSettings, cache: &Cache, error: anyhow::Error) -> Result<Shelved> {
+pub fn last_good(list: &ListSettings, cache: &Cache, error: anyhow::Error) -> Result<ListHandle> {
     let stored = || {
         let file = File::open(cache.path_for(list.source.path()?, &list.compile)).ok()?;
         let index = Check::Filters.of(Index::open(file).ok()?).ok()?;
-        Shelved::new(list, Some(index), None).ok()
+        ListHandle::new(list, Some(index), None).ok()
     };
     let Some(shelved) = stored() else { return Err(error) };
     tracing::error!("list {}: {error:#}; serving its last good index", list.rules.name);
-    Ok(Shelved { trouble: Some(format!("{error:#}")), ..shelved })
+    Ok(ListHandle { trouble: Some(format!("{error:#}")), ..shelved })
 }
 
 struct Loader<'a> {

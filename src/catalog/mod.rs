@@ -3,9 +3,9 @@
 mod cache;
 mod explain;
 mod feed;
-mod loaded;
+mod generation;
+mod handle;
 mod local;
-mod shelved;
 mod stamp;
 mod status;
 mod watch;
@@ -24,35 +24,35 @@ use crate::index::Index;
 use crate::memory::{keep_little_when_freed, return_freed_memory};
 use crate::parallel::lock;
 use cache::{Cache, Purpose};
-use shelved::Shelved;
+use handle::ListHandle;
 
 pub use feed::FeedStatus;
-pub use loaded::{Loaded, Series};
+pub use generation::{Generation, Series};
 pub use status::{ListState, ListStatus, ReloadStatus, Status};
 
-/// A [`Loaded`] without the live list, and with what is known about each of the others.
+/// A [`Generation`] without the live list, and with what is known about each of the others.
 struct Shelf {
     settings: Arc<Settings>,
-    lists: Vec<Shelved>,
+    lists: Vec<ListHandle>,
     rulebook: Rulebook,
 }
 
 impl Shelf {
-    fn new(settings: Arc<Settings>, lists: Vec<Shelved>) -> Self {
+    fn new(settings: Arc<Settings>, lists: Vec<ListHandle>) -> Self {
         let serving = lists.iter().filter_map(|list| Some(list.serving.as_ref()?.list.clone()));
-        let is_any_awaited = lists.iter().any(Shelved::is_awaited);
+        let is_any_awaited = lists.iter().any(ListHandle::is_awaited);
         let rulebook = Rulebook::new(settings.site.clone(), serving.collect(), is_any_awaited);
         Self { settings, lists, rulebook }
     }
 
-    fn list(&self, name: &str) -> Option<&Shelved> {
+    fn list(&self, name: &str) -> Option<&ListHandle> {
         self.lists.iter().find(|list| **list.name() == *name)
     }
 }
 
 /// Prepares changes aside and publishes each whole. Readers never wait.
 pub struct Catalog {
-    current: ArcSwap<Loaded>,
+    current: ArcSwap<Generation>,
     series: ArcSwap<Series>,
     shelf: ArcSwap<Shelf>,
     /// Replaced, but perhaps still in use.
@@ -99,9 +99,9 @@ impl Catalog {
         each_list(settings, |list| shelve(list, &cache, None).map(drop)).map(drop)
     }
 
-    fn new(settings: Settings, lists: Vec<Shelved>) -> Arc<Self> {
+    fn new(settings: Settings, lists: Vec<ListHandle>) -> Arc<Self> {
         let shelf = Arc::new(Shelf::new(Arc::new(settings), lists));
-        let loaded = Loaded::new(&shelf, None);
+        let loaded = Generation::new(&shelf, None);
         return_freed_memory();
         Arc::new(Self {
             current: ArcSwap::new(loaded.clone()),
@@ -123,12 +123,12 @@ impl Catalog {
         feed::spawn(self.clone())
     }
 
-    pub fn current(&self) -> Arc<Loaded> {
+    pub fn current(&self) -> Arc<Generation> {
         self.current.load_full()
     }
 
     /// Cheaper than [`Self::current`], for one request.
-    pub fn peek(&self) -> arc_swap::Guard<Arc<Loaded>> {
+    pub fn peek(&self) -> arc_swap::Guard<Arc<Generation>> {
         self.current.load()
     }
 
@@ -146,7 +146,7 @@ impl Catalog {
         self.shelved(name)?.index().cloned()
     }
 
-    fn shelved(&self, name: &str) -> Option<Shelved> {
+    fn shelved(&self, name: &str) -> Option<ListHandle> {
         self.shelf.load().list(name).cloned()
     }
 
@@ -158,7 +158,7 @@ impl Catalog {
 
     /// Under the lock on the live list.
     fn publish(&self, live: Option<&List>) {
-        let loaded = Loaded::new(&self.shelf.load(), live);
+        let loaded = Generation::new(&self.shelf.load(), live);
         self.series.store(self.series().continued(loaded.clone()));
         self.current.store(loaded);
     }
@@ -190,11 +190,11 @@ impl Catalog {
 
     /// Swaps in a version of one list, unless a reload has meanwhile read a later one or changed
     /// what the list is compiled from.
-    fn offer(&self, version: Shelved) -> Result<()> {
+    fn offer(&self, version: ListHandle) -> Result<()> {
         self.update_lists(|list| list.or_later(std::slice::from_ref(&version)))
     }
 
-    fn update_lists(&self, update: impl Fn(Shelved) -> Result<Shelved>) -> Result<()> {
+    fn update_lists(&self, update: impl Fn(ListHandle) -> Result<ListHandle>) -> Result<()> {
         self.swap(|now| {
             let lists = now.lists.iter().cloned().map(update).collect::<Result<_>>()?;
             Ok(Shelf::new(now.settings.clone(), lists))
@@ -228,7 +228,7 @@ fn each_list<T>(settings: &Settings, load: impl Fn(&ListSettings) -> Result<T>) 
     settings.lists.iter().map(load).collect()
 }
 
-fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&Shelved>) -> Result<Shelved> {
+fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&ListHandle>) -> Result<ListHandle> {
     match (&list.source, previous) {
         (Source::Local(path), _) => local::load(list, path, cache, previous),
         (Source::Feed(_), Some(old)) if old.is_version_of(list) && old.serving.is_some() => {
@@ -237,7 +237,7 @@ fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&Shelved>) -> Res
         (Source::Feed(feed), _) => {
             let read_at = Instant::now();
             let index = feed::last_good_copy(list, feed, cache)?;
-            Ok(Shelved { read_at, ..Shelved::new(list, index, previous)? })
+            Ok(ListHandle { read_at, ..ListHandle::new(list, index, previous)? })
         }
     }
 }

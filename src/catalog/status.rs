@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Catalog;
 use super::feed::FeedStatus;
-use super::shelved::Shelved;
+use super::handle::ListHandle;
 use super::stamp::Stamps;
 use crate::action::Action;
 use crate::config::Source;
@@ -128,7 +128,7 @@ impl Catalog {
         }
     }
 
-    fn list_status(&self, list: &Shelved) -> ListStatus {
+    fn list_status(&self, list: &ListHandle) -> ListStatus {
         let (settings, index) = (&list.settings, list.index());
         let state = match (index, &settings.source) {
             (None, _) => ListState::NeverLoaded,

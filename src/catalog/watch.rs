@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::cache::Cache;
-use super::shelved::Shelved;
+use super::handle::ListHandle;
 use super::stamp::Stamps;
 use super::writers::Writers;
 use super::{Catalog, local};
@@ -50,7 +50,7 @@ struct Watcher {
 struct Change {
     /// Nothing if it is missing.
     stamps: Option<Stamps>,
-    /// The [`Shelved::read_at`] of the version that it is to replace.
+    /// The [`ListHandle::read_at`] of the version that it is to replace.
     replaces: Instant,
     since: Instant,
     /// When the last attempt to load it ended, or began if it is still running.
@@ -74,7 +74,7 @@ impl Watcher {
         }
     }
 
-    fn look_at(&mut self, list: &Shelved, source: &Path) {
+    fn look_at(&mut self, list: &ListHandle, source: &Path) {
         let stamps = Stamps::of(source);
         let settle = if self.writers.has_open(source) { SETTLE_WHILE_OPEN } else { SETTLE };
         if stamps == list.stamps && !list.is_damaged() && list.trouble.is_none() {
@@ -119,8 +119,8 @@ impl Catalog {
         let trouble = Some(format!("{error:#}"));
         if self.shelved(name).is_some_and(|list| list.trouble != trouble) {
             tracing::error!("list {name}: {error:#}; the list keeps serving as it was");
-            let mark = |it: Shelved| match it.is_version_of(list) && it.read_at < started {
-                true => Ok(Shelved { trouble: trouble.clone(), ..it }),
+            let mark = |it: ListHandle| match it.is_version_of(list) && it.read_at < started {
+                true => Ok(ListHandle { trouble: trouble.clone(), ..it }),
                 false => Ok(it),
             };
             self.update_lists(mark).expect("marking cannot fail");

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::config::Recipe;
 use crate::decision::{ListKind, Question, SavedMessage, Subject};
+use crate::entry::Field;
 use crate::list::{Format, ReadOptions};
 
 /// For commands that only talk to the daemon.
@@ -31,6 +32,9 @@ pub struct ReadFlags {
     /// The column or field that holds the senders, by name or number
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
+    /// What their lines are about, where a line names no field (repeatable)
+    #[arg(long, value_enum, value_delimiter = ',')]
+    field: Vec<Field>,
 }
 
 #[derive(clap::Args)]
@@ -93,7 +97,11 @@ impl Location {
 
 impl ReadFlags {
     pub fn options(&self) -> ReadOptions {
-        ReadOptions { format: self.format, column: self.column.clone() }
+        ReadOptions {
+            format: self.format,
+            column: self.column.clone(),
+            fields: self.field.clone().into(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::action::{Action, Reply};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
-use crate::entry::{Effect, Entry, Pattern, Reach, Target};
+use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target};
 use crate::pattern::{self, PatternSet};
 
 /// Raised whenever the guard treats some entry otherwise, so that lists are compiled again.
@@ -95,6 +95,7 @@ impl Guard {
                 None => Ok(()),
             },
             Target::Pattern(pattern) => self.admit_pattern(pattern),
+            Target::Network(_) => Ok(()),
         }
     }
 
@@ -119,14 +120,12 @@ impl Guard {
     }
 
     fn admit_pattern(&self, pattern: &Pattern) -> Result<(), String> {
-        let set = PatternSet::new([pattern]).map_err(|error| error.to_string())?;
+        let set = PatternSet::new(Field::Sender, [pattern]).map_err(|error| error.to_string())?;
         let literals = pattern::literals_in(pattern).map_err(|error| error.to_string())?;
         let named = self.protected_domains_in(&literals);
         let own_samples: Vec<_> = named.iter().flat_map(|name| ordinary_addresses(name)).collect();
-        let mut found = Vec::new();
         for address in self.samples.iter().chain(&own_samples) {
-            set.matches(address, &mut found);
-            if !found.is_empty() {
+            if !set.matching(address).is_empty() {
                 return Err(too_wide(
                     "ordinary senders at a public suffix, a major provider or a protected domain",
                 ));

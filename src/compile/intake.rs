@@ -139,7 +139,7 @@ impl<'a> Intake<'a> {
     #[inline]
     fn admit(&self, entry: &mut Entry) -> Result<(), String> {
         if let Target::Pattern(pattern) = &entry.target {
-            pattern::check(pattern).map_err(|error| error.to_string())?;
+            pattern::check(entry.field, pattern).map_err(|error| error.to_string())?;
         }
         if let Some(guard) = &self.job.options.guard {
             guard.admit(entry)?;

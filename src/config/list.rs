@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::checks::{check_headers, choice, parse_each};
+use super::checks::{check_headers, choice, choices, parse_each};
 use super::feed::{FeedKeys, FeedSettings};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
@@ -16,7 +16,7 @@ use crate::address::{Key, Protected};
 use crate::compile::CompileOptions;
 use crate::compile::guard::Guard;
 use crate::decision::{ListKind, ListRules};
-use crate::entry::Conditions;
+use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Format, ReadOptions};
 
@@ -70,6 +70,8 @@ pub struct ListSection {
     #[serde(deserialize_with = "choice")]
     format: Format,
     column: Option<String>,
+    #[serde(deserialize_with = "choices")]
+    field: FieldSet,
     #[serde(deserialize_with = "choice")]
     filter: Option<FilterKind>,
     false_positive_rate: Option<f64>,
@@ -118,7 +120,8 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
 
 impl ListSection {
     pub fn from_flags(source: PathBuf, kind: ListKind, read: &ReadOptions) -> Self {
-        Self { source, kind, format: read.format, column: read.column.clone(), ..Self::default() }
+        let ReadOptions { format, column, fields } = read.clone();
+        Self { source, kind, format, column, field: fields, ..Self::default() }
     }
 
     fn url(&self) -> Option<&str> {
@@ -179,7 +182,7 @@ impl ListSection {
             },
             source,
             compile: CompileOptions {
-                read: ReadOptions { format: self.format, column: self.column },
+                read: ReadOptions { format: self.format, column: self.column, fields: self.field },
                 filter,
                 sha1_keys: defaults.sha1_keys,
                 guard: (!is_trusted).then(|| Guard::new(defaults.protect).up_to(action)),

@@ -22,8 +22,9 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::catalog::{Catalog, Status};
-use crate::decision::{Explanation, Question, QuestionError, Wait, WouldBlock};
+use crate::decision::{Explanation, Question, QuestionError};
 use crate::parallel;
+use crate::wait::{Wait, WouldBlock};
 
 pub use run::run;
 
@@ -96,6 +97,6 @@ impl Shared {
     /// For a look-up that is known to take long.
     pub async fn look_up_aside<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
         let _turn = self.disk.acquire().await;
-        tokio::task::block_in_place(|| ask(Wait::ForDisk)).expect("it may wait")
+        tokio::task::block_in_place(|| ask(Wait::Allowed)).expect("it may wait")
     }
 }

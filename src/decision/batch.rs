@@ -9,8 +9,9 @@ use super::situation::Situation;
 use super::weigh::Weighed;
 use super::{Query, Sender};
 use crate::address::{Digest, Sha256Batch};
-use crate::index::{Lookup, Wait};
+use crate::index::Lookup;
 use crate::verdict::Decision;
+use crate::wait::Wait;
 
 /// Enough to keep a disk busy, and few enough to stay in the processor's cache.
 const GROUP: usize = 256;
@@ -48,12 +49,12 @@ impl Rulebook {
                     }
                     // The disk can fetch the blocks of the whole group in the time of a few.
                     for_each_lookup(&hashes[start..], situation, |lookup| self.read_ahead(lookup));
-                    wait = Wait::ForDisk;
+                    wait = Wait::Allowed;
                 };
                 // A read that must not wait costs more, and the first few show how the rest will go.
                 hits += weighed.findings.len();
                 if hits >= PROBING_HITS {
-                    wait = Wait::ForDisk;
+                    wait = Wait::Allowed;
                 }
                 each(position, self.conclude_query(query, weighed));
                 position += 1;

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::Query;
 use super::rulebook::Rulebook;
-use super::{Query, WouldBlock};
 use crate::action::Action;
 use crate::address::Address;
-use crate::index::Wait;
 use crate::verdict::{Decision, Hit, Origin, Outcome, Verdict};
+use crate::wait::Wait;
+use crate::wait::WouldBlock;
 
 /// Recipients that share a decision, by their position.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -28,7 +28,6 @@ use std::net::IpAddr;
 use crate::address::{Address, Key};
 use crate::verdict::Origin;
 
-pub use crate::index::Wait;
 pub use counters::Counters;
 pub use explanation::Explanation;
 pub use list::{List, ListError};
@@ -77,7 +76,3 @@ pub struct Query<'a> {
     pub helo: Option<&'a str>,
     pub is_authenticated: bool,
 }
-
-/// The answer needs the disk. Ask again with [`Wait::ForDisk`], which never gives this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WouldBlock;

@@ -31,7 +31,7 @@ fn patterns_of<'a>(records: &'a [Record<'static>]) -> impl Iterator<Item = &'a P
 impl Patterns {
     pub fn new(records: &[Record<'static>]) -> Result<Self, PatternError> {
         let patterns: Vec<&Pattern> = patterns_of(records).collect();
-        PatternSet::new(patterns).map(Self)
+        PatternSet::new(crate::entry::Field::Sender, patterns).map(Self)
     }
 
     /// For one recipient's patterns, which stay on disk until mail for it arrives.
@@ -48,7 +48,7 @@ impl Patterns {
     /// The positions of the records that match, ascending.
     pub fn matching(&self, address: &Address) -> Vec<usize> {
         let mut found = Vec::new();
-        address.spellings().iter().for_each(|text| self.0.matches(text, &mut found));
+        address.spellings().iter().for_each(|text| found.extend(self.0.matching(&**text)));
         found.sort_unstable();
         found.dedup();
         found

@@ -10,12 +10,14 @@ use super::search::{Found, Search};
 use super::situation::Situation;
 use super::trace::{Role, Step};
 use super::weigh::Weighed;
-use super::{Query, Sender, WouldBlock};
+use super::{Query, Sender};
 use crate::address::{Address, Digest};
 use crate::entry::Target;
 use crate::filter::GrowingBloom;
-use crate::index::{Contents, Lookup, Wait};
+use crate::index::{Contents, Lookup};
 use crate::verdict::{Decision, Origin};
+use crate::wait::Wait;
+use crate::wait::WouldBlock;
 
 /// With fewer small lists, asking each costs no more than asking a shared filter first.
 const LEAST_LISTS_BEHIND_FRONT: usize = 3;
@@ -116,7 +118,7 @@ impl Rulebook {
         let mut steps = for_others
             .map(|list| Step::OtherRecipients { list: list.rules.name.clone() })
             .collect();
-        let decision = self.decide_traced(query, Wait::ForDisk, Some(&mut steps));
+        let decision = self.decide_traced(query, Wait::Allowed, Some(&mut steps));
         (decision.expect("it may wait"), steps)
     }
 

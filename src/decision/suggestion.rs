@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{List, ListKind, ListRules, Query, Rulebook, Sender};
 use crate::address::{Address, Fingerprint, Key};
 use crate::entry::{Effect, Entry, Reach, Target};
-use crate::index::{Contents, FetchError, Lookup, Record, Table, Wait};
+use crate::index::{Contents, FetchError, Lookup, Record, Table};
 use crate::verdict::{Decision, Origin, Outcome, Verdict};
+use crate::wait::Wait;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suggestion {
@@ -58,7 +59,7 @@ impl Rulebook {
         let (rulebook, mut seen) = (self.with(trial), HashSet::new());
         let has_effect = |(sender, _): &Candidate| {
             let alone = Query { senders: std::slice::from_ref(sender), ..*query };
-            let decision = rulebook.decide(&alone, Wait::ForDisk).expect("it may wait");
+            let decision = rulebook.decide(&alone, Wait::Allowed).expect("it may wait");
             (decision.verdict() == Verdict::Pass) == (kind == ListKind::Allow)
         };
         let effective = candidates.into_iter().filter(has_effect);

@@ -1,11 +1,10 @@
-//! What else must match, beside the sender.
+//! What else must match, beside the target.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::EntryError;
+use super::{EntryError, Network};
 use crate::address::{Key, KeyKind};
 
 pub const CONDITION_NAMES: [&str; 3] = ["recipient", "client", "helo"];
@@ -29,8 +28,7 @@ impl<'a> Conditions<'a> {
     }
 
     pub fn parse_client(text: &str) -> Result<IpNet, EntryError> {
-        let single = || text.parse().map(|ip: IpAddr| IpNet::from(ip.to_canonical()));
-        text.parse().or_else(|_| single()).map(|net| net.trunc()).map_err(|_| EntryError::Client)
+        text.parse::<Network>().ok().and_then(|network| network.as_cidr()).ok_or(EntryError::Client)
     }
 
     pub fn parse_helo(text: &'a str) -> Result<Key<'a>, EntryError> {

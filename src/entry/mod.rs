@@ -2,6 +2,8 @@
 
 mod conditions;
 mod delimited;
+mod field;
+mod network;
 mod size;
 mod target;
 
@@ -12,12 +14,15 @@ use crate::address::KeyError;
 
 pub use conditions::{CONDITION_NAMES, Conditions};
 pub use delimited::Delimited;
+pub use field::{Field, FieldSet, Stage, Syntax};
+pub use network::{Network, NetworkError};
 pub use size::{Oversized, check_pattern_size};
 pub use target::{Pattern, Reach, Target};
 
 /// One entry. It prints as a line of a plain list that reads back as the same entry.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry<'a> {
+    pub field: Field,
     pub target: Target<'a>,
     pub conditions: Conditions<'a>,
     pub effect: Effect<'a>,
@@ -47,6 +52,14 @@ pub enum EntryError {
         "the pattern holds a blank or punctuation that no address has; correct it or write a /regex/"
     )]
     Glob,
+    #[error(transparent)]
+    Network(#[from] NetworkError),
+    #[error("a {0} entry names a host; write a domain, an IP address, a glob or a /regex/")]
+    NoHost(Field),
+    #[error("a {0} entry is some text in double quotes, or a /regex/; close the quotes")]
+    NoText(Field),
+    #[error("a header entry is a regex; write header:/^Name:.*text/")]
+    NoRegex,
     #[error("recipient= takes a mailbox or a domain")]
     Recipient,
     #[error("client= takes an IP address or a CIDR range such as 192.0.2.0/24")]
@@ -57,12 +70,26 @@ pub enum EntryError {
 
 impl<'a> Entry<'a> {
     /// An entry with no conditions and no effect of its own.
+    pub fn new(field: Field, target: Target<'a>) -> Self {
+        Self { field, target, conditions: Conditions::default(), effect: Effect::Listed }
+    }
+
+    /// The same for a target that names no field.
     pub fn listed(target: Target<'a>) -> Self {
-        Self { target, conditions: Conditions::default(), effect: Effect::Listed }
+        Self::new(target.usual_field(), target)
+    }
+
+    /// The entry without its conditions and action, as it is written.
+    pub fn head(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| match self.field == self.target.usual_field() {
+            true => write!(f, "{}", self.target),
+            false => write!(f, "{}:{}", self.field, self.target),
+        })
     }
 
     pub fn into_owned(self) -> Entry<'static> {
         Entry {
+            field: self.field,
             target: self.target.into_owned(),
             conditions: self.conditions.into_owned(),
             effect: match self.effect {
@@ -78,7 +105,7 @@ impl<'a> Entry<'a> {
 
 impl fmt::Display for Entry<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", self.target, self.conditions)?;
+        write!(f, "{}{}", self.head(), self.conditions)?;
         let (action, reply) = match &self.effect {
             Effect::Listed => return Ok(()),
             Effect::Allow => return f.write_str(" OK"),
@@ -97,9 +124,7 @@ impl fmt::Display for Entry<'_> {
         }
         match &*reply.text {
             "" => Ok(()),
-            text if needs_quotes(text) => {
-                write!(f, " \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-            }
+            text if needs_quotes(text) => write!(f, " {}", target::quoted(text)),
             text => write!(f, " {text}"),
         }
     }

@@ -1,9 +1,9 @@
-//! The senders that an entry matches.
+//! The values that an entry matches.
 
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Delimited, EntryError, delimited};
+use super::{Delimited, EntryError, Field, Network, Syntax, delimited};
 use crate::address::{Digest, Key, KeyKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +13,7 @@ pub enum Target<'a> {
     /// The hash of a key of any kind.
     Hash(Digest, Reach),
     Pattern(Pattern<'a>),
+    Network(Network),
     /// `*`: every sender but `<>`, ranked below all other targets.
     Anyone,
 }
@@ -28,10 +29,28 @@ pub enum Reach {
 /// Patterns are checked when they are compiled, not here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pattern<'a> {
-    /// Over the whole address; only `*` and `?` are special.
+    /// Over the whole address or host name; only `*` and `?` are special.
     Glob(Cow<'a, str>),
     /// In the syntax of the `regex` crate, without the slashes around it.
     Regex(Cow<'a, str>),
+    /// A whole display name, or a part of a subject. Case, spacing and look-alike letters do not
+    /// count.
+    Text(Cow<'a, str>),
+}
+
+impl Pattern<'_> {
+    pub fn source(&self) -> &str {
+        let (Self::Glob(text) | Self::Regex(text) | Self::Text(text)) = self;
+        text
+    }
+
+    pub fn into_owned(self) -> Pattern<'static> {
+        match self {
+            Self::Glob(text) => Pattern::Glob(text.into_owned().into()),
+            Self::Regex(text) => Pattern::Regex(text.into_owned().into()),
+            Self::Text(text) => Pattern::Text(text.into_owned().into()),
+        }
+    }
 }
 
 const WILDCARDS: [char; 2] = ['*', '?'];
@@ -45,7 +64,49 @@ fn starts_plainly(first: char) -> bool {
 }
 
 impl<'a> Target<'a> {
-    /// Reads one entry without conditions or action. A word without a dot is read as a
+    /// Reads what follows the field's prefix, without conditions or action.
+    pub fn parse_as(field: Field, text: &'a str) -> Result<Self, EntryError> {
+        match field.syntax() {
+            _ if text.starts_with('/') => Self::regex(text),
+            Syntax::Address => Self::parse(text),
+            Syntax::Host | Syntax::HostOrMailbox => Self::host(field, text),
+            Syntax::Text => match unquoted(text) {
+                Some(text) if !text.trim().is_empty() => Ok(Self::Pattern(Pattern::Text(text))),
+                _ => Err(EntryError::NoText(field)),
+            },
+            Syntax::RegexOnly => Err(EntryError::NoRegex),
+        }
+    }
+
+    fn host(field: Field, text: &'a str) -> Result<Self, EntryError> {
+        let cause = match text.parse() {
+            Ok(network) => return Ok(Self::Network(network)),
+            Err(cause) => cause,
+        };
+        let takes_mailboxes = field.syntax() == Syntax::HostOrMailbox;
+        match Self::parse(text) {
+            Ok(Self::Key(key, _))
+                if key.kind() != KeyKind::Domain
+                    && !(takes_mailboxes && key.kind() == KeyKind::Mailbox) =>
+            {
+                Err(EntryError::NoHost(field))
+            }
+            Ok(Self::Pattern(glob)) if !takes_mailboxes && glob.source().contains('@') => {
+                Err(EntryError::NoHost(field))
+            }
+            Ok(Self::Anyone) => Err(EntryError::NoHost(field)),
+            Err(_) if text.starts_with(|c: char| c.is_ascii_digit()) => Err(cause.into()),
+            other => other,
+        }
+    }
+
+    /// The field of an entry that names none.
+    #[inline]
+    pub fn usual_field(&self) -> Field {
+        if matches!(self, Self::Network(_)) { Field::Client } else { Field::Sender }
+    }
+
+    /// Reads one sender without conditions or action. A word without a dot is read as a
     /// top-level domain; whether it was meant as one is for the caller to say.
     pub fn parse(text: &'a str) -> Result<Self, EntryError> {
         if let Some(target) = Self::with_leading_mark(text) {
@@ -108,13 +169,27 @@ impl<'a> Target<'a> {
         match self {
             Self::Key(key, reach) => Target::Key(key.into_owned(), reach),
             Self::Hash(digest, reach) => Target::Hash(digest, reach),
-            Self::Pattern(Pattern::Glob(text)) => {
-                Target::Pattern(Pattern::Glob(text.into_owned().into()))
-            }
-            Self::Pattern(Pattern::Regex(text)) => {
-                Target::Pattern(Pattern::Regex(text.into_owned().into()))
-            }
+            Self::Pattern(pattern) => Target::Pattern(pattern.into_owned()),
+            Self::Network(network) => Target::Network(network),
             Self::Anyone => Target::Anyone,
+        }
+    }
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// The text within double quotes, where a backslash escapes the next character. Text that has no
+/// quotes stands for itself.
+fn unquoted(text: &str) -> Option<Cow<'_, str>> {
+    let Some(rest) = text.strip_prefix('"') else { return Some(text.into()) };
+    let (mut chars, mut inner) = (rest.chars(), String::new());
+    loop {
+        match chars.next()? {
+            '"' => return chars.next().is_none().then(|| inner.into()),
+            '\\' => inner.push(chars.next()?),
+            c => inner.push(c),
         }
     }
 }
@@ -158,6 +233,8 @@ impl fmt::Display for Target<'_> {
                 if is_plain { f.write_str(text) } else { write!(f, "<{text}>") }
             }
             Self::Pattern(Pattern::Regex(source)) => delimited::write(source, f),
+            Self::Pattern(Pattern::Text(text)) => f.write_str(&quoted(text)),
+            Self::Network(network) => network.fmt(f),
             Self::Anyone => f.write_str("*"),
         }
     }

@@ -121,7 +121,7 @@ impl Contents {
             Target::Hash(digest, _) if digest.kind() == HashKind::Sha1 => Form::SHA1_HASH,
             Target::Hash(..) => Form::SHA256_HASH,
             Target::Pattern(_) if has_recipient => Form::RECIPIENT_PATTERN,
-            Target::Pattern(_) => Form::default(),
+            Target::Pattern(_) | Target::Network(_) => Form::default(),
             Target::Anyone => Form::ANYONE,
         });
         if !entry.conditions.is_empty() {

@@ -26,7 +26,7 @@ pub use reader::Index;
 pub use record::Record;
 pub use slot::{Lookup, Scope};
 pub use summary::{SkippedLine, SkippedLines, Skips, Summary};
-pub use table::{FetchError, Table, Wait};
+pub use table::{FetchError, Table};
 
 #[derive(Debug, thiserror::Error)]
 pub enum IndexError {

@@ -17,10 +17,11 @@ use smallvec::SmallVec;
 use super::block::{Position, Seal, for_each_record};
 use super::layout::{Kind, Layout, Section};
 use super::record::is_sha1_copy;
-use super::{Contents, FetchError, IndexError, Lookup, Record, Summary, Table, Wait};
+use super::{Contents, FetchError, IndexError, Lookup, Record, Summary, Table};
 use crate::address::Fingerprint;
 use crate::filter::Filter;
 use crate::parallel;
+use crate::wait::Wait;
 
 /// Reading this many one by one still feels instant.
 const MAX_SEARCHED_ENTRIES: u64 = 250_000;
@@ -214,7 +215,7 @@ impl Index {
         let (offset, length, seal) = self.block_of(slot)?;
         let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
         match wait {
-            Wait::ForDisk => self.file.read_exact_at(&mut bytes, offset)?,
+            Wait::Allowed => self.file.read_exact_at(&mut bytes, offset)?,
             // Whatever went wrong, the read that may wait will find out.
             Wait::Never => {
                 let read = preadv2(

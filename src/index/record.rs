@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Pattern, Reach, Target};
+use crate::entry::{Conditions, Effect, Entry, Field, Network, Pattern, Reach, Target};
 
 /// An entry and the place where it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,9 +28,14 @@ const HASH: u8 = 4;
 const GLOB: u8 = 5;
 const REGEX: u8 = 6;
 const ANYONE: u8 = 7;
+const NETWORK: u8 = 8;
+const TEXT: u8 = 9;
+/// The part of a kind that is in the head byte. The rest shares a byte with the field.
+const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
+const HAS_FIELD: u8 = 1 << 7;
 
 const FIRST_ACTION: u8 = 4;
 const HAS_MAILBOX: u8 = 1 << 4;
@@ -48,7 +54,8 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let Entry { target, conditions, effect } = &self.entry;
+        let Entry { field, target, conditions, effect } = &self.entry;
+        let mut ends = SmallVec::new();
         let (kind, reach, bytes) = match target {
             Target::Key(key, reach) => {
                 (number_of(&KEY_KINDS, key.kind()), *reach, key.as_str().as_bytes())
@@ -57,12 +64,19 @@ impl<'a> Record<'a> {
             Target::Pattern(Pattern::Glob(text)) => (GLOB, Reach::Both, text.as_bytes()),
             Target::Pattern(Pattern::Regex(text)) => (REGEX, Reach::Both, text.as_bytes()),
             Target::Anyone => (ANYONE, Reach::Both, &[][..]),
+            Target::Network(network) => (NETWORK, Reach::Both, encode_network(network, &mut ends)),
+            Target::Pattern(Pattern::Text(text)) => (TEXT, Reach::Both, text.as_bytes()),
         };
         let has_details = !conditions.is_empty() || !matches!(effect, Effect::Listed);
         out.push(
-            kind | number_of(&REACHES, reach) << REACH_SHIFT
-                | if has_details { HAS_DETAILS } else { 0 },
+            kind & KIND_BITS
+                | number_of(&REACHES, reach) << REACH_SHIFT
+                | if has_details { HAS_DETAILS } else { 0 }
+                | if *field != Field::Sender { HAS_FIELD } else { 0 },
         );
+        if *field != Field::Sender {
+            out.push(*field as u8 | kind & !KIND_BITS);
+        }
         put_bytes(out, bytes);
         put_number(out, self.source.into());
         put_number(out, self.line);
@@ -76,17 +90,22 @@ impl<'a> Record<'a> {
         let mut input = Input(bytes);
         let head = input.byte()?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
-        let target = match head & 7 {
+        let extension = if head & HAS_FIELD != 0 { input.byte()? } else { 0 };
+        let field = *Field::ALL.get(usize::from(extension & KIND_BITS))?;
+        let target = match head & KIND_BITS | extension & !KIND_BITS {
+            NETWORK => Target::Network(decode_network(input.bytes()?)?),
+            TEXT => Target::Pattern(Pattern::Text(input.text()?.into())),
             HASH => Target::Hash(Digest::from_bytes(input.bytes()?)?, reach),
             GLOB => Target::Pattern(Pattern::Glob(input.text()?.into())),
             REGEX => Target::Pattern(Pattern::Regex(input.text()?.into())),
             ANYONE => input.bytes().map(|_| Target::Anyone)?,
-            kind => {
-                Target::Key(Key::from_stored(KEY_KINDS[usize::from(kind)], input.text()?), reach)
-            }
+            kind => Target::Key(
+                Key::from_stored(*KEY_KINDS.get(usize::from(kind))?, input.text()?),
+                reach,
+            ),
         };
         let (source, line) = (input.number()?.try_into().ok()?, input.number()?);
-        let mut entry = Entry::listed(target);
+        let mut entry = Entry::new(field, target);
         if head & HAS_DETAILS != 0 {
             (entry.conditions, entry.effect) = decode_details(&mut input)?;
         }
@@ -101,6 +120,32 @@ pub fn mark_as_sha1_copy(encoded: &mut [u8]) {
 
 pub fn is_sha1_copy(encoded: &[u8]) -> bool {
     encoded.first().is_some_and(|head| head & IS_SHA1_COPY != 0)
+}
+
+/// The first address, then the last if that is another.
+#[inline]
+fn encode_network<'a>(network: &Network, ends: &'a mut SmallVec<[u8; 32]>) -> &'a [u8] {
+    let last = (network.last() != network.first()).then_some(network.last());
+    for end in [network.first()].into_iter().chain(last) {
+        match end {
+            IpAddr::V4(ip) => ends.extend_from_slice(&ip.octets()),
+            IpAddr::V6(ip) => ends.extend_from_slice(&ip.octets()),
+        }
+    }
+    ends
+}
+
+fn decode_network(ends: &[u8]) -> Option<Network> {
+    let (first, last) = match ends.len() {
+        8 | 32 => ends.split_at(ends.len() / 2),
+        _ => (ends, ends),
+    };
+    Network::range(decode_address(first)?, decode_address(last)?).ok()
+}
+
+fn decode_address(octets: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    v4.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
 fn encode_details(conditions: &Conditions, effect: &Effect, out: &mut Vec<u8>) {
@@ -142,9 +187,7 @@ fn decode_details<'a>(input: &mut Input<'a>) -> Option<(Conditions<'a>, Effect<'
         conditions.recipient = Some(Key::from_stored(kind, input.text()?));
     }
     if head & HAS_CLIENT != 0 {
-        let octets = input.bytes()?;
-        let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
-        let ip = v4.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()?;
+        let ip = decode_address(input.bytes()?)?;
         conditions.client = Some(IpNet::new(ip, input.byte()?).ok()?);
     }
     if head & HAS_HELO != 0 {

@@ -71,6 +71,7 @@ impl Lookup {
         let sender = match &entry.target {
             Target::Key(key, _) => key.fingerprint(),
             Target::Hash(digest, _) => digest.fingerprint(),
+            Target::Network(network) => network_fingerprint(network.supernet()),
             Target::Anyone => Self::ANYONE,
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
             Target::Pattern(_) => return None,

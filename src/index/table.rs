@@ -5,13 +5,7 @@ use std::sync::Arc;
 
 use super::{Contents, Lookup, Record};
 use crate::address::Fingerprint;
-
-/// Whether a look-up may wait for the disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    Never,
-    ForDisk,
-}
+use crate::wait::Wait;
 
 #[derive(Debug)]
 pub enum FetchError {

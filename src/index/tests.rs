@@ -7,6 +7,7 @@ use super::*;
 use crate::address::{Digest, Key};
 use crate::entry::{Entry, Reach, Target};
 use crate::filter::{FilterKind, FilterSpec};
+use crate::wait::Wait;
 
 fn entry(text: &str) -> Entry<'_> {
     Entry::listed(Target::parse(text).unwrap())
@@ -33,7 +34,7 @@ fn build<'a>(
 fn find(index: &Index, wanted: &Entry) -> Result<Option<u64>, FetchError> {
     let (lookup, mut line) = (Lookup::of(wanted).unwrap(), None);
     if index.may_hold(&lookup) {
-        index.fetch(lookup.slot, Wait::ForDisk, &mut |record| {
+        index.fetch(lookup.slot, Wait::Allowed, &mut |record| {
             line = line.or((record.entry == *wanted).then_some(record.line));
         })?;
     }

@@ -21,7 +21,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
-use crate::entry::Entry;
+use crate::entry::{Entry, FieldSet};
 use error::{Cause, Fault};
 
 pub use error::{ListError, Problem};
@@ -64,6 +64,9 @@ pub struct ReadOptions {
     pub format: Format,
     /// The CSV column (its title, or its number from 1) or the JSON field that holds the senders.
     pub column: Option<String>,
+    /// The fields of lines that name none. Without any, the file's name and the line tell.
+    #[serde(skip_serializing_if = "FieldSet::is_empty")]
+    pub fields: FieldSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

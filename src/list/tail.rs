@@ -97,7 +97,11 @@ impl<'a> Tail<'a> {
             (Target::Hash(digest, _), Some(reach)) => Target::Hash(digest, reach),
             _ => return Err(Cause::Reach),
         };
-        out.entry(Entry { target, conditions: self.conditions, effect: self.effect });
+        out.entry(Entry {
+            conditions: self.conditions,
+            effect: self.effect,
+            ..Entry::listed(target)
+        });
         if self.is_foreign { Err(Cause::ForeignAction) } else { Ok(()) }
     }
 }

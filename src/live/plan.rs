@@ -165,7 +165,7 @@ fn addition<'a>(
 
 fn check_entry(entry: &Entry) -> Result<(), String> {
     if let Target::Pattern(pattern) = &entry.target {
-        pattern::check(pattern).map_err(|error| error.to_string())?;
+        pattern::check(entry.field, pattern).map_err(|error| error.to_string())?;
     }
     match (&entry.effect, &entry.conditions.recipient) {
         (Effect::Access(action, _), Some(_)) if !action.suits_one_recipient() => {

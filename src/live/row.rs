@@ -38,7 +38,7 @@ pub fn key_prefix(recipient: Option<&Key>) -> String {
 /// The entry's key and its [`Listing::action`].
 pub fn split(entry: &Entry) -> (String, String) {
     let mut key = key_prefix(entry.conditions.recipient.as_ref());
-    let subject = format!("{}{}", entry.target, entry.conditions);
+    let subject = format!("{}{}", entry.head(), entry.conditions);
     key.push_str(&subject);
     match entry.effect {
         Effect::Listed => (key, String::new()),

@@ -10,11 +10,12 @@ use super::shelves::{self, Bucket, Delta, Item, Shelves};
 use super::{LiveError, Moment};
 use crate::action::Action;
 use crate::address::{Fingerprint, HashKind, KeyKind};
-use crate::entry::{Effect, Target};
+use crate::entry::{Effect, Field, Target};
 use crate::filter::GrowingBloom;
-use crate::index::{Contents, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table, Wait};
+use crate::index::{Contents, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
 use crate::list::parse_entry;
 use crate::pattern::PatternSet;
+use crate::wait::Wait;
 
 const LEAST_CAPACITY: usize = 4096;
 const MINUTE_MILLIS: u64 = 60_000;
@@ -204,7 +205,9 @@ impl Snapshot {
                 Target::Pattern(pattern) => Some(pattern),
                 _ => None,
             });
-            PatternSet::new(patterns).map(drop).map_err(|e| LiveError::Patterns(e.to_string()))
+            PatternSet::new(Field::Sender, patterns)
+                .map(drop)
+                .map_err(|e| LiveError::Patterns(e.to_string()))
         };
         if edits.slotless.put.iter().next().is_some() {
             check(&self.patterns)?;

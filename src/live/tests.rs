@@ -13,8 +13,9 @@ use super::plan::Plan;
 use super::row::{Listing, Row};
 use super::*;
 use crate::address::{HashKind, Key};
-use crate::index::{Lookup, Table, Wait};
+use crate::index::{Lookup, Table};
 use crate::list::parse_entry;
+use crate::wait::Wait;
 
 struct Subject {
     live: Live,

@@ -59,7 +59,7 @@ pub struct Event {
 
 /// Whether an entry, note or author holds the text, also if that is an entry in another spelling.
 fn searcher(text: &str) -> impl Fn([&str; 3]) -> bool + use<> {
-    let canonical = parse_subject(text).ok().map(|entry| entry.target.to_string());
+    let canonical = parse_subject(text).ok().map(|entry| entry.head().to_string());
     let texts: Vec<_> = canonical.into_iter().chain([text.to_lowercase()]).collect();
     let is_empty = text.is_empty();
     move |fields| {

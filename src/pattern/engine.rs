@@ -46,11 +46,7 @@ thread_local! {
 
 impl Rule {
     pub fn new(pattern: &Pattern, steps: usize) -> Self {
-        let pattern = match pattern {
-            Pattern::Glob(text) => Pattern::Glob(text.to_string().into()),
-            Pattern::Regex(text) => Pattern::Regex(text.to_string().into()),
-        };
-        Self { pattern, steps, compiled: Compiled::new() }
+        Self { pattern: pattern.clone().into_owned(), steps, compiled: Compiled::new() }
     }
 
     fn hir(&self) -> Hir {

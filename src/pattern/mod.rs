@@ -14,8 +14,9 @@ mod syntax;
 
 use smallvec::SmallVec;
 
-use crate::entry::{Oversized, Pattern};
+use crate::entry::{Field, Oversized, Pattern};
 use crate::text::lossy;
+use crate::wait::{Wait, WouldBlock};
 use engine::{Group, Rule};
 use prefilter::Prefilter;
 
@@ -59,7 +60,7 @@ pub enum PatternError {
 }
 
 /// Whether a pattern may enter a list. A set asks less, since it must take what is stored.
-pub fn check(pattern: &Pattern) -> Result<(), PatternError> {
+pub fn check(_field: Field, pattern: &Pattern) -> Result<(), PatternError> {
     let searched = repeats::simplified(syntax::parse(pattern)?.hir);
     if repeats::widest(&searched) > MAX_REPEATED {
         Err(PatternError::TooRepetitive)
@@ -85,6 +86,7 @@ pub struct PatternSet {
 
 impl PatternSet {
     pub fn new<'a>(
+        _field: Field,
         patterns: impl IntoIterator<Item = &'a Pattern<'a>>,
     ) -> Result<Self, PatternError> {
         let (mut rules, mut required) = (Vec::new(), Vec::new());
@@ -94,7 +96,7 @@ impl PatternSet {
                 return Err(PatternError::TooMany);
             }
             let parsed = syntax::parse(pattern)?;
-            bytes += syntax::source(pattern).len();
+            bytes += pattern.source().len();
             steps += parsed.steps;
             if bytes > MAX_TOTAL_BYTES || steps > MAX_TOTAL_STEPS {
                 return Err(PatternError::TooLarge);
@@ -107,13 +109,40 @@ impl PatternSet {
         Ok(Self { rules, prefilter, groups })
     }
 
+    /// For one recipient's patterns, which stay on disk until mail for it arrives.
+    pub fn cached(
+        field: Field,
+        patterns: &[&Pattern],
+        _wait: Wait,
+    ) -> Result<Result<std::sync::Arc<Self>, PatternError>, WouldBlock> {
+        Ok(Self::new(field, patterns.iter().copied()).map(Into::into))
+    }
+
+    /// The positions of the patterns that match, ascending. It may take long.
+    pub fn matching(&self, text: impl AsRef<[u8]>) -> Vec<usize> {
+        let mut found = Vec::new();
+        self.matches(text.as_ref(), Wait::Allowed, &mut found).expect("it may wait");
+        found
+    }
+
+    /// The part of `text` that the pattern at this position has matched.
+    pub fn matched_part(&self, _position: usize, text: &[u8]) -> String {
+        lossy(text).into()
+    }
+
     /// Appends, in rising order, the position of each pattern that matches `text`, which is one
     /// of [`Address::spellings`](crate::address::Address::spellings). An international domain is
     /// tried both in punycode and in Unicode.
-    pub fn matches(&self, text: &str, found: &mut Vec<usize>) {
+    pub fn matches(
+        &self,
+        text: &[u8],
+        _wait: Wait,
+        found: &mut Vec<usize>,
+    ) -> Result<(), WouldBlock> {
         if self.rules.is_empty() {
-            return;
+            return Ok(());
         }
+        let text = &*lossy(text);
         let second = syntax::second_reading(text);
         let readings = || std::iter::once(text).chain(second.as_deref());
         let mut candidates = SmallVec::<[u32; 64]>::new();
@@ -127,6 +156,7 @@ impl PatternSet {
         candidates.dedup();
         let positions = candidates.into_iter().map(|position| position as usize);
         found.extend(positions.filter(|&at| readings().any(|text| self.rules[at].matches(text))));
+        Ok(())
     }
 }
 

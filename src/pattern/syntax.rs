@@ -19,15 +19,11 @@ pub struct Parsed {
     pub steps: usize,
 }
 
-pub fn source<'a>(pattern: &'a Pattern) -> &'a str {
-    let (Pattern::Glob(text) | Pattern::Regex(text)) = pattern;
-    text
-}
-
 pub fn parse(pattern: &Pattern) -> Result<Parsed, PatternError> {
-    check_pattern_size(source(pattern))?;
+    check_pattern_size(pattern.source())?;
     let hir = match pattern {
         Pattern::Glob(text) => glob::translate(text),
+        Pattern::Text(text) => regex(&regex_syntax::escape(text))?,
         Pattern::Regex(text) if text.is_ascii() => regex(text)?,
         Pattern::Regex(text) => regex(&text.nfc().collect::<String>())?,
     };

@@ -13,9 +13,12 @@ fn pattern(line: &str) -> Pattern<'_> {
 }
 
 fn hits(line: &str, sender: &str) -> bool {
-    let set = PatternSet::new([&pattern(line)]).unwrap();
+    let set = PatternSet::new(crate::entry::Field::Sender, [&pattern(line)]).unwrap();
     let mut found = Vec::new();
-    Address::parse(sender).spellings().iter().for_each(|text| set.matches(text, &mut found));
+    Address::parse(sender)
+        .spellings()
+        .iter()
+        .for_each(|text| found.extend(set.matching(text.as_bytes())));
     !found.is_empty()
 }
 
@@ -62,7 +65,7 @@ fn a_long_address_hides_nothing() {
 
 #[test]
 fn bad_patterns_are_refused_with_their_cause() {
-    let error = |line: &str| check(&pattern(line)).unwrap_err();
+    let error = |line: &str| check(crate::entry::Field::Sender, &pattern(line)).unwrap_err();
     assert_eq!(error("/^(?!good)/"), PatternError::LookAround);
     assert_eq!(error(r"/(a)\1/"), PatternError::Backreference);
     assert_eq!(error("/((a{999}){999}){999}/"), PatternError::TooComplex);
@@ -73,10 +76,14 @@ fn bad_patterns_are_refused_with_their_cause() {
 #[test]
 fn counts_cannot_stall_a_search() {
     for line in ["/a(.{0,100}){100}!/", "/^(.{1,1000}!){1,3}$/", "/a.{5000}!/"] {
-        assert_eq!(check(&pattern(line)), Err(PatternError::TooRepetitive), "{line}");
+        assert_eq!(
+            check(crate::entry::Field::Sender, &pattern(line)),
+            Err(PatternError::TooRepetitive),
+            "{line}"
+        );
     }
     for line in ["/@([a-z0-9-]{1,63}\\.){1,127}test$/", "/^.{1000,}@/", "/(.{0,100}){100}!/"] {
-        assert_eq!(check(&pattern(line)), Ok(()), "{line}");
+        assert_eq!(check(crate::entry::Field::Sender, &pattern(line)), Ok(()), "{line}");
     }
     // With its optional start this search would take hours.
     let (line, long) = ("/(.{0,500}){500}!/", "x".repeat(400_000));
@@ -87,7 +94,7 @@ fn counts_cannot_stall_a_search() {
 #[test]
 fn a_count_that_no_address_reaches_stands_for_any_number() {
     for line in ["/^offer.{0,5000}@spam/", "/^offer.*@([a-z.]{1,63}\\.){1,127}test$/"] {
-        assert_eq!(check(&pattern(line)), Ok(()), "{line}");
+        assert_eq!(check(crate::entry::Field::Sender, &pattern(line)), Ok(()), "{line}");
         assert!(hits(line, "offer7@spam.test") && !hits(line, "news@spam.test"), "{line}");
     }
     let line = "/^a.{0,5000}b{1,300}@/";
@@ -97,7 +104,10 @@ fn a_count_that_no_address_reaches_stands_for_any_number() {
 
 #[test]
 fn a_list_is_capped() {
-    let many = |line, count| PatternSet::new(std::iter::repeat_n(&pattern(line), count)).err();
+    let many = |line, count| {
+        PatternSet::new(crate::entry::Field::Sender, std::iter::repeat_n(&pattern(line), count))
+            .err()
+    };
     assert_eq!(many("a*", MAX_PATTERNS + 1), Some(PatternError::TooMany));
     assert_eq!(many("/(a{600}){600}/", 200), Some(PatternError::TooLarge));
 }
@@ -106,12 +116,12 @@ fn a_list_is_capped() {
 fn a_long_alternation_is_covered_by_the_prefilter() {
     let names: Vec<_> = (0..3000).map(|n| format!(r"shop{n}x\.test")).collect();
     let line = format!("/@({})$/", names.join("|"));
-    let set = PatternSet::new([&pattern(&line)]).unwrap();
+    let set = PatternSet::new(crate::entry::Field::Sender, [&pattern(&line)]).unwrap();
     assert!(set.groups.is_empty());
     let mut found = Vec::new();
-    set.matches("a@shop2999x.test.example", &mut found);
+    found.extend(set.matching("a@shop2999x.test.example".as_bytes()));
     assert!(found.is_empty());
-    set.matches("a@shop2999x.test", &mut found);
+    found.extend(set.matching("a@shop2999x.test".as_bytes()));
     assert_eq!(found, [0]);
 }
 
@@ -143,6 +153,7 @@ fn any_pattern() -> impl Strategy<Value = Pattern<'static>> {
 
 fn alone(pattern: &Pattern) -> regex::Regex {
     let source = match pattern {
+        Pattern::Text(text) => regex::escape(text),
         Pattern::Regex(text) => format!("(?i){text}"),
         Pattern::Glob(text) => format!("^{}$", text.replace('?', ".").replace('*', ".*")),
     };
@@ -162,11 +173,11 @@ proptest! {
         patterns in proptest::collection::vec(any_pattern(), 1..30),
         texts in proptest::collection::vec("(abk|kab|bka|a|b|ü|1){1,4}@(abk|bka|a|ü){1,3}", 40),
     ) {
-        let set = PatternSet::new(&patterns).unwrap();
+        let set = PatternSet::new(crate::entry::Field::Sender, &patterns).unwrap();
         let each: Vec<_> = patterns.iter().map(alone).collect();
         for text in &texts {
             let mut found = Vec::new();
-            set.matches(text, &mut found);
+            found.extend(set.matching(text.as_bytes()));
             let expected: Vec<_> = (0..each.len()).filter(|&at| each[at].is_match(text)).collect();
             prop_assert_eq!(found, expected, "on {}", text);
         }

@@ -10,7 +10,7 @@ use super::secrets::Secrets;
 use super::store::{self, Store};
 use crate::catalog::Catalog;
 use crate::catalog::cache::Check;
-use crate::catalog::shelved::Shelved;
+use crate::catalog::handle::ListHandle;
 use crate::config::{FeedSettings, ListSettings};
 use crate::index::Index;
 use crate::parallel::lock;
@@ -91,6 +91,6 @@ impl Refresh<'_> {
     fn serve(&self, index: Arc<Index>) -> Result<()> {
         index.load()?;
         let previous = self.catalog.shelved(&self.list.rules.name);
-        self.catalog.offer(Shelved::new(self.list, Some(index), previous.as_ref())?)
+        self.catalog.offer(ListHandle::new(self.list, Some(index), previous.as_ref())?)
     }
 }

@@ -10,8 +10,9 @@ use walkdir::WalkDir;
 
 use super::{Checked, Checker};
 
-use crate::decision::{Query, SavedMessage, Wait};
+use crate::decision::{Query, SavedMessage};
 use crate::verdict::Verdict;
+use crate::wait::Wait;
 
 pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout());
@@ -24,7 +25,7 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
         }
         let recipient = checker.query.recipient.or(message.recipient.as_ref());
         let query = Query { senders: &message.senders, recipient, ..checker.query };
-        let decision = checker.rulebook.decide(&query, Wait::ForDisk).expect("it may wait");
+        let decision = checker.rulebook.decide(&query, Wait::Allowed).expect("it may wait");
         all += 1;
         blocked += u64::from(matches!(decision.verdict(), Verdict::Block(_)));
         line.clear();

@@ -10,7 +10,7 @@ use super::senders::FILLERS;
 use crate::action::Action;
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::decision::{ListKind, ListRules};
-use crate::entry::{Effect, Entry, Pattern, Target};
+use crate::entry::{Effect, Entry, Field, Pattern, Target};
 use crate::index::Table;
 use crate::pattern::PatternSet;
 
@@ -52,12 +52,8 @@ pub fn find_shadowed(own: &Loaded, report: &Report) -> Result<()> {
             _ => None,
         })
         .collect();
-    let set = PatternSet::new(ordered.iter().map(|(_, regex)| *regex))?;
-    let [short, long] = FILLERS.map(|filler| {
-        let mut found = Vec::new();
-        set.matches(&filler.anyone(), &mut found);
-        found
-    });
+    let set = PatternSet::new(Field::Sender, ordered.iter().map(|(_, regex)| *regex))?;
+    let [short, long] = FILLERS.map(|filler| set.matching(filler.anyone()));
     let (mut catch_alls, mut twins) = (HashMap::new(), HashMap::new());
     for (position, &(record, regex)) in ordered.iter().enumerate() {
         let rivalry = (record.source, &record.entry.conditions);

@@ -54,7 +54,7 @@ impl Filler {
                 (Some(glob.replace('*', word).replace('?', &word[..1]).into()), None)
             }
             Target::Anyone => (Some(self.anyone().into()), None),
-            Target::Pattern(_) | Target::Hash(..) => (None, None),
+            Target::Pattern(_) | Target::Hash(..) | Target::Network(_) => (None, None),
         };
         let below = move |key: &Key| [word, "@", word, ".", key.as_str()].concat().into();
         plain.into_iter().chain(parent.into_iter().map(below))

@@ -11,10 +11,10 @@ use super::net::{Connection, Progress, Session, converse};
 use super::report::{Inquiry, Sighting};
 use crate::address::HashKind;
 use crate::config::Protocol;
-use crate::decision::{Wait, WouldBlock};
 use crate::protocol::Malformed;
 use crate::protocol::dns::{self, Answer, Query, Subject, Transport};
 use crate::verdict::{Decision, Verdict};
+use crate::wait::{Wait, WouldBlock};
 use ration::Ration;
 
 pub use udp::spawn_udp;

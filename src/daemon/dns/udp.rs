@@ -13,8 +13,8 @@ use super::datagrams::{BatchSocket, Inbox, Outbox, Route};
 use super::{append_reply, reply};
 use crate::daemon::net::{COUNTERS, Gate};
 use crate::daemon::{Shared, answering_threads};
-use crate::decision::{Wait, WouldBlock};
 use crate::protocol::dns::{Query, Transport};
+use crate::wait::{Wait, WouldBlock};
 
 /// They share one socket, whose lock would take what more of them gained.
 const MAX_THREADS: usize = 4;

@@ -80,7 +80,7 @@ impl Rule {
             client: filled(&self.client).map(Conditions::parse_client).transpose()?,
             helo: filled(&self.helo).map(Conditions::parse_helo).transpose()?,
         };
-        let entry = Entry { target: self.target()?, conditions, effect: self.effect()? };
+        let entry = Entry { conditions, effect: self.effect()?, ..Entry::listed(self.target()?) };
         let note = filled(&self.note).unwrap_or_default().into();
         Ok(LiveEntry { note, expires: self.expires, ..LiveEntry::new(entry) })
     }
@@ -115,7 +115,7 @@ impl Rule {
     }
 
     fn of(stored: LiveEntry) -> Result<Self, LiveError> {
-        let Entry { target, conditions, effect } = stored.parsed()?;
+        let Entry { target, conditions, effect, .. } = stored.parsed()?;
         let (action, reply) = match effect {
             Effect::Listed | Effect::Block => (RuleAction::Block, Reply::default()),
             Effect::Allow => (RuleAction::Allow, Reply::default()),

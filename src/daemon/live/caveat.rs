@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
-use crate::catalog::Loaded;
+use crate::catalog::Generation;
 use crate::config::{LIVE_LIST, Source};
-use crate::decision::{ListKind, Query, Sender, Suggestion, Wait};
+use crate::decision::{ListKind, Query, Sender, Suggestion};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
 use crate::live::{Change, parse_subject};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
+use crate::wait::Wait;
 
 const SOME_USER: &str = "someone";
 const SOME_DOMAIN: &str = "somewhere.example";
@@ -51,7 +52,7 @@ impl Subjects {
         Self(added.chain(removed).map(bare).collect())
     }
 
-    pub fn caveats(&self, loaded: &Loaded) -> Vec<Caveat> {
+    pub fn caveats(&self, loaded: &Generation) -> Vec<Caveat> {
         let caveat = |(subject, intent): &(Entry, Intent)| {
             let decision = decide(subject, loaded)?;
             match (intent, decision.verdict()) {
@@ -67,7 +68,7 @@ impl Subjects {
 }
 
 /// The verdict for a sender that the entry matches, under the entry's conditions.
-fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
+fn decide(subject: &Entry, loaded: &Generation) -> Option<Decision> {
     let Entry { target, conditions, .. } = subject;
     let sender = match target {
         Target::Key(key, Reach::Subdomains) => format!("{SOME_USER}@somewhere.{key}"),
@@ -75,9 +76,9 @@ fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
         Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') => glob.replace(['*', '?'], "x"),
         Target::Anyone => format!("{SOME_USER}@{SOME_DOMAIN}"),
         Target::Hash(digest, _) if conditions.is_empty() => {
-            return loaded.rulebook.decide_hash(digest, Wait::ForDisk).ok();
+            return loaded.rulebook.decide_hash(digest, Wait::Allowed).ok();
         }
-        Target::Hash(..) | Target::Pattern(_) => return None,
+        Target::Hash(..) | Target::Pattern(_) | Target::Network(_) => return None,
     };
     let recipient = conditions.recipient.as_ref().map(|key| key.example(SOME_USER, SOME_DOMAIN));
     let recipient = recipient.as_deref().map(Address::parse);
@@ -88,7 +89,7 @@ fn decide(subject: &Entry, loaded: &Loaded) -> Option<Decision> {
         helo: conditions.helo.as_ref().map(|name| name.as_str()),
         is_authenticated: false,
     };
-    loaded.rulebook.decide(&query, Wait::ForDisk).ok()
+    loaded.rulebook.decide(&query, Wait::Allowed).ok()
 }
 
 fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
@@ -101,7 +102,7 @@ fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
     Some(Caveat { entry: subject.to_string(), cause: cause.clone(), message, allow: None })
 }
 
-fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Loaded) -> Caveat {
+fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Generation) -> Caveat {
     let list = loaded.settings.lists.iter().find(|list| list.rules.name == cause.list);
     let is_final = list.is_some_and(|list| list.rules.is_final);
     let can_allow = intent == Intent::Remove && !is_final;

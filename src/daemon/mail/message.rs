@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::allowance::Allowance;
 use crate::address::{Address, header_addresses};
-use crate::catalog::Loaded;
+use crate::catalog::Generation;
 use crate::daemon::report::{Inquiry, log_unchecked};
 use crate::daemon::{MAX_INLINE_BYTES, Shared};
 use crate::decision::{Fate, Needs, Query, Ruling, Sender};
@@ -113,7 +113,7 @@ impl Message {
         &self,
         query: Query<'_>,
         inquiry: Inquiry<'_>,
-        loaded: &Loaded,
+        loaded: &Generation,
         shared: &Shared,
     ) -> Result<Ruling, SmtpReply> {
         let inquiry =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::access;
 use super::message::{Message, Overrun};
 use crate::address::{Address, has_host_name_characters};
-use crate::catalog::Loaded;
+use crate::catalog::Generation;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
@@ -146,7 +146,7 @@ async fn decide_message(
     request: &Request<'_>,
     query: Query<'_>,
     inquiry: Inquiry<'_>,
-    loaded: &Loaded,
+    loaded: &Generation,
     shared: &Shared,
 ) -> Answer {
     let message = gather(request, &query, loaded);
@@ -172,7 +172,7 @@ async fn decide_message(
     }
 }
 
-fn gather(request: &Request, query: &Query, loaded: &Loaded) -> Message {
+fn gather(request: &Request, query: &Query, loaded: &Generation) -> Message {
     let mut message = Message::default();
     for sender in query.senders {
         message.add_sender(sender.address.clone(), Origin::Envelope);

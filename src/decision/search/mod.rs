@@ -6,6 +6,7 @@ mod probe;
 
 use std::iter::zip;
 
+use super::Sender;
 use super::keys::{Hashed, RankedKey, for_each_key};
 use super::list::List;
 use super::rank::{Rank, SenderRank};
@@ -13,11 +14,12 @@ use super::rulebook::Rulebook;
 use super::situation::Situation;
 use super::trace::{Reason, Role, Step};
 use super::weigh::Weighed;
-use super::{Sender, WouldBlock};
 use crate::address::{Address, Digest, HashKind};
 use crate::entry::{Pattern, Reach, Target};
-use crate::index::{Form, Lookup, Record, Wait};
+use crate::index::{Form, Lookup, Record};
 use crate::verdict::Origin;
+use crate::wait::Wait;
+use crate::wait::WouldBlock;
 use probe::Probe;
 
 pub struct Match<'a> {

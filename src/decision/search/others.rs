@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use super::Search;
 use crate::address::{Address, Fingerprint, HashKind, Key};
+use crate::decision::Query;
 use crate::decision::keys::for_each_key;
 use crate::decision::list::List;
 use crate::decision::rulebook::Rulebook;
 use crate::decision::situation::Situation;
-use crate::decision::{Query, Wait};
 use crate::entry::Conditions;
 use crate::index::{Form, Lookup};
+use crate::wait::Wait;
 
 /// The place in which a list files the entries for one key under the same conditions.
 pub struct Slot<'a> {

@@ -2,13 +2,13 @@
 
 use super::Search;
 use crate::address::Address;
-use crate::decision::WouldBlock;
 use crate::decision::list::List;
 use crate::decision::patterns::Patterns;
 use crate::decision::rank::SenderRank;
 use crate::decision::trace::{Reason, Role, Step};
 use crate::entry::{Effect, Pattern, Target};
 use crate::index::{Form, Lookup, Record};
+use crate::wait::WouldBlock;
 
 impl<'a> Search<'a, '_> {
     #[inline]

@@ -4,7 +4,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Doubt, Match, Search};
 use crate::address::Fingerprint;
-use crate::decision::WouldBlock;
 use crate::decision::counters::COUNTERS;
 use crate::decision::list::List;
 use crate::decision::rank::{Rank, RecipientRank, SenderRank};
@@ -12,6 +11,7 @@ use crate::decision::situation::Circumstance;
 use crate::decision::trace::{Reason, Step};
 use crate::entry::{Effect, Reach, Target};
 use crate::index::{FetchError, Form, Lookup, Record};
+use crate::wait::WouldBlock;
 
 /// Something to look for in each list that has one of `forms`.
 pub struct Probe<'a> {

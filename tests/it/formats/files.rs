@@ -72,7 +72,7 @@ fn raw_fingerprints_are_eight_bytes_each() {
     read_as(Format::Fingerprints, &raw).assert_clean(&hex);
     read_as(Format::Fingerprints, zstd(&raw)).assert_clean(&hex);
     read_as(Format::Fingerprints, hex.join("\n")).assert_clean(&hex);
-    let options = ReadOptions { format: Format::Fingerprints, column: None };
+    let options = ReadOptions { format: Format::Fingerprints, ..Default::default() };
     assert!(try_read("list", &raw[..15], &options).unwrap_err().contains("multiple of 8"));
 }
 

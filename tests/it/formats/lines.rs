@@ -259,7 +259,8 @@ fn a_remark_that_starts_like_an_action_lets_nobody_through() {
 #[test]
 fn text_is_never_taken_for_raw_fingerprints() {
     read_as(Format::Fingerprints, "# éé\nc261875210bf9202\n").assert_clean(&["c261875210bf9202"]);
-    let options = bloomgate::list::ReadOptions { format: Format::Fingerprints, column: None };
+    let options =
+        bloomgate::list::ReadOptions { format: Format::Fingerprints, ..Default::default() };
     let page = super::try_read("list", "<html>Störung!!</html>\n", &options);
     assert!(page.unwrap_err().contains("HTML"));
 }

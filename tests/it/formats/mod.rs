@@ -66,11 +66,11 @@ fn read(name: &str, content: impl AsRef<[u8]>) -> Read {
 
 #[track_caller]
 fn read_as(format: Format, content: impl AsRef<[u8]>) -> Read {
-    try_read("list", content, &ReadOptions { format, column: None }).unwrap()
+    try_read("list", content, &ReadOptions { format, ..Default::default() }).unwrap()
 }
 
 fn column(name: &str) -> ReadOptions {
-    ReadOptions { format: Format::Auto, column: Some(name.into()) }
+    ReadOptions { column: Some(name.into()), ..Default::default() }
 }
 
 #[track_caller]

@@ -17,7 +17,7 @@ fn entries(text: &str, format: Format) -> Vec<Entry<'static>> {
         }
     };
     // Junk may be refused as a whole.
-    _ = Reader::new(input, "list", &ReadOptions { format, column: None })
+    _ = Reader::new(input, "list", &ReadOptions { format, ..Default::default() })
         .and_then(|r| r.for_each(keep));
     entries
 }

@@ -29,11 +29,14 @@ pub fn check(input: &[u8]) {
     let options = ReadOptions {
         format: FORMATS[choice % FORMATS.len()],
         column: COLUMNS[choice / FORMATS.len() % COLUMNS.len()].map(String::from),
+        ..Default::default()
     };
     let entries = entries(file, &options);
     entries.iter().for_each(survives_printing_and_storing);
     let patterns = entries.iter().filter_map(|entry| match &entry.target {
-        Target::Pattern(pattern) => pattern::check(pattern).ok().map(|()| pattern),
+        Target::Pattern(pattern) => {
+            pattern::check(bloomgate::entry::Field::Sender, pattern).ok().map(|()| pattern)
+        }
         _ => None,
     });
     match_as_the_regex_crate_does(&patterns.take(4).collect::<Vec<_>>(), file);
@@ -74,6 +77,7 @@ fn match_as_the_regex_crate_does(patterns: &[&Pattern], file: &[u8]) {
     let mut references = Vec::new();
     for pattern in patterns {
         references.push(match pattern {
+            Pattern::Text(_) => return,
             Pattern::Glob(_) => None,
             // Huge automata are allowed, but would take all of the fuzzer's time.
             Pattern::Regex(text) => match compile(text) {
@@ -82,11 +86,11 @@ fn match_as_the_regex_crate_does(patterns: &[&Pattern], file: &[u8]) {
             },
         });
     }
-    let set = PatternSet::new(patterns.iter().copied()).unwrap();
+    let set = PatternSet::new(bloomgate::entry::Field::Sender, patterns.iter().copied()).unwrap();
     for line in String::from_utf8_lossy(file).lines().rev().take(2) {
         let (address, mut found) = (Address::parse(line), Vec::new());
         let sender = address.parsed();
-        set.matches(sender, &mut found);
+        found.extend(set.matching(sender.as_bytes()));
         assert!(found.is_sorted());
         for (position, reference) in references.iter().enumerate() {
             if let Some(regex) = reference.as_ref().filter(|_| has_one_reading(sender)) {

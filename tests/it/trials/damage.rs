@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bloomgate::address::Address;
-use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, SiteRules, Wait};
+use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, SiteRules};
 use bloomgate::index::Index;
+use bloomgate::wait::Wait;
 use fastrand::Rng;
 
 use super::{Edition, rounds};
@@ -78,7 +79,7 @@ fn damage_gives_a_refusal_or_unknown_and_never_a_wrong_verdict() {
                 recipient: Some(&Address::parse("u@r.test")),
                 ..Query::default()
             };
-            match rulebook.decide(&query, Wait::ForDisk).unwrap().verdict().name() {
+            match rulebook.decide(&query, Wait::Allowed).unwrap().verdict().name() {
                 "unknown" => outcome = "unknown",
                 verdict => assert_eq!(verdict, *expected, "{sender} in round {round}, {moment}"),
             }

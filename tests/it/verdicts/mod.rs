@@ -10,10 +10,11 @@ use bloomgate::action::Action;
 use bloomgate::address::{Address, HashKind, Key};
 use bloomgate::compile::{CompileOptions, Job, SourceFile};
 use bloomgate::decision::{
-    Fate, List, ListKind, ListRules, OnError, Query, Rulebook, Sender, SiteRules, Step, Wait,
+    Fate, List, ListKind, ListRules, OnError, Query, Rulebook, Sender, SiteRules, Step,
 };
 use bloomgate::index::Draft;
 use bloomgate::verdict::{Origin, Verdict};
+use bloomgate::wait::Wait;
 
 fn compiled(rules: ListRules, text: &str, options: &CompileOptions) -> (List, Draft) {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -54,7 +55,7 @@ fn in_from(address: &str) -> Sender<'_> {
 
 /// The action, `pass` or `unknown`.
 fn answer(rulebook: &Rulebook, query: &Query) -> &'static str {
-    match rulebook.decide(query, Wait::ForDisk).unwrap().verdict() {
+    match rulebook.decide(query, Wait::Allowed).unwrap().verdict() {
         Verdict::Block(hit) => hit.action.name(),
         other => other.name(),
     }
@@ -150,7 +151,7 @@ fn a_hashed_question_finds_mailboxes_only_with_allows_applied() {
     for kind in [HashKind::Sha1, HashKind::Sha256] {
         let verdict = |key| {
             rulebook
-                .decide_hash(&Key::parse(key).unwrap().digest(kind), Wait::ForDisk)
+                .decide_hash(&Key::parse(key).unwrap().digest(kind), Wait::Allowed)
                 .unwrap()
                 .verdict()
                 .name()
@@ -166,7 +167,7 @@ fn a_hashed_question_finds_mailboxes_only_with_allows_applied() {
 fn fate(rulebook: &Rulebook, recipients: &[&str]) -> String {
     let addresses: Vec<_> = recipients.iter().map(|text| Address::parse(text)).collect();
     let query = Query { senders: &[in_from("a@x.test")], ..Query::default() };
-    match rulebook.decide_message(&query, &addresses, Wait::ForDisk).unwrap().fate() {
+    match rulebook.decide_message(&query, &addresses, Wait::Allowed).unwrap().fate() {
         Fate::Unknown(_) => "unknown".into(),
         Fate::Refuse(hit) => hit.action.to_string(),
         Fate::Deliver { removed, tags, .. } => {

@@ -2,7 +2,8 @@
 
 use bloomgate::action::Action;
 use bloomgate::address::Address;
-use bloomgate::decision::{ListKind, ListRules, Query, Sender, Wait};
+use bloomgate::decision::{ListKind, ListRules, Query, Sender};
+use bloomgate::wait::Wait;
 use fastrand::Rng;
 
 use super::{answer, list, rulebook};
@@ -131,7 +132,7 @@ fn scoped_verdicts_agree_with_a_naive_model() {
             let verdict = answer(&rulebook, &query);
             assert_eq!(verdict, expected(&lists, asked), "seed {seed}: {query:?}\n{}", texts());
             rulebook.decide_each(&query, |_, decision| {
-                assert_eq!(Ok(decision), rulebook.decide(&query, Wait::ForDisk))
+                assert_eq!(Ok(decision), rulebook.decide(&query, Wait::Allowed))
             });
             blocked += usize::from(verdict != "pass");
         }

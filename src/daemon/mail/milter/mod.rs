@@ -5,7 +5,7 @@ mod transaction;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::catalog::{Loaded, Series};
+use crate::catalog::{Generation, Series};
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::protocol::milter::{self, Event, Macros, Options, Response, Wanted};
@@ -56,14 +56,14 @@ enum Stage {
     Unnegotiated,
     BeforeMail,
     /// A message is judged by the same lists from start to end.
-    Open(Box<Transaction>, Arc<Loaded>),
+    Open(Box<Transaction>, Arc<Generation>),
     /// The verdict is known, and these packets wait for the end of the message.
     Editing(Vec<u8>),
     /// The verdict is out. Stalwart goes on sending events after an accept.
     Closed,
 }
 
-fn wanted(loaded: &Loaded) -> Wanted {
+fn wanted(loaded: &Generation) -> Wanted {
     Wanted { helo: loaded.needs_helo(), headers: loaded.needs_headers() }
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Client, Link, Stage};
 use crate::action::Action;
 use crate::address::Address;
-use crate::catalog::Loaded;
+use crate::catalog::Generation;
 use crate::config::Protocol;
 use crate::daemon::mail::message::{MAX_FORGED_TAGS, Message, Overrun};
 use crate::daemon::mail::tag_value;
@@ -104,7 +104,7 @@ impl Transaction {
         typed: &[u8],
         resolved: &[u8],
         link: &Link<'_>,
-        loaded: &Loaded,
+        loaded: &Generation,
         output: &mut Vec<u8>,
     ) -> Option<Stage> {
         let [typed, resolved] = [typed, resolved].map(lossy);
@@ -166,7 +166,7 @@ impl Transaction {
         is_admitted
     }
 
-    pub fn header(&mut self, name: &[u8], value: &[u8], loaded: &Loaded) {
+    pub fn header(&mut self, name: &[u8], value: &[u8], loaded: &Generation) {
         let (needs, tag) = (loaded.rulebook.needs(), &loaded.settings.tag_header);
         if name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes())
             && needs.actions.contains(&Action::Tag)
@@ -193,7 +193,7 @@ impl Transaction {
     pub async fn conclude(
         &mut self,
         link: &Link<'_>,
-        loaded: &Loaded,
+        loaded: &Generation,
         output: &mut Vec<u8>,
     ) -> Stage {
         let inquiry = link.client.inquiry();

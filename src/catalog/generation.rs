@@ -10,7 +10,7 @@ use crate::config::Settings;
 use crate::decision::{List, Rulebook};
 
 /// Settings and lists that belong together. A message is judged against one of these.
-pub struct Loaded {
+pub struct Generation {
     pub settings: Arc<Settings>,
     pub rulebook: Rulebook,
     /// Keeps the catalog from letting go of the lists, which would leave it to a request to free
@@ -18,7 +18,7 @@ pub struct Loaded {
     _shelf: Arc<Shelf>,
 }
 
-impl Loaded {
+impl Generation {
     pub(super) fn new(shelf: &Arc<Shelf>, live: Option<&List>) -> Arc<Self> {
         let lists = &shelf.rulebook;
         let rulebook = live.map_or_else(|| lists.clone(), |live| lists.with(live.clone()));
@@ -40,19 +40,19 @@ impl Loaded {
 ///
 /// A connection that has waived parts of its messages can always fall back on this, and so need
 /// not keep old lists in memory while it is idle.
-pub struct Series(ArcSwap<Loaded>);
+pub struct Series(ArcSwap<Generation>);
 
 impl Series {
-    pub(super) fn starting_with(first: Arc<Loaded>) -> Arc<Self> {
+    pub(super) fn starting_with(first: Arc<Generation>) -> Arc<Self> {
         Arc::new(Self(ArcSwap::new(first)))
     }
 
-    pub fn latest(&self) -> Arc<Loaded> {
+    pub fn latest(&self) -> Arc<Generation> {
         self.0.load_full()
     }
 
     /// This series, or a new one if `next` needs more.
-    pub(super) fn continued(self: Arc<Self>, next: Arc<Loaded>) -> Arc<Self> {
+    pub(super) fn continued(self: Arc<Self>, next: Arc<Generation>) -> Arc<Self> {
         let last = self.latest();
         if next.needs_helo() && !last.needs_helo() || next.needs_headers() && !last.needs_headers()
         {

@@ -12,7 +12,7 @@ use crate::decision::{List, ListKind};
 use crate::index::Index;
 
 #[derive(Clone)]
-pub struct Shelved {
+pub struct ListHandle {
     pub settings: ListSettings,
     /// Nothing for a feed that has never loaded.
     pub serving: Option<Serving>,
@@ -31,7 +31,7 @@ pub struct Serving {
     pub since: SystemTime,
 }
 
-impl Shelved {
+impl ListHandle {
     /// Takes over from `previous` what need not be built again.
     pub fn new(
         settings: &ListSettings,
