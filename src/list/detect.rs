@@ -2,6 +2,7 @@
 
 use super::csv::Sample;
 use super::{Fault, Format, Item, ReadOptions, json, text};
+use crate::entry::{Field, FieldSet};
 
 const PAGE_STARTS: &[&str] =
     &["!doctype", "?xml", "!--", "html", "head", "body", "meta", "title", "script", "div", "h1"];
@@ -24,6 +25,20 @@ pub fn format(head: &str, name: &str, options: &ReadOptions) -> Result<Format, F
         _ if is_table(head, options.column.as_deref()) => Format::Csv,
         _ => Format::Plain,
     })
+}
+
+/// The fields of lines that name none: as set, or else by Postfix's customary file names.
+pub fn fields(name: &str, options: &ReadOptions) -> FieldSet {
+    if !options.fields.is_empty() {
+        return options.fields;
+    }
+    let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
+    match name.split('.').next().unwrap_or_default() {
+        "client_access" | "client_checks" => FieldSet::of(Field::Client),
+        "helo_access" | "helo_checks" => FieldSet::of(Field::Helo),
+        "header_checks" => FieldSet::of(Field::Header),
+        _ => FieldSet::NONE,
+    }
 }
 
 /// Whatever makes sense as lines is read so, unless a header says otherwise.

@@ -106,6 +106,9 @@ type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
 struct Out<'s> {
     number: u64,
     text: &'s str,
+    #[allow(dead_code)]
+    /// The fields of entries that name none; empty if neither the options nor the name tell.
+    fields: FieldSet,
     sink: Sink<'s>,
 }
 

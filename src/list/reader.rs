@@ -59,7 +59,7 @@ impl Framer {
                 Self::Csv(csv::Framer::new(window, layout))
             }
             Format::Json => Self::Json(json::Framer::new(window, column)?),
-            _ => Self::Text(text::Framer::new(window, format)),
+            _ => Self::Text(text::Framer::new(window, format, detect::fields(name, options))),
         })
     }
 

@@ -127,7 +127,8 @@ impl Part {
     pub fn parse(&self, sink: Sink) {
         for Element { range, line, role } in &self.elements {
             let text = &lossy(&self.bytes[range.clone()]);
-            let out = &mut Out { number: *line, text: trim(text), sink };
+            let out =
+                &mut Out { number: *line, text: trim(text), fields: Default::default(), sink };
             if let Err(cause) = self.read(*role, out) {
                 out.problem(&cause);
             }
