@@ -50,9 +50,7 @@ fn client_helo_and_exempt_networks_count() {
         assert!(milter.send(mail).is_rejected());
     }
     let elsewhere = Mail { client: "198.51.100.1", ..a };
-    for mail in
-        [elsewhere, Mail { helo: "other.test", ..b }, Mail { client: "IPv6:2001:db8::1", ..c }]
-    {
+    for mail in [elsewhere, Mail { helo: "other.test", ..b }, Mail { client: "2001:db8::1", ..c }] {
         assert_eq!(milter.send(mail).verdict, "accept");
     }
     daemon.log_line("outcome=exempt-network");

@@ -1,5 +1,6 @@
 //! The mail server's side of the milter protocol, written apart from the daemon's codec.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 
 use super::Stream;
@@ -23,21 +24,62 @@ const EVENTS: [(u8, u32, u32); 9] = [
     (b'E', 0, 0),
 ];
 
+const BODY_CHUNK: usize = 65_535;
+
 #[derive(Clone, Copy)]
 pub struct Mail<'a> {
     /// As typed after `MAIL FROM:`.
     pub sender: &'a str,
     pub recipients: &'a [&'a str],
     pub headers: &'a [(&'a str, &'a str)],
+    pub body: &'a str,
     pub client: &'a str,
+    /// The client's confirmed name, or `unknown`.
+    pub host: &'a str,
+    /// The client's reverse name, where that is not confirmed.
+    pub reverse: Option<&'a str>,
     pub helo: &'a str,
     pub login: Option<&'a str>,
 }
 
 impl<'a> Mail<'a> {
     pub fn from(sender: &'a str) -> Self {
-        let (client, helo) = ("192.0.2.7", "client.test");
-        Self { sender, recipients: &["<user@rcpt.test>"], headers: &[], client, helo, login: None }
+        Self {
+            sender,
+            recipients: &["<user@rcpt.test>"],
+            headers: &[],
+            body: "text\r\n",
+            client: "192.0.2.7",
+            host: "client.test",
+            reverse: None,
+            helo: "client.test",
+            login: None,
+        }
+    }
+
+    fn connect_event(&self) -> String {
+        let Self { client, host, .. } = *self;
+        let name = if host == "unknown" { format!("[{client}]") } else { host.into() };
+        let family = if client.contains(':') { '6' } else { '4' };
+        format!("{name}\0{family}\x10\x10{client}\0")
+    }
+
+    /// What Postfix gives for a macro that tells of the client.
+    fn client_macro(&self, name: &str) -> Option<String> {
+        let Self { client, host, .. } = *self;
+        let reverse = self.reverse.unwrap_or(host);
+        Some(match name {
+            "{client_addr}" if client.contains(':') => format!("IPv6:{client}"),
+            "{client_addr}" => client.into(),
+            "{client_name}" => host.into(),
+            "{client_ptr}" => reverse.into(),
+            "{client_resolve}" if host != "unknown" => "OK".into(),
+            "{client_resolve}" if reverse != host => "FORGED".into(),
+            "{client_resolve}" => "FAIL".into(),
+            "_" if reverse != host => format!("{reverse} [{client}] (may be forged)"),
+            "_" => format!("{host} [{client}]"),
+            _ => return None,
+        })
     }
 }
 
@@ -62,16 +104,40 @@ impl Handled {
 pub struct Milter {
     stream: Box<dyn Stream>,
     pub agreed: Offer,
+    /// The names that the milter asked for, by stage.
+    macros: HashMap<u32, String>,
+    /// The letter of each event that has been sent.
+    pub events: String,
+    skips_body: bool,
 }
 
 impl Milter {
     pub fn new(stream: Box<dyn Stream>, offer: Offer) -> Self {
-        let mut milter = Self { stream, agreed: offer };
+        let mut milter = Self {
+            stream,
+            agreed: offer,
+            macros: HashMap::new(),
+            events: String::new(),
+            skips_body: false,
+        };
         milter.write(b'O', offer.map(u32::to_be_bytes).as_flattened());
         let (letter, payload) = milter.read();
         assert_eq!(letter, b'O');
         milter.agreed = [0, 1, 2].map(|n| u32::from_be_bytes(payload.as_chunks().0[n]));
+        let mut lists = &payload[12..];
+        while let Some((stage, rest)) = lists.split_first_chunk() {
+            let end = rest.iter().position(|byte| *byte == 0).unwrap();
+            let names = String::from_utf8(rest[..end].into()).unwrap();
+            milter.macros.insert(u32::from_be_bytes(*stage), names);
+            lists = &rest[end + 1..];
+        }
         milter
+    }
+
+    /// The client's macros that were asked for at a stage, as a packet holds them.
+    fn client_macros(&self, stage: u32, mail: &Mail) -> String {
+        let names = self.macros.get(&stage).into_iter().flat_map(|names| names.split(' '));
+        names.filter_map(|name| Some(format!("{name}\0{}\0", mail.client_macro(name)?))).collect()
     }
 
     pub fn write(&mut self, letter: u8, payload: &[u8]) {
@@ -88,12 +154,13 @@ impl Milter {
     }
 
     /// Sends an event as agreed. Returns a verdict, unless the milter wants to go on.
-    fn event(&mut self, letter: u8, payload: &str, handled: &mut Handled) -> Option<String> {
+    fn event(&mut self, letter: u8, payload: &[u8], handled: &mut Handled) -> Option<String> {
         let &(_, waived, silent) = EVENTS.iter().find(|event| event.0 == letter).unwrap();
-        if self.agreed[2] & waived != 0 {
+        if self.agreed[2] & waived != 0 || letter == b'B' && self.skips_body {
             return None;
         }
-        self.write(letter, payload.as_bytes());
+        self.write(letter, payload);
+        self.events.push(letter.into());
         if self.agreed[2] & silent != 0 {
             return None;
         }
@@ -101,6 +168,7 @@ impl Milter {
         loop {
             let (answer, payload) = self.read();
             let text = String::from_utf8_lossy(&payload).replace('\0', " ").trim().to_owned();
+            self.skips_body = (letter, answer) == (b'B', b's');
             match answer {
                 b'c' | b's' => return None,
                 b'a' => return Some("accept".into()),
@@ -120,18 +188,20 @@ impl Milter {
     /// Leaves the verdict empty if the message goes on.
     pub fn send_envelope(&mut self, mail: Mail) -> Handled {
         let mut handled = Handled::default();
-        let Mail { client, helo, sender, .. } = mail;
-        assert_eq!(self.event(b'C', &format!("host\x004\x10\x10{client}\0"), &mut handled), None);
-        assert_eq!(self.event(b'H', &format!("{helo}\0"), &mut handled), None);
-        let mut macros = String::from("M");
-        if self.agreed[1] & 0x100 != 0 {
-            macros += &format!("{{client_addr}}\0{client}\0");
+        let greeting = [(0, b'C', mail.connect_event()), (1, b'H', format!("{}\0", mail.helo))];
+        for (stage, letter, payload) in greeting {
+            let macros = self.client_macros(stage, &mail);
+            if !macros.is_empty() {
+                self.write(b'D', &[&[letter], macros.as_bytes()].concat());
+            }
+            assert_eq!(self.event(letter, payload.as_bytes(), &mut handled), None);
         }
+        let mut macros = format!("M{}", self.client_macros(2, &mail));
         macros.extend(mail.login.map(|login| format!("{{auth_authen}}\0{login}\0")));
         self.write(b'D', macros.as_bytes());
-        assert_eq!(self.event(b'M', &format!("{sender}\0"), &mut handled), None);
+        assert_eq!(self.event(b'M', format!("{}\0", mail.sender).as_bytes(), &mut handled), None);
         for recipient in mail.recipients {
-            match self.event(b'R', &format!("{recipient}\0"), &mut handled) {
+            match self.event(b'R', format!("{recipient}\0").as_bytes(), &mut handled) {
                 Some(verdict) if verdict == "accept" => return Handled { verdict, ..handled },
                 refusal => handled.refused.extend(refusal),
             }
@@ -145,13 +215,16 @@ impl Milter {
     pub fn send_content(&mut self, mail: Mail, mut handled: Handled) -> Handled {
         if handled.verdict.is_empty() {
             self.write(b'D', b"Ti\0QUEUE1\0");
-            let headers =
-                mail.headers.iter().map(|(name, value)| (b'L', format!("{name}\0{value}\0")));
-            let rest =
-                [(b'N', ""), (b'B', "text\r\n"), (b'E', "")].map(|(it, text)| (it, text.into()));
-            let data = (self.agreed[0] >= 4).then_some((b'T', String::new()));
-            let mut events = data.into_iter().chain(headers).chain(rest);
-            let verdict = events.find_map(|(letter, text)| self.event(letter, &text, &mut handled));
+            self.skips_body = false;
+            let data = (self.agreed[0] >= 4).then_some((b'T', Vec::new()));
+            let headers = mail
+                .headers
+                .iter()
+                .map(|(name, value)| (b'L', format!("{name}\0{value}\0").into()));
+            let body = mail.body.as_bytes().chunks(BODY_CHUNK).map(|chunk| (b'B', chunk.into()));
+            let events = data.into_iter().chain(headers).chain([(b'N', Vec::new())]).chain(body);
+            let verdict = (events.chain([(b'E', Vec::new())]))
+                .find_map(|(letter, payload)| self.event(letter, &payload, &mut handled));
             handled.verdict = verdict.expect("the end of a message gets a verdict");
         }
         self.write(b'A', b"");

@@ -1,12 +1,21 @@
 //! The shortcut by which `lint` spares itself a trace, held against the trace.
 
 use bloomgate::address::{Address, HashKind, Key};
-use bloomgate::decision::{ListKind, ListRules, Query, Sender, Slot, Step};
+use bloomgate::compile::{Job, SourceFile};
+use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, Slot, Step};
 use bloomgate::entry::Target;
+use bloomgate::index::Draft;
 use bloomgate::list::parse_entry;
 use fastrand::Rng;
 
-use super::{list, rulebook};
+fn list(rules: ListRules, text: &str) -> List {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let (sources, draft) = (SourceFile::all_in(file.path()).unwrap(), Draft::unnamed().unwrap());
+    let index = Job::new(&sources, &Default::default()).run(&draft).unwrap();
+    index.load().unwrap();
+    List::new(rules, std::sync::Arc::new(index), None).unwrap()
+}
 
 const KEYS: [&str; 8] =
     ["a@x.test", "a+t@x.test", "ab@gmail.com", "x.test", "s.x.test", "y.test", "a@", "<>"];
@@ -65,7 +74,7 @@ fn an_entry_that_is_said_to_match_alone_has_no_other_in_its_trace() {
             };
             list == "0" && has_key && entry.conditions == own.conditions
         };
-        let rulebook = rulebook(lists.clone());
+        let rulebook = Rulebook::new(Default::default(), lists.clone(), false);
         for sender in SENDERS {
             let query = Query {
                 senders: &[Sender::typed(sender)],

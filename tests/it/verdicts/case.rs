@@ -1,0 +1,96 @@
+//! Lists, settings and mails as plain text, which both bloomgate and the model read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::Site;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    /// As in `bloomgate.toml`, without the lists.
+    pub settings: toml::Table,
+    pub awaits_allow_feed: bool,
+    pub lists: Vec<List>,
+    pub mails: Vec<Mail>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct List {
+    pub lines: Vec<String>,
+    /// Its filter is loaded, and then its index is lost.
+    pub unreadable: bool,
+    /// As in a `[[list]]`, without the source.
+    #[serde(flatten)]
+    pub settings: toml::Table,
+}
+
+/// What is left out is not known.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mail {
+    /// The envelope sender.
+    pub sender: Option<String>,
+    pub recipients: Vec<String>,
+    pub client: Option<String>,
+    /// The client's confirmed name. A client without one is called `unknown`.
+    pub host: Option<String>,
+    /// The client's reverse name, where that is not confirmed.
+    pub reverse: Option<String>,
+    pub helo: Option<String>,
+    pub logged_in: bool,
+    /// Lines such as `From: a@example.com`.
+    pub headers: Vec<String>,
+    pub body: String,
+    /// See [`Delivery::words`].
+    pub expect: String,
+    /// See [`Delivery::tags`].
+    pub tags: Option<Vec<String>>,
+}
+
+/// What becomes of a message after DATA.
+#[derive(Debug, Default)]
+pub struct Delivery {
+    /// `reject`, `discard`, `defer` or `unknown`; or else, for each recipient, one of `pass`,
+    /// `tag`, `quarantine` and `removed`.
+    pub words: Vec<&'static str>,
+    /// The recipient that each tag names, or `all`.
+    pub tags: Vec<String>,
+}
+
+impl Case {
+    /// Writes the settings and the lists into a folder.
+    pub fn site(&self) -> Site {
+        let site = Site::new("", &[]);
+        let section = |(number, list): (usize, &List)| {
+            let (source, mut section) = (format!("list{number}.txt"), list.settings.clone());
+            site.write(&source, list.lines.join("\n"));
+            section.insert("source".into(), source.into());
+            section
+        };
+        let sections: Vec<_> = self.lists.iter().enumerate().map(section).collect();
+        let mut settings = self.settings.clone();
+        settings.insert("list".into(), sections.into());
+        site.configure(&settings.to_string());
+        site
+    }
+}
+
+impl Mail {
+    /// Each header's name and value.
+    pub fn header_fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers.iter().map(|line| line.split_once(": ").unwrap())
+    }
+
+    /// Each recipient, or none in particular.
+    pub fn each_recipient(&self) -> Vec<Option<&str>> {
+        let named = self.recipients.iter().map(|recipient| Some(&**recipient));
+        named.chain(self.recipients.is_empty().then_some(None)).collect()
+    }
+
+    /// What is known at RCPT.
+    pub fn envelope(&self) -> Self {
+        Self { headers: Vec::new(), body: String::new(), ..self.clone() }
+    }
+}

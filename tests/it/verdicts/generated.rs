@@ -1,0 +1,198 @@
+//! Random lists and mails, judged by bloomgate and by the model.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::case::{Case, List, Mail};
+use super::judge::Judge;
+use super::model::Model;
+
+const SENDERS: [&str; 8] = [
+    "<>",
+    "a@x.test",
+    "a+t@x.test",
+    "b@x.test",
+    "a@s.x.test",
+    "b@y.test",
+    "c@z.invalid",
+    "SRS0=HHH=TT=x.test=a@y.test",
+];
+const SENDER_TARGETS: &[&str] = &[
+    "a+t@x.test",
+    "a@x.test",
+    "<>",
+    "s.x.test",
+    "x.test",
+    "@x.test",
+    ".x.test",
+    "y.test",
+    ".test",
+    "b@",
+    "a*@*.test",
+    "/^b@/",
+    "/x\\.test$/",
+];
+const RECIPIENTS: [&str; 5] = ["u@r.test", "u+t@r.test", "v@r.test", "u@q.test", "abuse@r.test"];
+const NAMED_RECIPIENTS: [&str; 4] = ["r.test", "u@r.test", "u+t@r.test", "u@q.test"];
+const CLIENTS: [&str; 4] = ["192.0.2.1", "192.0.2.200", "198.51.100.1", "2001:db8::1"];
+const NETWORKS: [&str; 3] = ["192.0.2.0/24", "192.0.2.1", "2001:db8::/32"];
+const HELOS: [&str; 2] = ["h.test", "i.test"];
+
+fn pick(random: &mut Rng, texts: &[&'static str]) -> &'static str {
+    random.choice(texts).unwrap()
+}
+
+fn one_in(random: &mut Rng, count: u8) -> bool {
+    random.u8(..count) == 0
+}
+
+/// One of the texts, once in so many times.
+fn perhaps(random: &mut Rng, count: u8, texts: &[&'static str]) -> Option<&'static str> {
+    one_in(random, count).then(|| pick(random, texts))
+}
+
+fn table(lines: &[Option<&str>]) -> toml::Table {
+    lines.iter().flatten().copied().collect::<Vec<_>>().join("\n").parse().unwrap()
+}
+
+/// A list that names recipients, in its settings or its lines, can only reject, tag or log.
+fn any_list(random: &mut Rng, targets: &[&'static str]) -> List {
+    let names_recipients = random.bool();
+    let actions = ["action = 'tag'", "action = 'log'"];
+    let for_all = ["action = 'defer'", "action = 'discard'", "action = 'quarantine'"];
+    let recipients = ["recipients = ['r.test']", "recipients = ['u@r.test', 'q.test']"];
+    let settings = table(&[
+        perhaps(random, 4, &["kind = 'allow'"]),
+        perhaps(random, 4, &actions).or(perhaps(random, 2, &for_all).filter(|_| !names_recipients)),
+        perhaps(random, 6, &["final = true"]),
+        perhaps(random, 6, &["headers = ['From']", "headers = ['Reply-To']", "headers = []"]),
+        perhaps(random, 5, &recipients).filter(|_| names_recipients),
+    ]);
+    let words = ["OK", "OK", "OK", "DUNNO", "DUNNO", "BLOCK", "REJECT", "DISCARD", "DEFER", "HOLD"];
+    let words = &words[..if names_recipients { 6 } else { words.len() }];
+    let line = |_| {
+        let recipient = perhaps(random, 2, &NAMED_RECIPIENTS).filter(|_| names_recipients);
+        let parts = [
+            Some(pick(random, targets).into()),
+            recipient.map(|it| format!("recipient={it}")),
+            perhaps(random, 4, &NETWORKS).map(|it| format!("client={it}")),
+            perhaps(random, 6, &HELOS).map(|it| format!("helo={it}")),
+            perhaps(random, 2, words).map(Into::into),
+        ];
+        parts.into_iter().flatten().collect::<Vec<String>>().join(" ")
+    };
+    List { lines: (0..6).map(line).collect(), unreadable: false, settings }
+}
+
+fn any_mail(random: &mut Rng) -> Mail {
+    let mut headers = Vec::new();
+    for (name, count) in [("From", 2), ("Reply-To", 4), ("To", 8)] {
+        let Some(first) = perhaps(random, count, &SENDERS[1..]) else { continue };
+        headers.push(match perhaps(random, 5, &SENDERS[1..]) {
+            Some(second) => format!("{name}: {first}, {second}"),
+            None => format!("{name}: {first}"),
+        });
+    }
+    let count = random.usize(..4);
+    let recipients = random.choose_multiple(RECIPIENTS.map(String::from), count);
+    Mail {
+        sender: Some(if one_in(random, 3) { "c@z.invalid" } else { pick(random, &SENDERS) }.into()),
+        recipients,
+        client: (!one_in(random, 10)).then(|| pick(random, &CLIENTS).into()),
+        helo: (!one_in(random, 10)).then(|| pick(random, &HELOS).into()),
+        logged_in: one_in(random, 25),
+        headers,
+        ..Mail::default()
+    }
+}
+
+fn any_case(random: &mut Rng, targets: &[&'static str]) -> Case {
+    let settings = table(&[
+        perhaps(random, 30, &["dry_run = true"]),
+        perhaps(random, 8, &["headers = ['From']"]),
+        perhaps(random, 8, &["exempt.networks = ['192.0.2.128/25']"]),
+        perhaps(random, 8, &["exempt.recipients = ['q.test', 'v@r.test']"]),
+        perhaps(random, 8, &["exempt.authenticated = false"]),
+    ]);
+    let mut lists: Vec<_> = (0..random.usize(1..5)).map(|_| any_list(random, targets)).collect();
+    lists[0].unreadable = one_in(random, 4);
+    let mails = (0..40).map(|_| any_mail(random)).collect();
+    Case { settings, lists, mails, ..Case::default() }
+}
+
+/// Counts the answers by their word. Fails with the first mail on which the two disagree.
+fn compare(case: &Case, counts: &mut BTreeMap<&str, usize>) -> Result<(), (usize, String)> {
+    let (judge, model) = (Judge::new(case), Model::new(case));
+    for (number, mail) in case.mails.iter().enumerate() {
+        let recipients = mail.each_recipient();
+        for &to in &recipients {
+            let verdict = judge.verdict(mail, to);
+            *counts.entry(verdict).or_default() += 1;
+            if !model.admits(mail, to, verdict) {
+                let expected = model.verdict(mail, to);
+                return Err((number, format!("for {to:?}, {verdict} and not {expected}")));
+            }
+        }
+        let envelope = mail.envelope();
+        let alone = SENDERS.map(|sender| {
+            judge.verdict(&Mail { sender: Some(sender.into()), ..envelope.clone() }, recipients[0])
+        });
+        let batch = judge.batch(&SENDERS, &envelope, recipients[0]);
+        if batch != alone {
+            return Err((number, format!("in a batch, {batch:?} and not {alone:?}")));
+        }
+        // Whoever is refused at RCPT is no recipient after DATA.
+        let is_refused = |to: &Option<&str>| model.is_refused_at_rcpt(mail, *to);
+        if !recipients.iter().any(is_refused) {
+            let words = judge.delivery(mail).words;
+            *counts.entry("removed").or_default() += usize::from(words.contains(&"removed"));
+            if !model.admits_delivery(mail, &words) {
+                return Err((number, format!("{words:?} and not {:?}", model.delivery(mail))));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Drops every line and list that the disagreement does not need.
+fn shrink(mut case: Case) -> Case {
+    let keep_if_wrong = |case: &mut Case, change: &dyn Fn(&mut Case)| {
+        let mut smaller = case.clone();
+        change(&mut smaller);
+        if compare(&smaller, &mut BTreeMap::new()).is_err() {
+            *case = smaller;
+        }
+    };
+    for list in (0..case.lists.len()).rev() {
+        for line in (0..case.lists[list].lines.len()).rev() {
+            keep_if_wrong(&mut case, &|it| drop(it.lists[list].lines.remove(line)));
+        }
+        keep_if_wrong(&mut case, &|it| drop(it.lists.remove(list)));
+    }
+    for header in (0..case.mails[0].headers.len()).rev() {
+        keep_if_wrong(&mut case, &|it| drop(it.mails[0].headers.remove(header)));
+    }
+    case
+}
+
+/// `VERDICT_SEEDS=5000` searches for longer.
+fn agree_on(targets: &[&'static str]) {
+    let seeds = std::env::var("VERDICT_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let mut counts = BTreeMap::new();
+    for seed in 0..seeds {
+        let mut case = any_case(&mut Rng::with_seed(seed), targets);
+        if let Err((number, _)) = compare(&case, &mut counts) {
+            case.mails = vec![case.mails.swap_remove(number)];
+            let case = shrink(case);
+            let (_, difference) = compare(&case, &mut counts).unwrap_err();
+            panic!("seed {seed}: bloomgate says {difference}\n{}", toml::to_string(&case).unwrap());
+        }
+    }
+    assert!(counts.len() == 8 && counts.values().all(|count| *count > 20), "{counts:?}");
+}
+
+#[test]
+fn verdicts_on_senders_agree_with_the_model() {
+    agree_on(SENDER_TARGETS);
+}
