@@ -15,6 +15,7 @@ pub mod filter;
 pub mod spill;
 
 pub mod entry;
+pub mod extract;
 pub mod verdict;
 
 pub mod dedup;

@@ -1,0 +1,15 @@
+//! What a mail shows its reader and what it says of its way: display names, the subject, links,
+//! and the client that handed it to the site.
+
+mod decode;
+mod header;
+mod html;
+mod link;
+mod mime;
+mod received;
+mod text;
+
+pub use header::{display_names, subject};
+pub use link::{Link, LinkLimit};
+pub use mime::LinkScanner;
+pub use received::{Hop, edge_hop};
