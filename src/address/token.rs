@@ -37,6 +37,11 @@ impl<'a> Tokens<'a> {
         Self { rest: text, is_after_at: false, quotes_close: true, comments_close: true }
     }
 
+    /// What has not been read yet.
+    pub fn rest(&self) -> &'a str {
+        self.rest
+    }
+
     /// The token that begins with `first`, and its length.
     fn read(&mut self, first: char) -> (Token<'a>, usize) {
         let rest = self.rest;

@@ -27,6 +27,11 @@ fn names_and_comments_are_not_addresses() {
         "boss@y.test: a@x.test;",
         "<@y.test,@z.test:a@x.test>",
         "Doe, John <a@x.test>",
+        "Jobs @ y.test, Inc <a@x.test>",
+        "Jobs @y.test; Sales@ z.test, Inc. a.@ <a@x.test>",
+        "Jobs @ y.test a@x.test",
+        "“boss@y.test” <a@x.test>",
+        "&quot;boss@y.test&quot; <a@x.test>",
     ];
     assert_each(&headers, &["a@x.test"]);
 }
@@ -55,6 +60,51 @@ fn no_spelling_hides_an_address() {
     ];
     assert_each(&headers, &["a@x.test"]);
     assert_eq!(header_addresses(b"J\xfcrgen <A@x.test\xa0>"), ["A@x.test"]);
+}
+
+#[test]
+fn no_broken_mailer_hides_an_address() {
+    let headers = [
+        "Spam Inc. a@x.test",
+        "John Q. a@x.test",
+        "John R. R. a@x.test",
+        "<Spam Inc.\u{a0}a@x.test>",
+        "Spam «a@x.test»",
+        "Inc.«a@x.test».",
+        "名前＜a@x.test＞",
+        "Spam “a@x.test”",
+        "Spam ‘a@x.test’",
+        "Spam {a@x.test}",
+        "Spam *a@x.test*",
+        "Spam <\u{200e}a@x.test\u{200e}>",
+        "Spam &lt;a@x.test&gt;",
+        "Spam&nbsp;&#60;a@x.test&#62;",
+        "\"Spam &lt;a@x.test&gt;\"",
+        "Spam a＠x.test",
+        "=?utf-8?q?Spam_=C2=ABa=40x.test=C2=BB?=",
+        "=?utf-8?B?U3BhbSA8YUB4LnRlc3Q+IQ?=",
+        "=?utf-8?b?U3BhbXMgYUB4LnRlc3Q?=",
+        "=?utf-8?B?U3BhbSBhQHgudGVzdA=?=",
+    ];
+    assert_each(&headers, &["a@x.test"]);
+    for latin in [&b"Spam\xa0a@x.test"[..], b"Spam \xaba@x.test\xbb", b"\x93a@x.test\x94"] {
+        assert_eq!(header_addresses(latin), ["a@x.test"]);
+    }
+    assert_each(&["o’a@x.test"], &["o’a@x.test"]);
+}
+
+#[test]
+fn where_the_grammar_and_a_reader_differ_both_readings_count() {
+    assert_each(&["Dr. a@x.test"], &["dr.a@x.test", "a@x.test"]);
+    assert_each(&["a@x.test. Thanks"], &["a@x.test.thanks", "a@x.test"]);
+    for header in [
+        "=?utf-8?q?Spam?=a@x.test",
+        "=?utf-8?q?Doe,_J.?=a@x.test",
+        "a@x.test=?utf-8?b?U3BhbQ==?=",
+        "<=?utf-8?b?U3BhbQ==?=a@x.test>",
+    ] {
+        assert!(canonical(header).contains(&"a@x.test".into()), "{header}");
+    }
 }
 
 #[test]
@@ -102,6 +152,8 @@ fn any_mailbox() -> impl Strategy<Value = (String, String)> {
     let parts = (NOISE, NOISE, [gap, gap, gap], 0..4);
     parts.prop_map(|(name, local, [a, b, c], form)| {
         let (name, local) = (syntax::quote(&name), syntax::quote(&local));
+        // Outside brackets, an `@` beside a blank may be part of a name.
+        let [b, c] = [b, c].map(|gap| if matches!(form, 1 | 2) { gap } else { gap.trim().into() });
         let spec = format!("{a}{local}{b}@{c}x.test{a}");
         let written = match form {
             0 => spec,
