@@ -1,42 +1,75 @@
 //! Which files of a directory are lists.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{fs, io};
+
+use regex::Regex;
 
 use super::{Fault, ListError};
 
-/// Left by editors, package managers, downloads and postmap.
-const LEFTOVER_EXTENSIONS: &[&str] = &[
-    "bak", "backup", "old", "orig", "rej", "save", "swp", "swo", "tmp", "part", "disabled",
-    "rpmnew", "rpmsave", "rpmorig", "pacnew", "pacsave", "db", "lmdb", "cdb", "dir", "pag",
-];
+/// What editors, package managers, downloads and admins append to a name.
+const BACKUP_WORDS: &str = "bak|bk|bkp|bck|backup|old|orig|original|prev|previous|copy|rej|save|\
+    saved|sw[op]|tmp|temp|part|crdownload|disabled|rpm(new|save|orig)|pac(new|save)|(dpkg|ucf)-[a-z]+";
+const LIST_EXTENSIONS: &str =
+    "txt|list|lst|csv|tsv|jsonl?|ndjson|cf|conf|map|inc|pcre|regexp|cidr|zone|index";
+/// A number, a date or a time.
+const STAMP: &str =
+    "[0-9][-0-9._:+ tz]*|[0-9]*-?(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)-?[0-9]+";
+
+/// Names that are never those of lists.
+static NO_LIST: LazyLock<Regex> = LazyLock::new(|| {
+    regex(&[
+        r"^[#~]|~$|,v$|^(readme|licen[sc]e)(\.[a-z]+)?$|\.(db|lmdb|cdb|dir|pag)$",
+        &format!(r"\.(({STAMP})[-._]?)?({BACKUP_WORDS})([-._]?({STAMP}))?$"),
+        &format!(r"\.({LIST_EXTENSIONS})([-._ ]?({STAMP})|[-._ ]({BACKUP_WORDS}|new))([-._ ].*)?$"),
+        r"^copy of | - copy\b|\([^()]*\bcopy\b[^()]*\)|\.sync-conflict-",
+    ])
+});
+
+/// What makes a name a backup's only if the name without it is there too: `mx-backup.txt` and
+/// `senders.1` may be lists.
+static MARK: LazyLock<Regex> = LazyLock::new(|| {
+    regex(&[
+        &format!(r"([-._ ]({BACKUP_WORDS})([-._ ]?({STAMP}))?| ?\([0-9]+\))(?<end>\.[a-z]+)?$"),
+        &format!(r"\.({STAMP})$|[-_](19|20)[0-9]{{2}}-?[0-9]{{2}}-?({STAMP})$"),
+    ])
+});
+
+fn regex(alternatives: &[&str]) -> Regex {
+    Regex::new(&alternatives.join("|")).expect("the regex is valid")
+}
 
 /// The file itself, or the list files directly inside a directory, sorted by name.
 pub fn files(source: &Path) -> Result<Vec<PathBuf>, ListError> {
-    let failed = |path: &Path, error: io::Error| Fault::Io(error).of(&path.to_string_lossy());
-    let is_dir = |path: &Path| Ok(fs::metadata(path).map_err(|e| failed(path, e))?.is_dir());
-    if !is_dir(source)? {
-        return Ok(vec![source.to_owned()]);
-    }
-    let mut found = Vec::new();
-    for child in fs::read_dir(source).map_err(|e| failed(source, e))? {
-        let child = child.map_err(|e| failed(source, e))?;
-        if is_list_name(&child.file_name().to_string_lossy()) && !is_dir(&child.path())? {
-            found.push(child.path());
-        }
-    }
-    found.sort();
-    Ok(found)
+    Ok(sort_out(source)?.0)
 }
 
-fn is_list_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
-    !(name.starts_with(['.', '#', '~'])
-        || name.ends_with('~')
-        || name.ends_with(",v")
-        || matches!(stem, "readme" | "license" | "licence")
-        || LEFTOVER_EXTENSIONS.contains(&extension)
-        || extension.starts_with("dpkg-")
-        || extension.starts_with("ucf-"))
+/// The files of a directory that are not read, other than hidden ones.
+pub fn files_left_out(source: &Path) -> Vec<PathBuf> {
+    sort_out(source).map(|(_, left_out)| left_out).unwrap_or_default()
+}
+
+fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
+    let failed = |path: &Path, error: io::Error| Fault::Io(error).of(&path.to_string_lossy());
+    if !fs::metadata(source).map_err(|e| failed(source, e))?.is_dir() {
+        return Ok((vec![source.to_owned()], Vec::new()));
+    }
+    let children = fs::read_dir(source).and_then(|all| all.map(|it| Ok(it?.path())).collect());
+    let mut paths: Vec<PathBuf> = children.map_err(|e| failed(source, e))?;
+    paths.retain(|path| !plain_name(path).starts_with('.') && !path.is_dir());
+    paths.sort();
+    let names: HashSet<_> = paths.iter().map(|path| plain_name(path)).collect();
+    Ok(paths.into_iter().partition(|path| {
+        let name = plain_name(path);
+        let original = MARK.replace(&name, "$end");
+        !NO_LIST.is_match(&name) && (original == name || !names.contains(&*original))
+    }))
+}
+
+/// In lower case, and without the extension of its compression.
+fn plain_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    name.trim_end_matches(".gz").trim_end_matches(".zst").to_owned()
 }

@@ -25,7 +25,7 @@ use crate::entry::{Entry, FieldSet};
 use error::{Cause, Fault};
 
 pub use error::{ListError, Problem};
-pub use files::files;
+pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
 pub use reader::{Batch, Reader};
 

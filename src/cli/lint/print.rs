@@ -30,6 +30,9 @@ pub struct ListSummary {
     entries: Option<u64>,
     /// Lines that are left out and are no findings, by reason.
     ignored: BTreeMap<String, u64>,
+    /// The files of its directory that are not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_out: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -65,6 +68,9 @@ impl ListSummary {
             name: list.rules.name.clone(),
             entries: summary.map(|summary| summary.entries),
             ignored: ignored.map(|(reason, count)| (reason.to_owned(), count)).collect(),
+            left_out: (list.source.path().into_iter().flat_map(crate::list::files_left_out))
+                .map(|file| file.to_string_lossy().replace(char::is_control, " "))
+                .collect(),
         }
     }
 }
@@ -119,7 +125,7 @@ impl fmt::Display for Outcome {
         for Counted { cause, count, shown } in self.causes.iter().filter(|c| c.count > c.shown) {
             writeln!(f, "and {} more (--all shows them): {cause}", count - shown)?;
         }
-        for ListSummary { name, entries, ignored } in &self.lists {
+        for ListSummary { name, entries, ignored, left_out } in &self.lists {
             match entries {
                 Some(1) => writeln!(f, "list {name}: 1 entry")?,
                 Some(count) => writeln!(f, "list {name}: {count} entries")?,
@@ -128,6 +134,12 @@ impl fmt::Display for Outcome {
             ignored
                 .iter()
                 .try_for_each(|(why, count)| writeln!(f, "    {count} ignored: {why}"))?;
+            for file in left_out {
+                writeln!(
+                    f,
+                    "    {file} is left out, as a backup or no list; rename it to load it"
+                )?;
+            }
         }
         self.write_total(f)
     }

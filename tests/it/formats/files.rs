@@ -78,13 +78,26 @@ fn raw_fingerprints_are_eight_bytes_each() {
 
 #[test]
 fn a_directory_is_its_lists_without_backups() {
-    let folder = Folder::with(&[("lists/a.txt", "a.test"), ("lists/b.csv", "id,email\n1,b.test")]);
-    for name in
-        ["a.txt~", ".a.txt.swp", "#a.txt#", "a.txt.bak", "a.txt.dpkg-old", "README.md", "old/c"]
-    {
-        folder.write(&format!("lists/{name}"), "left.test");
+    let lists = "a.txt|access|access.pcre|2027-01.txt|a-2027-01.txt|a.2027.txt|part.1|part.2|\
+        mx-backup.txt|old-customers.txt|b (1).txt|copycats.txt|old.example.txt|feed.20270102";
+    let backups = "a.txt~|#a.txt#|a.txt.bak|a.txt.dpkg-old|README.md|a.txt.bak.20270102|a.txt.1|\
+        a.txt.20270102|a.txt.2027-01-02_10:30|a.txt-20270102|a.txt.2.gz|a.txt.old|a.txt_old|\
+        a.txt.bak-ann|a.txt.bak2|a.txt.rpmsave|a.txt.~1~|a.txt.save.1|a.txt.02Jan2027|gone.txt.1|\
+        a (copy).txt|a (another copy).txt|a - Copy (2).txt|a copy 2.txt|Copy of a.txt|a (1).txt|\
+        a.old.txt|a_backup_2027-01-02.txt|access.1|access.20270102|access-20270102|access.db|\
+        access.bak.20270102|access.20270102.bak|access_old";
+    let folder = Folder::with(&[("lists/.a.txt.swp", "left.test"), ("lists/old/c", "left.test")]);
+    for (number, name) in lists.split('|').enumerate() {
+        let action =
+            if name.ends_with("pcre") { "/x/ REJECT".into() } else { format!("{number}.test") };
+        folder.write(&format!("lists/{name}"), action);
     }
-    let mut lines: Vec<_> = folder.run("export lists").out.lines().map(String::from).collect();
-    lines.sort();
-    assert_eq!(lines, ["a.test", "b.test"]);
+    backups.split('|').for_each(|name| folder.write(&format!("lists/{name}"), "left.test"));
+    let exported = folder.run("export lists").out;
+    assert_eq!(exported.lines().count(), lists.split('|').count(), "{exported}");
+    assert!(!exported.contains("left.test"));
+    let linted = folder.run("lint lists").out;
+    for name in backups.split('|') {
+        assert!(linted.contains(&format!("lists/{name} is left out")), "{name}: {linted}");
+    }
 }
