@@ -14,13 +14,13 @@ use crate::index::Index;
 #[derive(Clone)]
 pub struct ListHandle {
     pub settings: ListSettings,
-    /// Nothing for a feed that has never loaded.
+    /// Nothing for a list that has never loaded.
     pub serving: Option<Serving>,
     /// When the reading of its source began. Of two versions, the one that was read later wins.
     pub read_at: Instant,
     /// Of a local source's files when they were read.
     pub stamps: Option<Stamps>,
-    /// Why an older index is serving.
+    /// Why an older index is serving, or none.
     pub trouble: Option<String>,
 }
 
@@ -73,6 +73,27 @@ impl ListHandle {
     pub fn is_awaited(&self) -> bool {
         let rules = &self.settings.rules;
         self.serving.is_none() && rules.kind == ListKind::Allow && rules.action != Action::Log
+    }
+
+    pub fn refused(self, cause: &anyhow::Error) -> Self {
+        Self { trouble: Some(format!("{cause:#}")), ..self }
+    }
+
+    /// Whether this daemon has never read it, so that nothing is lost if `list` cannot be read either.
+    pub fn is_refused_since_start(&self, list: &ListSettings) -> bool {
+        self.trouble.is_some()
+            && self.stamps.is_none()
+            && (self.serving.is_none() || self.is_version_of(list))
+    }
+
+    pub fn log_trouble(&self) {
+        let Some(cause) = &self.trouble else { return };
+        let outcome = match self.serving {
+            Some(_) => "its last good index serves",
+            None if self.is_awaited() => "until it loads, mail that would be blocked is deferred",
+            None => "until it loads, the other lists serve without it",
+        };
+        tracing::error!("list {}: {cause}; {outcome}", self.name());
     }
 
     /// Whether it is this list, compiled from the same source in the same way.

@@ -62,16 +62,11 @@ pub fn attempt(
     }
 }
 
-/// At start, a list that cannot be loaded is served as it last was.
-pub fn last_good(list: &ListSettings, cache: &Cache, error: anyhow::Error) -> Result<ListHandle> {
-    let stored = || {
-        let file = File::open(cache.path_for(list.source.path()?, &list.compile)).ok()?;
-        let index = Check::Filters.of(Index::open(file).ok()?).ok()?;
-        ListHandle::new(list, Some(index), None).ok()
-    };
-    let Some(shelved) = stored() else { return Err(error) };
-    tracing::error!("list {}: {error:#}; serving its last good index", list.rules.name);
-    Ok(ListHandle { trouble: Some(format!("{error:#}")), ..shelved })
+/// The list as it last was, for a start at which it cannot be loaded.
+pub fn last_good(list: &ListSettings, cache: &Cache) -> Option<ListHandle> {
+    let file = File::open(cache.path_for(list.source.path()?, &list.compile)).ok()?;
+    let index = Check::Filters.of(Index::open(file).ok()?).ok()?;
+    ListHandle::new(list, Some(index), None).ok()
 }
 
 struct Loader<'a> {
@@ -184,6 +179,9 @@ impl Loader<'_> {
             (&self.list.rules.name, index.summary(), self.source.display());
         for message in summary.problems.messages() {
             tracing::warn!("list {name}: skipped {message}");
+        }
+        for file in crate::list::files_left_out(self.source) {
+            tracing::info!("list {name}: {file:?} is left out, as a backup or no list");
         }
         tracing::info!("list {name}: {how} {} entries from {source}", summary.entries);
     }

@@ -69,14 +69,25 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// For the daemon. Returns when the local lists are loaded, and asks no feed. A broken local
-    /// list is served from its last good index, if there is one.
+    /// For the daemon. Returns when the local lists are loaded, and asks no feed. A list that is
+    /// refused is served from its last good index, or else left out until it is mended. The start
+    /// fails only if that leaves no list at all.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         keep_little_when_freed();
         let cache = Cache::new(&settings, Purpose::Serving, progress);
         let lists = each_list(&settings, |list| {
-            shelve(list, &cache, None).or_else(|error| local::last_good(list, &cache, error))
+            shelve(list, &cache, None).or_else(|error| {
+                let last_good = local::last_good(list, &cache);
+                Ok(last_good.map_or_else(|| ListHandle::new(list, None, None), Ok)?.refused(&error))
+            })
         })?;
+        if let [first, ..] = &lists[..]
+            && let Some(cause) = &first.trouble
+            && lists.iter().all(|list| list.trouble.is_some() && list.serving.is_none())
+        {
+            anyhow::bail!("list {}: {cause}", first.name());
+        }
+        lists.iter().for_each(ListHandle::log_trouble);
         cache.tidy(&settings.lists);
         Ok(Self::new(settings, lists))
     }
@@ -163,12 +174,20 @@ impl Catalog {
         self.current.store(loaded);
     }
 
-    /// Swaps in the settings and every changed list, or changes nothing.
+    /// Swaps in the settings and every changed list, or changes nothing. A list that has been
+    /// refused ever since the start stays as it is, and does not hold up the others.
     pub fn reload(&self, settings: Settings) -> Result<()> {
         let _turn = lock(&self.long_job);
         let (cache, settings) = (Cache::serving(&settings), Arc::new(settings));
-        let read =
-            |list: &ListSettings| shelve(list, &cache, self.shelved(&list.rules.name).as_ref());
+        let read = |list: &ListSettings| {
+            let old = self.shelved(&list.rules.name);
+            shelve(list, &cache, old.as_ref()).or_else(|error| match &old {
+                Some(old) if old.is_refused_since_start(list) => {
+                    Ok(old.under(list)?.refused(&error))
+                }
+                _ => Err(error),
+            })
+        };
         let result = each_list(&settings, read).and_then(|lists| {
             self.swap(|now| {
                 let lists = lists.into_iter().map(|list| list.or_later(&now.lists));

@@ -47,7 +47,7 @@ pub enum ListState {
     LastGood,
     /// A read of its index has failed.
     Damaged,
-    /// A feed with no good copy yet.
+    /// A feed with no good copy yet, or a list that is refused and has no last good index.
     NeverLoaded,
 }
 
@@ -104,7 +104,10 @@ impl ListStatus {
             ),
             ListState::LastGood => format!("List {name} serves as it last was{because}"),
             ListState::Damaged => format!("The index of list {name} is damaged."),
-            ListState::NeverLoaded => format!("Feed {name} has never loaded{because}"),
+            ListState::NeverLoaded if self.feed.is_some() => {
+                format!("Feed {name} has never loaded{because}")
+            }
+            ListState::NeverLoaded => format!("List {name} has never loaded{because}"),
             ListState::Current if self.is_stale() => {
                 format!("Feed {name} is stale{because}")
             }

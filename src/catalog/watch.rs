@@ -116,11 +116,12 @@ impl Catalog {
         let result = self.load_if_still(list, stamps);
         return_freed_memory();
         let Err(error) = result else { return };
-        let trouble = Some(format!("{error:#}"));
-        if self.shelved(name).is_some_and(|list| list.trouble != trouble) {
-            tracing::error!("list {name}: {error:#}; the list keeps serving as it was");
+        let Some(old) = self.shelved(name) else { return };
+        let refused = old.clone().refused(&error);
+        if refused.trouble != old.trouble {
+            refused.log_trouble();
             let mark = |it: ListHandle| match it.is_version_of(list) && it.read_at < started {
-                true => Ok(ListHandle { trouble: trouble.clone(), ..it }),
+                true => Ok(it.refused(&error)),
                 false => Ok(it),
             };
             self.update_lists(mark).expect("marking cannot fail");

@@ -46,6 +46,10 @@ impl Reloader {
             Ok(mut warnings) => {
                 warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
                 for list in self.shared.catalog.status().lists {
+                    if let Some(trouble) = list.error.as_ref().and_then(|_| list.trouble()) {
+                        tracing::error!("{trouble}");
+                        warnings.push(trouble);
+                    }
                     warnings.extend(list.skipped.messages().map(|line| format!("skipped {line}")));
                 }
                 Ok(Reloaded { summary: self.announce("reloaded"), warnings })

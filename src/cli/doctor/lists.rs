@@ -109,7 +109,8 @@ fn check_state(list: &ListStatus, report: &mut Report) {
             "the daemon builds it again by itself; if this stays, check the disk",
         ),
         ListState::NeverLoaded => {
-            report.problem(format!("feed {name} has never loaded{cause}"), retry)
+            let kind = if feed.is_some() { "feed" } else { "list" };
+            report.problem(format!("{kind} {name} has never loaded{cause}"), retry)
         }
         ListState::Current if list.is_stale() => {
             let age = feed.and_then(|feed| feed.fresh_at?.elapsed().ok()).unwrap_or_default();

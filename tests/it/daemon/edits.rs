@@ -103,3 +103,40 @@ fn a_missing_list_is_served_from_its_last_good_index_or_fails_the_start() {
     fs::remove_dir_all(site.path("state/cache")).unwrap();
     site.run(&["serve", "--policy", "inet:127.0.0.1:0"]).fails(&["block.txt"]);
 }
+
+#[test]
+fn a_refused_list_is_reported_and_holds_up_neither_the_start_nor_a_reload() {
+    let settings = "[[list]]\nsource = 'block.txt'\n[[list]]\nsource = 'page.txt'";
+    let site = Site::new(settings, &[("block.txt", LISTED), ("page.txt", "<html>")]);
+    let daemon = site.serve(&["policy"]);
+    let mut policy = daemon.policy();
+    assert!(policy.blocks(LISTED));
+    assert_says(&daemon.log(), &["list page: ", "the other lists serve without it"]);
+    for command in [&["status"][..], &["doctor"], &["explain", LISTED]] {
+        assert_says(&site.run(command).stdout, &["page has never loaded", "HTML"]);
+    }
+    site.write("block.txt", "b@example.com");
+    let reloaded = site.run(&["reload"]);
+    assert_says(&reloaded.stderr, &["page has never loaded"]);
+    reloaded.ok();
+    assert!(policy.blocks("b@example.com"));
+
+    site.write("page.txt", "c@example.com");
+    wait_until("the mended list", || policy.blocks("c@example.com"));
+    assert!(!site.run(&["status"]).ok().contains("never loaded"));
+    site.write("page.txt", "<html>");
+    site.run(&["reload"]).fails(&["page.txt"]);
+    assert!(policy.blocks("c@example.com"));
+}
+
+#[test]
+fn blocks_are_deferred_while_an_allow_list_is_missing() {
+    let settings = "[[list]]\nsource = 'block.txt'\n[[list]]\nsource = 'ok.txt'\nkind = 'allow'";
+    let site = Site::new(settings, &[("block.txt", LISTED)]);
+    let daemon = site.serve(&["policy"]);
+    let mut policy = daemon.policy();
+    assert_says(&policy.sender(LISTED), &["450 "]);
+    assert_says(&policy.sender("other@example.org"), &["DUNNO"]);
+    site.write("ok.txt", "friend@example.org");
+    wait_until("the allow list", || policy.sender(LISTED).starts_with("550"));
+}
