@@ -1,22 +1,76 @@
-//! Globs, folded as addresses are.
+//! Globs, folded as addresses and host names are. They need no automaton.
 
-use regex_syntax::hir::{Dot, Hir, Look, Repetition};
-
-use super::syntax::unicode_domain;
+use super::budget::Budget;
+use super::literals::{Clause, END, LONGEST, START};
+use super::mode::{Mode, unicode_domain};
 use crate::address::{canonical_domain, fold_case};
+use crate::entry::Field;
+use crate::wait::WouldBlock;
 
 const WILDCARDS: [char; 2] = ['*', '?'];
 
-pub fn translate(glob: &str) -> Hir {
-    let folded = fold_case(glob);
-    let Some((local, domain)) = folded.rsplit_once('@') else {
-        return whole(&folded);
-    };
-    let written = whole(&format!("{local}@{}", fold_domain(domain)));
-    match gmail_local(local, domain.trim_end_matches('.')) {
-        Some(local) => Hir::alternation(vec![written, whole(&format!("{local}@gmail.com"))]),
-        None => written,
+#[derive(Debug)]
+pub struct Glob {
+    text: Box<str>,
+    has_question_mark: bool,
+}
+
+impl Glob {
+    /// The glob as written and, for a mailbox at Gmail, its other spellings.
+    pub fn spellings(field: Field, source: &str) -> Vec<Self> {
+        let folded = fold_case(source);
+        let texts = match folded.rsplit_once('@') {
+            None if field == Field::Sender => vec![folded.into_owned()],
+            None => vec![fold_domain(&folded)],
+            Some((local, domain)) => match fold_domain(domain).as_str() {
+                "gmail.com" | "googlemail.com" => at_gmail(local),
+                domain => vec![format!("{local}@{domain}")],
+            },
+        };
+        let glob = |text: String| Self { has_question_mark: text.contains('?'), text: text.into() };
+        texts.into_iter().map(glob).collect()
     }
+
+    /// The texts between the wildcards.
+    pub fn required(&self) -> Vec<Clause> {
+        let mut whole = vec![START];
+        Mode::Address.fold(self.text.as_bytes(), &mut whole);
+        whole.push(END);
+        let pieces = whole.split(|&byte| WILDCARDS.contains(&byte.into()));
+        let pieces = pieces.filter(|piece| !matches!(piece, [] | [START] | [END]));
+        pieces.map(|piece| vec![piece[..piece.len().min(LONGEST)].to_vec()]).collect()
+    }
+
+    pub fn matches(&self, text: &str, budget: &mut Budget) -> Result<bool, WouldBlock> {
+        let tries = if self.has_question_mark { text.len() } else { 1 };
+        budget.spend(8 + (text.len() + self.text.len().saturating_mul(tries)) / 4)?;
+        Ok(self.find(text).is_some())
+    }
+
+    /// Each piece between two stars may take its first place, so nothing is ever tried again.
+    fn find(&self, text: &str) -> Option<()> {
+        let mut pieces = self.text.split('*');
+        let mut rest = strip_piece(text, pieces.next()?)?;
+        let Some(last) = pieces.next_back() else { return rest.is_empty().then_some(()) };
+        let mut chars = rest.chars();
+        let fits = |wanted| chars.next_back().is_some_and(|c| c == wanted || wanted == '?');
+        last.chars().rev().all(fits).then_some(())?;
+        rest = chars.as_str();
+        for piece in pieces.filter(|piece| !piece.is_empty()) {
+            rest = if self.has_question_mark {
+                rest.char_indices().find_map(|(at, _)| strip_piece(&rest[at..], piece))?
+            } else {
+                rest.split_once(piece)?.1
+            };
+        }
+        Some(())
+    }
+}
+
+fn strip_piece<'a>(text: &'a str, piece: &str) -> Option<&'a str> {
+    let mut chars = text.chars();
+    let fits = |wanted| chars.next().is_some_and(|c| c == wanted || wanted == '?');
+    piece.chars().all(fits).then_some(chars.as_str())
 }
 
 /// Part of a label has no punycode, so a domain with any Unicode is matched in Unicode.
@@ -33,26 +87,13 @@ fn fold_domain(domain: &str) -> String {
     unicode_domain(&labels.collect::<Vec<_>>().join("."))
 }
 
-/// The local part as it stands in Gmail's canonical form, if that differs. A dot beside a
-/// wildcard is meant as a dot: `*.*.*@gmail.com` must not become every Gmail user.
-fn gmail_local(local: &str, domain: &str) -> Option<String> {
-    let differs = domain == "googlemail.com" || (domain == "gmail.com" && local.contains('.'));
-    let asks_for_dots = || ["*.", ".*", "?.", ".?"].iter().any(|pair| local.contains(pair));
-    (differs && !asks_for_dots()).then(|| local.replace('.', ""))
-}
-
-fn whole(glob: &str) -> Hir {
-    let any = || Hir::dot(Dot::AnyChar);
-    let mut parts = vec![Hir::look(Look::Start)];
-    for piece in glob.split_inclusive(WILDCARDS) {
-        parts.push(Hir::literal(piece.trim_end_matches(WILDCARDS).as_bytes()));
-        if piece.ends_with('?') {
-            parts.push(any());
-        } else if piece.ends_with('*') {
-            let sub = Box::new(any());
-            parts.push(Hir::repetition(Repetition { min: 0, max: None, greedy: true, sub }));
-        }
+/// Gmail has two domains and ignores dots. But a dot beside a wildcard is meant as a dot:
+/// `*.*.*@gmail.com` must not become every Gmail user.
+fn at_gmail(local: &str) -> Vec<String> {
+    let asks_for_dots = ["*.", ".*", "?.", ".?"].iter().any(|pair| local.contains(pair));
+    let mut texts = vec![format!("{local}@gmail.com"), format!("{local}@googlemail.com")];
+    if local.contains('.') && !asks_for_dots {
+        texts.push(format!("{}@gmail.com", local.replace('.', "")));
     }
-    parts.push(Hir::look(Look::End));
-    Hir::concat(parts)
+    texts
 }

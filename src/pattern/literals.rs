@@ -1,12 +1,18 @@
 //! The literals without which a pattern cannot match.
 
-use regex_syntax::hir::{Class, Hir, HirKind};
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
-/// Texts of which every match holds at least one.
+use super::mode::Mode;
+
+/// Folded texts, of which whatever matches holds at least one.
 pub type Clause = Vec<Vec<u8>>;
 
+/// Stand for the two ends of a text, since a folded text has no capitals.
+pub const START: u8 = b'A';
+pub const END: u8 = b'Z';
+
 /// A longer literal is no rarer in practice, and makes the prefilter bigger.
-const LONGEST: usize = 40;
+pub const LONGEST: usize = 40;
 /// How many spellings a run of small choices such as `[sz]` may multiply to.
 const MOST_SPELLINGS: usize = 8;
 
@@ -17,13 +23,13 @@ enum Known {
 }
 
 /// Clauses that every match fulfils, each of them.
-pub fn required(hir: &Hir) -> Vec<Clause> {
-    clauses(analyse(hir))
+pub fn required(hir: &Hir, mode: Mode) -> Vec<Clause> {
+    clauses(analyse(hir, mode))
 }
 
 fn clauses(known: Known) -> Vec<Clause> {
     match known {
-        Known::Exactly(texts) if texts.iter().any(Vec::is_empty) => Vec::new(),
+        Known::Exactly(texts) if texts.iter().any(|text| is_everywhere(text)) => Vec::new(),
         Known::Exactly(mut texts) => {
             texts.iter_mut().for_each(|text| text.truncate(LONGEST));
             vec![texts]
@@ -32,21 +38,27 @@ fn clauses(known: Known) -> Vec<Clause> {
     }
 }
 
-fn analyse(hir: &Hir) -> Known {
+fn is_everywhere(text: &[u8]) -> bool {
+    matches!(text, [] | [START] | [END])
+}
+
+fn analyse(hir: &Hir, mode: Mode) -> Known {
     let nothing = Known::Holds(Vec::new());
     match hir.kind() {
+        HirKind::Look(Look::Start) => Known::Exactly(vec![vec![START]]),
+        HirKind::Look(Look::End) => Known::Exactly(vec![vec![END]]),
         HirKind::Empty | HirKind::Look(_) => Known::Exactly(vec![Vec::new()]),
-        HirKind::Literal(literal) => Known::Exactly(vec![literal.0.to_vec()]),
+        HirKind::Literal(literal) => Known::Exactly(vec![folded(&literal.0, mode)]),
         HirKind::Class(Class::Unicode(class)) => {
-            let letters = || class.iter().flat_map(|range| range.start()..=range.end());
-            match letters().nth(MOST_SPELLINGS) {
-                None => Known::Exactly(letters().map(|c| c.to_string().into()).collect()),
-                Some(_) => nothing,
-            }
+            let letters = class.iter().flat_map(|range| range.start()..=range.end());
+            few(letters.map(|c| folded(c.encode_utf8(&mut [0; 4]).as_bytes(), mode)))
         }
-        HirKind::Class(Class::Bytes(_)) => nothing,
-        HirKind::Capture(capture) => analyse(&capture.sub),
-        HirKind::Repetition(repetition) => match (repetition.min, analyse(&repetition.sub)) {
+        HirKind::Class(Class::Bytes(class)) => {
+            let bytes = class.iter().flat_map(|range| range.start()..=range.end());
+            few(bytes.map(|byte| folded(&[byte], mode)))
+        }
+        HirKind::Capture(capture) => analyse(&capture.sub, mode),
+        HirKind::Repetition(repetition) => match (repetition.min, analyse(&repetition.sub, mode)) {
             (0, Known::Exactly(mut texts)) if repetition.max == Some(1) => {
                 texts.push(Vec::new());
                 Known::Exactly(texts)
@@ -54,17 +66,36 @@ fn analyse(hir: &Hir) -> Known {
             (0, _) => nothing,
             (_, once) => Known::Holds(clauses(once)),
         },
-        HirKind::Concat(parts) => sequence(parts),
-        HirKind::Alternation(parts) => choice(parts).unwrap_or(nothing),
+        HirKind::Concat(parts) => sequence(parts, mode),
+        HirKind::Alternation(parts) => choice(parts, mode).unwrap_or(nothing),
     }
 }
 
-fn sequence(parts: &[Hir]) -> Known {
+fn folded(text: &[u8], mode: Mode) -> Vec<u8> {
+    let mut folded = Vec::new();
+    mode.fold(text, &mut folded);
+    folded
+}
+
+fn few(letters: impl Iterator<Item = Vec<u8>>) -> Known {
+    let mut texts = Vec::new();
+    for letter in letters {
+        if !texts.contains(&letter) {
+            texts.push(letter);
+        }
+        if texts.len() > MOST_SPELLINGS {
+            return Known::Holds(Vec::new());
+        }
+    }
+    Known::Exactly(texts)
+}
+
+fn sequence(parts: &[Hir], mode: Mode) -> Known {
     let mut found = Vec::new();
     let mut run = vec![Vec::new()];
     let mut is_whole = true;
     for part in parts {
-        let next = match analyse(part) {
+        let next = match analyse(part, mode) {
             Known::Exactly(texts) => match joined(&run, &texts) {
                 Some(longer) => {
                     run = longer;
@@ -93,19 +124,27 @@ fn joined(heads: &Clause, tails: &Clause) -> Option<Clause> {
     if heads.len() * tails.len() > most || longest(heads) + longest(tails) > LONGEST {
         return None;
     }
-    let pairs = heads.iter().flat_map(|head| tails.iter().map(move |tail| [&head[..], tail]));
-    Some(pairs.map(|pair| pair.concat()).collect())
+    Some(heads.iter().flat_map(|head| tails.iter().map(|tail| join(head, tail))).collect())
 }
 
-fn choice(parts: &[Hir]) -> Option<Known> {
+/// Keeps `START` and `END` out of the middle, where `^^` or `$^` would put them.
+fn join(head: &[u8], tail: &[u8]) -> Vec<u8> {
+    if head.is_empty() || tail.is_empty() {
+        return [head, tail].concat();
+    }
+    let head = head.strip_suffix(&[END]).unwrap_or(head);
+    [head, tail.strip_prefix(&[START]).unwrap_or(tail)].concat()
+}
+
+fn choice(parts: &[Hir], mode: Mode) -> Option<Known> {
     let mut all = Vec::new();
     let mut is_exact = true;
     for part in parts {
-        match analyse(part) {
+        match analyse(part, mode) {
             Known::Exactly(texts) => all.extend(texts),
             Known::Holds(inner) => {
                 is_exact = false;
-                all.extend(rarest(&inner, frequency)?.0.iter().cloned());
+                all.extend(rarest(&inner)?.iter().cloned());
             }
         }
     }
@@ -113,17 +152,17 @@ fn choice(parts: &[Hir]) -> Option<Known> {
     Some(if is_exact { known } else { Known::Holds(clauses(known)) })
 }
 
-/// The clause whose texts have the least weight in sum, and that sum.
-pub fn rarest(clauses: &[Clause], weight: impl Fn(&[u8]) -> f64) -> Option<(&Clause, f64)> {
-    let weighed = clauses.iter().map(|texts| (texts, texts.iter().map(|text| weight(text)).sum()));
-    weighed.min_by(|a: &(_, f64), b| a.1.total_cmp(&b.1))
+fn rarest(clauses: &[Clause]) -> Option<&Clause> {
+    let weighed = clauses.iter().map(|texts| (texts, texts.iter().map(|it| frequency(it)).sum()));
+    weighed.min_by(|a: &(_, f64), b| a.1.total_cmp(&b.1)).map(|(texts, _)| texts)
 }
 
-/// A guess at the share of addresses that hold `text`. It affects speed only.
+/// A guess at the share of addresses and header lines that hold `text`. It affects speed only.
 pub fn frequency(text: &[u8]) -> f64 {
-    const COMMON: &[u8] = b"@gmail.com @googlemail.com @yahoo.com @hotmail.com @outlook.com \
-        .net .org .co.uk .de info@ noreply@ no-reply@ newsletter@ bounces @mail. @email.";
+    const COMMON: &[u8] = b"@gmail.comZ@googlemail.comZ@yahoo.comZ@hotmail.comZ@outlook.comZ\
+        .netZ.orgZ.co.ukZ.deZAinfo@Anoreply@Ano-reply@Anewsletter@Abounces@mail.@email.\
+        Areceived: from Asubject: Afrom: Ato: Acontent-type: ";
     let by_chance = 25.0 * 0.07_f64.powi(text.len().min(LONGEST) as i32);
-    let is_common = text.is_empty() || COMMON.windows(text.len()).any(|part| part == text);
+    let is_common = memchr::memmem::find(COMMON, text).is_some();
     if is_common { by_chance.max(0.2) } else { by_chance }
 }

@@ -1,121 +1,127 @@
-//! Globs and regexes, matched many at a time.
+//! Globs, regexes and quoted texts, matched many at a time and in linear time.
 //!
-//! One pass over an address finds the literals that patterns require, and only those patterns
-//! are then run. Patterns without a telling literal share a few automata. Nothing is compiled
-//! before an address needs it, so a set is cheap to build and to keep.
+//! No regex is compiled before a text needs it, so a set is cheap to build and to keep.
 
+mod budget;
+mod cache;
 mod caseless;
 mod engine;
+mod error;
 mod glob;
 mod literals;
+mod look_around;
+mod mode;
 mod prefilter;
 mod repeats;
+mod rules;
+mod skeleton;
 mod syntax;
+mod texts;
 
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use crate::entry::{Field, Oversized, Pattern};
+use crate::entry::{Field, Pattern, check_pattern_size};
 use crate::text::lossy;
 use crate::wait::{Wait, WouldBlock};
-use engine::{Group, Rule};
-use prefilter::Prefilter;
+use budget::Budget;
+use cache::Cache;
+pub use error::{MAX_PATTERNS, MAX_TOTAL_BYTES, PatternError};
+use error::{MAX_REPEATED, MAX_TOTAL_STEPS};
+use glob::Glob;
+use mode::Mode;
+use rules::{Readings, Rules};
+use texts::Texts;
 
-/// Patterns in one list.
-pub const MAX_PATTERNS: usize = 100_000;
-/// The text of all patterns in one list.
-pub const MAX_TOTAL_BYTES: usize = 8 * 1024 * 1024;
-/// Characters and class ranges in one pattern, with its counted repetitions written out.
-const MAX_STEPS: usize = 1_000_000;
-/// The same for all patterns in one list.
-const MAX_TOTAL_STEPS: usize = 50_000_000;
-/// Characters that one counted repetition may stand for; no real address is half as long.
-const MAX_REPEATED: usize = 2000;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PatternError {
-    #[error(
-        "the regex uses look-around, which is not supported; write the exception as an allow entry"
-    )]
-    LookAround,
-    #[error("the regex uses a backreference, which is not supported; write out the alternatives")]
-    Backreference,
-    #[error("the regex is not valid at character {at}: {cause}; correct it or remove the line")]
-    Syntax { at: usize, cause: String },
-    #[error(transparent)]
-    Oversized(#[from] Oversized),
-    #[error("the pattern expands to more than {MAX_STEPS} steps; use smaller counts in {{...}}")]
-    TooComplex,
-    #[error(
-        "counts in {{...}} stand for more than {MAX_REPEATED} characters, which would let a long address stall the search; write * or + instead"
-    )]
-    TooRepetitive,
-    #[error(
-        "the list holds more than {MAX_PATTERNS} patterns; write plain addresses and domains where you can, or split the list"
-    )]
-    TooMany,
-    #[error(
-        "the list's patterns exceed {MAX_TOTAL_BYTES} bytes or {MAX_TOTAL_STEPS} steps in all; write plain addresses and domains where you can, or split the list"
-    )]
-    TooLarge,
-}
+/// The characters of a match that are cited.
+const LONGEST_PART: usize = 100;
 
 /// Whether a pattern may enter a list. A set asks less, since it must take what is stored.
-pub fn check(_field: Field, pattern: &Pattern) -> Result<(), PatternError> {
-    let searched = repeats::simplified(syntax::parse(pattern)?.hir);
-    if repeats::widest(&searched) > MAX_REPEATED {
-        Err(PatternError::TooRepetitive)
-    } else {
-        Ok(())
+pub fn check(field: Field, pattern: &Pattern) -> Result<(), PatternError> {
+    check_pattern_size(pattern.source())?;
+    match pattern {
+        Pattern::Text(text) if skeleton::skeletons(text)[0].text.is_empty() => {
+            Err(PatternError::Invisible)
+        }
+        Pattern::Regex(source) => {
+            let parsed = syntax::parse(source, Mode::of(field))?;
+            let is_too_wide = parsed.parts().any(|hir| repeats::widest(hir) > MAX_REPEATED);
+            if is_too_wide { Err(PatternError::TooRepetitive) } else { Ok(()) }
+        }
+        Pattern::Text(_) | Pattern::Glob(_) => Ok(()),
     }
 }
 
-/// Pieces of text that the pattern asks for, as far as they can be told.
+/// Pieces of text that a pattern for addresses or host names asks for, as far as they can be told.
 pub fn literals_in(pattern: &Pattern) -> Result<Vec<String>, PatternError> {
-    let clauses = literals::required(&syntax::parse(pattern)?.hir);
-    Ok(clauses.iter().flatten().map(|text| lossy(text).into_owned()).collect())
+    check_pattern_size(pattern.source())?;
+    let clauses = match pattern {
+        Pattern::Text(text) => return Ok(vec![text.to_string()]),
+        Pattern::Glob(source) => {
+            Glob::spellings(Field::Sender, source).iter().flat_map(Glob::required).collect()
+        }
+        Pattern::Regex(source) => {
+            let parsed = syntax::parse(source, Mode::Address)?;
+            let clauses = parsed.parts().flat_map(|hir| literals::required(hir, Mode::Address));
+            clauses.collect::<Vec<_>>()
+        }
+    };
+    let ends = [literals::START, literals::END].map(char::from);
+    Ok(clauses.iter().flatten().map(|text| lossy(text).trim_matches(ends).to_owned()).collect())
 }
 
-/// The patterns of one list.
+/// The patterns that one list has for one field.
 #[derive(Debug)]
 pub struct PatternSet {
-    rules: Vec<Rule>,
-    prefilter: Prefilter,
-    /// The rules that the prefilter does not cover.
-    groups: Vec<Group>,
+    mode: Mode,
+    rules: Rules,
+    texts: Option<Texts>,
+    steps: usize,
 }
 
 impl PatternSet {
     pub fn new<'a>(
-        _field: Field,
+        field: Field,
         patterns: impl IntoIterator<Item = &'a Pattern<'a>>,
     ) -> Result<Self, PatternError> {
-        let (mut rules, mut required) = (Vec::new(), Vec::new());
+        let (mut rules, mut texts) = (rules::Builder::new(field), texts::Builder::default());
         let (mut bytes, mut steps) = (0, 0);
-        for pattern in patterns {
-            if rules.len() == MAX_PATTERNS {
+        for (position, pattern) in (0..).zip(patterns) {
+            if position as usize == MAX_PATTERNS {
                 return Err(PatternError::TooMany);
             }
-            let parsed = syntax::parse(pattern)?;
+            check_pattern_size(pattern.source())?;
+            let mut own_steps = pattern.source().len();
+            match pattern {
+                Pattern::Glob(source) => rules.add_glob(position, source),
+                Pattern::Regex(source) => own_steps = rules.add_regex(position, source)?,
+                Pattern::Text(text) => texts.add(position, text),
+            }
             bytes += pattern.source().len();
-            steps += parsed.steps;
+            steps += own_steps;
             if bytes > MAX_TOTAL_BYTES || steps > MAX_TOTAL_STEPS {
                 return Err(PatternError::TooLarge);
             }
-            required.push(literals::required(&parsed.hir));
-            rules.push(Rule::new(pattern, parsed.steps));
         }
-        let (prefilter, uncovered) = Prefilter::new(&required)?;
-        let groups = Group::partition(&uncovered, &rules);
-        Ok(Self { rules, prefilter, groups })
+        Ok(Self { mode: Mode::of(field), rules: rules.build()?, texts: texts.build(field)?, steps })
     }
 
-    /// For one recipient's patterns, which stay on disk until mail for it arrives.
+    /// For one recipient's patterns, which stay on disk until mail for it arrives. The sets that
+    /// were used last are kept, and only a caller that may wait builds another.
     pub fn cached(
         field: Field,
         patterns: &[&Pattern],
-        _wait: Wait,
-    ) -> Result<Result<std::sync::Arc<Self>, PatternError>, WouldBlock> {
-        Ok(Self::new(field, patterns.iter().copied()).map(Into::into))
+        wait: Wait,
+    ) -> Result<Result<Arc<Self>, PatternError>, WouldBlock> {
+        static CACHE: Cache<PatternSet> = Cache::new();
+        let mut budget = Budget::new(wait);
+        budget.spend(patterns.iter().map(|pattern| 8 + pattern.source().len() / 8).sum())?;
+        match CACHE.get(field, patterns) {
+            Some(set) => Ok(Ok(set)),
+            None if budget.may_wait() => Ok(Self::new(field, patterns.iter().copied())
+                .map(Arc::new)
+                .inspect(|set| CACHE.put(field, patterns, set.clone(), set.steps))),
+            None => Err(WouldBlock),
+        }
     }
 
     /// The positions of the patterns that match, ascending. It may take long.
@@ -125,38 +131,67 @@ impl PatternSet {
         found
     }
 
-    /// The part of `text` that the pattern at this position has matched.
-    pub fn matched_part(&self, _position: usize, text: &[u8]) -> String {
-        lossy(text).into()
-    }
-
-    /// Appends, in rising order, the position of each pattern that matches `text`, which is one
-    /// of [`Address::spellings`](crate::address::Address::spellings). An international domain is
+    /// Appends, in rising order, the position of each pattern that matches `text`, or nothing if
+    /// it would block. Addresses and host names must be in lower case; an international domain is
     /// tried both in punycode and in Unicode.
+    ///
+    /// With [`Wait::Never`], one call compiles nothing and works for a fraction of a millisecond.
     pub fn matches(
         &self,
         text: &[u8],
-        _wait: Wait,
+        wait: Wait,
         found: &mut Vec<usize>,
     ) -> Result<(), WouldBlock> {
-        if self.rules.is_empty() {
+        if self.rules.is_empty() && self.texts.is_none() {
             return Ok(());
         }
-        let text = &*lossy(text);
-        let second = syntax::second_reading(text);
-        let readings = || std::iter::once(text).chain(second.as_deref());
-        let mut candidates = SmallVec::<[u32; 64]>::new();
-        for text in readings() {
-            self.prefilter.candidates(text, &mut candidates);
-            for group in &self.groups {
-                candidates.extend_from_slice(group.candidates(text, &self.rules));
-            }
+        let (mut budget, mut own) = (Budget::new(wait), Vec::new());
+        budget.spend(text.len() / 2)?;
+        if let Some(texts) = &self.texts {
+            texts.find(&lossy(text), &mut budget, |position, _| own.push(position))?;
         }
-        candidates.sort_unstable();
-        candidates.dedup();
-        let positions = candidates.into_iter().map(|position| position as usize);
-        found.extend(positions.filter(|&at| readings().any(|text| self.rules[at].matches(text))));
+        self.with_readings(text, |readings| self.rules.matches(readings, &mut budget, &mut own))?;
+        own.sort_unstable();
+        own.dedup();
+        found.append(&mut own);
         Ok(())
+    }
+
+    /// The part of `text` that the pattern at this position has matched, without its middle if it
+    /// is long. It takes about as long as `matches` did.
+    pub fn matched_part(&self, position: usize, text: &[u8]) -> String {
+        let whole = lossy(text);
+        let mut part = self.with_readings(text, |readings| {
+            self.rules.find(position, readings).map(|(text, at)| lossy(&text[at]).into_owned())
+        });
+        if let (None, Some(texts)) = (&part, &self.texts) {
+            let keep = |found, at: std::ops::Range<usize>| {
+                if found == position {
+                    part.get_or_insert_with(|| whole[at].trim_end().to_owned());
+                }
+            };
+            texts.find(&whole, &mut Budget::new(Wait::Allowed), keep).expect("it may wait");
+        }
+        shortened(part.as_deref().filter(|part| !part.is_empty()).unwrap_or(&whole))
+    }
+
+    fn with_readings<T>(&self, text: &[u8], then: impl FnOnce(Readings) -> T) -> T {
+        if self.mode == Mode::Bytes {
+            return then(Readings(text, None));
+        }
+        let text = lossy(text);
+        let second = (self.mode == Mode::Address).then(|| mode::second_reading(&text)).flatten();
+        then(Readings(text.as_bytes(), second.as_deref().map(str::as_bytes)))
+    }
+}
+
+fn shortened(part: &str) -> String {
+    let head = part.char_indices().nth(LONGEST_PART / 2);
+    match head.zip(part.char_indices().nth_back(LONGEST_PART / 2 - 1)) {
+        Some(((head, _), (tail, _))) if head < tail => {
+            format!("{}...{}", &part[..head], &part[tail..])
+        }
+        _ => part.to_owned(),
     }
 }
 

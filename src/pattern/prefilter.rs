@@ -1,66 +1,154 @@
-//! Finds, in one pass over an address, the patterns that are worth running.
+//! Finds, in one pass over a text, the patterns whose literals are all there.
 
 use std::collections::HashMap;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use smallvec::SmallVec;
 
-use super::PatternError;
-use super::literals::{Clause, frequency, rarest};
+use super::budget::Budget;
+use super::error::PatternError;
+use super::literals::{Clause, END, START, frequency};
+use super::mode::Mode;
+use crate::wait::WouldBlock;
 
-/// A pattern whose literals turn up in more addresses than this is cheaper in a shared automaton.
-const TOO_FREQUENT: f64 = 0.1;
+/// More clauses than this rule out little more.
+const MOST_CLAUSES: usize = 3;
+
+/// A clause, with a number for each literal.
+pub type Numbers = SmallVec<[u32; 4]>;
+pub type Candidates = SmallVec<[u32; 32]>;
+
+/// The literals of all patterns.
+#[derive(Default)]
+pub struct Literals {
+    numbers: HashMap<Vec<u8>, u32>,
+    frequencies: Vec<f64>,
+    /// How many patterns ask for each.
+    sharers: Vec<u32>,
+}
+
+impl Literals {
+    pub fn add(&mut self, clauses: Vec<Clause>) -> Vec<Numbers> {
+        let mut number = |text| {
+            let number = *self.numbers.entry(text).or_insert_with_key(|text| {
+                self.frequencies.push(frequency(text));
+                self.sharers.push(0);
+                self.sharers.len() as u32 - 1
+            });
+            self.sharers[number as usize] += 1;
+            number
+        };
+        clauses.into_iter().map(|clause| clause.into_iter().map(&mut number).collect()).collect()
+    }
+
+    /// A guess at the share of texts that fulfil the clause.
+    pub fn frequency(&self, clause: &Numbers) -> f64 {
+        clause.iter().map(|&number| self.frequencies[number as usize]).sum()
+    }
+
+    /// Keeps the clauses that tell most, the best one first. A literal that many patterns share,
+    /// such as their domain, tells little about any one.
+    pub fn choose(&self, clauses: &mut Vec<Numbers>) {
+        let weight = |&at: &u32| {
+            self.frequencies[at as usize].max(1e-4) * f64::from(self.sharers[at as usize])
+        };
+        // The bits of positive floats are in the same order as their values.
+        clauses.sort_by_cached_key(|clause| clause.iter().map(weight).sum::<f64>().to_bits());
+        let mut kept = 0;
+        clauses.retain(|clause| {
+            let is_kept = kept == 0 || (kept < MOST_CLAUSES && self.frequency(clause) < 1.0);
+            kept += usize::from(is_kept);
+            is_kept
+        });
+    }
+}
 
 #[derive(Debug)]
 pub struct Prefilter {
+    mode: Mode,
     literals: AhoCorasick,
-    /// For each literal, the positions of the patterns that wait for it.
-    waiting: Vec<Vec<u32>>,
+    /// For each literal, the items whose first clause holds it.
+    waiting: Vec<Numbers>,
+    /// For each item, its other clauses.
+    others: Vec<Box<[Numbers]>>,
+    /// The items that have no clause.
+    always: Vec<u32>,
 }
 
 impl Prefilter {
-    /// Takes the clauses of each pattern. Also returns the positions of those it does not cover.
-    pub fn new(required: &[Vec<Clause>]) -> Result<(Self, Vec<u32>), PatternError> {
-        // A literal that many patterns share, such as their domain, tells little about any one.
-        let mut sharers = HashMap::<&[u8], f64>::new();
-        for text in required.iter().flatten().flatten() {
-            *sharers.entry(text).or_default() += 1.0;
+    /// Takes the chosen clauses of each item. One that has None is never a candidate.
+    pub fn new(
+        mode: Mode,
+        literals: Literals,
+        items: Vec<Option<Vec<Numbers>>>,
+    ) -> Result<Self, PatternError> {
+        let mut all_texts = vec![Vec::new(); literals.numbers.len()];
+        literals.numbers.into_iter().for_each(|(text, at)| all_texts[at as usize] = text);
+        // Only the chosen literals are searched for, so they get new numbers.
+        let mut renumbered = vec![None; all_texts.len()];
+        let (mut texts, mut waiting) = (Vec::new(), Vec::new());
+        let (mut others, mut always) = (Vec::with_capacity(items.len()), Vec::new());
+        for (item, clauses) in (0..).zip(items) {
+            always.extend(clauses.as_ref().is_some_and(Vec::is_empty).then_some(item));
+            let mut clauses = clauses.unwrap_or_default();
+            for number in clauses.iter_mut().flatten() {
+                *number = *renumbered[*number as usize].get_or_insert_with(|| {
+                    texts.push(std::mem::take(&mut all_texts[*number as usize]));
+                    waiting.push(Numbers::new());
+                    texts.len() as u32 - 1
+                });
+            }
+            let mut clauses = clauses.into_iter();
+            clauses.next().into_iter().flatten().for_each(|at| waiting[at as usize].push(item));
+            others.push(clauses.collect());
         }
-        let weight = |text: &[u8]| frequency(text).max(1e-4) * sharers[text];
+        Ok(Self { mode, literals: searcher(&texts)?, waiting, others, always })
+    }
 
-        let mut numbers = HashMap::new();
-        let (mut texts, mut waiting, mut uncovered) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, clauses) in (0..).zip(required) {
-            let is_telling = |clause: &&Clause| {
-                clause.iter().map(|text| frequency(text)).sum::<f64>() < TOO_FREQUENT
-            };
-            let best = rarest(clauses, weight).map(|(clause, _)| clause).filter(is_telling);
-            let Some(clause) = best.or_else(|| clauses.iter().find(is_telling)) else {
-                uncovered.push(position);
-                continue;
-            };
-            for text in clause {
-                let number = *numbers.entry(text).or_insert(texts.len());
-                if number == texts.len() {
-                    texts.push(text);
-                    waiting.push(Vec::with_capacity(1));
+    /// The items that may match, ascending.
+    pub fn candidates(&self, text: &[u8], budget: &mut Budget) -> Result<Candidates, WouldBlock> {
+        budget.spend(self.always.len())?;
+        let mut items = Candidates::from_slice(&self.always);
+        if self.waiting.is_empty() {
+            return Ok(items);
+        }
+        let steps_a_byte = if self.mode == Mode::Bytes || text.is_ascii() { 1 } else { 8 };
+        budget.spend(text.len() * steps_a_byte)?;
+        let mut folded = SmallVec::<[u8; 256]>::new();
+        folded.push(START);
+        self.mode.fold(text, &mut folded);
+        folded.push(END);
+        let mut present = Candidates::new();
+        for found in self.literals.find_overlapping_iter(&folded[..]) {
+            budget.spend(4)?;
+            present.push(found.pattern().as_u32());
+        }
+        sort_and_dedup(&mut present);
+        for &number in &present {
+            for &item in &self.waiting[number as usize] {
+                let others = &self.others[item as usize];
+                budget.spend(1 + others.iter().map(Numbers::len).sum::<usize>())?;
+                let is_present = |number| present.binary_search(number).is_ok();
+                if others.iter().all(|clause| clause.iter().any(is_present)) {
+                    items.push(item);
                 }
-                waiting[number].push(position);
             }
         }
-        let literals = AhoCorasick::builder()
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .prefilter(false)
-            .build(texts)
-            .map_err(|_| PatternError::TooLarge)?;
-        Ok((Self { literals, waiting }, uncovered))
+        sort_and_dedup(&mut items);
+        Ok(items)
     }
+}
 
-    pub fn candidates(&self, text: &str, into: &mut impl Extend<u32>) {
-        // Each literal counts once, however often a sender repeats it.
-        let found = self.literals.find_overlapping_iter(text).map(|found| found.pattern());
-        let mut numbers: smallvec::SmallVec<[_; 32]> = found.collect();
-        numbers.sort_unstable();
-        numbers.dedup();
-        into.extend(numbers.iter().flat_map(|number| &self.waiting[number.as_usize()]).copied());
-    }
+pub fn sort_and_dedup(numbers: &mut Candidates) {
+    numbers.sort_unstable();
+    numbers.dedup();
+}
+
+/// Finds all of `texts` at once.
+pub fn searcher(texts: &[impl AsRef<[u8]>]) -> Result<AhoCorasick, PatternError> {
+    AhoCorasick::builder()
+        .kind(Some(AhoCorasickKind::ContiguousNFA))
+        .prefilter(false)
+        .build(texts)
+        .map_err(|_| PatternError::TooLarge)
 }

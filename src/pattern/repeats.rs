@@ -1,17 +1,22 @@
-//! Keeping repetitions from making a search slow. For each byte of an address, a search may have to
+//! Keeping repetitions from making a search slow. For each byte of a text, a search may have to
 //! try every place that it can be at in the pattern, and `{0,100}` writes out a hundred of them.
 
 use regex_syntax::hir::{Class, Hir, HirKind, Repetition};
 
-use super::MAX_REPEATED;
+use super::error::MAX_REPEATED;
+use super::mode::Mode;
 
 /// The longest address that RFC 5321 lets a server send.
 const LONGEST_ADDRESS: usize = 254;
 
 /// The pattern as it is searched for.
-pub fn simplified(hir: Hir) -> Hir {
+pub fn simplified(hir: Hir, mode: Mode) -> Hir {
     let hir = without_optional_ends(hir);
-    if widest(&hir) > MAX_REPEATED { without_idle_bounds(&hir) } else { hir }
+    if mode == Mode::Address && widest(&hir) > MAX_REPEATED {
+        without_idle_bounds(&hir)
+    } else {
+        hir
+    }
 }
 
 /// People write `{0,5000}` for "any number". Where such a count is too wide and no address can
@@ -38,7 +43,9 @@ fn without_idle_bounds(hir: &Hir) -> Hir {
 /// Drops what may be empty at either end, since a search finds the rest just as often without it.
 fn without_optional_ends(hir: Hir) -> Hir {
     let is_needed = |part: &Hir| {
-        part.properties().minimum_len() != Some(0) || !part.properties().look_set().is_empty()
+        let it = part.properties();
+        // A capture group stands for a look-around.
+        it.minimum_len() != Some(0) || !it.look_set().is_empty() || it.explicit_captures_len() > 0
     };
     let parts = match hir.kind() {
         HirKind::Concat(parts) => parts,
@@ -97,7 +104,9 @@ fn may_match(hir: &Hir, ascii: u8) -> bool {
         HirKind::Class(Class::Unicode(class)) => {
             class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(ascii)))
         }
-        HirKind::Class(Class::Bytes(_)) => true,
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&ascii))
+        }
         kind => kind.subs().iter().any(|part| may_match(part, ascii)),
     }
 }

@@ -1,52 +1,106 @@
-//! From the text of a pattern to its syntax tree.
+//! From the text of a regex to its syntax tree.
 
-use regex_syntax::ast::ErrorKind;
+use std::borrow::Cow;
+use std::fmt::Write;
+
 use regex_syntax::ast::parse::Parser;
+use regex_syntax::ast::{Ast, ErrorKind};
 use regex_syntax::hir::translate::TranslatorBuilder;
-use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
+use regex_syntax::hir::{Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 use unicode_normalization::UnicodeNormalization;
 
-use super::{MAX_STEPS, PatternError, caseless, glob, repeats};
-use crate::address::MAX_DOMAIN_BYTES;
-use crate::entry::{Pattern, check_pattern_size};
+use super::error::{MAX_LOOK_AROUNDS, MAX_STEPS, PatternError};
+use super::mode::{LONG_S, Mode};
+use super::{caseless, repeats};
 
-/// The one lower-case letter outside ASCII that a regex takes for a case of an ASCII letter.
-pub const LONG_S: char = 'ſ';
+/// The library has no look-around, so each is parsed as a group whose name starts with this.
+const LOOK_AROUND: &str = "_look.";
 
 pub struct Parsed {
+    /// Its only capture groups are empty. Group `n` stands for look-around `n - 1`.
     pub hir: Hir,
+    /// Inner ones come first.
+    pub look_arounds: Vec<LookAround>,
     /// In proportion to the size of its automaton.
     pub steps: usize,
 }
 
-pub fn parse(pattern: &Pattern) -> Result<Parsed, PatternError> {
-    check_pattern_size(pattern.source())?;
-    let hir = match pattern {
-        Pattern::Glob(text) => glob::translate(text),
-        Pattern::Text(text) => regex(&regex_syntax::escape(text))?,
-        Pattern::Regex(text) if text.is_ascii() => regex(text)?,
-        Pattern::Regex(text) => regex(&text.nfc().collect::<String>())?,
-    };
-    match steps(&hir) {
-        steps @ ..=MAX_STEPS => Ok(Parsed { hir, steps }),
-        _ => Err(PatternError::TooComplex),
-    }
+pub struct LookAround {
+    pub hir: Hir,
+    pub is_behind: bool,
+    pub is_negated: bool,
 }
 
-fn regex(text: &str) -> Result<Hir, PatternError> {
-    let invalid = |offset: usize, cause: String| PatternError::Syntax {
-        at: text[..offset].chars().count() + 1,
-        cause,
+/// The regex as it is searched for.
+pub fn parse(source: &str, mode: Mode) -> Result<Parsed, PatternError> {
+    let mut text = match mode {
+        Mode::Address if !source.is_ascii() => source.nfc().collect::<String>().into(),
+        Mode::Bytes if !source.is_ascii() && !source.starts_with("(?u)") => as_bytes(source).into(),
+        _ => Cow::Borrowed(source),
     };
-    let mut ast = Parser::new().parse(text).map_err(|error| match error.kind() {
-        ErrorKind::UnsupportedLookAround => PatternError::LookAround,
-        ErrorKind::UnsupportedBackreference => PatternError::Backreference,
-        kind => invalid(error.span().start.offset, kind.to_string()),
-    })?;
-    caseless::fold_wide_classes(&mut ast);
-    let hir = TranslatorBuilder::new().case_insensitive(true).build().translate(text, &ast);
-    let hir = hir.map_err(|error| invalid(error.span().start.offset, error.kind().to_string()))?;
-    Ok(map_classes(hir, &without_other_cases))
+    let mut ast = syntax_tree(&mut text)?;
+    let is_unicode = mode != Mode::Bytes;
+    if is_unicode || source.starts_with("(?u)") {
+        caseless::fold_wide_classes(&mut ast);
+    }
+    let hir = TranslatorBuilder::new()
+        .case_insensitive(true)
+        .dot_matches_new_line(true)
+        .unicode(is_unicode)
+        .utf8(is_unicode)
+        .build()
+        .translate(&text, &ast)
+        .map_err(|error| invalid(&text, error.span().start.offset, error.kind()))?;
+    let class = if mode == Mode::Address { without_other_cases } else { unchanged };
+    let mut rewriter = Rewriter { class, look_arounds: Vec::new() };
+    let (hir, look_arounds) = (rewriter.rewrite(hir), rewriter.look_arounds);
+    let steps =
+        look_arounds.iter().map(|it| steps(&it.hir)).fold(steps(&hir), usize::saturating_add);
+    if steps > MAX_STEPS {
+        return Err(PatternError::TooComplex);
+    }
+    Ok(Parsed { hir: repeats::simplified(hir, mode), look_arounds, steps })
+}
+
+/// Writes out the bytes of each character outside ASCII, which is how Postfix's libraries see it.
+fn as_bytes(source: &str) -> String {
+    let mut text = String::new();
+    for byte in source.bytes() {
+        match byte {
+            ..0x80 => text.push(byte.into()),
+            _ => write!(text, "\\x{byte:02x}").expect("a string takes anything"),
+        }
+    }
+    text
+}
+
+fn syntax_tree(text: &mut Cow<str>) -> Result<Ast, PatternError> {
+    for number in 0..=MAX_LOOK_AROUNDS {
+        let error = match Parser::new().parse(text) {
+            Ok(ast) => return Ok(ast),
+            Err(error) => error,
+        };
+        let opening = error.span().start.offset..error.span().end.offset;
+        match error.kind() {
+            ErrorKind::UnsupportedLookAround => {
+                let side = if text[opening.clone()].contains('<') { "behind" } else { "ahead" };
+                let not = if text[opening.clone()].ends_with('!') { ".not" } else { "" };
+                let group = format!("(?<{LOOK_AROUND}{number}.{side}{not}>");
+                text.to_mut().replace_range(opening, &group);
+            }
+            ErrorKind::UnsupportedBackreference => return Err(PatternError::Backreference),
+            kind => return Err(invalid(text, opening.start, kind)),
+        }
+    }
+    Err(PatternError::LookAround)
+}
+
+fn invalid(text: &str, offset: usize, cause: &impl ToString) -> PatternError {
+    PatternError::Syntax { at: text[..offset].chars().count() + 1, cause: cause.to_string() }
+}
+
+fn unchanged(class: ClassUnicode) -> Hir {
+    Hir::class(Class::Unicode(class))
 }
 
 /// Addresses are in lower case, so `[Aa]` can become the literal `a` again.
@@ -54,77 +108,100 @@ fn without_other_cases(class: ClassUnicode) -> Hir {
     const MOST_CASES: usize = 4;
     let letters = || class.iter().flat_map(|range| range.start()..=range.end());
     if letters().nth(MOST_CASES).is_some() {
-        return Hir::class(Class::Unicode(class));
+        return unchanged(class);
     }
     let kept = || letters().filter(|&c| c != LONG_S && c.to_lowercase().eq([c]));
     match (kept().next(), kept().nth(1)) {
         (Some(only), None) => Hir::literal(only.encode_utf8(&mut [0; 4]).as_bytes()),
-        _ => Hir::class(Class::Unicode(ClassUnicode::new(
-            kept().map(|c| ClassUnicodeRange::new(c, c)),
-        ))),
+        _ => unchanged(ClassUnicode::new(kept().map(|c| ClassUnicodeRange::new(c, c)))),
     }
 }
 
-/// The same pattern for ASCII text, whose automaton is far smaller where `\w` or `.` occur.
-pub fn for_ascii(hir: Hir) -> Hir {
-    let ascii = ClassUnicode::new([ClassUnicodeRange::new('\0', '\x7f')]);
-    map_classes(hir, &|mut class| {
-        class.intersect(&ascii);
-        Hir::class(Class::Unicode(class))
-    })
+impl Parsed {
+    /// The same regex for ASCII text, whose automaton is far smaller where `\w` or `.` occur.
+    pub fn for_ascii(mut self) -> Self {
+        let class = |mut class: ClassUnicode| {
+            class.intersect(&ClassUnicode::new([ClassUnicodeRange::new('\0', '\x7f')]));
+            unchanged(class)
+        };
+        let mut rewriter = Rewriter { class, look_arounds: Vec::new() };
+        for hir in self.look_arounds.iter_mut().map(|it| &mut it.hir).chain([&mut self.hir]) {
+            *hir = rewriter.rewrite(std::mem::replace(hir, Hir::empty()));
+        }
+        self
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Hir> {
+        self.look_arounds.iter().map(|it| &it.hir).chain([&self.hir])
+    }
+
+    /// The most steps that a search takes for one byte.
+    pub fn width(&self) -> usize {
+        self.parts().map(|hir| size(hir, |_| 1)).sum()
+    }
 }
 
-/// Replaces each Unicode class, and drops capture groups on the way.
-fn map_classes(hir: Hir, replace: &impl Fn(ClassUnicode) -> Hir) -> Hir {
-    let each = |parts: Vec<Hir>| parts.into_iter().map(|part| map_classes(part, replace)).collect();
-    match hir.into_kind() {
-        HirKind::Empty => Hir::empty(),
-        HirKind::Literal(literal) => Hir::literal(literal.0),
-        HirKind::Class(Class::Unicode(class)) => replace(class),
-        HirKind::Class(Class::Bytes(class)) => match class.to_unicode_class() {
-            Some(class) => replace(class),
-            None => Hir::class(Class::Bytes(class)),
-        },
-        HirKind::Look(look) => Hir::look(look),
-        HirKind::Repetition(mut repetition) => {
-            *repetition.sub = map_classes(*repetition.sub, replace);
-            Hir::repetition(repetition)
+/// Replaces each Unicode class, takes look-arounds out, and drops other capture groups.
+struct Rewriter {
+    class: fn(ClassUnicode) -> Hir,
+    look_arounds: Vec<LookAround>,
+}
+
+impl Rewriter {
+    fn rewrite(&mut self, hir: Hir) -> Hir {
+        match hir.into_kind() {
+            HirKind::Empty => Hir::empty(),
+            HirKind::Literal(literal) => Hir::literal(literal.0),
+            HirKind::Class(Class::Unicode(class)) => (self.class)(class),
+            HirKind::Class(Class::Bytes(class)) => match class.to_unicode_class() {
+                Some(class) => (self.class)(class),
+                None => Hir::class(Class::Bytes(class)),
+            },
+            HirKind::Look(look) => Hir::look(look),
+            HirKind::Repetition(mut repetition) => {
+                *repetition.sub = self.rewrite(*repetition.sub);
+                Hir::repetition(repetition)
+            }
+            HirKind::Capture(capture) => self.group(capture),
+            HirKind::Concat(parts) => Hir::concat(self.each(parts)),
+            HirKind::Alternation(parts) => Hir::alternation(self.each(parts)),
         }
-        HirKind::Capture(capture) => map_classes(*capture.sub, replace),
-        HirKind::Concat(parts) => Hir::concat(each(parts)),
-        HirKind::Alternation(parts) => Hir::alternation(each(parts)),
+    }
+
+    fn each(&mut self, parts: Vec<Hir>) -> Vec<Hir> {
+        parts.into_iter().map(|part| self.rewrite(part)).collect()
+    }
+
+    fn group(&mut self, capture: Capture) -> Hir {
+        // No parser gives a group this name, so it marks what an earlier pass has left.
+        const TAKEN_OUT: &str = "#";
+        match capture.name.as_deref() {
+            Some(name) if name.starts_with(TAKEN_OUT) => Hir::capture(capture),
+            Some(name) if name.starts_with(LOOK_AROUND) => {
+                let (is_behind, is_negated) = (name.contains(".behind"), name.ends_with(".not"));
+                let hir = self.rewrite(*capture.sub);
+                self.look_arounds.push(LookAround { hir, is_behind, is_negated });
+                let index = self.look_arounds.len() as u32;
+                let name = Some(format!("{TAKEN_OUT}{index}").into());
+                Hir::capture(Capture { index, name, sub: Box::new(Hir::empty()) })
+            }
+            _ => self.rewrite(*capture.sub),
+        }
     }
 }
 
 fn steps(hir: &Hir) -> usize {
-    let inner = hir.kind().subs().iter().map(steps).fold(1, usize::saturating_add);
+    size(hir, |class| class.ranges().len())
+}
+
+/// With counted repetitions written out.
+fn size(hir: &Hir, of_class: fn(&ClassUnicode) -> usize) -> usize {
+    let parts = hir.kind().subs().iter().map(|part| size(part, of_class));
+    let inner = parts.fold(1, usize::saturating_add);
     match hir.kind() {
         HirKind::Literal(literal) => literal.0.len(),
-        HirKind::Class(Class::Unicode(class)) => class.ranges().len(),
+        HirKind::Class(Class::Unicode(class)) => of_class(class),
         HirKind::Repetition(repetition) => inner.saturating_mul(repeats::count(repetition)),
         _ => inner,
     }
-}
-
-/// The address as a person would write it in a pattern, if that is not `text`.
-pub fn second_reading(text: &str) -> Option<String> {
-    let (local, domain) = text.rsplit_once('@')?;
-    // Two hyphens are rare, and quicker to find than the whole prefix.
-    let is_punycode = domain.as_bytes().windows(2).any(|pair| pair == b"--")
-        && domain.split('.').any(|label| label.starts_with("xn--"));
-    if !is_punycode && (text.is_ascii() || !text.contains(LONG_S)) {
-        return None;
-    }
-    Some(format!("{local}@{}", unicode_domain(domain)).replace(LONG_S, "s"))
-}
-
-/// Decodes each label that is valid punycode.
-pub fn unicode_domain(domain: &str) -> String {
-    let decode = |label: &str| {
-        let encoded = label.strip_prefix("xn--").filter(|rest| rest.len() <= MAX_DOMAIN_BYTES)?;
-        // `xn--example-` must not pass for `example`.
-        idna::punycode::decode_to_string(encoded).filter(|decoded| !decoded.is_ascii())
-    };
-    let labels = domain.split('.').map(|label| decode(label).unwrap_or_else(|| label.to_owned()));
-    labels.collect::<Vec<_>>().join(".")
 }

@@ -1,0 +1,67 @@
+//! The kinds of text that patterns are matched against.
+
+use std::borrow::Cow;
+
+use crate::address::MAX_DOMAIN_BYTES;
+use crate::entry::Field;
+
+/// The one lower-case letter outside ASCII that a regex takes for a case of an ASCII letter.
+pub const LONG_S: char = 'ſ';
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// An address or a host name: short, and in lower case.
+    Address,
+    /// Decoded text in any case.
+    Unicode,
+    /// A header line as it was sent.
+    Bytes,
+}
+
+impl Mode {
+    pub fn of(field: Field) -> Self {
+        match field {
+            Field::Sender | Field::Client | Field::Helo | Field::Link => Self::Address,
+            Field::Name | Field::Subject => Self::Unicode,
+            Field::Header => Self::Bytes,
+        }
+    }
+
+    /// Appends `text` with all cases of a letter made one. The result has no ASCII capitals.
+    pub fn fold(self, text: &[u8], into: &mut impl Extend<u8>) {
+        match str::from_utf8(text) {
+            Ok(text) if self != Self::Bytes && !text.is_ascii() => {
+                // By way of the capital, which `ſ` shares with `s`, and `ς` with `σ`.
+                let capitals =
+                    text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+                for c in capitals.flat_map(char::to_lowercase) {
+                    into.extend(c.encode_utf8(&mut [0; 4]).bytes());
+                }
+            }
+            _ => into.extend(text.iter().map(u8::to_ascii_lowercase)),
+        }
+    }
+}
+
+/// The address or host name as a person would write it in a pattern, if that is not `text`.
+pub fn second_reading(text: &str) -> Option<String> {
+    let (local, domain) = text.split_at(text.rfind('@').map_or(0, |at| at + 1));
+    // Two hyphens are rare, and quicker to find than the whole prefix.
+    let is_punycode = domain.as_bytes().windows(2).any(|pair| pair == b"--")
+        && domain.split('.').any(|label| label.starts_with("xn--"));
+    if !is_punycode && (text.is_ascii() || !text.contains(LONG_S)) {
+        return None;
+    }
+    Some(format!("{local}{}", unicode_domain(domain)).replace(LONG_S, "s"))
+}
+
+/// Decodes each label that is valid punycode.
+pub fn unicode_domain(domain: &str) -> String {
+    let decode = |label: &str| {
+        let encoded = label.strip_prefix("xn--").filter(|rest| rest.len() <= MAX_DOMAIN_BYTES)?;
+        // `xn--example-` must not pass for `example`.
+        idna::punycode::decode_to_string(encoded).filter(|decoded| !decoded.is_ascii())
+    };
+    let labels = domain.split('.').map(|label| decode(label).map_or(label.into(), Cow::Owned));
+    labels.collect::<Vec<_>>().join(".")
+}

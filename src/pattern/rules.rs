@@ -1,0 +1,210 @@
+//! Globs and regexes, matched many at a time.
+//!
+//! One pass over a text finds the literals that patterns require, and only those patterns are then
+//! run. Regexes without telling literals share a few automata.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::budget::Budget;
+use super::engine::{Group, Regex};
+use super::error::PatternError;
+use super::glob::Glob;
+use super::mode::Mode;
+use super::prefilter::{Literals, Numbers, Prefilter};
+use super::{literals, syntax};
+use crate::entry::Field;
+use crate::wait::{Wait, WouldBlock};
+
+/// A regex whose literals turn up in more texts than this is cheaper in a group.
+const TOO_FREQUENT: f64 = 0.1;
+/// So are more regexes than this that have the same literals.
+const TOO_ALIKE: usize = 16;
+
+#[derive(Debug)]
+enum Rule {
+    Glob(Glob),
+    Regex(Box<Regex>),
+}
+
+/// A text and, if it has one, its second reading.
+#[derive(Clone, Copy)]
+pub struct Readings<'a>(pub &'a [u8], pub Option<&'a [u8]>);
+
+impl<'a> Readings<'a> {
+    fn iter(self) -> impl Iterator<Item = &'a [u8]> {
+        std::iter::once(self.0).chain(self.1)
+    }
+}
+
+impl Rule {
+    fn regex(&self) -> Option<&Regex> {
+        match self {
+            Self::Glob(_) => None,
+            Self::Regex(regex) => Some(regex),
+        }
+    }
+
+    /// The reading that matches.
+    fn matched<'a>(
+        &self,
+        readings: Readings<'a>,
+        budget: &mut Budget,
+    ) -> Result<Option<&'a [u8]>, WouldBlock> {
+        // What a regex rules out must not come back in by a reading that it was not written for.
+        let readings = match (self.regex().filter(|regex| regex.looks_around), readings) {
+            (Some(regex), Readings(_, Some(second))) if !regex.is_ascii() => Readings(second, None),
+            (Some(_), Readings(first, _)) => Readings(first, None),
+            (None, _) => readings,
+        };
+        for text in readings.iter() {
+            let matches = match self {
+                Self::Regex(regex) => regex.matches(text, budget)?,
+                Self::Glob(glob) => glob.matches(&String::from_utf8_lossy(text), budget)?,
+            };
+            if matches {
+                return Ok(Some(text));
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub struct Builder {
+    field: Field,
+    rules: Vec<(u32, Rule)>,
+    literals: Literals,
+    clauses: Vec<Vec<Numbers>>,
+}
+
+impl Builder {
+    pub fn new(field: Field) -> Self {
+        Self { field, rules: Vec::new(), literals: Literals::default(), clauses: Vec::new() }
+    }
+
+    pub fn add_glob(&mut self, position: u32, source: &str) {
+        for glob in Glob::spellings(self.field, source) {
+            self.clauses.push(self.literals.add(glob.required()));
+            self.rules.push((position, Rule::Glob(glob)));
+        }
+    }
+
+    /// Returns its steps.
+    pub fn add_regex(&mut self, position: u32, source: &str) -> Result<usize, PatternError> {
+        let mode = Mode::of(self.field);
+        let parsed = syntax::parse(source, mode)?;
+        self.clauses.push(self.literals.add(literals::required(&parsed.hir, mode)));
+        self.rules.push((position, Rule::Regex(Box::new(Regex::new(source, mode, &parsed)))));
+        Ok(parsed.steps)
+    }
+
+    pub fn build(mut self) -> Result<Rules, PatternError> {
+        self.clauses.iter_mut().for_each(|clauses| self.literals.choose(clauses));
+        let (groups, gates): (Vec<_>, Vec<_>) = self.groups().into_iter().unzip();
+        let mut items: Vec<_> = self.clauses.into_iter().chain(gates).map(Some).collect();
+        groups.iter().flat_map(|it| &it.members).for_each(|&at| items[at as usize] = None);
+        let prefilter = Prefilter::new(Mode::of(self.field), self.literals, items)?;
+        self.rules.shrink_to_fit();
+        Ok(Rules { rules: self.rules, groups, prefilter })
+    }
+
+    /// Each with the clause, if there is one, without which none of its members matches.
+    fn groups(&self) -> Vec<(Group, Vec<Numbers>)> {
+        let mut groups = Vec::<(Group, Vec<Numbers>)>::new();
+        let mut steps = 0;
+        for (at, regex) in self.weak_regexes() {
+            let first = self.clauses[at].first();
+            steps += regex.steps;
+            let has_room = |(group, gate): &(Group, Vec<_>)| {
+                group.members.len() < Group::MOST_MEMBERS
+                    && steps <= Group::MOST_STEPS
+                    && gate.is_empty() == first.is_none()
+            };
+            if !groups.last().is_some_and(has_room) {
+                groups.push((Group::new(), first.iter().map(|_| Numbers::new()).collect()));
+                steps = regex.steps;
+            }
+            let (group, gate) = groups.last_mut().expect("one was added");
+            group.members.push(at as u32);
+            if let (Some(gate), Some(first)) = (gate.first_mut(), first) {
+                gate.extend_from_slice(first);
+            }
+        }
+        for gate in groups.iter_mut().flat_map(|(_, gate)| gate) {
+            gate.sort_unstable();
+            gate.dedup();
+        }
+        groups
+    }
+
+    /// The regexes that the prefilter would let through too often, alike ones side by side.
+    fn weak_regexes(&self) -> Vec<(usize, &Regex)> {
+        let regexes = self.rules.iter().enumerate();
+        let mut regexes: Vec<_> =
+            regexes.filter_map(|(at, it)| Some((at, it.1.regex()?))).collect();
+        let mut alike = HashMap::<_, usize>::new();
+        regexes.iter().for_each(|&(at, _)| *alike.entry(&self.clauses[at]).or_default() += 1);
+        regexes.retain(|&(at, regex)| {
+            let shares = self.clauses[at].iter().map(|it| self.literals.frequency(it).min(1.0));
+            let is_weak =
+                shares.product::<f64>() > TOO_FREQUENT || alike[&self.clauses[at]] > TOO_ALIKE;
+            is_weak && !regex.looks_around
+        });
+        regexes.sort_by_key(|&(at, _)| &self.clauses[at]);
+        regexes
+    }
+}
+
+#[derive(Debug)]
+pub struct Rules {
+    /// Each with the position of its pattern, ascending.
+    rules: Vec<(u32, Rule)>,
+    groups: Vec<Group>,
+    /// Its items are the rules, and then the groups.
+    prefilter: Prefilter,
+}
+
+impl Rules {
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// Appends the positions of those that match, in any order and perhaps twice.
+    pub fn matches(
+        &self,
+        readings: Readings,
+        budget: &mut Budget,
+        found: &mut Vec<usize>,
+    ) -> Result<(), WouldBlock> {
+        let regex = |at: u32| self.rules[at as usize].1.regex().expect("groups hold regexes");
+        let mut confirm = |at: u32, budget: &mut Budget| {
+            let (position, rule) = &self.rules[at as usize];
+            found.extend(rule.matched(readings, budget)?.map(|_| *position as usize));
+            Ok(())
+        };
+        for text in readings.iter() {
+            for item in self.prefilter.candidates(text, budget)? {
+                match (item as usize).checked_sub(self.rules.len()) {
+                    None => confirm(item, budget)?,
+                    Some(group) => self.groups[group]
+                        .candidates(text, regex, budget)?
+                        .into_iter()
+                        .try_for_each(|member| confirm(member, budget))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the pattern at this position matches, if it is a regex.
+    pub fn find<'a>(
+        &self,
+        position: usize,
+        readings: Readings<'a>,
+    ) -> Option<(&'a [u8], Range<usize>)> {
+        let at = self.rules.binary_search_by_key(&position, |it| it.0 as usize).ok()?;
+        let (rule, regex) = (&self.rules[at].1, self.rules[at].1.regex()?);
+        let text = rule.matched(readings, &mut Budget::new(Wait::Allowed)).ok()??;
+        Some((text, regex.find(text)?))
+    }
+}

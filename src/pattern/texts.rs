@@ -1,0 +1,105 @@
+//! Entries in quotes: whole display names, and words in a subject. Both are compared by skeleton.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use aho_corasick::AhoCorasick;
+use smallvec::SmallVec;
+
+use super::budget::Budget;
+use super::error::PatternError;
+use super::prefilter::searcher;
+use super::skeleton::{Joint, Skeleton, skeletons};
+use crate::entry::Field;
+use crate::wait::WouldBlock;
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    position: u32,
+    is_one_word: bool,
+}
+
+type Entries = SmallVec<[Entry; 2]>;
+
+#[derive(Default)]
+pub struct Builder(HashMap<Box<str>, Entries>);
+
+impl Builder {
+    pub fn add(&mut self, position: u32, text: &str) {
+        for skeleton in skeletons(text).into_iter().filter(|it| !it.text.is_empty()) {
+            let is_one_word = skeleton.places.iter().all(|place| place.0 != Joint::Gap);
+            self.0.entry(skeleton.text.into()).or_default().push(Entry { position, is_one_word });
+        }
+    }
+
+    pub fn build(self, field: Field) -> Result<Option<Texts>, PatternError> {
+        Ok(match field {
+            _ if self.0.is_empty() => None,
+            Field::Name => Some(Texts(Index::Whole(self.0))),
+            _ => {
+                let texts: Vec<_> = self.0.keys().map(|text| text.as_bytes()).collect();
+                Some(Texts(Index::Words(searcher(&texts)?, self.0.into_values().collect())))
+            }
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Texts(Index);
+
+#[derive(Debug)]
+enum Index {
+    Whole(HashMap<Box<str>, Entries>),
+    Words(AhoCorasick, Vec<Entries>),
+}
+
+impl Texts {
+    /// Tells `found` the position of each entry that matches, and where in `text`, perhaps often.
+    pub fn find(
+        &self,
+        text: &str,
+        budget: &mut Budget,
+        mut found: impl FnMut(usize, Range<usize>),
+    ) -> Result<(), WouldBlock> {
+        let foreign = text.bytes().filter(|byte| !byte.is_ascii()).count();
+        budget.spend(text.len() * 4 + foreign * 40)?;
+        for skeleton in skeletons(text) {
+            match &self.0 {
+                Index::Whole(names) => {
+                    let entries = names.get(&*skeleton.text).map_or(&[][..], |it| it);
+                    budget.spend(entries.len())?;
+                    entries.iter().for_each(|it| found(it.position as usize, 0..text.len()));
+                }
+                Index::Words(searcher, entries) => {
+                    // An entry is told of once, however often a sender repeats it.
+                    let mut told = HashSet::new();
+                    for hit in searcher.find_overlapping_iter(&skeleton.text) {
+                        budget.spend(2)?;
+                        let (start, end) =
+                            (skeleton.places[hit.start()], skeleton.places[hit.end()]);
+                        if start.0 == Joint::InsideWord || end.0 == Joint::InsideWord {
+                            continue;
+                        }
+                        let entries = &entries[hit.pattern()];
+                        budget.spend(10 + hit.len() + entries.len())?;
+                        let is_one_word = reads_as_one_word(&skeleton, hit.range());
+                        if told.insert((hit.pattern(), is_one_word)) {
+                            let fitting =
+                                entries.iter().filter(|it| is_one_word || !it.is_one_word);
+                            fitting.for_each(|it| found(it.position as usize, start.1..end.1));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// "V I A G R A" is one word, but "car go" is not "cargo".
+fn reads_as_one_word(skeleton: &Skeleton, range: Range<usize>) -> bool {
+    let starts = skeleton.text[range.clone()].char_indices().skip(1);
+    let joints = starts.map(|(at, _)| skeleton.places[range.start + at].0);
+    let lacks = |joint| joints.clone().all(|it| it != joint);
+    lacks(Joint::Gap) || lacks(Joint::InsideWord)
+}
