@@ -175,31 +175,8 @@ pub(super) enum Cause {
     Indented,
     #[error("an earlier line cannot be withdrawn; remove both lines")]
     Withdrawal,
-    #[error(
-        "look-around, back-references, atomic groups and possessive repeats cannot be honoured; \
-         rewrite the regex, with a DUNNO line above it for the exceptions"
-    )]
-    RegexFeature,
-    #[error("the regex is not valid; check its brackets and backslashes")]
-    RegexSyntax,
     #[error(transparent)]
-    RegexSize(crate::entry::Oversized),
-    #[error(
-        "in a regexp: table this backslash and letter match only the letter; \
-         write a class such as [0-9], or set format = \"pcre\""
-    )]
-    RegexEscape,
-    #[error("the regex flag is unknown, or is x outside format = \"pcre\"; rewrite it without")]
-    RegexFlag,
-    #[error("a negated regex cannot be honoured; write /regex/ DUNNO and then a line for the rest")]
-    Negation,
-    #[error("if blocks cannot be honoured; merge the condition into each regex inside")]
-    IfBlock,
-    #[error(
-        "not applied, because an exception above it could not be read and it would now block \
-         too much; rewrite that exception"
-    )]
-    AfterLostException,
+    Regex(#[from] super::regex::RegexError),
 }
 
 impl From<KeyError> for Cause {

@@ -42,6 +42,9 @@ const VERBS: &[(&str, Verb)] = &[
     ("FILTER", Verb::Foreign),
     ("PREPEND", Verb::Foreign),
     ("REDIRECT", Verb::Foreign),
+    ("IGNORE", Verb::Foreign),
+    ("REPLACE", Verb::Foreign),
+    ("STRIP", Verb::Foreign),
 ];
 
 impl Verb {

@@ -157,6 +157,12 @@ impl PatternSet {
         Ok(())
     }
 
+    /// Whether the pattern at this position counts only on an address as it was written. One that
+    /// rules `j.doe@gmail.com` out must not match it by way of the spelling `jdoe@gmail.com`.
+    pub fn keeps_to_first_spelling(&self, position: usize) -> bool {
+        self.rules.looks_around(position)
+    }
+
     /// The part of `text` that the pattern at this position has matched, without its middle if it
     /// is long. It takes about as long as `matches` did.
     pub fn matched_part(&self, position: usize, text: &[u8]) -> String {

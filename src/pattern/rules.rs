@@ -196,14 +196,23 @@ impl Rules {
         Ok(())
     }
 
+    fn at(&self, position: usize) -> Option<&Rule> {
+        let at = self.rules.binary_search_by_key(&position, |it| it.0 as usize).ok()?;
+        Some(&self.rules[at].1)
+    }
+
+    pub fn looks_around(&self, position: usize) -> bool {
+        self.at(position).and_then(Rule::regex).is_some_and(|regex| regex.looks_around)
+    }
+
     /// Where the pattern at this position matches, if it is a regex.
     pub fn find<'a>(
         &self,
         position: usize,
         readings: Readings<'a>,
     ) -> Option<(&'a [u8], Range<usize>)> {
-        let at = self.rules.binary_search_by_key(&position, |it| it.0 as usize).ok()?;
-        let (rule, regex) = (&self.rules[at].1, self.rules[at].1.regex()?);
+        let rule = self.at(position)?;
+        let regex = rule.regex()?;
         let text = rule.matched(readings, &mut Budget::new(Wait::Allowed)).ok()??;
         Some((text, regex.find(text)?))
     }

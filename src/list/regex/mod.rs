@@ -1,9 +1,14 @@
 //! Regex lines, as in Postfix's regexp and pcre tables, rspamd maps and Exim lists.
 //!
+//! Each line becomes one regex: a negation and the conditions of `if` blocks become look-aheads.
+//!
 //! Order matters in such a table: leaving out an exception would let the lines below it block
 //! more than they did. So an exception that cannot be honoured becomes a `DUNNO` that matches at
 //! least as much or, where there is no such regex, switches off the blocking regexes below it.
 
+mod error;
+mod header;
+mod reply;
 mod translate;
 
 use std::borrow::Cow;
@@ -13,39 +18,64 @@ use super::verb::Verb;
 use super::words::{split_word, strip_prefix_any_case, without_comment};
 use super::{Cause, Format, Out};
 use crate::action::Action;
-use crate::entry::{Delimited, Effect, EntryError, Pattern, Target};
-use translate::{Refusal, translate};
+use crate::entry::{
+    Delimited, Effect, Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target,
+};
+pub use error::RegexError;
+use translate::{Dialect, Refusal, outline, translate};
+
+/// The conditions of the open `if` blocks are written into every regex inside.
+const MAX_CONDITION_BYTES: usize = 4096;
+const MAX_CONDITIONS: usize = 16;
 
 /// What earlier lines mean for the next.
 #[derive(Clone, Debug)]
 pub struct Table {
     format: Format,
-    open_ifs: usize,
-    /// A regex that matches at least what the outermost open `if` does.
-    condition: Option<String>,
+    /// One for each open `if` that is within the limits, the outermost first.
+    conditions: Vec<Test>,
+    /// The open blocks within those.
+    ifs_past_limit: usize,
     has_lost_exception: bool,
 }
 
-/// A regex as it is written, and the rest of its line.
-struct Rule<'a> {
+/// A regex as it is written.
+#[derive(Clone, Debug)]
+struct Test {
+    source: String,
+    flags: String,
     is_negated: bool,
-    pattern: Delimited<'a>,
-    /// The line has the old form `/this/!/but not that/`.
-    has_second_pattern: bool,
+}
+
+impl Test {
+    fn new(pattern: &Delimited, is_negated: bool) -> Self {
+        Self { source: pattern.source.to_string(), flags: pattern.flags.into(), is_negated }
+    }
+}
+
+struct Rule<'a> {
+    test: Test,
+    /// The second half of the old form `/this/!/but not that/`.
+    exception: Option<Test>,
+    rest: &'a str,
 }
 
 impl Table {
     pub fn new(format: Format) -> Self {
-        Self { format, open_ifs: 0, condition: None, has_lost_exception: false }
+        Self { format, conditions: Vec::new(), ifs_past_limit: 0, has_lost_exception: false }
     }
 
     fn holds_only_regexes(&self) -> bool {
         matches!(self.format, Format::Regexp | Format::Pcre)
     }
 
+    fn is_in_block(&self) -> bool {
+        !self.conditions.is_empty() || self.ifs_past_limit > 0
+    }
+
     /// Whether reading these lines could change how later ones are read.
     pub fn may_change(&self, lines: &[u8]) -> bool {
-        self.open_ifs > 0 || self.holds_only_regexes() || memchr::memchr(b'/', lines).is_some()
+        self.is_in_block() || self.holds_only_regexes() || memchr::memchr(b'/', lines).is_some()
     }
 
     /// Reads the line and returns true, if it is a regex or part of an `if` block.
@@ -54,37 +84,50 @@ impl Table {
         match out.text.as_bytes() {
             [b'i' | b'I', b'f' | b'F', ..] => self.open_block(out),
             [b'e' | b'E', b'n' | b'N', ..] => self.close_block(out),
-            [first, ..] if first.is_ascii_punctuation() => self.read_rule(out),
-            _ => false,
+            [first, ..] if first.is_ascii_punctuation() => self.read_rule(None, out.text, out),
+            _ => match Field::split_prefix(out.text) {
+                Some((field, rest)) if rest.starts_with('/') => {
+                    self.read_rule(Some(field), rest, out)
+                }
+                _ => false,
+            },
         }
     }
 
     fn open_block(&mut self, out: &mut Out) -> bool {
         let Some(rule) = self.split(out.text[2..].trim_ascii_start()) else { return false };
-        if !without_comment(rule.pattern.rest).is_empty() {
+        if !without_comment(rule.rest).is_empty() || rule.exception.is_some() {
             return false;
         }
-        if self.open_ifs == 0 {
-            self.condition = self.source(&rule).map_or_else(|no| no.wider, Some);
+        let bytes: usize =
+            self.conditions.iter().chain([&rule.test]).map(|it| it.source.len()).sum();
+        let fits = bytes <= MAX_CONDITION_BYTES && self.conditions.len() < MAX_CONDITIONS;
+        if fits && self.ifs_past_limit == 0 {
+            self.conditions.push(rule.test);
+            out.skip("the start of an if block");
+        } else {
+            self.ifs_past_limit += 1;
+            out.problem(&RegexError::LargeCondition.into());
         }
-        self.open_ifs += 1;
-        out.problem(&Cause::IfBlock);
         true
     }
 
     fn close_block(&mut self, out: &mut Out) -> bool {
-        let closes = self.open_ifs > 0 && is_endif(out.text);
-        if closes {
-            self.open_ifs -= 1;
-            out.skip("the end of an if block");
+        if !(self.is_in_block() && is_endif(out.text)) {
+            return false;
         }
-        closes
+        match self.ifs_past_limit {
+            0 => drop(self.conditions.pop()),
+            _ => self.ifs_past_limit -= 1,
+        }
+        out.skip("the end of an if block");
+        true
     }
 
-    fn read_rule(&mut self, out: &mut Out) -> bool {
-        let line = out.text;
+    /// `line` is what follows the prefix that has `named` a field, if there is one.
+    fn read_rule(&mut self, named: Option<Field>, line: &str, out: &mut Out) -> bool {
         let outcome = match self.split(line) {
-            Some(rule) => self.apply(&rule, out),
+            Some(rule) => self.apply(named, &rule, out),
             None if line.starts_with("//") => Err(Cause::Prose),
             None if line.trim_start_matches('!').starts_with('/') => Err(EntryError::Regex.into()),
             None => return false,
@@ -114,51 +157,153 @@ impl Table {
         };
         let second = pattern.rest.strip_prefix('!').and_then(Delimited::split);
         let rest = second.as_ref().map_or(pattern.rest, |second| second.rest);
-        let pattern = Delimited { rest, ..pattern };
-        Some(Rule { is_negated, pattern, has_second_pattern: second.is_some() })
+        let exception = second.map(|second| Test::new(&second, true));
+        Some(Rule { test: Test::new(&pattern, is_negated), exception, rest })
     }
 
-    fn source(&self, rule: &Rule) -> Result<String, Refusal> {
-        if rule.is_negated {
-            return Err(Refusal { cause: Cause::Negation, wider: None });
-        }
-        let source = translate(&rule.pattern.source, rule.pattern.flags, self.format)?;
-        if rule.has_second_pattern {
-            return Err(Refusal { cause: Cause::Negation, wider: Some(source) });
-        }
-        Ok(source)
+    /// All that must hold for the rule to apply.
+    fn tests<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Test> {
+        self.conditions.iter().chain(&rule.exception).chain([&rule.test])
     }
 
-    fn apply(&mut self, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
+    fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
         let values = if self.format == Format::Rspamd { Values::Ignored } else { Values::Actions };
-        let tail = Tail::parse(rule.pattern.rest, values)?;
-        let Refusal { cause, wider } = match self.source(rule) {
-            found if self.open_ifs > 0 => {
-                // Either regex covers what both match, and the longer one is likely the narrower.
-                let own = found.map_or_else(|no| no.wider, Some);
-                let both = own.into_iter().chain(self.condition.clone());
-                Refusal { cause: Cause::IfBlock, wider: both.max_by_key(String::len) }
-            }
-            Ok(_) if self.has_lost_exception && !is_exception(&tail.effect) => {
-                return Err(Cause::AfterLostException);
-            }
-            Ok(source) => return tail.emit(regex(source), out),
-            Err(refusal) => refusal,
-        };
-        if is_exception(&tail.effect) {
-            let stop = Tail { effect: Effect::Stop, is_foreign: false, ..tail };
-            match wider {
-                Some(source) => stop.emit(regex(source), out)?,
-                None => self.has_lost_exception = true,
-            }
+        let mut tail = Tail::parse(rule.rest, values)?;
+        if let Effect::Access(_, reply) = &mut tail.effect
+            && reply.text.contains('$')
+        {
+            let groups = rule.test.source.matches('(').count();
+            reply.text = reply::without_groups(&reply.text, groups).into_owned().into();
         }
-        Err(cause)
+        let has_action = tail.effect != Effect::Listed;
+        let may_be_postfix = named.is_none() && !out.fields.is_empty() && has_action;
+        let fields = named.map_or_else(|| self.fields(rule, out.fields), FieldSet::of);
+        let mut outcome = Ok(());
+        for field in fields.iter() {
+            let dialect = self.dialect(field, may_be_postfix);
+            let mut source = self.source(rule, dialect, field);
+            if (named, field) == (None, Field::Header) {
+                source = source.and_then(|source| self.without_mime_parts(rule, source));
+            }
+            outcome = outcome.and(self.emit(field, source, tail.clone(), out));
+        }
+        outcome
+    }
+
+    /// The fields of a rule that names none, in a file that has the fields `given`.
+    fn fields(&self, rule: &Rule, given: FieldSet) -> FieldSet {
+        let is_about_header = |test: &Test| {
+            header::begins_with_name(&test.source, |source| {
+                outline(&translate(source, "", Dialect::Pcre, Field::Header).ok()?)
+            })
+        };
+        let may_be_header = given.is_empty() || given.contains(Field::Header);
+        if may_be_header && self.tests(rule).any(is_about_header) {
+            FieldSet::of(Field::Header)
+        } else if given.is_empty() {
+            FieldSet::of(Field::Sender)
+        } else {
+            given
+        }
+    }
+
+    fn dialect(&self, field: Field, may_be_postfix: bool) -> Dialect {
+        match self.format {
+            Format::Regexp => Dialect::Posix,
+            Format::Pcre => Dialect::Pcre,
+            Format::Rspamd => Dialect::Rspamd,
+            _ if field == Field::Sender || field.syntax() == Syntax::Text => Dialect::Own,
+            _ if may_be_postfix => Dialect::Postfix,
+            _ => Dialect::Own,
+        }
+    }
+
+    /// One regex for the rule and the blocks around it.
+    fn source(&self, rule: &Rule, dialect: Dialect, field: Field) -> Result<String, Refusal> {
+        let mut cause = (self.ifs_past_limit > 0).then_some(RegexError::Condition);
+        let mut parts = Vec::new();
+        for (index, test) in self.tests(rule).enumerate() {
+            let source = match translate(&test.source, &test.flags, dialect, field) {
+                Ok(source) => Some(source),
+                Err(refusal) => {
+                    let is_condition = index < self.conditions.len();
+                    cause = cause.or(Some(if is_condition {
+                        RegexError::Condition
+                    } else {
+                        refusal.cause
+                    }));
+                    refusal.wider.filter(|_| !test.is_negated)
+                }
+            };
+            parts.extend(source.map(|source| (source, test.is_negated)));
+        }
+        let is_whole = parts.len() == self.tests(rule).count();
+        match (cause, all_of(parts)) {
+            (None, Some(source)) => Ok(source),
+            (Some(RegexError::Bracket), wider) if !is_whole => {
+                Err(Refusal { cause: RegexError::NegatedBracket, wider })
+            }
+            (cause, wider) => Err(Refusal { cause: cause.unwrap_or(RegexError::Syntax), wider }),
+        }
+    }
+
+    fn without_mime_parts(&self, rule: &Rule, source: String) -> Result<String, Refusal> {
+        let asked = self.tests(rule).filter(|test| !test.is_negated);
+        match header::about_mime_parts(&asked.map(|test| &*test.source).collect::<String>()) {
+            Some(cause) => Err(Refusal { cause, wider: Some(source) }),
+            None => Ok(source),
+        }
+    }
+
+    fn emit(
+        &mut self,
+        field: Field,
+        source: Result<String, Refusal>,
+        tail: Tail,
+        out: &mut Out,
+    ) -> Result<(), Cause> {
+        if tail.reach.is_some() {
+            return Err(Cause::Reach);
+        }
+        let is_exception = is_exception(&tail.effect);
+        let (source, effect, cause) = match source {
+            Ok(_) if self.has_lost_exception && !is_exception => {
+                return Err(RegexError::AfterLostException.into());
+            }
+            Ok(source) => {
+                (Some(source), tail.effect, tail.is_foreign.then_some(Cause::ForeignAction))
+            }
+            Err(Refusal { cause, wider }) if is_exception => {
+                self.has_lost_exception |= wider.is_none();
+                (wider, Effect::Stop, Some(cause.into()))
+            }
+            Err(Refusal { cause, wider }) => {
+                let is_kept = cause.keeps_block() && !self.has_lost_exception;
+                (wider.filter(|_| is_kept), tail.effect, Some(cause.into()))
+            }
+        };
+        if let Some(source) = source {
+            out.entry(Entry { field, target: regex(source), conditions: tail.conditions, effect });
+        }
+        cause.map_or(Ok(()), Err)
     }
 }
 
-/// A regex that stands by itself, outside any table.
+/// A regex that matches where each of `parts` does, or does not if it is negated.
+fn all_of(mut parts: Vec<(String, bool)>) -> Option<String> {
+    let last = parts.pop_if(|(_, is_negated)| !*is_negated).map(|(source, _)| source);
+    if parts.is_empty() {
+        return last;
+    }
+    let look =
+        |(source, is_negated)| format!("(?{}.*(?:{source}))", if is_negated { '!' } else { '=' });
+    let looks: String = parts.into_iter().map(look).collect();
+    Some(last.map_or(format!("^{looks}"), |last| format!("^{looks}.*(?:{last})")))
+}
+
+/// A regex for senders that stands by itself, outside any table.
 pub fn from_pcre(source: &str) -> Result<Target<'static>, Cause> {
-    translate(source, "", Format::Plain).map(regex).map_err(|refusal| refusal.cause)
+    translate(source, "", Dialect::Own, Field::Sender).map(regex).map_err(|no| no.cause.into())
 }
 
 fn regex(source: String) -> Target<'static> {

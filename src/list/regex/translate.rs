@@ -1,34 +1,83 @@
-//! From POSIX and PCRE syntax to that of the `regex` crate. Translating twice changes nothing.
+//! From POSIX and PCRE syntax to that of the `regex` crate with look-around. Translating twice
+//! changes nothing.
 
-use crate::entry::check_pattern_size;
-use crate::list::{Cause, Format};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::Hir;
 
-/// Flags of Postfix and rspamd that change nothing for one address, matched in any case.
-const IDLE_FLAGS: &str = "imsuUEXOrL";
-const LOOK_AROUND: [&str; 4] = ["?=", "?!", "?<=", "?<!"];
+use super::error::RegexError;
+use super::header;
+use crate::entry::{Field, Syntax, check_pattern_size};
+
+/// Flags of Postfix and rspamd that change nothing where a text is one line, or whether it matches.
+const IDLE_FLAGS: &str = "msUEXOrL";
+const LOOK_AROUND: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
+
+/// The program that a regex was written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Own,
+    Pcre,
+    Posix,
+    /// A table of Postfix that may be of either type. It is read as `pcre:`.
+    Postfix,
+    Rspamd,
+}
 
 pub struct Refusal {
-    pub cause: Cause,
+    pub cause: RegexError,
     /// A regex that matches at least as much, if one is known.
     pub wider: Option<String>,
 }
 
-pub fn translate(source: &str, flags: &str, format: Format) -> Result<String, Refusal> {
+pub fn translate(
+    source: &str,
+    flags: &str,
+    dialect: Dialect,
+    field: Field,
+) -> Result<String, Refusal> {
     let refuse = |cause| Refusal { cause, wider: None };
-    let is_posix = format == Format::Regexp;
-    let mut translator = Translator { rest: source, out: String::new(), is_posix, widened: None };
+    let mut translator = Translator::new(source, dialect, field);
+    let is_utf8 = translator.eat("(*UTF8)") || translator.eat("(*UTF)") || flags.contains('u');
     translator.run().map_err(refuse)?;
-    let Translator { mut out, widened, .. } = translator;
+    let Translator { mut out, mut widened, letters, .. } = translator;
     for flag in flags.chars().filter(|&flag| !IDLE_FLAGS.contains(flag)) {
-        out = match flag {
-            'A' => format!("^(?:{out})"),
-            'x' if matches!(format, Format::Pcre | Format::Rspamd) => format!("(?x){out}"),
-            _ => return Err(refuse(Cause::RegexFlag)),
-        };
+        // Elsewhere `x` may come from a `regexp:` table, where it asks for basic syntax.
+        let x_is_extended = matches!(dialect, Dialect::Pcre | Dialect::Rspamd)
+            || (dialect == Dialect::Own && field != Field::Sender);
+        match flag {
+            'i' | 'u' => {}
+            'A' => out = format!("^(?:{out})"),
+            'x' if x_is_extended => out.insert_str(0, "(?x)"),
+            _ => return Err(refuse(RegexError::Flag)),
+        }
     }
-    check_pattern_size(&out).map_err(|size| refuse(Cause::RegexSize(size)))?;
-    if out.contains(char::REPLACEMENT_CHARACTER) || regex_syntax::parse(&out).is_err() {
-        return Err(refuse(widened.unwrap_or(Cause::RegexSyntax)));
+    let heeds_case = match dialect {
+        Dialect::Own => false,
+        Dialect::Rspamd => !flags.contains('i'),
+        Dialect::Pcre | Dialect::Posix | Dialect::Postfix => flags.matches('i').count() % 2 == 1,
+    };
+    match field.syntax() {
+        Syntax::Text | Syntax::RegexOnly if heeds_case => out.insert_str(0, "(?-i)"),
+        Syntax::Host | Syntax::HostOrMailbox if heeds_case && letters.asks_for_capitals() => {
+            widened = Some(RegexError::Capitals);
+        }
+        _ => {}
+    }
+    if field == Field::Header {
+        if is_utf8 {
+            out.insert_str(0, "(?u)");
+        }
+        // rspamd shows a regex the line with its end.
+        if dialect == Dialect::Rspamd {
+            header::end_at_line_break(&mut out);
+        }
+    }
+    check_pattern_size(&out).map_err(|size| refuse(RegexError::Size(size)))?;
+    let Some(outline) = outline(&out) else {
+        return Err(refuse(widened.unwrap_or(RegexError::Syntax)));
+    };
+    if field == Field::Header && header::needs_line_break(&outline) {
+        return Err(refuse(RegexError::LineBreak));
     }
     if out.is_empty() {
         out.push('^');
@@ -39,17 +88,58 @@ pub fn translate(source: &str, flags: &str, format: Format) -> Result<String, Re
     }
 }
 
+/// A translated regex, if it is valid, with an optional group in place of each look-around.
+pub fn outline(source: &str) -> Option<Hir> {
+    let plain = LOOK_AROUND.iter().fold(source.to_owned(), |text, mark| text.replace(mark, "(|"));
+    let hir = ParserBuilder::new().utf8(false).build().parse(&plain).ok();
+    hir.filter(|_| !source.contains(char::REPLACEMENT_CHARACTER))
+}
+
+/// The ASCII letters that stand for themselves, a bit for each.
+#[derive(Default)]
+struct Letters {
+    small: u32,
+    capital: u32,
+}
+
+impl Letters {
+    fn note(&mut self, c: char) {
+        match c {
+            'a'..='z' => self.small |= 1 << (c as u8 - b'a'),
+            'A'..='Z' => self.capital |= 1 << (c as u8 - b'A'),
+            _ => {}
+        }
+    }
+
+    fn asks_for_capitals(&self) -> bool {
+        self.capital & !self.small != 0
+    }
+}
+
 struct Translator<'a> {
     rest: &'a str,
     out: String,
-    is_posix: bool,
+    dialect: Dialect,
+    field: Field,
+    /// For each open group, whether it is a look-around.
+    groups: Vec<bool>,
+    letters: Letters,
     /// Why `out` matches more than the source does.
-    widened: Option<Cause>,
+    widened: Option<RegexError>,
 }
 
-impl Translator<'_> {
-    fn next(&mut self) -> Result<char, Cause> {
-        let c = self.rest.chars().next().ok_or(Cause::RegexSyntax)?;
+impl<'a> Translator<'a> {
+    fn new(rest: &'a str, dialect: Dialect, field: Field) -> Self {
+        let (out, groups, letters) = Default::default();
+        Self { rest, out, dialect, field, groups, letters, widened: None }
+    }
+
+    fn is_posix(&self) -> bool {
+        self.dialect == Dialect::Posix
+    }
+
+    fn next(&mut self) -> Result<char, RegexError> {
+        let c = self.rest.chars().next().ok_or(RegexError::Syntax)?;
         self.rest = &self.rest[c.len_utf8()..];
         Ok(c)
     }
@@ -59,87 +149,116 @@ impl Translator<'_> {
     }
 
     /// Copies up to and including `end`.
-    fn copy_through(&mut self, end: &str) -> Result<(), Cause> {
-        let (inside, rest) = self.rest.split_once(end).ok_or(Cause::RegexSyntax)?;
+    fn copy_through(&mut self, end: &str) -> Result<(), RegexError> {
+        let (inside, rest) = self.rest.split_once(end).ok_or(RegexError::Syntax)?;
         self.out.extend([inside, end]);
         self.rest = rest;
         Ok(())
     }
 
-    fn widen(&mut self, cause: Cause, stand_in: &str) {
-        self.widened = Some(cause);
+    fn widen(&mut self, cause: RegexError, stand_in: &str) -> Result<(), RegexError> {
+        // Within a look-around, to match more may be to rule out more.
+        if self.groups.contains(&true) {
+            return Err(cause);
+        }
+        self.widened = self.widened.filter(|earlier| !earlier.keeps_block()).or(Some(cause));
         self.out.push_str(stand_in);
+        Ok(())
     }
 
-    fn run(&mut self) -> Result<(), Cause> {
-        // For each open group, where its output starts if it is a look-around.
-        let mut groups = Vec::new();
+    fn run(&mut self) -> Result<(), RegexError> {
+        // Where the last item starts in `out`, if it stands for one character.
+        let mut single = None;
         while let Ok(c) = self.next() {
+            let (start, before) = (self.out.len(), single.take());
             match c {
-                '\\' => self.escape()?,
-                '[' => self.class()?,
-                '(' if self.eat("?#") => {
-                    self.rest = self.rest.split_once(')').ok_or(Cause::RegexSyntax)?.1;
+                '\\' => single = self.escape()?.then_some(start),
+                '[' if self.eat("[:<:]]") || self.eat("[:>:]]") => self.out.push_str("\\b"),
+                '[' => single = self.class().map(|()| Some(start))?,
+                '(' => self.open_group()?,
+                ')' => {
+                    self.groups.pop();
+                    self.out.push(')');
                 }
-                '(' => {
-                    let looks = LOOK_AROUND.iter().any(|mark| self.eat(mark));
-                    groups.push(looks.then_some(self.out.len()));
-                    self.out.push('(');
-                    if self.eat("?>") {
-                        self.widen(Cause::RegexFeature, "?:");
-                    }
-                }
-                ')' => match groups.pop().flatten() {
-                    Some(start) => {
-                        self.out.truncate(start);
-                        self.widen(Cause::RegexFeature, "(?:)");
-                    }
-                    None => self.out.push(')'),
-                },
-                '{' => self.braces()?,
-                '*' | '+' | '?' => {
+                '{' if !self.at_count() => self.out.push_str("\\{"),
+                '{' | '*' | '+' | '?' => self.repeat(c, before)?,
+                _ => {
+                    self.letters.note(c);
                     self.out.push(c);
-                    self.end_repeat();
+                    single = (c.is_ascii() && !"^$|".contains(c)).then_some(start);
                 }
-                _ => self.out.push(c),
             }
         }
         Ok(())
     }
 
-    /// To PCRE a `+` after a repeat makes it possessive; to POSIX it is one more repeat.
-    fn end_repeat(&mut self) {
-        while self.eat("+") {
-            if self.is_posix {
-                self.out.push_str("{1,}")
-            } else {
-                self.widen(Cause::RegexFeature, "")
-            }
+    fn open_group(&mut self) -> Result<(), RegexError> {
+        const DEEPEST: usize = 250;
+        if self.eat("?#") {
+            self.rest = self.rest.split_once(')').ok_or(RegexError::Syntax)?.1;
+            return Ok(());
         }
+        let look = LOOK_AROUND.into_iter().find(|mark| self.eat(&mark[1..]));
+        if (look.is_some() && self.is_posix()) || self.groups.len() == DEEPEST {
+            return Err(RegexError::Syntax);
+        }
+        self.groups.push(look.is_some());
+        self.out.push_str(look.unwrap_or("("));
+        if self.eat("?>") { self.widen(RegexError::Feature, "?:") } else { Ok(()) }
     }
 
     /// A brace that starts no count is an ordinary character.
-    fn braces(&mut self) -> Result<(), Cause> {
+    fn at_count(&self) -> bool {
         let after = self.rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
-        if after.len() == self.rest.len() || !after.starts_with('}') {
-            self.out.push_str("\\{");
-            return Ok(());
+        after.len() < self.rest.len() && after.starts_with('}')
+    }
+
+    /// `single` is where the repeated item starts, if it stands for one character.
+    fn repeat(&mut self, mark: char, single: Option<usize>) -> Result<(), RegexError> {
+        let start = self.out.len();
+        self.out.push(mark);
+        if mark == '{' {
+            self.out.extend(self.rest.starts_with(',').then_some('0'));
+            self.copy_through("}")?;
         }
-        self.out.push_str(if self.rest.starts_with(',') { "{0" } else { "{" });
-        self.copy_through("}")?;
-        self.end_repeat();
+        // To PCRE a `+` after a repeat makes it possessive; to POSIX it is one more repeat.
+        while self.eat("+") {
+            match single.filter(|_| !self.rest.starts_with('+')) {
+                _ if self.is_posix() => self.out.push_str("{1,}"),
+                Some(item) => self.possess(item, start),
+                _ => self.widen(RegexError::Feature, "")?,
+            }
+        }
         Ok(())
     }
 
-    fn escape(&mut self) -> Result<(), Cause> {
+    /// A possessive repeat ends only at its upper bound, or where the character does not follow.
+    fn possess(&mut self, item: usize, count: usize) {
+        let count = self.out.split_off(count);
+        let item = self.out.split_off(item);
+        let bound = match count.as_str() {
+            "?" => "1",
+            "*" | "+" => "",
+            _ => count.trim_matches(['{', '}']).rsplit(',').next().unwrap_or_default(),
+        };
+        self.out += &match bound {
+            "" => format!("(?:{item}{count}(?!{item}))"),
+            _ => format!("(?:{item}{{{bound}}}|{item}{count}(?!{item}))"),
+        };
+    }
+
+    /// Returns whether it stands for one character.
+    fn escape(&mut self) -> Result<bool, RegexError> {
+        let is_octal = matches!(self.rest.as_bytes(), [b'1'..=b'3', b'0'..=b'7', b'0'..=b'7', ..]);
         match self.next()? {
-            '1'..='9' => self.widen(Cause::RegexFeature, "(?:.*)"),
-            '`' if self.is_posix => self.out.push('^'),
-            '\'' if self.is_posix => self.out.push('$'),
-            '<' if self.is_posix => self.out.push_str("\\b{start}"),
-            '>' if self.is_posix => self.out.push_str("\\b{end}"),
-            c if self.is_posix && c.is_ascii_alphanumeric() && !"wWsSbB".contains(c) => {
-                self.widen(Cause::RegexEscape, ".");
+            c @ ('<' | '>') => return self.angle_bracket(c),
+            '1'..='9' if self.is_posix() || !is_octal => {
+                self.widen(RegexError::Feature, "(?:.*)")?
+            }
+            '`' if self.is_posix() => self.out.push('^'),
+            '\'' if self.is_posix() => self.out.push('$'),
+            c if self.is_posix() && c.is_ascii_alphanumeric() && !"wWsSbB".contains(c) => {
+                self.widen(RegexError::Escape, ".")?;
             }
             'Q' => {
                 let (literal, rest) = self.rest.split_once("\\E").unwrap_or((self.rest, ""));
@@ -148,35 +267,84 @@ impl Translator<'_> {
             }
             'E' => {}
             'Z' => self.out.push('$'),
-            'g' | 'k' | 'K' | 'G' => return Err(Cause::RegexFeature),
-            c => self.escaped(c)?,
+            'R' => self.out.push_str("(?:\\r\\n|[\\n-\\r])"),
+            'g' | 'k' | 'K' | 'G' => return Err(RegexError::Feature),
+            c => {
+                match c {
+                    'h' => self.out.push_str("[[:blank:]]"),
+                    'H' => self.out.push_str("[^[:blank:]]"),
+                    'N' => self.out.push_str("[^\\n]"),
+                    c => self.escaped(c)?,
+                }
+                return Ok(c.is_ascii() && !"bBAz".contains(c));
+            }
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// `\<` is the start of a word to POSIX, and a bracket to PCRE.
+    fn angle_bracket(&mut self, c: char) -> Result<bool, RegexError> {
+        let edge = if c == '<' { "\\b{start}" } else { "\\b{end}" };
+        match self.dialect {
+            Dialect::Posix => self.out.push_str(edge),
+            Dialect::Postfix => self.widen(RegexError::Bracket, &format!("(?:{c}|{edge})"))?,
+            // An address holds no bracket, so the start of a word is meant.
+            Dialect::Own if self.field == Field::Sender => self.out.extend(['\\', c]),
+            Dialect::Own | Dialect::Pcre | Dialect::Rspamd => {
+                self.out.push(c);
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// An escape that means the same inside a class and outside.
-    fn escaped(&mut self, c: char) -> Result<(), Cause> {
+    fn escaped(&mut self, c: char) -> Result<(), RegexError> {
+        let has_braces = self.rest.starts_with('{');
         match c {
-            'h' => self.out.push_str("[[:blank:]]"),
+            '0'..='7' => return self.code(c as u32 - '0' as u32, 8),
+            'x' if !has_braces => return self.code(0, 16),
+            'e' => self.out.push_str("\\x1b"),
             '/' => self.out.push('/'),
             c if !c.is_ascii() => self.out.push(c),
             c => self.out.extend(['\\', c]),
         }
-        let takes_braces = match c {
-            'p' | 'P' | 'x' | 'u' => self.rest.starts_with('{'),
-            'b' => self.rest.starts_with("{start") || self.rest.starts_with("{end"),
-            _ => false,
-        };
-        if takes_braces { self.copy_through("}") } else { Ok(()) }
+        match c {
+            // In a header this is a byte, which the `regex` crate writes without braces.
+            'x' if self.field == Field::Header => {
+                let (digits, rest) = self.rest[1..].split_once('}').ok_or(RegexError::Syntax)?;
+                let Ok(byte) = u8::from_str_radix(digits, 16) else {
+                    return self.copy_through("}");
+                };
+                self.out += &format!("{byte:02x}");
+                self.rest = rest;
+            }
+            'p' | 'P' | 'x' | 'u' if has_braces => self.copy_through("}")?,
+            'p' | 'P' => self.next().map(|name| self.out.push(name))?,
+            'b' if self.rest.starts_with("{start") || self.rest.starts_with("{end") => {
+                self.copy_through("}")?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The last one or two digits of `\200` or `\xe4`, or none.
+    fn code(&mut self, first: u32, radix: u32) -> Result<(), RegexError> {
+        let length = self.rest.chars().take(2).take_while(|c| c.is_digit(radix)).count();
+        let (digits, rest) = self.rest.split_at(length);
+        let value =
+            digits.chars().flat_map(|c| c.to_digit(radix)).fold(first, |a, b| a * radix + b);
+        let byte = u8::try_from(value).map_err(|_| RegexError::Syntax)?;
+        self.out +=
+            &if radix == 16 { format!("\\x{digits:0>2}") } else { format!("\\x{byte:02x}") };
+        self.rest = rest;
+        Ok(())
     }
 
     /// The `regex` crate nests classes and has operators in them, so `[`, `&`, `~` and a `-`
     /// that makes no range need a backslash.
-    fn class(&mut self) -> Result<(), Cause> {
-        if self.eat("[:<:]]") || self.eat("[:>:]]") {
-            self.out.push_str("\\b");
-            return Ok(());
-        }
+    fn class(&mut self) -> Result<(), RegexError> {
         let opening = if self.eat("^") { "[^" } else { "[" };
         self.out.push_str(opening);
         let start = self.out.len();
@@ -196,17 +364,21 @@ impl Translator<'_> {
                     self.out.push('[');
                     self.copy_through(":]")?;
                 }
-                '\\' if !self.is_posix => {
+                '\\' if !self.is_posix() => {
                     let c = self.next()?;
                     is_set = "dDwWsShpP".contains(c);
                     match c {
                         'h' => self.out.push_str("[:blank:]"),
                         '<' | '>' => self.out.push(c),
+                        'b' => self.out.push_str("\\x08"),
                         c => self.escaped(c)?,
                     }
                 }
                 '\\' | '[' | ']' | '&' | '~' | '-' | '#' | ' ' => self.out.extend(['\\', c]),
-                c => self.out.push(c),
+                c => {
+                    self.letters.note(c);
+                    self.out.push(c);
+                }
             }
             (can_start_range, in_range) = (!is_set && !in_range, false);
         }
@@ -217,7 +389,7 @@ impl Translator<'_> {
     /// Whether something like `\w` or `[:digit:]` comes next.
     fn at_set(&self) -> bool {
         match self.rest.as_bytes() {
-            [b'\\', letter, ..] => !self.is_posix && b"dDwWsShpP".contains(letter),
+            [b'\\', letter, ..] => !self.is_posix() && b"dDwWsShpP".contains(letter),
             next => next.starts_with(b"[:"),
         }
     }

@@ -150,7 +150,6 @@ fn the_documented_differences_from_postfix_are_real() {
         ("regexp", "/^ann@/ REJECT rule-1.", "ann+news@a.test", [passes, blocks]),
         ("regexp", "/./ REJECT rule-1.", "", [blocks, passes]),
         ("regexp", "/^ANN@/i REJECT rule-1.", "ann@a.test", [passes, blocks]),
-        ("regexp", "!/^ann@/ REJECT rule-1.\n/^x/ OK", "bob@a.test", [blocks, passes]),
     ];
     let table = |&(kind, lines, ..): &(_, &str, _, _)| Table(kind, "auto", format!("{lines}\n"));
     let senders = differences.map(|(_, _, sender, _)| sender.to_owned());
