@@ -1,4 +1,4 @@
-//! The senders that somebody else's list may not block.
+//! The senders and hosts that somebody else's list may not block.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -10,8 +10,12 @@ use super::{Address, Digest, Key, KeyKind};
 /// Large mailbox providers and sending services. Their subdomains are theirs too.
 static PROVIDERS: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("providers.txt").split_ascii_whitespace().collect());
+/// Web sites that everyday mail links to, and hosts that carry the mail of many domains.
+static MAJOR_SITES: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| include_str!("hosts.txt").split_ascii_whitespace().collect());
 /// Each subdomain of these belongs to one customer, yet they are not on the Public Suffix List.
-const TENANT_HOSTS: [&str; 4] = ["onmicrosoft.com", "mailgun.org", "zendesk.com", "freshdesk.com"];
+const TENANT_HOSTS: [&str; 5] =
+    ["onmicrosoft.com", "sharepoint.com", "mailgun.org", "zendesk.com", "freshdesk.com"];
 /// Users that send wanted mail at nearly every domain.
 const ROLE_NAMES: &str = "abuse@ admin@ billing@ bounce@ bounces@ contact@ do-not-reply@ \
     donotreply@ hello@ info@ mail@ mailer-daemon@ news@ newsletter@ no-reply@ noreply@ \
@@ -28,6 +32,8 @@ pub enum Shield {
     /// A name such as eu.org, whose subdomains have unrelated owners.
     PrivateSuffix,
     Provider,
+    /// Protects a host or a link, but not a sender.
+    MajorSite,
     OwnDomain,
 }
 
@@ -47,9 +53,21 @@ impl Protected {
         self.own.iter().map(String::as_str).chain(PROVIDERS.iter().copied())
     }
 
+    pub fn major_sites() -> impl Iterator<Item = &'static str> {
+        MAJOR_SITES.iter().copied()
+    }
+
+    /// Subdomains count, except those of customers, such as `bucket.s3.amazonaws.com`.
+    pub fn is_major_site(host: &str) -> bool {
+        with_parents(host).find(|name| MAJOR_SITES.contains(name)).is_some_and(|site| {
+            site == host || psl::domain_str(host).is_none_or(|owner| owner == site)
+        })
+    }
+
     /// The protected keys that can be enumerated. Most public suffixes are not among them.
     pub fn keys(&self) -> impl Iterator<Item = Key<'_>> {
         let domains = self.domains().chain(TENANT_HOSTS).flat_map(with_parents);
+        let domains = domains.chain(MAJOR_SITES.iter().copied());
         let roles = ROLE_NAMES.split(' ').map(|name| Key::new(KeyKind::LocalPart, name));
         domains.map(|name| Key::new(KeyKind::Domain, name)).chain(roles).chain([Key::NULL])
     }
@@ -90,7 +108,7 @@ impl Protected {
         self.is_own(address.domain()) || matched_hash.is_some_and(hides_shielded_domain)
     }
 
-    fn is_own(&self, domain: &str) -> bool {
+    pub fn is_own(&self, domain: &str) -> bool {
         self.own.iter().any(|own| is_within(domain, own))
     }
 

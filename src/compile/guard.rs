@@ -1,50 +1,99 @@
-//! What somebody else's list may not say.
+//! What somebody else's list may not say, and what is dangerous in any list.
+
+mod networks;
+mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use crate::action::{Action, Reply};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
-use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target};
+use crate::entry::{Effect, Entry, Field, Network, Pattern, Reach, Syntax, Target};
 use crate::pattern::{self, PatternSet};
+use networks::{NON_ROUTABLE, NetworkSet};
 
 /// Raised whenever the guard treats some entry otherwise, so that lists are compiled again.
-const RULES_VERSION: u32 = 1;
-/// A pattern that matches one of these users at a protected domain hits innocent people.
-const ORDINARY_USERS: [&str; 12] = [
-    "anna",
-    "bob.miller",
-    "chen_wei",
-    "j.smith",
-    "kofi-mensah",
-    "maria1985",
-    "rq7",
-    "tgarcia",
-    "yusuf.ozdemir42",
-    "info",
-    "noreply",
-    "postmaster",
-];
-/// Stand for anybody's domain under a suffix.
-const ORDINARY_LABELS: [&str; 2] = ["hartwell", "b2-joinery"];
+const RULES_VERSION: u32 = 2;
+
+/// The innocent whom an entry would block. It prints as the object of "it would block".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    EverySender,
+    /// All that goes by a protected name.
+    Name(Shield),
+    /// What a pattern matches among samples of everyday mail.
+    Ordinary(Field),
+    /// More than an IPv4 /8 or an IPv6 /16.
+    WideNetwork,
+    NonRoutable,
+    OwnNetwork,
+}
+
+impl fmt::Display for Victim {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::EverySender => "every sender",
+            Self::Name(Shield::PrivateSuffix) => "all the unrelated owners under a shared domain",
+            Self::Name(Shield::PublicSuffix) => "a whole public suffix",
+            Self::Name(Shield::Provider) => "a major mailbox provider or sending service",
+            Self::Name(Shield::MajorSite) => "a major web site or mail host",
+            Self::Name(Shield::OwnDomain) => "a domain named in `protect`",
+            Self::Name(Shield::RoleName) => "a common user name at every domain",
+            Self::Name(Shield::Bounces) => "all bounces",
+            Self::Ordinary(Field::Sender) => {
+                "ordinary senders at a public suffix, a major provider or a protected domain"
+            }
+            Self::Ordinary(Field::Client) => "ordinary mail servers",
+            Self::Ordinary(Field::Helo) => "ordinary HELO names",
+            Self::Ordinary(Field::Name) => "ordinary display names",
+            Self::Ordinary(Field::Subject) => "ordinary subjects",
+            Self::Ordinary(Field::Header) => "ordinary headers",
+            Self::Ordinary(Field::Link) => "ordinary links",
+            Self::WideNetwork => "a network wider than /8, or /16 in IPv6",
+            Self::NonRoutable => "private, loopback or other non-routable addresses",
+            Self::OwnNetwork => "addresses in `protect`, `relays` or `exempt.networks`",
+        })
+    }
+}
+
+/// Why a line of an untrusted list is skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("it would block {0}; narrow it, or keep it in a trusted list if that is meant")]
+    Blocks(Victim),
+    #[error("an untrusted list may not allow mail; put the entry in a list of your own")]
+    Allows,
+    #[error("{}", Action::NOT_FOR_ONE_RECIPIENT)]
+    NotForOneRecipient,
+    #[error(
+        "this untrusted list does not supply {0} entries; if it should, name \"{0}\" in its `field`"
+    )]
+    OtherField(Field),
+}
+
+/// Whose list an entry is in. A site may block what only its own users can reach or pretend to be.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    Site,
+    Stranger,
+}
 
 /// What it serializes to is part of the cache key, so that other rules compile the list again.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Guard {
     version: u32,
     protected: Protected,
+    own_networks: NetworkSet,
     strongest: Action,
     /// Lets most dangerous hashes be reported. [`Protected::spares`] catches the rest.
     #[serde(skip)]
     by_hash: BTreeMap<Fingerprint, Key<'static>>,
-    /// Ordinary addresses at the protected domains.
-    #[serde(skip)]
-    samples: BTreeSet<String>,
 }
 
 impl Guard {
-    /// `protected` are the site's own domains.
-    pub fn new(protected: &[Key]) -> Self {
-        let protected = Protected::new(protected);
+    /// The domains and networks are the site's own.
+    pub fn new(domains: &[Key], networks: impl IntoIterator<Item = Network>) -> Self {
+        let protected = Protected::new(domains);
         let hashed = |key: Key| {
             [HashKind::Sha256, HashKind::Sha1]
                 .map(|kind| (key.digest(kind).fingerprint(), key.clone().into_owned()))
@@ -53,7 +102,7 @@ impl Guard {
             version: RULES_VERSION,
             strongest: Action::Reject,
             by_hash: protected.keys().flat_map(hashed).collect(),
-            samples: protected.domains().flat_map(ordinary_addresses).collect(),
+            own_networks: networks.into_iter().collect(),
             protected,
         }
     }
@@ -63,15 +112,10 @@ impl Guard {
         Self { strongest, ..self }
     }
 
-    /// Narrows the entry where that makes it safe, or says why it is skipped.
-    pub fn admit(&self, entry: &mut Entry) -> Result<(), String> {
+    /// Narrows an entry of an untrusted list where that makes it safe, or says why it is skipped.
+    pub fn admit(&self, entry: &mut Entry) -> Result<(), Refusal> {
         match &mut entry.effect {
-            Effect::Allow => {
-                return Err(
-                    "an untrusted list may not allow senders; put the entry in a list of your own"
-                        .into(),
-                );
-            }
+            Effect::Allow => return Err(Refusal::Allows),
             // It only holds back other lines of the same list.
             Effect::Stop => return Ok(()),
             Effect::Access(action, reply) => {
@@ -83,88 +127,173 @@ impl Guard {
             }
             Effect::Listed | Effect::Block => {
                 if entry.conditions.recipient.is_some() && !self.strongest.suits_one_recipient() {
-                    return Err(Action::NOT_FOR_ONE_RECIPIENT.into());
+                    return Err(Refusal::NotForOneRecipient);
                 }
             }
         }
-        match &mut entry.target {
-            Target::Anyone => Err(too_wide("every sender")),
-            Target::Key(key, reach) => self.admit_key(key, reach),
-            Target::Hash(digest, reach) => match self.by_hash.get(&digest.fingerprint()) {
-                Some(key) => self.admit_key(key, reach),
-                None => Ok(()),
-            },
-            Target::Pattern(pattern) => self.admit_pattern(pattern),
-            Target::Network(_) => Ok(()),
-        }
-    }
-
-    fn admit_key(&self, key: &Key, reach: &mut Reach) -> Result<(), String> {
-        let itself = (*reach != Reach::Subdomains).then(|| self.protected.shield(key)).flatten();
-        let has_subdomains = key.kind() == KeyKind::Domain && *reach != Reach::Itself;
-        let below = has_subdomains.then(|| self.protected.shield_below(key.as_str())).flatten();
-        let what = match itself.or(below) {
-            None => return Ok(()),
-            Some(Shield::PrivateSuffix) if *reach == Reach::Both => {
+        match (self.victim(entry, Author::Stranger), &mut entry.target) {
+            (None, _) => Ok(()),
+            (
+                Some(Victim::Name(Shield::PrivateSuffix)),
+                Target::Key(_, reach @ Reach::Both) | Target::Hash(_, reach @ Reach::Both),
+            ) => {
                 *reach = Reach::Itself;
-                return Ok(());
+                Ok(())
             }
-            Some(Shield::PrivateSuffix) => "all the unrelated owners under a shared domain",
-            Some(Shield::PublicSuffix) => "a whole public suffix",
-            Some(Shield::Provider) => "a major mailbox provider or sending service",
-            Some(Shield::OwnDomain) => "a domain named in `protect`",
-            Some(Shield::RoleName) => "a common user name at every domain",
-            Some(Shield::Bounces) => "all bounces",
-        };
-        Err(too_wide(what))
+            (Some(victim), _) => Err(Refusal::Blocks(victim)),
+        }
     }
 
-    fn admit_pattern(&self, pattern: &Pattern) -> Result<(), String> {
-        let set = PatternSet::new(Field::Sender, [pattern]).map_err(|error| error.to_string())?;
-        let literals = pattern::literals_in(pattern).map_err(|error| error.to_string())?;
-        let named = self.protected_domains_in(&literals);
-        let own_samples: Vec<_> = named.iter().flat_map(|name| ordinary_addresses(name)).collect();
-        for address in self.samples.iter().chain(&own_samples) {
-            if !set.matching(address).is_empty() {
-                return Err(too_wide(
-                    "ordinary senders at a public suffix, a major provider or a protected domain",
-                ));
+    /// Whom an entry in one of the site's own lists would hit by mistake, if it blocks.
+    pub fn danger(&self, entry: &Entry) -> Option<Victim> {
+        // Under a condition, even `*` is what somebody meant.
+        let is_narrowed = match entry.target {
+            Target::Anyone => entry.conditions.recipient.is_some(),
+            _ => !entry.conditions.is_empty(),
+        };
+        if is_narrowed { None } else { self.victim(entry, Author::Site) }
+    }
+
+    #[inline]
+    fn victim(&self, entry: &Entry, author: Author) -> Option<Victim> {
+        let field = field_of(entry);
+        let of_key = |key, reach| self.shield(field, key, reach, author).map(Victim::Name);
+        match &entry.target {
+            Target::Key(key, reach) => of_key(key, *reach),
+            Target::Hash(digest, reach) => of_key(self.by_hash.get(&digest.fingerprint())?, *reach),
+            Target::Network(network) => self.victim_of_network(field, network, author),
+            Target::Pattern(pattern) => {
+                self.matches_samples(field, pattern, author).then_some(Victim::Ordinary(field))
             }
+            Target::Anyone => match (entry.conditions.client, &entry.conditions.helo) {
+                (Some(client), _) => self.victim_of_network(field, &client.into(), author),
+                (None, Some(helo)) => of_key(helo, Reach::Both),
+                (None, None) => Some(Victim::EverySender),
+            },
         }
-        Ok(())
+    }
+
+    #[inline]
+    fn victim_of_network(&self, field: Field, network: &Network, author: Author) -> Option<Victim> {
+        let is_local = author == Author::Site;
+        if is_local && NON_ROUTABLE.covers(network) {
+            None
+        } else if networks::is_too_wide(network) {
+            Some(Victim::WideNetwork)
+        } else if !is_local && NON_ROUTABLE.overlaps(network) {
+            Some(Victim::NonRoutable)
+        } else {
+            let is_forgery = is_local && field == Field::Helo;
+            (!is_forgery && self.own_networks.overlaps(network)).then_some(Victim::OwnNetwork)
+        }
+    }
+
+    fn shield(&self, field: Field, key: &Key, reach: Reach, author: Author) -> Option<Shield> {
+        let (name, is_domain) = (key.as_str(), key.kind() == KeyKind::Domain);
+        let itself = || (reach != Reach::Subdomains).then(|| self.protected.shield(key)).flatten();
+        let has_subdomains = is_domain && reach != Reach::Itself;
+        let below = || has_subdomains.then(|| self.protected.shield_below(name)).flatten();
+        if field == Field::Sender {
+            return itself().or_else(below);
+        }
+        let site = (is_domain && Protected::is_major_site(name)).then_some(Shield::MajorSite);
+        site.or_else(itself).or_else(below).filter(|shield| match (author, shield) {
+            (Author::Site, Shield::OwnDomain) => field != Field::Helo,
+            // `localhost`, `lan` and the like.
+            (Author::Site, Shield::PublicSuffix) => is_known(name),
+            _ => true,
+        })
+    }
+
+    /// A pattern that is not valid matches nothing; it is reported elsewhere.
+    fn matches_samples(&self, field: Field, pattern: &Pattern, author: Author) -> bool {
+        // A whole name is as narrow as a mailbox.
+        if author == Author::Site && field == Field::Name && matches!(pattern, Pattern::Text(_)) {
+            return false;
+        }
+        let Ok(set) = PatternSet::new(field, [pattern]) else { return false };
+        let matches = |sample: &str| !set.matching(sample).is_empty();
+        if samples::fixed(field).any(|sample| matches(&sample)) {
+            return true;
+        }
+        if field.syntax() == Syntax::Text {
+            return false;
+        }
+        let named = self.protected_domains_in(field, pattern);
+        let domains = self.protected.domains().chain(named.iter().map(String::as_str));
+        // No real server of a provider greets with the bare domain, and no stranger with the site's.
+        let spots_forgeries = author == Author::Site && field == Field::Helo;
+        let is_host = matches!(field.syntax(), Syntax::Host | Syntax::HostOrMailbox);
+        domains.filter(|name| !(spots_forgeries && self.protected.is_own(name))).any(|name| {
+            (is_host && !spots_forgeries && matches(name))
+                || samples::at(field, name).any(|sample| matches(&sample))
+        })
     }
 
     /// Public suffixes cannot be enumerated, so the ones to try are taken from the pattern.
-    fn protected_domains_in(&self, literals: &[String]) -> BTreeSet<String> {
+    fn protected_domains_in(&self, field: Field, pattern: &Pattern) -> BTreeSet<String> {
         let mut domains = BTreeSet::new();
-        let words = literals.iter().filter_map(|text| text.rsplit('@').next());
+        let literals = pattern::literals_in(pattern).unwrap_or_default();
+        let words = literals.iter().filter_map(|text| text.rsplit(['@', ' ']).next());
         for word in words.chain(["com", "org", "net"]) {
-            let name = canonical_domain(word.trim_matches('.'));
+            let name = canonical_domain(word.trim_matches(['.', '>']));
             let Ok(key) = Key::domain(&name) else { continue };
             match self.protected.shield_below(&name) {
                 // Every lone word passes for a top-level domain, but `*viagra*` names none.
                 Some(Shield::PublicSuffix) if !is_known(&name) => {}
-                Some(_) => domains.extend(ORDINARY_LABELS.map(|label| format!("{label}.{name}"))),
+                Some(_) => domains.extend(samples::LABELS.map(|label| format!("{label}.{name}"))),
                 None => {}
             }
             if self.protected.shield(&key).is_some_and(|shield| shield != Shield::PublicSuffix) {
                 domains.insert(name.to_string());
             }
         }
+        if matches!(field.syntax(), Syntax::Host | Syntax::HostOrMailbox) {
+            domains.extend(Protected::major_sites().map(str::to_owned));
+        }
         domains
     }
 }
 
-fn too_wide(what: &str) -> String {
-    format!("it would block {what}; narrow it, or keep it in a trusted list if that is meant")
+/// The field that an entry blocks by: `* client=...` is about clients, whoever the sender is.
+#[inline]
+pub fn field_of(entry: &Entry) -> Field {
+    match entry.target {
+        Target::Anyone if entry.conditions.client.is_some() => Field::Client,
+        Target::Anyone if entry.conditions.helo.is_some() => Field::Helo,
+        _ => entry.field,
+    }
+}
+
+/// Counts the entries of an untrusted list that names no field, to tell which one it supplies.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    networks: u64,
+    others: u64,
+}
+
+impl Census {
+    #[inline]
+    pub fn add(&mut self, entry: &Entry) {
+        let is_network = matches!(entry.target, Target::Network(_) | Target::Anyone)
+            && field_of(entry) == Field::Client;
+        *if is_network { &mut self.networks } else { &mut self.others } += 1;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.networks += other.networks;
+        self.others += other.others;
+    }
+
+    /// Clients if nine entries in ten are networks, so that a few stray lines turn neither a list
+    /// of networks nor one of senders into the other.
+    pub fn field(self) -> Field {
+        if self.networks >= (9 * self.others).max(1) { Field::Client } else { Field::Sender }
+    }
 }
 
 fn is_known(suffix: &str) -> bool {
     psl::suffix(suffix.as_bytes()).is_some_and(|suffix| suffix.is_known())
-}
-
-fn ordinary_addresses(domain: &str) -> [String; ORDINARY_USERS.len()] {
-    ORDINARY_USERS.map(|user| format!("{user}@{domain}"))
 }
 
 #[cfg(test)]

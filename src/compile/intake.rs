@@ -5,16 +5,18 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::guard::{self, Census, Refusal};
 use super::input::{Piece, Work};
 use super::{CompileError, Job, SourceFile};
 use crate::action::Action;
-use crate::entry::{Effect, Entry, Target};
+use crate::entry::{Effect, Entry, FieldSet, Target};
 use crate::index::{Feeder, IndexError, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem};
-use crate::pattern::{self, MAX_PATTERNS};
+use crate::pattern::{self, MAX_PATTERNS, PatternError};
 
 #[derive(Default)]
 pub struct Tally {
+    pub census: Census,
     problems: Skips,
     /// By source number.
     first_problems: BTreeMap<u32, (u64, Problem)>,
@@ -32,6 +34,7 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: Self) {
+        self.census.merge(other.census);
         self.problems.merge(other.problems);
         self.sources_with_entries.extend(other.sources_with_entries);
         for (source, (line, problem)) in &other.first_problems {
@@ -59,6 +62,8 @@ type Unwritable<'a> = &'a (dyn Fn(io::Error) -> CompileError + Sync);
 
 pub struct Intake<'a> {
     job: &'a Job<'a>,
+    /// What an untrusted list may supply.
+    supplied: FieldSet,
     feeder: Feeder<'a>,
     /// How many patterns all threads hold in memory.
     patterns: &'a AtomicUsize,
@@ -71,12 +76,14 @@ pub struct Intake<'a> {
 impl<'a> Intake<'a> {
     pub fn new(
         job: &'a Job,
+        supplied: FieldSet,
         feeder: Feeder<'a>,
         patterns: &'a AtomicUsize,
         unwritable: Unwritable<'a>,
     ) -> Self {
         Self {
             job,
+            supplied,
             feeder,
             patterns,
             unwritable,
@@ -137,12 +144,15 @@ impl<'a> Intake<'a> {
     }
 
     #[inline]
-    fn admit(&self, entry: &mut Entry) -> Result<(), String> {
-        if let Target::Pattern(pattern) = &entry.target {
-            pattern::check(entry.field, pattern).map_err(|error| error.to_string())?;
-        }
+    fn admit(&mut self, entry: &mut Entry) -> Result<(), String> {
+        check_pattern(entry).map_err(|error| error.to_string())?;
         if let Some(guard) = &self.job.options.guard {
-            guard.admit(entry)?;
+            guard.admit(entry).map_err(|refusal| refusal.to_string())?;
+            self.tally.census.add(entry);
+            let field = guard::field_of(entry);
+            if !self.supplied.contains(field) {
+                return Err(Refusal::OtherField(field).to_string());
+            }
         }
         match entry.effect {
             Effect::Access(action, _)
@@ -172,4 +182,10 @@ impl<'a> Intake<'a> {
         self.feeder.finish().map_err(self.unwritable)?;
         Ok(self.tally)
     }
+}
+
+#[inline]
+pub fn check_pattern(entry: &Entry) -> Result<(), PatternError> {
+    let Target::Pattern(pattern) = &entry.target else { return Ok(()) };
+    pattern::check(entry.field, pattern)
 }

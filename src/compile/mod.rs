@@ -11,14 +11,15 @@ use std::sync::{Arc, Mutex};
 
 use indicatif::ProgressBar;
 
+use crate::entry::{Entry, FieldSet};
 use crate::filter::FilterSpec;
 use crate::index::{BuildOptions, Builder, Draft, DuplicateObserver, Index, IndexError, Summary};
 use crate::list::{self, Item, ListError, ReadOptions};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
-use guard::Guard;
-use input::Input;
+use guard::{Census, Guard};
+use input::{Input, Piece, Work};
 use intake::{Intake, Tally};
 
 /// Everything but the sources that decides what an index holds.
@@ -87,6 +88,13 @@ impl CompileError {
     }
 }
 
+/// The fields that an untrusted list may supply.
+#[derive(Clone, Copy)]
+enum Supplied {
+    Known(FieldSet),
+    Guessed(FieldSet),
+}
+
 impl<'a> Job<'a> {
     pub fn new(sources: &'a [SourceFile], options: &'a CompileOptions) -> Self {
         let progress = ProgressBar::hidden();
@@ -102,6 +110,49 @@ impl<'a> Job<'a> {
 
     /// Writes the index into the draft. The caller commits the draft if it likes the result.
     pub fn run(self, draft: &Draft) -> Result<Index, CompileError> {
+        let named = self.options.read.fields;
+        match &self.options.guard {
+            Some(guard) if named.is_empty() => {
+                let guess = self.guess_field(guard)?;
+                self.build(draft, Supplied::Guessed(guess))
+            }
+            _ => self.build(draft, Supplied::Known(named)),
+        }
+    }
+
+    /// The field that an untrusted list seems to supply, from its first lines. A job with
+    /// observers counts all lines, since it must not be run twice.
+    fn guess_field(&self, guard: &Guard) -> Result<FieldSet, CompileError> {
+        let is_observed = self.on_item.is_some() || self.on_duplicate.is_some();
+        let input = Input::new(self.sources, &self.options.read, ProgressBar::hidden());
+        let mut census = Census::default();
+        let mut count = |mut entry: Entry| {
+            if intake::check_pattern(&entry).is_ok() && guard.admit(&mut entry).is_ok() {
+                census.add(&entry);
+            }
+        };
+        for work in input.take(if is_observed { usize::MAX } else { 1 }) {
+            let Work { source, piece, .. } = work?;
+            match piece {
+                Piece::Lines(batch) => batch.parse(&mut |_, item| {
+                    if let Item::Entry(entry) = item {
+                        count(entry);
+                    }
+                }),
+                Piece::Compiled(index) if is_observed => index
+                    .for_each(|record| {
+                        count(record.entry);
+                        Ok::<_, IndexError>(())
+                    })
+                    .map_err(|cause| CompileError::unreadable(source, cause))?,
+                Piece::Compiled(_) => {}
+            }
+        }
+        Ok(FieldSet::of(census.field()))
+    }
+
+    fn build(self, draft: &Draft, supplied: Supplied) -> Result<Index, CompileError> {
+        let (Supplied::Known(fields) | Supplied::Guessed(fields)) = supplied;
         let CompileOptions { filter, sha1_keys, .. } = *self.options;
         let builder = Builder::new(
             draft,
@@ -116,7 +167,7 @@ impl<'a> Job<'a> {
         let input = || parallel::lock(&input);
         let patterns = Default::default();
         let tallies = parallel::on_threads(parallel::cores(), || {
-            let mut intake = Intake::new(&self, builder.feeder(), &patterns, &unwritable);
+            let mut intake = Intake::new(&self, fields, builder.feeder(), &patterns, &unwritable);
             std::iter::from_fn(|| input().next())
                 .try_for_each(|work| intake.take(work?))
                 .inspect_err(|_| input().abandon())?;
@@ -125,6 +176,12 @@ impl<'a> Job<'a> {
         let mut tally = Tally::default();
         for one in tallies {
             tally.merge(one?);
+        }
+        let held = FieldSet::of(tally.census.field());
+        if matches!(supplied, Supplied::Guessed(guess) if guess != held) {
+            // The first lines were not like the rest.
+            drop(builder);
+            return self.build(draft, Supplied::Known(held));
         }
         let sources = input().take_names();
         let problems = tally.into_problems(&sources)?;

@@ -31,7 +31,7 @@ pub fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Resu
 pub fn parse_each<T>(
     key: &str,
     texts: &[String],
-    parse: impl Fn(&str) -> Result<T>,
+    mut parse: impl FnMut(&str) -> Result<T>,
 ) -> Result<Vec<T>> {
     texts
         .iter()

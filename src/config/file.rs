@@ -10,8 +10,9 @@ use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::list::{ListDefaults, ListSection, name_each};
 use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
+use crate::compile::guard::Guard;
 use crate::decision::{Exemptions, OnError, SiteRules};
-use crate::entry::Conditions;
+use crate::entry::{Conditions, Field, Target};
 use crate::filter::{FilterKind, FilterSpec};
 
 pub const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
@@ -66,8 +67,16 @@ impl SettingsFile {
             dry_run: self.dry_run,
         };
         check_headers(Some(&site.headers))?;
-        let protect =
-            parse_each("protect", &self.protect, |name| Ok(Key::domain(name)?.into_owned()))?;
+        let (mut protect, mut protect_networks) = (Vec::new(), Vec::new());
+        parse_each("protect", &self.protect, |text| {
+            match Target::parse_as(Field::Client, text)? {
+                Target::Network(network) => protect_networks.push(network),
+                _ => protect.push(Key::domain(text)?.into_owned()),
+            }
+            Ok(())
+        })?;
+        let exempt = site.exempt.networks.iter().map(|&network| network.into());
+        let guard = Guard::new(&protect, exempt.chain(protect_networks.iter().copied()));
         self.listen.complete(&base).context("[listen]")?;
         self.dns.complete(&self.listen).context("[dns]")?;
         self.http.complete().context("[http]")?;
@@ -75,8 +84,13 @@ impl SettingsFile {
 
         let filter =
             FilterSpec { kind: self.filter, false_positive_rate: self.false_positive_rate };
-        let defaults =
-            ListDefaults { base: &base, filter, protect: &protect, sha1_keys: self.dns.sha1 };
+        let defaults = ListDefaults {
+            base: &base,
+            filter,
+            protect: &protect,
+            guard: &guard,
+            sha1_keys: self.dns.sha1,
+        };
         let lists = name_each(self.list)?
             .into_iter()
             .map(|(name, list)| {
@@ -89,6 +103,8 @@ impl SettingsFile {
             site,
             lists,
             protect,
+            protect_networks,
+            guard,
             tag_header,
             watch: self.watch.unwrap_or(true),
             listen: self.listen,

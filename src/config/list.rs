@@ -88,6 +88,7 @@ pub struct ListDefaults<'a> {
     pub base: &'a Path,
     pub filter: FilterSpec,
     pub protect: &'a [Key<'static>],
+    pub guard: &'a Guard,
     pub sha1_keys: bool,
 }
 
@@ -185,7 +186,7 @@ impl ListSection {
                 read: ReadOptions { format: self.format, column: self.column, fields: self.field },
                 filter,
                 sha1_keys: defaults.sha1_keys,
-                guard: (!is_trusted).then(|| Guard::new(defaults.protect).up_to(action)),
+                guard: (!is_trusted).then(|| defaults.guard.clone().up_to(action)),
             },
         })
     }

@@ -14,6 +14,7 @@ mod recipe;
 use std::path::PathBuf;
 
 use crate::address::Key;
+use crate::compile::guard::Guard;
 use crate::decision::SiteRules;
 
 pub use dns::DnsSettings;
@@ -36,6 +37,10 @@ pub struct Settings {
     pub lists: Vec<ListSettings>,
     /// The site's own domains, which no untrusted list may block.
     pub protect: Vec<Key<'static>>,
+    /// The networks in `protect`.
+    pub protect_networks: Vec<crate::entry::Network>,
+    /// Knows all the site's domains and networks.
+    pub guard: Guard,
     pub tag_header: String,
     pub watch: bool,
     pub listen: ListenSettings,

@@ -62,7 +62,8 @@ pub fn wanted(
         wanted.push(Setting { section: "", key: "dry_run", value: "true".into() });
     }
     let protected = present.iter().flat_map(|settings| &settings.protect).map(Key::to_string);
-    if let Some(all) = extended(protected.collect(), &survey.domains) {
+    let networks = present.iter().flat_map(|it| &it.protect_networks).map(ToString::to_string);
+    if let Some(all) = extended(protected.chain(networks).collect(), &survey.domains) {
         wanted.push(Setting::array("", "protect", all));
     }
     let state = args.state.as_deref().map(absolute).transpose()?;

@@ -17,7 +17,6 @@ use super::output;
 use super::setup::Setup;
 use crate::action::Action;
 use crate::catalog::Catalog;
-use crate::compile::guard::Guard;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{ListSettings, Settings, Source};
@@ -130,8 +129,8 @@ impl Linter<'_> {
     fn read(&self, settings: &ListSettings, path: &Path) -> Result<Option<Reading>> {
         let rules = &settings.rules;
         let lists_block = rules.kind == ListKind::Block && rules.action > Action::Tag;
-        let (sources, guard) = (SourceFile::all_in(path)?, Guard::new(&self.settings.protect));
-        match self.report.read(&sources, &settings.compile, &guard, lists_block, &self.progress) {
+        let (sources, guard) = (SourceFile::all_in(path)?, &self.settings.guard);
+        match self.report.read(&sources, &settings.compile, guard, lists_block, &self.progress) {
             Err(CompileError::NoEntry { name, .. }) => {
                 let at = Line { file: name, line: 0, text: String::new() };
                 let cause = "the file has no readable entry, so its list cannot be loaded; \

@@ -89,25 +89,22 @@ impl Report {
 
 /// What is wrong with an entry, whatever the others say.
 fn objection(entry: &Entry, guard: &Guard, lists_block: bool) -> Option<(Kind, String)> {
-    if blocks_for_all(entry, lists_block)
-        && let Err(refusal) = guard.admit(&mut Entry::listed(entry.target.clone()))
+    if blocks(entry, lists_block)
+        && let Some(victim) = guard.danger(entry)
     {
-        // The guard's own advice is for somebody else's list.
-        let cause = refusal.split_once("; ").map_or(&*refusal, |(cause, _)| cause);
-        return Some((Kind::Dangerous, format!("{cause}; narrow it, unless that is meant")));
+        let cause = format!("it would block {victim}; narrow it, unless that is meant");
+        return Some((Kind::Dangerous, cause));
     }
     let Target::Pattern(Pattern::Glob(glob)) = &entry.target else { return None };
     let looks_like_domain = glob.contains('.') && !glob.contains('@') && !glob.starts_with('*');
     looks_like_domain.then(|| (Kind::Doubtful, GLOB_WITHOUT_AT.into()))
 }
 
-/// Under a condition, even `*` is what somebody meant.
-fn blocks_for_all(entry: &Entry, lists_block: bool) -> bool {
-    let blocks = match entry.effect {
+fn blocks(entry: &Entry, lists_block: bool) -> bool {
+    match entry.effect {
         Effect::Listed => lists_block,
         Effect::Block => true,
         Effect::Access(action, _) => action > Action::Tag,
         Effect::Allow | Effect::Stop => false,
-    };
-    blocks && entry.conditions.is_empty()
+    }
 }

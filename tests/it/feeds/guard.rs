@@ -1,6 +1,12 @@
 //! One bad line in somebody else's list stops no innocent mail.
 
+use std::net::Ipv4Addr;
+
 use bloomgate::address::{HashKind, Key};
+use bloomgate::compile::guard::Guard;
+use bloomgate::compile::{CompileOptions, Job, SourceFile};
+use bloomgate::entry::Field;
+use bloomgate::index::{Draft, IndexError, Record};
 
 use super::server::ok;
 use super::*;
@@ -72,4 +78,51 @@ fn a_line_gets_no_stronger_action_than_its_list_and_no_words_of_its_own() {
             assert!(given.starts_with(answer) && !given.contains("delisted"), "{given}");
         }
     }
+}
+
+/// The entries that an untrusted list keeps, and the lines that it skips.
+fn guarded(list: &[u8], fields: &[Field]) -> (Vec<String>, u64) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("list");
+    std::fs::write(&path, list).unwrap();
+    let mut options = CompileOptions { guard: Some(Guard::new(&[], [])), ..Default::default() };
+    options.read.fields = fields.to_vec().into();
+    let (sources, draft) = (SourceFile::all_in(&path).unwrap(), Draft::unnamed().unwrap());
+    let index = Job::new(&sources, &options).run(&draft).unwrap();
+    let mut kept = Vec::new();
+    let keep = |record: Record| {
+        kept.push(record.entry.to_string());
+        Ok::<_, IndexError>(())
+    };
+    index.for_each(keep).unwrap();
+    kept.sort();
+    (kept, index.summary().problems.count())
+}
+
+fn networks(count: u32) -> String {
+    (0..count).map(|number| format!("{}\n", Ipv4Addr::from(0x2d00_0000 + number))).collect()
+}
+
+#[test]
+fn an_untrusted_list_supplies_only_the_fields_that_it_is_there_for() {
+    let mixed =
+        b"a.example\n198.51.100.0/24\n* client=192.0.2.7\nlink:b.example\nname:\"Jane Doe\"\n";
+    assert_eq!(guarded(mixed, &[]), (vec!["a.example".into()], 4));
+    let (kept, _) = guarded(mixed, &[Field::Sender, Field::Link]);
+    assert!(kept.contains(&"link:b.example".into()) && !kept.concat().contains(['=', '"']));
+    let drop = b"; a list of networks\n198.51.100.0/24 ; SBL1\n10.0.0.0/8 ; SBL2\ngmail.com\n";
+    assert_eq!(guarded(drop, &[]), (vec!["198.51.100.0/24".into()], 2));
+}
+
+#[test]
+fn the_whole_list_decides_its_field_whatever_it_begins_with() {
+    let stray = format!("a.example\n{}", networks(20));
+    for list in [stray.clone().into_bytes(), compiled(&stray)] {
+        let (kept, skipped) = guarded(&list, &[]);
+        assert_eq!((kept.len(), skipped), (20, 1));
+    }
+    // More networks than the first batch of lines holds.
+    let senders: String = (0..20_000).map(|number| format!("s{number}.example\n")).collect();
+    let (kept, skipped) = guarded((networks(100_000) + &senders).as_bytes(), &[]);
+    assert_eq!((kept.len(), skipped), (20_000, 100_000));
 }
