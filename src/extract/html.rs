@@ -3,6 +3,8 @@
 //! The states are those of the HTML standard's tokenizer, as far as they decide what is a tag, an
 //! attribute or text. No tree is built and no token is kept whole, so memory is constant.
 
+use std::ops::Range;
+
 use mail_parser::decoders::html::add_html_token;
 use memchr::{memchr, memchr_iter};
 
@@ -13,6 +15,8 @@ use super::text::{Syntax, TextScanner};
 const LOOKAHEAD_BYTES: usize = 16;
 /// Longer than any character reference, apart from leading zeros.
 const MAX_REFERENCE_BYTES: usize = 40;
+/// A comment that has not ended by then is taken to have no end.
+const MAX_COMMENT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
@@ -30,13 +34,6 @@ enum State {
     Declaration,
     /// Inside an element that holds no tags.
     RawText,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Comment {
-    Hidden,
-    /// `<!--[if mso]>`, whose content Outlook shows.
-    Conditional,
 }
 
 /// What an attribute's value holds.
@@ -78,7 +75,8 @@ pub struct HtmlScanner {
     /// The end of the last piece.
     held: String,
     state: State,
-    comment: Option<Comment>,
+    /// Inside a comment whose content some readers show.
+    is_in_comment: bool,
     tag: Name,
     is_end_tag: bool,
     /// Inside SVG and MathML, every element may hold tags.
@@ -104,10 +102,14 @@ impl HtmlScanner {
         let end = if is_last { text.len() } else { decidable_length(&text) };
         let mut at = 0;
         while at < end {
-            at = match self.comment {
-                None => self.step(&text, at, end, links),
-                Some(comment) => self.read_comment(comment, &text, at, end, links),
-            };
+            if self.is_in_comment {
+                at = self.read_shown_comment(&text, at, end, links);
+            } else if self.state == State::Text && text[at..].starts_with("<!--") {
+                let Some(length) = self.open_comment(&text[at..], is_last) else { break };
+                at += length;
+            } else {
+                at = self.step(&text, at, end, links);
+            }
         }
         self.held = without_leading_zeros(&text[at..]);
         if is_last {
@@ -117,27 +119,41 @@ impl HtmlScanner {
         }
     }
 
-    fn read_comment(
+    /// Skips the comment that `text` begins with, or enters it if it may be shown: Outlook shows
+    /// `<!--[if mso]>`, and some readers end a comment that is never closed at the next `>`.
+    /// Nothing if only the next piece can tell.
+    fn open_comment(&mut self, text: &str, is_last: bool) -> Option<usize> {
+        let is_conditional = text.get(4..7).is_some_and(|start| start.eq_ignore_ascii_case("[if"));
+        if !is_conditional {
+            // `<!-->` is whole, so the search begins at the dashes.
+            match comment_end(text, 2, text.len().min(MAX_COMMENT_BYTES)) {
+                Some(mark) => return Some(mark.end),
+                None if !is_last && text.len() < MAX_COMMENT_BYTES + LOOKAHEAD_BYTES => {
+                    return None;
+                }
+                None => {}
+            }
+        }
+        (self.is_in_comment, self.state) = (true, State::Declaration);
+        Some(4)
+    }
+
+    fn read_shown_comment(
         &mut self,
-        comment: Comment,
         text: &str,
         mut at: usize,
         end: usize,
         links: &mut Links,
     ) -> usize {
-        let closing = memchr_iter(b'-', &text.as_bytes()[at..end]).find_map(|distance| {
-            let mark =
-                ["-->", "--!>"].into_iter().find(|mark| text[at + distance..].starts_with(mark));
-            Some((at + distance, mark?.len()))
-        });
-        let stop = closing.map_or(end, |(start, _)| start);
-        while comment == Comment::Conditional && at < stop {
+        let mark = comment_end(text, at, end);
+        let stop = mark.as_ref().map_or(end, |mark| mark.start);
+        while at < stop {
             at = self.step(text, at, stop, links);
         }
-        let Some((start, length)) = closing else { return at.max(end) };
+        let Some(mark) = mark else { return at };
         self.end_value(links);
-        (self.comment, self.state) = (None, State::Text);
-        start + length
+        (self.is_in_comment, self.state) = (false, State::Text);
+        mark.end
     }
 
     /// Reads from `at` up to the next change of state or to `end`, and returns where it got to.
@@ -205,15 +221,6 @@ impl HtmlScanner {
     /// Reads a `<`, given what follows it.
     fn open(&mut self, after: &[u8], links: &mut Links) -> (usize, State) {
         match after {
-            [b'!', b'-', b'-', b'>', ..] => (5, State::Text),
-            [b'!', b'-', b'-', b'-', b'>', ..] => (6, State::Text),
-            [b'!', b'-', b'-', inside @ ..] if self.comment.is_none() => {
-                let is_conditional =
-                    inside.get(..3).is_some_and(|s| s.eq_ignore_ascii_case(b"[if"));
-                self.comment =
-                    Some(if is_conditional { Comment::Conditional } else { Comment::Hidden });
-                (4, State::Declaration)
-            }
             [b'/', letter, ..] | [letter, ..] if letter.is_ascii_alphabetic() => {
                 (self.tag, self.is_end_tag) = (Name::default(), after[0] == b'/');
                 (1 + usize::from(self.is_end_tag), State::TagName)
@@ -320,6 +327,14 @@ impl HtmlScanner {
     }
 }
 
+/// The first mark that ends a comment and begins between `at` and `end`.
+fn comment_end(text: &str, at: usize, end: usize) -> Option<Range<usize>> {
+    memchr_iter(b'-', &text.as_bytes()[at..end]).map(|distance| at + distance).find_map(|start| {
+        let mark = ["-->", "--!>"].into_iter().find(|mark| text[start..].starts_with(mark))?;
+        Some(start..start + mark.len())
+    })
+}
+
 /// The URL in `5; url='...'`.
 fn refresh_url(content: &str) -> Option<&str> {
     let rest = content.strip_prefix(|c: char| c.is_ascii_digit() || c == '.')?;
@@ -332,10 +347,8 @@ fn refresh_url(content: &str) -> Option<&str> {
 fn decidable_length(text: &str) -> usize {
     let end = text.floor_char_boundary(text.len().saturating_sub(LOOKAHEAD_BYTES));
     let before = text[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '#');
-    let is_reference = |start: &usize| {
-        text[*start..end].bytes().filter(|&byte| byte != b'0').count() < MAX_REFERENCE_BYTES
-            && without_leading_zeros(&text[*start..end]).len() < MAX_REFERENCE_BYTES
-    };
+    let is_reference =
+        |start: &usize| without_leading_zeros(&text[*start..end]).len() < MAX_REFERENCE_BYTES;
     before.strip_suffix('&').map(str::len).filter(is_reference).unwrap_or(end)
 }
 

@@ -13,3 +13,6 @@ pub use header::{display_names, subject};
 pub use link::{Link, LinkLimit};
 pub use mime::LinkScanner;
 pub use received::{Hop, edge_hop};
+
+#[cfg(test)]
+mod tests;

@@ -167,9 +167,9 @@ fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
         .iter()
         .find_map(|text| text.strip_prefix("HELO ").or_else(|| text.strip_prefix("EHLO ")));
     let mut hop = comments.iter().rev().find_map(|comment| {
-        let certain = comment.trim_end().strip_suffix("(may be forged)");
-        let words: Vec<_> = certain.unwrap_or(comment).split_whitespace().collect();
-        let (name, address) = match words[..] {
+        let words: Vec<_> = comment.split_whitespace().collect();
+        let certain = words.strip_suffix(&["(may", "be", "forged)"]);
+        let (name, address) = match *certain.unwrap_or(&words) {
             ["HELO" | "EHLO", ..] => return None,
             [only] => ("", literal(without_user(only)).or_else(|| ip(without_user(only)))?),
             [name, address] => (without_user(name), literal(address)?),

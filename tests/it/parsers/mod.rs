@@ -3,6 +3,7 @@
 mod addresses;
 mod dns_and_smtpd;
 mod lists;
+mod mail;
 mod postfix;
 mod settings;
 mod stored;
@@ -54,6 +55,11 @@ fn lists_survive_mutation() {
 #[test]
 fn addresses_survive_mutation() {
     survives("addresses", 2000, addresses::check);
+}
+
+#[test]
+fn mail_survives_mutation() {
+    survives("mail", 1000, mail::check);
 }
 
 #[test]
