@@ -362,6 +362,8 @@ impl Message {
 struct Body {
     headers: Headers,
     raw: Vec<u8>,
+    /// How much of `raw` is left from the last block.
+    left_over: usize,
     /// Known with the first block.
     charset: Option<Charset>,
     content: Content,
@@ -378,7 +380,7 @@ enum Content {
 impl Body {
     fn new(headers: &Headers, content: Content) -> Box<Self> {
         let (headers, undecoded) = (headers.clone(), TextScanner::default());
-        Box::new(Self { headers, raw: Vec::new(), charset: None, content, undecoded })
+        Box::new(Self { headers, raw: Vec::new(), left_over: 0, charset: None, content, undecoded })
     }
 
     fn text(headers: &Headers) -> Box<Self> {
@@ -421,9 +423,10 @@ impl Body {
             return self.raw.clear();
         }
         if transfer == Transfer::Base64 {
-            self.undecoded.push(&lossy(&self.raw), links);
+            self.undecoded.push(&lossy(&self.raw[self.left_over..]), links);
         }
         let bytes = transfer.decode(&mut self.raw, is_last);
+        self.left_over = self.raw.len();
         links.count_text(bytes.len());
         let charset =
             self.charset.get_or_insert_with(|| Charset::new(&self.headers.charset, &bytes));

@@ -120,11 +120,13 @@ fn read(value: &str) -> Line {
     let is_written_by =
         |name: &str| server.iter().filter_map(Token::comment).any(|text| text.starts_with(name));
     let comments: Vec<_> = client.iter().filter_map(Token::comment).collect();
-    let has_exim_item = |text: &&str| text.split_whitespace().any(|word| word.starts_with("helo="));
-    let hop = if is_written_by("Exim ") || comments.first().is_some_and(has_exim_item) {
-        exim_hop(first, comments.first().unwrap_or(&""))
+    let exim = || exim_hop(first, comments.first().unwrap_or(&""));
+    let hop = if is_written_by("Exim ") {
+        exim()
     } else {
-        common_hop(first, &comments)
+        // Some sites leave Exim's name out.
+        let has_exim_item = comments.first().is_some_and(|text| text.contains("helo="));
+        common_hop(first, &comments).or_else(|| exim().filter(|_| has_exim_item))
     };
     let Some(mut hop) = hop else {
         let is_smtp = protocol.contains("SMTP") || matches!(protocol, "" | "MICROSOFT");
