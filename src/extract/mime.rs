@@ -428,6 +428,9 @@ impl Body {
         let bytes = transfer.decode(&mut self.raw, is_last);
         self.left_over = self.raw.len();
         links.count_text(bytes.len());
+        if bytes.is_empty() && !is_last {
+            return;
+        }
         let charset =
             self.charset.get_or_insert_with(|| Charset::new(&self.headers.charset, &bytes));
         let text = charset.decode(&bytes, is_last);
