@@ -1,4 +1,4 @@
-//! Tells a mail server whether a sender is on a blacklist, and why.
+//! Tells a mail server whether a mail is on a blacklist, and why.
 //!
 //! The modules form layers, described in `docs/architecture.md`: each imports only from the
 //! groups above its own.
@@ -16,19 +16,22 @@ pub mod spill;
 
 pub mod entry;
 pub mod extract;
-pub mod verdict;
 
 pub mod dedup;
 pub mod index;
 pub mod list;
 pub mod pattern;
-pub mod protocol;
+pub mod verdict;
 
 pub mod compile;
-pub mod decision;
 pub mod live;
+pub mod mail;
+pub mod protocol;
+
+pub mod engine;
 
 pub mod config;
+pub mod explain;
 
 pub mod catalog;
 

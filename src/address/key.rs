@@ -99,6 +99,14 @@ impl<'a> Key<'a> {
         Ok(Self::new(KeyKind::Domain, name))
     }
 
+    /// A canonical name, then each parent. Names too long for any entry are left out.
+    #[inline]
+    pub fn domain_and_parents(name: &'a str) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1))
+            .filter(|name| (1..=MAX_DOMAIN_BYTES).contains(&name.len()))
+            .map(|name| Self::new(KeyKind::Domain, name))
+    }
+
     pub fn kind(&self) -> KeyKind {
         self.kind
     }

@@ -165,12 +165,9 @@ impl<'a> Address<'a> {
         keys
     }
 
-    /// The domain, then each parent. Names too long for any entry are left out.
+    /// The domain, then each parent.
     pub fn domains(&self) -> impl Iterator<Item = Key<'_>> {
-        let whole = Some(self.domain());
-        std::iter::successors(whole, |name| Some(name.split_once('.')?.1))
-            .filter(|name| (1..=MAX_DOMAIN_BYTES).contains(&name.len()))
-            .map(|name| Key::new(KeyKind::Domain, name))
+        Key::domain_and_parents(self.domain())
     }
 
     /// The `user@` keys: with and without tags and, at Gmail, with and without dots.

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::address::CANONICAL_VERSION;
 use crate::compile::{CompileError, CompileOptions, Job, SourceFile};
 use crate::config::{ListSettings, Settings};
-use crate::decision::List;
+use crate::engine::List;
 use crate::index::{self, Draft, FORMAT_VERSION, Index, IndexError};
 use crate::list::READER_VERSION;
 

@@ -1,13 +1,15 @@
 //! Adding to an explanation what is known about the lists themselves.
 
 use super::{Catalog, ListStatus};
-use crate::decision::{Explanation, Question, QuestionError, Step};
+use crate::engine::Step;
+use crate::explain::{Explanation, Question, QuestionError, explain};
 
 impl Catalog {
     /// Waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
-        let loaded = self.current();
-        let mut explanation = loaded.rulebook.explain(question, loaded.settings.live.rules())?;
+        let generation = self.current();
+        let mut explanation =
+            explain(&generation.lists, question, generation.settings.live.rules())?;
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());

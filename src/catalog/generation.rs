@@ -5,34 +5,22 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::Shelf;
-use crate::action::Action;
 use crate::config::Settings;
-use crate::decision::{List, Rulebook};
+use crate::engine::{List, ListSet};
 
 /// Settings and lists that belong together. A message is judged against one of these.
 pub struct Generation {
     pub settings: Arc<Settings>,
-    pub rulebook: Rulebook,
+    pub lists: ListSet,
     /// Keeps the catalog from letting go of the lists, which would leave it to a request to free
-    /// them. It is dropped after the rulebook.
+    /// them. It is dropped after `lists`.
     _shelf: Arc<Shelf>,
 }
 
 impl Generation {
     pub(super) fn new(shelf: &Arc<Shelf>, live: Option<&List>) -> Arc<Self> {
-        let lists = &shelf.rulebook;
-        let rulebook = live.map_or_else(|| lists.clone(), |live| lists.with(live.clone()));
-        Arc::new(Self { settings: shelf.settings.clone(), rulebook, _shelf: shelf.clone() })
-    }
-
-    pub fn needs_helo(&self) -> bool {
-        self.rulebook.needs().helo
-    }
-
-    pub fn needs_headers(&self) -> bool {
-        let needs = self.rulebook.needs();
-        // Forged tags are found among the headers.
-        !needs.headers.is_empty() || needs.actions.contains(&Action::Tag)
+        let lists = live.map_or_else(|| shelf.set.clone(), |live| shelf.set.with(live.clone()));
+        Arc::new(Self { settings: shelf.settings.clone(), lists, _shelf: shelf.clone() })
     }
 }
 
@@ -54,8 +42,8 @@ impl Series {
     /// This series, or a new one if `next` needs more.
     pub(super) fn continued(self: Arc<Self>, next: Arc<Generation>) -> Arc<Self> {
         let last = self.latest();
-        if next.needs_helo() && !last.needs_helo() || next.needs_headers() && !last.needs_headers()
-        {
+        let (now, before) = (next.lists.needs(), last.lists.needs());
+        if now.helo && !before.helo || now.stage() > before.stage() {
             return Self::starting_with(next);
         }
         self.0.store(next);

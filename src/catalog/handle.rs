@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::stamp::Stamps;
 use crate::action::Action;
 use crate::config::ListSettings;
-use crate::decision::{List, ListKind};
+use crate::engine::{List, ListKind};
 use crate::index::Index;
 
 #[derive(Clone)]

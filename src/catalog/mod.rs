@@ -19,7 +19,7 @@ use arc_swap::ArcSwap;
 use indicatif::ProgressBar;
 
 use crate::config::{ListSettings, Settings, Source};
-use crate::decision::{List, Rulebook};
+use crate::engine::{List, ListSet};
 use crate::index::Index;
 use crate::memory::{keep_little_when_freed, return_freed_memory};
 use crate::parallel::lock;
@@ -34,15 +34,15 @@ pub use status::{ListState, ListStatus, ReloadStatus, Status};
 struct Shelf {
     settings: Arc<Settings>,
     lists: Vec<ListHandle>,
-    rulebook: Rulebook,
+    set: ListSet,
 }
 
 impl Shelf {
     fn new(settings: Arc<Settings>, lists: Vec<ListHandle>) -> Self {
         let serving = lists.iter().filter_map(|list| Some(list.serving.as_ref()?.list.clone()));
         let is_any_awaited = lists.iter().any(ListHandle::is_awaited);
-        let rulebook = Rulebook::new(settings.site.clone(), serving.collect(), is_any_awaited);
-        Self { settings, lists, rulebook }
+        let set = ListSet::new(settings.site.clone(), serving.collect(), is_any_awaited);
+        Self { settings, lists, set }
     }
 
     fn list(&self, name: &str) -> Option<&ListHandle> {

@@ -12,7 +12,7 @@ use super::handle::ListHandle;
 use super::stamp::Stamps;
 use crate::action::Action;
 use crate::config::Source;
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::index::Skips;
 use crate::live::LiveStatus;
 use crate::parallel::lock;

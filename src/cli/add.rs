@@ -11,7 +11,7 @@ use super::entries;
 use super::setup::{Location, ReadFlags};
 use crate::config::Settings;
 use crate::daemon::live::{self, Request};
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::entry::Effect;
 use crate::list;
 use crate::live::Change;

@@ -12,7 +12,7 @@ use super::output;
 use super::setup::{Location, ReadFlags};
 use crate::catalog::Catalog;
 use crate::compile::{CompileOptions, Job, SourceFile};
-use crate::decision::{List, ListKind, ListRules};
+use crate::engine::{List, ListKind, ListRules};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::index::{self, Draft};
 

@@ -10,12 +10,13 @@ use super::output;
 use super::setup::{Attributes, Setup};
 use crate::daemon::control::{self, ControlError, Request};
 use crate::daemon::live;
-use crate::decision::{Explanation, Question, SavedMessage, Sender, Subject};
+use crate::explain::{Explanation, Input, Question};
+use crate::mail::Fact;
 use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An address, a domain or <>
+    /// An address, a domain, <>, an IP address, or a value with a prefix such as link:example.com
     #[arg(required_unless_present = "message")]
     address: Option<String>,
     /// A saved mail, or - for standard input
@@ -55,12 +56,12 @@ fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
         }
         Some(answer) => return Ok(answer?),
     };
-    let senders = match &question.subject {
-        Subject::Address(text) => vec![Sender::typed(text.trim())],
-        // Which headers count is known only once the lists are loaded.
-        Subject::Message(text) => SavedMessage::parse(text.as_bytes(), |_| true).senders,
+    let named = match &question.input {
+        Input::Address(text) => Some([Fact::typed(text.trim())]),
+        Input::Message(_) => None,
     };
-    let mut explanation = open_catalog(settings, Some(&senders))?.explain(&question)?;
+    let mut explanation =
+        open_catalog(settings, named.as_ref().map(|it| &it[..]))?.explain(&question)?;
     live::add_remarks(&mut explanation, stored_live(&state_dir).ok().flatten());
     explanation.notes.extend(note);
     Ok(explanation)

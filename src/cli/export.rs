@@ -13,7 +13,7 @@ use super::open::open_catalog;
 use super::setup::Setup;
 use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
-use crate::decision::{ListKind, ListRules};
+use crate::engine::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Pattern, Reach, Target};
 use crate::index::{Index, IndexError, Record, Table};
 use crate::parallel::{self, Crew, Turns};

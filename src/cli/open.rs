@@ -8,16 +8,17 @@ use anyhow::Result;
 use super::output;
 use crate::catalog::Catalog;
 use crate::config::{DEFAULT_CONFIG, Settings};
-use crate::decision::{List, Query, Rulebook, Sender, SiteRules, Step};
+use crate::engine::{List, ListSet, SiteRules, Step};
 use crate::live::{Filter, View, patiently};
+use crate::mail::{Fact, Mail};
 
-/// Tells of anything that is left out. If `senders` are given, the catalog can answer for those
+/// Tells of anything that is left out. If `facts` are given, the catalog can answer for those
 /// alone, and opens much sooner.
-pub fn open_catalog(settings: Settings, senders: Option<&[Sender]>) -> Result<Arc<Catalog>> {
+pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Catalog>> {
     let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
     let catalog = Catalog::open(settings, &output::progress_bar())?;
     anyhow::ensure!(
-        load_live(&catalog, senders)? || is_set_up,
+        load_live(&catalog, facts)? || is_set_up,
         "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
     );
     if !is_set_up {
@@ -38,24 +39,24 @@ pub fn open_catalog(settings: Settings, senders: Option<&[Sender]>) -> Result<Ar
 }
 
 /// Tells whether there are any live entries.
-pub fn load_live(catalog: &Catalog, senders: Option<&[Sender]>) -> Result<bool> {
+pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
     let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
-    let (snapshot, first) = patiently(&settings.state_dir, || {
-        let snapshot = match senders {
-            Some(senders) => view.snapshot_for(keys_of(senders))?,
-            None => view.snapshot(false)?,
+    let (memtable, first) = patiently(&settings.state_dir, || {
+        let memtable = match facts {
+            Some(facts) => view.memtable_for(keys_of(facts))?,
+            None => view.memtable(false)?,
         };
-        Ok((snapshot, view.page(&Filter::default(), 1)?))
+        Ok((memtable, view.page(&Filter::default(), 1)?))
     })?;
-    catalog.set_live(List::new(settings.live.rules(), Arc::new(snapshot), None)?);
+    catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?);
     Ok(!first.entries.is_empty())
 }
 
 /// A trace shows every key that is looked up, whatever the lists hold.
-fn keys_of(senders: &[Sender]) -> impl Iterator<Item = String> {
-    let no_lists = Rulebook::new(SiteRules::default(), Vec::new(), false);
-    let (_, steps) = no_lists.trace(&Query { senders, ..Query::default() });
+fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
+    let no_lists = ListSet::new(SiteRules::default(), Vec::new(), false);
+    let (_, steps) = no_lists.trace(&Mail::of(facts), None);
     steps.into_iter().filter_map(|step| match step {
         Step::Key { key, .. } => Some(key),
         _ => None,

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::config::Recipe;
-use crate::decision::{ListKind, Question, SavedMessage, Subject};
+use crate::engine::ListKind;
 use crate::entry::Field;
+use crate::explain::{Input, Question};
 use crate::list::{Format, ReadOptions};
+use crate::mail::SavedMessage;
 
 /// For commands that only talk to the daemon.
 #[derive(clap::Args)]
@@ -61,6 +63,9 @@ pub struct Attributes {
     /// The address of the machine that sends
     #[arg(long, value_name = "IP")]
     pub client: Option<IpAddr>,
+    /// Its host name
+    #[arg(long, value_name = "NAME")]
+    pub client_name: Option<String>,
     /// The name that it gives in HELO
     #[arg(long, value_name = "NAME")]
     pub helo: Option<String>,
@@ -77,10 +82,10 @@ impl Attributes {
             let headers = open_input(path).and_then(SavedMessage::read_headers);
             headers.with_context(|| format!("cannot read {}", path.display()))
         };
-        let subject = message.map(read).transpose()?.map(Subject::Message);
-        let Self { recipient, client, helo } = self;
-        let subject = subject.or(address.map(Subject::Address));
-        Ok(subject.map(|subject| Question { subject, recipient, client, helo }))
+        let input = message.map(read).transpose()?.map(Input::Message);
+        let Self { recipient, client, client_name, helo } = self;
+        let input = input.or(address.map(Input::Address));
+        Ok(input.map(|input| Question { input, recipient, client, client_name, helo }))
     }
 }
 

@@ -11,7 +11,7 @@ use super::setup::Location;
 use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::daemon::control::{self, Request};
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::verdict::one_line;
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use super::list::{ListDefaults, ListSection, name_each};
 use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
 use crate::compile::guard::Guard;
-use crate::decision::{Exemptions, OnError, SiteRules};
+use crate::engine::{Exemptions, OnError, SiteRules};
 use crate::entry::{Conditions, Field, Target};
 use crate::filter::{FilterKind, FilterSpec};
 
@@ -22,6 +22,7 @@ pub const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
 pub struct SettingsFile {
     pub state_dir: Option<PathBuf>,
     headers: Option<Vec<Arc<str>>>,
+    relays: Option<Vec<String>>,
     #[serde(deserialize_with = "choice")]
     on_error: OnError,
     dry_run: bool,
@@ -62,6 +63,10 @@ impl SettingsFile {
         check_header_name(&tag_header).context("tag_header")?;
         let site = SiteRules {
             headers: self.headers.unwrap_or(SiteRules::default().headers),
+            relays: match &self.relays {
+                Some(texts) => parse_each("relays", texts, |text| Ok(text.parse()?))?,
+                None => SiteRules::default().relays,
+            },
             exempt: self.exempt.into_exemptions()?,
             on_error: self.on_error,
             dry_run: self.dry_run,

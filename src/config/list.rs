@@ -15,7 +15,7 @@ use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
 use crate::compile::CompileOptions;
 use crate::compile::guard::Guard;
-use crate::decision::{ListKind, ListRules};
+use crate::engine::{ListKind, ListRules};
 use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Format, ReadOptions};

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::Settings;
 use super::checks::check_headers;
-use crate::decision::{ListKind, ListRules};
+use crate::engine::{ListKind, ListRules};
 use crate::live::{FleetOptions, FleetUrl, Options};
 
 /// The name of the list that holds the entries made with `add`.

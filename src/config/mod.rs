@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use crate::address::Key;
 use crate::compile::guard::Guard;
-use crate::decision::SiteRules;
+use crate::engine::SiteRules;
 
 pub use dns::DnsSettings;
 pub use feed::FeedSettings;

@@ -10,12 +10,13 @@ use config::{Config, ConfigBuilder, ConfigError, Environment, File, FileFormat};
 use super::Settings;
 use super::file::SettingsFile;
 use super::list::ListSection;
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::list::ReadOptions;
 
 pub const DEFAULT_CONFIG: &str = "/etc/bloomgate/bloomgate.toml";
 const SYSTEM_STATE: &str = "/var/lib/bloomgate";
-const TOP_KEYS: [&str; 6] = ["state_dir", "on_error", "dry_run", "watch", "tag_header", "protect"];
+const TOP_KEYS: [&str; 7] =
+    ["relays", "state_dir", "on_error", "dry_run", "watch", "tag_header", "protect"];
 
 /// What the command line said. The daemon keeps it, to load the settings again.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +60,7 @@ impl Recipe {
         let arrays = [
             "headers",
             "protect",
+            "relays",
             "exempt.recipients",
             "exempt.networks",
             "listen.allow_from",

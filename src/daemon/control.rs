@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use super::live;
 use super::net::{Connection, with_short_path};
 use super::reload::Reloader;
-use crate::decision::Question;
+use crate::explain::Question;
 
 pub use super::reload::Reloaded;
 
@@ -31,7 +31,7 @@ pub enum Request {
     AcceptShrink { list: String },
     /// Answered with [`live::Report`].
     Live(live::Request),
-    /// Answered with [`crate::decision::Explanation`].
+    /// Answered with [`crate::explain::Explanation`].
     Explain(Question),
 }
 

@@ -22,7 +22,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::catalog::{Catalog, Status};
-use crate::decision::{Explanation, Question, QuestionError};
+use crate::explain::{Explanation, Question, QuestionError};
 use crate::parallel;
 use crate::wait::{Wait, WouldBlock};
 
@@ -30,8 +30,6 @@ pub use run::run;
 
 /// Look-ups that may wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
-/// Matching patterns against more text than this would hold up other connections.
-const MAX_INLINE_BYTES: usize = 4096;
 
 /// How many threads answer. The other cores are left to the kernel's share of the work and to the
 /// mail server; threads that compete with those only add to the wait.
@@ -85,7 +83,7 @@ impl Shared {
         Ok(explanation)
     }
 
-    /// Runs a look-up in place, and again off the async workers if it has to wait for the disk.
+    /// Runs a look-up in place, and again off the async workers if it would take long.
     #[inline]
     pub async fn look_up<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
         match ask(Wait::Never) {

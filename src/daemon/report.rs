@@ -14,9 +14,9 @@ use crate::verdict::{Citation, Decision, Exemption, Finding, Outcome, Reference,
 /// A line names no more recipients than this, unless they lose the message.
 const MAX_LOGGED_RECIPIENTS: usize = 20;
 
-/// What is known about a request besides its senders.
+/// What is known about a request besides its facts.
 #[derive(Clone, Copy, Debug)]
-pub struct Inquiry<'a> {
+pub struct RequestInfo<'a> {
     pub protocol: Protocol,
     pub started: Instant,
     /// To be repeated in a refusal.
@@ -30,7 +30,7 @@ pub struct Inquiry<'a> {
     pub are_removed: bool,
 }
 
-impl Inquiry<'_> {
+impl RequestInfo<'_> {
     /// One that starts now.
     #[inline]
     pub fn new(protocol: Protocol) -> Self {
@@ -58,16 +58,16 @@ impl Inquiry<'_> {
 }
 
 /// One finding, and the request in which it was made.
-pub struct Sighting<'a> {
-    pub inquiry: &'a Inquiry<'a>,
+pub struct LoggedHit<'a> {
+    pub info: &'a RequestInfo<'a>,
     pub finding: &'a Finding,
 }
 
-impl<'a> Sighting<'a> {
+impl<'a> LoggedHit<'a> {
     /// What became of the hit, in the log's word, and the entry that cancelled it.
     pub fn outcome(&self) -> (&'static str, Option<&'a Citation>) {
         match &self.finding.outcome {
-            Outcome::Applied if self.inquiry.are_removed => ("recipient-removed", None),
+            Outcome::Applied if self.info.are_removed => ("recipient-removed", None),
             Outcome::Applied => ("applied", None),
             Outcome::Outweighed => ("outweighed", None),
             Outcome::Allowed(by) => ("allowed", Some(by)),
@@ -77,6 +77,7 @@ impl<'a> Sighting<'a> {
             Outcome::Exempt(Exemption::Recipient) => ("exempt-recipient", None),
             Outcome::DryRun => ("logged-only", None),
             Outcome::Uncertain => ("uncertain", None),
+            Outcome::Pending => ("awaiting-headers", None),
         }
     }
 }
@@ -84,27 +85,27 @@ impl<'a> Sighting<'a> {
 impl Shared {
     /// Logs each finding and counts the answer.
     #[inline]
-    pub fn report(&self, inquiry: &Inquiry, decision: &Decision) {
-        self.report_findings(inquiry, decision);
-        self.count_answer(inquiry, decision.verdict());
+    pub fn report(&self, info: &RequestInfo, decision: &Decision) {
+        self.report_findings(info, decision);
+        self.count_answer(info, decision.verdict());
     }
 
     #[inline]
-    pub fn count_answer(&self, inquiry: &Inquiry, verdict: Verdict) {
-        self.metrics.record_answer(inquiry.protocol, verdict, inquiry.started.elapsed());
+    pub fn count_answer(&self, info: &RequestInfo, verdict: Verdict) {
+        self.metrics.record_answer(info.protocol, verdict, info.started.elapsed());
     }
 
     /// For an answer that rests on several decisions.
     #[inline]
-    pub fn report_findings(&self, inquiry: &Inquiry, decision: &Decision) {
+    pub fn report_findings(&self, info: &RequestInfo, decision: &Decision) {
         for finding in &decision.findings {
-            let sighting = Sighting { inquiry, finding };
-            log_hit(&sighting);
-            self.metrics.record_finding(&sighting);
+            let logged = LoggedHit { info, finding };
+            log_hit(&logged);
+            self.metrics.record_finding(&logged);
         }
-        if let Some(failure) = &decision.failure {
-            let result = if failure.is_accepted { "let through" } else { "deferred" };
-            log_unchecked(inquiry, result, &failure.cause);
+        if let Some(unknown) = &decision.unknown {
+            let result = if unknown.is_accepted { "let through" } else { "deferred" };
+            log_unchecked(info, result, &unknown.cause);
         }
     }
 }
@@ -113,40 +114,41 @@ fn known(text: &[u8]) -> Option<impl tracing::Value> {
     (!text.is_empty()).then(|| display(lossy(text)))
 }
 
-fn log_hit(sighting: &Sighting) {
-    let (inquiry, hit, (outcome, by)) =
-        (sighting.inquiry, &sighting.finding.hit, sighting.outcome());
+fn log_hit(logged: &LoggedHit) {
+    let (info, hit, (outcome, by)) = (logged.info, &logged.finding.hit, logged.outcome());
     tracing::info!(
         action = hit.action.name(),
         outcome,
-        address = hit.address,
+        field = hit.field.name(),
+        address = hit.value,
         unwrapped = hit.unwrapped,
         found_in = %hit.origin,
+        matched = hit.matched,
         entry = hit.citation.entry,
         list = &*hit.citation.list,
         source = %hit.citation.place(),
         by_entry = by.map(|by| &by.entry),
         by_list = by.map(|by| &*by.list),
         by_source = by.map(|by| display(by.place())),
-        client = inquiry.client.map(display),
-        recipient = inquiry.recipient(),
-        queue_id = known(inquiry.queue_id),
-        message_id = known(inquiry.message_id),
-        protocol = inquiry.protocol.name(),
-        "ref" = %inquiry.reference,
+        client = info.client.map(display),
+        recipient = info.recipient(),
+        queue_id = known(info.queue_id),
+        message_id = known(info.message_id),
+        protocol = info.protocol.name(),
+        "ref" = %info.reference,
         "hit"
     );
 }
 
-/// Tells of mail whose senders could not all be looked up.
-pub fn log_unchecked(inquiry: &Inquiry, result: &str, cause: &str) {
+/// Tells of mail whose facts could not all be looked up.
+pub fn log_unchecked(info: &RequestInfo, result: &str, cause: &str) {
     tracing::warn!(
-        client = inquiry.client.map(display),
-        recipient = inquiry.recipient(),
-        queue_id = known(inquiry.queue_id),
-        message_id = known(inquiry.message_id),
-        protocol = inquiry.protocol.name(),
-        "ref" = %inquiry.reference,
+        client = info.client.map(display),
+        recipient = info.recipient(),
+        queue_id = known(info.queue_id),
+        message_id = known(info.message_id),
+        protocol = info.protocol.name(),
+        "ref" = %info.reference,
         "mail {result}: {cause}"
     );
 }

@@ -110,6 +110,15 @@ impl Field {
     }
 }
 
+impl std::str::FromStr for Field {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|field| field.name() == name);
+        known.ok_or_else(|| format!("write one of {}", FieldSet::ALL))
+    }
+}
+
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
@@ -135,6 +144,10 @@ impl FieldSet {
     #[inline]
     pub fn contains(self, field: Field) -> bool {
         self.0 & Self::of(field).0 != 0
+    }
+
+    pub fn without(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
     }
 
     pub fn is_empty(&self) -> bool {

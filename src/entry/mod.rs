@@ -79,6 +79,21 @@ impl<'a> Entry<'a> {
         Self::new(target.usual_field(), target)
     }
 
+    pub fn pattern(&self) -> Option<&Pattern<'a>> {
+        if let Target::Pattern(pattern) = &self.target { Some(pattern) } else { None }
+    }
+
+    /// Whether, as a block, it means "only those whom I allow": `*@*`, or `*` for a recipient.
+    pub fn is_catch_all(&self) -> bool {
+        let Conditions { client, helo, .. } = &self.conditions;
+        self.field == Field::Sender
+            && match &self.target {
+                Target::Anyone => client.is_none() && helo.is_none(),
+                Target::Pattern(Pattern::Glob(glob)) => glob == "*@*",
+                _ => false,
+            }
+    }
+
     /// The entry without its conditions and action, as it is written.
     pub fn head(&self) -> impl fmt::Display {
         fmt::from_fn(|f| match self.field == self.target.usual_field() {

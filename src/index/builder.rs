@@ -10,14 +10,14 @@ use std::sync::mpsc;
 
 use super::block::put_row;
 use super::feeder::{Feeder, Hopper};
-use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
+use super::layout::{FORMAT_VERSION, Kind, LayoutWriter, MAX_PART_BITS};
 use super::part::PartBuilder;
 use super::{Draft, Index, IndexError, Record, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
 use crate::parallel::{self, lock};
 use crate::spill::Spill;
 
-/// Only a recipient's patterns share a slot, and all of them are read for each of its messages.
+/// A recipient's patterns share a slot, and so do overlapping ranges. All of them are read together.
 pub const MAX_RECORDS_PER_SLOT: usize = 1000;
 /// More would gain nothing: a temporary file in the page cache is as quick.
 const SPILL_MEMORY_BYTES: usize = 64 << 20;
@@ -74,7 +74,8 @@ impl<'a> Builder<'a> {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }
-        layout.finish(part_bits)?;
+        let has_other_fields = summary.contents.other_fields().next().is_some();
+        layout.finish(if has_other_fields { FORMAT_VERSION } else { 1 }, part_bits)?;
         drop(self.hopper.spill);
         let index = Index::open(self.draft.file().try_clone()?)?;
         if self.draft.is_durable() {

@@ -1,16 +1,18 @@
 //! The kinds of entry that a table holds, so that needless probes and mail events are skipped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::ops::Index;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Target};
+use crate::entry::{Conditions, Effect, Entry, Field, Target};
 
 /// A set of forms of target.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Form(u32);
 
@@ -23,8 +25,14 @@ impl Form {
     pub const SHA1_HASH: Self = Self(1 << 5);
     /// Fingerprints and whole SHA-256 hashes.
     pub const SHA256_HASH: Self = Self(1 << 6);
+    pub const NETWORK: Self = Self(1 << 7);
+    /// A network that is no CIDR block.
+    pub const RANGE: Self = Self(1 << 8);
+    /// A pattern without a recipient. Indexes of format 1 may lack this bit.
+    const PATTERN: Self = Self(1 << 9);
     /// One bit for each number of labels, and the last for sixteen or more.
     pub const DOMAIN: Self = Self(0xffff << 16);
+    pub const ALL: Self = Self(u32::MAX);
     pub const HASHES: Self = Self::SHA1_HASH.with(Self::SHA256_HASH);
     pub const KEYS: Self = Self::MAILBOX.with(Self::LOCAL_PART).with(Self::NULL).with(Self::DOMAIN);
 
@@ -38,12 +46,22 @@ impl Form {
         }
     }
 
-    pub const fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+    #[inline]
+    fn of_entry(entry: &Entry) -> Self {
+        match &entry.target {
+            Target::Key(key, _) => Self::of(key),
+            Target::Hash(digest, _) if digest.kind() == HashKind::Sha1 => Self::SHA1_HASH,
+            Target::Hash(..) => Self::SHA256_HASH,
+            Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::RECIPIENT_PATTERN,
+            Target::Pattern(_) => Self::PATTERN,
+            Target::Network(network) if network.as_cidr().is_some() => Self::NETWORK,
+            Target::Network(_) => Self::NETWORK.with(Self::RANGE),
+            Target::Anyone => Self::ANYONE,
+        }
     }
 
-    pub fn among(self, others: Self) -> Self {
-        Self(self.0 & others.0)
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn meets(self, other: Self) -> bool {
@@ -53,49 +71,121 @@ impl Form {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum RecipientShape {
+pub enum RecipientKind {
     Domain,
     Mailbox,
 }
 
-/// An address family with a prefix length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum ClientShape {
+pub enum PrefixLength {
     V4(u8),
     V6(u8),
 }
 
-/// A combination of attributes. The cost of a look-up grows with these, not with their values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shape {
-    pub recipient: Option<RecipientShape>,
-    pub client: Option<ClientShape>,
-    pub helo: bool,
-}
+impl PrefixLength {
+    #[inline]
+    pub fn of(block: IpNet) -> Self {
+        match block {
+            IpNet::V4(block) => Self::V4(block.prefix_len()),
+            IpNet::V6(block) => Self::V6(block.prefix_len()),
+        }
+    }
 
-impl Shape {
-    pub fn of(conditions: &Conditions) -> Self {
-        Self {
-            recipient: conditions.recipient.as_ref().map(|key| match key.kind() {
-                KeyKind::Domain => RecipientShape::Domain,
-                _ => RecipientShape::Mailbox,
-            }),
-            client: conditions.client.map(|network| match network {
-                IpNet::V4(network) => ClientShape::V4(network.prefix_len()),
-                IpNet::V6(network) => ClientShape::V6(network.prefix_len()),
-            }),
-            helo: conditions.helo.is_some(),
+    /// The block of this length that holds the address, unless that is of the other family.
+    #[inline]
+    pub fn block_of(self, ip: IpAddr) -> Option<IpNet> {
+        match (ip.to_canonical(), self) {
+            (ip @ IpAddr::V4(_), Self::V4(length)) | (ip @ IpAddr::V6(_), Self::V6(length)) => {
+                Some(IpNet::new(ip, length).ok()?.trunc())
+            }
+            _ => None,
         }
     }
 }
 
-/// May name more than a table holds, never less.
+/// A combination of conditions. The cost of a look-up grows with these, not with their values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ScopeKind {
+    pub recipient: Option<RecipientKind>,
+    pub client: Option<PrefixLength>,
+    pub helo: bool,
+}
+
+impl ScopeKind {
+    pub const NONE: Self = Self { recipient: None, client: None, helo: false };
+
+    #[inline]
+    pub fn of(conditions: &Conditions) -> Self {
+        Self {
+            recipient: conditions.recipient.as_ref().map(|key| match key.kind() {
+                KeyKind::Domain => RecipientKind::Domain,
+                _ => RecipientKind::Mailbox,
+            }),
+            client: conditions.client.map(PrefixLength::of),
+            helo: conditions.helo.is_some(),
+        }
+    }
+
+    /// The field that a `*` entry with these conditions blocks.
+    pub fn field_of_anyone(self) -> Field {
+        match self {
+            Self { client: Some(_), .. } => Field::Client,
+            Self { helo: true, .. } => Field::Helo,
+            _ => Field::Sender,
+        }
+    }
+}
+
+/// All that [`Contents`] keeps of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryKind {
+    field: Field,
+    form: Form,
+    prefix: Option<PrefixLength>,
+    scope: ScopeKind,
+    effect: EffectKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum EffectKind {
+    Listed,
+    Block,
+    Access(Action),
+    Exception,
+}
+
+impl EntryKind {
+    #[inline]
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            field: entry.field,
+            form: Form::of_entry(entry),
+            prefix: match &entry.target {
+                Target::Network(network) => Some(PrefixLength::of(network.supernet())),
+                _ => None,
+            },
+            scope: ScopeKind::of(&entry.conditions),
+            effect: match entry.effect {
+                Effect::Listed => EffectKind::Listed,
+                Effect::Block => EffectKind::Block,
+                Effect::Access(action, _) => EffectKind::Access(action),
+                Effect::Allow | Effect::Stop => EffectKind::Exception,
+            },
+        }
+    }
+}
+
+/// The kinds of entry in one field. It may name more than a table holds, never less.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contents {
+pub struct FieldContents {
     pub forms: Form,
+    /// Of the networks' supernets.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub prefixes: BTreeSet<PrefixLength>,
     /// Of the entries that have conditions.
-    pub shapes: BTreeSet<Shape>,
+    #[serde(rename = "shapes")]
+    pub scopes: BTreeSet<ScopeKind>,
     /// Some entry takes its effect from the kind of its list.
     pub has_listed: bool,
     /// Some entry blocks with its list's action in any kind of list.
@@ -106,43 +196,96 @@ pub struct Contents {
     pub actions: BTreeSet<Action>,
 }
 
-impl Contents {
+impl FieldContents {
+    pub fn is_empty(&self) -> bool {
+        self.forms == Form::default()
+    }
+
     /// The forms of key that could match. A hash may stand for any.
     #[inline]
     pub fn key_forms(&self) -> Form {
         if self.forms.meets(Form::HASHES) { Form::KEYS } else { self.forms }
     }
 
-    #[inline]
-    pub fn note(&mut self, entry: &Entry) {
-        let has_recipient = entry.conditions.recipient.is_some();
-        self.forms = self.forms.with(match &entry.target {
-            Target::Key(key, _) => Form::of(key),
-            Target::Hash(digest, _) if digest.kind() == HashKind::Sha1 => Form::SHA1_HASH,
-            Target::Hash(..) => Form::SHA256_HASH,
-            Target::Pattern(_) if has_recipient => Form::RECIPIENT_PATTERN,
-            Target::Pattern(_) | Target::Network(_) => Form::default(),
-            Target::Anyone => Form::ANYONE,
-        });
-        if !entry.conditions.is_empty() {
-            self.shapes.insert(Shape::of(&entry.conditions));
-        }
-        match entry.effect {
-            Effect::Listed => self.has_listed = true,
-            Effect::Block => self.has_block = true,
-            Effect::Access(action, _) => _ = self.actions.insert(action),
-            Effect::Allow | Effect::Stop => {}
-        }
-        self.has_listed_for_recipient |=
-            has_recipient && matches!(entry.effect, Effect::Listed | Effect::Block);
+    pub fn names_recipients(&self) -> bool {
+        self.scopes.iter().any(|scope| scope.recipient.is_some())
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.forms = self.forms.with(other.forms);
-        self.shapes.extend(&other.shapes);
+        self.prefixes.extend(&other.prefixes);
+        self.scopes.extend(&other.scopes);
         self.has_listed |= other.has_listed;
         self.has_block |= other.has_block;
         self.has_listed_for_recipient |= other.has_listed_for_recipient;
         self.actions.extend(&other.actions);
+    }
+}
+
+/// Indexed by field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Contents([FieldContents; Field::ALL.len()]);
+
+impl Contents {
+    #[inline]
+    pub fn add(&mut self, EntryKind { field, form, prefix, scope, effect }: EntryKind) {
+        let own = &mut self.0[field as usize];
+        own.forms = own.forms.with(form);
+        if let Some(prefix) = prefix {
+            own.prefixes.insert(prefix);
+        }
+        if scope != ScopeKind::NONE {
+            own.scopes.insert(scope);
+        }
+        match effect {
+            EffectKind::Listed => own.has_listed = true,
+            EffectKind::Block => own.has_block = true,
+            EffectKind::Access(action) => _ = own.actions.insert(action),
+            EffectKind::Exception => {}
+        }
+        own.has_listed_for_recipient |=
+            scope.recipient.is_some() && matches!(effect, EffectKind::Listed | EffectKind::Block);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| own.merge(other));
+    }
+
+    /// The fields other than the sender that have entries.
+    pub fn other_fields(&self) -> impl Iterator<Item = Field> {
+        Field::ALL.into_iter().filter(|&field| field != Field::Sender && !self[field].is_empty())
+    }
+}
+
+impl Index<Field> for Contents {
+    type Output = FieldContents;
+
+    #[inline]
+    fn index(&self, field: Field) -> &FieldContents {
+        &self.0[field as usize]
+    }
+}
+
+/// Format 1 knows senders alone, and has their keys at the top level.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    sender: FieldContents,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    fields: BTreeMap<Field, FieldContents>,
+}
+
+impl From<Stored> for Contents {
+    fn from(Stored { sender, mut fields }: Stored) -> Self {
+        fields.insert(Field::Sender, sender);
+        Self(Field::ALL.map(|field| fields.remove(&field).unwrap_or_default()))
+    }
+}
+
+impl From<Contents> for Stored {
+    fn from(contents: Contents) -> Self {
+        let fields = contents.other_fields().map(|field| (field, contents[field].clone()));
+        Self { fields: fields.collect(), sender: contents[Field::Sender].clone() }
     }
 }

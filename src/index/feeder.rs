@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use super::attributes::{AttributeFilters, Batch};
 use super::part::put_spilled;
 use super::record::mark_as_sha1_copy;
-use super::{Contents, Lookup, Record, Scope};
-use crate::address::{HashKind, KeyKind, Sha256Batch};
-use crate::entry::{Conditions, Target};
+use super::{Contents, EntryKind, Lookup, Record, ScopeKey};
+use crate::address::Sha256Batch;
+use crate::entry::{Conditions, Field, Target};
 use crate::parallel::lock;
 use crate::spill::{Spill, SpillWriter};
 
@@ -40,12 +40,12 @@ impl Hopper {
 pub struct Feeder<'a> {
     has_sha1_keys: bool,
     filer: Filer<'a>,
-    /// Records whose keys are still to be hashed: each one's scope and its place in `encoded`.
-    waiting: Vec<(Scope, Range<usize>)>,
+    /// Records whose keys are still to be hashed: each one's field, scope and its place in `encoded`.
+    waiting: Vec<(Field, ScopeKey, Range<usize>)>,
     hashes: Sha256Batch,
     encoded: Vec<u8>,
     /// The lines of one recipient mostly stand together.
-    last_scope: (Conditions<'static>, Scope),
+    last_scope: (Conditions<'static>, ScopeKey),
 }
 
 struct Filer<'a> {
@@ -66,7 +66,7 @@ impl<'a> Feeder<'a> {
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         let (entry, start) = (&record.entry, self.encoded.len());
         self.filer.fed.entries += 1;
-        self.filer.fed.contents.note(entry);
+        self.filer.fed.contents.add(EntryKind::of(entry));
         record.encode(&mut self.encoded);
         let Target::Key(key, _) = &entry.target else {
             match Lookup::of(entry) {
@@ -79,21 +79,23 @@ impl<'a> Feeder<'a> {
         let end = self.encoded.len();
         self.hashes.push(key);
         if entry.conditions != self.last_scope.0 {
-            self.last_scope = (entry.conditions.clone().into_owned(), Scope::of(&entry.conditions));
+            self.last_scope =
+                (entry.conditions.clone().into_owned(), ScopeKey::of(&entry.conditions));
         }
-        self.waiting.push((self.last_scope.1, start..end));
-        if self.has_sha1_keys && key.kind() == KeyKind::Mailbox && entry.conditions.is_empty() {
+        self.waiting.push((entry.field, self.last_scope.1, start..end));
+        if self.has_sha1_keys
+            && let Some(lookup) = Lookup::of_sha1_copy(entry)
+        {
             self.encoded.extend_from_within(start..);
             mark_as_sha1_copy(&mut self.encoded[end..]);
-            let lookup = Lookup::new(key.digest(HashKind::Sha1).fingerprint(), Scope::NONE);
             self.filer.file(&lookup, &self.encoded[end..])?;
         }
         if self.waiting.len() == KEYS_HASHED_AT_ONCE { self.file_waiting() } else { Ok(()) }
     }
 
     fn file_waiting(&mut self) -> io::Result<()> {
-        for (hash, (scope, place)) in self.hashes.drain().zip(&self.waiting) {
-            let lookup = Lookup::new(hash.fingerprint(), *scope);
+        for (hash, (field, scope, place)) in self.hashes.drain().zip(&self.waiting) {
+            let lookup = Lookup::new(*field, hash.fingerprint(), *scope);
             self.filer.file(&lookup, &self.encoded[place.clone()])?;
         }
         self.waiting.clear();

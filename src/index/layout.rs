@@ -14,7 +14,9 @@ use crate::address::CANONICAL_VERSION;
 use crate::parallel::lock;
 use crate::spill::pieces;
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The latest. An index of senders alone is written as format 1, which every release reads; those
+/// that know no other would take the entries of other fields for senders.
+pub const FORMAT_VERSION: u32 = 2;
 const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
 const HEADER_BYTES: usize = 56;
 const ROW_BYTES: usize = 32;
@@ -94,12 +96,13 @@ impl Layout {
             return Err(IndexError::Damaged("its header fails its checksum"));
         }
         let mut fields = &covered[MAGIC.len()..];
-        for (what, supported) in [("format", FORMAT_VERSION), ("canonical form", CANONICAL_VERSION)]
-        {
+        let canonical = CANONICAL_VERSION..=CANONICAL_VERSION;
+        for (what, supported) in [("format", 1..=FORMAT_VERSION), ("canonical form", canonical)] {
             let found = fields.get_u32_le();
-            if found != supported {
+            if !supported.contains(&found) {
                 return Err(IndexError::Unsupported(format!(
-                    "has {what} {found}, not {supported}"
+                    "has {what} {found}, not {}",
+                    supported.end()
                 )));
             }
         }
@@ -194,10 +197,10 @@ impl<'a> LayoutWriter<'a> {
         Ok(())
     }
 
-    pub fn finish(self, part_bits: u32) -> io::Result<()> {
+    pub fn finish(self, format_version: u32, part_bits: u32) -> io::Result<()> {
         let (end, table) = std::mem::take(&mut *lock(&self.written));
         let mut header = MAGIC.to_vec();
-        header.put_u32_le(FORMAT_VERSION);
+        header.put_u32_le(format_version);
         header.put_u32_le(CANONICAL_VERSION);
         header.put_u64_le(self.build_id);
         header.put_u32_le(part_bits);

@@ -18,13 +18,15 @@ mod table;
 use std::io;
 
 pub use builder::{BuildOptions, Builder, DuplicateObserver, MAX_RECORDS_PER_SLOT};
-pub use contents::{ClientShape, Contents, Form, RecipientShape, Shape};
+pub use contents::{
+    Contents, EntryKind, FieldContents, Form, PrefixLength, RecipientKind, ScopeKind,
+};
 pub use draft::Draft;
 pub use feeder::Feeder;
 pub use layout::{FORMAT_VERSION, is_index};
 pub use reader::Index;
 pub use record::Record;
-pub use slot::{Lookup, Scope};
+pub use slot::{Lookup, ScopeKey, network_fingerprint};
 pub use summary::{SkippedLine, SkippedLines, Skips, Summary};
 pub use table::{FetchError, Table};
 
@@ -37,8 +39,8 @@ pub enum IndexError {
     #[error("the index {0}; upgrade bloomgate, or compile the list again with this version")]
     Unsupported(String),
     #[error(
-        "one recipient has more than {MAX_RECORDS_PER_SLOT} patterns, among them `{0}`; \
-         replace them with addresses and domains"
+        "one recipient has more than {MAX_RECORDS_PER_SLOT} patterns, or as many ranges overlap, \
+         among them `{0}`; replace them with addresses, domains or CIDR blocks"
     )]
     Crowded(String),
 }

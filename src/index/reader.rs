@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::block::{Position, Seal, for_each_record};
 use super::layout::{Kind, Layout, Section};
 use super::record::is_sha1_copy;
-use super::{Contents, FetchError, IndexError, Lookup, Record, Summary, Table};
+use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
 use crate::address::Fingerprint;
 use crate::filter::Filter;
 use crate::parallel;
@@ -242,16 +242,18 @@ impl Index {
     }
 }
 
+#[inline]
+fn rules_out((value, filter): (Option<Fingerprint>, &Option<Filter>)) -> bool {
+    value.zip(filter.as_ref()).is_some_and(|(value, filter)| !filter.may_contain(value.0))
+}
+
 impl Table for Index {
     fn contents(&self) -> &Contents {
         &self.summary.contents
     }
 
     fn may_hold(&self, lookup: &Lookup) -> bool {
-        let rules_out = |(value, filter): (Option<Fingerprint>, &Option<Filter>)| {
-            value.zip(filter.as_ref()).is_some_and(|(value, filter)| !filter.may_contain(value.0))
-        };
-        // The sender comes last: the other attributes are the same for every key, so they are cached.
+        // The value comes last: the other attributes are the same for every key, so they are cached.
         if lookup
             .attributes()
             .is_some_and(|all| all.into_iter().zip(&self.attribute_filters).rev().any(rules_out))
@@ -261,6 +263,10 @@ impl Table for Index {
         let position = Position::of(lookup.slot.0, self.layout.part_bits);
         // A filter that cannot be read says "maybe", and the fetch reports why.
         self.part(position.part).map_or(true, |part| part.filter.may_contain(position.within_part))
+    }
+
+    fn may_hold_scope(&self, scope: &ScopeKey) -> bool {
+        !scope.0.into_iter().zip(&self.attribute_filters[1..]).any(rules_out)
     }
 
     fn prefetch(&self, lookup: &Lookup) {
@@ -301,19 +307,19 @@ impl Table for Index {
 
     fn entries_with_conditions(
         &self,
-        senders: &HashSet<Fingerprint>,
+        values: &HashSet<Fingerprint>,
     ) -> Vec<(Fingerprint, Record<'static>)> {
-        let (mut found, [sender_filter, ..]) = (Vec::new(), &self.attribute_filters);
-        let may_be_named = |filter: &Filter| senders.iter().any(|one| filter.may_contain(one.0));
+        let (mut found, [value_filter, ..]) = (Vec::new(), &self.attribute_filters);
+        let may_be_named = |filter: &Filter| values.iter().any(|one| filter.may_contain(one.0));
         if self.summary.entries <= MAX_SEARCHED_ENTRIES
-            && sender_filter.as_ref().is_some_and(may_be_named)
+            && value_filter.as_ref().is_some_and(may_be_named)
         {
             // Damage shows where it bears on a verdict.
             _ = self.for_each(|record| {
                 let lookup =
                     (!record.entry.conditions.is_empty()).then(|| Lookup::of(&record.entry));
-                if let Some(lookup) = lookup.flatten().filter(|it| senders.contains(&it.sender)) {
-                    found.push((lookup.sender, record.into_owned()));
+                if let Some(lookup) = lookup.flatten().filter(|it| values.contains(&it.value)) {
+                    found.push((lookup.value, record.into_owned()));
                 }
                 Ok::<_, IndexError>(())
             });

@@ -5,14 +5,17 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::address::{Fingerprint, Key};
-use crate::entry::{Conditions, Entry, Target};
+use crate::address::{Fingerprint, HashKind, Key, KeyKind};
+use crate::entry::{Conditions, Entry, Field, Target};
+
+/// Times a field's number, it moves that field's keys to slots of their own.
+const FIELD_SALT: u64 = 0xbf58_476d_1ce4_e5b9;
 
 /// The fingerprints of a recipient, a client network and a HELO name, as far as they are named.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scope([Option<Fingerprint>; 3]);
+pub struct ScopeKey(pub(super) [Option<Fingerprint>; 3]);
 
-impl Scope {
+impl ScopeKey {
     pub const NONE: Self = Self([None; 3]);
 
     #[inline]
@@ -29,7 +32,8 @@ impl Scope {
     }
 }
 
-fn network_fingerprint(network: IpNet) -> Fingerprint {
+#[inline]
+pub fn network_fingerprint(network: IpNet) -> Fingerprint {
     let mut bytes = [network.prefix_len(); 17];
     bytes[1..].copy_from_slice(&match network.network() {
         IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
@@ -38,25 +42,27 @@ fn network_fingerprint(network: IpNet) -> Fingerprint {
     Fingerprint(xxh3_64(&bytes))
 }
 
-/// A sender within a scope, and the slot of the two together.
+/// A value of some field within a scope, and the slot of the two together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lookup {
     pub slot: Fingerprint,
-    pub(super) sender: Fingerprint,
-    scope: Scope,
+    /// Differs from field to field for one key.
+    pub value: Fingerprint,
+    scope: ScopeKey,
 }
 
 impl Lookup {
     /// Stands for the sender in `*` entries.
     pub const ANYONE: Fingerprint = Fingerprint(0x9e37_79b9_7f4a_7c15);
-    /// Stands for the sender in a recipient's patterns, so that one read fetches them all.
+    /// Stands for the value in a recipient's patterns, so that one read fetches them all.
     pub const PATTERNS: Fingerprint = Fingerprint(0x6a09_e667_f3bc_c908);
-    /// Sender, recipient, client and HELO name.
+    /// Value, recipient, client and HELO name.
     pub const ATTRIBUTES: usize = 4;
 
     #[inline]
-    pub fn new(sender: Fingerprint, scope: Scope) -> Self {
-        let mut lookup = Self { slot: sender, sender, scope };
+    pub fn new(field: Field, key: Fingerprint, scope: ScopeKey) -> Self {
+        let value = Fingerprint(key.0 ^ (field as u64).wrapping_mul(FIELD_SALT));
+        let mut lookup = Self { slot: value, value, scope };
         if let Some(attributes) = lookup.attributes() {
             let words =
                 attributes.map(|one| one.map_or(0, |fingerprint| fingerprint.0).to_le_bytes());
@@ -65,10 +71,10 @@ impl Lookup {
         lookup
     }
 
-    /// Nothing for a pattern without a recipient, which is tried on every address.
+    /// Nothing for a pattern without a recipient, which is tried on every value.
     #[inline]
     pub fn of(entry: &Entry) -> Option<Self> {
-        let sender = match &entry.target {
+        let key = match &entry.target {
             Target::Key(key, _) => key.fingerprint(),
             Target::Hash(digest, _) => digest.fingerprint(),
             Target::Network(network) => network_fingerprint(network.supernet()),
@@ -76,13 +82,24 @@ impl Lookup {
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
             Target::Pattern(_) => return None,
         };
-        Some(Self::new(sender, Scope::of(&entry.conditions)))
+        Some(Self::new(entry.field, key, ScopeKey::of(&entry.conditions)))
+    }
+
+    /// Where a sender's mailbox without conditions is filed a second time, for hashed DNS queries.
+    pub fn of_sha1_copy(entry: &Entry) -> Option<Self> {
+        let Entry { field: Field::Sender, target: Target::Key(key, _), conditions, .. } = entry
+        else {
+            return None;
+        };
+        (key.kind() == KeyKind::Mailbox && conditions.is_empty()).then(|| {
+            Self::new(Field::Sender, key.digest(HashKind::Sha1).fingerprint(), ScopeKey::NONE)
+        })
     }
 
     /// What the attribute filters hold; nothing if there are no conditions.
     #[inline]
     pub(super) fn attributes(&self) -> Option<[Option<Fingerprint>; Self::ATTRIBUTES]> {
         let [recipient, client, helo] = self.scope.0;
-        (!self.scope.is_empty()).then_some([Some(self.sender), recipient, client, helo])
+        (!self.scope.is_empty()).then_some([Some(self.value), recipient, client, helo])
     }
 }

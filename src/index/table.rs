@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Contents, Lookup, Record};
+use super::{Contents, Lookup, Record, ScopeKey};
 use crate::address::Fingerprint;
 use crate::wait::Wait;
 
@@ -20,6 +20,11 @@ pub trait Table: Send + Sync {
 
     /// False only if nothing is filed there.
     fn may_hold(&self, lookup: &Lookup) -> bool;
+
+    /// False only if no record that has a slot has these conditions.
+    fn may_hold_scope(&self, _scope: &ScopeKey) -> bool {
+        true
+    }
 
     /// Starts to fetch the memory that [`Self::may_hold`] will read.
     fn prefetch(&self, _lookup: &Lookup) {}
@@ -41,10 +46,10 @@ pub trait Table: Send + Sync {
     /// The name of [`Record::source`].
     fn source_name(&self, source: u32) -> Arc<str>;
 
-    /// The records that have conditions and name one of these senders, if they are quickly found.
+    /// The records that have conditions and one of these [`Lookup::value`]s, if they are quickly found.
     fn entries_with_conditions(
         &self,
-        _senders: &HashSet<Fingerprint>,
+        _values: &HashSet<Fingerprint>,
     ) -> Vec<(Fingerprint, Record<'static>)> {
         Vec::new()
     }

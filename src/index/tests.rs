@@ -116,7 +116,7 @@ fn an_unknown_section_is_refused_only_if_it_is_required() {
         layout.add(Kind::Summary, 0, &serde_json::to_vec(&Summary::default()).unwrap()).unwrap();
         layout.add(Kind::Patterns, 0, &[]).unwrap();
         layout.add_numbered(999, is_required, 0, b"news").unwrap();
-        layout.finish(0).unwrap();
+        layout.finish(1, 0).unwrap();
         let error = Index::open(file).err().map(|error| error.to_string());
         assert_eq!(error.is_some_and(|error| error.contains("unknown kind 999")), is_required);
     }

@@ -2,8 +2,8 @@
 
 use redb::{ReadableTable, Table, WriteTransaction};
 
+use super::memtable::Edits;
 use super::row::Row;
-use super::snapshot::Edits;
 use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
 use super::{Deed, Event, LiveError, Moment, view};
 
@@ -26,7 +26,7 @@ pub struct Outbox {
 
 pub struct Batch<'t> {
     pub now: Moment,
-    /// What the snapshot in memory needs, to follow.
+    /// What the memtable in memory needs, to follow.
     pub edits: Edits,
     /// Is filled if it is there.
     pub outbox: Option<Outbox>,

@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::store::Store;
-use super::{Change, FleetOptions, LiveError, LiveStatus, Moment, Snapshot, Tally, View};
+use super::{Change, FleetOptions, LiveError, LiveStatus, MemTable, Moment, Tally, View};
 use crate::address::Key;
 
 /// This only frees memory and corrects the count; a look-up checks the expiry itself.
@@ -34,11 +34,11 @@ impl Live {
     /// `publish` gets the stored entries before this returns, and then each new version.
     pub fn open(
         options: Options,
-        publish: impl Fn(Arc<Snapshot>) + Send + Sync + 'static,
+        publish: impl Fn(Arc<MemTable>) + Send + Sync + 'static,
     ) -> Result<Self, LiveError> {
         let store = Store::open(&options.state_dir)?;
-        let snapshot = View::of(&store)?.snapshot(options.sha1_keys)?;
-        let ledger = Ledger::new(store, snapshot, Box::new(publish));
+        let memtable = View::of(&store)?.memtable(options.sha1_keys)?;
+        let ledger = Ledger::new(store, memtable, Box::new(publish));
         Ok(Self { ledger, fleet: options.fleet.map(Fleet::new) })
     }
 
@@ -46,11 +46,11 @@ impl Live {
     /// must fit together with the stored ones.
     pub fn apply_once(options: Options, change: Change) -> Result<Tally, LiveError> {
         let (plan, store) = (Plan::of(change)?, Store::open(&options.state_dir)?);
-        let snapshot = match plan.adds_patterns {
-            true => View::of(&store)?.snapshot_for([])?,
-            false => Snapshot::empty(false, View::of(&store)?.generation()?, Moment::now()),
+        let memtable = match plan.adds_patterns {
+            true => View::of(&store)?.memtable_for([])?,
+            false => MemTable::empty(false, View::of(&store)?.generation()?, Moment::now()),
         };
-        let ledger = Ledger::new(store, snapshot, Box::new(drop));
+        let ledger = Ledger::new(store, memtable, Box::new(drop));
         Self { ledger, fleet: options.fleet.map(Fleet::new) }.carry_out(&plan)
     }
 
@@ -120,7 +120,7 @@ impl Live {
     /// Never waits for long.
     pub fn status(&self) -> LiveStatus {
         LiveStatus {
-            entries: self.ledger.snapshot().entries(),
+            entries: self.ledger.memtable().entries(),
             error: self.ledger.last_error(),
             fleet: self.fleet.as_ref().map(Fleet::status),
         }

@@ -1,23 +1,23 @@
-//! The store and the snapshot that look-ups see, kept in step. Writers take turns.
+//! The store and the memtable that look-ups see, kept in step. Writers take turns.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::batch::Batch;
 use super::store::Store;
-use super::{LiveError, Moment, Snapshot, View};
+use super::{LiveError, MemTable, Moment, View};
 use crate::parallel::lock;
 
 /// Bounds the harm of a clock that jumps during a wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-type Publish = Box<dyn Fn(Arc<Snapshot>) + Send + Sync>;
+type Publish = Box<dyn Fn(Arc<MemTable>) + Send + Sync>;
 
 pub struct Ledger {
     store: Store,
     /// Held from the start of a change to its end.
     turn: Mutex<()>,
-    current: Mutex<Arc<Snapshot>>,
+    current: Mutex<Arc<MemTable>>,
     published: Condvar,
     publish: Publish,
     last_error: Mutex<Option<String>>,
@@ -30,11 +30,11 @@ pub struct Turn<'a> {
 }
 
 impl Ledger {
-    pub fn new(store: Store, snapshot: Snapshot, publish: Publish) -> Self {
-        let snapshot = Arc::new(snapshot);
-        publish(snapshot.clone());
+    pub fn new(store: Store, memtable: MemTable, publish: Publish) -> Self {
+        let memtable = Arc::new(memtable);
+        publish(memtable.clone());
         let (turn, published, last_error) = Default::default();
-        Self { store, turn, current: Mutex::new(snapshot), published, publish, last_error }
+        Self { store, turn, current: Mutex::new(memtable), published, publish, last_error }
     }
 
     pub fn turn(&self) -> Turn<'_> {
@@ -45,7 +45,7 @@ impl Ledger {
         View::of(&self.store)
     }
 
-    pub fn snapshot(&self) -> Arc<Snapshot> {
+    pub fn memtable(&self) -> Arc<MemTable> {
         lock(&self.current).clone()
     }
 
@@ -66,7 +66,7 @@ impl Ledger {
         }
     }
 
-    fn put_in_force(&self, current: &mut Arc<Snapshot>, next: Snapshot) {
+    fn put_in_force(&self, current: &mut Arc<MemTable>, next: MemTable) {
         *current = Arc::new(next);
         (self.publish)(current.clone());
         self.published.notify_all();
@@ -78,25 +78,25 @@ impl Turn<'_> {
         self.ledger.view()
     }
 
-    fn put_in_force(&self, next: Snapshot) {
+    fn put_in_force(&self, next: MemTable) {
         self.ledger.put_in_force(&mut lock(&self.ledger.current), next);
     }
 
     pub fn refresh(&self, sha1_keys: bool) -> Result<(), LiveError> {
-        let current = self.ledger.snapshot();
+        let current = self.ledger.memtable();
         self.put_in_force(match current.sha1_keys == sha1_keys {
-            true => Snapshot::clone(&current),
-            false => self.view()?.snapshot(sha1_keys)?,
+            true => MemTable::clone(&current),
+            false => self.view()?.memtable(sha1_keys)?,
         });
         Ok(())
     }
 
-    /// Makes the snapshot hold what is in force in this view.
+    /// Makes the memtable hold what is in force in this view.
     pub fn catch_up(&self, view: View) -> Result<(), LiveError> {
-        let current = self.ledger.snapshot();
+        let current = self.ledger.memtable();
         if current.generation != view.generation()? {
             // A commit that reported a failure has reached the disk after all.
-            self.put_in_force(view.snapshot(current.sha1_keys)?);
+            self.put_in_force(view.memtable(current.sha1_keys)?);
         } else if let Some(edits) = view.expiries_since(&current)? {
             self.put_in_force(current.with(&edits, current.generation));
         }
@@ -135,7 +135,7 @@ impl Turn<'_> {
         let view = self.view()?;
         let now = view.now;
         self.catch_up(view)?;
-        let (before, transaction) = (self.ledger.snapshot(), self.ledger.store.begin()?);
+        let (before, transaction) = (self.ledger.memtable(), self.ledger.store.begin()?);
         let mut batch = Batch::new(&transaction, before.sha1_keys, now)?;
         let done = work(&mut batch)?;
         let next = before.with(&batch.edits, before.generation + 1);

@@ -47,12 +47,12 @@ pub fn split(entry: &Entry) -> (String, String) {
 }
 
 /// The address or domain that the row with this key lists, if that is all that it says.
-/// Patterns, hashes, quoted names and entries with conditions give nothing.
+/// Patterns, hashes, quoted names, other fields and entries with conditions give nothing.
 pub fn plain_sender(key: &str) -> Option<&str> {
     let subject = key.strip_prefix('\t')?;
-    let is_plain = !subject.bytes().any(|byte| b" *?/\"<".contains(&byte))
+    let is_plain = !subject.bytes().any(|byte| b" *?/\"<:".contains(&byte))
         && subject.bytes().any(|byte| b".@".contains(&byte))
-        && !subject.ends_with('.');
+        && !subject.ends_with(|c: char| c == '.' || c.is_ascii_digit());
     is_plain.then(|| subject.trim_start_matches(['@', '.']))
 }
 

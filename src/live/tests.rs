@@ -19,7 +19,7 @@ use crate::wait::Wait;
 
 struct Subject {
     live: Live,
-    published: Arc<Mutex<Option<Arc<Snapshot>>>>,
+    published: Arc<Mutex<Option<Arc<MemTable>>>>,
     folder: TempDir,
 }
 
@@ -32,7 +32,7 @@ impl Subject {
         Self { live, published, folder }
     }
 
-    fn snapshot(&self) -> Arc<Snapshot> {
+    fn memtable(&self) -> Arc<MemTable> {
         self.published.lock().unwrap().clone().unwrap()
     }
 
@@ -73,12 +73,12 @@ fn in_days(days: u64) -> Moment {
 }
 
 /// The lines that a look-up finds for the sender and conditions of this one.
-fn found(snapshot: &Snapshot, line: &str) -> Vec<String> {
+fn found(memtable: &MemTable, line: &str) -> Vec<String> {
     let lookup = Lookup::of(&parse_entry(line).unwrap()).unwrap();
     let mut lines = Vec::new();
-    if snapshot.may_hold(&lookup) {
+    if memtable.may_hold(&lookup) {
         let visit = &mut |record: crate::index::Record| lines.push(record.entry.to_string());
-        snapshot.fetch(lookup.slot, Wait::Never, visit).unwrap();
+        memtable.fetch(lookup.slot, Wait::Never, visit).unwrap();
     }
     lines
 }
@@ -136,24 +136,24 @@ fn memory_and_disk_follow_a_plain_map_through_random_changes() {
         }
         subject.live.apply(change).unwrap();
     }
-    let loaded = View::open(subject.folder.path()).unwrap().unwrap().snapshot(true).unwrap();
-    for snapshot in [&*subject.snapshot(), &loaded] {
-        assert_eq!(snapshot.entries(), model.len());
+    let loaded = View::open(subject.folder.path()).unwrap().unwrap().memtable(true).unwrap();
+    for memtable in [&*subject.memtable(), &loaded] {
+        assert_eq!(memtable.entries(), model.len());
         for sender in (0..2000).map(name) {
             let expected = Vec::from_iter(model.get(&sender).cloned());
-            assert_eq!(found(snapshot, &sender), expected);
+            assert_eq!(found(memtable, &sender), expected);
             let sha1 = Key::parse(&sender).unwrap().digest(HashKind::Sha1);
-            assert_eq!(found(snapshot, &sha1.to_string()), expected);
+            assert_eq!(found(memtable, &sha1.to_string()), expected);
         }
     }
     assert_eq!(subject.lines(), Vec::from_iter(model.into_values()));
 }
 
 #[test]
-fn a_snapshot_does_not_see_later_changes() {
+fn a_memtable_does_not_see_later_changes() {
     let subject = Subject::new();
     subject.live.apply(adding(["old.test"])).unwrap();
-    let before = subject.snapshot();
+    let before = subject.memtable();
     subject.live.apply(Change { remove: vec!["old.test".into()], ..adding(["new.test"]) }).unwrap();
     assert_eq!((found(&before, "old.test").len(), found(&before, "new.test").len()), (1, 0));
 }
@@ -171,7 +171,7 @@ fn one_bad_entry_refuses_the_whole_change() {
     assert!(matches!(subject.live.apply(change), Err(LiveError::BadEntry(_))));
     let crowd = (0..1001).map(|number| format!("a{number}*@* recipient=c@d.test"));
     assert!(matches!(subject.live.apply(adding(crowd)), Err(LiveError::Patterns(_))));
-    assert_eq!((subject.lines(), subject.snapshot().entries()), (vec![], 0));
+    assert_eq!((subject.lines(), subject.memtable().entries()), (vec![], 0));
 }
 
 #[test]
@@ -235,12 +235,12 @@ fn a_clock_that_is_far_ahead_for_days_loses_no_entry() {
     subject.live.apply(expiring(&["a.test", "b*@*"], in_days(7))).unwrap();
     for _ in 0..2 {
         subject.set_clock(in_days(1000));
-        assert_eq!(subject.snapshot().entries(), 0);
+        assert_eq!(subject.memtable().entries(), 0);
         subject.run_for_hours(READINGS_PER_SWEEP, in_days(1000));
         subject.run_for_hours(1, Moment::now());
         subject.set_clock(Moment::now());
-        let snapshot = subject.snapshot();
-        assert_eq!((found(&snapshot, "a.test").len(), snapshot.patterns().len()), (1, 1));
+        let memtable = subject.memtable();
+        assert_eq!((found(&memtable, "a.test").len(), memtable.patterns().len()), (1, 1));
         assert_eq!(subject.lines(), ["a.test", "b*@*"]);
     }
 }
@@ -258,7 +258,7 @@ fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
         };
         subject.live.ledger.turn().write(with_wrong_clock).unwrap();
     }
-    assert_eq!((subject.lines(), subject.snapshot().entries()), (vec![], 0));
+    assert_eq!((subject.lines(), subject.memtable().entries()), (vec![], 0));
 }
 
 #[test]
@@ -272,20 +272,20 @@ fn a_change_past_the_limit_is_refused_before_its_entries_are_read() {
 }
 
 #[test]
-fn a_snapshot_for_some_keys_leaves_out_only_plain_entries_of_others() {
+fn a_memtable_for_some_keys_leaves_out_only_plain_entries_of_others() {
     let subject = Subject::new();
     let kept =
         ["a@b.test", "@b.test", ".b.test OK", "a@", "x*@c.test", "/x.y/", "b4c9a289323b21a0"];
     let left_out = ["x@b.test", "c.test", "@c.test REJECT a b", "x@"];
     subject.live.apply(adding(kept.iter().chain(&left_out))).unwrap();
-    let snapshot = subject
+    let memtable = subject
         .live
         .view()
         .unwrap()
-        .snapshot_for(["b.test", "a@b.test", "a@"].map(String::from))
+        .memtable_for(["b.test", "a@b.test", "a@"].map(String::from))
         .unwrap();
-    assert_eq!(snapshot.entries(), kept.len());
-    assert!(left_out.iter().all(|line| found(&snapshot, line).is_empty()));
+    assert_eq!(memtable.entries(), kept.len());
+    assert!(left_out.iter().all(|line| found(&memtable, line).is_empty()));
 }
 
 #[test]
@@ -334,7 +334,7 @@ fn sha1_keys_follow_the_settings() {
     subject.live.refresh(false).unwrap();
     subject.live.apply(adding(["user@example.com"])).unwrap();
     let sha1 = "63a710569261a24b3766275b7000ce8d7b32e2f7";
-    assert_eq!(found(&subject.snapshot(), sha1), [""; 0]);
+    assert_eq!(found(&subject.memtable(), sha1), [""; 0]);
     subject.live.refresh(true).unwrap();
-    assert_eq!(found(&subject.snapshot(), sha1), ["user@example.com"]);
+    assert_eq!(found(&subject.memtable(), sha1), ["user@example.com"]);
 }

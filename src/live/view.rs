@@ -7,10 +7,10 @@ use std::path::Path;
 use redb::{ReadOnlyDatabase, ReadTransaction, ReadableDatabase, ReadableTable};
 use serde::{Deserialize, Serialize};
 
+use super::memtable::Edits;
 use super::row::{self, Row};
-use super::snapshot::Edits;
 use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS, Store};
-use super::{LiveEntry, LiveError, Moment, Snapshot, parse_subject};
+use super::{LiveEntry, LiveError, MemTable, Moment, parse_subject};
 use crate::address::Key;
 
 /// The store at one moment. Later changes do not show in it.
@@ -137,16 +137,16 @@ impl View {
     }
 
     /// Loads every entry. With `sha1_keys`, mailboxes can be found by their SHA-1 too.
-    pub fn snapshot(&self, sha1_keys: bool) -> Result<Snapshot, LiveError> {
+    pub fn memtable(&self, sha1_keys: bool) -> Result<MemTable, LiveError> {
         self.load(sha1_keys, |_| true)
     }
 
     /// Enough for senders with these keys, and much quicker. Every row is still passed, since
     /// patterns stand among the others.
-    pub fn snapshot_for(
+    pub fn memtable_for(
         &self,
         keys: impl IntoIterator<Item = String>,
-    ) -> Result<Snapshot, LiveError> {
+    ) -> Result<MemTable, LiveError> {
         let keys = BTreeSet::from_iter(keys);
         self.load(false, |key| row::plain_sender(key).is_none_or(|it| keys.contains(it)))
     }
@@ -155,7 +155,7 @@ impl View {
         &self,
         sha1_keys: bool,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Snapshot, LiveError> {
+    ) -> Result<MemTable, LiveError> {
         let mut edits = Edits::new(sha1_keys, self.now);
         for pair in self.transaction.open_table(ROWS)?.iter()? {
             let (key, value) = pair?;
@@ -164,18 +164,18 @@ impl View {
                 edits.put(&parse(key, value.value())?);
             }
         }
-        Ok(Snapshot::empty(sha1_keys, 0, self.now).with(&edits, self.generation()?))
+        Ok(MemTable::empty(sha1_keys, 0, self.now).with(&edits, self.generation()?))
     }
 
     /// Takes out what has expired since, or brings back what has not if the clock was set back.
-    pub(super) fn expiries_since(&self, snapshot: &Snapshot) -> Result<Option<Edits>, LiveError> {
-        let (then, rows) = (snapshot.as_of, self.transaction.open_table(ROWS)?);
+    pub(super) fn expiries_since(&self, memtable: &MemTable) -> Result<Option<Edits>, LiveError> {
+        let (then, rows) = (memtable.as_of, self.transaction.open_table(ROWS)?);
         let after = |time: Moment| (time.millis() + 1, "");
         let between = after(then.min(self.now))..after(then.max(self.now));
         let mut edits = None;
         for due in self.transaction.open_table(DUE)?.range(between)? {
             let row = get(&rows, due?.0.value().1)?.ok_or_else(LiveError::damaged)?;
-            let edits = edits.get_or_insert_with(|| Edits::new(snapshot.sha1_keys, self.now));
+            let edits = edits.get_or_insert_with(|| Edits::new(memtable.sha1_keys, self.now));
             if row.in_force(then).is_some() {
                 edits.take(&row);
             }

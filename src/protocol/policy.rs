@@ -1,7 +1,7 @@
 //! Postfix's policy delegation: `name=value` lines, then an empty line.
 //!
-//! Two attributes are bloomgate's own, for mail servers that ask after DATA: `headers` and
-//! `recipients`. So are `also` and `remove` in the answer.
+//! Some attributes are bloomgate's own, for mail servers that ask again after DATA: `headers_follow`,
+//! `headers` and `recipients`. So are `also` and `remove` in the answer.
 
 use std::io::Write;
 
@@ -26,11 +26,15 @@ pub struct Request<'a> {
     pub sender: &'a [u8],
     pub recipient: &'a [u8],
     pub client_address: &'a [u8],
+    pub client_name: &'a [u8],
+    pub reverse_client_name: &'a [u8],
     pub helo_name: &'a [u8],
     pub sasl_username: &'a [u8],
     pub queue_id: &'a [u8],
     /// The same for all requests about one message.
     pub instance: &'a [u8],
+    /// The mail server will ask again, for the whole message.
+    pub headers_follow: bool,
     /// Addresses with commas between them.
     pub recipients: &'a [u8],
     /// Header lines in base64, one item for each `headers` attribute.
@@ -65,6 +69,9 @@ impl<'a> Request<'a> {
             b"sender" => self.sender = value,
             b"recipient" => self.recipient = value,
             b"client_address" => self.client_address = value,
+            b"client_name" => self.client_name = value,
+            b"reverse_client_name" => self.reverse_client_name = value,
+            b"headers_follow" => self.headers_follow = value == b"yes",
             b"helo_name" => self.helo_name = value,
             b"sasl_username" => self.sasl_username = value,
             b"queue_id" => self.queue_id = value,

@@ -85,7 +85,7 @@ proptest! {
             stream.extend(packet(b'L', &[b"From\0", text, b"\0x\0"].concat()));
             stream.extend(packet(b'B', text));
             let value = [text, b"\0x"].concat().leak();
-            events.extend([Event::Mail(text), Event::Header { name: b"From", value }, Event::Body]);
+            events.extend([Event::Mail(text), Event::Header { name: b"From", value }, Event::Body(text)]);
         }
         assert_decodes(MILTER, &stream, &sizes, &events);
     }
@@ -126,7 +126,7 @@ proptest! {
 
     #[test]
     fn nothing_is_agreed_that_was_not_offered(version in 2..9u32, actions: u32, flags: u32) {
-        let agreed = Options { version, actions, flags }.agree(Wanted { helo: true, headers: false }).unwrap();
+        let agreed = Options { version, actions, flags }.agree(Wanted { connect: false, helo: true, stage: crate::entry::Stage::Envelope }).unwrap();
         assert_eq!(agreed.version, version.min(6));
         assert_eq!((agreed.actions & !actions, agreed.flags & !flags), (0, 0));
     }

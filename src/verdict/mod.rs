@@ -1,4 +1,4 @@
-//! What can be answered about a sender, and the reasons behind it.
+//! What can be answered about a mail, and the reasons behind it.
 
 mod reply;
 
@@ -8,37 +8,62 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Reply};
+use crate::entry::{Field, Stage};
 
 pub use reply::{Reference, SmtpReply, one_line, printable};
 
-/// Where in a message an address was found.
+/// Where in a mail a value was found.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
+    /// The client's address, its confirmed host name, or its HELO.
+    Connection,
+    /// A host name that does not lead back to the client's address, so that anyone can claim it.
+    #[serde(rename = "reverse-dns")]
+    ReverseDns,
     Envelope,
     /// The header's name, in any case.
     Header(Arc<str>),
+    Body,
+}
+
+impl Origin {
+    pub fn is_from(&self) -> bool {
+        matches!(self, Self::Header(name) if name.eq_ignore_ascii_case("From"))
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Connection | Self::ReverseDns | Self::Envelope => Stage::Envelope,
+            Self::Header(_) => Stage::Headers,
+            Self::Body => Stage::Body,
+        }
+    }
 }
 
 /// An entry and where it stands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Citation {
     pub list: Arc<str>,
-    /// In canonical form, with its conditions and action.
+    /// In canonical form, with its conditions and action. A long regex in a file is cut short.
     pub entry: String,
     pub source: Arc<str>,
     /// Zero for an entry that stands in no file.
     pub line: u64,
 }
 
-/// A block entry that matched an address.
+/// A block entry that matched a fact.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hit {
-    /// As received.
-    pub address: String,
+    pub field: Field,
+    /// As received; the start of it, for a long subject or header.
+    #[serde(rename = "address")]
+    pub value: String,
     pub origin: Origin,
     /// The address that matched, if it was inside an SRS wrapper.
     pub unwrapped: Option<String>,
+    /// The part of the value that a regex or a text matched, if that is not all of it.
+    pub matched: Option<String>,
     pub citation: Citation,
     pub action: Action,
     pub reply: Reply<'static>,
@@ -70,6 +95,8 @@ pub enum Outcome {
     DryRun,
     /// A read failed that could have cancelled it.
     Uncertain,
+    /// It blocks all who are not allowed, and `From` is not known yet.
+    Pending,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -84,11 +111,12 @@ pub struct Decision {
     /// Each is worth a log line.
     pub findings: Vec<Finding>,
     /// Set when a read failed that could have changed the verdict.
-    pub failure: Option<Failure>,
+    #[serde(rename = "failure")]
+    pub unknown: Option<Unknown>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct Unknown {
     /// For the log only: it may name files.
     pub cause: String,
     /// Whether `on_error` or `dry_run` lets the mail through all the same.
@@ -107,8 +135,8 @@ pub enum Verdict<'a> {
 
 impl Decision {
     pub fn verdict(&self) -> Verdict<'_> {
-        match &self.failure {
-            Some(failure) if !failure.is_accepted => Verdict::Unknown(&failure.cause),
+        match &self.unknown {
+            Some(unknown) if !unknown.is_accepted => Verdict::Unknown(&unknown.cause),
             _ => self
                 .findings
                 .iter()
@@ -131,8 +159,24 @@ impl Verdict<'_> {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Connection => f.write_str("connection"),
+            Self::ReverseDns => f.write_str("reverse-dns"),
             Self::Envelope => f.write_str("envelope"),
             Self::Header(name) => f.write_str(name),
+            Self::Body => f.write_str("body"),
+        }
+    }
+}
+
+impl Hit {
+    /// The value, with its field unless it is a sender, for the administrator.
+    pub fn fact(&self) -> String {
+        match self.field {
+            Field::Sender => self.value.clone(),
+            Field::Name | Field::Subject | Field::Header => {
+                format!("{} {:?}", self.field, self.value)
+            }
+            field => format!("{field} {}", self.value),
         }
     }
 }
@@ -167,6 +211,7 @@ impl fmt::Display for Outcome {
             Self::Exempt(Exemption::Recipient) => f.write_str("exempt: the recipient"),
             Self::DryRun => f.write_str("logged only"),
             Self::Uncertain => f.write_str("uncertain: a list could not be read"),
+            Self::Pending => f.write_str("waits for the From header, which may be allowed"),
         }
     }
 }

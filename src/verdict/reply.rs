@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use super::Hit;
+use super::{Hit, Origin};
 use crate::action::Action;
+use crate::entry::Field;
 use crate::scan::ByteSet;
 
 /// With codes, reference and what the mail server adds, a reply stays within SMTP's 512 bytes.
@@ -42,7 +43,7 @@ impl SmtpReply {
         let (detail, text) = split_status(&hit.reply.text).unwrap_or(("7.1", &hit.reply.text));
         let mut whole = String::with_capacity(128);
         match text {
-            "" => whole.extend(["Sender ", &printable(&hit.address), " is blocked"]),
+            "" => whole.extend([hit.field.title(), " ", &refused_value(hit), " is blocked"]),
             text => whole += &printable(text),
         }
         _ = write!(whole, " (ref {reference})");
@@ -52,6 +53,14 @@ impl SmtpReply {
     pub fn unknown(reference: Reference) -> Self {
         let text = format!("The sender could not be checked, try again later (ref {reference})");
         Self { code: 451, status: "4.3.0".into(), text }
+    }
+}
+
+fn refused_value(hit: &Hit) -> Cow<'_, str> {
+    match (hit.field, &hit.origin) {
+        (Field::Header, Origin::Header(name)) => printable(name),
+        (Field::Name | Field::Subject, _) => format!("\"{}\"", printable(&hit.value)).into(),
+        _ => printable(&hit.value),
     }
 }
 
@@ -117,11 +126,13 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
 mod tests {
     use super::*;
     use crate::action::Reply;
-    use crate::verdict::{Citation, Origin};
+    use crate::verdict::Citation;
 
     fn reply(action: Action, code: Option<u16>, text: &'static str) -> String {
         let hit = Hit {
-            address: "a\r\n@bü.test".into(),
+            field: Field::Sender,
+            matched: None,
+            value: "a\r\n@bü.test".into(),
             origin: Origin::Envelope,
             unwrapped: None,
             citation: Citation { list: "l".into(), entry: "e".into(), source: "s".into(), line: 1 },

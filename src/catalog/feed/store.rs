@@ -17,7 +17,7 @@ use super::record::Record;
 use crate::catalog::cache::{self, Cache, Check};
 use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
-use crate::decision::List;
+use crate::engine::List;
 use crate::index::{Draft, Index};
 
 const RECORD: &str = "record.json";

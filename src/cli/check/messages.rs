@@ -10,7 +10,8 @@ use walkdir::WalkDir;
 
 use super::{Checked, Checker};
 
-use crate::decision::{Query, SavedMessage};
+use crate::entry::Field;
+use crate::mail::{Mail, SavedMessage};
 use crate::verdict::Verdict;
 use crate::wait::Wait;
 
@@ -18,14 +19,16 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout());
     let (mut all, mut blocked, mut line) = (0_u64, 0_u64, Vec::new());
     let mut judge = |place: &str, raw: &[u8]| {
-        let message = checker.rulebook.read_message(raw);
+        let mut selection = checker.lists.needs().selection.clone();
+        selection.add_sender_header(&"From".into());
+        let SavedMessage { message, recipient } = SavedMessage::parse(raw, &selection);
         // Mail stores keep their indexes and flags beside the messages.
-        if message.senders.is_empty() {
+        if message.count_of(Field::Sender) == 0 {
             return Ok(());
         }
-        let recipient = checker.query.recipient.or(message.recipient.as_ref());
-        let query = Query { senders: &message.senders, recipient, ..checker.query };
-        let decision = checker.rulebook.decide(&query, Wait::Allowed).expect("it may wait");
+        let mail = Mail { client: checker.client, ..Mail::of(&message.facts) };
+        let recipient = checker.recipient.or(recipient.as_ref());
+        let decision = checker.lists.decide(&mail, recipient, Wait::Allowed).expect("it may wait");
         all += 1;
         blocked += u64::from(matches!(decision.verdict(), Verdict::Block(_)));
         line.clear();

@@ -15,12 +15,14 @@ use serde_json::json;
 use super::open::open_catalog;
 use super::setup::{Attributes, Setup};
 use crate::address::Address;
-use crate::decision::{Query, Rulebook, Sender};
+use crate::engine::ListSet;
+use crate::entry::Field;
+use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Verdict, one_line};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Addresses or domains. With none, they are read from standard input, one a line
+    /// Addresses, domains, IP addresses, or values with a prefix such as link:example.com. With none, they are read from standard input, one a line
     addresses: Vec<String>,
     /// Judge the saved mail in a Maildir, an mbox or a single file instead (repeatable)
     #[arg(long, value_name = "PATH", conflicts_with = "addresses")]
@@ -35,19 +37,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let named: Vec<_> = args.addresses.iter().map(|text| Sender::typed(text)).collect();
+    let named: Vec<_> = args.addresses.iter().map(|text| Fact::typed(text)).collect();
     let named = (!named.is_empty()).then_some(&named[..]);
-    let loaded = open_catalog(args.setup.recipe().load()?, named)?.current();
-    let Attributes { recipient, client, helo } = &args.attributes;
+    let generation = open_catalog(args.setup.recipe().load()?, named)?.current();
+    let Attributes { recipient, client, client_name, helo } = &args.attributes;
     let recipient = recipient.as_deref().map(Address::parse);
     let checker = Checker {
-        rulebook: &loaded.rulebook,
-        query: Query {
-            recipient: recipient.as_ref(),
-            client: *client,
+        lists: &generation.lists,
+        client: Client {
+            address: *client,
+            name: client_name.as_deref(),
             helo: helo.as_deref(),
-            ..Query::default()
+            ..Client::default()
         },
+        recipient: recipient.as_ref(),
         is_json: args.json,
         has_blocked: false.into(),
         failure: OnceLock::new(),
@@ -69,9 +72,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 struct Checker<'a> {
-    rulebook: &'a Rulebook,
-    /// Without senders.
-    query: Query<'a>,
+    lists: &'a ListSet,
+    client: Client<'a>,
+    recipient: Option<&'a Address<'a>>,
     is_json: bool,
     has_blocked: AtomicBool,
     failure: OnceLock<String>,
@@ -80,12 +83,16 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn addresses(&self, texts: &[&str], out: &mut Vec<u8>) {
-        let senders: Vec<_> = texts.iter().copied().map(Sender::typed).collect();
+        let facts: Vec<_> = texts.iter().copied().map(Fact::typed).collect();
         // `Name,user@example.com` has been read as one mailbox with an odd name, which will pass.
         let is_misread = |address: &&Address| {
             address.parsed().starts_with('"') && !address.received().starts_with(['"', '<', '@'])
         };
-        if let Some(address) = senders.iter().map(|sender| &sender.address).find(is_misread) {
+        let mut addresses = facts.iter().filter_map(|fact| match &fact.value {
+            Value::Address(address) => Some(address),
+            _ => None,
+        });
+        if let Some(address) = addresses.find(is_misread) {
             self.warning.call_once(|| {
                 let text: String = address.received().chars().take(80).collect();
                 eprintln!(
@@ -93,8 +100,9 @@ impl Checker<'_> {
                 );
             });
         }
-        self.rulebook.decide_each(
-            &Query { senders: &senders, ..self.query },
+        self.lists.decide_each(
+            &Mail { client: self.client, ..Mail::of(&facts) },
+            self.recipient,
             |position, decision| {
                 self.report(decision.verdict(), Checked::Address(texts[position]), out);
             },
@@ -123,8 +131,9 @@ impl Checker<'_> {
         column(name);
         if let Verdict::Block(hit) = verdict {
             column(&hit.citation.list);
-            if let Checked::Message(_) = checked {
-                column(&hit.address);
+            // The line may be about a sender, and the hit about the client that came with it.
+            if matches!(checked, Checked::Message(_)) || hit.field != Field::Sender {
+                column(&hit.fact());
             }
         }
         out.push(b'\n');
@@ -141,14 +150,16 @@ enum Checked<'a> {
 fn print_json(verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
     let mut line = match verdict {
         Verdict::Block(hit) => json!({
-            "address": hit.address,
-            "found_in": hit.origin.to_string(),
-            "action": hit.action,
-            "list": hit.citation.list,
-            "entry": hit.citation.entry,
-            "source": hit.citation.source,
-            "line": hit.citation.line,
-        }),
+                   "field": hit.field,
+        "address": hit.value,
+        "matched": hit.matched,
+                   "found_in": hit.origin.to_string(),
+                   "action": hit.action,
+                   "list": hit.citation.list,
+                   "entry": hit.citation.entry,
+                   "source": hit.citation.source,
+                   "line": hit.citation.line,
+               }),
         _ => json!({}),
     };
     line["verdict"] = verdict.name().into();

@@ -7,7 +7,7 @@ use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::cli::mta::SHORTEST_OWN_PREFIX;
 use crate::config::Settings;
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::live::LiveStatus;
 
 pub fn check_daemon(status: &Status, report: &mut Report) {

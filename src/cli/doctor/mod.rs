@@ -16,7 +16,7 @@ use super::setup::{Attributes, Location};
 use crate::catalog::Status;
 use crate::config::{Protocol, Settings, Socket};
 use crate::daemon::control::{self, ControlError, Request};
-use crate::decision::Question;
+use crate::explain::Question;
 use report::Report;
 
 #[derive(clap::Args)]

@@ -8,7 +8,8 @@ use super::report::{Level, Report};
 use crate::action::Action;
 use crate::address::{Key, KeyKind};
 use crate::daemon::control::{self, Request};
-use crate::decision::{Explanation, ListKind, Question, Reason, Step, Subject, Suggestion};
+use crate::engine::{ListKind, Reason, Step};
+use crate::explain::{Explanation, Input, Question, Suggestion};
 use crate::verdict::{Exemption, Finding, Outcome, Verdict};
 
 pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Result<()> {
@@ -16,7 +17,7 @@ pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Resul
     let explanation = ask(question.clone())?;
     match explanation.decision.verdict() {
         Verdict::Block(hit) if hit.action == Action::Tag => report.problem(
-            format!("{} is only tagged by {}, so its mail is delivered", hit.address, hit.citation),
+            format!("{} is only tagged by {}, so its mail is delivered", hit.fact(), hit.citation),
             "give that list or line the action reject",
         ),
         Verdict::Block(_) => {
@@ -31,14 +32,12 @@ pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Resul
         Verdict::Pass => explain_pass(&explanation, report),
     }
     // People list what their mail reader shows, which may be in `From` alone.
-    if let (Subject::Address(address), Verdict::Block(_)) =
-        (&question.subject, explanation.decision.verdict())
+    if let (Input::Address(address), Verdict::Block(_)) =
+        (&question.input, explanation.decision.verdict())
         && address.contains('@')
     {
-        let in_from = ask(Question {
-            subject: Subject::Message(format!("From: {address}\n\n")),
-            ..question
-        })?;
+        let in_from =
+            ask(Question { input: Input::Message(format!("From: {address}\n\n")), ..question })?;
         if in_from.decision.verdict() == Verdict::Pass {
             explain_pass(&in_from, report);
         }
@@ -75,19 +74,19 @@ fn explain_pass(explanation: &Explanation, report: &mut Report) {
             Outcome::DryRun => {
                 "remove `dry_run`, and give that list or line the action reject".into()
             }
-            Outcome::Uncertain | Outcome::Applied | Outcome::Outweighed => {
+            Outcome::Uncertain | Outcome::Pending | Outcome::Applied | Outcome::Outweighed => {
                 "see `bloomgate status`".into()
             }
         };
         report.problem(
-            format!("{} matches {}, but passes ({outcome})", hit.address, hit.citation),
+            format!("{} matches {}, but passes ({outcome})", hit.fact(), hit.citation),
             fix,
         );
     }
     let mut sender = None;
     for step in &explanation.steps {
         match step {
-            Step::Address { received, origin, .. } => {
+            Step::Fact { received, origin, .. } => {
                 sender = Some((received.trim_matches(['<', '>']), origin))
             }
             Step::SetAside { citation, reason } => {
@@ -120,8 +119,7 @@ fn block_it(explanation: &Explanation) -> String {
         return run(&suggestion.entry);
     }
     let keys = explanation.steps.iter().filter_map(|step| match step {
-        // A bare domain is read as a mailbox with an empty name.
-        Step::Address { canonical, .. } => Key::parse(canonical.trim_start_matches("\"\"@")).ok(),
+        Step::Fact { canonical, .. } => Key::parse(canonical.trim_start_matches('@')).ok(),
         _ => None,
     });
     match keys.max_by_key(|key| key.kind() == KeyKind::Mailbox) {

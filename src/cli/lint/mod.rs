@@ -3,7 +3,6 @@
 mod overrides;
 mod print;
 mod regexes;
-mod senders;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ use crate::catalog::Catalog;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{ListSettings, Settings, Source};
-use crate::decision::{List, ListKind, ListRules};
+use crate::engine::{List, ListKind, ListRules};
 use crate::index::{Index, Record, Table};
 use print::{ListSummary, Outcome};
 

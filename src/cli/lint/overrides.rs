@@ -1,18 +1,19 @@
-//! Entries that never decide. No rule of precedence is repeated here: for each entry the rulebook
-//! is asked about senders that the entry matches, and its trace says who wins.
+//! Entries that never decide. No rule of precedence is repeated here: for each entry the engine
+//! is asked about mail that the entry matches, and its trace says who wins.
 
 use indicatif::ProgressBar;
 
 use super::Loaded;
-use super::senders::{FILLERS, Filler};
-use crate::address::{Address, Key};
+use crate::address::Address;
 use crate::compile::lint::{Finding, Kind, Line, Report};
-use crate::decision::{Exemptions, Query, Role, Rulebook, Sender, SiteRules, Slot, Step};
+use crate::engine::{Exemptions, ListSet, Role, SiteRules, Step};
 use crate::entry::{Effect, Entry, Target};
+use crate::explain::{FILLERS, Filler};
 use crate::index::{IndexError, Lookup, Record, Table};
 use crate::list::{Problem, parse_entry};
+use crate::mail::Mail;
 use crate::parallel;
-use crate::verdict::{Citation, Outcome, Verdict};
+use crate::verdict::{Citation, Hit, Outcome, Verdict};
 
 pub const OVERRIDDEN: &str = "another entry always decides in its place; remove one of the two";
 const COVERED: &str =
@@ -20,14 +21,14 @@ const COVERED: &str =
 
 pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result<(), IndexError> {
     let exempt = Exemptions { authenticated: false, recipients: Vec::new(), networks: Vec::new() };
-    let site = SiteRules { exempt, ..SiteRules::default() };
-    let rulebook = Rulebook::new(site, lists.iter().map(|one| one.list.clone()).collect(), false);
+    let site = SiteRules { exempt, relays: Vec::new(), ..SiteRules::default() };
+    let set = ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false);
     let local = || lists.iter().filter(|list| list.is_local);
     progress.reset();
     progress.set_message("comparing");
     progress.set_length(local().map(|list| list.index.part_count() as u64).sum());
     for list in local() {
-        let judge = Judge { rulebook: &rulebook, list, report };
+        let judge = Judge { set: &set, list, report };
         let patterns = list.index.patterns();
         parallel::for_each(parallel::cores(), patterns.len(), |(), number| {
             judge.examine(&patterns[number]);
@@ -41,7 +42,7 @@ pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result
 }
 
 struct Judge<'a> {
-    rulebook: &'a Rulebook,
+    set: &'a ListSet,
     list: &'a Loaded,
     report: &'a Report,
 }
@@ -68,20 +69,21 @@ impl Judge<'_> {
         Ok(())
     }
 
-    /// Outside the entry's own slot. A rival must win for every sender, so one of them tells.
+    /// Outside the entry's own slot. A rival must win for every value, so one of them tells.
     fn may_have_rival(&self, entry: &Entry) -> bool {
-        let Target::Key(key, _) = &entry.target else { return true };
-        let own = Slot { list: &self.list.list, key, conditions: &entry.conditions };
-        let filler = &FILLERS[0];
-        filler.senders(&entry.target).next().is_some_and(|sender| {
-            self.ask(entry, &sender, filler, |query| self.rulebook.may_match_beyond(&own, query))
-        })
+        let ([filler, _], own) = (&FILLERS, (&self.list.list, entry));
+        !matches!(entry.target, Target::Key(..) | Target::Network(_))
+            || filler.values(entry).first().is_some_and(|value| {
+                let ask = |mail: &Mail, recipient: Option<&Address>| {
+                    self.set.matches_beyond(own, mail, recipient)
+                };
+                filler.with_mail((entry, value), &self.list.rules.recipients, ask)
+            })
     }
 
     fn examine(&self, record: &Record) {
         let mut rivals = FILLERS.iter().flat_map(|filler| {
-            let senders = filler.senders(&record.entry.target);
-            senders.map(|sender| self.rival(record, &sender, filler))
+            filler.values(&record.entry).into_iter().map(|value| self.rival(record, &value, filler))
         });
         let Some(Some(first)) = rivals.next() else { return };
         if rivals.all(|rival| rival.as_ref() == Some(&first)) {
@@ -96,33 +98,15 @@ impl Judge<'_> {
         }
     }
 
-    /// Puts a question under the entry's own conditions.
-    fn ask<T>(
-        &self,
-        entry: &Entry,
-        sender: &str,
-        filler: &Filler,
-        answer: impl Fn(&Query) -> T,
-    ) -> T {
-        let (conditions, scope) = (&entry.conditions, &self.list.rules.recipients);
-        let recipient =
-            conditions.recipient.as_ref().or(filler.choose(scope.first(), scope.last()));
-        let recipient = recipient.map(|key| filler.mailbox_in(key));
-        let recipient = recipient.as_deref().map(Address::parse);
-        answer(&Query {
-            senders: &[Sender::envelope(Address::parse(sender))],
-            recipient: recipient.as_ref(),
-            client: conditions.client.map(|net| filler.choose(net.network(), net.broadcast())),
-            helo: conditions.helo.as_ref().map(Key::as_str),
-            is_authenticated: false,
-        })
-    }
-
-    /// The entry that makes this one needless for a sender.
-    fn rival(&self, record: &Record, sender: &str, filler: &Filler) -> Option<(Kind, Citation)> {
+    /// The entry that makes this one needless for a value.
+    fn rival(&self, record: &Record, value: &str, filler: &Filler) -> Option<(Kind, Citation)> {
         let entry = &record.entry;
-        let (decision, steps) = self.ask(entry, sender, filler, |query| self.rulebook.trace(query));
+        let trace = |mail: &Mail, recipient: Option<&Address>| self.set.trace(mail, recipient);
+        let (decision, steps) =
+            filler.with_mail((entry, value), &self.list.rules.recipients, trace);
         let (name, text) = (&self.list.rules.name, entry.to_string());
+        // A mail made up for one entry also brings the client and HELO name of its conditions.
+        let is_same_fact = |hit: &Hit| hit.field == entry.field || entry.target == Target::Anyone;
         let is_own =
             |one: &Citation| one.list == *name && one.line == record.line && one.entry == text;
         let mut matches = steps.iter().filter_map(|step| match step {
@@ -130,11 +114,14 @@ impl Judge<'_> {
             _ => None,
         });
         let own_role = matches.clone().find(|(one, _)| is_own(one))?.1;
-        let offer = decision.findings.iter().find(|found| found.hit.citation.list == *name);
+        let offer = decision
+            .findings
+            .iter()
+            .find(|found| found.hit.citation.list == *name && is_same_fact(&found.hit));
         let rival_entry = |rival: &Citation| parse_entry(&rival.entry).ok();
         let (kind, rival) = match (own_role, offer.map(|o| (&o.hit.citation, &o.outcome))) {
             (Role::Allow, _) => match decision.verdict() {
-                Verdict::Block(hit) => (Kind::Overridden, &hit.citation),
+                Verdict::Block(hit) if is_same_fact(hit) => (Kind::Overridden, &hit.citation),
                 _ => return None,
             },
             (Role::Block, Some((_, Outcome::Allowed(by) | Outcome::Stopped(by)))) => {

@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::Loaded;
 use super::overrides::OVERRIDDEN;
-use super::senders::FILLERS;
 use crate::action::Action;
 use crate::compile::lint::{Finding, Kind, Report};
-use crate::decision::{ListKind, ListRules};
+use crate::engine::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Field, Pattern, Target};
+use crate::explain::FILLERS;
 use crate::index::Table;
 use crate::pattern::PatternSet;
 

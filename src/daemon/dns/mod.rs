@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use super::Shared;
 use super::net::{Connection, Progress, Session, converse};
-use super::report::{Inquiry, Sighting};
-use crate::address::HashKind;
+use super::report::{LoggedHit, RequestInfo};
+use crate::address::{HashKind, canonical_domain};
 use crate::config::Protocol;
+use crate::mail::{Fact, Mail, Value};
 use crate::protocol::Malformed;
 use crate::protocol::dns::{self, Answer, Query, Subject, Transport};
 use crate::verdict::{Decision, Verdict};
@@ -60,28 +61,29 @@ fn append_reply(
     wait: Wait,
     output: &mut Vec<u8>,
 ) -> Result<(), WouldBlock> {
-    let loaded = shared.catalog.peek();
-    let (settings, rulebook) = (&loaded.settings.dns, &loaded.rulebook);
+    let generation = shared.catalog.peek();
+    let (settings, lists) = (&generation.settings.dns, &generation.lists);
     let Some(zone) = &settings.served else { return Ok(()) };
-    let inquiry = Inquiry::new(Protocol::Dns);
+    let info = RequestInfo::new(Protocol::Dns);
+    let decide = |value: Value| lists.decide(&Mail::of(&[Fact::envelope(value)]), None, wait);
     let decision;
     let answer = match zone.subject(query, &mut [0; _]) {
         Subject::Settled(answer) => answer,
         Subject::Domain(domain) => {
-            decision = rulebook.decide_domain(domain, wait)?;
-            report(shared, &inquiry, &decision).unwrap_or(Answer::NoData)
+            decision = decide(Value::Domain(canonical_domain(domain)))?;
+            report(shared, &info, &decision).unwrap_or(Answer::NoData)
         }
         // A miss would let listed senders through, and nobody would know why.
         Subject::Mailbox(digest) if digest.kind() == HashKind::Sha1 && !settings.sha1 => {
             if SHA1_WARNINGS.take() {
                 tracing::warn!("a DNS client asks for SHA-1 hashes; set sha1 = true under [dns]");
             }
-            shared.count_answer(&inquiry, Verdict::Unknown("sha1 is off"));
+            shared.count_answer(&info, Verdict::Unknown("sha1 is off"));
             Answer::FAILED
         }
         Subject::Mailbox(digest) => {
-            decision = rulebook.decide_hash(&digest, wait)?;
-            report(shared, &inquiry, &decision).unwrap_or(Answer::NoSuchName)
+            decision = decide(Value::Hash(digest))?;
+            report(shared, &info, &decision).unwrap_or(Answer::NoSuchName)
         }
     };
     zone.respond(query, answer, over, output);
@@ -89,16 +91,16 @@ fn append_reply(
 }
 
 /// Returns the answer, unless it is a miss.
-fn report<'a>(shared: &Shared, inquiry: &Inquiry, decision: &'a Decision) -> Option<Answer<'a>> {
+fn report<'a>(shared: &Shared, info: &RequestInfo, decision: &'a Decision) -> Option<Answer<'a>> {
     if *decision == Decision::default() || LOG_LINES.take() {
-        shared.report_findings(inquiry, decision);
+        shared.report_findings(info, decision);
     } else {
         for finding in &decision.findings {
-            shared.metrics.count_finding(&Sighting { inquiry, finding });
+            shared.metrics.count_finding(&LoggedHit { info, finding });
         }
     }
     let verdict = decision.verdict();
-    shared.count_answer(inquiry, verdict);
+    shared.count_answer(info, verdict);
     match verdict {
         Verdict::Pass => None,
         Verdict::Block(hit) => Some(Answer::Listed { action: hit.action, text: &hit.reply.text }),

@@ -18,7 +18,8 @@ use super::token::Caller;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
-use crate::decision::Sender;
+use crate::entry::Field;
+use crate::mail::Fact;
 
 const MAX_ADDRESSES: usize = 100_000;
 
@@ -27,6 +28,8 @@ const MAX_ADDRESSES: usize = 100_000;
 struct Batch<'a> {
     #[serde(borrow, deserialize_with = "not_too_many")]
     addresses: Vec<Text<'a>>,
+    #[serde(default)]
+    field: Field,
     recipient: Option<String>,
     client: Option<IpAddr>,
     helo: Option<Cow<'a, str>>,
@@ -76,21 +79,26 @@ pub async fn many(
 }
 
 fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
-    let Batch { addresses, recipient, client, helo } = body.parse()?;
+    let Batch { addresses, field, recipient, client, helo } = body.parse()?;
     let attributes = Attributes::new(caller, recipient.as_deref(), client, helo)?;
-    let loaded = shared.catalog.current();
+    let generation = shared.catalog.current();
     let (mut tally, mut failure) = (Tally::default(), None);
     let mut out = Vec::with_capacity(addresses.len() * 64);
     out.extend(b"{\"results\":[");
-    let senders: Vec<_> = addresses.iter().map(|Text(text)| Sender::typed(text.trim())).collect();
-    loaded.rulebook.decide_each(&attributes.query(&senders), |position, decision| {
-        let Text(address) = &addresses[position];
-        tally.count(decision.verdict());
-        out.extend((position > 0).then_some(b','));
-        serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))
-            .expect("a vector takes any bytes");
-        failure = failure.take().or(decision.failure);
-    });
+    let facts: Vec<_> =
+        addresses.iter().map(|Text(text)| Fact::asked_as(field, text.trim())).collect();
+    generation.lists.decide_each(
+        &attributes.mail(&facts),
+        attributes.recipient.as_ref(),
+        |position, decision| {
+            let Text(address) = &addresses[position];
+            tally.count(decision.verdict());
+            out.extend((position > 0).then_some(b','));
+            serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))
+                .expect("a vector takes any bytes");
+            failure = failure.take().or(decision.unknown);
+        },
+    );
     out.extend(b"]}\n");
     if let Some(failure) = failure {
         tracing::warn!("some addresses of a batch could not be checked: {}", failure.cause);

@@ -17,9 +17,10 @@ use super::{Client, parameters};
 use crate::action::Action;
 use crate::address::Address;
 use crate::config::Protocol;
-use crate::daemon::report::Inquiry;
-use crate::daemon::{MAX_INLINE_BYTES, Shared};
-use crate::decision::{Query, Sender};
+use crate::daemon::Shared;
+use crate::daemon::report::RequestInfo;
+use crate::entry::Field;
+use crate::mail::{self, Fact, Mail, Value};
 use crate::verdict::{Decision, Verdict};
 
 /// As long as a header may be, since rspamd takes a refusal for a pass.
@@ -32,6 +33,9 @@ pub struct Checked<'a> {
     address: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     action: Option<Action>,
+    /// Of what is listed, which may be the client or HELO name that came with the question.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<Field>,
     #[serde(skip_serializing_if = "Option::is_none")]
     list: Option<&'a str>,
 }
@@ -40,14 +44,14 @@ impl<'a> Checked<'a> {
     pub fn new(address: &'a str, verdict: Verdict<'a>) -> Self {
         let hit = if let Verdict::Block(hit) = verdict { Some(hit) } else { None };
         let (action, list) = hit.map(|hit| (hit.action, &*hit.citation.list)).unzip();
-        Self { verdict: verdict.name(), address, action, list }
+        Self { verdict: verdict.name(), address, action, field: hit.map(|hit| hit.field), list }
     }
 }
 
-/// What a caller knows of the mail besides its sender.
+/// What a caller knows of the mail besides the value in question.
 #[derive(Default)]
 pub struct Attributes<'a> {
-    recipient: Option<Address<'a>>,
+    pub recipient: Option<Address<'a>>,
     client: Option<IpAddr>,
     helo: Option<Cow<'a, str>>,
 }
@@ -66,32 +70,34 @@ impl<'a> Attributes<'a> {
         Ok(Self { recipient: recipient.map(read_recipient).transpose()?, client, helo })
     }
 
-    pub fn query<'q>(&'q self, senders: &'q [Sender<'q>]) -> Query<'q> {
-        let Self { recipient, client, helo } = self;
-        let (recipient, client, helo) = (recipient.as_ref(), *client, helo.as_deref());
-        Query { senders, recipient, client, helo, is_authenticated: false }
+    pub fn mail<'m>(&'m self, facts: &'m [Fact<'m>]) -> Mail<'m> {
+        let client =
+            mail::Client { address: self.client, helo: self.helo.as_deref(), ..Default::default() };
+        Mail { client, ..Mail::of(facts) }
     }
 }
 
 fn read_recipient(text: &str) -> Result<Address<'_>, Refusal> {
-    let address = Sender::typed(text.trim()).address;
-    match address.domain() {
-        "" => Err(Refusal::bad_request("recipient: write a mailbox such as user@example.org")),
-        _ => Ok(address),
+    match Fact::asked(text.trim()).value {
+        Value::Address(address) if !address.domain().is_empty() => Ok(address),
+        Value::Domain(name) => Ok(Address::parse(&format!("@{name}")).into_owned()),
+        _ => Err(Refusal::bad_request("recipient: write a mailbox such as user@example.org")),
     }
 }
 
-async fn decide(shared: &Shared, address: &str, attributes: &Attributes<'_>) -> Decision {
+async fn decide(
+    shared: &Shared,
+    field: Field,
+    value: &str,
+    attributes: &Attributes<'_>,
+) -> Decision {
     let (client, recipients) = (attributes.client, attributes.recipient.as_slice());
-    let inquiry = Inquiry { client, recipients, ..Inquiry::new(Protocol::Http) };
-    let senders = [Sender::typed(address.trim())];
-    let (query, loaded) = (attributes.query(&senders), shared.catalog.peek());
-    let decide = |wait| loaded.rulebook.decide(&query, wait);
-    let decision = match address.len() > MAX_INLINE_BYTES {
-        true => Box::pin(shared.look_up_aside(decide)).await,
-        false => shared.look_up(decide).await,
-    };
-    shared.report(&inquiry, &decision);
+    let info = RequestInfo { client, recipients, ..RequestInfo::new(Protocol::Http) };
+    let fact = Fact::asked_as(field, value.trim());
+    let (mail, generation) = (attributes.mail(&[]).with_only(&fact), shared.catalog.peek());
+    let decision =
+        shared.look_up(|wait| generation.lists.decide(&mail, recipients.first(), wait)).await;
+    shared.report(&info, &decision);
     decision
 }
 
@@ -100,12 +106,12 @@ pub async fn one(
     Extension(Client { caller, .. }): Extension<Client>,
     uri: Uri,
 ) -> Answer {
-    let [address, recipient, client, helo] =
-        parameters::read(&uri, ["address", "recipient", "client", "helo"])?;
+    let [address, field, recipient, client, helo] =
+        parameters::read(&uri, ["address", "field", "recipient", "client", "helo"])?;
     let missing = || address.refuse("give an address, a domain, or %3C%3E for the empty sender");
     let (address, recipient) = (address.text()?.ok_or_else(missing)?, recipient.text()?);
     let attributes = Attributes::new(caller, recipient.as_deref(), client.parse()?, helo.text()?)?;
-    let decision = decide(&shared, &address, &attributes).await;
+    let decision = decide(&shared, field.parse()?.unwrap_or_default(), &address, &attributes).await;
     let verdict = decision.verdict();
     let mut response = json(&Checked::new(&address, verdict));
     if let Verdict::Unknown(_) = verdict {
@@ -116,13 +122,17 @@ pub async fn one(
 
 /// For rspamd's external maps, to which status 200 means "listed".
 pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer {
+    let uri = request.uri().clone();
+    let [key, field] = parameters::read(&uri, ["key", "field"])?;
     let key = if request.method() == Method::POST {
         String::from_utf8_lossy(&read_body(request.into_body(), MAX_KEY).await?).into()
     } else {
-        let [key] = parameters::read(request.uri(), ["key"])?;
         key.form_text().ok_or_else(|| key.refuse("give an address"))?
     };
-    match decide(&shared, &key, &Attributes::default()).await.verdict() {
+    match decide(&shared, field.parse()?.unwrap_or_default(), &key, &Attributes::default())
+        .await
+        .verdict()
+    {
         Verdict::Block(hit) => Ok(hit.action.name().into_response()),
         Verdict::Pass => Err(Refusal::new(StatusCode::NOT_FOUND, "not listed")),
         Verdict::Unknown(_) => {

@@ -13,7 +13,7 @@ use super::body::JsonBody;
 use super::{Client, parameters};
 use crate::daemon::Shared;
 use crate::daemon::live::{Request, entry_as};
-use crate::decision::ListKind;
+use crate::engine::ListKind;
 use crate::entry::Effect;
 use crate::list::parse_entries;
 use crate::live::{Change, Filter, LiveEntry, LiveError, Page};

@@ -15,7 +15,7 @@ use super::parameters;
 use crate::catalog::ListState;
 use crate::daemon::Shared;
 use crate::daemon::metrics::{self, Span};
-use crate::decision::{Explanation, Question, Subject};
+use crate::explain::{Explanation, Input, Question};
 
 pub async fn health() -> &'static str {
     "ok\n"
@@ -51,6 +51,7 @@ struct Asked {
     message: Option<String>,
     recipient: Option<String>,
     client: Option<IpAddr>,
+    client_name: Option<String>,
     helo: Option<String>,
 }
 
@@ -65,13 +66,13 @@ struct Explained {
 
 pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answer {
     aside(move || {
-        let Asked { address, message, recipient, client, helo } = body.parse()?;
-        let subject = match (address, message) {
-            (Some(address), None) => Subject::Address(address),
-            (None, Some(message)) => Subject::Message(message),
+        let Asked { address, message, recipient, client, client_name, helo } = body.parse()?;
+        let input = match (address, message) {
+            (Some(address), None) => Input::Address(address),
+            (None, Some(message)) => Input::Message(message),
             _ => return Err(Refusal::bad_request("give either `address` or `message`")),
         };
-        let question = Question { subject, recipient, client, helo };
+        let question = Question { input, recipient, client, client_name, helo };
         let explanation = shared.explain(&question).map_err(Refusal::bad_request)?;
         let (headline, text) = (explanation.headline(), explanation.to_string());
         Ok(json(&Explained { headline, text, explanation }))

@@ -1,18 +1,17 @@
-//! Telling of senders whose verdict a change has not turned the way it was meant to.
+//! Telling of entries whose verdict a change has not turned the way it was meant to.
 
 use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 use crate::catalog::Generation;
 use crate::config::{LIVE_LIST, Source};
-use crate::decision::{ListKind, Query, Sender, Suggestion};
-use crate::entry::{Effect, Entry, Pattern, Reach, Target};
+use crate::engine::ListKind;
+use crate::entry::{Effect, Entry, Field, Stage, Target};
+use crate::explain::{FILLERS, Suggestion};
 use crate::live::{Change, parse_subject};
+use crate::mail::{Fact, Mail, Value};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
 use crate::wait::Wait;
-
-const SOME_USER: &str = "someone";
-const SOME_DOMAIN: &str = "somewhere.example";
 
 /// Of the additions, and of the removals.
 const ENTRIES_EXAMINED: usize = 1000;
@@ -52,13 +51,13 @@ impl Subjects {
         Self(added.chain(removed).map(bare).collect())
     }
 
-    pub fn caveats(&self, loaded: &Generation) -> Vec<Caveat> {
+    pub fn caveats(&self, generation: &Generation) -> Vec<Caveat> {
         let caveat = |(subject, intent): &(Entry, Intent)| {
-            let decision = decide(subject, loaded)?;
+            let decision = decide(subject, generation)?;
             match (intent, decision.verdict()) {
                 (Intent::Block, Verdict::Pass) => still_passes(subject, &decision),
                 (Intent::Allow | Intent::Remove, Verdict::Block(hit)) => {
-                    Some(still_blocked(subject, *intent, &hit.citation, loaded))
+                    Some(still_blocked(subject, *intent, &hit.citation, generation))
                 }
                 _ => None,
             }
@@ -67,29 +66,18 @@ impl Subjects {
     }
 }
 
-/// The verdict for a sender that the entry matches, under the entry's conditions.
-fn decide(subject: &Entry, loaded: &Generation) -> Option<Decision> {
-    let Entry { target, conditions, .. } = subject;
-    let sender = match target {
-        Target::Key(key, Reach::Subdomains) => format!("{SOME_USER}@somewhere.{key}"),
-        Target::Key(key, _) => key.example(SOME_USER, SOME_DOMAIN).into_owned(),
-        Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') => glob.replace(['*', '?'], "x"),
-        Target::Anyone => format!("{SOME_USER}@{SOME_DOMAIN}"),
-        Target::Hash(digest, _) if conditions.is_empty() => {
-            return loaded.rulebook.decide_hash(digest, Wait::Allowed).ok();
-        }
-        Target::Hash(..) | Target::Pattern(_) | Target::Network(_) => return None,
+/// The verdict for a mail that the entry matches.
+fn decide(subject: &Entry, generation: &Generation) -> Option<Decision> {
+    let decide = |mail: &Mail, recipient: Option<&Address>| {
+        generation.lists.decide(mail, recipient, Wait::Allowed).ok()
     };
-    let recipient = conditions.recipient.as_ref().map(|key| key.example(SOME_USER, SOME_DOMAIN));
-    let recipient = recipient.as_deref().map(Address::parse);
-    let query = Query {
-        senders: &[Sender::envelope(Address::parse(&sender))],
-        recipient: recipient.as_ref(),
-        client: conditions.client.map(|network| network.addr()),
-        helo: conditions.helo.as_ref().map(|name| name.as_str()),
-        is_authenticated: false,
-    };
-    loaded.rulebook.decide(&query, Wait::Allowed).ok()
+    if let Entry { field: Field::Sender, target: Target::Hash(digest, _), conditions, .. } = subject
+        && conditions.is_empty()
+    {
+        return decide(&Mail::of(&[Fact::envelope(Value::Hash(*digest))]), None);
+    }
+    let [_, filler] = &FILLERS;
+    filler.with_mail((subject, filler.values(subject).first()?), &[], decide)
 }
 
 fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
@@ -98,12 +86,18 @@ fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
         Outcome::Allowed(by) | Outcome::Stopped(by) => (by, "; remove that entry to block it"),
         _ => (&own.hit.citation, ""),
     };
-    let message = format!("mail from {subject} still passes, {}{advice}", own.outcome);
+    let word = if subject.field.stage() == Stage::Envelope { "from" } else { "with" };
+    let message = format!("mail {word} {subject} still passes, {}{advice}", own.outcome);
     Some(Caveat { entry: subject.to_string(), cause: cause.clone(), message, allow: None })
 }
 
-fn still_blocked(subject: &Entry, intent: Intent, cause: &Citation, loaded: &Generation) -> Caveat {
-    let list = loaded.settings.lists.iter().find(|list| list.rules.name == cause.list);
+fn still_blocked(
+    subject: &Entry,
+    intent: Intent,
+    cause: &Citation,
+    generation: &Generation,
+) -> Caveat {
+    let list = generation.settings.lists.iter().find(|list| list.rules.name == cause.list);
     let is_final = list.is_some_and(|list| list.rules.is_final);
     let can_allow = intent == Intent::Remove && !is_final;
     let at_source = match list.map(|list| &list.source) {

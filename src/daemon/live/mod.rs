@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::address::Key;
 use crate::catalog::Catalog;
 use crate::config::LIVE_LIST;
-use crate::decision::{Explanation, List, ListKind, Step};
+use crate::engine::{List, ListKind, Step};
 use crate::entry::{Effect, Entry};
+use crate::explain::Explanation;
 use crate::live::{
     Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View, check_remark, patiently,
 };
@@ -80,9 +81,9 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
     let settings = catalog.settings();
     let open = || {
         let (catalog, previous) = (catalog.clone(), Mutex::new(None));
-        Live::open(settings.live_options(), move |snapshot| {
+        Live::open(settings.live_options(), move |memtable| {
             let mut previous = lock(&previous);
-            match List::new(catalog.settings().live.rules(), snapshot, previous.as_ref()) {
+            match List::new(catalog.settings().live.rules(), memtable, previous.as_ref()) {
                 Ok(list) => catalog.set_live(previous.insert(list).clone()),
                 Err(error) => tracing::error!("cannot put the live entries in force: {error}"),
             }

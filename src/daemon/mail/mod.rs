@@ -1,10 +1,9 @@
 //! Conversations with mail servers.
 
-mod allowance;
-mod message;
 pub mod milter;
 pub mod policy;
 pub mod table;
+mod transaction;
 
 use crate::action::Action;
 use crate::address::Address;
@@ -18,10 +17,10 @@ fn tag_value(hit: &Hit, recipient: Option<&Address>) -> String {
     if let Some(mailbox) = recipient.and_then(|recipient| recipient.mailboxes().pop()) {
         value += &format!("; recipient=<{}>", header_word(mailbox.as_str()));
     }
-    value + &format!("; sender=<{}>", header_word(hit.address.trim_matches(['<', '>'])))
+    value + &format!("; {}=<{}>", hit.field, header_word(hit.value.trim_matches(['<', '>'])))
 }
 
-/// An address that cannot pose as another part of the tag.
+/// A value that cannot pose as another part of the tag.
 fn header_word(address: &str) -> String {
     printable(address).replace(['<', '>', ';'], "?")
 }

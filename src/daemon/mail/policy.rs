@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use super::access;
-use super::message::{Message, Overrun};
+use super::transaction::{MessageReply, Transaction};
 use crate::address::{Address, has_host_name_characters};
-use crate::catalog::Generation;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
-use crate::daemon::report::Inquiry;
-use crate::decision::{Fate, Query, Sender};
+use crate::daemon::report::RequestInfo;
+use crate::mail::{Client, Fact, Mail, Overrun};
 use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
@@ -62,34 +61,42 @@ impl Policy<'_> {
         if request.is_outside_message {
             return Answer::default();
         }
-        let client = ip_address(request.client_address);
-        let inquiry =
-            Inquiry { client, queue_id: request.queue_id, ..Inquiry::new(Protocol::Policy) };
-        let [sender, recipient] = [request.sender, request.recipient].map(lossy);
-        let senders = [Sender::envelope(as_delivered(without_route(&sender)))];
-        let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
-        let query = Query {
-            senders: &senders,
-            recipient: recipient.as_ref(),
-            client,
-            helo: str::from_utf8(request.helo_name).ok().filter(|name| !name.is_empty()),
-            is_authenticated: !request.sasl_username.is_empty(),
+        let names =
+            [request.client_name, request.reverse_client_name, request.helo_name].map(lossy);
+        let [name, reverse_name, helo] =
+            names.each_ref().map(|it| (!it.is_empty()).then_some(&**it));
+        let (address, is_authenticated) =
+            (ip_address(request.client_address), !request.sasl_username.is_empty());
+        let client = Client { address, name, reverse_name, helo, is_authenticated };
+        let info = RequestInfo {
+            client: address,
+            queue_id: request.queue_id,
+            ..RequestInfo::new(Protocol::Policy)
         };
-        let loaded = self.shared.catalog.peek();
+        let [sender, recipient] = [request.sender, request.recipient].map(lossy);
+        let sender = as_delivered(without_route(&sender));
+        let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
         if request.is_for_whole_message() {
-            return Box::pin(decide_message(request, query, inquiry, &loaded, self.shared)).await;
+            let transaction = gather(request, sender, recipient, self.shared);
+            return Box::pin(decide_message(transaction, client, info, self.shared)).await;
         }
-        let decision = self.shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;
-        self.shared.report(&Inquiry { recipients: recipient.as_slice(), ..inquiry }, &decision);
+        let facts = &[Fact::sender(sender, Origin::Envelope)];
+        let mail = Mail { client, facts, awaits_headers: request.headers_follow };
+        let generation = self.shared.catalog.peek();
+        let decision = self
+            .shared
+            .look_up(|wait| generation.lists.decide(&mail, recipient.as_ref(), wait))
+            .await;
+        self.shared.report(&RequestInfo { recipients: recipient.as_slice(), ..info }, &decision);
         let hit = match decision.verdict() {
             Verdict::Pass => return Answer::default(),
             Verdict::Unknown(_) => {
-                return Access::Refuse(SmtpReply::unknown(inquiry.reference)).into();
+                return Access::Refuse(SmtpReply::unknown(info.reference)).into();
             }
             Verdict::Block(hit) => hit,
         };
-        let named = query.recipient.filter(|_| hit.is_for_recipient);
-        match access(hit, named, &loaded.settings.tag_header, inquiry.reference) {
+        let named = recipient.as_ref().filter(|_| hit.is_for_recipient);
+        match access(hit, named, &generation.settings.tag_header, info.reference) {
             Access::Prepend { .. } if named.is_none() && !self.is_first_tag(request) => {
                 Answer::default()
             }
@@ -143,52 +150,47 @@ fn last_hop(recipient: &str) -> &str {
 }
 
 async fn decide_message(
-    request: &Request<'_>,
-    query: Query<'_>,
-    inquiry: Inquiry<'_>,
-    loaded: &Generation,
+    mut transaction: Box<Transaction>,
+    client: Client<'_>,
+    info: RequestInfo<'_>,
     shared: &Shared,
 ) -> Answer {
-    let message = gather(request, &query, loaded);
-    let ruling = match message.judge(query, inquiry, loaded, shared).await {
-        Ok(ruling) => ruling,
-        Err(refusal) => return Access::Refuse(refusal).into(),
-    };
-    let access = |hit, recipient: Option<usize>| {
-        let recipient = recipient.map(|position| &message.recipients[position]);
-        access(hit, recipient, &loaded.settings.tag_header, inquiry.reference)
-    };
-    match ruling.fate() {
-        Fate::Unknown(_) => Access::Refuse(SmtpReply::unknown(inquiry.reference)).into(),
-        Fate::Refuse(hit) => access(hit, None).into(),
-        Fate::Deliver { removed, tags, quarantine } => {
-            let tags = tags.iter().map(|tag| access(tag.hit, tag.recipient));
-            let name = |position: usize| message.recipients[position].received().to_owned();
+    match transaction.conclude(client, info, shared).await {
+        MessageReply::Refuse(reply) => Access::Refuse(reply).into(),
+        MessageReply::Discard(text) => Access::Discard(text).into(),
+        MessageReply::Deliver { removed, tags, quarantine } => {
+            let name = &transaction.generation.settings.tag_header;
+            let tags = tags.into_iter().map(|value| Access::Prepend { name: name.clone(), value });
+            let received =
+                |position: usize| transaction.message.recipients[position].received().to_owned();
             Answer {
-                actions: quarantine.map(|hit| access(hit, None)).into_iter().chain(tags).collect(),
-                removed: removed.into_iter().map(name).collect(),
+                actions: quarantine.map(Access::Hold).into_iter().chain(tags).collect(),
+                removed: removed.into_iter().map(received).collect(),
             }
         }
     }
 }
 
-fn gather(request: &Request, query: &Query, loaded: &Generation) -> Message {
-    let mut message = Message::default();
-    for sender in query.senders {
-        message.add_sender(sender.address.clone(), Origin::Envelope);
-    }
+fn gather(
+    request: &Request,
+    sender: Address,
+    only: Option<Address>,
+    shared: &Shared,
+) -> Box<Transaction> {
+    let mut transaction = Box::new(Transaction::new(shared.catalog.current()));
+    transaction.add_sender(sender);
     for recipient in request.each_recipient() {
-        message.add_recipient(Address::parse(&lossy(recipient)));
+        transaction.message.add_recipient(Address::parse(&lossy(recipient)));
     }
-    if let Some(only) = query.recipient.filter(|_| message.recipients.is_empty()) {
-        message.add_recipient(only.clone());
+    if let Some(only) = only.filter(|_| transaction.message.recipients.is_empty()) {
+        transaction.message.add_recipient(only);
     }
     for encoded in &request.headers {
         match data_encoding::BASE64_MIME.decode(encoded.trim_ascii()) {
             Ok(block) => policy::header_fields(&block)
-                .for_each(|(name, value)| message.add_header(name, value, loaded.rulebook.needs())),
-            Err(_) => message.overrun = Some(Overrun::Encoding),
+                .for_each(|(name, value)| transaction.add_header(name, value)),
+            Err(_) => transaction.message.overrun = Some(Overrun::Encoding),
         }
     }
-    message
+    transaction
 }

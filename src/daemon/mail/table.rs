@@ -6,12 +6,12 @@ use crate::address::Address;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
-use crate::daemon::report::Inquiry;
-use crate::decision::{Query, Sender};
+use crate::daemon::report::RequestInfo;
+use crate::mail::{Fact, Mail};
 use crate::protocol::access::Lookup;
 use crate::protocol::{Malformed, socketmap, tcp_table};
 use crate::text::lossy;
-use crate::verdict::{SmtpReply, Verdict};
+use crate::verdict::{Origin, SmtpReply, Verdict};
 
 pub async fn serve_socketmap(connection: Connection, shared: Arc<Shared>) {
     converse(connection, Socketmap(&shared)).await;
@@ -52,20 +52,21 @@ impl Session for TcpTable<'_> {
 }
 
 async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
-    let inquiry = Inquiry::new(protocol);
+    let info = RequestInfo::new(protocol);
     let key = lossy(key);
     // Sendmail passes the sender as it was typed, with brackets, route and comments.
     let is_as_typed = key.starts_with('<') && key.ends_with('>');
     let address = if is_as_typed { Address::parse(&key) } else { Address::from_unquoted(&key) };
-    let query = Query { senders: &[Sender::envelope(address)], ..Query::default() };
-    let loaded = shared.catalog.peek();
-    let decision = shared.look_up(|wait| loaded.rulebook.decide(&query, wait)).await;
-    shared.report(&inquiry, &decision);
+    let facts = &[Fact::sender(address, Origin::Envelope)];
+    let generation = shared.catalog.peek();
+    let decision =
+        shared.look_up(|wait| generation.lists.decide(&Mail::of(facts), None, wait)).await;
+    shared.report(&info, &decision);
     match decision.verdict() {
         Verdict::Pass => Lookup::NotFound,
-        Verdict::Unknown(_) => Lookup::Failed(SmtpReply::unknown(inquiry.reference).text),
+        Verdict::Unknown(_) => Lookup::Failed(SmtpReply::unknown(info.reference).text),
         Verdict::Block(hit) => {
-            Lookup::Found(super::access(hit, None, &loaded.settings.tag_header, inquiry.reference))
+            Lookup::Found(super::access(hit, None, &generation.settings.tag_header, info.reference))
         }
     }
 }

@@ -14,7 +14,7 @@ use super::{Metrics, Tally};
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::config::Protocol;
 use crate::daemon::{Shared, log, net};
-use crate::decision;
+use crate::engine;
 use crate::live::LiveStatus;
 
 pub use prometheus_text::CONTENT_TYPE;
@@ -92,10 +92,23 @@ impl Families<'_> {
         self.family((Counter, "verdicts", "Verdicts given."), ["protocol", "verdict"], verdicts)?;
         let counts = metrics.hits.counts();
         let hits = counts.iter().map(|(kind, &count)| {
-            ([&kind.list, kind.action.name(), kind.outcome, kind.protocol.name()], count)
+            (
+                [
+                    &kind.list,
+                    kind.field.name(),
+                    kind.action.name(),
+                    kind.outcome,
+                    kind.protocol.name(),
+                ],
+                count,
+            )
         });
         let help = "Block entries that matched, and what came of it.";
-        self.family((Counter, "hits", help), ["list", "action", "outcome", "protocol"], hits)
+        self.family(
+            (Counter, "hits", help),
+            ["list", "field", "action", "outcome", "protocol"],
+            hits,
+        )
     }
 
     fn latency(&mut self, metrics: &Metrics) -> fmt::Result {
@@ -111,7 +124,7 @@ impl Families<'_> {
     }
 
     fn look_ups(&mut self) -> fmt::Result {
-        let totals = decision::Counters::totals();
+        let totals = engine::Counters::totals();
         [
             ("filter_hits", "Times a filter said maybe and the table was read.", totals.reads),
             ("false_hits", "Filter hits for which the table had no entry.", totals.false_hits),

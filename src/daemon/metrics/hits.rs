@@ -10,7 +10,8 @@ use serde::{Serialize, Serializer};
 
 use crate::action::Action;
 use crate::config::Protocol;
-use crate::daemon::report::Sighting;
+use crate::daemon::report::LoggedHit;
+use crate::entry::Field;
 use crate::parallel::lock;
 use crate::verdict::{Citation, Origin, Reference};
 
@@ -22,6 +23,7 @@ const KEPT_BYTES: usize = 400;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Kind {
     pub list: Arc<str>,
+    pub field: Field,
     pub action: Action,
     pub outcome: &'static str,
     pub protocol: Protocol,
@@ -31,7 +33,9 @@ pub(super) struct Kind {
 pub struct RecentHit {
     #[serde(with = "humantime_serde")]
     at: SystemTime,
+    field: Field,
     address: String,
+    matched: Option<String>,
     #[serde(serialize_with = "as_text")]
     found_in: Origin,
     recipient: Option<String>,
@@ -71,21 +75,23 @@ fn shortened(text: String) -> String {
 }
 
 impl RecentHit {
-    fn of(sighting: &Sighting) -> Self {
-        let (inquiry, hit) = (sighting.inquiry, &sighting.finding.hit);
-        let (outcome, by) = sighting.outcome();
+    fn of(logged: &LoggedHit) -> Self {
+        let (info, hit) = (logged.info, &logged.finding.hit);
+        let (outcome, by) = logged.outcome();
         Self {
             at: SystemTime::now(),
-            address: shortened(hit.address.clone()),
+            field: hit.field,
+            address: shortened(hit.value.clone()),
+            matched: hit.matched.clone(),
             found_in: hit.origin.clone(),
-            recipient: inquiry.recipient().map(shortened),
-            client: inquiry.client,
+            recipient: info.recipient().map(shortened),
+            client: info.client,
             action: hit.action,
             outcome,
             citation: hit.citation.clone(),
             by: by.cloned(),
-            protocol: inquiry.protocol,
-            reference: inquiry.reference,
+            protocol: info.protocol,
+            reference: info.reference,
         }
     }
 
@@ -99,16 +105,16 @@ impl RecentHit {
 }
 
 impl Hits {
-    pub(super) fn count(&self, sighting: &Sighting) {
-        let (hit, (outcome, _)) = (&sighting.finding.hit, sighting.outcome());
-        let (list, protocol) = (hit.citation.list.clone(), sighting.inquiry.protocol);
-        let kind = Kind { list, action: hit.action, outcome, protocol };
+    pub(super) fn count(&self, logged: &LoggedHit) {
+        let (hit, (outcome, _)) = (&logged.finding.hit, logged.outcome());
+        let (list, protocol) = (hit.citation.list.clone(), logged.info.protocol);
+        let kind = Kind { list, field: hit.field, action: hit.action, outcome, protocol };
         *lock(&self.0).counts.entry(kind).or_default() += 1;
     }
 
-    pub(super) fn record(&self, sighting: &Sighting) {
-        self.count(sighting);
-        let hit = Arc::new(RecentHit::of(sighting));
+    pub(super) fn record(&self, logged: &LoggedHit) {
+        self.count(logged);
+        let hit = Arc::new(RecentHit::of(logged));
         let mut state = lock(&self.0);
         state.recent.truncate(KEPT_HITS - 1);
         state.recent.push_front(hit);

@@ -8,7 +8,7 @@ mod timeline;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::report::Sighting;
+use super::report::LoggedHit;
 use crate::config::Protocol;
 use crate::verdict::Verdict;
 use answers::Answers;
@@ -43,12 +43,12 @@ impl Metrics {
         self.answers.add_many(protocol, tally);
     }
 
-    pub fn record_finding(&self, sighting: &Sighting) {
-        self.hits.record(sighting);
+    pub fn record_finding(&self, logged: &LoggedHit) {
+        self.hits.record(logged);
     }
 
     /// Leaves it out of the recent hits, which a flood would otherwise have to itself.
-    pub fn count_finding(&self, sighting: &Sighting) {
-        self.hits.count(sighting);
+    pub fn count_finding(&self, logged: &LoggedHit) {
+        self.hits.count(logged);
     }
 }

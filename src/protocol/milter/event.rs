@@ -16,8 +16,11 @@ const NOT_A_PACKET: Malformed = Malformed::Expected("a milter packet");
 pub enum Event<'a> {
     Negotiate(Options),
     Macros(Macros<'a>),
-    /// The SMTP client, if it has an IP address.
-    Connect(Option<SocketAddr>),
+    /// The SMTP client. Its name is its address in brackets unless it is confirmed.
+    Connect {
+        name: &'a [u8],
+        address: Option<SocketAddr>,
+    },
     Helo(&'a [u8]),
     /// The sender as the client typed it.
     Mail(&'a [u8]),
@@ -28,8 +31,9 @@ pub enum Event<'a> {
         value: &'a [u8],
     },
     EndOfHeaders,
-    Body,
-    EndOfMessage,
+    Body(&'a [u8]),
+    /// With the last of the body, if any.
+    EndOfMessage(&'a [u8]),
     UnknownCommand,
     Abort,
     Quit,
@@ -86,7 +90,7 @@ fn event(letter: u8, payload: &[u8]) -> Option<Event<'_>> {
             let (&stage, pairs) = payload.split_first()?;
             Event::Macros(Macros { stage, pairs })
         }
-        b'C' => Event::Connect(client(payload)),
+        b'C' => Event::Connect { name: string().unwrap_or_default(), address: client(payload) },
         b'H' => Event::Helo(string()?),
         b'M' => Event::Mail(string()?),
         b'R' => Event::Recipient(string()?),
@@ -97,8 +101,8 @@ fn event(letter: u8, payload: &[u8]) -> Option<Event<'_>> {
             Event::Header { name, value: value.strip_suffix(b"\0")? }
         }
         b'N' => Event::EndOfHeaders,
-        b'B' => Event::Body,
-        b'E' => Event::EndOfMessage,
+        b'B' => Event::Body(payload),
+        b'E' => Event::EndOfMessage(payload),
         b'U' => Event::UnknownCommand,
         b'A' => Event::Abort,
         b'Q' => Event::Quit,

@@ -1,6 +1,7 @@
 //! Agreeing with the mail server on which events it sends and which are answered.
 
 use super::Event;
+use crate::entry::Stage;
 use crate::protocol::Malformed;
 
 const OLDEST_VERSION: u32 = 2;
@@ -20,13 +21,15 @@ const NO_REPLY_HEADER: u32 = 0x80;
 const NO_REPLY_CONNECT: u32 = 0x1000;
 const NO_REPLY_HELO: u32 = 0x2000;
 const NO_REPLY_MAIL: u32 = 0x4000;
+const NO_REPLY_END_OF_HEADERS: u32 = 0x4_0000;
+const NO_REPLY_BODY: u32 = 0x8_0000;
 
 /// By stage: connect, HELO, MAIL, RCPT, end of message and end of headers. An empty list would
 /// leave the mail server's longer one in force.
 const MACROS: [(u32, &str); 6] = [
     (0, "i"),
     (1, "i"),
-    (2, "i {auth_authen} {client_addr} {daemon_port} {mail_addr}"),
+    (2, "i {auth_authen} {client_addr} {client_name} {client_ptr} {daemon_port} {mail_addr}"),
     (3, "i {rcpt_addr}"),
     (5, "i"),
     (6, "i"),
@@ -48,14 +51,20 @@ pub enum Edit {
 /// The events that only some set-ups need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wanted {
+    /// Macros tell of the client too, so a connection without this event can still serve.
+    pub connect: bool,
     pub helo: bool,
-    pub headers: bool,
+    pub stage: Stage,
 }
 
 impl Wanted {
     fn waived(self) -> u32 {
         let helo = if self.helo { 0 } else { NO_HELO };
-        helo | if self.headers { 0 } else { NO_HEADERS | NO_END_OF_HEADERS }
+        helo | match self.stage {
+            Stage::Envelope => NO_HEADERS | NO_END_OF_HEADERS | NO_BODY,
+            Stage::Headers => NO_BODY,
+            Stage::Body => 0,
+        }
     }
 }
 
@@ -88,12 +97,17 @@ impl Options {
         // An entry for a HELO name can be added at any time, and unanswered it costs no round trip.
         let helo = wanted.helo || self.flags & NO_REPLY_HELO != 0;
         flags |= Wanted { helo, ..wanted }.waived();
+        if wanted.stage == Stage::Body {
+            flags |= NO_REPLY_END_OF_HEADERS | NO_REPLY_BODY;
+        }
         if version == NEWEST_VERSION && self.actions & MACRO_LISTS != 0 {
             actions |= MACRO_LISTS;
-            flags |= NO_CONNECT | NO_BODY;
-        } else {
+            flags |= if wanted.connect { NO_REPLY_CONNECT } else { NO_CONNECT };
+        } else if self.may_skip() {
             // Stalwart sends no end of message after NO_BODY, so skipping is preferred.
-            flags |= NO_REPLY_CONNECT | if self.may_skip() { MAY_SKIP } else { NO_BODY };
+            flags = flags & !NO_BODY | NO_REPLY_CONNECT | MAY_SKIP;
+        } else {
+            flags |= NO_REPLY_CONNECT;
         }
         Ok(Self { version, actions: actions & self.actions, flags: flags & self.flags })
     }
@@ -112,7 +126,8 @@ impl Options {
 
     /// Whether no wanted event has been waived.
     pub fn provides(self, wanted: Wanted) -> bool {
-        self.flags & Wanted { helo: false, headers: false }.waived() & !wanted.waived() == 0
+        let all = Wanted { helo: false, stage: Stage::Envelope, ..wanted }.waived();
+        self.flags & all & !wanted.waived() == 0
     }
 
     pub fn allows(self, edit: Edit) -> bool {
@@ -126,10 +141,12 @@ impl Options {
     /// Whether the mail server waits for a verdict on this event.
     pub fn wants_reply(self, event: &Event) -> bool {
         let silencer = match event {
-            Event::Connect(_) => NO_REPLY_CONNECT,
+            Event::Connect { .. } => NO_REPLY_CONNECT,
             Event::Helo(_) => NO_REPLY_HELO,
             Event::Mail(_) => NO_REPLY_MAIL,
             Event::Header { .. } => NO_REPLY_HEADER,
+            Event::EndOfHeaders => NO_REPLY_END_OF_HEADERS,
+            Event::Body(_) => NO_REPLY_BODY,
             Event::Macros(_) | Event::Abort | Event::Quit | Event::NextClient => return false,
             _ => 0,
         };

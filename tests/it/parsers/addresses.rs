@@ -1,7 +1,7 @@
 //! Addresses, headers and saved messages.
 
 use bloomgate::address::{Address, Key, KeyKind, canonical_domain, fold_case, header_addresses};
-use bloomgate::decision::SavedMessage;
+use bloomgate::mail::{SavedMessage, Selection};
 use bloomgate::verdict::{one_line, printable};
 
 pub fn check(input: &[u8]) {
@@ -13,7 +13,10 @@ pub fn check(input: &[u8]) {
     assert!(header_addresses(input).iter().all(|address| address.contains('@')));
     let headers = SavedMessage::read_headers(input).unwrap();
     for raw in [input, headers.as_bytes()] {
-        assert!(SavedMessage::parse(raw, |_| true).senders.len() <= raw.len());
+        let fields = bloomgate::entry::FieldSet::ALL;
+        let selection =
+            Selection { fields, sender_headers: vec!["From".into(), "Reply-To".into()] };
+        assert!(SavedMessage::parse(raw, &selection).message.facts.len() <= raw.len());
     }
 
     let reply = printable(text);

@@ -51,7 +51,14 @@ fn milter_event(event: Event) {
     match event {
         Event::Negotiate(offer) => {
             for [helo, headers] in [[false, false], [false, true], [true, true]] {
-                let Ok(agreed) = offer.agree(Wanted { helo, headers }) else { continue };
+                let stage = if headers {
+                    bloomgate::entry::Stage::Body
+                } else {
+                    bloomgate::entry::Stage::Envelope
+                };
+                let Ok(agreed) = offer.agree(Wanted { connect: helo, helo, stage }) else {
+                    continue;
+                };
                 assert!(agreed.version <= offer.version);
                 assert_eq!((agreed.actions & !offer.actions, agreed.flags & !offer.flags), (0, 0));
             }

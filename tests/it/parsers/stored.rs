@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bloomgate::address::Address;
-use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, SiteRules};
+use bloomgate::engine::{List, ListKind, ListRules, ListSet, SiteRules};
 use bloomgate::filter::{FilterKind, FilterSpec};
 use bloomgate::index::{BuildOptions, Builder, Draft, Index, IndexError, Record, Summary};
 use bloomgate::list::parse_entry;
 use bloomgate::live::{LiveEntry, Row};
+use bloomgate::mail::{Client, Fact, Mail};
 use bloomgate::verdict::{Reference, SmtpReply, Verdict};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -112,15 +113,16 @@ fn serve(bytes: &[u8]) -> Option<()> {
         Ok::<_, IndexError>(())
     });
     let list = List::new(ListRules::new("list", ListKind::Block), Arc::new(index), None).ok()?;
-    let rulebook = Rulebook::new(SiteRules::default(), vec![list], false);
+    let lists = ListSet::new(SiteRules::default(), vec![list], false);
     for sender in SENDERS {
-        let (decision, _) = rulebook.trace(&Query {
-            senders: &[Sender::typed(sender)],
-            recipient: Some(&Address::parse("r@s.test")),
-            client: Some([10, 0, 0, 1].into()),
+        let client = Client {
+            address: Some([10, 0, 0, 1].into()),
             helo: Some("h.test"),
-            is_authenticated: false,
-        });
+            ..Client::default()
+        };
+        let facts = &[Fact::asked(sender)];
+        let (decision, _) =
+            lists.trace(&Mail { client, ..Mail::of(facts) }, Some(&Address::parse("r@s.test")));
         if let Verdict::Block(hit) = decision.verdict() {
             let reply = SmtpReply::for_hit(hit, Reference::random()).to_string();
             assert!(

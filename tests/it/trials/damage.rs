@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bloomgate::address::Address;
-use bloomgate::decision::{List, ListKind, ListRules, Query, Rulebook, Sender, SiteRules};
+use bloomgate::engine::{List, ListKind, ListRules, ListSet, SiteRules};
 use bloomgate::index::Index;
+use bloomgate::mail::{Fact, Mail};
 use bloomgate::wait::Wait;
 use fastrand::Rng;
 
@@ -70,16 +71,17 @@ fn damage_gives_a_refusal_or_unknown_and_never_a_wrong_verdict() {
         // Three lists, so that the shared filter is built from the damaged file too.
         let list =
             List::new(ListRules::new("list", ListKind::Block), Arc::new(index), None).unwrap();
-        let rulebook =
-            Rulebook::new(SiteRules::default(), vec![list; 1 + 2 * (round as usize % 2)], false);
+        let lists =
+            ListSet::new(SiteRules::default(), vec![list; 1 + 2 * (round as usize % 2)], false);
         let mut outcome = "unharmed";
         for (_, sender, expected) in &cases {
-            let query = Query {
-                senders: &[Sender::typed(sender)],
-                recipient: Some(&Address::parse("u@r.test")),
-                ..Query::default()
-            };
-            match rulebook.decide(&query, Wait::Allowed).unwrap().verdict().name() {
+            let (facts, recipient) = (&[Fact::asked(sender)], Address::parse("u@r.test"));
+            match lists
+                .decide(&Mail::of(facts), Some(&recipient), Wait::Allowed)
+                .unwrap()
+                .verdict()
+                .name()
+            {
                 "unknown" => outcome = "unknown",
                 verdict => assert_eq!(verdict, *expected, "{sender} in round {round}, {moment}"),
             }

@@ -2,39 +2,23 @@
 
 use std::sync::Arc;
 
-use bloomgate::address::{Address, Digest, header_addresses};
+use bloomgate::address::{Address, Digest};
 use bloomgate::compile::{Job, SourceFile};
-use bloomgate::decision::{Fate, List, Query, Rulebook, Sender, Step};
+use bloomgate::engine::{Disposition, List, ListSet, Step};
 use bloomgate::index::Draft;
-use bloomgate::verdict::{Decision, Origin, Verdict};
+use bloomgate::mail::{self, Client, Fact, Message, Value};
+use bloomgate::verdict::{Decision, Verdict};
 use bloomgate::wait::Wait;
 
 use super::case::{Case, Delivery, Mail};
 
-pub struct Judge(Rulebook);
+pub struct Judge(ListSet);
 
 fn word(decision: &Decision) -> &'static str {
     match decision.verdict() {
         Verdict::Block(hit) => hit.action.name(),
         other => other.name(),
     }
-}
-
-fn with_query<T>(mail: &Mail, recipient: Option<&str>, ask: impl FnOnce(&Query) -> T) -> T {
-    let in_headers = mail.header_fields().flat_map(|(name, value)| {
-        header_addresses(value.as_bytes()).into_iter().map(move |text| Sender {
-            address: Address::parse(&text).into_owned(),
-            origin: Origin::Header(name.into()),
-        })
-    });
-    let senders = mail.sender.as_deref().map(Sender::typed).into_iter().chain(in_headers);
-    ask(&Query {
-        senders: &senders.collect::<Vec<_>>(),
-        recipient: recipient.map(Address::parse).as_ref(),
-        client: mail.client.as_ref().map(|client| client.parse().unwrap()),
-        helo: mail.helo.as_deref(),
-        is_authenticated: mail.logged_in,
-    })
 }
 
 impl Judge {
@@ -53,12 +37,36 @@ impl Judge {
             }
             loaded
         });
-        Self(Rulebook::new(settings.site.clone(), lists.collect(), case.awaits_allow_feed))
+        Self(ListSet::new(settings.site.clone(), lists.collect(), case.awaits_allow_feed))
+    }
+
+    fn with_mail<T>(&self, mail: &Mail, ask: impl FnOnce(&mail::Mail) -> T) -> T {
+        let (mut message, selection) = (Message::default(), &self.0.needs().selection);
+        for (name, value) in mail.header_fields() {
+            message.add_header(name.as_bytes(), value.as_bytes(), selection);
+        }
+        let facts: Vec<_> = mail
+            .sender
+            .as_deref()
+            .map(Fact::asked)
+            .into_iter()
+            .chain(message.facts.into_vec())
+            .collect();
+        let client = Client {
+            address: mail.client.as_ref().map(|client| client.parse().unwrap()),
+            helo: mail.helo.as_deref(),
+            is_authenticated: mail.logged_in,
+            ..Client::default()
+        };
+        ask(&mail::Mail { client, facts: &facts, awaits_headers: false })
     }
 
     /// The action, `pass` or `unknown`, if the mail had this recipient alone.
     pub fn verdict(&self, mail: &Mail, recipient: Option<&str>) -> &'static str {
-        with_query(mail, recipient, |query| word(&self.0.decide(query, Wait::Allowed).unwrap()))
+        let recipient = recipient.map(Address::parse);
+        self.with_mail(mail, |mail| {
+            word(&self.0.decide(mail, recipient.as_ref(), Wait::Allowed).unwrap())
+        })
     }
 
     /// The verdict for each of these envelope senders in place of the mail's, asked as one batch.
@@ -68,26 +76,32 @@ impl Judge {
         mail: &Mail,
         recipient: Option<&str>,
     ) -> Vec<&'static str> {
-        let senders: Vec<_> = senders.iter().map(|text| Sender::typed(text)).collect();
-        let mut words = Vec::new();
-        with_query(mail, recipient, |query| {
-            self.0.decide_each(&Query { senders: &senders, ..*query }, |position, decision| {
-                assert_eq!(position, words.len());
-                words.push(word(&decision));
-            });
+        let facts: Vec<_> = senders.iter().map(|text| Fact::asked(text)).collect();
+        let (mut words, recipient) = (Vec::new(), recipient.map(Address::parse));
+        self.with_mail(mail, |mail| {
+            self.0.decide_each(
+                &mail::Mail { facts: &facts, ..*mail },
+                recipient.as_ref(),
+                |position, decision| {
+                    assert_eq!(position, words.len());
+                    words.push(word(&decision));
+                },
+            );
         });
         words
     }
 
     pub fn delivery(&self, mail: &Mail) -> Delivery {
         let recipients: Vec<_> = mail.recipients.iter().map(|text| Address::parse(text)).collect();
-        let ruling = with_query(mail, None, |query| {
-            self.0.decide_message(query, &recipients, Wait::Allowed).unwrap()
+        let decision = self.with_mail(mail, |mail| {
+            self.0.decide_message(mail, &recipients, Wait::Allowed).unwrap()
         });
-        let (removed, tags, quarantine) = match ruling.fate() {
-            Fate::Unknown(_) => return Delivery { words: vec!["unknown"], tags: vec![] },
-            Fate::Refuse(hit) => return Delivery { words: vec![hit.action.name()], tags: vec![] },
-            Fate::Deliver { removed, tags, quarantine } => (removed, tags, quarantine),
+        let (removed, tags, quarantine) = match decision.disposition() {
+            Disposition::Unknown(_) => return Delivery { words: vec!["unknown"], tags: vec![] },
+            Disposition::Refuse(hit) => {
+                return Delivery { words: vec![hit.action.name()], tags: vec![] };
+            }
+            Disposition::Deliver { removed, tags, quarantine } => (removed, tags, quarantine),
         };
         let word = |position| match () {
             () if removed.contains(&position) => "removed",
@@ -103,12 +117,13 @@ impl Judge {
     }
 
     pub fn verdict_for_hash(&self, digest: &Digest) -> &'static str {
-        word(&self.0.decide_hash(digest, Wait::Allowed).unwrap())
+        let facts = [Fact::envelope(Value::Hash(*digest))];
+        word(&self.0.decide(&mail::Mail::of(&facts), None, Wait::Allowed).unwrap())
     }
 
     /// How often a filter said "maybe" in vain.
     pub fn false_hits(&self, mail: &Mail) -> usize {
-        let (_, steps) = with_query(mail, None, |query| self.0.trace(query));
+        let (_, steps) = self.with_mail(mail, |mail| self.0.trace(mail, None));
         steps.iter().filter(|step| matches!(step, Step::FalseHit { .. })).count()
     }
 }

@@ -4,7 +4,6 @@ mod case;
 mod generated;
 mod judge;
 mod model;
-mod others;
 
 use std::fs;
 use std::path::Path;

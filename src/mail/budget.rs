@@ -12,11 +12,11 @@ const SHARED_BYTES: usize = 64 << 20;
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
-pub struct Allowance {
+pub struct MemoryBudget {
     used: usize,
 }
 
-impl Allowance {
+impl MemoryBudget {
     #[inline]
     pub fn take(&mut self, bytes: usize) -> bool {
         let beyond_own = (self.used + bytes).saturating_sub(OWN_BYTES.max(self.used));
@@ -27,7 +27,7 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for MemoryBudget {
     fn drop(&mut self) {
         if self.used > OWN_BYTES {
             TAKEN.fetch_sub(self.used - OWN_BYTES, Relaxed);

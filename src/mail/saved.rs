@@ -1,11 +1,11 @@
-//! The addresses of a message that has been delivered and saved.
+//! The facts of a message that has been delivered and saved.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use mail_parser::MessageParser;
 
-use super::Sender;
-use crate::address::{Address, header_addresses};
+use super::message::{Message, Selection};
+use crate::address::Address;
 use crate::text::{decoded, lossy};
 use crate::verdict::Origin;
 
@@ -14,10 +14,9 @@ const SENDER_HEADERS: [&str; 2] = ["Return-Path", "X-Envelope-From"];
 const RECIPIENT_HEADERS: [&str; 3] = ["X-Original-To", "Envelope-To", "Delivered-To"];
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
-#[derive(Debug, Default)]
 pub struct SavedMessage {
-    /// The envelope sender first, if it was recorded.
-    pub senders: Vec<Sender<'static>>,
+    /// With the envelope sender, if that was recorded.
+    pub message: Message,
     pub recipient: Option<Address<'static>>,
 }
 
@@ -39,8 +38,8 @@ impl SavedMessage {
         Ok(headers)
     }
 
-    /// Reads the envelope and the headers for which `is_wanted` holds. The body may be missing.
-    pub fn parse(raw: &[u8], is_wanted: impl Fn(&str) -> bool) -> Self {
+    /// Reads the envelope and the selected facts. The body may be missing.
+    pub fn parse(raw: &[u8], selection: &Selection) -> Self {
         let raw = raw.trim_ascii_start();
         let (separator, raw) = match raw
             .strip_prefix(b"From ")
@@ -51,9 +50,9 @@ impl SavedMessage {
             }
             None => (&[][..], raw),
         };
-        let message = MessageParser::new().default_header_raw().parse_headers(raw);
+        let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
         let headers = || {
-            let all = message.iter().flat_map(|message| message.headers());
+            let all = parsed.iter().flat_map(|message| message.headers());
             all.filter_map(|header| {
                 Some((
                     header.name(),
@@ -69,18 +68,11 @@ impl SavedMessage {
         let address = |value: &[u8]| Address::parse(lossy(value).trim()).into_owned();
         let in_separator =
             separator.split(u8::is_ascii_whitespace).next().filter(|word| word.contains(&b'@'));
-        let envelope =
-            first_of(&SENDER_HEADERS).or(in_separator).map(address).map(Sender::envelope);
-        let in_headers = headers().filter(|(name, _)| is_wanted(name)).flat_map(|(name, value)| {
-            let sender = |text: String| Sender {
-                address: Address::parse(&text).into_owned(),
-                origin: Origin::Header(name.into()),
-            };
-            header_addresses(value).into_iter().map(sender)
-        });
-        Self {
-            senders: envelope.into_iter().chain(in_headers).collect(),
-            recipient: first_of(&RECIPIENT_HEADERS).map(address),
+        let mut message = Message::default();
+        if let Some(envelope) = first_of(&SENDER_HEADERS).or(in_separator) {
+            message.add_sender(address(envelope), Origin::Envelope);
         }
+        headers().for_each(|(name, value)| message.add_header(name.as_bytes(), value, selection));
+        Self { message, recipient: first_of(&RECIPIENT_HEADERS).map(address) }
     }
 }

@@ -1,13 +1,15 @@
 //! The settings that bear on a verdict.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Query;
 use crate::action::{Action, Reply};
 use crate::address::{Address, Key, Protected};
+use crate::entry::Network;
+use crate::mail::Client;
 use crate::verdict::Exemption;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -62,9 +64,15 @@ impl ListRules {
     }
 }
 
+/// Where groups and forwarders put the first sender. Untrusted lists are not checked against them.
+pub const FORWARDING_HEADERS: [&str; 4] =
+    ["X-Original-From", "X-Original-Sender", "Resent-From", "Resent-Sender"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SiteRules {
     pub headers: Vec<Arc<str>>,
+    /// The site's own hosts, which pass on the mail of others.
+    pub relays: Vec<Network>,
     pub exempt: Exemptions,
     pub on_error: OnError,
     pub dry_run: bool,
@@ -72,13 +80,20 @@ pub struct SiteRules {
 
 impl Default for SiteRules {
     fn default() -> Self {
-        let headers = ["From", "Sender", "Reply-To"].map(Arc::from).into();
+        let headers = ["From", "Sender", "Reply-To"].into_iter().chain(FORWARDING_HEADERS);
         Self {
-            headers,
+            headers: headers.map(Arc::from).collect(),
+            relays: ["127.0.0.0/8", "::1"].map(|text| text.parse().expect("a network")).into(),
             exempt: Exemptions::default(),
             on_error: OnError::default(),
             dry_run: false,
         }
+    }
+}
+
+impl SiteRules {
+    pub fn is_relay(&self, client: IpAddr) -> bool {
+        self.relays.iter().any(|relay| relay.contains(client))
     }
 }
 
@@ -107,11 +122,11 @@ impl Exemptions {
         (!all.is_empty()).then(|| all.join(", "))
     }
 
-    pub(super) fn of_client(&self, query: &Query) -> Option<Exemption> {
+    pub(super) fn of_client(&self, client: &Client) -> Option<Exemption> {
         let is_in = |network: &IpNet| {
-            query.client.is_some_and(|client| network.contains(&client.to_canonical()))
+            client.address.is_some_and(|address| network.contains(&address.to_canonical()))
         };
-        if self.authenticated && query.is_authenticated {
+        if self.authenticated && client.is_authenticated {
             Some(Exemption::Authenticated)
         } else {
             self.networks.iter().any(is_in).then_some(Exemption::Network)

@@ -1,18 +1,18 @@
 //! The live entries in memory, where look-ups find them whatever happens to disk or network.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::plan::MAX_ENTRY_BYTES;
 use super::row::Row;
-use super::shelves::{self, Bucket, Delta, Item, Shelves};
+use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
 use super::{LiveError, Moment};
 use crate::action::Action;
-use crate::address::{Fingerprint, HashKind, KeyKind};
-use crate::entry::{Effect, Field, Target};
+use crate::address::Fingerprint;
+use crate::entry::{Effect, Entry, Field};
 use crate::filter::GrowingBloom;
-use crate::index::{Contents, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
+use crate::index::{Contents, EntryKind, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
 use crate::list::parse_entry;
 use crate::pattern::PatternSet;
 use crate::wait::Wait;
@@ -26,9 +26,9 @@ const LAST_MINUTE: u32 = (1 << MINUTE_BITS) - 1;
 /// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
 /// without a recipient, which need [`Self::with_patterns_at`].
 #[derive(Clone)]
-pub struct Snapshot {
-    shelves: Shelves,
-    /// Shared with older snapshots, to which more keys are only more false hits.
+pub struct MemTable {
+    records: SlotMap,
+    /// Shared with older memtables, to which more keys are only more false hits.
     filter: Arc<GrowingBloom>,
     /// How many more keys the filter takes.
     room: usize,
@@ -36,6 +36,8 @@ pub struct Snapshot {
     patterns: Arc<[Record<'static>]>,
     /// The time in which just these patterns are in force.
     pub(super) patterns_hold: Range<Moment>,
+    /// How many entries there are of each kind, so that `contents` shrinks when the last one goes.
+    kinds: BTreeMap<EntryKind, isize>,
     contents: Contents,
     with_slot: usize,
     pub(super) sha1_keys: bool,
@@ -45,14 +47,13 @@ pub struct Snapshot {
     pub(super) as_of: Moment,
 }
 
-/// The difference between two snapshots.
+/// The difference between two memtables.
 pub struct Edits {
     sha1_keys: bool,
     now: Moment,
     with_slot: Delta,
     sha1_copies: Delta,
     slotless: Delta,
-    contents: Contents,
     /// Where recipients have got more patterns.
     pattern_slots: BTreeSet<u64>,
     encoded: Vec<u8>,
@@ -66,9 +67,8 @@ enum Direction {
 
 impl Edits {
     pub fn new(sha1_keys: bool, now: Moment) -> Self {
-        let (with_slot, sha1_copies, slotless, contents, pattern_slots, encoded) =
-            Default::default();
-        Self { sha1_keys, now, with_slot, sha1_copies, slotless, contents, pattern_slots, encoded }
+        let (with_slot, sha1_copies, slotless, pattern_slots, encoded) = Default::default();
+        Self { sha1_keys, now, with_slot, sha1_copies, slotless, pattern_slots, encoded }
     }
 
     pub fn put(&mut self, row: &Row) {
@@ -91,6 +91,10 @@ impl Edits {
         let source = place_of(&entry.effect) << MINUTE_BITS | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
         let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
+        self.file_record(&record, direction);
+    }
+
+    fn file_record(&mut self, record: &Record, direction: Direction) {
         self.encoded.clear();
         record.encode(&mut self.encoded);
         let push = |delta: &mut Delta, slot| match direction {
@@ -102,17 +106,13 @@ impl Edits {
             Some(lookup) => push(&mut self.with_slot, lookup.slot.0),
             None => push(&mut self.slotless, 0),
         }
-        if let Target::Key(key, _) = &entry.target
-            && self.sha1_keys
-            && key.kind() == KeyKind::Mailbox
-            && entry.conditions.is_empty()
+        if self.sha1_keys
+            && let Some(copy) = Lookup::of_sha1_copy(entry)
         {
-            push(&mut self.sha1_copies, key.digest(HashKind::Sha1).fingerprint().0);
+            push(&mut self.sha1_copies, copy.slot.0);
         }
-        if direction == Direction::In {
-            self.contents.note(entry);
-            let is_pattern = matches!(entry.target, Target::Pattern(_));
-            self.pattern_slots.extend(lookup.filter(|_| is_pattern).map(|lookup| lookup.slot.0));
+        if direction == Direction::In && entry.pattern().is_some() {
+            self.pattern_slots.extend(lookup.map(|lookup| lookup.slot.0));
         }
     }
 }
@@ -135,15 +135,16 @@ fn unpack(item: Item<'_>) -> (Record<'_>, Moment) {
     (Record { line: 0, ..record }, end)
 }
 
-impl Snapshot {
+impl MemTable {
     pub(super) fn empty(sha1_keys: bool, generation: u64, as_of: Moment) -> Self {
         Self {
-            shelves: Shelves::new(),
+            records: SlotMap::new(),
             filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
             room: LEAST_CAPACITY,
             slotless: Bucket::default(),
             patterns: Arc::default(),
             patterns_hold: Moment::FIRST..Moment::LAST,
+            kinds: BTreeMap::new(),
             contents: Contents::default(),
             with_slot: 0,
             sha1_keys,
@@ -152,15 +153,36 @@ impl Snapshot {
         }
     }
 
+    /// A table of entries that are stored nowhere.
+    pub fn of<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Self {
+        let mut edits = Edits::new(false, Moment::now());
+        for entry in entries.into_iter().filter(|entry| entry.to_string().len() <= MAX_ENTRY_BYTES)
+        {
+            edits.file_record(&Record { entry, source: 0, line: 0 }, Direction::In);
+        }
+        Self::empty(false, 0, edits.now).with(&edits, 0)
+    }
+
     pub fn entries(&self) -> usize {
         self.with_slot + self.patterns.len()
     }
 
     pub(super) fn with(&self, edits: &Edits, generation: u64) -> Self {
         let mut next = Self { generation, as_of: edits.now, ..self.clone() };
-        next.with_slot = self.with_slot.saturating_add_signed(next.shelves.apply(&edits.with_slot));
-        next.shelves.apply(&edits.sha1_copies);
-        next.contents.merge(&edits.contents);
+        let mut count = |item: Item, change| {
+            *next.kinds.entry(EntryKind::of(&unpack(item).0.entry)).or_default() += change;
+        };
+        next.records.apply(&edits.with_slot, &mut |item, change| {
+            next.with_slot = next.with_slot.saturating_add_signed(change);
+            count(item, change);
+        });
+        next.records.apply(&edits.sha1_copies, &mut |_, _| {});
+        if !edits.slotless.is_empty() {
+            next.slotless = edits.slotless.applied_to(&self.slotless, &mut count);
+        }
+        next.kinds.retain(|_, count| *count > 0);
+        next.contents = Contents::default();
+        next.kinds.keys().for_each(|&kind| next.contents.add(kind));
         let new = || edits.with_slot.put.iter().chain(edits.sha1_copies.put.iter());
         match self.room.checked_sub(new().count()) {
             Some(room) => {
@@ -170,7 +192,6 @@ impl Snapshot {
             None => next.rebuild_filter(),
         }
         if !edits.slotless.is_empty() {
-            next.slotless = edits.slotless.applied_to(&self.slotless);
             next = next.with_patterns_at(edits.now);
         }
         let is_empty = next.with_slot == 0 && next.slotless.is_empty();
@@ -179,15 +200,15 @@ impl Snapshot {
 
     /// With room to grow by half, so that each key pays for a few insertions in all.
     fn rebuild_filter(&mut self) {
-        let keys = self.shelves.iter().count();
+        let keys = self.records.iter().count();
         self.room = (keys / 2).max(LEAST_CAPACITY);
         self.filter = Arc::new(GrowingBloom::with_capacity(keys + self.room));
-        self.shelves.iter().for_each(|item| self.filter.insert(item.slot()));
+        self.records.iter().for_each(|item| self.filter.insert(item.slot()));
     }
 
     pub(super) fn with_patterns_at(&self, now: Moment) -> Self {
         let (mut patterns, mut hold) = (Vec::new(), Moment::FIRST..Moment::LAST);
-        for (record, end) in shelves::items(&self.slotless).map(unpack) {
+        for (record, end) in slot_map::items(&self.slotless).map(unpack) {
             if now < end {
                 patterns.push(record.into_owned());
                 hold.end = hold.end.min(end);
@@ -201,13 +222,14 @@ impl Snapshot {
     /// Whether the patterns that the edits brought in fit together with the others.
     pub(super) fn check_patterns(&self, edits: &Edits) -> Result<(), LiveError> {
         let check = |records: &[Record]| {
-            let patterns = records.iter().filter_map(|record| match &record.entry.target {
-                Target::Pattern(pattern) => Some(pattern),
-                _ => None,
-            });
-            PatternSet::new(Field::Sender, patterns)
-                .map(drop)
-                .map_err(|e| LiveError::Patterns(e.to_string()))
+            Field::ALL.into_iter().try_for_each(|field| {
+                let entries = records.iter().map(|record| &record.entry);
+                let patterns =
+                    entries.filter(|entry| entry.field == field).filter_map(Entry::pattern);
+                PatternSet::new(field, patterns)
+                    .map(drop)
+                    .map_err(|e| LiveError::Patterns(e.to_string()))
+            })
         };
         if edits.slotless.put.iter().next().is_some() {
             check(&self.patterns)?;
@@ -226,11 +248,11 @@ impl Snapshot {
     fn records(&self, slot: u64) -> impl Iterator<Item = Record<'_>> {
         let in_force =
             |(record, end)| (end == Moment::LAST || Moment::now() < end).then_some(record);
-        self.shelves.get(slot).map(unpack).filter_map(in_force)
+        self.records.get(slot).map(unpack).filter_map(in_force)
     }
 }
 
-impl Table for Snapshot {
+impl Table for MemTable {
     fn contents(&self) -> &Contents {
         &self.contents
     }

@@ -67,55 +67,63 @@ impl Delta {
         all
     }
 
-    pub fn applied_to(&self, bucket: &Bucket) -> Bucket {
-        refilled(bucket, &self.sorted())
+    pub fn applied_to(&self, bucket: &Bucket, on_change: OnChange) -> Bucket {
+        refilled(bucket, &self.sorted(), on_change)
     }
 }
 
-fn refilled(bucket: &Bucket, changes: &[(Item, isize)]) -> Bucket {
-    let mut all: Vec<_> = items(bucket).map(|item| (item, 1)).collect();
-    all.extend(changes);
-    all.sort();
-    let remains = |same: &&[(Item, isize)]| same.iter().map(|(_, count)| count).sum::<isize>() > 0;
-    let kept = all.chunk_by(|one, other| one.0 == other.0).filter(remains);
-    kept.map(|same| same[0].0.0).collect::<Vec<_>>().concat().into()
+/// Is shown each item that comes, with 1, or goes, with -1.
+pub type OnChange<'a> = &'a mut dyn FnMut(Item, isize);
+
+fn refilled(bucket: &Bucket, changes: &[(Item, isize)], on_change: OnChange) -> Bucket {
+    let (mut old, mut kept) = (items(bucket).peekable(), Vec::new());
+    for same in changes.chunk_by(|one, other| one.0 == other.0) {
+        let item = same[0].0;
+        while let Some(before) = old.next_if(|other| *other < item) {
+            kept.extend_from_slice(before.0);
+        }
+        let was_there = isize::from(old.next_if_eq(&item).is_some());
+        let is_there =
+            isize::from(was_there + same.iter().map(|(_, count)| count).sum::<isize>() > 0);
+        if is_there != was_there {
+            on_change(item, is_there - was_there);
+        }
+        kept.extend_from_slice(if is_there > 0 { item.0 } else { &[] });
+    }
+    old.for_each(|after| kept.extend_from_slice(after.0));
+    kept.into()
 }
 
 /// Two levels of [`FAN_OUT`], by the first two bytes of the slot.
 #[derive(Clone)]
-pub struct Shelves(Vec<Arc<Vec<Bucket>>>);
+pub struct SlotMap(Vec<Arc<Vec<Bucket>>>);
 
 fn place(slot: u64) -> (usize, usize) {
-    let [shelf, bucket, ..] = slot.to_be_bytes();
-    (shelf.into(), bucket.into())
+    let [page, bucket, ..] = slot.to_be_bytes();
+    (page.into(), bucket.into())
 }
 
-impl Shelves {
+impl SlotMap {
     pub fn new() -> Self {
         let empty = Arc::new(vec![Bucket::default(); FAN_OUT]);
         Self(vec![empty; FAN_OUT])
     }
 
     pub fn get(&self, slot: u64) -> impl Iterator<Item = Item<'_>> {
-        let (shelf, bucket) = place(slot);
-        items(&self.0[shelf][bucket]).filter(move |item| item.slot() == slot)
+        let (page, bucket) = place(slot);
+        items(&self.0[page][bucket]).filter(move |item| item.slot() == slot)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Item<'_>> {
-        self.0.iter().flat_map(|shelf| shelf.iter()).flat_map(|bucket| items(bucket))
+        self.0.iter().flat_map(|page| page.iter()).flat_map(|bucket| items(bucket))
     }
 
-    /// Tells by how much the number of items has changed.
-    pub fn apply(&mut self, delta: &Delta) -> isize {
-        let mut growth = 0;
+    pub fn apply(&mut self, delta: &Delta, on_change: OnChange) {
         let changes = delta.sorted();
         for changes in changes.chunk_by(|one, other| place(one.0.slot()) == place(other.0.slot())) {
-            let (shelf, bucket) = place(changes[0].0.slot());
-            let bucket = &mut Arc::make_mut(&mut self.0[shelf])[bucket];
-            growth -= items(bucket).count() as isize;
-            *bucket = refilled(bucket, changes);
-            growth += items(bucket).count() as isize;
+            let (page, bucket) = place(changes[0].0.slot());
+            let bucket = &mut Arc::make_mut(&mut self.0[page])[bucket];
+            *bucket = refilled(bucket, changes, on_change);
         }
-        growth
     }
 }

@@ -1,0 +1,121 @@
+//! What a search finds for one fact, and which of two entries is the more specific.
+
+use std::cmp::Reverse;
+
+use super::list::List;
+use super::trace::{Reason, Role};
+use crate::address::Address;
+use crate::entry::{Conditions, Network};
+use crate::index::Record;
+use crate::mail::Fact;
+
+/// Every order here is the derived one: earlier fields weigh more, and later variants are higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub tier: Tier,
+    pub specificity: Specificity,
+    /// How many of `client=` and `helo=` it has.
+    conditions: u8,
+    /// The prefix length in its `client=`.
+    pub client_prefix: Option<u8>,
+}
+
+/// The part of a rank that can be compared between facts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tier {
+    pub is_final: bool,
+    pub recipient: RecipientRank,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RecipientRank {
+    Any,
+    Domain,
+    Mailbox { tags: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Specificity {
+    Anyone,
+    BlockPattern,
+    LocalPart {
+        length: usize,
+    },
+    Domain {
+        length: usize,
+    },
+    Network {
+        span: Reverse<u128>,
+    },
+    AllowPattern,
+    /// A mailbox, one IP address, a client's whole host name, or a whole display name.
+    Exact {
+        tags: usize,
+    },
+}
+
+impl Specificity {
+    pub const EXACT: Self = Self::Exact { tags: 0 };
+
+    pub const SMALLEST_NETWORK: Self = Self::Network { span: Reverse(1) };
+
+    pub fn of_network(network: Network) -> Self {
+        match network.span() {
+            0 => Self::EXACT,
+            span => Self::Network { span: Reverse(span) },
+        }
+    }
+
+    pub fn is_exact(self) -> bool {
+        self >= Self::EXACT
+    }
+}
+
+impl Rank {
+    pub fn new(tier: Tier, specificity: Specificity, conditions: &Conditions) -> Self {
+        let Conditions { client, helo, .. } = conditions;
+        Self {
+            tier,
+            specificity,
+            conditions: u8::from(client.is_some()) + u8::from(helo.is_some()),
+            client_prefix: client.map(|network| network.prefix_len()),
+        }
+    }
+
+    pub fn with(self, specificity: Specificity) -> Self {
+        Self { specificity, ..self }
+    }
+}
+
+/// An entry that matches a fact.
+#[derive(Clone)]
+pub struct Candidate<'a> {
+    pub list: &'a List,
+    pub rank: Rank,
+    pub role: Role,
+    pub record: Record<'static>,
+    /// The part of the value that a pattern matched.
+    pub matched: Option<String>,
+    /// Why it does not count after all.
+    pub set_aside: Option<Reason>,
+    /// How many steps the trace had when it was found.
+    pub step: usize,
+}
+
+/// A failed read, with the highest rank of what it might have found.
+#[derive(Clone)]
+pub struct FailedRead<'a> {
+    pub list: &'a List,
+    pub rank: Rank,
+    pub cause: String,
+}
+
+/// All that the lists have for one fact.
+#[derive(Clone)]
+pub struct Matches<'a> {
+    pub fact: Fact<'a>,
+    /// The address that was looked up in its place: one inside its SRS wrapper, or behind its hash.
+    pub inner: Option<Address<'static>>,
+    pub candidates: Vec<Candidate<'a>>,
+    pub failed_reads: Vec<FailedRead<'a>>,
+}

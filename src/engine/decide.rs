@@ -1,0 +1,256 @@
+//! The flow of a decision. Every protocol and command comes through here.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+
+use super::candidate::{Matches, RecipientRank};
+use super::disposition::MessageDecision;
+use super::list::List;
+use super::list_set::ListSet;
+use super::probe::for_each_key;
+use super::resolve::{Resolution, resolve};
+use super::scope::Scopes;
+use super::search::Search;
+use super::trace::Step;
+use crate::address::{Address, Digest, Sha256Batch};
+use crate::entry::{Entry, Field, FieldSet};
+use crate::index::Lookup;
+use crate::mail::{Fact, Mail, Value};
+use crate::verdict::Decision;
+use crate::wait::{Wait, WouldBlock};
+
+/// Enough facts to keep a disk busy, and few enough to stay in the processor's cache.
+const BATCH: usize = 256;
+/// After so many hits in a batch, its reads no longer try to avoid waiting.
+const PROBING_HITS: usize = 4;
+
+impl ListSet {
+    /// The verdict for one recipient, or for none in particular.
+    #[inline]
+    pub fn decide(
+        &self,
+        mail: &Mail,
+        recipient: Option<&Address>,
+        wait: Wait,
+    ) -> Result<Decision, WouldBlock> {
+        let scopes = Scopes::new(self, &mail.client, recipient);
+        let fields = self.needs().selection.fields;
+        let found = self.look_up(&mut Search::new(self, &scopes, wait), mail, fields)?;
+        Ok(self.conclude(found, mail, recipient))
+    }
+
+    /// The matches of the mail's facts in these fields. A relay is not the client of the mail that
+    /// it passes on.
+    #[inline]
+    fn look_up<'a>(
+        &'a self,
+        search: &mut Search<'a, '_>,
+        mail: &Mail<'a>,
+        fields: FieldSet,
+    ) -> Result<Vec<Matches<'a>>, WouldBlock> {
+        let mut found = Vec::new();
+        let is_relayed = || mail.client.address.is_some_and(|address| self.site.is_relay(address));
+        if (fields.contains(Field::Client) || fields.contains(Field::Helo)) && !is_relayed() {
+            for fact in mail.client.facts().filter(|fact| fields.contains(fact.field)) {
+                search.look_up(&fact, None, &mut found)?;
+            }
+        }
+        for fact in mail.facts.iter().filter(|fact| fields.contains(fact.field)) {
+            search.look_up(fact, None, &mut found)?;
+        }
+        found.iter_mut().for_each(|matches| matches.set_aside(&self.site));
+        Ok(found)
+    }
+
+    #[inline]
+    fn conclude(&self, found: Vec<Matches>, mail: &Mail, recipient: Option<&Address>) -> Decision {
+        if found.is_empty() {
+            return Decision::default();
+        }
+        let exempt = &self.site.exempt;
+        let exemption = exempt.of_client(&mail.client).or_else(|| exempt.of_recipient(recipient));
+        resolve(found, mail, &self.site).settle(exemption, self)
+    }
+
+    /// [`Self::decide`], and each step on the way. It may wait.
+    pub fn trace(&self, mail: &Mail, recipient: Option<&Address>) -> (Decision, Vec<Step>) {
+        let scopes = Scopes::new(self, &mail.client, recipient);
+        let for_others =
+            self.lists().iter().filter(|list| scopes.tier(list, RecipientRank::Any).is_none());
+        let mut search = Search::new(self, &scopes, Wait::Allowed);
+        search.trace = Some(
+            for_others
+                .map(|list| Step::OtherRecipients { list: list.rules.name.clone() })
+                .collect(),
+        );
+        let mut fields = self.needs().selection.fields;
+        fields.insert(Field::Sender);
+        let found = self.look_up(&mut search, mail, fields).expect("it may wait");
+        let mut steps = search.trace.unwrap_or_default();
+        for one in found.iter().flat_map(|matches| &matches.candidates).rev() {
+            let citation = one.list.cite(&one.record);
+            let step = match one.set_aside.clone() {
+                Some(reason) => Step::SetAside { citation, reason },
+                None => Step::Match { citation, role: one.role },
+            };
+            steps.insert(one.step, step);
+        }
+        (self.conclude(found, mail, recipient), steps)
+    }
+
+    /// Whether anything matches the mail outside the slot in which the list files this entry.
+    pub fn matches_beyond(
+        &self,
+        own: (&List, &Entry),
+        mail: &Mail,
+        recipient: Option<&Address>,
+    ) -> bool {
+        let scopes = Scopes::new(self, &mail.client, recipient);
+        let mut search = Search::new(self, &scopes, Wait::Allowed);
+        search.skipped = Some(own);
+        !self
+            .look_up(&mut search, mail, self.needs().selection.fields)
+            .expect("it may wait")
+            .is_empty()
+    }
+
+    /// [`Self::decide`] for each recipient. What cannot differ between them is looked up once.
+    pub fn decide_message(
+        &self,
+        mail: &Mail,
+        recipients: &[Address],
+        wait: Wait,
+    ) -> Result<MessageDecision, WouldBlock> {
+        let look_up = |recipient, fields| {
+            let scopes = Scopes::new(self, &mail.client, recipient);
+            self.look_up(&mut Search::new(self, &scopes, wait), mail, fields)
+        };
+        let (needs, exempt) = (self.needs(), &self.site.exempt);
+        let by_recipient = needs.by_recipient;
+        let common = look_up(None, needs.selection.fields.without(by_recipient))?;
+        if common.is_empty() && by_recipient.is_empty() {
+            return Ok(MessageDecision::default());
+        }
+        let for_most = resolve(common.clone(), mail, &self.site);
+        // Recipients who fare alike share their findings, of which a sender can bring thousands.
+        let of_client = exempt.of_client(&mail.client);
+        let mut alike = HashMap::<(Option<Resolution>, _), Vec<usize>>::new();
+        let each = recipients.iter().map(Some).chain(recipients.is_empty().then_some(None));
+        for (position, recipient) in each.enumerate() {
+            let mut own = if by_recipient.is_empty() {
+                Vec::new()
+            } else {
+                look_up(recipient, by_recipient)?
+            };
+            let own = (!own.is_empty()).then(|| {
+                own.extend(common.iter().cloned());
+                own.sort_by_key(|matches| {
+                    (matches.fact.origin.stage(), matches.fact.field != Field::Client)
+                });
+                resolve(own, mail, &self.site)
+            });
+            let spared = of_client.is_none().then(|| exempt.of_recipient(recipient)).flatten();
+            alike.entry((own, spared)).or_default().extend(recipient.map(|_| position));
+        }
+        let groups = alike.into_iter().map(|((own, spared), recipients)| {
+            let resolution = own.unwrap_or_else(|| for_most.clone());
+            let if_spared =
+                spared.map(|exemption| resolution.clone().settle(Some(exemption), self));
+            (recipients, resolution.settle(of_client, self), if_spared)
+        });
+        Ok(MessageDecision::new(groups.collect()))
+    }
+
+    /// Whether nothing at all could block mail of this client for these recipients.
+    pub fn exempts(&self, mail: &Mail, recipients: &[Address]) -> bool {
+        let exempt = &self.site.exempt;
+        let is_exempt = |recipient| exempt.of_recipient(Some(recipient)).is_some();
+        exempt.of_client(&mail.client).is_some()
+            || !recipients.is_empty() && recipients.iter().all(is_exempt)
+    }
+
+    /// Shows, in order, what [`Self::decide`] gives for each of the mail's facts alone, with its
+    /// position. The keys of many senders are hashed before any is probed, so that their waits for
+    /// memory and for the disk overlap. It may wait.
+    pub fn decide_each(
+        &self,
+        mail: &Mail,
+        recipient: Option<&Address>,
+        mut each: impl FnMut(usize, Decision),
+    ) {
+        let scopes = Scopes::new(self, &mail.client, recipient);
+        let mut search = Search::new(self, &scopes, Wait::Allowed);
+        let without_facts = Mail { facts: &[], ..*mail };
+        let of_client = self
+            .look_up(&mut search, &without_facts, self.needs().selection.fields)
+            .expect("it may wait");
+        let forms = self.of_field(Field::Sender).contents.key_forms();
+        let is_sender =
+            |fact: &Fact| fact.field == Field::Sender && !matches!(fact.value, Value::Hash(_));
+        let (mut keys, mut hasher, mut hashes) = (Vec::new(), Sha256Batch::default(), Vec::new());
+        for (first, batch) in (0..).step_by(BATCH).zip(mail.facts.chunks(BATCH)) {
+            keys.clear();
+            let mut starts = [0; BATCH + 1];
+            for (fact, end) in batch.iter().zip(&mut starts[1..]) {
+                if is_sender(fact) {
+                    let Ok(()) = for_each_key::<Infallible>(&fact.value, forms, |ranked| {
+                        hasher.push(&ranked.key);
+                        keys.push(ranked);
+                        Ok(())
+                    });
+                }
+                *end = keys.len();
+            }
+            hashes.clear();
+            hashes.extend(hasher.drain());
+            for_each_lookup(&hashes, &scopes, |lookup| self.prefetch(Field::Sender, lookup));
+            search.wait = Wait::Never;
+            let mut hits = 0;
+            for (position, (fact, &[start, end])) in
+                (first..).zip(batch.iter().zip(starts.array_windows()))
+            {
+                if !is_sender(fact) {
+                    let decision = self.decide(&mail.with_only(fact), recipient, Wait::Allowed);
+                    each(position, decision.expect("it may wait"));
+                    continue;
+                }
+                let mut found = Vec::new();
+                while search
+                    .look_up(fact, Some((&keys[start..end], &hashes[start..end])), &mut found)
+                    .is_err()
+                {
+                    // The disk can fetch the blocks of the whole batch in the time of a few.
+                    for_each_lookup(&hashes[start..], &scopes, |lookup| self.read_ahead(lookup));
+                    found.clear();
+                    search.restart();
+                    search.wait = Wait::Allowed;
+                }
+                if found.is_empty() && of_client.is_empty() {
+                    each(position, Decision::default());
+                    continue;
+                }
+                hits += found.len();
+                if hits >= PROBING_HITS {
+                    search.wait = Wait::Allowed;
+                }
+                found.iter_mut().for_each(|matches| matches.set_aside(&self.site));
+                found.splice(..0, of_client.iter().cloned());
+                each(position, self.conclude(found, &mail.with_only(fact), recipient));
+            }
+        }
+    }
+
+    fn read_ahead(&self, lookup: &Lookup) {
+        let tables = self.to_ask(Field::Sender, lookup).iter().map(|list| &list.table);
+        tables.filter(|table| table.may_hold(lookup)).for_each(|it| it.read_ahead(lookup.slot));
+    }
+}
+
+#[inline]
+fn for_each_lookup(hashes: &[Digest], scopes: &Scopes, visit: impl Fn(&Lookup)) {
+    for scope in scopes.iter() {
+        hashes
+            .iter()
+            .for_each(|hash| visit(&Lookup::new(Field::Sender, hash.fingerprint(), scope.key)));
+    }
+}

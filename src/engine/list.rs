@@ -1,0 +1,183 @@
+//! A table together with the settings under which it is used.
+
+use std::sync::Arc;
+
+use super::rules::{ListKind, ListRules};
+use super::trace::Role;
+use crate::action::Action;
+use crate::entry::{Effect, Entry, Field, FieldSet, Pattern, Target};
+use crate::index::{FieldContents, Form, Record, Table};
+use crate::pattern::{PatternError, PatternSet};
+use crate::verdict::Citation;
+
+/// A longer regex is cited by its start. Its file and line tell the rest.
+const MAX_CITED_REGEX_BYTES: usize = 160;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error(transparent)]
+    Patterns(#[from] PatternError),
+    #[error("it has entries with recipient=, but {}", Action::NOT_FOR_ONE_RECIPIENT)]
+    ActionForRecipient,
+    #[error("it sets recipients and has a line that asks for {0}, but {rule}", rule = Action::NOT_FOR_ONE_RECIPIENT)]
+    LineForRecipients(Action),
+}
+
+#[derive(Clone)]
+pub struct List {
+    pub(super) rules: Arc<ListRules>,
+    pub(super) table: Arc<dyn Table>,
+    /// By field.
+    patterns: Arc<[Option<Patterns>; Field::ALL.len()]>,
+}
+
+/// A list's patterns of one field that name no recipient.
+pub struct Patterns {
+    pub set: PatternSet,
+    /// Of each among [`Table::patterns`].
+    pub positions: Vec<usize>,
+}
+
+impl Patterns {
+    fn new(field: Field, records: &[Record<'static>]) -> Result<Option<Self>, PatternError> {
+        let own = records.iter().enumerate().filter(|(_, record)| record.entry.field == field);
+        let (positions, patterns): (Vec<_>, Vec<_>) =
+            own.filter_map(|(position, record)| Some((position, record.entry.pattern()?))).unzip();
+        if positions.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { set: PatternSet::new(field, patterns)?, positions }))
+    }
+}
+
+impl List {
+    /// Prepares the table's patterns, unless `previous` has the same ones.
+    pub fn new(
+        rules: ListRules,
+        table: Arc<dyn Table>,
+        previous: Option<&List>,
+    ) -> Result<Self, ListError> {
+        for field in Field::ALL {
+            check_actions(&rules, &table.contents()[field])?;
+        }
+        let patterns = match previous {
+            Some(previous) if previous.table.patterns() == table.patterns() => {
+                previous.patterns.clone()
+            }
+            _ => {
+                let mut all: [_; Field::ALL.len()] = Default::default();
+                for field in Field::ALL {
+                    all[field as usize] = Patterns::new(field, table.patterns())?;
+                }
+                Arc::new(all)
+            }
+        };
+        Ok(Self { rules: Arc::new(rules), table, patterns })
+    }
+
+    pub fn rules(&self) -> &ListRules {
+        &self.rules
+    }
+
+    pub fn table(&self) -> &dyn Table {
+        &*self.table
+    }
+
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.rules, &other.rules)
+    }
+
+    #[inline]
+    pub(super) fn contents(&self, field: Field) -> &FieldContents {
+        &self.table.contents()[field]
+    }
+
+    pub(super) fn patterns(&self, field: Field) -> Option<&Patterns> {
+        self.patterns[field as usize].as_ref()
+    }
+
+    /// Whether the table files anything under this field.
+    pub(super) fn has_records(&self, field: Field) -> bool {
+        !self.contents(field).is_empty() || self.patterns(field).is_some()
+    }
+
+    /// The fields whose facts its entries can match.
+    pub fn fields(&self) -> FieldSet {
+        Field::ALL.into_iter().filter(|&field| self.parts_for(field).next().is_some()).collect()
+    }
+
+    /// What the table holds for a field. `* client=…` and `* helo=…` are filed among the senders.
+    fn parts_for(&self, field: Field) -> impl Iterator<Item = &FieldContents> {
+        let senders = self.contents(Field::Sender);
+        let has_anyone = senders.forms.meets(Form::ANYONE)
+            && senders.scopes.iter().any(|scope| scope.field_of_anyone() == field);
+        let own = self.has_records(field).then(|| self.contents(field));
+        own.into_iter().chain(has_anyone.then_some(senders))
+    }
+
+    pub(super) fn names_recipients(&self, field: Field) -> bool {
+        self.parts_for(field)
+            .any(|part| !self.rules.recipients.is_empty() || part.names_recipients())
+    }
+
+    /// Whether entries that name no action of their own can block.
+    pub(super) fn has_plain_blocks(&self, contents: &FieldContents) -> bool {
+        contents.has_block || self.rules.kind == ListKind::Block && contents.has_listed
+    }
+
+    /// What its entries for a field can do to mail.
+    pub(super) fn actions(&self, field: Field) -> impl Iterator<Item = Action> {
+        let all = self.parts_for(field).flat_map(|part| {
+            part.actions
+                .iter()
+                .copied()
+                .chain(self.has_plain_blocks(part).then_some(self.rules.action))
+        });
+        all.filter(|&action| action != Action::Log && !self.rules.only_logs())
+    }
+
+    pub(super) fn role_of(&self, effect: &Effect) -> Role {
+        match (effect, self.rules.kind) {
+            (Effect::Stop, _) => Role::Stop,
+            (Effect::Allow, _) | (Effect::Listed, ListKind::Allow) => Role::Allow,
+            _ => Role::Block,
+        }
+    }
+
+    pub fn cite(&self, record: &Record) -> Citation {
+        let entry = match &record.entry.target {
+            Target::Pattern(Pattern::Regex(source))
+                if source.len() > MAX_CITED_REGEX_BYTES && record.line != 0 =>
+            {
+                let start = &source[..source.floor_char_boundary(MAX_CITED_REGEX_BYTES)];
+                let start = Pattern::Regex(format!("{}…", start.trim_end_matches('\\')).into());
+                let Entry { field, conditions, effect, .. } = &record.entry;
+                let (conditions, effect) = (conditions.clone(), effect.clone());
+                Entry { field: *field, target: Target::Pattern(start), conditions, effect }
+                    .to_string()
+            }
+            _ => record.entry.to_string(),
+        };
+        Citation {
+            // A copy: counting references to one name makes all threads wait for each other.
+            list: Arc::from(&*self.rules.name),
+            entry,
+            source: self.table.source_name(record.source),
+            line: record.line,
+        }
+    }
+}
+
+fn check_actions(rules: &ListRules, contents: &FieldContents) -> Result<(), ListError> {
+    let blocks = rules.kind == ListKind::Block || contents.has_block;
+    if blocks && contents.has_listed_for_recipient && !rules.action.suits_one_recipient() {
+        return Err(ListError::ActionForRecipient);
+    }
+    match contents.actions.iter().find(|action| !action.suits_one_recipient()) {
+        Some(&action) if !rules.recipients.is_empty() && !rules.only_logs() => {
+            Err(ListError::LineForRecipients(action))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,26 @@
+//! The one place where a verdict is made. `docs/verdicts.md` states the rules.
+//!
+//! `decide` has the flow. For each fact, `probe` says where to look and `search` reads what is
+//! there; `resolve` then applies the rules, and `disposition` combines the recipients of a message.
+
+mod candidate;
+mod counters;
+mod decide;
+mod disposition;
+mod list;
+mod list_set;
+mod needs;
+mod probe;
+mod resolve;
+mod rules;
+mod scope;
+mod search;
+mod trace;
+
+pub use counters::Counters;
+pub use disposition::{Disposition, MessageDecision, RecipientGroup, Tag};
+pub use list::{List, ListError};
+pub use list_set::ListSet;
+pub use needs::Needs;
+pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
+pub use trace::{Reason, Role, Step};

@@ -1,0 +1,120 @@
+//! The conditions that a mail fulfils, among those that some list names.
+
+use std::net::IpAddr;
+
+use smallvec::SmallVec;
+
+use super::candidate::{RecipientRank, Tier};
+use super::list::List;
+use super::list_set::ListSet;
+use crate::address::{Address, Key};
+use crate::entry::Conditions;
+use crate::index::{Form, RecipientKind, ScopeKey, ScopeKind};
+use crate::mail::Client;
+
+/// One set of conditions that holds for a mail.
+pub struct Scope<'a> {
+    pub conditions: Conditions<'a>,
+    pub key: ScopeKey,
+    pub kind: ScopeKind,
+    /// The forms of entry that some list may have under it.
+    pub forms: Form,
+    pub recipient: RecipientRank,
+}
+
+static NO_CONDITIONS: Scope = Scope {
+    conditions: Conditions { recipient: None, client: None, helo: None },
+    key: ScopeKey::NONE,
+    kind: ScopeKind::NONE,
+    forms: Form::ALL,
+    recipient: RecipientRank::Any,
+};
+
+pub struct Scopes<'a> {
+    recipient: Option<&'a Address<'a>>,
+    client: Option<IpAddr>,
+    helo: Option<&'a str>,
+    with_conditions: Vec<Scope<'a>>,
+}
+
+/// Most specific first.
+fn recipient_keys<'a>(recipient: &'a Address) -> SmallVec<[(Key<'a>, RecipientRank); 3]> {
+    let mailboxes = recipient.mailboxes().into_iter().rev().enumerate().rev();
+    let mailboxes = mailboxes.map(|(tags, key)| (key, RecipientRank::Mailbox { tags }));
+    mailboxes.chain(recipient.domains().take(1).map(|key| (key, RecipientRank::Domain))).collect()
+}
+
+impl<'a> Scopes<'a> {
+    #[inline]
+    pub fn new(lists: &ListSet, client: &Client<'a>, recipient: Option<&'a Address<'a>>) -> Self {
+        let (client, helo) = (client.address.map(|address| address.to_canonical()), client.helo);
+        let mut scopes = Self { recipient, client, helo, with_conditions: Vec::new() };
+        if !lists.by_scope.is_empty() {
+            scopes.add_those_of(lists);
+        }
+        scopes
+    }
+
+    fn add_those_of(&mut self, lists: &ListSet) {
+        let recipients = self.recipient.map(recipient_keys).unwrap_or_default();
+        let named_helo = lists.needs().helo.then(|| Key::domain(self.helo?).ok()).flatten();
+        for (&kind, holders) in &lists.by_scope {
+            let client = kind.client.and_then(|length| length.block_of(self.client?));
+            let helo = named_helo.as_ref().filter(|_| kind.helo);
+            if client.is_some() != kind.client.is_some() || helo.is_some() != kind.helo {
+                continue;
+            }
+            let mut add = |key: Option<&Key<'a>>, recipient| {
+                let conditions =
+                    Conditions { recipient: key.cloned(), client, helo: helo.cloned() };
+                let key = ScopeKey::of(&conditions);
+                // Few clients are named at all, and each scope multiplies the probes for every key.
+                let is_named = || holders.lists.iter().any(|list| list.table.may_hold_scope(&key));
+                if client.is_none() && helo.is_none() || is_named() {
+                    let forms = holders.forms;
+                    self.with_conditions.push(Scope { conditions, key, kind, forms, recipient });
+                }
+            };
+            match kind.recipient {
+                None => add(None, RecipientRank::Any),
+                Some(wanted) => recipients
+                    .iter()
+                    .filter(|(_, rank)| {
+                        (*rank == RecipientRank::Domain) == (wanted == RecipientKind::Domain)
+                    })
+                    .for_each(|(key, rank)| add(Some(key), *rank)),
+            }
+        }
+    }
+
+    /// Those under which some table may have filed an entry.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Scope<'a>> {
+        std::iter::once(&NO_CONDITIONS).chain(&self.with_conditions)
+    }
+
+    /// How closely the conditions name the recipient, if they all hold.
+    pub fn fulfil(&self, conditions: &Conditions) -> Option<RecipientRank> {
+        let Conditions { recipient, client, helo } = conditions;
+        let is_helo = |name: &Key| self.helo.is_some_and(|it| Key::domain(it).as_ref() == Ok(name));
+        let holds = client
+            .is_none_or(|network| self.client.is_some_and(|it| network.contains(&it)))
+            && helo.as_ref().is_none_or(is_helo);
+        holds.then(|| self.rank_among(recipient.as_slice()))?
+    }
+
+    /// The tier of an entry that names the recipient so closely. Nothing if the list is for others.
+    pub fn tier(&self, list: &List, own: RecipientRank) -> Option<Tier> {
+        let recipient = self.rank_among(&list.rules.recipients)?.max(own);
+        Some(Tier { is_final: list.rules.is_final, recipient })
+    }
+
+    /// To name no recipient is to name all.
+    fn rank_among(&self, named: &[Key]) -> Option<RecipientRank> {
+        if named.is_empty() {
+            return Some(RecipientRank::Any);
+        }
+        let mut keys = recipient_keys(self.recipient?).into_iter();
+        keys.find_map(|(key, rank)| named.contains(&key).then_some(rank))
+    }
+}

@@ -1,0 +1,95 @@
+//! Making up a mail that an entry matches, to ask the engine what becomes of it.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use crate::address::{Address, Key, KeyKind};
+use crate::entry::{Entry, Field, Pattern, Reach, Target};
+use crate::mail::{Client, Fact, Mail, Value};
+
+/// The two have nothing in common, so that a pattern which matches one by chance is not taken to
+/// match all.
+pub const FILLERS: [Filler; 2] = [
+    Filler { word: "q", domain: "q.qq", end: End::First },
+    Filler { word: "lint-probe-7", domain: "any.lint-probe.invalid", end: End::Last },
+];
+
+/// What stands for "anything" in a mail.
+pub struct Filler {
+    word: &'static str,
+    domain: &'static str,
+    end: End,
+}
+
+enum End {
+    First,
+    Last,
+}
+
+impl Filler {
+    /// One end of a range of clients or recipients.
+    fn choose<T>(&self, first: T, last: T) -> T {
+        match self.end {
+            End::First => first,
+            End::Last => last,
+        }
+    }
+
+    pub fn anyone(&self) -> String {
+        [self.word, "@", self.domain].concat()
+    }
+
+    /// Values that the entry matches. None can be made up for a hash or a regex.
+    pub fn values<'a>(&'a self, entry: &'a Entry) -> SmallVec<[Cow<'a, str>; 2]> {
+        let (word, is_sender) = (self.word, entry.field == Field::Sender);
+        let mut values = SmallVec::new();
+        match &entry.target {
+            Target::Key(key, reach) if key.kind() == KeyKind::Domain => {
+                let user = if is_sender { [word, "@"] } else { ["", ""] };
+                if *reach != Reach::Subdomains {
+                    values.push([user[0], user[1], key.as_str()].concat().into());
+                }
+                if *reach != Reach::Itself {
+                    values.push([user[0], user[1], word, ".", key.as_str()].concat().into());
+                }
+            }
+            Target::Key(key, _) => values.push(key.example(word, self.domain)),
+            Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') || !is_sender => {
+                values.push(glob.replace('*', word).replace('?', &word[..1]).into());
+            }
+            Target::Pattern(Pattern::Text(_)) => values.push(entry.target.to_string().into()),
+            Target::Network(it) => {
+                values.push(self.choose(it.first(), it.last()).to_string().into())
+            }
+            Target::Anyone => values.push(self.anyone().into()),
+            Target::Pattern(_) | Target::Hash(..) => {}
+        }
+        values
+    }
+
+    /// Shows a mail with one of the entry's [`Self::values`] that meets its conditions, and its
+    /// recipient. `recipients` are those of the entry's list.
+    pub fn with_mail<T>(
+        &self,
+        (entry, value): (&Entry, &str),
+        recipients: &[Key],
+        visit: impl FnOnce(&Mail, Option<&Address>) -> T,
+    ) -> T {
+        let conditions = &entry.conditions;
+        let recipient =
+            conditions.recipient.as_ref().or(self.choose(recipients.first(), recipients.last()));
+        let recipient = recipient.map(|key| key.example(self.word, self.domain));
+        let client = Client {
+            address: conditions.client.map(|net| self.choose(net.network(), net.broadcast())),
+            helo: conditions.helo.as_ref().map(Key::as_str),
+            ..Client::default()
+        };
+        let fact = match entry.field {
+            Field::Sender => Fact::envelope(Value::Address(Address::parse(value))),
+            field => Fact::asked_as(field, value),
+        };
+        let mail = Mail { client, ..Mail::default() };
+        visit(&mail.with_only(&fact), recipient.as_deref().map(Address::parse).as_ref())
+    }
+}

@@ -1,0 +1,240 @@
+//! Gathering the facts and recipients of a whole message, within limits.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::budget::MemoryBudget;
+use super::fact::{Fact, Value};
+use crate::address::{Address, header_addresses};
+use crate::entry::{Field, FieldSet};
+use crate::extract::{self, LinkLimit, LinkScanner};
+use crate::text::lossy;
+use crate::verdict::Origin;
+
+/// Well below the 60,000 bytes at which Postfix silently cuts a header.
+const MAX_SENDER_HEADER_BYTES: usize = 32 << 10;
+/// Of one field: senders, display names or subjects.
+const MAX_VALUES: usize = 1000;
+const MAX_VALUE_BYTES: usize = 256 << 10;
+const MAX_HEADER_LINES: usize = 10_000;
+const MAX_HEADER_BYTES: usize = 2 << 20;
+const MAX_RECIPIENT_BYTES: usize = 4 << 20;
+const MAX_RECIPIENTS: usize = 50_000;
+const MAX_MESSAGE_ID_BYTES: usize = 998;
+
+/// The parts of a message that are worth gathering.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub fields: FieldSet,
+    /// The headers whose addresses are senders. The names differ in more than case.
+    pub sender_headers: Vec<Arc<str>>,
+}
+
+impl Selection {
+    pub fn add_sender_header(&mut self, name: &Arc<str>) {
+        if self.sender_header(name.as_bytes()).is_none() {
+            self.sender_headers.push(name.clone());
+        }
+    }
+
+    /// The header's name as the settings spell it, if its addresses are wanted.
+    fn sender_header(&self, name: &[u8]) -> Option<&Arc<str>> {
+        self.sender_headers.iter().find(|header| header.as_bytes().eq_ignore_ascii_case(name))
+    }
+}
+
+/// A limit that a message has passed, so that something listed might go unseen.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Overrun {
+    #[error("a header that names senders is longer than {MAX_SENDER_HEADER_BYTES} bytes")]
+    SenderHeader,
+    #[error("the message has too many {0}s, or too long ones")]
+    Values(Field),
+    #[error(transparent)]
+    Links(LinkLimit),
+    #[error("the message has too many addresses")]
+    Addresses,
+    #[error("the message brings too many copies of the tag header")]
+    Tags,
+    #[error("the headers are not in base64")]
+    Encoding,
+    #[error("too many large messages are under way")]
+    Memory,
+}
+
+#[derive(Default)]
+pub struct Message {
+    /// The envelope sender first.
+    pub facts: SmallVec<[Fact<'static>; 3]>,
+    pub recipients: SmallVec<[Address<'static>; 1]>,
+    pub message_id: SmallVec<[u8; 96]>,
+    /// Why the message as a whole cannot be judged.
+    pub overrun: Option<Overrun>,
+    /// For each field, why some of its facts are missing.
+    overruns: [Option<Overrun>; Field::ALL.len()],
+    pub has_lost_recipients: bool,
+    /// For each field, the number of its facts and their bytes.
+    sizes: [(usize, usize); Field::ALL.len()],
+    recipient_bytes: usize,
+    links: Option<Box<LinkScanner>>,
+    /// The most that the link scanner has held.
+    link_bytes: usize,
+    memory: MemoryBudget,
+}
+
+impl Message {
+    pub fn add_sender(&mut self, address: Address, origin: Origin) {
+        let bytes = address.received().len();
+        let is_envelope = origin == Origin::Envelope;
+        self.add(Field::Sender, bytes, || Fact::sender(address.into_owned(), origin));
+        if is_envelope {
+            self.overrun = self.overrun.or(self.overruns[Field::Sender as usize]);
+        }
+    }
+
+    fn add_text(&mut self, field: Field, text: Vec<u8>, header: &[u8]) {
+        let origin = Origin::Header(lossy(header).into());
+        self.add(field, text.len(), || Fact { field, value: Value::Text(text.into()), origin });
+    }
+
+    #[inline]
+    fn add(&mut self, field: Field, bytes: usize, fact: impl FnOnce() -> Fact<'static>) {
+        let (most, most_bytes) = match field {
+            Field::Header | Field::Link => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
+            _ => (MAX_VALUES, MAX_VALUE_BYTES),
+        };
+        let (count, total) = &mut self.sizes[field as usize];
+        if *count == most || *total + bytes > most_bytes {
+            self.overruns[field as usize] = Some(Overrun::Values(field));
+        } else if self.memory.take(memory_for(bytes)) {
+            (*count, *total) = (*count + 1, *total + bytes);
+            self.facts.push(fact());
+        } else {
+            self.overruns[field as usize] = Some(Overrun::Memory);
+        }
+    }
+
+    /// For a recipient who cannot be refused alone.
+    pub fn add_recipient(&mut self, address: Address) {
+        if let Err(overrun) = self.try_add_recipient(address) {
+            (self.overrun, self.has_lost_recipients) = (Some(overrun), true);
+        }
+    }
+
+    pub fn try_add_recipient(&mut self, address: Address) -> Result<(), Overrun> {
+        let bytes = self.recipient_bytes + address.received().len();
+        if self.recipients.len() == MAX_RECIPIENTS || bytes > MAX_RECIPIENT_BYTES {
+            return Err(Overrun::Addresses);
+        }
+        self.memory
+            .take(memory_for(address.received().len()))
+            .then_some(())
+            .ok_or(Overrun::Memory)?;
+        self.recipient_bytes = bytes;
+        self.recipients.push(address.into_owned());
+        Ok(())
+    }
+
+    /// Takes a top-level header with its raw value.
+    pub fn add_header(&mut self, name: &[u8], value: &[u8], selection: &Selection) {
+        let name = name.trim_ascii();
+        let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        let wants = |field| selection.fields.contains(field);
+        if let Some(name) = selection.sender_header(name) {
+            self.add_senders_in(name, value);
+        } else if is("Message-ID") {
+            let id = value.trim_ascii();
+            self.message_id = SmallVec::from_slice(&id[..id.len().min(MAX_MESSAGE_ID_BYTES)]);
+        }
+        if wants(Field::Name) && is("From") {
+            if value.len() > MAX_SENDER_HEADER_BYTES {
+                self.overruns[Field::Name as usize] = Some(Overrun::SenderHeader);
+            } else {
+                let names = extract::display_names(value).into_iter();
+                names.for_each(|text| self.add_text(Field::Name, text.into(), name));
+            }
+        }
+        if wants(Field::Subject) && is("Subject") {
+            self.add_text(Field::Subject, extract::subject(value).into(), name);
+        }
+        if wants(Field::Header) {
+            self.add_text(Field::Header, unfolded_line(name, value), name);
+        }
+        if wants(Field::Link) {
+            self.scan_links(|links| links.header(name, value));
+        }
+    }
+
+    fn add_senders_in(&mut self, name: &Arc<str>, value: &[u8]) {
+        if value.len() > MAX_SENDER_HEADER_BYTES {
+            self.overruns[Field::Sender as usize] = Some(Overrun::SenderHeader);
+        } else if self.overruns[Field::Sender as usize].is_none() {
+            for address in header_addresses(value) {
+                self.add_sender(Address::parse(&address), Origin::Header(name.clone()));
+            }
+        }
+    }
+
+    /// Takes the next part of the body, cut anywhere.
+    pub fn add_body(&mut self, chunk: &[u8], selection: &Selection) {
+        if selection.fields.contains(Field::Link) {
+            self.scan_links(|links| links.body(chunk));
+        }
+    }
+
+    fn scan_links(&mut self, scan: impl FnOnce(&mut LinkScanner)) {
+        if self.overruns[Field::Link as usize].is_some() {
+            return;
+        }
+        let links = self.links.get_or_insert_default();
+        scan(links);
+        let growth = links.held_bytes().saturating_sub(self.link_bytes);
+        self.link_bytes += growth;
+        if !self.memory.take(growth) {
+            self.links = None;
+            self.overruns[Field::Link as usize] = Some(Overrun::Memory);
+        }
+    }
+
+    /// Adds the links, once the body is whole.
+    pub fn end_body(&mut self) {
+        match self.links.take().map(|links| links.finish()) {
+            Some(Ok(links)) => {
+                for fact in links.into_iter().map(Fact::link) {
+                    self.add(Field::Link, fact.value.received().len(), || fact);
+                }
+            }
+            Some(Err(limit)) => self.overruns[Field::Link as usize] = Some(Overrun::Links(limit)),
+            None => {}
+        }
+    }
+
+    /// The fields of which some facts are missing, and why.
+    pub fn field_overruns(&self) -> impl Iterator<Item = (Field, Overrun)> {
+        Field::ALL.into_iter().filter_map(|field| Some((field, self.overruns[field as usize]?)))
+    }
+
+    pub fn count_of(&self, field: Field) -> usize {
+        self.sizes[field as usize].0
+    }
+}
+
+/// An address is kept as received and as parsed.
+fn memory_for(bytes: usize) -> usize {
+    2 * bytes + size_of::<Fact>()
+}
+
+/// Mail servers hand a milter the value without the blank after the colon.
+fn unfolded_line(name: &[u8], value: &[u8]) -> Vec<u8> {
+    let mut line = Vec::with_capacity(name.len() + 2 + value.len());
+    line.extend_from_slice(name);
+    line.extend_from_slice(b": ");
+    let value = value.strip_prefix(b" ").unwrap_or(value);
+    let mut start = 0;
+    for end in memchr::memchr2_iter(b'\r', b'\n', value).chain([value.len()]) {
+        line.extend_from_slice(&value[start..end]);
+        start = end + 1;
+    }
+    line
+}

@@ -1,0 +1,84 @@
+//! A mail as the engine sees it: a client, and facts that each have a field.
+
+mod budget;
+mod fact;
+mod message;
+mod saved;
+
+use std::net::IpAddr;
+
+use crate::entry::Field;
+use crate::verdict::Origin;
+
+pub use fact::{Fact, Value};
+pub use message::{Message, Overrun, Selection};
+pub use saved::SavedMessage;
+
+/// The host name of a client that has no confirmed one, as Postfix writes it.
+pub const UNKNOWN_HOST: &str = "unknown";
+
+/// What is known about a mail. An entry that names something unknown does not match.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mail<'a> {
+    pub client: Client<'a>,
+    /// All but the client's.
+    pub facts: &'a [Fact<'a>],
+    /// The mail server will ask again, with the headers.
+    pub awaits_headers: bool,
+}
+
+/// The machine that sends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Client<'a> {
+    pub address: Option<IpAddr>,
+    /// The host name that leads back to the address, or [`UNKNOWN_HOST`].
+    pub name: Option<&'a str>,
+    /// The name that the address leads to.
+    pub reverse_name: Option<&'a str>,
+    pub helo: Option<&'a str>,
+    pub is_authenticated: bool,
+}
+
+impl<'a> Mail<'a> {
+    pub fn of(facts: &'a [Fact<'a>]) -> Self {
+        Self { facts, ..Self::default() }
+    }
+
+    /// The same mail with this one fact, which may be about the client.
+    #[inline]
+    pub fn with_only(mut self, fact: &'a Fact<'a>) -> Self {
+        self.facts = &[];
+        match (fact.field, &fact.value) {
+            (Field::Client, Value::Ip(address)) => self.client.address = Some(*address),
+            (Field::Client, Value::Host(name)) if fact.origin == Origin::ReverseDns => {
+                self.client.reverse_name = Some(name);
+            }
+            (Field::Client, Value::Host(name)) => self.client.name = Some(name),
+            (Field::Helo, Value::Host(name)) => self.client.helo = Some(name),
+            _ => self.facts = std::slice::from_ref(fact),
+        }
+        self
+    }
+}
+
+impl<'a> Client<'a> {
+    pub fn facts(&self) -> impl Iterator<Item = Fact<'a>> + use<'a> {
+        let fact = |field, value, origin| Fact { field, value, origin };
+        let host = |field, name: &'a str, origin| fact(field, Value::Host(name.into()), origin);
+        // Sendmail writes the address in brackets for a name that it lacks.
+        let is_name = |name: &&str| !name.starts_with('[') && *name != UNKNOWN_HOST;
+        let name = self.name.map(|name| if is_name(&name) { name } else { UNKNOWN_HOST });
+        let reverse_name = self.reverse_name.filter(|reverse| {
+            is_name(reverse) && !name.is_some_and(|name| name.eq_ignore_ascii_case(reverse))
+        });
+        let address = self.address.map(|address| Value::Ip(address.to_canonical()));
+        [
+            address.map(|address| fact(Field::Client, address, Origin::Connection)),
+            name.map(|name| host(Field::Client, name, Origin::Connection)),
+            reverse_name.map(|name| host(Field::Client, name, Origin::ReverseDns)),
+            self.helo.map(|name| host(Field::Helo, name, Origin::Connection)),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}
