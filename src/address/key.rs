@@ -41,7 +41,7 @@ pub enum KeyError {
     #[error("the domain is not a valid name; check its dots and remove any punctuation")]
     Domain,
     #[error(
-        "this is a number or an IP address, not a sender; to match a network write `* client=NET`"
+        "this is a number or an IP address, not a domain; write a whole address such as 192.0.2.7, or a network such as 192.0.2.0/24"
     )]
     Numeric,
     #[error("it is longer than an address can be; check for a missing line break")]

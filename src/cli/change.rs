@@ -66,7 +66,7 @@ pub fn gather(
             batch.parse(&mut |line, item| match item {
                 Item::Entry(entry) => seen = handle(Some(line), Ok(entry)),
                 Item::Problem(problem) => seen = handle(Some(line), Err(problem)),
-                Item::Skipped(_) => {}
+                Item::Skipped(_) | Item::Notice(_) => {}
             });
             ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany);
         }

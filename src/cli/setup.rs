@@ -103,6 +103,7 @@ impl Location {
 impl ReadFlags {
     pub fn options(&self) -> ReadOptions {
         ReadOptions {
+            is_allow_list: false,
             format: self.format,
             column: self.column.clone(),
             fields: self.field.clone().into(),

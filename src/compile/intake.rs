@@ -139,7 +139,7 @@ impl<'a> Intake<'a> {
                 let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };
                 self.tally.problems.add(problem.cause, skipped);
             }
-            Item::Skipped(_) => {}
+            Item::Skipped(_) | Item::Notice(_) => {}
         }
     }
 

@@ -121,7 +121,7 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
 
 impl ListSection {
     pub fn from_flags(source: PathBuf, kind: ListKind, read: &ReadOptions) -> Self {
-        let ReadOptions { format, column, fields } = read.clone();
+        let ReadOptions { format, column, fields, .. } = read.clone();
         Self { source, kind, format, column, field: fields, ..Self::default() }
     }
 
@@ -183,7 +183,12 @@ impl ListSection {
             },
             source,
             compile: CompileOptions {
-                read: ReadOptions { format: self.format, column: self.column, fields: self.field },
+                read: ReadOptions {
+                    format: self.format,
+                    column: self.column,
+                    fields: self.field,
+                    is_allow_list: self.kind == ListKind::Allow,
+                },
                 filter,
                 sha1_keys: defaults.sha1_keys,
                 guard: (!is_trusted).then(|| defaults.guard.clone().up_to(action)),

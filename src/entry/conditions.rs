@@ -20,6 +20,13 @@ pub struct Conditions<'a> {
 
 impl<'a> Conditions<'a> {
     pub fn parse_recipient(text: &'a str) -> Result<Key<'a>, EntryError> {
+        // `ann` would be taken for a top-level domain, and match nobody.
+        let is_whole = |key: &Key| key.as_str().contains(['.', '@']) || key.as_str() == "localhost";
+        Self::parse_printed_recipient(text).ok().filter(is_whole).ok_or(EntryError::Recipient)
+    }
+
+    /// Also takes a name without a dot, which stored entries may hold.
+    pub fn parse_printed_recipient(text: &'a str) -> Result<Key<'a>, EntryError> {
         let text = text.strip_prefix("*@").or(text.strip_prefix('@')).unwrap_or(text);
         Key::parse(text)
             .ok()

@@ -137,6 +137,15 @@ impl FieldSet {
         Self(1 << field as u8)
     }
 
+    pub const fn with(self, field: Field) -> Self {
+        Self(self.0 | Self::of(field).0)
+    }
+
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
     pub fn insert(&mut self, field: Field) {
         self.0 |= Self::of(field).0;
     }

@@ -60,7 +60,7 @@ pub enum EntryError {
     NoText(Field),
     #[error("a header entry is a regex; write header:/^Name:.*text/")]
     NoRegex,
-    #[error("recipient= takes a mailbox or a domain")]
+    #[error("recipient= takes a mailbox or a domain, such as ann@example.org or example.org")]
     Recipient,
     #[error("client= takes an IP address or a CIDR range such as 192.0.2.0/24")]
     Client,
@@ -145,8 +145,13 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
-/// Whether part of a reply could be taken for a comment, a condition or outer blanks.
+/// Whether part of a reply could be taken for a comment, a condition, a sender or outer blanks.
 fn needs_quotes(text: &str) -> bool {
     let is_unsafe_edge = |c: char| c == '"' || !(c.is_ascii_graphic() || c.is_alphanumeric());
-    text.starts_with(is_unsafe_edge) || text.ends_with(is_unsafe_edge) || text.contains(['#', '='])
+    let has_prefix =
+        text.split(':').skip(1).any(|rest| !rest.is_empty() && !rest.starts_with([' ', '/']));
+    text.starts_with(is_unsafe_edge)
+        || text.ends_with(is_unsafe_edge)
+        || text.contains(['#', '=', '>'])
+        || has_prefix
 }

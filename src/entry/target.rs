@@ -131,6 +131,10 @@ impl<'a> Target<'a> {
         let after_at = text.strip_prefix("*@").or(text.strip_prefix('@'));
         let name = after_at.unwrap_or(text);
         let (name, reach) = match name.strip_prefix("*.").or(name.strip_prefix('.')) {
+            // As amavis writes a domain with its subdomains.
+            Some(name) if text.starts_with("@.") && name.trim_end_matches('.').contains('.') => {
+                (name, Reach::Both)
+            }
             Some(parent) => (parent, Reach::Subdomains),
             None => (after_at?, Reach::Itself),
         };
@@ -176,8 +180,19 @@ impl<'a> Target<'a> {
     }
 }
 
+/// A separator after `>` is escaped too. Nodes that know no fields skip such an entry, but would
+/// take a `<name>` that ends a word for a pasted sender.
 pub(super) fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        if matches!(c, '\\' | '"')
+            || quoted.ends_with('>') && (c.is_whitespace() || matches!(c, ',' | ';'))
+        {
+            quoted.push('\\');
+        }
+        quoted.push(c);
+    }
+    quoted + "\""
 }
 
 /// The text within double quotes, where a backslash escapes the next character. Text that has no

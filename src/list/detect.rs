@@ -1,44 +1,29 @@
 //! Telling the format from a file's name and its first lines.
 
 use super::csv::Sample;
+use super::name::Name;
 use super::{Fault, Format, Item, ReadOptions, json, text};
-use crate::entry::{Field, FieldSet};
 
 const PAGE_STARTS: &[&str] =
     &["!doctype", "?xml", "!--", "html", "head", "body", "meta", "title", "script", "div", "h1"];
 const SAMPLE_LINES: usize = 100;
 
-pub fn format(head: &str, name: &str, options: &ReadOptions) -> Result<Format, Fault> {
+pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, Fault> {
+    text::refuse_scripts(head)?;
     refuse_other_files(head)?;
-    if !matches!(options.format, Format::Auto | Format::Fingerprints) {
-        return Ok(options.format);
-    }
-    let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
-    let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
-    Ok(match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
-        _ if json::is_json(head) => Format::Json,
-        "json" | "jsonl" | "ndjson" => Format::Json,
-        "csv" | "tsv" => Format::Csv,
-        "pcre" => Format::Pcre,
-        "regexp" => Format::Regexp,
-        "inc" => Format::Rspamd,
-        _ if is_table(head, options.column.as_deref()) => Format::Csv,
-        _ => Format::Plain,
+    let lines = || text::kind_of_lines(head, name.is_table());
+    Ok(match (options.format, name.format()) {
+        (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,
+        (Format::Auto | Format::Fingerprints, Some(format)) => format,
+        (Format::Auto | Format::Fingerprints, None) => match lines() {
+            Format::Plain | Format::Access if is_table(head, options.column.as_deref()) => {
+                Format::Csv
+            }
+            format => format,
+        },
+        (Format::Plain, _) => lines(),
+        (format, _) => format,
     })
-}
-
-/// The fields of lines that name none: as set, or else by Postfix's customary file names.
-pub fn fields(name: &str, options: &ReadOptions) -> FieldSet {
-    if !options.fields.is_empty() {
-        return options.fields;
-    }
-    let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
-    match name.split('.').next().unwrap_or_default() {
-        "client_access" | "client_checks" => FieldSet::of(Field::Client),
-        "helo_access" | "helo_checks" => FieldSet::of(Field::Helo),
-        "header_checks" => FieldSet::of(Field::Header),
-        _ => FieldSet::NONE,
-    }
 }
 
 /// Whatever makes sense as lines is read so, unless a header says otherwise.
@@ -47,8 +32,11 @@ fn is_table(head: &str, chosen: Option<&str>) -> bool {
     let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
     for line in head.lines().filter(is_content).take(SAMPLE_LINES) {
         let mut has_problem = false;
+        let is_split = line.split(' ').next().is_some_and(|word| word.contains([',', ';', '\t']));
         text::parse_line(line, 1, &mut |_, item| {
             has_problem |= matches!(item, Item::Problem(_));
+            // What follows a separator is as likely a cell as a remark.
+            has_problem |= matches!(item, Item::Notice(_)) && is_split;
             has_entry |= matches!(item, Item::Entry(_));
         });
         *(if has_problem { &mut unreadable } else { &mut readable }) += 1;

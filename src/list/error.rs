@@ -4,7 +4,7 @@ use std::io;
 
 use super::MAX_LINE_BYTES;
 use crate::address::KeyError;
-use crate::entry::EntryError;
+use crate::entry::{EntryError, FieldSet};
 
 const EXCERPT_CHARS: usize = 100;
 const SWITCHED_OFF: &str = "the row is marked as disabled by its column \"enabled\"; \
@@ -33,6 +33,26 @@ pub(super) enum Fault {
          or set format = \"fingerprints\" if it holds raw fingerprints"
     )]
     Binary,
+    #[error(
+        "this is {0}, not a list: it does different things to the senders that it names; \
+         copy those that you want to block into a file, one a line"
+    )]
+    Script(&'static str),
+    #[error(
+        "the heading \"{0}\" says that some of its lines are allowed, but headings are not read; \
+         give the allowed and the blocked a file each"
+    )]
+    Sections(String),
+    #[error(
+        "by its name this is a table of body text or attachments, which bloomgate does not match; \
+         leave it to the mail server"
+    )]
+    ContentTable,
+    #[error(
+        "by its name this is a table of {0}, which bloomgate does not match; \
+         leave it to the mail server, or set field = \"sender\" or \"client\" if the name misleads"
+    )]
+    OtherTable(&'static str),
     #[error("its size is no multiple of 8 bytes; it is cut off, or does not hold raw fingerprints")]
     OddSize,
     #[error(
@@ -152,17 +172,19 @@ pub(super) enum Cause {
     #[error("several fields could hold the sender; name one with --column or column = \"...\"")]
     SeveralFields,
     #[error(
-        "what follows the entry is no action, condition or full address; \
-         put # before a comment, or set format = \"rspamd\" to ignore values"
+        "this may be a name before an address, or an address with a blank in it; \
+         write the entry alone, and put # before a remark"
     )]
     Trailing,
     #[error(
-        "what follows the entry is no action that bloomgate can take, and in a list it counts as DUNNO, \
-         which lets the sender pass; put # before a remark, leave a filter or restriction class to the \
-         mail server, or set format = \"csv\" for a table"
+        "what follows the entry is no action that bloomgate can take, and it counts as DUNNO, \
+         which lets the mail pass; put # before a remark, and leave a filter or restriction class to \
+         the mail server"
     )]
     ForeignAction,
-    #[error("the condition is unknown or repeated; use recipient=, client= and helo=, once each")]
+    #[error(
+        "the condition is unknown or repeated; use recipient=, client= and helo=, once each, and put # before a remark"
+    )]
     Condition,
     #[error("a condition stands after the action; move it before the action")]
     LateCondition,
@@ -173,6 +195,44 @@ pub(super) enum Cause {
          if it is an entry, remove the blanks before it"
     )]
     Indented,
+    #[error(
+        "a field's prefix is in lower case and has no blank after its colon, as in subject:\"act now\""
+    )]
+    Prefix,
+    #[error("text of several words needs double quotes, as in subject:\"act now\"")]
+    Unquoted,
+    #[error(
+        "this cannot be an entry of the field {0}; correct it, or put its own field before it, as in sender:"
+    )]
+    NotOfField(FieldSet),
+    #[error(
+        "only the first entry counts, since other words follow the next; give each a line, and put # before a remark"
+    )]
+    OnlyFirst,
+    #[error(
+        "this names one page, and its host may serve many people; write the host alone to list it"
+    )]
+    UrlPath,
+    #[error(
+        "this matches nobody in SpamAssassin, so it allows nobody here; write *@example.com for a domain"
+    )]
+    DeadAllow,
+    #[error(
+        "this sends a domain's DNS queries to another server, and does not block it; write the domain alone to list it"
+    )]
+    Forwarding,
+    #[error("this rule is about DNS answers or name servers, not a domain; remove it")]
+    RpzTrigger,
+    #[error(
+        "Postfix never reaches this line, since an earlier network holds it, so it is left out; move it above that one"
+    )]
+    Unreached,
+    #[error(
+        "a negated network cannot be honoured; write it with DUNNO, and then 0.0.0.0/0 for the rest"
+    )]
+    NegatedNetwork,
+    #[error("if blocks cannot be honoured; write each network inside as narrowly as it is meant")]
+    NetworkIf,
     #[error("an earlier line cannot be withdrawn; remove both lines")]
     Withdrawal,
     #[error(transparent)]

@@ -10,6 +10,10 @@ mod error;
 mod files;
 mod input;
 mod json;
+mod name;
+mod network;
+mod notice;
+mod out;
 mod reader;
 mod regex;
 mod row;
@@ -23,14 +27,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{Entry, FieldSet};
 use error::{Cause, Fault};
+use out::{Out, Sink};
 
 pub use error::{ListError, Problem};
 pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
+pub use notice::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 3;
+pub const READER_VERSION: u32 = 4;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -40,8 +46,12 @@ pub enum Format {
     /// Told from the name and the first lines
     #[default]
     Auto,
-    /// Lines: plain entries, Postfix and Sendmail access tables, SpamAssassin, Exim
+    /// Lines: plain entries, access tables, SpamAssassin, Exim, hosts, dnsmasq
     Plain,
+    /// A Postfix or Sendmail access table, in which an unknown word is a restriction class
+    Access,
+    /// A Postfix cidr: table, in which the first match wins
+    Cidr,
     /// A Postfix regexp: table, in POSIX syntax
     Regexp,
     /// A Postfix pcre: table
@@ -50,6 +60,14 @@ pub enum Format {
     Rspamd,
     /// An rbldnsd dnset zone
     Dnset,
+    /// An rbldnsd set of IP addresses; also ip4tset, ip4trie, ip6tset and ip6trie
+    #[serde(alias = "ip4tset", alias = "ip4trie", alias = "ip6tset", alias = "ip6trie")]
+    #[value(aliases = ["ip4tset", "ip4trie", "ip6tset", "ip6trie"])]
+    Ip4set,
+    /// Adblock rules, of which those for whole domains count
+    Adblock,
+    /// A response policy zone
+    Rpz,
     /// Columns between commas, semicolons, tabs or bars
     Csv,
     /// A JSON array, or JSON Lines
@@ -67,6 +85,9 @@ pub struct ReadOptions {
     /// The fields of lines that name none. Without any, the file's name and the line tell.
     #[serde(skip_serializing_if = "FieldSet::is_empty")]
     pub fields: FieldSet,
+    /// Entries without an action allow, so no remark that might narrow one is passed over.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_allow_list: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,53 +96,49 @@ pub enum Item<'a> {
     Problem(Problem),
     /// A known directive, title or header that is no entry, with the reason.
     Skipped(&'static str),
+    /// Comes with the entries of a line that is worth a look. Only `lint` shows it.
+    Notice(Notice<'a>),
+}
+
+impl Item<'_> {
+    pub fn into_owned(self) -> Item<'static> {
+        match self {
+            Self::Entry(entry) => Item::Entry(entry.into_owned()),
+            Self::Problem(problem) => Item::Problem(problem),
+            Self::Skipped(reason) => Item::Skipped(reason),
+            Self::Notice(Notice { line, concern }) => {
+                Item::Notice(Notice { line: line.into_owned().into(), concern })
+            }
+        }
+    }
 }
 
 /// Reads a line that somebody typed or pasted. It gives at least one entry, or none of them and
 /// the first thing that is wrong.
 pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
     let mut items = Vec::new();
-    text::parse_line(line, 1, &mut |_, item| {
+    let keep: Sink = &mut |_, item| {
         items.push(match item {
             Item::Entry(entry) => Ok(entry.into_owned()),
             Item::Problem(problem) => Err(problem),
             Item::Skipped(reason) => Err(Problem::new(line, &Cause::NoEntry(reason))),
+            Item::Notice(_) => return,
         });
-    });
+    };
+    // It may yet be added as an allow.
+    text::read_alone(&mut Out { is_allow_list: true, ..Out::new(1, line, FieldSet::NONE, keep) });
     if items.is_empty() {
         return Err(Problem::new(line, &Cause::NoEntry("empty or a comment")));
     }
     items.into_iter().collect()
 }
 
-/// Reads a line that holds exactly one entry, such as one that an [`Entry`] printed.
+/// Reads a line that holds exactly one entry. What an [`Entry`] printed, in this or an earlier
+/// version, reads back as the same entry.
 pub fn parse_entry(line: &str) -> Result<Entry<'static>, Problem> {
+    if let Some(entry) = text::parse_printed(line) {
+        return Ok(entry.into_owned());
+    }
     let one = <[_; 1]>::try_from(parse_entries(line)?);
     one.map(|[entry]| entry).map_err(|_| Problem::new(line, &Cause::NotOneEntry))
-}
-
-type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
-
-/// Where the items of one line go.
-struct Out<'s> {
-    number: u64,
-    text: &'s str,
-    #[allow(dead_code)]
-    /// The fields of entries that name none; empty if neither the options nor the name tell.
-    fields: FieldSet,
-    sink: Sink<'s>,
-}
-
-impl Out<'_> {
-    fn entry(&mut self, entry: Entry<'_>) {
-        (self.sink)(self.number, Item::Entry(entry));
-    }
-
-    fn problem(&mut self, cause: &Cause) {
-        (self.sink)(self.number, Item::Problem(Problem::new(self.text, cause)));
-    }
-
-    fn skip(&mut self, reason: &'static str) {
-        (self.sink)(self.number, Item::Skipped(reason));
-    }
 }

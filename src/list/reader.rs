@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use super::input::Window;
+use super::name::Name;
 use super::{Fault, Format, Item, ListError, ReadOptions, csv, detect, json, text};
 use crate::address::Digest;
 use crate::entry::{Entry, Reach, Target};
@@ -52,14 +53,16 @@ impl Framer {
             return Ok(Self::Fingerprints { window, read: 0 });
         }
         let (window, column) = (window.into_text()?, options.column.as_deref());
-        let format = detect::format(&window.head(), name, options)?;
+        let name = Name::new(name);
+        let fields = name.fields(options.fields)?;
+        let format = detect::format(&window.head(), &name, options)?;
         Ok(match format {
             Format::Csv => {
                 let layout = csv::Sample::new(&window.head(), column).layout()?;
                 Self::Csv(csv::Framer::new(window, layout))
             }
             Format::Json => Self::Json(json::Framer::new(window, column)?),
-            _ => Self::Text(text::Framer::new(window, format, detect::fields(name, options))),
+            _ => Self::Text(text::Framer::new(window, format, fields, options.is_allow_list)),
         })
     }
 

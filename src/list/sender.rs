@@ -3,10 +3,13 @@
 use percent_encoding::percent_decode_str;
 use smallvec::{SmallVec, smallvec};
 
-use super::Cause;
-use super::words::{parts, quoted_length, strip_prefix_any_case, trim, words};
+use super::words::{parts, quoted_length, split_word, strip_prefix_any_case, trim, words};
+use super::{Cause, network};
 use crate::address::{Key, KeyKind};
-use crate::entry::{Pattern, Reach, Target};
+use crate::entry::{EntryError, NetworkError, Pattern, Reach, Target};
+use crate::scan::ByteSet;
+
+const BRACKETS: ByteSet = ByteSet::of(&[b'('..=b'(', b'['..=b'[', b'{'..=b'{']);
 
 pub type Targets<'a> = SmallVec<[Target<'a>; 2]>;
 
@@ -20,13 +23,73 @@ pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
         [b'"', .., b'"'] | [b'\'', .., b'\''] => without_typeset_quotes(&word[1..word.len() - 1]),
         _ => word,
     };
+    if let Some(word) = refanged(word) {
+        return parse(&word).map(Target::into_owned);
+    }
     match strip_prefix_any_case(word, "mailto:") {
         Some(link) => mailto(link),
+        None if network::is_lookalike(word) => Err(EntryError::from(NetworkError::Syntax).into()),
         None => match Target::parse(word)? {
             Target::Pattern(Pattern::Regex(source)) => super::regex::from_pcre(&source),
             target => Ok(target),
         },
     }
+}
+
+/// The same, or an IP address whose dots are defanged.
+pub fn parse_or_network(word: &str) -> Result<Target<'_>, Cause> {
+    parse(word).or_else(|cause| {
+        refanged(word).and_then(|word| network::parse(&word)).map(Target::Network).ok_or(cause)
+    })
+}
+
+/// Lists of indicators write `example[.]com`, so that nobody follows it as a link.
+#[inline]
+fn refanged(word: &str) -> Option<String> {
+    const MARKS: [(&str, &str); 7] = [
+        ("[.]", "."),
+        ("(.)", "."),
+        ("{.}", "."),
+        ("[dot]", "."),
+        ("[@]", "@"),
+        ("[at]", "@"),
+        ("(at)", "@"),
+    ];
+    let first =
+        BRACKETS.positions(word.as_bytes()).next().filter(|_| !word.starts_with(['/', '"']))?;
+    let (mut plain, mut rest) = (String::with_capacity(word.len()), &word[first..]);
+    plain.push_str(&word[..first]);
+    while let Some(at) = BRACKETS.positions(rest.as_bytes()).next() {
+        let mut marks = MARKS.iter();
+        let (after, sign) = marks
+            .find_map(|(mark, sign)| Some((strip_prefix_any_case(&rest[at..], mark)?, *sign)))?;
+        plain.extend([&rest[..at], sign]);
+        rest = after;
+    }
+    Some(plain + rest)
+}
+
+/// The host, if the word is a URL. One bad page does not list a shared host, so it has no path.
+pub fn host_of_url(word: &str) -> Result<Option<&str>, Cause> {
+    let Some((start, rest)) = word.split_once('/') else { return Ok(None) };
+    let scheme = start.trim_end_matches([':', '[', ']']);
+    let is_web =
+        ["http", "https", "hxxp", "hxxps"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+    let (host, path) = match rest.strip_prefix('/').filter(|_| is_web) {
+        Some(rest) => {
+            let rest = rest.trim_start_matches(']');
+            rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()))
+        }
+        None if start.contains('.') && !word.contains('@') && !network::is_lookalike(start) => {
+            (start, rest)
+        }
+        None => return Ok(None),
+    };
+    if !matches!(path, "" | "/") || host.contains('@') {
+        return Err(Cause::UrlPath);
+    }
+    let port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    Ok(Some(port.map_or(host, |(host, _)| host)))
 }
 
 /// Word processors and mail programs put these in place of the quotes that were typed.
@@ -77,7 +140,7 @@ pub fn parse_pasted(text: &str) -> Option<Targets<'_>> {
 }
 
 /// A full address or a dotted domain.
-fn parse_full(word: &str) -> Option<Target<'_>> {
+pub fn parse_full(word: &str) -> Option<Target<'_>> {
     parse_alone(word).ok().filter(|target| match target {
         Target::Key(key, _) => key.as_str().rsplit('@').next().is_some_and(|it| it.contains('.')),
         Target::Pattern(Pattern::Glob(glob)) => glob.contains('@') && glob.contains('.'),
@@ -85,7 +148,7 @@ fn parse_full(word: &str) -> Option<Target<'_>> {
     })
 }
 
-/// Reads senders between commas, semicolons or blanks, each perhaps as `Name <address>` or
+/// Reads senders between commas, semicolons, blanks or `OR`, each perhaps as `Name <address>` or
 /// `address (Name)`. One doubtful part spoils them all, for it may be half of a mistyped address.
 pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     let mut targets = Targets::new();
@@ -100,8 +163,15 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
                 return None;
             }
             let repeats = name == strip_prefix_any_case(address, "mailto:").unwrap_or(address);
-            if name.contains('@') && !repeats && quoted_length(name) != Some(name.len()) {
-                targets.extend(words(name).filter(|w| w.contains('@')).filter_map(parse_full));
+            if !repeats && quoted_length(name) != Some(name.len()) {
+                // `example.com reported by <boss@example.org>` is no name with its address.
+                let (first, others) = split_word(name);
+                if name.contains('@') {
+                    targets.extend(words(name).map(parse_full).collect::<Option<Targets>>()?);
+                } else if !others.is_empty() && is_entry(first) && !words(name).all(is_capitalised)
+                {
+                    return None;
+                }
             }
             targets.push(parse_full(address)?);
             in_name = false;
@@ -113,7 +183,11 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
             return None;
         }
         is_after_domain = !part.contains('@') && part.contains('.') && parse_full(part).is_some();
-        match words(part).map(parse_full).collect::<Option<Targets>>() {
+        match words(part)
+            .filter(|word| !word.eq_ignore_ascii_case("or"))
+            .map(parse_full)
+            .collect::<Option<Targets>>()
+        {
             Some(found) if !in_name => targets.extend(found),
             None if !part.contains('@') => in_name = true,
             _ => return None,
@@ -122,8 +196,20 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     (!in_name && !targets.is_empty()).then_some(targets)
 }
 
+fn is_capitalised(word: &str) -> bool {
+    word.starts_with(char::is_uppercase)
+}
+
+/// Unlike `Dr.` and `J.R.`
+fn is_entry(word: &str) -> bool {
+    let word = word.trim_end_matches(':');
+    network::parse(word).is_some() || !word.ends_with('.') && parse_alone(word).is_ok()
+}
+
 /// `john.smith @example.com` has the looks of two domains.
 fn is_torn_address(text: &str) -> bool {
     let mut pairs = words(text).zip(words(text).skip(1));
-    pairs.any(|(one, next)| !one.contains('@') && next.starts_with('@'))
+    pairs.any(|(one, next)| {
+        !one.contains('@') && !one.eq_ignore_ascii_case("or") && next.starts_with('@')
+    })
 }

@@ -1,14 +1,17 @@
-//! What follows the sender on a line: conditions, then an action and its text.
+//! What follows the target on a line: conditions, then an action and its text, or a remark.
 
 use std::borrow::Cow;
 
 use super::verb::{Verb, sendmail_error};
 use super::words::{quoted_length, split_word, without_comment, words};
-use super::{Cause, Out};
-use crate::action::Action;
-use crate::entry::{CONDITION_NAMES, Conditions, Effect, Entry, Reach, Target};
+use super::{Cause, Concern, Out, network};
+use crate::entry::{CONDITION_NAMES, Conditions, Effect, Entry, Field, Reach, Target};
 
-/// Everything that a line says beside its senders.
+/// What people write for a condition's name when they guess it.
+const CONDITION_GUESSES: [&str; 10] =
+    ["to", "for", "rcpt", "rcpt_to", "user", "mailbox", "ip", "net", "client_address", "ehlo"];
+
+/// Everything that a line says beside its targets.
 #[derive(Clone, Debug)]
 pub struct Tail<'a> {
     pub conditions: Conditions<'a>,
@@ -16,53 +19,96 @@ pub struct Tail<'a> {
     pub effect: Effect<'a>,
     /// The action is one that cannot be honoured, and `effect` only ends the search.
     pub is_foreign: bool,
+    /// Words that are no action, no condition and no comment.
+    pub remark: &'a str,
+    /// The remark holds a `word=value`, which may have been meant to narrow the entry.
+    pub has_setting: bool,
+    pub concern: Option<Concern>,
 }
 
 /// What to make of words that are no known action.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Values {
-    /// They may name a Postfix restriction class.
+    /// They are a remark, as is an action in lower case with more words after it.
+    Remarks,
+    /// They may name a Postfix restriction class, and actions count in any case.
     Actions,
     /// They are data for another program, as in rspamd and Exim.
     Ignored,
+    /// There are none, since bloomgate printed the line. Nothing in it is a typing mistake.
+    Printed,
+}
+
+impl Default for Tail<'_> {
+    fn default() -> Self {
+        Self::of(Effect::Listed)
+    }
 }
 
 impl<'a> Tail<'a> {
+    #[inline]
     pub fn of(effect: Effect<'a>) -> Self {
-        Self { conditions: Conditions::default(), reach: None, effect, is_foreign: false }
+        Self {
+            conditions: Conditions::default(),
+            reach: None,
+            effect,
+            is_foreign: false,
+            remark: "",
+            has_setting: false,
+            concern: None,
+        }
     }
 
     pub fn parse(mut text: &'a str, values: Values) -> Result<Self, Cause> {
-        let mut tail = Self::of(Effect::Listed);
+        let mut tail = Self::default();
         while let Some((name, value, rest)) = split_condition(text) {
-            tail.set(name, value)?;
+            match name {
+                "recipient" if values == Values::Printed && tail.conditions.is_empty() => {
+                    tail.conditions.recipient = Some(Conditions::parse_printed_recipient(value)?);
+                }
+                // Whatever stands before an action or a condition is one itself.
+                _ if is_known(name) || starts_tail(rest, values) => tail.set(name, value)?,
+                _ => break,
+            }
             text = rest;
         }
-        let is_remark = |&(verb, words): &(Verb, &str)| {
-            let (first, _) = split_word(text);
-            let may_be_prose = match values {
-                Values::Ignored => !matches!(verb, Verb::Access(Action::Reject, _)),
-                Values::Actions => first.eq_ignore_ascii_case("relay"),
-            };
-            may_be_prose && first.contains(char::is_lowercase) && !without_comment(words).is_empty()
-        };
-        // "relay abuse" says why a sender is listed, and must not allow it.
-        if let Some((verb, words)) = Verb::split(text).filter(|found| !is_remark(found)) {
-            tail.effect = verb.with_text(reply_text(words)?);
+        let bare = without_comment(text);
+        if let Some((verb, words)) = action(text, values) {
+            tail.effect = verb.with_text(reply_text(words, values)?);
             tail.is_foreign = verb == Verb::Foreign;
-        } else if let Some(effect) = sendmail_error(without_comment(text)) {
-            tail.effect = effect;
-        } else {
-            let text = without_comment(text);
-            refuse_conditions(text)?;
-            if !(text.is_empty() || values == Values::Ignored || is_score(text)) {
-                if !is_restriction(text) {
-                    return Err(Cause::Trailing);
+            let words = without_comment(words);
+            if matches!(verb, Verb::Allow | Verb::Stop) && !words.is_empty() {
+                if has_setting(words, values)? {
+                    return Err(Cause::Condition);
                 }
-                (tail.effect, tail.is_foreign) = (Effect::Stop, true);
+                let is_usual = values == Values::Actions && !starts_in_lower_case(text);
+                tail.concern = (!is_usual).then_some(Concern::AllowLikeRemark);
             }
+        } else if let Some(effect) = sendmail_action(bare, values) {
+            has_setting(bare, values)?;
+            tail.effect = effect;
+        } else if bare.contains(char::is_alphanumeric) && !is_score(bare) {
+            tail.read_other_words(bare, values)?;
         }
         Ok(tail)
+    }
+
+    fn read_other_words(&mut self, text: &'a str, values: Values) -> Result<(), Cause> {
+        self.has_setting = has_setting(text, values)?;
+        if starts_like_condition(text) {
+            return Err(Cause::Condition);
+        }
+        if values == Values::Actions && is_restriction(text) {
+            (self.effect, self.is_foreign) = (Effect::Stop, true);
+            return Ok(());
+        }
+        self.remark = text;
+        let is_name = text.starts_with('(') && text.ends_with(')');
+        self.concern = match Verb::split(text) {
+            Some(_) => Some(Concern::RemarkLikeAction),
+            None => (values != Values::Ignored && !is_name).then_some(Concern::Remark),
+        };
+        Ok(())
     }
 
     pub fn set(&mut self, name: &str, value: &'a str) -> Result<(), Cause> {
@@ -91,19 +137,70 @@ impl<'a> Tail<'a> {
         self.effect == Effect::Listed && self.conditions.is_empty()
     }
 
-    pub fn emit(self, target: Target<'_>, out: &mut Out) -> Result<(), Cause> {
+    /// Refuses a remark that may narrow an allow, and points out one that is worth a look.
+    #[inline]
+    pub fn check_remark(&self, out: &mut Out) -> Result<(), Cause> {
+        if self.has_setting && out.is_allow_list {
+            return Err(Cause::Condition);
+        }
+        self.concern.into_iter().for_each(|concern| out.notice(concern));
+        Ok(())
+    }
+
+    /// Gives an entry for each of the fields in force that the target can be.
+    #[inline]
+    pub fn emit(mut self, target: Target<'_>, out: &mut Out) -> Result<(), Cause> {
         let target = match (target, self.reach) {
             (target, None) => target,
             (Target::Hash(digest, _), Some(reach)) => Target::Hash(digest, reach),
             _ => return Err(Cause::Reach),
         };
-        out.entry(Entry {
-            conditions: self.conditions,
-            effect: self.effect,
-            ..Entry::listed(target)
-        });
+        // Published networks come with `; SBL1234` or a count.
+        if matches!(target, Target::Network(_))
+            && self.concern == Some(Concern::Remark)
+            && !self.remark.starts_with(char::is_alphabetic)
+        {
+            self.concern = None;
+        }
+        self.check_remark(out)?;
+        let Self { conditions, effect, .. } = self;
+        out.in_each_field(Entry { conditions, effect, ..Entry::listed(target) })?;
         if self.is_foreign { Err(Cause::ForeignAction) } else { Ok(()) }
     }
+}
+
+fn starts_in_lower_case(text: &str) -> bool {
+    text.bytes().take_while(u8::is_ascii_alphabetic).any(|byte| byte.is_ascii_lowercase())
+}
+
+/// The action that `text` starts with and the words after it, unless they are a remark such as
+/// "ok to remove in May".
+pub fn action(text: &str, values: Values) -> Option<(Verb, &str)> {
+    Verb::split(text).filter(|(_, words)| {
+        values == Values::Actions
+            || !starts_in_lower_case(text)
+            || without_comment(words).is_empty()
+    })
+}
+
+fn sendmail_action(text: &str, values: Values) -> Option<Effect<'_>> {
+    sendmail_error(text).filter(|_| values == Values::Actions || !starts_in_lower_case(text))
+}
+
+/// Whether `text` starts with a condition or an action.
+pub fn starts_tail(text: &str, values: Values) -> bool {
+    split_condition(text).is_some()
+        || action(text, values).is_some()
+        || sendmail_action(text, values).is_some()
+}
+
+/// Whether `text` is an action that Postfix or Sendmail knows, written as no remark is.
+pub fn is_table_action(text: &str) -> bool {
+    let is_own = ["BLOCK", "ALLOW", "TAG"].contains(&split_word(text).0);
+    split_condition(text).is_none()
+        && !is_own
+        && !starts_in_lower_case(text)
+        && starts_tail(text, Values::Remarks)
 }
 
 /// The name and value of a leading `name=value`, and the rest.
@@ -114,25 +211,74 @@ pub fn split_condition(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..length], value, rest))
 }
 
-/// Dropping a misplaced condition would make the entry wider than it was meant.
-fn refuse_conditions(text: &str) -> Result<(), Cause> {
-    let is_condition = |word: &str| {
-        split_condition(word).is_some_and(|(name, ..)| {
-            CONDITION_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
-        })
-    };
-    if text.contains('=') && words(text).any(is_condition) {
-        return Err(Cause::LateCondition);
+fn is_known(name: &str) -> bool {
+    CONDITION_NAMES.iter().chain(&["reach"]).any(|known| known.eq_ignore_ascii_case(name))
+}
+
+fn is_misspelt(name: &str) -> bool {
+    CONDITION_NAMES.iter().any(|known| {
+        let allowed = if known.len() > 4 { 2 } else { 1 };
+        known.len().abs_diff(name.len()) <= allowed
+            && strsim::osa_distance(known, &name.to_ascii_lowercase()) <= allowed
+    })
+}
+
+fn is_guess(name: &str) -> bool {
+    CONDITION_GUESSES.iter().any(|guess| guess.eq_ignore_ascii_case(name)) || is_misspelt(name)
+}
+
+/// The name that a word starts with, after any punctuation, and the rest of the word.
+fn split_name(word: &str) -> (&str, &str) {
+    let word = word.trim_start_matches(|c: char| c.is_ascii_punctuation());
+    word.split_at(word.bytes().take_while(|b| b.is_ascii_alphabetic() || *b == b'_').count())
+}
+
+/// Whether the words hold a `word=value` or a field's prefix. One that looks like a condition is
+/// an error, since dropping it would make the entry wider than it was meant.
+fn has_setting(text: &str, values: Values) -> Result<bool, Cause> {
+    let mut found = false;
+    if memchr::memchr2(b'=', b':', text.as_bytes()).is_none() {
+        return Ok(false);
     }
-    Ok(())
+    let mut words = text.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty()).peekable();
+    while let Some(word) = words.next() {
+        let (name, rest) = split_name(word);
+        let sign = if rest.is_empty() { words.peek().copied().unwrap_or_default() } else { rest };
+        let is_setting = !name.is_empty() && sign.starts_with('=');
+        let is_prefix = rest.len() > 1 && rest.starts_with(':') && values != Values::Printed;
+        if is_setting && is_known(name) && !rest.is_empty() {
+            return Err(Cause::LateCondition);
+        } else if is_setting && is_guess(name) || is_prefix && is_misspelt(name) {
+            return Err(Cause::Condition);
+        }
+        found |= is_setting || is_prefix && is_field(name);
+    }
+    Ok(found)
+}
+
+fn is_field(name: &str) -> bool {
+    Field::ALL.iter().any(|field| field.name().eq_ignore_ascii_case(name))
+}
+
+/// `for ann@example.org`, `anything=ann@example.org` or `subject:"text"`, right after the entry.
+fn starts_like_condition(text: &str) -> bool {
+    let mut words = words(text).skip_while(|word| word.eq_ignore_ascii_case("only"));
+    let (name, rest) = split_name(words.next().unwrap_or_default());
+    let is_value = |value: &str| value.contains('@') || network::parse(value).is_some();
+    match rest.as_bytes() {
+        [] | [b':'] => words.next().is_some_and(is_value) && is_guess(name),
+        [b'=', ..] => is_field(name) || is_value(&rest[1..]),
+        [b':', ..] => is_field(name) || is_guess(name) && is_value(&rest[1..]),
+        _ => false,
+    }
 }
 
 /// Text that is wholly in quotes may hold anything; other text ends at a comment.
-fn reply_text(text: &str) -> Result<Cow<'_, str>, Cause> {
+fn reply_text(text: &str, values: Values) -> Result<Cow<'_, str>, Cause> {
     let quoted = quoted_length(text).filter(|&end| without_comment(&text[end..]).is_empty());
     let Some(end) = quoted else {
         let text = without_comment(text);
-        return refuse_conditions(text).map(|()| text.into());
+        return has_setting(text, values).map(|_| text.into());
     };
     let mut chars = text[1..end - 1].chars();
     let unescaped = || chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) });

@@ -40,6 +40,7 @@ const VERBS: &[(&str, Verb)] = &[
     ("BCC", Verb::Foreign),
     ("DEFER_IF_REJECT", Verb::Foreign),
     ("FILTER", Verb::Foreign),
+    ("PASS", Verb::Foreign),
     ("PREPEND", Verb::Foreign),
     ("REDIRECT", Verb::Foreign),
     ("IGNORE", Verb::Foreign),

@@ -55,6 +55,10 @@ impl Report {
                 self.add(Kind::Unreadable, cause, Finding { at, other: None });
             }
             Item::Skipped(reason) => ignore(reason),
+            Item::Notice(notice) => {
+                let at = Line { file: file.clone(), line, text: Problem::excerpt(&notice.line) };
+                self.add(Kind::Doubtful, notice.concern.message(), Finding { at, other: None });
+            }
         };
         let on_duplicate = |first: &Record, repeat: &Record| {
             let [other, at] = [first, repeat].map(|one| Line::of(one.source, one.line, &one.entry));

@@ -51,8 +51,7 @@ impl Part {
         let text = lossy(&self.bytes);
         let mut rows = Rows::new(&text, self.layout.delimiter, self.first_line);
         while let Some(row) = rows.next() {
-            let out =
-                &mut Out { number: row.line, text: row.text, fields: Default::default(), sink };
+            let out = &mut Out::new(row.line, row.text, Default::default(), sink);
             if let Err(cause) = read(&row, &self.layout, out) {
                 out.problem(&cause);
             }

@@ -127,8 +127,7 @@ impl Part {
     pub fn parse(&self, sink: Sink) {
         for Element { range, line, role } in &self.elements {
             let text = &lossy(&self.bytes[range.clone()]);
-            let out =
-                &mut Out { number: *line, text: trim(text), fields: Default::default(), sink };
+            let out = &mut Out::new(*line, trim(text), Default::default(), sink);
             if let Err(cause) = self.read(*role, out) {
                 out.problem(&cause);
             }

@@ -13,7 +13,7 @@ mod translate;
 
 use std::borrow::Cow;
 
-use super::tail::{Tail, Values};
+use super::tail::Tail;
 use super::verb::Verb;
 use super::words::{split_word, strip_prefix_any_case, without_comment};
 use super::{Cause, Format, Out};
@@ -167,8 +167,8 @@ impl Table {
     }
 
     fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
-        let values = if self.format == Format::Rspamd { Values::Ignored } else { Values::Actions };
-        let mut tail = Tail::parse(rule.rest, values)?;
+        let mut tail = Tail::parse(rule.rest, out.values)?;
+        tail.check_remark(out)?;
         if let Effect::Access(_, reply) = &mut tail.effect
             && reply.text.contains('$')
         {

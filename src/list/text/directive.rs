@@ -4,17 +4,19 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use crate::entry::Effect;
-use crate::list::columns::is_sender_title;
+use crate::address::KeyKind;
+use crate::entry::{Effect, Field, FieldSet, Reach, Target};
+use crate::list::columns::{is_sender_title, side};
 use crate::list::sender;
 use crate::list::tail::Tail;
 use crate::list::words::{split_word, without_comment, words};
-use crate::list::{Cause, Out};
+use crate::list::{Cause, Concern, Out};
 
 const CONDITIONAL_ALLOW: &str =
     "a SpamAssassin allow that holds only with SPF, DKIM or a certain relay";
 const OTHER_DIRECTIVE: &str = "a SpamAssassin directive that lists no sender";
-const OTHER_TAG: &str = "a Sendmail line about recipients or connections, not senders";
+const OTHER_TAG: &str = "a Sendmail line about recipients, limits or TLS";
+const HEADING: &str = "a heading";
 const COLUMN_TITLE: &str = "a column title";
 
 static LISTS: [(&str, Effect); 4] = [
@@ -32,7 +34,7 @@ const DIRECTIVE_PREFIXES: &str = "adsp_ allow_ asn_ auto_ bayes_ clear_ dcc_ del
     dns_ enlist_ envelope_ freemail_ hashbl_ internal_ lock_ msa_ normalize_ ok_ originating_ \
     pyzor_ razor_ rbl_ replace_ report_ require_ required_ skip_ spf_ time_ trusted_ txrep_ \
     unsafe_ uri_ uridnsbl_ url_ use_ util_";
-const SENDMAIL_TAGS: &str = "to: connect: spam: greetpause: clientconn: clientrate: srv_features: \
+const SENDMAIL_TAGS: &str = "to: spam: greetpause: clientconn: clientrate: srv_features: \
     clt_features: try_tls: tls_srv: tls_clt: tls_rcpt: authinfo: certissuer: certsubject:";
 
 static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
@@ -79,8 +81,10 @@ fn directive(word: &str) -> Option<Directive> {
     }
 }
 
-pub fn is_known(word: &str) -> bool {
-    directive(word).is_some()
+/// As in YAML. One that says "allowed" is not passed over in silence.
+fn is_heading(line: &str) -> bool {
+    let is_key = |key: &str| key.chars().all(|c| c.is_alphabetic() || c == '_' || c == '-');
+    line == "---" || line.strip_suffix(':').is_some_and(is_key) && side(line) != Some(Effect::Allow)
 }
 
 /// `None` if the line starts with no known keyword.
@@ -91,6 +95,7 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
         Some(Directive::Withdrawal) => return Some(Err(Cause::Withdrawal)),
         Some(Directive::Other(reason)) => out.skip(reason),
         None if is_sender_title(line) => out.skip(COLUMN_TITLE),
+        None if is_heading(line) => out.skip(HEADING),
         None => return None,
     }
     Some(Ok(()))
@@ -98,12 +103,20 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
 
 /// Each pattern stands alone, as it does in SpamAssassin.
 fn senders(text: &str, effect: &Effect, out: &mut Out) -> Result<(), Cause> {
-    let mut outcome = Err(Cause::Prose);
+    out.fields = FieldSet::of(Field::Sender);
     let words = words(without_comment(text)).map(|word| word.trim_end_matches(','));
-    for (index, word) in words.enumerate() {
-        let emitted =
-            sender::parse_alone(word).and_then(|target| Tail::of(effect.clone()).emit(target, out));
-        outcome = if index == 0 { emitted } else { outcome.and(emitted) };
-    }
-    outcome
+    let outcomes = words.map(|word| {
+        let target = sender::parse_alone(word)?;
+        // There a pattern must match the whole address.
+        let is_mailbox =
+            matches!(&target, Target::Key(key, Reach::Both) if key.kind() == KeyKind::Mailbox);
+        if !is_mailbox && !word.contains(['*', '?']) {
+            if *effect == Effect::Allow {
+                return Err(Cause::DeadAllow);
+            }
+            out.notice(Concern::DeadInSpamAssassin);
+        }
+        Tail::of(effect.clone()).emit(target, out)
+    });
+    outcomes.reduce(Result::and).unwrap_or(Err(Cause::Prose))
 }

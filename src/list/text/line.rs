@@ -1,99 +1,247 @@
 //! One logical line that is not a regex.
 
-use super::directive;
-use crate::action::Action;
-use crate::entry::{Effect, Entry};
-use crate::list::columns::is_sender_title;
-use crate::list::sender;
-use crate::list::tail::{Tail, Values, split_condition};
-use crate::list::verb::Verb;
-use crate::list::words::{split_word, strip_prefix_any_case, without_comment, words};
-use crate::list::{Cause, Format, Out};
+use std::net::Ipv4Addr;
 
+use super::{blockers, directive, phrase};
+use crate::address::KeyKind;
+use crate::entry::{Effect, EntryError, Field, FieldSet, Network, NetworkError, Syntax, Target};
+use crate::list::tail::{Tail, Values, split_condition, starts_tail};
+use crate::list::words::{split_word, strip_prefix_any_case, without_comment, words};
+use crate::list::{Cause, Concern, Out, network, sender};
+use crate::scan::ByteSet;
+
+const NOT_IN_PLAIN_WORD: ByteSet =
+    ByteSet::other_than(&[b'-'..=b'.', b'0'..=b'9', b'@'..=b'Z', b'_'..=b'_', b'a'..=b'z']);
+const TEXT_FIELDS: FieldSet = FieldSet::of(Field::Name).with(Field::Subject);
+
+/// Reads the line and returns true, if it is just an address, a domain or an IPv4 address, as
+/// nearly all lines of big lists are.
 #[inline]
-pub fn read(format: Format, out: &mut Out) -> Result<(), Cause> {
+pub fn read_bare(out: &mut Out) -> bool {
     let line = out.text;
-    let values = if format == Format::Rspamd { Values::Ignored } else { Values::Actions };
-    // Sendmail's tag, or a pasted header.
-    let line = strip_prefix_any_case(line, "From:").map_or(line, str::trim_ascii_start);
-    let (word, rest) = split_word(line);
-    // Whole files consist of these two kinds. Neither is an entry, so they are spared that attempt.
-    let other_kind = match word.as_bytes() {
-        [.., b':'] => exim_pair(line, out),
-        _ if word.ends_with("list_from") => directive::read(line, out),
-        _ => None,
+    if out.fields.overlaps(TEXT_FIELDS) || NOT_IN_PLAIN_WORD.occurs_in(line) {
+        return false;
+    }
+    let target = match line.as_bytes() {
+        [b'0'..=b'9', .., b'0'..=b'9'] if let Ok(address) = line.parse::<Ipv4Addr>() => {
+            Target::Network(Network::from(std::net::IpAddr::V4(address)))
+        }
+        [b'@', b'.', ..] => return false,
+        _ if network::is_lookalike(line) => return false,
+        _ => match Target::parse(line) {
+            Ok(target) if sender::doubt(&target).is_none() => target,
+            _ => return false,
+        },
     };
-    if let Some(outcome) = other_kind {
+    out.listed(target).is_ok()
+}
+
+pub fn read(out: &mut Out) -> Result<(), Cause> {
+    let line = out.text;
+    if let Some((field, rest)) = Field::split_prefix(line) {
+        return named(field, rest, out);
+    }
+    if let Some((field, rest)) = line.strip_prefix('!').and_then(Field::split_prefix) {
+        out.fields = FieldSet::of(field);
+        return exclusion(rest, out);
+    }
+    let label = line.split_once(':').map_or("", |(label, _)| label);
+    if Field::ALL[1..].iter().any(|field| field.name().eq_ignore_ascii_case(label)) {
+        return Err(Cause::Prefix);
+    }
+    let all = out.fields;
+    let Some(text_field) = all.iter().find(|field| field.syntax() == Syntax::Text) else {
+        return unnamed(line, out);
+    };
+    // The line counts for each field that it can be.
+    let as_text = phrase::read(text_field, line, out);
+    out.fields = all.iter().filter(|&field| !TEXT_FIELDS.contains(field)).collect();
+    if out.fields.is_empty() { as_text } else { unnamed(line, out).or(as_text) }
+}
+
+/// What follows a field's prefix or Sendmail's tag.
+fn named(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
+    out.fields = FieldSet::of(field);
+    let (word, rest) = split_word(line);
+    match field.syntax() {
+        Syntax::Text => phrase::read_quoted(field, line, out),
+        Syntax::RegexOnly => Err(EntryError::NoRegex.into()),
+        Syntax::Address if network::parse(word).is_some() => Err(Cause::NotOfField(out.fields)),
+        Syntax::Address => entry(line, out),
+        Syntax::Host | Syntax::HostOrMailbox => match parse_target(word, out)? {
+            (Target::Anyone, _) => Err(EntryError::NoHost(field).into()),
+            // The prefix confirms it.
+            (target, Some(_)) if without_comment(rest).is_empty() => out.listed(target),
+            _ => entry(line, out),
+        },
+    }
+}
+
+fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
+    // Sendmail's tags, or pasted headers.
+    for (tag, field) in
+        [("From:", Field::Sender), ("Sender:", Field::Sender), ("Connect:", Field::Client)]
+    {
+        if let Some(rest) = strip_prefix_any_case(line, tag).filter(|rest| !rest.is_empty()) {
+            return named(field, rest.trim_ascii_start(), out);
+        }
+    }
+    let (word, rest) = split_word(line);
+    if let Some(outcome) = blockers::read(word, rest, out) {
         return outcome;
     }
-    let Err(cause) = entry(word, rest, values, out) else { return Ok(()) };
-    if cause == Cause::ForeignAction {
-        return Err(cause);
+    if let Some(excluded) = line.strip_prefix('!') {
+        return exclusion(excluded, out);
     }
-    directive::read(line, out).unwrap_or_else(|| dressed(line, cause, out))
-}
-
-/// `SENDER [CONDITION...] [ACTION [TEXT]]`
-#[inline]
-fn entry(word: &str, rest: &str, values: Values, out: &mut Out) -> Result<(), Cause> {
-    if let Some(excluded) = word.strip_prefix('!') {
-        return exclusion(excluded, rest, out);
+    // Neither a directive nor a heading has a dot or an @ before its colon.
+    if !word.split(':').next().is_some_and(|start| start.contains(['.', '@']))
+        && !starts_tail(rest, Values::Remarks)
+        && let Some(outcome) = directive::read(line, out)
+    {
+        return outcome;
     }
-    let target = sender::parse(word)?;
-    let doubt = sender::doubt(&target);
-    if rest.is_empty() && doubt.is_none() {
-        out.entry(Entry::listed(target));
-        return Ok(());
-    }
-    match doubt {
-        None => Tail::parse(rest, values)?.emit(target, out),
-        Some(doubt) => tail_that_confirms(word, rest, doubt)?.emit(target, out),
-    }
-}
-
-/// A lone word or star is an entry if an action or a condition follows, but not if it starts a
-/// title such as "Email block list".
-fn tail_that_confirms<'a>(word: &str, rest: &'a str, doubt: Cause) -> Result<Tail<'a>, Cause> {
-    if without_comment(rest).is_empty() {
-        return Err(doubt);
-    }
-    let tail = Tail::parse(rest, Values::Actions)
-        .map_err(|cause| if cause == Cause::Trailing { Cause::Prose } else { cause })?;
-    let (action, text) = split_word(without_comment(rest));
-    let is_shouted = !action.contains(char::is_lowercase);
-    let is_meant = match Verb::split(rest) {
-        _ if !tail.conditions.is_empty() => true,
-        Some((Verb::Allow | Verb::Block, _)) => text.is_empty(),
-        Some((Verb::Access(Action::Reject | Action::Defer | Action::Discard, _), _))
-            if !is_capitalised(word) && !is_sender_title(word) =>
-        {
-            true
+    match entry(line, out) {
+        Err(cause) if cause != Cause::ForeignAction && word.contains(':') => {
+            directive::read(line, out).unwrap_or(Err(cause))
         }
-        Some(_) => is_shouted || text.is_empty(),
-        None if tail.is_foreign => action.contains('_') && !directive::is_known(word),
-        None => !tail.is_empty(),
+        outcome => outcome,
+    }
+}
+
+/// The target, and why it is too likely an accident to stand without an action or a condition.
+fn parse_target<'a>(word: &'a str, out: &mut Out) -> Result<(Target<'a>, Option<Cause>), Cause> {
+    let word = word.strip_prefix('`').and_then(|word| word.strip_suffix('`')).unwrap_or(word);
+    if let Some(network) = network::parse(word.trim_matches(['"', '\''])) {
+        return Ok((Target::Network(network), None));
+    }
+    let is_client_list = out.fields.contains(Field::Client);
+    if (is_client_list || out.fields.is_empty() && out.values == Values::Actions)
+        && let Some(network) = network::parse_start(word)
+    {
+        let is_clear = is_client_list && word.contains(['.', ':']);
+        let doubt = (!is_clear).then(|| EntryError::from(NetworkError::Syntax).into());
+        return Ok((Target::Network(network), doubt));
+    }
+    let host = sender::host_of_url(word)?;
+    let target = match host.and_then(network::parse) {
+        Some(network) => Target::Network(network),
+        None => sender::parse_or_network(host.unwrap_or(word))?,
     };
-    if is_meant { Ok(tail) } else { Err(Cause::Prose) }
+    if host.is_some_and(|host| host.starts_with("www.")) && !out.fields.contains(Field::Link) {
+        out.notice(Concern::WebHost);
+    } else if word.starts_with("@.") {
+        out.notice(Concern::AtDotDomain);
+    }
+    // Machines do greet with one word.
+    let is_helo_list = out.fields == FieldSet::of(Field::Helo);
+    let doubt = sender::doubt(&target).filter(|doubt| {
+        !(is_helo_list && *doubt == Cause::LoneWord && without_comment(out.text) == word)
+    });
+    Ok((target, doubt))
 }
 
-fn is_capitalised(word: &str) -> bool {
-    word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase)
+/// `TARGET [CONDITION...] [ACTION [TEXT] | REMARK]`, or several targets.
+fn entry(line: &str, out: &mut Out) -> Result<(), Cause> {
+    let (word, rest) = split_word(line);
+    if word.ends_with(':')
+        && network::parse(word).is_none()
+        && let Some(outcome) = exim_pair(line, out)
+    {
+        return outcome;
+    }
+    let (target, doubt) = match parse_target(word, out) {
+        Ok(found) => found,
+        Err(cause) => return dressed(line, out).unwrap_or(Err(cause)),
+    };
+    let tail = Tail::parse(rest, out.values);
+    if let Some(doubt) = doubt {
+        // A lone word or star is an entry only before an action or a condition.
+        return match tail {
+            Ok(tail) if !tail.is_empty() && (!tail.is_foreign || rest.contains('_')) => {
+                tail.emit(target, out)
+            }
+            _ if without_comment(rest).is_empty() => Err(doubt),
+            other => dressed(line, out).unwrap_or(other.and(Err(Cause::Prose))),
+        };
+    }
+    match tail {
+        Ok(tail) if tail.remark.is_empty() => tail.emit(target, out),
+        _ if rest.starts_with(':') && !matches!(target, Target::Network(_)) => {
+            exim_pair(line, out).unwrap_or(Err(Cause::Prose))
+        }
+        tail => several(line, out).unwrap_or_else(|| remarked(word, target, tail?, out)),
+    }
 }
 
-/// `!SENDER`, as in Exim's and Postfix's lists of names.
-fn exclusion(word: &str, rest: &str, out: &mut Out) -> Result<(), Cause> {
-    if word.is_empty() || !without_comment(rest).is_empty() {
+/// Words after an entry are a remark, unless they may be a part of what was meant.
+fn remarked(word: &str, target: Target, tail: Tail, out: &mut Out) -> Result<(), Cause> {
+    let (next, after) = split_word(tail.remark);
+    let next = next.trim_end_matches([',', ';']);
+    let is_more = match &target {
+        Target::Network(first) => {
+            // As whois prints a range.
+            if let ("-", (last, rest)) = (next, split_word(after))
+                && let (0, Ok(last)) = (first.span(), last.parse())
+            {
+                let range = Network::range(first.first(), last).map_err(EntryError::from)?;
+                return Tail::parse(rest, out.values)?.emit(Target::Network(range), out);
+            }
+            let is_length = next.strip_prefix('/').is_some_and(|it| !it.starts_with('/'));
+            if is_length || first.span() == 0 && network::parse(next).is_some() {
+                return Err(EntryError::from(NetworkError::Syntax).into());
+            }
+            network::parse(next).is_some()
+        }
+        Target::Key(key, _) => {
+            // `Shop.com Service <phish@example.com>`, `j.doe at example.com`, `e.g. this`
+            let is_name = key.kind() == KeyKind::Domain
+                && (tail.remark.ends_with('>') && !tail.remark.starts_with(['/', ';', '-'])
+                    || next.starts_with('@')
+                    || next.trim_matches(['[', ']', '(', ')']).eq_ignore_ascii_case("at")
+                        && sender::parse_full(split_word(after).0).is_some()
+                    || key.as_str().rsplit('.').next().is_some_and(|last| last.len() < 2));
+            // `j.doe@example .co.uk`, `j.doe@ example.com`
+            let is_cut = word.ends_with('.') || sender::parse_full(word).is_none();
+            if is_name || is_cut && next.contains('.') {
+                return Err(Cause::Trailing);
+            }
+            sender::parse_full(next).is_some()
+        }
+        _ => sender::parse_full(next).is_some(),
+    };
+    if is_more && !tail.conditions.is_empty() {
+        return Err(Cause::Condition);
+    }
+    tail.emit(target, out)?;
+    if is_more { Err(Cause::OnlyFirst) } else { Ok(()) }
+}
+
+/// `!TARGET`, as in Exim's and Postfix's lists of names.
+fn exclusion(line: &str, out: &mut Out) -> Result<(), Cause> {
+    let (word, rest) = split_word(line);
+    if word.is_empty() {
         return Err(Cause::Prose);
     }
-    Tail::of(Effect::Stop).emit(sender::parse_alone(word)?, out)
+    match (parse_target(word, out)?, without_comment(rest)) {
+        ((target, None), "") => Tail::of(Effect::Stop).emit(target, out),
+        ((_, Some(doubt)), "") => Err(doubt),
+        ((Target::Network(_), _), _) => Err(Cause::NegatedNetwork),
+        _ => Err(Cause::Prose),
+    }
 }
 
-/// Entries with something around them. `cause` is why the line is no plain entry.
-fn dressed(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
-    if line.starts_with(';') {
-        return Err(Cause::Prose);
-    }
-    exim_pair(line, out).unwrap_or_else(|| several(line, cause, out))
+/// Entries whose first word is none by itself. `None` if the line holds none.
+fn dressed(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
+    exim_pair(line, out).or_else(|| several(line, out)).or_else(|| {
+        // The remark begins with a mark that touches the entry.
+        let (word, _) = split_word(line);
+        let (word, rest) = line.split_at(word.find(';').or(word.strip_suffix(',').map(str::len))?);
+        let (target, None) = parse_target(word, out).ok()? else { return None };
+        let is_whole = !matches!(target, Target::Key(..)) || sender::parse_full(word).is_some();
+        let tail = Tail::parse(rest, out.values);
+        (is_whole || tail.as_ref().is_ok_and(|tail| tail.remark.is_empty()))
+            .then(|| remarked(word, target, tail?, out))
+    })
 }
 
 /// `None` if the line is no `key: value`.
@@ -103,51 +251,76 @@ fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let is_url = value.starts_with(|c: char| c == '/' || c.is_ascii_digit());
     // In `Shop.com: Service <phish@example.com>` the key is a part of the name.
     let is_name = !key.contains('@') && value.contains('@') && value.ends_with('>');
-    let target = sender::parse_alone(key.trim_ascii_end()).ok().filter(|_| !is_url && !is_name)?;
-    Some(
-        Tail::parse(value.trim_ascii_start(), Values::Ignored)
-            .and_then(|tail| tail.emit(target, out)),
-    )
+    // Without a dot it is the first group of an IPv6 address, or a label.
+    if is_url || is_name || !key.contains(['.', '@']) && key.len() < 16 {
+        return None;
+    }
+    let (target, None) = parse_target(key.trim_ascii_end(), out).ok()? else { return None };
+    let tail = Tail::parse(value.trim_ascii_start(), Values::Ignored);
+    Some(tail.and_then(|tail| tail.emit(target, out)))
 }
 
-fn several(line: &str, cause: Cause, out: &mut Out) -> Result<(), Cause> {
+/// `None` unless all before the tail is whole senders, or all is networks.
+fn several(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let bare = without_comment(line);
-    let unseparated = bare.trim_end_matches([',', ';', ' ', '\t']);
-    if unseparated.len() < bare.len()
-        && let Ok(target) = sender::parse_alone(unseparated)
+    let (first, others) = split_word(bare);
+    // Most remarks end here.
+    if first.bytes().all(|b| b != b',' && b != b';' && b != b'<')
+        && !others.contains(['.', ':'])
+        && !others.eq_ignore_ascii_case("or")
     {
-        out.entry(Entry::listed(target));
-        return Ok(());
+        return None;
     }
-    let (senders, rest) = line.split_at(start_of_tail(bare));
+    let (listed, rest) = line.split_at(start_of_tail(bare, out.values));
     // A mistyped `recipient=me@example.com` is an address too, but was meant to narrow the entry.
-    if words(senders).skip(1).any(|word| split_condition(word).is_some()) {
-        return Err(cause);
+    if words(listed).skip(1).any(|word| split_condition(word).is_some()) {
+        return None;
     }
-    let (Some(targets), Ok(tail)) =
-        (sender::parse_several(senders), Tail::parse(rest, Values::Actions))
-    else {
-        return Err(cause);
-    };
-    // Every sender is emitted before a foreign action is reported.
-    let results = targets.into_iter().map(|target| tail.clone().emit(target, out));
-    results.reduce(Result::and).unwrap_or(Ok(()))
+    let targets = networks(listed).or_else(|| sender::parse_several(listed))?;
+    let tail = Tail::parse(rest, out.values)
+        .ok()
+        .filter(|it| targets.len() > 1 || !rest.starts_with('-') || it.remark.is_empty())?;
+    // Every target is emitted before a foreign action is reported.
+    targets.into_iter().map(|target| tail.clone().emit(target, out)).reduce(Result::and)
 }
 
-/// Where conditions or an action start: only after an address, since a name may be "Mr Block".
-fn start_of_tail(line: &str) -> usize {
+fn networks(text: &str) -> Option<sender::Targets<'_>> {
+    let words = text.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty());
+    // A netmask belongs to the address before it.
+    let network = |word: &str| network::parse(word).filter(|_| !word.starts_with("255."));
+    words.map(|word| network(word).map(Target::Network)).collect()
+}
+
+/// Where conditions, an action or a marked remark start: only after an address, since a name may
+/// be "Mr Block".
+fn start_of_tail(line: &str, values: Values) -> usize {
     let mut rest = line;
     while !rest.is_empty() {
         let word;
         (word, rest) = split_word(rest);
-        let ends_sender = word.contains('.') && !word.ends_with([',', ';', '.']);
-        if ends_sender && Tail::parse(split_word(rest).0, Values::Actions).is_ok_and(is_action) {
+        let ends_sender = word.contains(['.', ':']) && !word.ends_with([',', ';', '.']);
+        if ends_sender
+            && (starts_tail(rest, values) || rest.starts_with("//") || rest.starts_with("- "))
+        {
             break;
         }
     }
     line.len() - rest.len()
 }
 
-fn is_action(tail: Tail) -> bool {
-    !tail.is_empty() && !tail.is_foreign
+/// Without the mark of a Markdown or YAML list.
+pub fn without_bullet(line: &str, values: Values) -> &str {
+    let (mark, rest) = split_word(line);
+    let number = mark.strip_suffix(['.', ')']).filter(|_| values != Values::Actions);
+    let is_mark = matches!(mark, "-" | "*" | "+" | "•")
+        || number.is_some_and(|number| number.parse::<u32>().is_ok());
+    if is_mark && !without_comment(rest).is_empty() && !starts_tail(rest, values) {
+        rest
+    } else {
+        line
+    }
+}
+
+pub fn is_text_list(fields: FieldSet) -> bool {
+    fields.overlaps(TEXT_FIELDS)
 }

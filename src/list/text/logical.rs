@@ -3,11 +3,11 @@
 
 use std::borrow::Cow;
 
-use crate::list::regex;
-use crate::list::sender;
-use crate::list::tail::{is_restriction, split_condition};
-use crate::list::verb::{Verb, sendmail_error};
+use crate::entry::Field;
+use crate::list::tail::{Values, action, is_restriction, split_condition};
+use crate::list::verb::sendmail_error;
 use crate::list::words::{split_word, trim, without_comment};
+use crate::list::{network, regex, sender};
 use crate::scan::ByteSet;
 
 const LINE_FEED: ByteSet = ByteSet::of(&[b'\n'..=b'\n']);
@@ -31,10 +31,12 @@ struct Logical<'a> {
 }
 
 /// Gives each logical line, trimmed, with its number; blank lines and comments are left out.
+/// `joins` is nothing for a format without continuations.
 #[inline]
 pub fn for_each<'a>(
     text: &'a str,
     first_line: u64,
+    joins: Option<Values>,
     mut each: impl FnMut(u64, &str, Option<(u64, &'a str)>),
 ) {
     let mut open: Option<Logical> = None;
@@ -49,7 +51,8 @@ pub fn for_each<'a>(
         }
         let indent = raw.len() - raw.trim_ascii_start().len();
         if let Some(above) = &mut open {
-            if indent > above.indent && above.join(number, line) {
+            if indent > above.indent && joins.is_some_and(|values| above.join(number, line, values))
+            {
                 continue;
             }
             each(above.number, &above.text, above.swallowed);
@@ -63,11 +66,11 @@ pub fn for_each<'a>(
 }
 
 impl<'a> Logical<'a> {
-    fn join(&mut self, number: u64, line: &'a str) -> bool {
-        if self.continuations == MAX_CONTINUATIONS || !continues(&self.text, line) {
+    fn join(&mut self, number: u64, line: &'a str, values: Values) -> bool {
+        if self.continuations == MAX_CONTINUATIONS || !continues(&self.text, line, values) {
             return false;
         }
-        if sender::parse_alone(without_comment(line)).is_ok() {
+        if is_target(without_comment(line)) {
             self.swallowed = Some((number, line));
         }
         self.continuations += 1;
@@ -76,44 +79,61 @@ impl<'a> Logical<'a> {
     }
 }
 
-fn continues(above: &str, line: &str) -> bool {
-    if regex::is_block_mark(above) || regex::is_block_mark(line) {
+fn is_target(word: &str) -> bool {
+    let word = word.trim_start_matches('!');
+    word.starts_with('/')
+        || Field::split_prefix(word).is_some()
+        || network::parse(word).is_some()
+        || sender::parse_alone(word).is_ok()
+}
+
+fn continues(above: &str, line: &str, values: Values) -> bool {
+    if regex::is_block_mark(above) || regex::is_block_mark(line) || above.starts_with([';', '-']) {
         return false;
     }
-    let Some(action) = action_part(above) else {
-        return !line.starts_with('/') || action_part(line).is_none();
+    let Some(tail) = action_part(above) else {
+        return !above.starts_with("//") && (!line.starts_with('/') || action_part(line).is_none());
     };
     let (first, _) = split_word(line);
-    let is_sender =
-        line.starts_with("!/") || line.starts_with('/') || sender::parse_alone(first).is_ok();
-    if action.is_empty() {
-        return !is_sender && (is_action(line) || split_condition(line).is_some());
+    let is_entry = is_target(first);
+    if tail.is_empty() {
+        return !is_entry && (is_action(line, values) || split_condition(line).is_some());
     }
-    let has_text = match Verb::split(action) {
+    let has_text = match action(tail, values) {
         Some((_, text)) => !without_comment(text).is_empty(),
-        None if is_action(action) || split_word(above).0.ends_with(':') => true,
+        None if is_action(tail, values) || split_word(above).0.ends_with(':') => true,
         None => return false,
     };
     let rest = action_part(line).map_or("", without_comment);
-    let stands_alone =
-        if rest.is_empty() { !has_text || line.starts_with('/') } else { is_action(rest) };
-    !(stands_alone && (is_sender || first.contains(':') || split_word(rest).0 == "REJECT"))
+    let stands_alone = match rest {
+        _ if is_entry && values != Values::Actions => true,
+        "" => !has_text || line.starts_with('/'),
+        _ => is_action(rest, Values::Actions),
+    };
+    !(stands_alone && (is_entry || first.contains(':') || split_word(rest).0 == "REJECT"))
 }
 
-/// What follows the sender and its conditions; `None` inside a regex that is still open.
+/// What follows the target; `None` inside a regex that is still open.
+pub fn after_target(line: &str) -> Option<&str> {
+    let line = Field::split_prefix(line).map_or(line, |(_, rest)| rest);
+    match line.trim_start_matches('!') {
+        pattern if pattern.starts_with('/') => regex::after_pattern(pattern),
+        _ => Some(split_word(line).1),
+    }
+}
+
+/// What follows the target and its conditions.
 fn action_part(line: &str) -> Option<&str> {
-    let mut rest = match line.trim_start_matches('!') {
-        pattern if pattern.starts_with('/') => regex::after_pattern(pattern)?,
-        _ => split_word(line).1,
-    };
+    let mut rest = after_target(line)?;
     while let Some((_, _, after)) = split_condition(rest) {
         rest = after;
     }
     Some(rest)
 }
 
-fn is_action(text: &str) -> bool {
-    Verb::split(text).is_some()
+fn is_action(text: &str, values: Values) -> bool {
+    let is_class = || is_restriction(text) && text.contains('_') && !text.contains('@');
+    action(text, values).is_some()
         || sendmail_error(text).is_some()
-        || (is_restriction(text) && text.contains('_') && !text.contains('@'))
+        || values == Values::Actions && is_class()
 }

@@ -1,42 +1,71 @@
 //! Formats that are read line by line.
 
+mod blockers;
+mod cidr;
 mod directive;
-mod dnset;
+mod kind;
 mod line;
 mod logical;
+mod phrase;
+mod printed;
+mod rbldnsd;
+
+use std::sync::Arc;
 
 use super::input::{Window, count_lines};
 use super::regex::Table;
+use super::tail::Values;
 use super::words::{trim, with_plain_blanks};
-use super::{Cause, Fault, Format, Out, Sink};
+use super::{Cause, Fault, Format, Item, Out, Sink};
 use crate::entry::FieldSet;
 use crate::text::lossy;
 
+pub use kind::{kind_of_lines, refuse_scripts};
+pub use printed::read as parse_printed;
+
 pub struct Framer {
     window: Window,
-    format: Format,
-    fields: FieldSet,
+    syntax: Syntax,
     next_line: u64,
     table: Table,
+    networks: Option<cidr::Table>,
 }
 
-/// Whole lines, with what the lines before them left open.
-pub struct Lines {
-    bytes: Vec<u8>,
+/// How all lines of a file are read.
+#[derive(Clone)]
+struct Syntax {
     format: Format,
     fields: FieldSet,
-    first_line: u64,
-    table: Table,
+    is_allow_list: bool,
+    /// Of a response policy zone.
+    origin: Arc<str>,
+}
+
+pub struct Lines(Content);
+
+enum Content {
+    /// Whole lines, with what the lines before them left open.
+    Text { bytes: Vec<u8>, syntax: Syntax, first_line: u64, table: Table },
+    /// Lines that depend on all before them, and so were parsed in turn.
+    Parsed(Vec<(u64, Item<'static>)>),
 }
 
 impl Framer {
-    pub fn new(window: Window, format: Format, fields: FieldSet) -> Self {
-        Self { window, format, fields, next_line: 1, table: Table::new(format) }
+    pub fn new(window: Window, format: Format, fields: FieldSet, is_allow_list: bool) -> Self {
+        let head = window.head();
+        let is_ordered = match format {
+            Format::Cidr => kind::has_actions(&head),
+            Format::Access => head.lines().any(cidr::is_rule),
+            _ => false,
+        };
+        let networks = is_ordered.then(|| cidr::Table::new(format == Format::Cidr));
+        let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
+        let syntax = Syntax { format, fields, is_allow_list, origin: origin.into() };
+        Self { window, syntax, next_line: 1, table: Table::new(format), networks }
     }
 
     pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
-        let (format, first_line, table) = (self.format, self.next_line, self.table.clone());
-        let fields = self.fields;
+        let (syntax, first_line, table) = (self.syntax.clone(), self.next_line, self.table.clone());
         let Some(bytes) = self.window.take_whole(first_line, |bytes, at_end| {
             Ok(if at_end { Some(bytes.len()) } else { logical::cut(bytes) })
         })?
@@ -44,31 +73,76 @@ impl Framer {
             return Ok(None);
         };
         self.next_line += count_lines(&bytes);
-        if !self.window.at_end() && self.table.may_change(&bytes) {
-            logical::for_each(&lossy(&bytes), first_line, |number, text, _| {
-                self.table.read(&mut Out { number, text, fields, sink: &mut |_, _| {} });
+        if let Some(networks) = &mut self.networks {
+            let mut items = Vec::new();
+            let keep = &mut |number, item: Item| items.push((number, item.into_owned()));
+            syntax.for_each(&bytes, first_line, keep, |out| {
+                networks.read(out, |out| read(&mut self.table, out));
+            });
+            return Ok(Some(Lines(Content::Parsed(items))));
+        }
+        if !self.window.at_end() && !syntax.has_own_lines() && self.table.may_change(&bytes) {
+            syntax.for_each(&bytes, first_line, &mut |_, _| {}, |out| {
+                read_regex(&mut self.table, out);
             });
         }
-        Ok(Some(Lines { bytes, format, fields, first_line, table }))
+        Ok(Some(Lines(Content::Text { bytes, syntax, first_line, table })))
+    }
+}
+
+impl Syntax {
+    /// Whether the format has a syntax of its own, without continuations and regexes.
+    fn has_own_lines(&self) -> bool {
+        matches!(self.format, Format::Dnset | Format::Ip4set | Format::Adblock | Format::Rpz)
+    }
+
+    /// Gives each logical line that is neither empty nor a comment.
+    #[inline]
+    fn for_each(&self, bytes: &[u8], first_line: u64, sink: Sink, mut each: impl FnMut(&mut Out)) {
+        let Self { fields, is_allow_list, .. } = *self;
+        let values = match self.format {
+            Format::Access | Format::Cidr | Format::Regexp | Format::Pcre => Values::Actions,
+            Format::Rspamd => Values::Ignored,
+            _ => Values::Remarks,
+        };
+        let text = lossy(bytes);
+        let joins = (!self.has_own_lines()).then_some(values);
+        logical::for_each(
+            &with_plain_blanks(&text),
+            first_line,
+            joins,
+            |number, text, swallowed| {
+                let out = &mut Out { number, text, fields, values, is_allow_list, sink };
+                each(out);
+                if let Some((number, text)) = swallowed {
+                    Out { number, text, sink: out.sink, ..*out }.problem(&Cause::Indented);
+                }
+            },
+        );
     }
 }
 
 impl Lines {
     pub fn parse(&self, sink: Sink) {
-        let (text, fields) = (lossy(&self.bytes), self.fields);
-        let text = with_plain_blanks(&text);
-        if self.format == Format::Dnset {
-            for (number, text) in (self.first_line..).zip(text.lines().map(trim)) {
-                dnset::read(&mut Out { number, text, fields, sink });
+        let (bytes, syntax, first_line, mut table) = match &self.0 {
+            Content::Text { bytes, syntax, first_line, table } => {
+                (bytes, syntax, *first_line, table.clone())
             }
-            return;
+            Content::Parsed(items) => {
+                return items.iter().for_each(|(number, item)| sink(*number, item.clone()));
+            }
+        };
+        if !syntax.has_own_lines() {
+            return syntax.for_each(bytes, first_line, sink, |out| read(&mut table, out));
         }
-        let mut table = self.table.clone();
-        logical::for_each(&text, self.first_line, |number, text, swallowed| {
-            read(&mut table, self.format, &mut Out { number, text, fields, sink });
-            if let Some((number, text)) = swallowed {
-                Out { number, text, fields, sink }.problem(&Cause::Indented);
-            }
+        syntax.for_each(bytes, first_line, sink, |out| {
+            let outcome = match syntax.format {
+                Format::Dnset => rbldnsd::read_name(out),
+                Format::Ip4set => rbldnsd::read_network(out),
+                Format::Rpz => blockers::read_rpz(&syntax.origin, out),
+                _ => blockers::read_adblock(out),
+            };
+            outcome.unwrap_or_else(|cause| out.problem(&cause));
         });
     }
 }
@@ -76,20 +150,43 @@ impl Lines {
 /// Reads a line that stands by itself.
 #[inline]
 pub fn parse_line(text: &str, number: u64, sink: Sink) {
-    let text = with_plain_blanks(text);
-    let out = &mut Out { number, text: trim(&text), fields: FieldSet::NONE, sink };
+    read_alone(&mut Out::new(number, text, FieldSet::NONE, sink));
+}
+
+/// The same, with the fields and the kind of list that `out` names.
+#[inline]
+pub fn read_alone(out: &mut Out) {
+    let text = with_plain_blanks(out.text);
+    let out = &mut Out { text: trim(&text), sink: out.sink, ..*out };
     if memchr::memchr2(b'\n', b'\r', out.text.as_bytes()).is_some() {
         out.problem(&Cause::LineBreak);
     } else if !(out.text.is_empty() || out.text.starts_with('#')) {
-        read(&mut Table::new(Format::Plain), Format::Plain, out);
+        read(&mut Table::new(Format::Plain), out);
     }
 }
 
 #[inline]
-fn read(table: &mut Table, format: Format, out: &mut Out) {
-    if !table.read(out)
-        && let Err(cause) = line::read(format, out)
-    {
+fn read(table: &mut Table, out: &mut Out) {
+    if !line::read_bare(out) {
+        read_any(table, out);
+    }
+}
+
+fn read_any(table: &mut Table, out: &mut Out) {
+    if read_regex(table, out) || out.text.starts_with(';') {
+        return;
+    }
+    if let Err(cause) = line::read(out) {
         out.problem(&cause);
     }
+}
+
+/// Reads the line and returns true, if it is a comment after `//` or belongs to the regex table.
+/// Any other line loses its bullet.
+#[inline]
+fn read_regex(table: &mut Table, out: &mut Out) -> bool {
+    if !line::is_text_list(out.fields) {
+        out.text = line::without_bullet(out.text, out.values);
+    }
+    out.text.starts_with("//") && out.values != Values::Actions || table.read(out)
 }

@@ -63,12 +63,10 @@ fn nothing_unreadable_widens_into_a_catch_all() {
         "@",
         ".",
         "*.",
-        "//",
         "com",
         "Senders to block",
         "Email block list",
         "Spam reject list",
-        "192.0.2.1",
         "what?",
         "\\N",
         "\\N\tREJECT",
@@ -161,7 +159,7 @@ fn conditions_come_before_the_action() {
 }
 
 #[test]
-fn sendmail_lines_count_only_for_senders() {
+fn sendmail_lines_count_for_senders_and_clients() {
     let table = "\
 From:a@example.com  REJECT
 From:example.org    ERROR:5.7.1:550 Go away
@@ -176,9 +174,10 @@ example.info        \"550 No thanks\"
         "a@example.com REJECT",
         "example.org 550 5.7.1 Go away",
         "b@example.org OK",
+        "client:example.net REJECT",
         "example.info 550 No thanks",
     ]);
-    assert_eq!(read.skipped.len(), 3);
+    assert_eq!(read.skipped.len(), 2);
 }
 
 #[test]
@@ -253,7 +252,7 @@ fn a_part_of_an_address_or_name_is_never_taken_for_a_domain() {
 fn a_remark_that_starts_like_an_action_lets_nobody_through() {
     let exim = "a.test: relay abuse\nb.test: info from the desk\nc.test: ok\nd.test: HOLD look\n";
     read("list", exim).assert_clean(&["a.test", "b.test", "c.test OK", "d.test HOLD look"]);
-    read("list", "a.test relay abuse").assert(&[], &[(1, "put # before a comment")]);
+    read("list", "a.test relay abuse").assert_clean(&["a.test"]);
 }
 
 #[test]

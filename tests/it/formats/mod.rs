@@ -14,7 +14,7 @@ mod regexes;
 use std::io::Cursor;
 use std::process::Command;
 
-use bloomgate::list::{Format, Item, ReadOptions, Reader};
+use bloomgate::list::{Concern, Format, Item, ReadOptions, Reader};
 
 use crate::support::{BLOOMGATE, Site};
 
@@ -24,6 +24,7 @@ struct Read {
     entries: Vec<(u64, String)>,
     problems: Vec<(u64, String)>,
     skipped: Vec<(u64, &'static str)>,
+    notices: Vec<(u64, Concern)>,
 }
 
 impl Read {
@@ -54,6 +55,7 @@ fn try_read(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Res
         Item::Entry(entry) => read.entries.push((line, entry.to_string())),
         Item::Problem(problem) => read.problems.push((line, problem.cause)),
         Item::Skipped(reason) => read.skipped.push((line, reason)),
+        Item::Notice(notice) => read.notices.push((line, notice.concern)),
     };
     let result = Reader::new(input, name, options).and_then(|reader| reader.for_each(note));
     result.map(|()| read).map_err(|error| error.to_string())

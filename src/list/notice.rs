@@ -1,0 +1,120 @@
+//! Lines that count but are worth a look, and the comment that says that somebody has looked.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::io::Read;
+
+use super::input::Window;
+use super::{Fault, ListError};
+use crate::text::lossy;
+
+/// A line that was applied, though its owner may have meant something else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice<'a> {
+    pub line: Cow<'a, str>,
+    pub concern: Concern,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    Remark,
+    RemarkLikeAction,
+    AllowLikeRemark,
+    DomainGlob,
+    GlobLikeRegex,
+    AtDotDomain,
+    WebHost,
+    DeadInSpamAssassin,
+    ActionInText,
+    NetworkOrder,
+}
+
+impl Concern {
+    /// How the line was read, then "; " and what to do.
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::Remark => {
+                "the entry counts, and the words after it are read as a remark; put # before them, \
+                 or set format = \"access\" if they name a restriction class"
+            }
+            Self::RemarkLikeAction => {
+                "the entry counts, and the words after it are read as a remark, though the first \
+                 names an action; write that in capitals, or put # before it"
+            }
+            Self::AllowLikeRemark => {
+                "the word after the entry lets the mail pass, though it may only begin a remark; \
+                 put # before the remark"
+            }
+            Self::DomainGlob => {
+                "this glob is read as one for domains; put *@ before it, or @ into it for users"
+            }
+            Self::GlobLikeRegex => {
+                "this looks like a regex, but only * and ? are special in it and a dot is a dot; \
+                 put a regex between slashes"
+            }
+            Self::AtDotDomain => {
+                "this covers the domain as well as its subdomains, as in amavis; \
+                 leave out the @. for both, or the @ for subdomains alone"
+            }
+            Self::WebHost => {
+                "this lists the host www, from which mail seldom comes; write the domain alone"
+            }
+            Self::DeadInSpamAssassin => {
+                "this matches nobody in SpamAssassin, but blocks here; \
+                 write it with a *, as in *@example.com, or remove it"
+            }
+            Self::ActionInText => {
+                "the whole line is read as the text, though a part looks like an action or a \
+                 condition; put the text in double quotes"
+            }
+            Self::NetworkOrder => {
+                "this narrower network wins, though a Postfix cidr table would never reach it; \
+                 move it above the wider one, or set format = \"cidr\""
+            }
+        }
+    }
+}
+
+/// The lines of a file whose findings are known and meant.
+#[derive(Clone, Debug, Default)]
+pub struct Acknowledged {
+    whole_file: bool,
+    lines: HashSet<u64>,
+}
+
+impl Acknowledged {
+    /// Finds the comments `# lint: ok` and `# lint: ok file`.
+    pub fn read(input: Box<dyn Read + Send>, name: &str) -> Result<Self, ListError> {
+        Self::find(input).map_err(|fault| fault.of(name))
+    }
+
+    fn find(input: Box<dyn Read + Send>) -> Result<Self, Fault> {
+        let (mut window, mut found) = (Window::binary(input)?.into_text()?, Self::default());
+        let whole_lines = |bytes: &[u8], at_end: bool| {
+            Ok(at_end.then_some(bytes.len()).or(memchr::memrchr(b'\n', bytes).map(|at| at + 1)))
+        };
+        let mut number = 1;
+        while let Some(bytes) = window.take_whole(number, whole_lines)? {
+            for line in lossy(&bytes).lines() {
+                for comment in line.split('#').skip(1) {
+                    found.note(number, &comment.to_ascii_lowercase());
+                }
+                number += 1;
+            }
+        }
+        Ok(found)
+    }
+
+    fn note(&mut self, number: u64, comment: &str) {
+        let Some(words) = comment.trim_start().strip_prefix("lint:") else { return };
+        let mut words = words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        if words.next() == Some("ok") {
+            self.whole_file |= words.next() == Some("file");
+            self.lines.insert(number);
+        }
+    }
+
+    pub fn covers(&self, line: u64) -> bool {
+        self.whole_file || self.lines.contains(&line)
+    }
+}

@@ -1,0 +1,138 @@
+//! Where the items of one line go, and which fields its entries get.
+
+use super::tail::Values;
+use super::{Cause, Concern, Item, Notice, Problem};
+use crate::address::KeyKind;
+use crate::entry::{Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target};
+
+pub type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
+
+pub struct Out<'s> {
+    pub number: u64,
+    pub text: &'s str,
+    /// The fields of entries that name none; empty if neither the options nor the name tell.
+    pub fields: FieldSet,
+    pub values: Values,
+    pub is_allow_list: bool,
+    pub sink: Sink<'s>,
+}
+
+impl<'s> Out<'s> {
+    #[inline]
+    pub fn new(number: u64, text: &'s str, fields: FieldSet, sink: Sink<'s>) -> Self {
+        Self { number, text, fields, values: Values::Remarks, is_allow_list: false, sink }
+    }
+
+    #[inline]
+    pub fn entry(&mut self, entry: Entry<'_>) {
+        (self.sink)(self.number, Item::Entry(entry));
+    }
+
+    pub fn problem(&mut self, cause: &Cause) {
+        (self.sink)(self.number, Item::Problem(Problem::new(self.text, cause)));
+    }
+
+    pub fn skip(&mut self, reason: &'static str) {
+        (self.sink)(self.number, Item::Skipped(reason));
+    }
+
+    pub fn notice(&mut self, concern: Concern) {
+        (self.sink)(self.number, Item::Notice(Notice { line: self.text.into(), concern }));
+    }
+
+    /// Gives a target that has neither conditions nor an action.
+    #[inline]
+    pub fn listed(&mut self, target: Target<'_>) -> Result<(), Cause> {
+        self.in_each_field(Entry::listed(target))
+    }
+
+    /// Gives the entry once for each of the fields in force that its target can be.
+    #[inline]
+    pub fn in_each_field(&mut self, entry: Entry<'_>) -> Result<(), Cause> {
+        if self.fields.is_empty() && !matches!(entry.target, Target::Pattern(_)) {
+            self.entry(entry);
+            return Ok(());
+        }
+        self.spread(entry)
+    }
+
+    fn spread(&mut self, entry: Entry<'_>) -> Result<(), Cause> {
+        let mut wanted = self.fields;
+        let is_about_hosts = wanted.contains(Field::Helo) || wanted.contains(Field::Link);
+        match entry.target {
+            _ if wanted.is_empty() => wanted.insert(entry.field),
+            Target::Anyone => wanted = FieldSet::of(Field::Sender),
+            Target::Network(_) if wanted.contains(Field::Sender) || !is_about_hosts => {
+                wanted.insert(Field::Client);
+            }
+            _ => {}
+        }
+        let mut fields = wanted.iter().filter(|&field| can_be(&entry.target, field));
+        let mut field = match fields.next() {
+            _ if self.fields == FieldSet::of(Field::Header)
+                && !can_be(&entry.target, Field::Header) =>
+            {
+                return Err(EntryError::NoRegex.into());
+            }
+            first => first.ok_or(Cause::NotOfField(wanted))?,
+        };
+        for next in fields {
+            self.as_field(std::mem::replace(&mut field, next), entry.clone());
+        }
+        self.as_field(field, entry);
+        Ok(())
+    }
+
+    #[inline]
+    fn as_field(&mut self, field: Field, mut entry: Entry<'_>) {
+        entry.field = field;
+        if let Target::Pattern(Pattern::Glob(glob)) = &mut entry.target {
+            if glob.contains(['[', '^', '$', '|'])
+                || glob.split_once('@').is_some_and(|it| has_dot_star(it.0))
+            {
+                self.notice(Concern::GlobLikeRegex);
+            }
+            if field == Field::Sender && is_about_domains(glob) {
+                let any_host = if glob.starts_with('.') { "*" } else { "" };
+                *glob = format!("*@{any_host}{glob}").into();
+                self.notice(Concern::DomainGlob);
+            }
+        }
+        self.entry(entry);
+    }
+}
+
+/// `promo.*`, but not `*.*.*`, which counts dots.
+fn has_dot_star(user: &str) -> bool {
+    user.contains(".*") && !user.contains("*.*")
+}
+
+/// `support*.example`
+fn is_about_domains(glob: &str) -> bool {
+    let is_top_level = |label: &str| !label.is_empty() && !label.contains(['*', '?']);
+    !glob.contains('@')
+        && !glob.starts_with('*')
+        && glob.rsplit_once('.').is_some_and(|(_, last)| is_top_level(last))
+}
+
+#[inline]
+fn can_be(target: &Target, field: Field) -> bool {
+    let syntax = field.syntax();
+    let takes_mailboxes = matches!(syntax, Syntax::Address | Syntax::HostOrMailbox);
+    let takes_domains = takes_mailboxes || syntax == Syntax::Host;
+    match target {
+        Target::Key(key, _) => match key.kind() {
+            KeyKind::Domain => takes_domains,
+            KeyKind::Mailbox => takes_mailboxes,
+            KeyKind::LocalPart | KeyKind::Null => syntax == Syntax::Address,
+        },
+        Target::Hash(..) => takes_domains,
+        Target::Pattern(Pattern::Glob(glob)) => {
+            takes_mailboxes || takes_domains && !glob.contains('@')
+        }
+        Target::Pattern(Pattern::Regex(_)) => true,
+        Target::Pattern(Pattern::Text(_)) => syntax == Syntax::Text,
+        Target::Network(_) => matches!(syntax, Syntax::Host | Syntax::HostOrMailbox),
+        Target::Anyone => syntax == Syntax::Address,
+    }
+}

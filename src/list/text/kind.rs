@@ -1,0 +1,120 @@
+//! Telling from its first lines what kind of lines a file holds.
+
+use super::{blockers, cidr, logical, rbldnsd};
+use crate::entry::{Effect, Field};
+use crate::list::columns::side;
+use crate::list::tail::is_table_action;
+use crate::list::words::{split_word, trim};
+use crate::list::{Fault, Format, network};
+
+const FIRST_LINES: usize = 20;
+
+fn content(head: &str) -> impl Iterator<Item = &str> + Clone {
+    head.lines().map(trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';']))
+}
+
+fn holds_for_most<'a>(lines: impl Iterator<Item = &'a str>, test: impl Fn(&str) -> bool) -> bool {
+    lines.take(FIRST_LINES).map(|line| if test(line) { 1 } else { -1 }).sum::<i32>() > 0
+}
+
+/// `is_named_table` says that the file has the name of a Postfix table.
+pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
+    let first = content(head).next().unwrap_or_default();
+    let rules = content(head).filter(|line| !line.starts_with(['!', '[']));
+    let data = content(head).filter(|line| !rbldnsd::is_setting(line));
+    let is_network = |line: &str| {
+        let word = line.trim_start_matches('!').split([' ', '\t']).next().unwrap_or(line);
+        network::parse_abbreviated(word).is_ok()
+    };
+    let starts_zone = first.starts_with(['$', '@']) && !first.contains('.')
+        || first.starts_with("$ORIGIN")
+        || first.split_ascii_whitespace().any(|word| word == "SOA");
+    if is_named_table {
+        if head.lines().any(cidr::is_rule) { Format::Cidr } else { Format::Access }
+    } else if first.to_ascii_lowercase().starts_with("[adblock")
+        || first.starts_with("! ") && rules.clone().any(blockers::is_adblock_rule)
+        || holds_for_most(rules, blockers::is_adblock_rule)
+    {
+        Format::Adblock
+    } else if starts_zone && content(head).any(blockers::is_rpz_rule)
+        || holds_for_most(content(head), blockers::is_rpz_rule)
+    {
+        Format::Rpz
+    } else if rbldnsd::is_setting(first) && holds_for_most(data, is_network) {
+        Format::Ip4set
+    } else if is_access_table(head) {
+        Format::Access
+    } else {
+        Format::Plain
+    }
+}
+
+/// The lines vote in their order, until one side is clearly ahead, so that what was appended to a
+/// file does not change how its start is read.
+fn is_access_table(head: &str) -> bool {
+    let (mut lead, mut votes) = (0, 0);
+    logical::for_each(head, 1, Some(super::Values::Remarks), |_, line, _| {
+        if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
+            let is_rule = Field::split_prefix(line).is_none()
+                && logical::after_target(line).is_some_and(is_table_action);
+            lead += if is_rule { 1 } else { -1 };
+            votes += 1;
+        }
+    });
+    lead > 0
+}
+
+/// Whether any line has more than its entry and a marked remark.
+pub fn has_actions(head: &str) -> bool {
+    content(head).any(|line| {
+        line.contains([' ', '\t']) && split_word(line).1.starts_with(char::is_alphanumeric)
+    }) || head.contains("\n ")
+        || head.contains("\n\t")
+}
+
+/// Refuses files in which what is done to a sender does not stand on its line.
+pub fn refuse_scripts(head: &str) -> Result<(), Fault> {
+    let is_sieve = |line: &str| {
+        let (word, rest) = split_word(line);
+        let test = rest.strip_prefix("not ").unwrap_or(rest);
+        let is_test = ["address :", "envelope :", "header :", "anyof", "allof"];
+        word == "require" && rest.starts_with(['[', '"']) && line.contains([';', '['])
+            || word == "if" && is_test.iter().any(|start| test.starts_with(start))
+    };
+    let is_recipe = |line: &str| {
+        line.strip_prefix(":0").is_some_and(|flags| {
+            flags
+                .split(':')
+                .next()
+                .is_some_and(|it| it.chars().all(|c| " HBDAaEehbfcwWir".contains(c)))
+        })
+    };
+    let first = content(head).next().unwrap_or_default();
+    if first.starts_with('<') && head.contains("<apps:property") {
+        Err(Fault::Script("an export of Gmail's filters"))
+    } else if first.starts_with("version=\"") && head.contains("\nlogging=\"") {
+        Err(Fault::Script("a file of Thunderbird's filters"))
+    } else if content(head).any(is_sieve) {
+        Err(Fault::Script("a Sieve script"))
+    } else if content(head).any(is_recipe) && content(head).any(|line| line.starts_with('*')) {
+        Err(Fault::Script("a file of procmail recipes"))
+    } else {
+        refuse_sections(head)
+    }
+}
+
+/// A YAML or Markdown file may list friends under one heading and pests under another.
+fn refuse_sections(head: &str) -> Result<(), Fault> {
+    let lines = head.lines().map(trim).filter(|line| !line.is_empty());
+    let is_bullet = |line: &str| line.starts_with("- ") || line.starts_with("* ");
+    let pairs = lines.clone().zip(lines.skip(1));
+    let headings = pairs.filter(|(line, next)| {
+        is_bullet(next) && !is_bullet(line) && (line.ends_with(':') || line.starts_with('#'))
+    });
+    let (allowing, others): (Vec<_>, Vec<_>) =
+        headings.map(|(line, _)| line).partition(|line| side(line) == Some(Effect::Allow));
+    match (allowing.first(), others.is_empty()) {
+        (Some(heading), false) => Err(Fault::Sections(crate::list::Problem::excerpt(heading))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,35 @@
+//! An entry as it was printed. Live entries are stored so, and must keep their meaning when the
+//! rules for what people type change.
+
+use crate::entry::{Delimited, Entry, Pattern, Target, check_pattern_size};
+use crate::list::sender;
+use crate::list::tail::{Tail, Values};
+use crate::list::words::split_word;
+
+/// Nothing if the line is no printed sender entry.
+pub fn read(line: &str) -> Option<Entry<'_>> {
+    if line.contains(['\n', '\r', '\u{a0}']) {
+        return None;
+    }
+    let (target, rest) = if line.starts_with('/') { regex(line)? } else { word(line)? };
+    let Tail { conditions, effect, reach: None, remark: "", is_foreign: false, .. } =
+        Tail::parse(rest, Values::Printed).ok()?
+    else {
+        return None;
+    };
+    let is_meant = !rest.is_empty() && !rest.starts_with('#') || sender::doubt(&target).is_none();
+    is_meant.then(|| Entry { conditions, effect, ..Entry::listed(target) })
+}
+
+fn regex(line: &str) -> Option<(Target<'_>, &str)> {
+    let Delimited { source, flags: "", rest } = Delimited::split(line)? else { return None };
+    let is_sound = check_pattern_size(&source).is_ok() && regex_syntax::parse(&source).is_ok();
+    is_sound.then_some((Target::Pattern(Pattern::Regex(source)), rest))
+}
+
+fn word(line: &str) -> Option<(Target<'_>, &str)> {
+    let (word, rest) = split_word(line);
+    let bare = word.strip_prefix('<').and_then(|word| word.strip_suffix('>'));
+    let target = Target::parse(bare.filter(|bare| !bare.is_empty()).unwrap_or(word)).ok()?;
+    (target.to_string() == word).then_some((target, rest))
+}
