@@ -13,6 +13,7 @@ use super::stamp::Stamps;
 use crate::action::Action;
 use crate::config::Source;
 use crate::engine::ListKind;
+use crate::entry::FieldSet;
 use crate::index::Skips;
 use crate::live::LiveStatus;
 use crate::parallel::lock;
@@ -59,6 +60,9 @@ pub struct ListStatus {
     pub action: Action,
     pub state: ListState,
     pub entries: u64,
+    /// What its entries can match.
+    #[serde(default)]
+    pub fields: FieldSet,
     pub skipped: Skips,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
@@ -149,6 +153,7 @@ impl Catalog {
             action: settings.rules.action,
             state,
             entries: index.map_or(0, |index| index.summary().entries),
+            fields: list.serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),
             skipped,
             memory_bytes: index.map_or(0, |index| index.memory_bytes()),
             disk_bytes: index.map_or(0, |index| index.file_bytes()),

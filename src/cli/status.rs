@@ -12,6 +12,7 @@ use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::daemon::control::{self, Request};
 use crate::engine::ListKind;
+use crate::entry::Field;
 use crate::verdict::one_line;
 
 #[derive(clap::Args)]
@@ -47,8 +48,9 @@ fn lines(status: &Status) -> Vec<String> {
         Some(error) => format!("last reload: FAILED {}: {error}", ago(reload.at)),
     }));
     lines.push(String::new());
-    let titles = ["LIST", "ACTION", "ENTRIES", "SKIPPED", "MEMORY", "LOADED", "STATE", "SOURCE"]
-        .map(String::from);
+    let titles =
+        ["LIST", "ACTION", "FIELDS", "ENTRIES", "SKIPPED", "MEMORY", "LOADED", "STATE", "SOURCE"]
+            .map(String::from);
     lines.extend(aligned(
         &std::iter::once(titles).chain(status.lists.iter().map(row)).collect::<Vec<_>>(),
     ));
@@ -60,7 +62,7 @@ fn lines(status: &Status) -> Vec<String> {
     lines
 }
 
-fn row(list: &ListStatus) -> [String; 8] {
+fn row(list: &ListStatus) -> [String; 9] {
     let action = match list.kind {
         ListKind::Allow if list.action != Action::Log => "allow",
         _ => list.action.name(),
@@ -73,9 +75,11 @@ fn row(list: &ListStatus) -> [String; 8] {
         ListState::Damaged => "damaged",
         ListState::NeverLoaded => "never loaded",
     };
+    let fields: Vec<_> = list.fields.iter().map(Field::name).collect();
     [
         list.name.to_string(),
         action.into(),
+        if fields.is_empty() { "-".into() } else { fields.join(",") },
         list.entries.to_string(),
         list.skipped.count().to_string(),
         ByteSize(list.memory_bytes).display().si().to_string(),

@@ -119,8 +119,10 @@ impl Live {
 
     /// Never waits for long.
     pub fn status(&self) -> LiveStatus {
+        let memtable = self.ledger.memtable();
         LiveStatus {
-            entries: self.ledger.memtable().entries(),
+            entries: memtable.entries(),
+            fields: memtable.fields(),
             error: self.ledger.last_error(),
             fleet: self.fleet.as_ref().map(Fleet::status),
         }

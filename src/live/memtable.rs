@@ -10,7 +10,7 @@ use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
 use super::{LiveError, Moment};
 use crate::action::Action;
 use crate::address::Fingerprint;
-use crate::entry::{Effect, Entry, Field};
+use crate::entry::{Effect, Entry, Field, FieldSet};
 use crate::filter::GrowingBloom;
 use crate::index::{Contents, EntryKind, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
 use crate::list::parse_entry;
@@ -165,6 +165,10 @@ impl MemTable {
 
     pub fn entries(&self) -> usize {
         self.with_slot + self.patterns.len()
+    }
+
+    pub(super) fn fields(&self) -> FieldSet {
+        Field::ALL.into_iter().filter(|&field| !self.contents[field].is_empty()).collect()
     }
 
     pub(super) fn with(&self, edits: &Edits, generation: u64) -> Self {

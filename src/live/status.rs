@@ -5,10 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
+use crate::entry::FieldSet;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LiveStatus {
     pub entries: usize,
+    /// What they can match.
+    #[serde(default)]
+    pub fields: FieldSet,
     /// Why the last write to the store failed.
     pub error: Option<String>,
     pub fleet: Option<FleetStatus>,
@@ -17,6 +21,9 @@ pub struct LiveStatus {
 impl fmt::Display for LiveStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "live entries: {}", self.entries)?;
+        if !self.fields.is_empty() {
+            write!(f, " ({})", self.fields)?;
+        }
         self.error.iter().try_for_each(|error| write!(f, "; the last change failed: {error}"))?;
         self.fleet.iter().try_for_each(|fleet| write!(f, "\n{fleet}"))
     }

@@ -163,7 +163,7 @@ impl Families<'_> {
         self.family((Gauge, "list_state", "1 for the list's state."), ["list", "state"], states)
     }
 
-    fn live(&mut self, LiveStatus { entries, error, fleet }: &LiveStatus) -> fmt::Result {
+    fn live(&mut self, LiveStatus { entries, error, fleet, .. }: &LiveStatus) -> fmt::Result {
         self.single(Gauge, "live_entries", "Live entries in force.", *entries as u64)?;
         let help = "Whether the last write of live entries worked.";
         self.single(Gauge, "live_last_write_successful", help, error.is_none().into())?;

@@ -45,7 +45,7 @@ fn explain_and_status_tell_what_the_daemon_has_loaded() {
     let _daemon = site.serve(&["policy"]);
     site.write("block.txt", "new@example.com\n");
     assert_says(&site.run(&["explain", "new@example.com"]).ok(), &["has changed on disk"]);
-    assert_says(&site.run(&["status"]).ok(), &["block  reject  4", "outdated"]);
+    assert_says(&site.run(&["status"]).ok(), &["block  reject  sender", "outdated"]);
     site.write("bloomgate.toml", site.read("bloomgate.toml") + "\n");
     for args in [&["status"][..], &["explain", "new@example.com"]] {
         assert_says(&site.run(args).ok(), &["The settings have changed"]);
