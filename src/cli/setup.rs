@@ -11,7 +11,7 @@ use crate::config::Recipe;
 use crate::engine::ListKind;
 use crate::entry::Field;
 use crate::explain::{Input, Question};
-use crate::list::{Format, ReadOptions};
+use crate::list::{Columns, Format, ReadOptions};
 use crate::mail::SavedMessage;
 
 /// For commands that only talk to the daemon.
@@ -34,6 +34,9 @@ pub struct ReadFlags {
     /// The column or field that holds the senders, by name or number
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
+    /// What the columns of a table are, such as sender=value,recipient=object,action=option
+    #[arg(long, value_name = "ROLE=NAME,...")]
+    columns: Option<Columns>,
     /// What their lines are about, where a line names no field (repeatable)
     #[arg(long, value_enum, value_delimiter = ',')]
     field: Vec<Field>,
@@ -106,6 +109,7 @@ impl ReadFlags {
             is_allow_list: false,
             format: self.format,
             column: self.column.clone(),
+            columns: self.columns.clone().unwrap_or_default(),
             fields: self.field.clone().into(),
         }
     }

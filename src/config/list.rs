@@ -18,7 +18,7 @@ use crate::compile::guard::Guard;
 use crate::engine::{ListKind, ListRules};
 use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
-use crate::list::{Format, ReadOptions};
+use crate::list::{Columns, Format, ReadOptions};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListSettings {
@@ -70,6 +70,7 @@ pub struct ListSection {
     #[serde(deserialize_with = "choice")]
     format: Format,
     column: Option<String>,
+    columns: Columns,
     #[serde(deserialize_with = "choices")]
     field: FieldSet,
     #[serde(deserialize_with = "choice")]
@@ -121,8 +122,8 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
 
 impl ListSection {
     pub fn from_flags(source: PathBuf, kind: ListKind, read: &ReadOptions) -> Self {
-        let ReadOptions { format, column, fields, .. } = read.clone();
-        Self { source, kind, format, column, field: fields, ..Self::default() }
+        let ReadOptions { format, column, columns, fields, .. } = read.clone();
+        Self { source, kind, format, column, columns, field: fields, ..Self::default() }
     }
 
     fn url(&self) -> Option<&str> {
@@ -148,6 +149,10 @@ impl ListSection {
         ensure!(
             is_trusted || self.kind == ListKind::Block,
             "only a trusted list can allow senders; add trusted = true if you rely on its publisher"
+        );
+        ensure!(
+            self.column.is_none() || self.columns.sender.is_none(),
+            "column and columns both name the senders; remove column"
         );
         check_headers(self.headers.as_deref())?;
         let recipients = match &self.recipients {
@@ -186,6 +191,7 @@ impl ListSection {
                 read: ReadOptions {
                     format: self.format,
                     column: self.column,
+                    columns: self.columns,
                     fields: self.field,
                     is_allow_list: self.kind == ListKind::Allow,
                 },

@@ -1,82 +1,163 @@
-//! What the titles of CSV columns and the names of JSON fields mean.
+//! What the titles of CSV columns and the names of JSON fields mean, and the words in their cells.
 
-use crate::entry::Effect;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Field::{self, Client, Helo, Link, Sender, Subject};
+use crate::entry::{Effect, FieldSet};
 
 const MAX_TITLE_LETTERS: usize = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
-    Sender(Clarity),
-    /// With its name in a line.
-    Condition(&'static str),
-    /// An action and its text, as they stand in a line.
-    Action,
-    /// May say whether the row allows or blocks, or may say anything else.
-    Side,
-    /// Whether the row is in use. `active`, `disabled` or `deleted` is no such title, since in an
-    /// export of banned accounts it describes the sender.
-    Enabled,
+/// The `columns` setting: each is a title, or a number from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Columns {
+    pub sender: Option<String>,
+    pub recipient: Option<String>,
+    pub client: Option<String>,
+    pub helo: Option<String>,
+    pub action: Option<String>,
+    pub enabled: Option<String>,
 }
 
-/// How surely a title names the senders. Of several columns the clearest is read.
+impl Columns {
+    pub fn is_empty(&self) -> bool {
+        self.named().next().is_none()
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = (&str, Meaning)> {
+        let all = [
+            (&self.sender, Meaning::Entry(Clarity::Named, ANY)),
+            (&self.recipient, Meaning::Recipient),
+            (&self.client, Meaning::Condition(CLIENT)),
+            (&self.helo, Meaning::Condition(HELO)),
+            (&self.action, Meaning::Action),
+            (&self.enabled, Meaning::Enabled),
+        ];
+        all.into_iter().filter_map(|(name, meaning)| Some((name.as_deref()?, meaning)))
+    }
+}
+
+/// `sender=value,recipient=object`
+impl FromStr for Columns {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pairs = text.split(',').map(|pair| pair.split_once('='));
+        let pairs = pairs.map(|pair| pair.map(|(role, name)| (role.trim(), name.trim())));
+        let pairs = pairs.collect::<Option<_>>().ok_or("write sender=TITLE,recipient=TITLE")?;
+        serde_json::from_value(pairs).map_err(|error| error.to_string())
+    }
+}
+
+/// The fields that a kind of value can be in, with the usual one first.
+pub type Kind = &'static [Field];
+/// Only the value tells.
+pub const ANY: Kind = &[];
+const CLIENT: Kind = &[Client];
+const HELO: Kind = &[Helo];
+const IP: Kind = &[Client, Link];
+const URL: Kind = &[Link, Sender];
+
+/// The fields that such a value is read in, given the list's `field`. Nothing if they exclude it.
+#[inline]
+pub fn fields_of(kind: Kind, named: FieldSet) -> Option<FieldSet> {
+    match kind.first() {
+        None => Some(named),
+        // Any part of a subject matches, which is too wide to assume.
+        Some(&usual) if named.is_empty() => (usual != Subject).then_some(FieldSet::of(usual)),
+        Some(_) => {
+            let both: FieldSet = kind.iter().copied().filter(|&it| named.contains(it)).collect();
+            (!both.is_empty()).then_some(both)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    Entry(Clarity, Kind),
+    Recipient,
+    /// May say whose entry the row is, or may be the sender's own user name.
+    User,
+    /// `client` or `helo`.
+    Condition(Kind),
+    /// An action and its text, as they stand in a line.
+    Action,
+    /// Says whether the row allows or blocks, or what its value is.
+    Type,
+    /// May say whether the row allows or blocks, or may say anything else.
+    Status,
+    Enabled,
+    /// MISP's `to_ids`.
+    ForBlocking,
+    /// Is ignored even if it holds addresses.
+    Remark,
+    Unknown,
+}
+
+/// How surely a title names the entries. Of several columns the clearest is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clarity {
+    /// Such as an IP address, which often only describes the sender beside it.
+    Detail,
     Vague,
     Likely,
     Certain,
-    /// The user named it.
-    Chosen,
+    Named,
 }
 
-/// `chosen` is the `column` setting.
-pub fn meaning(title: &str, chosen: Option<&str>) -> Option<Meaning> {
-    if chosen.is_some_and(|chosen| is_same_title(chosen, title)) {
-        return Some(Meaning::Sender(Clarity::Chosen));
-    }
+pub fn meaning(title: &str) -> Meaning {
     let mut letters = [0; MAX_TITLE_LETTERS];
-    let meaning = match spell(title, &mut letters)? {
-        b"sender"
-        | b"senderaddress"
-        | b"senderemail"
-        | b"senderemailaddress"
-        | b"from"
-        | b"fromaddress"
-        | b"fromemail"
-        | b"mailfrom"
-        | b"envelopefrom"
-        | b"envelopesender"
-        | b"blockedsender"
-        | b"senders"
-        | b"blockedsenders"
-        | b"entry"
-        | b"entries" => Meaning::Sender(Clarity::Certain),
-        b"email" | b"emails" | b"emailaddress" | b"emailaddresses" | b"emailadresse" | b"mail"
-        | b"address" | b"addresses" | b"domain" | b"domains" | b"domainname" | b"senderdomain"
-        | b"emailordomain" | b"pattern" | b"patterns" => Meaning::Sender(Clarity::Likely),
-        b"value" | b"host" | b"hostname" | b"hash" | b"sha1" | b"sha256" | b"fingerprint" => {
-            Meaning::Sender(Clarity::Vague)
-        }
-        b"recipient" | b"recipients" | b"recipientaddress" | b"recipientemail" | b"rcpt"
-        | b"rcptto" | b"receiver" | b"to" => Meaning::Condition("recipient"),
-        b"client" | b"clientip" | b"clientaddress" => Meaning::Condition("client"),
-        b"helo" | b"heloname" | b"ehlo" => Meaning::Condition("helo"),
-        b"action" | b"access" => Meaning::Action,
-        b"type" | b"kind" | b"list" | b"listtype" | b"policy" | b"status" | b"verdict" => {
-            Meaning::Side
-        }
-        b"enabled" | b"isenabled" | b"enable" => Meaning::Enabled,
-        _ => return None,
+    // `sender,email` is two titles.
+    let word = spell(title, &mut letters).filter(|_| !title.contains([',', ';', '\t', '|']));
+    let Some(word) = word else { return Meaning::Unknown };
+    let known = |word| {
+        Some(match word {
+            "sender" | "senderaddress" | "senderemail" | "senderemailaddress" | "from"
+            | "fromaddress" | "fromemail" | "mailfrom" | "envelopefrom" | "envelopesender"
+            | "blockedsender" | "entry" | "entries" => Meaning::Entry(Clarity::Certain, ANY),
+            "email" | "emailaddress" | "emailadresse" | "mail" | "address" | "domain"
+            | "domainname" | "senderdomain" | "emailordomain" | "pattern" => {
+                Meaning::Entry(Clarity::Likely, ANY)
+            }
+            "value" | "host" | "hostname" | "indicator" | "ioc" => {
+                Meaning::Entry(Clarity::Vague, ANY)
+            }
+            "hash" | "sha1" | "sha256" | "fingerprint" => Meaning::Entry(Clarity::Vague, ANY),
+            "ip" | "ipaddress" | "ipaddr" | "ipv4" | "ipv6" | "cidr" | "network" | "subnet"
+            | "netblock" | "iprange" | "srcip" | "sourceip" | "senderip" => {
+                Meaning::Entry(Clarity::Detail, IP)
+            }
+            "url" | "link" => Meaning::Entry(Clarity::Detail, URL),
+            "recipient" | "recipientaddress" | "recipientemail" | "rcpt" | "rcptto"
+            | "receiver" | "to" => Meaning::Recipient,
+            "user" | "username" | "localpart" | "mailbox" | "owner" | "account" | "customer"
+            | "tenant" | "userid" | "mailboxid" | "recipientid" | "domainid" | "rid" => {
+                Meaning::User
+            }
+            "client" | "clientip" | "clientaddress" => Meaning::Condition(CLIENT),
+            "helo" | "heloname" | "ehlo" => Meaning::Condition(HELO),
+            "action" | "access" => Meaning::Action,
+            "type" | "kind" | "list" | "listtype" | "policy" | "verdict" | "option"
+            | "preference" | "indicatortype" | "ioctype" => Meaning::Type,
+            "status" => Meaning::Status,
+            "enabled" | "isenabled" | "enable" => Meaning::Enabled,
+            "name" | "subject" | "source" | "reference" | "reporter" | "author" | "tag"
+            | "state" | "mx" | "isp" | "registrar" => Meaning::Remark,
+            _ => return None,
+        })
     };
-    (chosen.is_none() || !matches!(meaning, Meaning::Sender(_))).then_some(meaning)
+    let is_remark = ["by", "note", "comment", "remark", "reason", "description"]
+        .iter()
+        .any(|ending| word.trim_end_matches('s').ends_with(ending));
+    let singulars = [Some(word), word.strip_suffix('s'), word.strip_suffix("es")];
+    let other = if is_remark { Meaning::Remark } else { Meaning::Unknown };
+    singulars.into_iter().flatten().find_map(known).unwrap_or(other)
 }
 
 pub fn is_sender_title(title: &str) -> bool {
-    matches!(meaning(title, None), Some(Meaning::Sender(_)))
-}
-
-/// Whether a column of this title may hold what stands before the @.
-pub fn is_user_title(title: &str) -> bool {
-    ["user", "username", "localpart", "mailbox"].iter().any(|known| is_same_title(known, title))
+    matches!(meaning(title), Meaning::Entry(..))
 }
 
 pub fn is_same_title(one: &str, other: &str) -> bool {
@@ -86,18 +167,63 @@ pub fn is_same_title(one: &str, other: &str) -> bool {
     !one.is_empty() && letters(one).eq(letters(other))
 }
 
-/// The effect that a word such as "denied" or "whitelist_domains" names.
+/// What a cell in a type column says.
+pub enum Type {
+    Side(Effect<'static>),
+    Value(Kind),
+    /// Such as a file's hash.
+    NotInMail,
+}
+
+pub fn type_of(cell: &str) -> Option<Type> {
+    const NOT_IN_MAIL: [&str; 11] = [
+        "file",
+        "md5",
+        "sha1",
+        "sha2",
+        "sha5",
+        "registry",
+        "mutex",
+        "command",
+        "urlpath",
+        "recipient",
+        "metadata",
+    ];
+    let mut letters = [0; MAX_TITLE_LETTERS];
+    Some(Type::Value(match spell(cell, &mut letters)? {
+        "email" | "emailaddress" | "address" | "mail" => &[Sender, Link],
+        "sender" | "from" | "emailsrc" | "emailreplyto" => &[Sender],
+        "domain" | "domainname" | "subdomain" | "host" | "hostname" | "fqdn" | "domainip"
+        | "hostnameport" | "domainport" => &[Sender, Link, Client, Helo],
+        "ip" | "ipaddress" | "ipv4" | "ipv6" | "ipv4address" | "ipv6address" | "cidr"
+        | "network" | "ipport" => IP,
+        "client" | "ipsrc" | "ipsrcport" => CLIENT,
+        "ipdst" | "ipdstport" => &[Link, Client],
+        "helo" => HELO,
+        "url" => URL,
+        "subject" | "emailsubject" => &[Subject],
+        // How the value is written, or why it is listed.
+        "" | "exact" | "wildcard" | "pattern" | "spam" | "spammer" | "phishing" | "scam"
+        | "fraud" | "malware" | "abuse" | "disposable" => ANY,
+        word if NOT_IN_MAIL.iter().any(|start| word.starts_with(start)) => {
+            return Some(Type::NotInMail);
+        }
+        _ => return side(cell).map(Type::Side),
+    }))
+}
+
+/// The effect that a word such as "denied", "W" or "whitelist_domains" names.
 pub fn side(word: &str) -> Option<Effect<'static>> {
-    const ENDINGS: [&[u8]; 6] = [b"senders", b"domains", b"emails", b"addresses", b"from", b""];
+    const ENDINGS: [&str; 7] = ["senders", "domains", "emails", "addresses", "ips", "from", ""];
     let mut letters = [0; MAX_TITLE_LETTERS];
     let letters = spell(word, &mut letters)?;
-    match ENDINGS.iter().find_map(|ending| letters.strip_suffix(*ending))? {
-        b"allow" | b"allowed" | b"allowlist" | b"white" | b"whitelist" | b"whitelisted"
-        | b"welcomelist" | b"accept" | b"permit" | b"safe" | b"safelist" | b"trusted" => {
+    match ENDINGS.iter().find_map(|ending| letters.strip_suffix(ending))? {
+        "allow" | "allowed" | "allowlist" | "w" | "wl" | "white" | "whitelist" | "whitelisted"
+        | "welcomelist" | "accept" | "permit" | "safe" | "safelist" | "trusted" => {
             Some(Effect::Allow)
         }
-        b"block" | b"blocked" | b"blocklist" | b"black" | b"blacklist" | b"blacklisted"
-        | b"deny" | b"denied" | b"denylist" | b"banned" => Some(Effect::Block),
+        "block" | "blocked" | "blocklist" | "b" | "bl" | "black" | "blacklist" | "blacklisted"
+        | "deny" | "denied" | "denylist" | "banned" => Some(Effect::Block),
         _ => None,
     }
 }
@@ -111,16 +237,16 @@ pub fn says_no(cell: &str) -> bool {
 }
 
 /// Letters and digits in lower case, so that `E-mail address` is `email_address`. A text that
-/// could be a sender is no title.
-fn spell<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a [u8]> {
+/// could be a sender is no title, and neither is one in another script.
+fn spell<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a str> {
     let mut length = 0;
-    for byte in title.bytes() {
-        if byte.is_ascii_alphanumeric() {
-            *letters.get_mut(length)? = byte.to_ascii_lowercase();
+    for c in title.chars() {
+        if c.is_ascii_alphanumeric() {
+            *letters.get_mut(length)? = c.to_ascii_lowercase() as u8;
             length += 1;
-        } else if matches!(byte, b'@' | b'.') {
+        } else if matches!(c, '@' | '.') || c.is_alphabetic() {
             return None;
         }
     }
-    Some(&letters[..length])
+    str::from_utf8(&letters[..length]).ok()
 }

@@ -16,9 +16,7 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
         (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,
         (Format::Auto | Format::Fingerprints, Some(format)) => format,
         (Format::Auto | Format::Fingerprints, None) => match lines() {
-            Format::Plain | Format::Access if is_table(head, options.column.as_deref()) => {
-                Format::Csv
-            }
+            Format::Plain | Format::Access if is_table(head, options) => Format::Csv,
             format => format,
         },
         (Format::Plain, _) => lines(),
@@ -27,12 +25,13 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
 }
 
 /// Whatever makes sense as lines is read so, unless a header says otherwise.
-fn is_table(head: &str, chosen: Option<&str>) -> bool {
-    let (mut readable, mut unreadable, mut has_entry) = (0, 0, false);
+fn is_table(head: &str, options: &ReadOptions) -> bool {
+    let (mut readable, mut unreadable, mut has_entry, mut is_any_split) = (0, 0, false, false);
     let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
     for line in head.lines().filter(is_content).take(SAMPLE_LINES) {
         let mut has_problem = false;
         let is_split = line.split(' ').next().is_some_and(|word| word.contains([',', ';', '\t']));
+        is_any_split |= line.contains([',', ';', '\t', '|']);
         text::parse_line(line, 1, &mut |_, item| {
             has_problem |= matches!(item, Item::Problem(_));
             // What follows a separator is as likely a cell as a remark.
@@ -41,14 +40,7 @@ fn is_table(head: &str, chosen: Option<&str>) -> bool {
         });
         *(if has_problem { &mut unreadable } else { &mut readable }) += 1;
     }
-    if unreadable == 0 && chosen.is_none() {
-        return false;
-    }
-    let sample = Sample::new(head, chosen);
-    let (width, rows) = sample.shape();
-    // One row may be a mistyped entry, and two cells around a tab a line of an access table.
-    let is_regular = rows > 1 && width > if has_entry && sample.is_split_at_tabs() { 2 } else { 1 };
-    sample.has_header() || is_regular && unreadable > readable || chosen.is_some() && width > 1
+    is_any_split && Sample::new(head, options).is_table(readable >= unreadable, has_entry)
 }
 
 fn refuse_other_files(head: &str) -> Result<(), Fault> {

@@ -7,8 +7,10 @@ use crate::address::KeyError;
 use crate::entry::{EntryError, FieldSet};
 
 const EXCERPT_CHARS: usize = 100;
-const SWITCHED_OFF: &str = "the row is marked as disabled by its column \"enabled\"; \
-    if it should apply, change that cell, or remove or rename the column";
+const COLUMNS: &str =
+    "--columns or columns = { sender = \"...\", recipient = \"...\", action = \"...\" }";
+const SWITCHED_OFF: &str =
+    "the row is marked as disabled; if it should apply, change that cell or rename its column";
 
 /// The list as a whole cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -64,14 +66,19 @@ pub(super) enum Fault {
     OpenQuote(u64),
     #[error(
         "the senders could be in any of the columns {0}; name one with --column or column = \"...\", \
-         or set format = \"plain\" if every cell is a sender"
+         or each with {COLUMNS}, or set format = \"plain\" if every cell is a sender"
     )]
     WhichColumn(String),
     #[error(
-        "column \"{0}\" may hold the users of these domains; join the two into addresses, \
-         or name the domains with --column or column = \"...\" to list them whole"
+        "column {1} may say whose entry a row is, or be a part of the entry in column {0}; \
+         say what they are with {COLUMNS}, and leave out what is only a remark"
     )]
-    SplitAddress(String),
+    SecondColumn(String, String),
+    #[error(
+        "column {0} holds \"{1}\", which may mean that a row allows or blocks; write allow or block \
+         there, or name the other columns with {COLUMNS} if it is only a remark"
+    )]
+    UnknownType(String, String),
     #[error("there is no column \"{0}\"; choose one of {1}")]
     NoColumn(String, String),
     #[error("line {0} is not valid JSON; check its quotes, commas and brackets")]
@@ -85,6 +92,11 @@ pub(super) enum Fault {
          name the array, or the field of its objects, with --column or column = \"...\""
     )]
     WhichArray(String, String),
+    #[error(
+        "the key \"{0}\" may say whose list this is; give each entry a field \"recipient\", \
+         or name the array with --column or column = \"...\" if it is for everybody"
+    )]
+    OwnerKey(String),
     #[error(
         "the JSON object has both a sender and an array of them; \
          name one with --column or column = \"...\""
@@ -163,6 +175,26 @@ pub(super) enum Cause {
     SwitchedOff,
     #[error("the action is unknown; use allow, block or one of an access table, such as REJECT")]
     ActionCell,
+    #[error("the row's type is unknown; write allow, block or a kind of value, such as domain")]
+    TypeCell,
+    #[error("the row has no owner; fill it in, with * for every recipient")]
+    NoOwner,
+    #[error(
+        "the recipient is no mailbox or domain; write it in full, and join the addresses to a table \
+         that holds numbers"
+    )]
+    OwnerCell,
+    #[error("a field may say whose entry this is; say what the fields are with {COLUMNS}")]
+    LateOwner,
+    #[error("the row has more cells than the header; remove the delimiter from its text")]
+    ExtraCells,
+    #[error(
+        "a row with an owner holds one address, domain or glob; give each its own row, \
+         and put anything else into another list"
+    )]
+    CustomerCell,
+    #[error("this preference cannot be honoured; use whitelist_from and blacklist_from alone")]
+    ListPreference,
     #[error("this is not valid JSON; check its quotes, commas and brackets")]
     JsonLine,
     #[error("a sender, condition or action is not a string; put it in quotes")]

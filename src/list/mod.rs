@@ -10,6 +10,7 @@ mod error;
 mod files;
 mod input;
 mod json;
+mod layout;
 mod name;
 mod network;
 mod notice;
@@ -29,6 +30,7 @@ use crate::entry::{Entry, FieldSet};
 use error::{Cause, Fault};
 use out::{Out, Sink};
 
+pub use columns::Columns;
 pub use error::{ListError, Problem};
 pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
@@ -36,7 +38,7 @@ pub use notice::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 4;
+pub const READER_VERSION: u32 = 5;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -82,12 +84,24 @@ pub struct ReadOptions {
     pub format: Format,
     /// The CSV column (its title, or its number from 1) or the JSON field that holds the senders.
     pub column: Option<String>,
+    #[serde(skip_serializing_if = "Columns::is_empty")]
+    pub columns: Columns,
     /// The fields of lines that name none. Without any, the file's name and the line tell.
     #[serde(skip_serializing_if = "FieldSet::is_empty")]
     pub fields: FieldSet,
     /// Entries without an action allow, so no remark that might narrow one is passed over.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_allow_list: bool,
+}
+
+impl ReadOptions {
+    /// What `columns` and `column` name together.
+    fn all_columns(&self) -> Columns {
+        Columns {
+            sender: self.columns.sender.clone().or(self.column.clone()),
+            ..self.columns.clone()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

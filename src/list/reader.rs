@@ -52,16 +52,17 @@ impl Framer {
         if options.format == Format::Fingerprints && !window.is_plain_text() {
             return Ok(Self::Fingerprints { window, read: 0 });
         }
-        let (window, column) = (window.into_text()?, options.column.as_deref());
+        let window = window.into_text()?;
         let name = Name::new(name);
         let fields = name.fields(options.fields)?;
+        let options = &ReadOptions { fields, ..options.clone() };
         let format = detect::format(&window.head(), &name, options)?;
         Ok(match format {
             Format::Csv => {
-                let layout = csv::Sample::new(&window.head(), column).layout()?;
-                Self::Csv(csv::Framer::new(window, layout))
+                let table = csv::Sample::new(&window.head(), options).into_table()?;
+                Self::Csv(csv::Framer::new(window, table))
             }
-            Format::Json => Self::Json(json::Framer::new(window, column)?),
+            Format::Json => Self::Json(json::Framer::new(window, options)?),
             _ => Self::Text(text::Framer::new(window, format, fields, options.is_allow_list)),
         })
     }

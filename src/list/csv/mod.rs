@@ -1,47 +1,64 @@
 //! Tables, as spreadsheets and databases export them.
 
-mod layout;
 mod rows;
+mod sample;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::columns;
+use data_encoding::HEXLOWER;
+
+use super::columns::{Meaning, is_same_title};
 use super::input::{Window, count_lines};
+use super::layout::{Layout, Platform};
+use super::row::{self, Cells, Content};
 use super::tail::Tail;
-use super::{Cause, Fault, Out, Sink, row, text};
+use super::{Cause, Fault, Out, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
-use rows::{Row, Rows};
+use rows::{Row, Rows, Syntax};
 
-pub use layout::{Layout, Sample};
+pub use sample::Sample;
+
+pub struct Table {
+    syntax: Syntax,
+    /// What stands above this line is a title or the header.
+    first_line: u64,
+    /// That of the header, or else of the narrowest row.
+    width: usize,
+    /// A list of lines that was pasted into a spreadsheet.
+    is_one_column: bool,
+    /// With no columns, every cell is an entry.
+    layout: Layout,
+}
 
 pub struct Framer {
     window: Window,
-    layout: Arc<Layout>,
+    table: Arc<Table>,
     next_line: u64,
 }
 
 /// Whole rows.
 pub struct Part {
     bytes: Vec<u8>,
-    layout: Arc<Layout>,
+    table: Arc<Table>,
     first_line: u64,
 }
 
 impl Framer {
-    pub fn new(window: Window, layout: Layout) -> Self {
-        Self { window, layout: Arc::new(layout), next_line: 1 }
+    pub fn new(window: Window, table: Table) -> Self {
+        Self { window, table: Arc::new(table), next_line: 1 }
     }
 
     pub fn next(&mut self) -> Result<Option<Part>, Fault> {
-        let (first_line, delimiter) = (self.next_line, self.layout.delimiter);
+        let (first_line, syntax) = (self.next_line, self.table.syntax);
         let bytes = self.window.take_whole(first_line, |bytes, at_end| {
             let line_of = |at| first_line + count_lines(&bytes[..at]);
-            rows::cut(bytes, delimiter, at_end).map_err(|at| Fault::OpenQuote(line_of(at)))
+            rows::cut(bytes, syntax, at_end).map_err(|at| Fault::OpenQuote(line_of(at)))
         })?;
         Ok(bytes.map(|bytes| {
             self.next_line += count_lines(&bytes);
-            Part { bytes, layout: self.layout.clone(), first_line }
+            Part { bytes, table: self.table.clone(), first_line }
         }))
     }
 }
@@ -49,49 +66,65 @@ impl Framer {
 impl Part {
     pub fn parse(&self, sink: Sink) {
         let text = lossy(&self.bytes);
-        let mut rows = Rows::new(&text, self.layout.delimiter, self.first_line);
+        let mut rows = Rows::new(&text, self.table.syntax, self.first_line);
         while let Some(row) = rows.next() {
-            let out = &mut Out::new(row.line, row.text, Default::default(), sink);
-            if let Err(cause) = read(&row, &self.layout, out) {
+            let out = &mut self.table.layout.out(row.line, row.text, sink);
+            if let Err(cause) = self.table.read(&row, out) {
                 out.problem(&cause);
             }
         }
     }
 }
 
-#[inline]
-fn read(row: &Row, layout: &Layout, out: &mut Out) -> Result<(), Cause> {
-    if row.is_comment() {
-        return Ok(());
-    }
-    let Some(column) = layout.sender else {
-        return row.filled().try_for_each(|cell| row::emit(cell, Tail::of(Effect::Listed), out));
-    };
-    let cell = row.cell(column);
-    let read = match row.line < layout.first_line {
-        true => Err(Cause::AboveHeader),
-        false => entries(row, cell, layout, out),
-    };
-    let is_title =
-        || row.line < layout.first_line && !cell.contains('@') && !row::holds_sender(cell);
-    match read {
-        Err(_) if row.filled().next().is_none() => {}
-        Err(_) if is_title() || layout.is_header(cell) || columns::is_sender_title(cell) => {
+impl Table {
+    #[inline]
+    fn read(&self, row: &Row, out: &mut Out) -> Result<(), Cause> {
+        let layout = &self.layout;
+        if row.is_comment() || row.is_frame() {
+            return Ok(());
+        }
+        if layout.meanings.is_empty() {
+            return row.filled().try_for_each(|it| row::emit(it, Tail::of(Effect::Listed), out));
+        }
+        if row.line < self.first_line || self.is_header(row) {
+            let is_entry = |(&meaning, cell): (&Meaning, &str)| {
+                matches!(meaning, Meaning::Entry(..)) && Content::of(cell).is_entry()
+            };
+            if layout.meanings.iter().zip(row.cells).any(is_entry) {
+                return Err(Cause::AboveHeader);
+            }
             out.skip("a title or header");
+            return Ok(());
         }
-        Err(_) if layout.is_one_column && row.line >= layout.first_line => {
-            text::parse_line(cell, row.line, out.sink);
+        if layout.has_owners && row.cells.len() > self.width {
+            return Err(Cause::ExtraCells);
         }
-        read => return read,
+        let columns = layout.meanings.iter().zip(row.cells).filter(|it| *it.0 != Meaning::Remark);
+        let cells: Cells = columns.map(|(&meaning, cell)| (meaning, self.decoded(cell))).collect();
+        match row::read(&cells, layout, Effect::Listed, out) {
+            Err(_) if self.is_one_column && !layout.has_owners => {
+                text::read_alone(&mut layout.out(row.line, &row.cells[0], out.sink));
+                Ok(())
+            }
+            read => read,
+        }
     }
-    Ok(())
-}
 
-#[inline]
-fn entries(row: &Row, sender: &str, layout: &Layout, out: &mut Out) -> Result<(), Cause> {
-    let mut tail = Tail::of(Effect::Listed);
-    for &(column, meaning) in &layout.others {
-        row::add_cell(&mut tail, meaning, row.cell(column))?;
+    /// Exports that were joined into one file repeat their header.
+    #[inline]
+    fn is_header(&self, row: &Row) -> bool {
+        let mut pairs = self.layout.titles.iter().zip(row.cells).filter(|it| !it.0.is_empty());
+        let is_same =
+            |(title, cell): (&String, &str)| !cell.contains('@') && is_same_title(title, cell);
+        pairs.next().is_some_and(is_same) && pairs.all(is_same)
     }
-    row::emit(sender, tail, out)
+
+    /// amavis keeps addresses in `bytea` columns, which psql prints in hex.
+    #[inline]
+    fn decoded<'a>(&self, cell: &'a str) -> Cow<'a, str> {
+        let is_amavis = self.layout.platform == Some(Platform::Amavis);
+        let hex = is_amavis.then(|| cell.trim_ascii().strip_prefix("\\x")).flatten();
+        let bytes = hex.and_then(|hex| HEXLOWER.decode(hex.as_bytes()).ok());
+        bytes.map_or(cell.into(), |bytes| lossy(&bytes).into_owned().into())
+    }
 }

@@ -2,6 +2,12 @@
 
 use crate::list::words::trim;
 
+#[derive(Clone, Copy)]
+pub struct Syntax {
+    pub delimiter: u8,
+    pub has_quotes: bool,
+}
+
 pub struct Rows<'a> {
     text: &'a str,
     first_line: u64,
@@ -17,9 +23,13 @@ pub struct Row<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(text: &'a str, delimiter: u8, first_line: u64) -> Self {
+    pub fn new(text: &'a str, syntax: Syntax, first_line: u64) -> Self {
         let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        builder
+            .delimiter(syntax.delimiter)
+            .quoting(syntax.has_quotes)
+            .has_headers(false)
+            .flexible(true);
         let reader = builder.from_reader(text.as_bytes());
         Self { text, first_line, reader, cells: csv::StringRecord::new() }
     }
@@ -39,11 +49,6 @@ impl<'a> Rows<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// Spreadsheets leave out empty cells at the end of a row.
-    pub fn cell(&self, column: usize) -> &'a str {
-        self.cells.get(column).unwrap_or_default()
-    }
-
     pub fn filled(&self) -> impl Iterator<Item = &'a str> {
         self.cells.iter().map(trim).filter(|cell| !cell.is_empty())
     }
@@ -51,13 +56,26 @@ impl<'a> Row<'a> {
     pub fn is_comment(&self) -> bool {
         self.text.starts_with('#')
     }
+
+    /// An empty row, or what mysql, psql and Markdown put around the rows: rules and `(2 rows)`.
+    #[inline]
+    pub fn is_frame(&self) -> bool {
+        let is_count = |text: &str| {
+            let words = text.trim_start_matches('(').split_once(' ');
+            words.is_some_and(|(number, rest)| {
+                number.parse::<u64>().is_ok() && (text.starts_with('(') || rest.starts_with("row"))
+            })
+        };
+        self.text.bytes().all(|byte| b"-+=:|,;\" \t".contains(&byte))
+            || self.cells.len() == 1 && self.text.ends_with(')') && is_count(self.text)
+    }
 }
 
 /// The length of the whole rows at the start of `bytes`. The error is the place of a quote that
 /// would swallow the rows after it.
-pub fn cut(bytes: &[u8], delimiter: u8, at_end: bool) -> Result<Option<usize>, usize> {
-    let ends_cell = |byte: &u8| [delimiter, b'\n', b'\r'].contains(byte);
-    let mut quotes = memchr::memchr_iter(b'"', bytes).peekable();
+pub fn cut(bytes: &[u8], syntax: Syntax, at_end: bool) -> Result<Option<usize>, usize> {
+    let ends_cell = |byte: &u8| [syntax.delimiter, b'\n', b'\r'].contains(byte);
+    let mut quotes = memchr::memchr_iter(b'"', bytes).take_while(|_| syntax.has_quotes).peekable();
     let (mut whole, mut outside) = (None, 0..bytes.len());
     let last_row_end = |range: std::ops::Range<usize>| {
         memchr::memrchr(b'\n', &bytes[range.clone()]).map(|at| range.start + at + 1)

@@ -1,28 +1,44 @@
-//! JSON: an array of senders or of objects, perhaps inside an object, or one value a line.
+//! JSON: an array of entries or of objects, perhaps inside an object, or one value a line.
 
-mod scan;
+mod document;
 mod value;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::columns::{Meaning, meaning};
+use super::columns::{ANY, Kind, Meaning, fields_of, is_same_title, is_sender_title};
 use super::input::{Window, count_lines};
+use super::layout::{Layout, SAMPLE_ROWS};
+use super::row::{self, Cells, Content};
 use super::tail::Tail;
 use super::words::trim;
-use super::{Cause, Fault, Out, Sink, row, text};
+use super::{Cause, Fault, Out, ReadOptions, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
-use scan::{Scanner, Shape};
 use value::{Fields, Value};
 
+/// Other fields count by their names alone.
+const MAX_SAMPLED_FIELDS: usize = 100;
+
 pub struct Framer {
-    window: Window,
-    scanner: Scanner,
-    chosen: Option<Arc<str>>,
+    source: Source,
+    options: ReadOptions,
+    /// Told from the first objects.
+    layout: Option<Arc<Layout>>,
 }
 
-/// One sender or object of the list.
+enum Source {
+    Lines { window: Window, next_line: u64 },
+    Document(document::Batches),
+}
+
+#[derive(Default)]
+struct Elements {
+    text: String,
+    all: Vec<Element>,
+}
+
+/// One entry or object of the list.
 struct Element {
     range: Range<usize>,
     line: u64,
@@ -30,19 +46,21 @@ struct Element {
 }
 
 /// What the keys around an array say about its elements.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Listed,
-    Allow,
-    Block,
+#[derive(Clone, Copy)]
+struct Role {
+    allows: Option<bool>,
+    kind: Kind,
     /// The user chose another name, so only objects with that field count.
-    Aside,
+    is_aside: bool,
+}
+
+impl Role {
+    const PLAIN: Self = Self { allows: None, kind: ANY, is_aside: false };
 }
 
 pub struct Part {
-    bytes: Vec<u8>,
-    elements: Vec<Element>,
-    chosen: Option<Arc<str>>,
+    elements: Elements,
+    layout: Arc<Layout>,
 }
 
 pub fn is_json(head: &str) -> bool {
@@ -55,80 +73,143 @@ pub fn is_json(head: &str) -> bool {
 }
 
 /// JSON has none, but lists that are kept by hand do.
-fn is_comment(bytes: &[u8]) -> bool {
-    matches!(bytes, [b'#', ..] | [b'/', b'/', ..])
+fn is_comment(text: &str) -> bool {
+    text.starts_with('#') || text.starts_with("//")
 }
 
 fn after_comments(mut text: &str) -> &str {
-    while is_comment(text.trim_start().as_bytes()) {
+    while is_comment(text.trim_start()) {
         text = text.trim_start().split_once('\n').map_or("", |(_, rest)| rest);
     }
     text.trim_start()
 }
 
-impl Framer {
-    /// `chosen` is the `column` setting.
-    pub fn new(window: Window, chosen: Option<&str>) -> Result<Self, Fault> {
-        let shape = shape(&window.head(), chosen)?;
-        let chosen = chosen.map(Arc::from);
-        Ok(Self { window, scanner: Scanner::new(shape, chosen.clone()), chosen })
-    }
-
-    pub fn next(&mut self) -> Result<Option<Part>, Fault> {
-        let mut elements = Vec::new();
-        let bytes = self.window.take_whole(self.scanner.line(), |bytes, at_end| {
-            let length = self.scanner.scan(bytes, at_end, &mut elements)?;
-            Ok((length > 0 || at_end).then_some(length))
-        })?;
-        Ok(bytes.map(|bytes| Part { bytes, elements, chosen: self.chosen.clone() }))
-    }
+enum Shape {
+    /// An array, or arrays inside objects.
+    Document,
+    /// One object after another, on any number of lines.
+    Sequence,
+    Lines,
 }
 
 /// An object at the start is either the first of many or a wrapper around the list.
 fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
-    let (whole, head) = (head, after_comments(head));
+    let head = after_comments(head);
     let mut values = serde_json::Deserializer::from_str(head).into_iter();
     let first = match values.next() {
         Some(Ok(Value::Object(fields))) => fields,
-        _ if head.starts_with(['[', '{']) => return Ok(Shape::Document),
         _ if head.is_empty() || head.starts_with('"') => return Ok(Shape::Lines),
-        _ => {
-            return Err(Fault::Json(
-                1 + count_lines(&whole.as_bytes()[..whole.len() - head.len()]),
-            ));
-        }
+        _ => return Ok(Shape::Document),
     };
     let (text, rest) = head.split_at(values.byte_offset());
-    let names_sender = first.iter().any(|(name, value)| {
-        matches!(value, Value::Text(text) if row::holds_sender(text))
-            && matches!(meaning(name, chosen), Some(Meaning::Sender(_)))
+    let names_entry = first.iter().any(|(name, value)| {
+        matches!(value, Value::Text(text) if Content::of(text).is_address())
+            && chosen.map_or_else(|| is_sender_title(name), |it| is_same_title(it, name))
     });
     let has_array = |test| first.iter().any(|(_, value)| value.has_array(test));
+    let lists_entries = |array: &[Value]| {
+        array
+            .iter()
+            .any(|it| matches!(it, Value::Object(_)) || Content::of(&it.as_cell()).is_entry())
+    };
     if rest.trim().is_empty() {
-        if !names_sender && has_array(|_| true) {
+        if !names_entry && has_array(|_| true) {
             return Ok(Shape::Document);
         }
-        if chosen.is_none() && has_array(lists_senders) {
+        if chosen.is_none() && has_array(lists_entries) {
             return Err(Fault::WhichField);
         }
     }
     let is_alone_on_line = rest.lines().next().is_none_or(|after| after.trim().is_empty());
-    Ok(if is_alone_on_line && !text.contains('\n') { Shape::Lines } else { Shape::Objects })
+    Ok(if is_alone_on_line && !text.contains('\n') { Shape::Lines } else { Shape::Sequence })
 }
 
-fn lists_senders(array: &[Value]) -> bool {
-    array.iter().any(|value| match value {
-        Value::Text(text) => row::holds_sender(text),
-        value => matches!(value, Value::Object(_)),
-    })
+impl Framer {
+    pub fn new(window: Window, options: &ReadOptions) -> Result<Self, Fault> {
+        let chosen = options.all_columns().sender;
+        let source = match shape(&window.head(), chosen.as_deref())? {
+            Shape::Lines => Source::Lines { window, next_line: 1 },
+            Shape::Sequence => Source::Document(document::spawn(window, true, chosen)?),
+            Shape::Document => Source::Document(document::spawn(window, false, chosen)?),
+        };
+        Ok(Self { source, options: options.clone(), layout: None })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Part>, Fault> {
+        let elements = match &mut self.source {
+            Source::Document(batches) => batches.recv().ok().transpose()?,
+            Source::Lines { window, next_line } => lines(window, next_line)?,
+        };
+        let Some(elements) = elements else { return Ok(None) };
+        let layout = match self.layout.take().filter(|layout| !layout.titles.is_empty()) {
+            Some(layout) => layout,
+            None => Arc::new(elements.layout(&self.options)?),
+        };
+        Ok(Some(Part { elements, layout: self.layout.insert(layout).clone() }))
+    }
+}
+
+fn lines(window: &mut Window, next_line: &mut u64) -> Result<Option<Elements>, Fault> {
+    let bytes = window.take_whole(*next_line, |bytes, at_end| {
+        Ok(if at_end { Some(bytes.len()) } else { memchr::memrchr(b'\n', bytes).map(|at| at + 1) })
+    })?;
+    let Some(bytes) = bytes else { return Ok(None) };
+    let (text, mut start) = (lossy(&bytes).into_owned(), 0);
+    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    let ranges = ends.map(|end| std::mem::replace(&mut start, end + 1)..end);
+    let all =
+        ranges.zip(*next_line..).map(|(range, line)| Element { range, line, role: Role::PLAIN });
+    let all = all.collect();
+    *next_line += count_lines(&bytes);
+    Ok(Some(Elements { text, all }))
+}
+
+impl Elements {
+    fn iter(&self) -> impl Iterator<Item = (&str, &Element)> {
+        self.all.iter().map(|element| (trim(&self.text[element.range.clone()]), element))
+    }
+
+    /// Reads the first objects as the rows of a table.
+    fn layout(&self, options: &ReadOptions) -> Result<Layout, Fault> {
+        let (mut titles, mut rows) = (Vec::<String>::new(), Vec::new());
+        let is_chosen = !options.all_columns().is_empty();
+        let objects = self
+            .iter()
+            .filter(|(text, it)| text.starts_with('{') && (is_chosen || !it.role.is_aside));
+        let values = objects.take(SAMPLE_ROWS).filter_map(|it| serde_json::from_str(it.0).ok());
+        for value in values.collect::<Vec<_>>() {
+            for fields in records(&value).into_iter().take(SAMPLE_ROWS - rows.len()) {
+                for (name, _) in fields {
+                    if titles.len() < MAX_SAMPLED_FIELDS && !titles.iter().any(|it| it == name) {
+                        titles.push(name.to_string());
+                    }
+                }
+                let cell = |title| fields.iter().find(|it| it.0 == title).map(|it| it.1.as_cell());
+                rows.push(titles.iter().map(|it| cell(&**it).unwrap_or_default().into()).collect());
+            }
+        }
+        Layout::new(titles, &rows, options, false)
+    }
+}
+
+/// The object itself, or the attributes of a MISP event or object.
+fn records<'v>(value: &'v Value) -> smallvec::SmallVec<[&'v Fields<'v>; 1]> {
+    let event = value.get("Event").filter(|it| it.get("Attribute").is_some()).unwrap_or(value);
+    match (value, event.get("Attribute")) {
+        (Value::Array(values), _) => values.iter().flat_map(records).collect(),
+        (_, Some(attributes @ Value::Array(_))) => {
+            [attributes].into_iter().chain(event.get("Object")).flat_map(records).collect()
+        }
+        (Value::Object(fields), _) => [fields].into(),
+        _ => Default::default(),
+    }
 }
 
 impl Part {
     pub fn parse(&self, sink: Sink) {
-        for Element { range, line, role } in &self.elements {
-            let text = &lossy(&self.bytes[range.clone()]);
-            let out = &mut Out::new(*line, trim(text), Default::default(), sink);
-            if let Err(cause) = self.read(*role, out) {
+        for (text, &Element { line, role, .. }) in self.elements.iter() {
+            let out = &mut self.layout.out(line, text, sink);
+            if let Err(cause) = self.read(role, out) {
                 out.problem(&cause);
             }
         }
@@ -136,65 +217,74 @@ impl Part {
 
     #[inline]
     fn read(&self, role: Role, out: &mut Out) -> Result<(), Cause> {
-        if out.text.is_empty() || is_comment(out.text.as_bytes()) {
+        if out.text.is_empty() || is_comment(out.text) {
             return Ok(());
         }
-        let tail = Tail::of(match role {
-            Role::Allow => Effect::Allow,
-            Role::Block => Effect::Block,
-            Role::Listed | Role::Aside => Effect::Listed,
-        });
-        let chosen = self.chosen.as_deref();
-        match (serde_json::from_str(out.text).map_err(|_| Cause::JsonLine)?, role) {
-            (Value::Object(fields), _) => object(&fields, chosen, tail, out),
-            (Value::Null, _) | (_, Role::Aside) => Ok(()),
-            (Value::Text(line), Role::Listed) => {
-                text::parse_line(&line, out.number, out.sink);
-                Ok(())
-            }
-            (Value::Text(cell), _) => row::emit(&cell, tail, out),
-            _ => Err(Cause::JsonValue),
-        }
-    }
-}
-
-fn object<'a>(
-    fields: &'a Fields,
-    chosen: Option<&str>,
-    mut tail: Tail<'a>,
-    out: &mut Out,
-) -> Result<(), Cause> {
-    let (mut best, mut is_tied) = (None, false);
-    for (name, value) in fields {
-        match (meaning(name, chosen), value) {
-            (None, _) | (_, Value::Null) => {}
-            (_, Value::Text(text)) if trim(text).is_empty() => {}
-            (Some(Meaning::Sender(clarity)), _) => match best {
-                Some((rival, _)) if rival > clarity => {}
-                Some((rival, _)) if rival == clarity => is_tied = true,
-                _ => (best, is_tied) = (Some((clarity, value)), false),
+        let side = role.allows.map(|allows| if allows { Effect::Allow } else { Effect::Block });
+        match serde_json::from_str(out.text).map_err(|_| Cause::JsonLine)? {
+            object @ Value::Object(_) => self.object(&object, role, side, out),
+            Value::Null => {}
+            _ if role.is_aside => {}
+            // Only an object can say whose entry it is.
+            Value::Text(_) if self.layout.has_owners => return Err(Cause::NoOwner),
+            Value::Text(text) => match (fields_of(role.kind, out.fields), side) {
+                (None, _) => out.skip(row::OTHER_FIELD),
+                (Some(fields), None) => {
+                    text::read_alone(&mut Out { text: &text, fields, sink: out.sink, ..*out });
+                }
+                (Some(fields), Some(side)) => {
+                    out.fields = fields;
+                    return row::emit(trim(&text), Tail::of(side), out);
+                }
             },
-            (Some(meaning), Value::Text(text)) => row::add_cell(&mut tail, meaning, text)?,
-            (Some(Meaning::Enabled), Value::False) => return Err(Cause::SwitchedOff),
-            (Some(Meaning::Side | Meaning::Enabled), _) => {}
-            (Some(_), _) => return Err(Cause::JsonValue),
+            _ => return Err(Cause::JsonValue),
         }
+        Ok(())
     }
-    match best {
-        Some((_, value)) if !is_tied => senders(value, tail, out),
-        Some(_) => Err(Cause::SeveralFields),
-        None => Err(Cause::NoField),
-    }
-}
 
-fn senders(value: &Value, tail: Tail, out: &mut Out) -> Result<(), Cause> {
-    match value {
-        Value::Text(cell) => row::emit(cell, tail, out),
-        Value::Object(fields) => object(fields, None, tail, out),
-        Value::Array(values) => {
-            let results = values.iter().map(|value| senders(value, tail.clone(), out));
-            results.reduce(Result::and).unwrap_or(Ok(()))
+    fn object(&self, object: &Value, role: Role, side: Option<Effect<'static>>, out: &mut Out) {
+        let (all, effect) = (records(object), side.unwrap_or(Effect::Listed));
+        for &record in &all {
+            let is_chosen = |name| self.layout.columns.named().any(|it| is_same_title(it.0, name));
+            if role.is_aside && !record.iter().any(|(name, _)| is_chosen(name)) {
+                continue;
+            }
+            // A whole event would not show which of its attributes is meant.
+            let value = record.iter().find(|it| all.len() > 1 && it.0 == "value");
+            let value = value.map(|(_, value)| value.as_cell());
+            let text = value.as_deref().unwrap_or(out.text);
+            let out = &mut self.layout.out(out.number, text, out.sink);
+            if let Err(cause) = self.record(record, &effect, out) {
+                out.problem(&cause);
+            }
         }
-        Value::Null | Value::False | Value::Other => Err(Cause::JsonValue),
+    }
+
+    #[inline]
+    fn record(&self, record: &Fields, effect: &Effect, out: &mut Out) -> Result<(), Cause> {
+        let (layout, mut cells, mut several) = (&*self.layout, Cells::new(), None);
+        for (name, value) in record {
+            let sampled = layout.titles.iter().position(|title| title == name);
+            let meaning = sampled.map_or_else(|| layout.meaning_of(name), |at| layout.meanings[at]);
+            match (meaning, value) {
+                (Meaning::Remark | Meaning::Unknown, _) => {}
+                (Meaning::Entry(..), Value::Array(values)) => several = Some((meaning, values)),
+                (Meaning::Entry(..), Value::Object(inner)) => {
+                    let named = inner.iter().filter(|(name, _)| is_sender_title(name));
+                    cells.extend(named.map(|(_, value)| (meaning, value.as_cell())));
+                }
+                (Meaning::Status, Value::Array(_) | Value::Object(_)) => {}
+                (_, Value::Array(_) | Value::Object(_)) => return Err(Cause::JsonValue),
+                _ => cells.push((meaning, value.as_cell())),
+            }
+        }
+        let mut read = |cells: &Cells| match row::read(cells, layout, effect.clone(), out) {
+            Err(Cause::NoSender) => Err(Cause::NoField),
+            read => read,
+        };
+        let Some((meaning, values)) = several else { return read(&cells) };
+        let with =
+            |value| cells.iter().cloned().chain([(meaning, Value::as_cell(value))]).collect();
+        values.iter().map(|value| read(&with(value))).reduce(Result::and).unwrap_or(Ok(()))
     }
 }

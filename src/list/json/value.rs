@@ -5,6 +5,9 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
+use crate::list::row::Content;
+use crate::list::words::trim;
+
 pub type Fields<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
 
 pub enum Value<'a> {
@@ -12,13 +15,30 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
     Array(Vec<Value<'a>>),
     Object(Fields<'a>),
-    /// Or zero.
-    False,
-    /// True, or any other number.
-    Other,
+    Bool(bool),
+    Number(f64),
 }
 
 impl Value<'_> {
+    /// As a table would hold it. Of an array or object, that is its first address.
+    pub fn as_cell(&self) -> Cow<'_, str> {
+        let is_address = |cell: &Cow<str>| Content::of(cell).is_address();
+        let first = match self {
+            Self::Null => return "".into(),
+            Self::Text(text) => return trim(text).into(),
+            Self::Bool(truth) => return truth.to_string().into(),
+            Self::Number(number) => return number.to_string().into(),
+            Self::Array(values) => values.iter().map(Self::as_cell).find(is_address),
+            Self::Object(fields) => fields.iter().map(|it| it.1.as_cell()).find(is_address),
+        };
+        first.unwrap_or_default()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
     /// Whether an array that passes the test is reached through objects alone.
     pub fn has_array(&self, test: fn(&[Value]) -> bool) -> bool {
         match self {
@@ -49,19 +69,19 @@ impl<'a> Visitor<'a> for ValueVisitor {
     }
 
     fn visit_bool<E: Error>(self, truth: bool) -> Result<Value<'a>, E> {
-        Ok(if truth { Value::Other } else { Value::False })
+        Ok(Value::Bool(truth))
     }
 
-    fn visit_i64<E: Error>(self, _: i64) -> Result<Value<'a>, E> {
-        Ok(Value::Other)
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Value<'a>, E> {
+        Ok(Value::Number(number as f64))
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<Value<'a>, E> {
-        self.visit_bool(number != 0)
+        Ok(Value::Number(number as f64))
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Value<'a>, E> {
-        self.visit_bool(number != 0.0)
+        Ok(Value::Number(number))
     }
 
     fn visit_borrowed_str<E: Error>(self, text: &'a str) -> Result<Value<'a>, E> {

@@ -109,7 +109,10 @@ fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
 }
 
 /// The target, and why it is too likely an accident to stand without an action or a condition.
-fn parse_target<'a>(word: &'a str, out: &mut Out) -> Result<(Target<'a>, Option<Cause>), Cause> {
+pub fn parse_target<'a>(
+    word: &'a str,
+    out: &mut Out,
+) -> Result<(Target<'a>, Option<Cause>), Cause> {
     let word = word.strip_prefix('`').and_then(|word| word.strip_suffix('`')).unwrap_or(word);
     if let Some(network) = network::parse(word.trim_matches(['"', '\''])) {
         return Ok((Target::Network(network), None));

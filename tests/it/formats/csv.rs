@@ -142,7 +142,7 @@ fn an_access_table_from_a_database_keeps_its_allows() {
 #[test]
 fn a_column_that_narrows_the_entry_is_not_passed_over() {
     let split = "user,domain\npest,example.com\n";
-    assert_refused("export.csv", split, "join the two");
+    assert_refused("export.csv", split, "column \"user\" may say");
     try_read("export.csv", split, &column("domain")).unwrap().assert_clean(&["example.com"]);
     read("export.csv", "from,to\na@x.test,me@y.test\n")
         .assert_clean(&["a@x.test recipient=me@y.test"]);

@@ -48,8 +48,16 @@ fn ambiguous_json_asks_for_the_field() {
     let fields =
         r#"{"data":[{"who":"a@example.com"},{"who":"example.org","email":"me@own.test"}]}"#;
     try_read("list.json", fields, &column("who")).unwrap().assert_clean(&BOTH);
-    let unclear = r#"[{"who":"a@x.test"},{"email":"a@x.test","domain":"x.test"}]"#;
-    read("list.json", unclear).assert(&[], &[(1, "no field"), (1, "several fields")]);
+    assert_refused("list.json", r#"[{"email":"a@x.test","domain":"y.test"}]"#, "--column");
+    read("list.json", r#"[{"who":"a@x.test"}]"#).assert(&[], &[(1, "no field")]);
+    for owned in [
+        r#"{"ann@own.test":{"block":["x.test"]}}"#,
+        r#"{"block":["x.test"],"mailbox":"ann@own.test"}"#,
+        r#"{"ann":{"block":["x.test"]},"bo":{"block":["y.test"]}}"#,
+        r#"[{"sender":"x.test","for":{"email":"ann@own.test"}}]"#,
+    ] {
+        assert_refused("list.json", owned, "--column");
+    }
 }
 
 #[test]
@@ -88,4 +96,19 @@ fn an_object_that_is_switched_off_is_reported_and_not_applied() {
 {"email": "e@x.test", "active": false, "enabled": 7}"#;
     let off = "marked as disabled";
     read("list.jsonl", lines).assert(&["a@x.test", "e@x.test"], &[(2, off), (3, off), (4, off)]);
+}
+
+#[test]
+fn an_element_has_a_limit_and_a_document_has_none() {
+    let text = "x".repeat(1 << 20);
+    let elements = vec![format!(r#"{{"email":"a@x.test","n":"{text}"}}"#); 20].join(",");
+    assert_eq!(read("list.json", format!("[{elements}]")).entries.len(), 20);
+    assert_refused("list.json", format!("[[{elements}]]"), "is longer than");
+}
+
+#[test]
+fn an_owner_that_appears_late_is_not_passed_over() {
+    let early = "{\"email\":\"a@x.test\"}\n".repeat(600);
+    let read = read("list.jsonl", early + r#"{"email":"b@x.test","owner":"ann@own.test"}"#);
+    read.assert(&["a@x.test"; 600], &[(601, "whose entry")]);
 }

@@ -10,6 +10,7 @@ mod postfix;
 mod printing;
 mod public_lists;
 mod regexes;
+mod tables;
 
 use std::io::Cursor;
 use std::process::Command;

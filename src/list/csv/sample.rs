@@ -1,0 +1,168 @@
+//! Finding the delimiter and the header in the first rows of a table.
+
+use std::cmp::Reverse;
+
+use super::Table;
+use super::rows::{Rows, Syntax};
+use crate::list::columns::{Columns, Meaning, is_same_title, meaning, side};
+use crate::list::layout::{Layout, Platform, SAMPLE_ROWS};
+use crate::list::row::Content;
+use crate::list::words::trim;
+use crate::list::{Fault, ReadOptions, parse_entry};
+
+const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
+/// A title may name an author or a site. Under more rows than this, a header is a repeat.
+const MAX_ENTRIES_ABOVE_HEADER: usize = 2;
+
+struct SampleRow {
+    line: u64,
+    is_comment: bool,
+    has_quotes: bool,
+    /// It is no entry such as `email REJECT`, and holds none.
+    may_be_header: bool,
+    cells: Vec<String>,
+    /// How many of its cells hold an entry.
+    entries: usize,
+}
+
+impl SampleRow {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn is_data(&self) -> bool {
+        !self.is_comment && self.entries > 0
+    }
+}
+
+/// The first rows, split at the delimiter that suits them best.
+pub struct Sample<'a> {
+    delimiter: u8,
+    rows: Vec<SampleRow>,
+    /// The row of titles that we know.
+    header: Option<usize>,
+    options: &'a ReadOptions,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(head: &str, options: &'a ReadOptions) -> Self {
+        let samples = DELIMITERS.into_iter().map(|delimiter| Self::split(head, delimiter, options));
+        samples.max_by_key(Self::fit).expect("there are delimiters")
+    }
+
+    fn split(head: &str, delimiter: u8, options: &'a ReadOptions) -> Self {
+        let mut reader = Rows::new(head, Syntax { delimiter, has_quotes: true }, 1);
+        let (mut rows, mut room) = (Vec::new(), SAMPLE_ROWS);
+        while let Some(row) = reader.next().filter(|_| room > 0) {
+            if row.is_frame() {
+                continue;
+            }
+            let cells: Vec<String> = row.cells.iter().map(|cell| trim(cell).into()).collect();
+            let entries = cells.iter().filter(|cell| Content::of(cell).is_entry()).count();
+            let may_be_header =
+                entries == 0 && !row.text.contains('@') && parse_entry(row.text).is_err();
+            let (is_comment, has_quotes) = (row.is_comment(), row.text.contains('"'));
+            room -= usize::from(!is_comment);
+            rows.push(SampleRow {
+                line: row.line,
+                is_comment,
+                has_quotes,
+                may_be_header,
+                cells,
+                entries,
+            });
+        }
+        let header = known_header(&rows, &options.all_columns());
+        Self { delimiter, rows, header, options }
+    }
+
+    fn fit(&self) -> (bool, usize, usize) {
+        let cells = self.rows.iter().filter(|row| !row.is_comment).map(|row| row.cells.len());
+        (self.has_header(), self.data().count(), cells.sum())
+    }
+
+    fn data(&self) -> impl Iterator<Item = &SampleRow> {
+        self.rows.iter().filter(|row| row.is_data())
+    }
+
+    /// Whether a header names the entries' column, beside others.
+    fn has_header(&self) -> bool {
+        let fits_rows = self.data().next().is_none() || self.data().any(|row| row.cells.len() > 1);
+        let header = self.header.map(|at| &self.rows[at]);
+        fits_rows && header.is_some_and(|row| row.filled() > 1)
+    }
+
+    /// Whether a file whose name does not tell is a table, given what comes of reading it as lines.
+    pub fn is_table(&self, are_most_readable: bool, has_entry: bool) -> bool {
+        let (width, rows) = self.shape();
+        let is_even = self.data().all(|row| row.cells.len() == width);
+        let has_titles = self.header().is_some_and(|at| self.rows[at].filled() == width);
+        // As lines, such rows would list the owner in their first column.
+        let has_sides = self.data().any(|row| row.cells[1..].iter().any(|it| side(it).is_some()));
+        // One row may be a mistyped entry, and two cells around a tab a line of an access table.
+        let least_width = if has_entry && self.delimiter == b'\t' { 3 } else { 2 };
+        let is_regular = rows > 1 && width >= least_width && !are_most_readable;
+        self.has_header() && self.header.is_some_and(|at| !self.rows[at].is_comment)
+            || width > 1 && !self.options.all_columns().is_empty()
+            || width > 1 && is_even && (has_titles || has_sides && width > 2)
+            || is_regular
+    }
+
+    /// The fewest cells that a row with an entry has, and how many such rows there are.
+    fn shape(&self) -> (usize, usize) {
+        (self.data().map(|row| row.cells.len()).min().unwrap_or(0), self.data().count())
+    }
+
+    /// Unknown titles stand just above the first entry.
+    fn header(&self) -> Option<usize> {
+        self.header.or_else(|| {
+            let above = self.rows.iter().position(SampleRow::is_data)?.checked_sub(1)?;
+            (self.rows[above].may_be_header && !self.rows[above].is_comment).then_some(above)
+        })
+    }
+
+    pub fn into_table(self) -> Result<Table, Fault> {
+        let header = self.header();
+        let width = self.data().map(|row| row.cells.len()).max().unwrap_or(0);
+        let is_all_entries = header.is_none()
+            && self.options.all_columns().is_empty()
+            && self.data().all(|row| row.entries == row.filled())
+            && (self.shape().0 < width || self.shape().1 == 1 && width > 1);
+        let under = self.rows[header.map_or(0, |at| at + 1)..].iter().filter(|it| !it.is_comment);
+        let header = header.map(|at| &self.rows[at]);
+        let titles = header.map_or(Vec::new(), |row| row.cells.clone());
+        let rows: Vec<_> = under.map(|row| row.cells.clone()).filter(|it| *it != titles).collect();
+        let rows = if is_all_entries { &[][..] } else { &rows };
+        let layout = Layout::new(titles, rows, self.options, true)?;
+        // mysql and psql quote nothing, and a quote that a customer typed must swallow no rows.
+        let is_dump = layout.has_owners && matches!(self.delimiter, b'\t' | b'|');
+        let has_quotes = !is_dump || header.is_some_and(|row| row.has_quotes);
+        Ok(Table {
+            syntax: Syntax { delimiter: self.delimiter, has_quotes },
+            first_line: header.map_or(0, |row| row.line + 1),
+            width: header.map_or(self.shape().0, |row| row.cells.len()),
+            is_one_column: self.rows.iter().all(|row| row.is_comment || row.cells.len() == 1),
+            layout,
+        })
+    }
+}
+
+/// Of several rows it is the one with the most known titles, since "Senders" may be the title of
+/// the whole table.
+fn known_header(rows: &[SampleRow], columns: &Columns) -> Option<usize> {
+    let names_entries = |title: &String| {
+        matches!(meaning(title), Meaning::Entry(..) | Meaning::Condition(_))
+            || columns.named().any(|(name, _)| is_same_title(name, title))
+    };
+    let is_header = |&at: &usize| {
+        let (row, below) = (&rows[at], rows[at..].iter().find(|row| row.is_data()));
+        row.may_be_header
+            && (row.cells.iter().any(names_entries) || Platform::of(&row.cells).is_some())
+            && (!row.is_comment || below.is_some_and(|it| it.cells.len() == row.cells.len()))
+    };
+    let known =
+        |at: usize| rows[at].cells.iter().filter(|it| meaning(it) != Meaning::Unknown).count();
+    let end = (0..rows.len()).filter(|&at| rows[at].is_data()).nth(MAX_ENTRIES_ABOVE_HEADER);
+    let candidates = (0..end.unwrap_or(rows.len())).filter(is_header);
+    candidates.max_by_key(|&at| (rows[at].filled() > 1, known(at), Reverse(at)))
+}
