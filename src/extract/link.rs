@@ -15,6 +15,8 @@ pub const MAX_LINKS: usize = 10_000;
 const MAX_SPELLINGS: usize = 5 * MAX_LINKS;
 pub const MAX_DEPTH: usize = 100;
 pub const MAX_PARTS: usize = 100_000;
+/// In one `Content-` header. The time to parse them grows with their square.
+pub const MAX_PARAMETERS: usize = 200;
 /// For a URL up to the end of its host. A path may have any length.
 pub const MAX_URL_BYTES: usize = 64 << 10;
 /// How much of a mail's attached text files is read.
@@ -44,7 +46,7 @@ pub enum LinkLimit {
     Parts,
     #[error("the message has a link with more than {} KiB before its path", MAX_URL_BYTES >> 10)]
     Url,
-    #[error("the message has a MIME header of more than {} KiB", MAX_URL_BYTES >> 10)]
+    #[error("the message has a MIME header of more than {} KiB or {MAX_PARAMETERS} parameters", MAX_URL_BYTES >> 10)]
     Header,
 }
 

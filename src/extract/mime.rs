@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use mail_parser::parsers::MessageStream;
 use mail_parser::{ContentType, HeaderValue};
-use memchr::memchr;
 use memchr::memmem::Finder;
+use memchr::{memchr, memchr_iter};
 
 use super::decode::{Charset, MAX_LINE_BYTES, Transfer, Unflow};
 use super::html::HtmlScanner;
-use super::link::{Link, LinkLimit, Links, MAX_DEPTH, MAX_URL_BYTES};
+use super::link::{Link, LinkLimit, Links, MAX_DEPTH, MAX_PARAMETERS, MAX_URL_BYTES};
 use super::text::TextScanner;
 use crate::text::lossy;
 
@@ -38,7 +38,7 @@ pub struct LinkScanner {
 impl LinkScanner {
     /// Takes a top-level header.
     pub fn header(&mut self, name: &[u8], value: &[u8]) {
-        self.headers.add(name, value);
+        self.headers.add(name, value, &mut self.links);
     }
 
     /// Takes the next bytes of the body, which may be cut anywhere.
@@ -94,8 +94,11 @@ struct Headers {
 }
 
 impl Headers {
-    fn add(&mut self, name: &[u8], value: &[u8]) {
+    fn add(&mut self, name: &[u8], value: &[u8], links: &mut Links) {
         let Some(name) = content_header(name) else { return };
+        if memchr_iter(b';', value).count() > MAX_PARAMETERS {
+            return links.refuse(LinkLimit::Header);
+        }
         let line = [value.trim_ascii(), b"\n"].concat();
         let HeaderValue::ContentType(value) = MessageStream::new(&line).parse_content_type() else {
             return;
@@ -289,7 +292,7 @@ impl Message {
         }
         let header = std::mem::take(&mut self.header);
         if let Some((headers, (name, value))) = self.headers.as_mut().zip(split_header(&header)) {
-            headers.add(name, value);
+            headers.add(name, value, links);
         }
         if line.trim_ascii().is_empty() {
             self.pass_on(line, links);

@@ -210,13 +210,13 @@ fn host_in_prose(text: &str) -> &str {
         return host;
     }
     // Chinese and Japanese put no blank after a link, and HTML needs none.
-    let is_complete = match parse_host(host) {
+    let last_label = host.rfind('.').map_or(host.len(), |at| at + 1);
+    let is_complete = || match parse_host(host) {
         Some(Link::Host(name)) => psl::suffix(name.as_bytes()).is_some_and(|end| end.is_known()),
         other => other.is_some(),
     };
-    let last_label = host.rfind('.').map_or(host.len(), |at| at + 1);
     match host[last_label..].find(|c: char| !c.is_ascii()) {
-        Some(length @ 2..) if !is_complete => &host[..last_label + length],
+        Some(length @ 2..) if !is_complete() => &host[..last_label + length],
         _ => host,
     }
 }
