@@ -11,8 +11,8 @@ use crate::config::Recipe;
 use crate::engine::ListKind;
 use crate::entry::Field;
 use crate::explain::{Input, Question};
-use crate::list::{Columns, Format, ReadOptions};
-use crate::mail::SavedMessage;
+use crate::list::{Columns, Format, ReadOptions, decompressed};
+use crate::mail::Excerpt;
 
 /// For commands that only talk to the daemon.
 #[derive(clap::Args)]
@@ -82,8 +82,9 @@ impl Attributes {
         message: Option<&Path>,
     ) -> Result<Option<Question>> {
         let read = |path| {
-            let headers = open_input(path).and_then(SavedMessage::read_headers);
-            headers.with_context(|| format!("cannot read {}", path.display()))
+            let input = open_input(path).and_then(decompressed);
+            let excerpt = input.and_then(|(input, _)| Excerpt::read(input, true));
+            excerpt.with_context(|| format!("cannot read {}", path.display()))
         };
         let input = message.map(read).transpose()?.map(Input::Message);
         let Self { recipient, client, client_name, helo } = self;
@@ -93,7 +94,7 @@ impl Attributes {
 }
 
 /// A file, or standard input for `-`.
-pub fn open_input(path: &Path) -> io::Result<Box<dyn Read>> {
+pub fn open_input(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 

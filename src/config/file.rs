@@ -81,7 +81,10 @@ impl SettingsFile {
             Ok(())
         })?;
         let exempt = site.exempt.networks.iter().map(|&network| network.into());
-        let guard = Guard::new(&protect, exempt.chain(protect_networks.iter().copied()));
+        let guard = Guard::new(
+            &protect,
+            exempt.chain(protect_networks.iter().chain(&site.relays).copied()),
+        );
         self.listen.complete(&base).context("[listen]")?;
         self.dns.complete(&self.listen).context("[dns]")?;
         self.http.complete().context("[http]")?;

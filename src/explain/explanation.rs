@@ -19,6 +19,9 @@ pub struct Explanation {
     pub steps: Vec<Step>,
     /// Why real mail may fare otherwise, in whole sentences.
     pub notes: Vec<String>,
+    /// A list has links, and the message came without its body.
+    #[serde(default)]
+    pub needs_body: bool,
     /// The entries that would turn the verdict round, the likeliest first.
     pub suggestions: Vec<Suggestion>,
 }

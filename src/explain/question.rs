@@ -11,7 +11,7 @@ use crate::address::Address;
 use crate::engine::{ListRules, ListSet, Reason, Role, SiteRules, Step};
 use crate::entry::Field;
 use crate::index::{Lookup, ScopeKey};
-use crate::mail::{Client, Fact, Mail, SavedMessage, Selection, Value};
+use crate::mail::{Client, Excerpt, Fact, Mail, SavedMessage, Selection, Value};
 use crate::verdict::{Decision, Origin, Verdict};
 
 /// For each list. Many mailboxes may have listed one sender.
@@ -23,7 +23,7 @@ pub enum Input {
     /// An envelope sender, a domain, a client's address, or any value after its field's prefix.
     Address(String),
     /// A saved mail, or its headers.
-    Message(String),
+    Message(Excerpt),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,26 +82,45 @@ pub fn explain(
             ));
             Ok(explanation)
         }
-        Input::Message(text) => {
-            let saved = SavedMessage::parse(text.as_bytes(), &selection(lists));
-            let (message, recipient) = (&saved.message, recipient.or(saved.recipient.clone()));
-            if let Some(overrun) =
-                message.overrun.or(message.field_overruns().map(|it| it.1).next())
-            {
-                return Err(QuestionError::TooLarge(overrun.to_string()));
-            } else if message.count_of(Field::Sender) == 0 {
-                return Err(QuestionError::NoSender);
-            }
-            let mail = Mail { facts: &message.facts, ..mail };
-            let mut explanation = explain_mail(lists, &mail, recipient.as_ref(), live);
-            if message.facts[0].origin != Origin::Envelope {
-                let note =
-                    "The message has no Return-Path, so its envelope sender was not checked.";
-                explanation.notes.push(note.into());
-            }
-            Ok(explanation)
-        }
+        Input::Message(excerpt) => explain_saved(lists, excerpt, client, recipient, live),
     }
+}
+
+fn explain_saved(
+    lists: &ListSet,
+    excerpt: &Excerpt,
+    given: Client,
+    recipient: Option<Address>,
+    live: ListRules,
+) -> Result<Explanation, QuestionError> {
+    let is_relay = |address| lists.site().is_relay(address);
+    let saved = SavedMessage::parse(excerpt, &selection(lists), is_relay);
+    let saved = saved.ok_or(QuestionError::NoSender)?;
+    let (message, recipient) = (&saved.message, recipient.or(saved.recipient.clone()));
+    if let Some(overrun) = message.overrun.or(message.field_overruns().map(|it| it.1).next()) {
+        return Err(QuestionError::TooLarge(overrun.to_string()));
+    }
+    let mail = Mail { client: saved.client(given), ..Mail::of(&message.facts) };
+    let mut explanation = explain_mail(lists, &mail, recipient.as_ref(), live);
+    let needs = lists.needs();
+    explanation.needs_body = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
+    let has_envelope = message.facts.first().is_some_and(|fact| fact.origin == Origin::Envelope);
+    let seeks_client = (needs.client_address || needs.helo) && given.address.is_none();
+    let notes = [
+        (!has_envelope).then(|| {
+            "The message has no Return-Path, so its envelope sender was not checked.".into()
+        }),
+        explanation.needs_body.then(|| "The message has no body, so no link was checked.".into()),
+        seeks_client.then(|| match &saved.hop {
+            Some(hop) => format!(
+                "The client {} is taken from a Received line; if that is a server of your own, add it to `relays`.",
+                hop.address
+            ),
+            None => "No Received line shows which client brought the message to this site.".into(),
+        }),
+    ];
+    explanation.notes.extend(notes.into_iter().flatten());
+    Ok(explanation)
 }
 
 fn typed_fact(text: &str) -> Result<Fact<'_>, QuestionError> {
@@ -150,6 +169,7 @@ fn explain_mail(
         decision,
         steps,
         notes,
+        needs_body: false,
     }
 }
 

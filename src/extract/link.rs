@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use url::Host;
 
 use crate::address::{MAX_DOMAIN_BYTES, canonical_domain, header_addresses};
@@ -24,7 +25,7 @@ const MAX_ATTACHED_BYTES: usize = 4 << 20;
 /// No SMTP server takes a longer address.
 const MAX_ADDRESS_BYTES: usize = 512;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Link {
     /// As [`canonical_domain`] gives it.
     Host(String),
@@ -34,7 +35,7 @@ pub enum Link {
 }
 
 /// A mail whose links cannot all be known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum LinkLimit {
     #[error("the message has more than {} MiB of text", MAX_TEXT_BYTES >> 20)]
     Text,

@@ -18,6 +18,8 @@ pub struct Hop {
     pub name: Option<String>,
     /// Its host name otherwise.
     pub reverse_name: Option<String>,
+    /// The server looked for a confirmed name and found none. Some never say.
+    pub is_nameless: bool,
     pub helo: Option<String>,
     pub is_authenticated: bool,
 }
@@ -149,7 +151,14 @@ fn read(value: &str) -> Line {
 impl Hop {
     fn new(address: IpAddr, helo: &str) -> Self {
         let helo = (!helo.is_empty()).then(|| helo.to_owned());
-        Self { address, name: None, reverse_name: None, helo, is_authenticated: false }
+        Self {
+            address,
+            name: None,
+            reverse_name: None,
+            is_nameless: false,
+            helo,
+            is_authenticated: false,
+        }
     }
 }
 
@@ -158,7 +167,7 @@ fn exim_hop(first: &str, comment: &str) -> Option<Hop> {
     let mut words = comment.split_whitespace();
     let helo = words.clone().find_map(|word| word.strip_prefix("helo=")).unwrap_or(first);
     match literal(first) {
-        Some(address) => Some(Hop::new(address, helo)),
+        Some(address) => Some(Hop { is_nameless: true, ..Hop::new(address, helo) }),
         None => Some(Hop { name: host_name(first), ..Hop::new(literal(words.next()?)?, helo) }),
     }
 }
@@ -179,10 +188,12 @@ fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
         };
         let mut hop = Hop::new(address, qmail_helo.unwrap_or(first).trim());
         *if certain.is_some() { &mut hop.reverse_name } else { &mut hop.name } = host_name(name);
+        hop.is_nameless = hop.name.is_none() && !name.is_empty();
         Some(hop)
     })?;
     if qmail_helo.is_some() {
         hop.reverse_name = host_name(first);
+        hop.is_nameless = hop.reverse_name.is_none();
     }
     Some(hop)
 }

@@ -8,7 +8,7 @@ use super::budget::MemoryBudget;
 use super::fact::{Fact, Value};
 use crate::address::{Address, header_addresses};
 use crate::entry::{Field, FieldSet};
-use crate::extract::{self, LinkLimit, LinkScanner};
+use crate::extract::{self, Link, LinkLimit, LinkScanner};
 use crate::text::lossy;
 use crate::verdict::Origin;
 
@@ -199,14 +199,19 @@ impl Message {
 
     /// Adds the links, once the body is whole.
     pub fn end_body(&mut self) {
-        match self.links.take().map(|links| links.finish()) {
-            Some(Ok(links)) => {
+        if let Some(scanner) = self.links.take() {
+            self.add_links(scanner.finish());
+        }
+    }
+
+    pub(super) fn add_links(&mut self, links: Result<Vec<Link>, LinkLimit>) {
+        match links {
+            Ok(links) => {
                 for fact in links.into_iter().map(Fact::link) {
                     self.add(Field::Link, fact.value.received().len(), || fact);
                 }
             }
-            Some(Err(limit)) => self.overruns[Field::Link as usize] = Some(Overrun::Links(limit)),
-            None => {}
+            Err(limit) => self.overruns[Field::Link as usize] = Some(Overrun::Links(limit)),
         }
     }
 

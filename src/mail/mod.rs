@@ -12,7 +12,7 @@ use crate::verdict::Origin;
 
 pub use fact::{Fact, Value};
 pub use message::{Message, Overrun, Selection};
-pub use saved::SavedMessage;
+pub use saved::{Excerpt, SavedMessage};
 
 /// The host name of a client that has no confirmed one, as Postfix writes it.
 pub const UNKNOWN_HOST: &str = "unknown";

@@ -2,10 +2,15 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use data_encoding::BASE64;
 use mail_parser::MessageParser;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::message::{Message, Selection};
+use super::{Client, UNKNOWN_HOST};
 use crate::address::Address;
+use crate::entry::Field;
+use crate::extract::{Hop, Link, LinkLimit, LinkScanner, edge_hop};
 use crate::text::{decoded, lossy};
 use crate::verdict::Origin;
 
@@ -14,65 +19,157 @@ const SENDER_HEADERS: [&str; 2] = ["Return-Path", "X-Envelope-From"];
 const RECIPIENT_HEADERS: [&str; 3] = ["X-Original-To", "Envelope-To", "Delivered-To"];
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
+/// All of a saved mail that can bear on a verdict, which is small enough to send to the daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// With an mbox's `From ` line, if it has one. Its lines end in LF.
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    header: Vec<u8>,
+    /// Nothing if the body is missing or was not read.
+    links: Option<Result<Vec<Link>, LinkLimit>>,
+}
+
+impl Excerpt {
+    /// Reads past the header only if `wants_links`, and then without keeping the body.
+    pub fn read(input: impl Read, wants_links: bool) -> io::Result<Self> {
+        let mut input = BufReader::new(decoded(input));
+        let mut header = read_header(&mut input)?;
+        // Where lines end in CR alone, the body has come along.
+        let end = memchr::memmem::find(&header, b"\n\n").map_or(header.len(), |at| at + 1);
+        let body_start = header.split_off(end);
+        let mut excerpt = Self { header, links: None };
+        let mut body = body_start.trim_ascii_start().chain(input);
+        if wants_links && !body.fill_buf()?.is_empty() {
+            let mut scanner = LinkScanner::default();
+            excerpt.headers().into_iter().for_each(|(name, value)| scanner.header(name, value));
+            while let chunk @ [_, ..] = body.fill_buf()? {
+                let length = chunk.len();
+                scanner.body(chunk);
+                body.consume(length);
+            }
+            excerpt.links = Some(scanner.finish());
+        }
+        Ok(excerpt)
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.links.is_some()
+    }
+
+    /// What follows `From ` in an mbox's first line, and the header after that line.
+    fn split_separator(&self) -> (&[u8], &[u8]) {
+        let raw = self.header.trim_ascii_start();
+        match raw.strip_prefix(b"From ").filter(|rest| !rest.trim_ascii_start().starts_with(b":")) {
+            Some(rest) => {
+                rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1))
+            }
+            None => (&[], raw),
+        }
+    }
+
+    /// Names and raw values, from the top down.
+    fn headers(&self) -> Vec<(&[u8], &[u8])> {
+        let raw = self.split_separator().1;
+        let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
+        let headers = parsed.iter().flat_map(|message| message.headers()).filter_map(|header| {
+            let [name, value, end] = [header.offset_field, header.offset_start, header.offset_end];
+            let name = raw.get(name as usize..value as usize)?.strip_suffix(b":")?;
+            Some((name.trim_ascii(), raw.get(value as usize..end as usize)?))
+        });
+        headers.collect()
+    }
+}
+
+/// The text up to the first empty line.
+fn read_header(input: impl BufRead) -> io::Result<Vec<u8>> {
+    let (mut header, mut input) = (Vec::new(), input.take(MAX_HEADER_BYTES));
+    for line in input.by_ref().split(b'\n') {
+        let mut line = line?;
+        while line.pop_if(|last| *last == b'\r').is_some() {}
+        if !line.is_empty() {
+            header.extend(line.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }));
+            header.push(b'\n');
+        } else if !header.is_empty() {
+            break;
+        }
+    }
+    if input.limit() == 0 {
+        return Err(io::Error::other("its header is longer than 16 MiB; is it a saved mail?"));
+    }
+    Ok(header)
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64.decode(String::deserialize(deserializer)?.as_bytes()).map_err(serde::de::Error::custom)
+}
+
 pub struct SavedMessage {
     /// With the envelope sender, if that was recorded.
     pub message: Message,
     pub recipient: Option<Address<'static>>,
+    /// Where the mail came into the site.
+    pub hop: Option<Hop>,
 }
 
 impl SavedMessage {
-    /// The text up to the first empty line, so that no body is read or sent anywhere.
-    pub fn read_headers(input: impl Read) -> io::Result<String> {
-        let mut headers = String::new();
-        let mut input = BufReader::new(decoded(input)).take(MAX_HEADER_BYTES);
-        for line in input.by_ref().split(b'\n') {
-            match lossy(&line?).trim_end_matches('\r') {
-                "" if headers.is_empty() => {}
-                "" => break,
-                line => headers.extend([&line.replace('\r', "\n"), "\n"]),
-            }
+    /// Takes the envelope, the client and the selected facts. Nothing for a file that is no mail,
+    /// such as the indexes that mail stores keep beside their messages.
+    pub fn parse(
+        excerpt: &Excerpt,
+        selection: &Selection,
+        is_relay: impl Fn(std::net::IpAddr) -> bool,
+    ) -> Option<Self> {
+        // A binary index may hold copies of headers.
+        if excerpt.header.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0) {
+            return None;
         }
-        if input.limit() == 0 {
-            return Err(io::Error::other("its header is longer than 16 MiB; is it a saved mail?"));
-        }
-        Ok(headers)
-    }
-
-    /// Reads the envelope and the selected facts. The body may be missing.
-    pub fn parse(raw: &[u8], selection: &Selection) -> Self {
-        let raw = raw.trim_ascii_start();
-        let (separator, raw) = match raw
-            .strip_prefix(b"From ")
-            .filter(|rest| !rest.trim_ascii_start().starts_with(b":"))
-        {
-            Some(rest) => {
-                rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1))
-            }
-            None => (&[][..], raw),
+        let headers = excerpt.headers();
+        let values = |wanted: &'static str| {
+            let named = move |(name, _): &&(&[u8], _)| name.eq_ignore_ascii_case(wanted.as_bytes());
+            headers.iter().filter(named).map(|&(_, value)| value)
         };
-        let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
-        let headers = || {
-            let all = parsed.iter().flat_map(|message| message.headers());
-            all.filter_map(|header| {
-                Some((
-                    header.name(),
-                    raw.get(header.offset_start as usize..header.offset_end as usize)?,
-                ))
-            })
-        };
-        let first_of = |names: &[&str]| {
-            names.iter().find_map(|wanted| {
-                Some(headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
-            })
-        };
+        let first_of = |names: &[&'static str]| names.iter().find_map(|name| values(name).next());
         let address = |value: &[u8]| Address::parse(lossy(value).trim()).into_owned();
-        let in_separator =
-            separator.split(u8::is_ascii_whitespace).next().filter(|word| word.contains(&b'@'));
+        let mut separator = excerpt.split_separator().0.split(u8::is_ascii_whitespace);
+        let in_separator = separator.next().filter(|word| word.contains(&b'@'));
+
         let mut message = Message::default();
         if let Some(envelope) = first_of(&SENDER_HEADERS).or(in_separator) {
             message.add_sender(address(envelope), Origin::Envelope);
         }
-        headers().for_each(|(name, value)| message.add_header(name.as_bytes(), value, selection));
-        Self { message, recipient: first_of(&RECIPIENT_HEADERS).map(address) }
+        headers.iter().for_each(|(name, value)| message.add_header(name, value, selection));
+        if let Some(links) =
+            excerpt.links.clone().filter(|_| selection.fields.contains(Field::Link))
+        {
+            message.add_links(links);
+        }
+        let has_text = message.count_of(Field::Sender) + message.count_of(Field::Subject) > 0;
+        (has_text || first_of(&["From", "Received"]).is_some()).then(|| Self {
+            message,
+            recipient: first_of(&RECIPIENT_HEADERS).map(address),
+            hop: edge_hop(values("Received"), is_relay),
+        })
+    }
+
+    /// The recorded client, with what the user has `given` in its place.
+    pub fn client<'a>(&'a self, given: Client<'a>) -> Client<'a> {
+        let Some(hop) = &self.hop else { return given };
+        let helo = given.helo.or(hop.helo.as_deref());
+        if given.address.is_some_and(|address| address.to_canonical() != hop.address) {
+            // The names and the login are those of another machine.
+            return Client { helo, ..given };
+        }
+        let name = hop.name.as_deref().or(hop.is_nameless.then_some(UNKNOWN_HOST));
+        Client {
+            address: Some(hop.address),
+            name: given.name.or(name),
+            reverse_name: hop.reverse_name.as_deref().filter(|_| given.name.is_none()),
+            helo,
+            is_authenticated: hop.is_authenticated,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Judging saved mail, to show what a list would have blocked.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Stdout, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,57 +9,147 @@ use mail_parser::mailbox::mbox::MessageIterator;
 use walkdir::WalkDir;
 
 use super::{Checked, Checker};
-
 use crate::entry::Field;
-use crate::mail::{Mail, SavedMessage};
-use crate::verdict::Verdict;
+use crate::list::decompressed;
+use crate::mail::{Excerpt, Mail, SavedMessage, Selection};
+use crate::verdict::{Outcome, Verdict, one_line};
 use crate::wait::Wait;
 
+/// How many unreadable files are named.
+const MAX_NAMED: u64 = 10;
+
+#[derive(Default)]
+struct Counts {
+    judged: u64,
+    blocked: u64,
+    logged: u64,
+    without_client: u64,
+    not_mail: u64,
+    unreadable: u64,
+}
+
+struct Run<'a> {
+    checker: &'a Checker<'a>,
+    selection: Selection,
+    stdout: BufWriter<Stdout>,
+    counts: Counts,
+}
+
 pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
-    let mut stdout = BufWriter::new(io::stdout());
-    let (mut all, mut blocked, mut line) = (0_u64, 0_u64, Vec::new());
-    let mut judge = |place: &str, raw: &[u8]| {
-        let mut selection = checker.lists.needs().selection.clone();
-        selection.add_sender_header(&"From".into());
-        let SavedMessage { message, recipient } = SavedMessage::parse(raw, &selection);
-        // Mail stores keep their indexes and flags beside the messages.
-        if message.count_of(Field::Sender) == 0 {
-            return Ok(());
-        }
-        let mail = Mail { client: checker.client, ..Mail::of(&message.facts) };
-        let recipient = checker.recipient.or(recipient.as_ref());
-        let decision = checker.lists.decide(&mail, recipient, Wait::Allowed).expect("it may wait");
-        all += 1;
-        blocked += u64::from(matches!(decision.verdict(), Verdict::Block(_)));
-        line.clear();
-        checker.report(decision.verdict(), Checked::Message(place), &mut line);
-        stdout.write_all(&line)
-    };
+    let selection = checker.lists.needs().selection.clone();
+    let stdout = BufWriter::new(io::stdout());
+    let mut run = Run { checker, selection, stdout, counts: Counts::default() };
+    let wants_links = run.selection.fields.contains(Field::Link);
     for entry in paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {
         let entry = entry?;
-        if !entry.file_type().is_dir() && (entry.depth() == 0 || entry.file_type().is_file()) {
-            for_each_message(entry.path(), &mut judge)
-                .with_context(|| entry.path().display().to_string())?;
+        let (path, is_named) = (entry.path(), entry.depth() == 0);
+        if path.is_dir() {
+            continue;
+        } else if !is_named && !path.is_file() {
+            run.counts.not_mail += 1;
+            continue;
+        }
+        for message in messages_in(path, wants_links) {
+            match message {
+                Ok((place, excerpt)) => run.judge(&place, &excerpt)?,
+                Err(error) if is_named => return Err(error).context(path.display().to_string()),
+                // One damaged file does not keep the rest of a mail store from being judged.
+                Err(error) => {
+                    run.note_unreadable(path, &error);
+                    break;
+                }
+            }
         }
     }
-    stdout.flush()?;
-    ensure!(all > 0, "found no message with a sender; name a Maildir, an mbox or a saved mail");
-    eprintln!("bloomgate: {blocked} of {all} messages blocked");
+    run.stdout.flush()?;
+    run.counts.print();
+    ensure!(run.counts.judged > 0, "found no message; name a Maildir, an mbox or a saved mail");
     Ok(())
 }
 
-fn for_each_message(
-    path: &Path,
-    judge: &mut impl FnMut(&str, &[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut file = BufReader::new(File::open(path)?);
-    if !file.fill_buf()?.starts_with(b"From ") {
-        return judge(&path.to_string_lossy(), SavedMessage::read_headers(file)?.as_bytes());
+impl Run<'_> {
+    fn judge(&mut self, place: &str, excerpt: &Excerpt) -> io::Result<()> {
+        let (checker, lists) = (self.checker, self.checker.lists);
+        let is_relay = |address| lists.site().is_relay(address);
+        let Some(saved) = SavedMessage::parse(excerpt, &self.selection, is_relay) else {
+            self.counts.not_mail += 1;
+            return Ok(());
+        };
+        let mail = Mail { client: saved.client(checker.client), ..Mail::of(&saved.message.facts) };
+        let recipient = checker.recipient.or(saved.recipient.as_ref());
+        let decision = lists.decide(&mail, recipient, Wait::Allowed).expect("it may wait");
+        let needs = lists.needs();
+        let overrun = saved.message.field_overruns().find(|it| needs.enforced.contains(it.0));
+        let overrun = overrun.map(|(_, cause)| format!("{}: {cause}", one_line(place)));
+        let verdict = match (decision.verdict(), &overrun) {
+            (Verdict::Pass, Some(cause)) => Verdict::Unknown(cause),
+            (verdict, _) => verdict,
+        };
+        let logged = decision.findings.iter().find(|finding| finding.outcome == Outcome::DryRun);
+        let logged = logged.filter(|_| verdict == Verdict::Pass).map(|finding| &finding.hit);
+
+        let lacks_client = (needs.client_address && mail.client.address.is_none())
+            || (needs.helo && mail.client.helo.is_none());
+        self.counts.judged += 1;
+        self.counts.blocked += u64::from(matches!(verdict, Verdict::Block(_)));
+        self.counts.logged += u64::from(logged.is_some());
+        self.counts.without_client += u64::from(lacks_client);
+        let mut line = Vec::new();
+        checker.report(verdict, Checked::Message { place, logged }, &mut line);
+        self.stdout.write_all(&line)
     }
-    for (number, message) in (1_u64..).zip(MessageIterator::new(file)) {
-        let message = message?;
-        let raw = [b"From ", message.from().as_bytes(), b"\n", message.contents()].concat();
-        judge(&format!("{}:{number}", path.display()), &raw)?;
+
+    fn note_unreadable(&mut self, path: &Path, error: &io::Error) {
+        self.counts.unreadable += 1;
+        if self.counts.unreadable <= MAX_NAMED {
+            eprintln!("bloomgate: skipped {}: {error}", one_line(&path.to_string_lossy()));
+        }
     }
-    Ok(())
+}
+
+impl Counts {
+    fn print(&self) {
+        if self.judged > 0 {
+            eprintln!("bloomgate: {} of {} messages blocked", self.blocked, self.judged);
+        }
+        for (count, what) in [
+            (self.logged, "messages that pass, but that an entry which only logs would block"),
+            (
+                self.without_client,
+                "messages judged without client or HELO, since no Received line shows them",
+            ),
+            (self.not_mail, "files skipped as no mail"),
+            (self.unreadable, "files skipped as unreadable"),
+        ] {
+            if count > 0 {
+                eprintln!("bloomgate: {what}: {count}");
+            }
+        }
+    }
+}
+
+type Messages<'a> = Box<dyn Iterator<Item = io::Result<(String, Excerpt)>> + 'a>;
+
+/// The one message in a file or those of an mbox, each with its place. The file may be compressed.
+fn messages_in(path: &Path, wants_links: bool) -> Messages<'_> {
+    let open = || -> io::Result<Messages> {
+        let mut file = BufReader::new(decompressed(Box::new(File::open(path)?))?.0);
+        // One read may bring less than the five bytes.
+        let mut start = Vec::new();
+        file.by_ref().take(5).read_to_end(&mut start)?;
+        let is_mbox = start == b"From ";
+        let file = io::Cursor::new(start).chain(file);
+        if !is_mbox {
+            let message = (path.display().to_string(), Excerpt::read(file, wants_links)?);
+            return Ok(Box::new(std::iter::once(Ok(message))));
+        }
+        Ok(Box::new((1_u64..).zip(MessageIterator::new(file)).map(move |(number, message)| {
+            let message = message?;
+            let separator = format!("From {}\n", message.from());
+            let excerpt =
+                Excerpt::read(separator.as_bytes().chain(message.contents()), wants_links)?;
+            Ok((format!("{}:{number}", path.display()), excerpt))
+        })))
+    };
+    open().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }

@@ -18,7 +18,7 @@ use crate::address::Address;
 use crate::engine::ListSet;
 use crate::entry::Field;
 use crate::mail::{Client, Fact, Mail, Value};
-use crate::verdict::{Verdict, one_line};
+use crate::verdict::{Hit, Verdict, one_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -122,7 +122,7 @@ impl Checker<'_> {
         if self.is_json {
             return print_json(verdict, checked, out);
         }
-        let (Checked::Address(name) | Checked::Message(name)) = checked;
+        let (Checked::Address(name) | Checked::Message { place: name, .. }) = checked;
         out.extend_from_slice(verdict.name().as_bytes());
         let mut column = |text: &str| {
             out.push(b'\t');
@@ -132,9 +132,12 @@ impl Checker<'_> {
         if let Verdict::Block(hit) = verdict {
             column(&hit.citation.list);
             // The line may be about a sender, and the hit about the client that came with it.
-            if matches!(checked, Checked::Message(_)) || hit.field != Field::Sender {
+            if matches!(checked, Checked::Message { .. }) || hit.field != Field::Sender {
                 column(&hit.fact());
             }
+        }
+        if let Checked::Message { logged: Some(hit), .. } = checked {
+            [&*hit.citation.list, &hit.fact(), "logged only"].into_iter().for_each(column);
         }
         out.push(b'\n');
     }
@@ -143,29 +146,38 @@ impl Checker<'_> {
 #[derive(Clone, Copy)]
 enum Checked<'a> {
     Address(&'a str),
-    /// By the place where it is saved.
-    Message(&'a str),
+    Message {
+        /// Where it is saved.
+        place: &'a str,
+        /// What would block it if that did more than log.
+        logged: Option<&'a Hit>,
+    },
+}
+
+fn hit_as_json(hit: &Hit) -> serde_json::Value {
+    json!({
+        "field": hit.field,
+        "address": hit.value,
+        "matched": hit.matched,
+        "found_in": hit.origin.to_string(),
+        "action": hit.action,
+        "list": hit.citation.list,
+        "entry": hit.citation.entry,
+        "source": hit.citation.source,
+        "line": hit.citation.line,
+    })
 }
 
 fn print_json(verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
-    let mut line = match verdict {
-        Verdict::Block(hit) => json!({
-                   "field": hit.field,
-        "address": hit.value,
-        "matched": hit.matched,
-                   "found_in": hit.origin.to_string(),
-                   "action": hit.action,
-                   "list": hit.citation.list,
-                   "entry": hit.citation.entry,
-                   "source": hit.citation.source,
-                   "line": hit.citation.line,
-               }),
+    let mut line = match (verdict, checked) {
+        (Verdict::Block(hit), _) => hit_as_json(hit),
+        (_, Checked::Message { logged: Some(hit), .. }) => json!({ "logged": hit_as_json(hit) }),
         _ => json!({}),
     };
     line["verdict"] = verdict.name().into();
     match checked {
         Checked::Address(text) => line["address"] = text.into(),
-        Checked::Message(place) => line["message"] = place.into(),
+        Checked::Message { place, .. } => line["message"] = place.into(),
     }
     serde_json::to_writer(&mut *out, &line).expect("a vector takes any bytes");
     out.push(b'\n');

@@ -10,6 +10,7 @@ use crate::address::{Key, KeyKind};
 use crate::daemon::control::{self, Request};
 use crate::engine::{ListKind, Reason, Step};
 use crate::explain::{Explanation, Input, Question, Suggestion};
+use crate::mail::Excerpt;
 use crate::verdict::{Exemption, Finding, Outcome, Verdict};
 
 pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Result<()> {
@@ -36,8 +37,8 @@ pub fn check(question: Question, state_dir: &Path, report: &mut Report) -> Resul
         (&question.input, explanation.decision.verdict())
         && address.contains('@')
     {
-        let in_from =
-            ask(Question { input: Input::Message(format!("From: {address}\n\n")), ..question })?;
+        let excerpt = Excerpt::read(format!("From: {address}\n").as_bytes(), false)?;
+        let in_from = ask(Question { input: Input::Message(excerpt), ..question })?;
         if in_from.decision.verdict() == Verdict::Pass {
             explain_pass(&in_from, report);
         }

@@ -13,7 +13,6 @@ use serde::Deserialize;
 use super::answer::Refusal;
 use super::parameters;
 
-const MAX_BODY: ByteSize = ByteSize::mib(16);
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 /// The whole body, within bounds of size and time.
@@ -36,9 +35,9 @@ pub async fn read_body(mut body: Body, limit: ByteSize) -> Result<Vec<u8>, Refus
 }
 
 /// A request's body, to be parsed off the async workers.
-pub struct JsonBody(Vec<u8>);
+pub struct JsonBody<const MAX_MIB: u64 = 16>(Vec<u8>);
 
-impl JsonBody {
+impl<const MAX_MIB: u64> JsonBody<MAX_MIB> {
     /// Whatever `Content-Type` says, since `curl -d` names a form.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Refusal> {
         serde_json::from_slice(self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0))
@@ -46,11 +45,11 @@ impl JsonBody {
     }
 }
 
-impl<S: Sync> FromRequest<S> for JsonBody {
+impl<S: Sync, const MAX_MIB: u64> FromRequest<S> for JsonBody<MAX_MIB> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
         parameters::read(request.uri(), [])?;
-        read_body(request.into_body(), MAX_BODY).await.map(Self)
+        read_body(request.into_body(), ByteSize::mib(MAX_MIB)).await.map(Self)
     }
 }

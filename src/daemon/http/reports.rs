@@ -16,6 +16,7 @@ use crate::catalog::ListState;
 use crate::daemon::Shared;
 use crate::daemon::metrics::{self, Span};
 use crate::explain::{Explanation, Input, Question};
+use crate::mail::Excerpt;
 
 pub async fn health() -> &'static str {
     "ok\n"
@@ -64,12 +65,15 @@ struct Explained {
     explanation: Explanation,
 }
 
-pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answer {
+/// A whole message may come with its attachments.
+pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody<64>) -> Answer {
     aside(move || {
         let Asked { address, message, recipient, client, client_name, helo } = body.parse()?;
         let input = match (address, message) {
             (Some(address), None) => Input::Address(address),
-            (None, Some(message)) => Input::Message(message),
+            (None, Some(message)) => Input::Message(
+                Excerpt::read(message.as_bytes(), true).map_err(Refusal::bad_request)?,
+            ),
             _ => return Err(Refusal::bad_request("give either `address` or `message`")),
         };
         let question = Question { input, recipient, client, client_name, helo };

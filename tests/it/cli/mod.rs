@@ -2,6 +2,7 @@
 
 mod check;
 mod explain;
+mod saved;
 mod settings;
 
 use std::process::Command;

@@ -1,7 +1,8 @@
 //! Addresses, headers and saved messages.
 
 use bloomgate::address::{Address, Key, KeyKind, canonical_domain, fold_case, header_addresses};
-use bloomgate::mail::{SavedMessage, Selection};
+use bloomgate::entry::FieldSet;
+use bloomgate::mail::{Excerpt, SavedMessage, Selection};
 use bloomgate::verdict::{one_line, printable};
 
 pub fn check(input: &[u8]) {
@@ -11,13 +12,10 @@ pub fn check(input: &[u8]) {
     hides_no_domain(text);
 
     assert!(header_addresses(input).iter().all(|address| address.contains('@')));
-    let headers = SavedMessage::read_headers(input).unwrap();
-    for raw in [input, headers.as_bytes()] {
-        let fields = bloomgate::entry::FieldSet::ALL;
-        let selection =
-            Selection { fields, sender_headers: vec!["From".into(), "Reply-To".into()] };
-        assert!(SavedMessage::parse(raw, &selection).message.facts.len() <= raw.len());
-    }
+    let selection = Selection { fields: FieldSet::ALL, sender_headers: vec!["From".into()] };
+    let excerpt = Excerpt::read(input, true).unwrap();
+    let saved = SavedMessage::parse(&excerpt, &selection, |_| false);
+    assert!(saved.is_none_or(|saved| saved.message.facts.len() <= input.len()));
 
     let reply = printable(text);
     assert!(reply.len() < 320 && reply.bytes().all(|byte| matches!(byte, b' '..=b'~')));

@@ -12,6 +12,7 @@ import { change } from "./entries.js";
  * @property {string} headline
  * @property {string} text
  * @property {string[]} notes
+ * @property {boolean} needs_body
  * @property {Suggestion[]} suggestions
  */
 /** @typedef {{ recipient?: string | null, client?: string | null, helo?: string | null }} Given */
@@ -28,11 +29,12 @@ const subject = byId("subject", HTMLTextAreaElement);
 const message = byId("ask-message", HTMLElement);
 const result = byId("explanation", HTMLElement);
 
-function question() {
+/** @param {boolean} withBody */
+function question(withBody) {
   const text = subject.value.trim();
   const isMessage = text.includes("\n") || /^[\w-]+:\s/.test(text);
-  // The body has no bearing on a verdict, and stays in the browser.
-  const asked = isMessage ? { message: `${text.split("\n\n")[0]}\n` } : { address: text };
+  const source = withBody ? text : text.split("\n\n")[0];
+  const asked = isMessage ? { message: `${source}\n` } : { address: text };
   const given = CONDITIONS.map((name) => [name, byId(name, HTMLInputElement).value.trim() || null]);
   return { ...asked, ...Object.fromEntries(given) };
 }
@@ -67,7 +69,14 @@ function draw({ verdict, headline, text, notes, suggestions }) {
   );
 }
 
-const ask = loader(() => request("POST", "v1/explain", question()), draw);
+/** A message's body stays in the browser, unless a list has links. */
+async function explanation() {
+  /** @type {Explanation} */
+  const answer = await request("POST", "v1/explain", question(false));
+  return answer.needs_body ? request("POST", "v1/explain", question(true)) : answer;
+}
+
+const ask = loader(explanation, draw);
 
 /**
  * Fills in the form and asks.
