@@ -1,9 +1,9 @@
 //! What the fleet keeps on its server, and the commands that reach it.
 //!
-//! The memtable is a hash whose fields are rows. The server never compares them: a writer adds
+//! The snapshot is a hash whose fields are rows. The server never compares them: a writer adds
 //! its rows and drops those that they replace, and nodes merge whatever they find. The stream has
 //! one event for each write, which names the event before it, so that a gap shows. The id of the
-//! last event, the head, is a field of the memtable, so that the two are lost or restored together.
+//! last event, the head, is a field of the snapshot, so that the two are lost or restored together.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::connect::{Address, REPLY_TIMEOUT};
 use crate::live::LiveError;
 use crate::live::batch::Outbox;
 
-const SNAPSHOT: &str = "bloomgate:v1:memtable";
+const SNAPSHOT: &str = "bloomgate:v1:snapshot";
 const STREAM: &str = "bloomgate:v1:stream";
 const HEAD: &str = "head";
 const EVENTS_PER_READ: usize = 100;
@@ -114,7 +114,7 @@ impl Server {
         Ok(wait.exec(&mut self.connection)?)
     }
 
-    /// Some rows of the memtable, and where to go on. A scan starts and ends at 0.
+    /// Some rows of the snapshot, and where to go on. A scan starts and ends at 0.
     pub fn scan(&mut self, from: u64) -> Result<(u64, Vec<String>), LiveError> {
         let (next, fields): (u64, Vec<(String, String)>) = redis::cmd("HSCAN")
             .arg((SNAPSHOT, from, "COUNT", ROWS_PER_COMMAND))
@@ -122,7 +122,7 @@ impl Server {
         Ok((next, fields.into_iter().map(|(row, _)| row).filter(|row| row != HEAD).collect()))
     }
 
-    /// Those of the rows that the memtable does not hold.
+    /// Those of the rows that the snapshot does not hold.
     pub fn lacking(&mut self, rows: Vec<String>) -> Result<Vec<String>, LiveError> {
         let values: Vec<Option<String>> =
             redis::cmd("HMGET").arg(SNAPSHOT).arg(&rows).query(&mut self.connection)?;
