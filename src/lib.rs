@@ -32,6 +32,7 @@ pub mod engine;
 
 pub mod config;
 pub mod explain;
+pub mod split;
 
 pub mod catalog;
 

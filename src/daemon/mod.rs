@@ -24,6 +24,7 @@ use tokio::sync::Semaphore;
 use crate::catalog::{Catalog, Status};
 use crate::explain::{Explanation, Question, QuestionError};
 use crate::parallel;
+use crate::split::SplitMemory;
 use crate::wait::{Wait, WouldBlock};
 
 pub use run::run;
@@ -54,6 +55,7 @@ pub struct Shared {
     pub metrics: metrics::Metrics,
     pub live: live::Handle,
     pub http: http::Handle,
+    splits: SplitMemory,
     disk: Semaphore,
 }
 
@@ -63,6 +65,7 @@ impl Shared {
             metrics: metrics::Metrics::start(),
             live: live::start(&catalog)?,
             http: http::start(&catalog)?,
+            splits: SplitMemory::start(catalog.settings().live_options().fleet)?,
             disk: Semaphore::new(MAX_DISK_WAITS),
             catalog,
         }))

@@ -6,12 +6,13 @@ use std::time::Instant;
 use tracing::field::display;
 
 use super::Shared;
+use super::metrics::SplitStep;
 use crate::address::Address;
 use crate::config::Protocol;
 use crate::text::lossy;
 use crate::verdict::{Citation, Decision, Exemption, Finding, Outcome, Reference, Verdict};
 
-/// A line names no more recipients than this, unless they lose the message.
+/// A line names no more recipients than this.
 const MAX_LOGGED_RECIPIENTS: usize = 20;
 
 /// What is known about a request besides its facts.
@@ -26,8 +27,8 @@ pub struct RequestInfo<'a> {
     /// Empty if unknown, as is the next.
     pub queue_id: &'a [u8],
     pub message_id: &'a [u8],
-    /// The recipients were taken off a message that others got.
-    pub are_removed: bool,
+    /// The recipients could not be split from others, and got a treatment that is not theirs.
+    pub is_unsplit: bool,
 }
 
 impl RequestInfo<'_> {
@@ -42,14 +43,14 @@ impl RequestInfo<'_> {
             recipients: &[],
             queue_id: &[],
             message_id: &[],
-            are_removed: false,
+            is_unsplit: false,
         }
     }
 
     /// The recipients as received, with commas between them.
     pub fn recipient(&self) -> Option<String> {
-        let shown = if self.are_removed { usize::MAX } else { MAX_LOGGED_RECIPIENTS };
-        let names: Vec<_> = self.recipients.iter().take(shown).map(Address::received).collect();
+        let names: Vec<_> =
+            self.recipients.iter().take(MAX_LOGGED_RECIPIENTS).map(Address::received).collect();
         match self.recipients.len() - names.len() {
             0 => (!names.is_empty()).then(|| names.join(",")),
             more => Some(format!("{} and {more} more", names.join(","))),
@@ -67,7 +68,7 @@ impl<'a> LoggedHit<'a> {
     /// What became of the hit, in the log's word, and the entry that cancelled it.
     pub fn outcome(&self) -> (&'static str, Option<&'a Citation>) {
         match &self.finding.outcome {
-            Outcome::Applied if self.info.are_removed => ("recipient-removed", None),
+            Outcome::Applied if self.info.is_unsplit => ("not-split", None),
             Outcome::Applied => ("applied", None),
             Outcome::Outweighed => ("outweighed", None),
             Outcome::Allowed(by) => ("allowed", Some(by)),
@@ -93,6 +94,11 @@ impl Shared {
     #[inline]
     pub fn count_answer(&self, info: &RequestInfo, verdict: Verdict) {
         self.metrics.record_answer(info.protocol, verdict, info.started.elapsed());
+    }
+
+    pub fn report_split(&self, info: &RequestInfo, step: SplitStep, cause: Option<&str>) {
+        log_split(info, step, cause);
+        self.metrics.count_split(step);
     }
 
     /// For an answer that rests on several decisions.
@@ -150,5 +156,20 @@ pub fn log_unchecked(info: &RequestInfo, result: &str, cause: &str) {
         protocol = info.protocol.name(),
         "ref" = %info.reference,
         "mail {result}: {cause}"
+    );
+}
+
+/// Tells of a step in keeping recipients apart.
+fn log_split(info: &RequestInfo, step: SplitStep, cause: Option<&str>) {
+    tracing::info!(
+        step = step.name(),
+        cause,
+        client = info.client.map(display),
+        recipient = info.recipient(),
+        queue_id = known(info.queue_id),
+        message_id = known(info.message_id),
+        protocol = info.protocol.name(),
+        "ref" = %info.reference,
+        "split"
     );
 }

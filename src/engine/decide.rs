@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 
 use super::candidate::{Matches, RecipientRank};
-use super::disposition::MessageDecision;
+use super::disposition::{MessageDecision, RecipientGroup};
 use super::list::List;
 use super::list_set::ListSet;
 use super::probe::for_each_key;
@@ -152,13 +152,18 @@ impl ListSet {
             let spared = of_client.is_none().then(|| exempt.of_recipient(recipient)).flatten();
             alike.entry((own, spared)).or_default().extend(recipient.map(|_| position));
         }
-        let groups = alike.into_iter().map(|((own, spared), recipients)| {
-            let resolution = own.unwrap_or_else(|| for_most.clone());
-            let if_spared =
-                spared.map(|exemption| resolution.clone().settle(Some(exemption), self));
-            (recipients, resolution.settle(of_client, self), if_spared)
-        });
-        Ok(MessageDecision::new(groups.collect()))
+        let group = |((own, spared), recipients): ((Option<Resolution>, Option<_>), _)| {
+            let (resolution, exemption) =
+                (own.unwrap_or_else(|| for_most.clone()), of_client.or(spared));
+            RecipientGroup {
+                recipients,
+                decision: resolution.settle(exemption, self),
+                is_exempt: exemption.is_some(),
+            }
+        };
+        let mut groups: Vec<_> = alike.into_iter().map(group).collect();
+        groups.sort_by_key(|group| group.recipients.first().copied());
+        Ok(MessageDecision { groups })
     }
 
     /// Whether nothing at all could block mail of this client for these recipients.

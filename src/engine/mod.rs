@@ -18,7 +18,7 @@ mod search;
 mod trace;
 
 pub use counters::Counters;
-pub use disposition::{Disposition, MessageDecision, RecipientGroup, Tag};
+pub use disposition::{Disposition, MessageDecision, RecipientGroup, Treatment};
 pub use list::{List, ListError};
 pub use list_set::ListSet;
 pub use needs::Needs;

@@ -34,6 +34,14 @@ pub enum LiveError {
 }
 
 impl LiveError {
+    /// Without the words that say that nothing was changed.
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::FleetUnreachable(cause) => cause,
+            other => other.to_string(),
+        }
+    }
+
     pub fn bad_entry(text: &str, cause: impl ToString) -> Self {
         Self::BadEntry(Problem { text: Problem::excerpt(text), cause: cause.to_string() })
     }

@@ -10,8 +10,13 @@ use crate::verdict::SmtpReply;
 pub enum Access {
     Refuse(SmtpReply),
     Discard(String),
+    /// Discards as well, but Postfix goes on asking about the recipients that follow.
+    FilterToDiscard,
     Hold(String),
-    Prepend { name: String, value: String },
+    Prepend {
+        name: String,
+        value: String,
+    },
 }
 
 impl fmt::Display for Access {
@@ -19,6 +24,7 @@ impl fmt::Display for Access {
         match self {
             Self::Refuse(reply) => reply.fmt(f),
             Self::Discard(text) => write!(f, "DISCARD {text}"),
+            Self::FilterToDiscard => f.write_str("FILTER discard:blocked"),
             Self::Hold(text) => write!(f, "HOLD {text}"),
             Self::Prepend { name, value } => write!(f, "PREPEND {name}: {value}"),
         }

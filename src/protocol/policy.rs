@@ -1,7 +1,8 @@
 //! Postfix's policy delegation: `name=value` lines, then an empty line.
 //!
 //! Some attributes are bloomgate's own, for mail servers that ask again after DATA: `headers_follow`,
-//! `headers` and `recipients`. So are `also` and `remove` in the answer.
+//! `headers` and `recipients`. Such a server gets `turns` in the answer, and sends it back with
+//! the next request of that SMTP connection.
 
 use std::io::Write;
 
@@ -23,9 +24,12 @@ const SEPARATORS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'='..=b'=']);
 pub struct Request<'a> {
     /// The mail server asks outside a message, where an empty `sender` does not mean `<>`.
     pub is_outside_message: bool,
+    /// The mail server asks about the whole message, and not for one more recipient.
+    pub is_after_recipients: bool,
     pub sender: &'a [u8],
     pub recipient: &'a [u8],
     pub client_address: &'a [u8],
+    pub client_port: &'a [u8],
     pub client_name: &'a [u8],
     pub reverse_client_name: &'a [u8],
     pub helo_name: &'a [u8],
@@ -33,8 +37,11 @@ pub struct Request<'a> {
     pub queue_id: &'a [u8],
     /// The same for all requests about one message.
     pub instance: &'a [u8],
-    /// The mail server will ask again, for the whole message.
+    /// The mail server asks at RCPT and again for the whole message, and keeps `turns`.
     pub headers_follow: bool,
+    pub turns: &'a [u8],
+    /// The transaction has taken a recipient already. Postfix says so only after RCPT.
+    pub has_recipients: bool,
     /// Addresses with commas between them.
     pub recipients: &'a [u8],
     /// Header lines in base64, one item for each `headers` attribute.
@@ -61,6 +68,7 @@ impl<'a> Request<'a> {
     fn set(&mut self, name: &[u8], value: &'a [u8]) {
         match name {
             b"protocol_state" => {
+                self.is_after_recipients = matches!(value, b"DATA" | b"BDAT" | b"END-OF-MESSAGE");
                 self.is_outside_message = matches!(
                     value,
                     b"CONNECT" | b"EHLO" | b"HELO" | b"XCLIENT" | b"VRFY" | b"ETRN"
@@ -69,6 +77,9 @@ impl<'a> Request<'a> {
             b"sender" => self.sender = value,
             b"recipient" => self.recipient = value,
             b"client_address" => self.client_address = value,
+            b"client_port" => self.client_port = value,
+            b"turns" => self.turns = value,
+            b"recipient_count" => self.has_recipients = !matches!(value, b"" | b"0"),
             b"client_name" => self.client_name = value,
             b"reverse_client_name" => self.reverse_client_name = value,
             b"headers_follow" => self.headers_follow = value == b"yes",
@@ -131,28 +142,24 @@ pub fn header_fields(block: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 /// The default is `DUNNO`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
-    /// Only a request for a whole message gets more than one; the further ones are all tags.
-    pub actions: Vec<Access>,
-    /// The recipients who must not get a message that others do.
-    pub removed: Vec<String>,
+    pub action: Option<Access>,
+    pub turns: Option<String>,
 }
 
 impl From<Access> for Answer {
     fn from(action: Access) -> Self {
-        Self { actions: vec![action], removed: Vec::new() }
+        Self { action: Some(action), turns: None }
     }
 }
 
 impl Answer {
     pub fn encode(&self, output: &mut Vec<u8>) {
-        if self.actions.is_empty() {
-            output.extend_from_slice(b"action=DUNNO\n");
+        match &self.action {
+            None => output.extend_from_slice(b"action=DUNNO\n"),
+            Some(action) => _ = writeln!(output, "action={action}"),
         }
-        for (position, action) in self.actions.iter().enumerate() {
-            _ = writeln!(output, "{}={action}", if position == 0 { "action" } else { "also" });
-        }
-        for recipient in &self.removed {
-            _ = writeln!(output, "remove={}", recipient.replace(char::is_control, "?"));
+        if let Some(turns) = &self.turns {
+            _ = writeln!(output, "turns={turns}");
         }
         output.push(b'\n');
     }

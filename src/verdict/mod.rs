@@ -146,7 +146,11 @@ impl Decision {
     }
 }
 
-impl Verdict<'_> {
+impl<'a> Verdict<'a> {
+    pub fn hit(self) -> Option<&'a Hit> {
+        if let Self::Block(hit) = self { Some(hit) } else { None }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pass => "pass",

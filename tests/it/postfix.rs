@@ -92,7 +92,9 @@ fn by_milter() {
     for odd in ["junk.test!user", "@relay.test:bad(x)@spam.test."] {
         assert_rejected(&client.send(odd, USER, &from(CLEAN)));
     }
-    assert_rejected(&client.send(CLEAN, &["postmaster@rcpt.test", USER[0]], &from(LISTED)));
+    let with_postmaster =
+        client.send("pest@ham.test", &["postmaster@rcpt.test", USER[0]], &from(LISTED));
+    assert!(with_postmaster.reply.starts_with("451 "), "{with_postmaster:?}");
     // Postfix cuts this header short of the listed address.
     let padded = format!("From: {CLEAN},\n{} {LISTED}\n", " (padding padding)\n".repeat(4000));
     assert!(client.send(CLEAN, USER, &padded).reply.starts_with("550 5.6.0"));
@@ -165,10 +167,11 @@ fn each_recipient_gets_its_own_verdict() {
             assert_eq!(postfix.delivered(&sent), ["bob@rcpt.test"]);
         }
     }
-    let sent = by_milter.client("").send(CLEAN, both, &from("b@news.test"));
-    assert_eq!(by_milter.delivered(&sent), ["bob@rcpt.test"]);
-    let line = daemon.log_line("outcome=recipient-removed");
-    assert!(line.contains("<Ann+x@rcpt.test> ") && line.contains(queue_id(&sent)), "{line}");
+    let attempt = || by_milter.client("").send(CLEAN, both, &from("b@news.test"));
+    assert!(attempt().reply.starts_with("451 "));
+    let retry = attempt();
+    assert!(retry.recipients[0].starts_with("452 4.5.3"), "{retry:?}");
+    assert_eq!(by_milter.delivered(&retry), ["bob@rcpt.test"]);
     assert_rejected(&by_milter.client("").send(CLEAN, &both[..1], &from("b@news.test")));
 }
 
@@ -265,9 +268,7 @@ fn routing_hides_no_sender_and_no_recipient() {
             assert_rejected(&postfix.client("").send("a@news.test", &[recipient], ""));
         }
     }
-    let with_user = |ann| by_milter.client("").send(CLEAN, &[ann, USER[0]], &from("a@news.test"));
     for recipient in ann {
-        assert!(with_user(recipient).reply.starts_with("451 "), "{recipient}");
+        assert_rejected(&by_milter.client("").send(CLEAN, &[recipient], &from("a@news.test")));
     }
-    assert_eq!(by_milter.delivered(&with_user("\"ann\"@rcpt.test")), USER);
 }

@@ -48,7 +48,6 @@ async fn serve(mut filter: Filter, service: Arc<Service>) -> Result<()> {
             }
         }
         io::stdout().write_all(&effects.output)?;
-        effects.warnings.iter().for_each(|warning| warn(warning));
         for Question { client, request } in effects.questions {
             let service = service.clone();
             under_way.spawn(async move { (client, service.ask(&request).await) });

@@ -42,7 +42,7 @@ pub struct Checked<'a> {
 
 impl<'a> Checked<'a> {
     pub fn new(address: &'a str, verdict: Verdict<'a>) -> Self {
-        let hit = if let Verdict::Block(hit) = verdict { Some(hit) } else { None };
+        let hit = verdict.hit();
         let (action, list) = hit.map(|hit| (hit.action, &*hit.citation.list)).unzip();
         Self { verdict: verdict.name(), address, action, field: hit.map(|hit| hit.field), list }
     }

@@ -1,10 +1,9 @@
 //! The milter: events become a transaction, and its replies become packets.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::transaction::{MessageReply, RecipientReply, Transaction};
+use super::transaction::{RecipientReply, Splitting, Transaction};
 use crate::address::Address;
 use crate::catalog::{Generation, Series};
 use crate::config::Protocol;
@@ -13,9 +12,11 @@ use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::{RequestInfo, log_unchecked};
 use crate::entry::{Field, Stage};
 use crate::mail::{Client, Value};
+use crate::protocol::access::Access;
 use crate::protocol::milter::{self, Edit, Event, Macros, Options, Response, Wanted};
 use crate::protocol::{Malformed, ip_address};
 use crate::scan::ByteSet;
+use crate::split::Turns;
 use crate::text::lossy;
 use crate::verdict::{Reference, SmtpReply};
 
@@ -29,6 +30,7 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
         series,
         options,
         told: Told::default(),
+        turns: None,
         state: State::Unnegotiated,
     };
     converse(connection, milter).await;
@@ -40,6 +42,8 @@ struct Milter<'a> {
     series: Arc<Series>,
     options: Options,
     told: Told,
+    /// Nothing if the mail server takes a 452 for the whole message.
+    turns: Option<Turns>,
     state: State,
 }
 
@@ -63,17 +67,11 @@ struct Told {
 enum State {
     Unnegotiated,
     BeforeMail,
-    Open(Box<Open>),
+    Open(Box<Transaction>),
     /// The verdict is known, and these packets wait for the end of the message.
     Editing(Vec<u8>),
     /// The verdict is out. Stalwart goes on sending events after an accept.
     Closed,
-}
-
-struct Open {
-    transaction: Transaction,
-    /// The positions of recipients that the mail server might not find when told to remove them.
-    unremovable: Vec<usize>,
 }
 
 fn wanted(generation: &Generation) -> Wanted {
@@ -143,6 +141,7 @@ impl Session for Milter<'_> {
             (Event::Negotiate(offer), _) => {
                 self.options = offer.agree(wanted(&self.series.latest()))?;
                 Response::Negotiate(self.options).encode(output);
+                self.turns = offer.refuses_single_recipients().then(Turns::default);
                 self.state = State::BeforeMail;
             }
             (_, State::Unnegotiated) => return Err(Malformed::Expected("milter negotiation")),
@@ -159,9 +158,25 @@ impl Session for Milter<'_> {
             (Event::NextClient, _) => {
                 self.abandon();
                 self.told = Told::default();
+                self.turns = self.turns.map(|_| Turns::default());
             }
             (Event::Recipient(typed), State::Open(open)) => {
-                match open.recipient(typed, &self.told, self.shared).await {
+                let (typed, told) = (lossy(typed), &self.told);
+                let recipient = true_recipient(&typed, &told.resolved_recipient);
+                let reply = if told.is_local {
+                    open.message.add_recipient(recipient);
+                    RecipientReply::Continue
+                } else {
+                    open.check_recipient(
+                        recipient,
+                        told.client(),
+                        self.turns.as_mut(),
+                        told.info(),
+                        self.shared,
+                    )
+                    .await
+                };
+                match reply {
                     RecipientReply::Continue => {}
                     RecipientReply::Refuse(reply) => Response::Refuse(&reply).encode(output),
                     RecipientReply::AcceptMessage => {
@@ -171,21 +186,17 @@ impl Session for Milter<'_> {
                 }
                 self.told.resolved_recipient.clear();
             }
-            (Event::Header { name, value }, State::Open(open)) => {
-                open.transaction.add_header(name, value)
+            (Event::Header { name, value }, State::Open(open)) => open.add_header(name, value),
+            (Event::EndOfHeaders, State::Open(open)) if wants_reply && !reads_body(open) => {
+                self.conclude(output).await;
             }
-            (Event::EndOfHeaders, State::Open(open)) if wants_reply && !open.reads_body() => {
-                self.state = open.conclude(&self.told, self.options, self.shared, output).await;
-            }
-            (Event::Body(chunk), State::Open(open)) if open.reads_body() => {
-                open.transaction.add_body(chunk)
-            }
+            (Event::Body(chunk), State::Open(open)) if reads_body(open) => open.add_body(chunk),
             (Event::Body(_), _) if wants_reply && self.options.may_skip() => {
                 Response::Skip.encode(output)
             }
             (Event::EndOfMessage(chunk), State::Open(open)) => {
-                open.transaction.add_body(chunk);
-                self.state = open.conclude(&self.told, self.options, self.shared, output).await;
+                open.add_body(chunk);
+                self.conclude(output).await;
             }
             _ => {}
         }
@@ -225,25 +236,48 @@ impl Milter<'_> {
         } else {
             generation = self.series.latest();
         }
-        let mut open =
-            Box::new(Open { transaction: Transaction::new(generation), unremovable: Vec::new() });
+        let mut open = Box::new(Transaction::new(generation));
         let (typed, resolved) = (lossy(typed), &self.told.resolved_sender);
-        open.transaction.add_sender(Address::parse(&typed));
+        open.add_sender(Address::parse(&typed));
         if without_brackets(&typed) != resolved && resolved.contains('@') {
             let resolved = Address::parse(resolved);
-            let mut known = open.transaction.message.facts.iter().map(|fact| &fact.value);
+            let mut known = open.message.facts.iter().map(|fact| &fact.value);
             if !known.any(|it| matches!(it, Value::Address(it) if it.parsed() == resolved.parsed()))
             {
-                open.transaction.add_sender(resolved);
+                open.add_sender(resolved);
             }
         }
         self.told.resolved_sender.clear();
+        self.turns.iter_mut().for_each(|turns| turns.taken = None);
         self.state = State::Open(open);
+    }
+
+    /// Writes the verdict, unless edits must come first.
+    async fn conclude(&mut self, output: &mut Vec<u8>) {
+        let State::Open(mut open) = std::mem::replace(&mut self.state, State::Closed) else {
+            return;
+        };
+        let (told, info) = (&self.told, self.told.info());
+        let can_split = self.turns.is_some() && !told.is_local;
+        let splitting = if can_split { Splitting::Possible } else { Splitting::Impossible };
+        match open.conclude(told.client(), splitting, info, self.shared).await {
+            Some(Access::Refuse(reply)) => Response::Refuse(&reply).encode(output),
+            Some(Access::Discard(_)) => Response::Discard.encode(output),
+            access => match edits(&open, access, self.options) {
+                Ok(packets) if packets.is_empty() => Response::Accept.encode(output),
+                Ok(packets) => self.state = State::Editing(packets),
+                Err(edit) => {
+                    let cause = format!("the mail server does not let this milter {edit}");
+                    log_unchecked(&info, "deferred", &cause);
+                    Response::Refuse(&SmtpReply::unknown(info.reference)).encode(output);
+                }
+            },
+        }
     }
 
     fn abandon(&mut self) {
         if let State::Open(open) = &self.state {
-            open.transaction.report_unfinished(self.told.info(), self.shared);
+            open.report_unfinished(self.told.info(), self.shared);
         }
         self.state = State::Closed;
     }
@@ -268,97 +302,44 @@ impl Drop for Milter<'_> {
     }
 }
 
-impl Open {
-    fn reads_body(&self) -> bool {
-        self.transaction.needs().stage() == Stage::Body
-    }
+fn reads_body(transaction: &Transaction) -> bool {
+    transaction.needs().stage() == Stage::Body
+}
 
-    async fn recipient(&mut self, typed: &[u8], told: &Told, shared: &Shared) -> RecipientReply {
-        let typed = lossy(typed);
-        let (recipient, is_removable) = true_recipient(&typed, &told.resolved_recipient);
-        let position = self.transaction.message.recipients.len();
-        self.unremovable.pop_if(|refused| *refused == position);
-        // Bytes that are not UTF-8 have been replaced.
-        if !is_removable || matches!(typed, Cow::Owned(_)) {
-            self.unremovable.push(position);
-        }
-        if told.is_local {
-            self.transaction.message.add_recipient(recipient);
-            return RecipientReply::Continue;
-        }
-        self.transaction.check_recipient(recipient, told.client(), told.info(), shared).await
+/// The packets that change the message, or the change that the mail server does not allow.
+fn edits(
+    transaction: &Transaction,
+    access: Option<Access>,
+    options: Options,
+) -> Result<Vec<u8>, Edit> {
+    let mut packets = Vec::new();
+    let mut add = |edit, response: Response| {
+        options.allows(edit).then(|| response.encode(&mut packets)).ok_or(edit)
+    };
+    let name = &transaction.generation.settings.tag_header;
+    // Last first, since mail servers differ on whether a removed header still counts.
+    for index in (1..=transaction.forged_tags).rev() {
+        add(Edit::ChangeHeader, Response::RemoveHeader { name, index })?;
     }
-
-    /// Writes the verdict, unless edits must come first.
-    async fn conclude(
-        &mut self,
-        told: &Told,
-        options: Options,
-        shared: &Shared,
-        output: &mut Vec<u8>,
-    ) -> State {
-        let info = told.info();
-        match self.transaction.conclude(told.client(), info, shared).await {
-            MessageReply::Refuse(reply) => Response::Refuse(&reply).encode(output),
-            MessageReply::Discard(_) => Response::Discard.encode(output),
-            MessageReply::Deliver { removed, tags, quarantine } => {
-                match self.edits(&removed, &tags, quarantine.as_deref(), options) {
-                    Ok(packets) if packets.is_empty() => Response::Accept.encode(output),
-                    Ok(packets) => return State::Editing(packets),
-                    Err(cause) => {
-                        log_unchecked(&info, "deferred", &cause);
-                        Response::Refuse(&SmtpReply::unknown(info.reference)).encode(output);
-                    }
-                }
-            }
+    match &access {
+        Some(Access::Prepend { name, value }) => {
+            add(Edit::AddHeader, Response::AddHeader { name, value })?
         }
-        State::Closed
+        Some(Access::Hold(reason)) => add(Edit::Quarantine, Response::Quarantine(reason))?,
+        _ => {}
     }
-
-    /// The packets that change the message, or why it cannot be changed.
-    fn edits(
-        &self,
-        removed: &[usize],
-        tags: &[String],
-        quarantine: Option<&str>,
-        options: Options,
-    ) -> Result<Vec<u8>, String> {
-        let (mut packets, transaction) = (Vec::new(), &self.transaction);
-        let mut add = |edit, response: Response| {
-            let added = options.allows(edit).then(|| response.encode(&mut packets));
-            added.ok_or_else(|| format!("the mail server does not let this milter {edit}"))
-        };
-        let name = &transaction.generation.settings.tag_header;
-        // Last first, since mail servers differ on whether a removed header still counts.
-        for index in (1..=transaction.forged_tags).rev() {
-            add(Edit::ChangeHeader, Response::RemoveHeader { name, index })?;
-        }
-        for value in tags {
-            add(Edit::AddHeader, Response::AddHeader { name, value })?;
-        }
-        for &position in removed {
-            let recipient = transaction.message.recipients[position].received();
-            if self.unremovable.binary_search(&position).is_ok() {
-                return Err(format!("{recipient} was given in a form that cannot be removed"));
-            }
-            add(Edit::RemoveRecipient, Response::RemoveRecipient(recipient.as_bytes()))?;
-        }
-        if let Some(reason) = quarantine {
-            add(Edit::Quarantine, Response::Quarantine(reason))?;
-        }
-        Ok(packets)
-    }
+    Ok(packets)
 }
 
 fn without_brackets(typed: &str) -> &str {
     typed.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(typed)
 }
 
-/// The recipient who will get the mail, and whether that text is sure to name it in a removal.
+/// The recipient who will get the mail.
 ///
 /// Routes, groups and `%` let a client make one recipient look like another, and then the mail
 /// server's reading counts. Otherwise it does not, since Sendmail's has aliases applied.
-fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> (Address<'a>, bool) {
+fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> Address<'a> {
     let address = Address::parse(typed);
     let bare = without_brackets(typed);
     // The first range holds `!` and `"`, and the third `:`, `;` and `<`.
@@ -374,10 +355,10 @@ fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> (Address<'a>, bool) 
         b'\\'..=b'\\',
     ]);
     if PUNCTUATION.positions(bare.as_bytes()).map(|at| bare.as_bytes()[at]).eq(*b"@") {
-        return (address, true);
+        return address;
     }
     match Address::parse(resolved) {
-        other if resolved.contains('@') && other.parsed() != address.parsed() => (other, false),
-        _ => (address, !bare.contains([':', ';', ',', '<', '>'])),
+        other if resolved.contains('@') && other.parsed() != address.parsed() => other,
+        _ => address,
     }
 }

@@ -5,40 +5,81 @@ pub mod policy;
 pub mod table;
 mod transaction;
 
+use super::Shared;
+use super::metrics::SplitStep;
+use super::report::RequestInfo;
 use crate::action::Action;
 use crate::address::Address;
+use crate::engine::Treatment;
 use crate::protocol::access::Access;
-use crate::verdict::{Hit, Reference, SmtpReply, printable};
+use crate::split::{Admission, Turns};
+use crate::verdict::{Hit, Reference, SmtpReply, Verdict, printable};
 
-/// The value of the header that marks a message, for one recipient or for all.
-fn tag_value(hit: &Hit, recipient: Option<&Address>) -> String {
-    let mut value = format!("listed; list={}", printable(&hit.citation.list));
-    // Without its `+tag`, which the sender chooses and no Sieve script could foresee.
-    if let Some(mailbox) = recipient.and_then(|recipient| recipient.mailboxes().pop()) {
-        value += &format!("; recipient=<{}>", header_word(mailbox.as_str()));
+/// A verdict in the words of access(5). Nothing if the mail passes.
+#[inline]
+fn access(verdict: Verdict, tag_header: &str, reference: Reference) -> Option<Access> {
+    match verdict {
+        Verdict::Pass => None,
+        Verdict::Unknown(_) => Some(Access::Refuse(SmtpReply::unknown(reference))),
+        Verdict::Block(hit) => Some(access_for(hit, tag_header, reference)),
     }
-    value + &format!("; {}=<{}>", hit.field, header_word(hit.value.trim_matches(['<', '>'])))
 }
 
-/// A value that cannot pose as another part of the tag.
-fn header_word(address: &str) -> String {
-    printable(address).replace(['<', '>', ';'], "?")
-}
-
-/// A hit in the words of access(5).
-fn access(
-    hit: &Hit,
-    recipient: Option<&Address>,
-    tag_header: &str,
-    reference: Reference,
-) -> Access {
+fn access_for(hit: &Hit, tag_header: &str, reference: Reference) -> Access {
     let reply = || SmtpReply::for_hit(hit, reference);
     match hit.action {
         Action::Reject | Action::Defer => Access::Refuse(reply()),
         Action::Discard => Access::Discard(reply().text),
         Action::Quarantine => Access::Hold(reply().text),
         Action::Tag | Action::Log => {
-            Access::Prepend { name: tag_header.into(), value: tag_value(hit, recipient) }
+            // No value may pose as another part of the tag.
+            let value = printable(hit.value.trim_matches(['<', '>'])).replace(['<', '>', ';'], "?");
+            let value =
+                format!("listed; list={}; {}=<{value}>", printable(&hit.citation.list), hit.field);
+            Access::Prepend { name: tag_header.into(), value }
         }
+    }
+}
+
+/// The action for recipients who differ and could not be split. A tag tells them nothing of an entry
+/// that is one recipient's own.
+fn fallback_access(action: Action, hit: &Hit, tag_header: &str, reference: Reference) -> Access {
+    match action {
+        Action::Tag if hit.is_for_recipient => {
+            Access::Prepend { name: tag_header.into(), value: "listed".into() }
+        }
+        _ => access_for(&Hit { action, ..hit.clone() }, tag_header, reference),
+    }
+}
+
+/// The reply after which a client sends to this recipient in another transaction.
+fn postponement(info: &RequestInfo) -> SmtpReply {
+    let text = format!("Too many recipients; send to this one separately (ref {})", info.reference);
+    SmtpReply { code: 452, status: "4.5.3".into(), text }
+}
+
+impl Shared {
+    /// Whether the recipient in `info`, whom the envelope gives this treatment, can join those that
+    /// the transaction has taken.
+    #[inline]
+    fn admit(
+        &self,
+        turns: &mut Turns,
+        sender: &Address,
+        treatment: Treatment,
+        info: &RequestInfo,
+    ) -> Admission {
+        let [recipient] = info.recipients else { return Admission::Taken };
+        let remembered = self.splits.recall(sender, recipient);
+        let (treatment, yields) =
+            remembered.map_or((treatment, false), |it| (it.treatment, it.yields));
+        let admission = turns.admit(treatment, yields);
+        if admission == Admission::Postponed {
+            self.report_split(info, SplitStep::Postponed, None);
+            if yields {
+                self.splits.note_postponed(sender, recipient);
+            }
+        }
+        admission
     }
 }

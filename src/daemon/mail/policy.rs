@@ -1,35 +1,75 @@
 //! Policy delegation: for one recipient as Postfix asks, or for a whole message with its headers.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::access;
-use super::transaction::{MessageReply, Transaction};
+use super::transaction::{Splitting, Transaction};
+use super::{access, fallback_access, postponement};
+use crate::action::Action;
 use crate::address::{Address, has_host_name_characters};
+use crate::catalog::Generation;
 use crate::config::Protocol;
 use crate::daemon::Shared;
+use crate::daemon::metrics::SplitStep;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::RequestInfo;
-use crate::mail::{Client, Fact, Mail, Overrun};
+use crate::engine::Treatment;
+use crate::mail::{Client, Fact, Mail, Overrun, Value};
 use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
 use crate::scan::ByteSet;
+use crate::split::{Admission, Turns};
 use crate::text::lossy;
-use crate::verdict::{Origin, Reference, SmtpReply, Verdict};
+use crate::verdict::{Decision, Origin, Reference, SmtpReply};
 
 /// Twice the longest command that Postfix reads.
 const MAX_ROUTED_BYTES: usize = 4096;
 
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
-    converse(connection, Policy { shared: &shared, tagged: Vec::new(), unfinished: 0 }).await;
+    converse(connection, Policy { shared: &shared, smtp: SmtpSession::default(), unfinished: 0 })
+        .await;
 }
 
 struct Policy<'a> {
     shared: &'a Shared,
-    /// The `instance` of the last message that got a tag for all its recipients.
-    tagged: Vec<u8>,
+    smtp: SmtpSession,
     /// How many bytes of the next request have been seen.
     unfinished: usize,
+}
+
+/// The SMTP connection that Postfix last asked about. Each of its processes serves one at a time.
+#[derive(Default)]
+struct SmtpSession {
+    /// The client's address and port.
+    client: (Option<IpAddr>, Vec<u8>),
+    /// Names the transaction.
+    instance: Vec<u8>,
+    turns: Turns,
+    is_tagged: bool,
+}
+
+impl SmtpSession {
+    #[inline]
+    fn follow(&mut self, request: &Request, address: Option<IpAddr>) {
+        if request.instance.is_empty() || request.instance != self.instance {
+            request.instance.clone_into(&mut self.instance);
+            (self.turns.taken, self.is_tagged) = (None, false);
+            if request.client_port.is_empty()
+                || (address, request.client_port) != (self.client.0, &self.client.1)
+            {
+                (self.client.0, self.turns) = (address, Turns::default());
+                request.client_port.clone_into(&mut self.client.1);
+            }
+        }
+        if request.headers_follow {
+            self.turns = str::from_utf8(request.turns)
+                .ok()
+                .and_then(|it| it.parse().ok())
+                .unwrap_or_default();
+            self.turns.taken = self.turns.taken.filter(|_| request.has_recipients);
+        }
+    }
 }
 
 impl Session for Policy<'_> {
@@ -52,7 +92,7 @@ impl Session for Policy<'_> {
     }
 
     fn held_bytes(&self) -> usize {
-        self.tagged.capacity()
+        self.smtp.instance.capacity() + self.smtp.client.1.capacity()
     }
 }
 
@@ -77,38 +117,70 @@ impl Policy<'_> {
         let sender = as_delivered(without_route(&sender));
         let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
         if request.is_for_whole_message() {
-            let transaction = gather(request, sender, recipient, self.shared);
-            return Box::pin(decide_message(transaction, client, info, self.shared)).await;
+            let mut transaction = gather(request, sender, recipient, self.shared);
+            let splitting =
+                if request.headers_follow { Splitting::Possible } else { Splitting::Impossible };
+            let action = Box::pin(transaction.conclude(client, splitting, info, self.shared)).await;
+            return Answer { action, turns: None };
         }
         let facts = &[Fact::sender(sender, Origin::Envelope)];
         let mail = Mail { client, facts, awaits_headers: request.headers_follow };
         let generation = self.shared.catalog.peek();
-        let decision = self
-            .shared
-            .look_up(|wait| generation.lists.decide(&mail, recipient.as_ref(), wait))
-            .await;
-        self.shared.report(&RequestInfo { recipients: recipient.as_slice(), ..info }, &decision);
-        let hit = match decision.verdict() {
-            Verdict::Pass => return Answer::default(),
-            Verdict::Unknown(_) => {
-                return Access::Refuse(SmtpReply::unknown(info.reference)).into();
-            }
-            Verdict::Block(hit) => hit,
-        };
-        let named = recipient.as_ref().filter(|_| hit.is_for_recipient);
-        match access(hit, named, &generation.settings.tag_header, info.reference) {
-            Access::Prepend { .. } if named.is_none() && !self.is_first_tag(request) => {
-                Answer::default()
-            }
-            action => action.into(),
-        }
+        let decide = |wait| generation.lists.decide(&mail, recipient.as_ref(), wait);
+        let decision = self.shared.look_up(decide).await;
+        let info = RequestInfo { recipients: recipient.as_slice(), ..info };
+        self.smtp.follow(request, address);
+        let action = self.settle(request, (&facts[0], &decision), &info, &generation);
+        Answer { action, turns: request.headers_follow.then(|| self.smtp.turns.to_string()) }
     }
 
-    /// Postfix asks for each recipient, and would add the header each time.
-    fn is_first_tag(&mut self, request: &Request) -> bool {
-        let is_first = request.instance.is_empty() || self.tagged != request.instance;
-        self.tagged = request.instance.into();
-        is_first
+    /// The action for one recipient. Postfix applies all but a refusal to the whole message, so
+    /// recipients who differ must not share one.
+    #[inline]
+    fn settle(
+        &mut self,
+        request: &Request,
+        (sender, decision): (&Fact, &Decision),
+        info: &RequestInfo,
+        generation: &Generation,
+    ) -> Option<Access> {
+        let (verdict, tag_header) = (decision.verdict(), &generation.settings.tag_header);
+        let mut action = access(verdict, tag_header, info.reference);
+        let is_followed = request.headers_follow || !request.instance.is_empty();
+        let admission = match &sender.value {
+            Value::Address(sender)
+                if is_followed
+                    && !request.is_after_recipients
+                    && !matches!(action, Some(Access::Refuse(_))) =>
+            {
+                self.shared.admit(&mut self.smtp.turns, sender, Treatment::of(verdict), info)
+            }
+            _ => Admission::Taken,
+        };
+        let is_discarded = self.smtp.turns.taken == Some(Treatment::of_action(Action::Discard));
+        let is_unsplit = admission == Admission::TakenThoughDifferent && !request.headers_follow;
+        // Whoever joined a message that is bound for discard would lose it without a word.
+        if admission == Admission::Postponed || is_unsplit && is_discarded {
+            return Some(Access::Refuse(postponement(info)));
+        } else if is_unsplit {
+            self.shared.report_split(info, SplitStep::Failed, Some("too many of them differ"));
+            action = verdict
+                .hit()
+                .map(|hit| fallback_access(Action::Tag, hit, tag_header, info.reference));
+        }
+        self.shared.report(&RequestInfo { is_unsplit, ..*info }, decision);
+        let may_differ =
+            !generation.lists.needs().by_recipient.is_empty() && !request.is_after_recipients;
+        match action {
+            // Postfix asks for each recipient, and would add the header each time.
+            Some(Access::Prepend { .. }) if std::mem::replace(&mut self.smtp.is_tagged, true) => {
+                None
+            }
+            Some(Access::Discard(_)) if may_differ && !request.instance.is_empty() => {
+                Some(Access::FilterToDiscard)
+            }
+            action => action,
+        }
     }
 }
 
@@ -147,28 +219,6 @@ fn last_hop(recipient: &str) -> &str {
         hop = without_route(local);
     }
     hop
-}
-
-async fn decide_message(
-    mut transaction: Box<Transaction>,
-    client: Client<'_>,
-    info: RequestInfo<'_>,
-    shared: &Shared,
-) -> Answer {
-    match transaction.conclude(client, info, shared).await {
-        MessageReply::Refuse(reply) => Access::Refuse(reply).into(),
-        MessageReply::Discard(text) => Access::Discard(text).into(),
-        MessageReply::Deliver { removed, tags, quarantine } => {
-            let name = &transaction.generation.settings.tag_header;
-            let tags = tags.into_iter().map(|value| Access::Prepend { name: name.clone(), value });
-            let received =
-                |position: usize| transaction.message.recipients[position].received().to_owned();
-            Answer {
-                actions: quarantine.map(Access::Hold).into_iter().chain(tags).collect(),
-                removed: removed.into_iter().map(received).collect(),
-            }
-        }
-    }
 }
 
 fn gather(

@@ -8,10 +8,10 @@ use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::RequestInfo;
 use crate::mail::{Fact, Mail};
-use crate::protocol::access::Lookup;
+use crate::protocol::access::{Access, Lookup};
 use crate::protocol::{Malformed, socketmap, tcp_table};
 use crate::text::lossy;
-use crate::verdict::{Origin, SmtpReply, Verdict};
+use crate::verdict::{Origin, Verdict};
 
 pub async fn serve_socketmap(connection: Connection, shared: Arc<Shared>) {
     converse(connection, Socketmap(&shared)).await;
@@ -62,11 +62,11 @@ async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
     let decision =
         shared.look_up(|wait| generation.lists.decide(&Mail::of(facts), None, wait)).await;
     shared.report(&info, &decision);
-    match decision.verdict() {
-        Verdict::Pass => Lookup::NotFound,
-        Verdict::Unknown(_) => Lookup::Failed(SmtpReply::unknown(info.reference).text),
-        Verdict::Block(hit) => {
-            Lookup::Found(super::access(hit, None, &generation.settings.tag_header, info.reference))
+    match super::access(decision.verdict(), &generation.settings.tag_header, info.reference) {
+        None => Lookup::NotFound,
+        Some(Access::Refuse(reply)) if matches!(decision.verdict(), Verdict::Unknown(_)) => {
+            Lookup::Failed(reply.text)
         }
+        Some(access) => Lookup::Found(access),
     }
 }

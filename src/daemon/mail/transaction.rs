@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use super::tag_value;
+use super::{access, fallback_access, postponement};
 use crate::action::Action;
 use crate::address::Address;
 use crate::catalog::Generation;
 use crate::daemon::Shared;
+use crate::daemon::metrics::SplitStep;
 use crate::daemon::report::{RequestInfo, log_unchecked};
-use crate::engine::{Disposition, MessageDecision, Needs};
+use crate::engine::{Disposition, MessageDecision, Needs, Treatment};
 use crate::entry::{Field, Stage};
-use crate::mail::{Client, Mail, Message, Overrun};
+use crate::mail::{Client, Mail, Message, Overrun, Value};
+use crate::protocol::access::Access;
+use crate::split::{Admission, Turns};
 use crate::verdict::{Decision, Origin, SmtpReply, Verdict};
 
 const MAX_FORGED_TAGS: u32 = 1000;
@@ -21,14 +24,16 @@ const MAX_INLINE_LOOKUPS: usize = 256;
 const MAX_SENDER_LOOKUPS: usize = 10_000;
 /// The same for all facts, of which ordinary mail has hundreds.
 const MAX_LOOKUPS: usize = 1_000_000;
-/// This many senders are looked up for any number of recipients.
-const USUAL_SENDERS: usize = 10;
+/// This many senders are looked up for any number of recipients: ten, and two of the envelope.
+const USUAL_SENDERS: usize = 12;
 
 pub struct Transaction {
     /// A message is judged by the same lists from start to end.
     pub generation: Arc<Generation>,
     pub message: Message,
     envelope: Envelope,
+    /// The recipients who were told to come again, and will be part of a retry.
+    postponed: Vec<Address<'static>>,
     /// Copies of the tag header that came with the message.
     pub forged_tags: u32,
 }
@@ -41,6 +46,13 @@ enum Envelope {
     Found(usize, Decision),
 }
 
+/// Whether the mail server passes a 452 on to its client, for that recipient alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Splitting {
+    Possible,
+    Impossible,
+}
+
 pub enum RecipientReply {
     Continue,
     /// Nothing that follows can change the verdict.
@@ -48,23 +60,16 @@ pub enum RecipientReply {
     Refuse(SmtpReply),
 }
 
-pub enum MessageReply {
-    Refuse(SmtpReply),
-    Discard(String),
-    Deliver {
-        /// The positions of recipients who must not get it.
-        removed: Vec<usize>,
-        /// Values of the tag header.
-        tags: Vec<String>,
-        /// The reason for holding it.
-        quarantine: Option<String>,
-    },
-}
-
 impl Transaction {
     pub fn new(generation: Arc<Generation>) -> Self {
         let message = Message::default();
-        Self { generation, message, envelope: Envelope::Unchecked, forged_tags: 0 }
+        Self {
+            generation,
+            message,
+            envelope: Envelope::Unchecked,
+            postponed: Vec::new(),
+            forged_tags: 0,
+        }
     }
 
     pub fn needs(&self) -> &Needs {
@@ -75,20 +80,21 @@ impl Transaction {
         self.message.add_sender(address, Origin::Envelope);
     }
 
-    /// Judges the envelope for a recipient, who joins the message unless it is refused.
+    /// Judges the envelope for a recipient, who joins the message unless it is refused or it is not
+    /// its turn. Without `turns`, the mail server cannot split a transaction.
     pub async fn check_recipient(
         &mut self,
         recipient: Address<'_>,
         client: Client<'_>,
+        turns: Option<&mut Turns>,
         info: RequestInfo<'_>,
         shared: &Shared,
     ) -> RecipientReply {
         let (lists, needs) = (&self.generation.lists, self.needs());
         let holds_for_all = needs.by_recipient.is_empty();
         if holds_for_all && matches!(self.envelope, Envelope::Clean) {
-            return self.admit(recipient);
+            return self.admit(recipient, Treatment::DELIVER, turns, info, shared);
         }
-        let info = RequestInfo { recipients: std::slice::from_ref(&recipient), ..info };
         let awaits_headers = needs.stage() > Stage::Envelope;
         let mail = Mail { client, facts: &self.message.facts, awaits_headers };
         let decision = shared.look_up(|wait| lists.decide(&mail, Some(&recipient), wait)).await;
@@ -102,10 +108,14 @@ impl Transaction {
                 .then_some(RecipientReply::AcceptMessage),
         };
         if let Some(reply) = last_word {
-            shared.report(&info, &decision);
+            shared.report(
+                &RequestInfo { recipients: std::slice::from_ref(&recipient), ..info },
+                &decision,
+            );
             return reply;
         }
-        let (position, reply) = (self.message.recipients.len(), self.admit(recipient));
+        let position = self.message.recipients.len();
+        let reply = self.admit(recipient, Treatment::of(decision.verdict()), turns, info, shared);
         if matches!(reply, RecipientReply::Continue)
             && !matches!(self.envelope, Envelope::Found(..))
         {
@@ -115,14 +125,31 @@ impl Transaction {
         reply
     }
 
-    /// Without room for the recipient, the client is told to send to it in another message.
-    fn admit(&mut self, recipient: Address) -> RecipientReply {
+    fn sender(&self) -> Option<&Address<'static>> {
+        self.message.facts.first().and_then(|fact| match &fact.value {
+            Value::Address(address) if fact.origin == Origin::Envelope => Some(address),
+            _ => None,
+        })
+    }
+
+    fn admit(
+        &mut self,
+        recipient: Address,
+        treatment: Treatment,
+        turns: Option<&mut Turns>,
+        info: RequestInfo,
+        shared: &Shared,
+    ) -> RecipientReply {
+        let own = RequestInfo { recipients: std::slice::from_ref(&recipient), ..info };
+        if let Some((turns, sender)) = turns.zip(self.sender())
+            && shared.admit(turns, sender, treatment, &own) == Admission::Postponed
+        {
+            self.postponed.push(recipient.into_owned());
+            return RecipientReply::Refuse(postponement(&info));
+        }
         match self.message.try_add_recipient(recipient) {
             Ok(()) => RecipientReply::Continue,
-            Err(_) => {
-                let text = "Too many recipients".into();
-                RecipientReply::Refuse(SmtpReply { code: 452, status: "4.5.3".into(), text })
-            }
+            Err(_) => RecipientReply::Refuse(postponement(&info)),
         }
     }
 
@@ -151,13 +178,14 @@ impl Transaction {
         }
     }
 
-    /// Judges the whole message for all its recipients, and reports.
+    /// Judges the whole message for all its recipients, and reports. Nothing if it passes.
     pub async fn conclude(
         &mut self,
         client: Client<'_>,
+        splitting: Splitting,
         info: RequestInfo<'_>,
         shared: &Shared,
-    ) -> MessageReply {
+    ) -> Option<Access> {
         self.message.end_body();
         let (lists, message) = (&self.generation.lists, &self.message);
         let info = RequestInfo {
@@ -176,7 +204,7 @@ impl Transaction {
             overrun.map(|it| (self.needs().can_block, it)).into_iter().chain(of_fields)
         {
             if matters && !is_exempt() {
-                return MessageReply::Refuse(refuse_unchecked(overrun, &info, shared));
+                return Some(Access::Refuse(refuse_unchecked(overrun, &info, shared)));
             }
             log_unchecked(&info, "let through, since no list can block it", &overrun.to_string());
         }
@@ -186,9 +214,54 @@ impl Transaction {
             Ok(_) => Box::pin(shared.look_up_aside(decide)).await,
             Err(_) => MessageDecision::default(),
         };
-        let disposition = decision.disposition();
-        report(&decision, &disposition, &info, shared);
-        reply(disposition, &info)
+        let tag_header = &self.generation.settings.tag_header;
+        let reply = match decision.disposition() {
+            Disposition::Agreed(verdict) => {
+                report_findings(&decision, None, &info, shared);
+                shared.count_answer(&info, verdict);
+                access(verdict, tag_header, info.reference)
+            }
+            Disposition::Conflict { fallback, hit } => {
+                match Box::pin(self.prepare_split(&mail, &decision, splitting, shared)).await {
+                    Ok(()) => {
+                        shared.report_split(&info, SplitStep::Deferred, None);
+                        let text = format!("Please try again (ref {})", info.reference);
+                        return Some(Access::Refuse(SmtpReply {
+                            code: 451,
+                            status: "4.5.3".into(),
+                            text,
+                        }));
+                    }
+                    Err(cause) => shared.report_split(&info, SplitStep::Failed, Some(&cause)),
+                }
+                report_findings(&decision, Some(fallback), &info, shared);
+                shared.count_answer(&info, Verdict::Block(hit));
+                Some(fallback_access(fallback, hit, tag_header, info.reference))
+            }
+        };
+        let is_retried = matches!(&reply, Some(Access::Refuse(reply)) if reply.code < 500);
+        if let Some(sender) = self.sender().filter(|_| !is_retried) {
+            shared.splits.forget(sender, info.message_id, info.recipients);
+        }
+        reply
+    }
+
+    /// Notes how each recipient fares, so that a retry can be split, or says why it cannot be.
+    async fn prepare_split(
+        &self,
+        mail: &Mail<'_>,
+        decision: &MessageDecision,
+        splitting: Splitting,
+        shared: &Shared,
+    ) -> Result<(), String> {
+        let sender = self.sender().filter(|_| splitting == Splitting::Possible);
+        let sender = sender.ok_or("the mail server cannot postpone single recipients")?;
+        let decide = |wait| self.generation.lists.decide_message(mail, &self.postponed, wait);
+        let of_postponed = shared.look_up_aside(decide).await;
+        let mut all = treatments(decision, &self.message.recipients);
+        all.extend(treatments(&of_postponed, &self.postponed));
+        let remembered = shared.splits.remember(sender, &self.message.message_id, &all).await;
+        remembered.map_err(|cause| cause.to_string())
     }
 
     /// How many look-ups the message takes, unless that is too many.
@@ -206,24 +279,16 @@ impl Transaction {
     }
 }
 
-fn reply(disposition: Disposition, info: &RequestInfo) -> MessageReply {
-    let refusal = |hit| SmtpReply::for_hit(hit, info.reference);
-    match disposition {
-        Disposition::Unknown(_) => MessageReply::Refuse(SmtpReply::unknown(info.reference)),
-        Disposition::Refuse(hit) if hit.action == Action::Discard => {
-            MessageReply::Discard(refusal(hit).text)
-        }
-        Disposition::Refuse(hit) => MessageReply::Refuse(refusal(hit)),
-        Disposition::Deliver { removed, tags, quarantine } => {
-            let named = |position: Option<usize>| position.map(|it| &info.recipients[it]);
-            let tags = tags.iter().map(|tag| tag_value(tag.hit, named(tag.recipient))).collect();
-            MessageReply::Deliver {
-                removed,
-                tags,
-                quarantine: quarantine.map(|hit| refusal(hit).text),
-            }
-        }
+fn treatments<'a>(
+    decision: &MessageDecision,
+    recipients: &'a [Address<'static>],
+) -> Vec<(&'a Address<'static>, Treatment)> {
+    let mut all: Vec<_> = recipients.iter().map(|one| (one, Treatment::DELIVER)).collect();
+    for group in &decision.groups {
+        let treatment = Treatment::of(group.decision.verdict());
+        group.recipients.iter().for_each(|&position| all[position].1 = treatment);
     }
+    all
 }
 
 fn refuse_unchecked(overrun: Overrun, info: &RequestInfo, shared: &Shared) -> SmtpReply {
@@ -238,29 +303,21 @@ fn refuse_unchecked(overrun: Overrun, info: &RequestInfo, shared: &Shared) -> Sm
     SmtpReply { code, status: status.into(), text }
 }
 
-fn report(
+/// `fallback` is what all recipients get, if they differ and could not be split.
+fn report_findings(
     decision: &MessageDecision,
-    disposition: &Disposition,
+    fallback: Option<Action>,
     info: &RequestInfo,
     shared: &Shared,
 ) {
-    let mut verdict = Verdict::Pass;
-    for group in &decision.groups {
+    for group in decision.groups.iter().filter(|group| group.decision != Decision::default()) {
         let recipients: Vec<_> =
             group.recipients.iter().map(|&one| info.recipients[one].clone()).collect();
-        let are_removed = matches!(disposition, Disposition::Deliver { .. }) && group.is_refused();
+        let own_action = group.decision.verdict().hit().map(|hit| hit.action);
+        let is_unsplit = fallback.is_some() && own_action != fallback;
         shared.report_findings(
-            &RequestInfo { recipients: &recipients, are_removed, ..*info },
+            &RequestInfo { recipients: &recipients, is_unsplit, ..*info },
             &group.decision,
         );
-        if verdict == Verdict::Pass {
-            verdict = group.decision.verdict();
-        }
     }
-    let verdict = match *disposition {
-        Disposition::Unknown(cause) => Verdict::Unknown(cause),
-        Disposition::Refuse(hit) => Verdict::Block(hit),
-        Disposition::Deliver { .. } => verdict,
-    };
-    shared.count_answer(info, verdict);
 }

@@ -10,7 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use super::{Metrics, Tally};
+use super::{Metrics, SplitStep, Tally};
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::config::Protocol;
 use crate::daemon::{Shared, log, net};
@@ -90,6 +90,13 @@ impl Families<'_> {
             labels.into_iter().zip(metrics.answers.tally(protocol).0)
         });
         self.family((Counter, "verdicts", "Verdicts given."), ["protocol", "verdict"], verdicts)?;
+        let splits =
+            SplitStep::ALL.map(|step| ([step.name()], metrics.splits[step as usize].load(Relaxed)));
+        self.family(
+            (Counter, "splits", "Steps taken to keep recipients apart."),
+            ["step"],
+            splits,
+        )?;
         let counts = metrics.hits.counts();
         let hits = counts.iter().map(|(kind, &count)| {
             (

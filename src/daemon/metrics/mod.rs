@@ -6,6 +6,7 @@ mod hits;
 mod timeline;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::report::LoggedHit;
@@ -18,7 +19,27 @@ pub use answers::Tally;
 pub use exposition::{CONTENT_TYPE, expose};
 pub use timeline::{Span, Timeline};
 
+/// A step in keeping apart recipients who fare differently.
+#[derive(Clone, Copy)]
+pub enum SplitStep {
+    /// A recipient got 452.
+    Postponed,
+    /// A message got 451, so that its retry can be split.
+    Deferred,
+    /// Recipients who differ got one treatment.
+    Failed,
+}
+
+impl SplitStep {
+    const ALL: [Self; 3] = [Self::Postponed, Self::Deferred, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        ["postponed", "deferred", "failed"][self as usize]
+    }
+}
+
 pub struct Metrics {
+    splits: [AtomicU64; SplitStep::ALL.len()],
     answers: Arc<Answers>,
     pub hits: Hits,
     pub timeline: Arc<Timeline>,
@@ -30,7 +51,7 @@ impl Metrics {
         let answers = Arc::<Answers>::default();
         let timeline = Arc::new(Timeline::new(answers.clone()));
         tokio::spawn(timeline.clone().keep_up());
-        Self { answers, hits: Hits::default(), timeline }
+        Self { splits: Default::default(), answers, hits: Hits::default(), timeline }
     }
 
     #[inline]
@@ -41,6 +62,10 @@ impl Metrics {
     /// For verdicts that were given together, and so have no latency of their own.
     pub fn record_batch(&self, protocol: Protocol, tally: Tally) {
         self.answers.add_many(protocol, tally);
+    }
+
+    pub fn count_split(&self, step: SplitStep) {
+        self.splits[step as usize].fetch_add(1, Relaxed);
     }
 
     pub fn record_finding(&self, logged: &LoggedHit) {

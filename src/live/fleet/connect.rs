@@ -73,6 +73,10 @@ impl FleetOptions {
         Err(LiveError::FleetUnreachable(causes.join("; ")))
     }
 
+    pub fn connect_to_master(&self) -> Result<Connection, LiveError> {
+        self.connect(&self.locate()?)
+    }
+
     pub(super) fn connect(&self, address: &Address) -> Result<Connection, LiveError> {
         let mut login = RedisConnectionInfo::default().set_db(self.url.database.into());
         if let Some(user) = &self.url.user {

@@ -101,9 +101,9 @@ impl Fleet {
         if is_usable {
             *lock(&self.idle) = Some(server);
         }
-        result.map_err(
-            |error| if may_be_shared { LiveError::Unconfirmed(cause_of(error)) } else { error },
-        )
+        result.map_err(|error| {
+            if may_be_shared { LiveError::Unconfirmed(error.into_cause()) } else { error }
+        })
     }
 
     /// Drops rows that nobody needs any more. Any that stay do no harm.
@@ -116,7 +116,7 @@ impl Fleet {
     pub fn follow(&self, ledger: &Ledger) {
         let Err(error) = self.follow_until_failure(ledger);
         lock(&self.idle).take();
-        let cause = cause_of(error);
+        let cause = error.into_cause();
         if lock(&self.status).error.replace(cause.clone()).is_none() {
             tracing::warn!(
                 "cannot follow the fleet at {}: {cause}. Verdicts go on; changes are refused",
@@ -155,13 +155,5 @@ impl Fleet {
             tracing::info!("in step with the fleet at {}", self.options.url);
         }
         (status.in_step_at, status.error) = (Some(Moment::now()), None);
-    }
-}
-
-/// Without the words that say that nothing was changed.
-fn cause_of(error: LiveError) -> String {
-    match error {
-        LiveError::FleetUnreachable(cause) => cause,
-        other => other.to_string(),
     }
 }

@@ -40,8 +40,6 @@ const MACROS: [(u32, &str); 6] = [
 pub enum Edit {
     #[error("add a header")]
     AddHeader = 0x1,
-    #[error("remove a recipient")]
-    RemoveRecipient = 0x8,
     #[error("remove a header")]
     ChangeHeader = 0x10,
     #[error("quarantine a message")]
@@ -91,7 +89,7 @@ impl Options {
             return Err(Malformed::Expected("milter protocol version 2 or later"));
         }
         let version = self.version.min(NEWEST_VERSION);
-        let edits = [Edit::AddHeader, Edit::RemoveRecipient, Edit::ChangeHeader, Edit::Quarantine];
+        let edits = [Edit::AddHeader, Edit::ChangeHeader, Edit::Quarantine];
         let mut actions = edits.into_iter().fold(0, |all, edit| all | edit as u32);
         let mut flags = NO_UNKNOWN | NO_DATA | NO_REPLY_HEADER | NO_REPLY_HELO | NO_REPLY_MAIL;
         // An entry for a HELO name can be added at any time, and unanswered it costs no round trip.
@@ -128,6 +126,13 @@ impl Options {
     pub fn provides(self, wanted: Wanted) -> bool {
         let all = Wanted { helo: false, stage: Stage::Envelope, ..wanted }.waived();
         self.flags & all & !wanted.waived() == 0
+    }
+
+    /// Whether the mail server that offers this applies a refusal at RCPT to that recipient alone.
+    /// Stalwart replays all recipients after DATA, and stops at the first refusal. It is the one
+    /// that speaks the latest version without macro lists.
+    pub fn refuses_single_recipients(self) -> bool {
+        self.version < NEWEST_VERSION || self.actions & MACRO_LISTS != 0
     }
 
     pub fn allows(self, edit: Edit) -> bool {

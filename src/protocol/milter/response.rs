@@ -23,8 +23,6 @@ pub enum Response<'a> {
         name: &'a str,
         index: u32,
     },
-    /// The recipient as the mail server sent it.
-    RemoveRecipient(&'a [u8]),
     Quarantine(&'a str),
 }
 
@@ -46,7 +44,6 @@ impl Response<'_> {
                 put_string(name, output);
                 put_string("", output);
             }
-            Self::RemoveRecipient(recipient) => put_string(recipient, output),
             Self::Quarantine(reason) => put_string(reason, output),
         }
         let length = (output.len() - start - 4) as u32;
@@ -63,7 +60,6 @@ impl Response<'_> {
             Self::Discard => b'd',
             Self::AddHeader { .. } => b'h',
             Self::RemoveHeader { .. } => b'm',
-            Self::RemoveRecipient(_) => b'-',
             Self::Quarantine(_) => b'q',
         }
     }

@@ -12,6 +12,8 @@ pub struct Client {
     address: String,
     helo: Vec<u8>,
     user: Vec<u8>,
+    /// What the daemon asked to have sent back.
+    turns: String,
     transaction: Transaction,
 }
 
@@ -69,12 +71,16 @@ impl Client {
     }
 
     fn question(&self, ticket: Ticket, state: &[u8], own: &[(&str, &[u8])]) -> Question {
+        let count = self.transaction.recipients.len().to_string();
         let shared = [
             ("protocol_state", state),
             ("sender", &self.transaction.sender),
             ("client_address", self.address.as_bytes()),
             ("helo_name", &self.helo),
             ("sasl_username", &self.user),
+            ("headers_follow", b"yes"),
+            ("turns", self.turns.as_bytes()),
+            ("recipient_count", count.as_bytes()),
             ("queue_id", &self.transaction.queue_id),
         ];
         let request = policy::request(shared.into_iter().chain(own.iter().copied()));
@@ -90,12 +96,6 @@ impl Client {
             }
             None => transaction.message.resume(&reply, tag_header, &mut effects.output),
         }
-        effects.warnings.extend(reply.removed.iter().map(|recipient| {
-            format!(
-                "message {} is tagged, not rejected, for {recipient}: \
-                 OpenSMTPD cannot drop one recipient after DATA",
-                transaction.queue_id.escape_ascii()
-            )
-        }));
+        self.turns = reply.turns.unwrap_or(std::mem::take(&mut self.turns));
     }
 }

@@ -67,13 +67,10 @@ impl Message {
     pub fn resume(&mut self, reply: &Reply, tag_header: &str, output: &mut Vec<u8>) {
         let Self::Waiting { ticket, held } = self else { return };
         let mut add = |line: &str| ticket.put_line(line.as_bytes(), output);
-        reply.tags.iter().for_each(|tag| add(tag));
+        reply.tag.iter().for_each(|tag| add(tag));
         if reply.is_quarantined {
             add(&format!("{tag_header}: quarantined"));
             add(JUNK_HEADER);
-        }
-        for recipient in &reply.removed {
-            add(&format!("{tag_header}: blocked; recipient=<{recipient}>"));
         }
         output.append(held);
         *self = Self::Judged { refusal: reply.refusal.clone() };

@@ -49,7 +49,6 @@ pub struct Effects {
     /// Whole lines for smtpd.
     pub output: Vec<u8>,
     pub questions: Vec<Question>,
-    pub warnings: Vec<String>,
 }
 
 pub struct Filter {

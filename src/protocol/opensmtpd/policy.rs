@@ -1,17 +1,15 @@
 //! The client's side of the policy protocol.
 
-use crate::verdict::printable;
-
 /// What is to be done with a recipient or a message; by default nothing. No text breaks a line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     /// With its codes: `550 5.7.1 text`.
     pub refusal: Option<String>,
     pub is_quarantined: bool,
-    /// Whole header lines.
-    pub tags: Vec<String>,
-    /// Recipients who should not get a message that others do.
-    pub removed: Vec<String>,
+    /// A whole header line.
+    pub tag: Option<String>,
+    /// To be sent back with the next request of this SMTP connection.
+    pub turns: Option<String>,
 }
 
 impl Reply {
@@ -25,8 +23,8 @@ impl Reply {
         let mut reply = Self::default();
         for line in text.split('\n') {
             match line.split_once('=').filter(|_| !line.contains(char::is_control))? {
-                ("action" | "also", action) => reply.add(action)?,
-                ("remove", recipient) => reply.removed.push(printable(recipient).into()),
+                ("action", action) => reply.add(action)?,
+                ("turns", turns) => reply.turns = Some(turns.into()),
                 _ => {}
             }
         }
@@ -40,7 +38,7 @@ impl Reply {
             // A filter cannot drop a message silently.
             b"DISCARD" => self.refusal = Some(format!("550 5.7.1 {text}")),
             b"HOLD" => self.is_quarantined = true,
-            b"PREPEND" if text.contains(':') => self.tags.push(text.into()),
+            b"PREPEND" if text.contains(':') => self.tag = Some(text.into()),
             [b'4' | b'5', b'0'..=b'9', b'0'..=b'9'] => self.refusal = Some(action.into()),
             _ => return None,
         }

@@ -57,28 +57,26 @@ fn client_helo_and_exempt_networks_count() {
 }
 
 #[test]
-fn a_tag_for_one_recipient_names_it() {
+fn a_tag_names_no_recipient_and_a_forged_one_is_removed() {
     let settings = "[[list]]\nsource = 'ann.txt'\naction = 'tag'\nrecipients = ['ann@rcpt.test']";
     let daemon = Site::new(settings, &[("ann.txt", LISTED)]).serve(&["milter"]);
-    let recipients = &["<bob@rcpt.test>", "<Ann+x@rcpt.test>"];
+    let recipients = &["<Ann+x@rcpt.test>", "<bob@rcpt.test>"];
     let tagged = daemon.milter().send(Mail { recipients, ..Mail::from(BAD) });
-    let tag = "h X-Bloomgate listed; list=ann; recipient=<ann@rcpt.test>; sender=<bad@spam.test>";
+    let tag = "h X-Bloomgate listed; list=ann; sender=<bad@spam.test>";
     assert_eq!(tagged.edits, [tag]);
+    assert!(tagged.refused_positions == [1] && tagged.refused[0].starts_with("452 4.5.3"));
     let forged = daemon.milter().send(with_headers(&[("x-bloomgate", "listed")]));
     assert_eq!(forged.edits, ["m \u{1}X-Bloomgate"]);
 }
 
 #[test]
 fn an_edit_that_is_not_allowed_defers_the_message() {
-    let daemon = Site::blocking("spam.test recipient=ann@rcpt.test", "").serve(&["milter"]);
-    let mail = Mail {
-        recipients: &["<ann@rcpt.test>", "<bob@rcpt.test>"],
-        ..with_headers(&[("From", BAD)])
-    };
-    assert_eq!(daemon.milter().send(mail).edits, ["- <ann@rcpt.test>"]);
+    let daemon = Site::blocking("spam.test TAG", "").serve(&["milter"]);
+    let mail = with_headers(&[("From", BAD)]);
+    assert_eq!(daemon.milter().send(mail).edits.len(), 1);
     let handled = Milter::new(connect(&daemon.socket("milter")), [6, 0, 0]).send(mail);
     assert!(handled.verdict.starts_with("451 ") && handled.edits.is_empty(), "{handled:?}");
-    daemon.log_line("does not let this milter remove a recipient");
+    daemon.log_line("does not let this milter add a header");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod lifecycle;
 mod logs;
 mod milter;
 mod policy;
+pub mod splits;
 mod systemd;
 
 use std::net::TcpStream;

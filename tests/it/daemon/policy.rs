@@ -37,9 +37,7 @@ fn the_empty_sender_counts_only_once_there_is_a_sender() {
 
 #[test]
 fn a_whole_message_can_be_asked_about() {
-    let tags = "[[list]]\nsource = 'tag.txt'\naction = 'tag'";
-    let site = Site::blocking("spam.test\nnews.test recipient=ann@rcpt.test", tags);
-    site.write("tag.txt", "tag.test recipient=ann@rcpt.test\ntag.test recipient=cy@rcpt.test");
+    let site = Site::blocking("spam.test\nnews.test recipient=ann@rcpt.test", "");
     let daemon = site.serve(&["policy"]);
     let recipients = "ann@rcpt.test, \"b,b\"@rcpt.test,cy@rcpt.test";
     let ask = |headers: &str| {
@@ -48,13 +46,8 @@ fn a_whole_message_can_be_asked_about() {
     let about = |headers: &str| ask(&BASE64.encode(headers.as_bytes()));
     assert_eq!(about("Subject: x\n From: a@spam.test\nTo: a@spam.test\n"), "DUNNO");
     assert!(about("Subject: x\r\nfrom : Name\r\n\t<a@spam.test>").starts_with("550 5.7.1"));
-    assert_eq!(about("From: a@news.test\n"), "DUNNO\nremove=ann@rcpt.test");
-    let tag = |to| {
-        format!(
-            "PREPEND X-Bloomgate: listed; list=tag; recipient=<{to}@rcpt.test>; sender=<a@tag.test>"
-        )
-    };
-    assert_eq!(about("From: a@tag.test\n"), format!("{}\nalso={}", tag("ann"), tag("cy")));
+    // This mail server has not said that it can split a transaction.
+    assert_eq!(about("From: a@news.test\n"), "PREPEND X-Bloomgate: listed");
     assert!(ask("From: a@spam.test").starts_with("550 5.6.0"));
 }
 

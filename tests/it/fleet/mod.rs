@@ -276,3 +276,30 @@ fn changes_that_crossed_outlive_a_server_that_loses_both() {
         server.resume();
     }
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_retry_is_split_by_whichever_node_it_reaches_and_nothing_is_deferred_without_the_server() {
+    use crate::daemon::splits::{deliver, from_pest, site};
+    let server = Redis::start("");
+    let serve = |site: Site| {
+        site.spawn(site.command(&["serve", "--milter=inet:127.0.0.1:0", "--fleet", &server.url()]))
+            .ready()
+    };
+    let (a, b) = (serve(site()), serve(site()));
+    let mail = from_pest(&["<ann@blocks.test>", "<bob@plain.test>"]);
+    assert!(a.milter().send(mail).verdict.starts_with("451 "));
+    let second_only = crate::support::milter::Mail { recipients: &mail.recipients[..1], ..mail };
+    wait_until("the other node to hear", || {
+        b.milter().send_envelope(second_only).verdict.starts_with("452 ")
+    });
+    let (results, attempts) =
+        deliver(&[&b, &a], from_pest(&["<bob@plain.test>", "<ann@blocks.test>"]));
+    assert_eq!((attempts, &*results["<bob@plain.test>"]), (2, "accept "));
+    assert!(results["<ann@blocks.test>"].starts_with("550 "));
+
+    drop(server);
+    let other = from_pest(&["<cy@blocks.test>", "<dee@plain.test>"]);
+    assert_eq!(a.milter().send(other).edits, ["h X-Bloomgate listed"]);
+    a.log_line("server cannot be told");
+}

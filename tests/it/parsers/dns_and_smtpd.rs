@@ -19,7 +19,7 @@ pub fn check(input: &[u8]) {
     assert_eq!(filtered(input.chunks(7)), filtered([input]));
     gives_smtpd_only_its_own_lines(input);
     if let Some(reply) = Reply::parse(input) {
-        let mut texts = reply.refusal.iter().chain(&reply.tags).chain(&reply.removed);
+        let mut texts = reply.refusal.iter().chain(&reply.tag).chain(&reply.turns);
         assert!(!texts.any(|text| text.contains(char::is_control)));
     }
 }
@@ -59,7 +59,7 @@ fn gives_smtpd_only_its_own_lines(events: &[u8]) {
         filter.feed(event, &mut effects);
         for Question { client, request } in std::mem::take(&mut effects.questions) {
             assert!(matches!(policy::decode(&request), Ok(Some((_, end))) if end == request.len()));
-            let replies = ["action=550 5.7.1 no\n\n", "action=HOLD a\nremove=b\n\n"];
+            let replies = ["action=550 5.7.1 no\n\n", "action=HOLD a\nturns=1\n\n"];
             let reply = Reply::parse(replies[event.len() % 2].as_bytes()).unwrap();
             filter.resume(client, reply, &mut effects);
         }

@@ -88,6 +88,7 @@ impl<'a> Mail<'a> {
 pub struct Handled {
     /// The reply for each recipient that was refused at RCPT.
     pub refused: Vec<String>,
+    pub refused_positions: Vec<usize>,
     /// `accept`, `discard`, or the reply that refused the message or its last recipient.
     pub verdict: String,
     /// Each packet's letter, then its strings with blanks between them.
@@ -200,10 +201,13 @@ impl Milter {
         macros.extend(mail.login.map(|login| format!("{{auth_authen}}\0{login}\0")));
         self.write(b'D', macros.as_bytes());
         assert_eq!(self.event(b'M', format!("{}\0", mail.sender).as_bytes(), &mut handled), None);
-        for recipient in mail.recipients {
+        for (position, recipient) in mail.recipients.iter().enumerate() {
             match self.event(b'R', format!("{recipient}\0").as_bytes(), &mut handled) {
                 Some(verdict) if verdict == "accept" => return Handled { verdict, ..handled },
-                refusal => handled.refused.extend(refusal),
+                refusal => {
+                    handled.refused_positions.extend(refusal.is_some().then_some(position));
+                    handled.refused.extend(refusal);
+                }
             }
         }
         if handled.refused.len() == mail.recipients.len() {

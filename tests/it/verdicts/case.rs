@@ -45,18 +45,17 @@ pub struct Mail {
     pub body: String,
     /// See [`Delivery::words`].
     pub expect: String,
-    /// See [`Delivery::tags`].
-    pub tags: Option<Vec<String>>,
+    /// See [`Delivery::fallback`].
+    pub fallback: Option<String>,
 }
 
 /// What becomes of a message after DATA.
 #[derive(Debug, Default)]
 pub struct Delivery {
-    /// `reject`, `discard`, `defer` or `unknown`; or else, for each recipient, one of `pass`,
-    /// `tag`, `quarantine` and `removed`.
+    /// For each recipient its action or `pass`; or `unknown` for all.
     pub words: Vec<&'static str>,
-    /// The recipient that each tag names, or `all`.
-    pub tags: Vec<String>,
+    /// The action for all if they differ and cannot be split.
+    pub fallback: Option<&'static str>,
 }
 
 impl Case {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::case::{Case, List, Mail};
+use super::case::{Case, Delivery, List, Mail};
 use super::judge::Judge;
 use super::model::Model;
 
@@ -145,8 +145,8 @@ fn compare(case: &Case, counts: &mut BTreeMap<&str, usize>) -> Result<(), (usize
         // Whoever is refused at RCPT is no recipient after DATA.
         let is_refused = |to: &Option<&str>| model.is_refused_at_rcpt(mail, *to);
         if !recipients.iter().any(is_refused) {
-            let words = judge.delivery(mail).words;
-            *counts.entry("removed").or_default() += usize::from(words.contains(&"removed"));
+            let Delivery { words, fallback } = judge.delivery(mail);
+            *counts.entry("split").or_default() += usize::from(fallback.is_some());
             if !model.admits_delivery(mail, &words) {
                 return Err((number, format!("{words:?} and not {:?}", model.delivery(mail))));
             }

@@ -96,24 +96,19 @@ impl Judge {
         let decision = self.with_mail(mail, |mail| {
             self.0.decide_message(mail, &recipients, Wait::Allowed).unwrap()
         });
-        let (removed, tags, quarantine) = match decision.disposition() {
-            Disposition::Unknown(_) => return Delivery { words: vec!["unknown"], tags: vec![] },
-            Disposition::Refuse(hit) => {
-                return Delivery { words: vec![hit.action.name()], tags: vec![] };
+        let fallback = match decision.disposition() {
+            Disposition::Agreed(Verdict::Unknown(_)) => {
+                return Delivery { words: vec!["unknown"], fallback: None };
             }
-            Disposition::Deliver { removed, tags, quarantine } => (removed, tags, quarantine),
+            Disposition::Agreed(_) => None,
+            Disposition::Conflict { fallback, .. } => Some(fallback.name()),
         };
-        let word = |position| match () {
-            () if removed.contains(&position) => "removed",
-            () if quarantine.is_some() => "quarantine",
-            () if tags.iter().any(|tag| tag.recipient.is_none_or(|it| it == position)) => "tag",
-            () => "pass",
-        };
-        let name = |named: Option<usize>| named.map_or("all", |it| &mail.recipients[it]).into();
-        Delivery {
-            words: (0..recipients.len().max(1)).map(word).collect(),
-            tags: tags.iter().map(|tag| name(tag.recipient)).collect(),
+        let mut words = vec!["pass"; recipients.len().max(1)];
+        for group in &decision.groups {
+            let positions = if recipients.is_empty() { &[0][..] } else { &group.recipients };
+            positions.iter().for_each(|&position| words[position] = word(&group.decision));
         }
+        Delivery { words, fallback }
     }
 
     pub fn verdict_for_hash(&self, digest: &Digest) -> &'static str {

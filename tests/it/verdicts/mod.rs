@@ -43,10 +43,12 @@ fn every_fixture_gets_its_verdict() {
                 answers.push(judge.verdict(mail, recipient).into());
             }
             if answers.iter().any(|answer| *answer != mail.expect)
-                || mail.tags.as_ref().is_some_and(|tags| *tags != delivery.tags)
+                || mail.fallback.as_deref() != delivery.fallback
             {
-                wrong
-                    .push(format!("{}, mail {number}: {answers:?} {:?}", case.name, delivery.tags));
+                wrong.push(format!(
+                    "{}, mail {number}: {answers:?} {:?}",
+                    case.name, delivery.fallback
+                ));
             }
         }
     }

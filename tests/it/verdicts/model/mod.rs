@@ -304,34 +304,18 @@ impl Model {
 
     /// What becomes of the message after DATA, if every list can be read.
     pub fn delivery(&self, mail: &Mail) -> Vec<&'static str> {
-        let recipients = mail.each_recipient();
-        let unspared = || recipients.iter().map(|to| self.by_lists(mail, *to));
-        if unspared().all(is_refusal) && !recipients.iter().all(|to| self.spares(mail, *to)) {
-            return vec![strongest(unspared())];
-        }
-        let alone: Vec<_> = recipients.iter().map(|to| self.verdict(mail, *to)).collect();
-        if alone.contains(&"defer") {
-            return vec!["defer"];
-        }
-        let word = |&verdict| match verdict {
-            "reject" | "discard" => "removed",
-            _ if alone.contains(&"quarantine") => "quarantine",
-            _ => verdict,
-        };
-        alone.iter().map(word).collect()
+        mail.each_recipient().iter().map(|to| self.verdict(mail, *to)).collect()
     }
 
+    /// Each recipient gets what it would get alone, unless a failed read for one defers all.
     pub fn admits_delivery(&self, mail: &Mail, words: &[&str]) -> bool {
-        let (recipients, expected) = (mail.each_recipient(), self.delivery(mail));
-        // One header serves all, so the exempt may see the tag of the others.
-        let fits = |at: usize| {
-            words[at] == expected[at]
-                || (words[at], expected[at]) == ("tag", "pass")
-                    && expected.contains(&"tag")
-                    && self.spares(mail, recipients[at])
+        let recipients = mail.each_recipient();
+        let is_in_doubt = |to: &Option<&str>| self.is_in_doubt(mail, *to);
+        let fits = |(word, to): (&&str, &Option<&str>)| {
+            *word == self.verdict(mail, *to) || is_in_doubt(to) && *word == self.on_error()
         };
-        words.len() == expected.len() && (0..words.len()).all(fits)
-            || words == [self.on_error()] && recipients.iter().any(|to| self.is_in_doubt(mail, *to))
+        words.len() == recipients.len() && words.iter().zip(&recipients).all(fits)
+            || words == ["unknown"] && recipients.iter().any(is_in_doubt)
     }
 }
 
