@@ -133,7 +133,7 @@ impl<'a> Intake<'a> {
                 }
             }
             Item::Problem(problem) => {
-                if !problem.is_switched_off() {
+                if problem.doubts_format() {
                     self.tally.note_if_first(number, line, &problem);
                 }
                 let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::entry::Field::{self, Client, Helo, Link, Sender, Subject};
 use crate::entry::{Effect, FieldSet};
@@ -121,10 +122,8 @@ pub fn meaning(title: &str) -> Meaning {
             | "domainname" | "senderdomain" | "emailordomain" | "pattern" => {
                 Meaning::Entry(Clarity::Likely, ANY)
             }
-            "value" | "host" | "hostname" | "indicator" | "ioc" => {
-                Meaning::Entry(Clarity::Vague, ANY)
-            }
-            "hash" | "sha1" | "sha256" | "fingerprint" => Meaning::Entry(Clarity::Vague, ANY),
+            "value" | "host" | "hostname" | "indicator" | "ioc" | "hash" | "sha1" | "sha256"
+            | "fingerprint" => Meaning::Entry(Clarity::Vague, ANY),
             "ip" | "ipaddress" | "ipaddr" | "ipv4" | "ipv6" | "cidr" | "network" | "subnet"
             | "netblock" | "iprange" | "srcip" | "sourceip" | "senderip" => {
                 Meaning::Entry(Clarity::Detail, IP)
@@ -176,19 +175,8 @@ pub enum Type {
 }
 
 pub fn type_of(cell: &str) -> Option<Type> {
-    const NOT_IN_MAIL: [&str; 11] = [
-        "file",
-        "md5",
-        "sha1",
-        "sha2",
-        "sha5",
-        "registry",
-        "mutex",
-        "command",
-        "urlpath",
-        "recipient",
-        "metadata",
-    ];
+    const NOT_IN_MAIL: &str =
+        "file md5 sha1 sha2 sha5 registry mutex commandline urlpath recipient metadata description";
     let mut letters = [0; MAX_TITLE_LETTERS];
     Some(Type::Value(match spell(cell, &mut letters)? {
         "email" | "emailaddress" | "address" | "mail" => &[Sender, Link],
@@ -205,7 +193,7 @@ pub fn type_of(cell: &str) -> Option<Type> {
         // How the value is written, or why it is listed.
         "" | "exact" | "wildcard" | "pattern" | "spam" | "spammer" | "phishing" | "scam"
         | "fraud" | "malware" | "abuse" | "disposable" => ANY,
-        word if NOT_IN_MAIL.iter().any(|start| word.starts_with(start)) => {
+        word if NOT_IN_MAIL.split(' ').any(|start| word.starts_with(start)) => {
             return Some(Type::NotInMail);
         }
         _ => return side(cell).map(Type::Side),
@@ -240,7 +228,8 @@ pub fn says_no(cell: &str) -> bool {
 /// could be a sender is no title, and neither is one in another script.
 fn spell<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a str> {
     let mut length = 0;
-    for c in title.chars() {
+    let wide = (!title.is_ascii()).then(|| title.nfkc().collect::<String>());
+    for c in wide.as_deref().unwrap_or(title).trim_end_matches('.').chars() {
         if c.is_ascii_alphanumeric() {
             *letters.get_mut(length)? = c.to_ascii_lowercase() as u8;
             length += 1;

@@ -9,6 +9,9 @@ use crate::entry::{EntryError, FieldSet};
 const EXCERPT_CHARS: usize = 100;
 const COLUMNS: &str =
     "--columns or columns = { sender = \"...\", recipient = \"...\", action = \"...\" }";
+const NO_OWNER: &str = "the row has no owner; fill it in, with * for every recipient";
+const CUSTOMER_CELL: &str = "a row with an owner holds one valid address, domain or glob; \
+    correct it, give each its own row, and put anything else into another list";
 const SWITCHED_OFF: &str =
     "the row is marked as disabled; if it should apply, change that cell or rename its column";
 
@@ -134,7 +137,13 @@ impl Problem {
         if chars.next().is_some() { start + "..." } else { start }
     }
 
-    /// The row is out of use on purpose, so a file may hold nothing else.
+    /// Whether many such lines show that the file is not what it was taken for. What customers type
+    /// must not get a whole table refused.
+    pub fn doubts_format(&self) -> bool {
+        ![SWITCHED_OFF, NO_OWNER, CUSTOMER_CELL].contains(&&*self.cause)
+    }
+
+    /// The row is out of use on purpose.
     pub fn is_switched_off(&self) -> bool {
         self.cause == SWITCHED_OFF
     }
@@ -177,7 +186,7 @@ pub(super) enum Cause {
     ActionCell,
     #[error("the row's type is unknown; write allow, block or a kind of value, such as domain")]
     TypeCell,
-    #[error("the row has no owner; fill it in, with * for every recipient")]
+    #[error("{NO_OWNER}")]
     NoOwner,
     #[error(
         "the recipient is no mailbox or domain; write it in full, and join the addresses to a table \
@@ -188,10 +197,7 @@ pub(super) enum Cause {
     LateOwner,
     #[error("the row has more cells than the header; remove the delimiter from its text")]
     ExtraCells,
-    #[error(
-        "a row with an owner holds one address, domain or glob; give each its own row, \
-         and put anything else into another list"
-    )]
+    #[error("{CUSTOMER_CELL}")]
     CustomerCell,
     #[error("this preference cannot be honoured; use whitelist_from and blacklist_from alone")]
     ListPreference,

@@ -1,10 +1,12 @@
 //! What each column of a table means, from the `columns` setting, the titles and the first rows.
 
-use super::columns::{ANY, Clarity, Columns, Meaning, is_same_title, meaning, side, type_of};
+use super::columns::{ANY, Clarity, Columns, Meaning, Type, is_same_title, meaning, side, type_of};
 use super::row::{self, Content};
+use super::tail::{Values, split_condition};
+use super::text::is_text_list;
 use super::{Fault, Out, Problem, ReadOptions, Sink};
 use crate::action::Action;
-use crate::entry::{Effect, Field, FieldSet};
+use crate::entry::{CONDITION_NAMES, Effect, Field, FieldSet};
 
 /// How many rows a layout is told from.
 pub const SAMPLE_ROWS: usize = 500;
@@ -76,13 +78,22 @@ impl Sample<'_> {
 
     /// Alone, `OK` under a title may be a row's state. Beside `REJECT` or `block` it allows.
     fn holds_actions(&self, column: usize, has_title: bool) -> bool {
-        let is_telling = |cell: &str| {
-            let refuses = matches!(row::action(cell), Some(Effect::Access(Action::Reject, _)));
-            cell.starts_with(char::is_alphabetic)
-                && (!has_title || refuses || side(cell).is_some() && cell.len() > 1)
+        let action = |cell| row::action(cell, Values::Remarks);
+        let is_telling = |cell: &str, effect| {
+            let blocks = matches!(effect, Some(Effect::Block | Effect::Access(Action::Reject, _)));
+            cell.starts_with(char::is_alphabetic) && (!has_title || blocks && cell.len() > 1)
         };
-        self.filled(column).all(|cell| row::action(cell).is_some())
-            && self.filled(column).any(is_telling)
+        self.filled(column).all(|cell| action(cell).is_some())
+            && self.filled(column).any(|cell| is_telling(cell, action(cell)))
+    }
+
+    /// Whether any cell allows, or some say "domain" and others "filename".
+    fn holds_types(&self, column: usize, has_title: bool) -> bool {
+        let types = || self.filled(column).filter_map(type_of);
+        types().any(|it| matches!(it, Type::Side(Effect::Allow)))
+            || !has_title && self.filled(column).any(|cell| cell == "OK")
+            || types().any(|it| matches!(it, Type::Value([_, ..])))
+                && types().any(|it| matches!(it, Type::NotInMail))
     }
 }
 
@@ -186,7 +197,8 @@ impl Layout {
         let found: Vec<_> = all.clone().filter(|&at| best.is_some() && rank(at) == best).collect();
         let entry = match found[..] {
             [] if !may_guess || all.is_empty() => return Ok(None),
-            [] if most == 0 => 0,
+            // Any cell could be a name or a subject.
+            [] if most == 0 && (all.len() == 1 || !is_text_list(self.fields)) => 0,
             [] => return Err(Fault::WhichColumn(self.describe(all))),
             [first, ref others @ ..]
                 if most == 0 || others.iter().all(|&at| self.takes_turns(at, first, sample)) =>
@@ -231,14 +243,18 @@ impl Layout {
         let sample = Sample(&with_entries);
         for at in 0..self.meanings.len() {
             let is_free = self.platform.is_none() && !self.meanings.contains(&Meaning::Action);
-            let allows = || sample.filled(at).any(|cell| side(cell) == Some(Effect::Allow));
+            let has_title = !self.titles.is_empty();
             self.meanings[at] = match self.meanings[at] {
                 Unknown | Remark | Status | Type
-                    if is_free && sample.holds_actions(at, !self.titles.is_empty()) =>
+                    if is_free && sample.holds_actions(at, has_title) =>
                 {
                     Meaning::Action
                 }
-                Unknown if is_free && allows() => Type,
+                Unknown | Meaning::Entry(..)
+                    if is_free && at != entry && sample.holds_types(at, has_title) =>
+                {
+                    Type
+                }
                 meaning => meaning,
             };
             let is_checked = self.meanings[at] == Type && self.platform != Some(Platform::Misp);
@@ -269,6 +285,11 @@ impl Layout {
         // Without a header, only such words show that a table holds users' preferences.
         let is_preference = |cell: &str| cell.ends_with("_from") || cell.len() == 1;
         let has_preferences = action.is_some_and(|at| sample.filled(at).any(is_preference));
+        let is_condition =
+            |cell| split_condition(cell).is_some_and(|it| CONDITION_NAMES.contains(&it.0));
+        let is_explained = !self.columns.is_empty()
+            || self.platform.is_some() && names_owner
+            || matches!(self.meanings[entry], Meaning::Entry(Clarity::Named, _));
         let is_sender = matches!(self.meanings[entry], Meaning::Entry(Clarity::Certain, _));
         let is_host =
             ["domain", "host", "hostname"].iter().any(|it| is_same_title(it, title(entry)));
@@ -286,11 +307,11 @@ impl Layout {
                 Meaning::Entry(..) if self.takes_turns(at, entry, sample) => continue,
                 Meaning::User if !names_owner && (has_rules || is_sender || is_host) => is_filled,
                 Meaning::Unknown if self.titles.is_empty() && has_preferences => is_filled,
+                Meaning::Unknown if sample.filled(at).any(is_condition) => true,
                 Meaning::Entry(..) | Meaning::User | Meaning::Unknown => holds_addresses(),
                 _ => continue,
             };
-            let is_chosen = matches!(self.meanings[entry], Meaning::Entry(Clarity::Named, _));
-            if is_unexplained && self.columns.is_empty() && !is_chosen {
+            if is_unexplained && !is_explained {
                 let [entry, other] = [entry, at].map(|at| self.describe([at].into_iter()));
                 return Err(Fault::SecondColumn(entry, other));
             }

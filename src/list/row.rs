@@ -15,6 +15,7 @@ use crate::entry::{Conditions, Effect, Entry, Field, FieldSet, Pattern, Reach, S
 pub const OTHER_FIELD: &str = "a value of a kind that the list's `field` does not name";
 const NOT_IN_MAIL: &str = "a row of a type that mail is not checked for";
 const NOT_FOR_BLOCKING: &str = "an attribute whose to_ids is 0";
+const ONE_PAGE: &str = "a URL that names one page, whose host may serve many people";
 const OTHER_PREFERENCE: &str = "a preference that lists no sender";
 
 pub type Cells<'a> = SmallVec<[(Meaning, Cow<'a, str>); 4]>;
@@ -54,7 +55,14 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         if row.is_composite { row.entry.split('|').next().unwrap_or("") } else { row.entry };
     match layout.has_owners || layout.platform == Some(Platform::Amavis) {
         true => emit_customers(entry, row.tail, layout.platform, out),
-        false => emit(entry, row.tail, out),
+        false => match emit(entry, row.tail, out) {
+            // Lists of indicators are full of these, and no worse for it.
+            Err(Cause::UrlPath) if layout.meanings.contains(&Meaning::Type) => {
+                out.skip(ONE_PAGE);
+                Ok(())
+            }
+            emitted => emitted,
+        },
     }
 }
 
@@ -106,7 +114,7 @@ impl<'a> Row<'a> {
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("y") => *effect = Effect::Allow,
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("n") => *effect = Effect::Block,
                 Some(Platform::Amavis) => *effect = side(cell).ok_or(Cause::ActionCell)?,
-                _ => *effect = action(cell).ok_or(Cause::ActionCell)?,
+                _ => *effect = action(cell, Values::Actions).ok_or(Cause::ActionCell)?,
             },
             Meaning::Type => match type_of(cell) {
                 Some(Type::Side(side)) if *effect == Effect::Listed => *effect = side,
@@ -140,9 +148,9 @@ fn owner(cell: &str, platform: Option<Platform>) -> Result<Option<Key<'_>>, Caus
     key.filter(is_whole).map(Some).ok_or(Cause::OwnerCell)
 }
 
-pub fn action(cell: &str) -> Option<Effect<'_>> {
+pub fn action(cell: &str, values: Values) -> Option<Effect<'_>> {
     side(cell).or_else(|| {
-        let tail = Tail::parse(cell, Values::Actions).ok()?;
+        let tail = Tail::parse(cell, values).ok()?;
         (!tail.is_foreign && !tail.is_empty() && tail.conditions.is_empty()).then_some(tail.effect)
     })
 }
@@ -196,7 +204,7 @@ fn emit_customers(
     {
         return Err(Cause::CustomerCell);
     }
-    for mut entry in entries(cell, tail, out.fields)? {
+    for mut entry in entries(cell, tail, out.fields).map_err(|_| Cause::CustomerCell)? {
         let is_allow = entry.effect == Effect::Allow;
         match (&mut entry.target, platform) {
             // There a pattern must match the whole address.

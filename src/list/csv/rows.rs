@@ -54,7 +54,9 @@ impl<'a> Row<'a> {
     }
 
     pub fn is_comment(&self) -> bool {
-        self.text.starts_with('#')
+        const SPREADSHEET_ERRORS: [&str; 6] = ["N/A", "REF!", "DIV/0!", "VALUE!", "NAME?", "NUM!"];
+        let rest = self.text.strip_prefix('#');
+        rest.is_some_and(|rest| !SPREADSHEET_ERRORS.iter().any(|error| rest.starts_with(error)))
     }
 
     /// An empty row, or what mysql, psql and Markdown put around the rows: rules and `(2 rows)`.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use super::Table;
 use super::rows::{Rows, Syntax};
-use crate::list::columns::{Columns, Meaning, is_same_title, meaning, side};
+use crate::list::columns::{Meaning, is_same_title, meaning, side};
 use crate::list::layout::{Layout, Platform, SAMPLE_ROWS};
 use crate::list::row::Content;
+use crate::list::text::is_text_list;
 use crate::list::words::trim;
 use crate::list::{Fault, ReadOptions, parse_entry};
 
@@ -59,8 +60,10 @@ impl<'a> Sample<'a> {
             }
             let cells: Vec<String> = row.cells.iter().map(|cell| trim(cell).into()).collect();
             let entries = cells.iter().filter(|cell| Content::of(cell).is_entry()).count();
-            let may_be_header =
-                entries == 0 && !row.text.contains('@') && parse_entry(row.text).is_err();
+            let may_be_header = entries == 0
+                && !row.text.contains('@')
+                && !row.text.contains("://")
+                && parse_entry(row.text).is_err();
             let (is_comment, has_quotes) = (row.is_comment(), row.text.contains('"'));
             room -= usize::from(!is_comment);
             rows.push(SampleRow {
@@ -72,7 +75,7 @@ impl<'a> Sample<'a> {
                 entries,
             });
         }
-        let header = known_header(&rows, &options.all_columns());
+        let header = known_header(&rows, options);
         Self { delimiter, rows, header, options }
     }
 
@@ -85,7 +88,7 @@ impl<'a> Sample<'a> {
         self.rows.iter().filter(|row| row.is_data())
     }
 
-    /// Whether a header names the entries' column, beside others.
+    /// Whether there is a header with known titles, over several columns.
     fn has_header(&self) -> bool {
         let fits_rows = self.data().next().is_none() || self.data().any(|row| row.cells.len() > 1);
         let header = self.header.map(|at| &self.rows[at]);
@@ -95,17 +98,25 @@ impl<'a> Sample<'a> {
     /// Whether a file whose name does not tell is a table, given what comes of reading it as lines.
     pub fn is_table(&self, are_most_readable: bool, has_entry: bool) -> bool {
         let (width, rows) = self.shape();
-        let is_even = self.data().all(|row| row.cells.len() == width);
+        let mut from_data = self.rows.iter().skip_while(|row| !row.is_data());
+        let is_even = from_data.all(|row| row.is_comment || row.cells.len() == width);
         let has_titles = self.header().is_some_and(|at| self.rows[at].filled() == width);
         // As lines, such rows would list the owner in their first column.
-        let has_sides = self.data().any(|row| row.cells[1..].iter().any(|it| side(it).is_some()));
+        let has_owner = |row: &SampleRow| {
+            let says_side =
+                |cell: &String| side(cell).is_some() && (row.entries > 1 || cell.contains('_'));
+            row.cells[1..].iter().any(says_side) && !row.cells.iter().any(|cell| cell.contains('='))
+        };
         // One row may be a mistyped entry, and two cells around a tab a line of an access table.
         let least_width = if has_entry && self.delimiter == b'\t' { 3 } else { 2 };
         let is_regular = rows > 1 && width >= least_width && !are_most_readable;
         self.has_header() && self.header.is_some_and(|at| !self.rows[at].is_comment)
             || width > 1 && !self.options.all_columns().is_empty()
-            || width > 1 && is_even && (has_titles || has_sides && width > 2)
-            || is_regular
+            || !is_text_list(self.options.fields)
+                && (is_regular
+                    || width > 1
+                        && is_even
+                        && (has_titles || width > 2 && self.data().any(has_owner)))
     }
 
     /// The fewest cells that a row with an entry has, and how many such rows there are.
@@ -149,19 +160,23 @@ impl<'a> Sample<'a> {
 
 /// Of several rows it is the one with the most known titles, since "Senders" may be the title of
 /// the whole table.
-fn known_header(rows: &[SampleRow], columns: &Columns) -> Option<usize> {
+fn known_header(rows: &[SampleRow], options: &ReadOptions) -> Option<usize> {
+    let columns = options.all_columns();
     let names_entries = |title: &String| {
         matches!(meaning(title), Meaning::Entry(..) | Meaning::Condition(_))
             || columns.named().any(|(name, _)| is_same_title(name, title))
-    };
-    let is_header = |&at: &usize| {
-        let (row, below) = (&rows[at], rows[at..].iter().find(|row| row.is_data()));
-        row.may_be_header
-            && (row.cells.iter().any(names_entries) || Platform::of(&row.cells).is_some())
-            && (!row.is_comment || below.is_some_and(|it| it.cells.len() == row.cells.len()))
+            || options.fields.iter().any(|field| is_same_title(field.name(), title))
     };
     let known =
         |at: usize| rows[at].cells.iter().filter(|it| meaning(it) != Meaning::Unknown).count();
+    let is_header = |&at: &usize| {
+        let (row, below) = (&rows[at], rows[at..].iter().find(|row| row.is_data()));
+        row.may_be_header
+            && (row.cells.iter().any(names_entries)
+                || known(at) > 1
+                || Platform::of(&row.cells).is_some())
+            && (!row.is_comment || below.is_some_and(|it| it.cells.len() == row.cells.len()))
+    };
     let end = (0..rows.len()).filter(|&at| rows[at].is_data()).nth(MAX_ENTRIES_ABOVE_HEADER);
     let candidates = (0..end.unwrap_or(rows.len())).filter(is_header);
     candidates.max_by_key(|&at| (rows[at].filled() > 1, known(at), Reverse(at)))

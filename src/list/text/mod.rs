@@ -21,7 +21,7 @@ use crate::entry::FieldSet;
 use crate::text::lossy;
 
 pub use kind::{kind_of_lines, refuse_scripts};
-pub use line::parse_target;
+pub use line::{is_text_list, parse_target};
 pub use printed::read as parse_printed;
 
 pub struct Framer {

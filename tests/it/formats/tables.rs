@@ -242,6 +242,7 @@ fn cells_hold_entries_of_any_field() {
     assert_reads("domain,n\nx.test,1\nuser@,2", &options, &["x.test", "link:x.test", "user@"], &[]);
     let subjects = "n,subject\n1,Act now #1";
     assert_reads(subjects, &fields(&[Field::Subject]), &["subject:\"Act now #1\""], &[]);
+    assert!(try_read("list.csv", "1,Act now\n2,Win", &fields(&[Field::Subject])).is_err());
     let arrays = r#"{"ips":["192.0.2.7"],"urls":["x.test"],"domains":["y.test"]}"#;
     read("list.json", arrays).assert_clean(&["192.0.2.7", "link:x.test", "y.test"]);
 }
@@ -267,4 +268,45 @@ fn columns_are_named_in_the_settings_or_by_a_flag() {
         assert_eq!(check("bo@own.test"), "pass\ta@x.test\npass\tb@x.test\n");
     }
     assert!(folder.run("export t.csv --columns owner=who").err.contains("`recipient`"));
+}
+
+#[test]
+fn no_customer_gets_the_table_refused() {
+    let rows =
+        "ann@own.test,blacklist_from,not an address\nNULL,blacklist_from,a@x.test\n".repeat(9);
+    let folder = Folder::with(&[("t.csv", &format!("object,option,value\n{rows}"))]);
+    let checked = folder.run("check --list t.csv --recipient bo@own.test a@x.test");
+    assert_eq!(checked.out, "pass\ta@x.test\n", "{}", checked.err);
+}
+
+#[test]
+fn indicators_go_by_their_type_even_if_its_title_misleads() {
+    let hash = "ab".repeat(32);
+    for title in ["Indicator_type", "Indicator"] {
+        let table = format!(
+            "{title},Data,Note\nDescription,Some report,\nsha256,{hash},\nfilename,a.zip,\n\
+             url,http://y.test/a,\ndomain,x[.]test,\n"
+        );
+        let read = read("iocs.csv", table);
+        assert_eq!((read.texts(), &read.problems), (vec!["x.test"], &vec![]), "{title}");
+    }
+}
+
+#[test]
+fn a_remark_is_no_action_and_a_condition_is_no_remark() {
+    for table in
+        ["a@x.test,ok to remove in May", "a@x.test,info from Ann", "email,note\na@x.test,trusted"]
+    {
+        read("list.csv", table).assert_clean(&["a@x.test"]);
+    }
+    assert_refused("list.csv", "a@x.test,OK\nb@x.test,phishing", "\"OK\"");
+    let lines = "a@x.test\tclient=192.0.2.0/24\tALLOW\n";
+    read("list.txt", lines).assert_clean(&["a@x.test client=192.0.2.0/24 OK"]);
+    assert_refused("list.tsv", lines, "column 2");
+}
+
+#[test]
+fn what_spreadsheets_and_typists_do_to_a_row_changes_nothing() {
+    let table = "id,email,action\n#REF!,a@x.test,Block.\n#2,b@x.test,block\n3,c@x.test,ａｌｌｏｗ";
+    read("list.csv", table).assert_clean(&["a@x.test BLOCK", "c@x.test OK"]);
 }
