@@ -219,10 +219,17 @@ impl Guard {
         if field.syntax() == Syntax::Text {
             return false;
         }
-        let named = self.protected_domains_in(field, pattern);
-        let domains = self.protected.domains().chain(named.iter().map(String::as_str));
+        let mut own_addresses = self
+            .own_networks
+            .ends()
+            .filter(|&address| author == Author::Stranger || !NON_ROUTABLE.covers(&address.into()));
+        if field == Field::Client && own_addresses.any(|address| matches(&address.to_string())) {
+            return true;
+        }
         // No real server of a provider greets with the bare domain, and no stranger with the site's.
         let spots_forgeries = author == Author::Site && field == Field::Helo;
+        let named = self.protected_domains_in(field, pattern, spots_forgeries);
+        let domains = self.protected.domains().chain(named.iter().map(String::as_str));
         let is_host = matches!(field.syntax(), Syntax::Host | Syntax::HostOrMailbox);
         domains.filter(|name| !(spots_forgeries && self.protected.is_own(name))).any(|name| {
             (is_host && !spots_forgeries && matches(name))
@@ -231,7 +238,12 @@ impl Guard {
     }
 
     /// Public suffixes cannot be enumerated, so the ones to try are taken from the pattern.
-    fn protected_domains_in(&self, field: Field, pattern: &Pattern) -> BTreeSet<String> {
+    fn protected_domains_in(
+        &self,
+        field: Field,
+        pattern: &Pattern,
+        skips_own: bool,
+    ) -> BTreeSet<String> {
         let mut domains = BTreeSet::new();
         let literals = pattern::literals_in(pattern).unwrap_or_default();
         let words = literals.iter().filter_map(|text| text.rsplit(['@', ' ']).next());
@@ -241,6 +253,7 @@ impl Guard {
             match self.protected.shield_below(&name) {
                 // Every lone word passes for a top-level domain, but `*viagra*` names none.
                 Some(Shield::PublicSuffix) if !is_known(&name) => {}
+                Some(Shield::OwnDomain) if skips_own => {}
                 Some(_) => domains.extend(samples::LABELS.map(|label| format!("{label}.{name}"))),
                 None => {}
             }

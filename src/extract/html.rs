@@ -233,12 +233,32 @@ impl HtmlScanner {
         }
     }
 
+    /// Whether the tag only changes the style of the text, so that it may stand inside a word.
+    fn is_inline(&self) -> bool {
+        matches!(
+            self.tag.get(),
+            b"b" | b"i"
+                | b"u"
+                | b"s"
+                | b"em"
+                | b"strong"
+                | b"span"
+                | b"font"
+                | b"wbr"
+                | b"small"
+                | b"big"
+                | b"tt"
+                | b"code"
+                | b"mark"
+        )
+    }
+
     /// Reads the `>` of a tag.
     fn close(&mut self, links: &mut Links) -> State {
-        match self.tag.get() {
-            b"b" | b"i" | b"u" | b"s" | b"em" | b"strong" | b"span" | b"font" | b"wbr"
-            | b"small" | b"big" | b"tt" | b"code" | b"mark" => self.prose.push_seam(links),
-            _ => self.prose.end(links),
+        if self.is_inline() {
+            self.prose.push_seam(links);
+        } else {
+            self.prose.end(links);
         }
         match self.tag.get() {
             b"svg" | b"math" => self.is_foreign = !self.is_end_tag,
@@ -306,14 +326,18 @@ impl HtmlScanner {
     }
 
     fn end_value(&mut self, links: &mut Links) {
+        let value = std::mem::take(&mut self.value);
+        if value == Value::Other {
+            return;
+        }
+        // The links of the text before this tag come first, unless a word goes on after it.
+        if !self.is_inline() {
+            self.prose.end(links);
+        }
         let (url, is_cut) = (&self.url, self.url.len() > MAX_URL_BYTES);
-        match std::mem::take(&mut self.value) {
-            Value::Other => return,
-            Value::Style => return self.css.end(links),
-            Value::Url => {
-                self.prose.end(links);
-                links.add_url(url, is_cut);
-            }
+        match value {
+            Value::Other | Value::Style => self.css.end(links),
+            Value::Url => links.add_url(url, is_cut),
             Value::SourceSet => {
                 let urls = url.split(',').filter_map(|source| source.split_whitespace().next());
                 // A `data:` URL has a comma of its own, and base64 may begin with slashes.

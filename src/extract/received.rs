@@ -96,7 +96,8 @@ fn tokens(mut rest: &str) -> Vec<Token<'_>> {
 
 fn read(value: &str) -> Line {
     let tokens = tokens(value);
-    let (first, rest) = match &tokens[..] {
+    let (first, rest) = match &tokens[tokens.iter().take_while(|it| it.word().is_none()).count()..]
+    {
         [from, Token::Word(first), rest @ ..] if from.is("from") => (*first, rest),
         [from, rest @ ..] if from.is("from") => ("", rest),
         _ => return Line::Internal,
@@ -130,10 +131,18 @@ fn read(value: &str) -> Line {
         let has_exim_item = comments.first().is_some_and(|text| text.contains("helo="));
         common_hop(first, &comments).or_else(|| exim().filter(|_| has_exim_item))
     };
-    let Some(mut hop) = hop else {
-        let is_smtp = protocol.contains("SMTP") || matches!(protocol, "" | "MICROSOFT");
-        let is_local = first == "localhost" && client.is_empty();
-        return if is_smtp && !is_local { Line::Unreadable } else { Line::Internal };
+    // `name [address]`, as Debian's Exim 3 and many appliances write it.
+    let bare = || Some(Hop::new(literal(client.last()?.word()?)?, first));
+    let Some(mut hop) = hop.or_else(bare) else {
+        let is_remote = protocol.contains("SMTP")
+            || matches!(protocol, "" | "MICROSOFT")
+            || first.starts_with('[');
+        let is_local = match client.last() {
+            // Sendmail's `(user@localhost)`.
+            Some(last) => last.comment().is_some_and(|text| text.ends_with("@localhost")),
+            None => first == "localhost",
+        };
+        return if is_remote && !is_local { Line::Unreadable } else { Line::Internal };
     };
     // OpenSMTPD writes the name whether or not it is confirmed.
     if is_written_by("OpenSMTPD") {

@@ -49,7 +49,7 @@ impl Selection {
 pub enum Overrun {
     #[error("a header that names senders is longer than {MAX_SENDER_HEADER_BYTES} bytes")]
     SenderHeader,
-    #[error("the message has too many {0}s, or too long ones")]
+    #[error("the message has more than {} {}s, or too long ones", limits_of(*.0).0, .0)]
     Values(Field),
     #[error(transparent)]
     Links(LinkLimit),
@@ -100,10 +100,7 @@ impl Message {
 
     #[inline]
     fn add(&mut self, field: Field, bytes: usize, fact: impl FnOnce() -> Fact<'static>) {
-        let (most, most_bytes) = match field {
-            Field::Header | Field::Link => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
-            _ => (MAX_VALUES, MAX_VALUE_BYTES),
-        };
+        let (most, most_bytes) = limits_of(field);
         let (count, total) = &mut self.sizes[field as usize];
         if *count == most || *total + bytes > most_bytes {
             self.overruns[field as usize] = Some(Overrun::Values(field));
@@ -222,6 +219,14 @@ impl Message {
 
     pub fn count_of(&self, field: Field) -> usize {
         self.sizes[field as usize].0
+    }
+}
+
+/// How many facts of a field a message may have, and how many bytes in them.
+fn limits_of(field: Field) -> (usize, usize) {
+    match field {
+        Field::Header | Field::Link => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
+        _ => (MAX_VALUES, MAX_VALUE_BYTES),
     }
 }
 

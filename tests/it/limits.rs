@@ -119,7 +119,7 @@ fn wrappers_that_a_sender_adds_hide_nothing() {
     let forwarded = format!("SRS0=h=t=spam.test={inner}a@forwarder.test");
     assert!(serve("spam.test", "").policy().blocks(&forwarded));
     let message = format!("From: {forwarded}\n\n");
-    assert!(command("c.test", &["explain", "--message=-"], &message).ok().starts_with("pass"));
+    command("c.test", &["explain", "--message=-"], &message).fails(&["longer than 32768 bytes"]);
 }
 
 #[test]

@@ -36,6 +36,11 @@ impl NetworkSet {
         self.first_not_before(network).is_some_and(|(first, _)| *first <= network.last())
     }
 
+    /// The first and the last address of each range.
+    pub fn ends(&self) -> impl Iterator<Item = IpAddr> {
+        self.0.iter().flat_map(|&(first, last)| [first, last])
+    }
+
     /// Whether one of its ranges holds all of the network.
     pub fn covers(&self, network: &Network) -> bool {
         self.first_not_before(network)

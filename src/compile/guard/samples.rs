@@ -77,6 +77,7 @@ Réunion de lundi
 Встреча в пятницу
 会议通知
 Thank you!
+A new offer and how we go on with it in 2025
 Can you call me today?
 Invoice 2041 for March
 Payment received

@@ -177,13 +177,19 @@ const DANGERS: &[(Victim, &[&str])] = &[
     (Victim::Name(Shield::OwnDomain), &["link:oursite.example", "link:boss@club.eu.org"]),
     (
         Victim::Ordinary(Field::Client),
-        &["client:/./", "client:mail*", "client:/outlook/", "client:/\\.de$/"],
+        &[
+            "client:/./",
+            "client:mail*",
+            "client:/outlook/",
+            "client:/^203\\.0\\.113\\./",
+            "client:/\\.de$/",
+        ],
     ),
     (Victim::Ordinary(Field::Helo), &["helo:*.*", "helo:/^mail\\./", "helo:/\\.fr$/"]),
     (Victim::Ordinary(Field::Name), &["name:/./", "name:/^[a-z]+ [a-z]+$/", "name:/support/"]),
     (
         Victim::Ordinary(Field::Subject),
-        &["subject:/./", "subject:\"re:\"", "subject:\"e\"", "subject:/invoice/"],
+        &["subject:/./", "subject:\"re:\"", "subject:\"and\"", "subject:/invoice/"],
     ),
     (
         Victim::Ordinary(Field::Header),

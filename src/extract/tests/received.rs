@@ -11,6 +11,7 @@ fn edge(lines: &[&str]) -> Option<String> {
 #[test]
 fn each_mail_servers_line_is_read() {
     for (line, hop) in [
+        ("from h [192.0.2.1] by mx [10.0.0.9] with SMTP", "192.0.2.1 - - h false"),
         (
             "from h (n.example [192.0.2.1])\r\n\tby mx (Postfix) with ESMTP id 1",
             "192.0.2.1 n.example - h false",
@@ -91,6 +92,7 @@ fn the_sites_own_hops_are_passed_but_no_unreadable_one() {
         "from mx ([203.0.113.2]) by imap with LMTP id 1 (envelope-from <a@example.org>) for <b@example.org>",
         "by mx (Postfix, from userid 109) id 1; 1 Jan",
         "(qmail 4711 invoked by uid 89); 1 Jan",
+        "from localhost (ann@localhost) by mx (8.17.1/8.17.1) with ESMTP id 1",
         "from mail by mx with spam-scanned (Exim 4.96)",
         "from localhost by mx with SpamAssassin (version 4.0.0)",
         "from mx ([127.0.0.1]) by localhost (mx [127.0.0.1]) (amavisd-new, port 10024) with ESMTP",

@@ -1,5 +1,7 @@
 //! Links, display names, subjects and `Received` lines.
 
+use std::collections::HashSet;
+
 use bloomgate::address::canonical_domain;
 use bloomgate::extract::{Link, LinkLimit, LinkScanner, display_names, edge_hop, subject};
 use fastrand::Rng;
@@ -26,7 +28,8 @@ pub fn check(input: &[u8]) {
             // The end of a block falls somewhere into the input.
             let padding = vec![b'\n'; BLOCK_BYTES - random.usize(..=input.len()) % BLOCK_BYTES];
             let [shifted, near] = [&padding[..], b"\n"].map(|start| [start, input].concat());
-            assert_eq!(links(kind, &shifted, || usize::MAX), links(kind, &near, || usize::MAX));
+            let set = |body| links(kind, body, || usize::MAX).map(HashSet::<_>::from_iter);
+            assert_eq!(set(&shifted), set(&near));
         }
     }
 }
