@@ -41,6 +41,11 @@ pub enum RegexError {
     )]
     LineBreak,
     #[error(
+        "the regex asks for more of a link than its host, which is all that is matched; \
+         write it for the host alone"
+    )]
+    Path,
+    #[error(
         "this rule is about the file names of attachments, which are not matched; \
          leave it with the mail server"
     )]

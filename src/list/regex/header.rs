@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use regex_syntax::hir::Hir;
 use regex_syntax::hir::literal::Extractor;
-use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::error::RegexError;
 
@@ -60,17 +60,5 @@ pub fn end_at_line_break(source: &mut String) {
         && !rest.ends_with('\\')
     {
         *source = format!("{rest}$");
-    }
-}
-
-pub fn needs_line_break(hir: &Hir) -> bool {
-    match hir.kind() {
-        HirKind::Literal(literal) => literal.0.contains(&b'\n'),
-        HirKind::Class(Class::Unicode(class)) => {
-            class.iter().all(|it| it.start() == it.end() && matches!(it.start(), '\r' | '\n'))
-        }
-        HirKind::Repetition(repetition) if repetition.min == 0 => false,
-        HirKind::Alternation(parts) => parts.iter().all(needs_line_break),
-        kind => kind.subs().iter().any(needs_line_break),
     }
 }

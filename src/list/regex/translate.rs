@@ -2,7 +2,7 @@
 //! changes nothing.
 
 use regex_syntax::ParserBuilder;
-use regex_syntax::hir::Hir;
+use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::error::RegexError;
 use super::header;
@@ -76,8 +76,10 @@ pub fn translate(
     let Some(outline) = outline(&out) else {
         return Err(refuse(widened.unwrap_or(RegexError::Syntax)));
     };
-    if field == Field::Header && header::needs_line_break(&outline) {
-        return Err(refuse(RegexError::LineBreak));
+    match field {
+        Field::Header if needs(&outline, "\r\n") => return Err(refuse(RegexError::LineBreak)),
+        Field::Link if needs(&outline, "/?") => return Err(refuse(RegexError::Path)),
+        _ => {}
     }
     if out.is_empty() {
         out.push('^');
@@ -93,6 +95,19 @@ pub fn outline(source: &str) -> Option<Hir> {
     let plain = LOOK_AROUND.iter().fold(source.to_owned(), |text, mark| text.replace(mark, "(|"));
     let hir = ParserBuilder::new().utf8(false).build().parse(&plain).ok();
     hir.filter(|_| !source.contains(char::REPLACEMENT_CHARACTER))
+}
+
+/// Whether every match holds one of `marks`.
+fn needs(hir: &Hir, marks: &str) -> bool {
+    match hir.kind() {
+        HirKind::Literal(literal) => marks.bytes().any(|mark| literal.0.contains(&mark)),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().all(|it| it.start() == it.end() && marks.contains(it.start()))
+        }
+        HirKind::Repetition(repetition) if repetition.min == 0 => false,
+        HirKind::Alternation(parts) => parts.iter().all(|part| needs(part, marks)),
+        kind => kind.subs().iter().any(|part| needs(part, marks)),
+    }
 }
 
 /// The ASCII letters that stand for themselves, a bit for each.

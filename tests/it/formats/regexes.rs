@@ -127,6 +127,7 @@ fn what_only_the_mail_server_can_do_is_reported() {
         ["header:/^Content-Type:.*charset=koi8/ REJECT", "header:/^From:.*name=x/ REJECT"];
     let problems = [(1, "file names"), (2, "file names"), (3, "own header only")];
     read("header_checks", table).assert(&entries, &problems);
+    read("list", "link:/x\\.test\\/login/\n").assert(&[], &[(1, "its host")]);
     for action in ["IGNORE", "STRIP", "REPLACE A: $1", "PREPEND A: b", "PASS", "FILTER smtp:[::1]"]
     {
         let read = read("header_checks", format!("/^A: (.)/ {action}"));
