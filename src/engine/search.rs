@@ -281,8 +281,11 @@ impl<'a, 's> Search<'a, 's> {
     ) -> Result<(), WouldBlock> {
         let (texts, mut positions) = (texts(value), Vec::new());
         let mut found: Vec<(usize, &[u8])> = Vec::new();
-        for text in &texts {
+        for (number, text) in texts.iter().enumerate() {
             set.matches(text, self.wait, &mut positions)?;
+            if number > 0 && matches!(value, Value::Address(_)) {
+                positions.retain(|&position| !set.keeps_to_first_spelling(position));
+            }
             found.extend(positions.drain(..).map(|position| (position, &**text)));
         }
         found.sort_by_key(|(position, _)| *position);

@@ -16,6 +16,7 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
         (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,
         (Format::Auto | Format::Fingerprints, Some(format)) => format,
         (Format::Auto | Format::Fingerprints, None) => match lines() {
+            Format::Plain if name.is_rspamd_map_of(options.fields) => Format::Rspamd,
             Format::Plain | Format::Access if is_table(head, options) => Format::Csv,
             format => format,
         },

@@ -1,7 +1,7 @@
 //! What a file's name says about its content, by the customs of Postfix and other programs.
 
 use super::{Fault, Format};
-use crate::entry::{Field, FieldSet};
+use crate::entry::{Field, FieldSet, Stage};
 
 pub struct Name {
     /// In lower case, without folders and without the extension of its compression.
@@ -27,6 +27,12 @@ impl Name {
     pub fn is_table(&self) -> bool {
         let subjects = ["sender", "senders", "client", "clients", "helo", "header", "postscreen"];
         self.text.split('.').next() == Some("access") || self.is_table_of(&subjects)
+    }
+
+    /// A `.map` of senders or hosts may as well be a table of Postfix.
+    pub fn is_rspamd_map_of(&self, fields: FieldSet) -> bool {
+        let is_content = |field: Field| field.stage() > Stage::Envelope;
+        self.text.ends_with(".map") && fields.iter().any(is_content)
     }
 
     pub fn format(&self) -> Option<Format> {

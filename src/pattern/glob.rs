@@ -2,7 +2,7 @@
 
 use super::budget::Budget;
 use super::literals::{Clause, END, LONGEST, START};
-use super::mode::{Mode, unicode_domain};
+use super::mode::{Folded, Mode, unicode_domain};
 use crate::address::{canonical_domain, fold_case};
 use crate::entry::Field;
 use crate::wait::WouldBlock;
@@ -33,7 +33,7 @@ impl Glob {
 
     /// The texts between the wildcards.
     pub fn required(&self) -> Vec<Clause> {
-        let mut whole = vec![START];
+        let mut whole = Folded::from_slice(&[START]);
         Mode::Address.fold(self.text.as_bytes(), &mut whole);
         whole.push(END);
         let pieces = whole.split(|&byte| WILDCARDS.contains(&byte.into()));

@@ -2,7 +2,7 @@
 
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
-use super::mode::Mode;
+use super::mode::{Folded, Mode};
 
 /// Folded texts, of which whatever matches holds at least one.
 pub type Clause = Vec<Vec<u8>>;
@@ -72,9 +72,9 @@ fn analyse(hir: &Hir, mode: Mode) -> Known {
 }
 
 fn folded(text: &[u8], mode: Mode) -> Vec<u8> {
-    let mut folded = Vec::new();
+    let mut folded = Folded::new();
     mode.fold(text, &mut folded);
-    folded
+    folded.to_vec()
 }
 
 fn few(letters: impl Iterator<Item = Vec<u8>>) -> Known {

@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use crate::address::MAX_DOMAIN_BYTES;
 use crate::entry::Field;
 
 /// The one lower-case letter outside ASCII that a regex takes for a case of an ASCII letter.
 pub const LONG_S: char = 'ſ';
+
+pub type Folded = SmallVec<[u8; 256]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -28,17 +32,21 @@ impl Mode {
     }
 
     /// Appends `text` with all cases of a letter made one. The result has no ASCII capitals.
-    pub fn fold(self, text: &[u8], into: &mut impl Extend<u8>) {
+    pub fn fold(self, text: &[u8], into: &mut Folded) {
         match str::from_utf8(text) {
             Ok(text) if self != Self::Bytes && !text.is_ascii() => {
                 // By way of the capital, which `ſ` shares with `s`, and `ς` with `σ`.
                 let capitals =
                     text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
                 for c in capitals.flat_map(char::to_lowercase) {
-                    into.extend(c.encode_utf8(&mut [0; 4]).bytes());
+                    into.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
                 }
             }
-            _ => into.extend(text.iter().map(u8::to_ascii_lowercase)),
+            _ => {
+                let start = into.len();
+                into.extend_from_slice(text);
+                into[start..].make_ascii_lowercase();
+            }
         }
     }
 }

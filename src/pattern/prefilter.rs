@@ -8,11 +8,13 @@ use smallvec::SmallVec;
 use super::budget::Budget;
 use super::error::PatternError;
 use super::literals::{Clause, END, START, frequency};
-use super::mode::Mode;
+use super::mode::{Folded, Mode};
 use crate::wait::WouldBlock;
 
 /// More clauses than this rule out little more.
 const MOST_CLAUSES: usize = 3;
+/// A DFA takes up to a kilobyte for each byte of its literals, and usually a quarter of that.
+const DFA_BYTES: usize = 8192;
 
 /// A clause, with a number for each literal.
 pub type Numbers = SmallVec<[u32; 4]>;
@@ -102,7 +104,10 @@ impl Prefilter {
             clauses.next().into_iter().flatten().for_each(|at| waiting[at as usize].push(item));
             others.push(clauses.collect());
         }
-        Ok(Self { mode, literals: searcher(&texts)?, waiting, others, always })
+        // A mail has kilobytes of header lines, which pays for a DFA's table while that is small.
+        let is_dense = mode == Mode::Bytes && texts.iter().map(Vec::len).sum::<usize>() < DFA_BYTES;
+        let kind = if is_dense { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
+        Ok(Self { mode, literals: searcher(&texts, kind)?, waiting, others, always })
     }
 
     /// The items that may match, ascending.
@@ -114,7 +119,7 @@ impl Prefilter {
         }
         let steps_a_byte = if self.mode == Mode::Bytes || text.is_ascii() { 1 } else { 8 };
         budget.spend(text.len() * steps_a_byte)?;
-        let mut folded = SmallVec::<[u8; 256]>::new();
+        let mut folded = Folded::new();
         folded.push(START);
         self.mode.fold(text, &mut folded);
         folded.push(END);
@@ -145,9 +150,12 @@ pub fn sort_and_dedup(numbers: &mut Candidates) {
 }
 
 /// Finds all of `texts` at once.
-pub fn searcher(texts: &[impl AsRef<[u8]>]) -> Result<AhoCorasick, PatternError> {
+pub fn searcher(
+    texts: &[impl AsRef<[u8]>],
+    kind: AhoCorasickKind,
+) -> Result<AhoCorasick, PatternError> {
     AhoCorasick::builder()
-        .kind(Some(AhoCorasickKind::ContiguousNFA))
+        .kind(Some(kind))
         .prefilter(false)
         .build(texts)
         .map_err(|_| PatternError::TooLarge)

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use smallvec::SmallVec;
 
 use super::budget::Budget;
@@ -38,7 +38,10 @@ impl Builder {
             Field::Name => Some(Texts(Index::Whole(self.0))),
             _ => {
                 let texts: Vec<_> = self.0.keys().map(|text| text.as_bytes()).collect();
-                Some(Texts(Index::Words(searcher(&texts)?, self.0.into_values().collect())))
+                Some(Texts(Index::Words(
+                    searcher(&texts, AhoCorasickKind::ContiguousNFA)?,
+                    self.0.into_values().collect(),
+                )))
             }
         })
     }

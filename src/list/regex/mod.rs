@@ -175,12 +175,10 @@ impl Table {
             let groups = rule.test.source.matches('(').count();
             reply.text = reply::without_groups(&reply.text, groups).into_owned().into();
         }
-        let has_action = tail.effect != Effect::Listed;
-        let may_be_postfix = named.is_none() && !out.fields.is_empty() && has_action;
         let fields = named.map_or_else(|| self.fields(rule, out.fields), FieldSet::of);
         let mut outcome = Ok(());
         for field in fields.iter() {
-            let dialect = self.dialect(field, may_be_postfix);
+            let dialect = self.dialect(named, field);
             let mut source = self.source(rule, dialect, field);
             if (named, field) == (None, Field::Header) {
                 source = source.and_then(|source| self.without_mime_parts(rule, source));
@@ -207,13 +205,13 @@ impl Table {
         }
     }
 
-    fn dialect(&self, field: Field, may_be_postfix: bool) -> Dialect {
+    fn dialect(&self, named: Option<Field>, field: Field) -> Dialect {
         match self.format {
             Format::Regexp => Dialect::Posix,
             Format::Pcre => Dialect::Pcre,
             Format::Rspamd => Dialect::Rspamd,
             _ if field == Field::Sender || field.syntax() == Syntax::Text => Dialect::Own,
-            _ if may_be_postfix => Dialect::Postfix,
+            Format::Access if named.is_none() => Dialect::Postfix,
             _ => Dialect::Own,
         }
     }

@@ -87,6 +87,9 @@ fn flags_mean_what_they_do_in_the_tables_own_program() {
         "subject:/für/",
         "subject:/(?x)a b/",
     ]);
+    let subjects = ReadOptions { fields: FieldSet::of(Field::Subject), ..Default::default() };
+    try_read("own.txt", "/WIN/\n", &subjects).unwrap().assert_clean(&["subject:/WIN/"]);
+    try_read("a.map", "/WIN/\n", &subjects).unwrap().assert_clean(&["subject:/(?-i)WIN/"]);
     read_field(Field::Header, Format::Rspamd, "/A: ü[\\r\\n]/iu\n/a\\nb/i\n")
         .assert(&["header:/(?u)A: ü$/"], &[(2, "line break")]);
     read("helo_access.pcre", "/^dsl[a-zA-Z]/i REJECT\n/^[A-Z]+$/i REJECT\n")
