@@ -46,6 +46,11 @@ pub enum RegexError {
     )]
     Path,
     #[error(
+        "this ! could make an exception, or list all that does not match; \
+         write /regex/ DUNNO for the one, or !/regex/ and an action for the other"
+    )]
+    BareNegation,
+    #[error(
         "this rule is about the file names of attachments, which are not matched; \
          leave it with the mail server"
     )]

@@ -169,6 +169,9 @@ impl Table {
     fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
         let mut tail = Tail::parse(rule.rest, out.values)?;
         tail.check_remark(out)?;
+        if rule.test.is_negated && tail.effect == Effect::Listed {
+            return Err(RegexError::BareNegation.into());
+        }
         if let Effect::Access(_, reply) = &mut tail.effect
             && reply.text.contains('$')
         {

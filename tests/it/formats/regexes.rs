@@ -7,7 +7,7 @@ use bloomgate::list::{Format, ReadOptions, parse_entry};
 use bloomgate::pattern::PatternSet;
 use fastrand::Rng;
 
-use super::{Read, read, read_as, try_read};
+use super::{Folder, Read, read, read_as, try_read};
 use crate::support::{Site, run};
 
 #[test]
@@ -30,8 +30,9 @@ if /(y)\\1/
 /^a/ REJECT
 endif
 /^last@/ REJECT
+!/^friend@/
 ";
-    let problems = [(1, "back-ref"), (2, "not valid"), (4, "the if above")];
+    let problems = [(1, "back-ref"), (2, "not valid"), (4, "the if above"), (7, "an exception")];
     read("table.pcre", table).assert(&["/^last@/ REJECT"], &problems);
 }
 
@@ -209,4 +210,12 @@ fn a_regex_of_fifty_kilobytes_is_read() {
     let names: Vec<_> = (0..5000).map(|number| format!("name{number:05}")).collect();
     let regex = format!("/@({})\\.test$/", names.join("|"));
     read("list", &regex).assert_clean(&[&regex]);
+}
+
+#[test]
+fn another_spelling_does_not_get_round_a_negation() {
+    let folder = Folder::with(&[("table.pcre", "!/^j\\.doe\\+x@gmail\\.com$/ REJECT\n")]);
+    let out = folder.run("check --list table.pcre j.doe+x@gmail.com ann@gmail.com").out;
+    let verdicts: Vec<_> = out.lines().map(|line| line.split('\t').next().unwrap()).collect();
+    assert_eq!(verdicts, ["pass", "block"]);
 }
