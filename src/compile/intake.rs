@@ -14,6 +14,34 @@ use crate::index::{Feeder, IndexError, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem};
 use crate::pattern::{self, MAX_PATTERNS, PatternError};
 
+/// In a shorter file a few typing mistakes would be most of the lines.
+const FEWEST_LINES_TO_REFUSE: u64 = 10;
+
+/// The lines of a source that are neither empty nor comments.
+#[derive(Default)]
+struct LineCount {
+    all: u64,
+    readable: u64,
+    last: u64,
+    last_readable: u64,
+}
+
+impl LineCount {
+    /// A line is readable if any of its items is.
+    #[inline]
+    fn add(&mut self, line: u64, item: &Item) {
+        self.all += u64::from(std::mem::replace(&mut self.last, line) != line);
+        if !matches!(item, Item::Problem(problem) if !problem.is_switched_off()) {
+            self.readable += u64::from(std::mem::replace(&mut self.last_readable, line) != line);
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.all += other.all;
+        self.readable += other.readable;
+    }
+}
+
 #[derive(Default)]
 pub struct Tally {
     pub census: Census,
@@ -21,6 +49,7 @@ pub struct Tally {
     /// By source number.
     first_problems: BTreeMap<u32, (u64, Problem)>,
     sources_with_entries: BTreeSet<u32>,
+    lines: BTreeMap<u32, LineCount>,
 }
 
 impl Tally {
@@ -37,24 +66,31 @@ impl Tally {
         self.census.merge(other.census);
         self.problems.merge(other.problems);
         self.sources_with_entries.extend(other.sources_with_entries);
+        for (source, lines) in &other.lines {
+            self.lines.entry(*source).or_default().merge(lines);
+        }
         for (source, (line, problem)) in &other.first_problems {
             self.note_if_first(*source, *line, problem);
         }
     }
 
-    /// Fails for a file with unreadable lines and no entry: it is not what it was taken for.
+    /// Fails for a file with unreadable lines and no entry, or few beside them: it is not what it
+    /// was taken for, and what could be read of it is accidental.
     pub fn into_problems(self, names: &[Arc<str>]) -> Result<Skips, CompileError> {
-        match self
-            .first_problems
-            .iter()
-            .find(|(source, _)| !self.sources_with_entries.contains(source))
-        {
-            Some((source, (line, Problem { text, cause }))) => Err(CompileError::NoEntry {
-                name: names.get(*source as usize).cloned().unwrap_or_default(),
-                first_problem: format!("Line {line}: {text:?}: {cause}"),
-            }),
-            None => Ok(self.problems),
+        for (source, (line, Problem { text, cause })) in &self.first_problems {
+            let name = names.get(*source as usize).cloned().unwrap_or_default();
+            let first_problem = format!("Line {line}: {text:?}: {cause}");
+            if !self.sources_with_entries.contains(source) {
+                return Err(CompileError::NoEntry { name, first_problem });
+            }
+            if let Some(&LineCount { all, readable, .. }) = self.lines.get(source)
+                && all >= FEWEST_LINES_TO_REFUSE
+                && readable * 2 < all
+            {
+                return Err(CompileError::MostlyUnreadable { name, readable, all, first_problem });
+            }
         }
+        Ok(self.problems)
     }
 }
 
@@ -96,7 +132,12 @@ impl<'a> Intake<'a> {
     pub fn take(&mut self, Work { source, number, piece }: Work) -> Result<(), CompileError> {
         match piece {
             Piece::Lines(batch) => {
-                batch.parse(&mut |line, item| self.take_item(source, number, line, item))
+                let mut lines = LineCount::default();
+                batch.parse(&mut |line, item| {
+                    lines.add(line, &item);
+                    self.take_item(source, number, line, item);
+                });
+                self.tally.lines.entry(number).or_default().merge(&lines);
             }
             Piece::Compiled(index) => {
                 let take = |record: Record| {

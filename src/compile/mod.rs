@@ -71,6 +71,11 @@ pub enum CompileError {
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
     NoEntry { name: Arc<str>, first_problem: String },
     #[error(
+        "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
+         is it a list, and are its format and field set? {first_problem}"
+    )]
+    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: String },
+    #[error(
         "{name} takes the list past {MAX_PATTERNS} patterns; replace some with addresses and domains"
     )]
     TooManyPatterns { name: Arc<str> },

@@ -87,7 +87,8 @@ pub fn parse_abbreviated(word: &str) -> Result<Network, NetworkError> {
 /// Whether the word was meant as an IP address, and so must not pass for a domain or a glob.
 #[inline]
 pub fn is_lookalike(word: &str) -> bool {
-    word.starts_with(|c: char| c.is_ascii_digit() || c == '*') && has_numeric_labels(word)
+    (word.starts_with(|c: char| c.is_ascii_digit() || c == '*') || word.ends_with('*'))
+        && has_numeric_labels(word)
 }
 
 fn has_numeric_labels(word: &str) -> bool {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::Read;
 
-use super::input::Window;
-use super::{Fault, ListError};
+use super::Fault;
+use super::input::{Window, count_lines};
 use crate::text::lossy;
 
 /// A line that was applied, though its owner may have meant something else.
@@ -83,9 +83,9 @@ pub struct Acknowledged {
 }
 
 impl Acknowledged {
-    /// Finds the comments `# lint: ok` and `# lint: ok file`.
-    pub fn read(input: Box<dyn Read + Send>, name: &str) -> Result<Self, ListError> {
-        Self::find(input).map_err(|fault| fault.of(name))
+    /// Finds the comments `# lint: ok` and `# lint: ok file`. Nothing if the input is no text.
+    pub fn read(input: Box<dyn Read + Send>) -> Option<Self> {
+        Self::find(input).ok()
     }
 
     fn find(input: Box<dyn Read + Send>) -> Result<Self, Fault> {
@@ -95,17 +95,18 @@ impl Acknowledged {
         };
         let mut number = 1;
         while let Some(bytes) = window.take_whole(number, whole_lines)? {
-            for line in lossy(&bytes).lines() {
-                for comment in line.split('#').skip(1) {
-                    found.note(number, &comment.to_ascii_lowercase());
+            if bytes.contains(&b'#') {
+                for (number, line) in (number..).zip(lossy(&bytes).lines()) {
+                    line.split('#').skip(1).for_each(|comment| found.note(number, comment));
                 }
-                number += 1;
             }
+            number += count_lines(&bytes);
         }
         Ok(found)
     }
 
     fn note(&mut self, number: u64, comment: &str) {
+        let comment = comment.to_ascii_lowercase();
         let Some(words) = comment.trim_start().strip_prefix("lint:") else { return };
         let mut words = words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
         if words.next() == Some("ok") {

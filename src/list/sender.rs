@@ -165,11 +165,9 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
             let repeats = name == strip_prefix_any_case(address, "mailto:").unwrap_or(address);
             if !repeats && quoted_length(name) != Some(name.len()) {
                 // `example.com reported by <boss@example.org>` is no name with its address.
-                let (first, others) = split_word(name);
                 if name.contains('@') {
                     targets.extend(words(name).map(parse_full).collect::<Option<Targets>>()?);
-                } else if !others.is_empty() && is_entry(first) && !words(name).all(is_capitalised)
-                {
+                } else if starts_with_entry(name) && !address.ends_with(name) {
                     return None;
                 }
             }
@@ -189,21 +187,19 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
             .collect::<Option<Targets>>()
         {
             Some(found) if !in_name => targets.extend(found),
-            None if !part.contains('@') => in_name = true,
+            None if !part.contains('@') && !starts_with_entry(part) => in_name = true,
             _ => return None,
         }
     }
     (!in_name && !targets.is_empty()).then_some(targets)
 }
 
-fn is_capitalised(word: &str) -> bool {
-    word.starts_with(char::is_uppercase)
-}
-
-/// Unlike `Dr.` and `J.R.`
-fn is_entry(word: &str) -> bool {
-    let word = word.trim_end_matches(':');
-    network::parse(word).is_some() || !word.ends_with('.') && parse_alone(word).is_ok()
+/// Unlike the names `Dr. Who` and `Shop.com Service`.
+fn starts_with_entry(text: &str) -> bool {
+    let word = split_word(text).0.trim_end_matches(':');
+    let is_domain = !word.ends_with('.') && parse_alone(word).is_ok();
+    network::parse(word).is_some()
+        || is_domain && !words(text).all(|word| word.starts_with(char::is_uppercase))
 }
 
 /// `john.smith @example.com` has the looks of two domains.

@@ -137,6 +137,13 @@ impl Linter<'_> {
                 self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
                 Ok(None)
             }
+            Err(CompileError::MostlyUnreadable { name, .. }) => {
+                let at = Line { file: name, line: 0, text: String::new() };
+                let cause = "most of the file is unreadable, so its list cannot be loaded; \
+                             correct its lines, or set its format or field";
+                self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
+                Ok(None)
+            }
             reading => Ok(Some(reading?)),
         }
     }

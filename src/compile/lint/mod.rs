@@ -3,6 +3,7 @@
 mod report;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 
 use indicatif::ProgressBar;
@@ -10,9 +11,9 @@ use indicatif::ProgressBar;
 use super::guard::Guard;
 use super::{CompileError, CompileOptions, Job, SourceFile};
 use crate::action::Action;
-use crate::entry::{Effect, Entry, Pattern, Target};
-use crate::index::{Draft, Index, Record, Table};
-use crate::list::{Item, Problem};
+use crate::entry::{Effect, Entry, Field, Pattern, Target};
+use crate::index::{self, Draft, Index, Record, Table};
+use crate::list::{Acknowledged, Item, Problem};
 use crate::parallel::lock;
 
 pub use report::{Finding, Group, Kind, Line, Report};
@@ -40,6 +41,7 @@ impl Report {
         lists_block: bool,
         progress: &ProgressBar,
     ) -> Result<Reading, CompileError> {
+        let texts = self.read_acknowledgements(sources)?;
         let (ignored, duplicates) = (Mutex::new(BTreeMap::new()), Mutex::new(Group::default()));
         let ignore = |reason| *lock(&ignored).entry(reason).or_default() += 1;
         let on_item = |file: &Arc<str>, line, item: &Item| match item {
@@ -61,6 +63,10 @@ impl Report {
             }
         };
         let on_duplicate = |first: &Record, repeat: &Record| {
+            let source = texts.get(repeat.source as usize);
+            if source.is_some_and(|source| self.is_acknowledged(&source.name, repeat.line)) {
+                return;
+            }
             let [other, at] = [first, repeat].map(|one| Line::of(one.source, one.line, &one.entry));
             lock(&duplicates).add(Finding { at, other: Some(other) }, self.kept_per_cause);
         };
@@ -75,6 +81,26 @@ impl Report {
         let index = job.run(&draft)?;
         self.add_duplicates(std::mem::take(&mut lock(&duplicates)), &index);
         Ok(Reading { index, ignored: std::mem::take(&mut lock(&ignored)) })
+    }
+
+    /// Returns the sources before the first compiled index, whose places are their numbers.
+    fn read_acknowledgements<'a>(
+        &self,
+        sources: &'a [SourceFile],
+    ) -> Result<&'a [SourceFile], CompileError> {
+        let mut first_index = sources.len();
+        // A pipe cannot be read twice.
+        for (place, source) in sources.iter().enumerate().filter(|(_, it)| it.path.is_file()) {
+            let unreadable = |cause| CompileError::unreadable(source, cause);
+            let file = File::open(&source.path).map_err(unreadable)?;
+            if index::is_index(&file).map_err(unreadable)? {
+                first_index = first_index.min(place);
+            // What keeps a file from being read is told when its entries are.
+            } else if let Some(lines) = Acknowledged::read(Box::new(file)) {
+                self.acknowledge(source.name.clone(), lines);
+            }
+        }
+        Ok(&sources[..first_index])
     }
 
     /// Their files have names only once the index is whole.
@@ -100,7 +126,10 @@ fn objection(entry: &Entry, guard: &Guard, lists_block: bool) -> Option<(Kind, S
         return Some((Kind::Dangerous, cause));
     }
     let Target::Pattern(Pattern::Glob(glob)) = &entry.target else { return None };
-    let looks_like_domain = glob.contains('.') && !glob.contains('@') && !glob.starts_with('*');
+    let looks_like_domain = entry.field == Field::Sender
+        && glob.contains('.')
+        && !glob.contains('@')
+        && !glob.starts_with('*');
     looks_like_domain.then(|| (Kind::Doubtful, GLOB_WITHOUT_AT.into()))
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use serde::Serialize;
 
 use crate::entry::Entry;
-use crate::list::Problem;
+use crate::list::{Acknowledged, Problem};
 use crate::parallel::lock;
 
 /// Causes that quote their line could otherwise make a group each.
@@ -54,6 +54,8 @@ pub struct Group<Source = Arc<str>> {
 pub struct Report {
     pub(super) kept_per_cause: usize,
     groups: Mutex<BTreeMap<(Kind, String), Group>>,
+    /// By file.
+    acknowledged: RwLock<BTreeMap<Arc<str>, Acknowledged>>,
 }
 
 impl<Source> Default for Group<Source> {
@@ -80,11 +82,25 @@ impl<Source> Line<Source> {
 
 impl Report {
     pub fn new(kept_per_cause: usize) -> Self {
-        Self { kept_per_cause, groups: Mutex::default() }
+        Self { kept_per_cause, groups: Mutex::default(), acknowledged: RwLock::default() }
     }
 
-    /// `cause` is what is wrong, then "; " and what to do.
+    pub(super) fn acknowledge(&self, file: Arc<str>, lines: Acknowledged) {
+        self.acknowledged.write().unwrap_or_else(PoisonError::into_inner).insert(file, lines);
+    }
+
+    /// Line 0 stands for a file that cannot be loaded, which no comment excuses.
+    pub(super) fn is_acknowledged(&self, file: &str, line: u64) -> bool {
+        let files = self.acknowledged.read().unwrap_or_else(PoisonError::into_inner);
+        line > 0 && files.get(file).is_some_and(|lines| lines.covers(line))
+    }
+
+    /// `cause` is what is wrong, then "; " and what to do. A finding on a line that says
+    /// `# lint: ok` is dropped.
     pub fn add(&self, kind: Kind, cause: &str, finding: Finding) {
+        if self.is_acknowledged(&finding.at.file, finding.at.line) {
+            return;
+        }
         self.with_group(kind, cause, |group| group.add(finding, self.kept_per_cause));
     }
 

@@ -46,8 +46,8 @@ fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> 
         return is_own.then(|| Ok(out.skip(LOCAL_NAME)));
     }
     // Otherwise the address itself is listed.
-    let is_name = is_local(first) || first.contains('.') && !first.starts_with(['#', ';', ':']);
-    if !is_name && (starts_tail(rest, out.values) || !first.starts_with(char::is_alphabetic)) {
+    let is_name = first.starts_with(char::is_alphabetic) || first.contains('.');
+    if !is_name || first.starts_with(['#', ';', ':']) || starts_tail(rest, out.values) {
         return None;
     }
     let names = words(rest.split(['#', ';']).next().unwrap_or(rest));

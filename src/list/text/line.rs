@@ -121,6 +121,13 @@ pub fn parse_target<'a>(
     if (is_client_list || out.fields.is_empty() && out.values == Values::Actions)
         && let Some(network) = network::parse_start(word)
     {
+        // `192.0.2. 7`
+        let rest = out.text.split_once(word).map_or("", |(_, rest)| rest.trim_ascii_start());
+        if rest.starts_with(|c: char| c == '.' || c.is_ascii_digit())
+            && !starts_tail(rest, out.values)
+        {
+            return Err(EntryError::from(NetworkError::Syntax).into());
+        }
         let is_clear = is_client_list && word.contains(['.', ':']);
         let doubt = (!is_clear).then(|| EntryError::from(NetworkError::Syntax).into());
         return Ok((Target::Network(network), doubt));
@@ -134,6 +141,8 @@ pub fn parse_target<'a>(
         out.notice(Concern::WebHost);
     } else if word.starts_with("@.") {
         out.notice(Concern::AtDotDomain);
+    } else if word.contains(".+@") {
+        out.notice(Concern::GlobLikeRegex);
     }
     // Machines do greet with one word.
     let is_helo_list = out.fields == FieldSet::of(Field::Helo);
@@ -311,11 +320,11 @@ fn start_of_tail(line: &str, values: Values) -> usize {
     line.len() - rest.len()
 }
 
-/// Without the mark of a Markdown or YAML list.
+/// Without the mark of a Markdown or YAML list, or the `OR` of a search.
 pub fn without_bullet(line: &str, values: Values) -> &str {
     let (mark, rest) = split_word(line);
     let number = mark.strip_suffix(['.', ')']).filter(|_| values != Values::Actions);
-    let is_mark = matches!(mark, "-" | "*" | "+" | "•")
+    let is_mark = matches!(mark, "-" | "*" | "+" | "•" | "OR")
         || number.is_some_and(|number| number.parse::<u32>().is_ok());
     if is_mark && !without_comment(rest).is_empty() && !starts_tail(rest, values) {
         rest

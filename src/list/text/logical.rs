@@ -92,7 +92,10 @@ fn continues(above: &str, line: &str, values: Values) -> bool {
         return false;
     }
     let Some(tail) = action_part(above) else {
-        return !above.starts_with("//") && (!line.starts_with('/') || action_part(line).is_none());
+        let is_entry = values != Values::Actions && is_target(split_word(line).0);
+        return !above.starts_with("//")
+            && !is_entry
+            && (!line.starts_with('/') || action_part(line).is_none());
     };
     let (first, _) = split_word(line);
     let is_entry = is_target(first);

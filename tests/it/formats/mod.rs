@@ -2,6 +2,7 @@
 
 mod csv;
 mod export;
+mod fields;
 mod files;
 mod json;
 mod lines;
@@ -10,6 +11,7 @@ mod postfix;
 mod printing;
 mod public_lists;
 mod regexes;
+mod remarks;
 mod tables;
 
 use std::io::Cursor;

@@ -8,7 +8,7 @@ use bloomgate::index::Record;
 use bloomgate::list::{Format, Item, ReadOptions, Reader, parse_entry};
 use bloomgate::pattern::{self, PatternSet};
 
-const FORMATS: [Format; 9] = [
+const FORMATS: [Format; 14] = [
     Format::Auto,
     Format::Plain,
     Format::Regexp,
@@ -18,6 +18,11 @@ const FORMATS: [Format; 9] = [
     Format::Csv,
     Format::Json,
     Format::Fingerprints,
+    Format::Access,
+    Format::Cidr,
+    Format::Ip4set,
+    Format::Adblock,
+    Format::Rpz,
 ];
 const COLUMNS: [Option<&str>; 3] = [None, Some("email"), Some("2")];
 /// A few compressed bytes can stand for millions of lines.
