@@ -28,9 +28,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.location.recipe().load()?;
     let mut remove = Vec::new();
-    let parse = |text: &str| {
-        parse_entries(text).or_else(|problem| Ok(vec![parse_subject(text).or(Err(problem))?]))
-    };
+    let parse =
+        |text: &str| parse_subject(text).map(|one| vec![one]).or_else(|_| parse_entries(text));
     gather(&args.entries, &args.read, parse, |entry| {
         remove.push(entry.to_string());
         Ok(())

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+const HEX_BRACKET: &str = "\\x3e";
+
 /// `/source/flags rest`, where any punctuation mark may stand for the slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delimited<'a> {
@@ -27,7 +29,7 @@ impl<'a> Delimited<'a> {
                 let (flags, rest) =
                     after.split_at(after.bytes().take_while(u8::is_ascii_alphabetic).count());
                 if rest.is_empty() || rest.starts_with([' ', '\t']) || rest.starts_with("!/") {
-                    let (source, rest) = (unescape_slashes(&body[..at]), rest.trim_ascii_start());
+                    let (source, rest) = (unescape(&body[..at]), rest.trim_ascii_start());
                     return (at > 0).then_some(Self { source, flags, rest });
                 }
             }
@@ -43,6 +45,32 @@ fn escapes(source: &str) -> impl Iterator<Item = (char, bool)> {
         '\\' => Some((chars.next().unwrap_or('\\'), true)),
         c => Some((c, false)),
     })
+}
+
+/// Nodes that know no fields skip an entry that names one, but would take a `<name>` that ends a
+/// word for a pasted sender. So such a bracket is printed in hex.
+pub(super) fn hide_brackets(regex: String) -> String {
+    if regex.contains('<') { respell_word_ends(&regex, ">", HEX_BRACKET) } else { regex }
+}
+
+fn respell_word_ends(source: &str, old: &str, new: &str) -> String {
+    let mut pieces = source.split(old);
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let ends_word = piece.starts_with(|c: char| c.is_whitespace() || c == ',' || c == ';');
+        let is_escaped = text.ends_with('\\');
+        text.extend([if ends_word && !is_escaped { new } else { old }, piece]);
+    }
+    text
+}
+
+fn unescape(source: &str) -> Cow<'_, str> {
+    let source = unescape_slashes(source);
+    if source.contains(HEX_BRACKET) {
+        respell_word_ends(&source, HEX_BRACKET, ">").into()
+    } else {
+        source
+    }
 }
 
 fn unescape_slashes(source: &str) -> Cow<'_, str> {

@@ -98,6 +98,9 @@ impl<'a> Entry<'a> {
     pub fn head(&self) -> impl fmt::Display {
         fmt::from_fn(|f| match self.field == self.target.usual_field() {
             true => write!(f, "{}", self.target),
+            false if matches!(self.target, Target::Pattern(Pattern::Regex(_))) => {
+                write!(f, "{}:{}", self.field, delimited::hide_brackets(self.target.to_string()))
+            }
             false => write!(f, "{}:{}", self.field, self.target),
         })
     }

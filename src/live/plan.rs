@@ -1,5 +1,7 @@
 //! From what a caller asks for to the rows that bring it about.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::batch::Batch;
@@ -8,7 +10,7 @@ use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Moment, Tally, par
 use crate::action::Action;
 use crate::address::Key;
 use crate::entry::{Effect, Entry, Target};
-use crate::list::parse_entry;
+use crate::list::{parse_entries, parse_entry};
 use crate::pattern;
 
 pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
@@ -21,6 +23,9 @@ pub struct Plan {
     wishes: Vec<Row>,
     /// The start of the keys whose entries go unless they are wished for.
     replaces: Option<String>,
+    /// The key to remove if there is no entry under the wished one. A text such as `shop*.example`
+    /// names the stored entry that prints so, or else the one that it means when typed.
+    typed_keys: HashMap<String, String>,
     expired: usize,
     pub adds_patterns: bool,
 }
@@ -57,13 +62,21 @@ impl Plan {
                 }
             }
         }
+        let mut typed_keys = HashMap::new();
         for text in remove {
-            wishes.push(removal(row::split(&parse_subject(&text)?).0, &by, now));
+            let printed = parse_subject(&text)?;
+            let key = row::split(&printed).0;
+            if let Ok([typed]) = parse_entries(&text).as_deref()
+                && *typed != printed
+            {
+                typed_keys.insert(key.clone(), row::split(typed).0);
+            }
+            wishes.push(removal(key, &by, now));
         }
         wishes.sort_by(|one, other| one.key.cmp(&other.key));
         wishes.dedup_by(|later, first| later.key == first.key);
         let replaces = recipient.map(|recipient| row::key_prefix(Some(recipient)));
-        Ok(Self { by, wishes, replaces, expired, adds_patterns })
+        Ok(Self { by, wishes, replaces, typed_keys, expired, adds_patterns })
     }
 
     /// Whether the result is right only if no other node has changed anything meanwhile.
@@ -83,7 +96,12 @@ impl Plan {
             }
         }
         for wish in unwanted.iter().chain(&self.wishes) {
-            let old = batch.get(&wish.key)?;
+            let (mut wish, mut old) = (Cow::Borrowed(wish), batch.get(&wish.key)?);
+            if let Some(key) = self.typed_keys.get(&wish.key).filter(|_| wish.listing.is_none())
+                && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
+            {
+                (wish.to_mut().key, old) = (key.clone(), batch.get(key)?);
+            }
             let says_the_same = |one: &Listing, other: &Listing| {
                 (&one.action, &one.note, one.expires) == (&other.action, &other.note, other.expires)
             };
@@ -105,7 +123,10 @@ impl Plan {
             }
             // Later than the row that it replaces, even if that came from a clock that is ahead.
             let least = old.as_ref().map(|old| old.stamp.after(Duration::from_millis(1)));
-            batch.merge_over(old, Row { stamp: now.max(least.unwrap_or(now)), ..wish.clone() })?;
+            batch.merge_over(
+                old,
+                Row { stamp: now.max(least.unwrap_or(now)), ..wish.into_owned() },
+            )?;
         }
         Ok(tally)
     }

@@ -46,6 +46,11 @@ fn a_line_names_its_field_in_a_file_and_when_typed() {
         ("subject:\"order #1 \\\"now\\\"\" # why", "subject:\"order #1 \\\"now\\\"\""),
         ("subject:casino REJECT", "subject:\"casino\" REJECT"),
         ("header:/^List-Id:.*news/", "header:/^List-Id:.*news/"),
+        // Version 0.2.0 would read a sender out of the plain spelling.
+        ("header:/<a@x.test> OK a/", "header:/<a@x.test\\x3e OK a/"),
+        ("header:/<a@x.test\\x3e OK a/", "header:/<a@x.test\\x3e OK a/"),
+        ("name:\"<a@x.test> # a\"", "name:\"<a@x.test>\\ # a\""),
+        ("192.0.2.7 REJECT ask <a@x.test>", "192.0.2.7 REJECT \"ask <a@x.test>\""),
         ("link:https://example.net/", "link:example.net"),
         ("link:192.0.2.7", "link:192.0.2.7"),
         ("link:mailto:drop@example.net", "link:drop@example.net"),
