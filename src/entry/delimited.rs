@@ -28,7 +28,10 @@ impl<'a> Delimited<'a> {
                 let after = &body[at + 1..];
                 let (flags, rest) =
                     after.split_at(after.bytes().take_while(u8::is_ascii_alphabetic).count());
-                if rest.is_empty() || rest.starts_with([' ', '\t']) || rest.starts_with("!/") {
+                if rest.is_empty()
+                    || rest.starts_with([' ', '\t'])
+                    || ["!/", "; ", ", "].iter().any(|mark| rest.starts_with(mark))
+                {
                     let (source, rest) = (unescape(&body[..at]), rest.trim_ascii_start());
                     return (at > 0).then_some(Self { source, flags, rest });
                 }

@@ -71,7 +71,13 @@ impl<'a> Target<'a> {
             Syntax::Address => Self::parse(text),
             Syntax::Host | Syntax::HostOrMailbox => Self::host(field, text),
             Syntax::Text => match unquoted(text) {
-                Some(text) if !text.trim().is_empty() => Ok(Self::Pattern(Pattern::Text(text))),
+                Some(text) if !text.trim().is_empty() => {
+                    // A cell may hold what no line can.
+                    let odd = ['\n', '\r', '\u{a0}'];
+                    let text =
+                        if text.contains(odd) { text.replace(odd, " ").into() } else { text };
+                    Ok(Self::Pattern(Pattern::Text(text)))
+                }
                 _ => Err(EntryError::NoText(field)),
             },
             Syntax::RegexOnly => Err(EntryError::NoRegex),

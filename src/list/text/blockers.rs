@@ -90,7 +90,7 @@ pub fn is_adblock_rule(line: &str) -> bool {
 
 /// A line of a file that is known to hold adblock rules.
 pub fn read_adblock(out: &mut Out) -> Result<(), Cause> {
-    let line = without_comment(out.text);
+    let line = if out.text.contains("##") { out.text } else { without_comment(out.text) };
     let is_sender = || {
         line.starts_with(char::is_alphanumeric)
             && !line.contains(['*', '#', '/', '$'])

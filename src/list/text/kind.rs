@@ -3,7 +3,7 @@
 use super::{blockers, cidr, logical, rbldnsd};
 use crate::entry::{Effect, Field};
 use crate::list::columns::side;
-use crate::list::tail::is_table_action;
+use crate::list::tail::{Values, action, is_table_action};
 use crate::list::words::{split_word, trim};
 use crate::list::{Fault, Format, network};
 
@@ -30,7 +30,16 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
         || first.starts_with("$ORIGIN")
         || first.split_ascii_whitespace().any(|word| word == "SOA");
     if is_named_table {
-        if head.lines().any(cidr::is_rule) { Format::Cidr } else { Format::Access }
+        // Names and shortened addresses are keys of a hash table, whose order means nothing.
+        let is_key = |line: &str| {
+            let (word, rest) = split_word(line);
+            action(rest, Values::Actions).is_some()
+                && !word.is_empty()
+                && !word.starts_with(['!', '#'])
+                && network::parse(word).is_none()
+        };
+        let is_cidr = head.lines().any(cidr::is_rule) && !head.lines().any(is_key);
+        if is_cidr { Format::Cidr } else { Format::Access }
     } else if first.to_ascii_lowercase().starts_with("[adblock")
         || first.starts_with("! ") && rules.clone().any(blockers::is_adblock_rule)
         || holds_for_most(rules, blockers::is_adblock_rule)
@@ -53,7 +62,7 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
 /// file does not change how its start is read.
 fn is_access_table(head: &str) -> bool {
     let (mut lead, mut votes) = (0, 0);
-    logical::for_each(head, 1, Some(super::Values::Remarks), |_, line, _| {
+    logical::for_each(head, 1, Some(Values::Remarks), |_, line, _| {
         if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
             let is_rule = Field::split_prefix(line).is_none()
                 && logical::after_target(line).is_some_and(is_table_action);

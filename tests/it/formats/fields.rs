@@ -177,6 +177,8 @@ fn a_cidr_table_keeps_the_meaning_of_its_order() {
     for name in ["postscreen_access", "table.cidr"] {
         read(name, table).assert(&entries, &[(3, "never reaches"), (4, "never reaches")]);
     }
+    let hash = read("client_access", "192.0.2 REJECT\n192.0.2.8 OK\n10.0.0.0/8 OK\n");
+    hash.assert_clean(&["192.0.2.0/24 REJECT", "192.0.2.8 OK", "10.0.0.0/8 OK"]);
     let own = read("list", "192.0.2.0/24 REJECT\n192.0.2.8 OK\n");
     own.assert_clean(&["192.0.2.0/24 REJECT", "192.0.2.8 OK"]);
     assert_eq!(own.notices, [(2, Concern::NetworkOrder)]);

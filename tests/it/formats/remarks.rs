@@ -129,7 +129,7 @@ fn lists_of_domains_load_as_they_are_published() {
         ":: a.test b.test",
         "address=/a.test/0.0.0.0\nserver=/.b.test/\n",
         "[Adblock Plus]\n!c.test\n||a.test^\n||b.test^$important\n||c.test/ad.js\n\
-         ||c.test^$third-party\nc.test,d.test##.ad\n/ad[0-9]/\n-banner.\nads.gif\n",
+         ||c.test^$third-party\nc.test,d.test##.ad\n/ad[0-9]/\n-banner.\nads.gif\nc.com ###ad\n",
         "a[.]test\nhxxps[:]//b(.)test/\n",
         "https://a.test\nhttp://b.test:8080/\n",
         "---\nblocked_domains:\n  - a.test\n  - \"b.test\"\n",
@@ -203,11 +203,17 @@ fn remark() -> impl Strategy<Value = String> {
     let mark = select(&[" ", "\t", " - ", " // ", " ; ", "; ", ", "][..]);
     (mark, proptest::collection::vec(word, 1..5))
         .prop_filter("a remark", |(mark, words)| {
-            let is_lower_action =
-                "ok Ok info reject skip relay dunno hold filter".contains(words[0]);
-            let is_action = "REJECT OK 550".contains(words[0])
-                || is_lower_action && words.get(1).is_none_or(|next| ["#", "##"].contains(next));
-            !(is_action && mark.trim().is_empty())
+            let is_action = |words: &[&str]| {
+                let is_among = |all: &str| all.split(' ').any(|word| word == words[0]);
+                is_among("REJECT OK 550")
+                    || is_among("ok Ok info reject skip relay dunno hold filter")
+                        && words.get(1).is_none_or(|next| next.starts_with('#'))
+            };
+            let follows_entry = |at: usize| match at {
+                0 => mark.trim().is_empty(),
+                _ => words[at - 1].contains(['.', ':']),
+            };
+            !(0..words.len()).any(|at| follows_entry(at) && is_action(&words[at..]))
         })
         .prop_map(|(mark, words)| format!("{mark}{}", words.join(" ")))
 }
