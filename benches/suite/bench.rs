@@ -26,6 +26,7 @@ pub struct Bench {
     /// Emptied after each row.
     pub scratch: PathBuf,
     pub real_lists: Vec<PathBuf>,
+    pub real_mail: Option<PathBuf>,
 }
 
 impl Bench {

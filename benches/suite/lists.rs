@@ -28,6 +28,10 @@ pub enum Shape {
     /// Domains, asked for by senders eight labels below them.
     DeepSubdomains,
     OneDomain,
+    /// Single IPv4 addresses. Its queries have a client in place of the sender, as do the next one's.
+    Addresses,
+    /// IPv4 networks from /24 to /32.
+    Networks,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +105,10 @@ impl Shape {
                 out.push_str(" recipient=");
                 push_recipient(i, out);
             }
+            Self::Networks => {
+                self.push_sender(i, out);
+                _ = write!(out, "/{}", 24 + i % 9);
+            }
             Self::Patterns => push_form(PATTERNS[i as usize % PATTERNS.len()].0, i, out),
             _ => self.push_sender(i, out),
         }
@@ -125,6 +133,8 @@ impl Shape {
             Self::Patterns => push_form(PATTERNS[i as usize % PATTERNS.len()].1, i, out),
             Self::Long => push_form(LONG, i, out),
             Self::Unicode => push_form("jürgen.%@bücher-пример.test", i, out),
+            Self::Addresses => push_address(i, 0, out),
+            Self::Networks => push_address(i, 8, out),
             Self::OneDomain => push_form("%@everybody.test", i, out),
         }
     }
@@ -162,6 +172,18 @@ fn push_name(i: u64, separator: char, out: &mut String) {
     let digit =
         |place: u64| b"abcdefghijklmnopqrstuvwxyz234567"[(bits >> (5 * place)) as usize % 32];
     out.extend((0..7).map(|place| char::from(digit(place))));
+}
+
+/// An address in 32.0.0.0 to 95.255.255.255 that ends in `zeros` zero bits. Listed numbers get the
+/// one half of those, and unlisted numbers the other.
+fn push_address(i: u64, zeros: u32, out: &mut String) {
+    let (width, half) = (30 - zeros, 1 << (29 - zeros));
+    let mut bits = i % half + if i >= FIRST_UNLISTED { half } else { 0 };
+    for _ in 0..2 {
+        bits = bits.wrapping_mul(0x9e37_79b9) % (1 << width);
+        bits ^= bits >> (width / 2);
+    }
+    _ = write!(out, "{}", std::net::Ipv4Addr::from((32 << 24) + ((bits as u32) << zeros)));
 }
 
 fn push_own_domain(i: u64, out: &mut String) {

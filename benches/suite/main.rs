@@ -43,6 +43,9 @@ struct Args {
     /// Published lists of domains, for the row `real`
     #[arg(long, value_name = "FILE", num_args = 1..)]
     real_lists: Vec<PathBuf>,
+    /// A folder with a message in each .txt file, for the row `fields`
+    #[arg(long, value_name = "DIR")]
+    real_mail: Option<PathBuf>,
     /// Passed by `cargo bench`, and not by `cargo test --benches`
     #[arg(long, hide = true)]
     bench: bool,
@@ -72,7 +75,7 @@ fn main() -> Result<()> {
         fs::copy(PAGE, &page)?;
     }
     let (binary, scratch) = (args.binary.canonicalize()?, home.join("run"));
-    let bench = Bench { binary, scale: args.scale, data, scratch, real_lists: args.real_lists };
+    let bench = Bench { binary, scale: args.scale, data, scratch, real_lists: args.real_lists, real_mail: args.real_mail };
 
     let mut failed = Vec::new();
     for (name, row) in ROWS {

@@ -15,8 +15,14 @@ use crate::load::{Protocol, ZONE};
 use crate::server::{Server, Socket, Transport, loopback};
 use crate::support::free_port;
 
-/// A self-scanning proxy that loads no module but multimap.
 pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server> {
+    let part = if list.shape == Shape::Domains { "domain" } else { "addr" };
+    let rule = format!(r#"type = "from"; filter = "email:{part}";"#);
+    rspamd_with(bench, &[(&rule, &bench.text(list)?)], transport)
+}
+
+/// A self-scanning proxy that loads no module but multimap, with a rule for each map.
+pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) -> Result<Server> {
     // It will not start without a name server. This one is ours and is never asked.
     static NAME_SERVER: OnceLock<UdpSocket> = OnceLock::new();
     let name_server = NAME_SERVER.get_or_init(|| UdpSocket::bind(loopback(0)).expect("a port"));
@@ -25,10 +31,14 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
     let home = bench.folder()?;
     let socket = Socket::free(transport, home.path(), Protocol::Milter);
     let bind = socket.to_string()["inet:".len()..].to_owned();
-    let part = if list.shape == Shape::Domains { "domain" } else { "addr" };
-    let (map, workers) = (bench.text(list)?, std::thread::available_parallelism()?);
+    let rule = |(number, (settings, map)): (usize, &(&str, &Path))| {
+        let map = map.display();
+        format!(r#"LISTED{number} {{ {settings} map = "file://{map}"; prefilter = true; action = "reject"; }}"#)
+    };
+    let rules = maps.iter().enumerate().map(rule).collect::<Vec<_>>().join("\n");
+    let workers = std::thread::available_parallelism()?;
     // Its compiled URL matchers are kept there, as they would be on a mail server.
-    let (map, cache, folder) = (map.display(), bench.data.display(), home.path().display());
+    let (cache, folder) = (bench.data.display(), home.path().display());
     fs::write(home.path().join("init.lua"), "require('global_functions')()\n")?;
     let config = home.path().join("rspamd.conf");
     let settings = format!(
@@ -43,10 +53,7 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
         lang_detection {{ languages_enable = ["en"]; }}
         actions {{ reject = 15; }}
         modules {{ path = "$PLUGINSDIR/multimap.lua"; }}
-        multimap {{ LISTED {{
-            type = "from"; filter = "email:{part}"; map = "file://{map}";
-            prefilter = true; action = "reject";
-        }} }}
+        multimap {{ {rules} }}
         worker "rspamd_proxy" {{
             bind_socket = "{bind}"; milter = yes; count = {workers};
             upstream "local" {{ default = yes; self_scan = yes; }}
@@ -59,12 +66,12 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
     Server::spawn("rspamd", &mut command, vec![(Protocol::Milter, socket)], home)
 }
 
-pub fn rbldnsd(bench: &Bench, domains: List) -> Result<Server> {
-    let (file, address) = (bench.text(domains)?, loopback(free_port()));
+pub fn rbldnsd(bench: &Bench, list: List, dataset: &str) -> Result<Server> {
+    let (file, address) = (bench.text(list)?, loopback(free_port()));
     let name = file.strip_prefix(&bench.data)?.display();
     let mut command = Server::capped("rbldnsd");
     command.args(["-n", "-a", "-b", &format!("{}/{}", address.ip(), address.port())]);
-    command.arg(format!("{ZONE}:dnset:{name}")).current_dir(&bench.data);
+    command.arg(format!("{ZONE}:{dataset}:{name}")).current_dir(&bench.data);
     let sockets = vec![(Protocol::Dns, Socket::Inet(address))];
     Server::spawn("rbldnsd", &mut command, sockets, bench.folder()?)
 }

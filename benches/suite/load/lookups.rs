@@ -58,6 +58,9 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
 fn write_request(client: &Client, queries: &[Query], out: &mut Vec<u8>) -> Result<()> {
     let Query { sender, recipient, .. } = &queries[0];
     match client.load.protocol {
+        Protocol::Policy if client.load.queries.list.shape == Shape::Addresses => {
+            write!(out, "{POLICY_ATTRIBUTES}client_address={sender}\nrecipient={recipient}\n\n")?;
+        }
         Protocol::Policy => write!(
             out,
             "{POLICY_ATTRIBUTES}instance=5f1.{:x}.0\nsender={sender}\nrecipient={recipient}\n\n",
@@ -81,17 +84,20 @@ fn write_request(client: &Client, queries: &[Query], out: &mut Vec<u8>) -> Resul
     Ok(())
 }
 
-/// Asks a list of domains for the domain, and any other for the mailbox's hash.
+/// Asks a list of domains for the domain, one of addresses for the address, and any other for the mailbox's hash.
 fn write_dns_query(client: &Client, sender: &str, out: &mut Vec<u8>) {
-    let (user, domain) = sender.split_once('@').expect("senders are generated whole");
-    let hashed;
+    let (user, domain) = sender.split_once('@').unwrap_or(("", sender));
+    let built;
     let name = if client.load.queries.list.shape == Shape::Domains {
         domain
+    } else if user.is_empty() {
+        built = domain.rsplit('.').collect::<Vec<_>>().join(".");
+        &built
     } else {
         let user = if domain == "gmail.com" { &user.replace('.', "") } else { user };
         let hash = Sha256::new().chain_update(user).chain_update("@").chain_update(domain);
-        hashed = data_encoding::BASE32_NOPAD.encode(&hash.finalize()) + "._email";
-        &hashed
+        built = data_encoding::BASE32_NOPAD.encode(&hash.finalize()) + "._email";
+        &built
     };
     out.extend((client.answers as u16).to_be_bytes());
     out.extend([0, 0, 0, 1, 0, 0, 0, 0, 0, 0]);

@@ -7,11 +7,13 @@ use anyhow::{Context, Result, bail};
 
 use super::link::Link;
 use super::{Client, Load, Protocol, block_on};
-use crate::lists::Query;
+use crate::lists::{List, Query, Shape};
 use crate::server::Server;
 
 const OFFER: &[u8] = b"\0\0\0\x0dO\0\0\0\x06\0\0\x01\xff\0\x1f\xff\xff";
 const ABORT_AND_QUIT: &[u8] = b"\0\0\0\x01A\0\0\0\x01Q";
+const CLIENT: &str = "192.0.2.7";
+const BODY_CHUNK_BYTES: usize = 65_535;
 const SENDER: &str = "$sender";
 const RECIPIENT: &str = "$recipient";
 
@@ -25,7 +27,7 @@ const DEFAULT_MACROS: [&str; 7] = [
     "i",
     "i",
 ];
-const MACRO_VALUES: [(&str, &str); 14] = [
+const MACRO_VALUES: [(&str, &str); 16] = [
     ("i", "4Xk2Lq0Zb7z9sWd"),
     ("j", "mx.rcpt.test"),
     ("v", "Postfix 3.7.11"),
@@ -34,6 +36,8 @@ const MACRO_VALUES: [(&str, &str); 14] = [
     ("{daemon_addr}", "192.0.2.25"),
     ("{daemon_port}", "25"),
     ("{client_addr}", "192.0.2.7"),
+    ("{client_name}", "out.client.test"),
+    ("{client_ptr}", "out.client.test"),
     ("{mail_addr}", SENDER),
     ("{mail_host}", "client.test"),
     ("{mail_mailer}", "smtp"),
@@ -67,37 +71,48 @@ const END_OF_HEADERS: Stage = Stage(b'N', 6, 0x40, 0x40000);
 const BODY: Stage = Stage(b'B', 5, 0x10, 0x80000);
 const END: Stage = Stage(b'E', 5, 0, 0);
 
+/// A real message, and the client that brings it.
+pub struct Content {
+    pub client: String,
+    pub is_client_listed: bool,
+    pub headers: Vec<(Vec<u8>, Vec<u8>)>,
+    pub body: Vec<u8>,
+}
+
 /// A packet with, at most, one gap for an address.
 struct Packet {
     letter: u8,
-    before: String,
+    before: Vec<u8>,
     gap: fn(&Query) -> &str,
-    after: String,
+    after: Vec<u8>,
     wants_reply: bool,
 }
 
 impl Packet {
-    fn new(letter: u8, payload: &str, wants_reply: bool) -> Self {
-        let ((before, after), gap): (_, fn(&Query) -> &str) =
-            match (payload.split_once(SENDER), payload.split_once(RECIPIENT)) {
-                (Some(parts), _) => (parts, |query| &query.sender),
-                (_, Some(parts)) => (parts, |query| &query.recipient),
-                _ => ((payload, ""), |_| ""),
-            };
+    fn new(letter: u8, payload: &[u8], wants_reply: bool) -> Self {
+        let around = |mark: &str| {
+            let at = memchr::memmem::find(payload, mark.as_bytes()).filter(|_| letter != BODY.0)?;
+            Some((&payload[..at], &payload[at + mark.len()..]))
+        };
+        let ((before, after), gap): (_, fn(&Query) -> &str) = match (around(SENDER), around(RECIPIENT)) {
+            (Some(parts), _) => (parts, |query| &query.sender),
+            (_, Some(parts)) => (parts, |query| &query.recipient),
+            _ => ((payload, &[][..]), |_| ""),
+        };
         Self { letter, before: before.into(), gap, after: after.into(), wants_reply }
     }
 
     fn write(&self, query: &Query, out: &mut Vec<u8>) {
-        let parts = [&self.before, (self.gap)(query), &self.after];
+        let parts = [&self.before, (self.gap)(query).as_bytes(), &self.after];
         let length = 1 + parts.iter().map(|part| part.len() as u32).sum::<u32>();
         out.extend(length.to_be_bytes());
         out.push(self.letter);
-        parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        parts.iter().for_each(|part| out.extend_from_slice(part));
     }
 }
 
 /// The packets of one message, for a filter that negotiated with `agreement`.
-fn script(agreement: &[u8], protocol: Protocol) -> Option<Vec<Packet>> {
+fn script(agreement: &[u8], protocol: Protocol, content: Option<&Content>) -> Option<Vec<Packet>> {
     let (flags, mut lists) = agreement.get(13..)?.split_first_chunk()?;
     let flags = u32::from_be_bytes(*flags);
     let mut macros = DEFAULT_MACROS;
@@ -109,7 +124,8 @@ fn script(agreement: &[u8], protocol: Protocol) -> Option<Vec<Packet>> {
     }
     let is_big = protocol == Protocol::MilterBigHeaders;
     let mut packets = Vec::new();
-    let mut add = |Stage(letter, stage, dropped, silent), payload: &str| {
+    let client = content.map_or(CLIENT, |content| &content.client);
+    let mut add = |Stage(letter, stage, dropped, silent), payload: &[u8]| {
         // Postfix has no queue id before the first recipient is accepted.
         let is_known = |name: &&str| *name != "i" || stage > RCPT.1;
         let mut pairs = char::from(letter).to_string();
@@ -117,29 +133,33 @@ fn script(agreement: &[u8], protocol: Protocol) -> Option<Vec<Packet>> {
             let value = MACRO_VALUES.iter().find(|(known, _)| *known == name);
             pairs.extend(value.iter().flat_map(|(name, value)| [name, "\0", value, "\0"]));
         }
-        let mut payload = payload.to_owned();
+        pairs = pairs.replace(CLIENT, client);
         if is_big && letter == MAIL.0 {
-            [pairs, payload] = [pairs, payload].map(|text| text.replace(SENDER, "b@client.test"));
+            pairs = pairs.replace(SENDER, "b@client.test");
         }
-        packets.push(Packet::new(b'D', &pairs, false));
+        packets.push(Packet::new(b'D', pairs.as_bytes(), false));
         if flags & dropped == 0 {
-            packets.push(Packet::new(letter, &payload, flags & silent == 0));
+            packets.push(Packet::new(letter, payload, flags & silent == 0));
         }
     };
-    add(CONNECT, "out.client.test\x004\x7f\x01192.0.2.7\0");
-    add(HELO, "out.client.test\0");
-    add(MAIL, "<$sender>\0SIZE=2048\0");
-    add(RCPT, "<$recipient>\0");
-    add(DATA, "");
+    add(CONNECT, format!("out.client.test\x004\x7f\x01{client}\0").as_bytes());
+    add(HELO, b"out.client.test\0");
+    add(MAIL, format!("<{}>\0SIZE=2048\0", if is_big { "b@client.test" } else { SENDER }).as_bytes());
+    add(RCPT, b"<$recipient>\0");
+    add(DATA, b"");
     if is_big {
-        (0..100).for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header)));
+        (0..100).for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header.as_bytes())));
         let crowd: Vec<_> = (0..500).map(|n| format!("Member {n} <m{n}@client.test>")).collect();
-        add(HEADER, &format!("Cc\0{}\0", crowd.join(",\n ")));
+        add(HEADER, format!("Cc\0{}\0", crowd.join(",\n ")).as_bytes());
     }
-    HEADERS.iter().for_each(|header| add(HEADER, header));
-    add(END_OF_HEADERS, "");
-    add(BODY, "Your parcel is on its way.\r\n");
-    add(END, "");
+    match content {
+        Some(it) => it.headers.iter().for_each(|(name, value)| add(HEADER, &[name, &b"\0"[..], value, b"\0"].concat())),
+        None => HEADERS.iter().for_each(|header| add(HEADER, header.as_bytes())),
+    }
+    add(END_OF_HEADERS, b"");
+    let body = content.map_or(&b"Your parcel is on its way.\r\n"[..], |content| &content.body);
+    body.chunks(BODY_CHUNK_BYTES).for_each(|chunk| add(BODY, chunk));
+    add(END, b"");
     Some(packets)
 }
 
@@ -159,6 +179,7 @@ impl Mailer {
         &mut self,
         client: &Client,
         query: &Query,
+        content: Option<&Content>,
         mut note: impl FnMut(u8, &[u8]),
     ) -> Result<bool> {
         let mut link = Link::connect(&client.socket)?;
@@ -166,8 +187,8 @@ impl Mailer {
         link.send(&mut self.out).await?;
         let agreement = link.receive(packet_length).await?;
         note(b'O', agreement);
-        if self.packets.is_empty() {
-            self.packets = script(agreement, client.load.protocol).context("bad negotiation")?;
+        if self.packets.is_empty() || content.is_some() {
+            self.packets = script(agreement, client.load.protocol, content).context("bad negotiation")?;
         }
         let mut is_blocked = false;
         for packet in &self.packets {
@@ -199,12 +220,27 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
     loop {
         client.next_query(&mut query);
         let asked_at = Instant::now();
-        let is_blocked = mailer.send(client, &query, |_, _| {}).await?;
+        let is_blocked = mailer.send(client, &query, None, |_, _| {}).await?;
         client.check(&query, is_blocked)?;
         if client.is_done(asked_at) {
             return Ok(());
         }
     }
+}
+
+/// Sends the messages one after another from an unlisted sender, and tells which are refused.
+pub fn send_each(server: &Server, mails: &[Content]) -> Result<Vec<bool>> {
+    let list = List { shape: Shape::Domains, first: 0, entries: 1 };
+    let load = Load::new(Protocol::Milter, list.queries_with(0));
+    let (client, mut mailer) = (Client::new(load, server, Default::default()), Mailer::default());
+    block_on(async {
+        let (mut refused, mut query) = (Vec::new(), Query::default());
+        for mail in mails {
+            client.next_query(&mut query);
+            refused.push(mailer.send(&client, &query, Some(mail), |_, _| {}).await?);
+        }
+        Ok(refused)
+    })
 }
 
 /// What the server replies to a clean message: each packet behind the letter that it answers.
@@ -213,6 +249,6 @@ pub fn record_replies(load: Load, server: &Server) -> Result<Vec<Vec<u8>>> {
     load.queries.list.queries_with(0).fill(0, &mut query);
     let (client, mut replies) = (Client::new(load, server, Default::default()), Vec::new());
     let note = |letter, reply: &[u8]| replies.push([&[letter], reply].concat());
-    block_on(Mailer::default().send(&client, &query, note))?;
+    block_on(Mailer::default().send(&client, &query, None, note))?;
     Ok(replies)
 }

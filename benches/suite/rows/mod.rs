@@ -5,11 +5,13 @@ mod commands;
 mod compile;
 mod dedup;
 mod dns;
+mod fields;
 mod formats;
 mod huge;
 mod inputs;
 mod live;
 mod machine;
+mod networks;
 mod postfix;
 mod protocols;
 mod rules;
@@ -23,7 +25,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 23] = [
+pub const ROWS: [(&str, Row); 25] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -39,6 +41,8 @@ pub const ROWS: [(&str, Row); 23] = [
     ("commands", commands::growth),
     ("lists", rules::many_lists),
     ("patterns", rules::patterns),
+    ("networks", networks::beside_rbldnsd),
+    ("fields", fields::beside_rspamd),
     ("live", live::entries),
     ("fleet", live::fleet),
     ("inputs", inputs::unusual),

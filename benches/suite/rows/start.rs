@@ -14,10 +14,10 @@ use crate::server::{Server, Transport};
 
 const PEER_CAP_SECONDS: f64 = 40.0;
 
-struct Start {
-    usage: Usage,
+pub struct Start {
+    pub usage: Usage,
     /// After a round of requests.
-    resident_bytes: f64,
+    pub resident_bytes: f64,
 }
 
 pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
@@ -40,7 +40,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
         daemon.start()
     })?;
     let again = start(bench, milter, || daemon.start())?;
-    let rbldnsd = start(bench, dns, || peers::rbldnsd(bench, list))?;
+    let rbldnsd = start(bench, dns, || peers::rbldnsd(bench, list, "dnset"))?;
     let rspamd = start(bench, milter, || peers::rspamd(bench, list, Transport::Inet))?;
     let table = AccessTable::of(bench, list)?;
     let postmap = typical(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
@@ -67,7 +67,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
     Ok(())
 }
 
-fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Result<Start> {
+pub fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Result<Start> {
     let mut last = None;
     let usage = typical(|| {
         last = None;
@@ -81,7 +81,7 @@ fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Resul
 }
 
 impl Start {
-    fn add_to(&self, report: &mut Report, size: &str, name: &str) {
+    pub fn add_to(&self, report: &mut Report, size: &str, name: &str) {
         let resident = Unit::Bytes.show(self.resident_bytes);
         report.line(&[size, name], self.usage.cells().into_iter().chain([resident]));
     }

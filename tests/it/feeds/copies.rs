@@ -75,7 +75,7 @@ fn an_index_of_another_version_is_compiled_again_from_the_copy() {
     server.answer(UNREACHABLE);
     daemon.stop();
     let mut index = fs::read(stored_index(&daemon)).unwrap();
-    index[8] += 1;
+    index[8] = bloomgate::index::FORMAT_VERSION as u8 + 1;
     let checksum = xxhash_rust::xxh3::xxh3_64(&index[..48]);
     index[48..56].copy_from_slice(&checksum.to_le_bytes());
     fs::write(stored_index(&daemon), &index).unwrap();

@@ -35,7 +35,7 @@ fn every_form_is_in_force_when_add_returns_and_gone_when_remove_does() {
         ("xyz REJECT", "a@b.xyz", "a@b.test"),
         ("a@example.test recipient=user@rcpt.test", "a@example.test", "b@example.test"),
         ("a*@* recipient=rcpt.test", "ab@example.test", "ba@example.test"),
-        ("* client=192.0.2.0/24 helo=client.test", "a@example.test", ""),
+        ("a@example.test client=192.0.2.0/24 helo=client.test", "a@example.test", ""),
     ] {
         let mut blocks = |sender| {
             let recipient = ("recipient", "user@rcpt.test");

@@ -40,6 +40,22 @@ fingerprint@example.com = reject
 sha256@example.com = reject
 a@mail.sha1.example = reject";
 
+const VERDICTS_SINCE_FORMAT_2: &str = "\
+198.51.100.7 = reject
+198.51.100.8 = pass
+203.0.113.9 = defer
+203.0.113.10 = pass
+2001:db8:bad::1 = reject
+client:h1.dyn.example = reject
+helo:pc.lan = reject
+name:JANE\u{a0}DOE = reject
+subject:act\u{a0}now! --recipient ann@example.org = tag
+header:List-Id:offers = reject
+link:www.shop.example = reject
+link:192.0.2.77 = reject
+link:mailto:drop@example.net = reject
+a@shop.example = pass";
+
 #[test]
 fn the_indexes_of_every_format_version_give_their_verdicts() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
@@ -56,13 +72,17 @@ fn the_indexes_of_every_format_version_give_their_verdicts() {
         lines.sort();
         lines
     };
-    let written = entries("index.txt");
+    let (mut written, mut verdicts) = (entries("index.txt"), VERDICTS.to_owned());
     assert_eq!(written.len(), 26);
-    for file in (1..=FORMAT_VERSION)
-        .flat_map(|version| ["bloom", "compact"].map(|filter| format!("index-{version}-{filter}")))
-    {
+    for (version, filter) in (1..=FORMAT_VERSION).flat_map(|it| [(it, "bloom"), (it, "compact")]) {
+        if (version, filter) == (2, "bloom") {
+            written.extend(entries("index-2.txt"));
+            written.sort();
+            verdicts = [VERDICTS, VERDICTS_SINCE_FORMAT_2].join("\n");
+        }
+        let file = format!("index-{version}-{filter}");
         assert_eq!(entries(&file), written, "{file}");
-        for (arguments, expected) in VERDICTS.lines().map(|line| line.split_once(" = ").unwrap()) {
+        for (arguments, expected) in verdicts.lines().map(|line| line.split_once(" = ").unwrap()) {
             let ran = site.run(
                 &["check", "--json"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>(),
             );
@@ -73,5 +93,17 @@ fn the_indexes_of_every_format_version_give_their_verdicts() {
                 "{file}: {arguments}"
             );
         }
+    }
+}
+
+/// A release that knows only format 1 would take an entry of another field for a sender.
+#[test]
+fn an_index_is_of_format_1_only_if_it_holds_senders_alone() {
+    for (lines, version) in [("a.test\n* client=192.0.2.0/24", 1), ("a.test\nlink:b.test", 2)] {
+        let site = Site::blocking(lines, "");
+        let [list, index] =
+            ["block.txt", "index"].map(|name| site.path(name).display().to_string());
+        site.run(&["compile", &list, "-o", &index]).ok();
+        assert_eq!(fs::read(index).unwrap()[8], version, "{lines}");
     }
 }
