@@ -75,7 +75,14 @@ fn main() -> Result<()> {
         fs::copy(PAGE, &page)?;
     }
     let (binary, scratch) = (args.binary.canonicalize()?, home.join("run"));
-    let bench = Bench { binary, scale: args.scale, data, scratch, real_lists: args.real_lists, real_mail: args.real_mail };
+    let bench = Bench {
+        binary,
+        scale: args.scale,
+        data,
+        scratch,
+        real_lists: args.real_lists,
+        real_mail: args.real_mail,
+    };
 
     let mut failed = Vec::new();
     for (name, row) in ROWS {

@@ -33,7 +33,9 @@ pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) 
     let bind = socket.to_string()["inet:".len()..].to_owned();
     let rule = |(number, (settings, map)): (usize, &(&str, &Path))| {
         let map = map.display();
-        format!(r#"LISTED{number} {{ {settings} map = "file://{map}"; prefilter = true; action = "reject"; }}"#)
+        format!(
+            r#"LISTED{number} {{ {settings} map = "file://{map}"; prefilter = true; action = "reject"; }}"#
+        )
     };
     let rules = maps.iter().enumerate().map(rule).collect::<Vec<_>>().join("\n");
     let workers = std::thread::available_parallelism()?;

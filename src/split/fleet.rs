@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{io, thread};
 
 use redis::Connection;
@@ -13,9 +13,10 @@ use tokio::sync::oneshot;
 use crate::engine::Treatment;
 use crate::live::{FleetOptions, LiveError};
 
+/// Every mail server tries again sooner.
+pub const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const STREAM: &str = "bloomgate:v1:splits";
 const MAX_CHANGES: usize = 200_000;
-const STREAM_SECONDS: u64 = 24 * 3600;
 const CHANGES_PER_READ: usize = 1000;
 const LONGEST_BLOCK_MILLIS: u64 = 1000;
 const QUEUED_WRITES: usize = 4096;
@@ -130,7 +131,13 @@ fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
                     change.to_wire(),
                 ));
             }
-            commands.cmd("EXPIRE").arg((STREAM, STREAM_SECONDS)).exec(&mut connection)?;
+            commands.exec(&mut connection)?;
+            // Redis before 6.2 cannot trim by age.
+            let oldest =
+                UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(KEPT_FOR).as_millis();
+            _ = redis::cmd("XTRIM")
+                .arg((STREAM, "MINID", oldest.to_string()))
+                .exec(&mut connection);
             Ok::<_, LiveError>(connection)
         };
         // An idle connection may have broken long ago.

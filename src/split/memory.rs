@@ -4,20 +4,18 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::first_turn;
-use super::fleet::{Change, Fleet, Note};
+use super::fleet::{Change, Fleet, KEPT_FOR, Note};
 use crate::address::Address;
 use crate::engine::Treatment;
 use crate::live::FleetOptions;
 use crate::parallel::lock;
 
-/// Every mail server tries again sooner.
-const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Pairs of sender and recipient, in about 15 MB.
 const MAX_PAIRS: usize = 200_000;
 const MAX_MESSAGES_PER_PAIR: usize = 16;

@@ -94,11 +94,12 @@ impl Packet {
             let at = memchr::memmem::find(payload, mark.as_bytes()).filter(|_| letter != BODY.0)?;
             Some((&payload[..at], &payload[at + mark.len()..]))
         };
-        let ((before, after), gap): (_, fn(&Query) -> &str) = match (around(SENDER), around(RECIPIENT)) {
-            (Some(parts), _) => (parts, |query| &query.sender),
-            (_, Some(parts)) => (parts, |query| &query.recipient),
-            _ => ((payload, &[][..]), |_| ""),
-        };
+        let ((before, after), gap): (_, fn(&Query) -> &str) =
+            match (around(SENDER), around(RECIPIENT)) {
+                (Some(parts), _) => (parts, |query| &query.sender),
+                (_, Some(parts)) => (parts, |query| &query.recipient),
+                _ => ((payload, &[][..]), |_| ""),
+            };
         Self { letter, before: before.into(), gap, after: after.into(), wants_reply }
     }
 
@@ -144,16 +145,23 @@ fn script(agreement: &[u8], protocol: Protocol, content: Option<&Content>) -> Op
     };
     add(CONNECT, format!("out.client.test\x004\x7f\x01{client}\0").as_bytes());
     add(HELO, b"out.client.test\0");
-    add(MAIL, format!("<{}>\0SIZE=2048\0", if is_big { "b@client.test" } else { SENDER }).as_bytes());
+    add(
+        MAIL,
+        format!("<{}>\0SIZE=2048\0", if is_big { "b@client.test" } else { SENDER }).as_bytes(),
+    );
     add(RCPT, b"<$recipient>\0");
     add(DATA, b"");
     if is_big {
-        (0..100).for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header.as_bytes())));
+        (0..100)
+            .for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header.as_bytes())));
         let crowd: Vec<_> = (0..500).map(|n| format!("Member {n} <m{n}@client.test>")).collect();
         add(HEADER, format!("Cc\0{}\0", crowd.join(",\n ")).as_bytes());
     }
     match content {
-        Some(it) => it.headers.iter().for_each(|(name, value)| add(HEADER, &[name, &b"\0"[..], value, b"\0"].concat())),
+        Some(it) => it
+            .headers
+            .iter()
+            .for_each(|(name, value)| add(HEADER, &[name, &b"\0"[..], value, b"\0"].concat())),
         None => HEADERS.iter().for_each(|header| add(HEADER, header.as_bytes())),
     }
     add(END_OF_HEADERS, b"");
@@ -188,7 +196,8 @@ impl Mailer {
         let agreement = link.receive(packet_length).await?;
         note(b'O', agreement);
         if self.packets.is_empty() || content.is_some() {
-            self.packets = script(agreement, client.load.protocol, content).context("bad negotiation")?;
+            self.packets =
+                script(agreement, client.load.protocol, content).context("bad negotiation")?;
         }
         let mut is_blocked = false;
         for packet in &self.packets {

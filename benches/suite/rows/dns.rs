@@ -19,7 +19,8 @@ pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
         load.queries.fill(n, &mut query);
         line.extend([query.sender.rsplit('@').next().unwrap_or_default(), ".", ZONE, " A"]);
     })?;
-    let (daemon, rbldnsd) = (bench.serve(load)?, peers::rbldnsd(bench, list, "dnset")?.ready(load)?);
+    let (daemon, rbldnsd) =
+        (bench.serve(load)?, peers::rbldnsd(bench, list, "dnset")?.ready(load)?);
     let floor = floor::start(bench, &daemon, load)?;
     let servers = [&daemon, &rbldnsd, &floor];
 

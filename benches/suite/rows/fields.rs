@@ -54,11 +54,18 @@ pub fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
         let is_missed = mails.iter().zip(refused).any(|(mail, is)| mail.is_client_listed && !is);
         ensure!(!is_missed, "{} passed a listed client", server.name);
         let refused = format!("{} of {}", refused.iter().filter(|it| **it).count(), mails.len());
-        report.line(&[server.name], [Unit::Seconds.show(*cpu), Unit::Bytes.show(server.resident_bytes()), refused]);
+        report.line(
+            &[server.name],
+            [Unit::Seconds.show(*cpu), Unit::Bytes.show(server.resident_bytes()), refused],
+        );
     }
     let name = format!("{} real mails, every field", count(mails.len() as u64));
     report.ahead(&format!("{name}: CPU, against rspamd"), cpu[1] / cpu[0], 5.0);
-    report.ahead(&format!("{name}: memory, against rspamd"), rspamd.resident_bytes() / ours.resident_bytes(), 10.0);
+    report.ahead(
+        &format!("{name}: memory, against rspamd"),
+        rspamd.resident_bytes() / ours.resident_bytes(),
+        10.0,
+    );
     Ok(())
 }
 
@@ -72,14 +79,18 @@ fn read_mails(folder: &Path, bench: &Bench) -> Result<Vec<Content>> {
             continue;
         }
         let raw = std::fs::read(&path)?;
-        let (head, body) = raw.split_at(memchr::memmem::find(&raw, b"\n\n").map_or(raw.len(), |at| at + 2));
-        let headers = header_fields(head.trim_ascii_end()).filter(|(name, _)| !name.contains(&b' '));
+        let (head, body) =
+            raw.split_at(memchr::memmem::find(&raw, b"\n\n").map_or(raw.len(), |at| at + 2));
+        let headers =
+            header_fields(head.trim_ascii_end()).filter(|(name, _)| !name.contains(&b' '));
         let lines: Vec<_> = body.split(|&byte| byte == b'\n').collect();
         clients.fill(mails.len() as u64, &mut client);
         mails.push(Content {
             client: client.sender.clone(),
             is_client_listed: client.is_listed,
-            headers: headers.map(|(name, value)| (name.into(), value.trim_ascii_start().into())).collect(),
+            headers: headers
+                .map(|(name, value)| (name.into(), value.trim_ascii_start().into()))
+                .collect(),
             body: lines.join(&b"\r\n"[..]),
         });
     }
@@ -97,7 +108,8 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
         };
         anyhow::Ok(Pair { ours: file(0, "txt")?, map: file(1, "map")?, rule })
     };
-    let same = |list, rule| bench.text(list).map(|file| Pair { ours: file.clone(), map: file, rule });
+    let same =
+        |list, rule| bench.text(list).map(|file| Pair { ours: file.clone(), map: file, rule });
     let real_hosts = linked_hosts(mails);
     let link = |number: u64| {
         let mut host = real_hosts.get(number as usize).cloned().unwrap_or_default();
@@ -106,7 +118,8 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
         }
         [format!("link:{host}"), host]
     };
-    let regex = |field: &str, source: String| [format!("{field}:/{source}/"), format!("/{source}/i")];
+    let regex =
+        |field: &str, source: String| [format!("{field}:/{source}/"), format!("/{source}/i")];
     let words = |number: u64| {
         let mut name = String::new();
         Shape::Domains.push_entry(number, &mut name);
@@ -119,7 +132,9 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
     };
     let subject = |number: u64| match (words(number), number % 2) {
         (words, 0) => [format!("subject:\"{words}\""), format!(r"/\b{words}\b/i")],
-        (words, _) => regex("subject", format!(r"{} [0-9]{{2,6}}", words.replacen(' ', ".{1,10}", 1))),
+        (words, _) => {
+            regex("subject", format!(r"{} [0-9]{{2,6}}", words.replacen(' ', ".{1,10}", 1)))
+        }
     };
     let helo = |number| regex("helo", format!(r"\.{}\.test$", words(number).replace(' ', "-")));
     let header = |number| regex("header", format!("X-Mailer: .*{}", words(number)));
@@ -128,8 +143,18 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
         same(domains, r#"type = "from"; filter = "email:domain";"#)?,
         same(bench.list(Shape::Networks, MILLION), r#"type = "ip";"#)?,
         pair("links", r#"type = "url";"#, domains.entries, &link)?,
-        pair("names", r#"type = "header"; header = "From"; filter = "email:name"; regexp = true;"#, patterns, &name)?,
-        pair("subjects", r#"type = "header"; header = "Subject"; regexp = true;"#, patterns, &subject)?,
+        pair(
+            "names",
+            r#"type = "header"; header = "From"; filter = "email:name"; regexp = true;"#,
+            patterns,
+            &name,
+        )?,
+        pair(
+            "subjects",
+            r#"type = "header"; header = "Subject"; regexp = true;"#,
+            patterns,
+            &subject,
+        )?,
         pair("helos", r#"type = "helo"; regexp = true;"#, 100, &helo)?,
         pair("headers", r#"type = "content"; filter = "headers"; regexp = true;"#, 100, &header)?,
     ])

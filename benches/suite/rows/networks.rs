@@ -47,13 +47,21 @@ fn cost_for_senders(bench: &Bench, report: &mut Report) -> Result<()> {
     })?;
     heading(report);
     let mut least = f64::INFINITY;
-    let cases = [("and 1M networks", bench.text(networks)?), ("and 25 lengths in `client=`", conditions)];
+    let cases =
+        [("and 1M networks", bench.text(networks)?), ("and 25 lengths in `client=`", conditions)];
     let load = Load::new(Protocol::Policy, senders.queries());
     let alone = bench.serve(load)?;
     for (name, other) in cases {
-        let both = bench.daemon(&[bench.index(senders)?, other], &[load.protocol]).start()?.ready(load)?;
-        least = least.min(share(bench, report, [("100M senders", &alone, load), (name, &both, load)])?);
+        let both =
+            bench.daemon(&[bench.index(senders)?, other], &[load.protocol]).start()?.ready(load)?;
+        least =
+            least.min(share(bench, report, [("100M senders", &alone, load), (name, &both, load)])?);
     }
-    report.at_least("With networks loaded: least share of the policy rate", Unit::Percent, least, 0.95);
+    report.at_least(
+        "With networks loaded: least share of the policy rate",
+        Unit::Percent,
+        least,
+        0.95,
+    );
     Ok(())
 }
