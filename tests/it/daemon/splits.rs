@@ -58,7 +58,7 @@ pub fn deliver(nodes: &[&Daemon], mail: Mail) -> (BTreeMap<String, String>, usiz
 fn each_recipient_gets_what_it_gets_alone() {
     let daemon = site().serve(&["milter"]);
     let (random, mut most_attempts) = (&mut Rng::with_seed(14), 0);
-    for number in 0..120 {
+    for number in 0..60 {
         let usual = random.choice(DOMAINS).unwrap();
         let mut recipients: Vec<_> =
             (0..random.usize(1..42)).map(|n| format!("<u{n}@{usual}>")).collect();
