@@ -68,6 +68,9 @@ impl Matches<'_> {
             };
             self.candidates[position].set_aside = reason;
         }
+        let has_own_headers = |read: &FailedRead| read.list.rules.headers.is_some();
+        self.failed_reads
+            .retain(|read| !has_own_headers(read) || can_block_there(read.list, &self.fact, site));
     }
 
     /// The part of the guard on untrusted lists that needs the value.
@@ -134,32 +137,41 @@ impl Matches<'_> {
     }
 }
 
+/// Whether the list's blocks count where the fact stands, which a sender's header limits.
+fn can_block_there(list: &List, fact: &Fact, site: &SiteRules) -> bool {
+    let (Field::Sender, Origin::Header(name)) = (fact.field, &fact.origin) else { return true };
+    let is_name = |header: &str| header.eq_ignore_ascii_case(name);
+    match &list.rules.headers {
+        Some(own) => own.iter().any(|header| is_name(header)),
+        None if list.rules.protected.is_some() && FORWARDING_HEADERS.into_iter().any(is_name) => {
+            false
+        }
+        None => site.headers.iter().any(|header| is_name(header)),
+    }
+}
+
 /// Why a sender entry does not count in the header where the address stands.
 fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Reason> {
-    let (Field::Sender, Origin::Header(name)) = (fact.field, &fact.origin) else { return None };
-    let is_name = |header: &str| header.eq_ignore_ascii_case(name);
-    let (rules, entry) = (&one.list.rules, &one.record.entry);
-    let is_checked = match (&rules.headers, &entry.effect) {
-        (Some(own), _) => own.iter().any(|header| is_name(header)),
+    let (Field::Sender, Origin::Header(_)) = (fact.field, &fact.origin) else { return None };
+    let entry = &one.record.entry;
+    match (&one.list.rules.headers, &entry.effect) {
         (None, Effect::Access(action, _))
             if *action != Action::Tag && entry.conditions.recipient.is_none() =>
         {
-            return Some(Reason::EnvelopeOnly);
+            Some(Reason::EnvelopeOnly)
         }
         // An allow must also hold in a header that only some other list looks at.
-        (None, _) if one.role != Role::Block => true,
-        (None, _) if rules.protected.is_some() && FORWARDING_HEADERS.into_iter().any(is_name) => {
-            false
-        }
-        (None, _) => site.headers.iter().any(|header| is_name(header)),
-    };
-    (!is_checked).then_some(Reason::HeaderNotChecked)
+        (None, _) if one.role != Role::Block => None,
+        _ => (!can_block_there(one.list, fact, site)).then_some(Reason::HeaderNotChecked),
+    }
 }
 
 /// An allow or a `DUNNO` that may lift the blocks of other facts, or a failed read that may hide one.
 struct Exception<'r> {
     of: &'r Matches<'r>,
+    list: &'r List,
     rank: Rank,
+    is_dunno: bool,
     found: Result<&'r Candidate<'r>, &'r FailedRead<'r>>,
 }
 
@@ -174,6 +186,7 @@ struct Block<'r> {
 
 struct Resolver<'r> {
     mail: &'r Mail<'r>,
+    site: &'r SiteRules,
     /// The mail comes from one of the site's own hosts, behind which nothing can be proven.
     is_relayed: bool,
     has_one_author: bool,
@@ -192,6 +205,7 @@ pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolu
     let authors = mail.facts.iter().filter(|it| it.field == Field::Sender && it.origin.is_from());
     let resolver = Resolver {
         mail,
+        site,
         is_relayed: mail.client.address.is_some_and(|address| site.is_relay(address)),
         has_one_author: authors.count() == 1,
         exceptions: if found.len() > 1 {
@@ -210,12 +224,18 @@ fn exceptions<'r>(of: &'r Matches<'r>) -> Vec<Exception<'r>> {
     if !matches!(of.fact.field, Field::Sender | Field::Client) || of.inner.is_some() {
         return Vec::new();
     }
-    let top_block = of.reached().find(|one| one.role == Role::Block && !one.only_logs());
+    let blocks = || of.reached().filter(|one| one.role == Role::Block && !one.only_logs());
     let candidates = of.reached().filter(|one| one.role != Role::Block);
-    let failed_reads = of.failed_reads.iter().map(|read| (read.rank, Err(read)));
-    (candidates.map(|one| (one.rank, Ok(one))).chain(failed_reads))
-        .filter(|(rank, _)| top_block.is_none_or(|block| *rank >= block.rank))
-        .map(|(rank, found)| Exception { of, rank, found })
+    let candidates = candidates.map(|one| (one.list, one.rank, one.role == Role::Stop, Ok(one)));
+    let failed_reads = (of.failed_reads.iter())
+        .flat_map(|read| [false, true].map(|is_dunno| (read.list, read.rank, is_dunno, Err(read))));
+    (candidates.chain(failed_reads))
+        .map(|(list, rank, is_dunno, found)| Exception { of, list, rank, is_dunno, found })
+        .filter(|it| {
+            // A `DUNNO` concerns its own list alone.
+            let top_block = blocks().find(|block| !it.is_dunno || it.list.is(block.list));
+            top_block.is_none_or(|block| it.rank >= block.rank)
+        })
         .collect()
 }
 
@@ -224,8 +244,14 @@ impl<'r> Resolver<'r> {
     fn add(&self, of: &'r Matches<'r>, resolution: &mut Resolution) {
         let mut failed_reads = of.failed_reads.iter().filter(|read| {
             let block = Block { of, list: read.list, rank: read.rank, is_catch_all: false };
+            // An allow wins a tie, unless a `DUNNO` of its own list comes first.
+            let is_outranked = of.reached().any(|one| match one.role {
+                Role::Allow | Role::Stop if one.list.is(read.list) => one.rank > read.rank,
+                Role::Allow => !one.only_logs() && one.rank >= read.rank,
+                _ => false,
+            });
             !read.list.rules.only_logs()
-                && of.allow_against(read.list).is_none_or(|allow| allow.rank <= read.rank)
+                && !is_outranked
                 && !self.lifting(block).any(|exception| exception.found.is_ok())
         });
         let (mut finished, mut failed_read) = (Vec::<&List>::new(), None);
@@ -254,7 +280,10 @@ impl<'r> Resolver<'r> {
             finished.extend((exception.is_some() || !is_transparent).then_some(one.list));
             resolution.hits.push((hit, outcome));
         }
-        let may_hide_block = |read: &&FailedRead| read.list.actions(of.fact.field).next().is_some();
+        let may_hide_block = |read: &&FailedRead| {
+            read.list.actions(of.fact.field).next().is_some()
+                && can_block_there(read.list, &of.fact, self.site)
+        };
         if let Some(read) = failed_read.or_else(|| failed_reads.find(may_hide_block)) {
             resolution.failed_read = Some(format!("list {}: {}", read.list.rules.name, read.cause));
         }
@@ -265,9 +294,7 @@ impl<'r> Resolver<'r> {
     }
 
     /// Whether an exception for one fact cancels a block of another.
-    fn lifts(&self, &Exception { of, rank, found }: &Exception, block: Block) -> bool {
-        let list = found.map_or_else(|read| read.list, |one| one.list);
-        let is_dunno = found.is_ok_and(|one| one.role == Role::Stop);
+    fn lifts(&self, &Exception { of, list, rank, is_dunno, .. }: &Exception, block: Block) -> bool {
         if std::ptr::eq(of, block.of)
             || rank.tier < block.rank.tier
             || (is_dunno || list.rules.only_logs()) && !list.is(block.list)
@@ -282,7 +309,8 @@ impl<'r> Resolver<'r> {
             (Field::Client, _) if *origin == Origin::ReverseDns => false,
             // A network and a host name cannot be ranked, so the exception wins as on a tie.
             (Field::Client, Field::Client) => {
-                specificity.is_exact() || !block.rank.specificity.is_exact()
+                (rank.tier, specificity.is_exact())
+                    >= (block.rank.tier, block.rank.specificity.is_exact())
             }
             _ if is_dunno => false,
             (Field::Client, field) => field == Field::Helo,
