@@ -93,9 +93,10 @@ fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
     if let Some(excluded) = line.strip_prefix('!') {
         return exclusion(excluded, out);
     }
+    let values = if out.values == Values::Actions { Values::Actions } else { Values::Remarks };
     // Neither a directive nor a heading has a dot or an @ before its colon.
     if !word.split(':').next().is_some_and(|start| start.contains(['.', '@']))
-        && !starts_tail(rest, Values::Remarks)
+        && !starts_tail(rest, values)
         && let Some(outcome) = directive::read(line, out)
     {
         return outcome;
