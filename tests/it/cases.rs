@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use regex::Regex;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::support::Site;
 use crate::support::milter::Mail;
+use crate::support::{BLOOMGATE, Site, run};
 
 #[derive(Deserialize)]
 struct Cases {
@@ -14,14 +17,97 @@ struct Cases {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Case {
     name: String,
+    #[serde(default, rename = "source")]
+    _source: IgnoredAny,
+    #[serde(default, rename = "why")]
+    _why: IgnoredAny,
+    /// The name of the block list's file.
+    file: Option<String>,
     block: Vec<String>,
     #[serde(default)]
     allow: Vec<String>,
-    sender: String,
+    sender: Option<String>,
+    /// By default, `From` is the sender.
     headers: Option<Vec<(String, String)>>,
+    body: Option<String>,
+    client: Option<String>,
+    host: Option<String>,
+    reverse: Option<String>,
+    helo: Option<String>,
+    /// `block`, `pass` or `refused`, which means that the list does not load; or `not` and one of
+    /// these; or `any`.
     expect: String,
+    /// `lint` must name a line.
+    #[serde(default)]
+    reported: bool,
+}
+
+impl Case {
+    /// What the milter answers, as `expect` would call it.
+    fn outcome(&self, site: &Site) -> String {
+        let sender = self.sender.as_deref().unwrap_or("<a@example.org>");
+        let headers = self.headers.clone().unwrap_or(vec![("From".into(), sender.into())]);
+        let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+        let mail = Mail {
+            sender,
+            recipients: &["<user@rcpt.invalid>"],
+            headers: &headers,
+            body: self.body.as_deref().unwrap_or("text\r\n"),
+            client: self.client.as_deref().unwrap_or("198.51.100.7"),
+            host: self.host.as_deref().unwrap_or("mta.invalid"),
+            reverse: self.reverse.as_deref(),
+            helo: self.helo.as_deref().unwrap_or("mta.invalid"),
+            login: None,
+        };
+        let daemon = site.serve(&["milter"]);
+        let handled = daemon.milter().send(mail);
+        match &*handled.verdict {
+            "accept" if handled.edits.is_empty() => "pass".into(),
+            // A limit refuses with 5.6.0, and is no hit.
+            reply if reply.starts_with('5') && reply.contains(" 5.7.") => "block".into(),
+            _ => format!("{handled:?}"),
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let file = self.file.as_deref().unwrap_or("block.txt");
+        let settings =
+            format!("[[list]]\nsource = '{file}'\n[[list]]\nsource = 'allow.txt'\nkind = 'allow'");
+        let (block, allow) = (self.block.join("\n"), self.allow.join("\n"));
+        let site = Site::new(&settings, &[(file, &block), ("allow.txt", &allow)]);
+        let compiled = run(
+            Command::new(BLOOMGATE)
+                .args(["compile", file, "-o", "index"])
+                .current_dir(site.path("")),
+            "",
+        );
+        let outcome = if compiled.status == 2 { "refused".into() } else { self.outcome(&site) };
+        let is_expected = match self.expect.strip_prefix("not ") {
+            Some(excluded @ ("block" | "pass" | "refused")) => outcome != excluded,
+            _ => self.expect == "any" || self.expect == outcome,
+        };
+        if !is_expected {
+            return Err(format!(
+                "{}: {outcome}, not {} {}",
+                self.name, self.expect, compiled.stderr
+            ));
+        }
+        let place = Regex::new(&format!(r"{}:\d+: ", regex::escape(file))).unwrap();
+        if self.reported && !place.is_match(&site.run(&["lint"]).stdout) {
+            return Err(format!("{}: lint names no line", self.name));
+        }
+        Ok(())
+    }
+}
+
+fn check_all(path: &Path) {
+    let cases: Cases = toml::from_str(&fs::read_to_string(path).unwrap()).unwrap();
+    assert!(!cases.case.is_empty());
+    let wrong: Vec<_> = cases.case.iter().filter_map(|case| case.check().err()).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 /// These sets are not part of the project, so their tests are skipped where they are absent.
@@ -34,29 +120,23 @@ fn outside(name: &str) -> Option<PathBuf> {
 }
 
 #[test]
-fn every_case_gets_its_verdict() {
-    let Some(path) = outside("cases.toml") else { return };
-    let cases: Cases = toml::from_str(&fs::read_to_string(path).unwrap()).unwrap();
-    assert!(!cases.case.is_empty());
-    let allow_list = "watch = false\n[[list]]\nsource = 'allow.txt'\nkind = 'allow'";
-    let site = Site::blocking("", allow_list);
-    site.write("allow.txt", "");
-    let daemon = site.serve(&["milter"]);
-    let mut wrong = Vec::new();
-    for case in cases.case {
-        site.write("block.txt", case.block.join("\n"));
-        site.write("allow.txt", case.allow.join("\n"));
-        let reload = site.run(&["reload"]);
-        let from = || vec![("From".into(), case.sender.clone())];
-        let headers = case.headers.clone().unwrap_or_else(from);
-        let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        let handled = daemon.milter().send(Mail { headers: &headers, ..Mail::from(&case.sender) });
-        let expected = if case.expect == "block" { "550 " } else { "accept" };
-        if reload.status != 0 || !handled.verdict.starts_with(expected) {
-            wrong.push(format!("{}: {} {}", case.name, handled.verdict, reload.stderr));
-        }
-    }
-    assert!(wrong.is_empty(), "{wrong:#?}");
+fn own_cases_get_their_verdicts() {
+    check_all(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/cases.toml"));
+}
+
+#[test]
+fn reported_cases_on_senders_get_their_verdicts() {
+    outside("cases.toml").inspect(|path| check_all(path));
+}
+
+#[test]
+fn reported_cases_on_other_fields_get_their_verdicts() {
+    outside("cases-fields.toml").inspect(|path| check_all(path));
+}
+
+#[test]
+fn reported_cases_on_reading_lists_get_their_verdicts() {
+    outside("cases-reading.toml").inspect(|path| check_all(path));
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Real SMTP through a real Postfix, set up with the lines of the manual.
 
+mod differential;
+mod fields;
+
 use crate::support::manual::blocks_in;
 use crate::support::postfix::{Postfix, queue_id};
 use crate::support::smtp::{Sent, Smtp};

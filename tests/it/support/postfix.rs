@@ -1,10 +1,12 @@
 //! A private Postfix that discards its mail and leaves `/etc/postfix` alone. It needs root.
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
+use socket2::{Domain, Socket, Type};
+
 use super::smtp::{Sent, Smtp};
-use super::{Ran, Site, free_port, run, wait_for, wait_until};
+use super::{Ran, Site, run, wait_for, wait_until};
 
 const SERVICES: &str = "\
 pickup unix n - n 60 1 pickup
@@ -19,31 +21,54 @@ proxymap unix - - n - - proxymap
 postlog unix-dgram n - n - 1 postlogd
 ";
 
+/// While the socket is bound and does not listen, Postfix can bind its port, but no other test is
+/// given it.
+fn reserve_port() -> (Socket, u16) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+    (socket, port)
+}
+
 /// Takes mail for `rcpt.test`.
 pub struct Postfix {
     pub folder: Site,
     pub port: u16,
+    /// Those of [`Self::with_listeners`].
+    pub further_ports: Vec<u16>,
 }
 
 impl Postfix {
     /// With these further lines in `main.cf`.
     pub fn start(lines: &str) -> Self {
-        let (folder, port) = (Site::new("", &[]), free_port());
+        Self::with_listeners(lines, &[], "")
+    }
+
+    /// With a further SMTP port for each of these `-o` options, and more lines in `master.cf`.
+    pub fn with_listeners(lines: &str, options: &[String], services: &str) -> Self {
+        let folder = Site::new("", &[]);
+        let (_reserved, mut ports): (Vec<_>, Vec<_>) =
+            (0..=options.len()).map(|_| reserve_port()).unzip();
+        let options = options.iter().map(|option| format!("-o {option}")).chain([String::new()]);
+        let listener = |(port, option)| format!("127.0.0.1:{port} inet n - n - - smtpd {option}\n");
+        let listeners: String = ports.iter().zip(options).map(listener).collect();
+        let port = ports.pop().unwrap();
         let path = folder.path("");
         let path = path.to_str().unwrap().trim_end_matches('/');
         let settings = format!(
             "compatibility_level=3.6\nqueue_directory={path}/queue\ndata_directory={path}/data\n\
              maillog_file={path}/log\nmaillog_file_prefixes={path}\nmyhostname=mx.test\n\
-             mydestination=\nalias_maps=\ninet_interfaces=127.0.0.1\ninet_protocols=ipv4\n\
+             mydestination=\nalias_maps=\ninet_interfaces=127.0.0.1\ninet_protocols=all\n\
              mynetworks=127.0.0.1\nrelay_domains=rcpt.test\ndefault_transport=discard\n\
              relay_transport=discard\nsmtpd_peername_lookup=no\nin_flow_delay=0\n\
              smtpd_error_sleep_time=0\nsmtpd_authorized_xclient_hosts=127.0.0.1\n{lines}\n"
         );
         folder.write_long_ago("etc/main.cf", settings);
-        folder.write("etc/master.cf", format!("127.0.0.1:{port} inet n - n - - smtpd\n{SERVICES}"));
+        folder.write("etc/master.cf", format!("{listeners}{SERVICES}{services}"));
         folder.write("log", "");
         std::fs::create_dir(folder.path("queue")).unwrap();
-        let postfix = Self { folder, port };
+        let postfix = Self { folder, port, further_ports: ports };
         postfix.tool("postfix", &["start"], "").ok();
         wait_until("Postfix to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         postfix
@@ -57,10 +82,8 @@ impl Postfix {
 
     /// A client at 192.0.2.7, with further XCLIENT attributes such as `LOGIN=joe`.
     pub fn client(&self, attributes: &str) -> Smtp {
-        let mut smtp = Smtp::connect(self.port);
-        smtp.expect(&format!("XCLIENT ADDR=192.0.2.7 NAME=client.test {attributes}"), "220");
-        smtp.expect("EHLO client.test", "250");
-        smtp
+        let attributes = format!("ADDR=192.0.2.7 NAME=client.test {attributes}");
+        Smtp::posing(self.port, &attributes, "client.test")
     }
 
     pub fn log(&self) -> String {

@@ -25,6 +25,14 @@ impl Smtp {
         smtp
     }
 
+    /// Poses as another client, with XCLIENT attributes such as `ADDR=192.0.2.7`.
+    pub fn posing(port: u16, attributes: &str, helo: &str) -> Self {
+        let mut smtp = Self::connect(port);
+        smtp.expect(&format!("XCLIENT {attributes}"), "220");
+        smtp.expect(&format!("EHLO {helo}"), "250");
+        smtp
+    }
+
     /// The last line of the next reply.
     fn reply(&mut self) -> String {
         loop {
@@ -48,6 +56,10 @@ impl Smtp {
 
     /// Addresses are given without angle brackets, and each header line ends in `\n`.
     pub fn send(&mut self, sender: &str, recipients: &[&str], headers: &str) -> Sent {
+        self.send_message(sender, recipients, &format!("{headers}\ntext\n"))
+    }
+
+    pub fn send_message(&mut self, sender: &str, recipients: &[&str], message: &str) -> Sent {
         let mut sent =
             Sent { recipients: Vec::new(), reply: self.command(&format!("MAIL FROM:<{sender}>")) };
         if sent.reply.starts_with('2') {
@@ -57,7 +69,7 @@ impl Smtp {
         }
         if sent.recipients.iter().any(|reply| reply.starts_with('2')) {
             self.expect("DATA", "354");
-            sent.reply = self.command(&format!("{headers}\ntext\n.").replace('\n', "\r\n"));
+            sent.reply = self.command(&format!("{message}.").replace('\n', "\r\n"));
         } else {
             self.expect("RSET", "250");
         }

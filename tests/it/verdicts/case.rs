@@ -1,5 +1,7 @@
 //! Lists, settings and mails as plain text, which both bloomgate and the model read.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::support::Site;
@@ -73,6 +75,14 @@ impl Case {
         settings.insert("list".into(), sections.into());
         site.configure(&settings.to_string());
         site
+    }
+}
+
+/// As a fixture holds it.
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut parts = toml::Table::try_from(self).unwrap().into_iter();
+        parts.try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))
     }
 }
 

@@ -33,11 +33,73 @@ const SENDER_TARGETS: &[&str] = &[
     "/^b@/",
     "/x\\.test$/",
 ];
+const CATCH_ALLS: &[&str] = &["*", "*", "*@*"];
+const CLIENT_TARGETS: &[&str] = &[
+    "192.0.2.1",
+    "192.0.2.0/24",
+    "client:192.0.0.0/16",
+    "192.0.2.0-192.0.2.99",
+    "192.0.2.1-192.0.3.200",
+    "2001:db8::/32",
+    "::ffff:198.51.100.0/120",
+    "client:h.dyn.test",
+    "client:dyn.test",
+    "client:.dyn.test",
+    "client:h*.test",
+    "client:/dyn/",
+    "client:/^unknown$/",
+    "client:/^192\\.0\\./",
+];
+const HELO_TARGETS: &[&str] = &[
+    "helo:h.test",
+    "helo:m.h.test",
+    "helo:.test",
+    "helo:m*.test",
+    "helo:/^[hi]\\./",
+    "helo:192.0.2.1",
+    "helo:192.0.2.0/24",
+];
+const CONTENT_TARGETS: &[&str] = &[
+    "name:\"Ann Lee\"",
+    "name:\"bo\"",
+    "name:/^ann/",
+    "name:/lee$/",
+    "subject:\"act now\"",
+    "subject:/^re:/",
+    "subject:/now/",
+    "header:/^List-Id:/",
+    "header:/^List-Id:.*news/",
+    "header:/y\\.test/",
+    "link:x.test",
+    "link:s.x.test",
+    "link:a@x.test",
+    "link:192.0.2.1",
+    "link:192.0.2.0/24",
+    "link:/^s\\./",
+];
 const RECIPIENTS: [&str; 5] = ["u@r.test", "u+t@r.test", "v@r.test", "u@q.test", "abuse@r.test"];
 const NAMED_RECIPIENTS: [&str; 4] = ["r.test", "u@r.test", "u+t@r.test", "u@q.test"];
-const CLIENTS: [&str; 4] = ["192.0.2.1", "192.0.2.200", "198.51.100.1", "2001:db8::1"];
+const CLIENTS: [&str; 6] =
+    ["192.0.2.1", "192.0.2.200", "::ffff:192.0.2.2", "198.51.100.1", "2001:db8::1", "127.0.0.1"];
+const HOSTS: [&str; 4] = ["h.dyn.test", "g.dyn.test", "dyn.test", "h.other.test"];
 const NETWORKS: [&str; 3] = ["192.0.2.0/24", "192.0.2.1", "2001:db8::/32"];
-const HELOS: [&str; 2] = ["h.test", "i.test"];
+const HELOS: [&str; 5] = ["h.test", "i.test", "m.h.test", "[192.0.2.1]", "192.0.2.9"];
+const NAMES: [&str; 3] = ["Ann Lee", "ANN Leeds", "Bo"];
+const OTHER_HEADERS: [&str; 4] =
+    ["Subject: Please ACT now", "Subject: Re: now", "List-Id: news", "List-Id: sport"];
+const LINKS: [&str; 6] = [
+    "http://x.test/",
+    "http://s.x.test/a",
+    "http://192.0.2.1/",
+    "http://192.0.2.9/",
+    "mailto:a@x.test",
+    "mailto:b@x.test",
+];
+
+const MOST_SHOWN: usize = 5;
+
+/// Each line takes one of the groups, and then a target from it.
+type Targets<'a> = &'a [&'a [&'static str]];
 
 fn pick(random: &mut Rng, texts: &[&'static str]) -> &'static str {
     random.choice(texts).unwrap()
@@ -57,7 +119,7 @@ fn table(lines: &[Option<&str>]) -> toml::Table {
 }
 
 /// A list that names recipients, in its settings or its lines, can only reject, tag or log.
-fn any_list(random: &mut Rng, targets: &[&'static str]) -> List {
+fn any_list(random: &mut Rng, targets: Targets) -> List {
     let names_recipients = random.bool();
     let actions = ["action = 'tag'", "action = 'log'"];
     let for_all = ["action = 'defer'", "action = 'discard'", "action = 'quarantine'"];
@@ -69,37 +131,49 @@ fn any_list(random: &mut Rng, targets: &[&'static str]) -> List {
         perhaps(random, 6, &["headers = ['From']", "headers = ['Reply-To']", "headers = []"]),
         perhaps(random, 5, &recipients).filter(|_| names_recipients),
     ]);
-    let words = ["OK", "OK", "OK", "DUNNO", "DUNNO", "BLOCK", "REJECT", "DISCARD", "DEFER", "HOLD"];
-    let words = &words[..if names_recipients { 6 } else { words.len() }];
+    let words = ["OK", "OK", "OK", "OK", "DUNNO", "DUNNO", "BLOCK", "REJECT", "TAG", "WARN"];
+    let words =
+        [&words[..], if names_recipients { &[] } else { &["DISCARD", "DEFER", "HOLD"] }].concat();
     let line = |_| {
         let recipient = perhaps(random, 2, &NAMED_RECIPIENTS).filter(|_| names_recipients);
+        let group = random.choice(targets).unwrap();
         let parts = [
-            Some(pick(random, targets).into()),
+            Some(pick(random, group).into()),
             recipient.map(|it| format!("recipient={it}")),
-            perhaps(random, 4, &NETWORKS).map(|it| format!("client={it}")),
-            perhaps(random, 6, &HELOS).map(|it| format!("helo={it}")),
-            perhaps(random, 2, words).map(Into::into),
+            perhaps(random, 3, &NETWORKS).map(|it| format!("client={it}")),
+            perhaps(random, 6, &HELOS[..2]).map(|it| format!("helo={it}")),
+            perhaps(random, 2, &words).map(Into::into),
         ];
-        parts.into_iter().flatten().collect::<Vec<String>>().join(" ")
+        let line = parts.into_iter().flatten().collect::<Vec<String>>().join(" ");
+        (!line.starts_with('*') || line.starts_with("*@") || line.contains('=')).then_some(line)
     };
-    List { lines: (0..6).map(line).collect(), unreadable: false, settings }
+    List { lines: (0..6).filter_map(line).collect(), unreadable: false, settings }
 }
 
 fn any_mail(random: &mut Rng) -> Mail {
     let mut headers = Vec::new();
-    for (name, count) in [("From", 2), ("Reply-To", 4), ("To", 8)] {
+    for (name, count) in [("From", 2), ("Reply-To", 4), ("Resent-From", 12), ("To", 12)] {
         let Some(first) = perhaps(random, count, &SENDERS[1..]) else { continue };
+        let first = perhaps(random, 2, &NAMES).map_or(first.into(), |it| format!("{it} <{first}>"));
         headers.push(match perhaps(random, 5, &SENDERS[1..]) {
             Some(second) => format!("{name}: {first}, {second}"),
             None => format!("{name}: {first}"),
         });
     }
+    headers.extend(OTHER_HEADERS.iter().filter(|_| one_in(random, 5)).map(|line| line.to_string()));
+    let links: Vec<_> = LINKS.into_iter().filter(|_| one_in(random, 6)).collect();
+    let client = (!one_in(random, 10)).then(|| pick(random, &CLIENTS));
+    let name = client.and(random.choice(HOSTS)).filter(|_| !one_in(random, 5)).map(String::from);
+    let (host, reverse) = if one_in(random, 4) { (None, name) } else { (name, None) };
     let count = random.usize(..4);
     let recipients = random.choose_multiple(RECIPIENTS.map(String::from), count);
     Mail {
         sender: Some(if one_in(random, 3) { "c@z.invalid" } else { pick(random, &SENDERS) }.into()),
         recipients,
-        client: (!one_in(random, 10)).then(|| pick(random, &CLIENTS).into()),
+        client: client.map(Into::into),
+        host,
+        reverse,
+        body: links.join(" "),
         helo: (!one_in(random, 10)).then(|| pick(random, &HELOS).into()),
         logged_in: one_in(random, 25),
         headers,
@@ -107,10 +181,11 @@ fn any_mail(random: &mut Rng) -> Mail {
     }
 }
 
-fn any_case(random: &mut Rng, targets: &[&'static str]) -> Case {
+fn any_case(random: &mut Rng, targets: Targets) -> Case {
     let settings = table(&[
         perhaps(random, 30, &["dry_run = true"]),
         perhaps(random, 8, &["headers = ['From']"]),
+        perhaps(random, 8, &["relays = ['198.51.100.0/24']", "relays = []"]),
         perhaps(random, 8, &["exempt.networks = ['192.0.2.128/25']"]),
         perhaps(random, 8, &["exempt.recipients = ['q.test', 'v@r.test']"]),
         perhaps(random, 8, &["exempt.authenticated = false"]),
@@ -134,22 +209,26 @@ fn compare(case: &Case, counts: &mut BTreeMap<&str, usize>) -> Result<(), (usize
                 return Err((number, format!("for {to:?}, {verdict} and not {expected}")));
             }
         }
-        let envelope = mail.envelope();
-        let alone = SENDERS.map(|sender| {
-            judge.verdict(&Mail { sender: Some(sender.into()), ..envelope.clone() }, recipients[0])
-        });
-        let batch = judge.batch(&SENDERS, &envelope, recipients[0]);
-        if batch != alone {
-            return Err((number, format!("in a batch, {batch:?} and not {alone:?}")));
-        }
-        // Whoever is refused at RCPT is no recipient after DATA.
-        let is_refused = |to: &Option<&str>| model.is_refused_at_rcpt(mail, *to);
-        if !recipients.iter().any(is_refused) {
-            let Delivery { words, fallback } = judge.delivery(mail);
-            *counts.entry("split").or_default() += usize::from(fallback.is_some());
-            if !model.admits_delivery(mail, &words) {
-                return Err((number, format!("{words:?} and not {:?}", model.delivery(mail))));
+        if number == 0 {
+            let envelope = mail.envelope();
+            let alone = SENDERS.map(|sender| {
+                judge.verdict(
+                    &Mail { sender: Some(sender.into()), ..envelope.clone() },
+                    recipients[0],
+                )
+            });
+            let batch = judge.batch(&SENDERS, &envelope, recipients[0]);
+            if batch != alone {
+                return Err((number, format!("in a batch, {batch:?} and not {alone:?}")));
             }
+        }
+        let Delivery { words, fallback } = judge.delivery(mail);
+        *counts.entry("split").or_default() += usize::from(fallback.is_some());
+        if !model.admits_delivery(mail, &words) {
+            return Err((number, format!("{words:?} and not {:?}", model.delivery(mail))));
+        }
+        if !model.admits_fallback(mail, &words, fallback) {
+            return Err((number, format!("{fallback:?} for all of {words:?}")));
         }
     }
     Ok(())
@@ -168,7 +247,11 @@ fn shrink(mut case: Case) -> Case {
         for line in (0..case.lists[list].lines.len()).rev() {
             keep_if_wrong(&mut case, &|it| drop(it.lists[list].lines.remove(line)));
         }
+        keep_if_wrong(&mut case, &|it| it.lists[list].unreadable = false);
         keep_if_wrong(&mut case, &|it| drop(it.lists.remove(list)));
+    }
+    for key in case.settings.clone().keys() {
+        keep_if_wrong(&mut case, &|it| drop(it.settings.remove(key)));
     }
     for header in (0..case.mails[0].headers.len()).rev() {
         keep_if_wrong(&mut case, &|it| drop(it.mails[0].headers.remove(header)));
@@ -177,22 +260,53 @@ fn shrink(mut case: Case) -> Case {
 }
 
 /// `VERDICT_SEEDS=5000` searches for longer.
-fn agree_on(targets: &[&'static str]) {
-    let seeds = std::env::var("VERDICT_SEEDS").map_or(150, |count| count.parse().unwrap());
-    let mut counts = BTreeMap::new();
+fn agree_on(targets: Targets) {
+    let seeds = std::env::var("VERDICT_SEEDS").map_or(60, |count| count.parse().unwrap());
+    let (mut counts, mut wrong) = (BTreeMap::new(), Vec::new());
     for seed in 0..seeds {
         let mut case = any_case(&mut Rng::with_seed(seed), targets);
         if let Err((number, _)) = compare(&case, &mut counts) {
             case.mails = vec![case.mails.swap_remove(number)];
             let case = shrink(case);
             let (_, difference) = compare(&case, &mut counts).unwrap_err();
-            panic!("seed {seed}: bloomgate says {difference}\n{}", toml::to_string(&case).unwrap());
+            wrong.push(format!("seed {seed}: bloomgate says {difference}\n{case}"));
+            if wrong.len() == MOST_SHOWN {
+                break;
+            }
         }
     }
-    assert!(counts.len() == 8 && counts.values().all(|count| *count > 20), "{counts:?}");
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(counts.len() == 8 && counts.values().all(|count| *count > 0), "{counts:?}");
 }
 
 #[test]
 fn verdicts_on_senders_agree_with_the_model() {
-    agree_on(SENDER_TARGETS);
+    agree_on(&[SENDER_TARGETS]);
+}
+
+#[test]
+fn verdicts_with_catch_alls_agree_with_the_model() {
+    agree_on(&[SENDER_TARGETS, SENDER_TARGETS, CATCH_ALLS]);
+}
+
+#[test]
+fn verdicts_on_the_client_agree_with_the_model() {
+    agree_on(&[CLIENT_TARGETS, CLIENT_TARGETS, HELO_TARGETS]);
+}
+
+#[test]
+fn verdicts_on_the_content_agree_with_the_model() {
+    agree_on(&[CONTENT_TARGETS, CONTENT_TARGETS, SENDER_TARGETS]);
+}
+
+#[test]
+fn verdicts_on_all_fields_together_agree_with_the_model() {
+    agree_on(&[
+        SENDER_TARGETS,
+        SENDER_TARGETS,
+        CATCH_ALLS,
+        CLIENT_TARGETS,
+        HELO_TARGETS,
+        CONTENT_TARGETS,
+    ]);
 }

@@ -45,6 +45,8 @@ impl Judge {
         for (name, value) in mail.header_fields() {
             message.add_header(name.as_bytes(), value.as_bytes(), selection);
         }
+        message.add_body(mail.body.as_bytes(), selection);
+        message.end_body();
         let facts: Vec<_> = mail
             .sender
             .as_deref()
@@ -56,7 +58,8 @@ impl Judge {
             address: mail.client.as_ref().map(|client| client.parse().unwrap()),
             helo: mail.helo.as_deref(),
             is_authenticated: mail.logged_in,
-            ..Client::default()
+            name: mail.client.as_ref().map(|_| mail.host.as_deref().unwrap_or("unknown")),
+            reverse_name: mail.reverse.as_deref(),
         };
         ask(&mail::Mail { client, facts: &facts, awaits_headers: false })
     }

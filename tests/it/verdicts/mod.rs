@@ -1,6 +1,7 @@
 //! The rules of `docs/verdicts.md`, asked of the library and of a naive model.
 
 mod case;
+mod daemon;
 mod generated;
 mod judge;
 mod model;

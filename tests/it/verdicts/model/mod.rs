@@ -2,16 +2,17 @@
 
 mod entry;
 mod facts;
+mod failed_reads;
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use regex::Regex;
 use serde::Deserialize;
 
 use super::case::{Case, Mail};
 use entry::{Conditions, Effect, Entry, Field, Network, Specificity, Target};
 use facts::{Fact, Kind, facts, mailboxes, untagged};
+use failed_reads::widest;
 
 /// From weakest to strongest.
 const VERDICTS: [&str; 6] = ["pass", "tag", "quarantine", "defer", "discard", "reject"];
@@ -49,7 +50,8 @@ struct List {
     #[serde(skip)]
     entries: Vec<Entry>,
     #[serde(skip)]
-    is_unreadable: bool,
+    /// If it is unreadable: all that may stand where its entries do.
+    hidden: Vec<Entry>,
 }
 
 #[derive(Clone)]
@@ -71,9 +73,9 @@ struct Rank {
 
 /// An entry that matches a fact.
 #[derive(Clone)]
-struct Match {
+struct Match<'a> {
     list: usize,
-    entry: Entry,
+    entry: &'a Entry,
     rank: Rank,
 }
 
@@ -101,10 +103,6 @@ fn texts(given: &Option<Vec<String>>, default: &[&str]) -> Vec<String> {
 fn strongest<'a>(verdicts: impl Iterator<Item = &'a str>) -> &'static str {
     let strength = |verdict| VERDICTS.iter().position(|known| *known == verdict).unwrap();
     VERDICTS[verdicts.map(strength).max().unwrap_or(0)]
-}
-
-fn is_refusal(verdict: &str) -> bool {
-    ["reject", "discard"].contains(&verdict)
 }
 
 impl List {
@@ -141,8 +139,11 @@ impl Model {
             let list: List = written.settings.clone().try_into().unwrap();
             let plain = if list.kind == "allow" { Effect::Allow } else { Effect::Block };
             let entries = written.lines.iter().enumerate();
-            let entries = entries.map(|(line, text)| Entry::parse(line, text, plain)).collect();
-            List { entries, is_unreadable: written.unreadable, ..list }
+            let parsed: Vec<_> =
+                entries.map(|(line, text)| Entry::parse(line, text, plain)).collect();
+            let hidden = parsed.iter().filter(|_| written.unreadable).filter_map(widest);
+            let hidden = hidden.flat_map(|entry| entry.meanings()).collect();
+            List { entries: parsed.iter().flat_map(Entry::meanings).collect(), hidden, ..list }
         });
         let settings = case.settings.clone().try_into().unwrap();
         Self { settings, awaits_allow_feed: case.awaits_allow_feed, lists: lists.collect() }
@@ -165,49 +166,58 @@ impl Model {
         }
     }
 
-    /// The allows and blocks of a fact that no `DUNNO` stops, with each list's best first.
-    fn matches(&self, fact: &Fact, mail: &Mail, to: Option<&str>) -> Vec<Match> {
-        let mut all = Vec::new();
+    /// The allows and blocks of a fact that no `DUNNO` stops, with each list's best first; and
+    /// each `DUNNO` that comes before all blocks of its list.
+    fn matches(
+        &self,
+        fact: &Fact,
+        mail: &Mail,
+        to: Option<&str>,
+    ) -> (Vec<Match<'_>>, Vec<Match<'_>>) {
+        let (mut all, mut dunnos) = (Vec::new(), Vec::new());
         for (number, list) in self.lists.iter().enumerate() {
             let acting = list.entries.iter().filter(|entry| list.action_of(entry) != "log");
             let (mut found, mut first_regexes) = (Vec::new(), Vec::new());
-            for entry in acting.flat_map(Entry::meanings) {
-                let Some(rank) = list.rank(&entry, fact, mail, to) else { continue };
+            for entry in acting {
+                let Some(rank) = list.rank(entry, fact, mail, to) else { continue };
                 if matches!(entry.target, Target::Regex(_)) && entry.has_word {
                     if first_regexes.contains(&entry.conditions) {
                         continue;
                     }
                     first_regexes.push(entry.conditions.clone());
                 }
-                if self.reaches(list, &entry, fact) {
+                if self.reaches(list, entry, fact) {
                     found.push(Match { list: number, entry, rank });
                 }
             }
             found.sort_by_key(|one| (Reverse(one.rank), one.entry.line));
+            let first = found.iter().find(|one| one.entry.effect != Effect::Allow);
+            dunnos.extend(first.filter(|one| one.entry.effect == Effect::Dunno).cloned());
             all.extend(found.into_iter().take_while(|one| one.entry.effect != Effect::Dunno));
         }
-        all
+        (all, dunnos)
     }
 
     fn is_behind_relay(&self, mail: &Mail) -> bool {
         comes_from(mail, &texts(&self.settings.relays, &["127.0.0.0/8", "::1"]))
     }
 
-    /// Whether an allow that stands in its own fact cancels the block of another.
+    /// Whether an allow or `DUNNO` that stands in its own fact cancels the block of another.
     fn lifts(&self, mail: &Mail, allow: (&Fact, &Match), block: (&Fact, &Match)) -> bool {
         let ((allowed, allow), (blocked, block)) = (allow, block);
         if allow.rank.tier < block.rank.tier {
             return false;
         }
         let is_exact = |one: &Match| matches!(one.rank.specificity, Specificity::Exact { .. });
+        let is_dunno = allow.entry.effect == Effect::Dunno;
         let header = match (&allowed.kind, blocked.field()) {
-            (Kind::ClientAddress | Kind::ClientName, Field::Helo) => return true,
+            (Kind::ClientAddress | Kind::ClientName, Field::Helo) => return !is_dunno,
             (Kind::ClientAddress | Kind::ClientName, Field::Client) => {
-                let has_address = [&allowed.kind, &blocked.kind].contains(&&Kind::ClientAddress);
-                return has_address
-                    && allowed.kind != blocked.kind
+                return allowed.kind != blocked.kind
+                    && (!is_dunno || allow.list == block.list)
                     && (allow.rank.tier, is_exact(allow)) >= (block.rank.tier, is_exact(block));
             }
+            _ if is_dunno => return false,
             (Kind::Sender { header, is_unwrapped: false }, _) => header.as_deref(),
             _ => return false,
         };
@@ -229,7 +239,8 @@ impl Model {
         let facts = facts(mail, self.is_behind_relay(mail));
         let (mut allows, mut blocks) = (Vec::new(), Vec::new());
         for (number, fact) in facts.iter().enumerate() {
-            let all = self.matches(fact, mail, to);
+            let (all, dunnos) = self.matches(fact, mail, to);
+            allows.extend(dunnos.into_iter().map(|one| (fact, one)));
             let best = |blocks| {
                 let rivals = all.iter().filter(|one| one.entry.effect.blocks() == blocks);
                 rivals.map(|one| one.rank).max()
@@ -246,7 +257,7 @@ impl Model {
             !allows.iter().any(|(by, allow)| self.lifts(mail, (by, allow), (&facts[*fact], block)))
         });
         blocks.dedup_by_key(|(fact, block)| (*fact, block.list));
-        match strongest(blocks.iter().map(|(_, it)| self.lists[it.list].action_of(&it.entry))) {
+        match strongest(blocks.iter().map(|(_, it)| self.lists[it.list].action_of(it.entry))) {
             "quarantine" | "discard" | "reject" if self.awaits_allow_feed => "defer",
             verdict => verdict,
         }
@@ -269,24 +280,6 @@ impl Model {
         if self.spares(mail, to) { "pass" } else { self.by_lists(mail, to) }
     }
 
-    /// Whether the verdict could hang on a read that fails. A filter tells which key may be
-    /// listed, but not with what reach or effect, nor which patterns a recipient has.
-    fn is_in_doubt(&self, mail: &Mail, to: Option<&str>) -> bool {
-        let facts = facts(mail, self.is_behind_relay(mail));
-        let unreadable = self.lists.iter().filter(|list| list.is_unreadable);
-        let mut hidden = unreadable.flat_map(|list| {
-            list.entries
-                .iter()
-                .filter_map(widest)
-                .flat_map(|it| it.meanings())
-                .map(move |it| (list, it))
-        });
-        !self.spares(mail, to)
-            && hidden.any(|(list, entry)| {
-                facts.iter().any(|it| list.rank(&entry, it, mail, to).is_some())
-            })
-    }
-
     /// What a failed read may make of a verdict.
     fn on_error(&self) -> &'static str {
         if self.settings.on_error == "accept" { "pass" } else { "unknown" }
@@ -295,11 +288,6 @@ impl Model {
     pub fn admits(&self, mail: &Mail, to: Option<&str>, verdict: &str) -> bool {
         verdict == self.verdict(mail, to)
             || verdict == self.on_error() && self.is_in_doubt(mail, to)
-    }
-
-    /// Whether the envelope is enough to refuse the mail, exemptions aside.
-    pub fn is_refused_at_rcpt(&self, mail: &Mail, to: Option<&str>) -> bool {
-        is_refusal(self.by_lists(&mail.envelope(), to))
     }
 
     /// What becomes of the message after DATA, if every list can be read.
@@ -317,18 +305,20 @@ impl Model {
         words.len() == recipients.len() && words.iter().zip(&recipients).all(fits)
             || words == ["unknown"] && recipients.iter().any(is_in_doubt)
     }
-}
 
-/// The most that an entry on disk could match. Patterns for everybody are kept in memory.
-fn widest(entry: &Entry) -> Option<Entry> {
-    let target = match entry.target.clone() {
-        Target::Domain { name, .. } => Target::Domain { name, itself: true, subdomains: true },
-        Target::Text(text) if entry.field == Field::Name => Target::Text(text),
-        Target::Glob(_) | Target::Regex(_) | Target::Text(_) => {
-            entry.conditions.recipient.as_ref()?;
-            Target::Regex(Regex::new("^0|").unwrap())
+    /// Recipients who differ and cannot be split share the mildest action of those who are not
+    /// exempt, but the mail is at least tagged, and never dropped in silence. Tags can differ too.
+    pub fn admits_fallback(&self, mail: &Mail, words: &[&str], fallback: Option<&str>) -> bool {
+        if words.iter().all(|word| *word == words[0]) {
+            return fallback.is_none() || fallback == Some("tag") && words[0] == "tag";
         }
-        other => other,
-    };
-    Some(Entry { target, effect: Effect::Allow, ..entry.clone() })
+        let bound = words.iter().zip(mail.each_recipient()).filter(|it| !self.spares(mail, it.1));
+        let bound: Vec<_> = bound.map(|it| *it.0).collect();
+        fallback
+            == VERDICTS.into_iter().find(|it| bound.contains(it)).map(|mildest| match mildest {
+                "pass" => "tag",
+                "discard" => "reject",
+                other => other,
+            })
+    }
 }
