@@ -124,6 +124,13 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// Whether it is a mailbox that some delimiter other than `+` would split.
+    #[inline]
+    pub fn has_other_delimiter(&self) -> bool {
+        let mut local = self.text.bytes().take_while(|&byte| byte != b'@');
+        self.kind == KeyKind::Mailbox && local.any(|it| it.is_ascii_punctuation() && it != b'+')
+    }
+
     pub fn into_text(self) -> Cow<'a, str> {
         self.text
     }

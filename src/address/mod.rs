@@ -111,9 +111,35 @@ impl<'a> Address<'a> {
         self.parsed.get(self.at + 1..).unwrap_or_default()
     }
 
+    /// The part before the `@`, without quotes.
     #[inline]
-    fn local(&self) -> Cow<'_, str> {
+    pub fn local(&self) -> Cow<'_, str> {
         syntax::unquote(&self.parsed[..self.at])
+    }
+
+    /// The same for the local part of a key.
+    pub fn unquote(local: &str) -> Cow<'_, str> {
+        syntax::unquote(local)
+    }
+
+    fn with_local(&self, local: &str) -> Address<'static> {
+        Address::from_unquoted(&[local, "@", self.domain()].concat()).into_owned()
+    }
+
+    /// A recipient without its extension, and the extension, which one of `delimiters` begins.
+    #[inline]
+    pub fn without_extension(&self, delimiters: &str) -> Option<(Address<'static>, String)> {
+        let local = self.local();
+        let (user, extension) = wrapper::split_extension(&local, delimiters)?;
+        Some((self.with_local(user), extension.into()))
+    }
+
+    /// The address inside its BATV tags, to which bounces are sent.
+    #[inline]
+    pub fn without_batv(&self) -> Option<Address<'static>> {
+        let local = self.local();
+        let layers = std::iter::successors(Some(&*local), |local| wrapper::without_batv(local));
+        layers.skip(1).last().map(|inner| self.with_local(inner))
     }
 
     fn is_gmail(&self) -> bool {

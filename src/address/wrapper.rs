@@ -34,7 +34,7 @@ fn without_tag(local: &str) -> Option<&str> {
     })
 }
 
-fn without_batv(local: &str) -> Option<&str> {
+pub fn without_batv(local: &str) -> Option<&str> {
     let (_tag, user) = match local.strip_prefix("btv1==") {
         Some(rest) => rest.split_once("==")?,
         None => {
@@ -81,4 +81,14 @@ fn srs_fields(local: &str) -> Option<&str> {
         // Microsoft 365 puts the forwarding mailbox first.
         Some(local.split_once("+srs=")?.1)
     }
+}
+
+/// A recipient's user and extension, which begins with the first delimiter. Like Postfix, it
+/// leaves the names of the mail system and of mailing lists whole.
+#[inline]
+pub fn split_extension<'a>(local: &'a str, delimiters: &str) -> Option<(&'a str, &'a str)> {
+    let at = local.bytes().position(|byte| delimiters.as_bytes().contains(&byte))?;
+    let is_reserved = matches!(local, "mailer-daemon" | "double-bounce")
+        || delimiters.contains('-') && (local.starts_with("owner-") || local.ends_with("-request"));
+    local.split_at_checked(at).filter(|_| at > 0 && !is_reserved)
 }

@@ -120,11 +120,11 @@ impl Cache {
     }
 
     /// Removes the indexes of lists that are gone, and what a killed compile left.
-    pub fn tidy(&self, lists: &[ListSettings]) {
+    pub fn tidy(&self, settings: &Settings) {
         let in_use = |list: &ListSettings| {
             Some(self.path_for(list.source.path()?, &list.compile).with_extension(""))
         };
-        let in_use: HashSet<_> = lists.iter().filter_map(in_use).collect();
+        let in_use: HashSet<_> = settings.lists_and_aliases().filter_map(in_use).collect();
         let folder = self.folder();
         // As deep as a feed's files lie.
         for file in WalkDir::new(&self.state_dir).max_depth(3).into_iter().flatten() {
@@ -153,7 +153,7 @@ pub fn identity_of(options: &CompileOptions) -> Vec<u8> {
 /// The file itself, if it is an index that needs no guard and no further keys.
 pub fn ready_made(path: &Path, options: &CompileOptions) -> Result<Option<Index>, IndexError> {
     let file = File::open(path)?;
-    if !index::is_index(&file)? || options.guard.is_some() {
+    if !index::is_index(&file)? || options.guard.is_some() || options.holds_aliases {
         return Ok(None);
     }
     Ok(Some(Index::open(file)?).filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))

@@ -45,7 +45,7 @@ fn skipped_notes(list: &ListStatus, explanation: &Explanation) -> Vec<String> {
             format!("{}:{} was skipped: {:?}: {cause}.", line.source, line.line, line.text)
         }));
     }
-    if unseen > 0 && explanation.decision.findings.is_empty() {
+    if unseen > 0 && !list.holds_aliases && explanation.decision.findings.is_empty() {
         notes.push(format!(
             "List {} has {} skipped lines; `bloomgate lint` shows them.",
             list.name,

@@ -39,9 +39,13 @@ struct Shelf {
 
 impl Shelf {
     fn new(settings: Arc<Settings>, lists: Vec<ListHandle>) -> Self {
-        let serving = lists.iter().filter_map(|list| Some(list.serving.as_ref()?.list.clone()));
+        let serving = |holds_aliases| {
+            let own = lists.iter().filter(|it| it.settings.compile.holds_aliases == holds_aliases);
+            own.filter_map(|list| Some(list.serving.as_ref()?.list.clone())).collect()
+        };
         let is_any_awaited = lists.iter().any(ListHandle::is_awaited);
-        let set = ListSet::new(settings.site.clone(), serving.collect(), is_any_awaited);
+        let set = ListSet::new(settings.site.clone(), serving(false), is_any_awaited)
+            .with_aliases(serving(true));
         Self { settings, lists, set }
     }
 
@@ -81,14 +85,14 @@ impl Catalog {
                 Ok(last_good.map_or_else(|| ListHandle::new(list, None, None), Ok)?.refused(&error))
             })
         })?;
-        if let [first, ..] = &lists[..]
+        if let proper @ [first, ..] = &lists[..settings.lists.len()]
             && let Some(cause) = &first.trouble
-            && lists.iter().all(|list| list.trouble.is_some() && list.serving.is_none())
+            && proper.iter().all(|list| list.trouble.is_some() && list.serving.is_none())
         {
             anyhow::bail!("list {}: {cause}", first.name());
         }
         lists.iter().for_each(ListHandle::log_trouble);
-        cache.tidy(&settings.lists);
+        cache.tidy(&settings);
         Ok(Self::new(settings, lists))
     }
 
@@ -195,7 +199,7 @@ impl Catalog {
             })
         });
         if result.is_ok() {
-            cache.tidy(&settings.lists);
+            cache.tidy(&settings);
         }
         return_freed_memory();
         result
@@ -244,7 +248,7 @@ impl Catalog {
 
 fn each_list<T>(settings: &Settings, load: impl Fn(&ListSettings) -> Result<T>) -> Result<Vec<T>> {
     let load = |list| load(list).with_context(|| format!("list {}", list.rules.name));
-    settings.lists.iter().map(load).collect()
+    settings.lists_and_aliases().map(load).collect()
 }
 
 fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&ListHandle>) -> Result<ListHandle> {

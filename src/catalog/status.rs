@@ -58,6 +58,9 @@ pub struct ListStatus {
     pub source: String,
     pub kind: ListKind,
     pub action: Action,
+    /// It is an alias table, and its entries are rows.
+    #[serde(default)]
+    pub holds_aliases: bool,
     pub state: ListState,
     pub entries: u64,
     /// What its entries can match.
@@ -151,6 +154,7 @@ impl Catalog {
             source: settings.source.to_string(),
             kind: settings.rules.kind,
             action: settings.rules.action,
+            holds_aliases: settings.compile.holds_aliases,
             state,
             entries: index.map_or(0, |index| index.summary().entries),
             fields: list.serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),

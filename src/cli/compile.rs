@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         read: args.read.options(),
         filter,
         sha1_keys: args.sha1_keys,
-        guard: None,
+        ..CompileOptions::default()
     };
     let mut sources = Vec::new();
     for source in &args.sources {

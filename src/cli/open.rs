@@ -43,7 +43,9 @@ pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
     let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
     let (memtable, first) = patiently(&settings.state_dir, || {
-        let memtable = match facts {
+        // Any entry of `ann-marie@` tells that it is a mailbox of its own.
+        let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
+        let memtable = match facts.filter(|_| !needs_all) {
             Some(facts) => view.memtable_for(keys_of(facts))?,
             None => view.memtable(false)?,
         };

@@ -64,6 +64,7 @@ fn lines(status: &Status) -> Vec<String> {
 
 fn row(list: &ListStatus) -> [String; 9] {
     let action = match list.kind {
+        _ if list.holds_aliases => "aliases",
         ListKind::Allow if list.action != Action::Log => "allow",
         _ => list.action.name(),
     };

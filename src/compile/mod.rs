@@ -1,5 +1,6 @@
 //! From lists to an index.
 
+mod aliases;
 pub mod guard;
 mod input;
 mod intake;
@@ -30,6 +31,9 @@ pub struct CompileOptions {
     pub sha1_keys: bool,
     /// Set for a list that is somebody else's.
     pub guard: Option<Guard>,
+    /// The sources are alias tables, not lists.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_aliases: bool,
 }
 
 /// A list file or a compiled index.
@@ -70,6 +74,8 @@ pub enum CompileError {
     Unreadable { name: Arc<str>, cause: IndexError },
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
     NoEntry { name: Arc<str>, first_problem: String },
+    #[error("{name} has no readable alias; is it a virtual or aliases table? {first_problem}")]
+    NoAlias { name: Arc<str>, first_problem: String },
     #[error(
         "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
          is it a list, and are its format and field set? {first_problem}"
@@ -117,6 +123,7 @@ impl<'a> Job<'a> {
     pub fn run(self, draft: &Draft) -> Result<Index, CompileError> {
         let named = self.options.read.fields;
         match &self.options.guard {
+            _ if self.options.holds_aliases => self.build_aliases(draft),
             Some(guard) if named.is_empty() => {
                 let guess = self.guess_field(guard)?;
                 self.build(draft, Supplied::Guessed(guess))

@@ -14,18 +14,21 @@ pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Resul
 
 /// The same for one word or an array of them.
 pub fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
+    let words = one_or_several(input)?.iter().map(|word| word.to_lowercase()).collect();
+    serde_json::from_value(words).map_err(D::Error::custom)
+}
+
+pub fn one_or_several<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "write a word in quotes, or an array of such words")]
     enum Words {
         One(String),
         Several(Vec<String>),
     }
-    let words = match Words::deserialize(input)? {
+    Ok(match Words::deserialize(input)? {
         Words::One(word) => vec![word],
         Words::Several(words) => words,
-    };
-    let words = words.iter().map(|word| word.to_lowercase()).collect();
-    serde_json::from_value(words).map_err(D::Error::custom)
+    })
 }
 
 pub fn parse_each<T>(

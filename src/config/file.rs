@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::list::{ListDefaults, ListSection, name_each};
+use super::recipients::RecipientsSection;
 use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
 use crate::compile::guard::Guard;
@@ -33,6 +34,7 @@ pub struct SettingsFile {
     filter: FilterKind,
     false_positive_rate: Option<f64>,
     exempt: ExemptSection,
+    recipients: RecipientsSection,
     pub list: Vec<ListSection>,
     listen: ListenSettings,
     log: LogSettings,
@@ -68,6 +70,7 @@ impl SettingsFile {
                 None => SiteRules::default().relays,
             },
             exempt: self.exempt.into_exemptions()?,
+            recipients: self.recipients.rules().context("[recipients]")?,
             on_error: self.on_error,
             dry_run: self.dry_run,
         };
@@ -104,8 +107,9 @@ impl SettingsFile {
             .map(|(name, list)| {
                 list.into_settings(&name, &defaults).with_context(|| format!("list {name}"))
             })
-            .collect::<Result<_>>()?;
+            .collect::<Result<Vec<_>>>()?;
         Ok(Settings {
+            aliases: self.recipients.tables(&base, &lists).context("[recipients]")?,
             state_dir: base.join(self.state_dir.unwrap_or(default_state_dir)),
             file,
             site,

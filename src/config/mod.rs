@@ -10,6 +10,7 @@ mod listen;
 mod live;
 mod log;
 mod recipe;
+mod recipients;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,7 @@ pub use listen::{Endpoint, FileMode, ListenSettings, Network, Protocol, Socket, 
 pub use live::{LIVE_LIST, LiveSettings};
 pub use log::{LogFormat, LogLevel, LogSettings};
 pub use recipe::{DEFAULT_CONFIG, Recipe};
+pub use recipients::text_of_table;
 
 /// Everything checked, and every path absolute.
 #[derive(Clone, Debug)]
@@ -35,6 +37,8 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub site: SiteRules,
     pub lists: Vec<ListSettings>,
+    /// The alias tables, in the order in which they are asked.
+    pub aliases: Vec<ListSettings>,
     /// The site's own domains, which no untrusted list may block.
     pub protect: Vec<Key<'static>>,
     /// The networks in `protect`.
@@ -48,4 +52,11 @@ pub struct Settings {
     pub dns: DnsSettings,
     pub http: HttpSettings,
     pub live: LiveSettings,
+}
+
+impl Settings {
+    /// All that is compiled into an index.
+    pub fn lists_and_aliases(&self) -> impl Iterator<Item = &ListSettings> {
+        self.lists.iter().chain(&self.aliases)
+    }
 }

@@ -63,6 +63,8 @@ impl Recipe {
             "relays",
             "exempt.recipients",
             "exempt.networks",
+            "recipients.aliases",
+            "recipients.local_domains",
             "listen.allow_from",
             "http.hosts",
             "live.headers",

@@ -31,7 +31,10 @@ pub struct Tier {
 pub enum RecipientRank {
     Any,
     Domain,
-    Mailbox { tags: usize },
+    /// Among the names on its route: a tag outranks its user, and an alias its mailbox.
+    Mailbox {
+        position: Reverse<usize>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

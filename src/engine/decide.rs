@@ -8,6 +8,7 @@ use super::disposition::{MessageDecision, RecipientGroup};
 use super::list::List;
 use super::list_set::ListSet;
 use super::probe::for_each_key;
+use super::recipient::{Recipient, Route};
 use super::resolve::{Resolution, resolve};
 use super::scope::Scopes;
 use super::search::Search;
@@ -33,10 +34,40 @@ impl ListSet {
         recipient: Option<&Address>,
         wait: Wait,
     ) -> Result<Decision, WouldBlock> {
-        let scopes = Scopes::new(self, &mail.client, recipient);
-        let fields = self.needs().selection.fields;
-        let found = self.look_up(&mut Search::new(self, &scopes, wait), mail, fields)?;
-        Ok(self.conclude(found, mail, recipient))
+        // Where no entry names a recipient, clean mail needs no look at its aliases.
+        let mut for_all = None;
+        if self.needs().by_recipient.is_empty()
+            && for_all.insert(self.look_up_all(mail, Route::default(), wait)?).is_empty()
+        {
+            return Ok(Decision::default());
+        }
+        let recipient = self.expand(recipient, wait, None)?;
+        let route = self.route_for(mail, &recipient, wait)?;
+        let found = for_all.map_or_else(|| self.look_up_all(mail, route, wait), Ok)?;
+        Ok(self.conclude(found, mail, route))
+    }
+
+    /// The route that decides: an alias with several mailboxes gets the mildest of their verdicts.
+    #[inline]
+    fn route_for<'r>(
+        &self,
+        mail: &Mail,
+        recipient: &'r Recipient,
+        wait: Wait,
+    ) -> Result<Route<'r>, WouldBlock> {
+        recipient
+            .mildest(|route| Ok(self.conclude(self.look_up_all(mail, route, wait)?, mail, route)))
+    }
+
+    #[inline]
+    fn look_up_all<'a>(
+        &'a self,
+        mail: &Mail<'a>,
+        route: Route,
+        wait: Wait,
+    ) -> Result<Vec<Matches<'a>>, WouldBlock> {
+        let scopes = Scopes::new(self, &mail.client, route);
+        self.look_up(&mut Search::new(self, &scopes, wait), mail, self.needs().selection.fields)
     }
 
     /// The matches of the mail's facts in these fields. A relay is not the client of the mail that
@@ -63,26 +94,40 @@ impl ListSet {
     }
 
     #[inline]
-    fn conclude(&self, found: Vec<Matches>, mail: &Mail, recipient: Option<&Address>) -> Decision {
-        if found.is_empty() {
+    fn conclude(&self, found: Vec<Matches>, mail: &Mail, route: Route) -> Decision {
+        if found.is_empty() && route.failed_read.is_none() {
             return Decision::default();
         }
         let exempt = &self.site.exempt;
-        let exemption = exempt.of_client(&mail.client).or_else(|| exempt.of_recipient(recipient));
-        resolve(found, mail, &self.site).settle(exemption, self)
+        let exemption = exempt.of_client(&mail.client).or_else(|| exempt.of_recipient(route));
+        self.resolve_for(found, mail, route).settle(exemption, self)
+    }
+
+    fn resolve_for(&self, found: Vec<Matches>, mail: &Mail, route: Route) -> Resolution {
+        let is_alike_for_all = found.is_empty() && self.needs().by_recipient.is_empty();
+        let resolution = resolve(found, mail, &self.site);
+        match route.failed_read {
+            Some(cause) if !is_alike_for_all => resolution.without_mailbox(cause),
+            _ => resolution,
+        }
     }
 
     /// [`Self::decide`], and each step on the way. It may wait.
     pub fn trace(&self, mail: &Mail, recipient: Option<&Address>) -> (Decision, Vec<Step>) {
-        let scopes = Scopes::new(self, &mail.client, recipient);
+        let mut steps = Vec::new();
+        let recipient = self.expand(recipient, Wait::Allowed, Some(&mut steps));
+        let recipient = recipient.expect("it may wait");
+        let route = self.route_for(mail, &recipient, Wait::Allowed).expect("it may wait");
+        if let (None, Some(mailbox)) = (recipient.only_route(), route.mailbox()) {
+            steps.push(Step::Mildest { mailbox: mailbox.to_string() });
+        }
+        let scopes = Scopes::new(self, &mail.client, route);
         let for_others =
             self.lists().iter().filter(|list| scopes.tier(list, RecipientRank::Any).is_none());
         let mut search = Search::new(self, &scopes, Wait::Allowed);
-        search.trace = Some(
-            for_others
-                .map(|list| Step::OtherRecipients { list: list.rules.name.clone() })
-                .collect(),
-        );
+        steps
+            .extend(for_others.map(|list| Step::OtherRecipients { list: list.rules.name.clone() }));
+        search.trace = Some(steps);
         let mut fields = self.needs().selection.fields;
         fields.insert(Field::Sender);
         let found = self.look_up(&mut search, mail, fields).expect("it may wait");
@@ -95,7 +140,7 @@ impl ListSet {
             };
             steps.insert(one.step, step);
         }
-        (self.conclude(found, mail, recipient), steps)
+        (self.conclude(found, mail, route), steps)
     }
 
     /// Whether anything matches the mail outside the slot in which the list files this entry.
@@ -105,7 +150,8 @@ impl ListSet {
         mail: &Mail,
         recipient: Option<&Address>,
     ) -> bool {
-        let scopes = Scopes::new(self, &mail.client, recipient);
+        let recipient = recipient.map(|address| self.as_written(address)).unwrap_or_default();
+        let scopes = Scopes::new(self, &mail.client, recipient.only_route().unwrap_or_default());
         let mut search = Search::new(self, &scopes, Wait::Allowed);
         search.skipped = Some(own);
         !self
@@ -121,35 +167,41 @@ impl ListSet {
         recipients: &[Address],
         wait: Wait,
     ) -> Result<MessageDecision, WouldBlock> {
-        let look_up = |recipient, fields| {
-            let scopes = Scopes::new(self, &mail.client, recipient);
+        let look_up = |route: Route, fields| {
+            let scopes = Scopes::new(self, &mail.client, route);
             self.look_up(&mut Search::new(self, &scopes, wait), mail, fields)
         };
         let (needs, exempt) = (self.needs(), &self.site.exempt);
         let by_recipient = needs.by_recipient;
-        let common = look_up(None, needs.selection.fields.without(by_recipient))?;
+        let common = look_up(Route::default(), needs.selection.fields.without(by_recipient))?;
         if common.is_empty() && by_recipient.is_empty() {
             return Ok(MessageDecision::default());
         }
         let for_most = resolve(common.clone(), mail, &self.site);
         // Recipients who fare alike share their findings, of which a sender can bring thousands.
         let of_client = exempt.of_client(&mail.client);
-        let mut alike = HashMap::<(Option<Resolution>, _), Vec<usize>>::new();
-        let each = recipients.iter().map(Some).chain(recipients.is_empty().then_some(None));
-        for (position, recipient) in each.enumerate() {
-            let mut own = if by_recipient.is_empty() {
-                Vec::new()
-            } else {
-                look_up(recipient, by_recipient)?
-            };
-            let own = (!own.is_empty()).then(|| {
+        // Nothing if it is that of most recipients.
+        let own_resolution = |route: Route| {
+            let mut own =
+                if by_recipient.is_empty() { Vec::new() } else { look_up(route, by_recipient)? };
+            Ok((!own.is_empty() || route.failed_read.is_some()).then(|| {
                 own.extend(common.iter().cloned());
                 own.sort_by_key(|matches| {
                     (matches.fact.origin.stage(), matches.fact.field != Field::Client)
                 });
-                resolve(own, mail, &self.site)
-            });
-            let spared = of_client.is_none().then(|| exempt.of_recipient(recipient)).flatten();
+                self.resolve_for(own, mail, route)
+            }))
+        };
+        let mut alike = HashMap::<(Option<Resolution>, _), Vec<usize>>::new();
+        let each = recipients.iter().map(Some).chain(recipients.is_empty().then_some(None));
+        for (position, recipient) in each.enumerate() {
+            let expanded = self.expand(recipient, wait, None)?;
+            let route = expanded.mildest(|route| {
+                let resolution = own_resolution(route)?.unwrap_or_else(|| for_most.clone());
+                Ok(resolution.settle(of_client.or(exempt.of_recipient(route)), self))
+            })?;
+            let own = own_resolution(route)?;
+            let spared = of_client.is_none().then(|| exempt.of_recipient(route)).flatten();
             alike.entry((own, spared)).or_default().extend(recipient.map(|_| position));
         }
         let group = |((own, spared), recipients): ((Option<Resolution>, Option<_>), _)| {
@@ -169,7 +221,11 @@ impl ListSet {
     /// Whether nothing at all could block mail of this client for these recipients.
     pub fn exempts(&self, mail: &Mail, recipients: &[Address]) -> bool {
         let exempt = &self.site.exempt;
-        let is_exempt = |recipient| exempt.of_recipient(Some(recipient)).is_some();
+        let is_exempt = |address| {
+            let recipient = self.expand(Some(address), Wait::Never, None);
+            let recipient = recipient.unwrap_or_else(|WouldBlock| self.as_written(address));
+            recipient.routes().any(|route| exempt.of_recipient(route).is_some())
+        };
         exempt.of_client(&mail.client).is_some()
             || !recipients.is_empty() && recipients.iter().all(is_exempt)
     }
@@ -183,7 +239,10 @@ impl ListSet {
         recipient: Option<&Address>,
         mut each: impl FnMut(usize, Decision),
     ) {
-        let scopes = Scopes::new(self, &mail.client, recipient);
+        let expanded = self.expand(recipient, Wait::Allowed, None).expect("it may wait");
+        let plain_route = expanded.only_route().filter(|route| route.failed_read.is_none());
+        let route = plain_route.unwrap_or_default();
+        let scopes = Scopes::new(self, &mail.client, route);
         let mut search = Search::new(self, &scopes, Wait::Allowed);
         let without_facts = Mail { facts: &[], ..*mail };
         let of_client = self
@@ -214,7 +273,7 @@ impl ListSet {
             for (position, (fact, &[start, end])) in
                 (first..).zip(batch.iter().zip(starts.array_windows()))
             {
-                if !is_sender(fact) {
+                if !is_sender(fact) || plain_route.is_none() {
                     let decision = self.decide(&mail.with_only(fact), recipient, Wait::Allowed);
                     each(position, decision.expect("it may wait"));
                     continue;
@@ -240,7 +299,7 @@ impl ListSet {
                 }
                 found.iter_mut().for_each(|matches| matches.set_aside(&self.site));
                 found.splice(..0, of_client.iter().cloned());
-                each(position, self.conclude(found, &mail.with_only(fact), recipient));
+                each(position, self.conclude(found, &mail.with_only(fact), route));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The one place where a verdict is made. `docs/verdicts.md` states the rules.
 //!
-//! `decide` has the flow. For each fact, `probe` says where to look and `search` reads what is
+//! `decide` has the flow, and `recipient` finds the mailboxes that an address leads to.
+//! For each fact, `probe` says where to look and `search` reads what is
 //! there; `resolve` then applies the rules, and `disposition` combines the recipients of a message.
 
 mod candidate;
@@ -11,6 +12,7 @@ mod list;
 mod list_set;
 mod needs;
 mod probe;
+mod recipient;
 mod resolve;
 mod rules;
 mod scope;
@@ -22,5 +24,5 @@ pub use disposition::{Disposition, MessageDecision, RecipientGroup, Treatment};
 pub use list::{List, ListError};
 pub use list_set::ListSet;
 pub use needs::Needs;
-pub use rules::{Exemptions, ListKind, ListRules, OnError, SiteRules};
+pub use rules::{Exemptions, ListKind, ListRules, OnError, RecipientRules, SiteRules};
 pub use trace::{Reason, Role, Step};

@@ -325,6 +325,14 @@ impl<'r> Resolver<'r> {
 }
 
 impl Resolution {
+    /// For a recipient whose mailbox is not known, and may block the mail, allow it or be exempt.
+    pub fn without_mailbox(mut self, cause: &str) -> Self {
+        for (_, outcome) in &mut self.hits {
+            outcome.get_or_insert(Outcome::Uncertain);
+        }
+        Self { failed_read: Some(cause.into()), ..self }
+    }
+
     /// Applies the exemption, `on_error` and `dry_run`, and chooses the strongest hit that stands.
     pub fn settle(self, exemption: Option<Exemption>, lists: &ListSet) -> Decision {
         let (site, standing) =

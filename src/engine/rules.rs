@@ -6,8 +6,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::recipient::{Name, Route};
 use crate::action::{Action, Reply};
-use crate::address::{Address, Key, Protected};
+use crate::address::{Key, KeyKind, Protected};
 use crate::entry::Network;
 use crate::mail::Client;
 use crate::verdict::Exemption;
@@ -74,6 +75,7 @@ pub struct SiteRules {
     /// The site's own hosts, which pass on the mail of others.
     pub relays: Vec<Network>,
     pub exempt: Exemptions,
+    pub recipients: RecipientRules,
     pub on_error: OnError,
     pub dry_run: bool,
 }
@@ -85,6 +87,7 @@ impl Default for SiteRules {
             headers: headers.map(Arc::from).collect(),
             relays: ["127.0.0.0/8", "::1"].map(|text| text.parse().expect("a network")).into(),
             exempt: Exemptions::default(),
+            recipients: RecipientRules::default(),
             on_error: OnError::default(),
             dry_run: false,
         }
@@ -96,6 +99,32 @@ impl SiteRules {
         self.relays.iter().any(|relay| relay.contains(client))
     }
 }
+
+/// How the mail server reads a recipient.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecipientRules {
+    /// Each of these characters begins an extension.
+    pub delimiter: String,
+    /// Where an alias without a domain holds; everywhere, if there are none.
+    pub local_domains: Vec<String>,
+    /// The domain of a target that has none, in place of that of its alias.
+    pub origin: Option<String>,
+}
+
+impl Default for RecipientRules {
+    fn default() -> Self {
+        Self { delimiter: "+".into(), local_domains: Vec::new(), origin: None }
+    }
+}
+
+impl RecipientRules {
+    pub(super) fn is_local(&self, domain: &str) -> bool {
+        self.local_domains.is_empty() || self.local_domains.iter().any(|local| local == domain)
+    }
+}
+
+/// Catch-alls and stock aliases lead to these, so they are exempt only where they are written.
+const COMMON_TARGETS: [&str; 3] = ["postmaster@", "abuse@", "root@"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exemptions {
@@ -133,14 +162,22 @@ impl Exemptions {
         }
     }
 
-    pub(super) fn of_recipient(&self, recipient: Option<&Address>) -> Option<Exemption> {
-        let recipient = recipient?;
-        // `postmaster+x@` is the postmaster, but `example.com` does not exempt its subdomains.
-        let mut keys = recipient
-            .mailboxes()
-            .into_iter()
-            .chain(recipient.local_parts())
-            .chain(recipient.domains().take(1));
-        keys.any(|key| self.recipients.contains(&key)).then_some(Exemption::Recipient)
+    /// `postmaster+x@` is the postmaster, but `example.com` does not exempt its subdomains.
+    pub(super) fn of_recipient(&self, route: Route) -> Option<Exemption> {
+        let at_own_domain = |key: &Key| {
+            let domains = [key, &route.names[0].key].map(|it| it.as_str().rsplit('@').next());
+            domains[0] == domains[1]
+        };
+        let is_exempt = |Name { key, is_as_written, .. }: &Name| {
+            let has_user = |user: &str| key.as_str().starts_with(user);
+            let covers = |exempt: &Key| match exempt.kind() {
+                // A forward to `support@` elsewhere is not to the site's own support.
+                KeyKind::LocalPart => has_user(exempt.as_str()) && at_own_domain(key),
+                _ => exempt == key,
+            };
+            self.recipients.iter().any(covers)
+                && (*is_as_written || !COMMON_TARGETS.into_iter().any(has_user))
+        };
+        route.names.iter().any(is_exempt).then_some(Exemption::Recipient)
     }
 }

@@ -2,12 +2,11 @@
 
 use std::net::IpAddr;
 
-use smallvec::SmallVec;
-
 use super::candidate::{RecipientRank, Tier};
 use super::list::List;
 use super::list_set::ListSet;
-use crate::address::{Address, Key};
+use super::recipient::Route;
+use crate::address::Key;
 use crate::entry::Conditions;
 use crate::index::{Form, RecipientKind, ScopeKey, ScopeKind};
 use crate::mail::Client;
@@ -31,24 +30,17 @@ static NO_CONDITIONS: Scope = Scope {
 };
 
 pub struct Scopes<'a> {
-    recipient: Option<&'a Address<'a>>,
+    route: Route<'a>,
     client: Option<IpAddr>,
     helo: Option<&'a str>,
     with_conditions: Vec<Scope<'a>>,
 }
 
-/// Most specific first.
-fn recipient_keys<'a>(recipient: &'a Address) -> SmallVec<[(Key<'a>, RecipientRank); 3]> {
-    let mailboxes = recipient.mailboxes().into_iter().rev().enumerate().rev();
-    let mailboxes = mailboxes.map(|(tags, key)| (key, RecipientRank::Mailbox { tags }));
-    mailboxes.chain(recipient.domains().take(1).map(|key| (key, RecipientRank::Domain))).collect()
-}
-
 impl<'a> Scopes<'a> {
     #[inline]
-    pub fn new(lists: &ListSet, client: &Client<'a>, recipient: Option<&'a Address<'a>>) -> Self {
+    pub fn new(lists: &ListSet, client: &Client<'a>, route: Route<'a>) -> Self {
         let (client, helo) = (client.address.map(|address| address.to_canonical()), client.helo);
-        let mut scopes = Self { recipient, client, helo, with_conditions: Vec::new() };
+        let mut scopes = Self { route, client, helo, with_conditions: Vec::new() };
         if !lists.by_scope.is_empty() {
             scopes.add_those_of(lists);
         }
@@ -56,7 +48,7 @@ impl<'a> Scopes<'a> {
     }
 
     fn add_those_of(&mut self, lists: &ListSet) {
-        let recipients = self.recipient.map(recipient_keys).unwrap_or_default();
+        let names = self.route.names;
         let named_helo = lists.needs().helo.then(|| Key::domain(self.helo?).ok()).flatten();
         for (&kind, holders) in &lists.by_scope {
             let client = kind.client.and_then(|length| length.block_of(self.client?));
@@ -64,9 +56,9 @@ impl<'a> Scopes<'a> {
             if client.is_some() != kind.client.is_some() || helo.is_some() != kind.helo {
                 continue;
             }
-            let mut add = |key: Option<&Key<'a>>, recipient| {
+            let mut add = |key: Option<&'a Key>, recipient| {
                 let conditions =
-                    Conditions { recipient: key.cloned(), client, helo: helo.cloned() };
+                    Conditions { recipient: key.map(Key::borrowed), client, helo: helo.cloned() };
                 let key = ScopeKey::of(&conditions);
                 // Few clients are named at all, and each scope multiplies the probes for every key.
                 let is_named = || holders.lists.iter().any(|list| list.table.may_hold_scope(&key));
@@ -77,12 +69,12 @@ impl<'a> Scopes<'a> {
             };
             match kind.recipient {
                 None => add(None, RecipientRank::Any),
-                Some(wanted) => recipients
+                Some(wanted) => names
                     .iter()
-                    .filter(|(_, rank)| {
-                        (*rank == RecipientRank::Domain) == (wanted == RecipientKind::Domain)
+                    .filter(|name| {
+                        (name.rank == RecipientRank::Domain) == (wanted == RecipientKind::Domain)
                     })
-                    .for_each(|(key, rank)| add(Some(key), *rank)),
+                    .for_each(|name| add(Some(&name.key), name.rank)),
             }
         }
     }
@@ -114,7 +106,6 @@ impl<'a> Scopes<'a> {
         if named.is_empty() {
             return Some(RecipientRank::Any);
         }
-        let mut keys = recipient_keys(self.recipient?).into_iter();
-        keys.find_map(|(key, rank)| named.contains(&key).then_some(rank))
+        self.route.names.iter().filter(|name| named.contains(&name.key)).map(|name| name.rank).max()
     }
 }

@@ -78,6 +78,22 @@ pub enum Step {
         list: Arc<str>,
         cause: String,
     },
+    /// An alias on the way from the recipient. A target without an address is a command, a file
+    /// or an `:include:`.
+    Alias {
+        alias: String,
+        targets: Vec<Option<String>>,
+        source: Arc<str>,
+        line: u64,
+    },
+    /// The recipient is judged only as it is written.
+    NotExpanded {
+        cause: String,
+    },
+    /// Of several mailboxes, this one is treated most mildly, and the steps that follow are its own.
+    Mildest {
+        mailbox: String,
+    },
     /// The list applies to other recipients only.
     OtherRecipients {
         list: Arc<str>,
@@ -114,6 +130,16 @@ impl Display for Step {
             }
             Self::ReadFailed { list, cause } => {
                 write!(f, "  list {list} could not be read: {cause}")
+            }
+            Self::Alias { alias, targets, source, line } => {
+                let other = "a command, file or list of its own";
+                let names: Vec<_> =
+                    targets.iter().map(|it| it.as_deref().unwrap_or(other)).collect();
+                write!(f, "{alias} leads to {} ({source}:{line})", names.join(", "))
+            }
+            Self::NotExpanded { cause } => write!(f, "its aliases are not followed: {cause}"),
+            Self::Mildest { mailbox } => {
+                write!(f, "the mildest verdict of its mailboxes holds, which is that for {mailbox}")
             }
             Self::OtherRecipients { list } => write!(f, "list {list} is for other recipients"),
         }

@@ -159,7 +159,7 @@ fn explain_mail(
     }
     if lists.awaits_allow_list() {
         notes.push(
-            "An allow list has not loaded yet; until it has, blocked mail is deferred.".into(),
+            "An allow list or alias table has not loaded yet; until it has, blocked mail is deferred.".into(),
         );
     }
     Explanation {

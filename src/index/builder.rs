@@ -69,6 +69,11 @@ impl<'a> Builder<'a> {
         summary.has_sha1_keys = self.options.sha1_keys;
         layout.add(Kind::Summary, 0, &serde_json::to_vec(&summary).map_err(io::Error::other)?)?;
         layout.add(Kind::Patterns, 0, &pattern_rows(&mut fed.patterns))?;
+        if !fed.recipients.is_empty() {
+            let mut sorted: Vec<_> = fed.recipients.drain().map(u64::to_be_bytes).collect();
+            sorted.sort_unstable();
+            layout.add(Kind::Recipients, 0, sorted.as_flattened())?;
+        }
         for (attribute, filter) in self.hopper.attribute_filters.finish().enumerate() {
             if let Some(filter) = filter? {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;

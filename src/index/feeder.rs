@@ -1,5 +1,6 @@
 //! Filing records under their slots, from many threads at once.
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -8,7 +9,7 @@ use super::attributes::{AttributeFilters, Batch};
 use super::part::put_spilled;
 use super::record::mark_as_sha1_copy;
 use super::{Contents, EntryKind, Lookup, Record, ScopeKey};
-use crate::address::Sha256Batch;
+use crate::address::{Key, Sha256Batch};
 use crate::entry::{Conditions, Field, Target};
 use crate::parallel::lock;
 use crate::spill::{Spill, SpillWriter};
@@ -28,6 +29,8 @@ pub struct Fed {
     pub records: u64,
     pub contents: Contents,
     pub patterns: Vec<Record<'static>>,
+    /// The fingerprints of the recipients for which [`super::Table::names_recipient`] holds.
+    pub recipients: HashSet<u64>,
 }
 
 impl Hopper {
@@ -68,6 +71,13 @@ impl<'a> Feeder<'a> {
         self.filer.fed.entries += 1;
         self.filer.fed.contents.add(EntryKind::of(entry));
         record.encode(&mut self.encoded);
+        if entry.conditions != self.last_scope.0 {
+            let scope = ScopeKey::of(&entry.conditions);
+            self.last_scope = (entry.conditions.clone().into_owned(), scope);
+            if entry.conditions.recipient.as_ref().is_some_and(Key::has_other_delimiter) {
+                self.filer.fed.recipients.extend(scope.0[0].map(|fingerprint| fingerprint.0));
+            }
+        }
         let Target::Key(key, _) = &entry.target else {
             match Lookup::of(entry) {
                 Some(lookup) => self.filer.file(&lookup, &self.encoded[start..])?,
@@ -78,10 +88,6 @@ impl<'a> Feeder<'a> {
         };
         let end = self.encoded.len();
         self.hashes.push(key);
-        if entry.conditions != self.last_scope.0 {
-            self.last_scope =
-                (entry.conditions.clone().into_owned(), ScopeKey::of(&entry.conditions));
-        }
         self.waiting.push((entry.field, self.last_scope.1, start..end));
         if self.has_sha1_keys
             && let Some(lookup) = Lookup::of_sha1_copy(entry)
@@ -113,6 +119,7 @@ impl<'a> Feeder<'a> {
         all.records += fed.records;
         all.contents.merge(&fed.contents);
         all.patterns.extend(fed.patterns);
+        all.recipients.extend(fed.recipients);
         Ok(())
     }
 }

@@ -41,15 +41,15 @@ pub enum Kind {
     Patterns = 5,
     Slots = 6,
     AttributeFilter = 7,
+    Recipients = 8,
 }
 
 impl Kind {
-    const KNOWN: std::ops::RangeInclusive<u16> =
-        Self::Summary as u16..=Self::AttributeFilter as u16;
+    const KNOWN: std::ops::RangeInclusive<u16> = Self::Summary as u16..=Self::Recipients as u16;
 
     /// Whether verdicts would be wrong for a reader that ignored it.
     fn is_required(self) -> bool {
-        !matches!(self, Self::Slots | Self::AttributeFilter)
+        !matches!(self, Self::Slots | Self::AttributeFilter | Self::Recipients)
     }
 }
 

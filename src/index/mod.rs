@@ -1,6 +1,7 @@
 //! The file on disk: filters to hold in memory, and the exact table that confirms their hits.
 //! `docs/index-format.md` describes its bytes.
 
+mod alias;
 mod attributes;
 mod block;
 mod builder;
@@ -17,6 +18,7 @@ mod table;
 
 use std::io;
 
+pub use alias::{Alias, AliasKind};
 pub use builder::{BuildOptions, Builder, DuplicateObserver, MAX_RECORDS_PER_SLOT};
 pub use contents::{
     Contents, EntryKind, FieldContents, Form, PrefixLength, RecipientKind, ScopeKind,

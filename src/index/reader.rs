@@ -18,7 +18,7 @@ use super::block::{Position, Seal, for_each_record};
 use super::layout::{Kind, Layout, Section};
 use super::record::is_sha1_copy;
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
-use crate::address::Fingerprint;
+use crate::address::{Fingerprint, Key};
 use crate::filter::Filter;
 use crate::parallel;
 use crate::wait::Wait;
@@ -35,6 +35,8 @@ pub struct Index {
     patterns: Vec<Record<'static>>,
     attribute_filters: [Option<Filter>; Lookup::ATTRIBUTES],
     parts: Box<[OnceLock<Part>]>,
+    /// Read when first needed, which is never while the only delimiter is `+`.
+    recipients: OnceLock<Vec<u8>>,
     has_failed: AtomicBool,
 }
 
@@ -88,6 +90,7 @@ impl Index {
             patterns,
             attribute_filters,
             parts,
+            recipients: OnceLock::new(),
             has_failed: false.into(),
         })
     }
@@ -118,6 +121,11 @@ impl Index {
     /// Whether a look-up has met damage or a failed read.
     pub fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
+    }
+
+    fn failed(&self, error: IndexError) -> FetchError {
+        self.has_failed.store(true, Relaxed);
+        FetchError::Failed(error.to_string())
     }
 
     /// Reads and verifies every filter and directory, after which no miss touches the disk.
@@ -269,6 +277,19 @@ impl Table for Index {
         !scope.0.into_iter().zip(&self.attribute_filters[1..]).any(rules_out)
     }
 
+    fn names_recipient(&self, mailbox: &Key, wait: Wait) -> Result<bool, FetchError> {
+        let Some(section) = self.layout.optional(Kind::Recipients, 0) else { return Ok(false) };
+        let sorted = match (self.recipients.get(), wait) {
+            (Some(sorted), _) => sorted,
+            (None, Wait::Never) => return Err(FetchError::WouldBlock),
+            (None, Wait::Allowed) => {
+                let bytes = section.read(&self.file).map_err(|error| self.failed(error.into()))?;
+                self.recipients.get_or_init(|| bytes)
+            }
+        };
+        Ok(sorted.as_chunks().0.binary_search(&mailbox.fingerprint().0.to_be_bytes()).is_ok())
+    }
+
     fn prefetch(&self, lookup: &Lookup) {
         let position = Position::of(lookup.slot.0, self.layout.part_bits);
         self.parts[position.part].get().inspect(|part| part.filter.prefetch(position.within_part));
@@ -289,10 +310,7 @@ impl Table for Index {
         match self.read_slot(slot.0, wait, visit) {
             Ok(true) => Ok(()),
             Ok(false) => Err(FetchError::WouldBlock),
-            Err(error) => {
-                self.has_failed.store(true, Relaxed);
-                Err(FetchError::Failed(error.to_string()))
-            }
+            Err(error) => Err(self.failed(error)),
         }
     }
 

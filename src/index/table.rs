@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Contents, Lookup, Record, ScopeKey};
-use crate::address::Fingerprint;
+use crate::address::{Fingerprint, Key};
 use crate::wait::Wait;
 
 #[derive(Debug)]
@@ -24,6 +24,11 @@ pub trait Table: Send + Sync {
     /// False only if no record that has a slot has these conditions.
     fn may_hold_scope(&self, _scope: &ScopeKey) -> bool {
         true
+    }
+
+    /// Whether some entry has just this `recipient=`, for which [`Key::has_other_delimiter`] holds.
+    fn names_recipient(&self, _mailbox: &Key, _wait: Wait) -> Result<bool, FetchError> {
+        Ok(false)
     }
 
     /// Starts to fetch the memory that [`Self::may_hold`] will read.

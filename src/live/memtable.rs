@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::plan::MAX_ENTRY_BYTES;
 use super::row::Row;
 use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
 use super::{LiveError, Moment};
 use crate::action::Action;
-use crate::address::Fingerprint;
+use crate::address::{Fingerprint, Key};
 use crate::entry::{Effect, Entry, Field, FieldSet};
 use crate::filter::GrowingBloom;
 use crate::index::{Contents, EntryKind, FetchError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
@@ -28,6 +30,8 @@ const LAST_MINUTE: u32 = (1 << MINUTE_BITS) - 1;
 #[derive(Clone)]
 pub struct MemTable {
     records: SlotMap,
+    /// For [`Table::names_recipient`]: under each recipient, the expiry and a hash of its records.
+    recipients: SlotMap,
     /// Shared with older memtables, to which more keys are only more false hits.
     filter: Arc<GrowingBloom>,
     /// How many more keys the filter takes.
@@ -53,6 +57,7 @@ pub struct Edits {
     now: Moment,
     with_slot: Delta,
     sha1_copies: Delta,
+    recipients: Delta,
     slotless: Delta,
     /// Where recipients have got more patterns.
     pattern_slots: BTreeSet<u64>,
@@ -67,8 +72,18 @@ enum Direction {
 
 impl Edits {
     pub fn new(sha1_keys: bool, now: Moment) -> Self {
-        let (with_slot, sha1_copies, slotless, pattern_slots, encoded) = Default::default();
-        Self { sha1_keys, now, with_slot, sha1_copies, slotless, pattern_slots, encoded }
+        let (with_slot, sha1_copies, recipients, slotless, pattern_slots, encoded) =
+            Default::default();
+        Self {
+            sha1_keys,
+            now,
+            with_slot,
+            sha1_copies,
+            recipients,
+            slotless,
+            pattern_slots,
+            encoded,
+        }
     }
 
     pub fn put(&mut self, row: &Row) {
@@ -97,10 +112,11 @@ impl Edits {
     fn file_record(&mut self, record: &Record, direction: Direction) {
         self.encoded.clear();
         record.encode(&mut self.encoded);
-        let push = |delta: &mut Delta, slot| match direction {
-            Direction::In => delta.put.push(slot, &self.encoded),
-            Direction::Out => delta.taken.push(slot, &self.encoded),
+        let push_bytes = |delta: &mut Delta, slot, bytes: &[u8]| match direction {
+            Direction::In => delta.put.push(slot, bytes),
+            Direction::Out => delta.taken.push(slot, bytes),
         };
+        let push = |delta: &mut Delta, slot| push_bytes(delta, slot, &self.encoded);
         let (entry, lookup) = (&record.entry, Lookup::of(&record.entry));
         match lookup {
             Some(lookup) => push(&mut self.with_slot, lookup.slot.0),
@@ -110,6 +126,11 @@ impl Edits {
             && let Some(copy) = Lookup::of_sha1_copy(entry)
         {
             push(&mut self.sha1_copies, copy.slot.0);
+        }
+        if let Some(key) = entry.conditions.recipient.as_ref().filter(|it| it.has_other_delimiter())
+        {
+            let words = [record.line, xxh3_64(&self.encoded)].map(u64::to_be_bytes);
+            push_bytes(&mut self.recipients, key.fingerprint().0, words.as_flattened());
         }
         if direction == Direction::In && entry.pattern().is_some() {
             self.pattern_slots.extend(lookup.map(|lookup| lookup.slot.0));
@@ -139,6 +160,7 @@ impl MemTable {
     pub(super) fn empty(sha1_keys: bool, generation: u64, as_of: Moment) -> Self {
         Self {
             records: SlotMap::new(),
+            recipients: SlotMap::new(),
             filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
             room: LEAST_CAPACITY,
             slotless: Bucket::default(),
@@ -181,6 +203,7 @@ impl MemTable {
             count(item, change);
         });
         next.records.apply(&edits.sha1_copies, &mut |_, _| {});
+        next.recipients.apply(&edits.recipients, &mut |_, _| {});
         if !edits.slotless.is_empty() {
             next.slotless = edits.slotless.applied_to(&self.slotless, &mut count);
         }
@@ -263,6 +286,12 @@ impl Table for MemTable {
 
     fn may_hold(&self, lookup: &Lookup) -> bool {
         self.filter.may_contain(lookup.slot.0)
+    }
+
+    fn names_recipient(&self, mailbox: &Key, _: Wait) -> Result<bool, FetchError> {
+        let items = self.recipients.get(mailbox.fingerprint().0);
+        let mut ends = items.filter_map(|it| Some(u64::from_be_bytes(*it.bytes().first_chunk()?)));
+        Ok(ends.any(|end| end == 0 || Moment::now().millis() < end))
     }
 
     fn fetch(

@@ -1,5 +1,6 @@
 //! The product as its users meet it. One test program, so that it links once.
 
+mod aliases;
 mod cases;
 mod cli;
 mod daemon;

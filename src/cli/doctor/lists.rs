@@ -67,7 +67,10 @@ pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
                 }
                 None => report.problem(
                     format!("list {name} has skipped lines ({count}), such as {first}"),
-                    "`bloomgate lint` shows each of them",
+                    match list.holds_aliases {
+                        true => "correct them; the daemon's log has more of them",
+                        false => "`bloomgate lint` shows each of them",
+                    },
                 ),
             }
         }

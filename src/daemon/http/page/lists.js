@@ -11,6 +11,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {string} source
  * @property {"block" | "allow"} kind
  * @property {string} action
+ * @property {boolean} holds_aliases
  * @property {keyof typeof STATES} state
  * @property {number} entries
  * @property {Record<string, Skipped>} skipped
@@ -68,7 +69,8 @@ function skippedLines({ name, skipped }) {
 
 /** @param {List} list */
 function row(list) {
-  const effect = list.kind === "allow" && list.action !== "log" ? "allow" : list.action;
+  const action = list.kind === "allow" && list.action !== "log" ? "allow" : list.action;
+  const effect = list.holds_aliases ? "aliases" : action;
   const size = `${count(list.entries)} ${list.entries === 1 ? "entry" : "entries"}`;
   return element(
     "li",

@@ -1,0 +1,75 @@
+//! The `[recipients]` section.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::checks::{one_or_several, parse_each};
+use super::list::{ListSettings, Source};
+use crate::address::Key;
+use crate::compile::CompileOptions;
+use crate::engine::{ListKind, ListRules, RecipientRules};
+
+/// Postfix's types of table whose text lies at the path that names them.
+const TEXT_TABLES: [&str; 7] = ["hash", "btree", "lmdb", "cdb", "dbm", "sdbm", "texthash"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RecipientsSection {
+    delimiter: Option<String>,
+    #[serde(deserialize_with = "one_or_several")]
+    aliases: Vec<String>,
+    #[serde(deserialize_with = "one_or_several")]
+    local_domains: Vec<String>,
+    origin: Option<String>,
+}
+
+/// The text file of a table as Postfix names it, or the path itself. Nothing for a database.
+pub fn text_of_table(name: &str) -> Option<&str> {
+    let name = name.trim_start_matches("proxy:");
+    match name.split_once(':') {
+        Some((kind, path)) if !kind.contains('/') => TEXT_TABLES.contains(&kind).then_some(path),
+        _ => Some(name),
+    }
+}
+
+impl RecipientsSection {
+    pub fn rules(&self) -> Result<RecipientRules> {
+        let delimiter = self.delimiter.clone().unwrap_or(RecipientRules::default().delimiter);
+        ensure!(
+            delimiter.chars().all(|c| c.is_ascii_punctuation() && c != '@'),
+            "delimiter: {delimiter:?} must be punctuation other than @, without blanks, such as \"+-\"; write \"\" for none"
+        );
+        let domain = |text: &str| Ok(Key::domain(text)?.to_string());
+        Ok(RecipientRules {
+            delimiter,
+            local_domains: parse_each("local_domains", &self.local_domains, domain)?,
+            origin: parse_each("origin", self.origin.as_slice(), domain)?.pop(),
+        })
+    }
+
+    /// Each is loaded as a list is. It counts as an allow list, since allows are missed without it.
+    pub fn tables(&self, base: &Path, lists: &[ListSettings]) -> Result<Vec<ListSettings>> {
+        let mut taken: HashSet<_> = lists.iter().map(|it| it.rules.name.to_string()).collect();
+        parse_each("aliases", &self.aliases, |text| {
+            let Some(path) = text_of_table(text).filter(|path| !path.is_empty()) else {
+                anyhow::bail!(
+                    "only text files can be read; export the table to one, as lines of `alias@domain mailbox@domain`"
+                );
+            };
+            let path: std::path::PathBuf = base.join(path).components().collect();
+            let file = path.file_name().unwrap_or_default().to_string_lossy();
+            let stem = format!("aliases:{}", file.replace(char::is_control, "_"));
+            let numbered = (2..).map(|number| format!("{stem}-{number}"));
+            let mut names = std::iter::once(stem.clone()).chain(numbered);
+            let name = names.find(|name| taken.insert(name.clone())).expect("they do not end");
+            Ok(ListSettings {
+                rules: ListRules::new(&name, ListKind::Allow),
+                source: Source::Local(path),
+                compile: CompileOptions { holds_aliases: true, ..CompileOptions::default() },
+            })
+        })
+    }
+}
