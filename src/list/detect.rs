@@ -14,6 +14,8 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
     let lines = || text::kind_of_lines(head, name.is_table());
     Ok(match (options.format, name.format()) {
         (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,
+        // Read as lines, the rows would lose their owners and actions.
+        (Format::Auto, None) if options.columns.named().count() > 1 => Format::Csv,
         (Format::Auto | Format::Fingerprints, Some(format)) => format,
         (Format::Auto | Format::Fingerprints, None) => match lines() {
             Format::Plain if name.is_rspamd_map_of(options.fields) => Format::Rspamd,

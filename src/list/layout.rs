@@ -125,7 +125,9 @@ impl Layout {
         for (at, title) in layout.titles.iter().enumerate() {
             layout.meanings[at] = layout.meaning_of(title);
         }
-        for (name, meaning) in layout.columns.named().filter(|_| may_guess && width > 0) {
+        // JSON objects may lack an optional field, and `sender` may name their array.
+        let must_exist = |it| may_guess || matches!(it, Meaning::Recipient | Meaning::Action);
+        for (name, meaning) in layout.columns.named().filter(|it| width > 0 && must_exist(it.1)) {
             if !layout.titles.iter().any(|title| is_same_title(name, title)) {
                 let number = name.parse().ok().filter(|number| (1..=width).contains(number));
                 let missing = || Fault::NoColumn(Problem::excerpt(name), layout.describe(0..width));

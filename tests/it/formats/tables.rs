@@ -195,6 +195,11 @@ fn what_is_not_understood_is_refused_until_columns_explains_it() {
         }
         assert_reads(table, &columns(explanation), entries, &[]);
     }
+    for (name, text) in printed("email,for\na@x.test,ann@own.test") {
+        let error = try_read(name, text, &columns("sender=email,recipient=fro")).unwrap_err();
+        assert!(error.contains("no column \"fro\""), "{error}");
+    }
+    assert!(try_read("dump", "a@x.test\n", &columns("sender=1,recipient=2")).is_err());
     let mixed = "email,list\na@x.test,white\nb@x.test,grey";
     assert_refused("dump.csv", mixed, "\"grey\"");
     assert_reads(mixed, &columns("sender=email"), &["a@x.test OK"], &["type is unknown"]);
