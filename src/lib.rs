@@ -22,6 +22,7 @@ pub mod index;
 pub mod list;
 pub mod pattern;
 pub mod verdict;
+pub mod verify;
 
 pub mod compile;
 pub mod live;

@@ -2,6 +2,7 @@
 //!
 //! List entries and queries go through the same functions here, so the two cannot drift apart.
 
+mod alignment;
 mod canonical;
 mod hash;
 mod header;
@@ -15,6 +16,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+pub use alignment::are_aligned;
 pub use canonical::{canonical_domain, fold_case};
 pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;

@@ -8,8 +8,12 @@ impl Catalog {
     /// Waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let generation = self.current();
-        let mut explanation =
-            explain(&generation.lists, question, generation.settings.live.rules())?;
+        let mut explanation = explain(
+            &generation.lists,
+            question,
+            generation.settings.live.rules(),
+            &generation.settings.verifier,
+        )?;
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());

@@ -43,7 +43,10 @@ impl Series {
     pub(super) fn continued(self: Arc<Self>, next: Arc<Generation>) -> Arc<Self> {
         let last = self.latest();
         let (now, before) = (next.lists.needs(), last.lists.needs());
-        if now.helo && !before.helo || now.stage() > before.stage() {
+        if now.helo && !before.helo
+            || now.signatures && !before.signatures
+            || now.stage() > before.stage()
+        {
             return Self::starting_with(next);
         }
         self.0.store(next);

@@ -14,7 +14,7 @@ use super::setup::Setup;
 use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
 use crate::engine::{ListKind, ListRules};
-use crate::entry::{Effect, Entry, Pattern, Reach, Target};
+use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target, Verified};
 use crate::index::{Index, IndexError, Record, Table};
 use crate::parallel::{self, Crew, Turns};
 
@@ -184,12 +184,16 @@ fn fits_binary(entry: &Entry) -> bool {
 }
 
 impl Exported {
-    /// The entries of an allow list must still allow when they are read as a block list.
-    fn with_own_effect<'a>(&self, entry: Entry<'a>) -> Entry<'a> {
-        match (self.rules.kind, &entry.effect) {
-            (ListKind::Allow, Effect::Listed) => Entry { effect: Effect::Allow, ..entry },
-            _ => entry,
+    /// The entries of an allow list must still allow when they are read as a block list, and
+    /// those that need proof must still need it.
+    fn with_own_effect<'a>(&self, mut entry: Entry<'a>) -> Entry<'a> {
+        if (self.rules.kind, &entry.effect) == (ListKind::Allow, &Effect::Listed) {
+            entry.effect = Effect::Allow;
         }
+        if self.rules.needs_proof && entry.field == Field::Sender && entry.effect == Effect::Allow {
+            entry.conditions.verified.get_or_insert(Verified::Yes);
+        }
+        entry
     }
 }
 

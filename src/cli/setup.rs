@@ -108,6 +108,7 @@ impl ReadFlags {
     pub fn options(&self) -> ReadOptions {
         ReadOptions {
             is_allow_list: false,
+            needs_proof: false,
             format: self.format,
             column: self.column.clone(),
             columns: self.columns.clone().unwrap_or_default(),

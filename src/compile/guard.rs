@@ -8,7 +8,9 @@ use std::fmt;
 
 use crate::action::{Action, Reply};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
-use crate::entry::{Effect, Entry, Field, Network, Pattern, Reach, Syntax, Target};
+use crate::entry::{
+    Conditions, Effect, Entry, Field, Network, Pattern, Reach, Syntax, Target, Verified,
+};
 use crate::pattern::{self, PatternSet};
 use networks::{NON_ROUTABLE, NetworkSet};
 
@@ -149,7 +151,8 @@ impl Guard {
         // Under a condition, even `*` is what somebody meant.
         let is_narrowed = match entry.target {
             Target::Anyone => entry.conditions.recipient.is_some(),
-            _ => !entry.conditions.is_empty(),
+            _ if entry.conditions.verified == Some(Verified::No) => true,
+            _ => !entry.conditions.has_scope_of(&Conditions::default()),
         };
         if is_narrowed { None } else { self.victim(entry, Author::Site) }
     }
@@ -272,6 +275,7 @@ impl Guard {
 #[inline]
 pub fn field_of(entry: &Entry) -> Field {
     match entry.target {
+        _ if entry.conditions.verified.is_some() => entry.field,
         Target::Anyone if entry.conditions.client.is_some() => Field::Client,
         Target::Anyone if entry.conditions.helo.is_some() => Field::Helo,
         _ => entry.field,

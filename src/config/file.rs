@@ -1,5 +1,6 @@
 //! The settings as they are written, and their checks.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::compile::guard::Guard;
 use crate::engine::{Exemptions, OnError, SiteRules};
 use crate::entry::{Conditions, Field, Target};
 use crate::filter::{FilterKind, FilterSpec};
+use crate::verify::Verifier;
 
 pub const DEFAULT_TAG_HEADER: &str = "X-Bloomgate";
 
@@ -41,6 +43,13 @@ pub struct SettingsFile {
     dns: DnsSettings,
     http: HttpSettings,
     live: LiveSettings,
+    verify: VerifySection,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct VerifySection {
+    resolver: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -124,7 +133,22 @@ impl SettingsFile {
             dns: self.dns,
             http: self.http,
             live: self.live,
+            verifier: self.verify.into_verifier()?,
         })
+    }
+}
+
+impl VerifySection {
+    fn into_verifier(self) -> Result<Verifier> {
+        let parse = |text: String| {
+            let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
+            address.ok().with_context(|| {
+                format!(
+                    "verify.resolver: {text:?} is no IP address; write one such as 127.0.0.1:53"
+                )
+            })
+        };
+        Ok(Verifier::new(self.resolver.map(parse).transpose()?))
     }
 }
 

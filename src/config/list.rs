@@ -65,6 +65,7 @@ pub struct ListSection {
     action: Option<Action>,
     reply: Option<String>,
     r#final: bool,
+    verified: bool,
     headers: Option<Vec<Arc<str>>>,
     recipients: Option<Vec<String>>,
     #[serde(deserialize_with = "choice")]
@@ -181,6 +182,7 @@ impl ListSection {
                     .as_deref()
                     .map_or(Ok(Reply::default()), |text| parse_reply(text, action))?,
                 is_final: self.r#final,
+                needs_proof: self.verified,
                 headers: self.headers,
                 recipients,
                 protected: (!is_trusted).then(|| Protected::new(defaults.protect)),
@@ -194,6 +196,7 @@ impl ListSection {
                     columns: self.columns,
                     fields: self.field,
                     is_allow_list: self.kind == ListKind::Allow,
+                    needs_proof: self.verified,
                 },
                 filter,
                 sha1_keys: defaults.sha1_keys,

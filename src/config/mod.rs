@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use crate::address::Key;
 use crate::compile::guard::Guard;
 use crate::engine::SiteRules;
+use crate::verify::Verifier;
 
 pub use dns::DnsSettings;
 pub use feed::FeedSettings;
@@ -52,6 +53,7 @@ pub struct Settings {
     pub dns: DnsSettings,
     pub http: HttpSettings,
     pub live: LiveSettings,
+    pub verifier: Verifier,
 }
 
 impl Settings {

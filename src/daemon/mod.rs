@@ -21,10 +21,14 @@ use std::sync::Arc;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
-use crate::catalog::{Catalog, Status};
+use crate::address::Address;
+use crate::catalog::{Catalog, Generation, Status};
 use crate::explain::{Explanation, Question, QuestionError};
+use crate::mail::Mail;
 use crate::parallel;
 use crate::split::SplitMemory;
+use crate::verdict::Decision;
+use crate::verify::Prover;
 use crate::wait::{Wait, WouldBlock};
 
 pub use run::run;
@@ -84,6 +88,26 @@ impl Shared {
         let note = |fleet| format!("Other nodes' live entries may be missing here; {fleet}.");
         explanation.notes.extend(fleet.map(note));
         Ok(explanation)
+    }
+
+    /// The verdict for one recipient, after the checks of the sender that it takes.
+    #[inline]
+    pub async fn decide(
+        &self,
+        generation: &Generation,
+        mail: &Mail<'_>,
+        recipient: Option<&Address<'_>>,
+        prover: &mut Prover,
+    ) -> Decision {
+        loop {
+            let proven = prover.with_proof(mail);
+            let decision =
+                self.look_up(|wait| generation.lists.decide(&proven, recipient, wait)).await;
+            if decision.wanted.is_empty() {
+                return decision;
+            }
+            Box::pin(prover.seek(decision.wanted, mail, &generation.settings.verifier)).await;
+        }
     }
 
     /// Runs a look-up in place, and again off the async workers if it would take long.

@@ -5,16 +5,16 @@ use std::cmp::Reverse;
 use super::list::List;
 use super::trace::{Reason, Role};
 use crate::address::Address;
-use crate::entry::{Conditions, Network};
+use crate::entry::{Conditions, Network, Verified};
 use crate::index::Record;
-use crate::mail::Fact;
+use crate::mail::{Fact, Value};
 
 /// Every order here is the derived one: earlier fields weigh more, and later variants are higher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub tier: Tier,
     pub specificity: Specificity,
-    /// How many of `client=` and `helo=` it has.
+    /// How many of `client=`, `helo=` and `verified=` it has.
     conditions: u8,
     /// The prefix length in its `client=`.
     pub client_prefix: Option<u8>,
@@ -76,17 +76,24 @@ impl Specificity {
 
 impl Rank {
     pub fn new(tier: Tier, specificity: Specificity, conditions: &Conditions) -> Self {
-        let Conditions { client, helo, .. } = conditions;
+        let Conditions { client, helo, verified, .. } = conditions;
         Self {
             tier,
             specificity,
-            conditions: u8::from(client.is_some()) + u8::from(helo.is_some()),
+            conditions: u8::from(client.is_some())
+                + u8::from(helo.is_some())
+                + u8::from(verified.is_some()),
             client_prefix: client.map(|network| network.prefix_len()),
         }
     }
 
     pub fn with(self, specificity: Specificity) -> Self {
         Self { specificity, ..self }
+    }
+
+    /// Counts a `verified=`, which is not part of the scope that an entry is filed under.
+    pub fn with_verified(self, has_it: bool) -> Self {
+        Self { conditions: self.conditions + u8::from(has_it), ..self }
     }
 }
 
@@ -103,6 +110,15 @@ pub struct Candidate<'a> {
     pub set_aside: Option<Reason>,
     /// How many steps the trace had when it was found.
     pub step: usize,
+    /// Whether it counts shows only at the end of the message.
+    pub is_pending: bool,
+}
+
+impl Candidate<'_> {
+    /// Its own `verified=`, or else the one that its list gives it.
+    pub fn verified(&self) -> Option<Verified> {
+        self.list.verified(&self.record.entry)
+    }
 }
 
 /// A failed read, with the highest rank of what it might have found.
@@ -121,4 +137,15 @@ pub struct Matches<'a> {
     pub inner: Option<Address<'static>>,
     pub candidates: Vec<Candidate<'a>>,
     pub failed_reads: Vec<FailedRead<'a>>,
+}
+
+impl Matches<'_> {
+    /// Of the sender that was looked up.
+    pub fn domain(&self) -> Option<&str> {
+        match (&self.inner, &self.fact.value) {
+            (Some(address), _) | (_, Value::Address(address)) => Some(address.domain()),
+            (_, Value::Domain(name)) => Some(name),
+            _ => None,
+        }
+    }
 }

@@ -1,10 +1,11 @@
 //! The flow of a decision. Every protocol and command comes through here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 
 use super::candidate::{Matches, RecipientRank};
 use super::disposition::{MessageDecision, RecipientGroup};
+use super::evidence::{Evidence, Truth};
 use super::list::List;
 use super::list_set::ListSet;
 use super::probe::for_each_key;
@@ -12,9 +13,9 @@ use super::recipient::{Recipient, Route};
 use super::resolve::{Resolution, resolve};
 use super::scope::Scopes;
 use super::search::Search;
-use super::trace::Step;
+use super::trace::{Reason, Role, Step};
 use crate::address::{Address, Digest, Sha256Batch};
-use crate::entry::{Entry, Field, FieldSet};
+use crate::entry::{Entry, Field, FieldSet, Verified};
 use crate::index::Lookup;
 use crate::mail::{Fact, Mail, Value};
 use crate::verdict::Decision;
@@ -132,9 +133,16 @@ impl ListSet {
         fields.insert(Field::Sender);
         let found = self.look_up(&mut search, mail, fields).expect("it may wait");
         let mut steps = search.trace.unwrap_or_default();
-        for one in found.iter().flat_map(|matches| &matches.candidates).rev() {
+        let evidence = Evidence::new(mail, &self.site);
+        let all = found.iter().flat_map(|of| of.candidates.iter().map(move |one| (of, one)));
+        for (of, one) in all.rev() {
             let citation = one.list.cite(&one.record);
-            let step = match one.set_aside.clone() {
+            let for_want_of_proof = match (evidence.holds(of, one), one.verified()) {
+                (Truth::No, Some(Verified::No)) => Some(Reason::NoForgery),
+                (Truth::No, _) => Some(Reason::Unproven),
+                _ => None,
+            };
+            let step = match one.set_aside.clone().or(for_want_of_proof) {
                 Some(reason) => Step::SetAside { citation, reason },
                 None => Step::Match { citation, role: one.role },
             };
@@ -216,6 +224,31 @@ impl ListSet {
         let mut groups: Vec<_> = alike.into_iter().map(group).collect();
         groups.sort_by_key(|group| group.recipients.first().copied());
         Ok(MessageDecision { groups })
+    }
+
+    /// The domains of those senders whose proof could bear on the verdict for one of these
+    /// recipients, whatever else the mail holds.
+    pub fn domains_to_prove<'r>(
+        &self,
+        mail: &Mail,
+        recipients: impl Iterator<Item = &'r Address<'r>>,
+        wait: Wait,
+    ) -> Result<HashSet<String>, WouldBlock> {
+        let differ = self.needs().by_recipient.contains(Field::Sender);
+        let mut domains = HashSet::new();
+        for recipient in recipients.filter(|_| differ).map(Some).chain([None]) {
+            for route in self.expand(recipient, wait, None)?.routes() {
+                let scopes = Scopes::new(self, &mail.client, route);
+                let search = &mut Search::new(self, &scopes, wait);
+                for of in self.look_up(search, mail, FieldSet::of(Field::Sender))? {
+                    let mut counting = of.candidates.iter().filter(|one| one.set_aside.is_none());
+                    if counting.any(|one| one.role == Role::Allow || one.verified().is_some()) {
+                        domains.extend(of.domain().map(String::from));
+                    }
+                }
+            }
+        }
+        Ok(domains)
     }
 
     /// Whether nothing at all could block mail of this client for these recipients.

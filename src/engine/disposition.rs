@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::action::Action;
-use crate::verdict::{Decision, Hit, Verdict};
+use crate::verdict::{Checks, Decision, Hit, Verdict};
 
 /// Equal for two verdicts if one reply and one copy of the message can serve both. It is the same
 /// on every node.
@@ -58,6 +58,11 @@ pub enum Disposition<'a> {
 }
 
 impl MessageDecision {
+    /// The checks that could change it for some recipient.
+    pub fn wanted(&self) -> Checks {
+        self.groups.iter().map(|group| group.decision.wanted).fold(Checks::NONE, Checks::with)
+    }
+
     pub fn disposition(&self) -> Disposition<'_> {
         let verdicts = || self.groups.iter().map(|group| group.decision.verdict());
         let first = verdicts().next().unwrap_or(Verdict::Pass);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rules::{ListKind, ListRules};
 use super::trace::Role;
 use crate::action::Action;
-use crate::entry::{Effect, Entry, Field, FieldSet, Pattern, Target};
+use crate::entry::{Effect, Entry, Field, FieldSet, Pattern, Target, Verified};
 use crate::index::{FieldContents, Form, Record, Table};
 use crate::pattern::{PatternError, PatternSet};
 use crate::verdict::Citation;
@@ -137,12 +137,20 @@ impl List {
         all.filter(|&action| action != Action::Log && !self.rules.only_logs())
     }
 
-    pub(super) fn role_of(&self, effect: &Effect) -> Role {
+    pub fn role_of(&self, effect: &Effect) -> Role {
         match (effect, self.rules.kind) {
             (Effect::Stop, _) => Role::Stop,
             (Effect::Allow, _) | (Effect::Listed, ListKind::Allow) => Role::Allow,
             _ => Role::Block,
         }
+    }
+
+    /// The entry's own `verified=`, or else the one that the list gives its sender allows.
+    pub fn verified(&self, entry: &Entry) -> Option<Verified> {
+        let needs_proof = self.rules.needs_proof
+            && entry.field == Field::Sender
+            && self.role_of(&entry.effect) == Role::Allow;
+        entry.conditions.verified.or(needs_proof.then_some(Verified::Yes))
     }
 
     pub fn cite(&self, record: &Record) -> Citation {

@@ -1,13 +1,15 @@
 //! The one place where a verdict is made. `docs/verdicts.md` states the rules.
 //!
 //! `decide` has the flow, and `recipient` finds the mailboxes that an address leads to.
-//! For each fact, `probe` says where to look and `search` reads what is
-//! there; `resolve` then applies the rules, and `disposition` combines the recipients of a message.
+//! For each fact, `probe` says where to look and `search` reads what is there. `resolve` then
+//! applies the rules, asking `evidence` who is proven, and `disposition` combines the recipients
+//! of a message.
 
 mod candidate;
 mod counters;
 mod decide;
 mod disposition;
+mod evidence;
 mod list;
 mod list_set;
 mod needs;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::list::List;
 use super::rules::{ListKind, SiteRules};
 use crate::action::Action;
-use crate::entry::{Field, FieldSet, Stage};
+use crate::entry::{Field, FieldSet, Stage, Verified};
 use crate::index::Form;
 use crate::mail::Selection;
 
@@ -24,13 +24,16 @@ pub struct Needs {
     pub helo: bool,
     /// Some verdict can be a tag.
     pub tags: bool,
+    /// A DKIM signature can bear on a verdict. That takes the headers as sent, and perhaps the body.
+    pub signatures: bool,
 }
 
 impl Needs {
     /// The last stage that has anything to say.
     pub fn stage(&self) -> Stage {
         // Forged tags are found among the headers.
-        let reads_headers = self.tags || !self.selection.sender_headers.is_empty();
+        let reads_headers =
+            self.tags || self.signatures || !self.selection.sender_headers.is_empty();
         let least = if reads_headers { Stage::Headers } else { Stage::Envelope };
         self.selection.fields.iter().map(Field::stage).fold(least, Stage::max)
     }
@@ -44,20 +47,27 @@ impl Needs {
             || fields.contains(Field::Client)
             || scopes().any(|scope| scope.client.is_some());
         self.helo |= fields.contains(Field::Helo) || scopes().any(|scope| scope.helo);
+        let senders = list.contents(Field::Sender);
+        let judges_content = fields.iter().any(|field| field.stage() > Stage::Envelope);
+        let asks_for_dkim =
+            list.rules.needs_proof || senders.verified.iter().any(|&how| how != Verified::Spf);
+        self.signatures |= judges_content || asks_for_dkim;
+        self.client_address |= list.rules.needs_proof || !senders.verified.is_empty();
         let headers = sender_headers(list, site);
+        let blocks_in_headers = !headers.is_empty() || senders.verified.contains(&Verified::No);
         for field in
             fields.iter().filter(|&field| !site.dry_run && list.actions(field).next().is_some())
         {
             self.can_block = true;
             self.tags |= list.actions(field).any(|action| action == Action::Tag);
-            self.enforced.extend((field != Field::Sender || !headers.is_empty()).then_some(field));
+            self.enforced.extend((field != Field::Sender || blocks_in_headers).then_some(field));
         }
         for name in headers {
             self.selection.add_sender_header(name);
         }
-        // An allowed From can lift these blocks.
-        let senders = list.contents(Field::Sender);
-        if fields.iter().any(|field| field.stage() > Stage::Envelope)
+        // An allowed From can lift these blocks, and forgeries are found there.
+        if judges_content
+            || asks_for_dkim
             || senders.forms.meets(Form::ANYONE.with(Form::RECIPIENT_PATTERN))
                 && senders.names_recipients()
             || list.table.patterns().iter().any(|record| record.entry.is_catch_all())

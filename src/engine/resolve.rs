@@ -1,26 +1,33 @@
 //! The rules: which matching entries count, which blocks stand, and which of those decides.
 //! Nothing here reads a list.
 
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use super::candidate::{Candidate, FailedRead, Matches, Rank, RecipientRank, Specificity};
+use super::evidence::{Evidence, Gap, Truth};
 use super::list::List;
 use super::list_set::ListSet;
 use super::rules::{FORWARDING_HEADERS, OnError, SiteRules};
 use super::trace::{Reason, Role};
 use crate::action::Action;
 use crate::address::Address;
-use crate::entry::{Effect, Field, Pattern, Target};
+use crate::entry::{Effect, Field, Pattern, Target, Verified};
 use crate::mail::{Fact, Mail, Value};
-use crate::verdict::{Citation, Decision, Exemption, Finding, Hit, Origin, Outcome, Unknown};
+use crate::verdict::{
+    Checks, Citation, Decision, Exemption, Finding, Hit, Origin, Outcome, Unknown,
+};
 
 /// The hits of a mail, before exemptions and before one of them is chosen.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Resolution {
     /// Each with what has cancelled it, unless it stands.
     hits: Vec<(Hit, Option<Outcome>)>,
-    /// The cause of a failed read that may have hidden a block or an allow.
-    failed_read: Option<String>,
+    /// What may have hidden a block or an allow: a failed read, or a check without an answer.
+    doubt: Option<String>,
+    wanted: Checks,
 }
 
 impl Candidate<'_> {
@@ -50,11 +57,14 @@ impl Matches<'_> {
                 other.list.is(one.list)
                     && other.record.source == one.record.source
                     && other.record.entry.conditions == one.record.entry.conditions
+                    && other.verified() == one.verified()
             };
             let reason = if one.set_aside.is_some() {
                 continue;
             } else if one.role == Role::Allow && self.fact.origin == Origin::ReverseDns {
                 Some(Reason::UnconfirmedName)
+            } else if one.verified() == Some(Verified::No) && !self.fact.origin.is_from() {
+                Some(Reason::FromOnly)
             } else if one.is_ordered()
                 && let Some(first) =
                     first_regexes.iter().map(|&at| &self.candidates[at]).find(is_rival)
@@ -155,6 +165,7 @@ fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Re
     let (Field::Sender, Origin::Header(_)) = (fact.field, &fact.origin) else { return None };
     let entry = &one.record.entry;
     match (&one.list.rules.headers, &entry.effect) {
+        _ if entry.conditions.verified == Some(Verified::No) => None,
         (None, Effect::Access(action, _))
             if *action != Action::Tag && entry.conditions.recipient.is_none() =>
         {
@@ -167,12 +178,16 @@ fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Re
 }
 
 /// An allow or a `DUNNO` that may lift the blocks of other facts, or a failed read that may hide one.
-struct Exception<'r> {
+struct Exception<'r, 'e> {
     of: &'r Matches<'r>,
     list: &'r List,
     rank: Rank,
     is_dunno: bool,
     found: Result<&'r Candidate<'r>, &'r FailedRead<'r>>,
+    /// In any way.
+    is_proven: Truth<'e>,
+    /// In a way that is known at RCPT.
+    is_proven_early: Truth<'e>,
 }
 
 /// A block, or a failed read that may hide one.
@@ -184,16 +199,40 @@ struct Block<'r> {
     is_catch_all: bool,
 }
 
-struct Resolver<'r> {
-    mail: &'r Mail<'r>,
-    site: &'r SiteRules,
-    /// The mail comes from one of the site's own hosts, behind which nothing can be proven.
-    is_relayed: bool,
-    has_one_author: bool,
-    exceptions: Vec<Exception<'r>>,
+/// What to make of open questions of proof.
+#[derive(Clone, Copy, PartialEq)]
+enum Guess {
+    /// No entry holds that depends on one.
+    Nothing,
+    Allows,
+    Blocks,
+}
+
+/// A guess, and the questions that it has had to answer.
+#[derive(Clone, Copy)]
+struct Guessing<'g, 'e> {
+    guess: Guess,
+    gap: &'g Cell<Gap<'e>>,
+}
+
+impl<'e> Guessing<'_, 'e> {
+    fn takes(self, truth: Truth<'e>, role: Role) -> bool {
+        let Truth::Open(gap) = truth else { return truth != Truth::No };
+        self.gap.set(self.gap.get().with(gap));
+        self.guess == if role == Role::Block { Guess::Blocks } else { Guess::Allows }
+    }
+}
+
+struct Resolver<'r, 'e> {
+    evidence: &'r Evidence<'e>,
+    guessing: Guessing<'r, 'e>,
+    exceptions: Vec<Exception<'r, 'e>>,
 }
 
 /// The candidates must have been through [`Matches::set_aside`].
+///
+/// Where a question of proof is open, the mail is resolved under each guess. A check is wanted only
+/// if they differ.
 pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolution {
     for matches in &mut found {
         matches.candidates.retain(|one| one.set_aside.is_none());
@@ -202,35 +241,69 @@ pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolu
             .candidates
             .sort_by_key(|one| (Reverse(one.rank), one.record.source, one.record.line));
     }
-    let authors = mail.facts.iter().filter(|it| it.field == Field::Sender && it.origin.is_from());
-    let resolver = Resolver {
-        mail,
-        site,
-        is_relayed: mail.client.address.is_some_and(|address| site.is_relay(address)),
-        has_one_author: authors.count() == 1,
-        exceptions: if found.len() > 1 {
-            found.iter().flat_map(exceptions).collect()
-        } else {
-            Vec::new()
-        },
+    let (evidence, gap) = (Evidence::new(mail, site), Cell::default());
+    let under = |guess| resolve_under(&found, &evidence, Guessing { guess, gap: &gap });
+    let plain = under(Guess::Nothing);
+    if gap.get() == Gap::default() {
+        return plain;
+    }
+    let (mildest, strictest) = (under(Guess::Allows), under(Guess::Blocks));
+    plain.between(&mildest, &strictest, gap.get())
+}
+
+fn resolve_under<'e>(
+    found: &[Matches],
+    evidence: &Evidence<'e>,
+    guessing: Guessing<'_, 'e>,
+) -> Resolution {
+    let mut found = Cow::Borrowed(found);
+    if found.iter().flat_map(|of| &of.candidates).any(|one| one.verified().is_some()) {
+        for of in found.to_mut() {
+            let mut candidates = std::mem::take(&mut of.candidates);
+            candidates.retain_mut(|one| {
+                let truth = evidence.holds(of, one);
+                one.is_pending = truth == Truth::Later;
+                guessing.takes(truth, one.role)
+            });
+            of.candidates = candidates;
+        }
+    }
+    let exceptions = match found.len() {
+        ..=1 => Vec::new(),
+        _ => found.iter().flat_map(|of| exceptions(of, evidence)).collect(),
     };
-    let mut resolution = Resolution::default();
+    let (resolver, mut resolution) =
+        (Resolver { evidence, guessing, exceptions }, Resolution::default());
     found.iter().for_each(|matches| resolver.add(matches, &mut resolution));
     resolution
 }
 
 /// Those that no block of their own fact outranks. Anyone can forge an SRS wrapper.
-fn exceptions<'r>(of: &'r Matches<'r>) -> Vec<Exception<'r>> {
+fn exceptions<'r, 'e>(of: &'r Matches<'r>, evidence: &Evidence<'e>) -> Vec<Exception<'r, 'e>> {
     if !matches!(of.fact.field, Field::Sender | Field::Client) || of.inner.is_some() {
         return Vec::new();
     }
-    let blocks = || of.reached().filter(|one| one.role == Role::Block && !one.only_logs());
+    let blocks = || {
+        of.reached().filter(|one| one.role == Role::Block && !one.only_logs() && !one.is_pending)
+    };
     let candidates = of.reached().filter(|one| one.role != Role::Block);
     let candidates = candidates.map(|one| (one.list, one.rank, one.role == Role::Stop, Ok(one)));
     let failed_reads = (of.failed_reads.iter())
         .flat_map(|read| [false, true].map(|is_dunno| (read.list, read.rank, is_dunno, Err(read))));
+    let exception = |(list, rank, is_dunno, found): (_, Rank, _, Result<&'r Candidate, _>)| {
+        let own = found.ok().and_then(|one| one.record.entry.conditions.verified);
+        let by = |method| match own {
+            // `*` names no sender that could be proven.
+            None if rank.specificity == Specificity::Anyone => Truth::No,
+            _ if rank.client_prefix.is_some() || evidence.is_relayed => Truth::Yes,
+            _ => evidence.is(of, method),
+        };
+        let is_proven_early =
+            if own == Some(Verified::Dkim) { Truth::No } else { by(Verified::Spf) };
+        Exception { of, list, rank, is_dunno, found, is_proven: by(Verified::Yes), is_proven_early }
+    };
     (candidates.chain(failed_reads))
-        .map(|(list, rank, is_dunno, found)| Exception { of, list, rank, is_dunno, found })
+        .map(exception)
         .filter(|it| {
             // A `DUNNO` concerns its own list alone.
             let top_block = blocks().find(|block| !it.is_dunno || it.list.is(block.list));
@@ -239,7 +312,7 @@ fn exceptions<'r>(of: &'r Matches<'r>) -> Vec<Exception<'r>> {
         .collect()
 }
 
-impl<'r> Resolver<'r> {
+impl<'r, 'e> Resolver<'r, 'e> {
     /// Adds the most specific block of each list for one fact.
     fn add(&self, of: &'r Matches<'r>, resolution: &mut Resolution) {
         let mut failed_reads = of.failed_reads.iter().filter(|read| {
@@ -267,10 +340,13 @@ impl<'r> Resolver<'r> {
             let hidden_in = (failed_reads.clone().find(|read| read.rank >= one.rank))
                 .or_else(|| self.lifting(block).find_map(|exception| exception.found.err()));
             let outcome = match exception.or(lifted_by) {
+                Some(by) if by.is_pending && !one.only_logs() => Some(Outcome::Pending),
                 Some(by) if by.role == Role::Stop => Some(Outcome::Stopped(by.citation())),
                 Some(by) => Some(Outcome::Allowed(by.citation())),
                 None if one.only_logs() => Some(Outcome::DryRun),
-                None if is_catch_all && self.mail.awaits_headers => Some(Outcome::Pending),
+                None if one.is_pending || is_catch_all && self.evidence.mail.awaits_headers => {
+                    Some(Outcome::Pending)
+                }
                 None => hidden_in.map(|read| failed_read = Some(read)).map(|()| Outcome::Uncertain),
             };
             // A line that only logs shadows nothing, and neither does a catch-all that spares the mail.
@@ -281,20 +357,23 @@ impl<'r> Resolver<'r> {
             resolution.hits.push((hit, outcome));
         }
         let may_hide_block = |read: &&FailedRead| {
+            let finds_forgeries = of.fact.origin.is_from()
+                && read.list.contents(of.fact.field).verified.contains(&Verified::No);
             read.list.actions(of.fact.field).next().is_some()
-                && can_block_there(read.list, &of.fact, self.site)
+                && (finds_forgeries || can_block_there(read.list, &of.fact, self.evidence.site))
         };
         if let Some(read) = failed_read.or_else(|| failed_reads.find(may_hide_block)) {
-            resolution.failed_read = Some(format!("list {}: {}", read.list.rules.name, read.cause));
+            resolution.doubt = Some(format!("list {}: {}", read.list.rules.name, read.cause));
         }
     }
 
-    fn lifting(&self, block: Block<'r>) -> impl Iterator<Item = &Exception<'r>> {
+    fn lifting(&self, block: Block<'r>) -> impl Iterator<Item = &Exception<'r, 'e>> {
         self.exceptions.iter().filter(move |exception| self.lifts(exception, block))
     }
 
     /// Whether an exception for one fact cancels a block of another.
-    fn lifts(&self, &Exception { of, list, rank, is_dunno, .. }: &Exception, block: Block) -> bool {
+    fn lifts(&self, exception: &Exception<'r, 'e>, block: Block) -> bool {
+        let &Exception { of, list, rank, is_dunno, is_proven, is_proven_early, .. } = exception;
         if std::ptr::eq(of, block.of)
             || rank.tier < block.rank.tier
             || (is_dunno || list.rules.only_logs()) && !list.is(block.list)
@@ -302,9 +381,8 @@ impl<'r> Resolver<'r> {
             return false;
         }
         let (origin, specificity) = (&of.fact.origin, rank.specificity);
-        let is_proven =
-            specificity != Specificity::Anyone && (rank.client_prefix.is_some() || self.is_relayed);
-        let is_author = is_proven && origin.is_from() && self.has_one_author;
+        let takes = |truth| self.guessing.takes(truth, Role::Allow);
+        let is_author = || origin.is_from() && self.evidence.has_one_author && takes(is_proven);
         match (of.fact.field, block.of.fact.field) {
             (Field::Client, _) if *origin == Origin::ReverseDns => false,
             // A network and a host name cannot be ranked, so the exception wins as on a tie.
@@ -317,9 +395,11 @@ impl<'r> Resolver<'r> {
             (_, Field::Sender) => {
                 block.is_catch_all && (*origin == Origin::Envelope || origin.is_from())
             }
-            (_, Field::Client | Field::Helo) => is_proven && *origin == Origin::Envelope,
-            (_, Field::Name) => is_author && specificity.is_exact(),
-            (_, Field::Subject | Field::Header | Field::Link) => is_author,
+            (_, Field::Client | Field::Helo) => {
+                *origin == Origin::Envelope && takes(is_proven_early)
+            }
+            (_, Field::Name) => specificity.is_exact() && is_author(),
+            (_, Field::Subject | Field::Header | Field::Link) => is_author(),
         }
     }
 }
@@ -330,7 +410,54 @@ impl Resolution {
         for (_, outcome) in &mut self.hits {
             outcome.get_or_insert(Outcome::Uncertain);
         }
-        Self { failed_read: Some(cause.into()), ..self }
+        Self { doubt: Some(cause.into()), wanted: Checks::NONE, ..self }
+    }
+
+    fn standing(&self) -> impl Iterator<Item = &Hit> {
+        self.hits.iter().filter_map(|(hit, cancelled)| cancelled.is_none().then_some(hit))
+    }
+
+    /// The strongest action, and whether a failed read leaves it in doubt.
+    fn effect(&self) -> (Option<Action>, bool) {
+        let strongest = self.standing().map(|hit| hit.action).max();
+        (strongest, self.doubt.is_some() && strongest != Some(Action::Reject))
+    }
+
+    fn logged(&self) -> impl Iterator<Item = &Hit> {
+        self.hits.iter().filter_map(|(hit, it)| (*it == Some(Outcome::DryRun)).then_some(hit))
+    }
+
+    /// Keeps what is certain, given the resolutions under the two other guesses.
+    fn between(mut self, mildest: &Self, strictest: &Self, gap: Gap) -> Self {
+        let differs = self.effect() != mildest.effect() || self.effect() != strictest.effect();
+        // An entry that only logs is on trial, and must show what it would do.
+        let is_on_trial =
+            self.effect().0 != Some(Action::Reject) && !mildest.logged().eq(strictest.logged());
+        if differs || is_on_trial {
+            self.wanted = gap.unchecked;
+        }
+        let error = gap.error.filter(|_| differs && gap.unchecked.is_empty());
+        let outcome = match error {
+            Some(_) => Outcome::Uncertain,
+            None if differs => Outcome::Pending,
+            None => Outcome::Outweighed,
+        };
+        let [in_mildest, in_strictest] =
+            [mildest, strictest].map(|it| it.standing().collect::<HashSet<_>>());
+        for (hit, cancelled) in self.hits.iter_mut().filter(|(_, cancelled)| cancelled.is_none()) {
+            if !in_mildest.contains(hit) || differs && !in_strictest.contains(hit) {
+                *cancelled = Some(outcome.clone());
+            }
+        }
+        if let Some((method, cause)) = error {
+            let known: HashSet<_> = self.hits.iter().map(|(hit, _)| hit.clone()).collect();
+            let more = strictest.standing().filter(|hit| !known.contains(hit));
+            self.hits.extend(more.map(|hit| (hit.clone(), Some(Outcome::Uncertain))));
+            self.doubt = Some(format!("{method} could not be checked: {cause}"));
+        } else if differs {
+            self.doubt = Some("the sender has not been checked yet".into());
+        }
+        self
     }
 
     /// Applies the exemption, `on_error` and `dry_run`, and chooses the strongest hit that stands.
@@ -343,8 +470,9 @@ impl Resolution {
         let is_beyond_doubt =
             exemption.is_some() || strongest.is_some_and(|(it, _)| it == Action::Reject);
         let is_accepted = site.on_error == OnError::Accept || site.dry_run;
-        let failed_read = self.failed_read.filter(|_| !is_beyond_doubt);
-        let unknown = failed_read.map(|cause| Unknown { cause, is_accepted });
+        let doubt = self.doubt.filter(|_| !is_beyond_doubt);
+        let unknown = doubt.map(|cause| Unknown { cause, is_accepted });
+        let wanted = if is_beyond_doubt { Checks::NONE } else { self.wanted };
         let finding = |(position, (mut hit, cancelled)): (usize, (Hit, Option<Outcome>))| {
             let outcome = match (cancelled, exemption) {
                 (None | Some(Outcome::Pending), Some(exemption)) => Outcome::Exempt(exemption),
@@ -359,6 +487,10 @@ impl Resolution {
             }
             Finding { hit, outcome }
         };
-        Decision { findings: self.hits.into_iter().enumerate().map(finding).collect(), unknown }
+        Decision {
+            findings: self.hits.into_iter().enumerate().map(finding).collect(),
+            unknown,
+            wanted,
+        }
     }
 }

@@ -37,6 +37,8 @@ pub struct ListRules {
     pub action: Action,
     pub reply: Reply<'static>,
     pub is_final: bool,
+    /// Its sender allows count as if they had `verified=yes`.
+    pub needs_proof: bool,
     /// In place of the site's.
     pub headers: Option<Vec<Arc<str>>>,
     /// The mailboxes and domains to which the list applies; all, if there are none.
@@ -54,6 +56,7 @@ impl ListRules {
             action,
             reply,
             is_final: false,
+            needs_proof: false,
             headers: None,
             recipients: Vec::new(),
             protected: None,

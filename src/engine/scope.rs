@@ -22,7 +22,7 @@ pub struct Scope<'a> {
 }
 
 static NO_CONDITIONS: Scope = Scope {
-    conditions: Conditions { recipient: None, client: None, helo: None },
+    conditions: Conditions { recipient: None, client: None, helo: None, verified: None },
     key: ScopeKey::NONE,
     kind: ScopeKind::NONE,
     forms: Form::ALL,
@@ -57,8 +57,12 @@ impl<'a> Scopes<'a> {
                 continue;
             }
             let mut add = |key: Option<&'a Key>, recipient| {
-                let conditions =
-                    Conditions { recipient: key.map(Key::borrowed), client, helo: helo.cloned() };
+                let conditions = Conditions {
+                    recipient: key.map(Key::borrowed),
+                    client,
+                    helo: helo.cloned(),
+                    verified: None,
+                };
                 let key = ScopeKey::of(&conditions);
                 // Few clients are named at all, and each scope multiplies the probes for every key.
                 let is_named = || holders.lists.iter().any(|list| list.table.may_hold_scope(&key));
@@ -85,9 +89,10 @@ impl<'a> Scopes<'a> {
         std::iter::once(&NO_CONDITIONS).chain(&self.with_conditions)
     }
 
-    /// How closely the conditions name the recipient, if they all hold.
+    /// How closely the conditions name the recipient, if they all hold. `verified=` is left to
+    /// `evidence`.
     pub fn fulfil(&self, conditions: &Conditions) -> Option<RecipientRank> {
-        let Conditions { recipient, client, helo } = conditions;
+        let Conditions { recipient, client, helo, .. } = conditions;
         let is_helo = |name: &Key| self.helo.is_some_and(|it| Key::domain(it).as_ref() == Ok(name));
         let holds = client
             .is_none_or(|network| self.client.is_some_and(|it| network.contains(&it)))

@@ -162,7 +162,9 @@ impl<'a, 's> Search<'a, 's> {
     fn may_hold(&self, &Slot { list, field, scope, lookup }: &Slot, probe: &Probe) -> bool {
         let contents = list.contents(field);
         let is_skipped = |(own, entry): (&List, &Entry)| {
-            own.is(list) && entry.conditions == scope.conditions && probe.sought.is(&entry.target)
+            own.is(list)
+                && entry.conditions.has_scope_of(&scope.conditions)
+                && probe.sought.is(&entry.target)
         };
         contents.forms.meets(probe.forms)
             && (scope.kind == Default::default() || contents.scopes.contains(&scope.kind))
@@ -195,11 +197,14 @@ impl<'a, 's> Search<'a, 's> {
             };
         }
         for record in records {
+            let is_verified = record.entry.conditions.verified.is_some();
             let specificity = match record.entry.target {
+                Target::Anyone if is_verified && asked.0 != Field::Sender => continue,
                 Target::Network(network) => Specificity::of_network(network),
                 // Such a block is an entry of the client or the HELO name, and not of the sender.
                 Target::Anyone
                     if scope.kind.field_of_anyone() != asked.0
+                        && !is_verified
                         && list.role_of(&record.entry.effect) == Role::Block =>
                 {
                     continue;
@@ -207,7 +212,13 @@ impl<'a, 's> Search<'a, 's> {
                 _ => rank.specificity,
             };
             let set_aside = out_of_reach(&record.entry.target, probe.sought.reach());
-            self.add(list, rank.with(specificity), record, None, set_aside);
+            self.add(
+                list,
+                rank.with(specificity).with_verified(is_verified),
+                record,
+                None,
+                set_aside,
+            );
         }
         Ok(())
     }
@@ -222,7 +233,7 @@ impl<'a, 's> Search<'a, 's> {
         let fetched = list.table.fetch(lookup.slot, self.wait, &mut |record| {
             let entry = &record.entry;
             if entry.field == field
-                && entry.conditions == scope.conditions
+                && entry.conditions.has_scope_of(&scope.conditions)
                 && sought.is(&entry.target)
             {
                 records.push(record.into_owned());
@@ -240,6 +251,7 @@ impl<'a, 's> Search<'a, 's> {
             }
             Err(FetchError::Failed(cause)) => {
                 records.clear();
+                let rank = rank.with_verified(!list.contents(field).verified.is_empty());
                 self.add_failed_read(list, rank, cause);
             }
         }
@@ -331,7 +343,16 @@ impl<'a, 's> Search<'a, 's> {
     ) {
         let (role, step) =
             (list.role_of(&record.entry.effect), self.trace.as_ref().map_or(0, Vec::len));
-        self.candidates.push(Candidate { list, rank, role, record, matched, set_aside, step });
+        self.candidates.push(Candidate {
+            list,
+            rank,
+            role,
+            record,
+            matched,
+            set_aside,
+            step,
+            is_pending: false,
+        });
     }
 
     fn add_failed_read(&mut self, list: &'a List, rank: Rank, cause: String) {

@@ -35,6 +35,12 @@ pub enum Reason {
     UnconfirmedName,
     /// It names another recipient, client or HELO name.
     OtherConditions,
+    /// It needs a proof that the sender lacks.
+    Unproven,
+    /// It has `verified=no`, and the sender is proven or could not be checked.
+    NoForgery,
+    /// It has `verified=no`, and the address is not in `From`.
+    FromOnly,
     /// Among a file's regexes with actions, the first match wins.
     EarlierRegex {
         line: u64,
@@ -157,6 +163,9 @@ impl Display for Reason {
             Self::SubdomainsAlone => f.write_str("covers subdomains alone; without its leading dot it would cover the domain too"),
             Self::UnconfirmedName => f.write_str("allows a host name, and the client's name does not lead back to its address"),
             Self::OtherConditions => f.write_str("has conditions that this mail does not meet"),
+            Self::Unproven => f.write_str("needs proof of the sender, and there is none"),
+            Self::NoForgery => f.write_str("holds only where SPF and DKIM were both checked and neither proves the sender"),
+            Self::FromOnly => f.write_str("has verified=no, which concerns From alone"),
             Self::EarlierRegex { line } => write!(f, "comes after the regex in line {line}, and the first match wins"),
         }
     }

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::{EntryError, Network};
 use crate::address::{Key, KeyKind};
 
-pub const CONDITION_NAMES: [&str; 3] = ["recipient", "client", "helo"];
+pub const CONDITION_NAMES: [&str; 4] = ["recipient", "client", "helo", "verified"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions<'a> {
@@ -16,6 +17,33 @@ pub struct Conditions<'a> {
     /// Has no bits set beyond its prefix.
     pub client: Option<IpNet>,
     pub helo: Option<Key<'a>>,
+    /// For senders only. An entry is filed where it would be without this.
+    pub verified: Option<Verified>,
+}
+
+/// What must be proven about a sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verified {
+    Yes,
+    Spf,
+    Dkim,
+    /// The address stands in `From`, and neither SPF nor DKIM vouches for it.
+    No,
+}
+
+impl Verified {
+    /// In the order of their stored numbers.
+    pub const ALL: [Self; 4] = [Self::Yes, Self::Spf, Self::Dkim, Self::No];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Yes => "yes",
+            Self::Spf => "spf",
+            Self::Dkim => "dkim",
+            Self::No => "no",
+        }
+    }
 }
 
 impl<'a> Conditions<'a> {
@@ -42,8 +70,19 @@ impl<'a> Conditions<'a> {
         Key::domain(text).map_err(|_| EntryError::Helo)
     }
 
+    pub fn parse_verified(text: &str) -> Result<Verified, EntryError> {
+        let is_meant = |one: &Verified| one.name().eq_ignore_ascii_case(text);
+        Verified::ALL.into_iter().find(is_meant).ok_or(EntryError::Verified)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.recipient.is_none() && self.client.is_none() && self.helo.is_none()
+        self.has_scope_of(&Conditions::default()) && self.verified.is_none()
+    }
+
+    /// Whether the two name the same recipient, client and HELO name.
+    #[inline]
+    pub fn has_scope_of(&self, other: &Conditions) -> bool {
+        self.recipient == other.recipient && self.client == other.client && self.helo == other.helo
     }
 
     pub fn into_owned(self) -> Conditions<'static> {
@@ -51,6 +90,7 @@ impl<'a> Conditions<'a> {
             recipient: self.recipient.map(Key::into_owned),
             client: self.client,
             helo: self.helo.map(Key::into_owned),
+            verified: self.verified,
         }
     }
 }
@@ -60,6 +100,7 @@ impl fmt::Display for Conditions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.recipient.iter().try_for_each(|key| write!(f, " recipient={key}"))?;
         self.client.iter().try_for_each(|net| write!(f, " client={net}"))?;
-        self.helo.iter().try_for_each(|key| write!(f, " helo={key}"))
+        self.helo.iter().try_for_each(|key| write!(f, " helo={key}"))?;
+        self.verified.iter().try_for_each(|how| write!(f, " verified={}", how.name()))
     }
 }

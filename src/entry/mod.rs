@@ -12,7 +12,7 @@ use std::fmt;
 use crate::action::{Action, Reply};
 use crate::address::KeyError;
 
-pub use conditions::{CONDITION_NAMES, Conditions};
+pub use conditions::{CONDITION_NAMES, Conditions, Verified};
 pub use delimited::Delimited;
 pub use field::{Field, FieldSet, Stage, Syntax};
 pub use network::{Network, NetworkError};
@@ -66,6 +66,10 @@ pub enum EntryError {
     Client,
     #[error("helo= takes a host name")]
     Helo,
+    #[error("verified= takes yes, spf, dkim or no")]
+    Verified,
+    #[error("only a sender can be verified; remove verified=, or name a sender")]
+    VerifiedField,
 }
 
 impl<'a> Entry<'a> {
@@ -85,8 +89,9 @@ impl<'a> Entry<'a> {
 
     /// Whether, as a block, it means "only those whom I allow": `*@*`, or `*` for a recipient.
     pub fn is_catch_all(&self) -> bool {
-        let Conditions { client, helo, .. } = &self.conditions;
+        let Conditions { client, helo, verified, .. } = &self.conditions;
         self.field == Field::Sender
+            && verified.is_none()
             && match &self.target {
                 Target::Anyone => client.is_none() && helo.is_none(),
                 Target::Pattern(Pattern::Glob(glob)) => glob == "*@*",

@@ -1,12 +1,16 @@
 //! Making up a mail that an entry matches, to ask the engine what becomes of it.
 
 use std::borrow::Cow;
+use std::net::{IpAddr, Ipv6Addr};
 
 use smallvec::SmallVec;
 
 use crate::address::{Address, Key, KeyKind};
-use crate::entry::{Entry, Field, Pattern, Reach, Target};
-use crate::mail::{Client, Fact, Mail, Value};
+use crate::entry::{Entry, Field, Pattern, Reach, Target, Verified};
+use crate::mail::{Check, Client, Fact, Mail, Proof, Signature, Signatures, Value};
+
+/// Where a proven sender writes from, unless its entry names a network.
+const ANY_CLIENT: IpAddr = IpAddr::V6(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1));
 
 /// The two have nothing in common, so that a pattern which matches one by chance is not taken to
 /// match all.
@@ -80,8 +84,14 @@ impl Filler {
         let recipient =
             conditions.recipient.as_ref().or(self.choose(recipients.first(), recipients.last()));
         let recipient = recipient.map(|key| key.example(self.word, self.domain));
+        let proof = conditions.verified.filter(|&how| how != Verified::No).map(|_| {
+            let domain = Address::parse(value).domain().into();
+            let signatures = Signatures::Seen(vec![Signature { domain, check: Check::Pass }]);
+            Proof { spf: Check::Pass, signatures }
+        });
+        let address = conditions.client.map(|net| self.choose(net.network(), net.broadcast()));
         let client = Client {
-            address: conditions.client.map(|net| self.choose(net.network(), net.broadcast())),
+            address: address.or(proof.as_ref().map(|_| ANY_CLIENT)),
             helo: conditions.helo.as_ref().map(Key::as_str),
             ..Client::default()
         };
@@ -89,7 +99,7 @@ impl Filler {
             Field::Sender => Fact::envelope(Value::Address(Address::parse(value))),
             field => Fact::asked_as(field, value),
         };
-        let mail = Mail { client, ..Mail::default() };
+        let mail = Mail { client, proof: proof.as_ref(), ..Mail::default() };
         visit(&mail.with_only(&fact), recipient.as_deref().map(Address::parse).as_ref())
     }
 }

@@ -19,7 +19,7 @@ pub struct Explanation {
     pub steps: Vec<Step>,
     /// Why real mail may fare otherwise, in whole sentences.
     pub notes: Vec<String>,
-    /// A list has links, and the message came without its body.
+    /// The message came without its body, which links or a signature need.
     #[serde(default)]
     pub needs_body: bool,
     /// The entries that would turn the verdict round, the likeliest first.

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::explanation::Explanation;
 use super::suggestion::suggestions;
-use crate::address::Address;
+use crate::address::{Address, are_aligned};
 use crate::engine::{ListRules, ListSet, Reason, Role, SiteRules, Step};
 use crate::entry::Field;
 use crate::index::{Lookup, ScopeKey};
-use crate::mail::{Client, Excerpt, Fact, Mail, SavedMessage, Selection, Value};
+use crate::mail::{
+    Check, Client, Excerpt, Fact, Mail, Proof, SavedMessage, Selection, Signatures, Value,
+};
 use crate::verdict::{Decision, Origin, Verdict};
+use crate::verify::{Prover, Verifier};
+use crate::wait::Wait;
 
 /// For each list. Many mailboxes may have listed one sender.
 const MAX_WITH_OTHER_CONDITIONS: usize = 10;
@@ -64,6 +68,7 @@ pub fn explain(
     lists: &ListSet,
     question: &Question,
     live: ListRules,
+    verifier: &Verifier,
 ) -> Result<Explanation, QuestionError> {
     let (name, helo) = (question.client_name.as_deref(), question.helo.as_deref());
     let client = Client { address: question.client, name, helo, ..Client::default() };
@@ -73,7 +78,8 @@ pub fn explain(
         Input::Address(text) => {
             let fact = typed_fact(text.trim())?;
             let (mail, recipient) = (mail.with_only(&fact), recipient.as_ref());
-            let mut explanation = explain_mail(lists, &mail, recipient, live);
+            let mut explanation =
+                explain_mail(lists, &mail, recipient, live, (Prover::default(), verifier));
             explanation.notes.extend(difference_in_header(
                 lists,
                 &mail,
@@ -82,7 +88,7 @@ pub fn explain(
             ));
             Ok(explanation)
         }
-        Input::Message(excerpt) => explain_saved(lists, excerpt, client, recipient, live),
+        Input::Message(excerpt) => explain_saved(lists, excerpt, client, recipient, live, verifier),
     }
 }
 
@@ -92,6 +98,7 @@ fn explain_saved(
     given: Client,
     recipient: Option<Address>,
     live: ListRules,
+    verifier: &Verifier,
 ) -> Result<Explanation, QuestionError> {
     let is_relay = |address| lists.site().is_relay(address);
     let saved = SavedMessage::parse(excerpt, &selection(lists), is_relay);
@@ -101,16 +108,18 @@ fn explain_saved(
         return Err(QuestionError::TooLarge(overrun.to_string()));
     }
     let mail = Mail { client: saved.client(given), ..Mail::of(&message.facts) };
-    let mut explanation = explain_mail(lists, &mail, recipient.as_ref(), live);
+    let mut explanation =
+        explain_mail(lists, &mail, recipient.as_ref(), live, (Prover::of_saved(excerpt), verifier));
     let needs = lists.needs();
-    explanation.needs_body = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
+    let lacks_links = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
+    explanation.needs_body |= lacks_links;
     let has_envelope = message.facts.first().is_some_and(|fact| fact.origin == Origin::Envelope);
     let seeks_client = (needs.client_address || needs.helo) && given.address.is_none();
     let notes = [
         (!has_envelope).then(|| {
             "The message has no Return-Path, so its envelope sender was not checked.".into()
         }),
-        explanation.needs_body.then(|| "The message has no body, so no link was checked.".into()),
+        lacks_links.then(|| "The message has no body, so no link was checked.".into()),
         seeks_client.then(|| match &saved.hop {
             Some(hop) => format!(
                 "The client {} is taken from a Received line; if that is a server of your own, add it to `relays`.",
@@ -139,15 +148,22 @@ fn explain_mail(
     mail: &Mail,
     recipient: Option<&Address>,
     live: ListRules,
+    (mut prover, verifier): (Prover, &Verifier),
 ) -> Explanation {
+    prover.settle(mail, verifier, |mail| {
+        lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
+    });
+    let (mail, signatures) = (&prover.with_proof(mail), prover.proof().signatures.seen());
     let (decision, mut steps) = lists.trace(mail, recipient);
     if decision.findings.is_empty() {
         add_entries_with_other_conditions(lists, &mut steps);
     }
     let mut notes = missing_attributes(lists, mail, recipient);
     if mail.client.address.is_some_and(|address| lists.site().is_relay(address)) {
-        let note = "The client is one of the site's `relays`, so its address, host name and HELO are not judged.";
+        let note = "The client is one of the site's `relays`, so its address, host name and HELO are not judged, and an allowed sender counts as proven.";
         notes.push(note.into());
+    } else if mail.client.address.is_some() {
+        notes.extend(checks_made(lists, mail, recipient, prover.proof()));
     }
     if let Verdict::Block(hit) = decision.verdict() {
         notes.extend(
@@ -169,8 +185,46 @@ fn explain_mail(
         decision,
         steps,
         notes,
-        needs_body: false,
+        needs_body: signatures.iter().any(|one| one.check == Check::Unavailable),
     }
+}
+
+/// What SPF and each signature have shown, if some entry could have a use for that.
+fn checks_made(
+    lists: &ListSet,
+    mail: &Mail,
+    recipient: Option<&Address>,
+    proof: &Proof,
+) -> Vec<String> {
+    let domains = lists.domains_to_prove(mail, recipient.into_iter(), Wait::Allowed);
+    let domains = domains.expect("it may wait");
+    let needs = lists.needs();
+    if domains.is_empty() || !(needs.signatures || needs.client_address || needs.helo) {
+        return Vec::new();
+    }
+    let line = |method: &str, domain: &str, check: &Check| {
+        if domain.is_empty() {
+            format!("{method}: {check}.")
+        } else if domains.iter().any(|sender| are_aligned(sender, domain)) {
+            format!("{method} for {domain}: {check}.")
+        } else {
+            format!(
+                "{method} for {domain}: not checked, since it is not aligned with the listed sender."
+            )
+        }
+    };
+    let mut lines = Vec::from_iter(mail.spf_domain().map(|name| line("SPF", &name, &proof.spf)));
+    match &proof.signatures {
+        _ if !needs.signatures => {}
+        Signatures::Seen(all) if all.is_empty() => {
+            lines.push("DKIM: the mail is not signed.".into())
+        }
+        Signatures::Seen(all) => {
+            lines.extend(all.iter().map(|it| line("DKIM", &it.domain, &it.check)))
+        }
+        _ => lines.push("DKIM: not checked, for want of the message.".into()),
+    }
+    lines
 }
 
 /// Each step with the field of the fact that it concerns.
@@ -233,8 +287,12 @@ fn allow_without_effect(steps: &[Step], blocked: Field) -> Option<String> {
         Field::Name => "the whole address in From",
         _ => "the one address in From",
     };
+    let means = match blocked {
+        Field::Client | Field::Helo => "SPF or a client= condition",
+        _ => "SPF, DKIM or a client= condition",
+    };
     Some(format!(
-        "The sender is allowed by {allow}, but anyone can write an address. A {blocked} block yields only to an allow of {sender} that is proven, as by a client= condition."
+        "The sender is allowed by {allow}, but anyone can write an address. A {blocked} block yields only to an allow of {sender} that is proven by {means}."
     ))
 }
 

@@ -79,8 +79,8 @@ impl<'a> Builder<'a> {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }
-        let has_other_fields = summary.contents.other_fields().next().is_some();
-        layout.finish(if has_other_fields { FORMAT_VERSION } else { 1 }, part_bits)?;
+        let version = if summary.contents.fits_format_1() { 1 } else { FORMAT_VERSION };
+        layout.finish(version, part_bits)?;
         drop(self.hopper.spill);
         let index = Index::open(self.draft.file().try_clone()?)?;
         if self.draft.is_durable() {

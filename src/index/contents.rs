@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, Target};
+use crate::entry::{Conditions, Effect, Entry, Field, Target, Verified};
 
 /// A set of forms of target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -145,6 +145,7 @@ pub struct EntryKind {
     prefix: Option<PrefixLength>,
     scope: ScopeKind,
     effect: EffectKind,
+    verified: Option<Verified>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -166,6 +167,7 @@ impl EntryKind {
                 _ => None,
             },
             scope: ScopeKind::of(&entry.conditions),
+            verified: entry.conditions.verified,
             effect: match entry.effect {
                 Effect::Listed => EffectKind::Listed,
                 Effect::Block => EffectKind::Block,
@@ -194,6 +196,8 @@ pub struct FieldContents {
     pub has_listed_for_recipient: bool,
     /// The actions that entries name themselves.
     pub actions: BTreeSet<Action>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub verified: BTreeSet<Verified>,
 }
 
 impl FieldContents {
@@ -219,6 +223,7 @@ impl FieldContents {
         self.has_block |= other.has_block;
         self.has_listed_for_recipient |= other.has_listed_for_recipient;
         self.actions.extend(&other.actions);
+        self.verified.extend(&other.verified);
     }
 }
 
@@ -229,11 +234,14 @@ pub struct Contents([FieldContents; Field::ALL.len()]);
 
 impl Contents {
     #[inline]
-    pub fn add(&mut self, EntryKind { field, form, prefix, scope, effect }: EntryKind) {
+    pub fn add(&mut self, EntryKind { field, form, prefix, scope, effect, verified }: EntryKind) {
         let own = &mut self.0[field as usize];
         own.forms = own.forms.with(form);
         if let Some(prefix) = prefix {
             own.prefixes.insert(prefix);
+        }
+        if let Some(verified) = verified {
+            own.verified.insert(verified);
         }
         if scope != ScopeKind::NONE {
             own.scopes.insert(scope);
@@ -250,6 +258,11 @@ impl Contents {
 
     pub fn merge(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| own.merge(other));
+    }
+
+    /// Whether a reader of format 1 understands every entry.
+    pub fn fits_format_1(&self) -> bool {
+        self.other_fields().next().is_none() && self[Field::Sender].verified.is_empty()
     }
 
     /// The fields other than the sender that have entries.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, Network, Pattern, Reach, Target};
+use crate::entry::{Conditions, Effect, Entry, Field, Network, Pattern, Reach, Target, Verified};
 
 /// An entry and the place where it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,10 @@ const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
-const HAS_FIELD: u8 = 1 << 7;
+const HAS_EXTENSION: u8 = 1 << 7;
+/// In the extension byte, above the field. The bits above it hold `verified=`, counted from 1.
+const HIGH_KIND_BIT: u8 = 8;
+const VERIFIED_SHIFT: u8 = 4;
 
 const FIRST_ACTION: u8 = 4;
 const HAS_MAILBOX: u8 = 1 << 4;
@@ -68,14 +71,16 @@ impl<'a> Record<'a> {
             Target::Pattern(Pattern::Text(text)) => (TEXT, Reach::Both, text.as_bytes()),
         };
         let has_details = !conditions.is_empty() || !matches!(effect, Effect::Listed);
+        let verified = conditions.verified.map_or(0, |how| 1 + number_of(&Verified::ALL, how));
+        let extension = *field as u8 | kind & HIGH_KIND_BIT | verified << VERIFIED_SHIFT;
         out.push(
             kind & KIND_BITS
                 | number_of(&REACHES, reach) << REACH_SHIFT
                 | if has_details { HAS_DETAILS } else { 0 }
-                | if *field != Field::Sender { HAS_FIELD } else { 0 },
+                | if extension != 0 { HAS_EXTENSION } else { 0 },
         );
-        if *field != Field::Sender {
-            out.push(*field as u8 | kind & !KIND_BITS);
+        if extension != 0 {
+            out.push(extension);
         }
         put_bytes(out, bytes);
         put_number(out, self.source.into());
@@ -90,9 +95,9 @@ impl<'a> Record<'a> {
         let mut input = Input(bytes);
         let head = input.byte()?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
-        let extension = if head & HAS_FIELD != 0 { input.byte()? } else { 0 };
+        let extension = if head & HAS_EXTENSION != 0 { input.byte()? } else { 0 };
         let field = *Field::ALL.get(usize::from(extension & KIND_BITS))?;
-        let target = match head & KIND_BITS | extension & !KIND_BITS {
+        let target = match head & KIND_BITS | extension & HIGH_KIND_BIT {
             NETWORK => Target::Network(decode_network(input.bytes()?)?),
             TEXT => Target::Pattern(Pattern::Text(input.text()?.into())),
             HASH => Target::Hash(Digest::from_bytes(input.bytes()?)?, reach),
@@ -108,6 +113,9 @@ impl<'a> Record<'a> {
         let mut entry = Entry::new(field, target);
         if head & HAS_DETAILS != 0 {
             (entry.conditions, entry.effect) = decode_details(&mut input)?;
+        }
+        if let Some(number) = (extension >> VERIFIED_SHIFT).checked_sub(1) {
+            entry.conditions.verified = Some(*Verified::ALL.get(usize::from(number))?);
         }
         Some(Self { entry, source, line })
     }

@@ -221,7 +221,7 @@ pub(super) enum Cause {
     )]
     ForeignAction,
     #[error(
-        "the condition is unknown or repeated; use recipient=, client= and helo=, once each, and put # before a remark"
+        "the condition is unknown or repeated; use recipient=, client=, helo= and verified=, once each, and put # before a remark"
     )]
     Condition,
     #[error("a condition stands after the action; move it before the action")]

@@ -38,7 +38,7 @@ pub use notice::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 5;
+pub const READER_VERSION: u32 = 6;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -92,6 +92,9 @@ pub struct ReadOptions {
     /// Entries without an action allow, so no remark that might narrow one is passed over.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_allow_list: bool,
+    /// Every allow will need proof, so SpamAssassin's `def_` allows count.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_proof: bool,
 }
 
 impl ReadOptions {

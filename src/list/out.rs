@@ -14,17 +14,29 @@ pub struct Out<'s> {
     pub fields: FieldSet,
     pub values: Values,
     pub is_allow_list: bool,
+    pub needs_proof: bool,
     pub sink: Sink<'s>,
 }
 
 impl<'s> Out<'s> {
     #[inline]
     pub fn new(number: u64, text: &'s str, fields: FieldSet, sink: Sink<'s>) -> Self {
-        Self { number, text, fields, values: Values::Remarks, is_allow_list: false, sink }
+        Self {
+            number,
+            text,
+            fields,
+            values: Values::Remarks,
+            is_allow_list: false,
+            needs_proof: false,
+            sink,
+        }
     }
 
     #[inline]
     pub fn entry(&mut self, entry: Entry<'_>) {
+        if entry.conditions.verified.is_some() && entry.field != Field::Sender {
+            return self.problem(&EntryError::VerifiedField.into());
+        }
         (self.sink)(self.number, Item::Entry(entry));
     }
 
@@ -61,6 +73,12 @@ impl<'s> Out<'s> {
         let is_about_hosts = wanted.contains(Field::Helo) || wanted.contains(Field::Link);
         match entry.target {
             _ if wanted.is_empty() => wanted.insert(entry.field),
+            _ if entry.conditions.verified.is_some()
+                && entry.field == Field::Sender
+                && wanted.contains(Field::Sender) =>
+            {
+                wanted = FieldSet::of(Field::Sender);
+            }
             Target::Anyone => wanted = FieldSet::of(Field::Sender),
             Target::Network(_) if wanted.contains(Field::Sender) || !is_about_hosts => {
                 wanted.insert(Field::Client);

@@ -63,7 +63,7 @@ impl Framer {
                 Self::Csv(csv::Framer::new(window, table))
             }
             Format::Json => Self::Json(json::Framer::new(window, options)?),
-            _ => Self::Text(text::Framer::new(window, format, fields, options.is_allow_list)),
+            _ => Self::Text(text::Framer::new(window, format, fields, options)),
         })
     }
 

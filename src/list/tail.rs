@@ -113,13 +113,15 @@ impl<'a> Tail<'a> {
 
     pub fn set(&mut self, name: &str, value: &'a str) -> Result<(), Cause> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
-        let Conditions { recipient, client, helo } = &mut self.conditions;
+        let Conditions { recipient, client, helo, verified } = &mut self.conditions;
         let was_free = if is("recipient") {
             recipient.replace(Conditions::parse_recipient(value)?).is_none()
         } else if is("client") {
             client.replace(Conditions::parse_client(value)?).is_none()
         } else if is("helo") {
             helo.replace(Conditions::parse_helo(value)?).is_none()
+        } else if is("verified") {
+            verified.replace(Conditions::parse_verified(value)?).is_none()
         } else if is("reach") {
             let reach = match value {
                 "itself" => Reach::Itself,

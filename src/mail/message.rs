@@ -57,7 +57,7 @@ pub enum Overrun {
     Addresses,
     #[error("the message brings too many copies of the tag header")]
     Tags,
-    #[error("the headers are not in base64")]
+    #[error("the headers or the body are not in base64")]
     Encoding,
     #[error("too many large messages are under way")]
     Memory,

@@ -1,17 +1,24 @@
 //! A mail as the engine sees it: a client, and facts that each have a field.
 
+mod body_hash;
 mod budget;
 mod fact;
 mod message;
+mod proof;
 mod saved;
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
+use crate::address::{Address, canonical_domain};
 use crate::entry::Field;
 use crate::verdict::Origin;
 
+pub use body_hash::{BodyHasher, BodyHashes};
+pub use budget::MemoryBudget;
 pub use fact::{Fact, Value};
 pub use message::{Message, Overrun, Selection};
+pub use proof::{Check, Proof, Signature, Signatures};
 pub use saved::{Excerpt, SavedMessage};
 
 /// The host name of a client that has no confirmed one, as Postfix writes it.
@@ -25,6 +32,8 @@ pub struct Mail<'a> {
     pub facts: &'a [Fact<'a>],
     /// The mail server will ask again, with the headers.
     pub awaits_headers: bool,
+    /// Nothing where proof cannot be sought.
+    pub proof: Option<&'a Proof>,
 }
 
 /// The machine that sends.
@@ -42,6 +51,22 @@ pub struct Client<'a> {
 impl<'a> Mail<'a> {
     pub fn of(facts: &'a [Fact<'a>]) -> Self {
         Self { facts, ..Self::default() }
+    }
+
+    /// The envelope sender as the client gave it.
+    pub fn envelope_sender(&self) -> Option<&'a Address<'a>> {
+        self.facts.iter().find_map(|fact| match (&fact.origin, &fact.value) {
+            (Origin::Envelope, Value::Address(address)) => Some(address),
+            _ => None,
+        })
+    }
+
+    /// The domain for which SPF speaks: the envelope sender's, or the HELO name for a bounce.
+    pub fn spf_domain(&self) -> Option<Cow<'a, str>> {
+        match self.envelope_sender()? {
+            sender if sender.is_null() => self.client.helo.map(canonical_domain),
+            sender => Some(sender.domain().into()),
+        }
     }
 
     /// The same mail with this one fact, which may be about the client.

@@ -7,7 +7,7 @@ use mail_parser::MessageParser;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::message::{Message, Selection};
-use super::{Client, UNKNOWN_HOST};
+use super::{BodyHasher, BodyHashes, Client, UNKNOWN_HOST};
 use crate::address::Address;
 use crate::entry::Field;
 use crate::extract::{Hop, Link, LinkLimit, LinkScanner, edge_hop};
@@ -27,27 +27,31 @@ pub struct Excerpt {
     header: Vec<u8>,
     /// Nothing if the body is missing or was not read.
     links: Option<Result<Vec<Link>, LinkLimit>>,
+    /// Likewise.
+    pub body_hashes: Option<BodyHashes>,
 }
 
 impl Excerpt {
-    /// Reads past the header only if `wants_links`, and then without keeping the body.
-    pub fn read(input: impl Read, wants_links: bool) -> io::Result<Self> {
+    /// Reads past the header only if `wants_body`, and then without keeping the body.
+    pub fn read(input: impl Read, wants_body: bool) -> io::Result<Self> {
         let mut input = BufReader::new(decoded(input));
         let mut header = read_header(&mut input)?;
         // Where lines end in CR alone, the body has come along.
         let end = memchr::memmem::find(&header, b"\n\n").map_or(header.len(), |at| at + 1);
         let body_start = header.split_off(end);
-        let mut excerpt = Self { header, links: None };
+        let mut excerpt = Self { header, links: None, body_hashes: None };
         let mut body = body_start.trim_ascii_start().chain(input);
-        if wants_links && !body.fill_buf()?.is_empty() {
-            let mut scanner = LinkScanner::default();
+        if wants_body && !body.fill_buf()?.is_empty() {
+            let (mut scanner, mut hasher) = (LinkScanner::default(), BodyHasher::default());
             excerpt.headers().into_iter().for_each(|(name, value)| scanner.header(name, value));
             while let chunk @ [_, ..] = body.fill_buf()? {
                 let length = chunk.len();
                 scanner.body(chunk);
+                hasher.write(chunk);
                 body.consume(length);
             }
             excerpt.links = Some(scanner.finish());
+            excerpt.body_hashes = Some(hasher.finish());
         }
         Ok(excerpt)
     }
@@ -68,7 +72,7 @@ impl Excerpt {
     }
 
     /// Names and raw values, from the top down.
-    fn headers(&self) -> Vec<(&[u8], &[u8])> {
+    pub fn headers(&self) -> Vec<(&[u8], &[u8])> {
         let raw = self.split_separator().1;
         let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
         let headers = parsed.iter().flat_map(|message| message.headers()).filter_map(|header| {

@@ -1,7 +1,7 @@
 //! Postfix's policy delegation: `name=value` lines, then an empty line.
 //!
 //! Some attributes are bloomgate's own, for mail servers that ask again after DATA: `headers_follow`,
-//! `headers` and `recipients`. Such a server gets `turns` in the answer, and sends it back with
+//! `headers`, `body`, `body_is_cut` and `recipients`. Such a server gets `turns` in the answer, and sends it back with
 //! the next request of that SMTP connection.
 
 use std::io::Write;
@@ -46,6 +46,10 @@ pub struct Request<'a> {
     pub recipients: &'a [u8],
     /// Header lines in base64, one item for each `headers` attribute.
     pub headers: Vec<&'a [u8]>,
+    /// The body in base64, one item for each `body` attribute. Each is decoded alone.
+    pub body: Vec<&'a [u8]>,
+    /// `body` holds only the start, which can show links and cannot prove a signature.
+    pub is_body_cut: bool,
 }
 
 impl<'a> Request<'a> {
@@ -88,6 +92,8 @@ impl<'a> Request<'a> {
             b"queue_id" => self.queue_id = value,
             b"instance" => self.instance = value,
             b"recipients" => self.recipients = value,
+            b"body" => self.body.push(value),
+            b"body_is_cut" => self.is_body_cut = value == b"yes",
             b"headers" => self.headers.push(value),
             _ => {}
         }

@@ -93,9 +93,9 @@ pub enum Outcome {
     Exempt(Exemption),
     /// Its list or line only logs, or `dry_run` is set.
     DryRun,
-    /// A read failed that could have cancelled it.
+    /// A read or a check of the sender has failed, and could have cancelled it.
     Uncertain,
-    /// It blocks all who are not allowed, and `From` is not known yet.
+    /// An allow may cancel it, once `From` or a proof is known.
     Pending,
 }
 
@@ -110,9 +110,42 @@ pub struct Finding {
 pub struct Decision {
     /// Each is worth a log line.
     pub findings: Vec<Finding>,
-    /// Set when a read failed that could have changed the verdict.
+    /// Set when a read or a check failed that could have changed the verdict.
     #[serde(rename = "failure")]
     pub unknown: Option<Unknown>,
+    /// The checks that could change it. Whoever can make them does, and asks again.
+    #[serde(skip)]
+    pub wanted: Checks,
+}
+
+/// A set of a mail's checks: SPF, and its signatures by position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Checks(u32);
+
+impl Checks {
+    pub const NONE: Self = Self(0);
+    pub const SPF: Self = Self(1);
+    pub const ALL: Self = Self(u32::MAX);
+
+    pub fn signature(position: usize) -> Self {
+        Self(2 << position)
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn among(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::NONE
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -214,8 +247,10 @@ impl fmt::Display for Outcome {
             Self::Exempt(Exemption::Network) => f.write_str("exempt: the client's network"),
             Self::Exempt(Exemption::Recipient) => f.write_str("exempt: the recipient"),
             Self::DryRun => f.write_str("logged only"),
-            Self::Uncertain => f.write_str("uncertain: a list could not be read"),
-            Self::Pending => f.write_str("waits for the From header, which may be allowed"),
+            Self::Uncertain => {
+                f.write_str("uncertain: a list could not be read, or DNS gave no answer")
+            }
+            Self::Pending => f.write_str("waits for the message, whose sender may be allowed"),
         }
     }
 }

@@ -19,6 +19,7 @@ mod mta;
 mod page;
 mod parsers;
 mod postfix;
+mod proof;
 mod protocols;
 mod support;
 mod text;

@@ -13,6 +13,7 @@ use crate::entry::Field;
 use crate::list::decompressed;
 use crate::mail::{Excerpt, Mail, SavedMessage, Selection};
 use crate::verdict::{Outcome, Verdict, one_line};
+use crate::verify::Prover;
 use crate::wait::Wait;
 
 /// How many unreadable files are named.
@@ -39,7 +40,7 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
     let selection = checker.lists.needs().selection.clone();
     let stdout = BufWriter::new(io::stdout());
     let mut run = Run { checker, selection, stdout, counts: Counts::default() };
-    let wants_links = run.selection.fields.contains(Field::Link);
+    let wants_body = run.selection.fields.contains(Field::Link) || checker.lists.needs().signatures;
     for entry in paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {
         let entry = entry?;
         let (path, is_named) = (entry.path(), entry.depth() == 0);
@@ -49,7 +50,7 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
             run.counts.not_mail += 1;
             continue;
         }
-        for message in messages_in(path, wants_links) {
+        for message in messages_in(path, wants_body) {
             match message {
                 Ok((place, excerpt)) => run.judge(&place, &excerpt)?,
                 Err(error) if is_named => return Err(error).context(path.display().to_string()),
@@ -77,8 +78,12 @@ impl Run<'_> {
         };
         let mail = Mail { client: saved.client(checker.client), ..Mail::of(&saved.message.facts) };
         let recipient = checker.recipient.or(saved.recipient.as_ref());
-        let decision = lists.decide(&mail, recipient, Wait::Allowed).expect("it may wait");
         let needs = lists.needs();
+        let mut prover =
+            if needs.signatures { Prover::of_saved(excerpt) } else { Prover::default() };
+        let decision = prover.settle(&mail, checker.verifier, |mail| {
+            lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
+        });
         let overrun = saved.message.field_overruns().find(|it| needs.enforced.contains(it.0));
         let overrun = overrun.map(|(_, cause)| format!("{}: {cause}", one_line(place)));
         let verdict = match (decision.verdict(), &overrun) {
@@ -131,7 +136,7 @@ impl Counts {
 type Messages<'a> = Box<dyn Iterator<Item = io::Result<(String, Excerpt)>> + 'a>;
 
 /// The one message in a file or those of an mbox, each with its place. The file may be compressed.
-fn messages_in(path: &Path, wants_links: bool) -> Messages<'_> {
+fn messages_in(path: &Path, wants_body: bool) -> Messages<'_> {
     let open = || -> io::Result<Messages> {
         let mut file = BufReader::new(decompressed(Box::new(File::open(path)?))?.0);
         // One read may bring less than the five bytes.
@@ -140,14 +145,14 @@ fn messages_in(path: &Path, wants_links: bool) -> Messages<'_> {
         let is_mbox = start == b"From ";
         let file = io::Cursor::new(start).chain(file);
         if !is_mbox {
-            let message = (path.display().to_string(), Excerpt::read(file, wants_links)?);
+            let message = (path.display().to_string(), Excerpt::read(file, wants_body)?);
             return Ok(Box::new(std::iter::once(Ok(message))));
         }
         Ok(Box::new((1_u64..).zip(MessageIterator::new(file)).map(move |(number, message)| {
             let message = message?;
             let separator = format!("From {}\n", message.from());
             let excerpt =
-                Excerpt::read(separator.as_bytes().chain(message.contents()), wants_links)?;
+                Excerpt::read(separator.as_bytes().chain(message.contents()), wants_body)?;
             Ok((format!("{}:{number}", path.display()), excerpt))
         })))
     };

@@ -19,6 +19,8 @@ use crate::engine::ListSet;
 use crate::entry::Field;
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Hit, Verdict, one_line};
+use crate::verify::{Prover, Verifier};
+use crate::wait::Wait;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let recipient = recipient.as_deref().map(Address::parse);
     let checker = Checker {
         lists: &generation.lists,
+        verifier: &generation.settings.verifier,
         client: Client {
             address: *client,
             name: client_name.as_deref(),
@@ -73,6 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 struct Checker<'a> {
     lists: &'a ListSet,
+    verifier: &'a Verifier,
     client: Client<'a>,
     recipient: Option<&'a Address<'a>>,
     is_json: bool,
@@ -100,10 +104,18 @@ impl Checker<'_> {
                 );
             });
         }
+        let (mail, unchecked) =
+            (Mail { client: self.client, ..Mail::of(&facts) }, Prover::default());
         self.lists.decide_each(
-            &Mail { client: self.client, ..Mail::of(&facts) },
+            &unchecked.with_proof(&mail),
             self.recipient,
-            |position, decision| {
+            |position, mut decision| {
+                if !decision.wanted.is_empty() {
+                    let mail = mail.with_only(&facts[position]);
+                    decision = Prover::default().settle(&mail, self.verifier, |mail| {
+                        self.lists.decide(mail, self.recipient, Wait::Allowed).expect("it may wait")
+                    });
+                }
                 self.report(decision.verdict(), Checked::Address(texts[position]), out);
             },
         );

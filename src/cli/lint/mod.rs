@@ -3,6 +3,7 @@
 mod overrides;
 mod print;
 mod regexes;
+mod unproven;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -85,6 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .map(|error| format!("{error:#}"))
         .collect();
     overrides::find(&linter.loaded, &linter.report, &linter.progress)?;
+    unproven::find(&linter.loaded, &linter.report)?;
     for list in linter.loaded.iter().filter(|list| list.is_local) {
         regexes::find_shadowed(list, &linter.report)?;
         regexes::find_allowed(list, &linter.loaded, &linter.report);

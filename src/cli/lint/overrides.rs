@@ -19,10 +19,15 @@ pub const OVERRIDDEN: &str = "another entry always decides in its place; remove 
 const COVERED: &str =
     "a wider entry already does the same; remove this one, unless it is there to outrank an allow";
 
-pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result<(), IndexError> {
+/// The lists at a site that judges every client and recipient.
+pub fn without_exemptions(lists: &[Loaded]) -> ListSet {
     let exempt = Exemptions { authenticated: false, recipients: Vec::new(), networks: Vec::new() };
     let site = SiteRules { exempt, relays: Vec::new(), ..SiteRules::default() };
-    let set = ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false);
+    ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false)
+}
+
+pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result<(), IndexError> {
+    let set = without_exemptions(lists);
     let local = || lists.iter().filter(|list| list.is_local);
     progress.reset();
     progress.set_message("comparing");

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::{Extension, State};
 use serde::de::{Error, SeqAccess, Visitor};
@@ -20,7 +21,11 @@ use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
 use crate::entry::Field;
 use crate::mail::Fact;
+use crate::verify::Prover;
+use crate::wait::Wait;
 
+/// After this, the senders of a batch that still need SPF stay unknown.
+const PROOF_TIME: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 100_000;
 
 #[derive(Deserialize)]
@@ -87,10 +92,18 @@ fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
     out.extend(b"{\"results\":[");
     let facts: Vec<_> =
         addresses.iter().map(|Text(text)| Fact::asked_as(field, text.trim())).collect();
+    let (mail, recipient) = (attributes.mail(&facts), attributes.recipient.as_ref());
+    let (unchecked, started) = (Prover::default(), Instant::now());
     generation.lists.decide_each(
-        &attributes.mail(&facts),
-        attributes.recipient.as_ref(),
-        |position, decision| {
+        &unchecked.with_proof(&mail),
+        recipient,
+        |position, mut decision| {
+            if !decision.wanted.is_empty() && started.elapsed() < PROOF_TIME {
+                let mail = mail.with_only(&facts[position]);
+                decision = Prover::default().settle(&mail, &generation.settings.verifier, |mail| {
+                    generation.lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
+                });
+            }
             let Text(address) = &addresses[position];
             tally.count(decision.verdict());
             out.extend((position > 0).then_some(b','));

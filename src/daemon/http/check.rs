@@ -22,6 +22,7 @@ use crate::daemon::report::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{self, Fact, Mail, Value};
 use crate::verdict::{Decision, Verdict};
+use crate::verify::Prover;
 
 /// As long as a header may be, since rspamd takes a refusal for a pass.
 const MAX_KEY: ByteSize = ByteSize::mib(1);
@@ -96,7 +97,7 @@ async fn decide(
     let fact = Fact::asked_as(field, value.trim());
     let (mail, generation) = (attributes.mail(&[]).with_only(&fact), shared.catalog.peek());
     let decision =
-        shared.look_up(|wait| generation.lists.decide(&mail, recipients.first(), wait)).await;
+        shared.decide(&generation, &mail, recipients.first(), &mut Prover::default()).await;
     shared.report(&info, &decision);
     decision
 }

@@ -50,6 +50,8 @@ struct Rule {
     action: RuleAction,
     client: Option<String>,
     helo: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    verified: Option<String>,
     /// The SMTP code and text of `reject`.
     code: Option<u16>,
     reply: Option<String>,
@@ -79,6 +81,7 @@ impl Rule {
             recipient: Some(recipient.borrowed()),
             client: filled(&self.client).map(Conditions::parse_client).transpose()?,
             helo: filled(&self.helo).map(Conditions::parse_helo).transpose()?,
+            verified: filled(&self.verified).map(Conditions::parse_verified).transpose()?,
         };
         let entry = Entry { conditions, effect: self.effect()?, ..Entry::listed(self.target()?) };
         let note = filled(&self.note).unwrap_or_default().into();
@@ -131,6 +134,7 @@ impl Rule {
             action,
             client: conditions.client.map(|network| network.to_string()),
             helo: conditions.helo.map(|name| name.to_string()),
+            verified: conditions.verified.map(|how| how.name().into()),
             code: reply.code,
             reply: unless_empty(reply.text.into()),
             note: unless_empty(stored.note),

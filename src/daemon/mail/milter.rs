@@ -10,7 +10,7 @@ use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::{RequestInfo, log_unchecked};
-use crate::entry::{Field, Stage};
+use crate::entry::Field;
 use crate::mail::{Client, Value};
 use crate::protocol::access::Access;
 use crate::protocol::milter::{self, Edit, Event, Macros, Options, Response, Wanted};
@@ -78,7 +78,8 @@ fn wanted(generation: &Generation) -> Wanted {
     let needs = generation.lists.needs();
     Wanted {
         connect: needs.selection.fields.contains(Field::Client),
-        helo: needs.helo,
+        helo: needs.helo || needs.signatures,
+        signatures: needs.signatures,
         stage: needs.stage(),
     }
 }
@@ -186,16 +187,33 @@ impl Session for Milter<'_> {
                 }
                 self.told.resolved_recipient.clear();
             }
-            (Event::Header { name, value }, State::Open(open)) => open.add_header(name, value),
-            (Event::EndOfHeaders, State::Open(open)) if wants_reply && !reads_body(open) => {
-                self.conclude(output).await;
+            (Event::Header { name, value }, State::Open(open)) => {
+                // The mail server has dropped the blank, and one blank is what nearly all mail has.
+                if open.needs().signatures
+                    && !self.options.keeps_blanks()
+                    && !value.starts_with(b" ")
+                {
+                    open.add_header(name, &[b" ", value].concat());
+                } else {
+                    open.add_header(name, value);
+                }
             }
-            (Event::Body(chunk), State::Open(open)) if reads_body(open) => open.add_body(chunk),
+            (Event::EndOfHeaders, State::Open(open)) => {
+                if open.needs().signatures {
+                    Box::pin(open.end_headers(self.told.client(), self.shared)).await;
+                }
+                if wants_reply && !open.reads_body() {
+                    self.conclude(output).await;
+                }
+            }
+            (Event::Body(chunk), State::Open(open)) if open.reads_body() => {
+                open.add_body(chunk).await
+            }
             (Event::Body(_), _) if wants_reply && self.options.may_skip() => {
                 Response::Skip.encode(output)
             }
             (Event::EndOfMessage(chunk), State::Open(open)) => {
-                open.add_body(chunk);
+                open.add_body(chunk).await;
                 self.conclude(output).await;
             }
             _ => {}
@@ -302,10 +320,6 @@ impl Drop for Milter<'_> {
     }
 }
 
-fn reads_body(transaction: &Transaction) -> bool {
-    transaction.needs().stage() == Stage::Body
-}
-
 /// The packets that change the message, or the change that the mail server does not allow.
 fn edits(
     transaction: &Transaction,
@@ -323,6 +337,7 @@ fn edits(
     }
     match &access {
         Some(Access::Prepend { name, value }) => {
+            let value = &[if options.keeps_blanks() { " " } else { "" }, value].concat();
             add(Edit::AddHeader, Response::AddHeader { name, value })?
         }
         Some(Access::Hold(reason)) => add(Edit::Quarantine, Response::Quarantine(reason))?,

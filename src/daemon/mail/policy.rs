@@ -14,7 +14,7 @@ use crate::daemon::metrics::SplitStep;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::RequestInfo;
 use crate::engine::Treatment;
-use crate::mail::{Client, Fact, Mail, Overrun, Value};
+use crate::mail::{Check, Client, Fact, Mail, Overrun, Value};
 use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
@@ -22,6 +22,7 @@ use crate::scan::ByteSet;
 use crate::split::{Admission, Turns};
 use crate::text::lossy;
 use crate::verdict::{Decision, Origin, Reference, SmtpReply};
+use crate::verify::Prover;
 
 /// Twice the longest command that Postfix reads.
 const MAX_ROUTED_BYTES: usize = 4096;
@@ -47,6 +48,8 @@ struct SmtpSession {
     instance: Vec<u8>,
     turns: Turns,
     is_tagged: bool,
+    /// Kept if SPF got no answer, so that the next recipient does not wait for it again.
+    prover: Option<Box<Prover>>,
 }
 
 impl SmtpSession {
@@ -54,7 +57,7 @@ impl SmtpSession {
     fn follow(&mut self, request: &Request, address: Option<IpAddr>) {
         if request.instance.is_empty() || request.instance != self.instance {
             request.instance.clone_into(&mut self.instance);
-            (self.turns.taken, self.is_tagged) = (None, false);
+            (self.turns.taken, self.is_tagged, self.prover) = (None, false, None);
             if request.client_port.is_empty()
                 || (address, request.client_port) != (self.client.0, &self.client.1)
             {
@@ -118,18 +121,28 @@ impl Policy<'_> {
         let recipient = (!recipient.is_empty()).then(|| as_delivered(last_hop(&recipient)));
         if request.is_for_whole_message() {
             let mut transaction = gather(request, sender, recipient, self.shared);
+            if !request.body.is_empty() {
+                Box::pin(add_body(&mut transaction, request, client, self.shared)).await;
+            }
             let splitting =
                 if request.headers_follow { Splitting::Possible } else { Splitting::Impossible };
             let action = Box::pin(transaction.conclude(client, splitting, info, self.shared)).await;
             return Answer { action, turns: None };
         }
         let facts = &[Fact::sender(sender, Origin::Envelope)];
-        let mail = Mail { client, facts, awaits_headers: request.headers_follow };
+        let mail = Mail { client, awaits_headers: request.headers_follow, ..Mail::of(facts) };
         let generation = self.shared.catalog.peek();
-        let decide = |wait| generation.lists.decide(&mail, recipient.as_ref(), wait);
-        let decision = self.shared.look_up(decide).await;
-        let info = RequestInfo { recipients: recipient.as_slice(), ..info };
         self.smtp.follow(request, address);
+        let mut prover = match self.smtp.prover.take() {
+            Some(prover) => *prover,
+            None => Prover::new(request.headers_follow && generation.lists.needs().signatures),
+        };
+        let decision =
+            self.shared.decide(&generation, &mail, recipient.as_ref(), &mut prover).await;
+        if let Check::Error(_) = prover.proof().spf {
+            self.smtp.prover = Some(Box::new(prover));
+        }
+        let info = RequestInfo { recipients: recipient.as_slice(), ..info };
         let action = self.settle(request, (&facts[0], &decision), &info, &generation);
         Answer { action, turns: request.headers_follow.then(|| self.smtp.turns.to_string()) }
     }
@@ -243,4 +256,23 @@ fn gather(
         }
     }
     transaction
+}
+
+async fn add_body(
+    transaction: &mut Transaction,
+    request: &Request<'_>,
+    client: Client<'_>,
+    shared: &Shared,
+) {
+    if !request.is_body_cut {
+        transaction.end_headers(client, shared).await;
+    }
+    if transaction.reads_body() {
+        for encoded in &request.body {
+            match data_encoding::BASE64_MIME.decode(encoded.trim_ascii()) {
+                Ok(chunk) => transaction.add_body(&chunk).await,
+                Err(_) => transaction.message.overrun = Some(Overrun::Encoding),
+            }
+        }
+    }
 }

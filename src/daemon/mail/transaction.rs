@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{access, fallback_access, postponement};
 use crate::action::Action;
-use crate::address::Address;
+use crate::address::{Address, are_aligned};
 use crate::catalog::Generation;
 use crate::daemon::Shared;
 use crate::daemon::metrics::SplitStep;
@@ -14,7 +14,9 @@ use crate::entry::{Field, Stage};
 use crate::mail::{Client, Mail, Message, Overrun, Value};
 use crate::protocol::access::Access;
 use crate::split::{Admission, Turns};
-use crate::verdict::{Decision, Origin, SmtpReply, Verdict};
+use crate::verdict::{Checks, Decision, Origin, SmtpReply, Verdict};
+use crate::verify::Prover;
+use crate::wait::{Wait, WouldBlock};
 
 const MAX_FORGED_TAGS: u32 = 1000;
 /// More look-ups than this would hold up other connections.
@@ -31,6 +33,7 @@ pub struct Transaction {
     /// A message is judged by the same lists from start to end.
     pub generation: Arc<Generation>,
     pub message: Message,
+    prover: Prover,
     envelope: Envelope,
     /// The recipients who were told to come again, and will be part of a retry.
     postponed: Vec<Address<'static>>,
@@ -64,6 +67,7 @@ impl Transaction {
     pub fn new(generation: Arc<Generation>) -> Self {
         let message = Message::default();
         Self {
+            prover: Prover::new(generation.lists.needs().signatures),
             generation,
             message,
             envelope: Envelope::Unchecked,
@@ -90,14 +94,15 @@ impl Transaction {
         info: RequestInfo<'_>,
         shared: &Shared,
     ) -> RecipientReply {
-        let (lists, needs) = (&self.generation.lists, self.needs());
+        let needs = self.generation.lists.needs();
         let holds_for_all = needs.by_recipient.is_empty();
         if holds_for_all && matches!(self.envelope, Envelope::Clean) {
             return self.admit(recipient, Treatment::DELIVER, turns, info, shared);
         }
         let awaits_headers = needs.stage() > Stage::Envelope;
-        let mail = Mail { client, facts: &self.message.facts, awaits_headers };
-        let decision = shared.look_up(|wait| lists.decide(&mail, Some(&recipient), wait)).await;
+        let mail = Mail { client, awaits_headers, ..Mail::of(&self.message.facts) };
+        let decision =
+            shared.decide(&self.generation, &mail, Some(&recipient), &mut self.prover).await;
         let is_clean = decision == Decision::default();
         let last_word = match decision.verdict() {
             Verdict::Unknown(_) => Some(RecipientReply::Refuse(SmtpReply::unknown(info.reference))),
@@ -153,6 +158,7 @@ impl Transaction {
         }
     }
 
+    /// Takes all that follows the colon.
     pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
         let (needs, tag) = (self.generation.lists.needs(), &self.generation.settings.tag_header);
         if needs.tags && name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()) {
@@ -162,10 +168,50 @@ impl Transaction {
             }
         }
         self.message.add_header(name, value, &needs.selection);
+        self.prover.add_header(name, value);
     }
 
-    pub fn add_body(&mut self, chunk: &[u8]) {
+    /// Finds out whether a signature could change the verdict, and so whether to hash the body.
+    pub async fn end_headers(&mut self, client: Client<'_>, shared: &Shared) {
+        self.prover.end_header();
+        let (lists, message) = (&self.generation.lists, &self.message);
+        let mail = Mail { client, ..Mail::of(&message.facts) };
+        let is_relayed = client.address.is_none_or(|address| lists.site().is_relay(address));
+        if self.prover.signers().next().is_none() || is_relayed || lists.exempts(&mail, &[]) {
+            return;
+        }
+        let Ok(lookups) = self.lookups() else { return };
+        let everybody = [&message.recipients[..], &self.postponed];
+        let ask = |wait| lists.domains_to_prove(&mail, everybody.into_iter().flatten(), wait);
+        let domains = look_up(lookups, shared, ask).await;
+        if !self.prover.signers().any(|one| domains.iter().any(|other| are_aligned(one, other))) {
+            return;
+        }
+        // Which links will need lifting is not known yet.
+        let mut is_wanted = self.needs().stage() == Stage::Body;
+        let asking = Asking { generation: &self.generation, mail, lookups, shared };
+        for recipients in everybody {
+            is_wanted = is_wanted
+                || !recipients.is_empty()
+                    && !asking
+                        .decide(recipients, &mut self.prover, Checks::SPF)
+                        .await
+                        .wanted()
+                        .is_empty();
+        }
+        if is_wanted || message.recipients.is_empty() {
+            self.prover.start_body();
+        }
+    }
+
+    /// Whether the verdict must wait for the body. It is known once the headers have ended.
+    pub fn reads_body(&self) -> bool {
+        self.needs().stage() == Stage::Body || self.prover.reads_body()
+    }
+
+    pub async fn add_body(&mut self, chunk: &[u8]) {
         self.message.add_body(chunk, &self.generation.lists.needs().selection);
+        self.prover.add_body(chunk).await;
     }
 
     /// A hit that an allow or an exemption has cancelled is logged even if no message follows.
@@ -187,13 +233,15 @@ impl Transaction {
         shared: &Shared,
     ) -> Option<Access> {
         self.message.end_body();
+        self.prover.end_header();
+        let mut prover = std::mem::take(&mut self.prover);
         let (lists, message) = (&self.generation.lists, &self.message);
         let info = RequestInfo {
             recipients: &message.recipients,
             message_id: &message.message_id,
             ..info
         };
-        let mail = Mail { client, facts: &message.facts, awaits_headers: false };
+        let mail = Mail { client, ..Mail::of(&message.facts) };
         let lookups = self.lookups();
         let overrun = message.overrun.or(lookups.err());
         let known_recipients = if message.has_lost_recipients { &[] } else { info.recipients };
@@ -208,10 +256,11 @@ impl Transaction {
             }
             log_unchecked(&info, "let through, since no list can block it", &overrun.to_string());
         }
-        let decide = |wait| lists.decide_message(&mail, info.recipients, wait);
         let decision = match lookups {
-            Ok(..=MAX_INLINE_LOOKUPS) => shared.look_up(decide).await,
-            Ok(_) => Box::pin(shared.look_up_aside(decide)).await,
+            Ok(lookups) => {
+                let asking = Asking { generation: &self.generation, mail, lookups, shared };
+                asking.decide(info.recipients, &mut prover, Checks::ALL).await
+            }
             Err(_) => MessageDecision::default(),
         };
         let tag_header = &self.generation.settings.tag_header;
@@ -222,7 +271,9 @@ impl Transaction {
                 access(verdict, tag_header, info.reference)
             }
             Disposition::Conflict { fallback, hit } => {
-                match Box::pin(self.prepare_split(&mail, &decision, splitting, shared)).await {
+                match Box::pin(self.prepare_split(mail, &mut prover, &decision, splitting, shared))
+                    .await
+                {
                     Ok(()) => {
                         shared.report_split(&info, SplitStep::Deferred, None);
                         let text = format!("Please try again (ref {})", info.reference);
@@ -249,15 +300,16 @@ impl Transaction {
     /// Notes how each recipient fares, so that a retry can be split, or says why it cannot be.
     async fn prepare_split(
         &self,
-        mail: &Mail<'_>,
+        mail: Mail<'_>,
+        prover: &mut Prover,
         decision: &MessageDecision,
         splitting: Splitting,
         shared: &Shared,
     ) -> Result<(), String> {
         let sender = self.sender().filter(|_| splitting == Splitting::Possible);
         let sender = sender.ok_or("the mail server cannot postpone single recipients")?;
-        let decide = |wait| self.generation.lists.decide_message(mail, &self.postponed, wait);
-        let of_postponed = shared.look_up_aside(decide).await;
+        let asking = Asking { generation: &self.generation, mail, lookups: usize::MAX, shared };
+        let of_postponed = asking.decide(&self.postponed, prover, Checks::ALL).await;
         let mut all = treatments(decision, &self.message.recipients);
         all.extend(treatments(&of_postponed, &self.postponed));
         let remembered = shared.splits.remember(sender, &self.message.message_id, &all).await;
@@ -276,6 +328,46 @@ impl Transaction {
             true => Err(Overrun::Addresses),
             false => Ok(all + message.recipients.len()),
         }
+    }
+}
+
+/// A whole message before the engine.
+struct Asking<'a> {
+    generation: &'a Generation,
+    mail: Mail<'a>,
+    lookups: usize,
+    shared: &'a Shared,
+}
+
+impl Asking<'_> {
+    /// Makes the checks that the decision wants, as far as they are among the `possible` ones.
+    async fn decide(
+        &self,
+        recipients: &[Address<'_>],
+        prover: &mut Prover,
+        possible: Checks,
+    ) -> MessageDecision {
+        let Generation { lists, settings, .. } = self.generation;
+        loop {
+            let mail = prover.with_proof(&self.mail);
+            let ask = |wait| lists.decide_message(&mail, recipients, wait);
+            let decision = look_up(self.lookups, self.shared, ask).await;
+            match decision.wanted().among(possible) {
+                Checks::NONE => return decision,
+                wanted => Box::pin(prover.seek(wanted, &self.mail, &settings.verifier)).await,
+            }
+        }
+    }
+}
+
+async fn look_up<T>(
+    lookups: usize,
+    shared: &Shared,
+    ask: impl Fn(Wait) -> Result<T, WouldBlock>,
+) -> T {
+    match lookups {
+        ..=MAX_INLINE_LOOKUPS => shared.look_up(ask).await,
+        _ => Box::pin(shared.look_up_aside(ask)).await,
     }
 }
 

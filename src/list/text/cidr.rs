@@ -74,12 +74,13 @@ impl Table {
         }
         let negated = line.starts_with('!').then(|| split_pattern(line)).flatten();
         let negated = negated.filter(|rule| !without_comment(split_word(rule).1).is_empty());
-        let Out { number, fields, values, is_allow_list, .. } = *out;
+        let Out { number, fields, values, is_allow_list, needs_proof, .. } = *out;
         let mut inner = Out {
             number,
             fields,
             values,
             is_allow_list,
+            needs_proof,
             text: negated.unwrap_or(line),
             sink: &mut |number, item| match item {
                 Item::Entry(entry) if negated.is_some() => {

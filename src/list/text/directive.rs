@@ -4,16 +4,17 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use crate::address::KeyKind;
-use crate::entry::{Effect, Field, FieldSet, Reach, Target};
+use crate::address::{KeyKind, are_aligned, canonical_domain};
+use crate::entry::{Effect, Field, FieldSet, Reach, Target, Verified};
 use crate::list::columns::{is_sender_title, side};
 use crate::list::sender;
 use crate::list::tail::Tail;
 use crate::list::words::{split_word, without_comment, words};
 use crate::list::{Cause, Concern, Out};
 
-const CONDITIONAL_ALLOW: &str =
-    "a SpamAssassin allow that holds only with SPF, DKIM or a certain relay";
+const RELAY_ALLOW: &str = "a SpamAssassin allow that holds only with a certain relay";
+const FOREIGN_SIGNER: &str = "a SpamAssassin allow for the signature of another domain";
+const DEFAULT_ALLOW: &str = "a SpamAssassin def_ allow, which counts only with verified = true";
 const OTHER_DIRECTIVE: &str = "a SpamAssassin directive that lists no sender";
 const OTHER_TAG: &str = "a Sendmail line about recipients, limits or TLS";
 const HEADING: &str = "a heading";
@@ -42,12 +43,12 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
 });
 
 enum Directive {
-    Senders(&'static Effect<'static>),
+    Senders(&'static Effect<'static>, Option<Verified>),
     Withdrawal,
     Other(&'static str),
 }
 
-fn directive(word: &str) -> Option<Directive> {
+fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
     let is_keyword_byte = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     let length = word.bytes().take_while(is_keyword_byte).count();
     if word[length..].starts_with(':') {
@@ -70,12 +71,20 @@ fn directive(word: &str) -> Option<Directive> {
         let is_known = KEYWORDS.contains(prefix) || KEYWORDS.contains(&*word);
         return is_known.then_some(Directive::Other(OTHER_DIRECTIVE));
     };
+    let is_default_allow = word.starts_with("def_") && *effect == Effect::Allow;
     match rest {
-        "from" if withdrawn.is_some() => Some(Directive::Withdrawal),
-        "from" => Some(Directive::Senders(effect)),
-        "auth" | "from_rcvd" | "from_spf" | "from_dkim" | "allows_relays" => {
-            Some(Directive::Other(CONDITIONAL_ALLOW))
+        "from" | "auth" | "from_spf" | "from_dkim" if withdrawn.is_some() => {
+            Some(Directive::Withdrawal)
         }
+        // There it only lowers the score.
+        "from" | "auth" | "from_spf" | "from_dkim" if is_default_allow && !needs_proof => {
+            Some(Directive::Other(DEFAULT_ALLOW))
+        }
+        "from" => Some(Directive::Senders(effect, None)),
+        "auth" => Some(Directive::Senders(effect, Some(Verified::Yes))),
+        "from_spf" => Some(Directive::Senders(effect, Some(Verified::Spf))),
+        "from_dkim" => Some(Directive::Senders(effect, Some(Verified::Dkim))),
+        "from_rcvd" | "allows_relays" => Some(Directive::Other(RELAY_ALLOW)),
         "to" | "subject" | "uri_host" | "bounce_relays" => Some(Directive::Other(OTHER_DIRECTIVE)),
         _ => None,
     }
@@ -90,8 +99,18 @@ fn is_heading(line: &str) -> bool {
 /// `None` if the line starts with no known keyword.
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);
-    match directive(word) {
-        Some(Directive::Senders(effect)) => return Some(senders(rest, effect, out)),
+    match directive(word, out.needs_proof) {
+        Some(Directive::Senders(effect, verified)) => {
+            let mut tail = Tail::of(effect.clone());
+            tail.conditions.verified = verified;
+            match (verified, without_comment(rest)) {
+                (Some(Verified::Dkim), text) => match author_who_signs(text) {
+                    Some(author) => return Some(senders(author, &tail, out)),
+                    None => out.skip(FOREIGN_SIGNER),
+                },
+                (_, text) => return Some(senders(text, &tail, out)),
+            }
+        }
         Some(Directive::Withdrawal) => return Some(Err(Cause::Withdrawal)),
         Some(Directive::Other(reason)) => out.skip(reason),
         None if is_sender_title(line) => out.skip(COLUMN_TITLE),
@@ -101,22 +120,30 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     Some(Ok(()))
 }
 
+/// The author in `AUTHOR [SIGNER]`, unless the signer is one that cannot prove the author.
+fn author_who_signs(text: &str) -> Option<&str> {
+    let (author, signer) = split_word(text);
+    let domain = |text| canonical_domain(str::trim_start_matches(text, ['*', '.']));
+    let own = domain(author.rsplit('@').next().unwrap_or(author));
+    (signer.is_empty() || are_aligned(&own, &domain(signer))).then_some(author)
+}
+
 /// Each pattern stands alone, as it does in SpamAssassin.
-fn senders(text: &str, effect: &Effect, out: &mut Out) -> Result<(), Cause> {
+fn senders(text: &str, tail: &Tail, out: &mut Out) -> Result<(), Cause> {
     out.fields = FieldSet::of(Field::Sender);
-    let words = words(without_comment(text)).map(|word| word.trim_end_matches(','));
+    let words = words(text).map(|word| word.trim_end_matches(','));
     let outcomes = words.map(|word| {
         let target = sender::parse_alone(word)?;
         // There a pattern must match the whole address.
         let is_mailbox =
             matches!(&target, Target::Key(key, Reach::Both) if key.kind() == KeyKind::Mailbox);
         if !is_mailbox && !word.contains(['*', '?']) {
-            if *effect == Effect::Allow {
+            if tail.effect == Effect::Allow {
                 return Err(Cause::DeadAllow);
             }
             out.notice(Concern::DeadInSpamAssassin);
         }
-        Tail::of(effect.clone()).emit(target, out)
+        tail.clone().emit(target, out)
     });
     outcomes.reduce(Result::and).unwrap_or(Err(Cause::Prose))
 }

@@ -18,6 +18,7 @@ use super::tail::Values;
 use super::words::{trim, with_plain_blanks};
 use super::{Cause, Fault, Format, Item, Out, Sink};
 use crate::entry::FieldSet;
+use crate::list::ReadOptions;
 use crate::text::lossy;
 
 pub use kind::{kind_of_lines, refuse_scripts};
@@ -38,6 +39,7 @@ struct Syntax {
     format: Format,
     fields: FieldSet,
     is_allow_list: bool,
+    needs_proof: bool,
     /// Of a response policy zone.
     origin: Arc<str>,
 }
@@ -52,7 +54,8 @@ enum Content {
 }
 
 impl Framer {
-    pub fn new(window: Window, format: Format, fields: FieldSet, is_allow_list: bool) -> Self {
+    pub fn new(window: Window, format: Format, fields: FieldSet, options: &ReadOptions) -> Self {
+        let ReadOptions { is_allow_list, needs_proof, .. } = *options;
         let head = window.head();
         let is_ordered = match format {
             Format::Cidr => kind::has_actions(&head),
@@ -61,7 +64,7 @@ impl Framer {
         };
         let networks = is_ordered.then(|| cidr::Table::new(format == Format::Cidr));
         let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
-        let syntax = Syntax { format, fields, is_allow_list, origin: origin.into() };
+        let syntax = Syntax { format, fields, is_allow_list, needs_proof, origin: origin.into() };
         Self { window, syntax, next_line: 1, table: Table::new(format), networks }
     }
 
@@ -100,7 +103,7 @@ impl Syntax {
     /// Gives each logical line that is neither empty nor a comment.
     #[inline]
     fn for_each(&self, bytes: &[u8], first_line: u64, sink: Sink, mut each: impl FnMut(&mut Out)) {
-        let Self { fields, is_allow_list, .. } = *self;
+        let Self { fields, is_allow_list, needs_proof, .. } = *self;
         let values = match self.format {
             Format::Access | Format::Cidr | Format::Regexp | Format::Pcre => Values::Actions,
             Format::Rspamd => Values::Ignored,
@@ -113,7 +116,8 @@ impl Syntax {
             first_line,
             joins,
             |number, text, swallowed| {
-                let out = &mut Out { number, text, fields, values, is_allow_list, sink };
+                let out =
+                    &mut Out { number, text, fields, values, is_allow_list, needs_proof, sink };
                 each(out);
                 if let Some((number, text)) = swallowed {
                     Out { number, text, sink: out.sink, ..*out }.problem(&Cause::Indented);

@@ -23,6 +23,7 @@ const NO_REPLY_HELO: u32 = 0x2000;
 const NO_REPLY_MAIL: u32 = 0x4000;
 const NO_REPLY_END_OF_HEADERS: u32 = 0x4_0000;
 const NO_REPLY_BODY: u32 = 0x8_0000;
+const LEADING_SPACE: u32 = 0x10_0000;
 
 /// By stage: connect, HELO, MAIL, RCPT, end of message and end of headers. An empty list would
 /// leave the mail server's longer one in force.
@@ -53,6 +54,8 @@ pub struct Wanted {
     pub connect: bool,
     pub helo: bool,
     pub stage: Stage,
+    /// The headers as they were sent, and the body unless the verdict comes before it.
+    pub signatures: bool,
 }
 
 impl Wanted {
@@ -60,8 +63,8 @@ impl Wanted {
         let helo = if self.helo { 0 } else { NO_HELO };
         helo | match self.stage {
             Stage::Envelope => NO_HEADERS | NO_END_OF_HEADERS | NO_BODY,
-            Stage::Headers => NO_BODY,
-            Stage::Body => 0,
+            Stage::Headers if !self.signatures => NO_BODY,
+            Stage::Headers | Stage::Body => 0,
         }
     }
 }
@@ -97,6 +100,9 @@ impl Options {
         flags |= Wanted { helo, ..wanted }.waived();
         if wanted.stage == Stage::Body {
             flags |= NO_REPLY_END_OF_HEADERS | NO_REPLY_BODY;
+        }
+        if wanted.signatures {
+            flags |= LEADING_SPACE | NO_REPLY_BODY;
         }
         if version == NEWEST_VERSION && self.actions & MACRO_LISTS != 0 {
             actions |= MACRO_LISTS;
@@ -137,6 +143,11 @@ impl Options {
 
     pub fn allows(self, edit: Edit) -> bool {
         self.actions & edit as u32 != 0
+    }
+
+    /// Whether header values come, and must be given, with the blanks after their colon.
+    pub fn keeps_blanks(self) -> bool {
+        self.flags & LEADING_SPACE != 0
     }
 
     pub fn may_skip(self) -> bool {

@@ -181,7 +181,7 @@ example.info        \"550 No thanks\"
 }
 
 #[test]
-fn spamassassin_allows_with_a_condition_allow_nobody() {
+fn spamassassin_allows_keep_their_condition_or_allow_nobody() {
     let rules = "\
 blocklist_from a@example.com *@example.net # old
 whitelist_from b@example.net
@@ -197,8 +197,14 @@ freemail_domains example.edu
 required_score 5.0
 ";
     let read = read("local.cf", rules);
-    read.assert_clean(&["a@example.com BLOCK", "@example.net BLOCK", "b@example.net OK"]);
-    assert_eq!(read.skipped.len(), 10);
+    read.assert_clean(&[
+        "a@example.com BLOCK",
+        "@example.net BLOCK",
+        "b@example.net OK",
+        "@example.org verified=yes OK",
+        "@example.org verified=spf OK",
+    ]);
+    assert_eq!(read.skipped.len(), 8);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn of_any_field() -> impl Strategy<Value = String> {
 }
 
 fn tail() -> impl Strategy<Value = String> {
-    let conditions = "( recipient=(\"a b\"@|[a#*+]{1,2}@|@)?[a-cü]\\.b)?( client=(10\\.0\\.0\\.1|::1)(/8)?)?( helo=[aB]\\.c)?";
+    let conditions = "( recipient=(\"a b\"@|[a#*+]{1,2}@|@)?[a-cü]\\.b)?( client=(10\\.0\\.0\\.1|::1)(/8)?)?( helo=[aB]\\.c)?( verified=(yes|spf|DKIM|no))?";
     let action = "( (OK|DUNNO|BLOCK|REJECT|DEFER|DISCARD|HOLD|TAG|WARN|450|554|ERROR:|x_y)( [a#=:>\"\\\\ ü\u{a0}\t.]{0,6}| helo=a)?)?";
     (conditions, action).prop_map(|(conditions, action)| conditions + &action)
 }

@@ -56,7 +56,9 @@ fn milter_event(event: Event) {
                 } else {
                     bloomgate::entry::Stage::Envelope
                 };
-                let Ok(agreed) = offer.agree(Wanted { connect: helo, helo, stage }) else {
+                let Ok(agreed) =
+                    offer.agree(Wanted { connect: helo, helo, stage, signatures: helo })
+                else {
                     continue;
                 };
                 assert!(agreed.version <= offer.version);

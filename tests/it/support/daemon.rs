@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use super::milter::Milter;
 use super::policy::Policy;
+use super::resolver::{self, keep_on_loopback};
 use super::{BLOOMGATE, Ran, Signal, connect, run, wait_for, wait_until};
 
 /// A folder with `bloomgate.toml`, lists and a state directory. A clone is the same folder.
@@ -74,7 +75,16 @@ impl Site {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(BLOOMGATE);
         command.args(args).arg("--config").arg(self.path("bloomgate.toml"));
-        command.current_dir(self.path(""));
+        self.in_folder(command)
+    }
+
+    /// Settings that speak of a resolver choose their own.
+    fn in_folder(&self, mut command: Command) -> Command {
+        let settings = fs::read_to_string(self.path("bloomgate.toml")).unwrap_or_default();
+        if settings.contains("resolver") {
+            command.env_remove(resolver::VARIABLE);
+        }
+        keep_on_loopback(&mut command).current_dir(self.path(""));
         command
     }
 
@@ -82,8 +92,7 @@ impl Site {
     pub fn command_under(&self, program: &str, its_args: &[&str], args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(its_args).arg(BLOOMGATE).args(self.command(args).get_args());
-        command.current_dir(self.path(""));
-        command
+        self.in_folder(command)
     }
 
     /// [`Self::command`] in the process of a shell that has run this line.
@@ -114,6 +123,7 @@ impl Site {
 
     fn launch(&self, mut command: Command, stderr: impl FnOnce(File) -> Stdio) -> Daemon {
         let log = format!("{:08x}.log", fastrand::u32(..));
+        keep_on_loopback(&mut command);
         let child = command.stderr(stderr(File::create(self.path(&log)).unwrap())).spawn().unwrap();
         Daemon { site: self.clone(), child, log }
     }

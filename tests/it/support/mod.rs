@@ -5,6 +5,7 @@ pub mod manual;
 pub mod milter;
 pub mod policy;
 pub mod postfix;
+pub mod resolver;
 pub mod smtp;
 pub mod tls;
 
@@ -75,6 +76,7 @@ pub fn assert_says(text: &str, wanted: &[&str]) {
 }
 
 pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
+    resolver::keep_on_loopback(command);
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = piped.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());

@@ -61,7 +61,7 @@ impl Judge {
             name: mail.client.as_ref().map(|_| mail.host.as_deref().unwrap_or("unknown")),
             reverse_name: mail.reverse.as_deref(),
         };
-        ask(&mail::Mail { client, facts: &facts, awaits_headers: false })
+        ask(&mail::Mail { client, ..mail::Mail::of(&facts) })
     }
 
     /// The action, `pass` or `unknown`, if the mail had this recipient alone.

@@ -1,0 +1,104 @@
+//! Whether a sender is proven, by the checks that have been made so far.
+
+use super::candidate::{Candidate, Matches};
+use super::rules::SiteRules;
+use super::trace::Role;
+use crate::address::are_aligned;
+use crate::entry::{Field, Verified};
+use crate::mail::{Check, Mail, Signatures};
+use crate::verdict::Checks;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Truth<'a> {
+    Yes,
+    No,
+    /// The signatures will tell, at the end of the message.
+    Later,
+    Open(Gap<'a>),
+}
+
+/// Why a question of proof is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gap<'a> {
+    pub unchecked: Checks,
+    /// The method of a check that got no answer, and the cause.
+    pub error: Option<(&'static str, &'a str)>,
+}
+
+impl Gap<'_> {
+    pub fn with(self, other: Self) -> Self {
+        Self { unchecked: self.unchecked.with(other.unchecked), error: self.error.or(other.error) }
+    }
+}
+
+pub struct Evidence<'a> {
+    pub mail: &'a Mail<'a>,
+    pub site: &'a SiteRules,
+    /// The mail comes from one of the site's own hosts, behind which nothing can be proven.
+    pub is_relayed: bool,
+    pub has_one_author: bool,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(mail: &'a Mail<'a>, site: &'a SiteRules) -> Self {
+        let authors =
+            mail.facts.iter().filter(|it| it.field == Field::Sender && it.origin.is_from());
+        let is_relayed = mail.client.address.is_some_and(|address| site.is_relay(address));
+        Self { mail, site, is_relayed, has_one_author: authors.count() == 1 }
+    }
+
+    /// Whether the candidate's `verified=` holds, or the one that its list gives it.
+    pub fn holds(&self, of: &Matches, one: &Candidate) -> Truth<'a> {
+        match one.verified() {
+            None => Truth::Yes,
+            Some(Verified::Yes) if one.rank.client_prefix.is_some() => Truth::Yes,
+            Some(Verified::No) if self.is_relayed => Truth::No,
+            Some(_) if self.is_relayed && one.role != Role::Block => Truth::Yes,
+            Some(verified) => self.is(of, verified),
+        }
+    }
+
+    /// Whether SPF and DKIM show this of the sender. Where they cannot be asked they show nothing.
+    pub fn is(&self, of: &Matches, verified: Verified) -> Truth<'a> {
+        let proof = self.mail.proof.filter(|_| self.mail.client.address.is_some());
+        let (Some(proof), Some(domain), false) = (proof, of.domain(), self.is_relayed) else {
+            return Truth::No;
+        };
+        let (if_proven, if_not) = match verified {
+            Verified::No => (Truth::No, Truth::Yes),
+            _ => (Truth::Yes, Truth::No),
+        };
+        let (by_spf, by_dkim) = (verified != Verified::Dkim, verified != Verified::Spf);
+        let spf_domain = self.mail.spf_domain();
+        let spf = spf_domain
+            .as_deref()
+            .filter(|_| by_spf)
+            .map(|name| ("SPF", name, &proof.spf, Checks::SPF));
+        let signatures = proof.signatures.seen().iter().enumerate().filter(|_| by_dkim);
+        let signatures = signatures
+            .map(|(position, one)| ("DKIM", &*one.domain, &one.check, Checks::signature(position)));
+        // Readers differ in which of several authors they show.
+        let can_be_proven = !of.fact.origin.is_from() || self.has_one_author;
+        let mut is_whole = spf_domain.is_some() && proof.signatures != Signatures::Unseen;
+        let mut gap = Gap::default();
+        for (method, name, check, itself) in spf.into_iter().chain(signatures) {
+            match check {
+                _ if !can_be_proven || !are_aligned(name, domain) => {}
+                Check::Pass => return if_proven,
+                Check::Fail(_) => {}
+                Check::Unavailable => is_whole = false,
+                Check::Unchecked => gap.unchecked = gap.unchecked.with(itself),
+                Check::Error(cause) => gap.error = Some((method, cause)),
+            }
+        }
+        if verified == Verified::No && !is_whole {
+            Truth::No
+        } else if by_dkim && proof.signatures == Signatures::Later {
+            Truth::Later
+        } else if gap != Gap::default() {
+            Truth::Open(gap)
+        } else {
+            if_not
+        }
+    }
+}
