@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use mail_parser::parsers::MessageStream;
 use mail_parser::{ContentType, HeaderValue};
+use memchr::memchr;
 use memchr::memmem::Finder;
-use memchr::{memchr, memchr_iter};
 
 use super::decode::{Charset, MAX_LINE_BYTES, Transfer, Unflow};
 use super::html::HtmlScanner;
@@ -96,7 +96,9 @@ struct Headers {
 impl Headers {
     fn add(&mut self, name: &[u8], value: &[u8], links: &mut Links) {
         let Some(name) = content_header(name) else { return };
-        if memchr_iter(b';', value).count() > MAX_PARAMETERS {
+        // Real mail has thousands of empty ones, which cost nothing.
+        let parameters = value.split(|byte| b";\n".contains(byte)).filter(|it| it.contains(&b'='));
+        if parameters.count() > MAX_PARAMETERS {
             return links.refuse(LinkLimit::Header);
         }
         let line = [value.trim_ascii(), b"\n"].concat();

@@ -238,6 +238,8 @@ fn limits_refuse_a_mail_but_not_for_an_attached_file() {
     assert!(links(MIXED, body).unwrap().ends_with(" www.a.example"));
 
     assert_eq!(links(&format!("{HTML}{}", "; a=b".repeat(201)), "x"), Err(LinkLimit::Header));
+    let semicolons = format!("{HTML}{}", ";".repeat(10_000));
+    assert_eq!(links(&semicolons, "<a href=//a.example>").as_deref(), Ok("a.example"));
     let nested = |depth| format!("--b\n{MIXED}\n\n").repeat(depth - 1) + "--b\n\nwww.a.example";
     assert_eq!(links(MIXED, nested(MAX_DEPTH)).as_deref(), Ok("www.a.example"));
     assert_eq!(links(MIXED, nested(MAX_DEPTH + 1)), Err(LinkLimit::Depth));
