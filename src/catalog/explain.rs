@@ -1,8 +1,10 @@
 //! Adding to an explanation what is known about the lists themselves.
 
 use super::{Catalog, ListStatus};
-use crate::engine::Step;
-use crate::explain::{Explanation, Question, QuestionError, explain};
+use crate::compile::guard::Guard;
+use crate::engine::{ListKind, Step};
+use crate::explain::{Explanation, Question, QuestionError, Suggestion, explain};
+use crate::list::parse_entry;
 
 impl Catalog {
     /// Waits for the disk.
@@ -14,6 +16,7 @@ impl Catalog {
             generation.settings.live.rules(),
             &generation.settings.verifier,
         )?;
+        withdraw_dangerous(&mut explanation, &generation.settings.guard);
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());
@@ -31,6 +34,16 @@ impl Catalog {
         }
         Ok(explanation)
     }
+}
+
+/// `add` would refuse these suggestions.
+fn withdraw_dangerous(Explanation { suggestions, notes, .. }: &mut Explanation, guard: &Guard) {
+    suggestions.retain(|Suggestion { kind, entry, .. }| {
+        let block = parse_entry(entry).ok().filter(|_| *kind == ListKind::Block);
+        let victim = block.and_then(|block| guard.danger(&block));
+        notes.extend(victim.map(|victim| format!("The entry `{entry}` would block {victim}.")));
+        victim.is_none()
+    });
 }
 
 /// The line that was meant for this sender may be one that could not be read.

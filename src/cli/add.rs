@@ -1,5 +1,6 @@
 //! `bloomgate add`
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use super::change::{Done, author, gather, print, submit};
 use super::entries;
 use super::setup::{Location, ReadFlags};
+use crate::action::Action;
 use crate::config::Settings;
-use crate::daemon::live::{self, Request};
+use crate::daemon::live::{self, OnDanger, Request};
 use crate::engine::ListKind;
-use crate::entry::Effect;
-use crate::list;
+use crate::entry::{Effect, Entry, Field, Target};
+use crate::list::{ReadOptions, parse_entries_as};
 use crate::live::Change;
 
 /// An export can be larger than one change may be.
@@ -25,7 +27,7 @@ pub struct Args {
     /// read from standard input
     #[arg(value_name = "ENTRY")]
     entries: Vec<String>,
-    /// Whether the senders are blocked or allowed [default: block]
+    /// Whether the entries block or allow [default: block]
     #[arg(long = "as", value_enum, value_name = "KIND")]
     kind: Option<ListKind>,
     /// Let the entries expire after this time, such as 90min, 12h or 7d
@@ -34,6 +36,9 @@ pub struct Args {
     /// Why, for whoever finds the entries later
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
+    /// Also add entries that would hit far too much mail, such as gmail.com or *@*
+    #[arg(long)]
+    force: bool,
     /// Add what `bloomgate entries --json` wrote, with notes, authors and expiry
     #[arg(long, value_name = "FILE", conflicts_with_all = ["entries", "kind", "lifetime", "note"])]
     restore: Option<PathBuf>,
@@ -52,22 +57,51 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return print(&restore(path, &settings)?, args.json);
     }
     ensure!(args.lifetime != Some(Duration::ZERO), "--for needs a time above zero, such as 7d");
-    let (mut add, mut has_access_action) = (Vec::new(), false);
-    gather(&args.entries, &args.read, list::parse_entries, |entry| {
-        has_access_action |= matches!(entry.effect, Effect::Access(..));
+    let is_allow_list = args.kind == Some(ListKind::Allow);
+    let read = ReadOptions { is_allow_list, ..args.read.options() };
+    let (mut add, mut hints) = (Vec::new(), BTreeSet::new());
+    let parse = |line: &str| parse_entries_as(line, read.fields);
+    gather(&args.entries, &read, parse, |entry| {
+        hints.extend(hint(&entry, is_allow_list, &settings));
         add.push(live::entry_as(entry, args.kind)?);
         Ok(())
     })?;
     let change = Change { by: author(), add, remove: Vec::new() };
-    let request = Request { change, note: args.note, lifetime: args.lifetime };
+    let on_danger = if args.force { OnDanger::Force } else { OnDanger::Refuse };
+    let request = Request { change, note: args.note, lifetime: args.lifetime, on_danger };
     let done = submit(&settings, request)?;
-    if has_access_action && settings.live.rules().headers.is_none() {
-        eprintln!(
-            "bloomgate: an entry with an action of its own matches the envelope sender only; \
-             for From too, leave out the action or set headers in [live]"
-        );
-    }
+    hints.iter().for_each(|hint| eprintln!("bloomgate: {hint}"));
     print(&done, args.json)
+}
+
+/// Where an entry does less than people expect of it.
+fn hint(entry: &Entry, is_allow_list: bool, settings: &Settings) -> Option<&'static str> {
+    let is_relay = |address| settings.site.is_relay(address);
+    match (entry.field, &entry.target, &entry.effect) {
+        (Field::Sender, target, Effect::Access(action, _))
+            if *action != Action::Tag
+                && *target != Target::Anyone
+                && entry.conditions.recipient.is_none()
+                && settings.live.rules().headers.is_none() =>
+        {
+            Some(
+                "an entry with an action of its own matches the envelope sender only; \
+                 for From too, leave out the action or set headers in [live]",
+            )
+        }
+        (Field::Client, Target::Network(it), _) if is_relay(it.first()) && is_relay(it.last()) => {
+            Some("a client in `relays` is never judged, so an entry for it has no effect")
+        }
+        (Field::Client, Target::Network(_), effect)
+            if is_allow_list || *effect == Effect::Allow =>
+        {
+            Some(
+                "an allowed client is spared client and HELO blocks only; \
+                 to spare its mail every list, put it in `networks` under [exempt]",
+            )
+        }
+        _ => None,
+    }
 }
 
 fn restore(path: &Path, settings: &Settings) -> Result<Done> {
@@ -77,7 +111,8 @@ fn restore(path: &Path, settings: &Settings) -> Result<Done> {
     let mut total = Done::default();
     for (round, some) in all.chunks(RESTORED_AT_ONCE).enumerate() {
         let change = Change { by: author(), add: some.into(), remove: Vec::new() };
-        let done = submit(settings, Request { change, ..Request::default() })
+        let request = Request { change, on_danger: OnDanger::Keep, ..Request::default() };
+        let done = submit(settings, request)
             .with_context(|| format!("stopped after {} entries", round * RESTORED_AT_ONCE))?;
         total.report.tally += done.report.tally;
         total.unserved = done.unserved;

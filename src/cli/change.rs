@@ -9,13 +9,12 @@ use nix::unistd::{Uid, User};
 
 use super::open::load_live;
 use super::output;
-use super::setup::ReadFlags;
 use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::daemon::control::{self, ControlError};
 use crate::daemon::live::{Caveat, Report, Request, Subjects};
-use crate::entry::{CONDITION_NAMES, Entry};
-use crate::list::{Item, Problem, Reader};
+use crate::entry::{CONDITION_NAMES, Entry, Field, Syntax};
+use crate::list::{Item, Problem, ReadOptions, Reader};
 use crate::live::{Change, Live, LiveError, MAX_CHANGE_ENTRIES, patiently};
 
 const PROBLEMS_SHOWN: usize = 10;
@@ -39,7 +38,7 @@ pub fn author() -> String {
 /// cannot be read or is refused.
 pub fn gather(
     arguments: &[String],
-    read: &ReadFlags,
+    read: &ReadOptions,
     parse: impl Fn(&str) -> Result<Vec<Entry<'static>>, Problem>,
     mut take: impl FnMut(Entry) -> Result<(), LiveError>,
 ) -> Result<()> {
@@ -60,7 +59,7 @@ pub fn gather(
             !arguments.is_empty() || !io::stdin().is_terminal(),
             "name an entry, such as spammer@example.com, or send a list to standard input"
         );
-        let mut reader = Reader::new(Box::new(io::stdin()), "standard input", &read.options())?;
+        let mut reader = Reader::new(Box::new(io::stdin()), "standard input", read)?;
         let mut seen = 0;
         while let Some(batch) = reader.next_batch()? {
             batch.parse(&mut |line, item| match item {
@@ -86,7 +85,18 @@ pub fn gather(
         }
     }
     if problems > 0 {
-        let hint = if arguments.len() > 1 { "; an entry with an action needs quotes" } else { "" };
+        let has_lost_quotes = |argument: &String| {
+            Field::split_prefix(argument).is_some_and(|(field, text)| {
+                field.syntax() == Syntax::Text && !text.starts_with(['"', '/'])
+            })
+        };
+        let hint = match arguments {
+            _ if arguments.iter().any(has_lost_quotes) => {
+                "; the shell takes one pair of quotes away, so write 'subject:\"act now\"'"
+            }
+            [_, _, ..] => "; an entry with an action needs quotes",
+            _ => "",
+        };
         bail!("nothing was changed: {problems} of {count} entries cannot be used{hint}");
     }
     Ok(())
@@ -98,7 +108,8 @@ pub fn submit(settings: &Settings, request: Request) -> Result<Done> {
     // A daemon that is starting or stopping has the store open, and no socket.
     let done = patiently(state_dir, || match control::ask(state_dir, &message) {
         Err(ControlError::NoDaemon(_)) => {
-            let tally = Live::apply_once(settings.live_options(), request.clone().into_change()?)?;
+            let change = request.clone().into_change(&settings.guard)?;
+            let tally = Live::apply_once(settings.live_options(), change)?;
             let report = Report { tally, caveats: still_blocked(settings, &request.change) };
             Ok(Ok(Done { report, unserved: Some(state_dir.clone()) }))
         }

@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn for_each(
+pub fn for_each(
     view: Option<&View>,
     mut filter: Filter,
     mut visit: impl FnMut(&LiveEntry) -> io::Result<()>,

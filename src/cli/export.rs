@@ -1,6 +1,6 @@
 //! `bloomgate export`
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,17 +15,17 @@ use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
 use crate::engine::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target, Verified};
-use crate::index::{Index, IndexError, Record, Table};
+use crate::index::{self, Index, IndexError, Record, Table};
 use crate::parallel::{self, Crew, Turns};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Lists, directories of lists, or indexes. With none, the configured lists
     sources: Vec<PathBuf>,
-    /// What to print for each sender
+    /// What to print for each address and domain
     #[arg(long = "as", value_name = "FORM", value_enum, default_value = "plain")]
     form: Form,
-    /// Leave out globs and regexes, which have no hash
+    /// Leave out globs, regexes and texts, which have no hash
     #[arg(long)]
     without_patterns: bool,
     /// Only the configured list of this name
@@ -65,6 +65,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if left_out > 0 {
         eprintln!("bloomgate: patterns left out: {left_out}");
     }
+    if args.form != Form::Plain && lists.iter().any(Exported::has_networks) {
+        eprintln!("bloomgate: networks have no hash, and are printed as they are");
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -91,7 +94,7 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
     if matches!(lists, [one] if one.index.summary().sources.len() < 2) {
         return Ok(());
     }
-    let mut files_with_ordered_regexes = BTreeSet::new();
+    let mut files_with_ordered_regexes = BTreeMap::new();
     for (number, Exported { rules, index }) in lists.iter().enumerate() {
         let first = &lists[0].rules;
         ensure!(
@@ -103,18 +106,18 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
             rules.name
         );
         index.for_each(|record| {
-            let Entry { target, effect, .. } = &record.entry;
+            let Entry { field, target, effect, .. } = &record.entry;
             let place = || format!("{}:{}", index.source_name(record.source), record.line);
             ensure!(
                 lists.len() == 1 || *effect != Effect::Stop,
                 "{}: DUNNO would end the search in the other lists too; export each by itself",
                 place()
             );
-            if matches!(target, Target::Pattern(Pattern::Regex(_))) && *effect != Effect::Listed {
-                files_with_ordered_regexes.insert((number, record.source));
-            }
+            let is_ordered =
+                matches!(target, Target::Pattern(Pattern::Regex(_))) && *effect != Effect::Listed;
+            let file = (number, record.source);
             ensure!(
-                files_with_ordered_regexes.len() < 2,
+                !is_ordered || *files_with_ordered_regexes.entry(*field).or_insert(file) == file,
                 "{}: regexes with actions stand in several files, and in one file only the first \
                  match would count; export each file by itself",
                 place()
@@ -165,9 +168,9 @@ impl Args {
             let entry = list.with_own_effect(record.entry);
             let cause = match &entry.target {
                 Target::Pattern(_) if self.without_patterns => return Ok(()),
-                Target::Pattern(_) => "a pattern has no hash; add --without-patterns to leave it out",
+                Target::Pattern(_) => "a pattern or text has no hash; add --without-patterns to leave it out",
                 _ if self.form != Form::Binary || fits_binary(&entry) => return Ok(()),
-                _ => "raw fingerprints hold no reach, condition, action or SHA-1; use --as fingerprints",
+                _ => "raw fingerprints hold no field, network, reach, condition, action or SHA-1; use --as fingerprints",
             };
             bail!("{}:{}: `{entry}`: {cause}", list.index.source_name(record.source), record.line)
         })
@@ -180,10 +183,18 @@ fn fits_binary(entry: &Entry) -> bool {
         Target::Hash(digest, Reach::Both) => digest.kind() != HashKind::Sha1,
         _ => false,
     };
-    has_fingerprint && entry.conditions.is_empty() && entry.effect == Effect::Listed
+    has_fingerprint
+        && entry.field == Field::Sender
+        && entry.conditions.is_empty()
+        && entry.effect == Effect::Listed
 }
 
 impl Exported {
+    fn has_networks(&self) -> bool {
+        let contents = self.index.contents();
+        Field::ALL.into_iter().any(|field| contents[field].forms.meets(index::Form::NETWORK))
+    }
+
     /// The entries of an allow list must still allow when they are read as a block list, and
     /// those that need proof must still need it.
     fn with_own_effect<'a>(&self, mut entry: Entry<'a>) -> Entry<'a> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::change::{author, gather, print, submit};
 use super::setup::{Location, ReadFlags};
 use crate::daemon::live::Request;
-use crate::list::parse_entries;
+use crate::list::parse_entries_as;
 use crate::live::{Change, parse_subject};
 
 #[derive(clap::Args)]
@@ -27,10 +27,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.location.recipe().load()?;
-    let mut remove = Vec::new();
-    let parse =
-        |text: &str| parse_subject(text).map(|one| vec![one]).or_else(|_| parse_entries(text));
-    gather(&args.entries, &args.read, parse, |entry| {
+    let (mut remove, read) = (Vec::new(), args.read.options());
+    // A stored entry is named as it is printed, even if nobody could type it so today.
+    let parse = |text: &str| match parse_subject(text) {
+        Ok(printed) if read.fields.is_empty() => Ok(vec![printed]),
+        _ => parse_entries_as(text, read.fields),
+    };
+    gather(&args.entries, &read, parse, |entry| {
         remove.push(entry.to_string());
         Ok(())
     })?;

@@ -14,6 +14,8 @@ use crate::entry::{
 use crate::pattern::{self, PatternSet};
 use networks::{NON_ROUTABLE, NetworkSet};
 
+pub use networks::is_too_wide;
+
 /// Raised whenever the guard treats some entry otherwise, so that lists are compiled again.
 const RULES_VERSION: u32 = 2;
 
@@ -152,6 +154,11 @@ impl Guard {
         let is_narrowed = match entry.target {
             Target::Anyone => entry.conditions.recipient.is_some(),
             _ if entry.conditions.verified == Some(Verified::No) => true,
+            _ if let Conditions { recipient: None, client: Some(network), helo: None, .. } =
+                entry.conditions =>
+            {
+                !is_too_wide(&network.into())
+            }
             _ => !entry.conditions.has_scope_of(&Conditions::default()),
         };
         if is_narrowed { None } else { self.victim(entry, Author::Site) }
@@ -181,7 +188,7 @@ impl Guard {
         let is_local = author == Author::Site;
         if is_local && NON_ROUTABLE.covers(network) {
             None
-        } else if networks::is_too_wide(network) {
+        } else if is_too_wide(network) {
             Some(Victim::WideNetwork)
         } else if !is_local && NON_ROUTABLE.overlaps(network) {
             Some(Victim::NonRoutable)

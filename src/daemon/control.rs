@@ -129,7 +129,7 @@ fn answer(line: &[u8], reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
         Request::Reload => done(reloader.reload()?),
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Listeners => done(&reloader.sockets),
-        Request::Live(request) => done(shared.live.apply(request.into_change()?)?),
+        Request::Live(request) => done(shared.live.apply(request)?),
         Request::Explain(question) => done(shared.explain(&question)?),
     }
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use crate::address::{Address, Key, KeyKind};
 use crate::entry::{Entry, Field, Pattern, Reach, Target, Verified};
 use crate::mail::{Check, Client, Fact, Mail, Proof, Signature, Signatures, Value};
+use crate::pattern::PatternSet;
 
 /// Where a proven sender writes from, unless its entry names a network.
 const ANY_CLIENT: IpAddr = IpAddr::V6(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1));
@@ -18,6 +19,21 @@ pub const FILLERS: [Filler; 2] = [
     Filler { word: "q", domain: "q.qq", end: End::First },
     Filler { word: "lint-probe-7", domain: "any.lint-probe.invalid", end: End::Last },
 ];
+
+/// The positions of the patterns that match values with nothing in common, ascending.
+pub fn matching_anything(field: Field, set: &PatternSet) -> Vec<usize> {
+    let values: &[&str] = match field {
+        Field::Sender => &["q@q.qq", "lint-probe-7@any.lint-probe.invalid"],
+        Field::Header => &["Q: q", "X-Lint-Probe-7: 7"],
+        _ => &["q", "7", "any.lint-probe.invalid"],
+    };
+    let each = values.iter().map(|value| set.matching(value));
+    let common = each.reduce(|mut common, more| {
+        common.retain(|position| more.binary_search(position).is_ok());
+        common
+    });
+    common.unwrap_or_default()
+}
 
 /// What stands for "anything" in a mail.
 pub struct Filler {
@@ -40,7 +56,7 @@ impl Filler {
         }
     }
 
-    pub fn anyone(&self) -> String {
+    fn anyone(&self) -> String {
         [self.word, "@", self.domain].concat()
     }
 
@@ -62,7 +78,13 @@ impl Filler {
             Target::Pattern(Pattern::Glob(glob)) if glob.contains('@') || !is_sender => {
                 values.push(glob.replace('*', word).replace('?', &word[..1]).into());
             }
-            Target::Pattern(Pattern::Text(_)) => values.push(entry.target.to_string().into()),
+            Target::Pattern(Pattern::Text(text)) => {
+                values.push(entry.target.to_string().into());
+                if entry.field == Field::Subject {
+                    let within = Pattern::Text(format!("{word} {text} {word}").into());
+                    values.push(Target::Pattern(within).to_string().into());
+                }
+            }
             Target::Network(it) => {
                 values.push(self.choose(it.first(), it.last()).to_string().into())
             }

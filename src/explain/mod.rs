@@ -5,7 +5,7 @@ mod explanation;
 mod question;
 mod suggestion;
 
-pub use example::{FILLERS, Filler};
+pub use example::{FILLERS, Filler, matching_anything};
 pub use explanation::Explanation;
 pub use question::{Input, Question, QuestionError, explain};
-pub use suggestion::Suggestion;
+pub use suggestion::{Suggestion, shell_word};

@@ -86,6 +86,9 @@ pub fn explain(
                 recipient,
                 &explanation.decision,
             ));
+            if fact.field != Field::Sender && !lists.needs().selection.fields.contains(fact.field) {
+                explanation.notes.push(format!("No list has {} entries.", fact.field));
+            }
             Ok(explanation)
         }
         Input::Message(excerpt) => explain_saved(lists, excerpt, client, recipient, live, verifier),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{Address, Key};
 use crate::engine::{List, ListKind, ListRules, ListSet};
-use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target};
+use crate::entry::{Effect, Entry, Field, Pattern, Reach, Syntax, Target};
 use crate::live::MemTable;
 use crate::mail::{Fact, Mail, UNKNOWN_HOST, Value};
 use crate::text::lossy;
@@ -23,12 +23,16 @@ pub struct Suggestion {
     pub origin: Origin,
 }
 
+/// An entry as a command's last argument. A sender chooses its text, and it is pasted into a shell.
+pub fn shell_word(entry: &str) -> String {
+    let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
+    format!("{end_of_flags}'{}'", entry.replace('\'', r"'\''"))
+}
+
 impl Suggestion {
-    /// A sender chooses its own address, and this is made to be pasted into a shell.
     pub fn command(kind: ListKind, entry: &str) -> String {
         let flag = if kind == ListKind::Allow { "--as allow " } else { "" };
-        let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
-        format!("bloomgate add {flag}{end_of_flags}'{}'", entry.replace('\'', r"'\''"))
+        format!("bloomgate add {flag}{}", shell_word(entry))
     }
 }
 
@@ -54,7 +58,7 @@ pub fn suggestions(
 ) -> Vec<Suggestion> {
     let (kind, effect, facts) = match decision.verdict() {
         Verdict::Unknown(_) => return Vec::new(),
-        Verdict::Block(_) => (ListKind::Allow, Effect::Allow, to_allow(decision)),
+        Verdict::Block(_) => (ListKind::Allow, Effect::Allow, to_allow(mail, decision)),
         Verdict::Pass => (ListKind::Block, Effect::Listed, to_block(mail)),
     };
     let tried: Vec<_> = facts
@@ -83,15 +87,25 @@ pub fn suggestions(
 }
 
 /// Each fact that is blocked, and the value in it that is listed.
-fn to_allow(decision: &Decision) -> Vec<(Fact<'_>, Value<'_>)> {
+fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<(Fact<'a>, Value<'a>)> {
     let findings = decision.findings.iter();
     let standing =
         findings.filter(|one| matches!(one.outcome, Outcome::Applied | Outcome::Outweighed));
     let pairs = standing.map(|finding| {
         let Hit { field, value, origin, unwrapped, .. } = &finding.hit;
-        let fact = Fact { origin: origin.clone(), ..Fact::asked_as(*field, value) };
-        let listed =
-            unwrapped.as_ref().map_or(fact.value.clone(), |it| Value::Address(Address::parse(it)));
+        // A hit has only the start of a long text.
+        let is_same = |fact: &&Fact| fact.field == *field && fact.value.received() == **value;
+        let whole = (field.syntax() == Syntax::Text).then(|| mail.facts.iter().find(is_same));
+        let fact = (whole.flatten().cloned())
+            .unwrap_or_else(|| Fact { origin: origin.clone(), ..Fact::asked_as(*field, value) });
+        // No allow holds for a name that anyone can claim.
+        let is_nameless =
+            *field == Field::Client && (*origin == Origin::ReverseDns || value == UNKNOWN_HOST);
+        let listed = match (unwrapped, mail.client.address) {
+            (Some(inner), _) => Value::Address(Address::parse(inner)),
+            (_, Some(address)) if is_nameless => Value::Ip(address),
+            _ => fact.value.clone(),
+        };
         (fact, listed)
     });
     pairs.collect()
@@ -127,7 +141,9 @@ fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
             Target::Key(Key::domain(name).ok()?.into_owned(), Reach::Both)
         }
         (Value::Text(text), _)
-            if field != Field::Header && !text.iter().any(u8::is_ascii_control) =>
+            if field != Field::Header
+                && !text.trim_ascii().is_empty()
+                && !text.iter().any(u8::is_ascii_control) =>
         {
             Target::Pattern(Pattern::Text(lossy(text).into_owned().into()))
         }

@@ -133,6 +133,11 @@ impl Item<'_> {
 /// Reads a line that somebody typed or pasted. It gives at least one entry, or none of them and
 /// the first thing that is wrong.
 pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
+    parse_entries_as(line, FieldSet::NONE)
+}
+
+/// The same, with the fields of a line that names none.
+pub fn parse_entries_as(line: &str, fields: FieldSet) -> Result<Vec<Entry<'static>>, Problem> {
     let mut items = Vec::new();
     let keep: Sink = &mut |_, item| {
         items.push(match item {
@@ -143,7 +148,7 @@ pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
         });
     };
     // It may yet be added as an allow.
-    text::read_alone(&mut Out { is_allow_list: true, ..Out::new(1, line, FieldSet::NONE, keep) });
+    text::read_alone(&mut Out { is_allow_list: true, ..Out::new(1, line, fields, keep) });
     if items.is_empty() {
         return Err(Problem::new(line, &Cause::NoEntry("empty or a comment")));
     }

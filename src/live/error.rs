@@ -10,6 +10,9 @@ use crate::list::Problem;
 pub enum LiveError {
     #[error("{0}")]
     BadEntry(Problem),
+    /// Names the entries, and whom each would hit.
+    #[error("nothing was changed: {0}; write a narrower entry, or add --force if that is meant")]
+    Dangerous(String),
     #[error("that makes {wanted} entries for one recipient, and the quota is {quota}")]
     Quota { wanted: usize, quota: usize },
     #[error("one change takes at most {MAX_CHANGE_ENTRIES} entries; put so many in a list file")]

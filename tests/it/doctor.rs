@@ -94,10 +94,33 @@ fn the_reason_for_one_sender_is_found() {
         (&["--message=mail.eml"], "set headers = "),
         (&["a@other.example"], "bloomgate add 'a@other.example'"),
         (&["other.example"], "bloomgate add 'other.example'"),
-        (&["<>"], "bloomgate add '<>'"),
+        (&["<>"], "would block all bounces"),
         (&["a@other.example", "--client=192.0.2.9"], "a live entry would not block it either"),
     ] {
         assert_found(problems(&daemon, args), &[expected]);
+    }
+}
+
+#[test]
+fn the_advice_fits_the_field() {
+    let list = "198.51.100.0/24\n198.51.100.7 OK\nlink:@alone.test\nlink:a@box.test\nshop.test\n";
+    let daemon = Site::blocking(list, "").serve(&["policy"]);
+    for (value, expected) in [
+        ("198.51.100.7", "block the client with a more specific entry"),
+        (
+            "203.0.113.7",
+            "no entry matches the client\n         fix: run: bloomgate add '203.0.113.7'",
+        ),
+        ("helo:a.test", "bloomgate add 'helo:a.test'"),
+        ("subject:zq offer", "bloomgate add 'subject:\"zq offer\"'"),
+        ("header:X-Zq: a@b.test", "write a regex for it"),
+        ("link:www.alone.test", "link \"www.alone.test\" passes, because"),
+        ("link:shop.test", "is about senders, and does not match a link"),
+        ("link:a@box.test", "link entries need the message itself"),
+        ("gmail.com", "list single senders"),
+    ] {
+        let said = daemon.run(&["doctor", value, "--mta=exim", "--mta-config=block.txt"]).stdout;
+        assert!(said.contains(expected) && !said.contains("often differs"), "{value}: {said}");
     }
 }
 

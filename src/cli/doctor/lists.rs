@@ -5,10 +5,17 @@ use std::time::Duration;
 use super::report::{Level, Report};
 use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
+use crate::cli::entries;
 use crate::cli::mta::SHORTEST_OWN_PREFIX;
+use crate::cli::open::stored_live;
 use crate::config::Settings;
+use crate::daemon::live::{Danger, is_acknowledged};
 use crate::engine::ListKind;
-use crate::live::LiveStatus;
+use crate::entry::Field;
+use crate::explain::shell_word;
+use crate::live::{Filter, LiveStatus};
+
+const DANGERS_SHOWN: usize = 10;
 
 pub fn check_daemon(status: &Status, report: &mut Report) {
     let version = env!("CARGO_PKG_VERSION");
@@ -55,6 +62,28 @@ pub fn check_live(LiveStatus { error, fleet, .. }: &LiveStatus, report: &mut Rep
     }
 }
 
+pub fn check_live_entries(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
+    let mut dangerous = Vec::new();
+    entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
+        let danger = one.parsed().ok().and_then(|entry| Danger::of(&entry, &settings.guard));
+        dangerous.extend(danger.map(|danger| (danger, one.clone())));
+        Ok(())
+    })?;
+    dangerous.sort_by_key(|(_, one)| is_acknowledged(one));
+    for (danger, one) in dangerous.iter().take(DANGERS_SHOWN) {
+        let finding = format!("the live entry `{}`, by {}, would {danger}", one.entry, one.by);
+        let remove = format!("run: bloomgate remove {}", shell_word(&one.entry));
+        match is_acknowledged(one) {
+            true => report.add(Level::Note, format!("{finding}; it was forced"), remove),
+            false => report.problem(finding, format!("add it again with --force, or {remove}")),
+        }
+    }
+    if dangerous.len() > DANGERS_SHOWN {
+        report.note("more live entries are dangerous; `bloomgate lint --all` shows them");
+    }
+    Ok(())
+}
+
 pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
     for list in &status.lists {
         check_state(list, report);
@@ -79,7 +108,9 @@ pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
         settings.lists.iter().map(|list| &list.rules).filter(|it| it.kind == ListKind::Block)
     {
         let headers = rules.headers.as_ref().unwrap_or(&settings.site.headers);
-        if !headers.iter().any(|header| header.eq_ignore_ascii_case("From")) {
+        let has_senders = (status.lists.iter().find(|list| list.name == rules.name))
+            .is_none_or(|list| list.fields.is_empty() || list.fields.contains(Field::Sender));
+        if has_senders && !headers.iter().any(|header| header.eq_ignore_ascii_case("From")) {
             report.problem(
                 format!(
                     "list {} is not checked against From, the address that mail readers show",

@@ -21,7 +21,7 @@ use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A sender whose mail got through
+    /// A sender whose mail got through, its client's IP address, or a value such as link:example.com
     address: Option<String>,
     /// A saved mail that got through
     #[arg(long, value_name = "FILE", conflicts_with = "address")]
@@ -77,6 +77,9 @@ fn examine(
     mta::check(mta, &listeners, settings, report);
     lists::check_lists(&status, settings, report);
     status.live.iter().for_each(|live| lists::check_live(live, report));
+    if let Err(error) = lists::check_live_entries(settings, report) {
+        report.note(format!("the live entries are not checked: {error:#}"));
+    }
     lists::check_exemptions(settings, report);
-    question.map_or(Ok(()), |question| sender::check(question, state_dir, report))
+    question.map_or(Ok(()), |question| sender::check(question, settings, report))
 }

@@ -1,5 +1,7 @@
 //! `bloomgate lint`
 
+mod allows;
+mod live;
 mod overrides;
 mod print;
 mod regexes;
@@ -13,22 +15,26 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
+use super::open::stored_live;
 use super::output;
 use super::setup::Setup;
 use crate::action::Action;
 use crate::catalog::Catalog;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
-use crate::config::{ListSettings, Settings, Source};
+use crate::config::{LIVE_LIST, ListSettings, Settings, Source};
 use crate::engine::{List, ListKind, ListRules};
-use crate::index::{Index, Record, Table};
+use crate::index::{Index, IndexError, Record};
+use crate::list::Problem;
+use crate::verdict::Citation;
 use print::{ListSummary, Outcome};
 
 const SHOWN_PER_CAUSE: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Block lists, or directories of them. With none, the settings and every configured list
+    /// Block lists, or directories of them. With none, the settings, every configured list and the
+    /// live entries
     sources: Vec<PathBuf>,
     /// Show every finding, not only the first ten of each cause
     #[arg(long)]
@@ -41,17 +47,48 @@ pub struct Args {
 
 /// A list that could be loaded.
 struct Loaded {
-    rules: ListRules,
-    index: Arc<Index>,
     list: List,
-    /// A feed's lines are not the user's to correct.
-    is_local: bool,
+    records: Records,
+}
+
+enum Records {
+    Files(Arc<Index>),
+    /// Those that are not acknowledged, in the order of their slots.
+    Live(Vec<Record<'static>>),
+    /// Its lines are not the user's to correct.
+    Feed(Arc<Index>),
 }
 
 impl Loaded {
-    fn line(&self, record: &Record) -> Line {
-        Line::of(self.index.source_name(record.source), record.line, &record.entry)
+    fn rules(&self) -> &ListRules {
+        self.list.rules()
     }
+
+    fn patterns(&self) -> &[Record<'static>] {
+        self.list.table().patterns()
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(Record)) -> Result<(), IndexError> {
+        match &self.records {
+            Records::Files(index) | Records::Feed(index) => index.for_each(|record| {
+                visit(record);
+                Ok(())
+            }),
+            Records::Live(records) => {
+                records.iter().cloned().for_each(visit);
+                Ok(())
+            }
+        }
+    }
+
+    fn line(&self, record: &Record) -> Line {
+        cited_line(&self.list.cite(record))
+    }
+}
+
+fn cited_line(Citation { list, entry, source, line }: &Citation) -> Line {
+    let file = if &**list == LIVE_LIST { list } else { source };
+    Line { file: file.clone(), line: *line, text: Problem::excerpt(entry) }
 }
 
 struct Linter<'a> {
@@ -66,13 +103,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut recipe = args.setup.recipe();
     recipe.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
     let settings = recipe.load()?;
+    let is_whole_site = args.sources.is_empty() && !args.setup.names_lists();
+    let view = is_whole_site.then(|| stored_live(&settings.state_dir)).and_then(|view| {
+        let warn = |error: &_| eprintln!("bloomgate: live entries are not checked: {error:#}");
+        view.inspect_err(warn).ok().flatten()
+    });
     ensure!(
-        !settings.lists.is_empty() || settings.file.is_some(),
+        !settings.lists.is_empty() || settings.file.is_some() || view.is_some(),
         "there is nothing to check; name a list, or the settings with --config FILE"
     );
+    let shown_per_cause = if args.all { usize::MAX } else { SHOWN_PER_CAUSE };
     let mut linter = Linter {
         settings: &settings,
-        report: Report::new(if args.all { usize::MAX } else { SHOWN_PER_CAUSE }),
+        report: Report::new(shown_per_cause),
         progress: output::progress_bar(),
         loaded: Vec::new(),
         summaries: Vec::new(),
@@ -85,16 +128,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .chain(crate::daemon::check(&settings).err())
         .map(|error| format!("{error:#}"))
         .collect();
-    overrides::find(&linter.loaded, &linter.report, &linter.progress)?;
+    let acknowledged = Report::new(shown_per_cause);
+    if let Some(view) = &view {
+        let (list, count) = live::load(view, &settings, &linter.report, &acknowledged)?;
+        linter.loaded.push(list);
+        linter.summaries.extend((count > 0).then(|| ListSummary::of_live(count)));
+    }
+    overrides::find(&linter.loaded, &settings.site, &linter.report, &linter.progress)?;
     unproven::find(&linter.loaded, &linter.report)?;
-    for list in linter.loaded.iter().filter(|list| list.is_local) {
+    for list in linter.loaded.iter().filter(|list| matches!(list.records, Records::Files(_))) {
         regexes::find_shadowed(list, &linter.report)?;
         regexes::find_allowed(list, &linter.loaded, &linter.report);
     }
     linter.progress.finish_and_clear();
 
     let outcome =
-        Outcome::new(settings.file.clone(), linter.summaries, linter.report.into_groups(), errors);
+        Outcome::new(settings.file.clone(), linter.summaries, linter.report, acknowledged, errors);
     match args.json {
         true => output::print_json(&outcome)?,
         false => output::print(&outcome)?,
@@ -118,10 +167,12 @@ impl Linter<'_> {
         };
         self.summaries.push(ListSummary::new(settings, index.as_deref(), ignored));
         if let Some(index) = index {
-            let rules = settings.rules.clone();
-            let list = List::new(rules.clone(), index.clone(), None)?;
-            let is_local = matches!(settings.source, Source::Local(_));
-            self.loaded.push(Loaded { rules, index, list, is_local });
+            let list = List::new(settings.rules.clone(), index.clone(), None)?;
+            let records = match settings.source {
+                Source::Feed(_) => Records::Feed(index),
+                _ => Records::Files(index),
+            };
+            self.loaded.push(Loaded { list, records });
         }
         Ok(())
     }

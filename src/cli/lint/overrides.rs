@@ -3,16 +3,17 @@
 
 use indicatif::ProgressBar;
 
-use super::Loaded;
+use super::{Loaded, Records, cited_line};
 use crate::address::Address;
-use crate::compile::lint::{Finding, Kind, Line, Report};
+use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{Exemptions, ListSet, Role, SiteRules, Step};
-use crate::entry::{Effect, Entry, Target};
+use crate::entry::{Effect, Entry, Pattern, Target};
 use crate::explain::{FILLERS, Filler};
-use crate::index::{IndexError, Lookup, Record, Table};
-use crate::list::{Problem, parse_entry};
+use crate::index::{IndexError, Lookup, Record};
+use crate::list::parse_entry;
 use crate::mail::Mail;
 use crate::parallel;
+use crate::pattern::PatternSet;
 use crate::verdict::{Citation, Hit, Outcome, Verdict};
 
 pub const OVERRIDDEN: &str = "another entry always decides in its place; remove one of the two";
@@ -26,52 +27,77 @@ pub fn without_exemptions(lists: &[Loaded]) -> ListSet {
     ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false)
 }
 
-pub fn find(lists: &[Loaded], report: &Report, progress: &ProgressBar) -> Result<(), IndexError> {
+pub fn find(
+    lists: &[Loaded],
+    site: &SiteRules,
+    report: &Report,
+    progress: &ProgressBar,
+) -> Result<(), IndexError> {
     let set = without_exemptions(lists);
-    let local = || lists.iter().filter(|list| list.is_local);
-    progress.reset();
     progress.set_message("comparing");
-    progress.set_length(local().map(|list| list.index.part_count() as u64).sum());
-    for list in local() {
-        let judge = Judge { set: &set, list, report };
-        let patterns = list.index.patterns();
-        parallel::for_each(parallel::cores(), patterns.len(), |(), number| {
-            judge.examine(&patterns[number]);
-            Ok::<_, IndexError>(())
-        })?;
-        parallel::for_each(parallel::cores(), list.index.part_count(), |bytes, number| {
-            judge.part(number, bytes).inspect(|()| progress.inc(1))
-        })?;
+    for list in lists {
+        let judge = Judge { set: &set, site, lists, list, report };
+        match &list.records {
+            Records::Files(index) => {
+                progress.reset();
+                progress.set_length(index.part_count() as u64);
+                parallel::for_each(parallel::cores(), list.patterns().len(), |(), number| {
+                    judge.judge((list.patterns()[number].clone(), false));
+                    Ok::<_, IndexError>(())
+                })?;
+                parallel::for_each(parallel::cores(), index.part_count(), |bytes, number| {
+                    let mut last = None;
+                    index.for_each_in_part(number, bytes, |record| {
+                        judge.follow(&mut last, record);
+                        Ok::<_, IndexError>(())
+                    })?;
+                    last.into_iter().for_each(|last| judge.judge(last));
+                    progress.inc(1);
+                    Ok::<_, IndexError>(())
+                })?;
+            }
+            Records::Live(records) => {
+                let mut last = None;
+                records.iter().for_each(|record| judge.follow(&mut last, record.clone()));
+                last.into_iter().for_each(|last| judge.judge(last));
+            }
+            Records::Feed(_) => {}
+        }
     }
     Ok(())
 }
 
-struct Judge<'a> {
-    set: &'a ListSet,
-    list: &'a Loaded,
-    report: &'a Report,
+/// Compares the entries of one list with all others.
+pub struct Judge<'a> {
+    /// All lists, with no exemption.
+    pub set: &'a ListSet,
+    pub site: &'a SiteRules,
+    pub lists: &'a [Loaded],
+    pub list: &'a Loaded,
+    pub report: &'a Report,
 }
 
+/// A record, and whether another one may share its slot.
+type Neighboured<'a> = (Record<'a>, bool);
+
 impl Judge<'_> {
-    /// Nearly every entry of a large list is the only one to match its senders. A trace costs ten
+    /// Takes the next record in the order of slots, and judges the one before it.
+    fn follow<'r>(&self, last: &mut Option<Neighboured<'r>>, record: Record<'r>) {
+        let is_neighbour =
+            last.as_ref().is_some_and(|(last, _)| may_share_slot(&last.entry, &record.entry));
+        if let Some((last, has_neighbour)) = last.replace((record, is_neighbour)) {
+            self.judge((last, has_neighbour || is_neighbour));
+        }
+    }
+
+    /// Nearly every entry of a large list is the only one to match its mail. A trace costs ten
     /// times as much as finding that out.
-    fn part(&self, number: usize, bytes: &mut Vec<u8>) -> Result<(), IndexError> {
-        let judge = |(record, has_neighbour): (Record, bool)| {
-            if has_neighbour || self.may_have_rival(&record.entry) {
-                self.examine(&record);
-            }
-        };
-        let mut last: Option<(Record, bool)> = None;
-        self.list.index.for_each_in_part(number, bytes, |record| {
-            let is_neighbour =
-                last.as_ref().is_some_and(|(last, _)| may_share_slot(&last.entry, &record.entry));
-            if let Some((last, has_neighbour)) = last.replace((record, is_neighbour)) {
-                judge((last, has_neighbour || is_neighbour));
-            }
-            Ok::<_, IndexError>(())
-        })?;
-        last.into_iter().for_each(judge);
-        Ok(())
+    fn judge(&self, (record, has_neighbour): Neighboured) {
+        let has_rival = has_neighbour || self.may_have_rival(&record.entry);
+        if has_rival {
+            self.examine(&record);
+        }
+        self.examine_allow(&record, has_rival);
     }
 
     /// Outside the entry's own slot. A rival must win for every value, so one of them tells.
@@ -82,7 +108,7 @@ impl Judge<'_> {
                 let ask = |mail: &Mail, recipient: Option<&Address>| {
                     self.set.matches_beyond(own, mail, recipient)
                 };
-                filler.with_mail((entry, value), &self.list.rules.recipients, ask)
+                filler.with_mail((entry, value), &self.list.rules().recipients, ask)
             })
     }
 
@@ -92,14 +118,9 @@ impl Judge<'_> {
         });
         let Some(Some(first)) = rivals.next() else { return };
         if rivals.all(|rival| rival.as_ref() == Some(&first)) {
-            let (kind, Citation { source, line, entry, .. }) = first;
-            let other = Line { file: source, line, text: Problem::excerpt(&entry) };
+            let (kind, other) = (first.0, Some(cited_line(&first.1)));
             let cause = if kind == Kind::Covered { COVERED } else { OVERRIDDEN };
-            self.report.add(
-                kind,
-                cause,
-                Finding { at: self.list.line(record), other: Some(other) },
-            );
+            self.report.add(kind, cause, Finding { at: self.list.line(record), other });
         }
     }
 
@@ -108,8 +129,8 @@ impl Judge<'_> {
         let entry = &record.entry;
         let trace = |mail: &Mail, recipient: Option<&Address>| self.set.trace(mail, recipient);
         let (decision, steps) =
-            filler.with_mail((entry, value), &self.list.rules.recipients, trace);
-        let (name, text) = (&self.list.rules.name, entry.to_string());
+            filler.with_mail((entry, value), &self.list.rules().recipients, trace);
+        let (name, text) = (&self.list.rules().name, entry.to_string());
         // A mail made up for one entry also brings the client and HELO name of its conditions.
         let is_same_fact = |hit: &Hit| hit.field == entry.field || entry.target == Target::Anyone;
         let is_own =
@@ -150,12 +171,30 @@ impl Judge<'_> {
                 let is_in_accord = |(one, role): (&Citation, Role)| {
                     role == Role::Block && (one.list != *name || is_own(one) || does_same(one))
                 };
-                let rival = matches.clone().find(|(one, _)| one.list == *name && !is_own(one))?.0;
+                let is_wider = |one: &Citation| {
+                    let is_twin = || rival_entry(one).is_some_and(|it| has_text_of(entry, &it));
+                    one.list == *name && !is_own(one) && !is_twin()
+                };
+                let rival = matches.clone().find(|(one, _)| is_wider(one))?.0;
                 (Kind::Covered, matches.all(is_in_accord).then_some(rival)?)
             }
         };
-        Some((kind, rival.clone()))
+        // A text also matches look-alike letters, which no regex that matched here need do.
+        let is_text = |entry: &Entry| matches!(entry.pattern(), Some(Pattern::Text(_)));
+        let is_narrower = kind == Kind::Covered
+            && is_text(entry)
+            && !rival_entry(rival).is_some_and(|rival| is_text(&rival));
+        (!is_narrower).then(|| (kind, rival.clone()))
     }
+}
+
+/// Whether the entry matches all that the other's text does. Of two spellings of one text, only the
+/// later is needless.
+fn has_text_of(entry: &Entry, other: &Entry) -> bool {
+    let (Some(own), Some(Pattern::Text(text))) = (entry.pattern(), other.pattern()) else {
+        return false;
+    };
+    PatternSet::new(entry.field, [own]).is_ok_and(|set| !set.matching(&**text).is_empty())
 }
 
 /// Entries that do share one follow each other in the index.

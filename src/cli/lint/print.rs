@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::compile::lint::{Finding, Group, Kind, Line};
-use crate::config::{ListSettings, Source};
+use crate::compile::lint::{Finding, Group, Kind, Line, Report};
+use crate::config::{LIVE_LIST, ListSettings, Source};
 use crate::index::Index;
 
 #[derive(Serialize)]
@@ -18,6 +18,8 @@ pub struct Outcome {
     /// The first few of each cause.
     findings: Vec<Shown>,
     causes: Vec<Counted>,
+    /// Live entries that were added with `--force`. They do not count.
+    acknowledged: Vec<Shown>,
     pub total: u64,
     /// Why some lists cannot be loaded.
     pub errors: Vec<String>,
@@ -59,6 +61,11 @@ struct Counted {
 }
 
 impl ListSummary {
+    pub fn of_live(entries: u64) -> Self {
+        let (ignored, left_out) = Default::default();
+        Self { name: LIVE_LIST.into(), entries: Some(entries), ignored, left_out }
+    }
+
     pub fn new(list: &ListSettings, index: Option<&Index>, ignored: BTreeMap<&str, u64>) -> Self {
         let summary = index.map(Index::summary);
         let of_feed = summary.filter(|_| matches!(list.source, Source::Feed(_)));
@@ -75,24 +82,38 @@ impl ListSummary {
     }
 }
 
+fn arranged(report: Report) -> (Vec<Shown>, Vec<Counted>) {
+    let (mut findings, mut causes) = (Vec::new(), Vec::new());
+    for ((kind, text), Group { count, first }) in report.into_groups() {
+        let (cause, fix) = text.split_once("; ").unwrap_or((&text, "correct or remove it"));
+        let cause = Cause { kind, cause: cause.into(), fix: fix.into() };
+        causes.push(Counted { cause: cause.clone(), count, shown: first.len() as u64 });
+        findings.extend(first.into_iter().map(|finding| Shown { finding, cause: cause.clone() }));
+    }
+    findings.sort_by(|one, other| one.finding.cmp(&other.finding));
+    (findings, causes)
+}
+
+/// A whole file has no text, and a live entry no line.
+fn place(Line { file, line, text }: &Line) -> String {
+    match line {
+        0 if text.is_empty() => file.to_string(),
+        0 => format!("{file}: `{text}`"),
+        _ => format!("{file}:{line}: `{text}`"),
+    }
+}
+
 impl Outcome {
     pub fn new(
         settings: Option<PathBuf>,
         lists: Vec<ListSummary>,
-        groups: BTreeMap<(Kind, String), Group>,
+        report: Report,
+        acknowledged: Report,
         errors: Vec<String>,
     ) -> Self {
-        let (mut findings, mut causes) = (Vec::new(), Vec::new());
-        for ((kind, text), Group { count, first }) in groups {
-            let (cause, fix) = text.split_once("; ").unwrap_or((&text, "correct or remove it"));
-            let cause = Cause { kind, cause: cause.into(), fix: fix.into() };
-            causes.push(Counted { cause: cause.clone(), count, shown: first.len() as u64 });
-            let shown = first.into_iter().map(|finding| Shown { finding, cause: cause.clone() });
-            findings.extend(shown);
-        }
-        findings.sort_by(|one, other| one.finding.cmp(&other.finding));
+        let ((findings, causes), (acknowledged, _)) = (arranged(report), arranged(acknowledged));
         let total = causes.iter().map(|counted| counted.count).sum();
-        Self { settings, lists, findings, causes, total, errors }
+        Self { settings, lists, findings, causes, acknowledged, total, errors }
     }
 
     fn write_total(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -105,6 +126,7 @@ impl Outcome {
         match &self.settings {
             _ if self.total > 0 => writeln!(f, "found: {}", counts.join(", ")),
             _ if !self.errors.is_empty() => Ok(()),
+            _ if !self.acknowledged.is_empty() => writeln!(f, "nothing else found"),
             Some(file) => writeln!(f, "nothing found in {} or its lists", file.display()),
             None => writeln!(f, "nothing found"),
         }
@@ -114,13 +136,11 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for Shown { finding: Finding { at, other }, cause } in &self.findings {
-            match at {
-                Line { file, line: 0, .. } => writeln!(f, "{file}: {cause}")?,
-                Line { file, line, text } => writeln!(f, "{file}:{line}: `{text}`: {cause}")?,
-            }
-            if let Some(Line { file, line, text }) = other {
-                writeln!(f, "    see {file}:{line}: `{text}`")?;
-            }
+            writeln!(f, "{}: {cause}", place(at))?;
+            other.iter().try_for_each(|other| writeln!(f, "    see {}", place(other)))?;
+        }
+        for Shown { finding, cause: Cause { kind, cause, .. } } in &self.acknowledged {
+            writeln!(f, "{}: {kind}, but acknowledged: {cause}", place(&finding.at))?;
         }
         for Counted { cause, count, shown } in self.causes.iter().filter(|c| c.count > c.shown) {
             writeln!(f, "and {} more (--all shows them): {cause}", count - shown)?;

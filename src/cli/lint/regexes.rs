@@ -1,4 +1,4 @@
-//! Regexes that never decide. No sender can be made up for a regex, so their texts are compared.
+//! Regexes that never decide. No mail stands for all that a regex matches, so their texts are compared.
 
 use std::collections::HashMap;
 
@@ -9,9 +9,8 @@ use super::overrides::OVERRIDDEN;
 use crate::action::Action;
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{ListKind, ListRules};
-use crate::entry::{Effect, Entry, Field, Pattern, Target};
-use crate::explain::FILLERS;
-use crate::index::Table;
+use crate::entry::{Effect, Entry, Field, Pattern, Syntax, Target};
+use crate::explain::matching_anything;
 use crate::pattern::PatternSet;
 
 const SHADOWED: &str =
@@ -20,16 +19,16 @@ const SHADOWED: &str =
 /// Regexes that block, and that stand word for word in an allow list.
 pub fn find_allowed(own: &Loaded, lists: &[Loaded], report: &Report) {
     let outranks = |rules: &ListRules| {
-        (rules.kind, own.rules.kind) == (ListKind::Allow, ListKind::Block)
-            && rules.is_final >= own.rules.is_final
+        (rules.kind, own.rules().kind) == (ListKind::Allow, ListKind::Block)
+            && rules.is_final >= own.rules().is_final
             && rules.action != Action::Log
-            && rules.recipients == own.rules.recipients
+            && rules.recipients == own.rules().recipients
     };
     let mut allowed = HashMap::new();
-    for list in lists.iter().filter(|list| outranks(&list.rules)) {
-        allowed.extend(list.index.patterns().iter().map(|one| (&one.entry, (list, one))));
+    for list in lists.iter().filter(|list| outranks(list.rules())) {
+        allowed.extend(list.patterns().iter().map(|one| (&one.entry, (list, one))));
     }
-    for record in own.index.patterns() {
+    for record in own.patterns() {
         let Entry { target: Target::Pattern(Pattern::Regex(_)), effect, .. } = &record.entry else {
             continue;
         };
@@ -45,26 +44,34 @@ pub fn find_allowed(own: &Loaded, lists: &[Loaded], report: &Report) {
 
 /// Among a file's regexes with actions, those after a catch-all or after their own twin.
 pub fn find_shadowed(own: &Loaded, report: &Report) -> Result<()> {
-    let ordered: Vec<_> = (own.index.patterns().iter())
-        .filter(|record| record.entry.effect != Effect::Listed)
-        .filter_map(|record| match &record.entry.target {
-            Target::Pattern(regex @ Pattern::Regex(_)) => Some((record, regex)),
-            _ => None,
-        })
-        .collect();
-    let set = PatternSet::new(Field::Sender, ordered.iter().map(|(_, regex)| *regex))?;
-    let [short, long] = FILLERS.map(|filler| set.matching(filler.anyone()));
-    let (mut catch_alls, mut twins) = (HashMap::new(), HashMap::new());
-    for (position, &(record, regex)) in ordered.iter().enumerate() {
-        let rivalry = (record.source, &record.entry.conditions);
-        let twin = twins.get(&(rivalry, regex));
-        if let Some(&first) = twin.or(catch_alls.get(&rivalry)) {
-            let finding = Finding { at: own.line(record), other: Some(own.line(first)) };
-            report.add(Kind::Overridden, SHADOWED, finding);
-        } else if [&short, &long].iter().all(|found| found.binary_search(&position).is_ok()) {
-            catch_alls.insert(rivalry, record);
-        } else {
-            twins.insert((rivalry, regex), record);
+    for field in Field::ALL {
+        let ordered: Vec<_> = (own.patterns().iter())
+            .filter(|record| record.entry.field == field && record.entry.effect != Effect::Listed)
+            .filter_map(|record| match &record.entry.target {
+                Target::Pattern(regex @ Pattern::Regex(_)) => Some((record, regex)),
+                _ => None,
+            })
+            .collect();
+        let set = PatternSet::new(field, ordered.iter().map(|(_, regex)| *regex))?;
+        let for_anything = matching_anything(field, &set);
+        // `/./` leaves an empty subject or name to the lines below it.
+        let for_empty = if field.syntax() == Syntax::Text { set.matching("") } else { Vec::new() };
+        let is_for_empty = |position| for_empty.binary_search(&position).is_ok();
+        let (mut catch_alls, mut twins) = (HashMap::new(), HashMap::new());
+        for (position, &(record, regex)) in ordered.iter().enumerate() {
+            let rivalry = (record.source, &record.entry.conditions);
+            let catch_all = (catch_alls.get(&rivalry))
+                .filter(|&&first| is_for_empty(first) || !is_for_empty(position));
+            if let Some(&first) = twins.get(&(rivalry, regex)).or(catch_all) {
+                let other = Some(own.line(ordered[first].0));
+                report.add(Kind::Overridden, SHADOWED, Finding { at: own.line(record), other });
+            } else if matches!(record.entry.effect, Effect::Access(Action::Log, _)) {
+                // The search goes on after a line that only logs.
+            } else if for_anything.binary_search(&position).is_ok() {
+                catch_alls.insert(rivalry, position);
+            } else {
+                twins.insert((rivalry, regex), position);
+            }
         }
     }
     Ok(())

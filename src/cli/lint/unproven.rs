@@ -1,12 +1,12 @@
 //! Sender allows that lift a `* client=…` or `* helo=…` block only with proof, which they do not say.
 
-use super::Loaded;
 use super::overrides::without_exemptions;
+use super::{Loaded, Records};
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{ListSet, Role};
 use crate::entry::{Conditions, Entry, Field, Target, Verified};
 use crate::explain::FILLERS;
-use crate::index::{Form, IndexError, Record, Table};
+use crate::index::{Form, IndexError, Record};
 use crate::mail::Mail;
 use crate::verdict::Verdict;
 use crate::wait::Wait;
@@ -25,21 +25,22 @@ pub fn find(lists: &[Loaded], report: &Report) -> Result<(), IndexError> {
     };
     let mut blocks = Vec::new();
     for list in lists {
-        let senders = &list.index.contents()[Field::Sender];
+        let senders = &list.list.table().contents()[Field::Sender];
         if senders.forms.meets(Form::ANYONE)
             && senders.scopes.iter().any(|scope| scope.field_of_anyone() != Field::Sender)
         {
-            list.index.for_each(|record| {
+            list.for_each(|record| {
                 if blocks.len() < MAX_BLOCKS && is_client_block(list, &record.entry) {
                     blocks.push((list, record.into_owned()));
                 }
-                Ok::<_, IndexError>(())
             })?;
         }
     }
     let set = without_exemptions(lists);
-    for list in lists.iter().filter(|list| list.is_local && !blocks.is_empty()) {
-        list.index.for_each(|record: Record| {
+    for list in
+        lists.iter().filter(|list| !matches!(list.records, Records::Feed(_)) && !blocks.is_empty())
+    {
+        list.for_each(|record: Record| {
             let allow = &record.entry;
             if allow.field == Field::Sender
                 && allow.target != Target::Anyone
@@ -52,7 +53,6 @@ pub fn find(lists: &[Loaded], report: &Report) -> Result<(), IndexError> {
                 let finding = Finding { at: list.line(&record), other: Some(holder.line(block)) };
                 report.add(Kind::Doubtful, CAUSE, finding);
             }
-            Ok::<_, IndexError>(())
         })?;
     }
     Ok(())
@@ -71,7 +71,7 @@ fn needs_proof(set: &ListSet, (list, allow): (&Loaded, &Entry), block: &Entry) -
         verified: Some(Verified::Spf),
     };
     let both = Entry { conditions, ..allow.clone() };
-    filler.with_mail((&both, sender), &list.rules.recipients, |mail, recipient| {
+    filler.with_mail((&both, sender), &list.rules().recipients, |mail, recipient| {
         let passes = |mail: &Mail| {
             let decision = set.decide(mail, recipient, Wait::Allowed).expect("it may wait");
             decision.verdict() == Verdict::Pass

@@ -133,7 +133,8 @@ fn objection(entry: &Entry, guard: &Guard, lists_block: bool) -> Option<(Kind, S
     looks_like_domain.then(|| (Kind::Doubtful, GLOB_WITHOUT_AT.into()))
 }
 
-fn blocks(entry: &Entry, lists_block: bool) -> bool {
+/// Whether the entry keeps mail from its recipients.
+pub fn blocks(entry: &Entry, lists_block: bool) -> bool {
     match entry.effect {
         Effect::Listed => lists_block,
         Effect::Block => true,

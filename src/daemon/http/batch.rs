@@ -20,7 +20,7 @@ use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
 use crate::entry::Field;
-use crate::mail::Fact;
+use crate::mail::{self, Fact};
 use crate::verify::Prover;
 use crate::wait::Wait;
 
@@ -37,7 +37,8 @@ struct Batch<'a> {
     field: Field,
     recipient: Option<String>,
     client: Option<IpAddr>,
-    helo: Option<Cow<'a, str>>,
+    client_name: Option<String>,
+    helo: Option<String>,
 }
 
 /// Borrowed from the body unless it has escapes.
@@ -84,8 +85,10 @@ pub async fn many(
 }
 
 fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
-    let Batch { addresses, field, recipient, client, helo } = body.parse()?;
-    let attributes = Attributes::new(caller, recipient.as_deref(), client, helo)?;
+    let Batch { addresses, field, recipient, client, client_name, helo } = body.parse()?;
+    let (name, helo) = (client_name.as_deref(), helo.as_deref());
+    let client = mail::Client { address: client, name, helo, ..Default::default() };
+    let attributes = Attributes::new(caller, recipient.as_deref(), client)?;
     let generation = shared.catalog.current();
     let (mut tally, mut failure) = (Tally::default(), None);
     let mut out = Vec::with_capacity(addresses.len() * 64);

@@ -1,7 +1,5 @@
-//! The verdict for one address.
+//! The verdict for one address, or for a value of another field.
 
-use std::borrow::Cow;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Extension, Request, State};
@@ -53,28 +51,24 @@ impl<'a> Checked<'a> {
 #[derive(Default)]
 pub struct Attributes<'a> {
     pub recipient: Option<Address<'a>>,
-    client: Option<IpAddr>,
-    helo: Option<Cow<'a, str>>,
+    client: mail::Client<'a>,
 }
 
 impl<'a> Attributes<'a> {
     pub fn new(
         caller: Caller,
         recipient: Option<&'a str>,
-        client: Option<IpAddr>,
-        helo: Option<Cow<'a, str>>,
+        client: mail::Client<'a>,
     ) -> Result<Self, Refusal> {
         if recipient.is_some() {
             // The verdicts would tell anyone whom that mailbox has blocked or allowed.
             caller.require(Caller::Panel, "asking for a recipient")?;
         }
-        Ok(Self { recipient: recipient.map(read_recipient).transpose()?, client, helo })
+        Ok(Self { recipient: recipient.map(read_recipient).transpose()?, client })
     }
 
     pub fn mail<'m>(&'m self, facts: &'m [Fact<'m>]) -> Mail<'m> {
-        let client =
-            mail::Client { address: self.client, helo: self.helo.as_deref(), ..Default::default() };
-        Mail { client, ..Mail::of(facts) }
+        Mail { client: self.client, ..Mail::of(facts) }
     }
 }
 
@@ -92,10 +86,10 @@ async fn decide(
     value: &str,
     attributes: &Attributes<'_>,
 ) -> Decision {
-    let (client, recipients) = (attributes.client, attributes.recipient.as_slice());
-    let info = RequestInfo { client, recipients, ..RequestInfo::new(Protocol::Http) };
-    let fact = Fact::asked_as(field, value.trim());
+    let (fact, recipients) = (Fact::asked_as(field, value.trim()), attributes.recipient.as_slice());
     let (mail, generation) = (attributes.mail(&[]).with_only(&fact), shared.catalog.peek());
+    let info =
+        RequestInfo { client: mail.client.address, recipients, ..RequestInfo::new(Protocol::Http) };
     let decision =
         shared.decide(&generation, &mail, recipients.first(), &mut Prover::default()).await;
     shared.report(&info, &decision);
@@ -107,11 +101,14 @@ pub async fn one(
     Extension(Client { caller, .. }): Extension<Client>,
     uri: Uri,
 ) -> Answer {
-    let [address, field, recipient, client, helo] =
-        parameters::read(&uri, ["address", "field", "recipient", "client", "helo"])?;
+    let [address, field, recipient, client, name, helo] =
+        parameters::read(&uri, ["address", "field", "recipient", "client", "client_name", "helo"])?;
     let missing = || address.refuse("give an address, a domain, or %3C%3E for the empty sender");
     let (address, recipient) = (address.text()?.ok_or_else(missing)?, recipient.text()?);
-    let attributes = Attributes::new(caller, recipient.as_deref(), client.parse()?, helo.text()?)?;
+    let (name, helo) = (name.text()?, helo.text()?);
+    let (name, helo) = (name.as_deref(), helo.as_deref());
+    let client = mail::Client { address: client.parse()?, name, helo, ..Default::default() };
+    let attributes = Attributes::new(caller, recipient.as_deref(), client)?;
     let decision = decide(&shared, field.parse()?.unwrap_or_default(), &address, &attributes).await;
     let verdict = decision.verdict();
     let mut response = json(&Checked::new(&address, verdict));

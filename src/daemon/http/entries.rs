@@ -12,7 +12,7 @@ use super::answer::{Answer, Refusal, aside, json};
 use super::body::JsonBody;
 use super::{Client, parameters};
 use crate::daemon::Shared;
-use crate::daemon::live::{Request, entry_as};
+use crate::daemon::live::{OnDanger, Request, entry_as};
 use crate::engine::ListKind;
 use crate::entry::Effect;
 use crate::list::parse_entries;
@@ -23,6 +23,11 @@ impl From<LiveError> for Refusal {
         use LiveError::*;
         let status = match error {
             BadEntry(_) | TooMany | Patterns(_) => StatusCode::BAD_REQUEST,
+            Dangerous(dangers) => {
+                let advice = "write a narrower entry, or set `force` if that is meant";
+                let message = format!("nothing was changed: {dangers}; {advice}");
+                return Self::new(StatusCode::CONFLICT, message);
+            }
             Quota { .. } => StatusCode::UNPROCESSABLE_ENTITY,
             DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             Busy | FleetUnreachable(_) | Unconfirmed(_) => StatusCode::SERVICE_UNAVAILABLE,
@@ -44,10 +49,12 @@ struct Wish {
     #[serde(rename = "for", default, with = "humantime_serde")]
     lifetime: Option<Duration>,
     note: Option<String>,
+    #[serde(default)]
+    force: bool,
 }
 
 impl Wish {
-    fn into_change(self, by: String) -> Result<Change, Refusal> {
+    fn into_request(self, by: String) -> Result<Request, Refusal> {
         if self.add.is_empty() && self.remove.is_empty() {
             return Err(Refusal::bad_request("name some entries in `add` or `remove`"));
         }
@@ -58,7 +65,8 @@ impl Wish {
             }
         }
         let change = Change { by, add, remove: self.remove };
-        Ok(Request { change, note: self.note, lifetime: self.lifetime }.into_change()?)
+        let on_danger = if self.force { OnDanger::Force } else { OnDanger::Refuse };
+        Ok(Request { change, note: self.note, lifetime: self.lifetime, on_danger })
     }
 }
 
@@ -67,7 +75,7 @@ pub async fn change(
     Extension(client): Extension<Client>,
     body: JsonBody,
 ) -> Answer {
-    aside(move || Ok(json(&shared.live.apply(body.parse::<Wish>()?.into_change(client.name())?)?)))
+    aside(move || Ok(json(&shared.live.apply(body.parse::<Wish>()?.into_request(client.name())?)?)))
         .await
 }
 
@@ -80,7 +88,7 @@ pub async fn remove(
     let remove =
         vec![entry.text()?.ok_or_else(|| entry.refuse("name the entry to remove"))?.into()];
     let change = Change { by: client.name(), add: Vec::new(), remove };
-    aside(move || Ok(json(&shared.live.apply(change)?))).await
+    aside(move || Ok(json(&shared.live.apply(Request { change, ..Request::default() })?))).await
 }
 
 #[derive(Serialize)]

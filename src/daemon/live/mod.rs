@@ -1,6 +1,7 @@
 //! The live entries of the running daemon, as the control socket and HTTP change them.
 
 mod caveat;
+mod danger;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::Key;
 use crate::catalog::Catalog;
+use crate::compile::guard::Guard;
 use crate::config::LIVE_LIST;
 use crate::engine::{List, ListKind, Step};
 use crate::entry::{Effect, Entry};
@@ -21,6 +23,7 @@ use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
 pub use caveat::{Caveat, Subjects};
+pub use danger::{Danger, OnDanger, is_acknowledged};
 
 /// A change of so many entries leaves memory worth giving back.
 const LARGE_CHANGE: usize = 10_000;
@@ -35,7 +38,7 @@ pub struct Handle {
 pub struct Report {
     #[serde(flatten)]
     pub tally: Tally,
-    /// Senders whose verdict is not what the change was meant to bring about.
+    /// Entries whose verdict is not what the change was meant to bring about.
     pub caveats: Vec<Caveat>,
 }
 
@@ -46,10 +49,12 @@ pub struct Request {
     /// For every addition.
     pub note: Option<String>,
     pub lifetime: Option<Duration>,
+    #[serde(default)]
+    pub on_danger: OnDanger,
 }
 
 impl Request {
-    pub fn into_change(mut self) -> Result<Change, LiveError> {
+    pub fn into_change(mut self, guard: &Guard) -> Result<Change, LiveError> {
         // Before it is copied for each entry.
         self.note.as_deref().map_or(Ok(()), check_remark)?;
         let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
@@ -57,6 +62,7 @@ impl Request {
             entry.expires = expires.or(entry.expires);
             self.note.iter().for_each(|note| entry.note.clone_from(note));
         }
+        self.on_danger.apply(&mut self.change.add, guard)?;
         Ok(self.change)
     }
 }
@@ -97,7 +103,8 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
 
 impl Handle {
     /// When this returns, the change is on disk and in force.
-    pub fn apply(&self, change: Change) -> Result<Report, LiveError> {
+    pub fn apply(&self, request: Request) -> Result<Report, LiveError> {
+        let change = request.into_change(&self.catalog.settings().guard)?;
         let (subjects, by) = (Subjects::of(&change), change.by.clone());
         let size = change.add.len() + change.remove.len();
         let result = self.live.apply(change);

@@ -96,10 +96,11 @@ impl RecentHit {
     }
 
     fn mentions(&self, lower_case: &str) -> bool {
-        let Self { address, citation, reference, recipient, .. } = self;
+        let Self { address, citation, reference, recipient, client, matched, .. } = self;
+        let client = client.map(|address| address.to_string());
         [address, &*citation.list, &citation.entry, &reference.to_string()]
             .into_iter()
-            .chain(recipient.as_deref())
+            .chain([recipient, &client, matched].into_iter().filter_map(Option::as_deref))
             .any(|text| text.to_lowercase().contains(lower_case))
     }
 }

@@ -303,3 +303,16 @@ fn a_retry_is_split_by_whichever_node_it_reaches_and_nothing_is_deferred_without
     assert_eq!(a.milter().send(other).edits, ["h X-Bloomgate listed"]);
     a.log_line("server cannot be told");
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn entries_of_every_field_reach_all_nodes_and_a_forced_one_stays_acknowledged() {
+    let server = Redis::start("");
+    let [a, b] = [(); 2].map(|()| node(&server.url()));
+    let (lines, values): (Vec<_>, Vec<_>) = crate::live::fields::EVERY_FIELD.into_iter().unzip();
+    a.run(&[&["add", "--force", "gmail.com"], &lines[..]].concat()).ok();
+    wait_until("the nodes to agree", || entries(&b) == entries(&a));
+    let verdicts = b.run(&[&["check"], &values[..]].concat()).stdout;
+    assert_eq!(verdicts.matches("block\t").count(), values.len(), "{verdicts}");
+    assert!(b.run(&["lint"]).ok().contains("acknowledged"));
+}

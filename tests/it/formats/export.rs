@@ -102,3 +102,47 @@ fn a_set_up_is_merged_only_where_its_verdicts_stay_the_same() {
     assert!(folder.run("export block stop").err.contains("stop:1: DUNNO"));
     assert_eq!(folder.run("export --config mixed.toml --name allow").out, "friend@spam.test OK\n");
 }
+
+#[test]
+fn every_field_reads_back_with_the_same_meaning() {
+    let keys = "\
+192.0.2.0/25\n192.0.2.7 OK\n203.0.113.10-203.0.113.40 HOLD\n2001:db8::/32\nclient:.pool.test
+helo:@bot.test DEFER\nhelo:[198.51.100.1]\nlink:evil.test\nlink:drop@box.test\nlink:198.51.100.2
+link:1234567890123456\nclient:1234567890123456\n";
+    let patterns =
+        "name:\"Jane#Doe\"\nsubject:\"zq=\\\"\" TAG\nheader:/^X-Zq:/ REJECT no\nhelo:*.a.*\n";
+    let values = "192.0.2.1 192.0.2.7 203.0.113.40 203.0.113.41 2001:db8::1 client:pool.test \
+        client:a.pool.test helo:bot.test helo:a.bot.test helo:[198.51.100.1] link:a.evil.test \
+        link:drop@box.test link:198.51.100.2 198.51.100.2 evil.test drop@box.test name:jane#doe \
+        subject:zq=\"7 header:X-Zq:7 helo:b.a.test";
+    let folder = Folder::with(&[("keys", keys), ("all", &[keys, patterns].concat())]);
+    let verdicts = |list: &str| {
+        let ran = folder.run(&format!("check --json --list {list} {values}"));
+        assert_eq!(ran.err, "");
+        let essence = |line: &str| {
+            let answer: serde_json::Value = serde_json::from_str(line).unwrap();
+            format!("{} {}", answer["field"], answer["action"])
+        };
+        ran.out.lines().map(essence).collect::<Vec<_>>()
+    };
+    assert_eq!(verdicts("all").iter().filter(|one| *one != "null null").count(), 13);
+    for (list, form) in [("all", "plain"), ("keys", "fingerprints"), ("keys", "sha1")] {
+        let exported = folder.run(&format!("export {list} --as {form}"));
+        assert_eq!(exported.out.contains("evil.test"), form == "plain");
+        assert_eq!(exported.err.contains("networks have no hash"), form != "plain");
+        folder.write("copy", exported.out);
+        assert_eq!(verdicts("copy"), verdicts(list), "{form}");
+    }
+    for line in ["link:evil.test", "192.0.2.7"] {
+        folder.write("one", line);
+        assert!(folder.run("export one --as binary").err.contains("hold no field"), "{line}");
+    }
+}
+
+#[test]
+fn tables_of_regexes_are_merged_if_their_fields_differ() {
+    let folder =
+        Folder::with(&[("header_checks", "/^X-Zq:/ REJECT"), ("helo_access", "/^zq/ REJECT")]);
+    let merged = folder.run("export header_checks helo_access").out;
+    assert_eq!(merged, "header:/^X-Zq:/ REJECT\nhelo:/^zq/ REJECT\n");
+}

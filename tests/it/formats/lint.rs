@@ -69,6 +69,17 @@ fn entries_that_never_decide_are_found() {
         ("a@\na@x.test", "", "block:2 covered block:1"),
         ("* helo=h.test\na@x.test helo=h.test", "", "block:2 covered block:1"),
         ("x.test recipient=me@y.test", "/x/ recipient=me@y.test", "block:1 overridden allow:1"),
+        ("192.0.2.0/24\n192.0.2.10-192.0.2.40", "", "block:2 covered block:1"),
+        ("192.0.2.7\n::ffff:192.0.2.7", "", "block:2 duplicate block:1"),
+        ("2001:db8::/32", "2001:db8::/32", "block:1 overridden allow:1"),
+        ("client:x.test\nclient:a.x.test", "", "block:2 covered block:1"),
+        ("helo:*.pool.*.test", "helo:/pool/", "block:1 overridden allow:1"),
+        ("link:x.test\nlink:a@x.test", "", "block:2 covered block:1"),
+        ("subject:\"zq offer\"\nsubject:\"big zq offer\"", "", "block:2 covered block:1"),
+        ("subject:\"zq offer\"\nsubject:\"ZQ Offer\"", "", "block:2 covered block:1"),
+        ("name:\"Jane Doe\"", "name:\"jane doe\"", "block:1 overridden allow:1"),
+        ("header:/^X-Zq:/", "header:/^X-Zq:/", "block:1 overridden allow:1"),
+        ("header:/./ DUNNO\nheader:/^X-Zq:/ REJECT", "", "block:2 overridden block:1"),
         ("spammer@example.com\nc261875210bf9202 OK", "", "block:1 overridden block:2"),
         (
             "spammer@example.com",
@@ -144,4 +155,65 @@ fn the_whole_set_up_is_checked() {
     assert!(missing.status == 2 && missing.err.contains("gone") && missing.out.contains("allow:1"));
     let misspelt = folder.run("lint --config misspelt.toml");
     assert!(misspelt.status == 2 && misspelt.err.contains("sorce"), "{}", misspelt.err);
+}
+
+#[test]
+fn fields_are_compared_apart_and_networks_that_only_touch_are_no_findings() {
+    let block = "\
+x.test\nlink:x.test\nhelo:x.test\nclient:x.test\nlink:192.0.2.0/25
+192.0.2.0/25\n192.0.2.128/25\n192.0.2.100-192.0.2.200\n10.0.0.0/8\n127.0.0.0/8\n224.0.0.0/3
+198.51.100.0/24\n198.51.100.0/25 OK\n198.51.100.7
+subject:/./ DUNNO\nsubject:/^$/ REJECT\n/^zq/ REJECT\nclient:/\\./ DUNNO\nclient:/^unknown$/ REJECT
+header:/./ WARN\nheader:/^X-Zq:/ REJECT
+name:\"Zq Doe\"\nname:/^zq/";
+    for block in [block, "subject:\"zq offer\"\nsubject:/^zq offer$/ OK"] {
+        assert_eq!(findings(&Folder::with(&[("block", block)]), "block"), [""; 0]);
+    }
+}
+
+#[test]
+fn an_allow_that_undoes_a_block_of_an_earlier_table_is_found() {
+    for (first, second) in [
+        ("x.test REJECT", "friend@x.test OK"),
+        ("x.test REJECT", r"/^(friend|boss)\d*@x\.test$/ OK"),
+        ("198.51.100.0/24 554 no", "198.51.100.7 OK"),
+    ] {
+        let folder = Folder::with(&[("one", first), ("two", second)]);
+        assert_eq!(findings(&folder, "one two"), ["two:1 doubtful one:1"], "{second}");
+        assert_eq!(findings(&folder, "two one"), [""; 0], "{second}");
+        assert_eq!(findings(&folder, "one --allow two"), [""; 0], "{second}");
+    }
+}
+
+#[test]
+fn a_client_allow_that_is_no_exception_is_taken_for_a_trusted_network() {
+    let table = "10.0.0.0/8 OK\n203.0.113.0/24 OK\n198.51.100.7 OK\n198.51.100.0/24 REJECT\n";
+    let folder = Folder::with(&[
+        ("client_access", table),
+        ("senders", "x.test"),
+        ("partners", "203.0.113.0/24"),
+        ("clients", "198.51.100.0/24"),
+        ("exempt.toml", "exempt.networks = ['10.0.0.0/8', '203.0.113.0/24']"),
+    ]);
+    let expected = ["client_access:1 doubtful", "client_access:2 doubtful"];
+    assert_eq!(findings(&folder, "client_access"), expected);
+    assert!(folder.run("lint client_access").out.contains("[exempt]"));
+    assert_eq!(findings(&folder, "client_access --config exempt.toml"), [""; 0]);
+    assert_eq!(findings(&folder, "senders --allow partners"), ["partners:1 doubtful"]);
+    assert_eq!(findings(&folder, "senders clients --allow partners"), [""; 0]);
+}
+
+#[test]
+fn a_comment_acknowledges_what_comparing_finds() {
+    let lines =
+        ["x.test", "a@x.test", "y.test", "10.0.0.0/8 OK", "helo:/./ DUNNO", "helo:/^zq/ REJECT"];
+    let folder = Folder::with(&[
+        ("block", &lines.join("\n")),
+        ("each", &lines.map(|line| format!("{line} # lint: ok\n")).concat()),
+        ("whole", &format!("# lint: ok file\n{}", lines.join("\n"))),
+        ("allow", "y.test"),
+    ]);
+    assert_eq!(findings(&folder, "block --allow allow").len(), 4);
+    assert_eq!(findings(&folder, "each --allow allow"), [""; 0]);
+    assert_eq!(findings(&folder, "whole --allow allow"), [""; 0]);
 }

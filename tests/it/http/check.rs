@@ -14,7 +14,7 @@ fn a_verdict_names_the_list_but_no_entry_or_file() {
     let api = Api::anyone(&daemon);
     assert_eq!(
         api.get("/v1/check?address=Joe%40mail.spam.test").ok(),
-        json!({"verdict": "block", "address": "Joe@mail.spam.test", "action": "reject", "list": "block"})
+        json!({"verdict": "block", "address": "Joe@mail.spam.test", "action": "reject", "field": "sender", "list": "block"})
     );
     assert_eq!(
         api.get("/v1/check?address=boss@spam.test").ok(),

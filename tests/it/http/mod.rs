@@ -3,6 +3,7 @@
 mod access;
 mod check;
 mod entries;
+mod fields;
 mod limits;
 mod monitoring;
 mod openapi;

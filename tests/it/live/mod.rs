@@ -1,6 +1,8 @@
 //! `add`, `remove` and `entries`, with and without a daemon.
 
+mod dangers;
 mod faults;
+pub mod fields;
 
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -42,7 +44,7 @@ fn every_form_is_in_force_when_add_returns_and_gone_when_remove_does() {
             let (client, helo) = (("client_address", "192.0.2.7"), ("helo_name", "client.test"));
             policy.ask(&[("sender", sender), recipient, client, helo]) != "DUNNO"
         };
-        assert_eq!(daemon.run(&["add", entry]).ok(), "1 added\n", "{entry}");
+        assert_eq!(daemon.run(&["add", "--force", entry]).ok(), "1 added\n", "{entry}");
         assert!(blocks(blocked) && !blocks(passed), "{entry}");
         assert_eq!(daemon.run(&["remove", entry]).ok(), "1 removed\n", "{entry}");
         assert!(!blocks(blocked), "{entry}");
@@ -112,7 +114,7 @@ fn a_question_about_one_sender_gets_the_verdict_of_all_live_entries() {
         ("b4c9a289323b21a0", "user@example.com"),
         ("near.test client=192.0.2.0/24", "a@near.test"),
     ];
-    site.run(&[&["add"], &cases.map(|(entry, _)| entry)[..]].concat()).ok();
+    site.run(&[&["add", "--force"], &cases.map(|(entry, _)| entry)[..]].concat()).ok();
     for (entry, sender) in cases {
         let from_all = run(&mut site.command(&["check", "--client=192.0.2.1"]), sender);
         assert_eq!(from_all.status, 1, "{entry}");

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::http::Api;
+use crate::support::milter::Mail;
 use crate::support::{Daemon, Site};
 use browser::{Browser, ENTER, TAB};
 
@@ -19,7 +20,7 @@ fn serve() -> Daemon {
         ("block.txt", &*format!("spam.example\noffers@example.com\n{MARKUP}\n")),
         ("allow.txt", "billing@spam.example\n"),
     ];
-    Site::new(settings, &files).serve(&["http", "policy"])
+    Site::new(settings, &files).serve(&["http", "policy", "milter"])
 }
 
 fn sign_in(browser: &Browser, api: &Api) {
@@ -46,7 +47,7 @@ fn a_sender_is_explained_blocked_and_allowed_by_keyboard_alone() {
     );
     browser.press(ENTER);
     browser.wait_for_text(".verdict h3", "Not blocked");
-    browser.press(&TAB.repeat(5));
+    browser.press(&TAB.repeat(6));
     assert_eq!(browser.evaluate("document.activeElement.ariaLabel"), "Block ann@new.example");
     browser.press(ENTER);
     browser.wait_for_text(".verdict", "in list live");
@@ -128,4 +129,49 @@ fn the_page_needs_the_admin_token_and_tells_of_trouble() {
     browser.wait_for_text("#lists", "Changed on disk");
     daemon.stop();
     browser.wait_for_text("#health", "does not answer");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn hits_of_every_field_are_explained_and_a_dangerous_entry_needs_force() {
+    let daemon = serve();
+    let entries = ["198.51.100.0/24", "helo:bot.test", "name:/^zq/", "subject:/zq \\d+/"];
+    daemon.run(&[&["add", "header:/^X-Zq:/", "link:evil.test"], &entries[..]].concat()).ok();
+    let (plain, subject) = (Mail::from("<a@clean.test>"), format!("\"{MARKUP}\\ zq 77\""));
+    let mails = [
+        ("header:/^X-Zq:/", Mail { headers: &[("X-Zq", MARKUP)], ..plain }),
+        (entries[0], Mail { client: "198.51.100.7", ..plain }),
+        (entries[1], Mail { helo: "a.bot.test", ..plain }),
+        (entries[2], Mail { headers: &[("From", "Zq Doe <a@clean.test>")], ..plain }),
+        (entries[3], Mail { headers: &[("Subject", &subject)], ..plain }),
+        ("link:evil.test", Mail { body: "http://www.evil.test/\r\n", ..plain }),
+    ];
+    mails
+        .iter()
+        .for_each(|(entry, mail)| assert!(daemon.milter().send(*mail).is_rejected(), "{entry}"));
+    let (browser, api) = open(&daemon);
+    browser.wait_for_text("#hits", &subject);
+    for (row, (entry, _)) in (1..).zip(mails.iter().rev()) {
+        browser.click(&format!("#hits tbody tr:nth-child({row}) button"));
+        browser.wait_for_text(".verdict.bad", &format!("matches {entry}"));
+    }
+    browser.click("#hits tbody tr:nth-child(2) button");
+    browser.wait_for_text("#explanation .rows", "subject, for all recipients");
+    assert_eq!(browser.evaluate("document.querySelectorAll('main img').length"), 0);
+
+    browser.click("#entry");
+    browser.paste("gmail.com");
+    browser.press(ENTER);
+    browser.wait_for_text("#entries-message", "would block a major mailbox provider");
+    assert_eq!(api.verdict("a@gmail.com"), "pass");
+    browser.set_screen(1200, 2100, "light");
+    browser.save_screenshot(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("page-fields.png"));
+    browser.click("#force");
+    browser.click("#add button[value=block]");
+    browser.wait_for_text("#entries", "gmail.com");
+    assert_eq!(browser.evaluate("document.getElementById('force').checked"), false);
+
+    browser.click("#explanation .rows button");
+    browser.wait_for_text(".verdict h3", "Not blocked");
+    assert_eq!(browser.errors(), [""; 0]);
 }

@@ -6,6 +6,9 @@ const TOKEN_KEY = "bloomgate token";
 /** Tells `signed-out` when the daemon refuses the token, and `changed` after an edit. */
 export const events = new EventTarget();
 
+/** A change was refused since it needs `force`. */
+export class Dangerous extends Error {}
+
 export function hasToken() {
   return sessionStorage.getItem(TOKEN_KEY) !== null;
 }
@@ -37,7 +40,7 @@ export async function request(method, path, body) {
   if (response.ok) return response.json();
   if (response.status === 401) events.dispatchEvent(new Event("signed-out"));
   const refusal = await response.json().catch(() => ({ error: `HTTP status ${response.status}` }));
-  throw new Error(refusal.error);
+  throw response.status === 409 ? new Dangerous(refusal.error) : new Error(refusal.error);
 }
 
 /**

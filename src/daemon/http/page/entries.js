@@ -1,6 +1,6 @@
 // Live entries: adding, listing, removing, and their history.
 
-import { events, loader, request } from "./api.js";
+import { Dangerous, events, loader, request } from "./api.js";
 import {
   attempt,
   badge,
@@ -30,6 +30,7 @@ const DEEDS = ["added", "updated", "unchanged", "removed", "absent"];
 const form = byId("add", HTMLFormElement);
 const search = byId("entries-search", HTMLInputElement);
 const message = byId("entries-message", HTMLElement);
+const force = byId("force", HTMLInputElement);
 
 /**
  * Makes a change, and tells in `place` what it did and what stands against it.
@@ -97,13 +98,29 @@ export const loadEntries = () => Promise.all(loaders.map((load) => load()));
 /** Searching a million entries is too much work to repeat every few seconds. */
 export const refreshEntries = () => search.value === "" && loadEntries();
 
+/**
+ * The box is offered for one refused entry, and never stays ticked for the next.
+ * @param {boolean} isOffered
+ */
+function offerForce(isOffered) {
+  byId("force-label", HTMLElement).hidden = !isOffered;
+  force.checked = false;
+}
+
+byId("entry", HTMLElement).addEventListener("input", () => offerForce(false));
+
 onSubmit(form, message, async ({ submitter }) => {
   const wish = {
     add: [byId("entry", HTMLInputElement).value],
     as: submitter?.getAttribute("value"),
     for: byId("lifetime", HTMLSelectElement).value || null,
     note: byId("note", HTMLInputElement).value.trim(),
+    force: force.checked,
   };
-  await change(wish, message);
+  await change(wish, message).catch((error) => {
+    offerForce(error instanceof Dangerous);
+    throw error;
+  });
   form.reset();
+  offerForce(false);
 });

@@ -1,11 +1,11 @@
-// Why an address or a message is blocked, and buttons that change it.
+// Why a value or a message is blocked, and buttons that change it.
 
 import { loader, request } from "./api.js";
 import { attempt, button, byId, code, element, onSubmit, quiet, sentence, show } from "./dom.js";
 import { change } from "./entries.js";
 
-/** @typedef {"envelope" | { header: string }} Origin */
-/** @typedef {{ kind: "block" | "allow", entry: string, origin: Origin }} Suggestion */
+/** @typedef {string | { header: string }} Origin */
+/** @typedef {{ kind: "block" | "allow", field: string, entry: string, origin: Origin }} Suggestion */
 /**
  * @typedef {object} Explanation
  * @property {keyof typeof VERDICTS} verdict
@@ -15,14 +15,16 @@ import { change } from "./entries.js";
  * @property {boolean} needs_body
  * @property {Suggestion[]} suggestions
  */
-/** @typedef {{ recipient?: string | null, client?: string | null, helo?: string | null }} Given */
+/** @typedef {Partial<Record<(typeof CONDITIONS)[number], string | null>>} Given */
 
 const VERDICTS = {
   pass: { tone: "good", title: "Not blocked" },
   block: { tone: "bad", title: "Blocked" },
   unknown: { tone: "warn", title: "Unknown" },
 };
-const CONDITIONS = /** @type {const} */ (["recipient", "client", "helo"]);
+const CONDITIONS = /** @type {const} */ (["recipient", "client", "client_name", "helo"]);
+/** Unlike a header's name, it has no blank after its colon. */
+export const FIELD_PREFIX = /^(sender|client|helo|name|subject|header|link):\S/;
 
 const form = byId("ask", HTMLFormElement);
 const subject = byId("subject", HTMLTextAreaElement);
@@ -32,7 +34,7 @@ const result = byId("explanation", HTMLElement);
 /** @param {boolean} withBody */
 function question(withBody) {
   const text = subject.value.trim();
-  const isMessage = text.includes("\n") || /^[\w-]+:\s/.test(text);
+  const isMessage = !FIELD_PREFIX.test(text) && (text.includes("\n") || /^[\w-]+:\s/.test(text));
   const source = withBody ? text : text.split("\n\n")[0];
   const asked = isMessage ? { message: `${source}\n` } : { address: text };
   const given = CONDITIONS.map((name) => [name, byId(name, HTMLInputElement).value.trim() || null]);
@@ -40,19 +42,19 @@ function question(withBody) {
 }
 
 /** @param {Suggestion} suggestion */
-function offer({ kind, entry, origin }) {
+function offer({ kind, field, entry, origin }) {
   const follow = async () => {
     await change({ add: [entry], as: kind }, message);
     await ask();
     result.focus();
   };
-  const place = origin === "envelope" ? "envelope sender" : `in ${origin.header}`;
+  const place = typeof origin === "string" ? "envelope sender" : `in ${origin.header}`;
   return element(
     "li",
     { className: "buttons" },
     button(kind === "block" ? "Block" : "Allow", entry, () => attempt(message, follow)),
     code(entry),
-    quiet(`${place}, for all recipients`),
+    quiet(`${field === "sender" ? place : field}, for all recipients`),
   );
 }
 

@@ -2,12 +2,14 @@
 
 import { loader, request } from "./api.js";
 import { badge, button, byId, code, element, moment, quiet, show, table } from "./dom.js";
-import { explain } from "./explain.js";
+import { explain, FIELD_PREFIX } from "./explain.js";
 
 /**
  * @typedef {object} Hit
  * @property {string} at
- * @property {string} address
+ * @property {string} field
+ * @property {string} address The value, of any field.
+ * @property {string | null} matched
  * @property {string} found_in
  * @property {string | null} recipient
  * @property {string | null} client
@@ -21,7 +23,7 @@ import { explain } from "./explain.js";
 
 const SHOWN = 10;
 /** @type {Record<string, import("./dom.js").Tone | undefined>} */
-const TONES = { allowed: "good", "recipient-removed": "bad", uncertain: "warn" };
+const TONES = { allowed: "good", "not-split": "warn", uncertain: "warn" };
 
 const search = byId("hits-search", HTMLInputElement);
 
@@ -32,21 +34,41 @@ function result({ action, outcome }) {
 }
 
 /**
- * An entry may count in the envelope and not in a header, so the address is put where it was.
+ * The hit's value as one would type it.
  * @param {Hit} hit
  */
-function askWhy({ address, found_in, recipient, client }) {
-  const subject = found_in === "envelope" ? address : `${found_in}: <${address}>`;
-  explain(subject, { recipient: recipient?.split(",")[0], client });
+function typed({ field, address, matched, found_in }) {
+  if (field === "sender") {
+    // An entry may count in the envelope and not in a header, so the address is put where it was.
+    if (found_in !== "envelope") return `${found_in}: <${address}>`;
+    return FIELD_PREFIX.test(address) ? `sender:${address}` : address;
+  }
+  // A hit has only the start of a long text.
+  const value = matched && address.endsWith("…") ? `${address} ${matched}` : address;
+  const isText = field === "name" || field === "subject";
+  return `${field}:${isText ? `"${value.replace(/["\\]/g, "\\$&")}"` : value}`;
+}
+
+/** @param {Hit} hit */
+function askWhy(hit) {
+  explain(typed(hit), { recipient: hit.recipient?.split(",")[0], client: hit.client });
 }
 
 /** @param {Hit} hit */
 function row(hit) {
-  const { address, found_in, protocol, client, recipient } = hit;
-  const details = [found_in, protocol, client && `from ${client}`].filter(Boolean).join(" · ");
+  const { field, address, matched, found_in, protocol, client, recipient } = hit;
+  const place = field === "sender" ? found_in : field;
+  const doubt = found_in === "reverse-dns" && "name not confirmed";
+  const from = client && client !== address && `from ${client}`;
+  const details = [place, doubt, protocol, from].filter(Boolean).join(" · ");
   return [
     element("div", {}, moment(hit.at), quiet(hit.reference)),
-    element("div", {}, code(address), quiet(details)),
+    element(
+      "div",
+      {},
+      code(address),
+      quiet(details, matched && " · at ", matched && code(matched)),
+    ),
     recipient && code(recipient),
     result(hit),
     element("div", {}, code(hit.entry), quiet(hit.list)),
@@ -59,7 +81,7 @@ function draw({ hits }) {
   const ifEmpty = search.value ? "No recent hit matches." : "No hit since the daemon started.";
   show(
     byId("hits", HTMLElement),
-    table(["Time", "Sender", "Recipient", "Result", "Entry", ""], hits.map(row), ifEmpty),
+    table(["Time", "Match", "Recipient", "Result", "Entry", ""], hits.map(row), ifEmpty),
     hits.length === SHOWN && quiet(`The newest ${SHOWN}. Search to find older ones.`),
   );
 }

@@ -14,6 +14,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {boolean} holds_aliases
  * @property {keyof typeof STATES} state
  * @property {number} entries
+ * @property {string[]} fields
  * @property {Record<string, Skipped>} skipped
  * @property {string | null} loaded_at
  * @property {string | null} error
@@ -72,13 +73,14 @@ function row(list) {
   const action = list.kind === "allow" && list.action !== "log" ? "allow" : list.action;
   const effect = list.holds_aliases ? "aliases" : action;
   const size = `${count(list.entries)} ${list.entries === 1 ? "entry" : "entries"}`;
+  const facts = ["", effect, size, ...(list.fields.length > 0 ? [list.fields.join(", ")] : [])];
   return element(
     "li",
     {},
     element(
       "div",
       { className: "heading" },
-      element("span", {}, element("strong", {}, list.name), ` · ${effect} · ${size}`),
+      element("span", {}, element("strong", {}, list.name), facts.join(" · ")),
       badge(...condition(list)),
     ),
     quiet(list.source, list.loaded_at && " · loaded ", list.loaded_at && moment(list.loaded_at)),

@@ -1,0 +1,148 @@
+//! Allows that did something else in Postfix, where the first match wins and `OK` skips the
+//! restrictions after it.
+
+use std::net::IpAddr;
+
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+use super::overrides::Judge;
+use super::{Loaded, Records, cited_line};
+use crate::address::Address;
+use crate::compile::guard::is_too_wide;
+use crate::compile::lint::{Finding, Kind};
+use crate::engine::ListKind;
+use crate::entry::{Effect, Entry, Field, Network, Pattern, Target};
+use crate::explain::{FILLERS, Filler};
+use crate::index::Record;
+use crate::list::parse_entry;
+use crate::mail::Mail;
+use crate::text::lossy;
+use crate::verdict::{Citation, Hit, Outcome};
+use crate::wait::Wait;
+
+const UNDOES_BLOCK: &str = "it cancels a block in an earlier table, where Postfix would have \
+    rejected; remove it, or put its table first if that is meant";
+const TRUSTED_NETWORK: &str = "this looks like a trusted network, but an allowed client is spared \
+    client and HELO blocks only; to spare its mail every list, put it in `networks` under [exempt]";
+
+impl Judge<'_> {
+    /// `has_rival` is false if no other entry matches the same mail.
+    pub(super) fn examine_allow(&self, record: &Record, has_rival: bool) {
+        let entry = &record.entry;
+        let is_listed = entry.effect == Effect::Listed && self.list.rules().kind == ListKind::Allow;
+        if entry.effect != Effect::Allow && !is_listed {
+            return;
+        }
+        let is_in_table = self.list.is_table() && !is_listed;
+        let is_network = (entry.field, &entry.conditions) == (Field::Client, &Default::default());
+        let cancelled = match has_rival && (is_in_table || is_network) {
+            true => self.cancelled_by(record),
+            false => Vec::new(),
+        };
+        let at = || self.list.line(record);
+        if is_in_table
+            && let Some(hit) = cancelled.iter().find(|hit| self.comes_first(&hit.citation, record))
+        {
+            let finding = Finding { at: at(), other: Some(cited_line(&hit.citation)) };
+            self.report.add(Kind::Doubtful, UNDOES_BLOCK, finding);
+        }
+        let (Target::Network(network), true) = (&entry.target, is_network) else { return };
+        // An OK in postscreen's table skips nothing that comes later, as here.
+        let skipped_checks = is_in_table && !at().file.contains("postscreen");
+        let is_no_exception = cancelled.is_empty() && (skipped_checks || self.blocks_no_client());
+        if (is_private(network.first()) || is_no_exception) && self.could_be_exempted(network) {
+            self.report.add(Kind::Doubtful, TRUSTED_NETWORK, Finding { at: at(), other: None });
+        }
+    }
+
+    /// The blocks of its own field that the allow lifts for made-up mail.
+    fn cancelled_by(&self, record: &Record) -> Vec<Hit> {
+        let (entry, own) = (&record.entry, self.list.list.cite(record));
+        let decide = |mail: &Mail, recipient: Option<&Address>| {
+            self.set.decide(mail, recipient, Wait::Allowed).expect("it may wait").findings
+        };
+        let findings_for = |filler: &Filler| {
+            let values = filler.values(entry).into_iter().chain(example(entry).map(Into::into));
+            let ask = |value: &str| {
+                filler.with_mail((entry, value), &self.list.rules().recipients, decide)
+            };
+            values.flat_map(|value| ask(&value)).collect::<Vec<_>>()
+        };
+        (FILLERS.iter().flat_map(findings_for))
+            .filter(|it| matches!(&it.outcome, Outcome::Allowed(by) if *by == own))
+            .map(|it| it.hit)
+            .filter(|hit| hit.field == entry.field)
+            .collect()
+    }
+
+    /// Whether the block is a line of a table that the settings name before the allow's own.
+    fn comes_first(&self, block: &Citation, allow: &Record) -> bool {
+        let place = |list: &str, file: &str| {
+            let position = self.lists.iter().position(|one| &*one.rules().name == list)?;
+            let Records::Files(index) = &self.lists[position].records else { return None };
+            Some((position, index.summary().sources.iter().position(|name| &**name == file)))
+        };
+        let own = self.list.list.cite(allow);
+        let places = place(&block.list, &block.source).zip(place(&own.list, &own.source));
+        places.is_some_and(|(block, allow)| block < allow)
+            && parse_entry(&block.entry).is_ok_and(|it| matches!(it.effect, Effect::Access(..)))
+    }
+
+    /// Whether there are blocks, and none that a client allow could cancel.
+    fn blocks_no_client(&self) -> bool {
+        let blocking = self.lists.iter().filter(|one| one.rules().kind == ListKind::Block);
+        let others = blocking.filter(|one| !std::ptr::eq(*one, self.list));
+        let mut fields = others.flat_map(|one| one.list.fields().iter()).peekable();
+        matches!(self.list.records, Records::Files(_))
+            && fields.peek().is_some()
+            && fields.all(|field| !matches!(field, Field::Client | Field::Helo))
+    }
+
+    fn could_be_exempted(&self, network: &Network) -> bool {
+        let mut exempt = self.site.exempt.networks.iter();
+        !is_too_wide(network)
+            && !exempt.any(|it| it.contains(&network.first()) && it.contains(&network.last()))
+    }
+}
+
+impl Loaded {
+    /// Whether its `OK` lines may have come from Postfix.
+    fn is_table(&self) -> bool {
+        matches!(self.records, Records::Files(_)) && self.rules().kind == ListKind::Block
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private() || address.is_loopback(),
+        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
+    }
+}
+
+/// One value that a regex is likely to match. It shows what can happen, never what always does.
+fn example(entry: &Entry) -> Option<String> {
+    let Pattern::Regex(source) = entry.pattern()? else { return None };
+    let text = spelt_out(&regex_syntax::parse(source).ok()?);
+    Some(match text.find('@') {
+        None if entry.field == Field::Sender => format!("q@{text}"),
+        Some(0) if entry.field == Field::Sender => format!("q{text}"),
+        _ => text,
+    })
+}
+
+fn spelt_out(hir: &Hir) -> String {
+    match hir.kind() {
+        HirKind::Literal(literal) => lossy(&literal.0).into(),
+        HirKind::Class(Class::Unicode(class)) => {
+            let has =
+                |c: &char| class.iter().any(|range| (range.start()..=range.end()).contains(c));
+            let first = class.iter().next().map(|range| range.start());
+            ['q', '7'].into_iter().find(has).or(first).into_iter().collect()
+        }
+        HirKind::Repetition(repeated) => spelt_out(&repeated.sub),
+        HirKind::Capture(group) => spelt_out(&group.sub),
+        HirKind::Concat(parts) => parts.iter().map(spelt_out).collect(),
+        HirKind::Alternation(choices) => choices.iter().take(1).map(spelt_out).collect(),
+        HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => String::new(),
+    }
+}
