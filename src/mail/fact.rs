@@ -70,11 +70,14 @@ impl<'a> Fact<'a> {
         }
     }
 
-    /// What a person types: the same, or any value after its field's prefix.
+    /// What a person types: the same, a URL, or any value after its field's prefix.
     #[inline]
     pub fn typed(text: &'a str) -> Self {
         match Field::split_prefix(text) {
             Some((field, value)) => Self::asked_as(field, value),
+            None if text.starts_with("http://") || text.starts_with("https://") => {
+                Self::asked_as(Field::Link, text)
+            }
             None => Self::asked(text),
         }
     }
@@ -108,9 +111,9 @@ impl<'a> Fact<'a> {
 
 fn asked_link(text: &str) -> Link {
     let url = url::Url::parse(text).ok().filter(|url| url.has_host() || url.scheme() == "mailto");
-    let url = url.or_else(|| {
-        url::Url::parse(&format!("http://{text}")).ok().filter(|_| !text.contains('@'))
-    });
+    let is_mailbox = text.split('/').next().is_some_and(|start| start.contains('@'));
+    let url =
+        url.or_else(|| url::Url::parse(&format!("http://{text}")).ok().filter(|_| !is_mailbox));
     match (literal_address(text), url.as_ref().map(|url| (url.host(), url.path()))) {
         (Some(address), _) => Link::Ip(address),
         (_, Some((Some(url::Host::Domain(name)), _))) => Link::Host(canonical_domain(name).into()),

@@ -16,7 +16,7 @@ use super::open::open_catalog;
 use super::setup::{Attributes, Setup};
 use crate::address::Address;
 use crate::engine::ListSet;
-use crate::entry::Field;
+use crate::entry::{Field, Network};
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Hit, Verdict, one_line};
 use crate::verify::{Prover, Verifier};
@@ -91,6 +91,7 @@ impl Checker<'_> {
         // `Name,user@example.com` has been read as one mailbox with an odd name, which will pass.
         let is_misread = |address: &&Address| {
             address.parsed().starts_with('"') && !address.received().starts_with(['"', '<', '@'])
+                || address.domain().is_empty() && address.received().parse::<Network>().is_ok()
         };
         let mut addresses = facts.iter().filter_map(|fact| match &fact.value {
             Value::Address(address) => Some(address),

@@ -48,8 +48,10 @@ impl Judge<'_> {
         }
         let (Target::Network(network), true) = (&entry.target, is_network) else { return };
         // An OK in postscreen's table skips nothing that comes later, as here.
-        let skipped_checks = is_in_table && !at().file.contains("postscreen");
-        let is_no_exception = cancelled.is_empty() && (skipped_checks || self.blocks_no_client());
+        if self.list.list.table().source_name(record.source).contains("postscreen") {
+            return;
+        }
+        let is_no_exception = cancelled.is_empty() && (is_in_table || self.blocks_no_client());
         if (is_private(network.first()) || is_no_exception) && self.could_be_exempted(network) {
             self.report.add(Kind::Doubtful, TRUSTED_NETWORK, Finding { at: at(), other: None });
         }

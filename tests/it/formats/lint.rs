@@ -190,6 +190,7 @@ fn a_client_allow_that_is_no_exception_is_taken_for_a_trusted_network() {
     let table = "10.0.0.0/8 OK\n203.0.113.0/24 OK\n198.51.100.7 OK\n198.51.100.0/24 REJECT\n";
     let folder = Folder::with(&[
         ("client_access", table),
+        ("postscreen_access.cidr", table),
         ("senders", "x.test"),
         ("partners", "203.0.113.0/24"),
         ("clients", "198.51.100.0/24"),
@@ -199,6 +200,7 @@ fn a_client_allow_that_is_no_exception_is_taken_for_a_trusted_network() {
     assert_eq!(findings(&folder, "client_access"), expected);
     assert!(folder.run("lint client_access").out.contains("[exempt]"));
     assert_eq!(findings(&folder, "client_access --config exempt.toml"), [""; 0]);
+    assert_eq!(findings(&folder, "postscreen_access.cidr"), [""; 0]);
     assert_eq!(findings(&folder, "senders --allow partners"), ["partners:1 doubtful"]);
     assert_eq!(findings(&folder, "senders clients --allow partners"), [""; 0]);
 }

@@ -26,7 +26,7 @@ fn a_dangerous_entry_is_refused_with_its_victims_and_nothing_else_is_added() {
         ("name:/a/", "ordinary display names"),
         ("subject:/e/", "ordinary subjects"),
         ("header:/^Date:/", "ordinary headers"),
-        ("link:google.com", "major web site"),
+        ("link:google.com", "a major"),
         ("*@* OK", "cancel sender blocks"),
     ] {
         refuses(&[entry], victim);

@@ -30,6 +30,9 @@ fn an_entry_of_each_field_is_added_found_explained_restored_and_removed() {
     }
     assert_says(&daemon.run(&["status"]).ok(), &["10 (client, helo, name, subject, header, link)"]);
     assert_says(&daemon.run(&["lint"]).ok(), &["list live: 10 entries"]);
+    let urls = daemon.run(&["check", "https://evil.test/", "link:evil.test/?to=a@b.test"]).stdout;
+    assert_eq!(urls.matches("block\t").count(), 2, "{urls}");
+    assert_says(&daemon.run(&["check", "198.51.100.0/24"]).stderr, &["is not one address"]);
     let by_name = daemon.run(&["check", "a@clean.test", "--client-name=b.dyn.pool.test"]);
     assert_says(&by_name.stdout, &["block\t", "client b.dyn.pool.test"]);
 
