@@ -147,6 +147,7 @@ impl Bench {
             transport: Transport::Inet,
             state: None,
             fleet: None,
+            aliases: None,
         }
     }
 
@@ -173,6 +174,7 @@ pub struct Daemon<'a> {
     transport: Transport,
     state: Option<PathBuf>,
     fleet: Option<String>,
+    aliases: Option<PathBuf>,
 }
 
 impl Daemon<'_> {
@@ -186,6 +188,10 @@ impl Daemon<'_> {
 
     pub fn fleet(self, url: &str) -> Self {
         Self { fleet: Some(url.into()), ..self }
+    }
+
+    pub fn aliases(self, table: PathBuf) -> Self {
+        Self { aliases: Some(table), ..self }
     }
 
     /// Does not wait for it to answer.
@@ -204,6 +210,7 @@ impl Daemon<'_> {
             sockets.push((protocol, socket));
         }
         command.args(self.fleet.iter().map(|url| format!("--fleet={url}")));
+        command.envs(self.aliases.iter().map(|table| ("BLOOMGATE_RECIPIENTS__ALIASES", table)));
         Server::spawn("bloomgate", &mut command, sockets, home)
     }
 }

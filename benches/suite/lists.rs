@@ -7,6 +7,7 @@ const SEED: u64 = 0x5eed_b100_3a7e;
 /// No list reaches this number, so senders from here on are clean.
 const FIRST_UNLISTED: u64 = 1 << 34;
 const ENTRIES_PER_MAILBOX: u64 = 100;
+const ALIASES_PER_MAILBOX: u64 = 2;
 const WORDS: [&str; 32] = [
     "alpha", "birch", "cargo", "delta", "ember", "fjord", "grove", "haven", "info", "jade", "kite",
     "lumen", "mail", "news", "offer", "promo", "quill", "river", "sales", "team", "union", "vista",
@@ -46,6 +47,8 @@ pub struct List {
 pub struct Queries {
     pub list: List,
     pub percent_listed: u64,
+    /// Each recipient is as likely to be asked for under each of its aliases as under its own name.
+    pub has_aliases: bool,
 }
 
 #[derive(Default)]
@@ -70,7 +73,12 @@ impl List {
     }
 
     pub fn queries_with(self, percent_listed: u64) -> Queries {
-        Queries { list: self, percent_listed }
+        Queries { list: self, percent_listed, has_aliases: false }
+    }
+
+    /// The numbers for [`push_alias_row`].
+    pub fn aliases(self) -> std::ops::Range<u64> {
+        0..self.entries.div_ceil(ENTRIES_PER_MAILBOX) * ALIASES_PER_MAILBOX
     }
 }
 
@@ -92,7 +100,13 @@ impl Queries {
         query.sender.clear();
         shape.push_sender(sender, &mut query.sender);
         query.recipient.clear();
-        push_recipient(recipient, &mut query.recipient);
+        match mix(n) % (ALIASES_PER_MAILBOX + 1) {
+            alias @ 0..ALIASES_PER_MAILBOX if self.has_aliases => {
+                let first = recipient / ENTRIES_PER_MAILBOX * ALIASES_PER_MAILBOX;
+                push_alias(first + alias, &mut query.recipient);
+            }
+            _ => push_recipient(recipient, &mut query.recipient),
+        }
     }
 }
 
@@ -208,6 +222,18 @@ fn push_recipient(i: u64, out: &mut String) {
     let mailbox = i / ENTRIES_PER_MAILBOX;
     push_name(mailbox, '.', out);
     out.extend(["@", word(mailbox), ".rcpt.test"]);
+}
+
+fn push_alias(alias: u64, out: &mut String) {
+    push_name(alias, '_', out);
+    out.extend(["@", word(alias / ALIASES_PER_MAILBOX), ".rcpt.test"]);
+}
+
+/// A line of a virtual table.
+pub fn push_alias_row(alias: u64, out: &mut String) {
+    push_alias(alias, out);
+    out.push(' ');
+    push_recipient(alias / ALIASES_PER_MAILBOX * ENTRIES_PER_MAILBOX, out);
 }
 
 fn word(number: u64) -> &'static str {

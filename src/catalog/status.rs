@@ -25,6 +25,9 @@ pub struct Status {
     pub started_at: SystemTime,
     pub config: Option<PathBuf>,
     pub dry_run: bool,
+    /// Some entry or list is for certain recipients.
+    #[serde(default)]
+    pub names_recipients: bool,
     pub last_reload: Option<ReloadStatus>,
     pub lists: Vec<ListStatus>,
     /// Known to the daemon only.
@@ -132,6 +135,7 @@ impl Catalog {
             started_at: self.started_at,
             config: shelf.settings.file.clone(),
             dry_run: shelf.settings.site.dry_run,
+            names_recipients: !self.peek().lists.needs().by_recipient.is_empty(),
             last_reload: lock(&self.last_reload).clone(),
             lists: shelf.lists.iter().map(|list| self.list_status(list)).collect(),
             live: None,

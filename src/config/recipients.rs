@@ -39,7 +39,7 @@ impl RecipientsSection {
     pub fn rules(&self) -> Result<RecipientRules> {
         let delimiter = self.delimiter.clone().unwrap_or(RecipientRules::default().delimiter);
         ensure!(
-            delimiter.chars().all(|c| c.is_ascii_punctuation() && c != '@'),
+            delimiter.chars().all(RecipientRules::can_delimit),
             "delimiter: {delimiter:?} must be punctuation other than @, without blanks, such as \"+-\"; write \"\" for none"
         );
         let domain = |text: &str| Ok(Key::domain(text)?.to_string());

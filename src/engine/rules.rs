@@ -108,7 +108,7 @@ impl SiteRules {
 pub struct RecipientRules {
     /// Each of these characters begins an extension.
     pub delimiter: String,
-    /// Where an alias without a domain holds; everywhere, if there are none.
+    /// Where an alias without a domain holds. With none, at the origin or else everywhere.
     pub local_domains: Vec<String>,
     /// The domain of a target that has none, in place of that of its alias.
     pub origin: Option<String>,
@@ -121,8 +121,13 @@ impl Default for RecipientRules {
 }
 
 impl RecipientRules {
+    pub fn can_delimit(sign: char) -> bool {
+        sign.is_ascii_punctuation() && sign != '@'
+    }
+
     pub(super) fn is_local(&self, domain: &str) -> bool {
-        self.local_domains.is_empty() || self.local_domains.iter().any(|local| local == domain)
+        self.local_domains.is_empty() && self.origin.as_ref().is_none_or(|origin| origin == domain)
+            || self.local_domains.iter().any(|local| local == domain)
     }
 }
 

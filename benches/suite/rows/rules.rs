@@ -4,9 +4,9 @@ use std::fs;
 
 use anyhow::Result;
 
-use crate::bench::{Bench, MILLION, THOUSAND};
+use crate::bench::{Bench, MILLION, THOUSAND, generate};
 use crate::command::Usage;
-use crate::lists::{List, Shape};
+use crate::lists::{List, Queries, Shape, push_alias_row};
 use crate::load::{Load, Protocol, Sample};
 use crate::report::{Report, Unit};
 use crate::server::Server;
@@ -51,11 +51,17 @@ pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
     // No other row needs these two, and they are the largest files of all.
     fs::remove_file(bench.text(lists[1])?)?;
     let (plain, scoped) = (bench.serve(plain_load)?, bench.serve(load)?);
+    let table = generate(bench.scratch.join("virtual"), lists[1].aliases(), push_alias_row)?;
+    let by_alias = Load::new(Protocol::Policy, Queries { has_aliases: true, ..load.queries });
+    let with_aliases = bench.daemon(&[bench.index(lists[1])?], &[load.protocol]).aliases(table);
+    let with_aliases = with_aliases.start()?.ready(by_alias)?;
     fs::remove_file(bench.index_path(lists[1], "bloom"))?;
 
     heading(report);
     let runs = [("100M plain entries", &plain, plain_load), ("1M mailboxes × 100", &scoped, load)];
-    let share = share(bench, report, runs)?;
+    let aliased =
+        [runs[0], ("with 2 aliases each, which get 2/3 of the mail", &with_aliases, by_alias)];
+    let (share, with_aliases_share) = (share(bench, report, runs)?, share(bench, report, aliased)?);
     report.at_most(
         "1M mailboxes × 100: resident memory",
         Unit::Bytes,
@@ -68,6 +74,10 @@ pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
         share,
         0.7,
     );
+    let measure = "The same with 2 aliases each: resident memory";
+    report.at_most(measure, Unit::Bytes, with_aliases.resident_bytes(), 300e6);
+    let measure = "The same with 2 aliases each: share of the plain policy rate";
+    report.at_least(measure, Unit::Percent, with_aliases_share, 0.8);
     report.table(&["Compile"], &Usage::COLUMNS);
     report.line(&["1M mailboxes × 100"], usage.cells());
     Ok(())

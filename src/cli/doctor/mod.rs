@@ -74,7 +74,7 @@ fn examine(
         .collect::<Result<Vec<(Protocol, Socket)>>>()?;
 
     lists::check_daemon(&status, report);
-    mta::check(mta, &listeners, settings, report);
+    mta::check(mta, &listeners, settings, &status, report);
     lists::check_lists(&status, settings, report);
     status.live.iter().for_each(|live| lists::check_live(live, report));
     if let Err(error) = lists::check_live_entries(settings, report) {

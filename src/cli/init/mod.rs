@@ -1,7 +1,6 @@
 //! `bloomgate init`
 
 mod settings;
-mod survey;
 
 use std::io;
 use std::net::TcpListener;
@@ -12,12 +11,12 @@ use anyhow::{Context, Result, ensure};
 use serde::de::IgnoredAny;
 
 use super::mta::postfix::Postfix;
+use super::mta::survey::Survey;
 use super::mta::{Mta, MtaFlags, lines};
 use super::output;
 use crate::address::Key;
 use crate::config::{DEFAULT_CONFIG, Protocol, Recipe, Settings, Socket};
 use crate::daemon::control::{self, ControlError, Request};
-use survey::Survey;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,8 +45,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     )?;
     let postfix = mta_config.as_deref().filter(|_| mta == Mta::Postfix).map(Postfix::read);
     let postfix = postfix.transpose().context("cannot read Postfix's settings")?;
+    let config = absolute(&args.config)?;
+    let recipe = Recipe { config: Some(config.clone()), ..Recipe::default() };
+    let present = config.exists().then(|| recipe.load()).transpose()?;
+    let state_dir = args.state.as_deref().or(present.as_ref().map(|it| &*it.state_dir));
     let mut survey = match (&postfix, &mta_config) {
-        (Some(postfix), _) => Survey::of_postfix(postfix),
+        (Some(postfix), _) => Survey::of_postfix(postfix, Some(&config), state_dir),
         (None, Some(path)) => Survey::of_text(mta, path)?,
         (None, None) => Survey::default(),
     };
@@ -56,9 +59,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         survey.domains.insert(key.to_string());
     }
 
-    let config = absolute(&args.config)?;
-    let recipe = Recipe { config: Some(config.clone()), ..Recipe::default() };
-    let present = config.exists().then(|| recipe.load()).transpose()?;
     let socket = choose_socket(&args, mta.protocol(), present.as_ref(), postfix.as_ref())?;
     let mta_lines = lines::for_mta(mta, &socket, postfix.as_ref())?;
     let wanted = settings::wanted(&args, mta.protocol(), &socket, &survey, present.as_ref())?;
@@ -69,6 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }];
     paragraphs.extend(survey.left_out.iter().map(|item| {
         format!("Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n")
+    }));
+    paragraphs.extend(survey.unusable_aliases.iter().map(|table| {
+        format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `aliases` under [recipients].\n")
     }));
     if mta_config.is_none() {
         paragraphs.push(format!(

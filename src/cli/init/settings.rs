@@ -8,9 +8,10 @@ use std::path::{Path, absolute};
 use anyhow::Result;
 
 use super::Args;
-use super::survey::Survey;
 use crate::address::Key;
+use crate::cli::mta::survey::Survey;
 use crate::config::{Protocol, Settings, Socket};
+use crate::engine::SiteRules;
 
 const STARTER_SETTINGS: &str = include_str!("../../../packaging/bloomgate.toml");
 const STARTER_LISTS: [(&str, &str); 2] = [
@@ -66,6 +67,10 @@ pub fn wanted(
     if let Some(all) = extended(protected.chain(networks).collect(), &survey.domains) {
         wanted.push(Setting::array("", "protect", all));
     }
+    let site = present.map_or_else(SiteRules::default, |settings| settings.site.clone());
+    if let Some(all) = survey.relays_with(&site.relays) {
+        wanted.push(Setting::array("", "relays", all));
+    }
     let state = args.state.as_deref().map(absolute).transpose()?;
     if let Some(state) = state.filter(|state| present.is_none_or(|it| it.state_dir != *state)) {
         wanted.push(Setting::text("", "state_dir", state.display()));
@@ -77,6 +82,23 @@ pub fn wanted(
     let exempt = present.map(|settings| settings.site.exempt.networks.clone());
     if let Some(all) = extended(exempt.unwrap_or_default(), &survey.networks) {
         wanted.push(Setting::array("exempt", "networks", all));
+    }
+    let Some(theirs) = &survey.recipients else { return Ok(wanted) };
+    let ours = &site.recipients;
+    if theirs.delimiter != ours.delimiter {
+        wanted.push(Setting::text("recipients", "delimiter", &theirs.delimiter));
+    }
+    let loaded = present.iter().flat_map(|settings| &settings.aliases);
+    let loaded: Vec<_> = loaded.filter_map(|table| table.source.path()).collect();
+    let aliases = survey.aliases_with(&loaded);
+    if aliases != loaded {
+        wanted.push(Setting::array("recipients", "aliases", aliases.iter().map(|it| it.display())));
+    }
+    if !aliases.is_empty() && theirs.local_domains != ours.local_domains {
+        wanted.push(Setting::array("recipients", "local_domains", &theirs.local_domains));
+    }
+    if !aliases.is_empty() && theirs.origin != ours.origin {
+        wanted.extend(theirs.origin.iter().map(|name| Setting::text("recipients", "origin", name)));
     }
     Ok(wanted)
 }

@@ -1,7 +1,9 @@
 //! The mail servers that `init` and `doctor` know, and where their settings are.
 
 pub mod lines;
+pub mod permissions;
 pub mod postfix;
+pub mod survey;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -1,9 +1,10 @@
 //! `bloomgate init`
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use crate::support::manual::blocks_in;
-use crate::support::{BLOOMGATE, Ran, Site};
+use crate::support::{BLOOMGATE, Ran, Site, assert_says};
 
 /// A folder with no settings yet.
 fn empty_site() -> Site {
@@ -163,4 +164,48 @@ fn present_settings_move_off_a_port_that_another_milter_holds() {
     assert!(init().contains("milter = \"inet:127.0.0.1:8891\""));
     drop(other);
     assert!(!init().contains("under [listen]"));
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn the_delimiter_the_aliases_and_the_relays_are_copied_and_compared() {
+    let site = empty_site();
+    site.write("virtual", "shop@a.example ann\n");
+    site.write("aliases", "ann: bob\n");
+    site.write("mailname", "a.example\n");
+    let main_cf = "recipient_delimiter = +-\nmynetworks = 127.0.0.0/8 [::1]/128 192.0.2.0/24\n\
+        virtual_alias_maps = proxy:hash:@/virtual, mysql:@/sql.cf, lmdb:@/gone\n\
+        alias_maps = hash:@/aliases\nmydestination = a.example localhost\nmyorigin = @/mailname"
+        .replace("@/", site.path("").to_str().unwrap());
+    let printed =
+        init_postfix(&site, &main_cf, "n", &["--state=state", "--socket=unix:m.sock"]).ok();
+    assert_says(&printed, &["sql.cf in virtual_alias_maps", "gone in virtual_alias_maps"]);
+    let relays: Vec<_> = site.settings().site.relays.iter().map(ToString::to_string).collect();
+    assert_eq!(relays, ["127.0.0.0/8", "::1", "192.0.2.0/24"]);
+    site.write("lists/block.txt", "x.example recipient=bob@a.example\n");
+    let daemon = site.serve(&[]);
+    let explained = daemon.run(&["explain", "a@x.example", "--recipient=shop-1@a.example"]);
+    assert!(explained.stdout.starts_with("block"), "{explained:?}");
+
+    let doctor = || daemon.run(&["doctor", "--mta=postfix", "--mta-config=mta/main.cf"]).stdout;
+    let same = doctor();
+    assert_says(&same, &["cannot use mysql:"]);
+    assert!(
+        !["delimiter", "lacks", "origin", "relays"].iter().any(|it| same.contains(it)),
+        "{same}"
+    );
+    site.write("more", "");
+    let more = site.path("more").display().to_string();
+    let changed = format!(
+        "recipient_delimiter = +\nmynetworks = 198.51.100.0/24\nalias_maps = hash:{more}\n"
+    );
+    site.write_long_ago("mta/main.cf", site.read("mta/main.cf") + &changed);
+    assert_says(
+        &doctor(),
+        &["delimiter = \"+\"", &format!("aliases in {more}"), "198.51.100.0/24"],
+    );
+
+    fs::set_permissions(&more, fs::Permissions::from_mode(0o600)).unwrap();
+    std::os::unix::fs::chown(site.path("state"), Some(65534), None).unwrap();
+    assert_says(&doctor(), &["user nobody from reading it"]);
 }

@@ -2,15 +2,14 @@
 
 mod others;
 mod postfix;
+mod recipients;
 mod sockets;
 
-use std::ffi::CString;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
-use nix::unistd::{Gid, User, getgrouplist};
+use nix::unistd::User;
 
 use super::report::{Level, Report};
+use crate::catalog::Status;
+use crate::cli::mta::permissions::{Access, barrier};
 use crate::cli::mta::postfix::Postfix;
 use crate::cli::mta::{Mta, MtaFlags, read_uncommented};
 use crate::config::{Protocol, Settings, Socket};
@@ -18,7 +17,13 @@ use sockets::leads_to;
 
 type Listener = (Protocol, Socket);
 
-pub fn check(flags: &MtaFlags, listeners: &[Listener], settings: &Settings, report: &mut Report) {
+pub fn check(
+    flags: &MtaFlags,
+    listeners: &[Listener],
+    settings: &Settings,
+    status: &Status,
+    report: &mut Report,
+) {
     let Some((mta, Some(config))) = flags.find() else {
         let fix = "if it runs on this machine, name them with --mta and --mta-config";
         return report.add(
@@ -33,7 +38,10 @@ pub fn check(flags: &MtaFlags, listeners: &[Listener], settings: &Settings, repo
         .any(|list| !list.rules.headers.as_ref().unwrap_or(&settings.site.headers).is_empty());
     let mut checker = Checker { mta, listeners, wants_headers, report };
     let checked = match mta {
-        Mta::Postfix => Postfix::read(&config).map(|postfix| checker.postfix(&postfix)),
+        Mta::Postfix => Postfix::read(&config).map(|postfix| {
+            checker.postfix(&postfix);
+            recipients::check(&postfix, settings, status, checker.report);
+        }),
         _ => read_uncommented(&config).map(|text| checker.text(&text, &config)),
     };
     if let Err(error) = checked {
@@ -69,28 +77,15 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Goes by the mode bits, since this command cannot become that user.
     fn access(&mut self, socket: &Socket, user: &str) {
         let (Socket::Unix(path), Ok(Some(user))) = (socket, User::from_name(user)) else { return };
-        let name = CString::new(user.name.as_str()).unwrap_or_default();
-        let groups = getgrouplist(&name, user.gid).unwrap_or_default();
-        let is_barred = |file: &&Path| {
-            let Ok(status) = file.metadata() else { return false };
-            let shift = match status.uid() == user.uid.as_raw() {
-                true => 6,
-                false if groups.contains(&Gid::from_raw(status.gid())) => 3,
-                false => 0,
-            };
-            let needed = if status.is_dir() { 0o1 } else { 0o2 };
-            status.mode() >> shift & needed == 0
-        };
         let name = &user.name;
         if !path.exists() {
             self.report.problem(
                 format!("{} has been removed", path.display()),
                 "run `systemctl restart bloomgate`",
             );
-        } else if let Some(barrier) = path.ancestors().find(is_barred) {
+        } else if let Some(barrier) = barrier(&user, path, Access::Write) {
             self.report.problem(
                 format!("user {name} cannot open {socket}: the mode of {} forbids it", barrier.display()),
                 format!("give {name} access, for instance by adding it to that file's group; or use an inet socket"),

@@ -1,16 +1,19 @@
-//! Finding the site's own domains and networks in its mail server's settings.
+//! Finding the site's own domains, networks and aliases in its mail server's settings.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
 use regex::Regex;
 
+use super::permissions::unreadable_by_daemon;
+use super::postfix::{Postfix, words};
+use super::{Mta, SHORTEST_OWN_PREFIX, read_uncommented};
 use crate::address::{Key, Protected};
-use crate::cli::mta::postfix::{Postfix, words};
-use crate::cli::mta::{Mta, SHORTEST_OWN_PREFIX, read_uncommented};
-use crate::entry::Conditions;
+use crate::config::text_of_table;
+use crate::engine::RecipientRules;
+use crate::entry::{Conditions, Network};
 
 const DOMAIN_PARAMETERS: [&str; 5] = [
     "mydomain",
@@ -19,19 +22,25 @@ const DOMAIN_PARAMETERS: [&str; 5] = [
     "virtual_alias_domains",
     "virtual_mailbox_domains",
 ];
-/// Tables whose text lies at the path that names them.
-const TEXT_TABLES: [&str; 6] = ["hash:", "btree:", "lmdb:", "cdb:", "dbm:", "texthash:"];
+/// In the default of `alias_maps`, on machines without NIS too.
+const STOCK_NIS_ALIASES: &str = "nis:mail.aliases";
 
 #[derive(Default)]
 pub struct Survey {
     pub domains: BTreeSet<String>,
     pub networks: Vec<IpNet>,
+    pub recipients: Option<RecipientRules>,
+    /// The text of the alias tables, in the order in which the mail server asks them.
+    pub aliases: Vec<PathBuf>,
+    /// The others, each with the reason.
+    pub unusable_aliases: Vec<String>,
     /// What the administrator may want to add by hand.
     pub left_out: BTreeSet<String>,
 }
 
 impl Survey {
-    pub fn of_postfix(postfix: &Postfix) -> Self {
+    /// For a daemon with this settings file and state directory.
+    pub fn of_postfix(postfix: &Postfix, config: Option<&Path>, state_dir: Option<&Path>) -> Self {
         let mut survey = Self::default();
         for parameter in DOMAIN_PARAMETERS {
             for item in survey.items(postfix, parameter) {
@@ -53,7 +62,56 @@ impl Survey {
                 _ => _ = survey.left_out.insert(format!("{item} in mynetworks")),
             }
         }
-        survey
+        let rules = survey.recipient_rules(postfix);
+        let local = (!rules.local_domains.is_empty()).then_some("alias_maps");
+        for parameter in ["virtual_alias_maps"].into_iter().chain(local) {
+            for table in words(postfix.get(parameter)).filter(|table| *table != STOCK_NIS_ALIASES) {
+                let path = text_of_table(table).map(PathBuf::from).filter(|it| it.is_absolute());
+                let obstacle = match &path {
+                    Some(path) => unreadable_by_daemon(path, config, state_dir),
+                    None => Some("it reads text tables only, not SQL, LDAP or patterns".into()),
+                };
+                match obstacle {
+                    Some(why) => {
+                        survey.unusable_aliases.push(format!("{table} in {parameter}: {why}"))
+                    }
+                    None => survey.aliases.extend(path),
+                }
+            }
+        }
+        Self { recipients: Some(rules), ..survey }
+    }
+
+    fn recipient_rules(&mut self, postfix: &Postfix) -> RecipientRules {
+        let mut domains = |parameter| -> Vec<String> {
+            let items = self.items(postfix, parameter);
+            let mut seen = BTreeSet::new();
+            let names = items.iter().filter_map(|item| Some(Key::domain(item).ok()?.to_string()));
+            names.filter(|name| seen.insert(name.clone())).collect()
+        };
+        let signs = postfix.get("recipient_delimiter").chars();
+        RecipientRules {
+            delimiter: signs.filter(|&sign| RecipientRules::can_delimit(sign)).collect(),
+            local_domains: domains("mydestination"),
+            // On Debian it is a file.
+            origin: domains("myorigin").into_iter().next(),
+        }
+    }
+
+    /// The mail server's tables, then those of the present ones that are not among them.
+    pub fn aliases_with(&self, present: &[&Path]) -> Vec<PathBuf> {
+        let others = present.iter().filter(|own| !self.aliases.iter().any(|it| it == *own));
+        self.aliases.iter().cloned().chain(others.map(PathBuf::from)).collect()
+    }
+
+    /// The present relays and the networks that they do not cover. Nothing if they cover all.
+    pub fn relays_with(&self, present: &[Network]) -> Option<Vec<Network>> {
+        let is_covered = |new: &Network| {
+            present.iter().any(|old| old.contains(new.first()) && old.contains(new.last()))
+        };
+        let new = self.networks.iter().map(|&it| Network::from(it)).filter(|it| !is_covered(it));
+        let all: Vec<_> = present.iter().copied().chain(new).collect();
+        (all.len() > present.len()).then_some(all)
     }
 
     /// The other servers have no list of networks that is as plain to read, so only domains count.
@@ -83,7 +141,7 @@ impl Survey {
         let mut items = Vec::new();
         for word in words(postfix.get(parameter)) {
             let word = word.trim_start_matches("proxy:");
-            let path = TEXT_TABLES.iter().find_map(|kind| word.strip_prefix(kind)).unwrap_or(word);
+            let path = text_of_table(word).unwrap_or(word);
             if path.starts_with('/') {
                 items.extend(self.keys_in(path));
             } else if word.contains(':') && !word.contains('[') {
