@@ -33,6 +33,9 @@ pub struct Args {
     /// Let the entries expire after this time, such as 90min, 12h or 7d
     #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
     lifetime: Option<Duration>,
+    /// Outrank every entry that is not final, also a recipient's own
+    #[arg(long = "final", conflicts_with = "restore")]
+    is_final: bool,
     /// Why, for whoever finds the entries later
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -68,7 +71,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     let change = Change { by: author(), add, remove: Vec::new() };
     let on_danger = if args.force { OnDanger::Force } else { OnDanger::Refuse };
-    let request = Request { change, note: args.note, lifetime: args.lifetime, on_danger };
+    let request = Request {
+        change,
+        note: args.note,
+        lifetime: args.lifetime,
+        is_final: args.is_final,
+        on_danger,
+    };
     let done = submit(&settings, request)?;
     hints.iter().for_each(|hint| eprintln!("bloomgate: {hint}"));
     print(&done, args.json)

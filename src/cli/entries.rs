@@ -85,7 +85,8 @@ pub fn for_each(
 
 /// A line of a list, with the rest in a comment.
 fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
-    write!(out, "{}  # by {}", one.entry, one.by)?;
+    let mark = if one.is_final { "final, " } else { "" };
+    write!(out, "{}  # {mark}by {}", one.entry, one.by)?;
     one.added.iter().try_for_each(|added| write!(out, " at {added}"))?;
     write_end(out, one.expires, &one.note)
 }
@@ -93,6 +94,9 @@ fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
 fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
     let deed = if event.deed == Deed::Added { "added" } else { "removed" };
     write!(out, "{} {} {deed} {}", event.at, event.by, event.entry)?;
+    if event.is_final {
+        write!(out, " (final)")?;
+    }
     if event.more > 0 {
         write!(out, " and changed {} more", event.more)?;
     }

@@ -336,13 +336,14 @@ impl<'a, 's> Search<'a, 's> {
     fn add(
         &mut self,
         list: &'a List,
-        rank: Rank,
+        mut rank: Rank,
         record: Record<'static>,
         matched: Option<String>,
         set_aside: Option<Reason>,
     ) {
         let (role, step) =
             (list.role_of(&record.entry.effect), self.trace.as_ref().map_or(0, Vec::len));
+        rank.tier.is_final |= list.table.is_final(record.source);
         self.candidates.push(Candidate {
             list,
             rank,

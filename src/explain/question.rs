@@ -253,6 +253,7 @@ fn add_entries_with_other_conditions(lists: &ListSet, steps: &mut Vec<Step>) {
         let cited = list
             .table()
             .entries_with_conditions(&values)
+            .unwrap_or_default()
             .into_iter()
             .map(|(value, it)| (value, list.cite(&it)));
         let is_met = |citation: &_| {

@@ -19,6 +19,7 @@ use super::layout::{Kind, Layout, Section};
 use super::record::is_sha1_copy;
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
 use crate::address::{Fingerprint, Key};
+use crate::entry::Field;
 use crate::filter::Filter;
 use crate::parallel;
 use crate::wait::Wait;
@@ -326,23 +327,24 @@ impl Table for Index {
     fn entries_with_conditions(
         &self,
         values: &HashSet<Fingerprint>,
-    ) -> Vec<(Fingerprint, Record<'static>)> {
+    ) -> Option<Vec<(Fingerprint, Record<'static>)>> {
         let (mut found, [value_filter, ..]) = (Vec::new(), &self.attribute_filters);
         let may_be_named = |filter: &Filter| values.iter().any(|one| filter.may_contain(one.0));
-        if self.summary.entries <= MAX_SEARCHED_ENTRIES
-            && value_filter.as_ref().is_some_and(may_be_named)
+        if Field::ALL.into_iter().all(|field| self.contents()[field].scopes.is_empty())
+            || !value_filter.as_ref().is_none_or(may_be_named)
         {
-            // Damage shows where it bears on a verdict.
-            _ = self.for_each(|record| {
-                let lookup =
-                    (!record.entry.conditions.is_empty()).then(|| Lookup::of(&record.entry));
-                if let Some(lookup) = lookup.flatten().filter(|it| values.contains(&it.value)) {
-                    found.push((lookup.value, record.into_owned()));
-                }
-                Ok::<_, IndexError>(())
-            });
+            return Some(found);
+        } else if self.summary.entries > MAX_SEARCHED_ENTRIES {
+            return None;
         }
-        found
+        // Damage shows where it bears on a verdict.
+        _ = self.for_each(|record| {
+            let value = Lookup::value_with_conditions(&record.entry);
+            found
+                .extend(value.filter(|it| values.contains(it)).map(|it| (it, record.into_owned())));
+            Ok::<_, IndexError>(())
+        });
+        Some(found)
     }
 
     fn slots(&self) -> Option<Vec<u64>> {

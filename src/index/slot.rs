@@ -74,15 +74,25 @@ impl Lookup {
     /// Nothing for a pattern without a recipient, which is tried on every value.
     #[inline]
     pub fn of(entry: &Entry) -> Option<Self> {
-        let key = match &entry.target {
+        Some(Self::new(entry.field, Self::key_of(entry)?, ScopeKey::of(&entry.conditions)))
+    }
+
+    /// The [`Self::value`] of an entry, if it has conditions.
+    pub fn value_with_conditions(entry: &Entry) -> Option<Fingerprint> {
+        let key = (!entry.conditions.is_empty()).then(|| Self::key_of(entry))??;
+        Some(Self::new(entry.field, key, ScopeKey::NONE).value)
+    }
+
+    #[inline]
+    fn key_of(entry: &Entry) -> Option<Fingerprint> {
+        Some(match &entry.target {
             Target::Key(key, _) => key.fingerprint(),
             Target::Hash(digest, _) => digest.fingerprint(),
             Target::Network(network) => network_fingerprint(network.supernet()),
             Target::Anyone => Self::ANYONE,
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
             Target::Pattern(_) => return None,
-        };
-        Some(Self::new(entry.field, key, ScopeKey::of(&entry.conditions)))
+        })
     }
 
     /// Where a sender's mailbox without conditions is filed a second time, for hashed DNS queries.

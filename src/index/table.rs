@@ -51,12 +51,18 @@ pub trait Table: Send + Sync {
     /// The name of [`Record::source`].
     fn source_name(&self, source: u32) -> Arc<str>;
 
-    /// The records that have conditions and one of these [`Lookup::value`]s, if they are quickly found.
+    /// Whether the records of this source outrank as those of a final list do.
+    fn is_final(&self, _source: u32) -> bool {
+        false
+    }
+
+    /// The records that have conditions and one of these [`Lookup::value`]s. Nothing if there may
+    /// be some, but too many others to find them quickly.
     fn entries_with_conditions(
         &self,
         _values: &HashSet<Fingerprint>,
-    ) -> Vec<(Fingerprint, Record<'static>)> {
-        Vec::new()
+    ) -> Option<Vec<(Fingerprint, Record<'static>)>> {
+        Some(Vec::new())
     }
 
     /// Every slot in use, if the table is small enough to stand behind a shared filter.

@@ -3,7 +3,7 @@
 use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::memtable::Edits;
-use super::row::Row;
+use super::row::{Listing, Row};
 use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
 use super::{Deed, Event, LiveError, Moment, view};
 
@@ -68,8 +68,8 @@ impl<'t> Batch<'t> {
         view::get(&self.rows, key)
     }
 
-    pub fn rows_under(&self, prefix: &str) -> Result<Vec<Row>, LiveError> {
-        view::rows(&self.rows, prefix, None)?.collect()
+    pub fn rows_for(&self, recipient: &str) -> Result<Vec<Row>, LiveError> {
+        view::rows(&self.rows, Some(recipient), None)?.collect()
     }
 
     pub fn set_cursor(&mut self, cursor: &str) -> Result<(), LiveError> {
@@ -175,6 +175,7 @@ impl<'t> Batch<'t> {
             by: new.by.clone(),
             deed: if listing.is_some() { Deed::Added } else { Deed::Removed },
             entry: new.line().or_else(|| old?.line()).unwrap_or_default(),
+            is_final: listing.or(before).is_some_and(Listing::is_final),
             note: listing.map(|listing| listing.note.clone()).unwrap_or_default(),
             expires: listing.and_then(|listing| listing.expires),
             more: 0,

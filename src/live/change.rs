@@ -18,6 +18,9 @@ pub const MAX_CHANGE_ENTRIES: usize = 1_000_000;
 pub struct LiveEntry {
     /// A line as in a block list, such as `example.com` or `boss@example.com OK`.
     pub entry: String,
+    /// It outranks as the entries of a final list do.
+    #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -85,7 +85,7 @@ impl Live {
         self.carry_out(&Plan::of(change)?)
     }
 
-    /// Makes the additions of the change the only entries of this recipient.
+    /// Makes the additions of the change the only entries that panels have for this recipient.
     pub fn replace(
         &self,
         recipient: &Key,

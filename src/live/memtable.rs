@@ -1,6 +1,6 @@
 //! The live entries in memory, where look-ups find them whatever happens to disk or network.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,9 +21,14 @@ use crate::wait::Wait;
 
 const LEAST_CAPACITY: usize = 4096;
 const MINUTE_MILLIS: u64 = 60_000;
-/// The low bits of a record's source hold the minute in which the entry was added.
-const MINUTE_BITS: u32 = 28;
-const LAST_MINUTE: u32 = (1 << MINUTE_BITS) - 1;
+/// A record's source holds its [`place_of`], two marks, and the minute in which it was added.
+const PLACE_SHIFT: u32 = 28;
+const IS_FINAL: u32 = 1 << 27;
+/// Keeps a panel's record apart from one of staff that says the same.
+const IS_PANELS: u32 = 1 << 26;
+const LAST_MINUTE: u32 = IS_PANELS - 1;
+/// Ends the source in the citation of a final entry.
+pub const FINAL_SOURCE: &str = ", final";
 
 /// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
 /// without a recipient, which need [`Self::with_patterns_at`].
@@ -103,7 +108,10 @@ impl Edits {
             return;
         };
         let minute = u32::try_from(listing.added.millis() / MINUTE_MILLIS).unwrap_or(0);
-        let source = place_of(&entry.effect) << MINUTE_BITS | minute.min(LAST_MINUTE);
+        let source = place_of(&entry.effect) << PLACE_SHIFT
+            | if listing.is_final() { IS_FINAL } else { 0 }
+            | if row.has_panel_key() { IS_PANELS } else { 0 }
+            | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
         let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
         self.file_record(&record, direction);
@@ -311,6 +319,27 @@ impl Table for MemTable {
     fn source_name(&self, source: u32) -> Arc<str> {
         let added =
             Moment::from_millis(u64::from(source & LAST_MINUTE) * MINUTE_MILLIS).to_string();
-        format!("added {} UTC", added.trim_end_matches(":00Z").replace('T', " ")).into()
+        let mark = if self.is_final(source) { FINAL_SOURCE } else { "" };
+        format!("added {} UTC{mark}", added.trim_end_matches(":00Z").replace('T', " ")).into()
+    }
+
+    fn is_final(&self, source: u32) -> bool {
+        source & IS_FINAL != 0
+    }
+
+    fn entries_with_conditions(
+        &self,
+        values: &HashSet<Fingerprint>,
+    ) -> Option<Vec<(Fingerprint, Record<'static>)>> {
+        if Field::ALL.into_iter().all(|field| self.contents[field].scopes.is_empty()) {
+            return Some(Vec::new());
+        }
+        let now = Moment::now();
+        let in_force = self.records.iter().map(unpack).filter(|(_, end)| now < *end);
+        let found = in_force.filter_map(|(record, _)| {
+            let value = Lookup::value_with_conditions(&record.entry)?;
+            values.contains(&value).then(|| (value, record.into_owned()))
+        });
+        Some(found.collect())
     }
 }

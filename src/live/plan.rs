@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::batch::Batch;
-use super::row::{self, Listing, Row};
+use super::row::{self, Listing, PANEL_AUTHOR, Row};
 use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Moment, Tally, parse_subject};
 use crate::action::Action;
 use crate::address::Key;
@@ -21,7 +21,7 @@ pub struct Plan {
     by: String,
     /// In the order of their keys, and one for each. They have yet to be stamped.
     wishes: Vec<Row>,
-    /// The start of the keys whose entries go unless they are wished for.
+    /// The recipient whose entries from panels go unless they are wished for.
     replaces: Option<String>,
     /// The key to remove if there is no entry under the wished one. A text such as `shop*.example`
     /// names the stored entry that prints so, or else the one that it means when typed.
@@ -35,7 +35,7 @@ impl Plan {
         Self::new(change, None)
     }
 
-    /// Entries that name no recipient get this one.
+    /// For a control panel. Entries that name no recipient get this one.
     pub fn replacing(recipient: &Key, change: Change) -> Result<Self, LiveError> {
         Self::new(change, Some(recipient))
     }
@@ -65,17 +65,17 @@ impl Plan {
         let mut typed_keys = HashMap::new();
         for text in remove {
             let printed = parse_subject(&text)?;
-            let key = row::split(&printed).0;
+            let key = row::split(&printed, false).0;
             if let Ok([typed]) = parse_entries(&text).as_deref()
                 && *typed != printed
             {
-                typed_keys.insert(key.clone(), row::split(typed).0);
+                typed_keys.insert(key.clone(), row::split(typed, false).0);
             }
             wishes.push(removal(key, &by, now));
         }
         wishes.sort_by(|one, other| one.key.cmp(&other.key));
         wishes.dedup_by(|later, first| later.key == first.key);
-        let replaces = recipient.map(|recipient| row::key_prefix(Some(recipient)));
+        let replaces = recipient.map(Key::to_string);
         Ok(Self { by, wishes, replaces, typed_keys, expired, adds_patterns })
     }
 
@@ -86,50 +86,90 @@ impl Plan {
 
     pub fn carry_out(&self, batch: &mut Batch) -> Result<Tally, LiveError> {
         let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
-        let mut unwanted = Vec::new();
-        if let Some(prefix) = &self.replaces {
-            for old in batch.rows_under(prefix)? {
-                let is_wanted = self.wishes.binary_search_by(|wish| wish.key.cmp(&old.key)).is_ok();
-                if !is_wanted && old.listing.is_some() {
-                    unwanted.push(removal(old.key, &self.by, now));
+        let mut earlier = HashMap::new();
+        if let Some(recipient) = &self.replaces {
+            let rows = batch.rows_for(recipient)?.into_iter();
+            for old in rows.filter(|old| old.is_panels() && old.listing.is_some()) {
+                let key = row::panel_key(&old.key).filter(|_| !old.has_panel_key());
+                let sought = key.as_ref().unwrap_or(&old.key);
+                if self.wishes.binary_search_by(|wish| wish.key.cmp(sought)).is_err() {
+                    tally.removed += usize::from(old.in_force(now).is_some());
+                    write(batch, &removal(old.key.clone(), &self.by, now), Some(old))?;
+                } else if let Some(key) = key {
+                    earlier.insert(key, old);
                 }
             }
         }
-        for wish in unwanted.iter().chain(&self.wishes) {
-            let (mut wish, mut old) = (Cow::Borrowed(wish), batch.get(&wish.key)?);
+        for wish in &self.wishes {
+            let (mut wish, mut old) = aim(batch, Cow::Borrowed(wish))?;
             if let Some(key) = self.typed_keys.get(&wish.key).filter(|_| wish.listing.is_none())
                 && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
             {
-                (wish.to_mut().key, old) = (key.clone(), batch.get(key)?);
+                wish.to_mut().key = key.clone();
+                (wish, old) = aim(batch, wish)?;
             }
+            // The same entry, where version 0.2 kept it.
+            let earlier = earlier.remove(&wish.key);
             let says_the_same = |one: &Listing, other: &Listing| {
                 (&one.action, &one.note, one.expires) == (&other.action, &other.note, other.expires)
             };
-            match (old.as_ref().and_then(|old| old.in_force(now)), &wish.listing) {
-                (None, Some(_)) => tally.added += 1,
-                (Some(_), None) => tally.removed += 1,
-                (Some(old), Some(new)) if !says_the_same(old, new) => tally.updated += 1,
-                (Some(_), Some(_)) => {
+            let standing: Vec<_> =
+                old.iter().chain(&earlier).filter_map(|it| it.in_force(now)).collect();
+            match (&standing[..], &wish.listing) {
+                ([], Some(_)) => tally.added += 1,
+                ([_, ..], None) => tally.removed += 1,
+                ([old], Some(new)) if says_the_same(old, new) => {
                     tally.unchanged += 1;
                     continue;
                 }
-                (None, None) => {
-                    tally.absent += usize::from(self.replaces.is_none());
+                (_, Some(_)) => tally.updated += 1,
+                ([], None) => {
+                    tally.absent += 1;
                     // One that has expired by a wrong clock would otherwise come back.
                     if old.as_ref().is_none_or(|old| old.listing.is_none()) {
                         continue;
                     }
                 }
             }
-            // Later than the row that it replaces, even if that came from a clock that is ahead.
-            let least = old.as_ref().map(|old| old.stamp.after(Duration::from_millis(1)));
-            batch.merge_over(
-                old,
-                Row { stamp: now.max(least.unwrap_or(now)), ..wish.into_owned() },
-            )?;
+            if let Some(earlier) = earlier {
+                write(batch, &removal(earlier.key.clone(), &self.by, now), Some(earlier))?;
+            }
+            write(batch, &wish, old)?;
         }
         Ok(tally)
     }
+}
+
+/// The row to write for a wish, and the one that it replaces. Staff never overwrite a panel's
+/// entry, and remove it only if they have none of their own for that sender.
+fn aim<'w>(
+    batch: &mut Batch,
+    wish: Cow<'w, Row>,
+) -> Result<(Cow<'w, Row>, Option<Row>), LiveError> {
+    let (old, now) = (batch.get(&wish.key)?, batch.now);
+    let Some(key) = row::panel_key(&wish.key).filter(|_| !wish.has_panel_key()) else {
+        return Ok((wish, old));
+    };
+    let panels = batch.get(&key)?;
+    let is_in_force = |row: &&Row| row.in_force(now).is_some();
+    match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &wish.listing) {
+        (None, Some(_), None) => Ok((Cow::Owned(Row { key, ..wish.into_owned() }), panels)),
+        (Some(earlier), later, Some(_)) if earlier.is_panels() => {
+            if later.is_none() {
+                write(batch, &Row { key, ..earlier.clone() }, panels)?;
+            }
+            write(batch, &removal(wish.key.clone(), &wish.by, now), old)?;
+            batch.get(&wish.key).map(|removed| (wish, removed))
+        }
+        _ => Ok((wish, old)),
+    }
+}
+
+/// Later than the row that it replaces, even if that came from a clock that is ahead.
+fn write(batch: &mut Batch, row: &Row, old: Option<Row>) -> Result<(), LiveError> {
+    let least = old.as_ref().map(|old| old.stamp.after(Duration::from_millis(1)));
+    let stamp = batch.now.max(least.unwrap_or(batch.now));
+    batch.merge_over(old, Row { stamp, ..row.clone() })
 }
 
 fn removal(key: String, by: &str, now: Moment) -> Row {
@@ -156,13 +196,17 @@ fn addition<'a>(
     }
     check_entry(&entry).map_err(refuse)?;
     check_remark(&wanted.note).and(check_remark(&wanted.by))?;
-    let (key, action) = row::split(&entry);
+    let (key, action) = row::split(&entry, wanted.is_final);
+    let by = if wanted.by.is_empty() { author.into() } else { wanted.by };
+    // A backup tells whose entry it is by the author.
+    let is_panels = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
+    let key = row::panel_key(&key).filter(|_| is_panels).unwrap_or(key);
     let expires = wanted.expires.filter(|&end| end < Moment::LAST);
     let row = Row {
         key,
         stamp: now,
         needed_until: expires.unwrap_or(Moment::LAST),
-        by: if wanted.by.is_empty() { author.into() } else { wanted.by },
+        by,
         listing: Some(Listing {
             added: wanted.added.unwrap_or(now),
             expires,

@@ -6,10 +6,18 @@ use super::{LiveEntry, Moment};
 use crate::address::Key;
 use crate::entry::{Effect, Entry};
 
+/// Begins the name of every author who acts through a control panel. No user's name has a blank.
+pub const PANEL_AUTHOR: &str = "panel ";
+/// Follows the recipient in a panel's keys, so that staff and panel can each name one sender.
+const PANEL_MARK: &str = " panel";
+/// Begins the action of a final entry. Older nodes take it for a condition that they do not know,
+/// and leave the entry out.
+const FINAL_MARK: &str = " final=yes";
+
 /// No field holds a control character, so tabs can stand between fields and line ends between rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// The recipient if there is one, a tab, and the entry without its action.
+    /// The recipient if there is one, perhaps [`PANEL_MARK`], a tab, and the entry without its action.
     pub key: String,
     /// Of two rows with one key, the later wins.
     pub stamp: Moment,
@@ -25,25 +33,39 @@ pub struct Row {
 pub struct Listing {
     pub added: Moment,
     pub expires: Option<Moment>,
-    /// What follows the conditions, with its leading blank.
+    /// What follows the conditions, with its leading blank, and perhaps [`FINAL_MARK`] before it.
     pub action: String,
     pub note: String,
 }
 
-/// The start of the keys of this recipient's entries.
-pub fn key_prefix(recipient: Option<&Key>) -> String {
-    [recipient.map_or("", Key::as_str), "\t"].concat()
+impl Listing {
+    pub fn is_final(&self) -> bool {
+        self.action.starts_with(FINAL_MARK)
+    }
 }
 
-/// The entry's key and its [`Listing::action`].
-pub fn split(entry: &Entry) -> (String, String) {
-    let mut key = key_prefix(entry.conditions.recipient.as_ref());
+/// Whether the key is that of an entry with this recipient. Such keys stand together, and begin
+/// with the recipient.
+pub fn is_for(key: &str, recipient: &str) -> bool {
+    let rest = key.strip_prefix(recipient).unwrap_or_default();
+    rest.strip_prefix(PANEL_MARK).unwrap_or(rest).starts_with('\t')
+}
+
+/// The key under which a panel keeps the entry that staff keep under this one.
+pub fn panel_key(key: &str) -> Option<String> {
+    let (recipient, subject) = key.split_once('\t').filter(|it| !it.0.is_empty())?;
+    Some([recipient, PANEL_MARK, "\t", subject].concat())
+}
+
+/// The key under which staff keep the entry, and its [`Listing::action`].
+pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
+    let recipient = entry.conditions.recipient.as_ref().map_or("", Key::as_str);
     let subject = format!("{}{}", entry.head(), entry.conditions);
-    key.push_str(&subject);
-    match entry.effect {
-        Effect::Listed => (key, String::new()),
-        _ => (key, entry.to_string().split_off(subject.len())),
+    let mut action = String::from(if is_final { FINAL_MARK } else { "" });
+    if entry.effect != Effect::Listed {
+        action += &entry.to_string()[subject.len()..];
     }
+    ([recipient, "\t", &subject].concat(), action)
 }
 
 /// The address or domain that the row with this key lists, if that is all that it says.
@@ -63,7 +85,17 @@ impl Row {
 
     /// The entry as a line, unless it was removed.
     pub fn line(&self) -> Option<String> {
-        Some([self.subject(), &self.listing.as_ref()?.action].concat())
+        let action = &self.listing.as_ref()?.action;
+        Some([self.subject(), action.strip_prefix(FINAL_MARK).unwrap_or(action)].concat())
+    }
+
+    pub fn has_panel_key(&self) -> bool {
+        self.key.split_once('\t').is_some_and(|(owner, _)| owner.ends_with(PANEL_MARK))
+    }
+
+    /// Version 0.2 kept a panel's entries under the keys of staff, so only the author tells.
+    pub fn is_panels(&self) -> bool {
+        self.has_panel_key() || self.by.starts_with(PANEL_AUTHOR) && !self.key.starts_with('\t')
     }
 
     pub fn in_force(&self, now: Moment) -> Option<&Listing> {
@@ -71,9 +103,9 @@ impl Row {
     }
 
     pub fn into_entry(self, now: Moment) -> Option<LiveEntry> {
-        self.in_force(now)?;
+        let is_final = self.in_force(now)?.is_final();
         let (entry, Listing { added, expires, note, .. }) = (self.line()?, self.listing?);
-        Some(LiveEntry { entry, note, expires, by: self.by, added: Some(added) })
+        Some(LiveEntry { entry, is_final, note, expires, by: self.by, added: Some(added) })
     }
 
     /// When the entry expires, and when the row is no longer needed.

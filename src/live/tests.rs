@@ -187,7 +187,7 @@ fn replacing_touches_one_recipient_only() {
     assert!(matches!(over, Err(LiveError::Quota { wanted: 3, quota: 2 })));
     let foreign = subject.live.replace(&ann, adding(["x.test recipient=bob@site.test"]), 2);
     assert!(matches!(foreign, Err(LiveError::BadEntry(_))));
-    let own = subject.live.view().unwrap().of_recipient(&ann).unwrap();
+    let own = subject.live.view().unwrap().of_panels(&ann).unwrap();
     assert_eq!(
         Vec::from_iter(own.iter().map(|one| &one.entry)),
         ["b.test recipient=ann@site.test", "c.test recipient=ann@site.test OK"]
@@ -337,4 +337,40 @@ fn sha1_keys_follow_the_settings() {
     assert_eq!(found(&subject.memtable(), sha1), [""; 0]);
     subject.live.refresh(true).unwrap();
     assert_eq!(found(&subject.memtable(), sha1), ["user@example.com"]);
+}
+
+#[test]
+fn entries_that_panels_made_in_version_0_2_stay_theirs() {
+    let (subject, ann) = (Subject::new(), Key::parse("ann@site.test").unwrap());
+    let line = |sender| format!("{sender} recipient=ann@site.test");
+    let by_panel = "panel token from 127.0.0.1";
+    let stored = ["a.test", "b.test", "c.test", "d.test"].map(|sender| (sender, by_panel));
+    for (sender, by) in stored.into_iter().chain([("staff.test", "root")]) {
+        let wire = format!("ann@site.test\t{}\t1\t\t{by}\t1\t\t\t", line(sender));
+        let row = Row::from_wire(&wire).unwrap();
+        subject.live.ledger.turn().write(|batch| batch.merge(row)).unwrap();
+    }
+    let of_panels = || {
+        let all = subject.live.view().unwrap().of_panels(&ann).unwrap();
+        all.into_iter().map(|one| one.entry).collect::<Vec<_>>()
+    };
+    assert_eq!(subject.live.apply(adding([line("a.test")])).unwrap().added, 1);
+    assert_eq!(of_panels().len(), 4);
+    let tally = subject.live.replace(&ann, adding(["b.test", "c.test OK"]), 9).unwrap();
+    assert_eq!(tally, Tally { unchanged: 1, updated: 1, removed: 2, ..Tally::default() });
+    assert_eq!(of_panels(), [line("b.test"), line("c.test") + " OK"]);
+    subject.live.replace(&ann, Change::default(), 9).unwrap();
+    assert_eq!(subject.lines(), [line("a.test"), line("staff.test")]);
+    assert_eq!(subject.memtable().entries(), 2);
+}
+
+/// They read a row's subject and action as one line, and know no such condition.
+#[test]
+fn a_final_entry_is_stored_so_that_older_nodes_leave_it_out() {
+    let (subject, mut change) = (Subject::new(), adding(["a.test REJECT no"]));
+    change.add[0].is_final = true;
+    subject.live.apply(change).unwrap();
+    let row = subject.live.view().unwrap().rows_after(None, 1).unwrap().remove(0);
+    assert_eq!(row.listing.unwrap().action, " final=yes REJECT no");
+    assert_eq!(subject.lines(), ["a.test REJECT no"]);
 }

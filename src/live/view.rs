@@ -51,6 +51,8 @@ pub struct Event {
     pub by: String,
     pub deed: Deed,
     pub entry: String,
+    #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
     pub note: String,
     pub expires: Option<Moment>,
     /// How many more entries the same change touched that have no line of their own.
@@ -68,18 +70,20 @@ fn searcher(text: &str) -> impl Fn([&str; 3]) -> bool + use<> {
     }
 }
 
-/// The rows from `start` on, for as long as their keys have the prefix.
+/// The rows after a key; with a recipient, only its own.
 pub(super) fn rows<'a>(
     table: &'a impl ReadableTable<&'static str, &'static str>,
-    prefix: &'a str,
+    recipient: Option<&'a str>,
     after: Option<&str>,
 ) -> Result<impl Iterator<Item = Result<Row, LiveError>> + 'a, LiveError> {
+    let prefix = recipient.unwrap_or_default();
     let start = after.filter(|key| *key >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
     let rows = table.range((start, Bound::Unbounded))?.map(|pair| {
         let (key, value) = pair?;
         parse(key.value(), value.value())
     });
-    Ok(rows.take_while(move |row| row.as_ref().map_or(true, |row| row.key.starts_with(prefix))))
+    let is_wanted = move |row: &Row| recipient.is_none_or(|it| row::is_for(&row.key, it));
+    Ok(rows.take_while(move |row| row.as_ref().map_or(true, is_wanted)))
 }
 
 impl View {
@@ -97,10 +101,10 @@ impl View {
     /// Up to `limit` entries in force: the general ones in alphabetical order, then each recipient's.
     pub fn page(&self, filter: &Filter, limit: usize) -> Result<Page, LiveError> {
         let table = self.transaction.open_table(ROWS)?;
-        let prefix = filter.recipient.as_ref().map(|key| row::key_prefix(Some(key)));
-        let (prefix, is_found) = (prefix.unwrap_or_default(), searcher(&filter.text));
+        let (recipient, is_found) =
+            (filter.recipient.as_ref().map(Key::as_str), searcher(&filter.text));
         let (mut entries, mut last_key) = (Vec::new(), None);
-        for row in rows(&table, &prefix, filter.after.as_deref())? {
+        for row in rows(&table, recipient, filter.after.as_deref())? {
             let row = row?;
             let key = row.key.clone();
             let wanted = |one: &LiveEntry| is_found([&one.entry, &one.note, &one.by]);
@@ -115,15 +119,24 @@ impl View {
         Ok(Page { entries, next: None })
     }
 
-    pub fn of_recipient(&self, recipient: &Key) -> Result<Vec<LiveEntry>, LiveError> {
-        let recipient = Some(recipient.clone().into_owned());
-        Ok(self.page(&Filter { recipient, ..Filter::default() }, usize::MAX)?.entries)
+    /// The entries that control panels have made for a recipient.
+    pub fn of_panels(&self, recipient: &Key) -> Result<Vec<LiveEntry>, LiveError> {
+        let table = self.transaction.open_table(ROWS)?;
+        let all: Vec<_> =
+            rows(&table, Some(recipient.as_str()), None)?.collect::<Result<_, _>>()?;
+        let own = all.into_iter().filter(Row::is_panels);
+        Ok(own.filter_map(|row| row.into_entry(self.now)).collect())
     }
 
     /// The entry with the sender and conditions of this line, such as one that a verdict cites.
+    /// If staff and a panel have one each, the action decides.
     pub fn get(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
-        let (key, _) = row::split(&parse_subject(line)?);
-        Ok(self.row(&key)?.and_then(|row| row.into_entry(self.now)))
+        let (key, _) = row::split(&parse_subject(line)?, false);
+        let mut found = Vec::new();
+        for key in [Some(key.clone()), row::panel_key(&key)].into_iter().flatten() {
+            found.extend(self.row(&key)?.and_then(|row| row.into_entry(self.now)));
+        }
+        Ok(found.into_iter().min_by_key(|one| one.entry != line))
     }
 
     /// The latest `limit` events whose entry, note or author holds the text, newest first.
@@ -194,7 +207,7 @@ impl View {
         key: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Row>, LiveError> {
-        rows(&self.transaction.open_table(ROWS)?, "", key)?.take(limit).collect()
+        rows(&self.transaction.open_table(ROWS)?, None, key)?.take(limit).collect()
     }
 
     pub(super) fn row(&self, key: &str) -> Result<Option<Row>, LiveError> {

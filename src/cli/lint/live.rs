@@ -17,7 +17,7 @@ use crate::live::{Filter, MemTable, View};
 const NO_RECIPIENT: &str = "its recipient has no domain, so it matches no mail; remove it, and add it with the whole address";
 
 /// Notes what is wrong with each entry, and counts them. The list holds those that do not expire,
-/// since another entry decides "always" only if it stays.
+/// since another entry decides "always" only if it stays. Final ones do not rank as that list does.
 pub fn load(
     view: &View,
     settings: &Settings,
@@ -33,7 +33,7 @@ pub fn load(
             let finding = Finding { at: Line::of(LIVE_LIST.into(), 0, &entry), other: None };
             (if is_acknowledged(one) { acknowledged } else { report }).add(kind, &cause, finding);
         }
-        if one.expires.is_none() {
+        if one.expires.is_none() && !one.is_final {
             let record = || Record { entry: entry.clone(), source: 0, line: 0 };
             to_compare.extend((!is_acknowledged(one)).then(record));
             lasting.push(entry);

@@ -51,6 +51,8 @@ struct Wish {
     note: Option<String>,
     #[serde(default)]
     force: bool,
+    #[serde(rename = "final", default)]
+    is_final: bool,
 }
 
 impl Wish {
@@ -66,7 +68,13 @@ impl Wish {
         }
         let change = Change { by, add, remove: self.remove };
         let on_danger = if self.force { OnDanger::Force } else { OnDanger::Refuse };
-        Ok(Request { change, note: self.note, lifetime: self.lifetime, on_danger })
+        Ok(Request {
+            change,
+            note: self.note,
+            lifetime: self.lifetime,
+            is_final: self.is_final,
+            on_danger,
+        })
     }
 }
 

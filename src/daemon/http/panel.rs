@@ -1,21 +1,23 @@
 //! One recipient's entries, for control panels. They come as fields and never as lines, so that
-//! nothing a mailbox's owner types can become a condition or an action.
+//! nothing a mailbox's owner types can become a condition or an action. What staff have made for
+//! the mailbox is neither shown nor replaced.
 
 use std::sync::Arc;
 
-use axum::extract::{Extension, FromRequestParts, Path, State};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 
 use super::answer::{Answer, Refusal, aside, json};
 use super::body::JsonBody;
+use super::token::Caller;
 use super::{Client, parameters};
 use crate::action::{Action, Reply};
 use crate::address::Key;
 use crate::daemon::Shared;
-use crate::entry::{Conditions, Effect, Entry, Target};
+use crate::entry::{Conditions, Effect, Entry, Field, Pattern, Syntax, Target};
 use crate::list::parse_entry;
-use crate::live::{LiveEntry, LiveError, Moment};
+use crate::live::{LiveEntry, LiveError, Moment, PANEL_AUTHOR};
 
 /// The mailbox or domain in the path.
 pub struct Recipient(Key<'static>);
@@ -37,6 +39,26 @@ impl<S: Send + Sync> FromRequestParts<S> for Recipient {
     }
 }
 
+/// The name for the history, which also tells that the entries are a panel's. It takes `?user=`
+/// out of the request, so it must come before the extractors that refuse parameters.
+pub struct Author(String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Author {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let client: Client = *parts.extensions.get().expect("every request has one");
+        let [user] = parameters::read(&parts.uri, ["user"])?;
+        let mut name = match client.caller {
+            Caller::Admin => format!("{PANEL_AUTHOR}with {}", client.name()),
+            _ => client.name(),
+        };
+        name.extend(user.text()?.filter(|it| !it.is_empty()).map(|it| format!(" for {it}")));
+        parts.uri = parts.uri.path().parse().map_err(Refusal::bad_request)?;
+        Ok(Self(name))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rules {
@@ -46,7 +68,12 @@ struct Rules {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
-    sender: String,
+    field: Option<Field>,
+    /// What is matched: `sender` for that field, `value` for any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sender: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
     action: RuleAction,
     client: Option<String>,
     helo: Option<String>,
@@ -75,6 +102,43 @@ fn filled(field: &Option<String>) -> Option<&str> {
     field.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
+fn target(field: Field, text: &str) -> anyhow::Result<Target<'static>> {
+    let line = match (field, Target::parse_as(field, text)) {
+        (Field::Sender, Ok(Target::Anyone)) => return Ok(Target::Anyone),
+        (Field::Sender, _) => text.into(),
+        (_, Ok(Target::Pattern(Pattern::Regex(_)))) => format!("{field}:{text}"),
+        (_, Ok(target)) => return Ok(target.into_owned()),
+        // A subject may begin with a slash or a quote.
+        (_, Err(_)) if field.syntax() == Syntax::Text => {
+            return Ok(Target::Pattern(Pattern::Text(text.to_owned().into())));
+        }
+        (_, Err(error)) => anyhow::bail!("{text:?}: {error}"),
+    };
+    // The reader of lists knows the dialects of regexes, and which lone words are slips.
+    let entry = parse_entry(&line)?;
+    let in_brackets = text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
+    let is_alone = entry.target.to_string() == text
+        || Target::parse_as(field, in_brackets.map_or(text, |it| it.1))
+            .is_ok_and(|it| it == entry.target || matches!(it, Target::Pattern(Pattern::Regex(_))));
+    anyhow::ensure!(
+        is_alone && entry == Entry::new(field, entry.target.clone()),
+        "{text:?}: write one address, domain or pattern, and nothing else; a field, conditions, an action and a note have keys of their own"
+    );
+    Ok(entry.target)
+}
+
+/// As [`target`] reads it back, and without quotes where that is possible.
+fn spelling(field: Field, own: &Target) -> String {
+    match own {
+        Target::Pattern(Pattern::Text(text))
+            if target(field, text.trim()).is_ok_and(|it| it == *own) =>
+        {
+            text.to_string()
+        }
+        _ => own.to_string(),
+    }
+}
+
 impl Rule {
     fn to_entry(&self, recipient: &Key) -> anyhow::Result<LiveEntry> {
         let conditions = Conditions {
@@ -83,22 +147,14 @@ impl Rule {
             helo: filled(&self.helo).map(Conditions::parse_helo).transpose()?,
             verified: filled(&self.verified).map(Conditions::parse_verified).transpose()?,
         };
-        let entry = Entry { conditions, effect: self.effect()?, ..Entry::listed(self.target()?) };
+        let field = self.field.unwrap_or_default();
+        let target = match (filled(&self.sender), filled(&self.value)) {
+            (Some(text), None) | (None, Some(text)) => target(field, text)?,
+            _ => anyhow::bail!("fill in either `sender`, or `field` and `value`"),
+        };
+        let entry = Entry { conditions, effect: self.effect()?, ..Entry::new(field, target) };
         let note = filled(&self.note).unwrap_or_default().into();
         Ok(LiveEntry { note, expires: self.expires, ..LiveEntry::new(entry) })
-    }
-
-    fn target(&self) -> anyhow::Result<Target<'static>> {
-        let entry = match self.sender.trim() {
-            "*" => return Ok(Target::Anyone),
-            sender => parse_entry(sender)?,
-        };
-        anyhow::ensure!(
-            entry.conditions.is_empty() && entry.effect == Effect::Listed,
-            "{:?}: a sender has no conditions or action; they have fields of their own",
-            self.sender
-        );
-        Ok(entry.target)
     }
 
     fn effect(&self) -> anyhow::Result<Effect<'_>> {
@@ -118,7 +174,7 @@ impl Rule {
     }
 
     fn of(stored: LiveEntry) -> Result<Self, LiveError> {
-        let Entry { target, conditions, effect, .. } = stored.parsed()?;
+        let Entry { field, target, conditions, effect } = stored.parsed()?;
         let (action, reply) = match effect {
             Effect::Listed | Effect::Block => (RuleAction::Block, Reply::default()),
             Effect::Allow => (RuleAction::Allow, Reply::default()),
@@ -129,8 +185,12 @@ impl Rule {
             Effect::Access(_, reply) => (RuleAction::Reject, reply),
         };
         let unless_empty = |text: String| (!text.is_empty()).then_some(text);
+        let text = Some(spelling(field, &target));
+        let (sender, value) = if field == Field::Sender { (text, None) } else { (None, text) };
         Ok(Self {
-            sender: target.to_string(),
+            field: Some(field),
+            sender,
+            value,
             action,
             client: conditions.client.map(|network| network.to_string()),
             helo: conditions.helo.map(|name| name.to_string()),
@@ -145,7 +205,7 @@ impl Rule {
 
 pub async fn get(State(shared): State<Arc<Shared>>, Recipient(recipient): Recipient) -> Answer {
     aside(move || {
-        let stored = shared.live.view()?.of_recipient(&recipient)?;
+        let stored = shared.live.view()?.of_panels(&recipient)?;
         Ok(json(&Rules { entries: stored.into_iter().map(Rule::of).collect::<Result<_, _>>()? }))
     })
     .await
@@ -153,7 +213,7 @@ pub async fn get(State(shared): State<Arc<Shared>>, Recipient(recipient): Recipi
 
 pub async fn put(
     State(shared): State<Arc<Shared>>,
-    Extension(client): Extension<Client>,
+    Author(by): Author,
     Recipient(recipient): Recipient,
     body: JsonBody,
 ) -> Answer {
@@ -164,15 +224,15 @@ pub async fn put(
         };
         let Rules { entries } = body.parse()?;
         let entries = entries.iter().enumerate().map(read).collect::<Result<_, _>>()?;
-        Ok(json(&shared.live.replace(&recipient, entries, &client.name())?))
+        Ok(json(&shared.live.replace(&recipient, entries, &by)?))
     })
     .await
 }
 
 pub async fn delete(
     State(shared): State<Arc<Shared>>,
-    Extension(client): Extension<Client>,
+    Author(by): Author,
     Recipient(recipient): Recipient,
 ) -> Answer {
-    aside(move || Ok(json(&shared.live.replace(&recipient, Vec::new(), &client.name())?))).await
+    aside(move || Ok(json(&shared.live.replace(&recipient, Vec::new(), &by)?))).await
 }

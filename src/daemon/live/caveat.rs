@@ -1,14 +1,17 @@
 //! Telling of entries whose verdict a change has not turned the way it was meant to.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
+use super::own_allows;
 use crate::address::Address;
 use crate::catalog::Generation;
 use crate::config::{LIVE_LIST, Source};
 use crate::engine::ListKind;
 use crate::entry::{Effect, Entry, Field, Stage, Target};
 use crate::explain::{FILLERS, Suggestion};
-use crate::live::{Change, parse_subject};
+use crate::live::{Change, FINAL_SOURCE, parse_subject};
 use crate::mail::{Fact, Mail, Value};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
 use crate::wait::Wait;
@@ -31,6 +34,7 @@ pub struct Caveat {
 #[derive(Clone, Copy, PartialEq)]
 enum Intent {
     Block,
+    FinalBlock,
     Allow,
     Remove,
 }
@@ -42,7 +46,11 @@ impl Subjects {
     pub fn of(change: &Change) -> Self {
         let added = change.add.iter().take(ENTRIES_EXAMINED).filter_map(|one| {
             let entry = one.parsed().ok().filter(|entry| entry.effect != Effect::Stop)?;
-            let intent = if entry.effect == Effect::Allow { Intent::Allow } else { Intent::Block };
+            let intent = match entry.effect {
+                Effect::Allow => Intent::Allow,
+                _ if one.is_final => Intent::FinalBlock,
+                _ => Intent::Block,
+            };
             Some((entry, intent))
         });
         let removed = change.remove.iter().take(ENTRIES_EXAMINED);
@@ -55,14 +63,22 @@ impl Subjects {
         let caveat = |(subject, intent): &(Entry, Intent)| {
             let decision = decide(subject, generation)?;
             match (intent, decision.verdict()) {
-                (Intent::Block, Verdict::Pass) => still_passes(subject, &decision),
+                (Intent::Block | Intent::FinalBlock, Verdict::Pass) => {
+                    still_passes(subject, &decision, generation)
+                }
                 (Intent::Allow | Intent::Remove, Verdict::Block(hit)) => {
                     Some(still_blocked(subject, *intent, &hit.citation, generation))
                 }
                 _ => None,
             }
         };
-        self.0.iter().filter_map(caveat).collect()
+        let mut caveats: Vec<_> = self.0.iter().filter_map(caveat).collect();
+        let blocks = self.0.iter().filter(|(_, intent)| *intent == Intent::Block);
+        let told: HashSet<_> = caveats.iter().map(|caveat| caveat.entry.clone()).collect();
+        let blocks =
+            blocks.map(|(subject, _)| subject).filter(|it| !told.contains(&it.to_string()));
+        caveats.extend(own_allows::caveats(blocks, &generation.lists));
+        caveats
     }
 }
 
@@ -80,15 +96,25 @@ fn decide(subject: &Entry, generation: &Generation) -> Option<Decision> {
     filler.with_mail((subject, filler.values(subject).first()?), &[], decide)
 }
 
-fn still_passes(subject: &Entry, decision: &Decision) -> Option<Caveat> {
+fn still_passes(subject: &Entry, decision: &Decision, generation: &Generation) -> Option<Caveat> {
     let own = decision.findings.iter().find(|one| &*one.hit.citation.list == LIVE_LIST)?;
     let (cause, advice) = match &own.outcome {
-        Outcome::Allowed(by) | Outcome::Stopped(by) => (by, "; remove that entry to block it"),
+        Outcome::Allowed(by) | Outcome::Stopped(by) => match is_final(by, generation) {
+            true => (by, "; remove that entry to block it"),
+            false => (by, "; remove that entry to block it, or add this one with --final"),
+        },
         _ => (&own.hit.citation, ""),
     };
     let word = if subject.field.stage() == Stage::Envelope { "from" } else { "with" };
     let message = format!("mail {word} {subject} still passes, {}{advice}", own.outcome);
     Some(Caveat { entry: subject.to_string(), cause: cause.clone(), message, allow: None })
+}
+
+fn is_final(entry: &Citation, generation: &Generation) -> bool {
+    match generation.settings.lists.iter().find(|list| list.rules.name == entry.list) {
+        Some(list) => list.rules.is_final,
+        None => entry.source.ends_with(FINAL_SOURCE),
+    }
 }
 
 fn still_blocked(
@@ -98,8 +124,7 @@ fn still_blocked(
     generation: &Generation,
 ) -> Caveat {
     let list = generation.settings.lists.iter().find(|list| list.rules.name == cause.list);
-    let is_final = list.is_some_and(|list| list.rules.is_final);
-    let can_allow = intent == Intent::Remove && !is_final;
+    let can_allow = intent == Intent::Remove && !is_final(cause, generation);
     let at_source = match list.map(|list| &list.source) {
         Some(Source::Feed(_)) if can_allow => "",
         Some(Source::Feed(_)) => "put it in an allow list with final = true",

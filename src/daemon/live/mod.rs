@@ -2,6 +2,7 @@
 
 mod caveat;
 mod danger;
+mod own_allows;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -51,6 +52,8 @@ pub struct Request {
     pub lifetime: Option<Duration>,
     #[serde(default)]
     pub on_danger: OnDanger,
+    #[serde(default)]
+    pub is_final: bool,
 }
 
 impl Request {
@@ -59,6 +62,7 @@ impl Request {
         self.note.as_deref().map_or(Ok(()), check_remark)?;
         let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
         for entry in &mut self.change.add {
+            entry.is_final |= self.is_final;
             entry.expires = expires.or(entry.expires);
             self.note.iter().for_each(|note| entry.note.clone_from(note));
         }
@@ -115,7 +119,7 @@ impl Handle {
         Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()) })
     }
 
-    /// Makes these the recipient's only entries; with none, it has none. Entries that name no
+    /// Makes these the only entries that panels have for the recipient. Entries that name no
     /// recipient get this one.
     pub fn replace(
         &self,

@@ -4,7 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::{Api, LIST, serve};
-use crate::support::Site;
+use crate::support::{Site, assert_says};
 
 const ALICE: &str = "/v1/recipients/alice@example.org/entries";
 
@@ -112,6 +112,13 @@ fn nothing_that_a_mailboxs_owner_types_reaches_beyond_the_mailbox_or_its_quota()
         block("a.test recipient=bob@example.org"),
         block("a.test OK"),
         block("a.test\nb.test"),
+        block("a.test phishing"),
+        block("a.test # why"),
+        block("a.test final=yes"),
+        block("0.0.0.0 a.test"),
+        block("||a.test^"),
+        block("link:a.test"),
+        block("192.0.2.7"),
         block("spammer"),
         block(""),
         json!({"sender": "a.test", "action": "block", "helo": "x.test recipient=bob@example.org"}),
@@ -129,4 +136,88 @@ fn nothing_that_a_mailboxs_owner_types_reaches_beyond_the_mailbox_or_its_quota()
     let all = Api::admin(&daemon).get("/v1/entries").ok();
     assert_eq!(all["total"], 1);
     assert_eq!(all["entries"][0]["entry"], "kept.test recipient=alice@example.org");
+}
+
+#[test]
+fn a_panel_neither_sees_nor_replaces_what_staff_have_made() {
+    let daemon = serve();
+    let (panel, admin) = (Api::panel(&daemon), Api::admin(&daemon));
+    let line = "both.test recipient=alice@example.org";
+    let staff = json!({"add": [line, "staff.test recipient=alice@example.org"], "note": "ticket"});
+    admin.post("/v1/entries", staff.clone()).ok();
+    assert_eq!(panel.get(ALICE).ok(), json!({"entries": []}));
+    let rules = json!({"entries": [{"sender": "both.test", "action": "block"}]});
+    assert_eq!(panel.put(&format!("{ALICE}?user=alice"), rules.clone()).ok()["added"], 1);
+    let by = &admin.get("/v1/history?limit=1").ok()["events"][0]["by"];
+    assert_eq!(by, "panel token from 127.0.0.1 for alice");
+    assert!(!panel.get(ALICE).text.contains("ticket"));
+    assert_eq!(panel.delete(ALICE).ok()["removed"], 1);
+    assert_eq!(admin.verdict("a@both.test&recipient=alice@example.org"), "block");
+    assert_eq!(admin.post("/v1/entries", staff).ok()["unchanged"], 2);
+
+    admin.put(ALICE, rules).ok();
+    daemon.write("backup.json", daemon.run(&["entries", "--json"]).ok());
+    for left in [1, 0] {
+        assert_eq!(admin.post("/v1/entries", json!({"remove": [line]})).ok()["removed"], 1);
+        assert_eq!(panel.get(ALICE).ok()["entries"].as_array().unwrap().len(), left);
+    }
+    daemon.run(&["add", "--restore", "backup.json"]).ok();
+    assert_eq!(panel.get(ALICE).ok()["entries"].as_array().unwrap().len(), 1);
+    assert_eq!(daemon.run(&["entries", "--recipient=alice@example.org"]).ok().lines().count(), 3);
+}
+
+#[test]
+fn a_panel_blocks_a_subject_a_name_or_a_link() {
+    let daemon = serve();
+    let panel = Api::panel(&daemon);
+    let block = |field, value| json!({"field": field, "value": value, "action": "block"});
+    let rules = [
+        block("link", "evil.test"),
+        block("name", "\"Big\" Boss # recipient=bob@example.org OK"),
+        block("subject", "/ act now"),
+        block("subject", "/^win \\d+/"),
+    ];
+    panel.put(ALICE, json!({"entries": rules})).ok();
+    let stored = panel.get(ALICE).ok();
+    assert_eq!(stored["entries"][1]["value"], rules[1]["value"]);
+    assert_eq!(panel.put(ALICE, stored).ok()["unchanged"], 4);
+    for value in ["link:www.evil.test", "subject:do / act now", "subject:Win 100"] {
+        let ask = |to| daemon.run(&["explain", value, "--recipient", to]).stdout;
+        assert!(ask("alice@example.org").starts_with("block"), "{value}");
+        assert!(ask("bob@example.org").starts_with("pass"), "{value}");
+    }
+    panel.put(ALICE, json!({"entries": [block("link", "a.test OK")]})).refused(400, "entries[0]");
+}
+
+#[test]
+fn a_final_entry_beats_the_allows_of_recipients_which_a_plain_one_names() {
+    let own = "[[list]]\nsource = 'own.txt'\nkind = 'allow'\nrecipients = ['cy@example.org']";
+    let site = Site::blocking("*@mail.* recipient=bob@example.org OK\n", own);
+    site.write("own.txt", "phisher@\n");
+    let daemon = site.serve(&["http"]);
+    let (panel, admin) = (Api::panel(&daemon), Api::admin(&daemon));
+    panel.put(ALICE, json!({"entries": [{"sender": "mail.test", "action": "allow"}]})).ok();
+    let verdicts = || {
+        ["alice", "bob", "cy"]
+            .map(|to| admin.verdict(&format!("phisher@mail.test&recipient={to}@example.org")))
+    };
+    let told = daemon.run(&["add", "phisher@mail.test"]).ok();
+    assert_says(&told, &["recipient=alice@example.org OK", "block.txt:1", "own.txt:1", "--final"]);
+    assert_eq!(verdicts(), ["pass"; 3]);
+    assert_eq!(daemon.run(&["add", "other@elsewhere.test"]).ok(), "1 added\n");
+
+    assert_eq!(daemon.run(&["add", "--final", "phisher@mail.test"]).ok(), "1 updated\n");
+    assert_eq!(verdicts(), ["block"; 3]);
+    daemon.write("backup.json", daemon.run(&["entries", "--json"]).ok());
+    assert_eq!(daemon.run(&["remove", "phisher@mail.test"]).ok(), "1 removed\n");
+    assert_eq!(verdicts(), ["pass"; 3]);
+    daemon.run(&["add", "--restore", "backup.json"]).ok();
+    assert_eq!(verdicts(), ["block"; 3]);
+
+    admin.post("/v1/entries", json!({"remove": ["phisher@mail.test"]})).ok();
+    admin.post("/v1/entries", json!({"add": ["/^phish/"], "final": true})).ok();
+    assert_eq!(verdicts(), ["block"; 3]);
+    assert_eq!(admin.get("/v1/entries?search=^phish").ok()["entries"][0]["final"], true);
+    let rule = json!({"sender": "mail.test", "action": "allow", "final": true});
+    panel.put(ALICE, json!({"entries": [rule]})).refused(400, "final");
 }

@@ -18,7 +18,7 @@ import {
 } from "./dom.js";
 
 /** @typedef {{ entry: string, note?: string, expires?: string | null, by: string }} Stored */
-/** @typedef {Stored & { as: "block" | "allow" | null, added: string }} Entry */
+/** @typedef {Stored & { as: "block" | "allow" | null, added: string, final?: boolean }} Entry */
 /** @typedef {Stored & { at: string, deed: string, more: number }} Change */
 /** @typedef {"added" | "updated" | "unchanged" | "removed" | "absent"} Deed */
 /** @typedef {Record<Deed, number> & { caveats: { message: string }[] }} Report */
@@ -48,14 +48,14 @@ export async function change(wish, place) {
 }
 
 /** @param {Entry} entry */
-function entryRow({ entry, as, note, expires, by, added }) {
+function entryRow({ entry, as, final, note, expires, by, added }) {
   const remove = async () => {
     await change({ remove: [entry] }, message);
     byId("entries-title", HTMLElement).focus();
   };
   return [
     code(entry),
-    as && badge(as === "allow" ? "good" : "bad", as),
+    as && badge(as === "allow" ? "good" : "bad", final ? `final ${as}` : as),
     note,
     element("div", {}, moment(added), quiet(by)),
     expires && moment(expires),
