@@ -182,7 +182,8 @@ impl Route<'_> {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
     Passes,
-    WaitsForHeaders,
+    /// For the message, or for a check of its sender.
+    Waits,
     /// It may be a pass.
     Unknown,
     Blocks(Action),
@@ -191,10 +192,11 @@ enum Severity {
 impl Severity {
     fn of(decision: &Decision) -> Self {
         match decision.verdict() {
+            _ if !decision.wanted.is_empty() => Self::Waits,
             Verdict::Block(hit) => Self::Blocks(hit.action),
             Verdict::Unknown(_) => Self::Unknown,
             Verdict::Pass if decision.findings.iter().any(|it| it.outcome == Outcome::Pending) => {
-                Self::WaitsForHeaders
+                Self::Waits
             }
             Verdict::Pass => Self::Passes,
         }
