@@ -19,6 +19,8 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
         (Format::Auto | Format::Fingerprints, Some(format)) => format,
         (Format::Auto | Format::Fingerprints, None) => match lines() {
             Format::Plain if name.is_rspamd_map_of(options.fields) => Format::Rspamd,
+            // Tabs and commas are at home in Postfix's own files.
+            Format::Access if name.is_table() && options.all_columns().is_empty() => Format::Access,
             Format::Plain | Format::Access if is_table(head, options) => Format::Csv,
             format => format,
         },
