@@ -133,7 +133,7 @@ impl Message {
         Ok(())
     }
 
-    /// Takes a top-level header with its raw value.
+    /// Takes a top-level header with its raw value: all that follows the colon.
     pub fn add_header(&mut self, name: &[u8], value: &[u8], selection: &Selection) {
         let name = name.trim_ascii();
         let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
@@ -235,12 +235,10 @@ fn memory_for(bytes: usize) -> usize {
     2 * bytes + size_of::<Fact>()
 }
 
-/// Mail servers hand a milter the value without the blank after the colon.
 fn unfolded_line(name: &[u8], value: &[u8]) -> Vec<u8> {
-    let mut line = Vec::with_capacity(name.len() + 2 + value.len());
+    let mut line = Vec::with_capacity(name.len() + 1 + value.len());
     line.extend_from_slice(name);
-    line.extend_from_slice(b": ");
-    let value = value.strip_prefix(b" ").unwrap_or(value);
+    line.push(b':');
     let mut start = 0;
     for end in memchr::memchr2_iter(b'\r', b'\n', value).chain([value.len()]) {
         line.extend_from_slice(&value[start..end]);

@@ -126,7 +126,7 @@ proptest! {
 
     #[test]
     fn nothing_is_agreed_that_was_not_offered(version in 2..9u32, actions: u32, flags: u32) {
-        let agreed = Options { version, actions, flags }.agree(Wanted { connect: false, helo: true, signatures: false, stage: crate::entry::Stage::Envelope }).unwrap();
+        let agreed = Options { version, actions, flags }.agree(Wanted { connect: false, helo: true, signatures: false, header_lines: false, stage: crate::entry::Stage::Envelope }).unwrap();
         assert_eq!(agreed.version, version.min(6));
         assert_eq!((agreed.actions & !actions, agreed.flags & !flags), (0, 0));
     }

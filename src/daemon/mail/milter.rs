@@ -81,6 +81,7 @@ fn wanted(generation: &Generation) -> Wanted {
         helo: needs.helo || needs.signatures,
         signatures: needs.signatures,
         stage: needs.stage(),
+        header_lines: needs.selection.fields.contains(Field::Header),
     }
 }
 
@@ -189,7 +190,8 @@ impl Session for Milter<'_> {
             }
             (Event::Header { name, value }, State::Open(open)) => {
                 // The mail server has dropped the blank, and one blank is what nearly all mail has.
-                if open.needs().signatures
+                if (open.needs().signatures
+                    || open.needs().selection.fields.contains(Field::Header))
                     && !self.options.keeps_blanks()
                     && !value.starts_with(b" ")
                 {

@@ -56,6 +56,8 @@ pub struct Wanted {
     pub stage: Stage,
     /// The headers as they were sent, and the body unless the verdict comes before it.
     pub signatures: bool,
+    /// The headers as they were sent, for patterns that see whole lines.
+    pub header_lines: bool,
 }
 
 impl Wanted {
@@ -100,6 +102,9 @@ impl Options {
         flags |= Wanted { helo, ..wanted }.waived();
         if wanted.stage == Stage::Body {
             flags |= NO_REPLY_END_OF_HEADERS | NO_REPLY_BODY;
+        }
+        if wanted.header_lines {
+            flags |= LEADING_SPACE;
         }
         if wanted.signatures {
             flags |= LEADING_SPACE | NO_REPLY_BODY;

@@ -56,9 +56,13 @@ fn milter_event(event: Event) {
                 } else {
                     bloomgate::entry::Stage::Envelope
                 };
-                let Ok(agreed) =
-                    offer.agree(Wanted { connect: helo, helo, stage, signatures: helo })
-                else {
+                let Ok(agreed) = offer.agree(Wanted {
+                    connect: helo,
+                    helo,
+                    stage,
+                    signatures: helo,
+                    header_lines: helo,
+                }) else {
                     continue;
                 };
                 assert!(agreed.version <= offer.version);

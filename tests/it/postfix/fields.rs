@@ -158,3 +158,18 @@ fn a_field_that_no_list_uses_costs_no_event() {
         assert_eq!(events.join().unwrap(), cases[at].1, "{}", cases[at].0);
     }
 }
+
+#[test]
+#[ignore = "needs postfix and root"]
+fn header_patterns_see_the_blanks_after_the_colon() {
+    let lines = "header:/^Subject:$/\nheader:/^Subject:  two/\nheader:/^Subject: news/ TAG";
+    let daemon = Site::blocking(lines, "").serve(&["milter"]);
+    let hold = "smtpd_recipient_restrictions = check_recipient_access static:HOLD";
+    let postfix = postfix(&daemon, "milter", "8891", hold);
+    let mut client = postfix.client("");
+    assert_rejected(&client.send(CLEAN, USER, "Subject:\n"));
+    assert_rejected(&client.send(CLEAN, USER, "Subject:  two\n"));
+    assert!(client.send(CLEAN, USER, "Subject: two\n").reply.starts_with("250 "));
+    let tagged = postfix.held_headers(&client.send(CLEAN, USER, "Subject: news\n"));
+    assert_says(&tagged, &["\nX-Bloomgate: listed"]);
+}

@@ -24,6 +24,7 @@ const EVENTS: [(u8, u32, u32); 9] = [
     (b'E', 0, 0),
 ];
 
+const LEADING_SPACE: u32 = 0x10_0000;
 const BODY_CHUNK: usize = 65_535;
 
 #[derive(Clone, Copy)]
@@ -220,11 +221,12 @@ impl Milter {
         if handled.verdict.is_empty() {
             self.write(b'D', b"Ti\0QUEUE1\0");
             self.skips_body = false;
+            let blank = if self.agreed[2] & LEADING_SPACE != 0 { " " } else { "" };
             let data = (self.agreed[0] >= 4).then_some((b'T', Vec::new()));
             let headers = mail
                 .headers
                 .iter()
-                .map(|(name, value)| (b'L', format!("{name}\0{value}\0").into()));
+                .map(|(name, value)| (b'L', format!("{name}\0{blank}{value}\0").into()));
             let body = mail.body.as_bytes().chunks(BODY_CHUNK).map(|chunk| (b'B', chunk.into()));
             let events = data.into_iter().chain(headers).chain([(b'N', Vec::new())]).chain(body);
             let verdict = (events.chain([(b'E', Vec::new())]))

@@ -43,7 +43,7 @@ impl Judge {
     fn with_mail<T>(&self, mail: &Mail, ask: impl FnOnce(&mail::Mail) -> T) -> T {
         let (mut message, selection) = (Message::default(), &self.0.needs().selection);
         for (name, value) in mail.header_fields() {
-            message.add_header(name.as_bytes(), value.as_bytes(), selection);
+            message.add_header(name.as_bytes(), format!(" {value}").as_bytes(), selection);
         }
         message.add_body(mail.body.as_bytes(), selection);
         message.end_body();

@@ -19,7 +19,13 @@ pub fn widest(entry: &Entry) -> Option<Entry> {
         }
         other => other,
     };
-    Some(Entry { target, effect: Effect::Allow, has_word: false, ..entry.clone() })
+    Some(Entry {
+        target,
+        effect: Effect::Allow,
+        has_word: false,
+        is_catch_all: false,
+        ..entry.clone()
+    })
 }
 
 impl Model {
