@@ -31,10 +31,6 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
 
 /// Whatever makes sense as lines is read so, unless a header says otherwise.
 fn is_table(head: &str, options: &ReadOptions) -> bool {
-    // Names and subjects hold commas of their own.
-    if text::is_text_list(options.fields) && options.all_columns().is_empty() {
-        return Sample::new(head, options).has_header();
-    }
     let (mut readable, mut unreadable, mut has_entry, mut is_any_split) = (0, 0, false, false);
     let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
     for line in head.lines().filter(is_content).take(SAMPLE_LINES) {

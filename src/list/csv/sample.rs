@@ -89,7 +89,7 @@ impl<'a> Sample<'a> {
     }
 
     /// Whether there is a header with known titles, over several columns.
-    pub fn has_header(&self) -> bool {
+    fn has_header(&self) -> bool {
         let fits_rows = self.data().next().is_none() || self.data().any(|row| row.cells.len() > 1);
         let header = self.header.map(|at| &self.rows[at]);
         fits_rows && header.is_some_and(|row| row.filled() > 1)

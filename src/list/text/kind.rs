@@ -65,6 +65,7 @@ fn is_access_table(head: &str) -> bool {
     logical::for_each(head, 1, Some(Values::Remarks), |_, line, _| {
         if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
             let is_rule = Field::split_prefix(line).is_none()
+                && !split_word(line).0.ends_with([',', ';'])
                 && logical::after_target(line).is_some_and(is_table_action);
             lead += if is_rule { 1 } else { -1 };
             votes += 1;
