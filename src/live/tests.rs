@@ -374,3 +374,14 @@ fn a_final_entry_is_stored_so_that_older_nodes_leave_it_out() {
     assert_eq!(row.listing.unwrap().action, " final=yes REJECT no");
     assert_eq!(subject.lines(), ["a.test REJECT no"]);
 }
+
+#[test]
+fn a_glob_is_removed_by_its_stored_text_or_else_as_it_was_typed() {
+    let subject = Subject::new();
+    subject.live.apply(adding(["shop*.test", "*@shop*.test"])).unwrap();
+    for left in [&["*@shop*.test"][..], &[]] {
+        let removal = Change { remove: vec!["shop*.test".into()], ..adding([""; 0]) };
+        assert_eq!(subject.live.apply(removal).unwrap().removed, 1);
+        assert_eq!(subject.lines(), left);
+    }
+}
