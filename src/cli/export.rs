@@ -201,7 +201,8 @@ impl Exported {
         if (self.rules.kind, &entry.effect) == (ListKind::Allow, &Effect::Listed) {
             entry.effect = Effect::Allow;
         }
-        if self.rules.needs_proof && entry.field == Field::Sender && entry.effect == Effect::Allow {
+        let is_sender_allow = entry.field == Field::Sender && entry.effect == Effect::Allow;
+        if self.rules.needs_proof && is_sender_allow && entry.conditions.client.is_none() {
             entry.conditions.verified.get_or_insert(Verified::Yes);
         }
         entry

@@ -51,6 +51,8 @@ impl<'a> Evidence<'a> {
     pub fn holds(&self, of: &Matches, one: &Candidate) -> Truth<'a> {
         match one.verified() {
             None => Truth::Yes,
+            // `* client=…` also allows the client, which its list asks no proof of.
+            Some(_) if of.fact.field != Field::Sender => Truth::Yes,
             Some(Verified::Yes) if one.rank.client_prefix.is_some() => Truth::Yes,
             Some(Verified::No) if self.is_relayed => Truth::No,
             Some(_) if self.is_relayed && one.role != Role::Block => Truth::Yes,

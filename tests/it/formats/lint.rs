@@ -95,7 +95,7 @@ fn entries_that_never_decide_are_found() {
 #[test]
 fn exceptions_and_their_exceptions_are_no_findings() {
     let block =
-        "x.test\na@ok.x.test\nb@x.test DISCARD\nc@y.test REJECT\nc@y.test\nz.test\n* helo=bad.test";
+        "x.test\na@ok.x.test\nb@x.test DISCARD\nc@y.test REJECT\nc@y.test\nz.test\nhelo:bad.test";
     let allow = "ok.x.test\nfriend@x.test\n@z.test\nx.test client=192.0.2.0/24\n/probe/";
     let folder = Folder::with(&[("block", block), ("allow", allow)]);
     assert_eq!(findings(&folder, "block --allow allow"), [""; 0]);

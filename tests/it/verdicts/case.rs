@@ -45,10 +45,24 @@ pub struct Mail {
     /// Lines such as `From: a@example.com`.
     pub headers: Vec<String>,
     pub body: String,
+    /// What SPF would give. Without it, proof cannot be sought.
+    pub spf: Option<Check>,
+    /// Each signature's domain, and what its check would give.
+    pub dkim: Vec<(String, Check)>,
+    /// How many checks are made.
+    pub checks: Option<usize>,
     /// See [`Delivery::words`].
     pub expect: String,
     /// See [`Delivery::fallback`].
     pub fallback: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Check {
+    Pass,
+    Fail,
+    Error,
 }
 
 /// What becomes of a message after DATA.
@@ -58,6 +72,7 @@ pub struct Delivery {
     pub words: Vec<&'static str>,
     /// The action for all if they differ and cannot be split.
     pub fallback: Option<&'static str>,
+    pub checks: usize,
 }
 
 impl Case {
@@ -100,6 +115,12 @@ impl Mail {
 
     /// What is known at RCPT.
     pub fn envelope(&self) -> Self {
-        Self { headers: Vec::new(), body: String::new(), ..self.clone() }
+        Self {
+            headers: Vec::new(),
+            body: String::new(),
+            spf: None,
+            dkim: Vec::new(),
+            ..self.clone()
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::case::{Case, Delivery, List, Mail};
+use super::case::{Case, Check, Delivery, List, Mail};
 use super::judge::Judge;
 use super::model::Model;
 
@@ -196,6 +196,31 @@ fn any_case(random: &mut Rng, targets: Targets) -> Case {
     Case { settings, lists, mails, ..Case::default() }
 }
 
+/// Gives some sender entries a `verified=`, and the mails their checks.
+fn with_proof(random: &mut Rng, mut case: Case) -> Case {
+    for list in &mut case.lists {
+        list.unreadable = false;
+        list.settings.extend(table(&[perhaps(random, 6, &["verified = true"])]));
+        for line in &mut list.lines {
+            let end = line.find(' ').unwrap_or(line.len());
+            if SENDER_TARGETS.iter().chain(CATCH_ALLS).any(|target| *target == &line[..end])
+                && let Some(value) = perhaps(random, 2, &["yes", "spf", "dkim", "no"])
+            {
+                line.insert_str(end, &format!(" verified={value}"));
+            }
+        }
+    }
+    let checks = [Check::Pass, Check::Pass, Check::Fail, Check::Fail, Check::Error];
+    for mail in case.mails.iter_mut().skip(4) {
+        mail.spf = random.choice(checks);
+        for _ in 0..random.usize(..3) {
+            let domain = pick(random, &["x.test", "s.x.test", "y.test", "z.invalid"]);
+            mail.dkim.push((domain.into(), random.choice(checks).unwrap()));
+        }
+    }
+    case
+}
+
 /// Counts the answers by their word. Fails with the first mail on which the two disagree.
 fn compare(case: &Case, counts: &mut BTreeMap<&str, usize>) -> Result<(), (usize, String)> {
     let (judge, model) = (Judge::new(case), Model::new(case));
@@ -222,7 +247,7 @@ fn compare(case: &Case, counts: &mut BTreeMap<&str, usize>) -> Result<(), (usize
                 return Err((number, format!("in a batch, {batch:?} and not {alone:?}")));
             }
         }
-        let Delivery { words, fallback } = judge.delivery(mail);
+        let Delivery { words, fallback, .. } = judge.delivery(mail);
         *counts.entry("split").or_default() += usize::from(fallback.is_some());
         if !model.admits_delivery(mail, &words) {
             return Err((number, format!("{words:?} and not {:?}", model.delivery(mail))));
@@ -259,12 +284,16 @@ fn shrink(mut case: Case) -> Case {
     case
 }
 
-/// `VERDICT_SEEDS=5000` searches for longer.
 fn agree_on(targets: Targets) {
+    agree(|random| any_case(random, targets));
+}
+
+/// `VERDICT_SEEDS=5000` searches for longer.
+fn agree(any_case: impl Fn(&mut Rng) -> Case) {
     let seeds = std::env::var("VERDICT_SEEDS").map_or(60, |count| count.parse().unwrap());
     let (mut counts, mut wrong) = (BTreeMap::new(), Vec::new());
     for seed in 0..seeds {
-        let mut case = any_case(&mut Rng::with_seed(seed), targets);
+        let mut case = any_case(&mut Rng::with_seed(seed));
         if let Err((number, _)) = compare(&case, &mut counts) {
             case.mails = vec![case.mails.swap_remove(number)];
             let case = shrink(case);
@@ -309,4 +338,15 @@ fn verdicts_on_all_fields_together_agree_with_the_model() {
         HELO_TARGETS,
         CONTENT_TARGETS,
     ]);
+}
+
+#[test]
+fn verdicts_that_rest_on_proof_agree_with_the_model() {
+    let senders = [SENDER_TARGETS; 4];
+    let targets =
+        [&senders[..], &[CATCH_ALLS, CLIENT_TARGETS, HELO_TARGETS, CONTENT_TARGETS]].concat();
+    agree(|random| {
+        let case = any_case(random, &targets);
+        with_proof(random, case)
+    });
 }

@@ -6,11 +6,11 @@ use bloomgate::address::{Address, Digest};
 use bloomgate::compile::{Job, SourceFile};
 use bloomgate::engine::{Disposition, List, ListSet, Step};
 use bloomgate::index::Draft;
-use bloomgate::mail::{self, Client, Fact, Message, Value};
-use bloomgate::verdict::{Decision, Verdict};
+use bloomgate::mail::{self, Client, Fact, Message, Proof, Signature, Signatures, Value};
+use bloomgate::verdict::{Checks, Decision, Verdict};
 use bloomgate::wait::Wait;
 
-use super::case::{Case, Delivery, Mail};
+use super::case::{Case, Check, Delivery, Mail};
 
 pub struct Judge(ListSet);
 
@@ -64,12 +64,45 @@ impl Judge {
         ask(&mail::Mail { client, ..mail::Mail::of(&facts) })
     }
 
+    /// Asks until no more checks are wanted, SPF first as in the daemon. Also gives their number.
+    fn with_checks<T>(&self, mail: &Mail, ask: impl Fn(&mail::Mail) -> (T, Checks)) -> (T, usize) {
+        let result = |check| match check {
+            Check::Pass => mail::Check::Pass,
+            Check::Fail => mail::Check::Fail(String::new()),
+            Check::Error => mail::Check::Error(String::new()),
+        };
+        let unchecked = |(domain, _): &(String, _)| Signature {
+            domain: domain.clone(),
+            check: mail::Check::Unchecked,
+        };
+        let mut signatures: Vec<_> = mail.dkim.iter().map(unchecked).collect();
+        let (mut spf, mut checks) = (mail::Check::Unchecked, 0);
+        loop {
+            let proof =
+                Proof { spf: spf.clone(), signatures: Signatures::Seen(signatures.clone()) };
+            let proof = mail.spf.map(|_| &proof);
+            let (answer, wanted) = self.with_mail(mail, |mail| ask(&mail::Mail { proof, ..*mail }));
+            let mut positions = 0..signatures.len();
+            if wanted.contains(Checks::SPF) {
+                spf = result(mail.spf.unwrap());
+            } else if let Some(at) = positions.find(|&at| wanted.contains(Checks::signature(at))) {
+                signatures[at].check = result(mail.dkim[at].1);
+            } else {
+                return (answer, checks);
+            }
+            checks += 1;
+            assert!(checks <= 1 + mail.dkim.len(), "a check is wanted twice");
+        }
+    }
+
     /// The action, `pass` or `unknown`, if the mail had this recipient alone.
     pub fn verdict(&self, mail: &Mail, recipient: Option<&str>) -> &'static str {
         let recipient = recipient.map(Address::parse);
-        self.with_mail(mail, |mail| {
-            word(&self.0.decide(mail, recipient.as_ref(), Wait::Allowed).unwrap())
-        })
+        let (word, _) = self.with_checks(mail, |mail| {
+            let decision = self.0.decide(mail, recipient.as_ref(), Wait::Allowed).unwrap();
+            (word(&decision), decision.wanted)
+        });
+        word
     }
 
     /// The verdict for each of these envelope senders in place of the mail's, asked as one batch.
@@ -96,12 +129,14 @@ impl Judge {
 
     pub fn delivery(&self, mail: &Mail) -> Delivery {
         let recipients: Vec<_> = mail.recipients.iter().map(|text| Address::parse(text)).collect();
-        let decision = self.with_mail(mail, |mail| {
-            self.0.decide_message(mail, &recipients, Wait::Allowed).unwrap()
+        let (decision, checks) = self.with_checks(mail, |mail| {
+            let decision = self.0.decide_message(mail, &recipients, Wait::Allowed).unwrap();
+            let wanted = decision.wanted();
+            (decision, wanted)
         });
         let fallback = match decision.disposition() {
             Disposition::Agreed(Verdict::Unknown(_)) => {
-                return Delivery { words: vec!["unknown"], fallback: None };
+                return Delivery { words: vec!["unknown"], fallback: None, checks };
             }
             Disposition::Agreed(_) => None,
             Disposition::Conflict { fallback, .. } => Some(fallback.name()),
@@ -111,7 +146,7 @@ impl Judge {
             let positions = if recipients.is_empty() { &[0][..] } else { &group.recipients };
             positions.iter().for_each(|&position| words[position] = word(&group.decision));
         }
-        Delivery { words, fallback }
+        Delivery { words, fallback, checks }
     }
 
     pub fn verdict_for_hash(&self, digest: &Digest) -> &'static str {

@@ -44,12 +44,10 @@ fn every_fixture_gets_its_verdict() {
                 answers.push(judge.verdict(mail, recipient).into());
             }
             if answers.iter().any(|answer| *answer != mail.expect)
+                || mail.checks.is_some_and(|checks| checks != delivery.checks)
                 || mail.fallback.as_deref() != delivery.fallback
             {
-                wrong.push(format!(
-                    "{}, mail {number}: {answers:?} {:?}",
-                    case.name, delivery.fallback
-                ));
+                wrong.push(format!("{}, mail {number}: {answers:?} {delivery:?}", case.name));
             }
         }
     }

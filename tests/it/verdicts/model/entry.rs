@@ -81,6 +81,7 @@ pub struct Conditions {
     pub recipient: Option<String>,
     pub client: Option<Network>,
     pub helo: Option<String>,
+    pub verified: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,10 +190,13 @@ impl Entry {
                 Some(("recipient", value)) => conditions.recipient = Some(value.into()),
                 Some(("client", value)) => conditions.client = Network::parse(value),
                 Some(("helo", value)) => conditions.helo = Some(value.into()),
+                Some(("verified", value)) => conditions.verified = Some(value.into()),
                 _ => effect = Some(Effect::parse(word)),
             }
         }
-        let is_catch_all = field == Field::Sender && ["*", "*@*"].contains(&written);
+        let is_catch_all = field == Field::Sender
+            && ["*", "*@*"].contains(&written)
+            && conditions.verified.is_none();
         let (has_word, effect) = (effect.is_some(), effect.unwrap_or(plain));
         Self { line, field, target, conditions, effect, has_word, is_catch_all }
     }
@@ -202,6 +206,7 @@ impl Entry {
     pub fn meanings(&self) -> Vec<Self> {
         let mut conditions = self.conditions.clone();
         let (field, target) = match (&self.target, conditions.client.take()) {
+            _ if conditions.verified.is_some() => return vec![self.clone()],
             (Target::Anyone, Some(network)) => (Field::Client, Target::Network(network)),
             (Target::Anyone, None) if conditions.helo.is_some() => {
                 let name = conditions.helo.take().unwrap();

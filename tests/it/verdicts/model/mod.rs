@@ -3,6 +3,7 @@
 mod entry;
 mod facts;
 mod failed_reads;
+mod proof;
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
@@ -11,7 +12,7 @@ use serde::Deserialize;
 
 use super::case::{Case, Mail};
 use entry::{Conditions, Effect, Entry, Field, Network, Specificity, Target};
-use facts::{Fact, Kind, facts, mailboxes, untagged};
+use facts::{Fact, Kind, facts, untagged};
 use failed_reads::widest;
 
 /// From weakest to strongest.
@@ -44,6 +45,7 @@ struct List {
     kind: String,
     action: Option<String>,
     r#final: bool,
+    verified: bool,
     trusted: Option<bool>,
     headers: Option<Vec<String>>,
     recipients: Option<Vec<String>>,
@@ -116,7 +118,7 @@ impl List {
 
     /// Nothing unless the entry matches and its conditions hold.
     fn rank(&self, entry: &Entry, fact: &Fact, mail: &Mail, to: Option<&str>) -> Option<Rank> {
-        let Conditions { recipient, client: network, helo } = &entry.conditions;
+        let Conditions { recipient, client: network, helo, verified } = &entry.conditions;
         let by_entry = recipient.as_ref().map_or(Some(0), |named| closeness(named, to))?;
         let by_list = match &self.recipients {
             Some(all) => all.iter().filter_map(|named| closeness(named, to)).max()?,
@@ -127,7 +129,9 @@ impl List {
         holds.then_some(Rank {
             tier: (self.r#final, by_entry.max(by_list)),
             specificity: entry.specificity(fact)?,
-            conditions: usize::from(network.is_some()) + usize::from(helo.is_some()),
+            conditions: usize::from(network.is_some())
+                + usize::from(helo.is_some())
+                + usize::from(verified.is_some()),
             smaller_network: network.map(|it| Reverse(it.span())),
         })
     }
@@ -153,6 +157,7 @@ impl Model {
     fn reaches(&self, list: &List, entry: &Entry, fact: &Fact) -> bool {
         let header = match &fact.kind {
             Kind::UnconfirmedName => return entry.effect != Effect::Allow,
+            _ if entry.conditions.verified.as_deref() == Some("no") => return true,
             Kind::Sender { header: Some(header), .. } => header,
             _ => return true,
         };
@@ -181,12 +186,13 @@ impl Model {
             for entry in acting {
                 let Some(rank) = list.rank(entry, fact, mail, to) else { continue };
                 if matches!(entry.target, Target::Regex(_)) && entry.has_word {
-                    if first_regexes.contains(&entry.conditions) {
+                    let rivalry = (&entry.conditions, list.asks(entry));
+                    if first_regexes.contains(&rivalry) {
                         continue;
                     }
-                    first_regexes.push(entry.conditions.clone());
+                    first_regexes.push(rivalry);
                 }
-                if self.reaches(list, entry, fact) {
+                if self.reaches(list, entry, fact) && self.is_verified(list, entry, fact, mail) {
                     found.push(Match { list: number, entry, rank });
                 }
             }
@@ -221,14 +227,20 @@ impl Model {
             (Kind::Sender { header, is_unwrapped: false }, _) => header.as_deref(),
             _ => return false,
         };
-        let is_proven = !matches!(allow.entry.target, Target::Anyone)
-            && (allow.entry.conditions.client.is_some() || self.is_behind_relay(mail));
-        let authors =
-            mail.header_fields().filter(|it| it.0 == "From").flat_map(|it| mailboxes(it.1));
-        let is_sole_author = header == Some("From") && authors.count() == 1;
+        let Conditions { client, verified, .. } = &allow.entry.conditions;
+        let is_proven_by = |method| {
+            (verified.is_some() || !matches!(allow.entry.target, Target::Anyone))
+                && (client.is_some()
+                    || self.is_behind_relay(mail)
+                    || proof::is_proven(allowed, mail, method))
+        };
+        let is_proven = is_proven_by("yes");
+        let is_sole_author = header == Some("From") && proof::authors(mail) == 1;
         match blocked.field() {
             Field::Sender => block.entry.is_catch_all && matches!(header, None | Some("From")),
-            Field::Client | Field::Helo => is_proven && header.is_none(),
+            Field::Client | Field::Helo => {
+                is_proven_by("spf") && header.is_none() && verified.as_deref() != Some("dkim")
+            }
             Field::Name => is_proven && is_sole_author && is_exact(allow),
             Field::Subject | Field::Header | Field::Link => is_proven && is_sole_author,
         }
@@ -277,7 +289,18 @@ impl Model {
 
     /// The verdict if every list can be read.
     pub fn verdict(&self, mail: &Mail, to: Option<&str>) -> &'static str {
-        if self.spares(mail, to) { "pass" } else { self.by_lists(mail, to) }
+        let mut verdicts: Vec<_> =
+            proof::answered(mail).iter().map(|it| self.by_lists(it, to)).collect();
+        verdicts.dedup();
+        match verdicts[..] {
+            _ if self.spares(mail, to) => "pass",
+            [verdict] => verdict,
+            _ => self.on_error(),
+        }
+    }
+
+    fn may_be_unknown(&self, mail: &Mail, to: Option<&str>) -> bool {
+        self.is_in_doubt(mail, to) || !self.spares(mail, to) && proof::answered(mail).len() > 1
     }
 
     /// What a failed read may make of a verdict.
@@ -287,7 +310,7 @@ impl Model {
 
     pub fn admits(&self, mail: &Mail, to: Option<&str>, verdict: &str) -> bool {
         verdict == self.verdict(mail, to)
-            || verdict == self.on_error() && self.is_in_doubt(mail, to)
+            || verdict == self.on_error() && self.may_be_unknown(mail, to)
     }
 
     /// What becomes of the message after DATA, if every list can be read.
@@ -298,7 +321,7 @@ impl Model {
     /// Each recipient gets what it would get alone, unless a failed read for one defers all.
     pub fn admits_delivery(&self, mail: &Mail, words: &[&str]) -> bool {
         let recipients = mail.each_recipient();
-        let is_in_doubt = |to: &Option<&str>| self.is_in_doubt(mail, *to);
+        let is_in_doubt = |to: &Option<&str>| self.may_be_unknown(mail, *to);
         let fits = |(word, to): (&&str, &Option<&str>)| {
             *word == self.verdict(mail, *to) || is_in_doubt(to) && *word == self.on_error()
         };
