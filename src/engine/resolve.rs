@@ -444,6 +444,12 @@ impl Resolution {
         };
         let [in_mildest, in_strictest] =
             [mildest, strictest].map(|it| it.standing().collect::<HashSet<_>>());
+        let strongest = self.effect().0;
+        let is_certain = |hit: &Hit| Some(hit.action) == strongest && in_mildest.contains(hit);
+        // The guesses may come to one action by different hits, and then these must stay.
+        if !differs && !self.standing().any(is_certain) {
+            return self;
+        }
         for (hit, cancelled) in self.hits.iter_mut().filter(|(_, cancelled)| cancelled.is_none()) {
             if !in_mildest.contains(hit) || differs && !in_strictest.contains(hit) {
                 *cancelled = Some(outcome.clone());

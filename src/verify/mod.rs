@@ -25,7 +25,7 @@ use crate::parallel;
 pub use prover::Prover;
 
 /// For one check with all its look-ups. SPF and then DKIM stay within the ten seconds for which
-/// Sendmail waits.
+/// Sendmail waits by default.
 const CHECK_TIME: Duration = Duration::from_secs(4);
 /// A query that gets no answer in this time is sent once more.
 const QUERY_TIME: Duration = Duration::from_millis(1900);
