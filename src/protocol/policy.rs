@@ -150,11 +150,13 @@ pub fn header_fields(block: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 pub struct Answer {
     pub action: Option<Access>,
     pub turns: Option<String>,
+    /// The request for the whole message should have `body`.
+    pub wants_body: bool,
 }
 
 impl From<Access> for Answer {
     fn from(action: Access) -> Self {
-        Self { action: Some(action), turns: None }
+        Self { action: Some(action), ..Self::default() }
     }
 }
 
@@ -166,6 +168,9 @@ impl Answer {
         }
         if let Some(turns) = &self.turns {
             _ = writeln!(output, "turns={turns}");
+        }
+        if self.wants_body {
+            output.extend_from_slice(b"wants=body\n");
         }
         output.push(b'\n');
     }

@@ -9,8 +9,8 @@ use super::{Decoded, Malformed, split_at_byte};
 pub const MAX_REQUEST_BYTES: usize = 100_000;
 const MAX_DIGITS: usize = 9;
 
-/// The key of a request. The name of the map plays no part.
-pub fn decode(input: &[u8]) -> Decoded<&[u8]> {
+/// The name of the map, and the key.
+pub fn decode(input: &[u8]) -> Decoded<(&[u8], &[u8])> {
     let digits = input.iter().take(MAX_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
     let length = input[..digits].iter().fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
     if length > MAX_REQUEST_BYTES {
@@ -20,9 +20,9 @@ pub fn decode(input: &[u8]) -> Decoded<&[u8]> {
     match (input.get(digits), input.get(end)) {
         (None, _) | (Some(b':'), None) => Ok(None),
         (Some(b':'), Some(b',')) => {
-            let (_map, key) = split_at_byte(&input[digits + 1..end], b' ')
+            let request = split_at_byte(&input[digits + 1..end], b' ')
                 .ok_or(Malformed::Expected("a map name, a space and a key"))?;
-            Ok(Some((key, end + 1)))
+            Ok(Some((request, end + 1)))
         }
         _ => Err(Malformed::Expected("a netstring")),
     }

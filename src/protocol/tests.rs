@@ -17,7 +17,9 @@ fn described<T: Debug>(decoded: Decoded<T>) -> Decoded<String> {
 
 const MILTER: Decoder = |input| described(milter::decode(input));
 const POLICY: Decoder = |input| described(policy::decode(input));
-const SOCKETMAP: Decoder = |input| described(socketmap::decode(input));
+const SOCKETMAP: Decoder = |input| {
+    described(socketmap::decode(input).map(|it| it.map(|((_, key), length)| (key, length))))
+};
 const TCP_TABLE: Decoder = |input| described(tcp_table::decode(input));
 
 /// The requests in a stream that arrives in pieces of these sizes, and the error that ends it.

@@ -14,6 +14,7 @@ use crate::daemon::metrics::SplitStep;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::RequestInfo;
 use crate::engine::Treatment;
+use crate::entry::Stage;
 use crate::mail::{Check, Client, Fact, Mail, Overrun, Value};
 use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
@@ -127,7 +128,7 @@ impl Policy<'_> {
             let splitting =
                 if request.headers_follow { Splitting::Possible } else { Splitting::Impossible };
             let action = Box::pin(transaction.conclude(client, splitting, info, self.shared)).await;
-            return Answer { action, turns: None };
+            return Answer { action, ..Answer::default() };
         }
         let facts = &[Fact::sender(sender, Origin::Envelope)];
         let mail = Mail { client, awaits_headers: request.headers_follow, ..Mail::of(facts) };
@@ -144,7 +145,14 @@ impl Policy<'_> {
         }
         let info = RequestInfo { recipients: recipient.as_slice(), ..info };
         let action = self.settle(request, (&facts[0], &decision), &info, &generation);
-        Answer { action, turns: request.headers_follow.then(|| self.smtp.turns.to_string()) }
+        let needs = generation.lists.needs();
+        let wants_body =
+            request.headers_follow && (needs.stage() == Stage::Body || needs.signatures);
+        Answer {
+            action,
+            turns: request.headers_follow.then(|| self.smtp.turns.to_string()),
+            wants_body,
+        }
     }
 
     /// The action for one recipient. Postfix applies all but a refusal to the whole message, so

@@ -1,4 +1,4 @@
-//! socketmap and tcp_table: one sender in, one access(5) action out.
+//! socketmap and tcp_table: one value in, one access(5) action out.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::report::RequestInfo;
+use crate::entry::Field;
 use crate::mail::{Fact, Mail};
 use crate::protocol::access::{Access, Lookup};
 use crate::protocol::{Malformed, socketmap, tcp_table};
@@ -25,8 +26,15 @@ struct Socketmap<'a>(&'a Shared);
 
 impl Session for Socketmap<'_> {
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
-        let Some((key, length)) = socketmap::decode(input)? else { return Ok(Progress::NeedsMore) };
-        socketmap::encode(&look_up(key, Protocol::Socketmap, self.0).await, output);
+        let Some(((map, key), length)) = socketmap::decode(input)? else {
+            return Ok(Progress::NeedsMore);
+        };
+        let field = match map {
+            b"client" => Field::Client,
+            b"helo" => Field::Helo,
+            _ => Field::Sender,
+        };
+        socketmap::encode(&look_up(field, key, Protocol::Socketmap, self.0).await, output);
         Ok(Progress::Took(length))
     }
 
@@ -42,7 +50,7 @@ impl Session for TcpTable<'_> {
 
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
         let Some((key, length)) = tcp_table::decode(input)? else { return Ok(Progress::NeedsMore) };
-        tcp_table::encode(&look_up(&key, Protocol::TcpTable, self.0).await, output);
+        tcp_table::encode(&look_up(Field::Sender, &key, Protocol::TcpTable, self.0).await, output);
         Ok(Progress::Took(length))
     }
 
@@ -51,16 +59,19 @@ impl Session for TcpTable<'_> {
     }
 }
 
-async fn look_up(key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
+async fn look_up(field: Field, key: &[u8], protocol: Protocol, shared: &Shared) -> Lookup {
     let info = RequestInfo::new(protocol);
     let key = lossy(key);
     // Sendmail passes the sender as it was typed, with brackets, route and comments.
     let is_as_typed = key.starts_with('<') && key.ends_with('>');
-    let address = if is_as_typed { Address::parse(&key) } else { Address::from_unquoted(&key) };
-    let facts = &[Fact::sender(address, Origin::Envelope)];
+    let fact = match field {
+        Field::Sender if is_as_typed => Fact::sender(Address::parse(&key), Origin::Envelope),
+        Field::Sender => Fact::sender(Address::from_unquoted(&key), Origin::Envelope),
+        field => Fact::asked_as(field, &key),
+    };
+    let mail = Mail::default().with_only(&fact);
     let generation = shared.catalog.peek();
-    let decision =
-        shared.look_up(|wait| generation.lists.decide(&Mail::of(facts), None, wait)).await;
+    let decision = shared.look_up(|wait| generation.lists.decide(&mail, None, wait)).await;
     shared.report(&info, &decision);
     match super::access(decision.verdict(), &generation.settings.tag_header, info.reference) {
         None => Lookup::NotFound,

@@ -10,6 +10,8 @@ use super::{Effects, Question};
 #[derive(Default)]
 pub struct Client {
     address: String,
+    name: Vec<u8>,
+    reverse_name: Vec<u8>,
     helo: Vec<u8>,
     user: Vec<u8>,
     /// What the daemon asked to have sent back.
@@ -30,7 +32,12 @@ struct Transaction {
 impl Client {
     pub fn handle(&mut self, event: Event, tag_header: &str, effects: &mut Effects) {
         match event {
-            Event::Connected(address) => {
+            Event::Connected { address, reverse_name, is_confirmed } => {
+                // Mail from this machine has no client.
+                if address.is_some() {
+                    self.name = if is_confirmed { reverse_name } else { b"unknown" }.into();
+                    self.reverse_name = reverse_name.into();
+                }
                 self.address = address.map(|address| address.to_string()).unwrap_or_default();
             }
             Event::Identified { helo } => self.helo = helo.into(),
@@ -55,10 +62,16 @@ impl Client {
             }
             Phase::DataLine(line) => {
                 let message = &mut self.transaction.message;
-                if let Some(header) = message.take_line(ticket, line, tag_header, output) {
-                    let header = BASE64.encode(&header);
+                if let Some(content) = message.take_line(ticket, line, tag_header, output) {
+                    let [header, body] =
+                        [&content.header, &content.body].map(|it| BASE64.encode(it));
                     let recipients = self.transaction.recipients.join(&b',');
-                    let own = [("recipients", &recipients[..]), ("headers", header.as_bytes())];
+                    let mut own =
+                        vec![("recipients", &recipients[..]), ("headers", header.as_bytes())];
+                    if self.transaction.message.wants_body {
+                        own.push(("body", body.as_bytes()));
+                        own.extend(content.is_cut.then_some(("body_is_cut", &b"yes"[..])));
+                    }
                     questions.push(self.question(ticket, b"END-OF-MESSAGE", &own));
                 }
             }
@@ -76,6 +89,8 @@ impl Client {
             ("protocol_state", state),
             ("sender", &self.transaction.sender),
             ("client_address", self.address.as_bytes()),
+            ("client_name", &self.name),
+            ("reverse_client_name", &self.reverse_name),
             ("helo_name", &self.helo),
             ("sasl_username", &self.user),
             ("headers_follow", b"yes"),
@@ -92,6 +107,7 @@ impl Client {
         let transaction = &mut self.transaction;
         match transaction.waiting.take() {
             Some(ticket) => {
+                transaction.message.wants_body |= reply.wants_body;
                 ticket.put_result(reply.refusal.as_deref(), &mut effects.output);
             }
             None => transaction.message.resume(&reply, tag_header, &mut effects.output),

@@ -15,7 +15,11 @@ pub struct Line<'a> {
 }
 
 pub enum Event<'a> {
-    Connected(Option<IpAddr>),
+    Connected {
+        address: Option<IpAddr>,
+        reverse_name: &'a [u8],
+        is_confirmed: bool,
+    },
     Identified {
         helo: &'a [u8],
     },
@@ -86,8 +90,10 @@ impl<'a> Event<'a> {
     fn reported(name: &[u8], mut fields: Fields<'a>, is_old: bool) -> Option<Self> {
         Some(match name {
             b"link-connect" => {
-                let [_name, _is_confirmed, source] = std::array::from_fn(|_| fields.next());
-                Self::Connected(without_port(source).and_then(ip_address))
+                let [name, check, source] = std::array::from_fn(|_| fields.next());
+                let reverse_name = if name == b"<unknown>" { &[] } else { name };
+                let address = without_port(source).and_then(ip_address);
+                Self::Connected { address, reverse_name, is_confirmed: check == b"pass" }
             }
             b"link-identify" => Self::Identified { helo: split_at_byte(fields.0, b'|')?.1 },
             b"link-auth" if is_old => Self::LoggedIn { user: fields.0.strip_suffix(b"|pass")? },

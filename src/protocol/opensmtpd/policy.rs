@@ -10,6 +10,7 @@ pub struct Reply {
     pub tag: Option<String>,
     /// To be sent back with the next request of this SMTP connection.
     pub turns: Option<String>,
+    pub wants_body: bool,
 }
 
 impl Reply {
@@ -25,6 +26,7 @@ impl Reply {
             match line.split_once('=').filter(|_| !line.contains(char::is_control))? {
                 ("action", action) => reply.add(action)?,
                 ("turns", turns) => reply.turns = Some(turns.into()),
+                ("wants", "body") => reply.wants_body = true,
                 _ => {}
             }
         }

@@ -3,7 +3,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::message::MAX_HEADER_BYTES;
+use super::message::MAX_CONTENT_BYTES;
 use super::*;
 
 /// Plays smtpd.
@@ -61,7 +61,8 @@ fn the_daemon_learns_what_smtpd_knows() {
     smtpd.data(1, &[".From: c@x.test", "", "From: body@x.test"]);
     let expected = format!(
         "request=smtpd_access_policy\nprotocol_state=END-OF-MESSAGE\nsender=a|b@x.test\n\
-         client_address=2001:db8::1\nhelo_name=mx.test\nsasl_username=\nqueue_id=0badcafe\n\
+         client_address=2001:db8::1\nclient_name=mx.test\nreverse_client_name=mx.test\nhelo_name=mx.test\n\
+         sasl_username=\nheaders_follow=yes\nturns=\nrecipient_count=2\nqueue_id=0badcafe\n\
          recipients=one@y.test,two@y.test\nheaders={}\n\n",
         BASE64.encode(b"From: c@x.test\n")
     );
@@ -118,10 +119,26 @@ fn forged_tags_give_way_to_the_real_one() {
 }
 
 #[test]
+fn a_wanted_body_is_shown_up_to_the_limit_and_comes_back_whole() {
+    for (lines, is_cut) in [(10, false), (2 * MAX_CONTENT_BYTES / 1000, true)] {
+        let mut smtpd = Smtpd::new("0.7");
+        smtpd.request(1, "rcpt-to", "u@y.test");
+        smtpd.answer_last("DUNNO\nwants=body");
+        let long = "x".repeat(1000);
+        let message = [vec!["To: u", "", "..first"], vec![&*long; lines], vec!["."]].concat();
+        smtpd.data(1, &message);
+        let request = smtpd.answer_last("DUNNO");
+        assert!(request.contains(&format!("\nbody={}", BASE64.encode(b".first\r\nx"))));
+        assert_eq!(request.contains("body_is_cut=yes"), is_cut);
+        assert!(smtpd.responses()[1..] == message);
+    }
+}
+
+#[test]
 fn a_header_past_the_limit_is_refused() {
     let mut smtpd = Smtpd::new("0.7");
     let padding = format!("X: {}", "x".repeat(1020));
-    smtpd.data(1, &vec![&*padding; MAX_HEADER_BYTES / 1024]);
+    smtpd.data(1, &vec![&*padding; MAX_CONTENT_BYTES / 1024]);
     smtpd.data(1, &["From: hidden@x.test", "", "."]);
     smtpd.request(1, "commit", "");
     assert!(smtpd.responses().last().unwrap().starts_with("reject|552 "));

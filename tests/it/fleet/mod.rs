@@ -1,7 +1,7 @@
 //! Three daemons and a real server.
 
 mod access;
-mod server;
+pub mod server;
 
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ fn start_exim(snippets: &[&str; 4]) {
 }
 
 fn start_with_policy() -> Daemon {
-    let blocks = ["ask_bloomgate:", "=RCPT", "=END-OF-MESSAGE", "bloomgate_removed:"];
+    let blocks = ["message_body_visible", "ask_bloomgate:", "=RCPT", "=END-OF-MESSAGE"];
     start_exim(&blocks.map(|text| snippet("exim", text)).each_ref().map(String::as_str));
     serve("exim", "policy")
 }
@@ -22,14 +22,11 @@ fn the_acls_carry_out_every_action() {
         let mut daemon = start_with_policy();
         check_envelope_headers_and_tags();
         check_discard();
+        check_other_fields();
+        check_splits();
 
         assert_reply(&send("held@example.net", &[USER], "").reply, "250");
         assert!(execute("/usr/sbin/exim4 -bp").contains("<held@example.net> *** frozen ***"));
-
-        deliver(CLEAN, &["other@example.org", USER], "From: ex@example.net\n");
-        let log = || fs::read_to_string("/var/log/exim4/mainlog").unwrap();
-        crate::support::wait_until("the removal", || log().contains(":blackhole: <other@"));
-        assert!(!log().contains(":blackhole: <user@"));
 
         let mut logged_in = Smtp::connect(25);
         logged_in.expect("AUTH PLAIN AGpvZQBwdw==", "235");
@@ -72,7 +69,7 @@ fn dnslists_find_domains_and_mailboxes_through_a_strict_resolver() {
     isolated(&["exim", "unbound"], || {
         let _daemon = serve("dns", "dns");
         over_dns::start_unbound();
-        start_exim(&["", &snippet("exim", "dnslists"), "", ""]);
+        start_exim(&["", "", &snippet("exim", "dnslists"), ""]);
         for sender in [LISTED, "Spammer+x@example.NET", "a@mx.spam.example.com"] {
             assert_reply(&send(sender, &[USER], "").reply, "550 Listed (reject)");
         }

@@ -4,6 +4,7 @@ mod exim;
 pub mod filter;
 mod opensmtpd;
 mod over_dns;
+mod provider;
 pub mod sandbox;
 mod sendmail;
 mod stalwart;
@@ -19,6 +20,10 @@ const CLEAN: &str = "friend@example.net";
 const LISTED: &str = "spammer@example.net";
 
 const LISTS: &str = "
+[[list]]
+name = 'fields'
+source = 'fields.txt'
+
 [[list]]
 name = 'block'
 source = 'block.txt'
@@ -41,11 +46,23 @@ ex@example.net recipient=other@example.org
 near@example.net client=127.0.0.0/8 helo=client.test
 ";
 
+const FIELDS: &str = r#"
+127.0.0.66
+client:dyn.example.net
+helo:bad.lan
+name:"Jane Doe"
+subject:"act now"
+header:/^List-Id:.*offers/
+link:shop.example
+"#;
+
 /// A daemon with the settings that a page shows for this key of `[listen]`.
 fn serve(page: &str, protocol: &str) -> Daemon {
-    let settings = snippet(page, &format!("\n{protocol} = ")) + LISTS;
-    Site::new(&settings, &[("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net")])
-        .serve(&[])
+    let settings =
+        format!("relays = ['127.0.0.1']\n{}{LISTS}", snippet(page, &format!("\n{protocol} = ")));
+    let files =
+        [("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net"), ("fields.txt", FIELDS)];
+    Site::new(&settings, &files).serve(&[])
 }
 
 /// A file of this folder, with a snippet in place of each `{{}}` line.
@@ -118,6 +135,49 @@ fn check_envelope_headers_and_tags() {
         assert_eq!(tagged.matches("X-Bloomgate").count(), 1, "{tagged}");
         assert!(tagged.contains("X-Bloomgate: listed; list=suspect"), "{tagged}");
     }
+}
+
+/// The sandbox's host table calls 127.0.0.77 `pc7.dyn.example.net`.
+fn check_other_fields() {
+    let from = |last, helo| Smtp::connect_from([127, 0, 0, last].into(), 25, helo);
+    for (last, helo, refused) in [
+        (66, "client.test", "Client 127.0.0.66"),
+        (77, "client.test", "Client pc7.dyn.example.net"),
+        (88, "pc.bad.lan", "HELO name pc.bad.lan"),
+    ] {
+        let reply = &from(last, helo).send(CLEAN, &[USER], "").recipients[0];
+        assert!(reply.starts_with("550 5.7.1") && reply.contains(refused), "{reply}");
+    }
+    let long = format!("\n{}see http://www.shop.example/\n", "filler line\n".repeat(10_000));
+    for (message, refused) in [
+        ("From: JANE DOE <friend@example.net>\n\ntext\n", "Display name"),
+        ("Subject: =?utf-8?q?Act_now?=\n\ntext\n", "Subject"),
+        ("List-Id: Our\n <offers.example.net>\n\ntext\n", "Header List-Id"),
+        (&format!("Subject: hello\n{long}"), "Link to www.shop.example"),
+    ] {
+        let reply = from(88, "client.test").send_message(CLEAN, &[USER], message).reply;
+        assert!(reply.starts_with("550 5.7.1") && reply.contains(refused), "{reply}");
+    }
+    assert_reply(&from(88, "client.test").send(CLEAN, &[USER], "").reply, "250");
+}
+
+/// Only `other@` blocks the author, and only `postmaster@` is spared the tag.
+fn check_splits() {
+    let (both, headers) =
+        (["other@example.org", USER], "From: ex@example.net\nMessage-ID: <1@example.net>\n");
+    assert_reply(&send(CLEAN, &both, headers).reply, "451");
+    let retry = send(CLEAN, &both, headers);
+    assert_reply(&retry.recipients[0], "452 4.5.3");
+    assert_reply(&retry.reply, "250");
+    assert_reply(&send(CLEAN, &both[..1], headers).reply, "550 5.7.1");
+
+    let mut client = Smtp::connect(25);
+    let tagged = client.send("suspect@example.net", &[USER, "postmaster@example.org", both[0]], "");
+    assert_eq!(
+        tagged.recipients.iter().map(|reply| &reply[..3]).collect::<Vec<_>>(),
+        ["250", "452", "250"]
+    );
+    assert_reply(&client.send("suspect@example.net", &["postmaster@example.org"], "").reply, "250");
 }
 
 /// A header of about this size whose last line names a listed sender.

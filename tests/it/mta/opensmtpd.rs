@@ -1,4 +1,4 @@
-use super::sandbox::{execute, isolated, server_log, start, write};
+use super::sandbox::{execute, isolated, start, write};
 use super::*;
 
 fn start_smtpd() -> Daemon {
@@ -26,9 +26,8 @@ fn the_filter_carries_out_what_smtpd_can() {
         let (_, held) = deliver("held@example.net", &[USER], "");
         assert!(held.contains("X-Bloomgate: quarantined\nX-Spam: Yes\n"), "{held}");
 
-        let (_, shared) = deliver(CLEAN, &[USER, "other@example.org"], "From: ex@example.net\n");
-        assert!(shared.contains("X-Bloomgate: blocked; recipient=<other@example.org>\n"));
-        crate::support::wait_until("a warning", || server_log().contains("tagged, not rejected"));
+        check_other_fields();
+        check_splits();
 
         let (_, long) = deliver(CLEAN, &[USER], &format!("\n{}\n..\n", "#".repeat(5000)));
         assert_eq!(long.matches('#').count(), 5000);

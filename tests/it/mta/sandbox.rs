@@ -24,9 +24,10 @@ pub fn isolated(packages: &[&str], test: fn()) {
     let mut again = Command::new("unshare");
     again.args(["--mount", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]);
     again.arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
-    again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]);
+    again.args(["--ignored", "--nocapture", "--exact", std::thread::current().name().unwrap()]);
     let ran = run(&mut again, "");
     assert!(ran.status == 0 && ran.stdout.contains(" 1 passed"), "{}{}", ran.stdout, ran.stderr);
+    print!("{}", ran.stdout);
 }
 
 fn furnish(packages: &[&str]) {
@@ -51,7 +52,7 @@ fn furnish(packages: &[&str]) {
     // smtpd runs its filters as a user who may not reach the build folder.
     write("/usr/bin/bloomgate", "");
     run(Command::new("mount").args(["--bind", BLOOMGATE, "/usr/bin/bloomgate"]), "").ok();
-    write("/etc/hosts", "127.0.0.1 mx.example.org localhost\n");
+    write("/etc/hosts", "127.0.0.1 mx.example.org localhost\n127.0.0.77 pc7.dyn.example.net\n");
     write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
 }
 

@@ -23,6 +23,8 @@ fn the_milter_carries_out_every_action() {
         let mut daemon = serve("sendmail", "milter");
         start_sendmail(&snippet("sendmail", "INPUT_MAIL_FILTER"), "");
         check_envelope_headers_and_tags();
+        check_other_fields();
+        check_splits();
         check_discard();
         check_quarantine();
         daemon.stop();

@@ -15,7 +15,7 @@ pub fn check(input: &[u8]) {
             assert_eq!(ip_address(client.to_string().as_bytes()), Some(client));
         }
     }
-    requests(input, socketmap::decode);
+    requests(input, socketmap_key);
     requests(input, tcp_table::decode);
 
     let fields = policy::header_fields(input);
@@ -45,6 +45,10 @@ fn requests<'a, T: PartialEq + Debug>(
         all.push(request);
         stream = &stream[length..];
     }
+}
+
+fn socketmap_key(input: &[u8]) -> bloomgate::protocol::Decoded<&[u8]> {
+    Ok(socketmap::decode(input)?.map(|((_, key), length)| (key, length)))
 }
 
 fn milter_event(event: Event) {
@@ -79,7 +83,7 @@ fn milter_event(event: Event) {
 
 fn any_key_arrives_whole(key: &[u8]) {
     let netstring = [format!("{}:map ", key.len() + 4).as_bytes(), key, b","].concat();
-    assert_eq!(requests(&netstring, socketmap::decode), [key]);
+    assert_eq!(requests(&netstring, socketmap_key), [key]);
     let line = format!("get {}\n", percent_encode(key, NON_ALPHANUMERIC));
     assert_eq!(requests(line.as_bytes(), tcp_table::decode), [key]);
 }

@@ -1,12 +1,13 @@
 //! An SMTP client.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 
-use bloomgate::config::Socket;
+use socket2::{Domain, Socket, Type};
 
-use super::{Stream, connect};
+use super::PATIENCE;
 
-pub struct Smtp(BufReader<Box<dyn Stream>>);
+pub struct Smtp(BufReader<TcpStream>);
 
 #[derive(Debug)]
 pub struct Sent {
@@ -18,10 +19,18 @@ pub struct Sent {
 
 impl Smtp {
     pub fn connect(port: u16) -> Self {
-        let socket = Socket::Inet { host: "127.0.0.1".into(), port, is_tls: false };
-        let mut smtp = Self(BufReader::new(connect(&socket)));
+        Self::connect_from(Ipv4Addr::LOCALHOST, port, "client.test")
+    }
+
+    /// From another loopback address.
+    pub fn connect_from(address: Ipv4Addr, port: u16, helo: &str) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((address, 0)).into()).unwrap();
+        socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut smtp = Self(BufReader::new(socket.into()));
         assert!(smtp.reply().starts_with("220"));
-        smtp.expect("EHLO client.test", "250");
+        smtp.expect(&format!("EHLO {helo}"), "250");
         smtp
     }
 
