@@ -31,7 +31,7 @@ impl LineCount {
     #[inline]
     fn add(&mut self, line: u64, item: &Item) {
         self.all += u64::from(std::mem::replace(&mut self.last, line) != line);
-        if !matches!(item, Item::Problem(problem) if !problem.is_switched_off()) {
+        if !matches!(item, Item::Problem(problem) if problem.doubts_format()) {
             self.readable += u64::from(std::mem::replace(&mut self.last_readable, line) != line);
         }
     }
