@@ -19,6 +19,8 @@ enum Order {
 /// What lies before a character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Joint {
+    /// The character is a mark, or a later part of a syllable.
+    InsideLetter,
     InsideWord,
     /// A word may begin or end here.
     Edge,
@@ -110,7 +112,7 @@ impl Builder {
         if is_combining_mark(c) {
             // In the scripts of India, Thailand and Japan a mark makes another word.
             if !is_accent(c) && !self.previous.0.is_ascii() {
-                self.write(c, Joint::InsideWord);
+                self.write(c, Joint::InsideLetter);
             }
         } else if self.order == Order::CaseFirst {
             without_case(c).for_each(|c| self.shape(c));
@@ -146,7 +148,7 @@ impl Builder {
     fn push(&mut self, c: char, kind: Kind) {
         let joint = match std::mem::replace(&mut self.joint, Joint::InsideWord) {
             // The vowel and the last consonant of a Korean syllable.
-            _ if ('\u{1160}'..='\u{11ff}').contains(&c) => Joint::InsideWord,
+            _ if ('\u{1160}'..='\u{11ff}').contains(&c) => Joint::InsideLetter,
             _ if kind == Kind::Other || kind != self.previous.1 => Joint::Edge,
             joint => joint,
         };

@@ -171,7 +171,7 @@ fn a_name_is_matched_whole_and_as_a_reader_sees_it() {
 }
 
 #[test]
-fn a_subject_is_searched_for_whole_words() {
+fn a_text_may_stand_anywhere_in_a_subject() {
     assert_cases(
         Field::Subject,
         &[
@@ -179,15 +179,14 @@ fn a_subject_is_searched_for_whole_words() {
             ("act now", "🔥ActNow🔥", true),
             ("act now", "so a c t  no w", true),
             ("act now", "Please\u{200b}асt\u{200b}nоw", true),
-            ("act now", "contact nowhere", false),
-            ("act now", "contact now", false),
-            ("act now", "contact now, or act now", true),
+            ("act now", "contact now", true),
+            ("offer", "Special offers", true),
+            ("sex", "It is exact", false),
             ("cargo", "C A R G O", true),
             ("cargo", "Let the car go", false),
             ("invoice", "Invoice1042", true),
             ("rolex", "Rolex™", true),
             ("$$$", "win$$$$now", true),
-            ("win 100", "win 1000", false),
             ("bot", "вот", false),
             ("发票", "代开发票服务", true),
             ("대출", "신용대출을", true),

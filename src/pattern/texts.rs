@@ -1,4 +1,4 @@
-//! Entries in quotes: whole display names, and words in a subject. Both are compared by skeleton.
+//! Entries in quotes: whole display names, and text anywhere in a subject. Both are compared by skeleton.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -38,7 +38,7 @@ impl Builder {
             Field::Name => Some(Texts(Index::Whole(self.0))),
             _ => {
                 let texts: Vec<_> = self.0.keys().map(|text| text.as_bytes()).collect();
-                Some(Texts(Index::Words(
+                Some(Texts(Index::Anywhere(
                     searcher(&texts, AhoCorasickKind::ContiguousNFA)?,
                     self.0.into_values().collect(),
                 )))
@@ -53,7 +53,7 @@ pub struct Texts(Index);
 #[derive(Debug)]
 enum Index {
     Whole(HashMap<Box<str>, Entries>),
-    Words(AhoCorasick, Vec<Entries>),
+    Anywhere(AhoCorasick, Vec<Entries>),
 }
 
 impl Texts {
@@ -73,14 +73,14 @@ impl Texts {
                     budget.spend(entries.len())?;
                     entries.iter().for_each(|it| found(it.position as usize, 0..text.len()));
                 }
-                Index::Words(searcher, entries) => {
+                Index::Anywhere(searcher, entries) => {
                     // An entry is told of once, however often a sender repeats it.
                     let mut told = HashSet::new();
                     for hit in searcher.find_overlapping_iter(&skeleton.text) {
                         budget.spend(2)?;
                         let (start, end) =
                             (skeleton.places[hit.start()], skeleton.places[hit.end()]);
-                        if start.0 == Joint::InsideWord || end.0 == Joint::InsideWord {
+                        if start.0 == Joint::InsideLetter || end.0 == Joint::InsideLetter {
                             continue;
                         }
                         let entries = &entries[hit.pattern()];

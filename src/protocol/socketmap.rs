@@ -4,6 +4,7 @@ use std::io::Write;
 
 use super::access::Lookup;
 use super::{Decoded, Malformed, split_at_byte};
+use crate::entry::Field;
 
 /// The limit that Postfix sets for answers.
 pub const MAX_REQUEST_BYTES: usize = 100_000;
@@ -25,6 +26,15 @@ pub fn decode(input: &[u8]) -> Decoded<(&[u8], &[u8])> {
             Ok(Some((request, end + 1)))
         }
         _ => Err(Malformed::Expected("a netstring")),
+    }
+}
+
+/// What a map of this name is asked about.
+pub fn field_of(map: &[u8]) -> Field {
+    match map {
+        b"client" => Field::Client,
+        b"helo" => Field::Helo,
+        _ => Field::Sender,
     }
 }
 

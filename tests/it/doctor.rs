@@ -149,9 +149,11 @@ fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
         })
     };
     for (mta, its_settings, expected) in [
-        ("exim", manual("exim", 1..4), &[][..]),
-        ("exim", manual("exim", 1..3), &["envelope only"]),
-        ("exim", manual("exim", 1..2), &["no ACL calls", "envelope only"]),
+        ("exim", manual("exim", 1..5), &[][..]),
+        ("exim", manual("exim", 1..5).replace("headers_follow", ""), &["lines for bloomgate 0.2"]),
+        ("exim", manual("exim", 1..5) + "bloomgate_removed:", &["lines for bloomgate 0.2"]),
+        ("exim", manual("exim", 1..4), &["envelope only"]),
+        ("exim", manual("exim", 1..3), &["no ACL calls", "envelope only"]),
         ("sendmail", manual("sendmail", 1..2), &[]),
         ("sendmail", manual("sendmail", 3..4), &["envelope only"]),
         ("sendmail", format!("#{}", manual("sendmail", 1..2)), &["names no milter socket"]),
@@ -195,7 +197,7 @@ fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
         (&format!("smtpd_milters = {policy}"), "", &["does not ask this daemon"]),
         (&right, "-o smtpd_milters=", &["in master.cf"]),
         (&right, "-o receive_override_options=no_milters", &["no_milters"]),
-        (&right, "-o smtpd_proxy_filter=127.0.0.1:10024", &["milters see no headers"]),
+        (&right, "-o smtpd_proxy_filter=127.0.0.1:10024", &["has smtpd_proxy_filter"]),
         (
             &format!("smtpd_sender_restrictions = check_policy_service {policy}"),
             "",
@@ -208,6 +210,26 @@ fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
     }
     fs::set_permissions(queue.join("bg.sock"), Permissions::from_mode(0o666)).unwrap();
     assert_found(found("smtpd_milters = unix:bg.sock", ""), &[]);
+}
+
+#[test]
+#[ignore = "needs Postfix"]
+fn entries_that_the_protocol_in_use_never_shows_are_found() {
+    let site = Site::blocking("192.0.2.0/24\nhelo:bad.lan\nlink:shop.example", "headers = []");
+    let daemon = site.serve(&["milter", "policy", "socketmap"]);
+    site.write("mta/master.cf", "smtp inet n - y - - smtpd\n");
+    let (policy, map) = (daemon.socket("policy"), daemon.socket("socketmap"));
+    for (main_cf, expected) in [
+        (format!("smtpd_milters = {}", daemon.socket("milter")), &[][..]),
+        (format!("smtpd_sender_restrictions = check_policy_service {policy}"), &["shows no link"]),
+        (
+            format!("smtpd_client_restrictions = check_client_access socketmap:{map}:client"),
+            &["shows no helo, link"],
+        ),
+    ] {
+        let main_cf = format!("compatibility_level = 3.6\n{main_cf}\n");
+        assert_found(problems_with(&site, "postfix", &main_cf, &[]), expected);
+    }
 }
 
 #[test]

@@ -29,11 +29,7 @@ impl Session for Socketmap<'_> {
         let Some(((map, key), length)) = socketmap::decode(input)? else {
             return Ok(Progress::NeedsMore);
         };
-        let field = match map {
-            b"client" => Field::Client,
-            b"helo" => Field::Helo,
-            _ => Field::Sender,
-        };
+        let field = socketmap::field_of(map);
         socketmap::encode(&look_up(field, key, Protocol::Socketmap, self.0).await, output);
         Ok(Progress::Took(length))
     }

@@ -18,7 +18,8 @@ fn start_with_policy() -> Daemon {
 #[test]
 #[ignore = "needs root and .ci/mail-servers"]
 fn the_acls_carry_out_every_action() {
-    isolated(&["exim"], || {
+    isolated(&["exim", "unbound"], || {
+        over_dns::start_unbound();
         let mut daemon = start_with_policy();
         check_envelope_headers_and_tags();
         check_discard();

@@ -137,7 +137,7 @@ fn check_envelope_headers_and_tags() {
     }
 }
 
-/// The sandbox's host table calls 127.0.0.77 `pc7.dyn.example.net`.
+/// The sandbox's host table and its resolver call 127.0.0.77 `pc7.dyn.example.net`.
 fn check_other_fields() {
     let from = |last, helo| Smtp::connect_from([127, 0, 0, last].into(), 25, helo);
     for (last, helo, refused) in [

@@ -13,6 +13,7 @@ use crate::cli::mta::permissions::{Access, barrier};
 use crate::cli::mta::postfix::Postfix;
 use crate::cli::mta::{Mta, MtaFlags, read_uncommented};
 use crate::config::{Protocol, Settings, Socket};
+use crate::entry::{Field, FieldSet, Stage};
 use sockets::leads_to;
 
 type Listener = (Protocol, Socket);
@@ -36,7 +37,7 @@ pub fn check(
         .lists
         .iter()
         .any(|list| !list.rules.headers.as_ref().unwrap_or(&settings.site.headers).is_empty());
-    let mut checker = Checker { mta, listeners, wants_headers, report };
+    let mut checker = Checker { mta, listeners, status, wants_headers, report };
     let checked = match mta {
         Mta::Postfix => Postfix::read(&config).map(|postfix| {
             checker.postfix(&postfix);
@@ -52,9 +53,14 @@ pub fn check(
     }
 }
 
+fn fields_until(stage: Stage) -> FieldSet {
+    Field::ALL.into_iter().filter(|field| field.stage() <= stage).collect()
+}
+
 struct Checker<'a> {
     mta: Mta,
     listeners: &'a [Listener],
+    status: &'a Status,
     wants_headers: bool,
     report: &'a mut Report,
 }
@@ -68,12 +74,24 @@ impl<'a> Checker<'a> {
         format!("`bloomgate init --mta {}` prints what to add", self.mta.keyword())
     }
 
-    fn envelope_only(&mut self, who: &str) {
-        if self.wants_headers {
+    /// Reports what is listed but cannot match, since the mail server tells only of `shown`.
+    fn check_shown(&mut self, who: &str, shown: FieldSet, fix: &str) {
+        if self.wants_headers && !shown.contains(Field::Header) {
             let finding = format!(
                 "{who} shows bloomgate the envelope only, so a listed address in From gets through"
             );
-            self.report.problem(finding, self.see_init());
+            self.report.problem(finding, fix);
+        }
+        let lists = self.status.lists.iter().filter(|list| !list.holds_aliases);
+        let lists = lists.map(|list| (format!("list {}", list.name), list.fields));
+        let live = self.status.live.iter().map(|live| ("the live list".into(), live.fields));
+        for (list, fields) in lists.chain(live) {
+            let unseen = fields.without(shown);
+            if !unseen.is_empty() {
+                let finding =
+                    format!("{list} has entries that never match, since {who} shows no {unseen}");
+                self.report.problem(finding, fix);
+            }
         }
     }
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::sockets::{regex, sockets_in};
-use super::{Checker, Listener};
+use super::{Checker, Listener, fields_until};
 use crate::cli::mta::Mta;
 use crate::config::Protocol;
+use crate::entry::{Field, FieldSet, Stage};
 
 impl Checker<'_> {
     pub fn text(&mut self, text: &str, config: &Path) {
@@ -50,13 +51,28 @@ impl Checker<'_> {
             Mta::Sendmail | Mta::Postfix => &[],
         };
         users.iter().for_each(|user| self.access(socket, user));
-        let sees_headers = match mta {
-            Mta::Exim => text.contains("END-OF-MESSAGE"),
-            Mta::Sendmail => is_asked(Protocol::Milter),
-            Mta::Opensmtpd | Mta::Postfix => true,
+        let shown = match mta {
+            Mta::Exim if !text.contains("END-OF-MESSAGE") => fields_until(Stage::Envelope),
+            Mta::Exim if !has_line(r"(?m)^\s*message_body_visible\b") => {
+                fields_until(Stage::Headers)
+            }
+            Mta::Sendmail if !is_asked(Protocol::Milter) => FieldSet::of(Field::Sender),
+            _ => FieldSet::ALL,
         };
-        if !sees_headers {
-            self.envelope_only(&mta.to_string());
+        self.check_shown(&mta.to_string(), shown, &self.see_init());
+        if mta == Mta::Exim && is_outdated_exim(text) {
+            self.report.problem(
+                format!(
+                    "{} has the lines for bloomgate 0.2, which cannot keep recipients apart and show no host name or link",
+                    config.display()
+                ),
+                format!("remove them and the bloomgate_removed router; {}", self.see_init()),
+            );
         }
     }
+}
+
+fn is_outdated_exim(text: &str) -> bool {
+    text.contains("bloomgate_removed")
+        || text.contains("ask_bloomgate:") && !text.contains("headers_follow")
 }

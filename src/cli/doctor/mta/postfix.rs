@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 
-use super::sockets::sockets_in;
-use super::{Checker, Listener};
+use super::sockets::{regex, sockets_in};
+use super::{Checker, Listener, fields_until};
 use crate::cli::doctor::report::Level;
 use crate::cli::mta::lines;
 use crate::cli::mta::postfix::{Postfix, Service, words};
 use crate::config::{Protocol, Socket};
+use crate::entry::{Field, FieldSet, Stage};
+use crate::protocol::socketmap;
 
 const RESTRICTIONS: [&str; 7] =
     ["client", "helo", "sender", "relay", "recipient", "data", "end_of_data"];
@@ -31,12 +33,14 @@ impl<'a> Checker<'a> {
             self.access(socket, postfix.get("mail_owner"));
             let setting = |parameter| postfix.get_for(service, parameter);
             if *protocol != Protocol::Milter {
-                self.envelope_only(&who);
+                let shown = self.shown_by_restrictions(postfix, service);
+                self.check_shown(&who, shown, &self.see_init());
                 continue;
             }
-            if self.wants_headers && !setting("smtpd_proxy_filter").is_empty() {
-                self.report.problem(
-                    format!("{who} has smtpd_proxy_filter, with which milters see no headers, so a listed address in From gets through"),
+            if !setting("smtpd_proxy_filter").is_empty() {
+                self.check_shown(
+                    &format!("{who}, which has smtpd_proxy_filter,"),
+                    fields_until(Stage::Envelope),
                     "also set smtpd_milters for the smtpd service behind the proxy",
                 );
             }
@@ -54,21 +58,37 @@ impl<'a> Checker<'a> {
     /// The listener that a service asks; the milter, if it asks several.
     fn hook_of(&self, postfix: &Postfix, service: &Service) -> Option<&'a Listener> {
         let ours_in = |list: &str, is_milter: bool| {
-            let resolved = sockets_in(list).into_iter().map(|socket| match socket {
-                Socket::Unix(path) => Socket::Unix(postfix.resolve(service, &path)),
-                inet => inet,
-            });
-            let mut found = resolved.filter_map(|socket| self.listener_at(&socket));
+            let mut found = self.listeners_in(list, postfix, service).into_iter();
             found.find(|(protocol, _)| (*protocol == Protocol::Milter) == is_milter)
         };
         let milter = ours_in(postfix.get_for(service, "smtpd_milters"), true);
-        milter.filter(|_| !has_no_milters(postfix, service)).or_else(|| {
-            let lists = RESTRICTIONS
-                .map(|stage| postfix.get_for(service, &format!("smtpd_{stage}_restrictions")));
-            let classes =
-                words(postfix.get("smtpd_restriction_classes")).map(|class| postfix.get(class));
-            lists.into_iter().chain(classes).find_map(|list| ours_in(list, false))
-        })
+        milter
+            .filter(|_| !has_no_milters(postfix, service))
+            .or_else(|| ours_in(&restrictions(postfix, service), false))
+    }
+
+    fn listeners_in(&self, text: &str, postfix: &Postfix, service: &Service) -> Vec<&'a Listener> {
+        let resolved = sockets_in(text).into_iter().map(|socket| match socket {
+            Socket::Unix(path) => Socket::Unix(postfix.resolve(service, &path)),
+            inet => inet,
+        });
+        resolved.filter_map(|socket| self.listener_at(&socket)).collect()
+    }
+
+    /// A policy service is told the envelope, and a table one value.
+    fn shown_by_restrictions(&self, postfix: &Postfix, service: &Service) -> FieldSet {
+        let mut shown = FieldSet::NONE;
+        for word in regex(r"[\s,{}]+").split(&restrictions(postfix, service)) {
+            for (protocol, _) in self.listeners_in(word, postfix, service) {
+                let map_name = word.rsplit(':').next().unwrap_or_default();
+                match protocol {
+                    Protocol::Policy => shown.extend(fields_until(Stage::Envelope).iter()),
+                    Protocol::Socketmap => shown.insert(socketmap::field_of(map_name.as_bytes())),
+                    _ => shown.insert(Field::Sender),
+                }
+            }
+        }
+        shown
     }
 
     fn missing_hook(&self, postfix: &Postfix, service: &Service) -> (String, String) {
@@ -111,6 +131,14 @@ impl<'a> Checker<'a> {
         };
         (cause, fix)
     }
+}
+
+/// All that a service applies, and all restriction classes.
+fn restrictions(postfix: &Postfix, service: &Service) -> String {
+    let lists =
+        RESTRICTIONS.map(|stage| postfix.get_for(service, &format!("smtpd_{stage}_restrictions")));
+    let classes = words(postfix.get("smtpd_restriction_classes")).map(|class| postfix.get(class));
+    lists.into_iter().chain(classes).collect::<Vec<_>>().join(", ")
 }
 
 fn has_no_milters(postfix: &Postfix, service: &Service) -> bool {
