@@ -248,8 +248,8 @@ fn a_clock_that_is_far_ahead_for_days_loses_no_entry() {
 #[test]
 fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
     let (subject, ann) = (Subject::new(), Key::parse("ann@site.test").unwrap());
-    let entries = ["a.test", "b.test recipient=ann@site.test"];
-    subject.live.apply(expiring(&entries, in_days(7))).unwrap();
+    subject.live.apply(expiring(&["a.test"], in_days(7))).unwrap();
+    subject.live.replace(&ann, expiring(&["b.test"], in_days(7)), 1).unwrap();
     let removal = Change { remove: vec!["a.test".into()], ..Change::default() };
     for plan in [Plan::of(removal), Plan::replacing(&ann, Change::default())] {
         let with_wrong_clock = |batch: &mut Batch| {

@@ -1,6 +1,7 @@
 //! Recipients that are aliases, or have an extension.
 
 use std::os::unix::fs::FileExt;
+use std::process::Command;
 
 use bloomgate::engine::Step;
 use bloomgate::explain::Explanation;
@@ -188,13 +189,17 @@ fn addresses_lead_where_postfix_delivers() {
     let site = site(&format!("x.test\n{entries}"), settings, &files);
     let [first, second, aliases] =
         files.map(|(name, _)| format!("hash:{}", site.path(name).display()));
+    // A process of Postfix that has found a table missing does not look again.
+    site.write_long_ago("etc/main.cf", "compatibility_level=3.6\n");
+    for (tool, table) in [("postmap", &first), ("postmap", &second), ("postalias", &aliases)] {
+        let mut command = Command::new(format!("/usr/sbin/{tool}"));
+        run(command.env("MAIL_CONFIG", site.path("etc")).arg(table), "").ok();
+    }
     let postfix = Postfix::start(&format!(
         "virtual_alias_maps={first},{second}\nalias_maps={aliases}\nrecipient_delimiter=+-\n\
          mydestination=mx.test\nrelay_domains=rcpt.test,other.test,all.test\n\
          local_recipient_maps=\nmailbox_transport=discard"
     ));
-    postfix.tool("postmap", &[&first, &second], "").ok();
-    postfix.tool("postalias", &[&aliases], "").ok();
     let daemon = site.serve(&["policy"]);
     let mut policy = daemon.policy();
 
