@@ -193,7 +193,10 @@ impl<'a, 's> Search<'a, 's> {
             let patterns: Vec<_> = records.iter().filter_map(|it| it.entry.pattern()).collect();
             return match PatternSet::cached(field, &patterns, self.wait)? {
                 Ok(set) => self.add_matching(asked, list, &set, |position| &records[position]),
-                Err(error) => Ok(self.add_failed_read(list, rank, error.to_string())),
+                Err(error) => {
+                    self.add_failed_read(list, rank, error.to_string());
+                    Ok(())
+                }
             };
         }
         for record in records {

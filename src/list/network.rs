@@ -10,11 +10,10 @@ use crate::entry::{Network, NetworkError};
 /// Whether the word can be an IP address at all. It spares senders the attempt.
 #[inline]
 fn may_be_one(word: &str) -> bool {
-    match word.as_bytes() {
-        [b'0'..=b'9' | b'[' | b':', ..] => true,
-        [b'a'..=b'f' | b'A'..=b'F' | b'i' | b'I', _, _, _, b':', ..] => true,
-        _ => false,
-    }
+    matches!(
+        word.as_bytes(),
+        [b'0'..=b'9' | b'[' | b':', ..] | [b'a'..=b'f' | b'A'..=b'F' | b'i' | b'I', _, _, _, b':', ..]
+    )
 }
 
 /// Without the brackets and the `IPv6:` of an address literal.

@@ -35,7 +35,7 @@ pub struct Flags {
     #[arg(long, value_enum, value_name = "ACTION", default_value = "defer")]
     on_error: Fallback,
     /// How long to keep trying for each question
-    #[arg(long, value_name = "TIME", default_value = "5s")]
+    #[arg(long, value_name = "TIME", default_value = "10s")]
     timeout: humantime::Duration,
     /// For a tls: socket, the authority that signed the daemon's certificate
     #[arg(long, value_name = "FILE")]

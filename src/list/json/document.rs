@@ -32,7 +32,9 @@ pub fn spawn(window: Window, is_sequence: bool, chosen: Option<String>) -> io::R
         let input = Input { window, place, bytes: Vec::new().into_iter() };
         let mut json = serde_json::Deserializer::from_reader(input);
         let result = match is_sequence {
-            true => json.into_iter().try_for_each(|it| walk.add(it?, Role::PLAIN)),
+            true => {
+                json.into_iter::<Box<RawValue>>().try_for_each(|it| walk.add(&it?, Role::PLAIN))
+            }
             false => walk.deserialize(&mut json).and_then(|()| json.end()),
         };
         _ = walk.batches.send(match result {
@@ -123,7 +125,7 @@ impl Walk<'_> {
     }
 
     #[inline]
-    fn add<E: Error>(&mut self, element: Box<RawValue>, role: Role) -> Result<(), E> {
+    fn add<E: Error>(&mut self, element: &RawValue, role: Role) -> Result<(), E> {
         let (text, start) = (element.get(), self.batch.text.len());
         let breaks = if text.starts_with('"') { 0 } else { count_lines(text.as_bytes()) };
         let (range, line) = (start..start + text.len(), self.place.line.get() - breaks);
@@ -232,11 +234,11 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
         let (role, mut is_first) = (self.role(), true);
         self.has_array = true;
-        while let Some(element) = or_end(array.next_element())? {
+        while let Some(element) = or_end(array.next_element::<Box<RawValue>>())? {
             if mem::take(&mut is_first) {
                 self.admit(role)?;
             }
-            self.add(element, role)?;
+            self.add(&element, role)?;
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> 
     let first = split_word(rest).0;
     if !is_nowhere {
         let is_own = is_local(first) && (address.contains(':') || address == "255.255.255.255");
-        return is_own.then(|| Ok(out.skip(LOCAL_NAME)));
+        return is_own.then(|| out.skip(LOCAL_NAME)).map(Ok);
     }
     // Otherwise the address itself is listed.
     let is_name = first.starts_with(char::is_alphabetic) || first.contains('.');
@@ -104,7 +104,10 @@ pub fn read_adblock(out: &mut Out) -> Result<(), Cause> {
             (_, Ok(target)) if is_sender() => Tail::default().emit(target, out),
             _ => {
                 let (word, rest) = split_word(line);
-                read(word, rest, out).unwrap_or_else(|| Ok(out.skip(PAGE_RULE)))
+                read(word, rest, out).unwrap_or_else(|| {
+                    out.skip(PAGE_RULE);
+                    Ok(())
+                })
             }
         },
     }
