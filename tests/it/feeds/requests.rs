@@ -104,7 +104,7 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
 #[test]
 fn the_manuals_settings_are_valid() {
     let lists = |settings: &String| Site::new(settings, &[]).settings().lists.len();
-    assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 3]);
+    assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 1, 3]);
 }
 
 #[test]
