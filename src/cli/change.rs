@@ -92,7 +92,7 @@ pub fn gather(
         };
         let hint = match arguments {
             _ if arguments.iter().any(has_lost_quotes) => {
-                "; the shell takes one pair of quotes away, so write 'subject:\"act now\"'"
+                "; the shell takes one pair of quotes away, so write 'name:\"Jane Doe\"' or 'subject:\"act now\"'"
             }
             [_, _, ..] => "; an entry with an action needs quotes",
             _ => "",

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::output;
 use super::setup::Location;
@@ -17,8 +17,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.location.recipe().load();
     let state_dir = settings.context("nothing was reloaded")?.state_dir;
-    let Reloaded { summary, warnings } = control::ask(&state_dir, &Request::Reload)?;
+    let Reloaded { summary, warnings, refusals } = control::ask(&state_dir, &Request::Reload)?;
     warnings.iter().for_each(|warning| eprintln!("bloomgate: {warning}"));
     output::print(format_args!("reloaded: {summary}\n"))?;
+    ensure!(refusals.is_empty(), refusals.join("\nbloomgate: "));
     Ok(ExitCode::SUCCESS)
 }

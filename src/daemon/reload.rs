@@ -16,6 +16,9 @@ pub struct Reloaded {
     pub summary: String,
     /// Skipped lines, and changes that need a restart.
     pub warnings: Vec<String>,
+    /// Why some lists were left as they were.
+    #[serde(default)]
+    pub refusals: Vec<String>,
 }
 
 pub struct Reloader {
@@ -45,14 +48,15 @@ impl Reloader {
         match result {
             Ok(mut warnings) => {
                 warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                let mut refusals = Vec::new();
                 for list in self.shared.catalog.status().lists {
                     if let Some(trouble) = list.error.as_ref().and_then(|_| list.trouble()) {
                         tracing::error!("{trouble}");
-                        warnings.push(trouble);
+                        refusals.push(trouble);
                     }
                     warnings.extend(list.skipped.messages().map(|line| format!("skipped {line}")));
                 }
-                Ok(Reloaded { summary: self.announce("reloaded"), warnings })
+                Ok(Reloaded { summary: self.announce("reloaded"), warnings, refusals })
             }
             Err(error) => {
                 let error = error.context("reload failed, and the old lists keep serving");

@@ -18,6 +18,7 @@ pub fn subject(value: &[u8]) -> String {
 /// The distinct display names in a `From` value.
 ///
 /// Readers differ on whether a comment belongs to the name, so such a name is given both ways.
+/// So is one with stray blanks or punctuation, which a regex may ask for.
 pub fn display_names(from_value: &[u8]) -> Vec<String> {
     let mut characters = Vec::with_capacity(from_value.len());
     decode_words(from_value, |piece, is_encoded| {
@@ -151,13 +152,15 @@ impl Names {
         let Self { mut found, phrase, with_comments, comments, .. } = std::mem::take(self);
         let names =
             if phrase.trim().is_empty() { vec![comments] } else { vec![phrase, with_comments] };
-        for name in names {
-            let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-            let mut name = name.trim_matches([',', ':', ' ']);
-            for quote in ['"', '\''] {
-                name = name.strip_prefix(quote).and_then(|n| n.strip_suffix(quote)).unwrap_or(name);
+        for written in names {
+            let tidy = written.split_whitespace().collect::<Vec<_>>().join(" ");
+            for mut name in [tidy.trim_matches([',', ':', ' ']), written.trim()] {
+                for quote in ['"', '\''] {
+                    let inside = name.strip_prefix(quote).and_then(|n| n.strip_suffix(quote));
+                    name = inside.unwrap_or(name);
+                }
+                found.extend((!name.is_empty()).then(|| name.to_owned()));
             }
-            found.extend((!name.is_empty()).then(|| name.to_owned()));
         }
         self.found = found;
     }

@@ -50,9 +50,11 @@ fn a_line_row_or_element_of_a_list() {
 }
 
 #[test]
-fn endless_continuations_and_nesting_lose_no_other_entry() {
-    let continued = format!("b.test REJECT a\n{}spam.test\n", " more words\n".repeat(20_000));
-    assert_blocks(check(&continued, LISTED));
+fn endless_continuations_and_nesting_lose_no_entry_in_silence() {
+    let continued =
+        |count| format!("b.test REJECT a\n{}spam.test\n", " more words\n".repeat(count));
+    assert_blocks(check(&continued(1000), LISTED));
+    check(&continued(20_000), LISTED).fails(&["unreadable", "Line 1002"]);
     let nested = format!("[\"spam.test\", {}{}]", "[".repeat(200_000), "]".repeat(200_000));
     assert_blocks(check(&nested, LISTED));
 }

@@ -172,7 +172,12 @@ impl Linter<'_> {
                 Source::Feed(_) => Records::Feed(index),
                 _ => Records::Files(index),
             };
-            self.loaded.push(Loaded { list, records });
+            let loaded = Loaded { list, records };
+            if matches!(loaded.records, Records::Files(_)) {
+                let is_field_set = !settings.compile.read.fields.is_empty();
+                regexes::find_misplaced(&loaded, is_field_set, &self.report);
+            }
+            self.loaded.push(loaded);
         }
         Ok(())
     }

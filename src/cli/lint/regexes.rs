@@ -1,6 +1,7 @@
-//! Regexes that never decide. No mail stands for all that a regex matches, so their texts are compared.
+//! Regexes that never decide, or seem to be for another field. No mail stands for all that a regex
+//! matches, so their texts are compared.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
@@ -15,6 +16,34 @@ use crate::pattern::PatternSet;
 
 const SHADOWED: &str =
     "an earlier regex matches all that this one does, and the first match wins; swap or remove one";
+
+const NOT_ABOUT_SENDERS: &str = "most regexes of this file name no @, yet all are tried on whole \
+    sender addresses; set the list's field to what they are about, such as client, subject or sender";
+const NO_HEADER_NAMED: &str = "most regexes of this file name no header, so they are tried on all \
+    header lines; for one header, put them between `if /^Received:/` and `endif`";
+
+/// Files whose regexes were probably written for another part of a mail than they are tried on.
+pub fn find_misplaced(own: &Loaded, is_field_set: bool, report: &Report) {
+    let mut files = BTreeMap::<_, (usize, Vec<_>)>::new();
+    for record in own.patterns() {
+        let Target::Pattern(Pattern::Regex(source)) = &record.entry.target else { continue };
+        let (cause, is_vague) = match record.entry.field {
+            Field::Sender if !is_field_set => {
+                (NOT_ABOUT_SENDERS, !source.contains('@') && !source.ends_with('$'))
+            }
+            Field::Header => (NO_HEADER_NAMED, !source.replace("?:", "").contains(':')),
+            _ => continue,
+        };
+        let (all, vague) = files.entry((record.source, cause)).or_default();
+        *all += 1;
+        vague.extend(is_vague.then_some(record));
+    }
+    for ((_, cause), (all, vague)) in files {
+        if vague.len() > 1 && vague.len() * 2 > all {
+            report.add(Kind::Doubtful, cause, Finding { at: own.line(vague[0]), other: None });
+        }
+    }
+}
 
 /// Regexes that block, and that stand word for word in an allow list.
 pub fn find_allowed(own: &Loaded, lists: &[Loaded], report: &Report) {

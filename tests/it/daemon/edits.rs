@@ -118,7 +118,7 @@ fn a_refused_list_is_reported_and_holds_up_neither_the_start_nor_a_reload() {
     site.write("block.txt", "b@example.com");
     let reloaded = site.run(&["reload"]);
     assert_says(&reloaded.stderr, &["page has never loaded"]);
-    reloaded.ok();
+    assert_eq!(reloaded.status, 2);
     assert!(policy.blocks("b@example.com"));
 
     site.write("page.txt", "c@example.com");

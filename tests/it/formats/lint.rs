@@ -219,3 +219,21 @@ fn a_comment_acknowledges_what_comparing_finds() {
     assert_eq!(findings(&folder, "each --allow allow"), [""; 0]);
     assert_eq!(findings(&folder, "whole --allow allow"), [""; 0]);
 }
+
+#[test]
+fn regexes_that_seem_to_be_for_another_field_are_doubtful() {
+    let of = |lines: &str, flags: &str| {
+        findings(&Folder::with(&[("list", lines)]), &format!("list {flags}"))
+    };
+    let hosts = "/^dsl[0-9]/\n/dynamic-pool/\n/^pest@/";
+    assert_eq!(of(hosts, ""), ["list:1 doubtful"]);
+    assert_eq!(of(hosts, "--field header"), ["list:1 doubtful"]);
+    for (lines, flags) in [
+        (hosts, "--field client"),
+        (hosts, "--field sender"),
+        ("/\\.bad\\.test$/\n/\\.worse\\.test$/", ""),
+        ("if /^Received:/\n/dsl[0-9]/\n/dynamic-pool/\nendif", "--field header"),
+    ] {
+        assert_eq!(of(lines, flags), [""; 0], "{lines} {flags}");
+    }
+}

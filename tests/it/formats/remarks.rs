@@ -209,9 +209,10 @@ fn remark() -> impl Strategy<Value = String> {
                     || is_among("ok Ok info reject skip relay dunno hold filter")
                         && words.get(1).is_none_or(|next| next.starts_with('#'))
             };
-            let follows_entry = |at: usize| match at {
-                0 => mark.trim().is_empty(),
-                _ => words[at - 1].contains(['.', ':']),
+            // Sendmail's replies stand in quotes.
+            let follows_entry = |at: usize| match words[..at].iter().rfind(|word| **word != "\"") {
+                None => mark.trim().is_empty(),
+                Some(word) => word.contains(['.', ':']),
             };
             !(0..words.len()).any(|at| follows_entry(at) && is_action(&words[at..]))
         })
