@@ -11,6 +11,7 @@ const SAMPLE_LINES: usize = 100;
 pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, Fault> {
     text::refuse_scripts(head)?;
     refuse_other_files(head)?;
+    text::refuse_sections(head, options)?;
     let lines = || text::kind_of_lines(head, name.is_table());
     Ok(match (options.format, name.format()) {
         (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,

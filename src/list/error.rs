@@ -44,10 +44,15 @@ pub(super) enum Fault {
     )]
     Script(&'static str),
     #[error(
-        "the heading \"{0}\" says that some of its lines are allowed, but headings are not read; \
-         give the allowed and the blocked a file each"
+        "the heading \"{0}\" may say whether its lines allow or block, but headings are not read; \
+         put the allowed into an allow list and the blocked into a block list, or remove the heading"
     )]
     Sections(String),
+    #[error(
+        "the heading \"{0}\" may say whose lines follow, or that they are recipients, but headings \
+         are not read; write recipient= on each line that is for one recipient, and remove the heading"
+    )]
+    OwnerHeading(String),
     #[error(
         "by its name this is a table of body text or attachments, which bloomgate does not match; \
          leave it to the mail server"
@@ -244,9 +249,16 @@ pub(super) enum Cause {
     )]
     NotOfField(FieldSet),
     #[error(
-        "only the first entry counts, since other words follow the next; give each a line, and put # before a remark"
+        "only the first entry of this line counts; give each a line, and put # before a remark"
     )]
     OnlyFirst,
+    #[error("this is no full address or domain, though the rest of its line counts; correct it")]
+    BadTerm,
+    #[error(
+        "an address or network after an allow may be meant to narrow it; write recipient= or client= \
+         before the action, give each sender a line, and put # before a remark"
+    )]
+    Narrowing,
     #[error(
         "this names one page, and its host may serve many people; write the host alone to list it"
     )]

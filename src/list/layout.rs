@@ -1,9 +1,12 @@
 //! What each column of a table means, from the `columns` setting, the titles and the first rows.
 
-use super::columns::{ANY, Clarity, Columns, Meaning, Type, is_same_title, meaning, side, type_of};
+use super::columns::{
+    ANY, Clarity, Columns, Meaning, Type, is_same_title, meaning, says_no, side, type_of,
+};
 use super::row::{self, Content};
 use super::tail::{Values, split_condition};
 use super::text::is_text_list;
+use super::words::strip_prefix_any_case;
 use super::{Fault, Out, Problem, ReadOptions, Sink};
 use crate::action::Action;
 use crate::entry::{CONDITION_NAMES, Effect, Field, FieldSet};
@@ -259,6 +262,10 @@ impl Layout {
                 }
                 meaning => meaning,
             };
+            if let Some(value) = sample.filled(at).find(|cell| self.turns_side(at, cell)) {
+                let column = self.describe([at].into_iter());
+                return Err(Fault::UnknownType(column, Problem::excerpt(value)));
+            }
             let is_checked = self.meanings[at] == Type && self.platform != Some(Platform::Misp);
             match sample.filled(at).find(|cell| is_checked && type_of(cell).is_none()) {
                 Some(value) if self.columns.is_empty() => {
@@ -273,6 +280,18 @@ impl Layout {
             }
         }
         Ok(())
+    }
+
+    /// Whether the cell says the opposite of the list, as `false` under `blocked` does.
+    fn turns_side(&self, column: usize, cell: &str) -> bool {
+        let is_ignored = self.meanings[column] == Meaning::Unknown && self.columns.is_empty();
+        let title = self.titles.get(column).filter(|title| is_ignored && title.len() > 2);
+        let title = title.map(|title| strip_prefix_any_case(title, "is").unwrap_or(title));
+        let has_actions = self.meanings.contains(&Meaning::Action);
+        title.and_then(side).is_some_and(|side| {
+            let is_own_side = (side == Effect::Allow) == self.is_allow_list;
+            !has_actions && is_own_side == says_no(cell)
+        })
     }
 
     /// Passing over a column that says whose entry a row is would apply that entry to everybody.

@@ -8,7 +8,7 @@ use super::Fault;
 use super::input::{Window, count_lines};
 use crate::text::lossy;
 
-/// A line that was applied, though its owner may have meant something else.
+/// A line that is no error, though its owner may have meant something else.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice<'a> {
     pub line: Cow<'a, str>,
@@ -25,6 +25,8 @@ pub enum Concern {
     AtDotDomain,
     WebHost,
     DeadInSpamAssassin,
+    Include,
+    OtherField,
     ActionInText,
     NetworkOrder,
 }
@@ -62,6 +64,12 @@ impl Concern {
             Self::DeadInSpamAssassin => {
                 "this matches nobody in SpamAssassin, but blocks here; \
                  write it with a *, as in *@example.com, or remove it"
+            }
+            Self::Include => {
+                "the included file is not read; name it as a list, if it holds senders"
+            }
+            Self::OtherField => {
+                "this directive is not read; write its values as link: or subject: entries"
             }
             Self::ActionInText => {
                 "the whole line is read as the text, though a part looks like an action or a \

@@ -176,6 +176,8 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
             continue;
         }
         let named = part.strip_suffix(')').and_then(|part| part.split_once(" ("));
+        // `(for ann@example.org)` is no name.
+        let named = named.filter(|(address, name)| !name.contains('@') || trim(address) == *name);
         let part = named.map_or(part, |(address, _)| trim(address));
         if is_torn_address(part) {
             return None;

@@ -10,6 +10,7 @@ use crate::entry::{CONDITION_NAMES, Conditions, Effect, Entry, Field, Reach, Tar
 /// What people write for a condition's name when they guess it.
 const CONDITION_GUESSES: [&str; 10] =
     ["to", "for", "rcpt", "rcpt_to", "user", "mailbox", "ip", "net", "client_address", "ehlo"];
+const ARROWS: [&str; 3] = ["->", "=>", "→"];
 
 /// Everything that a line says beside its targets.
 #[derive(Clone, Debug)]
@@ -81,7 +82,12 @@ impl<'a> Tail<'a> {
                 if has_setting(words, values)? {
                     return Err(Cause::Condition);
                 }
-                let is_usual = values == Values::Actions && !starts_in_lower_case(text);
+                if may_narrow(words) {
+                    return Err(Cause::Narrowing);
+                }
+                let is_usual = values == Values::Actions
+                    && !starts_in_lower_case(text)
+                    && !starts_narrowing(split_word(words).0);
                 tail.concern = (!is_usual).then_some(Concern::AllowLikeRemark);
             }
         } else if let Some(effect) = sendmail_action(bare, values) {
@@ -103,7 +109,7 @@ impl<'a> Tail<'a> {
             return Ok(());
         }
         self.remark = text;
-        let is_name = text.starts_with('(') && text.ends_with(')');
+        let is_name = text.starts_with('(') && text.ends_with(')') && !text.contains('@');
         self.concern = match Verb::split(text) {
             Some(_) => Some(Concern::RemarkLikeAction),
             None => (values != Values::Ignored && !is_name).then_some(Concern::Remark),
@@ -144,6 +150,9 @@ impl<'a> Tail<'a> {
     pub fn check_remark(&self, out: &mut Out) -> Result<(), Cause> {
         if self.has_setting && out.is_allow_list {
             return Err(Cause::Condition);
+        }
+        if out.is_allow_list && may_narrow(self.remark) {
+            return Err(Cause::Narrowing);
         }
         self.concern.into_iter().for_each(|concern| out.notice(concern));
         Ok(())
@@ -265,14 +274,33 @@ fn is_field(name: &str) -> bool {
 /// `for ann@example.org`, `anything=ann@example.org` or `subject:"text"`, right after the entry.
 fn starts_like_condition(text: &str) -> bool {
     let mut words = words(text).skip_while(|word| word.eq_ignore_ascii_case("only"));
-    let (name, rest) = split_name(words.next().unwrap_or_default());
+    let first = words.next().unwrap_or_default();
+    let (name, rest) = split_name(first);
     let is_value = |value: &str| value.contains('@') || network::parse(value).is_some();
     match rest.as_bytes() {
+        _ if ARROWS.contains(&first) => words.next().is_some_and(|value| value.contains('@')),
         [] | [b':'] => words.next().is_some_and(is_value) && is_guess(name),
         [b'=', ..] => is_field(name) || is_value(&rest[1..]),
         [b':', ..] => is_field(name) || is_guess(name) && is_value(&rest[1..]),
         _ => false,
     }
+}
+
+/// `only`, `for`, `to` and the like.
+fn starts_narrowing(word: &str) -> bool {
+    let name = split_name(word).0;
+    name.eq_ignore_ascii_case("only") || is_guess(name) || ARROWS.contains(&word)
+}
+
+/// Whether the words after an allow name a network, or a mailbox as `for ann@example.org` does.
+fn may_narrow(text: &str) -> bool {
+    let mut is_expected = true;
+    words(text).any(|word| {
+        let value = word.trim_matches(['(', ')', '[', ']', ',', ';', '.']);
+        let is_mailbox =
+            std::mem::replace(&mut is_expected, starts_narrowing(word)) && value.contains('@');
+        is_mailbox || network::parse(value).is_some()
+    })
 }
 
 /// Text that is wholly in quotes may hold anything; other text ends at a comment.

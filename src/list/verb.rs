@@ -89,7 +89,8 @@ impl Verb {
 /// `ERROR:550 text`, `ERROR:5.7.1:550 text` and `"550 text"`, with quotes anywhere.
 pub fn sendmail_error(text: &str) -> Option<Effect<'_>> {
     let after_word = strip_prefix_any_case(text.trim_start_matches('"'), "ERROR:");
-    let rest = after_word.or(text.strip_prefix('"'))?.trim_matches('"');
+    let quoted = text.strip_prefix('"').filter(|rest| !rest.starts_with([' ', '\t']));
+    let rest = after_word.or(quoted)?.trim_matches('"');
     let is_status =
         |text: &str| matches!(text.as_bytes(), [b'4' | b'5', b'.', ..]) && !text.contains(' ');
     let (status, rest) = match rest.split_once(':') {

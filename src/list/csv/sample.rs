@@ -8,6 +8,7 @@ use crate::list::columns::{Meaning, is_same_title, meaning, side};
 use crate::list::layout::{Layout, Platform, SAMPLE_ROWS};
 use crate::list::row::Content;
 use crate::list::text::is_text_list;
+use crate::list::verb::Verb;
 use crate::list::words::trim;
 use crate::list::{Fault, ReadOptions, parse_entry};
 
@@ -107,6 +108,13 @@ impl<'a> Sample<'a> {
                 |cell: &String| side(cell).is_some() && (row.entries > 1 || cell.contains('_'));
             row.cells[1..].iter().any(says_side) && !row.cells.iter().any(|cell| cell.contains('='))
         };
+        // As lines, a sender and its recipient would both be listed for everybody.
+        let is_pair = |row: &SampleRow| {
+            let is_address = |cell: &String| Content::of(cell).is_address();
+            matches!(&row.cells[..], [one, other] if is_address(one) && is_address(other))
+                && row.cells.iter().any(|cell| cell.contains('@'))
+        };
+        let has_pairs = rows > 1 && self.data().all(is_pair);
         // One row may be a mistyped entry, and two cells around a tab a line of an access table.
         let least_width = if has_entry && self.delimiter == b'\t' { 3 } else { 2 };
         let is_regular = rows > 1 && width >= least_width && !are_most_readable;
@@ -116,7 +124,7 @@ impl<'a> Sample<'a> {
                 && (is_regular
                     || width > 1
                         && is_even
-                        && (has_titles || width > 2 && self.data().any(has_owner)))
+                        && (has_titles || has_pairs || width > 2 && self.data().any(has_owner)))
     }
 
     /// The fewest cells that a row with an entry has, and how many such rows there are.
@@ -124,11 +132,19 @@ impl<'a> Sample<'a> {
         (self.data().map(|row| row.cells.len()).min().unwrap_or(0), self.data().count())
     }
 
-    /// Unknown titles stand just above the first entry.
+    /// Unknown titles stand just above the first entry, and are unlike the rows around them.
     fn header(&self) -> Option<usize> {
         self.header.or_else(|| {
             let above = self.rows.iter().position(SampleRow::is_data)?.checked_sub(1)?;
-            (self.rows[above].may_be_header && !self.rows[above].is_comment).then_some(above)
+            let row = &self.rows[above];
+            let is_peer = |it: &SampleRow| !it.is_comment && it.filled() >= row.filled().max(2);
+            let is_value = |(at, cell): (usize, &String)| {
+                Verb::split(cell).is_some_and(|(_, text)| !text.is_empty() && at == 1)
+                    || !cell.is_empty() && self.data().any(|it| it.cells.get(at) == Some(cell))
+            };
+            let is_row = self.rows[..above].iter().any(is_peer)
+                || row.cells.iter().enumerate().any(is_value);
+            (row.may_be_header && !row.is_comment && !is_row).then_some(above)
         })
     }
 

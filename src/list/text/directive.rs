@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use super::heading;
 use crate::address::{KeyKind, are_aligned, canonical_domain};
 use crate::entry::{Effect, Field, FieldSet, Reach, Target, Verified};
-use crate::list::columns::{is_sender_title, side};
+use crate::list::columns::is_sender_title;
 use crate::list::sender;
 use crate::list::tail::Tail;
 use crate::list::words::{split_word, without_comment, words};
@@ -26,7 +27,7 @@ static LISTS: [(&str, Effect); 4] = [
     ("welcomelist_", Effect::Allow),
     ("whitelist_", Effect::Allow),
 ];
-const DIRECTIVES: &str = "body clear_headers describe else endif full header if ifplugin include \
+const DIRECTIVES: &str = "body clear_headers describe else endif full header if ifplugin \
     lang loadplugin meta mimeheader priority rawbody redirector_pattern report reuse score \
     shortcircuit test tflags tryplugin uri uridnsbl urirhsbl urirhssub askdns version_tag \
     all_spam_to more_spam_to fold_headers add_header remove_header rewrite_header";
@@ -45,6 +46,8 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
 enum Directive {
     Senders(&'static Effect<'static>, Option<Verified>),
     Withdrawal,
+    /// It lists something, or may, that is not read.
+    Unread(Concern),
     Other(&'static str),
 }
 
@@ -61,6 +64,9 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
     let is_plain = !word.bytes().any(|byte| byte == b'-' || byte.is_ascii_uppercase());
     let word =
         if is_plain { Cow::from(word) } else { word.to_ascii_lowercase().replace('-', "_").into() };
+    if word == "include" {
+        return Some(Directive::Unread(Concern::Include));
+    }
     let name = word.strip_prefix("def_").unwrap_or(&word);
     let withdrawn = name.strip_prefix("un");
     let list = LISTS.iter().find_map(|(prefix, effect)| {
@@ -85,15 +91,10 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
         "from_spf" => Some(Directive::Senders(effect, Some(Verified::Spf))),
         "from_dkim" => Some(Directive::Senders(effect, Some(Verified::Dkim))),
         "from_rcvd" | "allows_relays" => Some(Directive::Other(RELAY_ALLOW)),
-        "to" | "subject" | "uri_host" | "bounce_relays" => Some(Directive::Other(OTHER_DIRECTIVE)),
+        "subject" | "uri_host" => Some(Directive::Unread(Concern::OtherField)),
+        "to" | "bounce_relays" => Some(Directive::Other(OTHER_DIRECTIVE)),
         _ => None,
     }
-}
-
-/// As in YAML. One that says "allowed" is not passed over in silence.
-fn is_heading(line: &str) -> bool {
-    let is_key = |key: &str| key.chars().all(|c| c.is_alphabetic() || c == '_' || c == '-');
-    line == "---" || line.strip_suffix(':').is_some_and(is_key) && side(line) != Some(Effect::Allow)
 }
 
 /// `None` if the line starts with no known keyword.
@@ -112,9 +113,13 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
             }
         }
         Some(Directive::Withdrawal) => return Some(Err(Cause::Withdrawal)),
+        Some(Directive::Unread(concern)) => {
+            out.notice(concern);
+            out.skip(OTHER_DIRECTIVE);
+        }
         Some(Directive::Other(reason)) => out.skip(reason),
         None if is_sender_title(line) => out.skip(COLUMN_TITLE),
-        None if is_heading(line) => out.skip(HEADING),
+        None if heading::is_harmless(line, out.is_allow_list) => out.skip(HEADING),
         None => return None,
     }
     Some(Ok(()))

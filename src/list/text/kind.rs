@@ -1,8 +1,7 @@
 //! Telling from its first lines what kind of lines a file holds.
 
 use super::{blockers, cidr, logical, rbldnsd};
-use crate::entry::{Effect, Field};
-use crate::list::columns::side;
+use crate::entry::Field;
 use crate::list::tail::{Values, action, is_table_action};
 use crate::list::words::{split_word, trim};
 use crate::list::{Fault, Format, network};
@@ -113,22 +112,6 @@ pub fn refuse_scripts(head: &str) -> Result<(), Fault> {
     } else if content(head).any(is_recipe) && content(head).any(|line| line.starts_with('*')) {
         Err(Fault::Script("a file of procmail recipes"))
     } else {
-        refuse_sections(head)
-    }
-}
-
-/// A YAML or Markdown file may list friends under one heading and pests under another.
-fn refuse_sections(head: &str) -> Result<(), Fault> {
-    let lines = head.lines().map(trim).filter(|line| !line.is_empty());
-    let is_bullet = |line: &str| line.starts_with("- ") || line.starts_with("* ");
-    let pairs = lines.clone().zip(lines.skip(1));
-    let headings = pairs.filter(|(line, next)| {
-        is_bullet(next) && !is_bullet(line) && (line.ends_with(':') || line.starts_with('#'))
-    });
-    let (allowing, others): (Vec<_>, Vec<_>) =
-        headings.map(|(line, _)| line).partition(|line| side(line) == Some(Effect::Allow));
-    match (allowing.first(), others.is_empty()) {
-        (Some(heading), false) => Err(Fault::Sections(crate::list::Problem::excerpt(heading))),
-        _ => Ok(()),
+        Ok(())
     }
 }

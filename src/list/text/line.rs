@@ -218,15 +218,22 @@ fn remarked(word: &str, target: Target, tail: Tail, out: &mut Out) -> Result<(),
             if is_name || is_cut && next.contains('.') {
                 return Err(Cause::Trailing);
             }
-            sender::parse_full(next).is_some()
+            starts_with_sender(tail.remark)
         }
-        _ => sender::parse_full(next).is_some(),
+        _ => starts_with_sender(tail.remark),
     };
     if is_more && !tail.conditions.is_empty() {
         return Err(Cause::Condition);
     }
     tail.emit(target, out)?;
     if is_more { Err(Cause::OnlyFirst) } else { Ok(()) }
+}
+
+/// Whether a further sender follows, after whatever separates the senders of a line.
+fn starts_with_sender(text: &str) -> bool {
+    let words = words(text).flat_map(|word| word.split([',', ';', ':']));
+    let mut words = words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("or"));
+    words.next().is_some_and(|word| sender::parse_full(word).is_some() || word.contains('@'))
 }
 
 /// `!TARGET`, as in Exim's and Postfix's lists of names.
@@ -270,7 +277,10 @@ fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     }
     let (target, None) = parse_target(key.trim_ascii_end(), out).ok()? else { return None };
     let tail = Tail::parse(value.trim_ascii_start(), Values::Ignored);
-    Some(tail.and_then(|tail| tail.emit(target, out)))
+    // Exim's own lists have colons between their items.
+    let is_more = tail.as_ref().is_ok_and(|tail| starts_with_sender(tail.remark));
+    let emitted = tail.and_then(|tail| tail.emit(target, out));
+    Some(emitted.and(if is_more { Err(Cause::OnlyFirst) } else { Ok(()) }))
 }
 
 /// `None` unless all before the tail is whole senders, or all is networks.
@@ -289,12 +299,44 @@ fn several(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     if words(listed).skip(1).any(|word| split_condition(word).is_some()) {
         return None;
     }
-    let targets = networks(listed).or_else(|| sender::parse_several(listed))?;
+    let (targets, bad) = match networks(listed).or_else(|| sender::parse_several(listed)) {
+        Some(targets) => (targets, Vec::new()),
+        None => search_terms(listed)?,
+    };
     let tail = Tail::parse(rest, out.values)
         .ok()
         .filter(|it| targets.len() > 1 || !rest.starts_with('-') || it.remark.is_empty())?;
+    // `news@example.com ann@example.org OK` may be a sender and its recipient.
+    let is_pair = targets.len() == 2
+        && words(listed).count() == 2
+        && !listed.contains([',', ';'])
+        && split_word(listed).1.contains('@');
+    if is_pair && matches!(tail.effect, Effect::Allow | Effect::Stop) {
+        return Some(Err(Cause::Narrowing));
+    }
     // Every target is emitted before a foreign action is reported.
-    targets.into_iter().map(|target| tail.clone().emit(target, out)).reduce(Result::and)
+    let emitted = targets.into_iter().map(|it| tail.clone().emit(it, out)).reduce(Result::and);
+    // Such lines are long, so the report quotes the word.
+    for text in bad {
+        Out { text, sink: out.sink, ..*out }.problem(&Cause::BadTerm);
+    }
+    emitted
+}
+
+/// The senders in `A OR B OR C`, and the words that are none. Between two `OR`s a word stands
+/// by itself, so a bad one does not spoil the others.
+fn search_terms(text: &str) -> Option<(sender::Targets<'_>, Vec<&str>)> {
+    let (mut targets, mut bad) = (sender::Targets::new(), Vec::new());
+    for (at, word) in words(text).enumerate() {
+        if (at % 2 == 1) != (word == "OR") {
+            return None;
+        }
+        match sender::parse_full(word) {
+            Some(target) => targets.push(target),
+            None => bad.extend((word != "OR").then_some(word)),
+        }
+    }
+    (targets.len() > 1).then_some((targets, bad))
 }
 
 fn networks(text: &str) -> Option<sender::Targets<'_>> {

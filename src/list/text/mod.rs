@@ -3,6 +3,7 @@
 mod blockers;
 mod cidr;
 mod directive;
+mod heading;
 mod kind;
 mod line;
 mod logical;
@@ -21,6 +22,7 @@ use crate::entry::FieldSet;
 use crate::list::ReadOptions;
 use crate::text::lossy;
 
+pub use heading::refuse_sections;
 pub use kind::{kind_of_lines, refuse_scripts};
 pub use line::{is_text_list, parse_target};
 pub use printed::read as parse_printed;

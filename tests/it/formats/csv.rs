@@ -108,6 +108,20 @@ fn a_bad_row_is_reported_with_its_line() {
 }
 
 #[test]
+fn a_bad_first_row_is_not_taken_for_a_header() {
+    read("list", "xyz\treject go away\nx.test\tREJECT\n").assert(&["x.test REJECT"], &[(1, "")]);
+    read("export.csv", "x..test,spam\nx.test,spam\n").assert(&["x.test"], &[(1, "")]);
+    read("export.csv", "b@@x.test,a\nxyz,b\nx.test,c\n").assert(&["x.test"], &[(1, ""), (2, "")]);
+}
+
+#[test]
+fn a_flag_that_contradicts_the_list_refuses_the_table() {
+    assert_refused("export.csv", "email,whitelisted\na@x.test,0\nb@x.test,1\n", "holds \"1\"");
+    assert_refused("a.json", r#"[{"email": "a@x.test", "isBlocked": false}]"#, "holds \"false\"");
+    read("export.csv", "email,blocked,allowed\na@x.test,yes,no\n").assert_clean(&["a@x.test"]);
+}
+
+#[test]
 fn a_stray_quote_swallows_no_rows() {
     assert_refused(
         "export.csv",

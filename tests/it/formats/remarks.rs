@@ -22,6 +22,7 @@ fn words_after_an_entry_are_a_remark_that_lint_points_out() {
         "reported by Boss <boss@example.org>",
         "spam, score=9",
         "REJCT",
+        "\" 550",
     ] {
         let read = read("list", format!("x.test\na@x.test {remark}"));
         read.assert_clean(&["x.test", "a@x.test"]);
@@ -75,6 +76,65 @@ fn nothing_that_may_be_a_condition_is_passed_over() {
     read_allows.assert(&[], &[(1, "condition"), (2, "condition")]);
     let reply = "a@x.test REJECT Bad HELO: see https://y.test/why";
     read("access", reply).assert_clean(&[reply]);
+}
+
+#[test]
+fn an_allow_is_never_wider_than_the_words_after_it() {
+    let allows = ReadOptions { is_allow_list: true, ..Default::default() };
+    for words in ["only from 192.0.2.7", "192.0.2.0/24", "partner, for ann@y.test", "(ann@y.test)"]
+    {
+        for name in ["list", "access"] {
+            read(name, format!("a@x.test OK {words}")).assert(&[], &[(1, "narrow")]);
+        }
+        let listed = try_read("list", format!("a@x.test {words}"), &allows).unwrap();
+        listed.assert(&[], &[(1, "narrow")]);
+    }
+    read("list", "a@x.test ann@y.test OK").assert(&[], &[(1, "narrow")]);
+    read("list", "a@x.test, b@y.test OK").assert_clean(&["a@x.test OK", "b@y.test OK"]);
+    read("access", "a@x.test OK added by bo@y.test").assert_clean(&["a@x.test OK"]);
+    assert_eq!(read("access", "a@x.test OK for ann").notices, [(1, Concern::AllowLikeRemark)]);
+}
+
+#[test]
+fn an_entry_for_one_recipient_never_applies_to_all() {
+    for line in ["a@x.test (for ann@y.test)", "a@x.test -> ann@y.test"] {
+        read("list", line).assert(&[], &[(1, "condition")]);
+    }
+    assert_refused("list", "ann@y.test:\n  - a.test\n", "whose lines");
+    assert_refused("list", "senders:\n  - a.test\nrecipients:\n  - ann@y.test\n", "whose lines");
+    assert_refused("list", "a@x.test\tann@y.test\nb.test\tann@y.test\n", "columns 1, 2");
+}
+
+#[test]
+fn no_sender_of_a_line_is_lost_in_silence() {
+    read("list", "a@x.test OR b@x OR c@x.test")
+        .assert(&["a@x.test", "c@x.test"], &[(1, "no full")]);
+    for line in [
+        "a@x.test OR b@x.test spam",
+        "a@x.test, b@x.test, oops, c@x.test",
+        "a@x.test : b@x.test : c@x.test",
+        "a@x.test:*@y.test",
+    ] {
+        read("list", line).assert(&["a@x.test"], &[(1, "only the first")]);
+    }
+    let rules = read("local.cf", "include more.cf\nblacklist_uri_host x.test\nscore A 1\n");
+    assert_eq!(rules.notices, [(1, Concern::Include), (2, Concern::OtherField)]);
+}
+
+#[test]
+fn a_heading_that_contradicts_the_list_refuses_the_file() {
+    for (list, heading) in [
+        ("block:\n  - a.test\nexceptions:\n  - b.test\n", "exceptions:"),
+        ("[blacklist]\na.test\n[whitelist]\nb.test\n", "[whitelist]"),
+        ("a.test\n\nAllowed senders:\nb.test\n", "Allowed senders:"),
+        ("Whitelist\nb.test\n", "Whitelist"),
+    ] {
+        assert_refused("list", list, heading);
+    }
+    let allows = ReadOptions { is_allow_list: true, ..Default::default() };
+    assert!(try_read("list", "blacklist:\n  - a.test\n", &allows).is_err());
+    try_read("list", "whitelist:\n  - a.test\n", &allows).unwrap().assert_clean(&["a.test"]);
+    read("list", "# whitelist\na.test\n").assert_clean(&["a.test"]);
 }
 
 #[test]
