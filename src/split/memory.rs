@@ -9,8 +9,8 @@ use std::time::UNIX_EPOCH;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::first_turn;
 use super::fleet::{Change, Fleet, KEPT_FOR, Note};
+use super::{MAX_POSTPONED, first_turn};
 use crate::address::Address;
 use crate::engine::Treatment;
 use crate::live::FleetOptions;
@@ -154,6 +154,17 @@ impl SplitMemory {
     /// Nobody is held back for others twice.
     pub fn note_postponed(&self, sender: &Address, recipient: &Address) {
         self.change(Change::Postponed(pair_of(sender, recipient)));
+    }
+
+    /// Has these recipients wait for the others on a retry. Tells whether all of them can.
+    pub fn put_last(&self, sender: &Address, recipients: &[Address], treatment: Treatment) -> bool {
+        let pairs: Vec<_> = recipients.iter().map(|one| pair_of(sender, one)).collect();
+        if pairs.len() > MAX_POSTPONED || !lock(&self.notes.table).has_room(&pairs) {
+            return false;
+        }
+        let note = Note { message: 0, treatment, yields: true, until: now() + KEPT_FOR.as_secs() };
+        pairs.into_iter().for_each(|pair| self.change(Change::Note(pair, note)));
+        true
     }
 
     /// Forgets these recipients of a message that has had its reply.

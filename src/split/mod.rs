@@ -15,7 +15,7 @@ use crate::engine::Treatment;
 pub use memory::{NotSplit, Remembered, SplitMemory};
 
 /// Postfix counts each 452 as an error, and hangs up at twenty.
-const MAX_POSTPONED: usize = 9;
+pub const MAX_POSTPONED: usize = 9;
 
 /// Whose turn it is on one SMTP connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

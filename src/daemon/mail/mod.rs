@@ -60,19 +60,20 @@ fn postponement(info: &RequestInfo) -> SmtpReply {
 
 impl Shared {
     /// Whether the recipient in `info`, whom the envelope gives this treatment, can join those that
-    /// the transaction has taken.
+    /// the transaction has taken. If the message is judged too, what is remembered of it counts.
     #[inline]
     fn admit(
         &self,
         turns: &mut Turns,
         sender: &Address,
         treatment: Treatment,
+        awaits_message: bool,
         info: &RequestInfo,
     ) -> Admission {
         let [recipient] = info.recipients else { return Admission::Taken };
         let remembered = self.splits.recall(sender, recipient);
-        let (treatment, yields) =
-            remembered.map_or((treatment, false), |it| (it.treatment, it.yields));
+        let treatment = remembered.filter(|_| awaits_message).map_or(treatment, |it| it.treatment);
+        let yields = remembered.is_some_and(|it| it.yields);
         let admission = turns.admit(treatment, yields);
         if admission == Admission::Postponed {
             self.report_split(info, SplitStep::Postponed, None);

@@ -20,7 +20,7 @@ use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
 use crate::scan::ByteSet;
-use crate::split::{Admission, Turns};
+use crate::split::{Admission, MAX_POSTPONED, Turns};
 use crate::text::lossy;
 use crate::verdict::{Decision, Origin, Reference, SmtpReply};
 use crate::verify::Prover;
@@ -49,6 +49,8 @@ struct SmtpSession {
     instance: Vec<u8>,
     turns: Turns,
     is_tagged: bool,
+    /// The first recipients for whom Postfix holds or discards the message. That cannot be undone.
+    withheld: Vec<Address<'static>>,
     /// Kept if SPF got no answer, so that the next recipient does not wait for it again.
     prover: Option<Box<Prover>>,
 }
@@ -59,6 +61,7 @@ impl SmtpSession {
         if request.instance.is_empty() || request.instance != self.instance {
             request.instance.clone_into(&mut self.instance);
             (self.turns.taken, self.is_tagged, self.prover) = (None, false, None);
+            self.withheld.clear();
             if request.client_port.is_empty()
                 || (address, request.client_port) != (self.client.0, &self.client.1)
             {
@@ -174,20 +177,24 @@ impl Policy<'_> {
                     && !request.is_after_recipients
                     && !matches!(action, Some(Access::Refuse(_))) =>
             {
-                self.shared.admit(&mut self.smtp.turns, sender, Treatment::of(verdict), info)
+                let (turns, treatment) = (&mut self.smtp.turns, Treatment::of(verdict));
+                self.shared.admit(turns, sender, treatment, request.headers_follow, info)
             }
             _ => Admission::Taken,
         };
-        let is_discarded = self.smtp.turns.taken == Some(Treatment::of_action(Action::Discard));
         let is_unsplit = admission == Admission::TakenThoughDifferent && !request.headers_follow;
-        // Whoever joined a message that is bound for discard would lose it without a word.
-        if admission == Admission::Postponed || is_unsplit && is_discarded {
+        if admission == Admission::Postponed || is_unsplit && self.keeps_apart(sender) {
             return Some(Access::Refuse(postponement(info)));
         } else if is_unsplit {
             self.shared.report_split(info, SplitStep::Failed, Some("too many of them differ"));
             action = verdict
                 .hit()
                 .map(|hit| fallback_access(Action::Tag, hit, tag_header, info.reference));
+        }
+        if matches!(action, Some(Access::Hold(_) | Access::Discard(_)))
+            && self.smtp.withheld.len() <= MAX_POSTPONED
+        {
+            self.smtp.withheld.extend(info.recipients.iter().map(|it| it.clone().into_owned()));
         }
         self.shared.report(&RequestInfo { is_unsplit, ..*info }, decision);
         let may_differ =
@@ -202,6 +209,20 @@ impl Policy<'_> {
             }
             action => action,
         }
+    }
+
+    /// Whether a recipient is postponed past the connection's share of 452s, since it would join a
+    /// message that is held or discarded. Postfix may then hang up, so on the retry those who were
+    /// taken go last. Failing that, the hold queue is better than retries that never end.
+    fn keeps_apart(&self, sender: &Fact) -> bool {
+        let SmtpSession { turns, withheld, .. } = &self.smtp;
+        let (Value::Address(sender), Some(taken), [_, ..]) =
+            (&sender.value, turns.taken, &withheld[..])
+        else {
+            return false;
+        };
+        self.shared.splits.put_last(sender, withheld, taken)
+            || taken == Treatment::of_action(Action::Discard)
     }
 }
 

@@ -147,7 +147,7 @@ impl Transaction {
     ) -> RecipientReply {
         let own = RequestInfo { recipients: std::slice::from_ref(&recipient), ..info };
         if let Some((turns, sender)) = turns.zip(self.sender())
-            && shared.admit(turns, sender, treatment, &own) == Admission::Postponed
+            && shared.admit(turns, sender, treatment, true, &own) == Admission::Postponed
         {
             self.postponed.push(recipient.into_owned());
             return RecipientReply::Refuse(postponement(&info));

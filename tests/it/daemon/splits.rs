@@ -160,6 +160,13 @@ fn by_policy_no_action_for_a_whole_message_reaches_a_recipient_who_differs() {
     };
     assert_eq!(past_nine("3", "a@drop.test", "ann", "bob"), "PREPEND");
     assert_eq!(past_nine("4", "a@drop.test", "bob", "ann"), "452");
+    assert_eq!(past_nine("5", "a@hold.test", "bob", "ann"), "452");
+    // Postfix hangs up at the twentieth, so the retry must not go the same way.
+    for (sender, action) in [("a@drop.test", "FILTER"), ("a@hold.test", "HOLD")] {
+        let retry = ["bob", "ann"].map(|user| ask(&format!("6{sender}"), sender, user));
+        assert_eq!(retry, ["452", "DUNNO"]);
+        assert_eq!(ask(&format!("7{sender}"), sender, "bob"), action);
+    }
 }
 
 #[test]
