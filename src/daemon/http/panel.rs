@@ -116,6 +116,11 @@ fn target(field: Field, text: &str) -> anyhow::Result<Target<'static>> {
     };
     // The reader of lists knows the dialects of regexes, and which lone words are slips.
     let entry = parse_entry(&line)?;
+    anyhow::ensure!(
+        entry.field == field,
+        "{text:?} is no {field}; give it as `value`, without a prefix, and set `field` to {}",
+        entry.field
+    );
     let in_brackets = text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
     let is_alone = entry.target.to_string() == text
         || Target::parse_as(field, in_brackets.map_or(text, |it| it.1))

@@ -127,6 +127,7 @@ fn nothing_that_a_mailboxs_owner_types_reaches_beyond_the_mailbox_or_its_quota()
     ] {
         panel.put(ALICE, json!({"entries": [block("b.test"), wrong]})).refused(400, "entries[1]");
     }
+    panel.put(ALICE, json!({"entries": [block("192.0.2.0/24")]})).refused(400, "`field` to client");
     let three = ["a.test", "b.test", "c.test"].map(block);
     panel.put(ALICE, json!({"entries": three})).refused(422, "quota is 2");
     panel.put(ALICE, json!({})).refused(400, "entries");
