@@ -153,7 +153,7 @@ pub fn identity_of(options: &CompileOptions) -> Vec<u8> {
 /// The file itself, if it is an index that needs no guard and no further keys.
 pub fn ready_made(path: &Path, options: &CompileOptions) -> Result<Option<Index>, IndexError> {
     let file = File::open(path)?;
-    if !index::is_index(&file)? || options.guard.is_some() || options.holds_aliases {
+    if !index::is_index(&file)? || options.guard.is_some() || options.recipients.is_some() {
         return Ok(None);
     }
     Ok(Some(Index::open(file)?).filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))

@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use indicatif::ProgressBar;
 
+use crate::compile::RecipientTable;
 use crate::config::{ListSettings, Settings, Source};
 use crate::engine::{List, ListSet};
 use crate::index::Index;
@@ -39,13 +40,14 @@ struct Shelf {
 
 impl Shelf {
     fn new(settings: Arc<Settings>, lists: Vec<ListHandle>) -> Self {
-        let serving = |holds_aliases| {
-            let own = lists.iter().filter(|it| it.settings.compile.holds_aliases == holds_aliases);
+        let serving = |table| {
+            let own = lists.iter().filter(|it| it.settings.compile.recipients == table);
             own.filter_map(|list| Some(list.serving.as_ref()?.list.clone())).collect()
         };
         let is_any_awaited = lists.iter().any(ListHandle::is_awaited);
-        let set = ListSet::new(settings.site.clone(), serving(false), is_any_awaited)
-            .with_aliases(serving(true));
+        let set = ListSet::new(settings.site.clone(), serving(None), is_any_awaited)
+            .with_aliases(serving(Some(RecipientTable::Aliases)))
+            .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
         Self { settings, lists, set }
     }
 

@@ -61,7 +61,7 @@ pub struct ListStatus {
     pub source: String,
     pub kind: ListKind,
     pub action: Action,
-    /// It is an alias table, and its entries are rows.
+    /// It is a table of aliases or mailboxes, and its entries are rows.
     #[serde(default)]
     pub holds_aliases: bool,
     pub state: ListState,
@@ -158,7 +158,7 @@ impl Catalog {
             source: settings.source.to_string(),
             kind: settings.rules.kind,
             action: settings.rules.action,
-            holds_aliases: settings.compile.holds_aliases,
+            holds_aliases: settings.compile.recipients.is_some(),
             state,
             entries: index.map_or(0, |index| index.summary().entries),
             fields: list.serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),

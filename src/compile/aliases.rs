@@ -1,5 +1,5 @@
 //! From alias tables to an index. Each line says by its own form whether it is one of
-//! virtual(5) or of aliases(5).
+//! virtual(5) or of aliases(5). Tables of mailboxes are read here too.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{CompileError, Job, SourceFile};
+use super::{CompileError, Job, RecipientTable, SourceFile};
 use crate::address::Key;
 use crate::index::{Alias, AliasKind, BuildOptions, Builder, Draft, Index, SkippedLine, Summary};
 use crate::list::{MAX_LINE_BYTES, Problem, decompressed};
@@ -31,6 +31,8 @@ impl Job<'_> {
         let builder = Builder::new(draft, options);
         let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
         let (mut feeder, mut summary) = (builder.feeder(), Summary::default());
+        let has_mailboxes = self.options.recipients == Some(RecipientTable::Mailboxes);
+        let row = if has_mailboxes { mailbox_row } else { alias_row };
         for (source, file) in (0..).zip(self.sources) {
             let (mut has_row, mut first_problem) = (false, None);
             for_each_line(file, |line, text| match row(text) {
@@ -40,7 +42,8 @@ impl Job<'_> {
                     feeder.add(&alias.into_record()).map_err(unwritable)
                 }
                 Err(cause) => {
-                    let text = Problem::excerpt(text);
+                    let text =
+                        Problem::excerpt(if has_mailboxes { split_name(text).0 } else { text });
                     first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
                     let skipped = SkippedLine { source: file.name.clone(), line, text };
                     summary.problems.add(cause, skipped);
@@ -101,26 +104,42 @@ fn for_each_line(
     if open.is_empty() { Ok(()) } else { each(start, &open) }
 }
 
-fn row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
-    if line.starts_with(['/', '!']) {
-        return Err(
-            "a regexp or pcre table cannot serve as aliases; write its addresses out".into()
-        );
-    }
+/// The first word, up to a blank or a colon, and the rest.
+fn split_name(line: &str) -> (&str, &str) {
     let mut is_quoted = false;
     let ends_name = |c: char| {
         is_quoted ^= c == '"';
         !is_quoted && (c == ':' || c.is_whitespace())
     };
-    let (name, rest) = line.split_at(line.find(ends_name).unwrap_or(line.len()));
+    line.split_at(line.find(ends_name).unwrap_or(line.len()))
+}
+
+fn key_of(name: &str) -> Result<Key<'static>, String> {
+    match name.strip_prefix('@') {
+        Some(domain) => Key::domain(domain).map(Key::into_owned).map_err(|it| it.to_string()),
+        None => address(name),
+    }
+}
+
+/// The rest of the line, which may hold a password, is neither kept nor shown.
+fn mailbox_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+    let key = key_of(split_name(line).0)?;
+    let itself = key.to_string();
+    Ok((key, AliasKind::Virtual, itself))
+}
+
+fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+    if line.starts_with(['/', '!']) {
+        return Err(
+            "a regexp or pcre table cannot serve as aliases; write its addresses out".into()
+        );
+    }
+    let (name, rest) = split_name(line);
     let (kind, rest) = match rest.trim_start().strip_prefix(':') {
         Some(rest) if !name.contains('@') => (AliasKind::Local, rest),
         other => (AliasKind::Virtual, other.unwrap_or(rest)),
     };
-    let key = match name.strip_prefix('@') {
-        Some(domain) => Key::domain(domain).map(Key::into_owned).map_err(|it| it.to_string())?,
-        None => address(name)?,
-    };
+    let key = key_of(name)?;
     let pieces = PIECE.find_iter(rest).map(|piece| piece.as_str());
     let pieces = pieces.filter(|piece| !piece.starts_with(['#', '(']));
     let targets: Vec<_> = pieces.take(Alias::MAX_MAILBOXES + 1).map(target).collect();

@@ -31,9 +31,17 @@ pub struct CompileOptions {
     pub sha1_keys: bool,
     /// Set for a list that is somebody else's.
     pub guard: Option<Guard>,
-    /// The sources are alias tables, not lists.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub holds_aliases: bool,
+    /// Set if the sources are not lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipients: Option<RecipientTable>,
+}
+
+/// A table of the mail server's that tells where a recipient's mail goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum RecipientTable {
+    Aliases,
+    /// Each is kept as an alias of itself.
+    Mailboxes,
 }
 
 /// A list file or a compiled index.
@@ -74,7 +82,7 @@ pub enum CompileError {
     Unreadable { name: Arc<str>, cause: IndexError },
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
     NoEntry { name: Arc<str>, first_problem: String },
-    #[error("{name} has no readable alias; is it a virtual or aliases table? {first_problem}")]
+    #[error("{name} has no readable line; is it a table of aliases or mailboxes? {first_problem}")]
     NoAlias { name: Arc<str>, first_problem: String },
     #[error(
         "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
@@ -123,7 +131,7 @@ impl<'a> Job<'a> {
     pub fn run(self, draft: &Draft) -> Result<Index, CompileError> {
         let named = self.options.read.fields;
         match &self.options.guard {
-            _ if self.options.holds_aliases => self.build_aliases(draft),
+            _ if self.options.recipients.is_some() => self.build_aliases(draft),
             Some(guard) if named.is_empty() => {
                 let guess = self.guess_field(guard)?;
                 self.build(draft, Supplied::Guessed(guess))

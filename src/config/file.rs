@@ -118,7 +118,8 @@ impl SettingsFile {
             })
             .collect::<Result<Vec<_>>>()?;
         Ok(Settings {
-            aliases: self.recipients.tables(&base, &lists).context("[recipients]")?,
+            aliases: self.recipients.aliases(&base, &lists).context("[recipients]")?,
+            mailboxes: self.recipients.mailboxes(&base, &lists).context("[recipients]")?,
             state_dir: base.join(self.state_dir.unwrap_or(default_state_dir)),
             file,
             site,

@@ -201,7 +201,7 @@ impl ListSection {
                 filter,
                 sha1_keys: defaults.sha1_keys,
                 guard: (!is_trusted).then(|| defaults.guard.clone().up_to(action)),
-                holds_aliases: false,
+                recipients: None,
             },
         })
     }

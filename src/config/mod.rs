@@ -40,6 +40,8 @@ pub struct Settings {
     pub lists: Vec<ListSettings>,
     /// The alias tables, in the order in which they are asked.
     pub aliases: Vec<ListSettings>,
+    /// The tables that name the site's mailboxes.
+    pub mailboxes: Vec<ListSettings>,
     /// The site's own domains, which no untrusted list may block.
     pub protect: Vec<Key<'static>>,
     /// The networks in `protect`.
@@ -59,6 +61,6 @@ pub struct Settings {
 impl Settings {
     /// All that is compiled into an index.
     pub fn lists_and_aliases(&self) -> impl Iterator<Item = &ListSettings> {
-        self.lists.iter().chain(&self.aliases)
+        self.lists.iter().chain(&self.aliases).chain(&self.mailboxes)
     }
 }

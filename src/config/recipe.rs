@@ -64,6 +64,7 @@ impl Recipe {
             "exempt.recipients",
             "exempt.networks",
             "recipients.aliases",
+            "recipients.mailboxes",
             "recipients.local_domains",
             "listen.allow_from",
             "http.hosts",

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::checks::{one_or_several, parse_each};
 use super::list::{ListSettings, Source};
 use crate::address::Key;
-use crate::compile::CompileOptions;
+use crate::compile::{CompileOptions, RecipientTable};
 use crate::engine::{ListKind, ListRules, RecipientRules};
 
 /// Postfix's types of table whose text lies at the path that names them.
@@ -21,6 +21,8 @@ pub struct RecipientsSection {
     delimiter: Option<String>,
     #[serde(deserialize_with = "one_or_several")]
     aliases: Vec<String>,
+    #[serde(deserialize_with = "one_or_several")]
+    mailboxes: Vec<String>,
     #[serde(deserialize_with = "one_or_several")]
     local_domains: Vec<String>,
     origin: Option<String>,
@@ -50,26 +52,43 @@ impl RecipientsSection {
         })
     }
 
-    /// Each is loaded as a list is. It counts as an allow list, since allows are missed without it.
-    pub fn tables(&self, base: &Path, lists: &[ListSettings]) -> Result<Vec<ListSettings>> {
-        let mut taken: HashSet<_> = lists.iter().map(|it| it.rules.name.to_string()).collect();
-        parse_each("aliases", &self.aliases, |text| {
-            let Some(path) = text_of_table(text).filter(|path| !path.is_empty()) else {
-                anyhow::bail!(
-                    "only text files can be read; export the table to one, as lines of `alias@domain mailbox@domain`"
-                );
-            };
-            let path: std::path::PathBuf = base.join(path).components().collect();
-            let file = path.file_name().unwrap_or_default().to_string_lossy();
-            let stem = format!("aliases:{}", file.replace(char::is_control, "_"));
-            let numbered = (2..).map(|number| format!("{stem}-{number}"));
-            let mut names = std::iter::once(stem.clone()).chain(numbered);
-            let name = names.find(|name| taken.insert(name.clone())).expect("they do not end");
-            Ok(ListSettings {
-                rules: ListRules::new(&name, ListKind::Allow),
-                source: Source::Local(path),
-                compile: CompileOptions { holds_aliases: true, ..CompileOptions::default() },
-            })
-        })
+    pub fn aliases(&self, base: &Path, lists: &[ListSettings]) -> Result<Vec<ListSettings>> {
+        tables(RecipientTable::Aliases, &self.aliases, base, lists)
     }
+
+    pub fn mailboxes(&self, base: &Path, lists: &[ListSettings]) -> Result<Vec<ListSettings>> {
+        tables(RecipientTable::Mailboxes, &self.mailboxes, base, lists)
+    }
+}
+
+/// Each is loaded as a list is. It counts as an allow list, since allows are missed without it.
+fn tables(
+    kind: RecipientTable,
+    names: &[String],
+    base: &Path,
+    lists: &[ListSettings],
+) -> Result<Vec<ListSettings>> {
+    let (key, line) = match kind {
+        RecipientTable::Aliases => ("aliases", "alias@domain mailbox@domain"),
+        RecipientTable::Mailboxes => ("mailboxes", "mailbox@domain"),
+    };
+    let mut taken: HashSet<_> = lists.iter().map(|it| it.rules.name.to_string()).collect();
+    parse_each(key, names, |text| {
+        let Some(path) = text_of_table(text).filter(|path| !path.is_empty()) else {
+            anyhow::bail!(
+                "only text files can be read; export the table to one, as lines of `{line}`"
+            );
+        };
+        let path: std::path::PathBuf = base.join(path).components().collect();
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = format!("{key}:{}", file.replace(char::is_control, "_"));
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let mut names = std::iter::once(stem.clone()).chain(numbered);
+        let name = names.find(|name| taken.insert(name.clone())).expect("they do not end");
+        Ok(ListSettings {
+            rules: ListRules::new(&name, ListKind::Allow),
+            source: Source::Local(path),
+            compile: CompileOptions { recipients: Some(kind), ..CompileOptions::default() },
+        })
+    })
 }

@@ -20,6 +20,8 @@ pub struct ListSet {
     lists: Vec<List>,
     /// Tables of [`crate::index::Alias`] rows, in the order in which they are asked.
     pub(super) aliases: Vec<List>,
+    /// Tables with such a row for each of the site's mailboxes.
+    pub(super) mailboxes: Vec<List>,
     /// One filter over the slots of all small lists.
     front: Option<Arc<GrowingBloom>>,
     by_field: [FieldLists; Field::ALL.len()],
@@ -64,9 +66,18 @@ impl ListSet {
             slots.into_iter().flatten().for_each(|slot| filter.insert(slot));
             Arc::new(filter)
         });
-        let (lists, aliases, by_field, by_scope, needs) = Default::default();
-        let mut set =
-            Self { site, awaits_allow_list, lists, aliases, front, by_field, by_scope, needs };
+        let (lists, aliases, mailboxes, by_field, by_scope, needs) = Default::default();
+        let mut set = Self {
+            site,
+            awaits_allow_list,
+            lists,
+            aliases,
+            mailboxes,
+            front,
+            by_field,
+            by_scope,
+            needs,
+        };
         small.into_iter().for_each(|list| set.push(list));
         if set.front.is_some() {
             set.by_field.iter_mut().for_each(|field| field.behind_front = field.lists.len());
@@ -77,6 +88,10 @@ impl ListSet {
 
     pub fn with_aliases(self, aliases: Vec<List>) -> Self {
         Self { aliases, ..self }
+    }
+
+    pub fn with_mailboxes(self, mailboxes: Vec<List>) -> Self {
+        Self { mailboxes, ..self }
     }
 
     /// The same with one more list, at the cost of a copy that shares all tables and filters.

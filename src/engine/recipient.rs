@@ -115,7 +115,7 @@ impl ListSet {
             Err(Unfinished::TooLarge) => None,
         };
         if let Some(trace) = expansion.trace.take() {
-            trace.retain(|step| !matches!(step, Step::Alias { .. }));
+            trace.retain(|step| !matches!(step, Step::Alias { .. } | Step::Extension { .. }));
             let too_large = "it leads through too many aliases, or to too many mailboxes";
             let cause = failed_read.clone().unwrap_or(too_large.into());
             trace.push(Step::NotExpanded { cause });
@@ -255,12 +255,18 @@ impl<'l> Expansion<'l, '_> {
         if let Some((user, extension)) = split.as_ref().filter(|_| is_new)
             && match row.as_ref().map(|row| row.matched) {
                 Some(Matched::Whole) => false,
-                Some(Matched::WithoutExtension) => true,
                 // `ann-marie@` may be a mailbox, but `ann+shop@` is a tag, entries or not.
-                _ => extension.starts_with('+') || !self.has_entries(&key)?,
+                _ if extension.starts_with('+') => true,
+                _ if self.is_listed_mailbox(&key)? => false,
+                Some(Matched::WithoutExtension) => true,
+                _ => self.is_listed_mailbox(&user.key())? || !self.has_entries(&key)?,
             }
         {
             self.add_names(user);
+            if let Some(trace) = self.trace.as_mut().filter(|_| !extension.starts_with('+')) {
+                let (address, user) = (address.parsed().into(), user.parsed().into());
+                trace.push(Step::Extension { address, user });
+            }
         }
         let Some(row) = row else { return Ok(SmallVec::new()) };
         let (local, extension) = match &split {
@@ -348,6 +354,16 @@ impl<'l> Expansion<'l, '_> {
             }
         }
         Ok(None)
+    }
+
+    fn is_listed_mailbox(&self, key: &Key) -> Result<bool, Unfinished> {
+        for table in &self.lists.mailboxes {
+            let found = Alias::find(table.table(), key, AliasKind::Virtual, self.wait);
+            if read_of(table, found)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether the settings or some entry name just this mailbox.

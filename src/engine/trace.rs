@@ -92,6 +92,11 @@ pub enum Step {
         source: Arc<str>,
         line: u64,
     },
+    /// An address that might be a mailbox of its own is taken for one of this user's.
+    Extension {
+        address: String,
+        user: String,
+    },
     /// The recipient is judged only as it is written.
     NotExpanded {
         cause: String,
@@ -142,6 +147,9 @@ impl Display for Step {
                 let names: Vec<_> =
                     targets.iter().map(|it| it.as_deref().unwrap_or(other)).collect();
                 write!(f, "{alias} leads to {} ({source}:{line})", names.join(", "))
+            }
+            Self::Extension { address, user } => {
+                write!(f, "{address} is no known mailbox, and is read as {user} with an extension")
             }
             Self::NotExpanded { cause } => write!(f, "its aliases are not followed: {cause}"),
             Self::Mildest { mailbox } => {

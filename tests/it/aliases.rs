@@ -113,6 +113,30 @@ fn a_mailbox_with_a_delimiter_in_its_name_is_known_by_its_entries_or_its_row() {
 }
 
 #[test]
+fn a_table_of_mailboxes_tells_them_from_extensions() {
+    let entries = "pest@x.test recipient=ann@rcpt.test\npest@x.test recipient=cy@rcpt.test\n\
+        y.test recipient=ann-shop@rcpt.test\n";
+    let vmailbox =
+        "ann@rcpt.test ann/\nAnn-Marie@rcpt.test marie/\nann+x@rcpt.test ann/.x/\n@all.test all/\n";
+    let users = "cy-lee@rcpt.test:{PLAIN}secret::\nno@@good..:{PLAIN}secret\n";
+    let settings = "aliases = 'virtual'\nmailboxes = ['hash:vmailbox', 'users']\ndelimiter = '+-'";
+    let site =
+        site(entries, settings, &[("virtual", VIRTUAL), ("vmailbox", vmailbox), ("users", users)]);
+    let blocked =
+        "ann@rcpt.test ann-shop@rcpt.test ann+x@rcpt.test cy-x@rcpt.test ann-marie-x@rcpt.test";
+    assert_verdicts(
+        &site,
+        PEST,
+        blocked,
+        "ann-marie@rcpt.test ann-marie@other.test cy-lee@rcpt.test",
+    );
+    let explained = site.run(&["explain", PEST, "--recipient", "cy-x@rcpt.test"]);
+    assert_says(&explained.stdout, &["is read as cy@rcpt.test with an extension"]);
+    assert_says(&explained.stderr, &["users:2"]);
+    assert!(!explained.stderr.contains("secret"), "{explained:?}");
+}
+
+#[test]
 fn local_aliases_hold_in_the_local_domains() {
     let aliases = "\u{feff}sales:\tAnn Lee <ann>  # since May\r\nold : sales\nme: \\me, ann\n\
         piped: ann, \"|/usr/bin/keep a, b\"\nlisted: ann, :include:/etc/members\n\

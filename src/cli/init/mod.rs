@@ -70,9 +70,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     paragraphs.extend(survey.left_out.iter().map(|item| {
         format!("Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n")
     }));
-    paragraphs.extend(survey.unusable_aliases.iter().map(|table| {
-        format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `aliases` under [recipients].\n")
-    }));
+    for (key, tables, _) in survey.tables(None) {
+        paragraphs.extend(tables.unusable.iter().map(|table| {
+            format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `{key}` under [recipients].\n")
+        }));
+    }
     if mta_config.is_none() {
         paragraphs.push(format!(
             "{mta}'s settings were not found, so nothing was taken from them; --mta-config names them.\n"

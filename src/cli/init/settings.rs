@@ -88,16 +88,18 @@ pub fn wanted(
     if theirs.delimiter != ours.delimiter {
         wanted.push(Setting::text("recipients", "delimiter", &theirs.delimiter));
     }
-    let loaded = present.iter().flat_map(|settings| &settings.aliases);
-    let loaded: Vec<_> = loaded.filter_map(|table| table.source.path()).collect();
-    let aliases = survey.aliases_with(&loaded);
-    if aliases != loaded {
-        wanted.push(Setting::array("recipients", "aliases", aliases.iter().map(|it| it.display())));
+    for (key, tables, loaded) in survey.tables(present) {
+        let all = tables.with(&loaded);
+        if all != loaded {
+            wanted.push(Setting::array("recipients", key, all.iter().map(|it| it.display())));
+        }
     }
-    if !aliases.is_empty() && theirs.local_domains != ours.local_domains {
+    let has_aliases =
+        !survey.aliases.usable.is_empty() || present.is_some_and(|it| !it.aliases.is_empty());
+    if has_aliases && theirs.local_domains != ours.local_domains {
         wanted.push(Setting::array("recipients", "local_domains", &theirs.local_domains));
     }
-    if !aliases.is_empty() && theirs.origin != ours.origin {
+    if has_aliases && theirs.origin != ours.origin {
         wanted.extend(theirs.origin.iter().map(|name| Setting::text("recipients", "origin", name)));
     }
     Ok(wanted)

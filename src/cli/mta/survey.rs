@@ -11,7 +11,7 @@ use super::permissions::unreadable_by_daemon;
 use super::postfix::{Postfix, words};
 use super::{Mta, SHORTEST_OWN_PREFIX, read_uncommented};
 use crate::address::{Key, Protected};
-use crate::config::text_of_table;
+use crate::config::{ListSettings, Settings, text_of_table};
 use crate::engine::RecipientRules;
 use crate::entry::{Conditions, Network};
 
@@ -30,15 +30,64 @@ pub struct Survey {
     pub domains: BTreeSet<String>,
     pub networks: Vec<IpNet>,
     pub recipients: Option<RecipientRules>,
-    /// The text of the alias tables, in the order in which the mail server asks them.
-    pub aliases: Vec<PathBuf>,
-    /// The others, each with the reason.
-    pub unusable_aliases: Vec<String>,
+    pub aliases: Tables,
+    pub mailboxes: Tables,
     /// What the administrator may want to add by hand.
     pub left_out: BTreeSet<String>,
 }
 
+/// The mail server's tables for one key of `[recipients]`.
+#[derive(Default)]
+pub struct Tables {
+    /// Their text, in the order in which the mail server asks them.
+    pub usable: Vec<PathBuf>,
+    /// The others, each with the reason.
+    pub unusable: Vec<String>,
+}
+
+impl Tables {
+    fn add(
+        &mut self,
+        postfix: &Postfix,
+        parameter: &str,
+        config: Option<&Path>,
+        state_dir: Option<&Path>,
+    ) {
+        for table in words(postfix.get(parameter)).filter(|table| *table != STOCK_NIS_ALIASES) {
+            let path = text_of_table(table).map(PathBuf::from).filter(|it| it.is_absolute());
+            let obstacle = match &path {
+                Some(path) => unreadable_by_daemon(path, config, state_dir),
+                None => Some("it reads text tables only, not SQL, LDAP or patterns".into()),
+            };
+            match obstacle {
+                Some(why) => self.unusable.push(format!("{table} in {parameter}: {why}")),
+                None => self.usable.extend(path),
+            }
+        }
+    }
+
+    /// The usable ones, then those of the present ones that are not among them.
+    pub fn with(&self, present: &[&Path]) -> Vec<PathBuf> {
+        let others = present.iter().filter(|own| !self.usable.iter().any(|it| it == *own));
+        self.usable.iter().cloned().chain(others.map(PathBuf::from)).collect()
+    }
+}
+
 impl Survey {
+    /// Each with its key in `[recipients]`, and the files that the settings name there.
+    pub fn tables<'a>(
+        &'a self,
+        settings: Option<&'a Settings>,
+    ) -> [(&'static str, &'a Tables, Vec<&'a Path>); 2] {
+        let paths = |tables: Option<&'a Vec<ListSettings>>| {
+            tables.into_iter().flatten().filter_map(|table| table.source.path()).collect()
+        };
+        [
+            ("aliases", &self.aliases, paths(settings.map(|it| &it.aliases))),
+            ("mailboxes", &self.mailboxes, paths(settings.map(|it| &it.mailboxes))),
+        ]
+    }
+
     /// For a daemon with this settings file and state directory.
     pub fn of_postfix(postfix: &Postfix, config: Option<&Path>, state_dir: Option<&Path>) -> Self {
         let mut survey = Self::default();
@@ -65,19 +114,11 @@ impl Survey {
         let rules = survey.recipient_rules(postfix);
         let local = (!rules.local_domains.is_empty()).then_some("alias_maps");
         for parameter in ["virtual_alias_maps"].into_iter().chain(local) {
-            for table in words(postfix.get(parameter)).filter(|table| *table != STOCK_NIS_ALIASES) {
-                let path = text_of_table(table).map(PathBuf::from).filter(|it| it.is_absolute());
-                let obstacle = match &path {
-                    Some(path) => unreadable_by_daemon(path, config, state_dir),
-                    None => Some("it reads text tables only, not SQL, LDAP or patterns".into()),
-                };
-                match obstacle {
-                    Some(why) => {
-                        survey.unusable_aliases.push(format!("{table} in {parameter}: {why}"))
-                    }
-                    None => survey.aliases.extend(path),
-                }
-            }
+            survey.aliases.add(postfix, parameter, config, state_dir);
+        }
+        // Only such a delimiter occurs in the names of mailboxes. local(8) always splits at it.
+        if rules.delimiter.contains(|sign| sign != '+') {
+            survey.mailboxes.add(postfix, "virtual_mailbox_maps", config, state_dir);
         }
         Self { recipients: Some(rules), ..survey }
     }
@@ -96,12 +137,6 @@ impl Survey {
             // On Debian it is a file.
             origin: domains("myorigin").into_iter().next(),
         }
-    }
-
-    /// The mail server's tables, then those of the present ones that are not among them.
-    pub fn aliases_with(&self, present: &[&Path]) -> Vec<PathBuf> {
-        let others = present.iter().filter(|own| !self.aliases.iter().any(|it| it == *own));
-        self.aliases.iter().cloned().chain(others.map(PathBuf::from)).collect()
     }
 
     /// The present relays and the networks that they do not cover. Nothing if they cover all.

@@ -173,13 +173,17 @@ fn the_delimiter_the_aliases_and_the_relays_are_copied_and_compared() {
     site.write("virtual", "shop@a.example ann\n");
     site.write("aliases", "ann: bob\n");
     site.write("mailname", "a.example\n");
-    let main_cf = "recipient_delimiter = +-\nmynetworks = 127.0.0.0/8 [::1]/128 192.0.2.0/24\n\
+    site.write("vmailbox", "bob-jr@b.example jr/\n");
+    let main_cf = "virtual_mailbox_maps = hash:@/vmailbox, pgsql:@/boxes.cf\n\
+        recipient_delimiter = +-\nmynetworks = 127.0.0.0/8 [::1]/128 192.0.2.0/24\n\
         virtual_alias_maps = proxy:hash:@/virtual, mysql:@/sql.cf, lmdb:@/gone\n\
         alias_maps = hash:@/aliases\nmydestination = a.example localhost\nmyorigin = @/mailname"
         .replace("@/", site.path("").to_str().unwrap());
     let printed =
         init_postfix(&site, &main_cf, "n", &["--state=state", "--socket=unix:m.sock"]).ok();
     assert_says(&printed, &["sql.cf in virtual_alias_maps", "gone in virtual_alias_maps"]);
+    assert_says(&printed, &["boxes.cf in virtual_mailbox_maps", "copy in `mailboxes`"]);
+    assert_eq!(site.settings().mailboxes[0].source.path(), Some(&*site.path("vmailbox")));
     let relays: Vec<_> = site.settings().site.relays.iter().map(ToString::to_string).collect();
     assert_eq!(relays, ["127.0.0.0/8", "::1", "192.0.2.0/24"]);
     site.write("lists/block.txt", "x.example recipient=bob@a.example\n");
@@ -189,7 +193,7 @@ fn the_delimiter_the_aliases_and_the_relays_are_copied_and_compared() {
 
     let doctor = || daemon.run(&["doctor", "--mta=postfix", "--mta-config=mta/main.cf"]).stdout;
     let same = doctor();
-    assert_says(&same, &["cannot use mysql:"]);
+    assert_says(&same, &["cannot use mysql:", "cannot use pgsql:"]);
     assert!(
         !["delimiter", "lacks", "origin", "relays"].iter().any(|it| same.contains(it)),
         "{same}"

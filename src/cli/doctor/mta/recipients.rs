@@ -35,29 +35,33 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
         );
     }
 
-    let loaded: Vec<_> = settings.aliases.iter().filter_map(|it| it.source.path()).collect();
     let is_same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
-    let is_loaded = |table: &Path| loaded.iter().any(|own| is_same(own, table));
-    for table in survey.aliases.iter().filter(|table| !is_loaded(table)) {
-        report.add(
-            level,
-            format!(
-                "the daemon lacks Postfix's aliases in {}, so mail to them misses their mailboxes' entries",
-                table.display()
-            ),
-            set(format!("aliases = {:?}", survey.aliases_with(&loaded))),
-        );
+    let effects = [
+        "mail to them misses their mailboxes' entries",
+        "the entries of ann@ would hold for a mailbox ann-marie@ too",
+    ];
+    for ((key, tables, loaded), effect) in survey.tables(Some(settings)).into_iter().zip(effects) {
+        let is_loaded = |table: &Path| loaded.iter().any(|own| is_same(own, table));
+        for table in tables.usable.iter().filter(|table| !is_loaded(table)) {
+            report.add(
+                level,
+                format!("the daemon lacks Postfix's {key} in {}, so {effect}", table.display()),
+                set(format!("{key} = {:?}", tables.with(&loaded))),
+            );
+        }
+        // A table that Postfix does not name may be an export of one that the daemon cannot read.
+        let has_export = loaded.iter().any(|own| !tables.usable.iter().any(|it| is_same(own, it)));
+        for table in &tables.unusable {
+            report.add(
+                if has_export { Level::Note } else { level },
+                format!("the daemon cannot use {table}"),
+                format!(
+                    "keep a text copy that it can read, and name that in `{key}` under [recipients]"
+                ),
+            );
+        }
     }
-    // A table that Postfix does not name may be an export of one that the daemon cannot read.
-    let has_export = loaded.iter().any(|own| !survey.aliases.iter().any(|it| is_same(own, it)));
-    for table in &survey.unusable_aliases {
-        report.add(
-            if has_export { Level::Note } else { level },
-            format!("the daemon cannot use {table}"),
-            "keep a text copy that it can read, and name that in `aliases` under [recipients]",
-        );
-    }
-    if !loaded.is_empty() {
+    if !settings.aliases.is_empty() {
         let [own_domains, their_domains] =
             [ours, theirs].map(|it| BTreeSet::from_iter(&it.local_domains));
         if own_domains != their_domains {
