@@ -1,5 +1,6 @@
 //! A hosting provider: Postfix sends to Postfix, and Dovecot files the mail by the manual's script.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -119,8 +120,15 @@ fn mailbox_of(recipient: &str) -> &str {
 /// Waits until each recipient has the letter or its bounce is made. Also gives the attempts it took.
 fn fates(letter: &Letter, number: usize, sent: &Sent, sender: &Postfix) -> (Vec<Fate>, usize) {
     let id = queue_id(sent);
+    let flushed = Cell::new(0);
     let log = wait_for("the queue", || {
-        Some(sender.log()).filter(|it| it.contains(&format!("{id}: removed")))
+        let log = sender.log();
+        // A retry that finds the last attempt's lock on the file is put off for a minute.
+        let skipped = log.matches(&format!("{id}: skipped, still being delivered")).count();
+        if skipped > flushed.replace(skipped) {
+            sender.tool("postqueue", &["-f"], "").ok();
+        }
+        Some(log).filter(|it| it.contains(&format!("{id}: removed")))
     });
     let mut attempts = 0;
     let fate = |recipient: &String| {
