@@ -187,11 +187,13 @@ impl SplitMemory {
     }
 
     /// Notes how each recipient of a message fares. Only if that succeeds may it be deferred.
+    /// That is done once, not counting attempts that had no chance of a split.
     pub async fn remember(
         &self,
         sender: &Address<'_>,
         message_id: &[u8],
         recipients: &[(&Address<'_>, Treatment)],
+        had_chance: bool,
     ) -> Result<(), NotSplit> {
         let (message, until) = (xxh3_64(message_id), now() + KEPT_FOR.as_secs());
         let first = first_turn(recipients.iter().map(|(_, it)| *it)).ok_or(NotSplit::TooMany)?;
@@ -209,7 +211,8 @@ impl SplitMemory {
         {
             let table = &mut *lock(&self.notes.table);
             table.sweep();
-            if pairs.iter().any(|&pair| table.notes(pair).any(|note| note.message == message)) {
+            let is_noted = |&pair: &u64| table.notes(pair).any(|note| note.message == message);
+            if had_chance && pairs.iter().any(is_noted) {
                 return Err(NotSplit::TriedBefore);
             } else if !table.has_room(&pairs) {
                 return Err(NotSplit::Full);

@@ -36,6 +36,12 @@ pub enum Admission {
 }
 
 impl Turns {
+    /// Whether the connection has no 452 left, and some went to other transactions than the one
+    /// that has had this many.
+    pub fn are_used_up_by_others(&self, own: usize) -> bool {
+        self.postponed == MAX_POSTPONED && own < MAX_POSTPONED
+    }
+
     /// A recipient who `yields` is not taken first.
     #[inline]
     pub fn admit(&mut self, treatment: Treatment, yields: bool) -> Admission {

@@ -278,8 +278,13 @@ impl Milter<'_> {
             return;
         };
         let (told, info) = (&self.told, self.told.info());
-        let can_split = self.turns.is_some() && !told.is_local;
-        let splitting = if can_split { Splitting::Possible } else { Splitting::Impossible };
+        let splitting = match self.turns.filter(|_| !told.is_local) {
+            Some(turns) if turns.are_used_up_by_others(open.postponed_count()) => {
+                Splitting::OnAnotherConnection
+            }
+            Some(_) => Splitting::Possible,
+            None => Splitting::Impossible,
+        };
         match open.conclude(told.client(), splitting, info, self.shared).await {
             Some(Access::Refuse(reply)) => Response::Refuse(&reply).encode(output),
             Some(Access::Discard(_)) => Response::Discard.encode(output),

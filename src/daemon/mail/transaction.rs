@@ -53,6 +53,8 @@ enum Envelope {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Splitting {
     Possible,
+    /// It does, but earlier messages have used up the connection's 452s.
+    OnAnotherConnection,
     Impossible,
 }
 
@@ -78,6 +80,10 @@ impl Transaction {
 
     pub fn needs(&self) -> &Needs {
         self.generation.lists.needs()
+    }
+
+    pub fn postponed_count(&self) -> usize {
+        self.postponed.len()
     }
 
     pub fn add_sender(&mut self, address: Address) {
@@ -306,13 +312,14 @@ impl Transaction {
         splitting: Splitting,
         shared: &Shared,
     ) -> Result<(), String> {
-        let sender = self.sender().filter(|_| splitting == Splitting::Possible);
+        let sender = self.sender().filter(|_| splitting != Splitting::Impossible);
         let sender = sender.ok_or("the mail server cannot postpone single recipients")?;
         let asking = Asking { generation: &self.generation, mail, lookups: usize::MAX, shared };
         let of_postponed = asking.decide(&self.postponed, prover, Checks::ALL).await;
         let mut all = treatments(decision, &self.message.recipients);
         all.extend(treatments(&of_postponed, &self.postponed));
-        let remembered = shared.splits.remember(sender, &self.message.message_id, &all).await;
+        let (message_id, had_chance) = (&self.message.message_id, splitting == Splitting::Possible);
+        let remembered = shared.splits.remember(sender, message_id, &all, had_chance).await;
         remembered.map_err(|cause| cause.to_string())
     }
 

@@ -104,6 +104,20 @@ fn those_who_get_the_mail_go_first_and_nobody_is_held_back_twice() {
 }
 
 #[test]
+fn a_retry_on_a_connection_whose_452s_went_to_other_mail_is_deferred_again() {
+    let daemon = site().serve(&["milter"]);
+    assert!(daemon.milter().send(from_pest(&[ANN, BOB])).verdict.starts_with("451 "));
+    let mut reused = daemon.milter();
+    let recipients = [&[BOB][..], &["<cy@tags.test>"; 9]].concat();
+    let other = reused.send(Mail { recipients: &recipients, ..Mail::from("<a@bulk.test>") });
+    assert_eq!(other.refused.len(), 9);
+    let retry = reused.send_next(from_pest(&[ANN, BOB]));
+    assert!(retry.verdict.starts_with("451 ") && retry.refused.is_empty(), "{retry:?}");
+    let (results, attempts) = deliver(&[&daemon], from_pest(&[ANN, BOB]));
+    assert!(results[ANN].starts_with("550 ") && attempts == 2, "{results:?}");
+}
+
+#[test]
 fn the_retry_is_known_in_a_new_wrapper_and_from_another_client_and_then_forgotten() {
     let daemon = site().serve(&["milter"]);
     let mail = |sender, client| Mail { sender, client, ..from_pest(&[BOB, ANN]) };

@@ -198,6 +198,16 @@ impl Milter {
             }
             assert_eq!(self.event(letter, payload.as_bytes(), &mut handled), None);
         }
+        self.send_addresses(mail, handled)
+    }
+
+    /// One more message on the same SMTP connection.
+    pub fn send_next(&mut self, mail: Mail) -> Handled {
+        let envelope = self.send_addresses(mail, Handled::default());
+        self.send_content(mail, envelope)
+    }
+
+    fn send_addresses(&mut self, mail: Mail, mut handled: Handled) -> Handled {
         let mut macros = format!("M{}", self.client_macros(2, &mail));
         macros.extend(mail.login.map(|login| format!("{{auth_authen}}\0{login}\0")));
         self.write(b'D', macros.as_bytes());
