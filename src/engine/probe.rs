@@ -3,8 +3,6 @@
 use std::iter::zip;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-
 use super::candidate::Specificity;
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
 use crate::entry::{Field, Network, Reach, Target};
@@ -36,7 +34,7 @@ pub enum Sought<'a> {
     /// The mailbox with this hash, whether it is listed plainly or hashed.
     Hash(&'a Digest),
     /// The networks that hold the address and have this supernet.
-    Network(IpAddr, IpNet),
+    Network(IpAddr, Network),
     Anyone,
     RecipientPatterns,
 }
@@ -70,9 +68,9 @@ impl Sought<'_> {
             Self::Hash(_) => Specificity::EXACT,
             // A range may be far smaller than its supernet.
             Self::Network(_, block) if contents.forms.meets(Form::RANGE) => {
-                Specificity::of_network((*block).into()).max(Specificity::SMALLEST_NETWORK)
+                Specificity::of_network(*block).max(Specificity::SMALLEST_NETWORK)
             }
-            Self::Network(_, block) => Specificity::of_network(Network::from(*block)),
+            Self::Network(_, block) => Specificity::of_network(*block),
             Self::Anyone => Specificity::Anyone,
             Self::RecipientPatterns => Specificity::AllowPattern,
         }
@@ -180,7 +178,8 @@ pub fn for_each_probe<E>(
     let hashing = |key: RankedKey| under(&key, &key.key.digest(HashKind::Sha256));
     match (value, value.ip()) {
         (_, Some(address)) => {
-            let blocks = contents.prefixes.iter().rev().filter_map(|it| it.block_of(address));
+            let single = Network::from(address);
+            let blocks = contents.prefixes.iter().rev().filter_map(|it| it.block_of(single));
             blocks.into_iter().try_for_each(|block| {
                 let sought = Sought::Network(address, block);
                 visit(&Probe {

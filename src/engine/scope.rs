@@ -7,7 +7,7 @@ use super::list::List;
 use super::list_set::ListSet;
 use super::recipient::Route;
 use crate::address::Key;
-use crate::entry::Conditions;
+use crate::entry::{Conditions, Network};
 use crate::index::{Form, RecipientKind, ScopeKey, ScopeKind};
 use crate::mail::Client;
 
@@ -50,12 +50,20 @@ impl<'a> Scopes<'a> {
     fn add_those_of(&mut self, lists: &ListSet) {
         let names = self.route.names;
         let named_helo = lists.needs().helo.then(|| Key::domain(self.helo?).ok()).flatten();
+        let address = self.client.map(Network::from);
         for (&kind, holders) in &lists.by_scope {
-            let client = kind.client.and_then(|length| length.block_of(self.client?));
+            let client = kind.client.and_then(|length| length.block_of(address?));
             let helo = named_helo.as_ref().filter(|_| kind.helo);
             if client.is_some() != kind.client.is_some() || helo.is_some() != kind.helo {
                 continue;
             }
+            // Few clients are named at all, and each scope multiplies the probes for every key.
+            let is_named =
+                |key: &ScopeKey| holders.lists.iter().any(|list| list.table.may_hold_scope(key));
+            if client.is_some_and(|block| !is_named(&ScopeKey::of_client(block))) {
+                continue;
+            }
+            let client = client.and_then(|block| block.as_cidr());
             let mut add = |key: Option<&'a Key>, recipient| {
                 let conditions = Conditions {
                     recipient: key.map(Key::borrowed),
@@ -64,9 +72,7 @@ impl<'a> Scopes<'a> {
                     verified: None,
                 };
                 let key = ScopeKey::of(&conditions);
-                // Few clients are named at all, and each scope multiplies the probes for every key.
-                let is_named = || holders.lists.iter().any(|list| list.table.may_hold_scope(&key));
-                if client.is_none() && helo.is_none() || is_named() {
+                if client.is_none() && helo.is_none() || is_named(&key) {
                     let forms = holders.forms;
                     self.with_conditions.push(Scope { conditions, key, kind, forms, recipient });
                 }

@@ -7,10 +7,14 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 /// One address, a CIDR block or a range. IPv4-mapped forms are held as IPv4.
+///
+/// The ends are kept as numbers, since an `IpAddr` is unaligned and slow to copy and compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(8))]
 pub struct Network {
-    first: IpAddr,
-    last: IpAddr,
+    first: u128,
+    last: u128,
+    is_ipv4: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,14 +27,6 @@ pub enum NetworkError {
     Backwards,
 }
 
-#[inline]
-fn bits(ip: IpAddr) -> u128 {
-    match ip {
-        IpAddr::V4(ip) => ip.to_bits().into(),
-        IpAddr::V6(ip) => ip.to_bits(),
-    }
-}
-
 impl Network {
     #[inline]
     pub fn range(first: IpAddr, last: IpAddr) -> Result<Self, NetworkError> {
@@ -39,54 +35,115 @@ impl Network {
             _ => (first, last),
         };
         let is_sound = first.is_ipv4() == last.is_ipv4() && first <= last;
-        is_sound.then_some(Self { first, last }).ok_or(NetworkError::Backwards)
+        let network = Self { first: bits(first), last: bits(last), is_ipv4: first.is_ipv4() };
+        is_sound.then_some(network).ok_or(NetworkError::Backwards)
     }
 
+    #[inline]
+    pub fn is_ipv4(&self) -> bool {
+        self.is_ipv4
+    }
+
+    /// The first and the last address, as numbers.
+    #[inline]
+    pub fn ends(&self) -> (u128, u128) {
+        (self.first, self.last)
+    }
+
+    #[inline]
     pub fn first(&self) -> IpAddr {
-        self.first
+        self.address(self.first)
     }
 
+    #[inline]
     pub fn last(&self) -> IpAddr {
-        self.last
+        self.address(self.last)
     }
 
-    /// The number of its addresses, less one.
+    #[inline]
+    fn address(&self, bits: u128) -> IpAddr {
+        match self.is_ipv4 {
+            true => Ipv4Addr::from_bits(bits as u32).into(),
+            false => Ipv6Addr::from_bits(bits).into(),
+        }
+    }
+
+    /// One less than the number of addresses.
     #[inline]
     pub fn span(&self) -> u128 {
-        bits(self.last) - bits(self.first)
+        self.last - self.first
     }
 
     #[inline]
     pub fn contains(&self, ip: IpAddr) -> bool {
-        (self.first..=self.last).contains(&ip.to_canonical())
+        self.overlaps(&ip.into())
     }
 
+    #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.first <= other.last && other.first <= self.last
+        let ((first, last), (other_first, other_last)) = (self.ends(), other.ends());
+        self.is_ipv4 == other.is_ipv4 && first <= other_last && other_first <= last
+    }
+
+    #[inline]
+    fn address_bits(&self) -> u8 {
+        (if self.is_ipv4 { Ipv4Addr::BITS } else { Ipv6Addr::BITS }) as u8
+    }
+
+    /// How many leading bits its addresses have in common.
+    #[inline]
+    pub fn prefix_len(&self) -> u8 {
+        self.address_bits() - (u128::BITS - (self.first ^ self.last).leading_zeros()) as u8
+    }
+
+    /// The CIDR block of this prefix length that holds its first address.
+    #[inline]
+    pub fn block(&self, prefix_len: u8) -> Self {
+        let host_bits = self.address_bits().saturating_sub(prefix_len);
+        let hosts = u128::MAX.unbounded_shr(u128::BITS - u32::from(host_bits));
+        Self { first: self.first & !hosts, last: self.first | hosts, ..*self }
     }
 
     /// The smallest CIDR block that holds it. Ranges that do not overlap never share theirs.
     #[inline]
-    pub fn supernet(&self) -> IpNet {
-        let host_bits = u128::BITS - (bits(self.first) ^ bits(self.last)).leading_zeros();
-        let all_bits = if self.first.is_ipv4() { Ipv4Addr::BITS } else { Ipv6Addr::BITS };
-        IpNet::new_assert(self.first, (all_bits - host_bits) as u8).trunc()
+    pub fn supernet(&self) -> Self {
+        self.block(self.prefix_len())
+    }
+
+    #[inline]
+    pub fn is_cidr(&self) -> bool {
+        *self == self.supernet()
     }
 
     /// Nothing for a range that is no CIDR block.
     #[inline]
     pub fn as_cidr(&self) -> Option<IpNet> {
-        let differing = bits(self.first) ^ bits(self.last);
-        let is_block = differing & differing.wrapping_add(1) == 0 && self.span() == differing;
-        is_block.then(|| self.supernet())
+        self.is_cidr().then(|| IpNet::new_assert(self.first(), self.prefix_len()))
+    }
+}
+
+#[inline]
+fn bits(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits().into(),
+        IpAddr::V6(ip) => ip.to_bits(),
+    }
+}
+
+impl From<Ipv4Addr> for Network {
+    #[inline]
+    fn from(ip: Ipv4Addr) -> Self {
+        Self { first: ip.to_bits().into(), last: ip.to_bits().into(), is_ipv4: true }
     }
 }
 
 impl From<IpAddr> for Network {
     #[inline]
     fn from(ip: IpAddr) -> Self {
-        let ip = ip.to_canonical();
-        Self { first: ip, last: ip }
+        match ip.to_canonical() {
+            IpAddr::V4(ip) => ip.into(),
+            IpAddr::V6(ip) => Self { first: ip.to_bits(), last: ip.to_bits(), is_ipv4: false },
+        }
     }
 }
 
@@ -123,9 +180,9 @@ impl FromStr for Network {
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.as_cidr() {
-            _ if self.first == self.last => self.first.fmt(f),
+            _ if self.span() == 0 => self.first().fmt(f),
             Some(block) => block.fmt(f),
-            None => write!(f, "{}-{}", self.first, self.last),
+            None => write!(f, "{}-{}", self.first(), self.last()),
         }
     }
 }
@@ -148,7 +205,8 @@ mod tests {
             ("0.0.0.0/0", "0.0.0.0/0", "0.0.0.0/0"),
         ] {
             let network: Network = text.parse().unwrap();
-            assert_eq!([network.to_string(), network.supernet().to_string()], [printed, supernet]);
+            let block = network.supernet().as_cidr().unwrap();
+            assert_eq!([network.to_string(), block.to_string()], [printed, supernet]);
         }
         for text in ["192.0.2.9-192.0.2.8", "192.0.2.1-2001:db8::1", "192.0.2.0/33", "192.0.2"] {
             assert!(text.parse::<Network>().is_err(), "{text}");

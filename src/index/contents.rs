@@ -1,15 +1,13 @@
 //! The kinds of entry that a table holds, so that needless probes and mail events are skipped.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::ops::Index;
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, Target, Verified};
+use crate::entry::{Conditions, Effect, Entry, Field, Network, Target, Verified};
 
 /// A set of forms of target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,7 +52,7 @@ impl Form {
             Target::Hash(..) => Self::SHA256_HASH,
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::RECIPIENT_PATTERN,
             Target::Pattern(_) => Self::PATTERN,
-            Target::Network(network) if network.as_cidr().is_some() => Self::NETWORK,
+            Target::Network(network) if network.is_cidr() => Self::NETWORK,
             Target::Network(_) => Self::NETWORK.with(Self::RANGE),
             Target::Anyone => Self::ANYONE,
         }
@@ -85,20 +83,15 @@ pub enum PrefixLength {
 
 impl PrefixLength {
     #[inline]
-    pub fn of(block: IpNet) -> Self {
-        match block {
-            IpNet::V4(block) => Self::V4(block.prefix_len()),
-            IpNet::V6(block) => Self::V6(block.prefix_len()),
-        }
+    pub fn of(network: Network) -> Self {
+        (if network.is_ipv4() { Self::V4 } else { Self::V6 })(network.prefix_len())
     }
 
     /// The block of this length that holds the address, unless that is of the other family.
     #[inline]
-    pub fn block_of(self, ip: IpAddr) -> Option<IpNet> {
-        match (ip.to_canonical(), self) {
-            (ip @ IpAddr::V4(_), Self::V4(length)) | (ip @ IpAddr::V6(_), Self::V6(length)) => {
-                Some(IpNet::new(ip, length).ok()?.trunc())
-            }
+    pub fn block_of(self, address: Network) -> Option<Network> {
+        match (address.is_ipv4(), self) {
+            (true, Self::V4(length)) | (false, Self::V6(length)) => Some(address.block(length)),
             _ => None,
         }
     }
@@ -122,7 +115,7 @@ impl ScopeKind {
                 KeyKind::Domain => RecipientKind::Domain,
                 _ => RecipientKind::Mailbox,
             }),
-            client: conditions.client.map(PrefixLength::of),
+            client: conditions.client.map(|block| PrefixLength::of(block.into())),
             helo: conditions.helo.is_some(),
         }
     }
@@ -163,7 +156,7 @@ impl EntryKind {
             field: entry.field,
             form: Form::of_entry(entry),
             prefix: match &entry.target {
-                Target::Network(network) => Some(PrefixLength::of(network.supernet())),
+                Target::Network(network) => Some(PrefixLength::of(*network)),
                 _ => None,
             },
             scope: ScopeKind::of(&entry.conditions),

@@ -133,11 +133,11 @@ pub fn is_sha1_copy(encoded: &[u8]) -> bool {
 /// The first address, then the last if that is another.
 #[inline]
 fn encode_network<'a>(network: &Network, ends: &'a mut SmallVec<[u8; 32]>) -> &'a [u8] {
-    let last = (network.last() != network.first()).then_some(network.last());
-    for end in [network.first()].into_iter().chain(last) {
-        match end {
-            IpAddr::V4(ip) => ends.extend_from_slice(&ip.octets()),
-            IpAddr::V6(ip) => ends.extend_from_slice(&ip.octets()),
+    let (first, last) = network.ends();
+    for end in [first].into_iter().chain((last != first).then_some(last)) {
+        match network.is_ipv4() {
+            true => ends.extend_from_slice(&(end as u32).to_be_bytes()),
+            false => ends.extend_from_slice(&end.to_be_bytes()),
         }
     }
     ends

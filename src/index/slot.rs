@@ -1,12 +1,9 @@
 //! Where a record is filed.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::address::{Fingerprint, HashKind, Key, KeyKind};
-use crate::entry::{Conditions, Entry, Field, Target};
+use crate::entry::{Conditions, Entry, Field, Network, Target};
 
 /// Times a field's number, it moves that field's keys to slots of their own.
 const FIELD_SALT: u64 = 0xbf58_476d_1ce4_e5b9;
@@ -22,9 +19,15 @@ impl ScopeKey {
     pub fn of(conditions: &Conditions) -> Self {
         Self([
             conditions.recipient.as_ref().map(Key::fingerprint),
-            conditions.client.map(network_fingerprint),
+            conditions.client.map(|block| network_fingerprint(block.into())),
             conditions.helo.as_ref().map(Key::fingerprint),
         ])
+    }
+
+    /// That of `client=` alone.
+    #[inline]
+    pub fn of_client(block: Network) -> Self {
+        Self([None, Some(network_fingerprint(block)), None])
     }
 
     fn is_empty(&self) -> bool {
@@ -33,12 +36,11 @@ impl ScopeKey {
 }
 
 #[inline]
-pub fn network_fingerprint(network: IpNet) -> Fingerprint {
-    let mut bytes = [network.prefix_len(); 17];
-    bytes[1..].copy_from_slice(&match network.network() {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-        IpAddr::V6(ip) => ip.octets(),
-    });
+pub fn network_fingerprint(block: Network) -> Fingerprint {
+    const IPV4_MAPPED: u128 = 0xffff << 32;
+    let start = block.ends().0 | if block.is_ipv4() { IPV4_MAPPED } else { 0 };
+    let mut bytes = [block.prefix_len(); 17];
+    bytes[1..].copy_from_slice(&start.to_be_bytes());
     Fingerprint(xxh3_64(&bytes))
 }
 

@@ -24,7 +24,7 @@ pub fn read_bare(out: &mut Out) -> bool {
     }
     let target = match line.as_bytes() {
         [b'0'..=b'9', .., b'0'..=b'9'] if let Ok(address) = line.parse::<Ipv4Addr>() => {
-            Target::Network(Network::from(std::net::IpAddr::V4(address)))
+            Target::Network(address.into())
         }
         [b'@', b'.', ..] => return false,
         _ if network::is_lookalike(line) => return false,
