@@ -34,6 +34,8 @@ pub fn find_misplaced(own: &Loaded, is_field_set: bool, report: &Report) {
             Field::Header => (NO_HEADER_NAMED, !source.replace("?:", "").contains(':')),
             _ => continue,
         };
+        // A catch-all fits any field.
+        let is_vague = is_vague && source.contains(char::is_alphanumeric);
         let (all, vague) = files.entry((record.source, cause)).or_default();
         *all += 1;
         vague.extend(is_vague.then_some(record));

@@ -63,14 +63,10 @@ fn is_access_table(head: &str) -> bool {
     let (mut lead, mut votes) = (0, 0);
     logical::for_each(head, 1, Some(Values::Remarks), |_, line, _| {
         if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
-            let is_key =
-                Field::split_prefix(line).is_none() && !split_word(line).0.ends_with([',', ';']);
-            lead += match logical::after_target(line).filter(|_| is_key) {
-                Some(rest) if is_table_action(rest) => 1,
-                // A reply or a remark, and a block either way.
-                Some(rest) if split_word(rest).0 == "reject" => 0,
-                _ => -1,
-            };
+            let is_rule = Field::split_prefix(line).is_none()
+                && !split_word(line).0.ends_with([',', ';'])
+                && logical::after_target(line).is_some_and(is_table_action);
+            lead += if is_rule { 1 } else { -1 };
             votes += 1;
         }
     });

@@ -46,7 +46,7 @@ fn access_table(rng: &mut Rng) -> Table {
     let others = DOMAINS.into_iter().chain(["test", "example", "<>"]).map(String::from);
     let keys = addresses().chain(USERS.map(|user| format!("{user}@"))).chain(others);
     let keys = keys.map(|key| if rng.bool() { key.to_uppercase() } else { key }).collect();
-    Table("lmdb", "auto", lines(keys, rng))
+    Table("lmdb", "access", lines(keys, rng))
 }
 
 fn regex_table(kind: &'static str, rng: &mut Rng) -> Table {

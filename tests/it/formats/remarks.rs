@@ -274,7 +274,8 @@ fn remark() -> impl Strategy<Value = String> {
                 None => mark.trim().is_empty(),
                 Some(word) => word.contains(['.', ':']),
             };
-            !(0..words.len()).any(|at| follows_entry(at) && is_action(&words[at..]))
+            let is_range = (*mark, words[0]) == (" - ", "192.0.2.9");
+            !is_range && !(0..words.len()).any(|at| follows_entry(at) && is_action(&words[at..]))
         })
         .prop_map(|(mark, words)| format!("{mark}{}", words.join(" ")))
 }

@@ -63,8 +63,14 @@ impl Postfix {
              mydestination=\nalias_maps=\ninet_interfaces=127.0.0.1\ninet_protocols=all\n\
              mynetworks=127.0.0.1\nrelay_domains=rcpt.test\ndefault_transport=discard\n\
              relay_transport=discard\nsmtpd_peername_lookup=no\nin_flow_delay=0\n\
-             smtpd_error_sleep_time=0\nsmtpd_authorized_xclient_hosts=127.0.0.1\n{lines}\n"
+             smtpd_error_sleep_time=0\nsmtpd_authorized_xclient_hosts=127.0.0.1\n"
         );
+        // Each process warns of a setting that stands twice. So does postlogd, which then waits for
+        // ever if the other warnings have filled its own socket.
+        let name = |line: &str| line.split('=').next().map(|name| name.trim().to_owned());
+        let is_kept = |line: &&str| lines.lines().all(|other| name(other) != name(line));
+        let settings = settings.split_inclusive('\n').filter(is_kept).chain([lines, "\n"]);
+        let settings: String = settings.collect();
         folder.write_long_ago("etc/main.cf", settings);
         folder.write("etc/master.cf", format!("{listeners}{SERVICES}{services}"));
         folder.write("log", "");
