@@ -29,6 +29,7 @@ pub enum Concern {
     OtherField,
     ActionInText,
     NetworkOrder,
+    RealAddress,
 }
 
 impl Concern {
@@ -74,6 +75,10 @@ impl Concern {
             Self::ActionInText => {
                 "the whole line is read as the text, though a part looks like an action or a \
                  condition; put the text in double quotes"
+            }
+            Self::RealAddress => {
+                "this blocks the domain, though dnsmasq gives it a real address; \
+                 remove the line if it is one of your own hosts"
             }
             Self::NetworkOrder => {
                 "this narrower network wins, though a Postfix cidr table would never reach it; \

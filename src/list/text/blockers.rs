@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 
 use crate::address::Key;
 use crate::entry::{Effect, Pattern, Reach, Target};
+use crate::list::notice::Concern;
 use crate::list::tail::{Tail, starts_tail};
 use crate::list::words::{split_word, without_comment, words};
 use crate::list::{Cause, Out, network, sender};
@@ -37,11 +38,14 @@ fn is_local(name: &str) -> bool {
         || name.starts_with("ip6-") && !name.contains('.')
 }
 
+fn is_nowhere(address: &str) -> bool {
+    matches!(address, "0.0.0.0" | "::" | "::1")
+        || address.starts_with("127.") && address.parse::<Ipv4Addr>().is_ok()
+}
+
 fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> {
-    let is_nowhere = matches!(address, "0.0.0.0" | "::" | "::1")
-        || address.starts_with("127.") && address.parse::<Ipv4Addr>().is_ok();
     let first = split_word(rest).0;
-    if !is_nowhere {
+    if !is_nowhere(address) {
         let is_own = is_local(first) && (address.contains(':') || address == "255.255.255.255");
         return is_own.then(|| out.skip(LOCAL_NAME)).map(Ok);
     }
@@ -69,8 +73,13 @@ fn dnsmasq(word: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let settings = ["address=/", "server=/", "local=/"];
     let (names, answer) = settings.iter().find_map(|it| word.strip_prefix(it))?.rsplit_once('/')?;
     let effect = match answer {
-        _ if word.starts_with("address") => Effect::Listed,
         "" => Effect::Listed,
+        _ if word.starts_with("address") => {
+            if answer != "#" && !is_nowhere(answer) {
+                out.notice(Concern::RealAddress);
+            }
+            Effect::Listed
+        }
         "#" => Effect::Stop,
         _ => return Some(Err(Cause::Forwarding)),
     };

@@ -201,6 +201,7 @@ fn lists_of_domains_load_as_they_are_published() {
     ] {
         read("list", list).assert_clean(&["a.test", "b.test"]);
     }
+    assert_eq!(read("list", "address=/a.test/192.0.2.1").notices, [(1, Concern::RealAddress)]);
     read("list", "@a.test OR\n@b.test OR @c.test").assert_clean(&["@a.test", "@b.test", "@c.test"]);
     read("list", "||a.test^\n@@||ok.a.test^\n").assert_clean(&["a.test", "ok.a.test DUNNO"]);
     read("list", "server=/a.test/192.0.2.1").assert(&[], &[(1, "another server")]);
