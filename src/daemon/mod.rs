@@ -13,6 +13,7 @@ pub mod metrics;
 pub mod net;
 mod reload;
 pub mod report;
+mod request;
 mod run;
 mod systemd;
 

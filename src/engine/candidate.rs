@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::list::List;
+use super::route::RecipientRank;
 use super::trace::{Reason, Role};
 use crate::address::Address;
 use crate::entry::{Conditions, Network, Verified};
@@ -25,16 +26,6 @@ pub struct Rank {
 pub struct Tier {
     pub is_final: bool,
     pub recipient: RecipientRank,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RecipientRank {
-    Any,
-    Domain,
-    /// Among the names on its route: a tag outranks its user, and an alias its mailbox.
-    Mailbox {
-        position: Reverse<usize>,
-    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 
-use super::candidate::{Matches, RecipientRank};
+use super::candidate::Matches;
 use super::disposition::{MessageDecision, RecipientGroup};
 use super::evidence::{Evidence, Truth};
 use super::list::List;
 use super::list_set::ListSet;
 use super::probe::for_each_key;
-use super::recipient::{Recipient, Route};
+use super::recipient::Recipient;
 use super::resolve::{Resolution, resolve};
+use super::route::{RecipientRank, Route};
 use super::scope::Scopes;
 use super::search::Search;
 use super::trace::{Reason, Role, Step};

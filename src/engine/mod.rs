@@ -16,6 +16,7 @@ mod needs;
 mod probe;
 mod recipient;
 mod resolve;
+mod route;
 mod rules;
 mod scope;
 mod search;

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::candidate::RecipientRank;
 use super::counters::COUNTERS;
 use super::list::List;
 use super::list_set::ListSet;
+use super::route::{Name, RecipientRank, Route};
 use super::trace::Step;
 use crate::action::Action;
 use crate::address::{Address, Key, KeyKind};
@@ -26,24 +26,6 @@ const MAX_NAMES: usize = 50_000;
 const MAX_QUICK_NAMES: usize = 64;
 /// A longer extension is not passed on, so that no chain of aliases makes it grow for ever.
 const MAX_EXTENSION_BYTES: usize = 256;
-
-/// A mailbox or domain under which entries hold for a recipient.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Name {
-    pub key: Key<'static>,
-    pub rank: RecipientRank,
-    /// No alias lies between the recipient and this name.
-    pub is_as_written: bool,
-}
-
-/// The way from a recipient to one mailbox. The default is for no recipient in particular.
-#[derive(Clone, Copy, Default)]
-pub struct Route<'a> {
-    /// In the order met.
-    pub names: &'a [Name],
-    /// Why the rest of the way is not known.
-    pub failed_read: Option<&'a str>,
-}
 
 #[derive(Default)]
 pub struct Recipient {
@@ -169,13 +151,6 @@ impl Recipient {
             }
         }
         Ok(mildest.expect("there is at least one").1)
-    }
-}
-
-impl Route<'_> {
-    /// The last on the way.
-    pub fn mailbox(&self) -> Option<&Key<'static>> {
-        self.names.iter().map(|name| &name.key).rfind(|key| key.kind() == KeyKind::Mailbox)
     }
 }
 

@@ -6,10 +6,11 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::candidate::{Candidate, FailedRead, Matches, Rank, RecipientRank, Specificity};
+use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity};
 use super::evidence::{Evidence, Gap, Truth};
 use super::list::List;
 use super::list_set::ListSet;
+use super::route::RecipientRank;
 use super::rules::{FORWARDING_HEADERS, OnError, SiteRules};
 use super::trace::{Reason, Role};
 use crate::action::Action;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::recipient::{Name, Route};
+use super::route::{Name, Route};
 use crate::action::{Action, Reply};
 use crate::address::{Key, KeyKind, Protected};
 use crate::entry::Network;

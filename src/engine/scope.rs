@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::candidate::{RecipientRank, Tier};
+use super::candidate::Tier;
 use super::list::List;
 use super::list_set::ListSet;
-use super::recipient::Route;
+use super::route::{RecipientRank, Route};
 use crate::address::Key;
 use crate::entry::{Conditions, Network};
 use crate::index::{Form, RecipientKind, ScopeKey, ScopeKind};

@@ -11,22 +11,17 @@ use std::sync::mpsc;
 use super::block::put_row;
 use super::feeder::{Feeder, Hopper};
 use super::layout::{FORMAT_VERSION, Kind, LayoutWriter, MAX_PART_BITS};
-use super::part::PartBuilder;
+use super::part::{DuplicateObserver, PartBuilder};
 use super::{Draft, Index, IndexError, Record, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
 use crate::parallel::{self, lock};
 use crate::spill::Spill;
 
-/// A recipient's patterns share a slot, and so do overlapping ranges. All of them are read together.
-pub const MAX_RECORDS_PER_SLOT: usize = 1000;
 /// More would gain nothing: a temporary file in the page cache is as quick.
 const SPILL_MEMORY_BYTES: usize = 64 << 20;
 const SORT_MEMORY_BYTES: u64 = 400 << 20;
 /// Larger lists gain little from a shared filter, and would make rebuilding it slow.
 const MAX_RECORDS_BEHIND_FRONT: u64 = 250_000;
-
-/// Is shown a record that stays and a repeat of it that is dropped.
-pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
 
 #[derive(Clone, Copy, Default)]
 pub struct BuildOptions<'a> {

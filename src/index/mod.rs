@@ -19,13 +19,14 @@ mod table;
 use std::io;
 
 pub use alias::{Alias, AliasKind};
-pub use builder::{BuildOptions, Builder, DuplicateObserver, MAX_RECORDS_PER_SLOT};
+pub use builder::{BuildOptions, Builder};
 pub use contents::{
     Contents, EntryKind, FieldContents, Form, PrefixLength, RecipientKind, ScopeKind,
 };
 pub use draft::Draft;
 pub use feeder::Feeder;
 pub use layout::{FORMAT_VERSION, is_index};
+pub use part::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 pub use reader::Index;
 pub use record::Record;
 pub use slot::{Lookup, ScopeKey, network_fingerprint};

@@ -4,10 +4,15 @@ use std::collections::hash_map::{Entry as Seen, HashMap};
 
 use super::IndexError;
 use super::block::{Position, Seal, put_row};
-use super::builder::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 use super::record::{Input, Record, is_sha1_copy, put_bytes};
 use crate::entry::Effect;
 use crate::memory::prefetch;
+
+/// A recipient's patterns share a slot, and so do overlapping ranges. All of them are read together.
+pub const MAX_RECORDS_PER_SLOT: usize = 1000;
+
+/// Is shown a record that stays and a repeat of it that is dropped.
+pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
 
 const SLOT_BYTES: usize = 8;
 /// A part this large holds the same lines many times over, so they are dropped as it is read.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Shared;
 use super::net::{Connection, Progress, Session, converse};
-use super::report::{LoggedHit, RequestInfo};
+use super::request::{LoggedHit, RequestInfo};
 use crate::address::{HashKind, canonical_domain};
 use crate::config::Protocol;
 use crate::mail::{Fact, Mail, Value};

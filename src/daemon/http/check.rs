@@ -16,7 +16,7 @@ use crate::action::Action;
 use crate::address::Address;
 use crate::config::Protocol;
 use crate::daemon::Shared;
-use crate::daemon::report::RequestInfo;
+use crate::daemon::request::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{self, Fact, Mail, Value};
 use crate::verdict::{Decision, Verdict};

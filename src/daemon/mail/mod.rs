@@ -7,7 +7,7 @@ mod transaction;
 
 use super::Shared;
 use super::metrics::SplitStep;
-use super::report::RequestInfo;
+use super::request::RequestInfo;
 use crate::action::Action;
 use crate::address::Address;
 use crate::engine::Treatment;

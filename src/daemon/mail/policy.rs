@@ -12,7 +12,7 @@ use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::SplitStep;
 use crate::daemon::net::{Connection, Progress, Session, converse};
-use crate::daemon::report::RequestInfo;
+use crate::daemon::request::RequestInfo;
 use crate::engine::Treatment;
 use crate::entry::Stage;
 use crate::mail::{Check, Client, Fact, Mail, Overrun, Value};

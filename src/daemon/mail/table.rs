@@ -6,7 +6,7 @@ use crate::address::Address;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
-use crate::daemon::report::RequestInfo;
+use crate::daemon::request::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{Fact, Mail};
 use crate::protocol::access::{Access, Lookup};

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use crate::action::Action;
 use crate::config::Protocol;
-use crate::daemon::report::LoggedHit;
+use crate::daemon::request::LoggedHit;
 use crate::entry::Field;
 use crate::parallel::lock;
 use crate::verdict::{Citation, Origin, Reference};

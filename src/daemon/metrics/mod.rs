@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::report::LoggedHit;
+use super::request::LoggedHit;
 use crate::config::Protocol;
 use crate::verdict::Verdict;
 use answers::Answers;
