@@ -14,26 +14,56 @@ const NOT_IN_PLAIN_WORD: ByteSet =
     ByteSet::other_than(&[b'-'..=b'.', b'0'..=b'9', b'@'..=b'Z', b'_'..=b'_', b'a'..=b'z']);
 const TEXT_FIELDS: FieldSet = FieldSet::of(Field::Name).with(Field::Subject);
 
-/// Reads the line and returns true, if it is just an address, a domain or an IPv4 address, as
-/// nearly all lines of big lists are.
+/// Reads the line and returns true, if it is an address, a domain or an IPv4 address with nothing
+/// odd about it, as nearly all lines of big lists are. [`read`] would give the same, more slowly.
 #[inline]
-pub fn read_bare(out: &mut Out) -> bool {
+pub fn read_usual(out: &mut Out) -> bool {
     let line = out.text;
-    if out.fields.overlaps(TEXT_FIELDS) || NOT_IN_PLAIN_WORD.occurs_in(line) {
+    if out.fields.overlaps(TEXT_FIELDS) {
         return false;
+    }
+    if NOT_IN_PLAIN_WORD.occurs_in(line) {
+        return read_usual_with_tail(out).is_some();
     }
     let target = match line.as_bytes() {
         [b'0'..=b'9', .., b'0'..=b'9'] if let Ok(address) = line.parse::<Ipv4Addr>() => {
-            Target::Network(address.into())
+            Some(Target::Network(address.into()))
         }
-        [b'@', b'.', ..] => return false,
-        _ if network::is_lookalike(line) => return false,
-        _ => match Target::parse(line) {
-            Ok(target) if sender::doubt(&target).is_none() => target,
-            _ => return false,
-        },
+        _ => usual_target(line),
     };
-    out.listed(target).is_ok()
+    target.is_some_and(|target| out.listed(target).is_ok())
+}
+
+#[inline]
+fn usual_target(word: &str) -> Option<Target<'_>> {
+    if word.starts_with("@.") || network::is_lookalike(word) {
+        return None;
+    }
+    Target::parse(word).ok().filter(|target| sender::doubt(target).is_none())
+}
+
+/// `example.com REJECT text`, or Exim's `example.com: text`.
+fn read_usual_with_tail(out: &mut Out) -> Option<()> {
+    let (word, rest) = out.text.split_at(NOT_IN_PLAIN_WORD.positions(out.text.as_bytes()).next()?);
+    let [first, .., last] = word.as_bytes() else { return None };
+    if !first.is_ascii_alphanumeric() || !last.is_ascii_alphabetic() || !word.contains('.') {
+        return None;
+    }
+    let tail = match rest.as_bytes() {
+        [b' ' | b'\t', ..] => {
+            let tail = Tail::parse(rest.trim_ascii_start(), out.values);
+            tail.ok().filter(|tail| tail.remark.is_empty())?
+        }
+        [b':', b' ' | b'\t', ..] if !rest.contains(['.', '@']) => {
+            let tail = Tail::parse(rest[1..].trim_ascii_start(), Values::Ignored);
+            tail.ok().filter(|tail| !starts_with_sender(tail.remark))?
+        }
+        _ => return None,
+    };
+    if let Err(cause) = tail.emit(usual_target(word)?, out) {
+        out.problem(&cause);
+    }
+    Some(())
 }
 
 pub fn read(out: &mut Out) -> Result<(), Cause> {

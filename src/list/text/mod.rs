@@ -174,7 +174,7 @@ pub fn read_alone(out: &mut Out) {
 
 #[inline]
 fn read(table: &mut Table, out: &mut Out) {
-    if !line::read_bare(out) {
+    if !line::read_usual(out) {
         read_any(table, out);
     }
 }
