@@ -45,14 +45,15 @@ fn usual_target(word: &str) -> Option<Target<'_>> {
 /// `example.com REJECT text`, or Exim's `example.com: text`.
 fn read_usual_with_tail(out: &mut Out) -> Option<()> {
     let (word, rest) = out.text.split_at(NOT_IN_PLAIN_WORD.positions(out.text.as_bytes()).next()?);
-    let [first, .., last] = word.as_bytes() else { return None };
-    if !first.is_ascii_alphanumeric() || !last.is_ascii_alphabetic() || !word.contains('.') {
+    let [first, .., b'a'..=b'z', b'a'..=b'z'] = word.as_bytes() else { return None };
+    if !first.is_ascii_alphanumeric() || !word.contains('.') {
         return None;
     }
     let tail = match rest.as_bytes() {
         [b' ' | b'\t', ..] => {
             let tail = Tail::parse(rest.trim_ascii_start(), out.values);
-            tail.ok().filter(|tail| tail.remark.is_empty())?
+            // A number is a weight or a count.
+            tail.ok().filter(|tail| tail.remark.bytes().all(|byte| byte.is_ascii_digit()))?
         }
         [b':', b' ' | b'\t', ..] if !rest.contains(['.', '@']) => {
             let tail = Tail::parse(rest[1..].trim_ascii_start(), Values::Ignored);
