@@ -49,6 +49,11 @@ impl ListSet {
         Ok(self.conclude(found, mail, route))
     }
 
+    /// [`Self::decide`], on a thread that may wait.
+    pub fn decide_waiting(&self, mail: &Mail, recipient: Option<&Address>) -> Decision {
+        self.decide(mail, recipient, Wait::Allowed).expect("it may wait")
+    }
+
     /// The route that decides: an alias with several mailboxes gets the mildest of their verdicts.
     #[inline]
     fn route_for<'r>(
@@ -308,8 +313,7 @@ impl ListSet {
                 (first..).zip(batch.iter().zip(starts.array_windows()))
             {
                 if !is_sender(fact) || plain_route.is_none() {
-                    let decision = self.decide(&mail.with_only(fact), recipient, Wait::Allowed);
-                    each(position, decision.expect("it may wait"));
+                    each(position, self.decide_waiting(&mail.with_only(fact), recipient));
                     continue;
                 }
                 let mut found = Vec::new();

@@ -153,9 +153,7 @@ fn explain_mail(
     live: ListRules,
     (mut prover, verifier): (Prover, &Verifier),
 ) -> Explanation {
-    prover.settle(mail, verifier, |mail| {
-        lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
-    });
+    prover.settle(mail, verifier, |mail| lists.decide_waiting(mail, recipient));
     let (mail, signatures) = (&prover.with_proof(mail), prover.proof().signatures.seen());
     let (decision, mut steps) = lists.trace(mail, recipient);
     if decision.findings.is_empty() {

@@ -14,7 +14,6 @@ use crate::list::decompressed;
 use crate::mail::{Excerpt, Mail, SavedMessage, Selection};
 use crate::verdict::{Outcome, Verdict, one_line};
 use crate::verify::Prover;
-use crate::wait::Wait;
 
 /// How many unreadable files are named.
 const MAX_NAMED: u64 = 10;
@@ -81,9 +80,8 @@ impl Run<'_> {
         let needs = lists.needs();
         let mut prover =
             if needs.signatures { Prover::of_saved(excerpt) } else { Prover::default() };
-        let decision = prover.settle(&mail, checker.verifier, |mail| {
-            lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
-        });
+        let decision =
+            prover.settle(&mail, checker.verifier, |mail| lists.decide_waiting(mail, recipient));
         let overrun = saved.message.field_overruns().find(|it| needs.enforced.contains(it.0));
         let overrun = overrun.map(|(_, cause)| format!("{}: {cause}", one_line(place)));
         let verdict = match (decision.verdict(), &overrun) {

@@ -20,7 +20,6 @@ use crate::entry::{Field, Network};
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Hit, Verdict, one_line};
 use crate::verify::{Prover, Verifier};
-use crate::wait::Wait;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -114,7 +113,7 @@ impl Checker<'_> {
                 if !decision.wanted.is_empty() {
                     let mail = mail.with_only(&facts[position]);
                     decision = Prover::default().settle(&mail, self.verifier, |mail| {
-                        self.lists.decide(mail, self.recipient, Wait::Allowed).expect("it may wait")
+                        self.lists.decide_waiting(mail, self.recipient)
                     });
                 }
                 self.report(decision.verdict(), Checked::Address(texts[position]), out);

@@ -18,7 +18,6 @@ use crate::list::parse_entry;
 use crate::mail::Mail;
 use crate::text::lossy;
 use crate::verdict::{Citation, Hit, Outcome};
-use crate::wait::Wait;
 
 const UNDOES_BLOCK: &str = "it cancels a block in an earlier table, where Postfix would have \
     rejected; remove it, or put its table first if that is meant";
@@ -61,7 +60,7 @@ impl Judge<'_> {
     fn cancelled_by(&self, record: &Record) -> Vec<Hit> {
         let (entry, own) = (&record.entry, self.list.list.cite(record));
         let decide = |mail: &Mail, recipient: Option<&Address>| {
-            self.set.decide(mail, recipient, Wait::Allowed).expect("it may wait").findings
+            self.set.decide_waiting(mail, recipient).findings
         };
         let findings_for = |filler: &Filler| {
             let values = filler.values(entry).into_iter().chain(example(entry).map(Into::into));

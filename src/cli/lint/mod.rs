@@ -187,22 +187,23 @@ impl Linter<'_> {
         let rules = &settings.rules;
         let lists_block = rules.kind == ListKind::Block && rules.action > Action::Tag;
         let (sources, guard) = (SourceFile::all_in(path)?, &self.settings.guard);
-        match self.report.read(&sources, &settings.compile, guard, lists_block, &self.progress) {
-            Err(CompileError::NoEntry { name, .. }) => {
-                let at = Line { file: name, line: 0, text: String::new() };
-                let cause = "the file has no readable entry, so its list cannot be loaded; \
-                             correct its lines, or set its format";
-                self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
-                Ok(None)
-            }
-            Err(CompileError::MostlyUnreadable { name, .. }) => {
-                let at = Line { file: name, line: 0, text: String::new() };
-                let cause = "most of the file is unreadable, so its list cannot be loaded; \
-                             correct its lines, or set its format or field";
-                self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
-                Ok(None)
-            }
-            reading => Ok(Some(reading?)),
-        }
+        let reading =
+            self.report.read(&sources, &settings.compile, guard, lists_block, &self.progress);
+        let (file, cause) = match reading {
+            Err(CompileError::NoEntry { name, .. }) => (
+                name,
+                "the file has no readable entry, so its list cannot be loaded; \
+                 correct its lines, or set its format",
+            ),
+            Err(CompileError::MostlyUnreadable { name, .. }) => (
+                name,
+                "most of the file is unreadable, so its list cannot be loaded; \
+                 correct its lines, or set its format or field",
+            ),
+            reading => return Ok(Some(reading?)),
+        };
+        let at = Line { file, line: 0, text: String::new() };
+        self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
+        Ok(None)
     }
 }

@@ -9,7 +9,6 @@ use crate::explain::FILLERS;
 use crate::index::{Form, IndexError, Record};
 use crate::mail::Mail;
 use crate::verdict::Verdict;
-use crate::wait::Wait;
 
 const CAUSE: &str = "the allow lifts a block of the client or HELO name only if SPF proves the \
                      sender; add client= with the sender's network, or verified=yes if it has SPF";
@@ -36,10 +35,11 @@ pub fn find(lists: &[Loaded], report: &Report) -> Result<(), IndexError> {
             })?;
         }
     }
+    if blocks.is_empty() {
+        return Ok(());
+    }
     let set = without_exemptions(lists);
-    for list in
-        lists.iter().filter(|list| !matches!(list.records, Records::Feed(_)) && !blocks.is_empty())
-    {
+    for list in lists.iter().filter(|list| !matches!(list.records, Records::Feed(_))) {
         list.for_each(|record: Record| {
             let allow = &record.entry;
             if allow.field == Field::Sender
@@ -73,7 +73,7 @@ fn needs_proof(set: &ListSet, (list, allow): (&Loaded, &Entry), block: &Entry) -
     let both = Entry { conditions, ..allow.clone() };
     filler.with_mail((&both, sender), &list.rules().recipients, |mail, recipient| {
         let passes = |mail: &Mail| {
-            let decision = set.decide(mail, recipient, Wait::Allowed).expect("it may wait");
+            let decision = set.decide_waiting(mail, recipient);
             decision.verdict() == Verdict::Pass
         };
         passes(mail) && !passes(&Mail { proof: None, ..*mail })

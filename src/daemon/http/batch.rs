@@ -22,7 +22,6 @@ use crate::daemon::metrics::Tally;
 use crate::entry::Field;
 use crate::mail::{self, Fact};
 use crate::verify::Prover;
-use crate::wait::Wait;
 
 /// After this, the senders of a batch that still need SPF stay unknown.
 const PROOF_TIME: Duration = Duration::from_secs(10);
@@ -104,7 +103,7 @@ fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
             if !decision.wanted.is_empty() && started.elapsed() < PROOF_TIME {
                 let mail = mail.with_only(&facts[position]);
                 decision = Prover::default().settle(&mail, &generation.settings.verifier, |mail| {
-                    generation.lists.decide(mail, recipient, Wait::Allowed).expect("it may wait")
+                    generation.lists.decide_waiting(mail, recipient)
                 });
             }
             let Text(address) = &addresses[position];

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use super::Caveat;
 use crate::address::{Fingerprint, Key, KeyKind};
 use crate::config::LIVE_LIST;
-use crate::engine::{List, ListKind, ListSet, Step};
-use crate::entry::{Conditions, Effect, Entry, Stage};
+use crate::engine::{List, ListSet, Role, Step};
+use crate::entry::{Conditions, Entry, Stage};
 use crate::explain::FILLERS;
 use crate::index::{Lookup, ScopeKey};
 use crate::verdict::{Citation, Outcome};
@@ -38,7 +38,7 @@ pub fn caveats<'a>(blocks: impl Iterator<Item = &'a Entry<'a>>, lists: &ListSet)
         };
         for (value, record) in found {
             let Entry { conditions, effect, .. } = record.entry;
-            if conditions.recipient.is_some() && allows(list, &effect) {
+            if conditions.recipient.is_some() && list.role_of(&effect) == Role::Allow {
                 by_value.entry(value).or_default().push(conditions);
             }
         }
@@ -62,10 +62,6 @@ pub fn caveats<'a>(blocks: impl Iterator<Item = &'a Entry<'a>>, lists: &ListSet)
         )
     };
     blocks.iter().filter_map(caveat).collect()
-}
-
-fn allows(list: &List, effect: &Effect) -> bool {
-    *effect == Effect::Allow || *effect == Effect::Listed && list.rules().kind == ListKind::Allow
 }
 
 /// Those under which an entry that covers the block can be filed.

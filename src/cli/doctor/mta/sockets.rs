@@ -1,6 +1,7 @@
 //! Finding sockets in a mail server's settings, and telling where they lead.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -12,15 +13,17 @@ pub fn regex(pattern: &str) -> Regex {
 
 /// In the spellings of all four mail servers.
 pub fn sockets_in(text: &str) -> Vec<Socket> {
-    let spellings = regex(
-        r#"(?x) (?:inet6?|tcp): ( [0-9]+@[^\s,]+ | (?:\[[^\]]*\]|[^\s:,]+):[0-9]+ )
+    static SPELLINGS: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            r#"(?x) (?:inet6?|tcp): ( [0-9]+@[^\s,]+ | (?:\[[^\]]*\]|[^\s:,]+):[0-9]+ )
               | (?:unix:|local:|readsocket\{) ( [^\s,:"'{}]+ ) (?:[\s,"'}]|:\w+(?:[\s,]|$)|$)"#,
-    );
+        )
+    });
     let socket = |found: regex::Captures| match found.get(1) {
         Some(place) => format!("inet:{}", place.as_str()).parse().ok(),
         None => Some(Socket::Unix(found[2].into())),
     };
-    spellings.captures_iter(text).filter_map(socket).collect()
+    SPELLINGS.captures_iter(text).filter_map(socket).collect()
 }
 
 /// Whether a client that connects to `named` arrives at `ours`.
