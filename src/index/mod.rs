@@ -8,6 +8,7 @@ mod builder;
 mod contents;
 mod draft;
 mod feeder;
+mod id;
 mod layout;
 mod part;
 mod reader;
@@ -25,6 +26,7 @@ pub use contents::{
 };
 pub use draft::Draft;
 pub use feeder::Feeder;
+pub use id::EntryId;
 pub use layout::{FORMAT_VERSION, is_index};
 pub use part::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 pub use reader::Index;
