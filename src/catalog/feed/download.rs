@@ -105,11 +105,7 @@ fn ask(feed: &FeedSettings, known: Option<&Validators>) -> Result<Response> {
 
 /// Made for each fetch, so that a renewed `ca_file` counts and no thread idles in between.
 fn client(feed: &FeedSettings) -> Result<Client> {
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is the only provider built in"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     // This fails only if a provider is there already.
     _ = provider.install_default();
     let mut builder = Client::builder()

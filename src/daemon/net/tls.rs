@@ -64,9 +64,8 @@ pub fn connector(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConne
     Ok(Arc::new(config).into())
 }
 
-#[expect(deprecated, reason = "ring is the one provider that is built in")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 fn roots(path: &Path) -> Result<Arc<RootCertStore>> {

@@ -50,8 +50,12 @@ fn tls(
 ) -> impl Stream + use<> {
     let mut roots = RootCertStore::empty();
     roots.add(server.cert.der().clone()).unwrap();
-    #[expect(deprecated, reason = "ring is the one provider that is built in")]
-    let config = ClientConfig::builder().with_root_certificates(roots);
+    let config = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(roots);
     let config = match client {
         Some(client) => {
             let key = PrivateKeyDer::try_from(client.signing_key.serialize_der()).unwrap();

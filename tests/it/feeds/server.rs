@@ -55,8 +55,13 @@ impl Server {
         let identity = signed_by(&AUTHORITY);
         let chain = vec![identity.cert.der().clone()];
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
-        #[expect(deprecated, reason = "ring is the only provider built in")]
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let config = ServerConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
         let config = Arc::new(config.unwrap());
         let state = State { respond: Box::new(move |_| answer.clone()), requests: Vec::new() };
         let state = Arc::new(Mutex::new(state));

@@ -21,8 +21,7 @@ fn serve() -> Daemon {
 }
 
 pub fn client() -> Client {
-    #[expect(deprecated, reason = "ring is the one provider that is built in")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     _ = provider.install_default();
     let builder = Client::builder().no_proxy().tls_certs_only([]);
     builder.timeout(PATIENCE).build().unwrap()
