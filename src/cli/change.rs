@@ -65,7 +65,7 @@ pub fn gather(
             batch.parse(&mut |line, item| match item {
                 Item::Entry(entry) => seen = handle(Some(line), Ok(entry)),
                 Item::Problem(problem) => seen = handle(Some(line), Err(problem)),
-                Item::Skipped(_) | Item::Notice(_) => {}
+                Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) => {}
             });
             ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany);
         }

@@ -140,6 +140,9 @@ impl<'a> Intake<'a> {
                 self.tally.lines.entry(number).or_default().merge(&lines);
             }
             Piece::Compiled(index) => {
+                for (&(inner, line), setting) in &index.summary().contents.zone_settings {
+                    self.feeder.add_setting(number.saturating_add(inner), line, setting.clone());
+                }
                 let take = |record: Record| {
                     self.take_item(
                         source,
@@ -180,6 +183,7 @@ impl<'a> Intake<'a> {
                 let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };
                 self.tally.problems.add(problem.cause, skipped);
             }
+            Item::Setting(setting) => self.feeder.add_setting(number, line, setting),
             Item::Skipped(_) | Item::Notice(_) => {}
         }
     }

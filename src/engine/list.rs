@@ -162,7 +162,7 @@ impl List {
                 let start = Pattern::Regex(format!("{}…", start.trim_end_matches('\\')).into());
                 let Entry { field, conditions, effect, .. } = &record.entry;
                 let (conditions, effect) = (conditions.clone(), effect.clone());
-                Entry { field: *field, target: Target::Pattern(start), conditions, effect }
+                Entry { conditions, effect, ..Entry::new(*field, Target::Pattern(start)) }
                     .to_string()
             }
             _ => record.entry.to_string(),

@@ -6,6 +6,7 @@ mod field;
 mod network;
 mod size;
 mod target;
+mod zone;
 
 use std::fmt;
 
@@ -18,6 +19,10 @@ pub use field::{Field, FieldSet, Stage, Syntax};
 pub use network::{Network, NetworkError};
 pub use size::{Oversized, check_pattern_size};
 pub use target::{Pattern, Reach, Target};
+pub use zone::{
+    Dataset, DatasetId, DatasetKind, DefaultValue, NameServers, Soa, ZoneData, ZoneSetting,
+    ZoneValue,
+};
 
 /// One entry. It prints as a line of a plain list that reads back as the same entry.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +31,8 @@ pub struct Entry<'a> {
     pub target: Target<'a>,
     pub conditions: Conditions<'a>,
     pub effect: Effect<'a>,
+    /// Set for the entries of rbldnsd's files. A plain list cannot say it, so it is not printed.
+    pub zone_value: Option<ZoneValue<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +82,8 @@ pub enum EntryError {
 impl<'a> Entry<'a> {
     /// An entry with no conditions and no effect of its own.
     pub fn new(field: Field, target: Target<'a>) -> Self {
-        Self { field, target, conditions: Conditions::default(), effect: Effect::Listed }
+        let (conditions, effect) = (Conditions::default(), Effect::Listed);
+        Self { field, target, conditions, effect, zone_value: None }
     }
 
     /// The same for a target that names no field.
@@ -122,6 +130,7 @@ impl<'a> Entry<'a> {
                 Effect::Stop => Effect::Stop,
                 Effect::Access(action, reply) => Effect::Access(action, reply.into_owned()),
             },
+            zone_value: self.zone_value.map(ZoneValue::into_owned),
         }
     }
 }

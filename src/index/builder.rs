@@ -10,7 +10,7 @@ use std::sync::mpsc;
 
 use super::block::put_row;
 use super::feeder::{Feeder, Hopper};
-use super::layout::{FORMAT_VERSION, Kind, LayoutWriter, MAX_PART_BITS};
+use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
 use super::part::{DuplicateObserver, PartBuilder};
 use super::{Draft, Index, IndexError, Record, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
@@ -74,8 +74,7 @@ impl<'a> Builder<'a> {
                 layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }
-        let version = if summary.contents.fits_format_1() { 1 } else { FORMAT_VERSION };
-        layout.finish(version, part_bits)?;
+        layout.finish(summary.contents.format_version(), part_bits)?;
         drop(self.hopper.spill);
         let index = Index::open(self.draft.file().try_clone()?)?;
         if self.draft.is_durable() {

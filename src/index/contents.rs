@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, Network, Target, Verified};
+use crate::entry::{Conditions, Effect, Entry, Field, Network, Target, Verified, ZoneSetting};
 
 /// A set of forms of target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -139,6 +139,7 @@ pub struct EntryKind {
     scope: ScopeKind,
     effect: EffectKind,
     verified: Option<Verified>,
+    has_zone_value: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -161,6 +162,7 @@ impl EntryKind {
             },
             scope: ScopeKind::of(&entry.conditions),
             verified: entry.conditions.verified,
+            has_zone_value: entry.zone_value.is_some(),
             effect: match entry.effect {
                 Effect::Listed => EffectKind::Listed,
                 Effect::Block => EffectKind::Block,
@@ -191,6 +193,8 @@ pub struct FieldContents {
     pub actions: BTreeSet<Action>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub verified: BTreeSet<Verified>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_zone_values: bool,
 }
 
 impl FieldContents {
@@ -217,18 +221,25 @@ impl FieldContents {
         self.has_listed_for_recipient |= other.has_listed_for_recipient;
         self.actions.extend(&other.actions);
         self.verified.extend(&other.verified);
+        self.has_zone_values |= other.has_zone_values;
     }
 }
 
 /// Indexed by field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub struct Contents([FieldContents; Field::ALL.len()]);
+pub struct Contents {
+    fields: [FieldContents; Field::ALL.len()],
+    /// Of rbldnsd's files, by source and line.
+    pub zone_settings: BTreeMap<(u32, u64), ZoneSetting>,
+}
 
 impl Contents {
     #[inline]
-    pub fn add(&mut self, EntryKind { field, form, prefix, scope, effect, verified }: EntryKind) {
-        let own = &mut self.0[field as usize];
+    pub fn add(&mut self, kind: EntryKind) {
+        let EntryKind { field, form, prefix, scope, effect, verified, has_zone_value } = kind;
+        let own = &mut self.fields[field as usize];
+        own.has_zone_values |= has_zone_value;
         own.forms = own.forms.with(form);
         if let Some(prefix) = prefix {
             own.prefixes.insert(prefix);
@@ -250,12 +261,19 @@ impl Contents {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| own.merge(other));
+        self.fields.iter_mut().zip(&other.fields).for_each(|(own, other)| own.merge(other));
+        self.zone_settings.extend(other.zone_settings.clone());
     }
 
-    /// Whether a reader of format 1 understands every entry.
-    pub fn fits_format_1(&self) -> bool {
-        self.other_fields().next().is_none() && self[Field::Sender].verified.is_empty()
+    /// The oldest format whose readers understand all of it.
+    pub fn format_version(&self) -> u32 {
+        if !self.zone_settings.is_empty() || self.fields.iter().any(|it| it.has_zone_values) {
+            3
+        } else if self.other_fields().next().is_some() || !self[Field::Sender].verified.is_empty() {
+            2
+        } else {
+            1
+        }
     }
 
     /// The fields other than the sender that have entries.
@@ -269,7 +287,7 @@ impl Index<Field> for Contents {
 
     #[inline]
     fn index(&self, field: Field) -> &FieldContents {
-        &self.0[field as usize]
+        &self.fields[field as usize]
     }
 }
 
@@ -280,18 +298,25 @@ struct Stored {
     sender: FieldContents,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     fields: BTreeMap<Field, FieldContents>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    zone_settings: Vec<((u32, u64), ZoneSetting)>,
 }
 
 impl From<Stored> for Contents {
-    fn from(Stored { sender, mut fields }: Stored) -> Self {
+    fn from(Stored { sender, mut fields, zone_settings }: Stored) -> Self {
         fields.insert(Field::Sender, sender);
-        Self(Field::ALL.map(|field| fields.remove(&field).unwrap_or_default()))
+        let fields = Field::ALL.map(|field| fields.remove(&field).unwrap_or_default());
+        Self { fields, zone_settings: zone_settings.into_iter().collect() }
     }
 }
 
 impl From<Contents> for Stored {
     fn from(contents: Contents) -> Self {
         let fields = contents.other_fields().map(|field| (field, contents[field].clone()));
-        Self { fields: fields.collect(), sender: contents[Field::Sender].clone() }
+        Self {
+            fields: fields.collect(),
+            sender: contents[Field::Sender].clone(),
+            zone_settings: contents.zone_settings.into_iter().collect(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::part::put_spilled;
 use super::record::mark_as_sha1_copy;
 use super::{Contents, EntryKind, Lookup, Record, ScopeKey};
 use crate::address::{Key, Sha256Batch};
-use crate::entry::{Conditions, Field, Target};
+use crate::entry::{Conditions, Field, Target, ZoneSetting};
 use crate::parallel::lock;
 use crate::spill::{Spill, SpillWriter};
 
@@ -97,6 +97,10 @@ impl<'a> Feeder<'a> {
             self.filer.file(&lookup, &self.encoded[end..])?;
         }
         if self.waiting.len() == KEYS_HASHED_AT_ONCE { self.file_waiting() } else { Ok(()) }
+    }
+
+    pub fn add_setting(&mut self, source: u32, line: u64, setting: ZoneSetting) {
+        self.filer.fed.contents.zone_settings.insert((source, line), setting);
     }
 
     fn file_waiting(&mut self) -> io::Result<()> {

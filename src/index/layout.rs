@@ -16,7 +16,7 @@ use crate::spill::pieces;
 
 /// The latest. An index of senders alone is written as format 1, which every release reads; those
 /// that know no other would take the entries of other fields for senders.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
 const HEADER_BYTES: usize = 56;
 const ROW_BYTES: usize = 32;

@@ -7,7 +7,10 @@ use smallvec::SmallVec;
 
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, Network, Pattern, Reach, Target, Verified};
+use crate::entry::{
+    Conditions, DatasetKind, Effect, Entry, Field, Network, Pattern, Reach, Target, Verified,
+    ZoneValue,
+};
 
 /// An entry and the place where it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +42,15 @@ const HAS_EXTENSION: u8 = 1 << 7;
 /// In the extension byte, above the field. The bits above it hold `verified=`, counted from 1.
 const HIGH_KIND_BIT: u8 = 8;
 const VERIFIED_SHIFT: u8 = 4;
+const HAS_ZONE_VALUE: u8 = 1 << 7;
+
+// In the first byte of a zone value, above the kind of its data set.
+const HAS_DATASET: u8 = 1 << 2;
+const HAS_DEFAULT: u8 = 1 << 3;
+const HAS_CODE: u8 = 1 << 4;
+const HAS_TEXT: u8 = 1 << 5;
+/// A code is stored as its difference from this, which mostly takes one byte.
+const LOOPBACK: u32 = 127 << 24;
 
 const FIRST_ACTION: u8 = 4;
 const HAS_MAILBOX: u8 = 1 << 4;
@@ -57,7 +69,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let Entry { field, target, conditions, effect } = &self.entry;
+        let Entry { field, target, conditions, effect, zone_value } = &self.entry;
         let mut ends = SmallVec::new();
         let (kind, reach, bytes) = match target {
             Target::Key(key, reach) => {
@@ -72,7 +84,10 @@ impl<'a> Record<'a> {
         };
         let has_details = !conditions.is_empty() || !matches!(effect, Effect::Listed);
         let verified = conditions.verified.map_or(0, |how| 1 + number_of(&Verified::ALL, how));
-        let extension = *field as u8 | kind & HIGH_KIND_BIT | verified << VERIFIED_SHIFT;
+        let extension = *field as u8
+            | kind & HIGH_KIND_BIT
+            | verified << VERIFIED_SHIFT
+            | if zone_value.is_some() { HAS_ZONE_VALUE } else { 0 };
         out.push(
             kind & KIND_BITS
                 | number_of(&REACHES, reach) << REACH_SHIFT
@@ -87,6 +102,9 @@ impl<'a> Record<'a> {
         put_number(out, self.line);
         if has_details {
             encode_details(conditions, effect, out);
+        }
+        if let Some(value) = zone_value {
+            encode_zone_value(value, out);
         }
     }
 
@@ -114,7 +132,10 @@ impl<'a> Record<'a> {
         if head & HAS_DETAILS != 0 {
             (entry.conditions, entry.effect) = decode_details(&mut input)?;
         }
-        if let Some(number) = (extension >> VERIFIED_SHIFT).checked_sub(1) {
+        if extension & HAS_ZONE_VALUE != 0 {
+            entry.zone_value = Some(decode_zone_value(&mut input)?);
+        }
+        if let Some(number) = (extension >> VERIFIED_SHIFT & 7).checked_sub(1) {
             entry.conditions.verified = Some(*Verified::ALL.get(usize::from(number))?);
         }
         Some(Self { entry, source, line })
@@ -213,6 +234,42 @@ fn decode_details<'a>(input: &mut Input<'a>) -> Option<(Conditions<'a>, Effect<'
         }
     };
     Some((conditions, effect))
+}
+
+#[inline]
+fn encode_zone_value(value: &ZoneValue, out: &mut Vec<u8>) {
+    let head = out.len();
+    out.push(number_of(&DatasetKind::ALL, value.kind));
+    let code = value.code.map_or(0, |code| code.to_bits() ^ LOOPBACK);
+    for (flag, is_set, number) in [
+        (HAS_DATASET, value.dataset != 0, value.dataset),
+        (HAS_DEFAULT, value.default != 0, value.default),
+        (HAS_CODE, value.code.is_some(), code),
+    ] {
+        if is_set {
+            out[head] |= flag;
+            put_number(out, number.into());
+        }
+    }
+    if let Some(text) = &value.text {
+        out[head] |= HAS_TEXT;
+        put_bytes(out, text.as_bytes());
+    }
+}
+
+fn decode_zone_value<'a>(input: &mut Input<'a>) -> Option<ZoneValue<'a>> {
+    let head = input.byte()?;
+    let mut number = |flag| match head & flag {
+        0 => Some(None),
+        _ => u32::try_from(input.number()?).ok().map(Some),
+    };
+    Some(ZoneValue {
+        kind: DatasetKind::ALL[usize::from(head & 3)],
+        dataset: number(HAS_DATASET)?.unwrap_or(0),
+        default: number(HAS_DEFAULT)?.unwrap_or(0),
+        code: number(HAS_CODE)?.map(|code| (code ^ LOOPBACK).into()),
+        text: if head & HAS_TEXT != 0 { Some(input.text()?.into()) } else { None },
+    })
 }
 
 /// LEB128.

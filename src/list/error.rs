@@ -12,6 +12,8 @@ const COLUMNS: &str =
 const NO_OWNER: &str = "the row has no owner; fill it in, with * for every recipient";
 const CUSTOMER_CELL: &str = "a row with an owner holds one valid address, domain or glob; \
     correct it, give each its own row, and put anything else into another list";
+const OTHER_DATASET: &str = "generic and acl data sets are not served; \
+    put such records into the parent zone, and name who may ask in listen.allow_from";
 const SWITCHED_OFF: &str =
     "the row is marked as disabled; if it should apply, change that cell or rename its column";
 
@@ -110,6 +112,10 @@ pub(super) enum Fault {
          name one with --column or column = \"...\""
     )]
     WhichField,
+    #[error("its $TIMESTAMP lies in the future; check the clocks here and where the file was made")]
+    FutureZone,
+    #[error("it has more than {0} settings; give each $ setting once for a data set")]
+    TooManySettings(u32),
 }
 
 impl From<io::Error> for Fault {
@@ -145,7 +151,7 @@ impl Problem {
     /// Whether many such lines show that the file is not what it was taken for. What customers type
     /// must not get a whole table refused.
     pub fn doubts_format(&self) -> bool {
-        ![SWITCHED_OFF, NO_OWNER, CUSTOMER_CELL].contains(&&*self.cause)
+        ![SWITCHED_OFF, NO_OWNER, CUSTOMER_CELL, OTHER_DATASET].contains(&&*self.cause)
     }
 
     /// The row is out of use on purpose.
@@ -285,6 +291,22 @@ pub(super) enum Cause {
     NetworkIf,
     #[error("an earlier line cannot be withdrawn; remove both lines")]
     Withdrawal,
+    #[error("this setting cannot be read; write {0}")]
+    Setting(&'static str),
+    #[error("rbldnsd has no such setting; correct it, or put # and a blank before it")]
+    UnknownSetting,
+    #[error(
+        "the code is no number or IPv4 address, so this value is not used; write :127.0.0.2:TEXT"
+    )]
+    ZoneValue,
+    #[error("the network is larger than $MAXRANGE4 allows, so it is left out; narrow it")]
+    MaxRange,
+    #[error("this stands under no readable $DATASET line; add or correct one above it")]
+    NoDataset,
+    #[error("only a combined file has data sets; set format = \"combined\"")]
+    NotCombined,
+    #[error("{OTHER_DATASET}")]
+    OtherDataset,
     #[error(transparent)]
     Regex(#[from] super::regex::RegexError),
 }

@@ -26,7 +26,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Entry, FieldSet};
+use crate::entry::{DatasetKind, Entry, FieldSet, ZoneSetting};
 use error::{Cause, Fault};
 use out::{Out, Sink};
 
@@ -36,9 +36,10 @@ pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
 pub use notice::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
+pub use text::parse_code;
 
 /// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 6;
+pub const READER_VERSION: u32 = 7;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -60,12 +61,20 @@ pub enum Format {
     Pcre,
     /// An rspamd map, whose values are ignored
     Rspamd,
-    /// An rbldnsd dnset zone
+    /// An rbldnsd zone of domains
     Dnset,
-    /// An rbldnsd set of IP addresses; also ip4tset, ip4trie, ip6tset and ip6trie
-    #[serde(alias = "ip4tset", alias = "ip4trie", alias = "ip6tset", alias = "ip6trie")]
-    #[value(aliases = ["ip4tset", "ip4trie", "ip6tset", "ip6trie"])]
+    /// An rbldnsd zone of IPv4 addresses, networks and ranges
     Ip4set,
+    /// An rbldnsd zone of IPv4 addresses that all have one value
+    Ip4tset,
+    /// An rbldnsd zone of IPv4 networks
+    Ip4trie,
+    /// An rbldnsd zone of IPv6 /64 networks that all have one value
+    Ip6tset,
+    /// An rbldnsd zone of IPv6 networks
+    Ip6trie,
+    /// An rbldnsd zone with $DATASET lines
+    Combined,
     /// Adblock rules, of which those for whole domains count
     Adblock,
     /// A response policy zone
@@ -76,6 +85,19 @@ pub enum Format {
     Json,
     /// Raw 8-byte fingerprints, big-endian
     Fingerprints,
+}
+
+impl Format {
+    /// Nothing unless it is one data set of rbldnsd.
+    fn dataset_kind(self) -> Option<DatasetKind> {
+        Some(match self {
+            Self::Dnset => DatasetKind::Names,
+            Self::Ip4set => DatasetKind::Octets,
+            Self::Ip4tset | Self::Ip6tset => DatasetKind::Trivial,
+            Self::Ip4trie | Self::Ip6trie => DatasetKind::Prefixes,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -111,6 +133,8 @@ impl ReadOptions {
 pub enum Item<'a> {
     Entry(Entry<'a>),
     Problem(Problem),
+    /// A line of a zone file that bears on its DNS answers.
+    Setting(ZoneSetting),
     /// A known directive, title or header that is no entry, with the reason.
     Skipped(&'static str),
     /// Comes with the entries of a line that is worth a look. Only `lint` shows it.
@@ -122,6 +146,7 @@ impl Item<'_> {
         match self {
             Self::Entry(entry) => Item::Entry(entry.into_owned()),
             Self::Problem(problem) => Item::Problem(problem),
+            Self::Setting(setting) => Item::Setting(setting),
             Self::Skipped(reason) => Item::Skipped(reason),
             Self::Notice(Notice { line, concern }) => {
                 Item::Notice(Notice { line: line.into_owned().into(), concern })
@@ -144,7 +169,7 @@ pub fn parse_entries_as(line: &str, fields: FieldSet) -> Result<Vec<Entry<'stati
             Item::Entry(entry) => Ok(entry.into_owned()),
             Item::Problem(problem) => Err(problem),
             Item::Skipped(reason) => Err(Problem::new(line, &Cause::NoEntry(reason))),
-            Item::Notice(_) => return,
+            Item::Notice(_) | Item::Setting(_) => return,
         });
     };
     // It may yet be added as an allow.

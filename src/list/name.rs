@@ -43,7 +43,11 @@ impl Name {
             "regexp" => Format::Regexp,
             "inc" => Format::Rspamd,
             "cidr" => Format::Cidr,
-            "ip4set" | "ip4tset" | "ip4trie" | "ip6tset" | "ip6trie" => Format::Ip4set,
+            "ip4set" => Format::Ip4set,
+            "ip4tset" => Format::Ip4tset,
+            "ip4trie" => Format::Ip4trie,
+            "ip6tset" => Format::Ip6tset,
+            "ip6trie" => Format::Ip6trie,
             "rpz" => Format::Rpz,
             _ => return None,
         })

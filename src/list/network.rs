@@ -77,7 +77,8 @@ pub fn parse_abbreviated(word: &str) -> Result<Network, NetworkError> {
     }
     let block = match word.split_once('/') {
         Some((start, length)) => leading(start).map(|(start, _)| start).zip(length.parse().ok()),
-        None => leading(word),
+        // A stray number must not list a /8.
+        None => leading(word).filter(|&(_, length)| length > 8),
     };
     let block = block.and_then(|(start, length)| IpNet::new(start, length).ok());
     block.map(Network::from).ok_or(NetworkError::Syntax)

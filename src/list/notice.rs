@@ -30,6 +30,7 @@ pub enum Concern {
     ActionInText,
     NetworkOrder,
     RealAddress,
+    ExpiredZone,
 }
 
 impl Concern {
@@ -79,6 +80,10 @@ impl Concern {
             Self::RealAddress => {
                 "this blocks the domain, though dnsmasq gives it a real address; \
                  remove the line if it is one of your own hosts"
+            }
+            Self::ExpiredZone => {
+                "this time has passed, so every zone with this list answers SERVFAIL; \
+                 fetch or make the file again"
             }
             Self::NetworkOrder => {
                 "this narrower network wins, though a Postfix cidr table would never reach it; \

@@ -57,6 +57,7 @@ impl Report {
                 self.add(Kind::Unreadable, cause, Finding { at, other: None });
             }
             Item::Skipped(reason) => ignore(reason),
+            Item::Setting(_) => ignore("a setting or default value of a DNS zone"),
             Item::Notice(notice) => {
                 let at = Line { file: file.clone(), line, text: Problem::excerpt(&notice.line) };
                 self.add(Kind::Doubtful, notice.concern.message(), Finding { at, other: None });

@@ -179,7 +179,7 @@ impl Rule {
     }
 
     fn of(stored: LiveEntry) -> Result<Self, LiveError> {
-        let Entry { field, target, conditions, effect } = stored.parsed()?;
+        let Entry { field, target, conditions, effect, .. } = stored.parsed()?;
         let (action, reply) = match effect {
             Effect::Listed | Effect::Block => (RuleAction::Block, Reply::default()),
             Effect::Allow => (RuleAction::Allow, Reply::default()),

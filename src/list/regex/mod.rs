@@ -284,7 +284,11 @@ impl Table {
             }
         };
         if let Some(source) = source {
-            out.entry(Entry { field, target: regex(source), conditions: tail.conditions, effect });
+            out.entry(Entry {
+                conditions: tail.conditions,
+                effect,
+                ..Entry::new(field, regex(source))
+            });
         }
         cause.map_or(Ok(()), Err)
     }

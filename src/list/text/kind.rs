@@ -39,6 +39,8 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
         };
         let is_cidr = head.lines().any(cidr::is_rule) && !head.lines().any(is_key);
         if is_cidr { Format::Cidr } else { Format::Access }
+    } else if head.lines().any(rbldnsd::is_dataset_line) {
+        Format::Combined
     } else if first.to_ascii_lowercase().starts_with("[adblock")
         || first.starts_with("! ") && rules.clone().any(blockers::is_adblock_rule)
         || holds_for_most(rules, blockers::is_adblock_rule)

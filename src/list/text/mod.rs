@@ -26,6 +26,7 @@ pub use heading::refuse_sections;
 pub use kind::{kind_of_lines, refuse_scripts};
 pub use line::{is_text_list, parse_target};
 pub use printed::read as parse_printed;
+pub use rbldnsd::parse_code;
 
 pub struct Framer {
     window: Window,
@@ -33,6 +34,7 @@ pub struct Framer {
     next_line: u64,
     table: Table,
     networks: Option<cidr::Table>,
+    zone: Option<rbldnsd::State>,
 }
 
 /// How all lines of a file are read.
@@ -51,6 +53,8 @@ pub struct Lines(Content);
 enum Content {
     /// Whole lines, with what the lines before them left open.
     Text { bytes: Vec<u8>, syntax: Syntax, first_line: u64, table: Table },
+    /// The same for a zone file of rbldnsd.
+    Zone { bytes: Vec<u8>, syntax: Syntax, first_line: u64, state: rbldnsd::State },
     /// Lines that depend on all before them, and so were parsed in turn.
     Parsed(Vec<(u64, Item<'static>)>),
 }
@@ -67,7 +71,8 @@ impl Framer {
         let networks = is_ordered.then(|| cidr::Table::new(format == Format::Cidr));
         let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
         let syntax = Syntax { format, fields, is_allow_list, needs_proof, origin: origin.into() };
-        Self { window, syntax, next_line: 1, table: Table::new(format), networks }
+        let (table, zone) = (Table::new(format), rbldnsd::State::new(format));
+        Self { window, syntax, next_line: 1, table, networks, zone }
     }
 
     pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
@@ -79,6 +84,18 @@ impl Framer {
             return Ok(None);
         };
         self.next_line += count_lines(&bytes);
+        if let Some(zone) = &mut self.zone {
+            let state = zone.clone();
+            let starts = memchr::memchr_iter(b'\n', &bytes).map(|at| at + 1);
+            for rest in [0].into_iter().chain(starts).map(|at| &bytes[at..]) {
+                if rbldnsd::State::may_change(rest) {
+                    let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
+                    syntax.read_zone(line, first_line, zone, &mut |_, _| {});
+                }
+            }
+            zone.check()?;
+            return Ok(Some(Lines(Content::Zone { bytes, syntax, first_line, state })));
+        }
         if let Some(networks) = &mut self.networks {
             let mut items = Vec::new();
             let keep = &mut |number, item: Item| items.push((number, item.into_owned()));
@@ -99,7 +116,16 @@ impl Framer {
 impl Syntax {
     /// Whether the format has a syntax of its own, without continuations and regexes.
     fn has_own_lines(&self) -> bool {
-        matches!(self.format, Format::Dnset | Format::Ip4set | Format::Adblock | Format::Rpz)
+        matches!(self.format, Format::Adblock | Format::Rpz)
+    }
+
+    /// Comments are read too, since a setting may stand in one.
+    fn read_zone(&self, bytes: &[u8], first_line: u64, state: &mut rbldnsd::State, sink: Sink) {
+        let text = lossy(bytes);
+        for (number, line) in (first_line..).zip(with_plain_blanks(&text).split('\n')) {
+            let out = &mut Out::new(number, trim(line), self.fields, sink);
+            state.read(out).unwrap_or_else(|cause| out.problem(&cause));
+        }
     }
 
     /// Gives each logical line that is neither empty nor a comment.
@@ -135,6 +161,9 @@ impl Lines {
             Content::Text { bytes, syntax, first_line, table } => {
                 (bytes, syntax, *first_line, table.clone())
             }
+            Content::Zone { bytes, syntax, first_line, state } => {
+                return syntax.read_zone(bytes, *first_line, &mut state.clone(), sink);
+            }
             Content::Parsed(items) => {
                 return items.iter().for_each(|(number, item)| sink(*number, item.clone()));
             }
@@ -144,8 +173,6 @@ impl Lines {
         }
         syntax.for_each(bytes, first_line, sink, |out| {
             let outcome = match syntax.format {
-                Format::Dnset => rbldnsd::read_name(out),
-                Format::Ip4set => rbldnsd::read_network(out),
                 Format::Rpz => blockers::read_rpz(&syntax.origin, out),
                 _ => blockers::read_adblock(out),
             };

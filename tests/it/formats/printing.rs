@@ -61,7 +61,8 @@ proptest! {
         tail in tail(),
         format in select(&[Format::Plain, Format::Pcre, Format::Regexp, Format::Dnset, Format::Csv, Format::Access, Format::Ip4set][..]),
     ) {
-        for entry in entries(&format!("{sender}{tail}"), format) {
+        for mut entry in entries(&format!("{sender}{tail}"), format) {
+            entry.zone_value = None;
             let line = entry.to_string();
             prop_assert_eq!(parse_entry(&line), Ok(entry.clone()), "{}", line);
             prop_assert_eq!(parse_entries(&line), Ok(vec![entry.clone()]), "{}", line);

@@ -65,10 +65,10 @@ fn entries(file: &[u8], options: &ReadOptions) -> Vec<Entry<'static>> {
     entries
 }
 
-fn survives_printing_and_storing(entry: &Entry) {
+pub fn survives_printing_and_storing(entry: &Entry) {
     let line = entry.to_string();
     assert!(!line.contains(['\n', '\r']), "{line:?} is not one line");
-    assert_eq!(parse_entry(&line).as_ref(), Ok(entry), "{line:?}");
+    assert_eq!(parse_entry(&line), Ok(Entry { zone_value: None, ..entry.clone() }), "{line:?}");
     let (record, mut bytes) = (Record { entry: entry.clone(), source: 1, line: 2 }, Vec::new());
     record.encode(&mut bytes);
     assert_eq!(Record::decode(&bytes), Some(record));

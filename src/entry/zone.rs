@@ -1,0 +1,210 @@
+//! What a zone file of rbldnsd says besides its targets: DNS answers, data sets and `$` settings.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// The types of data set, as far as they answer differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DatasetKind {
+    /// `ip4set`, which ranks a network by the whole octets that it leaves open.
+    Octets,
+    /// `ip4trie` and `ip6trie`.
+    Prefixes,
+    /// `ip4tset` and `ip6tset`, whose first default value holds for all entries.
+    Trivial,
+    /// `dnset`
+    Names,
+}
+
+impl DatasetKind {
+    /// In the order of their stored numbers.
+    pub const ALL: [Self; 4] = [Self::Octets, Self::Prefixes, Self::Trivial, Self::Names];
+}
+
+/// The DNS answer of one entry. A default value is only referred to, which keeps records small.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ZoneValue<'a> {
+    pub kind: DatasetKind,
+    /// Counts the `$DATASET` lines of its file from 1. Zero if the file has none.
+    pub dataset: u32,
+    /// Counts the [`ZoneSetting::Default`]s of its file from 1. Zero for none.
+    pub default: u32,
+    pub code: Option<Ipv4Addr>,
+    /// A template. An empty one means no TXT record.
+    pub text: Option<Cow<'a, str>>,
+}
+
+impl ZoneValue<'_> {
+    pub fn into_owned(self) -> ZoneValue<'static> {
+        ZoneValue { text: self.text.map(|text| text.into_owned().into()), ..self }
+    }
+
+    /// Tells the data sets of a list apart. Files without `$DATASET` lines form one together.
+    pub fn dataset_in(&self, source: u32) -> DatasetId {
+        (self.dataset > 0).then_some((source, self.dataset))
+    }
+}
+
+pub type DatasetId = Option<(u32, u32)>;
+
+/// A line of a zone file that is no entry. Times are in seconds, and a TTL of zero is the default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ZoneSetting {
+    Soa(Soa),
+    NameServers(NameServers),
+    Ttl(u32),
+    /// `$0` to `$9`, or `$=`.
+    Variable(char, String),
+    Default(DefaultValue),
+    /// Begins a data set that answers in these subzones. The zone itself is the empty name.
+    Dataset(Vec<String>),
+    Expires(SystemTime),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Soa {
+    pub ttl: u32,
+    pub primary: String,
+    /// In the form of a domain name.
+    pub contact: String,
+    /// Zero stands for the time of the data.
+    pub serial: u32,
+    /// Refresh, retry, expire, and how long a miss is remembered.
+    pub timers: [u32; 4],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameServers {
+    pub ttl: u32,
+    pub names: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DefaultValue {
+    pub code: Ipv4Addr,
+    pub text: String,
+}
+
+/// The settings of all files of a list, put together.
+#[derive(Debug, Default)]
+pub struct ZoneData {
+    pub soa: Option<Soa>,
+    pub name_servers: Option<NameServers>,
+    pub expires: Option<SystemTime>,
+    /// Of entries and settings that stand under no `$DATASET`.
+    common: Dataset,
+    /// By source and number, as is the next.
+    datasets: BTreeMap<(u32, u32), Dataset>,
+    defaults: BTreeMap<(u32, u32), DefaultValue>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Dataset {
+    /// Nothing outside a `combined` file.
+    subzones: Option<Vec<String>>,
+    pub ttl: Option<u32>,
+    variables: BTreeMap<char, String>,
+    first_default: Option<DefaultValue>,
+}
+
+impl ZoneData {
+    /// Takes each setting with its source, in the order of the files.
+    pub fn new<'a>(settings: impl Iterator<Item = (u32, &'a ZoneSetting)>) -> Self {
+        let (mut data, mut file, mut datasets, mut defaults) = (Self::default(), 0, 0, 0);
+        for (source, setting) in settings {
+            if source != file {
+                (file, datasets, defaults) = (source, 0, 0);
+            }
+            let or_common = |ttl| if ttl == 0 { data.common.ttl.unwrap_or(0) } else { ttl };
+            match setting.clone() {
+                ZoneSetting::Soa(soa) => {
+                    data.soa.get_or_insert(Soa { ttl: or_common(soa.ttl), ..soa });
+                }
+                ZoneSetting::NameServers(NameServers { ttl, names }) => {
+                    data.name_servers.get_or_insert(NameServers { ttl: or_common(ttl), names });
+                }
+                ZoneSetting::Expires(at) => {
+                    data.expires = Some(data.expires.map_or(at, |other| other.min(at)));
+                }
+                ZoneSetting::Dataset(subzones) => {
+                    datasets += 1;
+                    let dataset = Dataset { subzones: Some(subzones), ..data.common.clone() };
+                    data.datasets.insert((file, datasets), dataset);
+                }
+                ZoneSetting::Ttl(ttl) => data.at((file, datasets)).ttl = (ttl > 0).then_some(ttl),
+                ZoneSetting::Variable(name, text) => {
+                    data.at((file, datasets)).variables.entry(name).or_insert(text);
+                }
+                ZoneSetting::Default(value) => {
+                    defaults += 1;
+                    data.at((file, datasets)).first_default.get_or_insert(value.clone());
+                    data.defaults.insert((file, defaults), value);
+                }
+            }
+        }
+        data
+    }
+
+    fn at(&mut self, id: (u32, u32)) -> &mut Dataset {
+        self.datasets.get_mut(&id).unwrap_or(&mut self.common)
+    }
+
+    pub fn dataset(&self, id: DatasetId) -> &Dataset {
+        id.and_then(|id| self.datasets.get(&id)).unwrap_or(&self.common)
+    }
+
+    /// Those that `$DATASET` lines name, with repeats.
+    pub fn subzones(&self) -> impl Iterator<Item = &str> {
+        self.datasets.values().flat_map(Dataset::subzones)
+    }
+
+    /// The code and the template of an entry, with its default value filled in.
+    pub fn complete<'a>(
+        &'a self,
+        value: &'a ZoneValue,
+        source: u32,
+    ) -> (Option<Ipv4Addr>, &'a str) {
+        let default = match value.kind {
+            DatasetKind::Trivial => self.dataset(value.dataset_in(source)).first_default.as_ref(),
+            _ => self.defaults.get(&(source, value.default)),
+        };
+        let text = value.text.as_deref().or(default.map(|it| &*it.text));
+        (value.code.or(default.map(|it| it.code)), text.unwrap_or_default())
+    }
+}
+
+impl Dataset {
+    /// The empty name is the zone itself.
+    pub fn subzones(&self) -> impl Iterator<Item = &str> {
+        let named = self.subzones.iter().flatten().map(String::as_str);
+        named.chain(self.subzones.is_none().then_some(""))
+    }
+
+    /// Fills in a template, up to about `limit` bytes. `subject` is what a lone `$` stands for.
+    pub fn expand(&self, own: &str, subject: &str, limit: usize) -> String {
+        let (mut rest, inner) = match (own.strip_prefix('='), self.variables.get(&'=')) {
+            (Some(own), _) => (own, own),
+            (None, Some(base)) => (&**base, if own.is_empty() { subject } else { own }),
+            (None, None) => (own, own),
+        };
+        let mut text = String::new();
+        while let Some((before, after)) = rest.split_once('$').filter(|_| text.len() < limit) {
+            let (filling, length) = match after.chars().next() {
+                Some('$') => ("$", 1),
+                Some('=') => (inner, 1),
+                Some(digit @ '0'..='9') => {
+                    self.variables.get(&digit).map_or(("$", 0), |it| (it, 1))
+                }
+                _ => (subject, 0),
+            };
+            text.extend([before, filling]);
+            rest = &after[length..];
+        }
+        text + rest
+    }
+}
