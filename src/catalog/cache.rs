@@ -96,6 +96,23 @@ impl Cache {
         is_own || self.purpose == Purpose::Serving
     }
 
+    /// For `path`, or a temporary file if there is none or it is not ours.
+    pub fn draft(&self, path: Option<&Path>) -> Result<Draft> {
+        Ok(match path.filter(|_| self.is_ours_to_write()) {
+            Some(path) => draft_for(path).map_err(|cause| unwritable(path, cause))?,
+            None => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
+        })
+    }
+
+    pub fn job<'a>(
+        &self,
+        list: &'a ListSettings,
+        sources: &'a [SourceFile],
+        origin: String,
+    ) -> Job<'a> {
+        Job { origin, progress: self.progress.clone(), ..Job::new(sources, &list.compile) }
+    }
+
     /// Into a draft for `path`, or into a temporary file if there is none or it is not ours.
     pub fn compile(
         &self,
@@ -104,13 +121,8 @@ impl Cache {
         origin: String,
         path: Option<&Path>,
     ) -> Result<(Arc<Index>, Draft)> {
-        let draft = match path.filter(|_| self.is_ours_to_write()) {
-            Some(path) => draft_for(path).map_err(|cause| unwritable(path, cause))?,
-            None => Draft::unnamed().context("cannot make a temporary file; set TMPDIR")?,
-        };
-        let job =
-            Job { origin, progress: self.progress.clone(), ..Job::new(sources, &list.compile) };
-        let index = Arc::new(job.run(&draft)?);
+        let draft = self.draft(path)?;
+        let index = Arc::new(self.job(list, sources, origin).run(&draft)?);
         // An index that cannot serve must not take the place of the last good one, and whether
         // its patterns and conditions suit the list shows only when they are built.
         if draft.is_durable() {
@@ -130,10 +142,11 @@ impl Cache {
         for file in WalkDir::new(&self.state_dir).max_depth(3).into_iter().flatten() {
             let path = file.into_path();
             let is_finished = path.parent() == Some(&folder)
-                && path
-                    .extension()
-                    .is_some_and(|extension| extension == "index" || extension == "stamps");
-            let removed = match is_finished && !in_use.contains(&path.with_extension("")) {
+                && path.extension().is_some_and(|extension| {
+                    ["index", "layer", "stamps"].iter().any(|own| extension == *own)
+                });
+            let stem = folder.join(path.file_prefix().unwrap_or_default());
+            let removed = match is_finished && !in_use.contains(&stem) {
                 true => fs::remove_file(&path),
                 false => Draft::remove_if_abandoned(&path),
             };
@@ -164,7 +177,7 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn draft_for(path: &Path) -> io::Result<Draft> {
+pub fn draft_for(path: &Path) -> io::Result<Draft> {
     path.parent().map(create_private).transpose()?;
     Draft::replacing(path)
 }

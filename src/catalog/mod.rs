@@ -6,6 +6,8 @@ mod feed;
 mod generation;
 mod handle;
 mod local;
+#[allow(dead_code)]
+mod pending;
 mod stamp;
 mod status;
 mod watch;

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{CompileError, Job, RecipientTable, SourceFile};
+use super::{CompileError, Job, Parsed, RecipientTable, SourceFile};
 use crate::address::Key;
-use crate::index::{Alias, AliasKind, BuildOptions, Builder, Draft, Index, SkippedLine, Summary};
+use crate::index::{Alias, AliasKind, BuildOptions, Builder, Draft, SkippedLine, Summary};
 use crate::list::{MAX_LINE_BYTES, Problem, decompressed};
 use crate::text::{decoded, lossy};
 
@@ -25,9 +25,12 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pieces.join("|")).expect("the regex is valid")
 });
 
-impl Job<'_> {
-    pub(super) fn build_aliases(self, draft: &Draft) -> Result<Index, CompileError> {
-        let options = BuildOptions { filter: self.options.filter, ..BuildOptions::default() };
+impl<'a> Job<'a> {
+    pub(super) fn parse_aliases(
+        self,
+        draft: &'a Draft,
+        options: BuildOptions<'a>,
+    ) -> Result<Parsed<'a>, CompileError> {
         let builder = Builder::new(draft, options);
         let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
         let (mut feeder, mut summary) = (builder.feeder(), Summary::default());
@@ -56,9 +59,8 @@ impl Job<'_> {
             summary.sources.push(file.name.clone());
         }
         feeder.finish().map_err(unwritable)?;
-        builder
-            .finish(Summary { origin: self.origin, ..summary }, |_| ())
-            .map_err(|cause| CompileError::unwritable(draft.folder(), cause))
+        summary.origin = self.origin;
+        Ok(Parsed { summary, builder, draft, progress: self.progress })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 
 use super::{CompileError, SourceFile};
-use crate::index::{self, Index};
+use crate::index::{self, Layered};
 use crate::list::{Batch, ReadOptions, Reader};
 
 pub struct Work<'a> {
@@ -18,7 +18,7 @@ pub struct Work<'a> {
 
 pub enum Piece {
     Lines(Batch),
-    Compiled(Box<Index>),
+    Compiled(Box<Layered>),
 }
 
 pub struct Input<'a> {
@@ -55,8 +55,8 @@ impl<'a> Input<'a> {
             let file = File::open(&source.path)
                 .map_err(|cause| CompileError::unreadable(source, cause))?;
             if index::is_index(&file).map_err(|cause| CompileError::unreadable(source, cause))? {
-                let index =
-                    Index::open(file).map_err(|cause| CompileError::unreadable(source, cause))?;
+                let index = Layered::open(&source.path)
+                    .map_err(|cause| CompileError::unreadable(source, cause))?;
                 let number = self.names.len() as u32;
                 let inner_names = index.summary().sources.iter();
                 self.names

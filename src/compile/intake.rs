@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::guard::{self, Census, Refusal};
 use super::input::{Piece, Work};
-use super::{CompileError, Job, SourceFile};
+use super::{CompileError, CompileOptions, Job, SourceFile};
 use crate::action::Action;
 use crate::entry::{Effect, Entry, FieldSet, Target};
 use crate::index::{Feeder, IndexError, Record, SkippedLine, Skips};
@@ -160,12 +160,7 @@ impl<'a> Intake<'a> {
 
     #[inline]
     fn take_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
-        if let Item::Entry(entry) = &mut item
-            && let Err(cause) = self.admit(entry)
-        {
-            let text = Problem::excerpt(&entry.to_string());
-            item = Item::Problem(Problem { text, cause });
-        }
+        admit(&mut item, self.job.options, self.supplied, &mut self.tally.census);
         if let Some(observe) = self.job.on_item {
             observe(&source.name, line, &item);
         }
@@ -189,27 +184,6 @@ impl<'a> Intake<'a> {
     }
 
     #[inline]
-    fn admit(&mut self, entry: &mut Entry) -> Result<(), String> {
-        check_pattern(entry).map_err(|error| error.to_string())?;
-        if let Some(guard) = &self.job.options.guard {
-            guard.admit(entry).map_err(|refusal| refusal.to_string())?;
-            self.tally.census.add(entry);
-            let field = guard::field_of(entry);
-            if !self.supplied.contains(field) {
-                return Err(Refusal::OtherField(field).to_string());
-            }
-        }
-        match entry.effect {
-            Effect::Access(action, _)
-                if entry.conditions.recipient.is_some() && !action.suits_one_recipient() =>
-            {
-                Err(Action::NOT_FOR_ONE_RECIPIENT.into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    #[inline]
     fn store(&mut self, source: &SourceFile, record: Record) -> Result<(), CompileError> {
         if matches!(record.entry.target, Target::Pattern(_))
             && record.entry.conditions.recipient.is_none()
@@ -226,6 +200,43 @@ impl<'a> Intake<'a> {
     pub fn finish(self) -> Result<Tally, CompileError> {
         self.feeder.finish().map_err(self.unwritable)?;
         Ok(self.tally)
+    }
+}
+
+/// Narrows an entry as the guard says, or turns it into a problem. `supplied` is what an untrusted
+/// list may supply.
+#[inline]
+pub fn admit(item: &mut Item, options: &CompileOptions, supplied: FieldSet, census: &mut Census) {
+    if let Item::Entry(entry) = item
+        && let Err(cause) = admit_entry(entry, options, supplied, census)
+    {
+        *item = Item::Problem(Problem { text: Problem::excerpt(&entry.to_string()), cause });
+    }
+}
+
+#[inline]
+fn admit_entry(
+    entry: &mut Entry,
+    options: &CompileOptions,
+    supplied: FieldSet,
+    census: &mut Census,
+) -> Result<(), String> {
+    check_pattern(entry).map_err(|error| error.to_string())?;
+    if let Some(guard) = &options.guard {
+        guard.admit(entry).map_err(|refusal| refusal.to_string())?;
+        census.add(entry);
+        let field = guard::field_of(entry);
+        if !supplied.contains(field) {
+            return Err(Refusal::OtherField(field).to_string());
+        }
+    }
+    match entry.effect {
+        Effect::Access(action, _)
+            if entry.conditions.recipient.is_some() && !action.suits_one_recipient() =>
+        {
+            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
+        }
+        _ => Ok(()),
     }
 }
 

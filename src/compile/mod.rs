@@ -1,6 +1,7 @@
 //! From lists to an index.
 
 mod aliases;
+mod changes;
 pub mod guard;
 mod input;
 mod intake;
@@ -14,11 +15,15 @@ use indicatif::ProgressBar;
 
 use crate::entry::{Entry, FieldSet};
 use crate::filter::FilterSpec;
-use crate::index::{BuildOptions, Builder, Draft, DuplicateObserver, Index, IndexError, Summary};
+use crate::index::{
+    BuildOptions, Builder, Change, Draft, DuplicateObserver, Index, IndexError, Layered, Reread,
+    Summary,
+};
 use crate::list::{self, Item, ListError, ReadOptions};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
+pub use changes::admitted;
 use guard::{Census, Guard};
 use input::{Input, Piece, Work};
 use intake::{Intake, Tally};
@@ -72,6 +77,60 @@ pub struct Job<'a> {
     /// Sees what the guard and the pattern check have made of each line.
     pub on_item: Option<ItemObserver<'a>>,
     pub on_duplicate: Option<DuplicateObserver<'a>>,
+    /// See [`BuildOptions::keeps_repeats`].
+    pub keeps_repeats: bool,
+}
+
+/// How a table is brought up to date.
+pub enum Update {
+    Change(Box<Change>),
+    /// It is in the draft.
+    Index(Box<Index>),
+}
+
+/// Sources that have been read, and are still to be written or compared.
+pub struct Parsed<'a> {
+    pub summary: Summary,
+    builder: Builder<'a>,
+    draft: &'a Draft,
+    progress: ProgressBar,
+}
+
+impl Parsed<'_> {
+    pub fn write(self) -> Result<Index, CompileError> {
+        start_step(&self.progress, "writing", 1);
+        let on_part = |parts| {
+            self.progress.set_length(parts as u64);
+            self.progress.inc(1);
+        };
+        self.builder
+            .finish(self.summary, on_part)
+            .map_err(|cause| CompileError::unwritable(self.draft.folder(), cause))
+    }
+
+    /// See [`Builder::difference`]. A table that cannot be read is best replaced, so that gives
+    /// nothing too.
+    pub fn difference(
+        &self,
+        table: &Layered,
+        reread: Option<&Reread>,
+        max_records: usize,
+    ) -> Result<Option<Change>, CompileError> {
+        // A change cannot say that an untrusted list now supplies another field.
+        if self.summary.supplied != table.summary().supplied {
+            return Ok(None);
+        }
+        match self.builder.difference(table, &self.summary, reread, max_records) {
+            Err(_) if table.has_failed() => Ok(None),
+            found => found.map_err(|cause| CompileError::unwritable(self.draft.folder(), cause)),
+        }
+    }
+}
+
+fn start_step(progress: &ProgressBar, name: &'static str, length: u64) {
+    progress.reset();
+    progress.set_length(length);
+    progress.set_message(name);
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -124,19 +183,46 @@ impl<'a> Job<'a> {
             progress,
             on_item: None,
             on_duplicate: None,
+            keeps_repeats: false,
         }
     }
 
     /// Writes the index into the draft. The caller commits the draft if it likes the result.
     pub fn run(self, draft: &Draft) -> Result<Index, CompileError> {
+        self.parse(draft, false)?.write()
+    }
+
+    /// The change from the table to the sources or, if that has over `max_records`, a new index.
+    pub fn update(
+        self,
+        table: &Layered,
+        draft: &Draft,
+        max_records: usize,
+    ) -> Result<Update, CompileError> {
+        let parsed = self.parse(draft, true)?;
+        match parsed.difference(table, None, max_records)? {
+            Some(change) => Ok(Update::Change(change.into())),
+            None => Ok(Update::Index(parsed.write()?.into())),
+        }
+    }
+
+    /// See [`BuildOptions::is_compared`].
+    pub fn parse(self, draft: &'a Draft, is_compared: bool) -> Result<Parsed<'a>, CompileError> {
+        let options = BuildOptions {
+            filter: self.options.filter,
+            sha1_keys: self.options.sha1_keys && self.options.recipients.is_none(),
+            on_duplicate: self.on_duplicate,
+            keeps_repeats: self.keeps_repeats,
+            is_compared,
+        };
         let named = self.options.read.fields;
         match &self.options.guard {
-            _ if self.options.recipients.is_some() => self.build_aliases(draft),
+            _ if self.options.recipients.is_some() => self.parse_aliases(draft, options),
             Some(guard) if named.is_empty() => {
                 let guess = self.guess_field(guard)?;
-                self.build(draft, Supplied::Guessed(guess))
+                self.parse_lists(draft, options, Supplied::Guessed(guess))
             }
-            _ => self.build(draft, Supplied::Known(named)),
+            _ => self.parse_lists(draft, options, Supplied::Known(named)),
         }
     }
 
@@ -171,18 +257,19 @@ impl<'a> Job<'a> {
         Ok(FieldSet::of(census.field()))
     }
 
-    fn build(self, draft: &Draft, supplied: Supplied) -> Result<Index, CompileError> {
+    fn parse_lists(
+        self,
+        draft: &'a Draft,
+        options: BuildOptions<'a>,
+        supplied: Supplied,
+    ) -> Result<Parsed<'a>, CompileError> {
         let (Supplied::Known(fields) | Supplied::Guessed(fields)) = supplied;
-        let CompileOptions { filter, sha1_keys, .. } = *self.options;
-        let builder = Builder::new(
-            draft,
-            BuildOptions { filter, sha1_keys, on_duplicate: self.on_duplicate },
-        );
+        let builder = Builder::new(draft, options);
         let unwritable = |cause: io::Error| CompileError::unwritable(draft.folder(), cause);
 
         let sizes =
             self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
-        self.start_step("reading", sizes.sum());
+        start_step(&self.progress, "reading", sizes.sum());
         let input = Mutex::new(Input::new(self.sources, &self.options.read, self.progress.clone()));
         let input = || parallel::lock(&input);
         let patterns = Default::default();
@@ -201,25 +288,13 @@ impl<'a> Job<'a> {
         if matches!(supplied, Supplied::Guessed(guess) if guess != held) {
             // The first lines were not like the rest.
             drop(builder);
-            return self.build(draft, Supplied::Known(held));
+            return self.parse_lists(draft, options, Supplied::Known(held));
         }
         let sources = input().take_names();
         let problems = tally.into_problems(&sources)?;
-
-        self.start_step("writing", 1);
-        let summary = Summary { sources, problems, origin: self.origin, ..Summary::default() };
-        let on_part = |parts| {
-            self.progress.set_length(parts as u64);
-            self.progress.inc(1);
-        };
-        builder
-            .finish(summary, on_part)
-            .map_err(|cause| CompileError::unwritable(draft.folder(), cause))
-    }
-
-    fn start_step(&self, name: &'static str, length: u64) {
-        self.progress.reset();
-        self.progress.set_length(length);
-        self.progress.set_message(name);
+        let supplied = if self.options.guard.is_some() { fields } else { FieldSet::NONE };
+        let summary =
+            Summary { sources, problems, supplied, origin: self.origin, ..Summary::default() };
+        Ok(Parsed { summary, builder, draft, progress: self.progress })
     }
 }

@@ -61,7 +61,7 @@ impl List {
             check_actions(&rules, &table.contents()[field])?;
         }
         let patterns = match previous {
-            Some(previous) if previous.table.patterns() == table.patterns() => {
+            Some(previous) if are_same(previous.table.patterns(), table.patterns()) => {
                 previous.patterns.clone()
             }
             _ => {
@@ -73,6 +73,19 @@ impl List {
             }
         };
         Ok(Self { rules: Arc::new(rules), table, patterns })
+    }
+
+    /// Fails if [`Self::new`] would. `checked` are patterns that have passed before.
+    pub fn check(
+        rules: &ListRules,
+        table: &dyn Table,
+        checked: &[Record],
+    ) -> Result<(), ListError> {
+        let has_new_patterns = !are_same(checked, table.patterns());
+        Field::ALL.into_iter().try_for_each(|field| {
+            has_new_patterns.then(|| Patterns::new(field, table.patterns())).transpose()?;
+            check_actions(rules, &table.contents()[field])
+        })
     }
 
     pub fn rules(&self) -> &ListRules {
@@ -175,6 +188,11 @@ impl List {
             line: record.line,
         }
     }
+}
+
+/// The versions of a layered table mostly share their patterns. Lines may have moved.
+fn are_same<'a>(old: &[Record<'a>], new: &[Record<'a>]) -> bool {
+    std::ptr::eq(old, new) || old.iter().map(|it| &it.entry).eq(new.iter().map(|it| &it.entry))
 }
 
 fn check_actions(rules: &ListRules, contents: &FieldContents) -> Result<(), ListError> {

@@ -1,9 +1,17 @@
 //! Blocks: the unit that a hit reads and verifies.
 
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::os::unix::fs::FileExt;
+
+use rustix::io::{ReadWriteFlags, preadv2};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::IndexError;
-use super::record::{Input, Record, put_bytes};
+use super::record::{Input, Record, decode_stored, is_repeat, put_bytes};
+use crate::address::Fingerprint;
+use crate::wait::Wait;
 
 pub const CHECKSUM_BYTES: usize = 8;
 
@@ -38,6 +46,11 @@ impl Seal {
         Self(build_id ^ ((part as u64) << 40 | block as u64))
     }
 
+    /// In a layer, a frame is tied to its offset and a block to its slot.
+    pub fn of_layer(build_id: u64, place: u64) -> Self {
+        Self(!build_id ^ place)
+    }
+
     /// Ends the block that began at `start`.
     pub fn close(self, out: &mut Vec<u8>, start: usize) {
         let checksum = xxh3_64_with_seed(&out[start..], self.0);
@@ -64,6 +77,33 @@ pub fn put_row(out: &mut Vec<u8>, slot: u64, encoded: &[u8]) {
     put_bytes(out, encoded);
 }
 
+/// The rows of records that have no slot.
+pub fn put_records(records: &[Record]) -> Vec<u8> {
+    let (mut rows, mut encoded) = (Vec::new(), Vec::new());
+    for record in records {
+        encoded.clear();
+        record.encode(&mut encoded);
+        put_row(&mut rows, 0, &encoded);
+    }
+    rows
+}
+
+/// Shows the first byte and the encoded record of each row.
+#[inline]
+pub fn for_each_row<'a, E: From<IndexError>>(
+    rows: &'a [u8],
+    mut visit: impl FnMut(u8, &'a [u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut input = Input(rows);
+    while let Some(mark) = input.byte() {
+        let Some(encoded) = input.bytes() else {
+            return Err(IndexError::Damaged("a row cannot be read").into());
+        };
+        visit(mark, encoded)?;
+    }
+    Ok(())
+}
+
 /// Shows the records of those rows for whose first byte and encoded record `is_wanted` holds.
 #[inline]
 pub fn for_each_record<'a, E: From<IndexError>>(
@@ -71,13 +111,44 @@ pub fn for_each_record<'a, E: From<IndexError>>(
     is_wanted: impl Fn(u8, &[u8]) -> bool,
     mut visit: impl FnMut(Record<'a>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let unreadable = || IndexError::Damaged("a record cannot be read");
-    let mut input = Input(rows);
-    while let Some(mark) = input.byte() {
-        let encoded = input.bytes().ok_or_else(unreadable)?;
-        if is_wanted(mark, encoded) {
-            visit(Record::decode(encoded).ok_or_else(unreadable)?)?;
+    for_each_row(rows, |mark, encoded| match is_wanted(mark, encoded) {
+        true => visit(decode_stored(encoded)?),
+        false => Ok(()),
+    })
+}
+
+/// Shows the records that a look-up of the slot finds, and perhaps others.
+#[inline]
+pub fn visit_slot(
+    rows: &[u8],
+    slot: Fingerprint,
+    mut visit: impl FnMut(Record),
+) -> Result<(), IndexError> {
+    let is_wanted = |mark, encoded: &[u8]| mark == slot.0 as u8 && !is_repeat(encoded);
+    for_each_record(rows, is_wanted, |record| {
+        visit(record);
+        Ok(())
+    })
+}
+
+/// Shows the rows of the block with this offset, length and seal. False if that would have to wait.
+#[inline]
+pub fn read_block(
+    file: &File,
+    (offset, length, seal): (u64, usize, Seal),
+    wait: Wait,
+    visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
+) -> Result<bool, IndexError> {
+    let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
+    match wait {
+        Wait::Allowed => file.read_exact_at(&mut bytes, offset)?,
+        // Whatever went wrong, the read that may wait will find out.
+        Wait::Never => {
+            let slices = &mut [IoSliceMut::new(&mut bytes)];
+            if preadv2(file, slices, offset, ReadWriteFlags::NOWAIT) != Ok(length) {
+                return Ok(false);
+            }
         }
     }
-    Ok(())
+    visit(seal.open(&bytes)?).map(|()| true)
 }

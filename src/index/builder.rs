@@ -5,20 +5,22 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
 
-use super::block::put_row;
+use super::block::put_records;
 use super::feeder::{Feeder, Hopper};
 use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
-use super::part::{DuplicateObserver, PartBuilder};
-use super::{Draft, Index, IndexError, Record, Summary};
+use super::part::{DuplicateObserver, Duplicates, PartBuilder};
+use super::{Draft, Index, IndexError, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
 use crate::parallel::{self, lock};
 use crate::spill::Spill;
 
 /// More would gain nothing: a temporary file in the page cache is as quick.
 const SPILL_MEMORY_BYTES: usize = 64 << 20;
+/// A comparison that finds few changes should write nothing, up to some three million entries.
+const COMPARED_MEMORY_BYTES: usize = 256 << 20;
 const SORT_MEMORY_BYTES: u64 = 400 << 20;
 /// Larger lists gain little from a shared filter, and would make rebuilding it slow.
 const MAX_RECORDS_BEHIND_FRONT: u64 = 250_000;
@@ -29,17 +31,22 @@ pub struct BuildOptions<'a> {
     /// Files each mailbox under its SHA-1 as well, for hashed DNS queries.
     pub sha1_keys: bool,
     pub on_duplicate: Option<DuplicateObserver<'a>>,
+    /// Keeps an entry once for each source that has it, so that a source can be replaced alone.
+    pub keeps_repeats: bool,
+    /// [`Builder::difference`] will be asked first.
+    pub is_compared: bool,
 }
 
 pub struct Builder<'a> {
     draft: &'a Draft,
     options: BuildOptions<'a>,
-    hopper: Hopper,
+    pub(super) hopper: Hopper,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(draft: &'a Draft, options: BuildOptions<'a>) -> Self {
-        let spill = Spill::new(draft.folder(), SPILL_MEMORY_BYTES);
+        let memory = if options.is_compared { COMPARED_MEMORY_BYTES } else { SPILL_MEMORY_BYTES };
+        let spill = Spill::new(draft.folder(), memory);
         Self { draft, options, hopper: Hopper::new(spill) }
     }
 
@@ -63,7 +70,8 @@ impl<'a> Builder<'a> {
         summary.contents = fed.contents;
         summary.has_sha1_keys = self.options.sha1_keys;
         layout.add(Kind::Summary, 0, &serde_json::to_vec(&summary).map_err(io::Error::other)?)?;
-        layout.add(Kind::Patterns, 0, &pattern_rows(&mut fed.patterns))?;
+        fed.patterns.sort_by_key(|record| (record.source, record.line));
+        layout.add(Kind::Patterns, 0, &put_records(&fed.patterns))?;
         if !fed.recipients.is_empty() {
             let mut sorted: Vec<_> = fed.recipients.drain().map(u64::to_be_bytes).collect();
             sorted.sort_unstable();
@@ -99,11 +107,12 @@ impl<'a> Builder<'a> {
             (0..=u8::MAX).map(|bucket| self.hopper.spill.bucket_bytes(bucket)).sum();
         let bytes_per_thread = (2 * spilled_bytes + 32 * records) / parts as u64 + 1;
         let threads = parallel::cores().min((SORT_MEMORY_BYTES / bytes_per_thread) as usize).max(1);
-        let duplicates = AtomicU64::new(0);
+        let (duplicates, has_repeats) = (AtomicU64::new(0), AtomicBool::new(false));
         let file = (self.draft.is_durable() && parts > 1).then(|| self.draft.file());
         syncing_behind(file, |written| {
             parallel::for_each(threads, parts, |part: &mut PartBuilder, number| {
-                self.sort_part(part, number, part_bits)?;
+                self.sort_part(part, number, part_bits, true)?;
+                has_repeats.fetch_or(part.has_repeats, Relaxed);
                 duplicates.fetch_add(part.duplicates, Relaxed);
                 part.lay_out(layout.build_id, number, part_bits, records_per_block);
                 let filter = Filter::build(self.options.filter, &part.slots_within_part)?;
@@ -120,23 +129,30 @@ impl<'a> Builder<'a> {
                 Ok(())
             })
         })?;
+        if has_repeats.into_inner() {
+            layout.add(Kind::Repeats, 0, &[])?;
+        }
         Ok(duplicates.into_inner())
     }
 
-    fn sort_part(
+    /// After the last use, the spill frees the part's records.
+    pub(super) fn sort_part(
         &self,
         part: &mut PartBuilder,
         number: usize,
         part_bits: u32,
+        is_last_use: bool,
     ) -> Result<(), IndexError> {
-        let (buckets, observer) = (1 << (MAX_PART_BITS - part_bits), self.options.on_duplicate);
+        let BuildOptions { on_duplicate, keeps_repeats, .. } = self.options;
+        let duplicates =
+            Duplicates { observer: on_duplicate.filter(|_| is_last_use), keeps_repeats };
+        let (buckets, spill) = (1 << (MAX_PART_BITS - part_bits), &self.hopper.spill);
         part.clear();
-        for bucket in number * buckets..(number + 1) * buckets {
-            self.hopper
-                .spill
-                .drain(bucket as u8, |chunk| part.add(chunk, observer).map_err(io::Error::other))?;
+        for bucket in (number * buckets..(number + 1) * buckets).map(|bucket| bucket as u8) {
+            let add = |chunk: &[u8]| part.add(chunk, duplicates).map_err(io::Error::other);
+            if is_last_use { spill.drain(bucket, add) } else { spill.scan(bucket, add) }?;
         }
-        part.sort(observer)
+        part.sort(duplicates)
     }
 }
 
@@ -151,17 +167,6 @@ fn part_bits(records: u64, filter: FilterKind) -> u32 {
         FilterKind::Compact => 1 << 20,
     };
     (records / least_records).max(1).ilog2().min(MAX_PART_BITS)
-}
-
-fn pattern_rows(patterns: &mut [Record]) -> Vec<u8> {
-    patterns.sort_by_key(|record| (record.source, record.line));
-    let (mut rows, mut encoded) = (Vec::new(), Vec::new());
-    for record in patterns {
-        encoded.clear();
-        record.encode(&mut encoded);
-        put_row(&mut rows, 0, &encoded);
-    }
-    rows
 }
 
 /// Keeps the disk busy while `write` computes, so that little is left for the final sync.

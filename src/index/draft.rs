@@ -80,7 +80,7 @@ impl Draft {
     }
 }
 
-fn still_names(path: &Path, file: &File) -> io::Result<bool> {
+pub(super) fn still_names(path: &Path, file: &File) -> io::Result<bool> {
     let opened = file.metadata()?;
     match fs::metadata(path) {
         Ok(named) => Ok((named.dev(), named.ino()) == (opened.dev(), opened.ino())),

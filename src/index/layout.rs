@@ -42,10 +42,12 @@ pub enum Kind {
     Slots = 6,
     AttributeFilter = 7,
     Recipients = 8,
+    /// Empty. It turns away the readers that know no repeats.
+    Repeats = 9,
 }
 
 impl Kind {
-    const KNOWN: std::ops::RangeInclusive<u16> = Self::Summary as u16..=Self::Recipients as u16;
+    const KNOWN: std::ops::RangeInclusive<u16> = Self::Summary as u16..=Self::Repeats as u16;
 
     /// Whether verdicts would be wrong for a reader that ignored it.
     fn is_required(self) -> bool {

@@ -5,10 +5,12 @@ mod alias;
 mod attributes;
 mod block;
 mod builder;
+mod change;
 mod contents;
 mod draft;
 mod feeder;
 mod id;
+mod layer;
 mod layout;
 mod part;
 mod reader;
@@ -21,12 +23,14 @@ use std::io;
 
 pub use alias::{Alias, AliasKind};
 pub use builder::{BuildOptions, Builder};
+pub use change::Change;
 pub use contents::{
     Contents, EntryKind, FieldContents, Form, PrefixLength, RecipientKind, ScopeKind,
 };
 pub use draft::Draft;
 pub use feeder::Feeder;
 pub use id::EntryId;
+pub use layer::{Layered, Reread};
 pub use layout::{FORMAT_VERSION, is_index};
 pub use part::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
 pub use reader::Index;

@@ -3,20 +3,17 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{Advice, fadvise};
-use rustix::io::{ReadWriteFlags, preadv2};
-use smallvec::SmallVec;
 
-use super::block::{Position, Seal, for_each_record};
+use super::block::{Position, Seal, for_each_record, read_block, visit_slot};
 use super::layout::{Kind, Layout, Section};
-use super::record::is_sha1_copy;
+use super::record::{is_repeat, is_sha1_copy};
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
 use crate::address::{Fingerprint, Key};
 use crate::entry::Field;
@@ -25,7 +22,7 @@ use crate::parallel;
 use crate::wait::Wait;
 
 /// Reading this many one by one still feels instant.
-const MAX_SEARCHED_ENTRIES: u64 = 250_000;
+pub const MAX_SEARCHED_ENTRIES: u64 = 250_000;
 
 /// Opening costs the same at any size: each part's filter is read when it is first needed, or
 /// by [`Index::load`].
@@ -124,8 +121,12 @@ impl Index {
         self.has_failed.load(Relaxed)
     }
 
-    fn failed(&self, error: IndexError) -> FetchError {
+    pub(super) fn note_failure(&self) {
         self.has_failed.store(true, Relaxed);
+    }
+
+    fn failed(&self, error: IndexError) -> FetchError {
+        self.note_failure();
         FetchError::Failed(error.to_string())
     }
 
@@ -165,11 +166,22 @@ impl Index {
         bytes: &'a mut Vec<u8>,
         mut visit: impl FnMut(Record<'a>) -> Result<(), E>,
     ) -> Result<(), E> {
+        let is_entry = |_, encoded: &[u8]| !is_sha1_copy(encoded) && !is_repeat(encoded);
+        self.for_each_block(number, bytes, |_, _, rows| for_each_record(rows, is_entry, &mut visit))
+    }
+
+    /// Shows the number of each block in a part, how many there are, and its rows.
+    pub(super) fn for_each_block<'a, E: From<IndexError>>(
+        &self,
+        number: usize,
+        bytes: &'a mut Vec<u8>,
+        mut visit: impl FnMut(usize, usize, &'a [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let part = self.read_blocks(number, bytes)?;
         for block in 0..part.block_count() {
             let rows = Seal::new(self.layout.build_id, number, block)
                 .open(&bytes[part.range_of(block)])?;
-            for_each_record(rows, |_, encoded| !is_sha1_copy(encoded), &mut visit)?;
+            visit(block, part.block_count(), rows)?;
         }
         Ok(())
     }
@@ -214,40 +226,31 @@ impl Index {
         Ok((part.blocks.offset + range.start as u64, range.len(), seal))
     }
 
-    /// False if that would have to wait.
-    fn read_slot(
+    /// Shows the rows of the slot's block. False if that would have to wait.
+    #[inline]
+    pub(super) fn read_slot(
         &self,
         slot: u64,
         wait: Wait,
-        visit: &mut dyn FnMut(Record),
+        visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
     ) -> Result<bool, IndexError> {
-        let (offset, length, seal) = self.block_of(slot)?;
-        let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
-        match wait {
-            Wait::Allowed => self.file.read_exact_at(&mut bytes, offset)?,
-            // Whatever went wrong, the read that may wait will find out.
-            Wait::Never => {
-                let read = preadv2(
-                    &self.file,
-                    &mut [IoSliceMut::new(&mut bytes)],
-                    offset,
-                    ReadWriteFlags::NOWAIT,
-                );
-                if read != Ok(length) {
-                    return Ok(false);
-                }
-            }
+        read_block(&self.file, self.block_of(slot)?, wait, visit)
+    }
+
+    /// What a look-up is told of such a read.
+    pub(super) fn fetched(&self, read: Result<bool, IndexError>) -> Result<(), FetchError> {
+        match read {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(FetchError::WouldBlock),
+            Err(error) => Err(self.failed(error)),
         }
-        let rows = seal.open(&bytes)?;
-        for_each_record(
-            rows,
-            |mark, _| mark == slot as u8,
-            |record| {
-                visit(record);
-                Ok::<_, IndexError>(())
-            },
-        )?;
-        Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn may_hold_slot(&self, slot: u64) -> bool {
+        let position = Position::of(slot, self.layout.part_bits);
+        // A filter that cannot be read says "maybe", and the fetch reports why.
+        self.part(position.part).map_or(true, |part| part.filter.may_contain(position.within_part))
     }
 }
 
@@ -269,9 +272,7 @@ impl Table for Index {
         {
             return false;
         }
-        let position = Position::of(lookup.slot.0, self.layout.part_bits);
-        // A filter that cannot be read says "maybe", and the fetch reports why.
-        self.part(position.part).map_or(true, |part| part.filter.may_contain(position.within_part))
+        self.may_hold_slot(lookup.slot.0)
     }
 
     fn may_hold_scope(&self, scope: &ScopeKey) -> bool {
@@ -308,11 +309,7 @@ impl Table for Index {
         wait: Wait,
         visit: &mut dyn FnMut(Record),
     ) -> Result<(), FetchError> {
-        match self.read_slot(slot.0, wait, visit) {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(FetchError::WouldBlock),
-            Err(error) => Err(self.failed(error)),
-        }
+        self.fetched(self.read_slot(slot.0, wait, |rows| visit_slot(rows, slot, visit)))
     }
 
     fn patterns(&self) -> &[Record<'static>] {
@@ -320,8 +317,7 @@ impl Table for Index {
     }
 
     fn source_name(&self, source: u32) -> Arc<str> {
-        // A copy, for the same reason as the list's name in a citation.
-        self.summary.sources.get(source as usize).map_or("", |name| name).into()
+        self.summary.source_name(source)
     }
 
     fn entries_with_conditions(
@@ -349,7 +345,7 @@ impl Table for Index {
 
     fn slots(&self) -> Option<Vec<u64>> {
         let bytes = self.layout.optional(Kind::Slots, 0)?.read(&self.file);
-        let bytes = bytes.inspect_err(|_| self.has_failed.store(true, Relaxed)).ok()?;
+        let bytes = bytes.inspect_err(|_| self.note_failure()).ok()?;
         Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
+use super::IndexError;
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
 use crate::entry::{
@@ -36,6 +37,8 @@ const TEXT: u8 = 9;
 /// The part of a kind that is in the head byte. The rest shares a byte with the field.
 const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
+/// No reach has this number. A byte with it stands before the head of a repeat.
+const REPEAT: u8 = 3 << REACH_SHIFT;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
 const HAS_EXTENSION: u8 = 1 << 7;
@@ -110,10 +113,8 @@ impl<'a> Record<'a> {
 
     /// Nothing if the bytes are no record.
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let mut input = Input(bytes);
-        let head = input.byte()?;
+        let (head, extension, mut input) = split_head(bytes)?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
-        let extension = if head & HAS_EXTENSION != 0 { input.byte()? } else { 0 };
         let field = *Field::ALL.get(usize::from(extension & KIND_BITS))?;
         let target = match head & KIND_BITS | extension & HIGH_KIND_BIT {
             NETWORK => Target::Network(decode_network(input.bytes()?)?),
@@ -140,6 +141,39 @@ impl<'a> Record<'a> {
         }
         Some(Self { entry, source, line })
     }
+}
+
+/// The head byte, the extension byte or zero, and the rest.
+#[inline]
+fn split_head(encoded: &[u8]) -> Option<(u8, u8, Input<'_>)> {
+    let mut input = Input(&encoded[usize::from(is_repeat(encoded))..]);
+    let head = input.byte()?;
+    let extension = if head & HAS_EXTENSION != 0 { input.byte()? } else { 0 };
+    Some((head, extension, input))
+}
+
+#[inline]
+pub fn decode_stored(encoded: &[u8]) -> Result<Record<'_>, IndexError> {
+    Record::decode(encoded).ok_or(IndexError::Damaged("a record cannot be read"))
+}
+
+/// Quicker than decoding all.
+#[inline]
+pub fn source_of(encoded: &[u8]) -> Option<u32> {
+    let (.., mut input) = split_head(encoded)?;
+    input.bytes()?;
+    input.number()?.try_into().ok()
+}
+
+/// Marks an encoded record as one that an earlier source has too. Look-ups pass over it, and it
+/// takes the other's place when that is removed.
+pub fn mark_as_repeat(encoded: &mut Vec<u8>) {
+    encoded.insert(0, REPEAT | encoded[0] & IS_SHA1_COPY);
+}
+
+#[inline]
+pub fn is_repeat(encoded: &[u8]) -> bool {
+    encoded.first().is_some_and(|head| head & REPEAT == REPEAT)
 }
 
 /// Marks an encoded record as the copy that is filed under its key's SHA-1.
@@ -274,7 +308,7 @@ fn decode_zone_value<'a>(input: &mut Input<'a>) -> Option<ZoneValue<'a>> {
 
 /// LEB128.
 #[inline]
-fn put_number(out: &mut Vec<u8>, mut number: u64) {
+pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;
@@ -298,7 +332,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn number(&mut self) -> Option<u64> {
+    pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..u64::BITS).step_by(7) {
             let byte = self.byte()?;

@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::record::{Record, is_sha1_copy};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind};
 use crate::entry::{Conditions, Entry, Field, Network, Target};
 
@@ -42,6 +43,12 @@ pub fn network_fingerprint(block: Network) -> Fingerprint {
     let mut bytes = [block.prefix_len(); 17];
     bytes[1..].copy_from_slice(&start.to_be_bytes());
     Fingerprint(xxh3_64(&bytes))
+}
+
+/// The slot under which an encoded record is filed. It costs a hash.
+pub fn slot_of_row(encoded: &[u8]) -> Option<u64> {
+    let of = if is_sha1_copy(encoded) { Lookup::of_sha1_copy } else { Lookup::of };
+    Some(of(&Record::decode(encoded)?.entry)?.slot.0)
 }
 
 /// A value of some field within a scope, and the slot of the two together.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
+use crate::entry::FieldSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -20,6 +21,16 @@ pub struct Summary {
     pub has_sha1_keys: bool,
     /// Chosen by whoever builds the index, to recognise it later.
     pub origin: String,
+    /// The fields that an untrusted list was allowed to supply.
+    #[serde(default, skip_serializing_if = "FieldSet::is_empty")]
+    pub supplied: FieldSet,
+}
+
+impl Summary {
+    pub fn source_name(&self, source: u32) -> Arc<str> {
+        // A copy, for the same reason as the list's name in a citation.
+        self.sources.get(source as usize).map_or("", |name| name).into()
+    }
 }
 
 /// Skipped lines by cause, in bounded space.
@@ -42,6 +53,7 @@ pub struct SkippedLine {
 
 impl Skips {
     const MAX_CAUSES: usize = 50;
+    const OTHER_CAUSES: &str = "other causes; `bloomgate lint` names them";
     const EXAMPLES_PER_CAUSE: usize = 5;
 
     pub fn add(&mut self, cause: String, line: SkippedLine) {
@@ -50,13 +62,26 @@ impl Skips {
 
     fn add_all(&mut self, mut cause: String, more: SkippedLines) {
         if self.0.len() >= Self::MAX_CAUSES && !self.0.contains_key(&cause) {
-            cause = "other causes; `bloomgate lint` names them".into();
+            cause = Self::OTHER_CAUSES.into();
         }
         let lines = self.0.entry(cause).or_default();
         lines.count += more.count;
         lines.first.extend(more.first);
         lines.first.sort();
         lines.first.truncate(Self::EXAMPLES_PER_CAUSE);
+    }
+
+    /// Takes back one line of this cause, and its example if `is_it` finds one.
+    pub fn remove(&mut self, cause: &str, is_it: impl Fn(&SkippedLine) -> bool) {
+        let cause = if self.0.contains_key(cause) { cause } else { Self::OTHER_CAUSES };
+        let Some(lines) = self.0.get_mut(cause) else { return };
+        lines.count = lines.count.saturating_sub(1);
+        if let Some(at) = lines.first.iter().position(is_it) {
+            lines.first.remove(at);
+        }
+        if lines.count == 0 {
+            self.0.remove(cause);
+        }
     }
 
     pub fn merge(&mut self, other: Self) {

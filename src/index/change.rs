@@ -1,0 +1,148 @@
+//! Entries to take out of a table and to put into it, and their encoding.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::record::{Input, put_bytes};
+use super::{Contents, IndexError, Record, Skips, Summary};
+use crate::address::CANONICAL_VERSION;
+
+const MAGIC: [u8; 8] = *b"\x89BLMCH\r\n";
+const VERSION: u32 = 1;
+
+/// It names no index, so it applies to any table with the same entries. Removals come first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Change {
+    /// These three replace those of the [`Summary`].
+    pub origin: String,
+    pub sources: Vec<Arc<str>>,
+    pub problems: Skips,
+    pub(super) removed: Records,
+    pub(super) added: Records,
+    /// Of the whole table afterwards, if known. It is not encoded.
+    pub(super) contents: Option<Contents>,
+    /// The new number of each old source, if they differ. It is not encoded.
+    pub(super) renumbered: Vec<u32>,
+}
+
+/// Encoded records, each behind its length. All of them can be decoded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Records {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Records {
+    fn push(&mut self, record: &Record) {
+        let mut encoded = Vec::with_capacity(64);
+        record.encode(&mut encoded);
+        put_bytes(&mut self.bytes, &encoded);
+        self.count += 1;
+    }
+
+    fn append(&mut self, other: &Self) {
+        self.bytes.extend(&other.bytes);
+        self.count += other.count;
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (mut input, mut count) = (Input(bytes), 0);
+        while !input.0.is_empty() {
+            Record::decode(input.bytes()?)?;
+            count += 1;
+        }
+        Some(Self { bytes: bytes.into(), count })
+    }
+
+    pub fn encoded(&self) -> impl Iterator<Item = &[u8]> {
+        let mut input = Input(&self.bytes);
+        std::iter::from_fn(move || input.bytes())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+        self.encoded().filter_map(Record::decode)
+    }
+}
+
+impl Change {
+    /// One that changes nothing in a table with this summary.
+    pub fn to(summary: &Summary) -> Self {
+        let Summary { origin, sources, problems, .. } = summary.clone();
+        Self { origin, sources, problems, ..Self::default() }
+    }
+
+    /// As in a compile, it is dropped if its source has the same entry on an earlier line.
+    pub fn add(&mut self, record: &Record) {
+        self.added.push(record);
+    }
+
+    /// Takes the entry out of its source, on whatever line it stands.
+    pub fn remove(&mut self, record: &Record) {
+        self.remove_line(&Record { line: 0, ..record.clone() });
+    }
+
+    /// The same, but only if it stands on just this line.
+    pub fn remove_line(&mut self, record: &Record) {
+        self.removed.push(record);
+    }
+
+    pub fn added(&self) -> impl Iterator<Item = Record<'_>> {
+        self.added.iter()
+    }
+
+    pub fn removed(&self) -> impl Iterator<Item = Record<'_>> {
+        self.removed.iter()
+    }
+
+    /// The number of removals and additions.
+    pub fn len(&self) -> usize {
+        self.removed.count + self.added.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Takes over the other's removals and additions.
+    pub(super) fn append(&mut self, other: &Self) {
+        self.removed.append(&other.removed);
+        self.added.append(&other.added);
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let head = serde_json::to_vec(&(&self.origin, &self.sources, &self.problems));
+        let mut out = MAGIC.to_vec();
+        out.put_u32_le(VERSION);
+        out.put_u32_le(CANONICAL_VERSION);
+        for section in [&head.expect("it is plain data"), &self.removed.bytes, &self.added.bytes] {
+            put_bytes(&mut out, section);
+        }
+        out.put_u64_le(xxh3_64(&out));
+        out
+    }
+
+    /// The bytes may come from a stranger.
+    pub fn decode(bytes: &[u8]) -> Result<Self, IndexError> {
+        let sealed =
+            bytes.split_last_chunk().filter(|(all, sum)| xxh3_64(all).to_le_bytes() == **sum);
+        let rest = sealed.and_then(|(all, _)| all.strip_prefix(&MAGIC)?.split_at_checked(8));
+        let (mut versions, sections) =
+            rest.ok_or(IndexError::Damaged("a change fails its checksum"))?;
+        let found = (versions.get_u32_le(), versions.get_u32_le());
+        if found != (VERSION, CANONICAL_VERSION) {
+            let (format, canonical) = found;
+            let what = format!("has a change of format {format} and canonical form {canonical}");
+            return Err(IndexError::Unsupported(what));
+        }
+        Self::decode_sections(Input(sections)).ok_or(IndexError::Damaged("a change cannot be read"))
+    }
+
+    fn decode_sections(mut input: Input) -> Option<Self> {
+        let (origin, sources, problems) = serde_json::from_slice(input.bytes()?).ok()?;
+        let (removed, added) = (Records::decode(input.bytes()?)?, Records::decode(input.bytes()?)?);
+        let change = Self { origin, sources, problems, removed, added, ..Self::default() };
+        input.0.is_empty().then_some(change)
+    }
+}

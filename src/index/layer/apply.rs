@@ -1,0 +1,255 @@
+//! Applying a change: each slot that it touches is read, edited as a compile would have filled it,
+//! and written to the layer.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::frames::{Blocks, Layer, State};
+use super::table::{Layered, renumber};
+use crate::address::Fingerprint;
+use crate::entry::Entry;
+use crate::index::block::{for_each_row, put_row};
+use crate::index::id::Meaning;
+use crate::index::record::{
+    decode_stored, is_repeat, is_sha1_copy, mark_as_repeat, mark_as_sha1_copy,
+};
+use crate::index::slot::slot_of_row;
+use crate::index::{Change, EntryKind, IndexError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
+
+/// A record in a slot.
+pub(super) struct Row<'a> {
+    record: Record<'a>,
+    is_sha1_copy: bool,
+}
+
+impl Row<'_> {
+    fn meaning(&self) -> (Meaning, bool) {
+        (Meaning::of(&self.record.entry), self.is_sha1_copy)
+    }
+}
+
+/// One record of a change, and a slot in which it belongs.
+struct Edit<'a> {
+    slot: u64,
+    is_addition: bool,
+    is_sha1_copy: bool,
+    encoded: &'a [u8],
+}
+
+/// Takes out the rows that the removals name, adds the others, and sorts all by their place.
+fn edit<'a>(rows: &mut Vec<Row<'a>>, removed: &[Row], added: Vec<Row<'a>>) {
+    let key = |row: &Row, line| (row.meaning(), row.record.source, line);
+    let removed: HashSet<_> = removed.iter().map(|row| key(row, row.record.line)).collect();
+    if !removed.is_empty() {
+        rows.retain(|row| [0, row.record.line].iter().all(|&it| !removed.contains(&key(row, it))));
+    }
+    rows.extend(added);
+    rows.sort_by_key(|row| (row.record.source, row.record.line));
+}
+
+/// The slots of a frame, and what they mean for the table's state.
+pub(super) struct SlotWriter {
+    pub state: State,
+    pub blocks: Blocks,
+    /// The reverse of [`State::numbers`].
+    stored_numbers: HashMap<u32, u32>,
+    rows: Vec<u8>,
+    encoded: Vec<u8>,
+}
+
+impl SlotWriter {
+    pub fn new(table: &Layered, state: State) -> Self {
+        let stored_numbers = state.numbers.iter().copied().zip(0..).collect();
+        let (blocks, (rows, encoded)) = (Blocks::new(&table.base), Default::default());
+        Self { state, blocks, stored_numbers, rows, encoded }
+    }
+
+    /// Keeps each source's first row of a meaning. Returns the number of entries.
+    pub fn write(&mut self, slot: u64, rows: Vec<Row>) -> Result<u64, IndexError> {
+        let (mut last_sources, mut entries, is_alone) = (HashMap::new(), 0, rows.len() == 1);
+        for mut row in rows {
+            let source = row.record.source;
+            let earlier = if is_alone { None } else { last_sources.insert(row.meaning(), source) };
+            if last_sources.len() > MAX_RECORDS_PER_SLOT {
+                return Err(IndexError::Crowded(row.record.entry.to_string()));
+            } else if earlier == Some(source) {
+                continue;
+            }
+            self.state.has_conditions |= !row.record.entry.conditions.is_empty();
+            row.record.source = self.stored_numbers.get(&source).copied().unwrap_or(source);
+            self.encoded.clear();
+            row.record.encode(&mut self.encoded);
+            if row.is_sha1_copy {
+                mark_as_sha1_copy(&mut self.encoded);
+            }
+            if earlier.is_some() {
+                mark_as_repeat(&mut self.encoded);
+            }
+            entries += u64::from(earlier.is_none() && !row.is_sha1_copy);
+            put_row(&mut self.rows, slot, &self.encoded);
+        }
+        self.blocks.push(slot, &mut self.rows);
+        Ok(entries)
+    }
+}
+
+/// The fingerprint of a recipient for which [`Table::names_recipient`] holds.
+fn special_recipient(entry: &Entry) -> Option<u64> {
+    let recipient = entry.conditions.recipient.as_ref()?;
+    recipient.has_other_delimiter().then(|| recipient.fingerprint().0)
+}
+
+impl Layered {
+    /// The next version, which is in memory until it is saved. It costs one read for each entry
+    /// of the change that the table may hold already.
+    pub fn apply(&self, change: &Change) -> Result<Self, IndexError> {
+        let mut layer = self.layer.clone().unwrap_or_else(|| Layer::empty(&self.base));
+        let mut writer = SlotWriter::new(self, next_state(&layer.state, change));
+        let (edits, patterns) = self.edits(change)?;
+        let slots = || edits.chunk_by(|one, other| one.slot == other.slot);
+        for slot in slots().map(|edits| edits[0].slot).filter(|&slot| self.may_hold_slot(slot)) {
+            self.read_ahead(Fingerprint(slot));
+        }
+        let mut bytes = Vec::new();
+        for edits in slots() {
+            let slot = edits[0].slot;
+            let (mut rows, before) = self.rows_of(slot, &writer.state.numbers, &mut bytes)?;
+            let (mut removed, mut added) = (Vec::new(), Vec::new());
+            for &Edit { is_addition, is_sha1_copy, encoded, .. } in edits {
+                let row = Row { record: decode_stored(encoded)?, is_sha1_copy };
+                if is_addition { added.push(row) } else { removed.push(row) }
+            }
+            edit(&mut rows, &removed, added);
+            let after = writer.write(slot, rows)?;
+            let entries = &mut writer.state.summary.entries;
+            *entries = (*entries + after).saturating_sub(before);
+        }
+
+        let SlotWriter { mut state, blocks, .. } = writer;
+        if let Some(patterns) = &patterns {
+            let entries = &mut state.summary.entries;
+            *entries =
+                (*entries + patterns.len() as u64).saturating_sub(self.patterns().len() as u64);
+        }
+        let mut unsure: BTreeSet<_> =
+            change.removed().filter_map(|record| special_recipient(&record.entry)).collect();
+        for Record { entry, .. } in change.added() {
+            state.summary.contents.add(EntryKind::of(&entry));
+            if let Some(recipient) = special_recipient(&entry) {
+                state.recipients.insert(recipient, true);
+                unsure.remove(&recipient);
+            }
+        }
+        if !unsure.is_empty() {
+            let mut trial = layer.clone();
+            trial.push(&self.base, state.clone(), None, &blocks)?;
+            let gone = self.with_layer(trial).not_named_among(unsure)?;
+            state.recipients.extend(gone.into_iter().map(|recipient| (recipient, false)));
+        }
+        layer.push(&self.base, state, patterns.as_deref(), &blocks)?;
+        Ok(self.with_layer(layer))
+    }
+
+    pub(super) fn with_layer(&self, layer: Layer) -> Self {
+        Self { base: self.base.clone(), layer: Some(layer) }
+    }
+
+    /// The edits of slots, sorted, and all patterns without a recipient if those change.
+    #[expect(clippy::type_complexity)]
+    fn edits<'a>(
+        &self,
+        change: &'a Change,
+    ) -> Result<(Vec<Edit<'a>>, Option<Vec<Record<'static>>>), IndexError> {
+        let (mut edits, mut slotless) =
+            (Vec::with_capacity(change.len()), [Vec::new(), Vec::new()]);
+        for (is_addition, records) in [(false, &change.removed), (true, &change.added)] {
+            for encoded in records.encoded() {
+                let record = decode_stored(encoded)?;
+                let Some(own) = Lookup::of(&record.entry) else {
+                    slotless[usize::from(is_addition)].push(Row { record, is_sha1_copy: false });
+                    continue;
+                };
+                edits.push(Edit { slot: own.slot.0, is_addition, is_sha1_copy: false, encoded });
+                if self.summary().has_sha1_keys
+                    && let Some(copy) = Lookup::of_sha1_copy(&record.entry)
+                {
+                    edits.push(Edit {
+                        slot: copy.slot.0,
+                        is_addition,
+                        is_sha1_copy: true,
+                        encoded,
+                    });
+                }
+            }
+        }
+        edits.sort_by_key(|edit| edit.slot);
+        let [removed, added] = slotless;
+        if removed.is_empty() && added.is_empty() && change.renumbered.is_empty() {
+            return Ok((edits, None));
+        }
+        let renumbered = |old: &Record<'static>| {
+            let record = Record { source: renumber(&change.renumbered, old.source), ..old.clone() };
+            Row { record, is_sha1_copy: false }
+        };
+        let mut rows: Vec<Row> = self.patterns().iter().map(renumbered).collect();
+        edit(&mut rows, &removed, added);
+        Ok((edits, Some(rows.into_iter().map(|row| row.record.into_owned()).collect())))
+    }
+
+    fn may_hold_slot(&self, slot: u64) -> bool {
+        self.place_of(slot).is_some() || self.base.may_hold_slot(slot)
+    }
+
+    /// All rows of just this slot, and how many entries they are. `bytes` is room to read them into.
+    pub(super) fn rows_of<'a>(
+        &self,
+        slot: u64,
+        numbers: &[u32],
+        bytes: &'a mut Vec<u8>,
+    ) -> Result<(Vec<Row<'a>>, u64), IndexError> {
+        let (mut rows, mut entries) = (Vec::new(), 0);
+        if self.may_hold_slot(slot) {
+            self.read_rows(slot, bytes)?;
+            for_each_row(bytes, |mark, encoded| {
+                if mark == slot as u8 && slot_of_row(encoded) == Some(slot) {
+                    let (mut record, is_sha1_copy) =
+                        (decode_stored(encoded)?, is_sha1_copy(encoded));
+                    record.source = renumber(numbers, record.source);
+                    entries += u64::from(!is_sha1_copy && !is_repeat(encoded));
+                    rows.push(Row { record, is_sha1_copy });
+                }
+                Ok::<_, IndexError>(())
+            })?;
+        }
+        Ok((rows, entries))
+    }
+
+    /// No count is kept for a recipient, so this reads the whole table.
+    fn not_named_among(&self, mut recipients: BTreeSet<u64>) -> Result<BTreeSet<u64>, IndexError> {
+        self.for_each(|record| {
+            special_recipient(&record.entry).inspect(|named| _ = recipients.remove(named));
+            Ok::<_, IndexError>(())
+        })?;
+        Ok(recipients)
+    }
+}
+
+/// The state after the change, as far as that does not depend on its records.
+fn next_state(old: &State, change: &Change) -> State {
+    let mut state = old.clone();
+    let (summary, numbers) = (&mut state.summary, &mut state.numbers);
+    summary.origin.clone_from(&change.origin);
+    summary.sources.clone_from(&change.sources);
+    summary.problems.clone_from(&change.problems);
+    if let Some(contents) = &change.contents {
+        summary.contents.clone_from(contents);
+    }
+    if !change.renumbered.is_empty() && numbers.is_empty() {
+        numbers.extend(0..change.renumbered.len() as u32);
+    }
+    if !numbers.is_empty() {
+        numbers.iter_mut().for_each(|number| *number = renumber(&change.renumbered, *number));
+        let known: HashSet<_> = numbers.iter().copied().collect();
+        numbers.extend((0..change.sources.len() as u32).filter(|new| !known.contains(new)));
+    }
+    state
+}

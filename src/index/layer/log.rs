@@ -1,0 +1,154 @@
+//! The file of a layer: a header, and one checksummed frame for each change. It only grows, so
+//! older versions of a table share it with newer ones.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use crate::index::block::{CHECKSUM_BYTES, Seal, read_block};
+use crate::index::draft::still_names;
+use crate::index::{Draft, IndexError};
+use crate::wait::Wait;
+
+const MAGIC: [u8; 8] = *b"\x89BLMLY\r\n";
+const VERSION: u32 = 1;
+const HEADER_BYTES: usize = MAGIC.len() + 4 + 8 + CHECKSUM_BYTES;
+/// A frame's length has a checksum of its own, which tells damage from a write that was cut off.
+const LENGTH_BYTES: usize = 4 + CHECKSUM_BYTES;
+const COPY_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Log {
+    /// Of the index under it.
+    build_id: u64,
+    file: Option<Arc<File>>,
+    /// How much of the file belongs to this version.
+    saved: u64,
+    /// What follows that.
+    unsaved: Arc<Vec<u8>>,
+}
+
+impl Log {
+    pub fn new(build_id: u64) -> Self {
+        let mut header = MAGIC.to_vec();
+        header.put_u32_le(VERSION);
+        header.put_u64_le(build_id);
+        Seal::of_layer(0, 0).close(&mut header, 0);
+        Self { build_id, file: None, saved: 0, unsaved: header.into() }
+    }
+
+    /// Shows each whole frame and its offset. Nothing if the file belongs to another index.
+    pub fn open(
+        file: File,
+        build_id: u64,
+        mut visit: impl FnMut(u32, &[u8]) -> Result<(), IndexError>,
+    ) -> Result<Option<Self>, IndexError> {
+        let mut input = BufReader::with_capacity(1 << 16, &file);
+        let mut next = |length: usize| {
+            let mut bytes = Vec::new();
+            input.by_ref().take(length as u64).read_to_end(&mut bytes)?;
+            io::Result::Ok((bytes.len() == length).then_some(bytes))
+        };
+        let no_header = || IndexError::Damaged("its layer has no header");
+        let header = next(HEADER_BYTES)?.ok_or_else(no_header)?;
+        let mut fields =
+            Seal::of_layer(0, 0).open(&header)?.strip_prefix(&MAGIC).ok_or_else(no_header)?;
+        match (fields.get_u32_le(), fields.get_u64_le()) {
+            (_, other) if other != build_id => return Ok(None),
+            (VERSION, _) => {}
+            (other, _) => return Err(IndexError::Unsupported(format!("has layer format {other}"))),
+        }
+        let mut saved = HEADER_BYTES as u64;
+        while let Some(length) = next(LENGTH_BYTES)? {
+            let seal = Seal::of_layer(build_id, saved);
+            let length = seal.open(&length)?.get_u32_le() as usize + CHECKSUM_BYTES;
+            let Some(frame) = next(length)? else { break };
+            let offset = offset_within_limit(saved + LENGTH_BYTES as u64, length)?;
+            visit(offset, seal.open(&frame)?)?;
+            saved += (LENGTH_BYTES + length) as u64;
+        }
+        Ok(Some(Self { build_id, file: Some(file.into()), saved, unsaved: Arc::default() }))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.saved + self.unsaved.len() as u64
+    }
+
+    /// Adds a frame in memory, and returns its offset.
+    pub fn push(&mut self, frame: &[u8]) -> io::Result<u32> {
+        let offset = offset_within_limit(self.bytes() + LENGTH_BYTES as u64, frame.len())?;
+        let seal = Seal::of_layer(self.build_id, self.bytes());
+        let out = Arc::make_mut(&mut self.unsaved);
+        for part in [&(frame.len() as u32).to_le_bytes(), frame] {
+            let start = out.len();
+            out.extend_from_slice(part);
+            seal.close(out, start);
+        }
+        Ok(offset)
+    }
+
+    /// Shows the rows of a block inside a frame. False if that would have to wait.
+    pub fn read(
+        &self,
+        (offset, length, seal): (u64, usize, Seal),
+        wait: Wait,
+        visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
+    ) -> Result<bool, IndexError> {
+        match &self.file {
+            Some(file) if offset < self.saved => {
+                read_block(file, (offset, length, seal), wait, visit)
+            }
+            _ => {
+                let block = &self.unsaved[(offset - self.saved) as usize..][..length];
+                visit(seal.open(block)?).map(|()| true)
+            }
+        }
+    }
+
+    /// Appends to the file if that ends where this version does, and otherwise replaces it.
+    pub fn save(&self, path: &Path) -> io::Result<Self> {
+        let file = match &self.file {
+            Some(own) if self.append(own, path)? => own.clone(),
+            _ => self.write_whole(path)?.into(),
+        };
+        Ok(Self { file: Some(file), saved: self.bytes(), unsaved: Arc::default(), ..*self })
+    }
+
+    fn append(&self, own: &File, path: &Path) -> io::Result<bool> {
+        let file = match File::options().write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            opened => opened?,
+        };
+        file.lock()?;
+        if !(still_names(path, own)? && file.metadata()?.len() == self.saved) {
+            return Ok(false);
+        }
+        file.write_all_at(&self.unsaved, self.saved)?;
+        file.sync_data().map(|()| true)
+    }
+
+    fn write_whole(&self, path: &Path) -> io::Result<File> {
+        let draft = Draft::replacing(path)?;
+        if let Some(own) = &self.file {
+            for offset in (0..self.saved).step_by(COPY_BYTES as usize) {
+                let mut bytes = vec![0; COPY_BYTES.min(self.saved - offset) as usize];
+                own.read_exact_at(&mut bytes, offset)?;
+                draft.file().write_all_at(&bytes, offset)?;
+            }
+        }
+        draft.file().write_all_at(&self.unsaved, self.saved)?;
+        let file = draft.file().try_clone()?;
+        draft.commit().map(|()| file)
+    }
+}
+
+fn offset_within_limit(offset: u64, length: usize) -> io::Result<u32> {
+    match u32::try_from(offset + length as u64) {
+        Ok(_) => Ok(offset as u32),
+        Err(_) => Err(io::Error::other("its changes take over 4 GiB, and could not be folded in")),
+    }
+}
