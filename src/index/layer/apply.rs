@@ -154,7 +154,6 @@ impl Layered {
     }
 
     /// The edits of slots, sorted, and all patterns without a recipient if those change.
-    #[expect(clippy::type_complexity)]
     fn edits<'a>(
         &self,
         change: &'a Change,
