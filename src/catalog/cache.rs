@@ -19,6 +19,9 @@ use crate::engine::List;
 use crate::index::{self, Draft, FORMAT_VERSION, Index, IndexError};
 use crate::list::READER_VERSION;
 
+/// The file in the state directory that a daemon locks, and leaves behind.
+pub const DAEMON_LOCK: &str = "daemon.lock";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Filters are loaded in full, and each skipped line is logged.
@@ -46,15 +49,27 @@ impl Check {
     }
 }
 
+#[derive(Clone)]
 pub struct Cache {
     pub state_dir: PathBuf,
     pub purpose: Purpose,
     progress: ProgressBar,
+    is_read_only: bool,
 }
 
 impl Cache {
     pub fn new(settings: &Settings, purpose: Purpose, progress: &ProgressBar) -> Self {
-        Self { state_dir: settings.state_dir.clone(), purpose, progress: progress.clone() }
+        let (state_dir, progress) = (settings.state_dir.clone(), progress.clone());
+        Self { state_dir, purpose, progress, is_read_only: false }
+    }
+
+    /// The same, but what is compiled through it goes into temporary files.
+    pub fn read_only(&self) -> Self {
+        Self { is_read_only: true, ..self.clone() }
+    }
+
+    pub fn has_had_daemon(&self) -> bool {
+        self.state_dir.join(DAEMON_LOCK).exists()
     }
 
     /// For a daemon that has started.
@@ -93,7 +108,7 @@ impl Cache {
         let is_own = nearest_first
             .next()
             .is_some_and(|folder| folder.uid() == rustix::process::geteuid().as_raw());
-        is_own || self.purpose == Purpose::Serving
+        !self.is_read_only && (is_own || self.purpose == Purpose::Serving)
     }
 
     /// For `path`, or a temporary file if there is none or it is not ours.

@@ -1,26 +1,87 @@
-//! What a request is judged against.
+//! What a request is judged against, and the one pointer through which it is published.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use arc_swap::ArcSwap;
 
-use super::Shelf;
-use crate::config::Settings;
+use super::reader::Reader;
+use super::state::{Serving, Trouble};
+use crate::compile::RecipientTable;
+use crate::config::{ListSettings, Settings};
 use crate::engine::{List, ListSet};
+use crate::parallel::lock;
 
 /// Settings and lists that belong together. A message is judged against one of these.
 pub struct Generation {
     pub settings: Arc<Settings>,
     pub lists: ListSet,
-    /// Keeps the catalog from letting go of the lists, which would leave it to a request to free
-    /// them. It is dropped after `lists`.
-    _shelf: Arc<Shelf>,
+    live: Option<List>,
+    series: Weak<Series>,
+    /// Dropped after `lists`, so that no request is left to free them.
+    pub(super) sourced: Arc<Sourced>,
+}
+
+/// The lists that have a source. Generations that differ in their live entries share them.
+pub(super) struct Sourced {
+    pub handles: Vec<ListHandle>,
+    set: ListSet,
+}
+
+/// One configured list, and what serves of it.
+#[derive(Clone)]
+pub(super) struct ListHandle {
+    pub settings: Arc<ListSettings>,
+    pub reader: Arc<Reader>,
+    /// Nothing for a list that has never loaded.
+    pub serving: Option<Serving>,
+}
+
+impl ListHandle {
+    pub fn name(&self) -> &Arc<str> {
+        &self.settings.rules.name
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.serving.as_ref().is_some_and(|serving| serving.version.has_failed())
+    }
+
+    /// Whether `last` is another version than the one that serves.
+    pub fn is_behind(&self, last: Option<&Serving>) -> bool {
+        last.is_some_and(|last| self.serving.as_ref().is_none_or(|own| !own.is_same(last)))
+    }
+
+    /// Takes the version that waits, if any, and returns what is to be logged about it.
+    fn take_offer(&mut self) -> Vec<String> {
+        let mut state = self.reader.state();
+        let Some(offered) = state.offered.take() else { return Vec::new() };
+        match offered.under(&self.settings) {
+            Ok(serving) => self.serving = Some(serving),
+            // A reload changed the rules while it was read.
+            Err(error) => state.trouble = Some(Trouble { cause: format!("{error:#}"), held: None }),
+        }
+        let name = &self.settings.rules.name;
+        state.news.drain(..).map(|news| format!("list {name}: {news}")).collect()
+    }
+}
+
+impl Sourced {
+    fn new(settings: &Settings, handles: Vec<ListHandle>) -> Arc<Self> {
+        let serving = |table| {
+            let own = handles.iter().filter(|it| it.settings.compile.recipients == table);
+            own.filter_map(|list| Some(list.serving.as_ref()?.list.clone())).collect()
+        };
+        let is_awaited = |it: &ListHandle| it.serving.is_none() && it.settings.is_needed_to_block();
+        let set =
+            ListSet::new(settings.site.clone(), serving(None), handles.iter().any(is_awaited))
+                .with_aliases(serving(Some(RecipientTable::Aliases)))
+                .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
+        Arc::new(Self { handles, set })
+    }
 }
 
 impl Generation {
-    pub(super) fn new(shelf: &Arc<Shelf>, live: Option<&List>) -> Arc<Self> {
-        let lists = live.map_or_else(|| shelf.set.clone(), |live| shelf.set.with(live.clone()));
-        Arc::new(Self { settings: shelf.settings.clone(), lists, _shelf: shelf.clone() })
+    pub(super) fn handle(&self, name: &str) -> Option<&ListHandle> {
+        self.sourced.handles.iter().find(|list| **list.name() == *name)
     }
 }
 
@@ -31,8 +92,10 @@ impl Generation {
 pub struct Series(ArcSwap<Generation>);
 
 impl Series {
-    pub(super) fn starting_with(first: Arc<Generation>) -> Arc<Self> {
-        Arc::new(Self(ArcSwap::new(first)))
+    fn starting_with(first: Generation) -> Arc<Self> {
+        Arc::new_cyclic(|series| {
+            Self(ArcSwap::from_pointee(Generation { series: series.clone(), ..first }))
+        })
     }
 
     pub fn latest(&self) -> Arc<Generation> {
@@ -40,7 +103,7 @@ impl Series {
     }
 
     /// This series, or a new one if `next` needs more.
-    pub(super) fn continued(self: Arc<Self>, next: Arc<Generation>) -> Arc<Self> {
+    fn continued(self: &Arc<Self>, next: Generation) -> Arc<Self> {
         let last = self.latest();
         let (now, before) = (next.lists.needs(), last.lists.needs());
         if now.helo && !before.helo
@@ -49,7 +112,87 @@ impl Series {
         {
             return Self::starting_with(next);
         }
-        self.0.store(next);
-        self
+        self.0.store(Arc::new(Generation { series: Arc::downgrade(self), ..next }));
+        self.clone()
+    }
+}
+
+/// The current generation. Readers never wait, and writers take turns.
+pub(super) struct Published {
+    pub current: ArcSwap<Generation>,
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    series: Arc<Series>,
+    /// Replaced, but perhaps still in use.
+    retired: Vec<Arc<Sourced>>,
+}
+
+fn generation(settings: Arc<Settings>, sourced: Arc<Sourced>, live: Option<List>) -> Generation {
+    let lists = live.clone().map_or_else(|| sourced.set.clone(), |live| sourced.set.with(live));
+    Generation { settings, lists, live, series: Weak::new(), sourced }
+}
+
+impl Published {
+    /// With no lists yet.
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let sourced = Sourced::new(&settings, Vec::new());
+        let series = Series::starting_with(generation(settings, sourced, None));
+        let current = ArcSwap::new(series.latest());
+        Self { current, writer: Mutex::new(Writer { series, retired: Vec::new() }) }
+    }
+
+    pub fn series(&self) -> Arc<Series> {
+        // A series ends only after the first generation of the next is current.
+        loop {
+            if let Some(series) = self.current.load().series.upgrade() {
+                return series;
+            }
+        }
+    }
+
+    pub fn set_live(&self, live: List) {
+        let mut writer = lock(&self.writer);
+        let now = self.current.load_full();
+        self.swap(&mut writer, generation(now.settings.clone(), now.sourced.clone(), Some(live)));
+    }
+
+    /// Puts in force all the versions that wait.
+    pub fn take_offers(&self) {
+        self.set_sourced(|now| (now.settings.clone(), now.sourced.handles.clone()));
+    }
+
+    /// Puts these lists in force, each in its latest version.
+    pub fn replace(&self, settings: Arc<Settings>, handles: Vec<ListHandle>) {
+        self.set_sourced(|_| {
+            for mut state in handles.iter().map(|list| list.reader.state()) {
+                state.offered = state.last.clone();
+            }
+            (settings, handles)
+        });
+    }
+
+    fn set_sourced(&self, next: impl FnOnce(&Generation) -> (Arc<Settings>, Vec<ListHandle>)) {
+        let mut writer = lock(&self.writer);
+        let now = self.current.load_full();
+        let (settings, mut handles) = next(&now);
+        let news: Vec<_> = handles.iter_mut().flat_map(ListHandle::take_offer).collect();
+        let sourced = Sourced::new(&settings, handles);
+        writer.retired.push(now.sourced.clone());
+        self.swap(&mut writer, generation(settings, sourced, now.live.clone()));
+        news.iter().for_each(|news| tracing::info!("{news}"));
+    }
+
+    fn swap(&self, writer: &mut Writer, next: Generation) {
+        let series = writer.series.continued(next);
+        self.current.store(series.latest());
+        writer.series = series;
+    }
+
+    /// The replaced lists that no request uses any more. Closing a large index that has been
+    /// deleted takes long, so the caller drops them where nobody waits.
+    pub fn take_unused(&self) -> Vec<Arc<Sourced>> {
+        lock(&self.writer).retired.extract_if(.., |it| Arc::strong_count(it) == 1).collect()
     }
 }

@@ -1,81 +1,106 @@
 //! Getting the index of a list on this machine: from memory, from the cache, or by compiling.
 
 use std::fs::{self, File};
-use std::path::Path;
-use std::sync::Arc;
-use std::time::Instant;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 
 use super::cache::{self, Cache, Check, Purpose};
-use super::handle::ListHandle;
+use super::hold::Size;
+use super::source::{Job, Occasion, Outcome, Source};
 use super::stamp::Stamps;
+use super::state::Version;
 use crate::compile::SourceFile;
 use crate::config::ListSettings;
 use crate::index::Index;
+use crate::parallel::lock;
 
 /// A command compiles a smaller list faster than it could store the result safely.
 const LEAST_BYTES_CACHED_BY_COMMANDS: u64 = 1 << 20;
+/// A smaller source compiles in a moment, so it need not wait for its turn.
+const LARGE_SOURCE_BYTES: u64 = 8 << 20;
 const ATTEMPTS: usize = 3;
 
-pub fn load(
-    list: &ListSettings,
-    source: &Path,
-    cache: &Cache,
-    previous: Option<&ListHandle>,
-) -> Result<ListHandle> {
-    for _ in 0..ATTEMPTS {
-        if let Some(shelved) = attempt(list, source, cache, previous, |_| true)? {
-            return Ok(shelved);
+/// A file or a directory.
+pub struct Local {
+    path: PathBuf,
+    /// Of the files that the last version was made from.
+    stamps: Mutex<Option<Stamps>>,
+}
+
+impl Source for Local {
+    fn stored(&self, job: &Job) -> Result<Option<Version>> {
+        let file = File::open(job.cache.path_for(&self.path, &job.list.compile)).ok();
+        Ok(file.and_then(|file| job.cache.usual_check().of(Index::open(file).ok()?).ok()))
+    }
+
+    fn read(&self, job: &Job) -> Result<Outcome> {
+        if job.occasion == Occasion::Update {
+            return self.attempt(job);
+        }
+        for _ in 0..ATTEMPTS {
+            if self.attempt(job)? == Outcome::Done {
+                return Ok(Outcome::Done);
+            }
+        }
+        bail!(
+            "{} keeps changing while it is read; write to another file and rename that",
+            self.path.display()
+        )
+    }
+}
+
+impl Local {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.into(), stamps: Mutex::default() }
+    }
+
+    fn attempt(&self, job: &Job) -> Result<Outcome> {
+        let (source, before) = (&*self.path, lock(&self.stamps).clone());
+        let (files, stamps) = match Stamps::take(source) {
+            // An editor may have moved it away to save it.
+            Err(_) if job.must_wait_for(source) => return Ok(Outcome::Unsettled),
+            taken => taken?,
+        };
+        let changed = stamps.changed_since(before.as_ref()).map(Path::new);
+        if changed.chain([source]).any(|file| job.must_wait_for(file)) {
+            return Ok(Outcome::Unsettled);
+        }
+        let kind =
+            fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
+        let (is_pipe, last) = (!kind.is_file() && !kind.is_dir(), job.last());
+        let (list, cache, serving) = (job.list, job.cache, last.as_ref());
+        let loader = Loader { job, list, source, is_pipe, cache, files, stamps, before, serving };
+        match loader.index() {
+            Ok(Some((index, how))) => {
+                let is_new =
+                    loader.before.is_none() || serving.is_none_or(|it| !Arc::ptr_eq(it, &index));
+                if is_new {
+                    job.serve(index.clone(), loader.announce(&index, how))?;
+                }
+                *lock(&self.stamps) = Some(loader.stamps);
+                Ok(Outcome::Done)
+            }
+            Err(error) if loader.is_unchanged() => Err(error),
+            _ => Ok(Outcome::Unsettled),
         }
     }
-    bail!(
-        "{} keeps changing while it is read; write to another file and rename that",
-        source.display()
-    )
 }
 
-/// Nothing if the source is not in a state that `is_wanted`, or changes while it is read.
-pub fn attempt(
-    list: &ListSettings,
-    source: &Path,
-    cache: &Cache,
-    previous: Option<&ListHandle>,
-    is_wanted: impl Fn(&Stamps) -> bool,
-) -> Result<Option<ListHandle>> {
-    let (read_at, (files, stamps)) = (Instant::now(), Stamps::take(source)?);
-    if !is_wanted(&stamps) {
-        return Ok(None);
-    }
-    let serving = previous.filter(|old| old.is_version_of(list)).and_then(ListHandle::index);
-    let kind = fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
-    let is_pipe = !kind.is_file() && !kind.is_dir();
-    let loader = Loader { list, source, is_pipe, cache, files, stamps, serving };
-    match loader.index() {
-        Ok(Some(index)) => Ok(Some(ListHandle {
-            read_at,
-            stamps: Some(loader.stamps),
-            ..ListHandle::new(list, Some(index), previous)?
-        })),
-        Err(error) if loader.is_unchanged() => Err(error),
-        _ => Ok(None),
-    }
-}
-
-/// The list as it last was, for a start at which it cannot be loaded.
-pub fn last_good(list: &ListSettings, cache: &Cache) -> Option<ListHandle> {
-    let file = File::open(cache.path_for(list.source.path()?, &list.compile)).ok()?;
-    let index = Check::Filters.of(Index::open(file).ok()?).ok()?;
-    ListHandle::new(list, Some(index), None).ok()
-}
+/// An index, and how it was come by.
+type Found = Option<(Arc<Index>, &'static str)>;
 
 struct Loader<'a> {
+    job: &'a Job<'a>,
     list: &'a ListSettings,
     source: &'a Path,
     is_pipe: bool,
     cache: &'a Cache,
     files: Vec<SourceFile>,
     stamps: Stamps,
+    before: Option<Stamps>,
     serving: Option<&'a Arc<Index>>,
 }
 
@@ -85,14 +110,15 @@ impl Loader<'_> {
     }
 
     /// Nothing if the source changed meanwhile.
-    fn index(&self) -> Result<Option<Arc<Index>>> {
+    fn index(&self) -> Result<Found> {
         if self.is_pipe {
             // A second reading would find it empty, or wait for ever.
-            let serving = self.serving.map(|index| Ok(Some(index.clone())));
+            let serving = self.serving.map(|index| Ok(Some((index.clone(), "loaded"))));
             return serving.unwrap_or_else(|| self.compile(String::new(), None));
         }
         if let Some(compiled) = self.compiled_source()? {
-            return Ok(Some(compiled));
+            self.admit(&compiled)?;
+            return Ok(Some((compiled, "loaded")));
         }
         let is_small = self.stamps.total_bytes() < LEAST_BYTES_CACHED_BY_COMMANDS;
         if is_small && self.cache.purpose == Purpose::OneCommand {
@@ -101,7 +127,7 @@ impl Loader<'_> {
         let path = self.cache.path_for(self.source, &self.list.compile);
         let origin = Cache::origin(&self.content_hash(&path.with_extension("stamps"))?);
         match self.reusable(&path, &origin) {
-            Some(index) => Ok(Some(index)),
+            Some(index) => self.admit(&index).map(|()| Some((index, "loaded"))),
             None => self.compile(origin, Some(&path)),
         }
     }
@@ -123,7 +149,7 @@ impl Loader<'_> {
         let warn = |_: &_| {
             tracing::warn!("the cached index of list {name} is unusable; compiling it again")
         };
-        checked.inspect_err(warn).ok().inspect(|index| self.announce(index, "loaded"))
+        checked.inspect_err(warn).ok()
     }
 
     /// The source itself, if it is an index that can serve as it is.
@@ -141,7 +167,6 @@ impl Loader<'_> {
             None => self.cache.usual_check(),
         };
         let index = check.of(index).with_context(unreadable)?;
-        self.announce(&index, "loaded");
         Ok(Some(index))
     }
 
@@ -162,19 +187,37 @@ impl Loader<'_> {
         Ok(hash)
     }
 
-    fn compile(&self, origin: String, keep_at: Option<&Path>) -> Result<Option<Arc<Index>>> {
+    fn compile(&self, origin: String, keep_at: Option<&Path>) -> Result<Found> {
+        let _turn = (self.stamps.total_bytes() >= LARGE_SOURCE_BYTES).then(|| self.job.long_turn());
         let (index, draft) = self.cache.compile(self.list, &self.files, origin, keep_at)?;
         if !self.is_unchanged() {
             return Ok(None);
         }
+        self.admit(&index)?;
         if let Some(path) = keep_at {
             draft.commit().map_err(|cause| cache::unwritable(path, cause))?;
         }
-        self.announce(&index, "compiled");
-        Ok(Some(index))
+        Ok(Some((index, "compiled")))
     }
 
-    fn announce(&self, index: &Index, how: &str) {
+    fn admit(&self, index: &Index) -> Result<()> {
+        let after = index.summary().entries;
+        // Who removes the last entry by hand leaves the comments.
+        let has_comment = |file: &SourceFile| {
+            let mut start = [0; 4096];
+            File::open(&file.path).and_then(|mut it| it.read(&mut start)).is_ok()
+                && start.contains(&b'#')
+        };
+        let emptied = match after == 0 && !self.is_pipe && !self.files.iter().any(has_comment) {
+            true => Some(self.source.display().to_string()),
+            false => {
+                self.before.as_ref().and_then(|it| self.stamps.emptied_since(it)).map(Into::into)
+            }
+        };
+        Ok(self.job.admit(Size { before: self.job.entries(), after, emptied })?)
+    }
+
+    fn announce(&self, index: &Index, how: &str) -> String {
         let (name, summary, source) =
             (&self.list.rules.name, index.summary(), self.source.display());
         for message in summary.problems.messages() {
@@ -183,6 +226,6 @@ impl Loader<'_> {
         for file in crate::list::files_left_out(self.source) {
             tracing::info!("list {name}: {file:?} is left out, as a backup or no list");
         }
-        tracing::info!("list {name}: {how} {} entries from {source}", summary.entries);
+        format!("{how} {} entries from {source}", summary.entries)
     }
 }

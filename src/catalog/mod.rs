@@ -1,110 +1,106 @@
-//! The index cache, feeds, and the set of lists that is loaded now.
+//! The sources of lists, the scheduler that reads them, and the set of lists that is loaded now.
 
 mod cache;
 mod explain;
 mod feed;
 mod generation;
-mod handle;
+mod hold;
 mod local;
 #[allow(dead_code)]
 mod pending;
+mod reader;
+mod scheduler;
+mod source;
 mod stamp;
+mod state;
 mod status;
 mod watch;
-mod writers;
+mod workers;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Context, Result};
-use arc_swap::ArcSwap;
+use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
-use crate::compile::RecipientTable;
-use crate::config::{ListSettings, Settings, Source};
-use crate::engine::{List, ListSet};
-use crate::index::Index;
+use crate::config::{ListSettings, Settings};
+use crate::engine::List;
 use crate::memory::{keep_little_when_freed, return_freed_memory};
 use crate::parallel::lock;
 use cache::{Cache, Purpose};
-use handle::ListHandle;
+use generation::{ListHandle, Published};
+use hold::{Accepted, HeldBack};
+use reader::Reader;
+use scheduler::Scheduler;
+use source::{Common, Job, Occasion, Stalled};
+use state::Version;
+use watch::Watcher;
 
-pub use feed::FeedStatus;
+pub use cache::DAEMON_LOCK;
 pub use generation::{Generation, Series};
-pub use status::{ListState, ListStatus, ReloadStatus, Status};
-
-/// A [`Generation`] without the live list, and with what is known about each of the others.
-struct Shelf {
-    settings: Arc<Settings>,
-    lists: Vec<ListHandle>,
-    set: ListSet,
-}
-
-impl Shelf {
-    fn new(settings: Arc<Settings>, lists: Vec<ListHandle>) -> Self {
-        let serving = |table| {
-            let own = lists.iter().filter(|it| it.settings.compile.recipients == table);
-            own.filter_map(|list| Some(list.serving.as_ref()?.list.clone())).collect()
-        };
-        let is_any_awaited = lists.iter().any(ListHandle::is_awaited);
-        let set = ListSet::new(settings.site.clone(), serving(None), is_any_awaited)
-            .with_aliases(serving(Some(RecipientTable::Aliases)))
-            .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
-        Self { settings, lists, set }
-    }
-
-    fn list(&self, name: &str) -> Option<&ListHandle> {
-        self.lists.iter().find(|list| **list.name() == *name)
-    }
-}
+pub use status::{FeedStatus, ListState, ListStatus, ReloadStatus, Status};
+pub use workers::WORKER_THREAD;
 
 /// Prepares changes aside and publishes each whole. Readers never wait.
 pub struct Catalog {
-    current: ArcSwap<Generation>,
-    series: ArcSwap<Series>,
-    shelf: ArcSwap<Shelf>,
-    /// Replaced, but perhaps still in use.
-    retired: Mutex<Vec<Arc<Shelf>>>,
-    /// Also held to publish, which is quick, so that nothing else delays a live entry.
-    live: Mutex<Option<List>>,
-    /// Held while the next shelf is put together from lists that are ready.
-    swapping: Mutex<()>,
-    /// Held by a reload and by the compile of a large list, which would only slow each other.
-    long_job: Mutex<()>,
+    scheduler: Arc<Scheduler>,
+    /// Held for a reload. Readers whose job outlived theirs are taken again by the next one, so
+    /// that trying again costs no further thread.
+    unfinished: Mutex<Vec<Arc<Reader>>>,
     last_reload: Mutex<Option<ReloadStatus>>,
-    feeds: feed::Feeds,
     started_at: SystemTime,
 }
 
 impl Catalog {
+    fn new(settings: Settings, common: Common) -> Arc<Self> {
+        Arc::new(Self {
+            scheduler: Scheduler::new(Published::new(Arc::new(settings)), common),
+            unfinished: Mutex::default(),
+            last_reload: Mutex::default(),
+            started_at: SystemTime::now(),
+        })
+    }
+
     /// For the daemon. Returns when the local lists are loaded, and asks no feed. A list that is
     /// refused is served from its last good index, or else left out until it is mended. The start
     /// fails only if that leaves no list at all.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         keep_little_when_freed();
-        let cache = Cache::new(&settings, Purpose::Serving, progress);
-        let lists = each_list(&settings, |list| {
-            shelve(list, &cache, None).or_else(|error| {
-                let last_good = local::last_good(list, &cache);
-                Ok(last_good.map_or_else(|| ListHandle::new(list, None, None), Ok)?.refused(&error))
-            })
-        })?;
-        if let proper @ [first, ..] = &lists[..settings.lists.len()]
-            && let Some(cause) = &first.trouble
-            && proper.iter().all(|list| list.trouble.is_some() && list.serving.is_none())
+        let catalog = Self::new(settings, Common { watcher: Watcher::new(), ..Common::default() });
+        let settings = catalog.settings();
+        let cache = Arc::new(Cache::new(&settings, Purpose::Serving, progress));
+        let lists = handles(&settings, []);
+        let results = catalog.load_all(&lists, &cache, Accepted::Nothing);
+
+        let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
+            let is_local = list.settings.source.path().is_some();
+            is_local && result.is_err() && list.reader.state().last.is_none()
+        };
+        if let (Some(first), Some(Err(cause))) = (settings.lists.first(), results.first())
+            && lists.iter().zip(&results).take(settings.lists.len()).all(is_lost)
         {
-            anyhow::bail!("list {}: {cause}", first.name());
+            bail!("list {}: {cause:#}", first.rules.name);
         }
-        lists.iter().for_each(ListHandle::log_trouble);
+        note_refusals(&lists, &results);
         cache.tidy(&settings);
-        Ok(Self::new(settings, lists))
+        feed::remove_abandoned(&settings, &cache);
+        catalog.scheduler.published.replace(settings, lists);
+        return_freed_memory();
+        Ok(catalog)
     }
 
     /// For one command: the lists as they are on disk now, and the last good copy of each feed.
     pub fn open(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
+        let catalog = Self::new(settings, Common::default());
+        let settings = catalog.settings();
         let cache = Cache::new(&settings, Purpose::OneCommand, progress);
-        let lists = each_list(&settings, |list| shelve(list, &cache, None))?;
-        Ok(Self::new(settings, lists))
+        let lists = handles(&settings, []);
+        for list in &lists {
+            load_for_command(list, &cache).with_context(|| format!("list {}", list.name()))?;
+        }
+        catalog.scheduler.published.replace(settings, lists);
+        Ok(catalog)
     }
 
     /// Brings the cache up to date without removing anything, while a daemon may be running.
@@ -115,45 +111,28 @@ impl Catalog {
             "{} belongs to another user; run this as the daemon's user",
             settings.state_dir.display()
         );
-        each_list(settings, |list| shelve(list, &cache, None).map(drop)).map(drop)
-    }
-
-    fn new(settings: Settings, lists: Vec<ListHandle>) -> Arc<Self> {
-        let shelf = Arc::new(Shelf::new(Arc::new(settings), lists));
-        let loaded = Generation::new(&shelf, None);
-        return_freed_memory();
-        Arc::new(Self {
-            current: ArcSwap::new(loaded.clone()),
-            series: ArcSwap::new(Series::starting_with(loaded)),
-            shelf: ArcSwap::new(shelf),
-            retired: Mutex::default(),
-            live: Mutex::default(),
-            swapping: Mutex::default(),
-            long_job: Mutex::default(),
-            last_reload: Mutex::default(),
-            feeds: feed::Feeds::default(),
-            started_at: SystemTime::now(),
+        handles(settings, []).into_iter().try_for_each(|list| {
+            load_for_command(&list, &cache).with_context(|| format!("list {}", list.name()))
         })
     }
 
-    /// Watches local lists and refreshes feeds, on threads of their own, until the process ends.
-    pub fn spawn_upkeep(self: &Arc<Self>) -> std::io::Result<()> {
-        watch::spawn(self.clone())?;
-        feed::spawn(self.clone())
+    /// Keeps the lists up to date, on threads of its own, until the process ends.
+    pub fn spawn_upkeep(&self) -> std::io::Result<()> {
+        self.scheduler.spawn()
     }
 
     pub fn current(&self) -> Arc<Generation> {
-        self.current.load_full()
+        self.scheduler.published.current.load_full()
     }
 
     /// Cheaper than [`Self::current`], for one request.
     pub fn peek(&self) -> arc_swap::Guard<Arc<Generation>> {
-        self.current.load()
+        self.scheduler.published.current.load()
     }
 
     /// The one that holds the current set.
     pub fn series(&self) -> Arc<Series> {
-        self.series.load_full()
+        self.scheduler.published.series()
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -161,52 +140,94 @@ impl Catalog {
     }
 
     /// The index that serves under this name.
-    pub(crate) fn index_of(&self, name: &str) -> Option<Arc<Index>> {
-        self.shelved(name)?.index().cloned()
-    }
-
-    fn shelved(&self, name: &str) -> Option<ListHandle> {
-        self.shelf.load().list(name).cloned()
+    pub(crate) fn index_of(&self, name: &str) -> Option<Version> {
+        Some(self.peek().handle(name)?.serving.as_ref()?.version.clone())
     }
 
     /// Puts a new version of the live entries in force before it returns.
     pub fn set_live(&self, list: List) {
-        let mut live = lock(&self.live);
-        self.publish(Some(live.insert(list)));
-    }
-
-    /// Under the lock on the live list.
-    fn publish(&self, live: Option<&List>) {
-        let loaded = Generation::new(&self.shelf.load(), live);
-        self.series.store(self.series().continued(loaded.clone()));
-        self.current.store(loaded);
+        self.scheduler.published.set_live(list);
     }
 
     /// Swaps in the settings and every changed list, or changes nothing. A list that has been
-    /// refused ever since the start stays as it is, and does not hold up the others.
+    /// refused ever since the start, or that hangs, stays as it is and does not hold up the others.
     pub fn reload(&self, settings: Settings) -> Result<()> {
-        let _turn = lock(&self.long_job);
-        let (cache, settings) = (Cache::serving(&settings), Arc::new(settings));
-        let read = |list: &ListSettings| {
-            let old = self.shelved(&list.rules.name);
-            shelve(list, &cache, old.as_ref()).or_else(|error| match &old {
-                Some(old) if old.is_refused_since_start(list) => {
-                    Ok(old.under(list)?.refused(&error))
-                }
-                _ => Err(error),
+        let mut unfinished = lock(&self.unfinished);
+        let (cache, settings) = (Arc::new(Cache::serving(&settings)), Arc::new(settings));
+        let now = self.current();
+        let known = now.sourced.handles.iter().map(|list| &list.reader).chain(&*unfinished);
+        let mut lists = handles(&settings, known);
+        let result = self.load_for_reload(&now, &mut lists, &cache);
+        unfinished.retain(|reader| lists.iter().all(|list| !Arc::ptr_eq(&list.reader, reader)));
+        unfinished.extend(lists.iter().map(|list| list.reader.clone()));
+        unfinished.retain(|reader| reader.is_stalled());
+        return_freed_memory();
+        result?;
+        for list in lists.iter().filter(|list| list.settings.source.feed().is_some()) {
+            let mut state = list.reader.state();
+            state.accepted = state.held().cloned().map_or(Accepted::Nothing, Accepted::Like);
+            state.due_at = Some(Instant::now());
+        }
+        self.scheduler.published.replace(settings.clone(), lists);
+        self.scheduler.wake();
+        cache.tidy(&settings);
+        feed::remove_abandoned(&settings, &cache);
+        Ok(())
+    }
+
+    fn load_for_reload(
+        &self,
+        now: &Generation,
+        lists: &mut [ListHandle],
+        cache: &Arc<Cache>,
+    ) -> Result<()> {
+        let serving: HashMap<_, _> = now.sourced.handles.iter().map(|it| (it.name(), it)).collect();
+        let may_stay = |list: &ListHandle, error: &anyhow::Error| {
+            serving.get(list.name()).is_some_and(|old| {
+                let is_same = Arc::ptr_eq(&old.reader, &list.reader);
+                let is_refused_since_start = !old.reader.state().was_read;
+                is_same && error.is::<Stalled>()
+                    || is_refused_since_start && (is_same || old.serving.is_none())
             })
         };
-        let result = each_list(&settings, read).and_then(|lists| {
-            self.swap(|now| {
-                let lists = lists.into_iter().map(|list| list.or_later(&now.lists));
-                Ok(Shelf::new(settings.clone(), lists.collect::<Result<_>>()?))
-            })
-        });
-        if result.is_ok() {
-            cache.tidy(&settings);
+        let mut results = self.load_all(lists, cache, Accepted::Nothing);
+        let is_held = |result: &Result<()>| result.as_ref().is_err_and(|it| it.is::<HeldBack>());
+        let check = |lists: &[ListHandle], results: &[Result<()>]| {
+            for (list, result) in lists.iter().zip(results).filter(|(_, it)| !is_held(it)) {
+                if let Some(error) = result.as_ref().err().filter(|it| !may_stay(list, it)) {
+                    bail!("list {}: {}", list.name(), list.reader.trouble_of(error).cause);
+                }
+                list.reader
+                    .serving(&list.settings)
+                    .with_context(|| format!("list {}", list.name()))?;
+            }
+            Ok(())
+        };
+        check(lists, &results)?;
+        // Shrinks are taken last, since a reload that fails must not have let one through.
+        for (list, result) in lists.iter().zip(&mut results).filter(|(_, it)| is_held(it)) {
+            *result =
+                self.load_all(std::slice::from_ref(list), cache, Accepted::Anything).remove(0);
         }
-        return_freed_memory();
-        result
+        check(lists, &results)?;
+        note_refusals(lists, &results);
+        for list in lists {
+            list.serving = list.reader.serving(&list.settings)?;
+        }
+        Ok(())
+    }
+
+    fn load_all(
+        &self,
+        lists: &[ListHandle],
+        cache: &Arc<Cache>,
+        accepted: Accepted,
+    ) -> Vec<Result<()>> {
+        let cache = cache.clone();
+        self.scheduler.read_all(lists, move |common, ListHandle { settings, reader, .. }| {
+            let job = reader.job(settings, &cache, common, Occasion::Load);
+            reader.load(&Job { accepted: accepted.clone(), ..job })
+        })
     }
 
     /// Records the result of a reload for `status`.
@@ -215,56 +236,65 @@ impl Catalog {
         *lock(&self.last_reload) = Some(ReloadStatus { at: SystemTime::now(), error });
     }
 
-    /// Swaps in a version of one list, unless a reload has meanwhile read a later one or changed
-    /// what the list is compiled from.
-    fn offer(&self, version: ListHandle) -> Result<()> {
-        self.update_lists(|list| list.or_later(std::slice::from_ref(&version)))
-    }
-
-    fn update_lists(&self, update: impl Fn(ListHandle) -> Result<ListHandle>) -> Result<()> {
-        self.swap(|now| {
-            let lists = now.lists.iter().cloned().map(update).collect::<Result<_>>()?;
-            Ok(Shelf::new(now.settings.clone(), lists))
-        })
-    }
-
-    fn swap(&self, next: impl FnOnce(&Shelf) -> Result<Shelf>) -> Result<()> {
-        let _turn = lock(&self.swapping);
-        let shelf = Arc::new(next(&self.shelf.load())?);
-        let live = lock(&self.live);
-        lock(&self.retired).push(self.shelf.swap(shelf));
-        self.publish(live.as_ref());
-        drop(live);
-        self.free_retired();
+    /// Reads a list now, and takes it although it has shrunk as the version that is held back had.
+    pub fn accept_shrink(&self, name: &str) -> Result<()> {
+        let now = self.current();
+        let list = (now.handle(name))
+            .with_context(|| format!("no list is named {name:?}; `bloomgate status` lists them"))?;
+        let Some(held) = list.reader.state().held().cloned() else {
+            bail!("list {name} is not held back; see `bloomgate status`")
+        };
+        let cache = Arc::new(Cache::serving(&now.settings));
+        let mut results =
+            self.scheduler.read_all(std::slice::from_ref(list), move |common, list| {
+                let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
+                list.reader.read_now(&Job { accepted: Accepted::Like(held.clone()), ..job })
+            });
+        results.remove(0).with_context(|| format!("list {name}"))?;
+        let mut state = list.reader.state();
+        state.offered = state.last.clone();
+        drop(state);
+        self.scheduler.published.take_offers();
         Ok(())
     }
+}
 
-    /// Closing a large index that has been deleted takes long, so no request may be left to do it.
-    fn free_retired(&self) {
-        let is_unused = |shelf: &mut Arc<Shelf>| Arc::strong_count(shelf) == 1;
-        let unused: Vec<_> = lock(&self.retired).extract_if(.., is_unused).collect();
-        if !unused.is_empty() {
-            drop(unused);
-            return_freed_memory();
+/// The lists of these settings, with nothing serving. Each keeps its reader if that is `known`.
+fn handles<'a>(
+    settings: &Settings,
+    known: impl IntoIterator<Item = &'a Arc<Reader>>,
+) -> Vec<ListHandle> {
+    let mut by_name = HashMap::<_, Vec<_>>::new();
+    known.into_iter().for_each(|reader| by_name.entry(reader.name()).or_default().push(reader));
+    let handle = |list: &ListSettings| {
+        let known = by_name.get(&list.rules.name).into_iter().flatten().find(|it| it.is_for(list));
+        let reader = known.map_or_else(|| Arc::new(Reader::new(list)), |&reader| reader.clone());
+        ListHandle { settings: Arc::new(list.clone()), reader, serving: None }
+    };
+    settings.lists_and_aliases().map(handle).collect()
+}
+
+/// For the lists that go on although they could not be loaded.
+fn note_refusals(lists: &[ListHandle], results: &[Result<()>]) {
+    for (list, result) in lists.iter().zip(results) {
+        // The job of a stalled list may yet end, and until then the scheduler reports it.
+        if let Some(error) = result.as_ref().err().filter(|error| !error.is::<Stalled>()) {
+            list.reader.note(&list.settings, Err(error), Instant::now());
         }
     }
 }
 
-fn each_list<T>(settings: &Settings, load: impl Fn(&ListSettings) -> Result<T>) -> Result<Vec<T>> {
-    let load = |list| load(list).with_context(|| format!("list {}", list.rules.name));
-    settings.lists_and_aliases().map(load).collect()
-}
-
-fn shelve(list: &ListSettings, cache: &Cache, previous: Option<&ListHandle>) -> Result<ListHandle> {
-    match (&list.source, previous) {
-        (Source::Local(path), _) => local::load(list, path, cache, previous),
-        (Source::Feed(_), Some(old)) if old.is_version_of(list) && old.serving.is_some() => {
-            old.under(list)
+/// A command judges by a list that has shrunk, but leaves a daemon's last good copy alone.
+fn load_for_command(ListHandle { settings, reader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
+    let common = Common::default();
+    let load = |cache, accepted| {
+        reader.load(&Job { accepted, ..reader.job(settings, cache, &common, Occasion::Load) })
+    };
+    let read_only = cache.read_only();
+    match load(cache, Accepted::Nothing) {
+        Err(error) if error.is::<HeldBack>() => {
+            load(if cache.has_had_daemon() { &read_only } else { cache }, Accepted::Anything)
         }
-        (Source::Feed(feed), _) => {
-            let read_at = Instant::now();
-            let index = feed::last_good_copy(list, feed, cache)?;
-            Ok(ListHandle { read_at, ..ListHandle::new(list, index, previous)? })
-        }
+        result => result,
     }
 }

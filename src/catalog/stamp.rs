@@ -1,5 +1,6 @@
 //! Telling whether a list's files have changed, if possible without reading them.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -19,7 +20,7 @@ use crate::parallel;
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 const PIECE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Stamp {
     name: Arc<str>,
     device: u64,
@@ -58,6 +59,10 @@ impl Stamps {
         Self::take(source).ok().map(|(_, stamps)| stamps)
     }
 
+    pub fn file_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.0.iter().map(|stamp| stamp.size).sum()
     }
@@ -67,6 +72,12 @@ impl Stamps {
         let had_content =
             |name: &&str| before.0.iter().any(|old| *old.name == **name && old.size > 0);
         self.0.iter().filter(|stamp| stamp.size == 0).map(|stamp| &*stamp.name).find(had_content)
+    }
+
+    /// The files that are not as they were `before`.
+    pub fn changed_since<'a>(&'a self, before: Option<&'a Self>) -> impl Iterator<Item = &'a str> {
+        let known: HashSet<_> = before.iter().flat_map(|before| &before.0).collect();
+        self.0.iter().filter(move |stamp| !known.contains(stamp)).map(|stamp| &*stamp.name)
     }
 
     /// Whether any later change is sure to give other stamps.

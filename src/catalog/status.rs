@@ -2,21 +2,23 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::Catalog;
-use super::feed::FeedStatus;
-use super::handle::ListHandle;
-use super::stamp::Stamps;
+use super::generation::ListHandle;
+use super::source::Stalled;
 use crate::action::Action;
-use crate::config::Source;
 use crate::engine::ListKind;
 use crate::entry::FieldSet;
 use crate::index::Skips;
 use crate::live::LiveStatus;
 use crate::parallel::lock;
+
+const REFRESHES_UNTIL_STALE: u32 = 3;
+/// A file that grows all the time is never quite read, and yet not outdated.
+const CURRENT_AFTER_LOAD_FOR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -47,7 +49,9 @@ pub enum ListState {
     Current,
     /// Its files have changed since they were read.
     Outdated,
-    /// Its source is missing or broken, and the last good index serves.
+    /// Its source has become empty or lost half its entries, and the version before serves.
+    HeldBack,
+    /// Its source is missing, broken or hung, and the last good index serves.
     LastGood,
     /// A read of its index has failed.
     Damaged,
@@ -76,6 +80,17 @@ pub struct ListStatus {
     pub loaded_at: Option<SystemTime>,
     pub error: Option<String>,
     pub feed: Option<FeedStatus>,
+}
+
+/// Of a source that is read at intervals.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FeedStatus {
+    /// When the source last confirmed or replaced the copy that serves.
+    #[serde(with = "humantime_serde")]
+    pub fresh_at: Option<SystemTime>,
+    /// Whether that is too long ago for its `refresh`.
+    pub is_stale: bool,
+    pub last_error: Option<String>,
 }
 
 impl Status {
@@ -112,6 +127,7 @@ impl ListStatus {
             ListState::Outdated => format!(
                 "List {name} has changed on disk since it was loaded; run `bloomgate reload`."
             ),
+            ListState::HeldBack => format!("List {name} is held back{because}"),
             ListState::LastGood => format!("List {name} serves as it last was{because}"),
             ListState::Damaged => format!("The index of list {name} is damaged."),
             ListState::NeverLoaded if self.feed.is_some() => {
@@ -127,47 +143,70 @@ impl ListStatus {
 }
 
 impl Catalog {
-    /// Looks at the lists' files, so it may wait for the disk.
+    /// Looks at no source, so none can hang it.
     pub fn status(&self) -> Status {
-        let shelf = self.shelf.load_full();
+        self.scheduler.common.watcher.deliver();
+        let generation = self.current();
+        let (settings, lists) = (&generation.settings, &generation.sourced.handles);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: self.started_at,
-            config: shelf.settings.file.clone(),
-            dry_run: shelf.settings.site.dry_run,
-            names_recipients: !self.peek().lists.needs().by_recipient.is_empty(),
+            config: settings.file.clone(),
+            dry_run: settings.site.dry_run,
+            names_recipients: !generation.lists.needs().by_recipient.is_empty(),
             last_reload: lock(&self.last_reload).clone(),
-            lists: shelf.lists.iter().map(|list| self.list_status(list)).collect(),
+            lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
             live: None,
         }
     }
+}
 
-    fn list_status(&self, list: &ListHandle) -> ListStatus {
-        let (settings, index) = (&list.settings, list.index());
-        let state = match (index, &settings.source) {
-            (None, _) => ListState::NeverLoaded,
-            (Some(index), _) if index.has_failed() => ListState::Damaged,
-            _ if list.trouble.is_some() => ListState::LastGood,
-            (_, Source::Local(path)) if Stamps::of(path) != list.stamps => ListState::Outdated,
-            _ => ListState::Current,
+fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
+    let ListHandle { settings, reader, serving } = list;
+    let index = serving.as_ref().map(|serving| &serving.version);
+    let mut skipped = index.map(|index| index.summary().problems.clone()).unwrap_or_default();
+    skipped.texts_mut().for_each(|text| *text = reader.source.hide_secrets(text));
+    let stall = reader.is_stalled().then(|| Stalled.to_string());
+    let has_events = lock(&reader.slot.activity).is_new;
+    let known = reader.state();
+
+    let mut error = stall.or(known.trouble.as_ref().map(|trouble| trouble.cause.clone()));
+    let feed = settings.source.refresh().map(|refresh| {
+        let is_stale = match known.fresh_at {
+            Some(then) => then.elapsed().is_ok_and(|age| age > refresh * REFRESHES_UNTIL_STALE),
+            None => error.is_some(),
         };
-        let mut skipped = index.map(|index| index.summary().problems.clone()).unwrap_or_default();
-        super::feed::hide_secrets(settings, skipped.texts_mut());
-        ListStatus {
-            name: settings.rules.name.clone(),
-            source: settings.source.to_string(),
-            kind: settings.rules.kind,
-            action: settings.rules.action,
-            holds_aliases: settings.compile.recipients.is_some(),
-            state,
-            entries: index.map_or(0, |index| index.summary().entries),
-            fields: list.serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),
-            skipped,
-            memory_bytes: index.map_or(0, |index| index.memory_bytes()),
-            disk_bytes: index.map_or(0, |index| index.file_bytes()),
-            loaded_at: list.serving.as_ref().map(|serving| serving.since),
-            error: list.trouble.clone(),
-            feed: self.feeds.status(settings),
+        FeedStatus { fresh_at: known.fresh_at, is_stale, last_error: error.take() }
+    });
+    let has_changed =
+        has_events || known.files.seen != known.files.read || list.is_behind(known.last.as_ref());
+    let is_just_loaded = |since: SystemTime| {
+        is_watched && since.elapsed().is_ok_and(|age| age < CURRENT_AFTER_LOAD_FOR)
+    };
+    let state = match serving {
+        None => ListState::NeverLoaded,
+        Some(_) if list.is_damaged() => ListState::Damaged,
+        Some(_) if known.held().is_some() => ListState::HeldBack,
+        Some(_) if error.is_some() => ListState::LastGood,
+        Some(it) if feed.is_none() && has_changed && !is_just_loaded(it.since) => {
+            ListState::Outdated
         }
+        Some(_) => ListState::Current,
+    };
+    ListStatus {
+        name: settings.rules.name.clone(),
+        source: settings.source.to_string(),
+        kind: settings.rules.kind,
+        action: settings.rules.action,
+        holds_aliases: settings.compile.recipients.is_some(),
+        state,
+        entries: index.map_or(0, |index| index.summary().entries),
+        fields: serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),
+        skipped,
+        memory_bytes: index.map_or(0, |index| index.memory_bytes()),
+        disk_bytes: index.map_or(0, |index| index.file_bytes()),
+        loaded_at: serving.as_ref().map(|serving| serving.since),
+        error,
+        feed,
     }
 }

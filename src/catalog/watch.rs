@@ -1,145 +1,151 @@
-//! Picking up edited lists without a signal, and rebuilding damaged indexes.
+//! What the kernel tells about the files of local lists: that they changed, and who still writes.
+//!
+//! It tells nothing of other hosts' writes to a network mount, so the scheduler polls as well.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::ffi::{OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use super::cache::Cache;
-use super::handle::ListHandle;
-use super::stamp::Stamps;
-use super::writers::Writers;
-use super::{Catalog, local};
-use crate::config::ListSettings;
-use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
-const POLL_EVERY: Duration = Duration::from_millis(250);
-/// How long a list must have stood still.
-const SETTLE: Duration = Duration::from_millis(750);
-/// The same while a writer has it open: a script may pause between lines, or never close it.
-const SETTLE_WHILE_OPEN: Duration = Duration::from_secs(60);
-/// A full disk may have room again, so a list that failed is retried even if it stays the same.
-const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// A smaller source compiles within a poll, so it need not wait for its turn.
-const LARGE_SOURCE_BYTES: u64 = 8 << 20;
+/// How long a file must have stood still, so that it is not read half saved.
+const STILL_FOR: Duration = Duration::from_millis(750);
+/// The longest wait for that.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The same while a writer has it open: a dump may pause between lines, or never close it.
+const LONGEST_WAIT_WHILE_OPEN: Duration = Duration::from_secs(60);
 
-pub fn spawn(catalog: Arc<Catalog>) -> std::io::Result<()> {
-    let mut watcher =
-        Watcher { catalog, writers: Writers::new(), changes: HashMap::new(), large_job: None };
-    let watch = move || loop {
-        watcher.poll();
-        watcher.catalog.free_retired();
-        thread::sleep(POLL_EVERY);
-    };
-    thread::Builder::new().name("watch".into()).spawn(watch).map(drop)
+/// Recent writes to one list's files.
+#[derive(Default)]
+pub struct Activity {
+    /// Something happened after the list was last looked at.
+    pub is_new: bool,
+    /// By their names in a directory. No name stands for the source as a whole.
+    writes: HashMap<OsString, Write>,
 }
 
-struct Watcher {
-    catalog: Arc<Catalog>,
-    writers: Writers,
-    changes: HashMap<Arc<str>, Change>,
-    /// With the name of its list.
-    large_job: Option<(Arc<str>, JoinHandle<()>)>,
+struct Write {
+    at: Instant,
+    is_open: bool,
 }
 
-/// A state of a source that is not the one being served.
-struct Change {
-    /// Nothing if it is missing.
-    stamps: Option<Stamps>,
-    /// The [`ListHandle::read_at`] of the version that it is to replace.
-    replaces: Instant,
-    since: Instant,
-    /// When the last attempt to load it ended, or began if it is still running.
-    tried_at: Option<Instant>,
+impl Activity {
+    fn note(&mut self, name: &OsStr, is_open: bool) {
+        self.is_new = true;
+        self.writes.insert(name.into(), Write { at: Instant::now(), is_open });
+    }
+
+    /// After a look at the files. `is_unexplained` if they changed although no event had come.
+    pub fn catch_up(&mut self, is_unexplained: bool) {
+        self.writes.retain(|_, write| write.is_open || write.at.elapsed() < STILL_FOR);
+        if is_unexplained && !self.is_new {
+            let write = Write { at: Instant::now(), is_open: false };
+            self.writes.entry(OsString::new()).or_insert(write).at = Instant::now();
+        }
+    }
+
+    /// Whether the file may be half written, and has not been waited for long enough.
+    pub fn must_wait_for(&self, file: &Path, waited: Duration) -> bool {
+        let names = [OsStr::new(""), file.file_name().unwrap_or_default()];
+        names.into_iter().filter_map(|name| self.writes.get(name)).any(|write| {
+            write.is_open && waited < LONGEST_WAIT_WHILE_OPEN
+                || write.at.elapsed() < STILL_FOR && waited < LONGEST_WAIT
+        })
+    }
+}
+
+/// By the watch on a folder and a name in it. No name stands for all its files.
+type Subscribers = HashMap<(i32, OsString), Vec<Weak<Mutex<Activity>>>>;
+
+/// Without inotify it tells nothing.
+#[derive(Default)]
+pub struct Watcher {
+    inotify: Option<OwnedFd>,
+    subscribers: Mutex<Subscribers>,
 }
 
 impl Watcher {
-    fn poll(&mut self) {
-        if let Some((name, _)) = self.large_job.take_if(|(_, job)| job.is_finished())
-            && let Some(Change { tried_at: Some(then), .. }) = self.changes.get_mut(&name)
-        {
-            *then = Instant::now();
+    pub fn new() -> Self {
+        let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
+        Self { inotify, ..Self::default() }
+    }
+
+    /// Watches the source's name, what it links to, and a directory's files. Returns the path
+    /// without links. Waits for the file system.
+    pub fn subscribe(&self, source: &Path, activity: &Arc<Mutex<Activity>>) -> Option<PathBuf> {
+        let (inotify, activity) = (self.inotify.as_ref()?, Arc::downgrade(activity));
+        let real = source.canonicalize().ok();
+        let names = [Some(source), real.as_deref().filter(|real| *real != source)];
+        let names = names.into_iter().flatten().filter_map(|it| it.parent().zip(it.file_name()));
+        let events = WatchFlags::MODIFY
+            | WatchFlags::CLOSE_WRITE
+            | WatchFlags::MOVE
+            | WatchFlags::CREATE
+            | WatchFlags::DELETE
+            | WatchFlags::ATTRIB
+            | WatchFlags::EXCL_UNLINK
+            | WatchFlags::ONLYDIR;
+        for (folder, name) in names.chain([(source, OsStr::new(""))]) {
+            let Ok(watch) = inotify::add_watch(inotify, folder, events) else { continue };
+            let mut subscribers = lock(&self.subscribers);
+            let known = subscribers.entry((watch, name.into())).or_default();
+            known.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&activity));
+            known.push(activity.clone());
         }
-        let shelf = self.catalog.shelf.load_full();
-        self.writers.catch_up();
-        self.changes.retain(|name, _| shelf.list(name).is_some());
-        for list in shelf.lists.iter().filter(|list| shelf.settings.watch || list.is_damaged()) {
-            if let Some(source) = list.settings.source.path() {
-                self.look_at(list, source);
+        real
+    }
+
+    /// Hands the events so far to their lists. Never waits.
+    pub fn deliver(&self) {
+        let Some(inotify) = &self.inotify else { return };
+        let subscribers = lock(&self.subscribers);
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
+        while let Ok(event) = events.next() {
+            let (flags, whole) = (event.events(), OsStr::new(""));
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                for activity in subscribers.values().flatten().filter_map(Weak::upgrade) {
+                    let mut activity = lock(&activity);
+                    activity.writes.clear();
+                    activity.note(whole, false);
+                }
+            }
+            let name = event.file_name().map_or(whole, |name| OsStr::from_bytes(name.to_bytes()));
+            // An editor's hidden swap file in a directory of lists is no change to them.
+            let in_directory = (!name.as_bytes().starts_with(b".")).then_some((whole, name));
+            for (key, noted_as) in in_directory.into_iter().chain([(name, whole)]) {
+                let lists = subscribers.get(&(event.wd(), key.into())).into_iter().flatten();
+                for activity in lists.filter_map(Weak::upgrade) {
+                    match flags.contains(ReadFlags::ATTRIB) {
+                        true => lock(&activity).is_new = true,
+                        false => lock(&activity).note(noted_as, flags.contains(ReadFlags::MODIFY)),
+                    }
+                }
             }
         }
     }
-
-    fn look_at(&mut self, list: &ListHandle, source: &Path) {
-        let stamps = Stamps::of(source);
-        let settle = if self.writers.has_open(source) { SETTLE_WHILE_OPEN } else { SETTLE };
-        if stamps == list.stamps && !list.is_damaged() && list.trouble.is_none() {
-            self.changes.remove(list.name());
-            return;
-        }
-        let is_known = |it: &&mut Change| it.stamps == stamps && it.replaces == list.read_at;
-        let Some(change) = self.changes.get_mut(list.name()).filter(is_known) else {
-            let change =
-                Change { stamps, replaces: list.read_at, since: Instant::now(), tried_at: None };
-            self.changes.insert(list.name().clone(), change);
-            return;
-        };
-        let is_large = stamps.as_ref().is_some_and(|it| it.total_bytes() >= LARGE_SOURCE_BYTES);
-        if change.since.elapsed() < settle
-            || change.tried_at.is_some_and(|then| then.elapsed() < RETRY_AFTER)
-            || is_large && self.large_job.is_some()
-        {
-            return;
-        }
-        if is_large {
-            let (catalog, settings) = (self.catalog.clone(), list.settings.clone());
-            let job = move || {
-                let _turn = lock(&catalog.long_job);
-                catalog.load_again(&settings, stamps.as_ref());
-            };
-            let job = thread::Builder::new().name("compile".into()).spawn(job);
-            self.large_job = job.ok().map(|job| (list.name().clone(), job));
-        } else {
-            self.catalog.load_again(&list.settings, stamps.as_ref());
-        }
-        change.tried_at = Some(Instant::now());
-    }
 }
 
-impl Catalog {
-    fn load_again(&self, list: &ListSettings, stamps: Option<&Stamps>) {
-        let (name, started) = (&list.rules.name, Instant::now());
-        let result = self.load_if_still(list, stamps);
-        return_freed_memory();
-        let Err(error) = result else { return };
-        let Some(old) = self.shelved(name) else { return };
-        let refused = old.clone().refused(&error);
-        if refused.trouble != old.trouble {
-            refused.log_trouble();
-            let mark = |it: ListHandle| match it.is_version_of(list) && it.read_at < started {
-                true => Ok(it.refused(&error)),
-                false => Ok(it),
-            };
-            self.update_lists(mark).expect("marking cannot fail");
-        }
+/// The mount points, read without touching any of them.
+pub struct Mounts(Vec<PathBuf>);
+
+impl Mounts {
+    pub fn read() -> Self {
+        let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
+        let table = String::from_utf8_lossy(&table);
+        let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+        Self(points.map(|point| point.replace("\\040", " ").into()).collect())
     }
 
-    /// Does nothing if a writer has begun anew, or a reload has changed the list's settings.
-    fn load_if_still(&self, list: &ListSettings, stamps: Option<&Stamps>) -> Result<()> {
-        let old = self.shelved(&list.rules.name).filter(|old| old.is_version_of(list));
-        let Some((old, source)) = old.zip(list.source.path()) else { return Ok(()) };
-        let emptied =
-            stamps.zip(old.stamps.as_ref()).and_then(|(now, then)| now.emptied_since(then));
-        if let Some(file) = emptied {
-            bail!("{file} is now empty, as if half saved; run `bloomgate reload` if that is meant");
-        }
-        let cache = Cache::serving(&self.settings());
-        let newer =
-            local::attempt(&old.settings, source, &cache, Some(&old), |now| Some(now) == stamps);
-        newer?.map_or(Ok(()), |newer| self.offer(newer))
+    pub fn holding(&self, path: &Path) -> &Path {
+        let above = self.0.iter().filter(|point| path.starts_with(point));
+        above.max_by_key(|point| point.as_os_str().len()).map_or(Path::new("/"), |point| point)
     }
 }

@@ -10,7 +10,7 @@ use crate::daemon::control::{self, Request};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The feed's name, as `status` shows it
+    /// The list's name, as `status` shows it
     name: String,
     #[command(flatten)]
     location: Location,
@@ -19,6 +19,6 @@ pub struct Args {
 pub fn run(Args { name, location }: Args) -> Result<ExitCode> {
     let state_dir = location.recipe().load()?.state_dir;
     control::ask::<()>(&state_dir, &Request::AcceptShrink { list: name.clone() })?;
-    output::print(format_args!("feed {name} is up to date\n"))?;
+    output::print(format_args!("list {name} is up to date\n"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -65,7 +65,7 @@ enum Command {
     Compile(compile::Args),
     /// Print lists as plain text or as hashes
     Export(export::Args),
-    /// Let a feed replace its last good copy with a much smaller one
+    /// Load a list that is held back for being empty or much smaller
     AcceptShrink(accept_shrink::Args),
     /// Write a starter set-up and print the lines for your mail server
     Init(init::Args),

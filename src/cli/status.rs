@@ -72,6 +72,7 @@ fn row(list: &ListStatus) -> [String; 9] {
         ListState::Current if list.is_stale() => "stale",
         ListState::Current => "current",
         ListState::Outdated => "outdated",
+        ListState::HeldBack => "held back",
         ListState::LastGood => "last good",
         ListState::Damaged => "damaged",
         ListState::NeverLoaded => "never loaded",

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
@@ -34,7 +35,19 @@ pub enum Source {
     Feed(Box<FeedSettings>),
 }
 
+impl ListSettings {
+    /// Whether blocks must be deferred for as long as it has not loaded.
+    pub fn is_needed_to_block(&self) -> bool {
+        self.rules.kind == ListKind::Allow && self.rules.action != Action::Log
+    }
+}
+
 impl Source {
+    /// How often it is read. Nothing for files, which are watched.
+    pub fn refresh(&self) -> Option<Duration> {
+        self.feed().map(|feed| feed.refresh)
+    }
+
     pub fn path(&self) -> Option<&Path> {
         if let Self::Local(path) = self { Some(path) } else { None }
     }

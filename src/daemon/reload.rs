@@ -94,8 +94,10 @@ impl Reloader {
         let admissions: Vec<_> =
             self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
         let (mut warnings, level) = (self.left_for_restart(&settings), settings.log.level);
-        self.shared.http.reload_tokens(&settings.state_dir)?;
+        let apply_tokens = self.shared.http.prepare_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
+        // From here on nothing may fail.
+        apply_tokens();
         self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
         log::set_level(level);
         if let Err(error) = self.shared.live.follow_settings() {

@@ -14,11 +14,13 @@ use tokio::task::spawn_blocking;
 use super::net::{Inherited, Listener, Server};
 use super::reload::Reloader;
 use super::{Shared, control, dns, http, log, mail, systemd};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, DAEMON_LOCK, WORKER_THREAD};
 use crate::config::{Protocol, Recipe, Settings};
 
 /// How long messages under way have to finish after SIGTERM.
 const DRAIN: Duration = Duration::from_secs(5);
+/// Rust's own status for a panic.
+const EXIT_ON_PANIC: i32 = 101;
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
@@ -27,11 +29,26 @@ pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // This changes the environment, so it comes before the first thread.
     let inherited = Inherited::take()?;
+    end_on_background_panic();
     let runtime = super::runtime()?;
     let result = runtime.block_on(serve(recipe, inherited, progress));
     // A compile that is still running leaves nothing that the next start would not clear.
     runtime.shutdown_background();
     result
+}
+
+/// A daemon that has lost a thread of its own would look healthy, and do only a part of its work.
+/// It ends instead, so that it is restarted.
+fn end_on_background_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        // The panic of a request or a job fails that alone, as does that of its unnamed helpers.
+        let is_caught = |name: &str| name.starts_with("tokio") || name == WORKER_THREAD;
+        if !std::thread::current().name().is_none_or(is_caught) {
+            std::process::exit(EXIT_ON_PANIC);
+        }
+    }));
 }
 
 async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar) -> Result<()> {
@@ -114,7 +131,7 @@ fn lock(state_dir: &Path) -> Result<File> {
     let folder = state_dir.display();
     let open = || {
         DirBuilder::new().recursive(true).mode(0o750).create(state_dir)?;
-        File::create(state_dir.join("daemon.lock"))
+        File::create(state_dir.join(DAEMON_LOCK))
     };
     let file = open().with_context(|| {
         format!("cannot write to the state directory {folder}; choose another with --state")

@@ -135,6 +135,10 @@ fn check_state(list: &ListStatus, report: &mut Report) {
             format!("the running list {name} is older than {}", list.source),
             "run `bloomgate reload`",
         ),
+        ListState::HeldBack => report.problem(
+            format!("list {name} is held back{cause}"),
+            "otherwise restore its source, and it loads by itself",
+        ),
         ListState::LastGood => {
             report.problem(format!("list {name} serves as it last was{cause}"), retry)
         }

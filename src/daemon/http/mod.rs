@@ -77,9 +77,10 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
 }
 
 impl Handle {
-    pub fn reload_tokens(&self, state_dir: &Path) -> Result<()> {
-        self.tokens.store(Arc::new(Tokens::load(state_dir)?));
-        Ok(())
+    /// Reads the tokens again. They are in force once the result is called.
+    pub fn prepare_tokens(&self, state_dir: &Path) -> Result<impl FnOnce() + use<'_>> {
+        let tokens = Arc::new(Tokens::load(state_dir)?);
+        Ok(|| self.tokens.store(tokens))
     }
 }
 

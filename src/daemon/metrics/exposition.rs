@@ -19,9 +19,10 @@ use crate::live::LiveStatus;
 
 pub use prometheus_text::CONTENT_TYPE;
 
-const LIST_STATES: [(ListState, &str); 5] = [
+const LIST_STATES: [(ListState, &str); 6] = [
     (ListState::Current, "current"),
     (ListState::Outdated, "outdated"),
+    (ListState::HeldBack, "held_back"),
     (ListState::LastGood, "last_good"),
     (ListState::Damaged, "damaged"),
     (ListState::NeverLoaded, "never_loaded"),

@@ -14,10 +14,9 @@ fn large(entry: &str) -> String {
     format!("{entry} # {}", "x".repeat(9 << 20))
 }
 
-fn wait_for_large_job(daemon: &Daemon) {
-    wait_until("the watcher to take up a large list", || {
-        let mut threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
-        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"compile\n"))
+fn wait_until_outdated(daemon: &Daemon) {
+    wait_until("the daemon to notice the edit", || {
+        daemon.run(&["status"]).ok().contains("outdated")
     });
 }
 
@@ -59,13 +58,13 @@ fn an_edit_is_served_while_a_reload_lasts_and_a_pipe_is_read_once() {
 
 #[test]
 fn a_list_that_is_emptied_while_its_compile_waits_is_not_loaded() {
-    let daemon = Site::blocking("a@example.com\n", "").serve(&["policy"]);
-    let pipe = hold_up_a_reload(&daemon);
+    let site = Site::blocking("a@example.com\n", "");
+    let daemon = site.serve(&["policy"]);
+    let draft = Draft::replacing(&site.cached_index()).unwrap();
     daemon.write("block.txt", large("b@example.com"));
-    wait_for_large_job(&daemon);
+    wait_until_outdated(&daemon);
     daemon.write("block.txt", "");
-    drop(pipe);
-    daemon.log_line("reloaded: ");
+    drop(draft);
     daemon.log_line("as if half saved");
     assert!(daemon.policy().blocks("a@example.com"));
 }
@@ -80,7 +79,7 @@ fn a_long_compile_delays_no_small_list() {
     site.write("small.txt", "");
     site.run(&["reload"]).ok();
     site.write("large.txt", large("large.test"));
-    wait_for_large_job(&daemon);
+    wait_until_outdated(&daemon);
 
     let mut policy = daemon.policy();
     site.write("small.txt", "small.test");

@@ -95,8 +95,8 @@ fn a_certificate_from_another_authority_is_refused() {
 fn a_shrink_is_taken_only_on_purpose() {
     let (server, daemon) = subscribed(ok(domains(0..100)), "");
     let accept = |name| daemon.run(&["accept-shrink", name]);
-    assert!(accept("feed").stderr.contains("was not refused"));
-    assert!(accept("food").stderr.contains("no feed is named"));
+    assert!(accept("feed").stderr.contains("is not held back"));
+    assert!(accept("food").stderr.contains("no list is named"));
 
     server.answer(ok(domains(0..50)));
     refetch(&daemon);

@@ -31,6 +31,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
 const STATES = /** @type {const} */ ({
   current: ["good", "Current"],
   outdated: ["warn", "Changed on disk"],
+  held_back: ["bad", "Held back"],
   last_good: ["bad", "Last good copy"],
   damaged: ["bad", "Damaged"],
   never_loaded: ["bad", "Never loaded"],

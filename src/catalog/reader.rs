@@ -1,0 +1,321 @@
+//! One list's source together with its state, and the jobs that are run on it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, anyhow};
+
+use super::cache::{Cache, Purpose};
+use super::feed::Feed;
+use super::hold::{Accepted, HeldBack};
+use super::local::Local;
+use super::source::{Common, Job, Occasion, Outcome, RetryAfter, Slot, Source, Stalled};
+use super::stamp::Stamps;
+use super::state::{Serving, State, Trouble};
+use super::workers::{STALLED_AFTER, Worker};
+use crate::config::{self, ListSettings};
+use crate::parallel::lock;
+
+/// Between two reads of a list.
+const REST: Duration = Duration::from_millis(200);
+/// A full disk may have room again, so files that failed are retried even if they stay the same.
+const RETRY_FILES_AFTER: Duration = Duration::from_secs(60);
+/// For the other sources. It doubles with each failure in a row, up to their `refresh`.
+const FIRST_RETRY: Duration = Duration::from_secs(10);
+/// Syncing the index of a large source is one long sleep, which is no stall.
+const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 4 << 20;
+
+pub struct Reader {
+    /// Its rules may be out of date.
+    made_for: ListSettings,
+    pub source: Box<dyn Source>,
+    pub slot: Slot,
+}
+
+impl Reader {
+    pub fn new(list: &ListSettings) -> Self {
+        let source: Box<dyn Source> = match &list.source {
+            config::Source::Local(path) => Box::new(Local::new(path)),
+            config::Source::Feed(feed) => Box::new(Feed::new(feed)),
+        };
+        Self::with_source(list, source)
+    }
+
+    pub fn with_source(list: &ListSettings, source: Box<dyn Source>) -> Self {
+        Self { made_for: list.clone(), source, slot: Slot::default() }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.made_for.rules.name
+    }
+
+    /// Whether it reads this list, from the same source and in the same way.
+    pub fn is_for(&self, list: &ListSettings) -> bool {
+        let own = &self.made_for;
+        (&own.rules.name, &own.source, &own.compile)
+            == (&list.rules.name, &list.source, &list.compile)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.slot.state)
+    }
+
+    pub fn job<'a>(
+        &'a self,
+        list: &'a ListSettings,
+        cache: &'a Cache,
+        common: &'a Common,
+        occasion: Occasion,
+    ) -> Job<'a> {
+        Job { list, cache, occasion, accepted: Accepted::Nothing, slot: &self.slot, common }
+    }
+
+    /// Whether a read of it hangs, or waits behind nothing but reads that hang.
+    pub fn is_stalled(&self) -> bool {
+        let lane = Some(self.state()).filter(|it| it.reads > 0).and_then(|it| it.lane.clone());
+        lane.is_some_and(|lane| self.slot.turn.is_stalled() || lane.is_stalled())
+    }
+
+    /// The last version under these settings.
+    pub fn serving(&self, list: &ListSettings) -> Result<Option<Serving>> {
+        let last = self.state().last.clone();
+        last.map(|last| last.under(list)).transpose()
+    }
+
+    /// For a start, a reload or one command. It asks no feed. The caller decides what an error
+    /// means, and notes it if the list goes on regardless.
+    pub fn load(&self, job: &Job) -> Result<()> {
+        let path = job.list.source.path();
+        if path.is_none() && self.state().is_opened {
+            return Ok(());
+        }
+        self.guarded(job, || {
+            let _turn = job.exclusively()?;
+            self.open(job)?;
+            let Some(path) = path else { return Ok(()) };
+            if job.cache.purpose == Purpose::Serving {
+                self.subscribe(job, path);
+                self.look(job, path);
+            }
+            self.source.read(job)?;
+            self.note(job.list, Ok(Outcome::Done), Instant::now());
+            Ok(())
+        })
+    }
+
+    /// Reads the source whether or not it is due.
+    pub fn read_now(&self, job: &Job) -> Result<()> {
+        let started = Instant::now();
+        let outcome = self.guarded(job, || {
+            let _turn = job.exclusively()?;
+            job.list.source.path().map(|path| self.look(job, path));
+            self.source.read(job)
+        });
+        self.conclude(job, outcome, started)
+    }
+
+    /// Reads the source if it may have changed. With `may_read` unset, files are only looked at.
+    pub fn update(&self, mut job: Job, may_read: bool) {
+        let started = Instant::now();
+        let is_due = self.state().due_at.take_if(|due_at| *due_at <= started).is_some();
+        job.accepted = std::mem::take(&mut self.state().accepted);
+        let read = self.guarded(&job, || {
+            let _turn = job.exclusively()?;
+            if let Some(path) = job.list.source.path() {
+                let has_changed = self.look(&job, path);
+                if has_changed || is_due {
+                    self.subscribe(&job, path);
+                }
+                let is_damaged = job.last().is_some_and(|last| last.has_failed());
+                let is_newly_damaged = is_damaged && !self.state().stayed_damaged;
+                if !may_read || !(has_changed || is_due || is_newly_damaged) {
+                    return Ok(None);
+                }
+            }
+            self.source.read(&job).map(Some)
+        });
+        if let Some(outcome) = read.transpose() {
+            // An error is logged, and kept for `status`.
+            _ = self.conclude(&job, outcome, started);
+        }
+    }
+
+    /// The error that it returns has no secrets.
+    fn conclude(&self, job: &Job, outcome: Result<Outcome>, started: Instant) -> Result<()> {
+        crate::memory::return_freed_memory();
+        self.note(job.list, outcome.as_ref().copied(), started);
+        outcome.map(drop).map_err(|error| anyhow!(self.trouble_of(&error).cause))
+    }
+
+    pub fn upkeep(&self, job: &Job) {
+        let result = self.guarded(job, || {
+            Worker::set_patience(Some(self.patience()));
+            self.source.upkeep(job)
+        });
+        crate::memory::return_freed_memory();
+        if let Err(error) = result {
+            let cause = self.trouble_of(&error).cause;
+            tracing::warn!("list {}: its upkeep failed: {cause}", job.list.rules.name);
+            self.state().upkeep_rests_until = Some(Instant::now() + RETRY_FILES_AFTER);
+        }
+    }
+
+    /// Turns a panic into an error, and has the thread watched for a stall if it reads files.
+    fn guarded<T>(&self, job: &Job, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if job.cache.purpose == Purpose::OneCommand {
+            return work();
+        }
+        Worker::set_patience(job.list.source.path().map(|_| STALLED_AFTER));
+        let result = catch_unwind(AssertUnwindSafe(work));
+        Worker::set_patience(None);
+        result
+            .unwrap_or_else(|_| Err(anyhow!("bloomgate has a bug; please report it with the log")))
+    }
+
+    fn patience(&self) -> Duration {
+        let bytes = self.state().files.seen.as_ref().map_or(0, Stamps::total_bytes);
+        STALLED_AFTER + Duration::from_secs(bytes / SLOWEST_SYNC_BYTES_PER_SECOND)
+    }
+
+    /// Takes up the stored copy, the first time.
+    fn open(&self, job: &Job) -> Result<()> {
+        if std::mem::replace(&mut self.state().is_opened, true) {
+            return Ok(());
+        }
+        if let Some(refresh) = job.list.source.refresh() {
+            self.state().due_at = Some(Instant::now());
+            let Some(version) = self.source.stored(job)? else { return Ok(()) };
+            job.serve(version, None)?;
+            let Some(freshness) = self.source.freshness(job) else { return Ok(()) };
+            let mut state = self.state();
+            state.fresh_at = Some(freshness.at);
+            // A fresh copy is not asked for again, so that a restart loop floods no publisher.
+            if let Some(age) = freshness.at.elapsed().ok().filter(|_| freshness.may_wait) {
+                state.due_at = Some(Instant::now() + jittered(refresh).saturating_sub(age));
+            }
+        } else if let Some(version) = self.source.stored(job)? {
+            // The files are read next, and may suit the list's rules where their copy does not.
+            _ = job.serve(version, None);
+        }
+        Ok(())
+    }
+
+    fn subscribe(&self, job: &Job, path: &Path) {
+        let real_path = job.common.watcher.subscribe(path, &self.slot.activity);
+        self.state().files.real_path = real_path;
+    }
+
+    /// Tells whether the files differ from those that were last read.
+    fn look(&self, job: &Job, path: &Path) -> bool {
+        job.common.watcher.deliver();
+        let had_events = std::mem::take(&mut lock(&self.slot.activity).is_new);
+        let stamps = Stamps::of(path);
+        let before = std::mem::replace(&mut self.state().files.seen, stamps.clone());
+        job.common.watcher.deliver();
+        let is_unexplained = job.occasion == Occasion::Update && before != stamps && !had_events;
+        lock(&self.slot.activity).catch_up(is_unexplained);
+        Worker::set_patience(Some(self.patience()));
+        self.state().files.read != stamps
+    }
+
+    pub fn trouble_of(&self, error: &anyhow::Error) -> Trouble {
+        match error.downcast_ref::<HeldBack>() {
+            // Its command must stay whole, though the list's name may be a part of a secret.
+            Some(held) => Trouble { cause: held.to_string(), held: Some(held.size.clone()) },
+            None => Trouble { cause: self.source.hide_secrets(&format!("{error:#}")), held: None },
+        }
+    }
+
+    /// Records how a read that began at `started` has ended, and when the next is due.
+    pub fn note(
+        &self,
+        list: &ListSettings,
+        outcome: Result<Outcome, &anyhow::Error>,
+        started: Instant,
+    ) {
+        let (now, error) = (Instant::now(), outcome.err());
+        let trouble = error.map(|error| self.trouble_of(error));
+        let mut state = self.state();
+        state.rests_until = Some(now + REST);
+        if matches!(outcome, Ok(Outcome::Unsettled)) {
+            state.files.unsettled_since.get_or_insert(started);
+            // A compile that was thrown away is not begun again at once.
+            state.rests_until = Some(now + REST.max(now - started));
+            state.due_at = Some(now);
+            return;
+        }
+        state.files.unsettled_since = None;
+        if error.is_none_or(|error| !error.is::<Stalled>()) {
+            state.files.read = state.files.seen.clone();
+        }
+        state.stayed_damaged = state.last.as_ref().is_some_and(|last| last.version.has_failed());
+        state.was_read |= error.is_none();
+        state.failures = if error.is_some() { state.failures + 1 } else { 0 };
+        let is_held = trouble.as_ref().is_some_and(|trouble| trouble.held.is_some());
+        let before = std::mem::replace(&mut state.trouble, trouble.clone());
+
+        let Some(refresh) = list.source.refresh() else {
+            let must_retry = error.is_some() && !is_held || state.stayed_damaged;
+            state.due_at = must_retry.then_some(now + RETRY_FILES_AFTER);
+            if let Some(Trouble { cause, .. }) = trouble
+                && before.is_none_or(|before| before.cause != cause)
+            {
+                log_refusal(list, &cause, state.last.is_some());
+            }
+            return;
+        };
+        match trouble {
+            None => state.fresh_at = Some(SystemTime::now()),
+            Some(Trouble { cause, .. }) => {
+                let (name, source) = (&list.rules.name, &list.source);
+                tracing::warn!("list {name}: not updated from {source}: {cause}");
+            }
+        }
+        let wait = next_wait(refresh, state.failures);
+        let asked = error.and_then(|error| error.downcast_ref::<RetryAfter>());
+        let rest = asked.map_or(wait / 4, |asked| asked.0);
+        // A reload during the read has asked for another.
+        let wanted = state.due_at.filter(|due_at| (started..=now).contains(due_at));
+        state.due_at = wanted.or(Some((started + wait).max(now + rest)));
+    }
+}
+
+pub fn log_refusal(list: &ListSettings, cause: &str, has_version: bool) {
+    let outcome = match has_version {
+        true => "its last good index serves",
+        false if list.is_needed_to_block() => {
+            "until it loads, mail that would be blocked is deferred"
+        }
+        false => "until it loads, the other lists serve without it",
+    };
+    tracing::error!("list {}: {cause}; {outcome}", list.rules.name);
+}
+
+fn next_wait(refresh: Duration, failures: u32) -> Duration {
+    jittered(match failures {
+        0 => refresh,
+        _ => FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(refresh),
+    })
+}
+
+/// So that the nodes of a fleet do not all ask at the same moment.
+fn jittered(wait: Duration) -> Duration {
+    wait.mul_f64(1.0 - fastrand::f64() / 5.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_up_to_the_refresh_time_with_jitter() {
+        let hour = Duration::from_secs(3600);
+        for (failures, seconds) in [(0, 3600.0), (1, 10.0), (2, 20.0), (5, 160.0), (900, 3600.0)] {
+            let waits = [(); 20].map(|()| next_wait(hour, failures).as_secs_f64());
+            assert!(waits.iter().all(|wait| (seconds * 0.8..=seconds).contains(wait)), "{waits:?}");
+            assert!(waits.iter().any(|wait| *wait != waits[0]));
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! When each source is read, and when what was read comes into force.
+//!
+//! One thread goes round the lists. It touches no source itself, so nothing can hang it.
+
+use std::cell::LazyCell;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::cache::Cache;
+use super::generation::{ListHandle, Published};
+use super::reader::log_refusal;
+use super::source::{Common, Occasion, Stalled};
+use super::stamp::Stamps;
+use super::watch::Mounts;
+use super::workers::Lanes;
+use crate::config::Source;
+use crate::memory::return_freed_memory;
+use crate::parallel::lock;
+
+const ROUND_EVERY: Duration = Duration::from_millis(200);
+/// A round costs time for every list, so the pause after it is this many times as long. Lists that
+/// change together then come into force in a few large batches.
+const PAUSE_PER_ROUND: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// All files are polled for changes that inotify misses, less often the more there are.
+const POLL_TIME_PER_FILE: Duration = Duration::from_millis(10);
+const POLL_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+
+type LazyMounts = LazyCell<Mounts>;
+
+pub struct Scheduler {
+    pub published: Published,
+    pub common: Common,
+    lanes: Lanes,
+    thread: OnceLock<Thread>,
+}
+
+impl Scheduler {
+    pub fn new(published: Published, common: Common) -> Arc<Self> {
+        Arc::new(Self { published, common, lanes: Lanes::default(), thread: OnceLock::new() })
+    }
+
+    /// Keeps the lists up to date until the process ends.
+    pub fn spawn(self: &Arc<Self>) -> std::io::Result<()> {
+        let scheduler = self.clone();
+        let run = move || {
+            let mut polled_at = Instant::now();
+            loop {
+                let began = cpu_time();
+                scheduler.round(&mut polled_at);
+                thread::sleep(((cpu_time() - began) * PAUSE_PER_ROUND).min(LONGEST_PAUSE));
+                thread::park_timeout(ROUND_EVERY);
+            }
+        };
+        let thread = thread::Builder::new().name("scheduler".into()).spawn(run)?;
+        self.thread.get_or_init(|| thread.thread().clone());
+        Ok(())
+    }
+
+    pub fn wake(&self) {
+        self.thread.get().inspect(|thread| thread.unpark());
+    }
+
+    fn round(self: &Arc<Self>, polled_at: &mut Instant) {
+        self.common.watcher.deliver();
+        let (generation, now) = (self.published.current.load_full(), Instant::now());
+        let (lists, mounts) = (&generation.sourced.handles, LazyMounts::new(Mounts::read));
+        let (mut has_offers, mut files) = (false, 0);
+        for list in lists {
+            let has_events = lock(&list.reader.slot.activity).is_new;
+            let mut state = list.reader.state();
+            has_offers |= state.offered.is_some();
+            files += state.files.seen.as_ref().map_or(0, Stamps::file_count);
+            let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+            let is_over = |rest: Option<Instant>| rest.is_none_or(|until| until <= now);
+            let is_newly_damaged = !state.stayed_damaged
+                && state.last.as_ref().is_some_and(|it| it.version.has_failed());
+            let is_reading = state.reads > 0;
+            let wants_read = !is_reading
+                && is_over(state.rests_until)
+                && (has_events || is_due(state.due_at) || is_newly_damaged);
+            let may_keep_up = !state.is_in_upkeep && is_over(state.upkeep_rests_until);
+            state.is_known_stalled &= is_reading;
+            drop(state);
+
+            if wants_read {
+                self.update(list, &mounts);
+            } else if is_reading {
+                log_if_stalled(list);
+            }
+            // With `watch` off, upkeep could bring an edit into force.
+            let is_followed = generation.settings.watch || list.settings.source.path().is_none();
+            if may_keep_up && is_followed && is_due(list.reader.source.upkeep_due()) {
+                self.upkeep(list, &mounts);
+            }
+        }
+        if now - *polled_at
+            >= (POLL_TIME_PER_FILE * files as u32).clamp(POLL_EVERY[0], POLL_EVERY[1])
+        {
+            *polled_at = now;
+            let local = lists.iter().filter(|list| list.settings.source.path().is_some());
+            local.filter(|list| list.reader.state().reads == 0).for_each(|list| {
+                self.update(list, &mounts);
+            });
+        }
+        drop(generation);
+        if has_offers {
+            self.published.take_offers();
+        }
+        self.free_unused();
+        if let Err(error) = self.lanes.add_threads() {
+            tracing::error!("lists are not updated, since no thread can be started: {error}");
+        }
+    }
+
+    fn free_unused(&self) {
+        let unused = self.published.take_unused();
+        if !unused.is_empty() {
+            self.lanes.named("free".into()).run(|| {
+                drop(unused);
+                return_freed_memory();
+            });
+        }
+    }
+
+    /// Runs `work` as a read of the list, in the lane of its source.
+    fn submit(
+        self: &Arc<Self>,
+        list: &ListHandle,
+        mounts: &LazyMounts,
+        work: impl FnOnce(&Self, &ListHandle) + Send + 'static,
+    ) {
+        let lane = self.lanes.named(lane_name(list, mounts));
+        let mut state = list.reader.state();
+        (state.reads, state.lane) = (state.reads + 1, Some(lane.clone()));
+        drop(state);
+        // Without its version, which a job that hangs would keep in memory for good.
+        let (scheduler, list) = (self.clone(), ListHandle { serving: None, ..list.clone() });
+        lane.run(move || {
+            work(&scheduler, &list);
+            let mut state = list.reader.state();
+            state.reads -= 1;
+            if state.offered.is_some() {
+                scheduler.wake();
+            }
+        });
+    }
+
+    fn update(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
+        let settings = self.published.current.load().settings.clone();
+        let may_read = settings.watch || list.is_damaged();
+        // A reload has read this version, and then failed or given up waiting for it.
+        let mut state = list.reader.state();
+        if may_read && list.is_behind(state.last.as_ref()) && state.reads == 0 {
+            state.offered = state.last.clone();
+        }
+        drop(state);
+        self.submit(list, mounts, move |scheduler, ListHandle { settings: list, reader, .. }| {
+            let cache = Cache::serving(&settings);
+            reader.update(reader.job(list, &cache, &scheduler.common, Occasion::Update), may_read);
+        });
+    }
+
+    fn upkeep(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
+        let cache = Cache::serving(&self.published.current.load().settings);
+        let (scheduler, settings, reader) =
+            (self.clone(), list.settings.clone(), list.reader.clone());
+        reader.state().is_in_upkeep = true;
+        self.lanes.named(format!("upkeep {}", lane_name(list, mounts))).run(move || {
+            reader.upkeep(&reader.job(&settings, &cache, &scheduler.common, Occasion::Update));
+            reader.state().is_in_upkeep = false;
+        });
+    }
+
+    /// Runs `read` for all these lists side by side, and waits until each has ended or stalled.
+    pub fn read_all(
+        self: &Arc<Self>,
+        lists: &[ListHandle],
+        read: impl Fn(&Common, &ListHandle) -> Result<()> + Clone + Send + 'static,
+    ) -> Vec<Result<()>> {
+        let ((sender, receiver), mounts) = (mpsc::channel(), LazyMounts::new(Mounts::read));
+        let mut results: Vec<_> = lists.iter().map(|_| None).collect();
+        for (number, list) in lists.iter().enumerate() {
+            if list.reader.is_stalled() {
+                results[number] = Some(Err(Stalled.into()));
+                continue;
+            }
+            let (sender, read) = (sender.clone(), read.clone());
+            self.submit(list, &mounts, move |scheduler, list| {
+                _ = sender.send((number, read(&scheduler.common, list)));
+            });
+        }
+        drop(sender);
+        loop {
+            match receiver.recv_timeout(ROUND_EVERY) {
+                Ok((number, result)) => results[number] = Some(result),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    _ = self.lanes.add_threads();
+                    let open = lists.iter().zip(&results).filter(|(_, result)| result.is_none());
+                    // Each is asked, since only time in which it is asked counts for a stall.
+                    if open.filter(|(list, _)| !list.reader.is_stalled()).count() == 0 {
+                        break;
+                    }
+                }
+            }
+        }
+        results.into_iter().map(|result| result.unwrap_or_else(|| Err(Stalled.into()))).collect()
+    }
+}
+
+fn log_if_stalled(list: &ListHandle) {
+    if list.reader.is_stalled()
+        && !std::mem::replace(&mut list.reader.state().is_known_stalled, true)
+    {
+        log_refusal(&list.settings, &Stalled.to_string(), list.serving.is_some());
+    }
+}
+
+fn lane_name(list: &ListHandle, mounts: &LazyMounts) -> String {
+    match &list.settings.source {
+        Source::Local(path) => {
+            let real_path = list.reader.state().files.real_path.clone();
+            mounts.holding(real_path.as_ref().unwrap_or(path)).display().to_string()
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Of the calling thread.
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

@@ -1,0 +1,202 @@
+//! The threads that read sources. A read can hang for good, as on a dead network mount, and no
+//! thread can be stopped from outside. So jobs run in lanes of a few threads each, and whoever
+//! waits for a thread can tell that it has stalled.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use crate::parallel::lock;
+
+/// The name of these threads. A panic in one of them fails only its job.
+pub const WORKER_THREAD: &str = "source";
+/// How long a thread may sleep in one call to a file system.
+pub const STALLED_AFTER: Duration = Duration::from_secs(5);
+const THREADS_PER_LANE: usize = 8;
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+
+/// One thread, as other threads see it.
+pub struct Worker {
+    /// The kernel's count of the time that it has run.
+    run_time: Option<File>,
+    sample: Mutex<Sample>,
+    /// It does a long job or waits to, and leaves its place in the lane to another thread.
+    is_aside: AtomicBool,
+}
+
+struct Sample {
+    text: [u8; 64],
+    at: Instant,
+    asleep_for: Duration,
+    /// Nothing while its work has a timeout of its own.
+    patience: Option<Duration>,
+}
+
+thread_local!(static CURRENT: Arc<Worker> = Arc::new(Worker {
+    run_time: File::open("/proc/thread-self/schedstat").ok(),
+    sample: Mutex::new(Sample::new(None)),
+    is_aside: AtomicBool::new(false),
+}));
+
+impl Sample {
+    fn new(patience: Option<Duration>) -> Self {
+        Self { text: [0; 64], at: Instant::now(), asleep_for: Duration::ZERO, patience }
+    }
+}
+
+impl Worker {
+    pub fn current() -> Arc<Self> {
+        CURRENT.with(Arc::clone)
+    }
+
+    /// From now on, the calling thread counts as stalled once it has not run for this long.
+    pub fn set_patience(patience: Option<Duration>) {
+        *lock(&Self::current().sample) = Sample::new(patience);
+    }
+
+    /// Only time during which somebody keeps asking counts, so a suspended machine stalls nothing.
+    pub fn is_stalled(&self) -> bool {
+        let mut sample = lock(&self.sample);
+        let Some((patience, file)) = sample.patience.zip(self.run_time.as_ref()) else {
+            return false;
+        };
+        let (passed, mut text) = (sample.at.elapsed(), [0; 64]);
+        if passed >= SAMPLE_EVERY && file.read_at(&mut text, 0).is_ok() {
+            sample.asleep_for = match text == sample.text {
+                true => sample.asleep_for + passed.min(4 * SAMPLE_EVERY),
+                false => Duration::ZERO,
+            };
+            (sample.text, sample.at) = (text, Instant::now());
+        }
+        sample.asleep_for >= patience
+    }
+}
+
+/// A lock that nobody waits for once its holder has stalled.
+#[derive(Default)]
+pub struct Turn {
+    holder: Mutex<Option<Arc<Worker>>>,
+    released: Condvar,
+}
+
+pub struct TurnGuard<'a>(&'a Turn);
+
+/// The calling thread's time out of its lane, with the turn unless its holder has stalled.
+pub struct LongTurnGuard<'a> {
+    _turn: Option<TurnGuard<'a>>,
+}
+
+impl Turn {
+    /// Nothing if the holder has stalled.
+    pub fn take(&self) -> Option<TurnGuard<'_>> {
+        let mut holder = lock(&self.holder);
+        while let Some(worker) = &*holder {
+            if worker.is_stalled() {
+                return None;
+            }
+            let woken = self.released.wait_timeout(holder, SAMPLE_EVERY);
+            holder = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        *holder = Some(Worker::current());
+        Some(TurnGuard(self))
+    }
+
+    pub fn take_for_long(&self) -> LongTurnGuard<'_> {
+        Worker::current().is_aside.store(true, Relaxed);
+        LongTurnGuard { _turn: self.take() }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        lock(&self.holder).as_ref().is_some_and(|worker| worker.is_stalled())
+    }
+}
+
+impl Drop for TurnGuard<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.holder) = None;
+        self.0.released.notify_one();
+    }
+}
+
+impl Drop for LongTurnGuard<'_> {
+    fn drop(&mut self) {
+        Worker::current().is_aside.store(false, Relaxed);
+    }
+}
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// The jobs that would hang together: those of one mount, server or program.
+#[derive(Default)]
+pub struct Lane(Mutex<LaneState>);
+
+#[derive(Default)]
+struct LaneState {
+    waiting: VecDeque<Work>,
+    workers: Vec<Arc<Worker>>,
+    /// Threads that are not among the workers yet.
+    starting: usize,
+}
+
+impl LaneState {
+    fn in_lane(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.workers.iter().filter(|worker| !worker.is_aside.load(Relaxed))
+    }
+}
+
+impl Lane {
+    /// `work` must not panic.
+    pub fn run(self: &Arc<Self>, work: impl FnOnce() + Send + 'static) {
+        lock(&self.0).waiting.push_back(Box::new(work));
+        // The job stays in the queue, and `Lanes::add_threads` tries again.
+        _ = self.add_thread();
+    }
+
+    /// Whether no waiting job can begin.
+    pub fn is_stalled(&self) -> bool {
+        lock(&self.0).in_lane().filter(|worker| worker.is_stalled()).count() >= THREADS_PER_LANE
+    }
+
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let mut state = lock(&self.0);
+        if state.waiting.len() > state.starting
+            && state.in_lane().count() + state.starting < THREADS_PER_LANE
+        {
+            let lane = self.clone();
+            thread::Builder::new().name(WORKER_THREAD.into()).spawn(move || lane.work())?;
+            state.starting += 1;
+        }
+        Ok(())
+    }
+
+    fn work(&self) {
+        let me = Worker::current();
+        let mut state = lock(&self.0);
+        state.starting -= 1;
+        state.workers.push(me.clone());
+        while let Some(work) = state.waiting.pop_front() {
+            drop(state);
+            work();
+            state = lock(&self.0);
+        }
+        state.workers.retain(|worker| !Arc::ptr_eq(worker, &me));
+    }
+}
+
+#[derive(Default)]
+pub struct Lanes(Mutex<HashMap<String, Arc<Lane>>>);
+
+impl Lanes {
+    pub fn named(&self, name: String) -> Arc<Lane> {
+        lock(&self.0).entry(name).or_default().clone()
+    }
+
+    /// Fills the places that long jobs have left.
+    pub fn add_threads(&self) -> io::Result<()> {
+        lock(&self.0).values().try_for_each(Lane::add_thread)
+    }
+}
