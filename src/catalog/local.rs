@@ -33,7 +33,8 @@ pub struct Local {
 impl Source for Local {
     fn stored(&self, job: &Job) -> Result<Option<Version>> {
         let file = File::open(job.cache.path_for(&self.path, &job.list.compile)).ok();
-        Ok(file.and_then(|file| job.cache.usual_check().of(Index::open(file).ok()?).ok()))
+        let index = file.and_then(|file| job.cache.usual_check().of(Index::open(file).ok()?).ok());
+        Ok(index.map(|index| Arc::new(index.into())))
     }
 
     fn read(&self, job: &Job) -> Result<Outcome> {
@@ -71,14 +72,14 @@ impl Local {
         let kind =
             fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
         let (is_pipe, last) = (!kind.is_file() && !kind.is_dir(), job.last());
-        let (list, cache, serving) = (job.list, job.cache, last.as_ref());
+        let (list, cache, serving) = (job.list, job.cache, last.as_ref().map(|last| last.base()));
         let loader = Loader { job, list, source, is_pipe, cache, files, stamps, before, serving };
         match loader.index() {
             Ok(Some((index, how))) => {
                 let is_new =
                     loader.before.is_none() || serving.is_none_or(|it| !Arc::ptr_eq(it, &index));
                 if is_new {
-                    job.serve(index.clone(), loader.announce(&index, how))?;
+                    job.serve(Arc::new(index.clone().into()), loader.announce(&index, how))?;
                 }
                 *lock(&self.stamps) = Some(loader.stamps);
                 Ok(Outcome::Done)

@@ -112,8 +112,7 @@ impl Pending {
     }
 }
 
-/// An index and its layer as one new index. Changes may go on while it is made, but a compile of
-/// the same list waits until it is committed or dropped.
+/// An index and its layer as one new index. Changes and compiles may go on while it is made.
 pub struct Fold {
     from: Arc<Layered>,
     index: Index,
@@ -125,7 +124,7 @@ impl Fold {
     /// Takes as long as a compile.
     pub fn run(list: &ListSettings, from: Arc<Layered>, path: &Path) -> Result<Self> {
         let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
-        let draft = cache::draft_for(path).map_err(|cause| unwritable(cause.into()))?;
+        let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
         let index = from.fold(&draft, list.compile.filter).map_err(unwritable)?;
         Ok(Self { from, index, draft, path: path.into() })
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::cache::Cache;
 use super::hold::{Accepted, HeldBack, Size};
+use super::pending::Fold;
 use super::state::{Serving, State, Version};
 use super::watch::{Activity, Watcher};
 use super::workers::{LongTurnGuard, STALLED_AFTER, Turn, TurnGuard};
@@ -148,6 +149,20 @@ impl Job<'_> {
     /// To be held for a large compile or fold. Each takes every core, so they take turns.
     pub fn long_turn(&self) -> LongTurnGuard<'_> {
         self.common.long_turn.take_for_long()
+    }
+
+    /// For `upkeep`: folds the last version, which is stored at `path`, if its layer is large.
+    #[allow(dead_code)]
+    pub fn fold(&self, path: &Path) -> Result<()> {
+        let turn = self.long_turn();
+        let Some(from) = self.last().filter(|last| last.wants_fold()) else { return Ok(()) };
+        let fold = Fold::run(self.list, from, path)?;
+        drop(turn);
+        let _turn = self.exclusively()?;
+        match self.last().map(|now| fold.commit(&now)).transpose()?.flatten() {
+            Some(folded) => self.serve(folded, "folded its changes into a new index".to_owned()),
+            None => Ok(()),
+        }
     }
 
     /// Keeps reads of the list out. A read has this already; `upkeep` must first give up its

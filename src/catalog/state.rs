@@ -11,10 +11,10 @@ use super::stamp::Stamps;
 use super::workers::Lane;
 use crate::config::ListSettings;
 use crate::engine::List;
-use crate::index::Index;
+use crate::index::Layered;
 
 /// What a source held at one time.
-pub type Version = Arc<Index>;
+pub type Version = Arc<Layered>;
 
 /// A version, ready to be asked under a list's rules.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use crate::address::{Digest, HashKind};
 use crate::config::ListSettings;
 use crate::engine::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target, Verified};
-use crate::index::{self, Index, IndexError, Record, Table};
+use crate::index::{self, IndexError, Layered, Record, Table};
 use crate::parallel::{self, Crew, Turns};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ enum Form {
 
 struct Exported {
     rules: ListRules,
-    index: Arc<Index>,
+    index: Arc<Layered>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -19,11 +19,20 @@ impl Draft {
     /// Waits while another process drafts the same file. The draft's name is fixed, so what a
     /// killed process left is taken over.
     pub fn replacing(target: &Path) -> io::Result<Self> {
+        Self::named(target, "")
+    }
+
+    /// A second draft of the same file, for which the first need not wait.
+    pub fn for_fold(target: &Path) -> io::Result<Self> {
+        Self::named(target, ".fold")
+    }
+
+    fn named(target: &Path, kind: &str) -> io::Result<Self> {
         let target = std::path::absolute(target)?;
         let (Some(folder), Some(name)) = (target.parent(), target.file_name()) else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
-        let path = folder.join(format!(".{}{SUFFIX}", name.display()));
+        let path = folder.join(format!(".{}{kind}{SUFFIX}", name.display()));
         loop {
             let file =
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)?;

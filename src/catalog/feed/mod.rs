@@ -39,7 +39,7 @@ impl Source for Feed {
         let store = self.store(job);
         let open = |record| store.open(&record, job.cache.usual_check());
         match store.record().and_then(|record| record.map(open).transpose()) {
-            Ok(index) => Ok(index),
+            Ok(index) => Ok(index.map(|index| std::sync::Arc::new(index.into()))),
             Err(error) if job.cache.purpose == Purpose::OneCommand && store.is_forbidden() => {
                 Err(error.context("run this as the daemon's user or as root"))
             }
@@ -59,7 +59,7 @@ impl Source for Feed {
 
     fn freshness(&self, job: &Job) -> Option<Freshness> {
         let (record, index) = (self.store(job).record().ok()??, job.last()?);
-        let may_wait = !store::is_salvaged(&index) && record.is_from(&self.settings);
+        let may_wait = !store::is_salvaged(index.base()) && record.is_from(&self.settings);
         Some(Freshness { at: record.fresh_at, may_wait })
     }
 

@@ -1,5 +1,7 @@
 //! One round of asking a feed, and the checks before its answer replaces the last good copy.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::download::download;
@@ -9,8 +11,8 @@ use super::store::{self, Store};
 use crate::catalog::cache::Check;
 use crate::catalog::hold::Size;
 use crate::catalog::source::Job;
-use crate::catalog::state::Version;
 use crate::config::FeedSettings;
+use crate::index::Index;
 
 pub struct Refresh<'a> {
     pub job: &'a Job<'a>,
@@ -60,14 +62,15 @@ impl Refresh<'_> {
         let index =
             self.store.open(record, if is_damaged { Check::Everything } else { Check::Header })?;
         let is_whole = self.store.has_list(record) && !store::is_salvaged(&index);
-        if is_damaged || serving.is_none_or(|serving| serving.build_id() != index.build_id()) {
+        if is_damaged || serving.is_none_or(|serving| serving.base().build_id() != index.build_id())
+        {
             self.serve(index, "loaded again from its last good copy".into())?;
         }
         Ok(is_whole)
     }
 
-    fn serve(&self, index: Version, news: String) -> Result<()> {
+    fn serve(&self, index: Arc<Index>, news: String) -> Result<()> {
         index.load()?;
-        self.job.serve(index, news)
+        self.job.serve(Arc::new(index.into()), news)
     }
 }

@@ -24,7 +24,7 @@ use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{LIVE_LIST, ListSettings, Settings, Source};
 use crate::engine::{List, ListKind, ListRules};
-use crate::index::{Index, IndexError, Record};
+use crate::index::{IndexError, Layered, Record};
 use crate::list::Problem;
 use crate::verdict::Citation;
 use print::{ListSummary, Outcome};
@@ -52,11 +52,11 @@ struct Loaded {
 }
 
 enum Records {
-    Files(Arc<Index>),
+    Files(Arc<Layered>),
     /// Those that are not acknowledged, in the order of their slots.
     Live(Vec<Record<'static>>),
     /// Its lines are not the user's to correct.
-    Feed(Arc<Index>),
+    Feed(Arc<Layered>),
 }
 
 impl Loaded {
@@ -156,7 +156,7 @@ impl Linter<'_> {
     fn add(&mut self, settings: &ListSettings) -> Result<()> {
         let (index, ignored) = match &settings.source {
             Source::Local(path) => match self.read(settings, path)? {
-                Some(Reading { index, ignored }) => (Some(Arc::new(index)), ignored),
+                Some(Reading { index, ignored }) => (Some(Arc::new(index.into())), ignored),
                 None => return Ok(()),
             },
             Source::Feed(_) => {

@@ -38,7 +38,9 @@ pub fn find(
     for list in lists {
         let judge = Judge { set: &set, site, lists, list, report };
         match &list.records {
-            Records::Files(index) => {
+            Records::Files(table) => {
+                // It was compiled just now, and has no layer.
+                let index = table.base();
                 progress.reset();
                 progress.set_length(index.part_count() as u64);
                 parallel::for_each(parallel::cores(), list.patterns().len(), |(), number| {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::compile::lint::{Finding, Group, Kind, Line, Report};
 use crate::config::{LIVE_LIST, ListSettings, Source};
-use crate::index::Index;
+use crate::index::Layered;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -66,8 +66,8 @@ impl ListSummary {
         Self { name: LIVE_LIST.into(), entries: Some(entries), ignored, left_out }
     }
 
-    pub fn new(list: &ListSettings, index: Option<&Index>, ignored: BTreeMap<&str, u64>) -> Self {
-        let summary = index.map(Index::summary);
+    pub fn new(list: &ListSettings, index: Option<&Layered>, ignored: BTreeMap<&str, u64>) -> Self {
+        let summary = index.map(Layered::summary);
         let of_feed = summary.filter(|_| matches!(list.source, Source::Feed(_)));
         let skipped = of_feed.into_iter().flat_map(|summary| summary.problems.by_cause());
         let ignored = ignored.into_iter().chain(skipped.map(|(cause, lines)| (cause, lines.count)));
