@@ -10,6 +10,8 @@ impl Catalog {
     /// Waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let generation = self.current();
+        let unwrapped = generation.zones.unwrap(question);
+        let question = unwrapped.as_ref().unwrap_or(question);
         let mut explanation = explain(
             &generation.lists,
             question,
@@ -17,6 +19,7 @@ impl Catalog {
             &generation.settings.verifier,
         )?;
         withdraw_dangerous(&mut explanation, &generation.settings.guard);
+        generation.zones.explain(&generation.lists, question, &mut explanation);
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());

@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 
 use super::reader::Reader;
 use super::state::{Serving, Trouble};
+use super::zones::Zones;
 use crate::compile::RecipientTable;
 use crate::config::{ListSettings, Settings};
 use crate::engine::{List, ListSet};
@@ -15,6 +16,7 @@ use crate::parallel::lock;
 pub struct Generation {
     pub settings: Arc<Settings>,
     pub lists: ListSet,
+    pub zones: Zones,
     live: Option<List>,
     series: Weak<Series>,
     /// Dropped after `lists`, so that no request is left to free them.
@@ -131,7 +133,8 @@ struct Writer {
 
 fn generation(settings: Arc<Settings>, sourced: Arc<Sourced>, live: Option<List>) -> Generation {
     let lists = live.clone().map_or_else(|| sourced.set.clone(), |live| sourced.set.with(live));
-    Generation { settings, lists, live, series: Weak::new(), sourced }
+    let zones = Zones::new(&settings.dns, &lists);
+    Generation { settings, lists, zones, live, series: Weak::new(), sourced }
 }
 
 impl Published {

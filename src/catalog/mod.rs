@@ -16,6 +16,7 @@ mod state;
 mod status;
 mod watch;
 mod workers;
+mod zones;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -41,6 +42,7 @@ pub use cache::DAEMON_LOCK;
 pub use generation::{Generation, Series};
 pub use status::{FeedStatus, ListState, ListStatus, ReloadStatus, Status};
 pub use workers::WORKER_THREAD;
+pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};
 
 /// Prepares changes aside and publishes each whole. Readers never wait.
 pub struct Catalog {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Catalog;
 use super::generation::ListHandle;
 use super::source::Stalled;
+use super::zones::ZoneStatus;
 use crate::action::Action;
 use crate::engine::ListKind;
 use crate::entry::FieldSet;
@@ -32,6 +33,8 @@ pub struct Status {
     pub names_recipients: bool,
     pub last_reload: Option<ReloadStatus>,
     pub lists: Vec<ListStatus>,
+    #[serde(default)]
+    pub zones: Vec<ZoneStatus>,
     /// Known to the daemon only.
     pub live: Option<LiveStatus>,
 }
@@ -156,6 +159,7 @@ impl Catalog {
             names_recipients: !generation.lists.needs().by_recipient.is_empty(),
             last_reload: lock(&self.last_reload).clone(),
             lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
+            zones: generation.zones.status(),
             live: None,
         }
     }

@@ -1,5 +1,7 @@
 //! `bloomgate export`
 
+mod zone;
+
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -12,10 +14,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::open::open_catalog;
 use super::setup::Setup;
 use crate::address::{Digest, HashKind};
+use crate::catalog::Catalog;
 use crate::config::ListSettings;
 use crate::engine::{ListKind, ListRules};
 use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target, Verified};
 use crate::index::{self, IndexError, Layered, Record, Table};
+use crate::list::Format;
 use crate::parallel::{self, Crew, Turns};
 
 #[derive(clap::Args)]
@@ -31,6 +35,9 @@ pub struct Args {
     /// Only the configured list of this name
     #[arg(long)]
     name: Option<String>,
+    /// Only what this configured zone lists; for the forms of rbldnsd
+    #[arg(long, conflicts_with_all = ["name", "sources"])]
+    zone: Option<String>,
     #[command(flatten)]
     setup: Setup,
 }
@@ -45,6 +52,17 @@ enum Form {
     Sha256,
     /// Raw 8-byte fingerprints, which `--format fingerprints` reads
     Binary,
+    /// A zone file for rbldnsd, with the domains
+    Dnset,
+    /// The same with the IPv4 networks, as are the next two
+    Ip4set,
+    Ip4tset,
+    Ip4trie,
+    /// The same with the IPv6 networks, as is the next
+    Ip6tset,
+    Ip6trie,
+    /// The same with all of these, and a data set for each list
+    Combined,
 }
 
 struct Exported {
@@ -57,7 +75,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.form != Form::Binary || !io::stdout().is_terminal(),
         "the output is binary; send it to a file with > FILE"
     );
-    let lists = open(&args)?;
+    let (catalog, lists) = open(&args)?;
+    if let Some(format) = args.form.zone_format() {
+        return write_zone(&args, format, &catalog, &lists);
+    }
+    ensure!(args.zone.is_none(), "--zone needs a form of rbldnsd, such as --as combined");
     // Everything is checked first, so that a refusal leaves no half of a list behind.
     check_merge(&lists)?;
     lists.iter().try_for_each(|list| args.check_form(list))?;
@@ -71,7 +93,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn open(args: &Args) -> Result<Vec<Exported>> {
+fn write_zone(
+    args: &Args,
+    format: Format,
+    catalog: &Catalog,
+    lists: &[Exported],
+) -> Result<ExitCode> {
+    let generation = catalog.current();
+    let zones = &generation.settings.dns.zones;
+    let zone = args.zone.as_ref().map(|name| {
+        let names: Vec<_> = zones.iter().map(|zone| &zone.name).collect();
+        let zone = zones.iter().find(|it| it.name.eq_ignore_ascii_case(name.trim_end_matches('.')));
+        zone.with_context(|| format!("no zone is named {name:?}; choose from {names:?}"))
+    });
+    let serving = |it: &Exported| {
+        generation.lists.lists().iter().find(|list| list.rules().name == it.rules.name)
+    };
+    let lists: Vec<_> = lists.iter().filter_map(|it| Some((it, serving(it)?))).collect();
+    let left_out = zone::Writer::write(format, &lists, zone.transpose()?)?;
+    if left_out > 0 {
+        eprintln!("bloomgate: entries that this form cannot hold are left out: {left_out}");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
     let mut recipe = args.setup.recipe();
     recipe.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
     let mut settings = recipe.load()?;
@@ -86,7 +132,8 @@ fn open(args: &Args) -> Result<Vec<Exported>> {
         let missing = || format!("feed {} has no copy yet; start the daemon", rules.name);
         Ok(Exported { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
     };
-    lists.into_iter().map(with_index).collect()
+    let lists = lists.into_iter().map(with_index).collect::<Result<_>>()?;
+    Ok((catalog, lists))
 }
 
 /// Refuses lists whose lines would mean something else in one file.
@@ -210,12 +257,25 @@ impl Exported {
 }
 
 impl Form {
+    fn zone_format(self) -> Option<Format> {
+        Some(match self {
+            Self::Dnset => Format::Dnset,
+            Self::Ip4set => Format::Ip4set,
+            Self::Ip4tset => Format::Ip4tset,
+            Self::Ip4trie => Format::Ip4trie,
+            Self::Ip6tset => Format::Ip6tset,
+            Self::Ip6trie => Format::Ip6trie,
+            Self::Combined => Format::Combined,
+            _ => return None,
+        })
+    }
+
     fn append(self, entry: Entry, out: &mut Vec<u8>) {
         let target = match self {
-            Self::Plain => entry.target,
             Self::Fingerprints | Self::Binary => hashed(entry.target, HashKind::Fingerprint),
             Self::Sha1 => hashed(entry.target, HashKind::Sha1),
             Self::Sha256 => hashed(entry.target, HashKind::Sha256),
+            _ => entry.target,
         };
         match target {
             Target::Hash(digest, _) if self == Self::Binary => out.extend(digest.as_bytes()),

@@ -32,7 +32,7 @@ pub struct Args {
     /// Serve the lists over DNS, by UDP and TCP
     #[arg(long, value_name = "SOCKET")]
     dns: Vec<Socket>,
-    /// The DNS zone under which the lists are served
+    /// A DNS zone for the one list, or for all lists if only this host can ask
     #[arg(long)]
     zone: Option<String>,
     /// Share live entries through this Redis or Valkey server

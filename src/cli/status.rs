@@ -55,8 +55,16 @@ fn lines(status: &Status) -> Vec<String> {
         &std::iter::once(titles).chain(status.lists.iter().map(row)).collect::<Vec<_>>(),
     ));
     let live = status.live.as_ref().map(ToString::to_string).unwrap_or_default();
-    let remarks: Vec<_> =
-        status.lists.iter().flat_map(remarks).chain(live.lines().map(String::from)).collect();
+    let zones = status.zones.iter().flat_map(|zone| {
+        [zone.summary()].into_iter().chain(zone.trouble()).chain(zone.notes.clone())
+    });
+    let remarks: Vec<_> = status
+        .lists
+        .iter()
+        .flat_map(remarks)
+        .chain(zones)
+        .chain(live.lines().map(String::from))
+        .collect();
     lines.extend(remarks.first().map(|_| String::new()));
     lines.extend(remarks);
     lines

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::checks::{check_header_name, check_headers, choice, parse_each};
+use super::dns::{DnsSection, ZoneSection};
 use super::list::{ListDefaults, ListSection, name_each};
 use super::recipients::RecipientsSection;
-use super::{DnsSettings, HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
+use super::{HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
 use crate::compile::guard::Guard;
 use crate::engine::{Exemptions, OnError, SiteRules};
@@ -40,7 +41,8 @@ pub struct SettingsFile {
     pub list: Vec<ListSection>,
     listen: ListenSettings,
     log: LogSettings,
-    dns: DnsSettings,
+    dns: DnsSection,
+    zone: Vec<ZoneSection>,
     http: HttpSettings,
     live: LiveSettings,
     verify: VerifySection,
@@ -98,7 +100,6 @@ impl SettingsFile {
             exempt.chain(protect_networks.iter().chain(&site.relays).copied()),
         );
         self.listen.complete(&base).context("[listen]")?;
-        self.dns.complete(&self.listen).context("[dns]")?;
         self.http.complete().context("[http]")?;
         self.live.complete(&base).context("[live]")?;
 
@@ -120,6 +121,7 @@ impl SettingsFile {
         Ok(Settings {
             aliases: self.recipients.aliases(&base, &lists).context("[recipients]")?,
             mailboxes: self.recipients.mailboxes(&base, &lists).context("[recipients]")?,
+            dns: self.dns.into_settings(self.zone, &lists, &self.listen)?,
             state_dir: base.join(self.state_dir.unwrap_or(default_state_dir)),
             file,
             site,
@@ -131,7 +133,6 @@ impl SettingsFile {
             watch: self.watch.unwrap_or(true),
             listen: self.listen,
             log: self.log,
-            dns: self.dns,
             http: self.http,
             live: self.live,
             verifier: self.verify.into_verifier()?,

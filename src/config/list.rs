@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,6 +78,8 @@ pub struct ListSection {
     #[serde(deserialize_with = "choice")]
     action: Option<Action>,
     reply: Option<String>,
+    dns_code: Option<String>,
+    dns_text: Option<String>,
     r#final: bool,
     verified: bool,
     headers: Option<Vec<Arc<str>>>,
@@ -194,6 +197,8 @@ impl ListSection {
                     .reply
                     .as_deref()
                     .map_or(Ok(Reply::default()), |text| parse_reply(text, action))?,
+                dns_code: self.dns_code.as_deref().map(parse_dns_code).transpose()?,
+                dns_text: self.dns_text,
                 is_final: self.r#final,
                 needs_proof: self.verified,
                 headers: self.headers,
@@ -235,6 +240,14 @@ impl ListSection {
             "refresh, timeout, max_size, token_file and ca_file are for https sources; files are watched for changes"
         );
         Ok(Source::Local(base.join(&self.source).components().collect()))
+    }
+}
+
+/// Clients ignore other addresses, and take 127.0.0.1 for a sign of a broken list (RFC 5782).
+fn parse_dns_code(text: &str) -> Result<Ipv4Addr> {
+    match crate::list::parse_code(text.trim()) {
+        Ok(code) if code.is_loopback() && code > Ipv4Addr::LOCALHOST => Ok(code),
+        _ => bail!("dns_code: {text:?} is no return code; write one such as 127.0.0.2"),
     }
 }
 

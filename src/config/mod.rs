@@ -19,7 +19,7 @@ use crate::compile::guard::Guard;
 use crate::engine::SiteRules;
 use crate::verify::Verifier;
 
-pub use dns::DnsSettings;
+pub use dns::{DnsSettings, ZoneSettings};
 pub use feed::FeedSettings;
 pub use file::DEFAULT_TAG_HEADER;
 pub use http::HttpSettings;

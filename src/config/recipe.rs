@@ -101,10 +101,16 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
         return error.into();
     };
     let Some(key) = key.take() else { return error.into() };
-    let in_list = key.strip_prefix("list[").and_then(|rest| rest.split_once(']'));
-    let place = match in_list.and_then(|(index, key)| Some((index.parse::<usize>().ok()?, key))) {
-        Some((index, key)) => format!("[[list]] number {} {key}", index + 1).trim_end().into(),
-        None if key == "list" => "start each list with [[list]], in double brackets".into(),
+    let in_array = key.split_once('[').filter(|(array, _)| ["list", "zone"].contains(array));
+    let numbered = in_array.and_then(|(array, rest)| {
+        let (index, key) = rest.split_once(']')?;
+        Some(format!("[[{array}]] number {} {key}", index.parse::<usize>().ok()? + 1))
+    });
+    let place = match numbered {
+        Some(place) => place.trim_end().into(),
+        None if key == "list" || key == "zone" => {
+            format!("start each {key} with [[{key}]], in double brackets")
+        }
         None => key,
     };
     // A line that is appended to the file lands in its last section.

@@ -49,9 +49,9 @@ pub fn runtime() -> std::io::Result<Runtime> {
     builder.worker_threads(answering_threads()).global_queue_interval(2).enable_all().build()
 }
 
-/// Finds what in `[listen]` would stop the daemon from starting, and opens no socket.
+/// Finds what in `[listen]` or the zones would stop the daemon from starting, and opens no socket.
 pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {
-    net::Listener::check_all(&settings.listen)
+    dns::fit_zones(&mut settings.clone(), &net::Listener::check_all(&settings.listen)?)
 }
 
 /// What all connections share.

@@ -86,7 +86,8 @@ impl Reloader {
     }
 
     fn swap(&self) -> Result<Vec<String>> {
-        let settings = self.recipe.load()?;
+        let mut settings = self.recipe.load()?;
+        super::dns::fit_zones(&mut settings, &self.gates)?;
         ensure!(
             settings.state_dir == self.at_start.state_dir,
             "state_dir has changed, which needs a restart"

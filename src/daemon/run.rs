@@ -59,7 +59,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
 
-    let settings = recipe.load()?;
+    let mut settings = recipe.load()?;
     let _flush = log::start(settings.log.format)?;
     log::set_level(settings.log.level);
     if settings.lists.is_empty() {
@@ -68,6 +68,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     let _lock = lock(&settings.state_dir)?;
     // Clients wait in the sockets' queues while the lists load, and a wrong socket fails at once.
     let listeners = Listener::open_all(&settings.listen, inherited)?;
+    dns::fit_zones(&mut settings, &Vec::from_iter(listeners.iter().map(|(_, it)| it.gate())))?;
     let control = Listener::private(&control::socket_path(&settings.state_dir))?;
     let mut server = Server::new(&settings.listen, listeners.len());
     tokio::spawn(systemd::feed_watchdog());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rules::{ListKind, ListRules};
 use super::trace::Role;
 use crate::action::Action;
-use crate::entry::{Effect, Entry, Field, FieldSet, Pattern, Target, Verified};
+use crate::entry::{Dataset, Effect, Entry, Field, FieldSet, Pattern, Target, Verified, ZoneData};
 use crate::index::{FieldContents, Form, Record, Table};
 use crate::pattern::{PatternError, PatternSet};
 use crate::verdict::Citation;
@@ -29,6 +29,7 @@ pub struct List {
     pub(super) table: Arc<dyn Table>,
     /// By field.
     patterns: Arc<[Option<Patterns>; Field::ALL.len()]>,
+    pub(super) zone: Arc<ZoneData>,
 }
 
 /// A list's patterns of one field that name no recipient.
@@ -72,7 +73,9 @@ impl List {
                 Arc::new(all)
             }
         };
-        Ok(Self { rules: Arc::new(rules), table, patterns })
+        let settings = table.contents().zone_settings.iter();
+        let zone = ZoneData::new(settings.map(|(&(source, _), setting)| (source, setting))).into();
+        Ok(Self { rules: Arc::new(rules), table, patterns, zone })
     }
 
     /// Fails if [`Self::new`] would. `checked` are patterns that have passed before.
@@ -94,6 +97,20 @@ impl List {
 
     pub fn table(&self) -> &dyn Table {
         &*self.table
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.rules.protected.is_none()
+    }
+
+    /// What the `$` settings of its zone files say.
+    pub fn zone_data(&self) -> &ZoneData {
+        &self.zone
+    }
+
+    pub fn dataset_of(&self, record: &Record) -> &Dataset {
+        let value = record.entry.zone_value.as_ref();
+        self.zone.dataset(value.and_then(|value| value.dataset_in(record.source)))
     }
 
     #[inline]

@@ -101,6 +101,16 @@ impl ListSet {
         wider
     }
 
+    /// Some of the lists, with no front filter unless they are all.
+    pub(super) fn only(&self, is_wanted: impl Fn(&List) -> bool) -> Self {
+        if self.lists.iter().all(&is_wanted) {
+            return self.clone();
+        }
+        let mut part = Self::new(self.site.clone(), Vec::new(), self.awaits_allow_list);
+        self.lists.iter().filter(|list| is_wanted(list)).for_each(|list| part.push(list.clone()));
+        part
+    }
+
     fn push(&mut self, list: List) {
         self.needs.add(&list, &self.site);
         for field in Field::ALL.into_iter().filter(|&field| list.has_records(field)) {

@@ -7,6 +7,7 @@
 
 mod candidate;
 mod counters;
+mod dataset;
 mod decide;
 mod disposition;
 mod evidence;
@@ -21,6 +22,7 @@ mod rules;
 mod scope;
 mod search;
 mod trace;
+mod zone;
 
 pub use counters::Counters;
 pub use disposition::{Disposition, MessageDecision, RecipientGroup, Treatment};
@@ -29,3 +31,4 @@ pub use list_set::ListSet;
 pub use needs::Needs;
 pub use rules::{Exemptions, ListKind, ListRules, OnError, RecipientRules, SiteRules};
 pub use trace::{Reason, Role, Step};
+pub use zone::{ZoneLists, ZoneQuery};

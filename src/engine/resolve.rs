@@ -79,6 +79,7 @@ impl Matches<'_> {
             };
             self.candidates[position].set_aside = reason;
         }
+        self.set_aside_within_datasets();
         let has_own_headers = |read: &FailedRead| read.list.rules.headers.is_some();
         self.failed_reads
             .retain(|read| !has_own_headers(read) || can_block_there(read.list, &self.fact, site));

@@ -1,6 +1,6 @@
 //! The settings that bear on a verdict.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -36,6 +36,9 @@ pub struct ListRules {
     pub kind: ListKind,
     pub action: Action,
     pub reply: Reply<'static>,
+    /// The A record and the TXT template of the entries that have none of their own.
+    pub dns_code: Option<Ipv4Addr>,
+    pub dns_text: Option<String>,
     pub is_final: bool,
     /// Its sender allows count as if they had `verified=yes`.
     pub needs_proof: bool,
@@ -55,6 +58,8 @@ impl ListRules {
             kind,
             action,
             reply,
+            dns_code: None,
+            dns_text: None,
             is_final: false,
             needs_proof: false,
             headers: None,

@@ -45,6 +45,12 @@ pub enum Reason {
     EarlierRegex {
         line: u64,
     },
+    /// In a zone file, a narrower line or an exclusion decides for its data set.
+    YieldsInDataset {
+        line: u64,
+    },
+    /// It is an exclusion in a zone file, and another data set there lists the value.
+    OwnDatasetAlone,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,6 +180,8 @@ impl Display for Reason {
             Self::Unproven => f.write_str("needs proof of the sender, and there is none"),
             Self::NoForgery => f.write_str("holds only where SPF and DKIM were both checked and neither proves the sender"),
             Self::FromOnly => f.write_str("has verified=no, which concerns From alone"),
+            Self::YieldsInDataset { line } => write!(f, "yields to line {line} of its data set, as in rbldnsd"),
+            Self::OwnDatasetAlone => f.write_str("excludes from its own data set alone"),
             Self::EarlierRegex { line } => write!(f, "comes after the regex in line {line}, and the first match wins"),
         }
     }

@@ -20,8 +20,8 @@ pub use network::{Network, NetworkError};
 pub use size::{Oversized, check_pattern_size};
 pub use target::{Pattern, Reach, Target};
 pub use zone::{
-    Dataset, DatasetId, DatasetKind, DefaultValue, NameServers, Soa, ZoneData, ZoneSetting,
-    ZoneValue,
+    Dataset, DatasetId, DatasetKind, DefaultValue, Listing, MAX_TXT_BYTES, NameServers, Soa,
+    ZoneData, ZoneSetting, ZoneValue,
 };
 
 /// One entry. It prints as a line of a plain list that reads back as the same entry.

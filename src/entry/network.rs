@@ -85,6 +85,11 @@ impl Network {
         self.is_ipv4 == other.is_ipv4 && first <= other_last && other_first <= last
     }
 
+    /// Whether it holds all of the other.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.contains(other.first()) && self.contains(other.last())
+    }
+
     #[inline]
     fn address_bits(&self) -> u8 {
         (if self.is_ipv4 { Ipv4Addr::BITS } else { Ipv6Addr::BITS }) as u8

@@ -3,9 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+
+/// A TXT record is cut to this length, as by rbldnsd.
+pub const MAX_TXT_BYTES: usize = 254;
 
 /// The types of data set, as far as they answer differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +52,16 @@ impl ZoneValue<'_> {
     }
 }
 
+/// One answer of a DNS zone: an A record, and a TXT record unless the text is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub code: Ipv4Addr,
+    pub text: String,
+    /// In place of the zone's.
+    pub ttl: Option<u32>,
+}
+
+/// A source, and the number of a `$DATASET` line in it.
 pub type DatasetId = Option<(u32, u32)>;
 
 /// A line of a zone file that is no entry. Times are in seconds, and a TTL of zero is the default.
@@ -72,7 +85,7 @@ pub struct Soa {
     pub primary: String,
     /// In the form of a domain name.
     pub contact: String,
-    /// Zero stands for the time of the data.
+    /// Zero stands for the time of loading.
     pub serial: u32,
     /// Refresh, retry, expire, and how long a miss is remembered.
     pub timers: [u32; 4],
@@ -123,7 +136,9 @@ impl ZoneData {
             let or_common = |ttl| if ttl == 0 { data.common.ttl.unwrap_or(0) } else { ttl };
             match setting.clone() {
                 ZoneSetting::Soa(soa) => {
-                    data.soa.get_or_insert(Soa { ttl: or_common(soa.ttl), ..soa });
+                    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32;
+                    let serial = if soa.serial == 0 { now } else { soa.serial };
+                    data.soa.get_or_insert(Soa { ttl: or_common(soa.ttl), serial, ..soa });
                 }
                 ZoneSetting::NameServers(NameServers { ttl, names }) => {
                     data.name_servers.get_or_insert(NameServers { ttl: or_common(ttl), names });
@@ -185,15 +200,17 @@ impl Dataset {
         named.chain(self.subzones.is_none().then_some(""))
     }
 
-    /// Fills in a template, up to about `limit` bytes. `subject` is what a lone `$` stands for.
-    pub fn expand(&self, own: &str, subject: &str, limit: usize) -> String {
+    /// Fills in a template. `subject` is what a lone `$` stands for.
+    pub fn expand(&self, own: &str, subject: &str) -> String {
         let (mut rest, inner) = match (own.strip_prefix('='), self.variables.get(&'=')) {
             (Some(own), _) => (own, own),
             (None, Some(base)) => (&**base, if own.is_empty() { subject } else { own }),
             (None, None) => (own, own),
         };
         let mut text = String::new();
-        while let Some((before, after)) = rest.split_once('$').filter(|_| text.len() < limit) {
+        while let Some((before, after)) =
+            rest.split_once('$').filter(|_| text.len() < MAX_TXT_BYTES)
+        {
             let (filling, length) = match after.chars().next() {
                 Some('$') => ("$", 1),
                 Some('=') => (inner, 1),

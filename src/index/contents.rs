@@ -208,6 +208,10 @@ impl FieldContents {
         if self.forms.meets(Form::HASHES) { Form::KEYS } else { self.forms }
     }
 
+    pub fn has_more_than_networks(&self) -> bool {
+        self.forms.0 & !Form::NETWORK.with(Form::RANGE).0 != 0
+    }
+
     pub fn names_recipients(&self) -> bool {
         self.scopes.iter().any(|scope| scope.recipient.is_some())
     }

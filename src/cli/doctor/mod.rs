@@ -4,6 +4,7 @@ mod lists;
 mod mta;
 mod report;
 mod sender;
+mod zones;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -76,6 +77,7 @@ fn examine(
     lists::check_daemon(&status, report);
     mta::check(mta, &listeners, settings, &status, report);
     lists::check_lists(&status, settings, report);
+    zones::check(&status.zones, &listeners, report);
     status.live.iter().for_each(|live| lists::check_live(live, report));
     if let Err(error) = lists::check_live_entries(settings, report) {
         report.note(format!("the live entries are not checked: {error:#}"));

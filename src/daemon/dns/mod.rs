@@ -7,11 +7,12 @@ mod udp;
 use std::sync::Arc;
 
 use super::Shared;
-use super::net::{Connection, Progress, Session, converse};
+use super::net::{Connection, Gate, Progress, Session, converse};
 use super::request::{LoggedHit, RequestInfo};
-use crate::address::{HashKind, canonical_domain};
-use crate::config::Protocol;
-use crate::mail::{Fact, Mail, Value};
+use crate::address::HashKind;
+use crate::catalog::{Generation, Zone, ZoneAnswer};
+use crate::config::{Protocol, Settings};
+use crate::entry::Listing;
 use crate::protocol::Malformed;
 use crate::protocol::dns::{self, Answer, Query, Subject, Transport};
 use crate::verdict::{Decision, Verdict};
@@ -23,6 +24,14 @@ pub use udp::spawn_udp;
 /// A line costs more than an answer, and a flood of them would crowd out the hits of real mail.
 static LOG_LINES: Ration = Ration::per_second(20);
 static SHA1_WARNINGS: Ration = Ration::per_second(1);
+
+/// Holds the zones to what the sockets in use may publish. See [`DnsSettings::fit_to`].
+///
+/// [`DnsSettings::fit_to`]: crate::config::DnsSettings::fit_to
+pub(super) fn fit_zones(settings: &mut Settings, gates: &[Arc<Gate>]) -> anyhow::Result<()> {
+    let sockets = gates.iter().filter_map(|gate| gate.reach(Protocol::Dns));
+    settings.dns.fit_to(sockets, &settings.lists)
+}
 
 /// Serves one TCP connection.
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
@@ -53,7 +62,6 @@ fn reply(
     append_reply(shared, query, over, wait, &mut output).map(|()| output)
 }
 
-/// Appends nothing if the settings name no zone.
 fn append_reply(
     shared: &Shared,
     query: &Query,
@@ -62,36 +70,51 @@ fn append_reply(
     output: &mut Vec<u8>,
 ) -> Result<(), WouldBlock> {
     let generation = shared.catalog.peek();
-    let (settings, lists) = (&generation.settings.dns, &generation.lists);
-    let Some(zone) = &settings.served else { return Ok(()) };
-    let info = RequestInfo::new(Protocol::Dns);
-    let decide = |value: Value| lists.decide(&Mail::of(&[Fact::envelope(value)]), None, wait);
-    let decision;
-    let answer = match zone.subject(query, &mut [0; _]) {
-        Subject::Settled(answer) => answer,
-        Subject::Domain(domain) => {
-            decision = decide(Value::Domain(canonical_domain(domain)))?;
-            report(shared, &info, &decision).unwrap_or(Answer::NoData)
-        }
-        // A miss would let listed senders through, and nobody would know why.
-        Subject::Mailbox(digest) if digest.kind() == HashKind::Sha1 && !settings.sha1 => {
-            if SHA1_WARNINGS.take() {
-                tracing::warn!("a DNS client asks for SHA-1 hashes; set sha1 = true under [dns]");
-            }
-            shared.count_answer(&info, Verdict::Unknown("sha1 is off"));
-            Answer::FAILED
-        }
-        Subject::Mailbox(digest) => {
-            decision = decide(Value::Hash(digest))?;
-            report(shared, &info, &decision).unwrap_or(Answer::NoSuchName)
-        }
+    let Some(zone) = generation.zones.to_answer(query) else { return Ok(()) };
+    let (buffer, listed) = (&mut [0; _], &mut Default::default());
+    let answer = match zone.wire.name_in(query, buffer) {
+        Err(answer) => answer,
+        Ok(name) => look_up(shared, (&generation, zone), (query, name), wait, listed)?,
     };
-    zone.respond(query, answer, over, output);
+    zone.wire.respond(query, answer, over, output);
     Ok(())
 }
 
-/// Returns the answer, unless it is a miss.
-fn report<'a>(shared: &Shared, info: &RequestInfo, decision: &'a Decision) -> Option<Answer<'a>> {
+/// `name` is that of the query without the zone's. `listed` is room for the answer.
+#[inline]
+fn look_up<'a>(
+    shared: &Shared,
+    (generation, zone): (&Generation, &Zone),
+    (query, name): (&Query, &str),
+    wait: Wait,
+    listed: &'a mut Vec<Listing>,
+) -> Result<Answer<'a>, WouldBlock> {
+    let info = RequestInfo::new(Protocol::Dns);
+    let (subzone, own) = zone.split(name);
+    let subject = Subject::of(own);
+    // A miss would let listed senders through, and nobody would know why.
+    if matches!(subject, Subject::Mailbox(digest) if digest.kind() == HashKind::Sha1)
+        && !generation.settings.dns.sha1
+    {
+        if SHA1_WARNINGS.take() {
+            tracing::warn!("a DNS client asks for SHA-1 hashes; set sha1 = true under [dns]");
+        }
+        shared.count_answer(&info, Verdict::Unknown("sha1 is off"));
+        return Ok(Answer::FAILED);
+    }
+    let ZoneAnswer { decision, listings } =
+        zone.look_up(&generation.lists, (subzone, subject), query.asks_for_text(), wait)?;
+    report(shared, &info, &decision);
+    *listed = listings;
+    Ok(match decision.verdict() {
+        Verdict::Unknown(_) => Answer::FAILED,
+        _ if !listed.is_empty() => Answer::Listed(listed),
+        _ if zone.may_list_below(name, subject) => Answer::NoData,
+        _ => Answer::NoSuchName,
+    })
+}
+
+fn report(shared: &Shared, info: &RequestInfo, decision: &Decision) {
     if *decision == Decision::default() || LOG_LINES.take() {
         shared.report_findings(info, decision);
     } else {
@@ -99,11 +122,5 @@ fn report<'a>(shared: &Shared, info: &RequestInfo, decision: &'a Decision) -> Op
             shared.metrics.count_finding(&LoggedHit { info, finding });
         }
     }
-    let verdict = decision.verdict();
-    shared.count_answer(info, verdict);
-    match verdict {
-        Verdict::Pass => None,
-        Verdict::Block(hit) => Some(Answer::Listed { action: hit.action, text: &hit.reply.text }),
-        Verdict::Unknown(_) => Some(Answer::FAILED),
-    }
+    shared.count_answer(info, decision.verdict());
 }

@@ -31,9 +31,6 @@ struct Responder {
 
 /// Answers on this blocking socket until the process ends.
 pub fn spawn_udp(socket: UdpSocket, gate: Arc<Gate>, shared: Arc<Shared>) -> io::Result<()> {
-    if shared.catalog.peek().settings.dns.served.is_none() {
-        return Err(io::Error::other("a DNS socket needs a zone; set zone under [dns]"));
-    }
     let responder = Arc::new(Responder {
         socket: BatchSocket::new(socket)?,
         gate,

@@ -38,6 +38,11 @@ impl Gate {
         })
     }
 
+    /// Its socket and whether only this host can reach that, if it is for this protocol.
+    pub fn reach(&self, protocol: Protocol) -> Option<(String, bool)> {
+        (self.protocol == Some(protocol)).then(|| (self.socket.to_string(), self.is_local))
+    }
+
     pub(super) fn tls(&self) -> Option<TlsAcceptor> {
         self.socket.is_tls().then(|| self.admission.load().tls.clone())?
     }

@@ -51,14 +51,19 @@ impl Listener {
         Ok(all)
     }
 
-    pub fn check_all(settings: &ListenSettings) -> Result<()> {
-        settings.all().try_for_each(|(protocol, endpoint)| {
-            let is_local = match &endpoint.socket {
-                Socket::Unix(_) => Ownership::of(settings).map(|_| true)?,
-                Socket::Inet { host, port, .. } => is_loopback(resolve(host, *port)?),
-            };
-            Gate::new(Some(protocol), endpoint.socket.clone(), is_local).prepare(settings).map(drop)
-        })
+    /// The gates that the sockets in the settings would have.
+    pub fn check_all(settings: &ListenSettings) -> Result<Vec<Arc<Gate>>> {
+        settings
+            .all()
+            .map(|(protocol, endpoint)| {
+                let is_local = match &endpoint.socket {
+                    Socket::Unix(_) => Ownership::of(settings).map(|_| true)?,
+                    Socket::Inet { host, port, .. } => is_loopback(resolve(host, *port)?),
+                };
+                let gate = Gate::new(Some(protocol), endpoint.socket.clone(), is_local);
+                gate.prepare(settings).map(|_| gate.into())
+            })
+            .collect()
     }
 
     /// A Unix socket that only the daemon's user can use.

@@ -1,4 +1,4 @@
-//! A DNS list after RFC 5782: `DOMAIN.ZONE`, `HASH.ZONE` and `HASH._email.ZONE`.
+//! A DNS list after RFC 5782: `REVERSED-ADDRESS.ZONE`, `DOMAIN.ZONE` and `HASH.ZONE`.
 //!
 //! A reply repeats its question byte for byte and adds records that were encoded beforehand, so
 //! neither direction allocates.
@@ -13,11 +13,11 @@ use hickory_proto::rr::rdata::SOA;
 use hickory_proto::serialize::binary::{BinEncodable, BinEncoder, NameEncoding};
 
 use super::{Decoded, Malformed};
-use crate::action::Action;
+use crate::entry::Listing;
 
 pub use query::Query;
 pub use response::Transport;
-pub use subject::{NameBuffer, Subject};
+pub use subject::{NameBuffer, Subject, is_above_addresses};
 
 /// The longest name with EDNS options and padding fits. It is also the size that we advertise.
 pub const MAX_QUERY_BYTES: usize = 1232;
@@ -25,11 +25,7 @@ pub const MAX_QUERY_BYTES: usize = 1232;
 /// What is to be said about a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {
-    /// An empty text leaves the words to bloomgate.
-    Listed {
-        action: Action,
-        text: &'a str,
-    },
+    Listed(&'a [Listing]),
     /// The zone's own name.
     Apex,
     /// Not listed, though names below it may be. NXDOMAIN would deny those too (RFC 8020).
@@ -49,20 +45,24 @@ pub struct Zone {
     name: Vec<u8>,
     ttl: u32,
     soa: Vec<u8>,
+    soa_ttl: u32,
+    miss_ttl: u32,
     name_servers: Vec<Vec<u8>>,
+    name_servers_ttl: u32,
 }
 
 impl Zone {
-    /// `ttl` holds for misses too. There is no zone without a name server.
-    pub fn new(name: &Name, name_servers: &[Name], contact: Name, ttl: u32) -> Option<Self> {
-        // The zone is never transferred, so nobody acts on the serial number and the timers.
-        let soa = SOA::new(name_servers.first()?.clone(), contact, 1, 3600, 600, 86400, ttl);
-        Some(Self {
+    /// Each kind of record comes with its TTL. `ttl` is for listings that have none.
+    pub fn new(name: &Name, ttl: u32, soa: (&SOA, u32), name_servers: (&[Name], u32)) -> Self {
+        Self {
             name: uncompressed(name),
             ttl,
-            soa: uncompressed(&soa),
-            name_servers: name_servers.iter().map(uncompressed).collect(),
-        })
+            soa: uncompressed(soa.0),
+            soa_ttl: soa.1,
+            miss_ttl: soa.0.minimum,
+            name_servers: name_servers.0.iter().map(uncompressed).collect(),
+            name_servers_ttl: name_servers.1,
+        }
     }
 }
 

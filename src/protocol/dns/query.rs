@@ -48,6 +48,10 @@ impl<'a> Query<'a> {
         Some(query)
     }
 
+    pub fn asks_for_text(&self) -> bool {
+        self.record_type == RecordType::TXT
+    }
+
     /// In wire format, in the case in which it was sent.
     pub(super) fn name(&self) -> &'a [u8] {
         &self.question[..self.question.len().saturating_sub(TYPE_AND_CLASS_BYTES)]

@@ -2,11 +2,11 @@
 
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{DNSClass, RecordType};
+use smallvec::SmallVec;
 
 use super::query::{Edns, HEADER_BYTES};
 use super::{Answer, MAX_QUERY_BYTES, Query, Zone};
-use crate::action::Action;
-use crate::verdict::printable;
+use crate::entry::{Listing, MAX_TXT_BYTES};
 
 /// What every client takes over UDP.
 const MIN_REPLY_BYTES: usize = 512;
@@ -83,35 +83,55 @@ impl Zone {
 
     fn put_records(&self, query: &Query, answer: Answer, output: &mut Vec<u8>) -> Counts {
         // Every owner is the question's name or the end of it.
-        let mut put = |skipped: usize, record_type: RecordType, data: &[u8]| {
+        let mut put = |skipped: usize, record_type: RecordType, ttl: u32, data: &[u8]| {
             let owner = POINTER | (HEADER_BYTES + skipped) as u16;
             let head = [owner, record_type.into(), DNSClass::IN.into()];
             output.extend_from_slice(head.map(u16::to_be_bytes).as_flattened());
-            output.extend_from_slice(&self.ttl.to_be_bytes());
+            output.extend_from_slice(&ttl.to_be_bytes());
             output.extend_from_slice(&(data.len() as u16).to_be_bytes());
             output.extend_from_slice(data);
         };
-        let mut counts = Counts { answers: 1, authorities: 0 };
-        match (answer, query.record_type) {
-            (Answer::Error(_), _) => counts.answers = 0,
-            (Answer::Listed { action, .. }, RecordType::A | RecordType::ANY) => {
-                put(0, RecordType::A, &[127, 0, 0, last_octet(action)]);
+        let answers = match (answer, query.record_type) {
+            (Answer::Error(_), _) => return Counts::default(),
+            (Answer::Listed(all), RecordType::A | RecordType::ANY) => {
+                let (codes, ttl) = self.record_set(all, |it| Some(it.code.octets()));
+                codes.iter().map(|code| put(0, RecordType::A, ttl, code)).count()
             }
-            (Answer::Listed { action, text }, RecordType::TXT) => {
-                put(0, RecordType::TXT, &character_string(action, text));
+            (Answer::Listed(all), RecordType::TXT) => {
+                let (texts, ttl) = self.record_set(all, |it| character_string(&it.text));
+                texts.iter().map(|text| put(0, RecordType::TXT, ttl, text)).count()
             }
-            (Answer::Apex, RecordType::SOA | RecordType::ANY) => put(0, RecordType::SOA, &self.soa),
+            (Answer::Apex, RecordType::SOA | RecordType::ANY) => {
+                put(0, RecordType::SOA, self.soa_ttl, &self.soa);
+                1
+            }
             (Answer::Apex, RecordType::NS) => {
-                self.name_servers.iter().for_each(|name| put(0, RecordType::NS, name));
-                counts.answers = self.name_servers.len() as u16;
+                let ttl = self.name_servers_ttl;
+                self.name_servers.iter().map(|name| put(0, RecordType::NS, ttl, name)).count()
             }
-            // The SOA tells a resolver how long to remember the miss (RFC 2308).
-            _ => {
-                put(query.name().len() - self.name.len(), RecordType::SOA, &self.soa);
-                counts = Counts { answers: 0, authorities: 1 };
+            _ => 0,
+        };
+        // The SOA tells a resolver how long to remember the miss (RFC 2308).
+        if answers == 0 {
+            put(query.name().len() - self.name.len(), RecordType::SOA, self.miss_ttl, &self.soa);
+        }
+        Counts { answers: answers as u16, authorities: u16::from(answers == 0) }
+    }
+
+    /// Records of one type have no repeats, and share the least of their TTLs (RFC 2181).
+    fn record_set<T: PartialEq>(
+        &self,
+        listings: &[Listing],
+        data_of: impl Fn(&Listing) -> Option<T>,
+    ) -> (SmallVec<[T; 4]>, u32) {
+        let (mut set, mut least) = (SmallVec::new(), u32::MAX);
+        for (data, ttl) in listings.iter().filter_map(|it| Some((data_of(it)?, it.ttl))) {
+            least = least.min(ttl.unwrap_or(self.ttl));
+            if !set.contains(&data) {
+                set.push(data);
             }
         }
-        counts
+        (set, least)
     }
 }
 
@@ -130,22 +150,9 @@ fn put_opt_record(edns: Edns, code: ResponseCode, output: &mut Vec<u8>) {
     output.extend_from_slice(&record);
 }
 
-/// Clients' rules name these numbers, so they never change.
-fn last_octet(action: Action) -> u8 {
-    match action {
-        Action::Reject => 2,
-        Action::Discard => 3,
-        Action::Defer => 4,
-        Action::Quarantine => 5,
-        Action::Tag | Action::Log => 6,
-    }
-}
-
-fn character_string(action: Action, text: &str) -> Vec<u8> {
-    let mut text = match text {
-        "" => format!("Listed ({action})"),
-        text => printable(text).into(),
-    };
-    text.truncate(u8::MAX.into());
-    [&[text.len() as u8], text.as_bytes()].concat()
+/// Clients copy the text into SMTP replies, so it holds no control character.
+fn character_string(text: &str) -> Option<Vec<u8>> {
+    let text = &text[..text.floor_char_boundary(MAX_TXT_BYTES)];
+    let bytes = text.bytes().map(|byte| if byte.is_ascii_control() { b' ' } else { byte });
+    (!text.is_empty()).then(|| [text.len() as u8].into_iter().chain(bytes).collect())
 }

@@ -1,53 +1,115 @@
 //! What a name in the zone stands for.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use data_encoding::BASE32_NOPAD_NOCASE;
 use hickory_proto::rr::RecordType;
 
 use super::query::MAX_NAME_BYTES;
 use super::{Answer, Query, Zone};
-use crate::action::Action;
 use crate::address::{Digest, HashKind};
 
 const SHA1_HEX_DIGITS: usize = 40;
 const SHA256_BASE32_DIGITS: usize = 52;
+const IPV6_NIBBLES: usize = 32;
+/// The name of `::ffff:0:0/96`, under which IPv4 addresses are asked for as IPv6 ones.
+const IPV4_MAPPED: &str = "f.f.f.f.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0";
 
 /// Room for the text of a name.
 pub type NameBuffer = [u8; MAX_NAME_BYTES];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
-    /// No list needs to be asked.
-    Settled(Answer<'static>),
+    /// An IPv4-mapped one is IPv4.
+    Address(IpAddr),
     Domain(&'a str),
     Mailbox(Digest),
 }
 
+impl<'a> Subject<'a> {
+    /// `name` is in lower case, and without the zone.
+    #[inline]
+    pub fn of(name: &'a str) -> Self {
+        if let Some(address) = address(name) {
+            return Self::Address(address);
+        }
+        hash(name.strip_suffix("._email").unwrap_or(name)).map_or(Self::Domain(name), Self::Mailbox)
+    }
+
+    /// Whether RFC 5782 wants it always or never listed. By these, clients tell that a list works.
+    #[inline]
+    pub fn as_test_entry(&self) -> Option<bool> {
+        match *self {
+            Self::Domain("test") => Some(true),
+            Self::Domain("invalid" | "_email") => Some(false),
+            Self::Address(IpAddr::V4(address)) => match address.octets() {
+                [127, 0, 0, last @ (1 | 2)] => Some(last == 2),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// The name by which it is asked for. A hash is given in hex if it is a SHA-1.
+    pub fn name(&self) -> String {
+        match *self {
+            Self::Address(IpAddr::V4(address)) => {
+                Ipv4Addr::from_bits(address.to_bits().swap_bytes()).to_string()
+            }
+            Self::Address(IpAddr::V6(address)) => {
+                let digits = format!("{:032x}", address.to_bits());
+                digits.chars().rev().map(String::from).collect::<Vec<_>>().join(".")
+            }
+            Self::Domain(name) => name.into(),
+            Self::Mailbox(digest) if digest.kind() == HashKind::Sha1 => digest.to_string(),
+            Self::Mailbox(digest) => BASE32_NOPAD_NOCASE.encode(digest.as_bytes()).to_lowercase(),
+        }
+    }
+}
+
+/// Whether the names of IP addresses lie below this one. `1.0.0.2` is both 2.0.0.1 and the start of
+/// 2001::/16. A resolver that minimises its queries passes through such names (RFC 9156).
+#[inline]
+pub fn is_above_addresses(name: &str, has_ipv6: bool) -> bool {
+    let is_octet = |label: &str| label.parse::<u8>().is_ok();
+    let dots = name.bytes().filter(|&byte| byte == b'.').count();
+    if dots < 3 && name.split('.').all(is_octet) {
+        return true;
+    }
+    name.len() == 2 * dots + 1
+        && dots + 1 < IPV6_NIBBLES
+        && nibbles(name).is_some()
+        && (has_ipv6 || IPV4_MAPPED.ends_with(name) || name.ends_with(IPV4_MAPPED))
+}
+
 impl Zone {
-    pub fn subject<'a>(&self, query: &Query, buffer: &'a mut NameBuffer) -> Subject<'a> {
+    pub fn holds(&self, query: &Query) -> bool {
+        self.labels_before(query.name()).is_some()
+    }
+
+    /// The name that is asked for, without the zone, or the answer if no list needs to be asked.
+    #[inline]
+    pub fn name_in<'a>(
+        &self,
+        query: &Query,
+        buffer: &'a mut NameBuffer,
+    ) -> Result<&'a str, Answer<'static>> {
         if let Some(fault) = query.fault {
-            return Subject::Settled(Answer::Error(fault));
+            return Err(Answer::Error(fault));
         }
         let asks_for_listing =
             matches!(query.record_type, RecordType::A | RecordType::TXT | RecordType::ANY);
-        let text = match self.labels_before(query.name()) {
-            None => return Subject::Settled(Answer::REFUSED),
-            Some([]) => return Subject::Settled(Answer::Apex),
-            Some(labels) => dotted(labels, buffer).filter(|_| asks_for_listing),
-        };
-        // The test entries of RFC 5782, by which clients tell that a list is alive.
-        match text {
-            Some("test" | "2.0.0.127") => {
-                Subject::Settled(Answer::Listed { action: Action::Reject, text: "Test entry" })
+        match self.labels_before(query.name()) {
+            None => Err(Answer::REFUSED),
+            Some([]) => Err(Answer::Apex),
+            Some(labels) => {
+                dotted(labels, buffer).filter(|_| asks_for_listing).ok_or(Answer::NoData)
             }
-            Some("1.0.0.127") => Subject::Settled(Answer::NoSuchName),
-            Some("invalid" | "_email") | None => Subject::Settled(Answer::NoData),
-            Some(text) => hash(text.strip_suffix("._email").unwrap_or(text))
-                .map_or(Subject::Domain(text), Subject::Mailbox),
         }
     }
 
     /// The part of a name before the zone's, if it is in the zone.
-    pub(super) fn labels_before<'a>(&self, name: &'a [u8]) -> Option<&'a [u8]> {
+    fn labels_before<'a>(&self, name: &'a [u8]) -> Option<&'a [u8]> {
         let (labels, end) = name.split_at(name.len().checked_sub(self.name.len())?);
         let mut at = 0;
         while let Some(&length) = labels.get(at) {
@@ -55,6 +117,22 @@ impl Zone {
         }
         (at == labels.len() && end.eq_ignore_ascii_case(&self.name)).then_some(labels)
     }
+}
+
+/// Four octets or 32 nibbles, the last first.
+#[inline]
+fn address(name: &str) -> Option<IpAddr> {
+    if name.len() == 2 * IPV6_NIBBLES - 1 {
+        return Some(Ipv6Addr::from_bits(nibbles(name)?).to_canonical());
+    }
+    Some(Ipv4Addr::from_bits(name.parse::<Ipv4Addr>().ok()?.to_bits().swap_bytes()).into())
+}
+
+fn nibbles(name: &str) -> Option<u128> {
+    name.as_bytes().rsplit(|&byte| byte == b'.').try_fold(0, |bits, label| match *label {
+        [digit] => Some(bits << 4 | u128::from(char::from(digit).to_digit(16)?)),
+        _ => None,
+    })
 }
 
 /// In lower case. A label may hold any byte, even a dot; such a name is nobody's domain.

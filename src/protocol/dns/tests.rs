@@ -15,7 +15,8 @@ fn name(text: &str) -> Name {
 
 fn zone() -> Zone {
     let name_servers = [name("ns1.example.org."), name("ns2.example.org.")];
-    Zone::new(&name("bl.example.org."), &name_servers, name("admin.example.org."), 60).unwrap()
+    let soa = SOA::new(name_servers[0].clone(), name("admin.example.org."), 1, 1, 1, 1, 60);
+    Zone::new(&name("bl.example.org."), 60, (&soa, 60), (&name_servers, 60))
 }
 
 fn question(name: Name, record_type: RecordType) -> Message {
@@ -31,11 +32,8 @@ fn bytes(text: &str, record_type: RecordType) -> Vec<u8> {
 /// Every domain and mailbox is listed.
 fn reply(message: &[u8], over: Transport) -> Option<Vec<u8>> {
     let (zone, query, mut output) = (zone(), Query::parse(message)?, Vec::new());
-    let text = "x".repeat(400);
-    let answer = match zone.subject(&query, &mut [0; _]) {
-        Subject::Settled(answer) => answer,
-        _ => Answer::Listed { action: Action::Tag, text: &text },
-    };
+    let listed = [Listing { code: [127, 0, 0, 2].into(), text: "x".repeat(400), ttl: None }];
+    let answer = zone.name_in(&query, &mut [0; _]).err().unwrap_or(Answer::Listed(&listed));
     zone.respond(&query, answer, over, &mut output);
     Some(output)
 }
@@ -45,9 +43,12 @@ fn ask(message: &Message) -> Message {
 }
 
 #[track_caller]
-fn assert_subject(name: Name, expected: Subject) {
+fn assert_subject(name: Name, expected: Result<Subject, Answer>) {
     let message = question(name, RecordType::A).to_vec().unwrap();
-    assert_eq!(zone().subject(&Query::parse(&message).unwrap(), &mut [0; _]), expected);
+    assert_eq!(
+        zone().name_in(&Query::parse(&message).unwrap(), &mut [0; _]).map(Subject::of),
+        expected
+    );
 }
 
 #[test]
@@ -60,18 +61,30 @@ fn hashes_are_read_as_spamhaus_and_msbl_clients_write_them() {
         ("f3pdgtmwu6lfigdjc67yniwry5zrm7erletnfo36qaeqpmbpw2da", HashKind::Sha256),
     ] {
         let expected = Subject::Mailbox(address.key().digest(kind));
-        assert_subject(name(&format!("{label}.bl.example.org.")), expected);
+        assert_subject(name(&format!("{label}.bl.example.org.")), Ok(expected));
+    }
+}
+
+#[test]
+fn addresses_are_read_as_rfc_5782_writes_them() {
+    let v6 = "b.a.9.8.7.6.5.0.4.0.0.0.3.0.0.0.2.0.0.0.1.0.0.0.8.b.d.0.1.0.0.2";
+    for (text, address) in [("99.2.0.192", "192.0.2.99"), (v6, "2001:db8:1:2:3:4:567:89ab")] {
+        let subject = Subject::Address(address.parse().unwrap());
+        assert_eq!((Subject::of(text), &*subject.name()), (subject, text));
+    }
+    for text in ["256.2.0.192", "2.0.192", "1.99.2.0.192", &v6[2..], &v6.replace('b', "g")] {
+        assert_eq!(Subject::of(text), Subject::Domain(text));
     }
 }
 
 #[test]
 fn the_zone_ends_a_name_only_at_a_label_boundary() {
     let labels = |labels: &[&[u8]]| Name::from_labels(labels.iter().copied()).unwrap();
-    assert_subject(name("Spam.Example.BL.example.ORG."), Subject::Domain("spam.example"));
-    assert_subject(labels(&[b"x\x02bl", b"example", b"org"]), Subject::Settled(Answer::REFUSED));
-    assert_subject(name("example.org."), Subject::Settled(Answer::REFUSED));
+    assert_subject(name("Spam.Example.BL.example.ORG."), Ok(Subject::Domain("spam.example")));
+    assert_subject(labels(&[b"x\x02bl", b"example", b"org"]), Err(Answer::REFUSED));
+    assert_subject(name("example.org."), Err(Answer::REFUSED));
     for odd in [&b"spam.example"[..], b"a@spam", b"\xff"] {
-        assert_subject(labels(&[odd, b"bl", b"example", b"org"]), Subject::Settled(Answer::NoData));
+        assert_subject(labels(&[odd, b"bl", b"example", b"org"]), Err(Answer::NoData));
     }
 }
 

@@ -37,13 +37,21 @@ pub struct Udp(pub UdpSocket);
 
 impl Udp {
     pub fn to(daemon: &Daemon) -> Self {
-        Self::between("127.0.0.1", "127.0.0.1", daemon)
+        Self::at(daemon.port("dns"))
+    }
+
+    pub fn at(port: u16) -> Self {
+        Self::connect("127.0.0.1", "127.0.0.1", port)
     }
 
     /// Replies from any other address than `server` are not seen.
     pub fn between(own: &str, server: &str, daemon: &Daemon) -> Self {
+        Self::connect(own, server, daemon.port("dns"))
+    }
+
+    fn connect(own: &str, server: &str, port: u16) -> Self {
         let socket = UdpSocket::bind((own, 0)).unwrap();
-        socket.connect(SocketAddr::new(server.parse().unwrap(), daemon.port("dns"))).unwrap();
+        socket.connect(SocketAddr::new(server.parse().unwrap(), port)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(socket)
     }

@@ -1,6 +1,8 @@
 //! The DNS list, over UDP and TCP.
 
 pub mod client;
+mod rbldnsd;
+mod zones;
 
 use std::fs::{self, File};
 use std::process::Command;

@@ -2,16 +2,20 @@
 
 use std::sync::LazyLock;
 
-use bloomgate::action::Action;
-use bloomgate::protocol::dns::{Answer, Query, Subject, Transport, Zone, decode_frame};
+use bloomgate::entry::Listing;
+use bloomgate::protocol::dns::{
+    Answer, Query, Subject, Transport, Zone, decode_frame, is_above_addresses,
+};
 use bloomgate::protocol::opensmtpd::{Effects, Filter, Question, Reply};
 use bloomgate::protocol::policy;
 use hickory_proto::op::{Message, MessageType};
 use hickory_proto::rr::Name;
+use hickory_proto::rr::rdata::SOA;
 
 static ZONE: LazyLock<Zone> = LazyLock::new(|| {
     let name = |text| Name::from_ascii(text).unwrap();
-    Zone::new(&name("bl.test."), &[name("ns.test.")], name("admin.test."), 60).unwrap()
+    let soa = SOA::new(name("ns.test."), name("admin.test."), 1, 1, 1, 1, 60);
+    Zone::new(&name("bl.test."), 60, (&soa, 60), (&[name("ns.test.")], 60))
 });
 
 pub fn check(input: &[u8]) {
@@ -29,9 +33,15 @@ fn gets_a_sound_dns_reply_or_none(message: &[u8]) {
         assert_eq!(frame, &message[2..length]);
     }
     let Some(query) = Query::parse(message) else { return };
-    let answer = match ZONE.subject(&query, &mut [0; _]) {
-        Subject::Settled(answer) => answer,
-        _ => Answer::Listed { action: Action::Tag, text: &String::from_utf8_lossy(message) },
+    let text = String::from_utf8_lossy(message).into();
+    let listed = [Listing { code: [127, 0, 0, 2].into(), text, ttl: None }];
+    let answer = match ZONE.name_in(&query, &mut [0; _]) {
+        Err(answer) => answer,
+        Ok(name) if is_above_addresses(name, true) => Answer::NoData,
+        Ok(name) => {
+            assert_eq!(Subject::of(&Subject::of(name).name()), Subject::of(name));
+            Answer::Listed(&listed)
+        }
     };
     let [udp, tcp] = [Transport::Udp, Transport::Tcp].map(|transport| {
         let mut reply = Vec::new();

@@ -65,7 +65,7 @@ fn entries(file: &[u8], options: &ReadOptions) -> Vec<Entry<'static>> {
     entries
 }
 
-pub fn survives_printing_and_storing(entry: &Entry) {
+fn survives_printing_and_storing(entry: &Entry) {
     let line = entry.to_string();
     assert!(!line.contains(['\n', '\r']), "{line:?} is not one line");
     assert_eq!(parse_entry(&line), Ok(Entry { zone_value: None, ..entry.clone() }), "{line:?}");

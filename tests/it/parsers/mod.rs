@@ -7,6 +7,7 @@ mod mail;
 mod postfix;
 mod settings;
 mod stored;
+mod zones;
 
 use std::fs;
 use std::path::Path;
@@ -50,6 +51,11 @@ fn survives(target: &str, mutations: usize, check: fn(&[u8])) {
 #[test]
 fn lists_survive_mutation() {
     survives("lists", 500, lists::check);
+}
+
+#[test]
+fn zone_files_survive_mutation() {
+    survives("zones", 1000, zones::check);
 }
 
 #[test]

@@ -1,0 +1,204 @@
+//! What a DNS zone lists: the blocks of its own lists, less the allows of all lists.
+
+use std::cmp::Reverse;
+use std::net::Ipv4Addr;
+
+use super::candidate::{Candidate, Matches};
+use super::list::List;
+use super::list_set::ListSet;
+use super::resolve::resolve;
+use super::route::Route;
+use super::scope::Scopes;
+use super::search::Search;
+use super::trace::Role;
+use crate::action::Action;
+use crate::address::KeyKind;
+use crate::entry::{Dataset, DatasetKind, Effect, Field, Listing, Target};
+use crate::index::Record;
+use crate::mail::{Client, Fact, Mail, Value};
+use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
+use crate::wait::{Wait, WouldBlock};
+
+/// They fit into one reply over TCP, whatever their texts.
+const MAX_LISTINGS: usize = 100;
+
+pub struct ZoneLists {
+    own: ListSet,
+    /// Some list outside the zone has entries, which may be allows.
+    has_others: bool,
+}
+
+/// One DNS query: its subject as a fact of each field that is to answer.
+#[derive(Clone, Copy)]
+pub struct ZoneQuery<'a> {
+    pub facts: &'a [Fact<'a>],
+    /// Empty for the zone itself.
+    pub subzone: &'a str,
+    pub wants_text: bool,
+}
+
+impl ZoneLists {
+    pub fn new(all: &ListSet, is_published: impl Fn(&List) -> bool) -> Self {
+        let mut others = all.lists().iter().filter(|list| !is_published(list));
+        let has_others = others.any(|list| !list.fields().is_empty());
+        Self { own: all.only(is_published), has_others }
+    }
+
+    pub fn own(&self) -> &ListSet {
+        &self.own
+    }
+
+    /// The decision without exemptions, and an answer for each block that stands, strongest first.
+    /// `all` is the set that this was made from. Other lists are asked only after a hit, so that
+    /// not even the time of a reply tells what they hold.
+    #[inline]
+    pub fn look_up(
+        &self,
+        all: &ListSet,
+        query: ZoneQuery,
+        wait: Wait,
+    ) -> Result<(Decision, Vec<Listing>), WouldBlock> {
+        let mut found = search(&self.own, query.facts, wait)?;
+        if found.is_empty() {
+            return Ok(Default::default());
+        }
+        if self.has_others {
+            found = search(all, query.facts, wait)?;
+        }
+        Ok(self.conclude(all, found, query))
+    }
+
+    fn conclude(
+        &self,
+        all: &ListSet,
+        mut found: Vec<Matches>,
+        query: ZoneQuery,
+    ) -> (Decision, Vec<Listing>) {
+        let mut blocks = Vec::new();
+        for of in &mut found {
+            of.candidates.retain(|one| match one.role {
+                Role::Allow => true,
+                _ if self.own.lists().iter().any(|list| list.is(one.list)) => {
+                    one.list.dataset_of(&one.record).subzones().any(|it| it == query.subzone)
+                }
+                role => role == Role::Stop,
+            });
+            of.set_aside(&all.site);
+            let counting = || of.candidates.iter().filter(|one| one.set_aside.is_none());
+            let allows = counting().filter(|one| one.role == Role::Allow && one.always_holds());
+            let top_allow = allows.map(|one| one.rank).max();
+            for one in counting().filter(|one| one.role == Role::Block) {
+                // The decision names one block for each list. Its peers in a zone file answer too.
+                let is_peer = one.record.entry.zone_value.is_some() && Some(one.rank) > top_allow;
+                let subject = query.wants_text.then(|| subject(&of.fact.value, &one.record));
+                let listing = one.list.listing(&one.record, subject.as_deref());
+                let place = (one.record.source, one.record.line);
+                blocks.push((of.fact.field, one.list, place, is_peer, listing));
+            }
+        }
+        let mut decision = resolve(found, &Mail::of(query.facts), &all.site).settle(None, all);
+        let mut listings = Vec::new();
+        for (field, list, (source, line), is_peer, listing) in blocks {
+            let stands = |Finding { hit, outcome }: &&Finding| {
+                let cited = &hit.citation;
+                matches!(outcome, Outcome::Applied | Outcome::Outweighed)
+                    && (hit.field, &cited.list) == (field, &list.rules.name)
+                    && (is_peer
+                        || cited.line == line && cited.source == list.table.source_name(source))
+            };
+            let finding = decision.findings.iter().find(stands);
+            listings.extend(finding.map(|it| (Reverse(it.hit.action), listing)));
+        }
+        listings.sort_by_key(|(action, _)| *action);
+        // Clients take any answer for a listing, so the block cannot be softened to a deferral.
+        if all.awaits_allow_list && !listings.is_empty() {
+            let cause = "an allow list has not loaded yet".into();
+            decision.unknown = Some(Unknown { cause, is_accepted: false });
+        }
+        (decision, listings.into_iter().take(MAX_LISTINGS).map(|it| it.1).collect())
+    }
+}
+
+impl Candidate<'_> {
+    fn always_holds(&self) -> bool {
+        self.verified().is_none() && !self.list.rules.only_logs()
+    }
+}
+
+#[inline]
+fn search<'a>(
+    lists: &'a ListSet,
+    facts: &[Fact<'a>],
+    wait: Wait,
+) -> Result<Vec<Matches<'a>>, WouldBlock> {
+    // `* client=` entries are filed under the client's network.
+    let address = facts.iter().find(|it| it.field == Field::Client).and_then(|it| match it.value {
+        Value::Ip(address) => Some(address),
+        _ => None,
+    });
+    let scopes = Scopes::new(lists, &Client { address, ..Client::default() }, Route::default());
+    let (mut search, mut found) = (Search::new(lists, &scopes, wait), Vec::new());
+    facts.iter().try_for_each(|fact| search.look_up(fact, None, &mut found))?;
+    Ok(found)
+}
+
+/// What `$` stands for: the listed domain, or else what was asked. Never the mailbox behind a hash.
+fn subject(asked: &Value, record: &Record) -> String {
+    let kind = record.entry.zone_value.as_ref().map(|value| value.kind);
+    match (asked, &record.entry.target) {
+        (Value::Ip(_), Target::Network(network)) if kind == Some(DatasetKind::Names) => {
+            let start = network.first().to_string();
+            let mut octets: Vec<_> =
+                start.split('.').take(usize::from(network.prefix_len() / 8)).collect();
+            octets.reverse();
+            octets.join(".")
+        }
+        (_, Target::Key(key, _)) if key.kind() == KeyKind::Domain => key.as_str().into(),
+        (Value::Domain(name), _) => name.to_string(),
+        _ => asked.received().into(),
+    }
+}
+
+impl List {
+    /// The DNS answer for one of its blocks. Without a `subject` for `$`, the text is left empty.
+    pub fn listing(&self, record: &Record, subject: Option<&str>) -> Listing {
+        let rules = &self.rules;
+        let (action, own_reply) = match &record.entry.effect {
+            Effect::Access(action, reply) => (*action, &*reply.text),
+            _ => (rules.action, ""),
+        };
+        // Like its reply texts, the values of somebody else's list are not passed on.
+        let value = record.entry.zone_value.as_ref().filter(|_| self.is_trusted());
+        let complete = |value| self.zone.complete(value, record.source).0;
+        let list_code = rules.dns_code.filter(|_| action == rules.action);
+        let code = value.and_then(complete).or(list_code).unwrap_or(usual_code(action));
+        let dataset = value.map(|_| self.dataset_of(record));
+        let text = subject.map(|subject| {
+            let own = value.zip(dataset).map(|(value, dataset)| {
+                dataset.expand(self.zone.complete(value, record.source).1, subject)
+            });
+            let shared = rules.dns_text.as_deref().unwrap_or_default();
+            let template =
+                [own_reply, shared, &rules.reply.text].into_iter().find(|it| !it.is_empty());
+            match (own, template) {
+                (Some(own), _) if !own.is_empty() => own,
+                (_, Some(template)) => Dataset::default().expand(&printable(template), subject),
+                (Some(none), _) => none,
+                (None, None) => format!("Listed ({action})"),
+            }
+        });
+        Listing { code, text: text.unwrap_or_default(), ttl: dataset.and_then(|it| it.ttl) }
+    }
+}
+
+/// Clients' rules name these numbers, so they never change.
+fn usual_code(action: Action) -> Ipv4Addr {
+    let last = match action {
+        Action::Reject => 2,
+        Action::Discard => 3,
+        Action::Defer => 4,
+        Action::Quarantine => 5,
+        Action::Tag | Action::Log => 6,
+    };
+    Ipv4Addr::new(127, 0, 0, last)
+}
