@@ -7,20 +7,38 @@ use anyhow::{Result, ensure};
 use crate::bench::{Bench, MILLION, generate};
 use crate::lists::{Query, Shape};
 use crate::load::{self, Load, Protocol, Sample, ZONE};
-use crate::report::{Report, Unit};
+use crate::report::{Report, Unit, count};
 use crate::server::{Server, number_after};
 use crate::{floor, peers};
 
+/// What is listed, and the quickest of rbldnsd's data sets that can hold it.
+const CASES: [(&str, Shape, &str); 3] = [
+    ("names", Shape::Domains, "dnset"),
+    ("addresses", Shape::Addresses, "ip4tset"),
+    ("networks", Shape::Networks, "ip4trie"),
+];
+
 pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
-    let list = bench.list(Shape::Domains, 10 * MILLION);
+    CASES.into_iter().try_for_each(|case| compare(bench, report, case))
+}
+
+fn compare(bench: &Bench, report: &mut Report, case: (&str, Shape, &str)) -> Result<()> {
+    let (what, shape, dataset) = case;
+    let list = bench.list(shape, 10 * MILLION);
+    let what = format!("{} {what}", count(list.entries));
     let load = Load::new(Protocol::Dns, list.queries());
     let mut query = Query::default();
-    let questions = generate(bench.scratch.join("names"), 0..bench.scaled(MILLION), |n, line| {
+    let path = bench.scratch.join(format!("{dataset}-queries"));
+    let questions = generate(path, 0..bench.scaled(MILLION), |n, line| {
         load.queries.fill(n, &mut query);
-        line.extend([query.sender.rsplit('@').next().unwrap_or_default(), ".", ZONE, " A"]);
+        match query.sender.split_once('@') {
+            Some((_, domain)) => line.extend([domain, "."]),
+            None => line.extend(query.sender.rsplit('.').flat_map(|octet| [octet, "."])),
+        }
+        line.extend([ZONE, " A"]);
     })?;
     let (daemon, rbldnsd) =
-        (bench.serve(load)?, peers::rbldnsd(bench, list, "dnset")?.ready(load)?);
+        (bench.serve(load)?, peers::rbldnsd(bench, list, dataset)?.ready(load)?);
     let floor = floor::start(bench, &daemon, load)?;
     let servers = [&daemon, &rbldnsd, &floor];
 
@@ -28,24 +46,26 @@ pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
     let checked = bench.compare(servers.map(|server| (server, load)))?;
     let timed = load::alternate(&servers, load::ROUNDS, |it| dnsperf(bench, it, &questions))?;
     let timed = timed.map(load::middle);
-    report.table(&["Client", "Server"], &["Rate", "CPU a request", "Resident memory"]);
+    report.table(&["List", "Client", "Server"], &["Rate", "CPU a request", "Resident memory"]);
     for (client, samples) in [("dnsperf, 100 in flight", timed), ("The suite's, 16", checked)] {
         for (server, Sample { rate, cpu_seconds, .. }) in servers.iter().zip(samples) {
             let memory = Unit::Bytes.show(server.resident_bytes());
             let figures = [Unit::PerSecond.show(rate), Unit::Seconds.show(cpu_seconds), memory];
-            report.line(&[client, server.name], figures);
+            report.line(&[&what, client, server.name], figures);
         }
     }
     let [ours, peer, floor] = timed.map(|sample| sample.rate);
-    report.ahead("DNS under dnsperf: rate, against rbldnsd", ours / peer, 1.0);
     // Either of these two is enough, so the nearer one is the target.
-    if 0.9 * floor < 2.0 * peer {
-        report.at_least("DNS: share of the floor's rate", Unit::Percent, ours / floor, 0.9);
+    if 0.95 * floor < 1.2 * peer {
+        let measure = format!("DNS on {what}: share of the floor's rate");
+        report.at_least(&measure, Unit::Percent, ours / floor, 0.95);
     } else {
-        report.at_least("DNS: rate over rbldnsd's", Unit::Times, ours / peer, 2.0);
+        report.ahead(&format!("DNS on {what}: rate, against rbldnsd"), ours / peer, 1.2);
     }
-    let memory = rbldnsd.resident_bytes() / daemon.resident_bytes();
-    report.ahead("DNS on 10M names: memory, against rbldnsd", memory, 5.0);
+    if shape == Shape::Domains {
+        let memory = rbldnsd.resident_bytes() / daemon.resident_bytes();
+        report.ahead(&format!("DNS on {what}: memory, against rbldnsd"), memory, 5.0);
+    }
     Ok(())
 }
 

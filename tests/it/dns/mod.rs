@@ -1,6 +1,7 @@
 //! The DNS list, over UDP and TCP.
 
 pub mod client;
+mod postfix;
 mod rbldnsd;
 mod zones;
 

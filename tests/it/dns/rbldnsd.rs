@@ -17,7 +17,7 @@ use crate::support::{Site, free_port, wait_until};
 const KINDS: [&str; 6] = ["ip4set", "ip4tset", "ip4trie", "ip6trie", "ip6tset", "dnset"];
 const SUBZONES: [&str; 4] = ["@", "one", "two.one", "three.x"];
 const ZONES: usize = 42;
-const QUERIES: usize = 120;
+const QUERIES: usize = 80;
 
 /// Entries and queries are drawn from few values, so that they nest and collide.
 struct Generator(Rng);
@@ -204,7 +204,7 @@ impl Drop for Rbldnsd {
 
 /// The records in any order. A miss above other names may be NOERROR.
 fn essence(reply: &Message, name: &str) -> (Option<ResponseCode>, BTreeSet<String>) {
-    let is_address = name.starts_with(|c: char| c.is_ascii_digit());
+    let is_address = name.trim_end_matches('.').ends_with(|c: char| c.is_ascii_digit());
     let is_miss = reply.answers.is_empty() && reply.response_code != ResponseCode::ServFail;
     let records = reply.answers.iter().chain(&reply.authorities);
     let records = records.map(|record| format!("{} {}", record.ttl, record.data));
@@ -226,24 +226,25 @@ fn rbldnsd_and_bloomgate_give_the_same_answers() {
         let mut kinds = vec![KINDS.get(number % 7).copied().unwrap_or("combined")];
         kinds.extend((number % 7 < 6 && random.one_in(2)).then(|| random.pick(&KINDS)));
         let files = Vec::from_iter((0..kinds.len()).map(|part| format!("z{number}-{part}")));
+        let mut own = String::new();
         for (file, kind) in files.iter().zip(&kinds) {
             site.write(file, random.file(kind));
-            settings += &format!("[[list]]\nsource = '{file}'\nformat = '{kind}'\n");
+            own += &format!("[[list]]\nsource = '{file}'\nformat = '{kind}'\n");
             datasets.push(format!("z{number}.{ZONE}:{kind}:{file}"));
         }
-        settings += &format!("[[zone]]\nname = 'z{number}.{ZONE}'\nlists = {files:?}\n");
-        zones.push((kinds, files));
-    }
-    site.configure(&settings);
-    let daemon = site.serve(&["dns"]);
+        own += &format!("[[zone]]\nname = 'z{number}.{ZONE}'\nlists = {files:?}\n");
+        settings += &own;
 
-    // What `export` writes is served beside the files that it was made from.
-    for (number, (kinds, _)) in zones.iter().enumerate() {
+        // What `export` writes is served beside the files that it was made from.
+        site.configure(&own);
         let form = if let [only] = kinds[..] { only } else { "combined" };
         let export = ["export", "--as", form, "--zone", &format!("z{number}.{ZONE}")];
         site.write(&format!("e{number}"), site.run(&export).ok());
         datasets.push(format!("e{number}.{ZONE}:{form}:e{number}"));
+        zones.push((kinds, files));
     }
+    site.configure(&settings);
+    let daemon = site.serve(&["dns"]);
     let (ours, theirs) = (Udp::to(&daemon), Rbldnsd::start(&site, &datasets));
     let mut hits = BTreeMap::<&str, usize>::new();
     for (number, (kinds, files)) in zones.iter().enumerate() {

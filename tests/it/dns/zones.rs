@@ -4,6 +4,7 @@ use hickory_proto::rr::RecordType::{A, NS, SOA, TXT};
 
 use super::client::{Udp, hashed, summary};
 use super::{LISTED, NO_DATA};
+use crate::support::manual::snippet;
 use crate::support::{Daemon, Site, assert_says, free_port, wait_until};
 
 const NO_NAME: &str = "NXDomain";
@@ -193,6 +194,65 @@ fn a_socket_from_systemd_falls_under_the_same_rule() {
             .unwrap();
         wait_until(outcome, || daemon.log().contains(outcome));
     }
+}
+
+#[test]
+fn the_recipe_for_rbldnsd_serves_its_files() {
+    let settings = snippet("dns", "/var/lib/rbldns/spam6").replace("/var/lib/rbldns/", "");
+    // Several files are one data set: the second uses the first's variable, and excludes from it.
+    let files = [
+        ("spam/a", "$1 Why\n:3\n192.0.2"),
+        ("spam/b", "!192.0.2.1\n198.51.100.1 $1 $"),
+        ("spam6", "2001:db8/32"),
+        ("domains", ".spam.example :4\n2.0.0.127 :5\n*.2.0.192 $"),
+    ];
+    let daemon = Site::new(&settings.replace("example.org", "bl.test"), &files).serve(&["dns"]);
+    let ipv6 = nibbles("2001:db8::1") + ".bl";
+    let cases = [
+        ("7.2.0.192.bl", "127.0.0.3"),
+        ("1.2.0.192.bl", NO_NAME),
+        ("1.100.51.198.bl", LISTED),
+        (&ipv6, LISTED),
+        ("mx.spam.example.dbl", "127.0.0.4"),
+        ("2.0.0.127.dbl", "127.0.0.5"),
+        ("spam.example.bl", NO_NAME),
+        ("spam.example", "Refused"),
+    ];
+    assert_answers(&daemon, &cases);
+    let text = |name| summary(&Udp::to(&daemon).ask(name, TXT));
+    assert_eq!([text("1.100.51.198.bl"), text("7.2.0.192.dbl")], ["Why 198.51.100.1", "2.0.192"]);
+}
+
+#[test]
+fn default_values_and_data_sets_hold_across_a_large_file() {
+    let group = |n: u32| {
+        let lines =
+            (0..60).map(move |last| format!("10.{}.{}.{last} # filler\n", n / 256, n % 256));
+        format!(":{}:Group {n}\n", 2 + n % 200) + &lines.collect::<String>()
+    };
+    let groups: String = (0..1200).map(group).collect();
+    let daemon = serve_one("", &format!("$DATASET dnset x\n$DATASET ip4set sub\n{groups}"));
+    for n in [0, 700, 999, 1000, 1199] {
+        let name = format!("59.{}.{}.10.sub", n % 256, n / 256);
+        let answers = [A, TXT].map(|it| summary(&Udp::to(&daemon).ask(&name, it)));
+        assert_eq!(answers, [format!("127.0.0.{}", 2 + n % 200), format!("Group {n}")]);
+    }
+    assert_answers(&daemon, &[("sub", NO_DATA), ("59.0.0.10", NO_NAME)]);
+}
+
+#[test]
+fn faulty_lines_of_a_zone_file_are_reported() {
+    let lines = "192.0.2.1\n$DATASET ip4set @\n$TTL soon\n$WHAT 1\n#$Id$\n192.0.2.2 :x:y\n\
+                 $MAXRANGE4 256\n10.1\n7\n$DATASET generic @\nwww A 192.0.2.80";
+    let site =
+        site("", &[("data", "", &format!("{lines}\n$DATASET ip4set @\n192.0.2.3\n192.0.2.4"))]);
+    let causes =
+        ["no readable $DATASET", "$TTL 35m", "no such setting", "the code is", "$MAXRANGE4"];
+    let report = site.run(&["lint"]).stdout;
+    assert_says(&report, &causes);
+    assert_says(&report, &["data:9", "generic and acl"]);
+    assert!(!report.contains("data:5"), "{report}");
+    assert_says(&site.run(&["explain", "192.0.2.2"]).stdout, &["block (reject)"]);
 }
 
 #[test]

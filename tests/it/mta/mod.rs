@@ -3,7 +3,7 @@
 mod exim;
 pub mod filter;
 mod opensmtpd;
-mod over_dns;
+pub mod over_dns;
 mod provider;
 pub mod sandbox;
 mod sendmail;
