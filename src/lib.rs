@@ -31,6 +31,8 @@ pub mod protocol;
 
 pub mod engine;
 
+pub mod history;
+
 pub mod config;
 pub mod explain;
 pub mod split;

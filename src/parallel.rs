@@ -139,8 +139,12 @@ impl<T> PerThread<T> {
         &self.0[NUMBER.with(|number| *number) % self.0.len()].0
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|one| &one.0)
+    }
+
     pub fn sum(&self, counter: impl Fn(&T) -> &AtomicU64) -> u64 {
-        self.0.iter().map(|one| counter(&one.0).load(Ordering::Relaxed)).sum()
+        self.iter().map(|one| counter(one).load(Ordering::Relaxed)).sum()
     }
 }
 

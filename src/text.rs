@@ -5,6 +5,9 @@ use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+/// One longer cell does not widen its column for all rows.
+const MAX_COLUMN: usize = 60;
+
 /// Drops a byte order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass as they
 /// are, valid or not.
 pub fn decoded<R: Read>(input: R) -> impl Read + use<R> {
@@ -15,4 +18,23 @@ pub fn decoded<R: Read>(input: R) -> impl Read + use<R> {
 #[inline]
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
+}
+
+/// Rows as lines, with their cells in columns.
+pub fn aligned<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> Vec<String> {
+    let (rows, mut widths) = (Vec::from_iter(rows), Vec::new());
+    for row in rows.iter().map(Row::as_ref) {
+        widths.resize(row.len().max(widths.len()), 0);
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let line = |row: &Row| {
+        let cells = row.as_ref().iter().zip(&widths);
+        cells
+            .map(|(cell, &width)| format!("{cell:0$}  ", width.min(MAX_COLUMN)))
+            .collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
 }

@@ -14,6 +14,7 @@ mod source;
 mod stamp;
 mod state;
 mod status;
+mod unused;
 mod watch;
 mod workers;
 mod zones;

@@ -13,6 +13,7 @@ use super::zones::ZoneStatus;
 use crate::action::Action;
 use crate::engine::ListKind;
 use crate::entry::FieldSet;
+use crate::history::HistoryStatus;
 use crate::index::Skips;
 use crate::live::LiveStatus;
 use crate::parallel::lock;
@@ -37,6 +38,8 @@ pub struct Status {
     pub zones: Vec<ZoneStatus>,
     /// Known to the daemon only.
     pub live: Option<LiveStatus>,
+    #[serde(default)]
+    pub history: Option<HistoryStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,6 +164,7 @@ impl Catalog {
             lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
             zones: generation.zones.status(),
             live: None,
+            history: None,
         }
     }
 }

@@ -3,25 +3,31 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use super::hits::open_history;
 use super::open::{open_catalog, stored_live};
 use super::output;
 use super::setup::{Attributes, Setup};
 use crate::daemon::control::{self, ControlError, Request};
 use crate::daemon::live;
 use crate::explain::{Explanation, Input, Question};
+use crate::history::Finding;
 use crate::mail::Fact;
 use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// An address, a domain, <>, an IP address, or a value with a prefix such as link:example.com
-    #[arg(required_unless_present = "message")]
+    #[arg(required_unless_present_any = ["message", "reference"])]
     address: Option<String>,
     /// A saved mail, or - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "address")]
     message: Option<PathBuf>,
+    /// Show what decided at the time: a ref, a whole bounce line, an address or an entry
+    #[arg(long = "ref", value_name = "REF", conflicts_with_all = ["address", "message", "Attributes"])]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
+    reference: Option<String>,
     #[command(flatten)]
     attributes: Attributes,
     /// Print JSON
@@ -32,6 +38,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(text) = &args.reference {
+        return explain_past(&args.setup, text, args.json);
+    }
     let question = args.attributes.question(args.address, args.message.as_deref())?;
     let explanation = explain(&args.setup, question.expect("clap requires one of the two"))?;
     output::report(&explanation, args.json)?;
@@ -39,6 +48,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Verdict::Unknown(_) => ExitCode::from(super::FAILED),
         verdict => super::found(verdict != Verdict::Pass),
     })
+}
+
+fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
+    let explained = open_history(&setup.recipe().load()?)?.0.explain(text)?;
+    let Some(latest) = explained.decisions.first() else {
+        bail!("{}", explained.to_string().trim())
+    };
+    output::report(&explained, as_json)?;
+    let same = explained.decisions.iter().filter(|it| it.event.reference == latest.event.reference);
+    Ok(super::found(same.flat_map(|it| &it.event.findings).any(Finding::has_decided)))
 }
 
 /// The daemon knows what is really loaded, so it is asked first.

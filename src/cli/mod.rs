@@ -12,6 +12,7 @@ mod entries;
 mod explain;
 mod export;
 mod generate;
+mod hits;
 mod init;
 mod lint;
 mod mta;
@@ -20,10 +21,12 @@ mod opensmtpd_filter;
 mod output;
 mod reload;
 mod remove;
+mod report;
 mod serve;
 mod setup;
 mod size;
 mod status;
+mod unused;
 
 use std::process::ExitCode;
 
@@ -49,6 +52,12 @@ enum Command {
     Check(check::Args),
     /// Show why an address or a message is blocked or passes
     Explain(explain::Args),
+    /// List past hits, or search them
+    Hits(hits::Args),
+    /// Sum up what was stopped, and by what
+    Report(report::Args),
+    /// List the entries that have not matched for a long time
+    Unused(unused::Args),
     /// Block or allow senders at once, without editing a file
     Add(add::Args),
     /// Take back entries made with `add`
@@ -89,6 +98,9 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Hits(args) => hits::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Unused(args) => unused::run(args),
         Command::Add(args) => add::run(args),
         Command::Remove(args) => remove::run(args),
         Command::Entries(args) => entries::run(args),

@@ -13,6 +13,7 @@ use crate::catalog::{ListState, ListStatus, Status};
 use crate::daemon::control::{self, Request};
 use crate::engine::ListKind;
 use crate::entry::Field;
+use crate::text::aligned;
 use crate::verdict::one_line;
 
 #[derive(clap::Args)]
@@ -51,10 +52,10 @@ fn lines(status: &Status) -> Vec<String> {
     let titles =
         ["LIST", "ACTION", "FIELDS", "ENTRIES", "SKIPPED", "MEMORY", "LOADED", "STATE", "SOURCE"]
             .map(String::from);
-    lines.extend(aligned(
-        &std::iter::once(titles).chain(status.lists.iter().map(row)).collect::<Vec<_>>(),
-    ));
+    lines.extend(aligned(std::iter::once(titles).chain(status.lists.iter().map(row))));
     let live = status.live.as_ref().map(ToString::to_string).unwrap_or_default();
+    let history =
+        status.history.iter().flat_map(|it| [it.to_string()].into_iter().chain(it.troubles()));
     let zones = status.zones.iter().flat_map(|zone| {
         [zone.summary()].into_iter().chain(zone.trouble()).chain(zone.notes.clone())
     });
@@ -64,6 +65,7 @@ fn lines(status: &Status) -> Vec<String> {
         .flat_map(remarks)
         .chain(zones)
         .chain(live.lines().map(String::from))
+        .chain(history)
         .collect();
     lines.extend(remarks.first().map(|_| String::new()));
     lines.extend(remarks);
@@ -103,16 +105,6 @@ fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
     let fetched = list.feed.as_ref().and_then(|feed| feed.fresh_at);
     let fetched = fetched.map(|at| format!("Feed {} was last fetched {}.", list.name, ago(at)));
     fetched.into_iter().chain(list.trouble())
-}
-
-fn aligned<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().into()).collect()
 }
 
 /// In its two largest units.

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::dns::{DnsSection, ZoneSection};
+use super::history::HistorySection;
 use super::list::{ListDefaults, ListSection, name_each};
 use super::recipients::RecipientsSection;
 use super::{HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
@@ -45,6 +46,7 @@ pub struct SettingsFile {
     zone: Vec<ZoneSection>,
     http: HttpSettings,
     live: LiveSettings,
+    history: HistorySection,
     verify: VerifySection,
 }
 
@@ -135,6 +137,7 @@ impl SettingsFile {
             log: self.log,
             http: self.http,
             live: self.live,
+            history: self.history.into_limits().context("[history]")?,
             verifier: self.verify.into_verifier()?,
         })
     }

@@ -4,6 +4,7 @@ mod checks;
 mod dns;
 mod feed;
 mod file;
+mod history;
 mod http;
 mod list;
 mod listen;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use crate::address::Key;
 use crate::compile::guard::Guard;
 use crate::engine::SiteRules;
+use crate::history::Limits;
 use crate::verify::Verifier;
 
 pub use dns::{DnsSettings, ZoneSettings};
@@ -55,6 +57,7 @@ pub struct Settings {
     pub dns: DnsSettings,
     pub http: HttpSettings,
     pub live: LiveSettings,
+    pub history: Limits,
     pub verifier: Verifier,
 }
 

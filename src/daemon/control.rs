@@ -13,6 +13,7 @@ use super::live;
 use super::net::{Connection, with_short_path};
 use super::reload::Reloader;
 use crate::explain::Question;
+use crate::history::UnusedQuery;
 
 pub use super::reload::Reloaded;
 
@@ -33,6 +34,11 @@ pub enum Request {
     Live(live::Request),
     /// Answered with [`crate::explain::Explanation`].
     Explain(Question),
+    /// Answered with [`crate::history::HistoryStatus`] and the names of the lists, once the
+    /// history's files hold every hit so far.
+    FlushHistory,
+    /// Answered with [`crate::history::UnusedPage`].
+    Unused(UnusedQuery),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,6 +136,8 @@ fn answer(line: &[u8], reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
         Request::AcceptShrink { list } => done(shared.catalog.accept_shrink(&list)?),
         Request::Listeners => done(&reloader.sockets),
         Request::Live(request) => done(shared.live.apply(request)?),
+        Request::FlushHistory => done((shared.history.flush(), shared.list_names())),
+        Request::Unused(query) => done(shared.unused(&query)?),
         Request::Explain(question) => done(shared.explain(&question)?),
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod control;
 pub mod dns;
+mod history;
 pub mod http;
 pub mod live;
 pub mod log;
@@ -25,6 +26,7 @@ use tokio::sync::Semaphore;
 use crate::address::Address;
 use crate::catalog::{Catalog, Generation, Status};
 use crate::explain::{Explanation, Question, QuestionError};
+use crate::history::History;
 use crate::mail::Mail;
 use crate::parallel;
 use crate::split::SplitMemory;
@@ -58,6 +60,7 @@ pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {
 pub struct Shared {
     pub catalog: Arc<Catalog>,
     pub metrics: metrics::Metrics,
+    pub history: Arc<History>,
     pub live: live::Handle,
     pub http: http::Handle,
     splits: SplitMemory,
@@ -66,19 +69,22 @@ pub struct Shared {
 
 impl Shared {
     fn start(catalog: Arc<Catalog>) -> anyhow::Result<Arc<Self>> {
+        let history = history::start(&catalog)?;
         Ok(Arc::new(Self {
             metrics: metrics::Metrics::start(),
             live: live::start(&catalog)?,
             http: http::start(&catalog)?,
             splits: SplitMemory::start(catalog.settings().live_options().fleet)?,
             disk: Semaphore::new(MAX_DISK_WAITS),
+            history,
             catalog,
         }))
     }
 
     /// It may wait for the disk.
     pub fn status(&self) -> Status {
-        Status { live: Some(self.live.status()), ..self.catalog.status() }
+        let (live, history) = (Some(self.live.status()), Some(self.history.status()));
+        Status { live, history, ..self.catalog.status() }
     }
 
     /// It may wait for the disk.

@@ -96,6 +96,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     systemd::stopping();
     tracing::info!("stopping");
     server.drain(DRAIN).await;
+    _ = tokio::time::timeout(DRAIN, spawn_blocking(move || shared.history.flush())).await;
     Ok(())
 }
 

@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
 use super::list::List;
 use super::route::RecipientRank;
 use super::trace::{Reason, Role};
 use crate::address::Address;
-use crate::entry::{Conditions, Network, Verified};
-use crate::index::Record;
+use crate::entry::{Conditions, Entry, Network, Verified};
+use crate::index::{EntryId, Record};
 use crate::mail::{Fact, Value};
+use crate::verdict::EntryKey;
 
 /// Every order here is the derived one: earlier fields weigh more, and later variants are higher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,7 +108,16 @@ pub struct Candidate<'a> {
     pub is_pending: bool,
 }
 
+/// It is stored, so it must be the same in every release.
+pub fn entry_key(list: &str, entry: &Entry) -> EntryKey {
+    EntryKey(xxh3_64_with_seed(&EntryId::of(entry).0.to_le_bytes(), xxh3_64(list.as_bytes())))
+}
+
 impl Candidate<'_> {
+    pub fn key(&self) -> EntryKey {
+        entry_key(&self.list.rules.name, &self.record.entry)
+    }
+
     /// Its own `verified=`, or else the one that its list gives it.
     pub fn verified(&self) -> Option<Verified> {
         self.list.verified(&self.record.entry)

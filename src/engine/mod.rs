@@ -24,6 +24,7 @@ mod search;
 mod trace;
 mod zone;
 
+pub use candidate::entry_key;
 pub use counters::Counters;
 pub use disposition::{Disposition, MessageDecision, RecipientGroup, Treatment};
 pub use list::{List, ListError};

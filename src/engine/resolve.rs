@@ -6,6 +6,8 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use smallvec::SmallVec;
+
 use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity};
 use super::evidence::{Evidence, Gap, Truth};
 use super::list::List;
@@ -18,7 +20,7 @@ use crate::address::Address;
 use crate::entry::{Effect, Field, Pattern, Target, Verified};
 use crate::mail::{Fact, Mail, Value};
 use crate::verdict::{
-    Checks, Citation, Decision, Exemption, Finding, Hit, Origin, Outcome, Unknown,
+    Checks, Citation, Decision, EntryKey, Exemption, Finding, Hit, Origin, Outcome, Unknown,
 };
 
 /// The hits of a mail, before exemptions and before one of them is chosen.
@@ -29,6 +31,7 @@ pub struct Resolution {
     /// What may have hidden a block or an allow: a failed read, or a check without an answer.
     doubt: Option<String>,
     wanted: Checks,
+    matched: SmallVec<[EntryKey; 2]>,
 }
 
 impl Candidate<'_> {
@@ -142,6 +145,7 @@ impl Matches<'_> {
             unwrapped: unwrapped.map(|inner| inner.received().to_owned()),
             matched: block.matched.clone(),
             citation: block.citation(),
+            key: block.key(),
             action,
             reply: reply.clone(),
             is_for_recipient: block.rank.tier.recipient != RecipientRank::Any,
@@ -245,12 +249,23 @@ pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolu
     }
     let (evidence, gap) = (Evidence::new(mail, site), Cell::default());
     let under = |guess| resolve_under(&found, &evidence, Guessing { guess, gap: &gap });
-    let plain = under(Guess::Nothing);
+    let mut plain = under(Guess::Nothing);
+    plain.matched = matched(&found, &evidence);
     if gap.get() == Gap::default() {
         return plain;
     }
     let (mildest, strictest) = (under(Guess::Allows), under(Guess::Blocks));
     plain.between(&mildest, &strictest, gap.get())
+}
+
+/// The entries whose conditions hold, as far as that is known.
+fn matched(found: &[Matches], evidence: &Evidence) -> SmallVec<[EntryKey; 2]> {
+    let all = found.iter().flat_map(|of| of.candidates.iter().map(move |one| (of, one)));
+    let holding = all.filter(|(of, one)| evidence.holds(of, one) != Truth::No);
+    let mut keys: SmallVec<_> = holding.map(|(_, one)| one.key()).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys
 }
 
 fn resolve_under<'e>(
@@ -499,6 +514,7 @@ impl Resolution {
             findings: self.hits.into_iter().enumerate().map(finding).collect(),
             unknown,
             wanted,
+            matched: self.matched,
         }
     }
 }

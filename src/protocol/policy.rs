@@ -1,8 +1,8 @@
 //! Postfix's policy delegation: `name=value` lines, then an empty line.
 //!
 //! Some attributes are bloomgate's own, for mail servers that ask again after DATA: `headers_follow`,
-//! `headers`, `body`, `body_is_cut` and `recipients`. Such a server gets `turns` in the answer, and sends it back with
-//! the next request of that SMTP connection.
+//! `headers`, `body`, `body_is_cut`, `recipients` and `transaction`. Such a server gets `turns` in the
+//! answer, and sends it back with the next request of that SMTP connection.
 
 use std::io::Write;
 
@@ -37,6 +37,8 @@ pub struct Request<'a> {
     pub queue_id: &'a [u8],
     /// The same for all requests about one message.
     pub instance: &'a [u8],
+    /// The same from a mail server that is not Postfix. It changes no answer.
+    pub transaction: &'a [u8],
     /// The mail server asks at RCPT and again for the whole message, and keeps `turns`.
     pub headers_follow: bool,
     pub turns: &'a [u8],
@@ -55,6 +57,15 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn is_for_whole_message(&self) -> bool {
         !self.headers.is_empty() || !self.recipients.is_empty()
+    }
+
+    /// What all requests about one message share. Empty if there is nothing.
+    #[inline]
+    pub fn message_name(&self) -> &'a [u8] {
+        [self.instance, self.transaction]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or(self.queue_id)
     }
 
     /// The parts of `recipients`. A comma in a quoted local part divides nothing.
@@ -90,6 +101,7 @@ impl<'a> Request<'a> {
             b"helo_name" => self.helo_name = value,
             b"sasl_username" => self.sasl_username = value,
             b"queue_id" => self.queue_id = value,
+            b"transaction" => self.transaction = value,
             b"instance" => self.instance = value,
             b"recipients" => self.recipients = value,
             b"body" => self.body.push(value),

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::action::{Action, Reply};
 use crate::entry::{Field, Stage};
@@ -32,6 +33,16 @@ impl Origin {
         matches!(self, Self::Header(name) if name.eq_ignore_ascii_case("From"))
     }
 
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Connection => "connection",
+            Self::ReverseDns => "reverse-dns",
+            Self::Envelope => "envelope",
+            Self::Header(name) => name,
+            Self::Body => "body",
+        }
+    }
+
     pub fn stage(&self) -> Stage {
         match self {
             Self::Connection | Self::ReverseDns | Self::Envelope => Stage::Envelope,
@@ -52,6 +63,20 @@ pub struct Citation {
     pub line: u64,
 }
 
+/// A hash of a list's name and an entry's identity, under which its hits are counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub struct EntryKey(pub u64);
+
+/// A number in a binary format, and text in JSON, whose readers round large numbers.
+impl Serialize for EntryKey {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match out.is_human_readable() {
+            true => out.collect_str(&format_args!("{:016x}", self.0)),
+            false => out.serialize_u64(self.0),
+        }
+    }
+}
+
 /// A block entry that matched a fact.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hit {
@@ -65,6 +90,8 @@ pub struct Hit {
     /// The part of the value that a regex or a text matched, if that is not all of it.
     pub matched: Option<String>,
     pub citation: Citation,
+    #[serde(skip)]
+    pub key: EntryKey,
     pub action: Action,
     pub reply: Reply<'static>,
     /// Whether the entry, or its whole list, applies to this recipient in particular.
@@ -116,6 +143,9 @@ pub struct Decision {
     /// The checks that could change it. Whoever can make them does, and asks again.
     #[serde(skip)]
     pub wanted: Checks,
+    /// Every entry that matched, allows and outranked blocks too, each once.
+    #[serde(skip)]
+    pub matched: SmallVec<[EntryKey; 2]>,
 }
 
 /// A set of a mail's checks: SPF, and its signatures by position.
@@ -167,6 +197,12 @@ pub enum Verdict<'a> {
 }
 
 impl Decision {
+    /// Whether there is nothing to log or to wait for. An allow may have matched.
+    #[inline]
+    pub fn is_clean(&self) -> bool {
+        self.findings.is_empty() && self.unknown.is_none() && self.wanted.is_empty()
+    }
+
     pub fn verdict(&self) -> Verdict<'_> {
         match &self.unknown {
             Some(unknown) if !unknown.is_accepted => Verdict::Unknown(&unknown.cause),
@@ -195,13 +231,7 @@ impl<'a> Verdict<'a> {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Connection => f.write_str("connection"),
-            Self::ReverseDns => f.write_str("reverse-dns"),
-            Self::Envelope => f.write_str("envelope"),
-            Self::Header(name) => f.write_str(name),
-            Self::Body => f.write_str("body"),
-        }
+        f.write_str(self.name())
     }
 }
 

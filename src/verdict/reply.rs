@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Hit, Origin};
 use crate::action::Action;
@@ -12,8 +16,8 @@ use crate::scan::ByteSet;
 const MAX_TEXT_BYTES: usize = 300;
 
 /// Stands in both the reply and the log line, so that a bounce can be traced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reference(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Reference(pub u64);
 
 impl Reference {
     pub fn random() -> Self {
@@ -24,6 +28,21 @@ impl Reference {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         data_encoding::HEXUPPER.encode_write(&self.0.to_be_bytes()[3..], f)
+    }
+}
+
+impl FromStr for Reference {
+    type Err = ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(hex, 16).map(Self)
+    }
+}
+
+/// As it is printed, or as a number in a binary format.
+impl Serialize for Reference {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() { out.collect_str(self) } else { out.serialize_u64(self.0) }
     }
 }
 
@@ -136,6 +155,7 @@ mod tests {
             origin: Origin::Envelope,
             unwrapped: None,
             citation: Citation { list: "l".into(), entry: "e".into(), source: "s".into(), line: 1 },
+            key: Default::default(),
             action,
             reply: Reply { code, text: text.into() },
             is_for_recipient: false,

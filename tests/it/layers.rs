@@ -11,11 +11,11 @@ use walkdir::WalkDir;
 fn modules_import_only_from_the_layers_above() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = fs::read_to_string(root.join("docs/architecture.md")).unwrap();
-    let row = Regex::new(r"(?m)^\| (\d) \| `(\w+)` \|").unwrap();
+    let row = Regex::new(r"(?m)^\| (\d+) \| `(\w+)` \|").unwrap();
     let layers: HashMap<_, _> = row
         .captures_iter(&page)
         .map(|found| found.extract().1)
-        .map(|[layer, module]| (module, layer))
+        .map(|[layer, module]| (module, layer.parse::<u8>().unwrap()))
         .collect();
 
     let import = Regex::new(r"crate::(?:\{([^}]*)\}|(\w+))").unwrap();

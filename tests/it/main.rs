@@ -10,6 +10,7 @@ mod doctor;
 mod feeds;
 mod fleet;
 mod formats;
+mod history;
 mod http;
 mod install;
 mod layers;

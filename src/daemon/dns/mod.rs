@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Shared;
 use super::net::{Connection, Gate, Progress, Session, converse};
-use super::request::{LoggedHit, RequestInfo};
+use super::request::RequestInfo;
 use crate::address::HashKind;
 use crate::catalog::{Generation, Zone, ZoneAnswer};
 use crate::config::{Protocol, Settings};
@@ -115,12 +115,10 @@ fn look_up<'a>(
 }
 
 fn report(shared: &Shared, info: &RequestInfo, decision: &Decision) {
-    if *decision == Decision::default() || LOG_LINES.take() {
+    if decision.is_clean() || LOG_LINES.take() {
         shared.report_findings(info, decision);
     } else {
-        for finding in &decision.findings {
-            shared.metrics.count_finding(&LoggedHit { info, finding });
-        }
+        shared.count_findings(info, decision);
     }
     shared.count_answer(info, decision.verdict());
 }

@@ -19,6 +19,7 @@ use super::token::Caller;
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::metrics::Tally;
+use crate::daemon::request::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{self, Fact};
 use crate::verify::Prover;
@@ -96,6 +97,7 @@ fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
         addresses.iter().map(|Text(text)| Fact::asked_as(field, text.trim())).collect();
     let (mail, recipient) = (attributes.mail(&facts), attributes.recipient.as_ref());
     let (unchecked, started) = (Prover::default(), Instant::now());
+    let info = RequestInfo::new(Protocol::Http);
     generation.lists.decide_each(
         &unchecked.with_proof(&mail),
         recipient,
@@ -107,6 +109,7 @@ fn answer(shared: &Shared, caller: Caller, body: &JsonBody) -> Answer {
                 });
             }
             let Text(address) = &addresses[position];
+            shared.count_entries(&info, &decision);
             tally.count(decision.verdict());
             out.extend((position > 0).then_some(b','));
             serde_json::to_writer(&mut out, &Checked::new(address, decision.verdict()))

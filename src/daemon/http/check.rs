@@ -60,7 +60,7 @@ impl<'a> Attributes<'a> {
         recipient: Option<&'a str>,
         client: mail::Client<'a>,
     ) -> Result<Self, Refusal> {
-        if recipient.is_some() {
+        if recipient.is_some() && caller != Caller::Reader {
             // The verdicts would tell anyone whom that mailbox has blocked or allowed.
             caller.require(Caller::Panel, "asking for a recipient")?;
         }
@@ -92,7 +92,7 @@ async fn decide(
         RequestInfo { client: mail.client.address, recipients, ..RequestInfo::new(Protocol::Http) };
     let decision =
         shared.decide(&generation, &mail, recipients.first(), &mut Prover::default()).await;
-    shared.report(&info, &decision);
+    shared.report(&RequestInfo { mail: Some(&mail), ..info }, &decision);
     decision
 }
 

@@ -5,6 +5,7 @@ mod batch;
 mod body;
 mod check;
 mod entries;
+mod history;
 mod metered;
 mod origin;
 mod page;

@@ -7,15 +7,14 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::answer::{Answer, Refusal, aside, json, typed};
 use super::body::JsonBody;
-use super::parameters;
+use super::{history, parameters};
 use crate::catalog::ListState;
 use crate::daemon::Shared;
 use crate::daemon::metrics::{self, Span};
-use crate::explain::{Explanation, Input, Question};
+use crate::explain::{Input, Question};
 use crate::mail::Excerpt;
 
 pub async fn health() -> &'static str {
@@ -50,6 +49,8 @@ pub async fn status(State(shared): State<Arc<Shared>>) -> Answer {
 struct Asked {
     address: Option<String>,
     message: Option<String>,
+    #[serde(rename = "ref")]
+    reference: Option<String>,
     recipient: Option<String>,
     client: Option<IpAddr>,
     client_name: Option<String>,
@@ -57,38 +58,37 @@ struct Asked {
 }
 
 #[derive(Serialize)]
-struct Explained {
-    headline: String,
+pub struct Explained<T> {
+    pub headline: String,
     /// What `bloomgate explain` prints.
-    text: String,
+    pub text: String,
     #[serde(flatten)]
-    explanation: Explanation,
+    pub explanation: T,
 }
 
 /// A whole message may come with its attachments.
 pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody<64>) -> Answer {
     aside(move || {
-        let Asked { address, message, recipient, client, client_name, helo } = body.parse()?;
-        let input = match (address, message) {
-            (Some(address), None) => Input::Address(address),
-            (None, Some(message)) => Input::Message(
+        let Asked { address, message, reference, recipient, client, client_name, helo } =
+            body.parse()?;
+        let input = match (address, message, reference) {
+            (None, None, Some(text)) if !text.trim().is_empty() => {
+                return history::explain(&shared, &text);
+            }
+            (Some(address), None, None) => Input::Address(address),
+            (None, Some(message), None) => Input::Message(
                 Excerpt::read(message.as_bytes(), true).map_err(Refusal::bad_request)?,
             ),
-            _ => return Err(Refusal::bad_request("give either `address` or `message`")),
+            _ => {
+                return Err(Refusal::bad_request(
+                    "give either `address` or `message`, or else `ref`",
+                ));
+            }
         };
         let question = Question { input, recipient, client, client_name, helo };
         let explanation = shared.explain(&question).map_err(Refusal::bad_request)?;
         let (headline, text) = (explanation.headline(), explanation.to_string());
         Ok(json(&Explained { headline, text, explanation }))
-    })
-    .await
-}
-
-pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
-        let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
-        let search = search.text()?.unwrap_or_default();
-        Ok(json(&json!({ "hits": shared.metrics.hits.recent(&search, limit.as_limit()?) })))
     })
     .await
 }

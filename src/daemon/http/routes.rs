@@ -10,8 +10,8 @@ use axum::middleware::{self, Next};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 
 use super::answer::{Answer, JSON, Refusal, typed};
-use super::token::Caller::{self, Admin, Anyone, Panel};
-use super::{Client, batch, check, entries, page, panel, reports};
+use super::token::Caller::{self, Admin, Anyone, Panel, Reader};
+use super::{Client, batch, check, entries, history, page, panel, reports};
 use crate::daemon::Shared;
 
 const RECIPIENT_ENTRIES: &str = "/v1/recipients/{recipient}/entries";
@@ -44,14 +44,16 @@ fn api() -> Vec<Route> {
         route(Method::GET, "/readyz", Anyone, reports::readiness),
         route(Method::GET, "/metrics", Anyone, reports::metrics),
         route(Method::GET, "/openapi.json", Anyone, || async { typed(JSON, OPENAPI) }),
-        route(Method::POST, "/v1/explain", Admin, reports::explain),
-        route(Method::GET, "/v1/status", Admin, reports::status),
-        route(Method::GET, "/v1/hits", Admin, reports::hits),
-        route(Method::GET, "/v1/timeline", Admin, reports::timeline),
-        route(Method::GET, "/v1/entries", Admin, entries::list),
+        route(Method::POST, "/v1/explain", Reader, reports::explain),
+        route(Method::GET, "/v1/status", Reader, reports::status),
+        route(Method::GET, "/v1/hits", Reader, history::hits),
+        route(Method::GET, "/v1/report", Reader, history::report),
+        route(Method::GET, "/v1/unused", Reader, history::unused),
+        route(Method::GET, "/v1/timeline", Reader, reports::timeline),
+        route(Method::GET, "/v1/entries", Reader, entries::list),
         route(Method::POST, "/v1/entries", Admin, entries::change),
         route(Method::DELETE, "/v1/entries", Admin, entries::remove),
-        route(Method::GET, "/v1/history", Admin, entries::history),
+        route(Method::GET, "/v1/history", Reader, entries::history),
         route(Method::GET, RECIPIENT_ENTRIES, Panel, panel::get),
         route(Method::PUT, RECIPIENT_ENTRIES, Panel, panel::put),
         route(Method::DELETE, RECIPIENT_ENTRIES, Panel, panel::delete),
@@ -61,7 +63,7 @@ fn api() -> Vec<Route> {
 pub fn router(shared: Arc<Shared>) -> Router {
     let mut router = Router::new();
     for Route { method, path, least, mut handler } in api() {
-        if least > Anyone {
+        if least != Anyone {
             let name: Arc<str> = format!("{method} {path}").into();
             let guard = move |Extension::<Client>(client), request: Request, next: Next| {
                 let admitted = client.caller.require(least, &name);
@@ -98,7 +100,8 @@ mod tests {
     #[test]
     fn the_openapi_file_names_every_route_with_its_tokens_and_no_other() {
         let security = |least| match least {
-            Anyone => json!([{}, {"panel": []}, {"admin": []}]),
+            Anyone => json!([{}, {"panel": []}, {"read": []}, {"admin": []}]),
+            Reader => json!([{"read": []}, {"admin": []}]),
             Panel => json!([{"panel": []}, {"admin": []}]),
             Admin => json!([{"admin": []}]),
         };

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::{HeaderMap, StatusCode, header};
 use data_encoding::HEXLOWER;
 use subtle::ConstantTimeEq;
@@ -15,30 +15,41 @@ use super::answer::Refusal;
 
 const LEAST_TOKEN_CHARS: usize = 32;
 
-/// Each may do what those before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     Anyone,
     /// A control panel, which deals with single recipients only.
     Panel,
+    /// Support staff, who can search and explain, and change nothing.
+    Reader,
+    /// May do what any other may.
     Admin,
 }
 
-pub struct Tokens {
-    admin: String,
-    panel: String,
-}
+/// The callers that have a token, and its file.
+const FILES: [(Caller, &str); 3] = [
+    (Caller::Admin, "admin.token"),
+    (Caller::Panel, "panel.token"),
+    (Caller::Reader, "read.token"),
+];
+
+/// In the order of [`FILES`].
+pub struct Tokens(Vec<String>);
 
 impl Tokens {
     /// Makes those that are missing.
     pub fn load(state_dir: &Path) -> Result<Self> {
-        let load = |name| {
+        let mut tokens = Vec::new();
+        for (_, name) in FILES {
             let path = state_dir.join(name);
-            read_or_make(&path).with_context(|| format!("token file {}", path.display()))
-        };
-        let tokens = Self { admin: load("admin.token")?, panel: load("panel.token")? };
-        ensure!(tokens.admin != tokens.panel, "panel.token is a copy of admin.token; delete it");
-        Ok(tokens)
+            let token =
+                read_or_make(&path).with_context(|| format!("token file {}", path.display()))?;
+            if let Some(same) = tokens.iter().position(|other| *other == token) {
+                bail!("{name} is a copy of {}; delete it", FILES[same].1);
+            }
+            tokens.push(token);
+        }
+        Ok(Self(tokens))
     }
 
     /// A wrong token is refused on open routes too, so that a mistake shows at once.
@@ -49,9 +60,8 @@ impl Tokens {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("Bearer") => token.trim(),
             _ => return Ok(Caller::Anyone),
         };
-        [(&self.admin, Caller::Admin), (&self.panel, Caller::Panel)]
-            .into_iter()
-            .find_map(|(token, caller)| {
+        (self.0.iter().zip(FILES))
+            .find_map(|(token, (caller, _))| {
                 bool::from(token.as_bytes().ct_eq(offered.as_bytes())).then_some(caller)
             })
             .ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "the token is wrong"))
@@ -60,10 +70,10 @@ impl Tokens {
 
 impl Caller {
     pub fn require(self, least: Self, what: &str) -> Result<(), Refusal> {
-        if self >= least {
+        let file = FILES.into_iter().find(|(caller, _)| *caller == least);
+        let Some((_, file)) = file.filter(|_| self != least && self != Self::Admin) else {
             return Ok(());
-        }
-        let file = if least == Self::Admin { "admin.token" } else { "panel.token" };
+        };
         let status =
             if self == Self::Anyone { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
         Err(Refusal::new(

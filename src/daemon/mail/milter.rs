@@ -9,7 +9,6 @@ use crate::catalog::{Generation, Series};
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
-use crate::daemon::report::log_unchecked;
 use crate::daemon::request::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{Client, Value};
@@ -63,6 +62,8 @@ struct Told {
     resolved_sender: String,
     resolved_recipient: String,
     queue_id: String,
+    /// Random, and new at each MAIL.
+    transaction: [u8; 8],
 }
 
 enum State {
@@ -127,8 +128,13 @@ impl Told {
     }
 
     fn info(&self) -> RequestInfo<'_> {
-        let queue_id = self.queue_id.as_bytes();
-        RequestInfo { client: self.address, queue_id, ..RequestInfo::new(Protocol::Milter) }
+        let (queue_id, transaction) = (self.queue_id.as_bytes(), &self.transaction);
+        RequestInfo {
+            client: self.address,
+            queue_id,
+            transaction,
+            ..RequestInfo::new(Protocol::Milter)
+        }
     }
 }
 
@@ -249,6 +255,7 @@ impl Milter<'_> {
     /// The mail server may have made something else of the sender than we do, so both count.
     fn begin(&mut self, typed: &[u8]) {
         self.abandon();
+        self.told.transaction = fastrand::u64(..).to_ne_bytes();
         let series = self.shared.catalog.series();
         let mut generation = series.latest();
         // Lists that need events which were waived have to wait for the next connection.
@@ -294,7 +301,7 @@ impl Milter<'_> {
                 Ok(packets) => self.state = State::Editing(packets),
                 Err(edit) => {
                     let cause = format!("the mail server does not let this milter {edit}");
-                    log_unchecked(&info, "deferred", &cause);
+                    self.shared.report_unchecked(&info, "deferred", &cause);
                     Response::Refuse(&SmtpReply::unknown(info.reference)).encode(output);
                 }
             },

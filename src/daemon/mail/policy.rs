@@ -118,6 +118,7 @@ impl Policy<'_> {
         let info = RequestInfo {
             client: address,
             queue_id: request.queue_id,
+            transaction: request.message_name(),
             ..RequestInfo::new(Protocol::Policy)
         };
         let [sender, recipient] = [request.sender, request.recipient].map(lossy);
@@ -146,7 +147,7 @@ impl Policy<'_> {
         if let Check::Error(_) = prover.proof().spf {
             self.smtp.prover = Some(Box::new(prover));
         }
-        let info = RequestInfo { recipients: recipient.as_slice(), ..info };
+        let info = RequestInfo { recipients: recipient.as_slice(), mail: Some(&mail), ..info };
         let action = self.settle(request, (&facts[0], &decision), &info, &generation);
         let needs = generation.lists.needs();
         let wants_body =
@@ -196,7 +197,8 @@ impl Policy<'_> {
         {
             self.smtp.withheld.extend(info.recipients.iter().map(|it| it.clone().into_owned()));
         }
-        self.shared.report(&RequestInfo { is_unsplit, ..*info }, decision);
+        let unsplit = is_unsplit.then_some(Action::Tag);
+        self.shared.report(&RequestInfo { unsplit, ..*info }, decision);
         let may_differ =
             !generation.lists.needs().by_recipient.is_empty() && !request.is_after_recipients;
         match action {

@@ -68,7 +68,7 @@ async fn look_up(field: Field, key: &[u8], protocol: Protocol, shared: &Shared) 
     let mail = Mail::default().with_only(&fact);
     let generation = shared.catalog.peek();
     let decision = shared.look_up(|wait| generation.lists.decide(&mail, None, wait)).await;
-    shared.report(&info, &decision);
+    shared.report(&RequestInfo { mail: Some(&mail), ..info }, &decision);
     match super::access(decision.verdict(), &generation.settings.tag_header, info.reference) {
         None => Lookup::NotFound,
         Some(Access::Refuse(reply)) if matches!(decision.verdict(), Verdict::Unknown(_)) => {

@@ -110,7 +110,8 @@ impl Transaction {
         let mail = Mail { client, awaits_headers, ..Mail::of(&self.message.facts) };
         let decision =
             shared.decide(&self.generation, &mail, Some(&recipient), &mut self.prover).await;
-        let is_clean = decision == Decision::default();
+        let is_clean = decision.is_clean();
+        let judged = RequestInfo { mail: Some(&mail), ..info };
         let last_word = match decision.verdict() {
             Verdict::Unknown(_) => Some(RecipientReply::Refuse(SmtpReply::unknown(info.reference))),
             Verdict::Block(hit) if matches!(hit.action, Action::Reject | Action::Defer) => {
@@ -121,7 +122,7 @@ impl Transaction {
         };
         if let Some(reply) = last_word {
             shared.report(
-                &RequestInfo { recipients: std::slice::from_ref(&recipient), ..info },
+                &RequestInfo { recipients: std::slice::from_ref(&recipient), ..judged },
                 &decision,
             );
             return reply;
@@ -152,7 +153,8 @@ impl Transaction {
         info: RequestInfo,
         shared: &Shared,
     ) -> RecipientReply {
-        let own = RequestInfo { recipients: std::slice::from_ref(&recipient), ..info };
+        let (mail, recipients) = (Mail::of(&self.message.facts), std::slice::from_ref(&recipient));
+        let own = RequestInfo { recipients, mail: Some(&mail), ..info };
         if let Some((turns, sender)) = turns.zip(self.sender())
             && shared.admit(turns, sender, treatment, true, &own) == Admission::Postponed
         {
@@ -227,7 +229,8 @@ impl Transaction {
             && decision.verdict() == Verdict::Pass
         {
             let recipients = &self.message.recipients[*position..=*position];
-            shared.report(&RequestInfo { recipients, ..info }, decision);
+            let mail = Mail { awaits_headers: true, ..Mail::of(&self.message.facts) };
+            shared.report(&RequestInfo { recipients, mail: Some(&mail), ..info }, decision);
         }
     }
 
@@ -243,12 +246,13 @@ impl Transaction {
         self.prover.end_header();
         let mut prover = std::mem::take(&mut self.prover);
         let (lists, message) = (&self.generation.lists, &self.message);
+        let mail = Mail { client, ..Mail::of(&message.facts) };
         let info = RequestInfo {
+            mail: Some(&mail),
             recipients: &message.recipients,
             message_id: &message.message_id,
             ..info
         };
-        let mail = Mail { client, ..Mail::of(&message.facts) };
         let lookups = self.lookups();
         let overrun = message.overrun.or(lookups.err());
         let known_recipients = if message.has_lost_recipients { &[] } else { info.recipients };
@@ -397,7 +401,7 @@ fn refuse_unchecked(overrun: Overrun, info: &RequestInfo, shared: &Shared) -> Sm
         Overrun::Memory => ("deferred", 451, "4.3.1"),
         _ => ("refused", 550, "5.6.0"),
     };
-    log_unchecked(info, result, &cause);
+    shared.report_unchecked(info, result, &cause);
     shared.count_answer(info, Verdict::Unknown(&cause));
     let text = format!("The message cannot be checked: {cause} (ref {})", info.reference);
     SmtpReply { code, status: status.into(), text }
@@ -414,9 +418,9 @@ fn report_findings(
         let recipients: Vec<_> =
             group.recipients.iter().map(|&one| info.recipients[one].clone()).collect();
         let own_action = group.decision.verdict().hit().map(|hit| hit.action);
-        let is_unsplit = fallback.is_some() && own_action != fallback;
+        let unsplit = fallback.filter(|_| own_action != fallback);
         shared.report_findings(
-            &RequestInfo { recipients: &recipients, is_unsplit, ..*info },
+            &RequestInfo { recipients: &recipients, unsplit, ..*info },
             &group.decision,
         );
     }

@@ -15,6 +15,7 @@ use crate::catalog::{ListState, ListStatus, Status};
 use crate::config::Protocol;
 use crate::daemon::{Shared, log, net};
 use crate::engine;
+use crate::history::HistoryStatus;
 use crate::live::LiveStatus;
 
 pub use prometheus_text::CONTENT_TYPE;
@@ -53,6 +54,7 @@ impl Collector for Scrape {
         out.look_ups()?;
         out.lists(&status.lists)?;
         out.live(&self.0.live.status())?;
+        out.history(&self.0.history.status())?;
         out.process(&status)
     }
 }
@@ -177,6 +179,13 @@ impl Families<'_> {
         self.single(Gauge, "live_last_write_successful", help, error.is_none().into())?;
         let in_step = fleet.as_ref().map(|fleet| ([], fleet.is_in_step().into()));
         self.family((Gauge, "fleet_connected", "Whether it follows the server."), [], in_step)
+    }
+
+    fn history(&mut self, HistoryStatus { bytes, shed, error, .. }: &HistoryStatus) -> fmt::Result {
+        self.single(Gauge, "history_bytes", "Size of the history.", *bytes)?;
+        self.single(Counter, "history_shed", "Hits whose details were not kept.", *shed)?;
+        let help = "Whether the last write of the history worked.";
+        self.single(Gauge, "history_last_write_successful", help, error.is_none().into())
     }
 
     fn process(&mut self, status: &Status) -> fmt::Result {

@@ -41,7 +41,7 @@ impl SplitStep {
 pub struct Metrics {
     splits: [AtomicU64; SplitStep::ALL.len()],
     answers: Arc<Answers>,
-    pub hits: Hits,
+    hits: Hits,
     pub timeline: Arc<Timeline>,
 }
 
@@ -68,11 +68,6 @@ impl Metrics {
         self.splits[step as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn record_finding(&self, logged: &LoggedHit) {
-        self.hits.record(logged);
-    }
-
-    /// Leaves it out of the recent hits, which a flood would otherwise have to itself.
     pub fn count_finding(&self, logged: &LoggedHit) {
         self.hits.count(logged);
     }

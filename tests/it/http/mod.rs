@@ -4,6 +4,7 @@ mod access;
 mod check;
 mod entries;
 mod fields;
+mod history;
 mod limits;
 mod monitoring;
 mod openapi;
@@ -55,6 +56,10 @@ impl Api {
 
     pub fn panel(daemon: &Daemon) -> Self {
         Self { token: Some(daemon.read("state/panel.token").trim().into()), ..Self::anyone(daemon) }
+    }
+
+    pub fn reader(daemon: &Daemon) -> Self {
+        Self { token: Some(daemon.read("state/read.token").trim().into()), ..Self::anyone(daemon) }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

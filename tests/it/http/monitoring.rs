@@ -87,7 +87,7 @@ fn promtool_accepts_the_metrics_and_the_alerts_fire_when_they_should() {
 }
 
 #[test]
-fn recent_hits_can_be_searched_and_stay_bounded() {
+fn hits_can_be_searched_and_long_values_are_cut() {
     let (daemon, api) = with_traffic();
     let hits = &api.get("/v1/hits").ok()["hits"];
     let newest_first = [0, 1, 2].map(|at| hits[at]["address"].clone());
@@ -99,10 +99,9 @@ fn recent_hits_can_be_searched_and_stay_bounded() {
     assert_eq!(api.get(&format!("/v1/hits?search={reference}")).ok()["hits"], json!([hits[1]]));
 
     let (mut policy, long) = (daemon.policy(), "x".repeat(2000) + "@spam.test");
-    (0..1001).for_each(|_| _ = policy.ask(&[("sender", &long), ("recipient", "bob@example.org")]));
-    let hits = &api.get("/v1/hits?limit=5000").ok()["hits"];
+    policy.ask(&[("sender", &long), ("recipient", "bob@example.org")]);
+    let hits = &api.get("/v1/hits").ok()["hits"];
     let address = hits[0]["address"].as_str().unwrap();
-    assert_eq!(hits.as_array().unwrap().len(), 1000);
     assert!(address.len() < 500 && address.ends_with("@spam.test"));
 }
 

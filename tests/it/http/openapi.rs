@@ -72,6 +72,7 @@ impl Description {
 fn each_example_is_answered_as_described_and_only_for_the_tokens_named() {
     let daemon = serve();
     let (anyone, panel, admin) = (Api::anyone(&daemon), Api::panel(&daemon), Api::admin(&daemon));
+    let reader = Api::reader(&daemon);
     let file = Description(anyone.get("/openapi.json").ok());
     let operations = file.0["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         item.as_object().unwrap().iter().map(move |(method, operation)| (method, path, operation))
@@ -84,6 +85,7 @@ fn each_example_is_answered_as_described_and_only_for_the_tokens_named() {
         for (api, scheme, refusal) in [
             (&anyone, json!({}), 401),
             (&panel, json!({"panel": []}), 403),
+            (&reader, json!({"read": []}), 403),
             (&admin, json!({"admin": []}), 0),
         ] {
             let Reply { status, text } = file.try_example(api, method, path, operation);
@@ -98,4 +100,6 @@ fn each_example_is_answered_as_described_and_only_for_the_tokens_named() {
         }
     }
     assert!(tried > 50);
+    let past = reader.post("/v1/explain", json!({"ref": "spammer@example.com"})).ok();
+    assert!(file.allows(&json!({"$ref": "#/components/schemas/PastDecisions"}), &past), "{past}");
 }

@@ -29,7 +29,7 @@ fn cases() -> Vec<(String, String, &'static str)> {
     (0..16).flat_map(five).chain([("offer*@*".into(), "offer1@x.test".into(), "block")]).collect()
 }
 
-fn damage(file: &File, random: &mut Rng) {
+pub fn damage(file: &File, random: &mut Rng) {
     let length = file.metadata().unwrap().len();
     if random.u8(..5) == 0 {
         return file.set_len(random.u64(..length)).unwrap();

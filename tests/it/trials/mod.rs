@@ -4,6 +4,7 @@
 mod crashes;
 mod damage;
 mod faults;
+mod history;
 mod soak;
 mod stored;
 

@@ -76,13 +76,14 @@ function row(hit) {
   ];
 }
 
-/** @param {{ hits: Hit[] }} answer */
-function draw({ hits }) {
-  const ifEmpty = search.value ? "No recent hit matches." : "No hit since the daemon started.";
+/** @param {{ hits: Hit[], next: string | null, notes: string[] }} answer */
+function draw({ hits, next, notes }) {
+  const ifEmpty = search.value ? "No hit matches." : "No hit is kept yet.";
   show(
     byId("hits", HTMLElement),
     table(["Time", "Match", "Recipient", "Result", "Entry", ""], hits.map(row), ifEmpty),
-    hits.length === SHOWN && quiet(`The newest ${SHOWN}. Search to find older ones.`),
+    next && quiet("The newest only. Search here, or with `bloomgate hits`, to find older ones."),
+    ...notes.map((note) => quiet(note)),
   );
 }
 

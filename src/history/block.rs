@@ -1,0 +1,185 @@
+//! What a node has seen in a moment: the unit that is written, checksummed and shared.
+
+use std::collections::HashMap;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::event::{Event, MessageOutcome};
+use super::frame;
+use super::time::Time;
+use crate::entry::Field;
+use crate::verdict::{EntryKey, Reference};
+
+const REFERENCE_BYTES: usize = 5;
+/// Well above what the queue puts into one block.
+const MAX_EVENTS_BYTES: usize = 16 << 20;
+/// Hits repeat themselves so much that higher levels gain little.
+const COMPRESSION_LEVEL: i32 = 1;
+
+/// One run of one daemon. It is random, so a copied state directory does not share it.
+pub type Run = u64;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Block<'a> {
+    pub run: Run,
+    /// Counts the run's blocks from 1.
+    pub number: u64,
+    pub from: Time,
+    pub until: Time,
+    /// The host's name.
+    pub node: &'a str,
+    /// An encoded [`Summary`].
+    pub summary: &'a [u8],
+    /// Those of the events, so that they can be indexed without the rest.
+    pub references: &'a [u8],
+    /// Encoded and compressed.
+    pub events: &'a [u8],
+}
+
+/// The counts of a block, which do not depend on its events being kept.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// How many messages or look-ups each entry has matched, and those that it has decided.
+    pub entries: HashMap<EntryKey, (u64, Counts)>,
+    pub totals: HashMap<Class, u64>,
+    /// Events that were left out.
+    pub shed: u64,
+    /// Some entries were left out too.
+    pub is_partial: bool,
+}
+
+/// What a report tells apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Class {
+    pub outcome: MessageOutcome,
+    /// The list and field of the entry that has decided, if one has.
+    pub cause: Option<(Arc<str>, Field)>,
+}
+
+/// Ordered by what a report cares about most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Counts {
+    pub blocked: u64,
+    pub tagged: u64,
+    pub dry_run: u64,
+    pub lookups: u64,
+}
+
+impl Counts {
+    pub fn of(outcome: MessageOutcome, count: u64) -> Self {
+        let none = Self::default();
+        match outcome {
+            _ if outcome.is_blocked() => Self { blocked: count, ..none },
+            MessageOutcome::Tagged => Self { tagged: count, ..none },
+            MessageOutcome::DryRun => Self { dry_run: count, ..none },
+            MessageOutcome::Lookup => Self { lookups: count, ..none },
+            _ => none,
+        }
+    }
+
+    /// In the order of [`Self::TITLES`].
+    pub fn columns(self) -> [u64; 4] {
+        [self.blocked, self.tagged, self.dry_run, self.lookups]
+    }
+
+    pub const TITLES: [&str; 4] = ["Blocked", "Tagged", "Logged only", "Look-ups"];
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.blocked += more.blocked;
+        self.tagged += more.tagged;
+        self.dry_run += more.dry_run;
+        self.lookups += more.lookups;
+    }
+}
+
+impl Summary {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.totals.is_empty() && self.shed == 0
+    }
+
+    /// Adds the other's totals, and leaves out its entries.
+    pub fn add_totals(&mut self, other: &Self) {
+        for (class, count) in &other.totals {
+            *self.totals.entry(class.clone()).or_default() += count;
+        }
+    }
+}
+
+pub fn put_reference(reference: Reference, out: &mut Vec<u8>) {
+    out.extend_from_slice(&reference.0.to_le_bytes()[..REFERENCE_BYTES]);
+}
+
+pub fn count_references(references: &[u8]) -> u64 {
+    (references.len() / REFERENCE_BYTES) as u64
+}
+
+pub fn compress(events: &[u8]) -> Vec<u8> {
+    zstd::bulk::compress(events, COMPRESSION_LEVEL).expect("it works in memory")
+}
+
+/// The events in the bytes of [`Block::decompressed`].
+pub fn events(mut bytes: &[u8]) -> impl Iterator<Item = Event<'static>> {
+    std::iter::from_fn(move || {
+        let (event, rest) = postcard::take_from_bytes(bytes).ok()?;
+        bytes = rest;
+        Some(event)
+    })
+}
+
+/// The sound blocks of one run, each with its offset. A sender, who does not know the run, cannot
+/// have a text of theirs taken for a block after damage.
+pub fn blocks(bytes: &[u8], run: Run) -> impl Iterator<Item = (usize, Block<'_>)> {
+    let all = frame::frames(bytes).filter_map(|(at, payload)| Some((at, Block::decode(payload)?)));
+    all.filter(move |(_, block)| block.run == run)
+}
+
+impl<'a> Block<'a> {
+    pub fn decode(payload: &'a [u8]) -> Option<Self> {
+        postcard::from_bytes(payload).ok()
+    }
+
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        let mut payload = Vec::with_capacity(self.events.len() * 2);
+        frame::encode(self, &mut payload);
+        frame::put(&payload, out);
+    }
+
+    pub fn summary(&self) -> Summary {
+        postcard::from_bytes(self.summary).unwrap_or_default()
+    }
+
+    pub fn references(&self) -> impl Iterator<Item = Reference> + use<'a> {
+        let (all, _) = self.references.as_chunks::<REFERENCE_BYTES>();
+        all.iter().map(|&[a, b, c, d, e]| Reference(u64::from_le_bytes([a, b, c, d, e, 0, 0, 0])))
+    }
+
+    pub fn decompressed(&self) -> Vec<u8> {
+        let size = zstd::zstd_safe::get_frame_content_size(self.events).ok().flatten();
+        let size = size.map_or(0, |size| MAX_EVENTS_BYTES.min(size as usize));
+        zstd::bulk::decompress(self.events, size).unwrap_or_default()
+    }
+
+    /// Appends the block without some of its events, and tells how many those were.
+    pub fn put_without(&self, is_dropped: impl Fn(&Event) -> bool, out: &mut Vec<u8>) -> u64 {
+        let (mut references, mut kept, mut dropped) = (Vec::new(), Vec::new(), 0);
+        for event in events(&self.decompressed()) {
+            if is_dropped(&event) {
+                dropped += 1;
+            } else {
+                put_reference(event.reference, &mut references);
+                frame::encode(&event, &mut kept);
+            }
+        }
+        match dropped {
+            0 => self.put_frame(out),
+            _ => {
+                Block { references: &references, events: &compress(&kept), ..*self }.put_frame(out)
+            }
+        }
+        dropped
+    }
+}

@@ -1,0 +1,242 @@
+//! One decision as it is stored. The order of fields and variants here is the stored format.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::time::Time;
+use crate::action::Action;
+use crate::entry::Field;
+use crate::mail;
+use crate::verdict::{self, EntryKey, Reference, one_line};
+
+/// Of each text that a sender chooses.
+const MAX_TEXT_BYTES: usize = 400;
+
+/// Whether a text from that time names an address that is to be forgotten.
+pub type IsErased<'a> = dyn Fn(&str, SystemTime) -> bool + 'a;
+
+/// What became of a message, as reports count it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageOutcome {
+    Rejected,
+    Discarded,
+    Quarantined,
+    Deferred,
+    Tagged,
+    /// Only an entry that logs has matched, or `dry_run` is set.
+    DryRun,
+    /// An allow or a `DUNNO` has cancelled every block.
+    Allowed,
+    Exempt,
+    /// Deferred or refused because it could not be checked.
+    Unchecked,
+    /// No message: DNS, HTTP or a table has answered "listed".
+    Lookup,
+}
+
+/// A decision with a hit, or any other reply that carries a reference.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event<'a> {
+    pub at: Time,
+    pub reference: Reference,
+    pub protocol: Cow<'a, str>,
+    /// Nothing if no block stands, or if a later event tells the end.
+    pub outcome: Option<MessageOutcome>,
+    /// What else happened, such as a read that failed.
+    pub note: Option<Cow<'a, str>>,
+    pub client: Option<IpAddr>,
+    /// With commas between them.
+    pub recipient: Option<Cow<'a, str>>,
+    pub queue_id: Option<Cow<'a, str>>,
+    pub message_id: Option<Cow<'a, str>>,
+    pub facts: Vec<Fact<'a>>,
+    pub findings: Vec<Finding<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fact<'a> {
+    pub field: Field,
+    pub found_in: Cow<'a, str>,
+    pub value: Cow<'a, str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding<'a> {
+    pub fact: Fact<'a>,
+    pub unwrapped: Option<Cow<'a, str>>,
+    pub matched: Option<Cow<'a, str>>,
+    pub key: EntryKey,
+    pub citation: Citation<'a>,
+    pub action: Action,
+    /// In the log's word.
+    pub outcome: Cow<'a, str>,
+    /// The entry that allowed the value, or ended the search.
+    pub by: Option<Citation<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Citation<'a> {
+    pub list: Cow<'a, str>,
+    pub entry: Cow<'a, str>,
+    pub source: Cow<'a, str>,
+    pub line: u64,
+}
+
+/// Cuts out the middle of a long text, since an address has its domain at the end.
+pub fn shortened(text: Cow<str>) -> Cow<str> {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text;
+    }
+    let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES / 2)];
+    format!("{start}…{}", &text[text.ceil_char_boundary(text.len() - MAX_TEXT_BYTES / 2)..]).into()
+}
+
+impl MessageOutcome {
+    pub fn of(action: Action) -> Self {
+        match action {
+            Action::Reject => Self::Rejected,
+            Action::Discard => Self::Discarded,
+            Action::Quarantine => Self::Quarantined,
+            Action::Defer => Self::Deferred,
+            Action::Tag => Self::Tagged,
+            Action::Log => Self::DryRun,
+        }
+    }
+
+    /// Whether an entry has kept the message from its recipient.
+    pub fn is_blocked(self) -> bool {
+        self <= Self::Deferred
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Discarded => "discarded",
+            Self::Quarantined => "quarantined",
+            Self::Deferred => "deferred",
+            Self::Tagged => "tagged and delivered",
+            Self::DryRun => "logged only",
+            Self::Allowed => "listed, but allowed",
+            Self::Exempt => "listed, but exempt",
+            Self::Unchecked => "could not be checked",
+            Self::Lookup => "look-up answered as listed",
+        }
+    }
+}
+
+impl<'a> Fact<'a> {
+    pub fn of(fact: &'a mail::Fact) -> Self {
+        let value = shortened(fact.value.received());
+        Self { field: fact.field, found_in: fact.origin.name().into(), value }
+    }
+}
+
+impl<'a> Finding<'a> {
+    pub fn of(hit: &'a verdict::Hit, outcome: &'a str, by: Option<&'a verdict::Citation>) -> Self {
+        let text = |text: &'a String| shortened(text.into());
+        Self {
+            fact: Fact {
+                field: hit.field,
+                found_in: hit.origin.name().into(),
+                value: text(&hit.value),
+            },
+            unwrapped: hit.unwrapped.as_ref().map(text),
+            matched: hit.matched.as_ref().map(text),
+            key: hit.key,
+            citation: Citation::of(&hit.citation),
+            action: hit.action,
+            outcome: outcome.into(),
+            by: by.map(Citation::of),
+        }
+    }
+
+    pub fn has_decided(&self) -> bool {
+        matches!(&*self.outcome, "applied" | "not-split")
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        let cited = [Some(&self.citation), self.by.as_ref()].into_iter().flatten();
+        let cited = cited.flat_map(|citation| [&*citation.list, &citation.entry]);
+        let parts = [&self.unwrapped, &self.matched].into_iter().filter_map(Option::as_deref);
+        [&*self.fact.value].into_iter().chain(parts).chain(cited)
+    }
+}
+
+impl<'a> Citation<'a> {
+    fn of(verdict::Citation { list, entry, source, line }: &'a verdict::Citation) -> Self {
+        Self { list: (**list).into(), entry: entry.into(), source: (**source).into(), line: *line }
+    }
+}
+
+impl From<&Citation<'_>> for verdict::Citation {
+    fn from(Citation { list, entry, source, line }: &Citation) -> Self {
+        let (list, source) = ((**list).into(), (**source).into());
+        Self { list, entry: entry.to_string(), source, line: *line }
+    }
+}
+
+impl Display for Citation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        verdict::Citation::from(self).fmt(f)
+    }
+}
+
+impl Event<'_> {
+    /// Those of the mail itself, which all its findings share.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        let details = [&self.note, &self.recipient, &self.queue_id, &self.message_id];
+        let facts = self.facts.iter().map(|fact| &*fact.value);
+        details.into_iter().filter_map(Option::as_deref).chain(facts)
+    }
+
+    pub(super) fn names(&self, is_erased: &IsErased) -> bool {
+        let mut all = self.texts().chain(self.findings.iter().flat_map(Finding::texts));
+        all.any(|text| is_erased(text, self.at.into()))
+    }
+
+    /// What became of the mail, and why, in one line.
+    pub fn headline(&self) -> String {
+        let applied = self.findings.iter().find(|finding| finding.has_decided());
+        let cause = applied.or(self.findings.first()).map(|Finding { fact, citation, .. }| {
+            format!("{} {} matches {citation}", fact.field, fact.value)
+        });
+        let parts = [self.outcome.map(|it| it.name()), self.note.as_deref(), cause.as_deref()];
+        let line = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+        let is_open = self.outcome.is_none() && self.note.is_none();
+        format!("{}{}", if is_open { "not refused at this step: " } else { "" }, one_line(&line))
+    }
+
+    /// The headline, every fact and every finding.
+    pub(super) fn describe(&self, node: &str, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { at, reference, protocol, .. } = self;
+        let mut line = |text: &dyn Display| writeln!(f, "{}", one_line(&text.to_string()));
+        line(&self.headline())?;
+        line(&format_args!("at {at} on {node}, asked by {protocol}, ref {reference}"))?;
+        line(&"")?;
+        for Fact { field, found_in, value } in &self.facts {
+            line(&format_args!("  {:<10} {value} ({found_in})", field.name()))?;
+        }
+        let details = [&self.recipient, &self.queue_id, &self.message_id];
+        for (name, value) in ["recipient", "queue id", "Message-ID"].into_iter().zip(details) {
+            value.iter().try_for_each(|value| line(&format_args!("  {name:<10} {value}")))?;
+        }
+        for Finding { fact, unwrapped, matched, citation, action, outcome, by, .. } in
+            &self.findings
+        {
+            line(&"")?;
+            line(&format_args!("{} {} ({})", fact.field, fact.value, fact.found_in))?;
+            unwrapped
+                .iter()
+                .try_for_each(|inner| line(&format_args!("  forwarded for {inner}")))?;
+            matched.iter().try_for_each(|part| line(&format_args!("  at {part:?}")))?;
+            let by = by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+            line(&format_args!("  {action} by {citation}: {outcome}{by}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! Copying blocks between the nodes of a fleet, so that each has the hits of all.
+//!
+//! The server's stream is only a short passage. A node sends its new blocks at once, and tells from
+//! time to time which blocks it has. One that lacks some asks for them, of any node that has them.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use redis::Connection;
+use redis::streams::StreamReadReply;
+use serde::{Deserialize, Serialize};
+
+use super::block::Run;
+use super::frame;
+use super::recorder::{History, STREAM, empty_stream};
+use crate::live::{FleetOptions, LiveError};
+use crate::parallel::lock;
+
+/// Together these bound the stream at about 10 MB.
+const MAX_MESSAGES: usize = 64;
+const MESSAGE_BYTES: usize = 128 << 10;
+const WAIT_MILLIS: u64 = 250;
+const ANNOUNCE_PERIOD: Duration = Duration::from_secs(10);
+/// After this, a question is put again, perhaps to another node.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// A node is known by its current run. Messages of an unknown kind are passed over.
+#[derive(Serialize, Deserialize)]
+enum Message<'a> {
+    /// The last block that the sender has of each run. If it has just joined, the others answer.
+    Have {
+        heads: HashMap<Run, u64>,
+        has_joined: bool,
+    },
+    Want {
+        of: Run,
+        run: Run,
+        after: u64,
+    },
+    /// All that the sender has of the run after one number and up to another.
+    Blocks {
+        run: Run,
+        after: u64,
+        last: u64,
+        frames: &'a [u8],
+    },
+}
+
+struct Exchange<'a> {
+    history: &'a History,
+    connection: Connection,
+    /// What each node is known to have, and when it was last heard.
+    peers: HashMap<Run, (HashMap<Run, u64>, Instant)>,
+    /// The open question: to which node, about which run, and since when.
+    asked: Option<(Run, Run, Instant)>,
+    announced_at: Instant,
+    /// The last block of this run that was sent or announced.
+    sent: u64,
+}
+
+/// Starts a thread that shares the history, if this node is in a fleet.
+pub fn share(history: Arc<History>) -> io::Result<()> {
+    let Some(options) = history.fleet.clone() else { return Ok(()) };
+    lock(&history.status).fleet_error = Some("this node has not reached the server yet".into());
+    let keep_sharing = move || {
+        loop {
+            let Err(error) = Exchange::run(&history, &options);
+            let cause = format!("{}: {}", options.url, error.into_cause());
+            lock(&history.status).fleet_error = Some(cause);
+            thread::sleep(RETRY_PAUSE);
+        }
+    };
+    thread::Builder::new().name("history-fleet".into()).spawn(keep_sharing).map(drop)
+}
+
+impl<'a> Exchange<'a> {
+    /// A disk that fails shows in the history's status, and counts here as one that has nothing.
+    fn run(history: &'a History, options: &FleetOptions) -> Result<Infallible, LiveError> {
+        let mut exchange = Self {
+            history,
+            connection: options.connect_to_master()?,
+            peers: HashMap::new(),
+            asked: None,
+            announced_at: Instant::now(),
+            sent: 0,
+        };
+        exchange.announce(true)?;
+        let mut cursor = "0".to_owned();
+        loop {
+            if history.must_empty_stream.swap(false, Relaxed) {
+                empty_stream(&mut exchange.connection)
+                    .inspect_err(|_| history.must_empty_stream.store(true, Relaxed))?;
+                exchange.announce(false)?;
+            }
+            exchange.read(&mut cursor)?;
+            lock(&history.status).fleet_error = None;
+            if history.is_on() {
+                exchange.take_turn()?;
+            }
+        }
+    }
+
+    fn heads(&self) -> HashMap<Run, u64> {
+        self.history.with_writer(|writer| Ok(writer.heads())).unwrap_or_default()
+    }
+
+    fn send(&mut self, message: &Message) -> Result<(), LiveError> {
+        let (mut payload, mut bytes) = (Vec::new(), Vec::new());
+        frame::encode(&(self.history.run, message), &mut payload);
+        frame::put(&payload, &mut bytes);
+        let mut command = redis::cmd("XADD");
+        command.arg((STREAM, "MAXLEN", MAX_MESSAGES, "*", "frame")).arg(bytes);
+        Ok(command.exec(&mut self.connection)?)
+    }
+
+    fn announce(&mut self, has_joined: bool) -> Result<(), LiveError> {
+        let heads = self.heads();
+        self.announced_at = Instant::now();
+        self.sent = heads.get(&self.history.run).copied().unwrap_or(0).max(self.sent);
+        self.send(&Message::Have { heads, has_joined })
+    }
+
+    /// Returns the number that the blocks reach.
+    fn send_blocks(&mut self, run: Run, after: u64) -> Result<u64, LiveError> {
+        let read =
+            self.history.with_writer(|writer| writer.blocks_after(run, after, MESSAGE_BYTES));
+        let (frames, last) = read.unwrap_or_default();
+        if last > after {
+            self.send(&Message::Blocks { run, after, last, frames: &frames })?;
+        }
+        Ok(last.max(after))
+    }
+
+    fn read(&mut self, cursor: &mut String) -> Result<(), LiveError> {
+        let reply: Option<StreamReadReply> = redis::cmd("XREAD")
+            .arg(("BLOCK", WAIT_MILLIS, "STREAMS", STREAM, &*cursor))
+            .query(&mut self.connection)?;
+        for entry in reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids) {
+            let bytes: Vec<u8> = entry.get("frame").unwrap_or_default();
+            for (_, payload) in frame::frames(&bytes) {
+                match postcard::from_bytes(payload) {
+                    Ok((sender, message)) if sender != self.history.run => {
+                        self.take(sender, message)?
+                    }
+                    _ => {}
+                }
+            }
+            *cursor = entry.id;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, sender: Run, message: Message) -> Result<(), LiveError> {
+        let now = Instant::now();
+        let (known, heard_at) = self.peers.entry(sender).or_insert((HashMap::new(), now));
+        *heard_at = now;
+        match message {
+            Message::Have { heads, has_joined } => {
+                *known = heads;
+                if has_joined {
+                    self.announce(false)?;
+                }
+            }
+            Message::Want { of, run, after } if of == self.history.run => {
+                self.send_blocks(run, after)?;
+            }
+            Message::Want { .. } => {}
+            Message::Blocks { run, after, last, frames } => {
+                known.entry(run).and_modify(|head| *head = last.max(*head)).or_insert(last);
+                if self.history.accept(run, after, last, frames).is_ok() {
+                    self.asked.take_if(|&mut (of, asked, _)| (of, asked) == (sender, run));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what is new, and asks for what is missing.
+    fn take_turn(&mut self) -> Result<(), LiveError> {
+        let own = self.history.run;
+        self.sent = self.send_blocks(own, self.sent)?;
+        if self.announced_at.elapsed() >= ANNOUNCE_PERIOD {
+            self.announce(false)?;
+        }
+        self.peers.retain(|_, (_, heard_at)| heard_at.elapsed() < 3 * ANNOUNCE_PERIOD);
+        match self.asked {
+            Some((.., since)) if since.elapsed() < ANSWER_TIME => return Ok(()),
+            // It is not asked again until it tells what it has.
+            Some((silent, ..)) => (_, self.asked) = (self.peers.remove(&silent), None),
+            None => {}
+        }
+        let missing = self.history.with_writer(|writer| {
+            let offers = self.peers.iter().flat_map(|(&of, (heads, heard_at))| {
+                heads.iter().map(move |(&run, &head)| (*heard_at, of, run, head))
+            });
+            // The node that was heard last is the likeliest to be running.
+            let offer =
+                offers.filter(|&(.., run, head)| run != own && head > writer.head(run)).max();
+            Ok(offer.map(|(_, of, run, _)| (of, run, writer.head(run))))
+        });
+        let Ok(Some((of, run, after))) = missing else { return Ok(()) };
+        self.asked = Some((of, run, Instant::now()));
+        self.send(&Message::Want { of, run, after })
+    }
+}

@@ -1,0 +1,133 @@
+//! Where answering threads leave their hits. It touches no file, and is bounded.
+
+use std::mem;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::block::{Class, Counts, Summary, count_references, put_reference};
+use super::event::Event;
+use super::frame;
+use super::time::Time;
+use crate::parallel::{PerThread, lock};
+use crate::verdict::EntryKey;
+
+/// A batch is full at this many bytes of events, or this many entries.
+const BATCH_BYTES: usize = 64 << 10;
+const BATCH_ENTRIES: usize = 4096;
+/// For each thread. Past that, events are shed and only counts are kept.
+const MAX_BATCHES: usize = 128;
+/// In the one batch that then takes all counts.
+const MAX_ENTRIES: usize = 200_000;
+const SEEN_SLOTS: usize = 1 << 16;
+
+/// What became of a message, and the entry that has decided it.
+pub type Decided = (Class, Option<EntryKey>);
+
+/// What one decision adds to the counts.
+pub struct Tally<'a> {
+    /// The same for all decisions about one message, which then counts once.
+    pub transaction: Option<u64>,
+    pub matched: &'a [EntryKey],
+    pub outcome: Option<Decided>,
+}
+
+/// The makings of one block.
+#[derive(Default)]
+pub struct Batch {
+    pub summary: Summary,
+    pub references: Vec<u8>,
+    pub events: Vec<u8>,
+    /// Of the earliest and the latest event.
+    pub span: Option<(Time, Time)>,
+}
+
+#[derive(Default)]
+struct Batches {
+    open: Batch,
+    full: Vec<Batch>,
+}
+
+pub struct Queue {
+    threads: PerThread<Mutex<Batches>>,
+    /// Hashes of what recent transactions have been counted for. A newer one takes an older's slot.
+    seen: Box<[AtomicU64]>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let seen = (0..SEEN_SLOTS).map(|_| AtomicU64::new(0)).collect();
+        Self { threads: PerThread::default(), seen }
+    }
+}
+
+impl Batch {
+    fn is_full(&self) -> bool {
+        self.events.len() >= BATCH_BYTES || self.summary.entries.len() >= BATCH_ENTRIES
+    }
+
+    fn count(&mut self, key: EntryKey, matches: u64, decided: Counts) {
+        let Summary { entries, is_partial, .. } = &mut self.summary;
+        if entries.len() < MAX_ENTRIES || entries.contains_key(&key) {
+            let own = entries.entry(key).or_default();
+            own.0 += matches;
+            own.1 += decided;
+        } else {
+            *is_partial = true;
+        }
+    }
+}
+
+impl Queue {
+    fn is_first(&self, transaction: Option<u64>, subject: u64) -> bool {
+        transaction.is_none_or(|transaction| {
+            let mark = transaction ^ subject.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            self.seen[mark as usize % SEEN_SLOTS].swap(mark, Relaxed) != mark
+        })
+    }
+
+    pub fn push(&self, Tally { transaction, matched, outcome }: Tally, event: Option<&Event>) {
+        let Batches { open, full } = &mut *lock(self.threads.own());
+        if open.is_full() && full.len() < MAX_BATCHES {
+            full.push(mem::take(open));
+        }
+        for &key in matched.iter().filter(|key| self.is_first(transaction, key.0)) {
+            open.count(key, 1, Counts::default());
+        }
+        // A message is blocked once, even if it is in different ways for its recipients.
+        let kind =
+            |class: &Class| if class.outcome.is_blocked() { 0 } else { class.outcome as u64 };
+        if let Some((class, key)) = outcome.filter(|it| self.is_first(transaction, kind(&it.0))) {
+            key.into_iter().for_each(|key| open.count(key, 0, Counts::of(class.outcome, 1)));
+            *open.summary.totals.entry(class).or_default() += 1;
+        }
+        match event {
+            Some(_) if open.is_full() && full.len() == MAX_BATCHES => open.summary.shed += 1,
+            Some(event) => {
+                put_reference(event.reference, &mut open.references);
+                frame::encode(event, &mut open.events);
+                let (from, until) = open.span.unwrap_or((event.at, event.at));
+                open.span = Some((from.min(event.at), until.max(event.at)));
+            }
+            None => {}
+        }
+    }
+
+    pub fn take(&self) -> Vec<Batch> {
+        let all = self.threads.iter().map(|batches| mem::take(&mut *lock(batches)));
+        let all = all.flat_map(|Batches { open, full }| full.into_iter().chain([open]));
+        all.filter(|batch| !batch.summary.is_empty() || !batch.events.is_empty()).collect()
+    }
+
+    /// Keeps the counts of a batch that could not be written, and sheds its events.
+    pub fn put_back(&self, Batch { summary, references, .. }: Batch) {
+        // The writer's own slot may be shared with a thread that answers, so it is not held long.
+        let own = || lock(self.threads.own());
+        for (&key, &(matches, decided)) in &summary.entries {
+            own().open.count(key, matches, decided);
+        }
+        let kept = &mut own().open.summary;
+        kept.add_totals(&summary);
+        kept.shed += summary.shed + count_references(&references);
+        kept.is_partial |= summary.is_partial;
+    }
+}

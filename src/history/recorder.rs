@@ -1,0 +1,259 @@
+//! The daemon's side of the history: it takes hits without waiting, and writes them in its own time.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+use std::{fmt, fs, io};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::archive::{Archive, FOLDER};
+use super::block::{Block, Run, blocks, compress};
+use super::event::{Event, IsErased};
+use super::frame::{self, if_found};
+use super::queue::{Batch, Queue, Tally};
+use super::time::{Time, in_words};
+use super::writer::{Limits, Writer};
+use crate::live::{FleetOptions, LiveError};
+use crate::parallel::lock;
+
+/// The fleet's stream, through which blocks pass from node to node.
+pub(super) const STREAM: &str = "bloomgate:v1:hits";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HistoryStatus {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+    pub max_bytes: u64,
+    pub bytes: u64,
+    /// The time of the oldest hit on disk.
+    pub oldest: Option<Time>,
+    /// Since the start, the hits that were counted but whose details were not kept.
+    pub shed: u64,
+    /// Why it cannot be written now.
+    pub error: Option<String>,
+    /// Why it cannot be shared now.
+    pub fleet_error: Option<String>,
+}
+
+/// An [`IsErased`] for all erasures so far.
+type Screen = Box<dyn Fn(&str, SystemTime) -> bool + Send>;
+
+pub struct History {
+    state_dir: PathBuf,
+    pub(super) run: Run,
+    node: String,
+    pub(super) fleet: Option<FleetOptions>,
+    is_on: AtomicBool,
+    queue: Queue,
+    disk: Mutex<Disk>,
+    /// With the time of the latest erasure.
+    screen: Mutex<Option<(Time, Screen)>>,
+    /// Set by an erasure, until no block that was read before it can still be sent.
+    pub(super) must_empty_stream: AtomicBool,
+    pub(super) status: Mutex<HistoryStatus>,
+}
+
+struct Disk {
+    limits: Limits,
+    /// It is opened again after a failure.
+    writer: Option<Writer>,
+    /// How many blocks this run has written.
+    written: u64,
+}
+
+impl HistoryStatus {
+    /// Why an answer may be incomplete, in whole sentences.
+    pub fn troubles(&self) -> Vec<String> {
+        let error =
+            self.error.iter().map(|cause| format!("The history cannot be written: {cause}."));
+        let fleet = (self.fleet_error.iter())
+            .map(|cause| format!("Other nodes' latest hits may be missing here: {cause}."));
+        let shed = (self.shed > 0).then(|| {
+            format!("Since the start, {} hits were counted but their details were shed.", self.shed)
+        });
+        error.chain(fleet).chain(shed).collect()
+    }
+}
+
+impl fmt::Display for HistoryStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.keep.is_zero() {
+            return f.write_str("history: none is kept");
+        }
+        let [bytes, most] = [self.bytes, self.max_bytes].map(|it| ByteSize(it).display().si());
+        write!(f, "history: {bytes} of {most}, kept for {}", in_words(self.keep))?;
+        self.oldest.iter().try_for_each(|oldest| write!(f, ", back to {oldest}"))
+    }
+}
+
+impl History {
+    /// It touches no file yet, and starts no thread.
+    pub fn new(state_dir: &Path, limits: Limits, fleet: Option<FleetOptions>) -> Self {
+        let node = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let history = Self {
+            state_dir: state_dir.into(),
+            run: fastrand::u64(..),
+            node: node.trim().into(),
+            fleet,
+            is_on: false.into(),
+            queue: Queue::default(),
+            disk: Mutex::new(Disk { limits, writer: None, written: 0 }),
+            screen: Mutex::default(),
+            must_empty_stream: false.into(),
+            status: Mutex::default(),
+        };
+        history.set_limits(limits);
+        history
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        lock(&self.disk).limits = limits;
+        self.is_on.store(!limits.keep.is_zero(), Relaxed);
+        let mut status = lock(&self.status);
+        (status.keep, status.max_bytes) = (limits.keep, limits.max_bytes);
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
+    /// Never waits for the disk. Without an event, the decision is only counted.
+    pub fn record(&self, tally: Tally, event: Option<&Event>) {
+        self.queue.push(tally, event);
+    }
+
+    pub fn status(&self) -> HistoryStatus {
+        lock(&self.status).clone()
+    }
+
+    /// Gives the work a writer, with all that was recorded so far on disk. Nothing is done while
+    /// the history is off, but its files are deleted.
+    pub(super) fn with_writer<T: Default>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (disk, folder) = (&mut *lock(&self.disk), self.state_dir.join(FOLDER));
+        let mut batches = self.queue.take();
+        let result = if disk.limits.keep.is_zero() {
+            (disk.writer, batches) = (None, Vec::new());
+            if_found(fs::remove_dir_all(&folder)).map(|_| T::default())
+        } else {
+            let writer = disk.writer.take().filter(|_| folder.exists());
+            let writer = writer.map_or_else(|| Writer::open(folder, disk.limits, self.run), Ok);
+            writer.and_then(|mut writer| {
+                writer.limits = disk.limits;
+                batches.reverse();
+                while let Some(batch) = batches.last() {
+                    self.write(&mut writer, batch, disk.written + 1)?;
+                    disk.written += 1;
+                    batches.pop();
+                }
+                let value = work(&mut writer)?;
+                disk.writer = Some(writer);
+                Ok(value)
+            })
+        };
+        batches.into_iter().for_each(|batch| self.queue.put_back(batch));
+        let error = result.as_ref().err().map(ToString::to_string);
+        let had_error = std::mem::replace(&mut lock(&self.status).error, error.clone()).is_some();
+        if let Some(cause) = error.filter(|_| !had_error) {
+            tracing::warn!("cannot write the history: {cause}. Mail goes on, and hits are counted");
+        }
+        result
+    }
+
+    fn write(&self, writer: &mut Writer, batch: &Batch, number: u64) -> io::Result<()> {
+        let (mut summary, now) = (Vec::new(), Time::now());
+        frame::encode(&batch.summary, &mut summary);
+        let (from, until) = batch.span.unwrap_or((now, now));
+        writer.append(&Block {
+            run: self.run,
+            number,
+            from,
+            until,
+            node: &self.node,
+            summary: &summary,
+            references: &batch.references,
+            events: &compress(&batch.events),
+        })?;
+        if let shed @ 1.. = batch.summary.shed {
+            lock(&self.status).shed += shed;
+            tracing::warn!("the history has fallen behind: {shed} hits are counted, but not kept");
+        }
+        Ok(())
+    }
+
+    /// Writes what was recorded, and deletes what is past the limits. A failure shows in the status.
+    pub fn keep_up(&self) {
+        let kept = self.with_writer(|writer| {
+            writer.keep_up()?;
+            Ok((writer.bytes(), writer.oldest()))
+        });
+        if let Ok(kept) = kept {
+            let mut status = lock(&self.status);
+            (status.bytes, status.oldest) = kept;
+        }
+    }
+
+    /// Puts all that was recorded so far where an [`Archive`] finds it, as far as the disk allows.
+    pub fn flush(&self) -> HistoryStatus {
+        _ = self.with_writer(|_| Ok(()));
+        self.status()
+    }
+
+    pub fn archive(&self) -> io::Result<Archive> {
+        let status = self.flush();
+        let archive = Archive::open(&self.state_dir, status.keep)?;
+        Ok(archive.noting(status.troubles()))
+    }
+
+    /// Keeps hits that name an erased address from being stored when another node sends them.
+    /// `latest` is the time of the latest erasure.
+    pub fn screen(&self, latest: SystemTime, is_erased: Screen) {
+        *lock(&self.screen) = Some((latest.into(), is_erased));
+    }
+
+    /// Takes another node's blocks of a run, which follow number `after` and reach up to `last`.
+    pub(super) fn accept(&self, run: Run, after: u64, last: u64, frames: &[u8]) -> io::Result<()> {
+        self.with_writer(|writer| {
+            if after > writer.head(run) {
+                return Ok(());
+            }
+            let (screen, mut kept) = (lock(&self.screen), Vec::new());
+            for (_, block) in blocks(frames, run) {
+                match screen.as_ref().filter(|(latest, _)| block.from <= *latest) {
+                    Some((_, is_erased)) => {
+                        _ = block.put_without(|it| it.names(is_erased), &mut kept)
+                    }
+                    None => block.put_frame(&mut kept),
+                }
+            }
+            writer.accept(run, &kept, last)
+        })
+    }
+
+    /// Drops every hit that names an erased address, here and in the fleet's stream, and tells how
+    /// many there were. The counts stay.
+    pub fn erase(&self, is_erased: &IsErased) -> io::Result<u64> {
+        let dropped = match self.state_dir.join(FOLDER).try_exists()? {
+            true => self.with_writer(|writer| writer.erase(is_erased))?,
+            false => 0,
+        };
+        if let Some(fleet) = &self.fleet {
+            // If the server is away, the thread that shares does it when it is back.
+            self.must_empty_stream.store(true, Relaxed);
+            _ = fleet.connect_to_master().and_then(|mut connection| empty_stream(&mut connection));
+        }
+        Ok(dropped)
+    }
+}
+
+/// Deleting single entries would leave their bytes in the server's dump. No block is lost, since
+/// nodes ask each other for those that they lack.
+pub(super) fn empty_stream(connection: &mut redis::Connection) -> Result<(), LiveError> {
+    Ok(redis::cmd("XTRIM").arg((STREAM, "MAXLEN", 0)).exec(connection)?)
+}

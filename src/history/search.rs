@@ -1,0 +1,366 @@
+//! Finding past hits: by a reference, or by any text that they hold.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use regex::Regex;
+use regex::bytes::{Regex as Matcher, RegexBuilder};
+use serde::{Serialize, Serializer};
+
+use super::archive::{Archive, Usage};
+use super::block::{Block, Run, events};
+use super::event::{Citation, Event, Finding};
+use super::time::Time;
+use crate::action::Action;
+use crate::engine::entry_key;
+use crate::entry::{Entry, Field};
+use crate::list::parse_entry;
+use crate::verdict::{EntryKey, Reference};
+
+/// No stored text is longer, so nothing longer can be found.
+const MAX_SEARCH_BYTES: usize = 8192;
+/// How many decisions `explain` shows for an address or an entry.
+const EXPLAINED_EVENTS: usize = 10;
+
+/// As in a reply, the log, or a bounce that has wrapped or quoted the line; or all alone.
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    let gap = r#"(?:[\s=:>"]|[45][0-9]{2}[ -](?:[45]\.[0-9.]+ )?)+"#;
+    let pattern = format!(r"(?i)\bref(?:erence)?{gap}([0-9a-f]{{10}})\b|^([0-9a-f]{{10}})\)?$");
+    Regex::new(&pattern).expect("it is valid")
+});
+
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// Empty for all hits.
+    pub text: String,
+    pub since: Time,
+    /// The [`HitsPage::next`] of the page before.
+    pub after: Option<Cursor>,
+    pub limit: usize,
+    /// Whether to read on past the page, for [`HitsPage::total`].
+    pub counts_all: bool,
+    /// After this time, the page ends early.
+    pub patience: Option<Duration>,
+}
+
+/// The place of a hit in the order of all. Each node has the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    at: Time,
+    run: Run,
+    block: u64,
+    /// Among the block's findings.
+    position: u64,
+}
+
+/// One finding, with the details of its mail that the log has.
+#[derive(Clone, Debug, Serialize)]
+pub struct HitRow {
+    pub at: Time,
+    pub node: String,
+    pub field: Field,
+    pub address: Cow<'static, str>,
+    pub matched: Option<Cow<'static, str>>,
+    pub found_in: Cow<'static, str>,
+    pub recipient: Option<Cow<'static, str>>,
+    pub client: Option<IpAddr>,
+    pub action: Action,
+    pub outcome: Cow<'static, str>,
+    #[serde(flatten)]
+    pub citation: Citation<'static>,
+    pub by: Option<Citation<'static>>,
+    pub protocol: Cow<'static, str>,
+    pub reference: Reference,
+    #[serde(skip)]
+    key: EntryKey,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct EntryUsage {
+    pub list: String,
+    pub entry: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HitsPage {
+    /// The newest first.
+    pub hits: Vec<HitRow>,
+    /// Nothing on the last page.
+    pub next: Option<Cursor>,
+    /// Of this page and those after it, if that was asked for.
+    pub total: Option<u64>,
+    /// The counts of the entry that the text names, and of those on this page.
+    pub entries: Vec<EntryUsage>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeEvent {
+    pub node: String,
+    #[serde(flatten)]
+    pub event: Event<'static>,
+}
+
+/// Past decisions in full.
+#[derive(Clone, Debug, Serialize)]
+pub struct Explained {
+    /// The newest first.
+    pub decisions: Vec<NodeEvent>,
+    pub notes: Vec<String>,
+}
+
+/// What a search found: some rows, where to go on, and how many it has seen.
+struct Found<T> {
+    rows: Vec<(Cursor, T)>,
+    next: Option<Cursor>,
+    total: u64,
+}
+
+enum Wanted {
+    All,
+    Reference(Reference),
+    Text(Matcher),
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:x}-{:x}-{:x}-{:x}", self.at.0, self.run, self.block, self.position)
+    }
+}
+
+impl Serialize for Cursor {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers = text.split('-').map(|part| u64::from_str_radix(part, 16).ok());
+        match numbers.collect::<Option<Vec<_>>>().as_deref() {
+            Some(&[at, run, block, position]) => Ok(Self { at: Time(at), run, block, position }),
+            _ => Err("give the `next` of the page before"),
+        }
+    }
+}
+
+/// The entry that a text spells, such as an address in any of its forms.
+fn entry_in(text: &str) -> Option<Entry<'static>> {
+    parse_entry(text).ok().filter(|_| text.len() <= MAX_SEARCH_BYTES)
+}
+
+impl Wanted {
+    /// The readings to try in turn. Ten hex digits may also be a queue id.
+    fn readings(text: &str) -> Vec<Self> {
+        let text = text.trim();
+        if text.is_empty() {
+            return vec![Self::All];
+        }
+        let references = REFERENCE.captures_iter(text).take(4);
+        let references = references.filter_map(|found| found.extract::<1>().1[0].parse().ok());
+        let references = references.map(Self::Reference);
+        let bare = text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+        let mut spellings = vec![bare.filter(|bare| !bare.is_empty()).unwrap_or(text).to_owned()];
+        spellings.extend(entry_in(text).map(|it| format!("{}{}", it.head(), it.conditions)));
+        let pattern = spellings.iter().map(|it| regex::escape(it)).collect::<Vec<_>>().join("|");
+        let build = || RegexBuilder::new(&pattern).case_insensitive(true).build().ok();
+        let matcher = (text.len() <= MAX_SEARCH_BYTES).then(build).flatten();
+        references.chain(matcher.map(Self::Text)).collect()
+    }
+
+    fn holds<'a>(&self, mut texts: impl Iterator<Item = &'a str>) -> bool {
+        matches!(self, Self::Text(matcher) if texts.any(|text| matcher.is_match(text.as_bytes())))
+    }
+
+    /// Whether all its findings are wanted.
+    fn takes(&self, event: &Event) -> bool {
+        match self {
+            Self::All => true,
+            Self::Reference(reference) => event.reference == *reference,
+            Self::Text(_) => self.holds(event.texts()),
+        }
+    }
+}
+
+impl<T> Found<T> {
+    /// Keeps the newest, and one more to tell that there are more.
+    fn trim(&mut self, limit: usize) {
+        self.rows.sort_by_key(|(cursor, _)| Reverse(*cursor));
+        self.rows.truncate(limit.saturating_add(1));
+    }
+}
+
+impl Archive {
+    /// `rows_of` makes the rows of an event, each with its position among the event's findings.
+    fn find<T>(
+        &self,
+        search: &Search,
+        wanted: &Wanted,
+        rows_of: impl Fn(&str, Event<'static>) -> Vec<(usize, T)>,
+    ) -> io::Result<Found<T>> {
+        let (started, since) = (Instant::now(), search.since.max(self.oldest));
+        let newest = search.after.map_or(Time::LAST, |cursor| cursor.at);
+        let mut found = Found { rows: Vec::new(), next: None, total: 0 };
+        // Once the page is full, nothing older than its last row matters.
+        let floor = |found: &Found<T>| match found.rows.get(search.limit) {
+            Some((cursor, _)) if !search.counts_all => cursor.at,
+            _ => since,
+        };
+        for segment in self.segments_since(since).filter(|segment| segment.from <= newest) {
+            if segment.until < floor(&found) {
+                break;
+            }
+            // All that is newer than this segment has been seen.
+            let next = Cursor { at: Time(segment.until.0 + 1), run: 0, block: 0, position: 0 };
+            if search.patience.is_some_and(|it| started.elapsed() > it) && next.at < newest {
+                found.rows.retain(|(cursor, _)| *cursor >= next);
+                found.next = Some(next);
+                break;
+            }
+            let visit = |block: Block| {
+                if block.until < floor(&found) || block.from > newest {
+                    return;
+                }
+                let bytes = block.decompressed();
+                if matches!(wanted, Wanted::Text(matcher) if !matcher.is_match(&bytes)) {
+                    return;
+                }
+                let (mut end, before) = (0, found.rows.len());
+                for event in events(&bytes) {
+                    end += event.findings.len().max(1);
+                    let at = event.at;
+                    for (own, row) in rows_of(block.node, event) {
+                        let position = (end - own) as u64;
+                        let cursor = Cursor { at, run: block.run, block: block.number, position };
+                        if at >= since && search.after.is_none_or(|after| cursor < after) {
+                            found.rows.push((cursor, row));
+                        }
+                    }
+                }
+                found.total += (found.rows.len() - before) as u64;
+                found.trim(search.limit);
+            };
+            match wanted {
+                Wanted::Reference(wanted) => segment.for_each_with(&self.folder, *wanted, visit)?,
+                _ => segment.for_each_block_backwards(&self.folder, visit)?,
+            }
+        }
+        if found.rows.len() > search.limit {
+            found.rows.pop();
+            found.next = found.rows.last().map(|(cursor, _)| *cursor);
+        }
+        Ok(found)
+    }
+
+    /// By the first reading of the text that finds something.
+    fn find_any<T>(
+        &self,
+        search: &Search,
+        rows_of: impl Fn(&Wanted, &str, Event<'static>) -> Vec<(usize, T)>,
+    ) -> io::Result<Found<T>> {
+        let mut found = Found { rows: Vec::new(), next: None, total: 0 };
+        for wanted in Wanted::readings(&search.text) {
+            found = self.find(search, &wanted, |node, event| rows_of(&wanted, node, event))?;
+            if !found.rows.is_empty() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// `lists` are the names of those in which the text may be an entry.
+    pub fn hits(&self, search: &Search, lists: &[Arc<str>]) -> io::Result<HitsPage> {
+        let Found { rows, next, total } = self.find_any(search, |wanted, node, mut event| {
+            let takes_all = wanted.takes(&event);
+            let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
+            let findings =
+                findings.filter(|(_, finding)| takes_all || wanted.holds(finding.texts()));
+            findings
+                .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
+                .collect()
+        })?;
+        let hits: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+        let mut named = Vec::new();
+        if let Some(entry) = entry_in(search.text.trim()) {
+            let text = format!("{}{}", entry.head(), entry.conditions);
+            named.extend(lists.iter().map(|it| (entry_key(it, &entry), &**it, text.clone())));
+        }
+        named.extend(
+            hits.iter().map(|it| (it.key, &*it.citation.list, it.citation.entry.to_string())),
+        );
+        let mut usage = self.usage_of(&named.iter().map(|(key, ..)| *key).collect::<Vec<_>>())?;
+        let entries = named.into_iter().filter_map(|(key, list, entry)| {
+            Some(EntryUsage { list: list.into(), entry, usage: usage.remove(&key)? })
+        });
+        let (entries, total) = (entries.collect(), search.counts_all.then_some(total));
+        Ok(HitsPage { hits, next, total, entries, notes: self.notes.clone() })
+    }
+
+    /// The decisions with a reference, or the latest ones about an address or an entry.
+    pub fn explain(&self, text: &str) -> io::Result<Explained> {
+        let search = Search { text: text.into(), limit: EXPLAINED_EVENTS, ..Search::default() };
+        let Found { rows, next, .. } = self.find_any(&search, |wanted, node, event| {
+            let is_wanted = wanted.takes(&event)
+                || wanted.holds(event.findings.iter().flat_map(Finding::texts));
+            Vec::from_iter(is_wanted.then(|| (0, NodeEvent { node: node.into(), event })))
+        })?;
+        let mut notes = self.notes.clone();
+        notes.extend(next.map(|_| {
+            format!("These are the latest {EXPLAINED_EVENTS}; `bloomgate hits` lists the others.")
+        }));
+        if rows.is_empty() {
+            let sealed = self.segments.iter().filter(|segment| segment.is_sealed);
+            let start = sealed.map(|segment| segment.from).min().or(self.watch.map(|it| it.since));
+            let start = start.unwrap_or_default().max(self.oldest);
+            notes.push(format!(
+                "Mail that matches no block is not recorded, and the history goes back to {start}."
+            ));
+        }
+        Ok(Explained { decisions: rows.into_iter().map(|(_, row)| row).collect(), notes })
+    }
+}
+
+impl HitRow {
+    fn of(node: &str, event: &Event<'static>, finding: Finding<'static>) -> Self {
+        let Finding { fact, matched, key, citation, action, outcome, by, .. } = finding;
+        Self {
+            at: event.at,
+            node: node.into(),
+            field: fact.field,
+            address: fact.value,
+            matched,
+            found_in: fact.found_in,
+            recipient: event.recipient.clone(),
+            client: event.client,
+            action,
+            outcome,
+            citation,
+            by,
+            protocol: event.protocol.clone(),
+            reference: event.reference,
+            key,
+        }
+    }
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.decisions.is_empty() {
+            return writeln!(f, "no such hit is found. {}", self.notes.join(" "));
+        }
+        for (position, NodeEvent { node, event }) in self.decisions.iter().enumerate() {
+            f.write_str(if position > 0 { "\n----\n" } else { "" })?;
+            event.describe(node, f)?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "\n{note}"))
+    }
+}

@@ -1,0 +1,77 @@
+//! Points in time, fine enough to put the hits of one node in order.
+
+use std::fmt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Microseconds since 1970. In JSON it is an RFC 3339 time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub(super) u64);
+
+impl Time {
+    /// The end of the year 9999, after which RFC 3339 has no times.
+    pub(super) const LAST: Self = Self(253_402_300_799_999_999);
+
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+
+    /// The start of its hour or day, in UTC.
+    pub(super) fn floor(self, step: Duration) -> Self {
+        Self(self.0 - self.0 % step.as_micros() as u64)
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        UNIX_EPOCH + Duration::from_micros(time.min(Time::LAST).0)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        humantime::format_rfc3339_seconds((*self).into()).fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match out.is_human_readable() {
+            true => out.collect_str(&humantime::format_rfc3339_micros((*self).into())),
+            false => out.serialize_u64(self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match input.is_human_readable() {
+            true => humantime_serde::deserialize::<SystemTime, _>(input).map(Self::from),
+            false => u64::deserialize(input).map(Self),
+        }
+    }
+}
+
+/// In its largest unit up to days, as people say it.
+pub fn in_words(span: Duration) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (size, unit) =
+        units.into_iter().find(|&(size, _)| span.as_secs() >= 2 * size).unwrap_or((1, "second"));
+    let count = span.as_secs() / size;
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}

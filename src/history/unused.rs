@@ -1,0 +1,255 @@
+//! The entries that have not matched for some time.
+
+use std::collections::{BinaryHeap, HashMap};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::archive::{Archive, Usage};
+use super::first_seen::{FirstSeen, ListTable};
+use super::time::{Time, in_words};
+use crate::engine::entry_key;
+use crate::index::{IndexError, Record, Table};
+use crate::list::parse_entry;
+use crate::live::{Filter, View};
+use crate::parallel::{self, lock};
+use crate::verdict::EntryKey;
+
+pub const UNUSED_PERIOD: Duration = Duration::from_hours(180 * 24);
+/// Entries are handed on in groups of this many.
+const GROUP: usize = 4096;
+
+/// Ordered by list, file and line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnusedEntry {
+    pub list: Arc<str>,
+    pub source: Arc<str>,
+    /// Zero for an entry that stands in no file.
+    pub line: u64,
+    pub entry: String,
+    /// Its hits before the period.
+    pub count: u64,
+    pub last_hit: Option<Time>,
+    /// It has not matched since: its last hit, or when watching it began.
+    pub unused_since: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListCounts {
+    pub list: String,
+    pub used: u64,
+    pub unused: u64,
+    /// Added within the period, so it is too early to tell.
+    pub too_new: u64,
+    /// False for a list so large that the age of single entries is not kept.
+    pub knows_ages: bool,
+}
+
+/// The period in question, and how much of it was watched.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Window {
+    pub since: Time,
+    pub watching_since: Time,
+    /// The first tells how long it has been watching.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnusedQuery {
+    pub period: Duration,
+    /// Empty for all.
+    pub lists: Vec<String>,
+    /// How many entries to pass over.
+    pub offset: usize,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnusedPage {
+    #[serde(flatten)]
+    pub window: Window,
+    pub entries: Vec<UnusedEntry>,
+    /// The offset of the next page. Nothing on the last.
+    pub next: Option<usize>,
+    pub total: u64,
+    pub lists: Vec<ListCounts>,
+}
+
+pub struct Unused {
+    pub window: Window,
+    now: Time,
+    usage: HashMap<EntryKey, Usage>,
+    first_seen: FirstSeen,
+}
+
+/// Takes a group of entries. Several threads call it.
+pub type Sink<'a> = &'a (dyn Fn(Vec<UnusedEntry>) -> io::Result<()> + Sync);
+
+impl Archive {
+    pub fn unused(&self, period: Duration) -> io::Result<Unused> {
+        let (now, watch) = (Time::now(), self.watch);
+        let watch = watch.ok_or_else(|| {
+            io::Error::other(
+                "no history has been kept here; give the same --config or --state as the daemon \
+                 has, and see `keep` under [history]",
+            )
+        })?;
+        let (since, (usage, is_damaged)) = (now.minus(period), self.all_usage()?);
+        let (watched, asked) = (in_words(now.since(watch.since)), in_words(period));
+        let mut notes = vec![match watch.since > since {
+            true => format!(
+                "Watching for only {watched}, since {}, and not for the {asked} asked about.",
+                watch.since
+            ),
+            false => format!(
+                "Watching for {watched}, since {}. These entries have not matched in {asked}.",
+                watch.since
+            ),
+        }];
+        let lost_at = if is_damaged { Some(now) } else { watch.lost_at.filter(|at| *at > since) };
+        notes.extend(lost_at.map(|at| {
+            format!("Some hits before {at} were lost, so an entry here may have matched after all.")
+        }));
+        notes.extend(self.notes.iter().cloned());
+        let window = Window { since, watching_since: watch.since, notes };
+        Ok(Unused { window, now, usage, first_seen: FirstSeen::read(&self.folder)? })
+    }
+}
+
+impl Unused {
+    /// Counts an entry. If it is unused, returns its earlier hits, and since when it has had none.
+    fn judge(
+        &self,
+        key: EntryKey,
+        added: Option<Time>,
+        counts: &mut ListCounts,
+    ) -> Option<(Option<Usage>, Time)> {
+        let (Window { since, watching_since, .. }, added) =
+            (&self.window, added.unwrap_or(self.now));
+        let usage = self.usage.get(&key).copied();
+        let last_hit = usage.map(|usage| usage.last_hit).unwrap_or_default();
+        if usage.is_some() && last_hit >= *since {
+            counts.used += 1;
+        } else if added > *since && watching_since <= since {
+            counts.too_new += 1;
+        } else {
+            counts.unused += 1;
+            return Some((usage, added.max(*watching_since).max(last_hit)));
+        }
+        None
+    }
+
+    /// Hands on a list's unused entries, in no order.
+    pub fn in_table(
+        &self,
+        ListTable { name, table }: &ListTable,
+        sink: Sink,
+    ) -> io::Result<ListCounts> {
+        let (knows_ages, of_list) =
+            (self.first_seen.knows_entries_of(name), self.first_seen.of_list(name));
+        let total =
+            Mutex::new(ListCounts { list: name.to_string(), knows_ages, ..Default::default() });
+        // The patterns, which stand in no part, come last.
+        parallel::for_each(
+            parallel::cores(),
+            table.part_count() + 1,
+            |bytes: &mut Vec<u8>, part| {
+                let (mut counts, mut group) = (ListCounts::default(), Vec::new());
+                // Copies, since threads that count references to one name wait for each other.
+                let (list, mut sources) =
+                    (Arc::<str>::from(&**name), HashMap::<_, Arc<str>>::new());
+                let mut visit = |Record { entry, source, line }: Record| {
+                    let key = entry_key(name, &entry);
+                    let added = if knows_ages { self.first_seen.of_entry(key) } else { of_list };
+                    if let Some(found) = self.judge(key, added, &mut counts) {
+                        let source =
+                            sources.entry(source).or_insert_with(|| table.source_name(source));
+                        group.push(UnusedEntry::new(&list, source, line, entry.to_string(), found));
+                    }
+                    if group.len() == GROUP {
+                        sink(std::mem::take(&mut group))?;
+                    }
+                    Ok::<_, IndexError>(())
+                };
+                let walked = match part < table.part_count() {
+                    true => table.for_each_in_part(part, bytes, &mut visit),
+                    false => table.patterns().iter().cloned().try_for_each(&mut visit),
+                };
+                walked.map_err(|error| match error {
+                    IndexError::Io(error) => error,
+                    error => io::Error::other(format!("list {name}: {error}")),
+                })?;
+                let mut total = lock(&total);
+                total.used += counts.used;
+                total.unused += counts.unused;
+                total.too_new += counts.too_new;
+                drop(total);
+                sink(group)
+            },
+        )?;
+        Ok(lock(&total).clone())
+    }
+
+    /// The same for the live entries, which make up the list of this name.
+    pub fn in_live(&self, name: &str, view: &View, sink: Sink) -> io::Result<ListCounts> {
+        let mut counts = ListCounts { list: name.into(), knows_ages: true, ..Default::default() };
+        let (list, mut filter) = (Arc::from(name), Filter::default());
+        loop {
+            let page = view.page(&filter, GROUP).map_err(io::Error::other)?;
+            let group = page.entries.into_iter().filter_map(|one| {
+                let key = entry_key(name, &parse_entry(&one.entry).ok()?);
+                let added = one.added.map(|added| SystemTime::from(added).into());
+                let found = self.judge(key, added, &mut counts)?;
+                Some(UnusedEntry::new(&list, &list, 0, one.entry, found))
+            });
+            sink(group.collect())?;
+            let Some(next) = page.next else { return Ok(counts) };
+            filter.after = Some(next);
+        }
+    }
+
+    /// `walk` hands the unused entries of all lists to the sink, and returns the lists' counts.
+    pub fn page(
+        &self,
+        &UnusedQuery { offset, limit, .. }: &UnusedQuery,
+        walk: impl FnOnce(Sink) -> io::Result<Vec<ListCounts>>,
+    ) -> io::Result<UnusedPage> {
+        let (first, end) = (Mutex::new(BinaryHeap::new()), offset.saturating_add(limit));
+        let lists = walk(&|group| {
+            let mut first = lock(&first);
+            for entry in group {
+                if first.len() < end {
+                    first.push(entry);
+                } else if let Some(mut last) = first.peek_mut().filter(|last| entry < **last) {
+                    *last = entry;
+                }
+            }
+            Ok(())
+        })?;
+        let total = lists.iter().map(|list| list.unused).sum();
+        let first = std::mem::take(&mut *lock(&first)).into_sorted_vec();
+        Ok(UnusedPage {
+            window: self.window.clone(),
+            entries: first.into_iter().skip(offset).collect(),
+            next: (total > end as u64).then_some(end),
+            total,
+            lists,
+        })
+    }
+}
+
+impl UnusedEntry {
+    fn new(
+        list: &Arc<str>,
+        source: &Arc<str>,
+        line: u64,
+        entry: String,
+        (usage, unused_since): (Option<Usage>, Time),
+    ) -> Self {
+        let (count, last_hit) = (usage.map_or(0, |it| it.count), usage.map(|it| it.last_hit));
+        let (list, source) = (list.clone(), source.clone());
+        Self { list, source, line, entry, count, last_hit, unused_since }
+    }
+}

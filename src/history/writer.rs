@@ -1,0 +1,374 @@
+//! The one writer of the history's files: appending, sealing, folding, and keeping within bounds.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::archive::{
+    COUNTS, CountTable, FIRST_SEEN, Folded, OFFSET_BITS, ReferenceTable, Segment, TOTALS, Totals,
+    WATCH, Watch, for_each_count, read_value, write_value,
+};
+use super::block::{Block, Run, blocks, count_references};
+use super::event::IsErased;
+use super::frame::{self, DRAFT_PREFIX, frames, if_found, replace_file};
+use super::time::Time;
+use crate::verdict::EntryKey;
+
+const HOUR: Duration = Duration::from_hours(1);
+const DAY: Duration = Duration::from_hours(24);
+const MAX_SEGMENT_BYTES: u64 = 4 << 20;
+/// About ten million entries.
+const MAX_COUNTS_BYTES: u64 = 256 << 20;
+/// Bounds the memory of a fold, and what a reader of the counts has to add up.
+const MAX_UNFOLDED_BYTES: u64 = 32 << 20;
+/// A daemon that was stopped for longer has not been watching.
+const MAX_PAUSE: Duration = Duration::from_hours(7 * 24);
+/// A run is remembered for this long, so that its blocks are not fetched and counted twice.
+const RUN_MEMORY: Duration = Duration::from_hours(800 * 24);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Zero keeps nothing at all.
+    pub keep: Duration,
+    pub max_bytes: u64,
+}
+
+pub struct Writer {
+    pub folder: PathBuf,
+    pub limits: Limits,
+    /// Each with the bytes of its files.
+    segments: Vec<(Segment, u64)>,
+    /// For each run, the number of the last block that this node has had.
+    heads: HashMap<Run, u64>,
+    folded: Folded,
+    watch: Watch,
+}
+
+/// What it takes on the disk; nothing if it is missing.
+fn disk_bytes(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |file| file.len().max(file.blocks() * 512))
+}
+
+impl Writer {
+    /// Seals what an earlier writer has left open.
+    pub fn open(folder: PathBuf, limits: Limits, own: Run) -> io::Result<Self> {
+        match DirBuilder::new().mode(0o700).create(&folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => made?,
+        }
+        for file in fs::read_dir(&folder)? {
+            let file = file?;
+            if file.file_name().to_string_lossy().starts_with(DRAFT_PREFIX) {
+                fs::remove_file(file.path())?;
+            }
+        }
+        let now = Time::now();
+        let watch = read_value::<Watch>(&folder.join(WATCH))?;
+        let watch = watch.filter(|watch| now.since(watch.alive_at) <= MAX_PAUSE);
+        let mut writer = Self {
+            segments: Vec::new(),
+            heads: HashMap::new(),
+            folded: read_value(&folder.join(COUNTS))?.unwrap_or_default(),
+            watch: watch.unwrap_or(Watch { since: now, alive_at: now, lost_at: None }),
+            folder,
+            limits,
+        };
+        for segment in Segment::all_in(&writer.folder)? {
+            writer.take_over(segment, own)?;
+        }
+        let of_segments = writer.segments.iter().map(|(it, _)| (it.run, it.last));
+        for (run, last) in writer.folded.iter().map(|(&run, it)| (run, it.0)).chain(of_segments) {
+            let head = writer.heads.entry(run).or_default();
+            *head = last.max(*head);
+        }
+        writer.save_watch()?;
+        Ok(writer)
+    }
+
+    fn take_over(&mut self, mut segment: Segment, own: Run) -> io::Result<()> {
+        if segment.is_sealed {
+            self.segments.push((segment, 0));
+            self.measure(self.segments.len() - 1);
+            return Ok(());
+        }
+        let bytes = segment.read(&self.folder)?;
+        let sound: usize = frames(&bytes).map(|(_, payload)| frame::size(payload)).sum();
+        // The counts of a block that this run has failed to write are still in its queue.
+        if sound < bytes.len() && segment.run != own {
+            self.note_loss(Time::now())?;
+        }
+        (segment.from, segment.until) = (Time::LAST, Time(0));
+        blocks(&bytes, segment.run).for_each(|(_, block)| segment.extend(&block));
+        if segment.from > segment.until {
+            return fs::remove_file(segment.path(&self.folder));
+        }
+        self.segments.push((segment, 0));
+        self.seal(self.segments.len() - 1)
+    }
+
+    fn save_watch(&mut self) -> io::Result<()> {
+        self.watch.alive_at = Time::now();
+        write_value(&self.folder.join(WATCH), &self.watch)
+    }
+
+    fn note_loss(&mut self, before: Time) -> io::Result<()> {
+        if before <= self.watch.since {
+            return Ok(());
+        }
+        self.watch.lost_at = self.watch.lost_at.max(Some(before));
+        self.save_watch()
+    }
+
+    pub fn head(&self, run: Run) -> u64 {
+        self.heads.get(&run).copied().unwrap_or(0)
+    }
+
+    /// Of the runs that it still has blocks of.
+    pub fn heads(&self) -> HashMap<Run, u64> {
+        self.segments.iter().map(|(it, _)| (it.run, self.head(it.run))).collect()
+    }
+
+    /// The time of the oldest block.
+    pub fn oldest(&self) -> Option<Time> {
+        self.segments.iter().map(|(segment, _)| segment.from).min()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let tables = [COUNTS, WATCH, TOTALS, FIRST_SEEN];
+        let tables = tables.map(|name| disk_bytes(&self.folder.join(name)));
+        self.segments.iter().map(|(_, bytes)| bytes).chain(&tables).sum()
+    }
+
+    fn segment_bytes(&self) -> u64 {
+        MAX_SEGMENT_BYTES.min(self.limits.max_bytes / 16)
+    }
+
+    /// Its number must be above the head of its run.
+    pub fn append(&mut self, block: &Block) -> io::Result<()> {
+        let Block { run, number, from, until, .. } = *block;
+        if number != self.head(run) + 1 {
+            self.note_loss(from)?;
+        }
+        self.seal_due()?;
+        let mut bytes = Vec::new();
+        block.put_frame(&mut bytes);
+        let open = self.segments.iter().rposition(|(it, _)| it.run == run && !it.is_sealed);
+        let position = open.unwrap_or_else(|| {
+            let new = Segment { run, first: number, last: number, from, until, is_sealed: false };
+            self.segments.push((new, 0));
+            self.segments.len() - 1
+        });
+        let (segment, size) = &mut self.segments[position];
+        // Opened each time, so that nothing is written to a file that was deleted.
+        let mut options = File::options();
+        options.append(true).create(open.is_none()).mode(0o600);
+        options.open(segment.path(&self.folder))?.write_all(&bytes)?;
+        segment.extend(block);
+        *size += bytes.len() as u64;
+        self.heads.insert(run, number);
+        Ok(())
+    }
+
+    /// Takes another node's blocks of a run, which are all that it has up to number `last`.
+    pub fn accept(&mut self, run: Run, frames: &[u8], last: u64) -> io::Result<()> {
+        for (_, block) in blocks(frames, run) {
+            if block.number > self.head(run) {
+                self.append(&block)?;
+            }
+        }
+        self.heads.insert(run, last.max(self.head(run)));
+        Ok(())
+    }
+
+    /// About so many bytes of a run's blocks after a number, and the number that they reach.
+    pub fn blocks_after(&self, run: Run, after: u64, bytes: usize) -> io::Result<(Vec<u8>, u64)> {
+        let mut frames = Vec::new();
+        for (segment, _) in self.segments.iter().filter(|(it, _)| it.run == run && it.last > after)
+        {
+            let all = segment.read(&self.folder)?;
+            for (_, block) in blocks(&all, run).filter(|(_, block)| block.number > after) {
+                block.put_frame(&mut frames);
+                if frames.len() >= bytes {
+                    return Ok((frames, block.number));
+                }
+            }
+        }
+        Ok((frames, self.head(run)))
+    }
+
+    fn measure(&mut self, position: usize) {
+        let (segment, bytes) = &mut self.segments[position];
+        let files = [segment.path(&self.folder), segment.references_path(&self.folder)];
+        *bytes = files.iter().map(|path| disk_bytes(path)).sum();
+    }
+
+    /// Writes the table of a segment's references, after which nothing is appended to it.
+    fn seal(&mut self, position: usize) -> io::Result<()> {
+        let (segment, mut rows) = (self.segments[position].0, Vec::new());
+        for (offset, block) in blocks(&segment.read(&self.folder)?, segment.run) {
+            rows.extend(block.references().map(|it| [it.0 << OFFSET_BITS | offset as u64]));
+        }
+        rows.sort_unstable();
+        rows.dedup();
+        if_found(File::open(segment.path(&self.folder)).and_then(|file| file.sync_all()))?;
+        ReferenceTable::write(&segment.references_path(&self.folder), &(), rows)?;
+        self.segments[position].0 = Segment { is_sealed: true, ..segment };
+        self.measure(position);
+        Ok(())
+    }
+
+    fn seal_each(&mut self, is_due: impl Fn(&Segment, u64) -> bool) -> io::Result<()> {
+        for position in 0..self.segments.len() {
+            let (segment, bytes) = self.segments[position];
+            if !segment.is_sealed && is_due(&segment, bytes) {
+                self.seal(position)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Segments are deleted whole, so each holds a small part of both limits.
+    fn seal_due(&mut self) -> io::Result<()> {
+        let (full, old) = (self.segment_bytes(), Time::now().minus(DAY.min(self.limits.keep / 16)));
+        self.seal_each(|segment, bytes| bytes >= full || segment.from < old)
+    }
+
+    fn unfolded(&self) -> impl Iterator<Item = &(Segment, u64)> {
+        self.segments.iter().filter(|(it, _)| it.is_sealed && it.last > it.folded_in(&self.folded))
+    }
+
+    /// Adds the sealed segments to the table of counts.
+    fn fold(&mut self) -> io::Result<()> {
+        let (mut rows, mut folded, mut is_lossy) = (Vec::new(), self.folded.clone(), false);
+        for (segment, _) in self.unfolded() {
+            let (done, add) = (segment.folded_in(&folded), |key: EntryKey, count, at: Time| {
+                rows.push([key.0, count, at.0]);
+            });
+            is_lossy |= for_each_count(segment, &self.folder, done, add)?;
+            folded.insert(segment.run, (segment.last, segment.until));
+        }
+        rows.sort_unstable_by_key(|row| row[0]);
+        let forgotten = Time::now().minus(RUN_MEMORY);
+        folded.retain(|run, (_, at)| {
+            *at > forgotten || self.segments.iter().any(|it| it.0.run == *run)
+        });
+
+        let path = self.folder.join(COUNTS);
+        let table = CountTable::open(&path)?;
+        let mut is_damaged = table.is_none() && !self.folded.is_empty();
+        let oldest = table.as_ref().map_or(Time(0), |table| self.oldest_count_to_keep(table));
+        if oldest > self.watch.since {
+            self.watch.since = oldest;
+            self.save_watch()?;
+        }
+        let old = table.as_ref().map(|table| table.rows(&mut is_damaged)).into_iter().flatten();
+        CountTable::write(&path, &folded, merged(old.filter(|row| row[2] >= oldest.0), rows))?;
+        self.folded = folded;
+        if is_lossy || is_damaged { self.note_loss(Time::now()) } else { Ok(()) }
+    }
+
+    /// A table that has outgrown its share of the bytes loses the quarter with the oldest hits.
+    fn oldest_count_to_keep(&self, table: &CountTable) -> Time {
+        if table.bytes <= MAX_COUNTS_BYTES.min(self.limits.max_bytes / 4) {
+            return Time(0);
+        }
+        // The keys are hashes, so the first rows are a fair sample.
+        let mut times: Vec<_> = table.rows(&mut false).take(10_000).map(|row| row[2]).collect();
+        times.sort_unstable();
+        Time(times.get(times.len() / 4).map_or(0, |time| time + 1))
+    }
+
+    fn delete(&mut self, position: usize) -> io::Result<()> {
+        let (segment, _) = self.segments[position];
+        if segment.last > segment.folded_in(&self.folded) {
+            self.fold()?;
+        }
+        if_found(fs::remove_file(segment.path(&self.folder)))?;
+        if_found(fs::remove_file(segment.references_path(&self.folder)))?;
+        self.segments.remove(position);
+        Ok(())
+    }
+
+    /// Deletes a segment before its time, and keeps its totals for reports.
+    fn evict(&mut self, position: usize) -> io::Result<()> {
+        let path = self.folder.join(TOTALS);
+        let mut totals: Totals = read_value(&path)?.unwrap_or_default();
+        self.segments[position].0.for_each_block(&self.folder, |block| {
+            let (hour, summary) =
+                (totals.entry(block.until.floor(HOUR)).or_default(), block.summary());
+            hour.add_totals(&summary);
+            hour.shed += summary.shed + count_references(block.references);
+        })?;
+        self.delete(position)?;
+        let oldest = Time::now().minus(self.limits.keep).floor(HOUR);
+        write_value(&path, &totals.split_off(&oldest))
+    }
+
+    /// Does whatever is due.
+    pub fn keep_up(&mut self) -> io::Result<()> {
+        self.seal_due()?;
+        // The table is written anew, so it waits until that is little beside the segments.
+        let worthwhile = disk_bytes(&self.folder.join(COUNTS)).min(MAX_UNFOLDED_BYTES);
+        if self.unfolded().map(|(_, bytes)| bytes).sum::<u64>() > worthwhile {
+            self.fold()?;
+        }
+        let now = Time::now();
+        while let Some((position, until)) = self.oldest_sealed() {
+            if until < now.minus(self.limits.keep) {
+                self.delete(position)?;
+            } else if self.bytes() > self.limits.max_bytes {
+                self.evict(position)?;
+            } else {
+                break;
+            }
+        }
+        if self.oldest_sealed().is_none() && self.bytes() > self.limits.max_bytes {
+            self.seal_each(|_, _| true)?;
+        }
+        if now.since(self.watch.alive_at) > HOUR { self.save_watch() } else { Ok(()) }
+    }
+
+    fn oldest_sealed(&self) -> Option<(usize, Time)> {
+        let sealed = self.segments.iter().enumerate().filter(|(_, (it, _))| it.is_sealed);
+        sealed.map(|(position, (it, _))| (position, it.until)).min_by_key(|&(_, until)| until)
+    }
+
+    /// Tells how many events it has dropped.
+    pub fn erase(&mut self, is_erased: &IsErased) -> io::Result<u64> {
+        let mut total = 0;
+        for position in 0..self.segments.len() {
+            let (segment, mut kept, mut dropped) = (self.segments[position].0, Vec::new(), 0);
+            let bytes = segment.read(&self.folder)?;
+            for (_, block) in blocks(&bytes, segment.run) {
+                dropped += block.put_without(|event| event.names(is_erased), &mut kept);
+            }
+            // Damaged bytes cannot be searched, so they go too.
+            if kept != bytes {
+                replace_file(&segment.path(&self.folder), |out| out.write_all(&kept))?;
+                self.seal(position)?;
+            }
+            total += dropped;
+        }
+        Ok(total)
+    }
+}
+
+/// Two sorted sequences of counts as one, with one row for each key.
+fn merged(
+    old: impl Iterator<Item = [u64; 3]>,
+    new: Vec<[u64; 3]>,
+) -> impl Iterator<Item = [u64; 3]> {
+    let (mut old, mut new) = (old.peekable(), new.into_iter().peekable());
+    std::iter::from_fn(move || {
+        let key = [old.peek(), new.peek()].into_iter().flatten().map(|row| row[0]).min()?;
+        let mut sum = [key, 0, 0];
+        let has_key = |row: &[u64; 3]| row[0] == key;
+        while let Some([_, count, at]) = old.next_if(has_key).or_else(|| new.next_if(has_key)) {
+            sum = [key, sum[1] + count, sum[2].max(at)];
+        }
+        Some(sum)
+    })
+}

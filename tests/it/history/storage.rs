@@ -1,0 +1,206 @@
+//! The history's files, through the library: many hits, old hits, floods and erasure.
+
+use std::path::Path;
+use std::time::Duration;
+
+use bloomgate::action::Action;
+use bloomgate::engine::entry_key;
+use bloomgate::entry::Field;
+use bloomgate::history::{
+    Archive, Citation, Class, Event, Fact, Finding, History, Limits, MessageOutcome, Search, Tally,
+    Time,
+};
+use bloomgate::list::parse_entry;
+use bloomgate::verdict::{EntryKey, Reference};
+use tempfile::TempDir;
+
+const DAY: Duration = Duration::from_hours(24);
+pub const LIMITS: Limits = Limits { keep: Duration::from_hours(30 * 24), max_bytes: 1 << 20 };
+
+pub fn key(domain: u64) -> EntryKey {
+    entry_key("block", &parse_entry(&format!("d{domain}.test")).unwrap())
+}
+
+/// The rejection of `u{number}@d{domain}.test`, with the number as its reference.
+pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
+    let value = format!("u{number}@d{domain}.test").into();
+    let fact = Fact { field: Field::Sender, found_in: "envelope".into(), value };
+    let entry = format!("d{domain}.test").into();
+    Event {
+        at,
+        reference: Reference(number),
+        protocol: "policy".into(),
+        outcome: Some(MessageOutcome::Rejected),
+        note: None,
+        client: Some([192, 0, 2, 7].into()),
+        recipient: Some("ann@example.org".into()),
+        // Something that does not compress.
+        queue_id: Some(format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into()),
+        message_id: None,
+        facts: vec![fact.clone()],
+        findings: vec![Finding {
+            fact,
+            unwrapped: None,
+            matched: None,
+            key: key(domain),
+            citation: Citation { list: "block".into(), entry, source: "block.txt".into(), line: 1 },
+            action: Action::Reject,
+            outcome: "applied".into(),
+            by: None,
+        }],
+    }
+}
+
+pub fn record(history: &History, event: &Event) {
+    let class =
+        Class { outcome: MessageOutcome::Rejected, cause: Some(("block".into(), Field::Sender)) };
+    let key = event.findings[0].key;
+    history.record(
+        Tally { transaction: None, matched: &[key], outcome: Some((class, Some(key))) },
+        Some(event),
+    );
+}
+
+pub fn archive(state_dir: &Path) -> Archive {
+    Archive::open(state_dir, Duration::MAX).unwrap()
+}
+
+pub fn found(archive: &Archive, number: u64) -> Vec<Event<'static>> {
+    let decisions = archive.explain(&format!("(ref {})", Reference(number))).unwrap().decisions;
+    decisions.into_iter().map(|one| one.event).collect()
+}
+
+pub fn count(archive: &Archive, domain: u64) -> u64 {
+    archive.usage_of(&[key(domain)]).unwrap().get(&key(domain)).map_or(0, |usage| usage.count)
+}
+
+fn bytes_in(folder: &Path) -> u64 {
+    folder.read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn past_the_bound_in_bytes_the_oldest_details_go_and_all_counts_stay() {
+    let state = TempDir::new().unwrap();
+    let history = History::new(state.path(), LIMITS, None);
+    for number in 0..30_000 {
+        record(&history, &event(number, number % 1000, Time::now()));
+        if number % 500 == 499 {
+            history.keep_up();
+            assert!(bytes_in(&state.path().join("history")) <= LIMITS.max_bytes);
+        }
+    }
+    let archive = history.archive().unwrap();
+    assert_eq!([0, 25_000, 29_999].map(|number| found(&archive, number).len()), [0, 1, 1]);
+    assert_eq!([0, 500, 999, 1000].map(|domain| count(&archive, domain)), [30, 30, 30, 0]);
+    let report = archive.report(DAY).unwrap();
+    assert!(report.total.blocked == 30_000 && report.notes.concat().contains("were shed"));
+}
+
+#[test]
+fn old_hits_leave_the_disk_and_their_entry_keeps_its_count() {
+    let state = TempDir::new().unwrap();
+    let history = History::new(state.path(), LIMITS, None);
+    for (number, days) in [(1, 31), (2, 29), (3, 0)] {
+        record(&history, &event(number, 7, Time::now().minus(days * DAY)));
+        history.keep_up();
+    }
+    let archive = archive(state.path());
+    assert_eq!([1, 2, 3].map(|number| found(&archive, number).len()), [0, 1, 1]);
+    assert_eq!(count(&archive, 7), 3);
+    assert_eq!([7, 30].map(|days| archive.report(days * DAY).unwrap().total.blocked), [1, 2]);
+}
+
+#[test]
+fn a_flood_that_outruns_the_disk_is_counted_in_full_and_said_to_be_shed() {
+    let state = TempDir::new().unwrap();
+    let history = History::new(state.path(), Limits { max_bytes: 1 << 30, ..LIMITS }, None);
+    let long = Event { note: Some("x".repeat(2000).into()), ..event(1, 7, Time::now()) };
+    (0..5000).for_each(|_| record(&history, &long));
+    let archive = history.archive().unwrap();
+    let kept =
+        archive.hits(&Search { counts_all: true, limit: 1, ..Search::default() }, &[]).unwrap();
+    assert_eq!(kept.total.unwrap() + history.status().shed, 5000);
+    assert!(kept.notes.concat().contains("shed"));
+    assert_eq!((count(&archive, 7), archive.report(DAY).unwrap().total.blocked), (5000, 5000));
+}
+
+#[test]
+fn pages_hold_every_hit_once_however_short_they_are_cut() {
+    let state = TempDir::new().unwrap();
+    let (start, random) = (Time::now(), &mut fastrand::Rng::with_seed(5));
+    // Several runs, whose hits overlap and share their times.
+    for run in 0..5 {
+        let history = History::new(state.path(), LIMITS, None);
+        for number in run * 40..run * 40 + 40 {
+            record(
+                &history,
+                &event(number, 7, start.minus(Duration::from_secs(run * 5 + random.u64(..9)))),
+            );
+            _ = (number % 7 == 0).then(|| history.flush());
+        }
+        history.flush();
+    }
+    for patience in [None, Some(Duration::ZERO)] {
+        let mut search =
+            Search { text: "D7.test".into(), limit: 17, patience, ..Search::default() };
+        let mut hits = Vec::new();
+        loop {
+            let page = archive(state.path()).hits(&search, &[]).unwrap();
+            hits.extend(page.hits.iter().map(|hit| (hit.at, hit.reference.0)));
+            let Some(next) = page.next else { break };
+            assert!(search.after.replace(next).is_none_or(|before| next < before));
+        }
+        assert!(hits.is_sorted_by_key(|hit| std::cmp::Reverse(hit.0)));
+        hits.sort_by_key(|hit| hit.1);
+        assert!(hits.iter().map(|hit| hit.1).eq(0..200));
+    }
+}
+
+/// Every text in the files, whether it is compressed or not.
+pub fn plain_text(bytes: &[u8]) -> String {
+    let starts = memchr::memmem::find_iter(bytes, b"\x28\xb5\x2f\xfd");
+    let unpacked = starts.flat_map(|start| {
+        let length = zstd::zstd_safe::find_frame_compressed_size(&bytes[start..]).ok()?;
+        zstd::decode_all(&bytes[start..start + length]).ok()
+    });
+    unpacked.chain([bytes.to_vec()]).map(|it| String::from_utf8_lossy(&it).into_owned()).collect()
+}
+
+#[test]
+fn an_erased_address_leaves_every_file_and_other_hits_stay() {
+    let state = TempDir::new().unwrap();
+    let on_disk = || {
+        let files = state.path().join("history").read_dir().unwrap();
+        files
+            .map(|file| plain_text(&std::fs::read(file.unwrap().path()).unwrap()))
+            .collect::<String>()
+    };
+    let history = History::new(state.path(), LIMITS, None);
+    for number in 0..3000 {
+        let mut event = event(number, 7, Time::now());
+        match number % 1000 {
+            1 => event.recipient = Some("gone@x.test".into()),
+            2 => event.facts[0].value = "Write to gone@x.test".into(),
+            3 => event.findings[0].citation.entry = "d7.test recipient=gone@x.test".into(),
+            900 => history.keep_up(),
+            _ => {}
+        }
+        record(&history, &event);
+    }
+    assert!(on_disk().contains("gone@x.test"));
+    assert_eq!(history.erase(&|text, _| text.contains("gone@x.test")).unwrap(), 9);
+    assert!(!on_disk().contains("gone@x.test"));
+    let archive = history.archive().unwrap();
+    assert_eq!([0, 1, 4, 2003, 2999].map(|number| found(&archive, number).len()), [1, 0, 1, 0, 1]);
+    assert_eq!(count(&archive, 7), 3000);
+}
+
+#[test]
+fn the_history_of_the_first_format_opens() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-1");
+    let archive = archive(&fixture);
+    let [rejected] = &found(&archive, 1)[..] else { panic!() };
+    assert_eq!(*rejected, event(1, 1, rejected.at));
+    assert_eq!([0, 1, 2].map(|domain| count(&archive, domain)), [3, 3, 0]);
+    assert!(archive.watch.is_some_and(|watch| watch.lost_at.is_none()));
+}
