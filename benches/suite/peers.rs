@@ -21,8 +21,24 @@ pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server>
     rspamd_with(bench, &[(&rule, &bench.text(list)?)], transport)
 }
 
-/// A self-scanning proxy that loads no module but multimap, with a rule for each map.
 pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) -> Result<Server> {
+    let maps = maps.iter().map(|(rule, path)| (*rule, format!("file://{}", path.display())));
+    start_rspamd(bench, maps.collect(), "", transport)
+}
+
+/// With a map of domains that it asks a web server for all the time.
+pub fn rspamd_on_url(bench: &Bench, url: String) -> Result<Server> {
+    let map = (r#"type = "from"; filter = "email:domain";"#, url);
+    start_rspamd(bench, vec![map], "map_watch_interval = 1s;", Transport::Inet)
+}
+
+/// A self-scanning proxy that loads no module but multimap, with a rule for each map.
+fn start_rspamd(
+    bench: &Bench,
+    maps: Vec<(&str, String)>,
+    options: &str,
+    transport: Transport,
+) -> Result<Server> {
     // It will not start without a name server. This one is ours and is never asked.
     static NAME_SERVER: OnceLock<UdpSocket> = OnceLock::new();
     let name_server = NAME_SERVER.get_or_init(|| UdpSocket::bind(loopback(0)).expect("a port"));
@@ -31,10 +47,9 @@ pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) 
     let home = bench.folder()?;
     let socket = Socket::free(transport, home.path(), Protocol::Milter);
     let bind = socket.to_string()["inet:".len()..].to_owned();
-    let rule = |(number, (settings, map)): (usize, &(&str, &Path))| {
-        let map = map.display();
+    let rule = |(number, (settings, map)): (usize, &(&str, String))| {
         format!(
-            r#"LISTED{number} {{ {settings} map = "file://{map}"; prefilter = true; action = "reject"; }}"#
+            r#"LISTED{number} {{ {settings} map = "{map}"; prefilter = true; action = "reject"; }}"#
         )
     };
     let rules = maps.iter().enumerate().map(rule).collect::<Vec<_>>().join("\n");
@@ -46,7 +61,7 @@ pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) 
     let settings = format!(
         r#"lua = "{folder}/init.lua";
         options {{
-            filters = ""; disable_monitoring = true; disable_hyperscan = true;
+            filters = ""; disable_monitoring = true; disable_hyperscan = true; {options}
             pidfile = "{folder}/pid"; tempdir = "{folder}"; hs_cache_dir = "{cache}";
             url_tld = "$SHAREDIR/effective_tld_names.dat";
             dns {{ nameserver = ["{name_server}"]; }}
@@ -69,11 +84,15 @@ pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) 
 }
 
 pub fn rbldnsd(bench: &Bench, list: List, dataset: &str) -> Result<Server> {
-    let (file, address) = (bench.text(list)?, loopback(free_port()));
-    let name = file.strip_prefix(&bench.data)?.display();
+    rbldnsd_on(bench, &bench.text(list)?, dataset)
+}
+
+pub fn rbldnsd_on(bench: &Bench, file: &Path, dataset: &str) -> Result<Server> {
+    let (folder, address) = (file.parent().unwrap_or(file), loopback(free_port()));
+    let name = file.strip_prefix(folder)?.display();
     let mut command = Server::capped("rbldnsd");
     command.args(["-n", "-a", "-b", &format!("{}/{}", address.ip(), address.port())]);
-    command.arg(format!("{ZONE}:{dataset}:{name}")).current_dir(&bench.data);
+    command.arg(format!("{ZONE}:{dataset}:{name}")).current_dir(folder);
     let sockets = vec![(Protocol::Dns, Socket::Inet(address))];
     Server::spawn("rbldnsd", &mut command, sockets, bench.folder()?)
 }

@@ -126,6 +126,10 @@ impl Server {
         Ok(self)
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// User and system time, with that of its workers.
     pub fn cpu_seconds(&self) -> f64 {
         let ticks = |stat: String| {

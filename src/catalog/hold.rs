@@ -1,13 +1,21 @@
 //! Holding back a source that has lost so much that it was probably cut short or unmounted.
 
-use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{fmt, fs};
 
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::cache::{self, Cache};
 use crate::config::ListSettings;
 use crate::explain::shell_word;
 
 /// A list up to this size may lose any share of its entries in an ordinary edit.
 const MOST_ENTRIES_OF_SMALL_LIST: u64 = 1000;
+/// How long a list that has doubled may go back to its size without being held back.
+const ROLLBACK_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A new version of a list, compared with the one that serves.
 #[derive(Clone, Debug)]
@@ -54,6 +62,57 @@ impl Accepted {
             true => Err(HeldBack { list: list.rules.name.clone(), size }),
             false => Ok(()),
         }
+    }
+}
+
+/// The sizes from which a list has lately doubled at once. That may have been the mistake, and then
+/// the shrink that mends it must go through, also after a restart.
+pub struct Jumps<'a> {
+    list: &'a ListSettings,
+    cache: &'a Cache,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Jump {
+    from: u64,
+    #[serde(with = "humantime_serde")]
+    at: SystemTime,
+}
+
+impl<'a> Jumps<'a> {
+    pub fn of(list: &'a ListSettings, cache: &'a Cache) -> Self {
+        Self { list, cache }
+    }
+
+    /// Whether the list is back at about one of those sizes.
+    pub fn is_rollback(&self, size: &Size) -> bool {
+        let is_near =
+            |&Jump { from, .. }: &Jump| (from - from / 5..=from + from / 2).contains(&size.after);
+        size.emptied.is_none() && self.recent().iter().any(is_near)
+    }
+
+    /// Is told of each version that is admitted.
+    pub fn note(&self, &Size { before, after, .. }: &Size) {
+        let could_be_held = after > MOST_ENTRIES_OF_SMALL_LIST || self.list.source.feed().is_some();
+        if (1..=after / 2).contains(&before) && could_be_held && self.cache.is_ours_to_write() {
+            let mut jumps = self.recent();
+            jumps.retain(|jump| jump.from < before);
+            jumps.push(Jump { from: before, at: SystemTime::now() });
+            // Without the note, a rollback merely needs `accept-shrink`.
+            _ = cache::write_json(&self.path(), &jumps);
+        }
+    }
+
+    fn recent(&self) -> Vec<Jump> {
+        let read = || serde_json::from_slice(&fs::read(self.path()).ok()?).ok();
+        let mut jumps: Vec<Jump> = read().unwrap_or_default();
+        jumps.retain(|jump| jump.at.elapsed().is_ok_and(|age| age < ROLLBACK_TIME));
+        jumps
+    }
+
+    fn path(&self) -> PathBuf {
+        let name = xxh3_128(self.list.rules.name.as_bytes());
+        self.cache.state_dir.join(format!("sizes/{name:032x}.json"))
     }
 }
 

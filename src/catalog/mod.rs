@@ -40,6 +40,7 @@ use state::Version;
 use watch::Watcher;
 
 pub use cache::DAEMON_LOCK;
+pub use feed::publish;
 pub use generation::{Generation, Series};
 pub use status::{FeedStatus, ListState, ListStatus, ReloadStatus, Status};
 pub use workers::WORKER_THREAD;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 
 use super::cache::Cache;
-use super::hold::{Accepted, HeldBack, Size};
+use super::hold::{Accepted, HeldBack, Jumps, Size};
 use super::pending::Fold;
 use super::state::{Serving, State, Version};
 use super::watch::{Activity, Watcher};
@@ -119,7 +119,11 @@ impl Job<'_> {
     }
 
     pub fn admit(&self, size: Size) -> Result<(), HeldBack> {
-        self.accepted.admit(self.list, size)
+        let jumps = Jumps::of(self.list, self.cache);
+        let admitted = self.accepted.admit(self.list, size.clone());
+        admitted.or_else(|held| if jumps.is_rollback(&size) { Ok(()) } else { Err(held) })?;
+        jumps.note(&size);
+        Ok(())
     }
 
     /// Hands over a new version. `news` is logged once it is in force.

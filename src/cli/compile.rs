@@ -25,6 +25,18 @@ pub struct Args {
     /// The index to write. It is replaced only when the new one is whole
     #[arg(short, long, value_name = "FILE", requires = "sources")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    index: IndexFlags,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    location: Location,
+}
+
+/// How lists become an index.
+#[derive(clap::Args)]
+pub struct IndexFlags {
     #[arg(long, value_enum, default_value_t)]
     filter: FilterKind,
     /// The share of clean look-ups that may cost a disk read
@@ -35,11 +47,22 @@ pub struct Args {
     sha1_keys: bool,
     #[command(flatten)]
     read: ReadFlags,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    location: Location,
+}
+
+impl IndexFlags {
+    pub fn options(&self) -> Result<CompileOptions> {
+        let filter =
+            FilterSpec { kind: self.filter, false_positive_rate: self.false_positive_rate };
+        filter.validate()?;
+        let (read, sha1_keys) = (self.read.options(), self.sha1_keys);
+        Ok(CompileOptions { read, filter, sha1_keys, ..CompileOptions::default() })
+    }
+}
+
+/// The files, and the lists in the directories.
+pub fn source_files(paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
+    let each = paths.iter().map(|path| SourceFile::all_in(path));
+    Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -53,18 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let started = Instant::now();
-    let filter = FilterSpec { kind: args.filter, false_positive_rate: args.false_positive_rate };
-    filter.validate()?;
-    let options = CompileOptions {
-        read: args.read.options(),
-        filter,
-        sha1_keys: args.sha1_keys,
-        ..CompileOptions::default()
-    };
-    let mut sources = Vec::new();
-    for source in &args.sources {
-        sources.extend(SourceFile::all_in(source)?);
-    }
+    let (options, sources) = (args.index.options()?, source_files(&args.sources)?);
     let is_replaceable = |old: &File| {
         index::is_index(old).unwrap_or(false)
             || old.metadata().is_ok_and(|old| old.is_file() && old.len() == 0)

@@ -19,6 +19,7 @@ mod mta;
 mod open;
 mod opensmtpd_filter;
 mod output;
+mod publish;
 mod reload;
 mod remove;
 mod report;
@@ -72,6 +73,8 @@ enum Command {
     Lint(lint::Args),
     /// Build an index from lists
     Compile(compile::Args),
+    /// Write or update a feed, of which nodes fetch only the changes
+    Publish(publish::Args),
     /// Print lists as plain text or as hashes
     Export(export::Args),
     /// Load a list that is held back for being empty or much smaller
@@ -108,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Lint(args) => lint::run(args),
         Command::Compile(args) => compile::run(args),
+        Command::Publish(args) => publish::run(args),
         Command::Export(args) => export::run(args),
         Command::AcceptShrink(args) => accept_shrink::run(args),
         Command::Init(args) => init::run(args),

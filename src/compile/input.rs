@@ -58,9 +58,7 @@ impl<'a> Input<'a> {
                 let index = Layered::open(&source.path)
                     .map_err(|cause| CompileError::unreadable(source, cause))?;
                 let number = self.names.len() as u32;
-                let inner_names = index.summary().sources.iter();
-                self.names
-                    .extend(inner_names.map(|inner| format!("{inner} in {}", source.name).into()));
+                self.names.extend(source.names_inside(&index.summary().sources));
                 self.progress.inc(index.file_bytes());
                 return Ok(Some(Work { source, number, piece: Piece::Compiled(Box::new(index)) }));
             }

@@ -58,6 +58,11 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
+    /// What the sources of an index are called when that index is this source.
+    pub fn names_inside(&self, inner: &[Arc<str>]) -> impl Iterator<Item = Arc<str>> {
+        inner.iter().map(|inner| format!("{inner} in {}", self.name).into())
+    }
+
     /// The file at the path, or the lists in the directory there.
     pub fn all_in(path: &Path) -> Result<Vec<Self>, ListError> {
         let named = |path: PathBuf| Self { name: one_line(&path.to_string_lossy()).into(), path };

@@ -31,6 +31,13 @@ pub fn one_or_several<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>
     })
 }
 
+/// The same for a key that may be left out.
+pub fn some_or_several<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Vec<String>>, D::Error> {
+    one_or_several(input).map(Some)
+}
+
 pub fn parse_each<T>(
     key: &str,
     texts: &[String],

@@ -1,12 +1,18 @@
 //! The settings of a list with an https source.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use minisign::PublicKey;
+use percent_encoding::percent_decode_str;
 use url::Url;
+
+use crate::text::decoded;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -18,6 +24,7 @@ pub struct FeedKeys {
     pub max_size: Option<String>,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+    pub public_keys: Vec<PublicKey>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -25,12 +32,14 @@ pub struct FeedSettings {
     /// Any part but the origin may be a secret.
     pub url: Url,
     pub refresh: Duration,
-    /// For a whole fetch, with its redirects.
+    /// For one file, with its redirects.
     pub timeout: Duration,
     /// Holds both as sent and after decompression.
     pub max_size: ByteSize,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+    /// One of these must have signed the feed, if there are any.
+    pub public_keys: Vec<PublicKey>,
 }
 
 impl FeedSettings {
@@ -54,7 +63,34 @@ impl FeedSettings {
             )?,
             token_file: keys.token_file,
             ca_file: keys.ca_file,
+            public_keys: keys.public_keys,
         })
+    }
+
+    /// The last part of the URL's path.
+    pub fn file_name(&self) -> Cow<'_, str> {
+        let name = self.url.path().rsplit('/').next().unwrap_or_default();
+        percent_decode_str(name).decode_utf8_lossy()
+    }
+}
+
+pub(super) fn public_keys(texts: &[String], base: &Path) -> Result<Vec<PublicKey>> {
+    ensure!(
+        !texts.is_empty(),
+        "public_key is empty; name a key, or remove it to take unsigned lists"
+    );
+    texts.iter().map(|text| public_key(text, base)).collect()
+}
+
+/// A minisign key, or the name of the file that holds one.
+fn public_key(text: &str, base: &Path) -> Result<PublicKey> {
+    let key_in = |text: &str| text.lines().find_map(|line| PublicKey::from_base64(line).ok());
+    let in_file = || std::io::read_to_string(decoded(File::open(base.join(text))?));
+    // The text is not quoted, since it may be the secret key.
+    let wrong = "public_key is neither a minisign public key, which starts with RW, nor a file that holds one";
+    match key_in(text) {
+        Some(key) => Ok(key),
+        None => key_in(&in_file().context(wrong)?).context(wrong),
     }
 }
 

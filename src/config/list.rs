@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::checks::{check_headers, choice, choices, parse_each};
-use super::feed::{FeedKeys, FeedSettings};
+use super::checks::{check_headers, choice, choices, parse_each, some_or_several};
+use super::feed::{FeedKeys, FeedSettings, public_keys};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
@@ -99,6 +99,8 @@ pub struct ListSection {
     max_size: Option<String>,
     token_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "some_or_several")]
+    public_key: Option<Vec<String>>,
 }
 
 /// What a list takes from the rest of the settings.
@@ -231,13 +233,19 @@ impl ListSection {
             max_size: self.max_size.clone(),
             token_file: self.token_file.as_ref().map(|path| base.join(path)),
             ca_file: self.ca_file.as_ref().map(|path| base.join(path)),
+            public_keys: self
+                .public_key
+                .as_deref()
+                .map(|it| public_keys(it, base))
+                .transpose()?
+                .unwrap_or_default(),
         };
         if let Some(url) = self.url() {
             return Ok(Source::Feed(Box::new(FeedSettings::new(url, keys)?)));
         }
         ensure!(
             keys == FeedKeys::default(),
-            "refresh, timeout, max_size, token_file and ca_file are for https sources; files are watched for changes"
+            "refresh, timeout, max_size, token_file, ca_file and public_key are for https sources; files are watched for changes"
         );
         Ok(Source::Local(base.join(&self.source).components().collect()))
     }

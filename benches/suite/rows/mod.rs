@@ -5,6 +5,7 @@ mod commands;
 mod compile;
 mod dedup;
 mod dns;
+mod feeds;
 mod fields;
 mod formats;
 mod huge;
@@ -25,7 +26,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 25] = [
+pub const ROWS: [(&str, Row); 27] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -38,6 +39,8 @@ pub const ROWS: [(&str, Row); 25] = [
     ("sizes", huge::sizes),
     ("compact", huge::compact),
     ("reload", huge::reload),
+    ("delta", feeds::delta),
+    ("delta-peers", feeds::beside_peers),
     ("commands", commands::growth),
     ("lists", rules::many_lists),
     ("patterns", rules::patterns),

@@ -1,18 +1,30 @@
 //! One round of asking a feed, and the checks before its answer replaces the last good copy.
 
-use std::sync::Arc;
+use std::fs::File;
+use std::io::Read;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use tempfile::NamedTempFile;
+use url::Url;
 
-use super::download::download;
-use super::record::Record;
+use super::delta::{self, Fetched, Files, Kept};
+use super::download::{Answer, Client, unpack_list};
+use super::manifest::{self, MANIFEST, Manifest, Serial};
+use super::record::{Position, Record};
 use super::secrets::Secrets;
+use super::signature::{self, Signature, Signed};
 use super::store::{self, Store};
 use crate::catalog::cache::Check;
 use crate::catalog::hold::Size;
 use crate::catalog::source::Job;
+use crate::catalog::state::Version;
 use crate::config::FeedSettings;
-use crate::index::Index;
+use crate::index::{Layered, Summary};
+
+/// For this many times its `refresh`, and at most this long, a cache may still hand out the
+/// `feed.json` before the one that a node has seen.
+const STALE_FOR: (u32, Duration) = (10, Duration::from_secs(600));
 
 pub struct Refresh<'a> {
     pub job: &'a Job<'a>,
@@ -20,57 +32,219 @@ pub struct Refresh<'a> {
     pub store: Store<'a>,
 }
 
+/// What the source's URL has given.
+struct Received {
+    /// Decompressed.
+    file: NamedTempFile,
+    manifest: Option<Manifest>,
+    /// Beside which the files of a delta feed lie.
+    url: Url,
+    record: Record,
+}
+
 impl Refresh<'_> {
-    pub fn run(&self) -> Result<()> {
-        let name = &self.job.list.rules.name;
-        let record = self.store.record().unwrap_or_default();
+    /// Returns whether the copy may want a fold now.
+    pub fn run(&self) -> Result<bool> {
+        let last = self.store.record().unwrap_or_default();
         // Without a sound copy the whole list is asked for, and that mends everything.
-        let sound = record.as_ref().filter(|record| self.serve_stored(record).unwrap_or(false));
-        let known = sound.filter(|record| record.is_from(self.feed));
+        let sound = last.as_ref().filter(|last| self.serve_stored(last).unwrap_or(false));
+        let sound = sound.filter(|sound| sound.satisfies(self.feed));
+        let known = sound.filter(|sound| sound.is_from(self.feed));
 
-        let incoming = self.store.incoming()?;
-        let answer = download(self.feed, known.map(|it| &it.validators), incoming.as_file())?;
-        let content = store::hash_of(incoming.path())?;
-        if let Some(old) = sound.filter(|old| answer.is_none() || old.content == content) {
-            let validators = answer.unwrap_or(old.validators.clone());
-            let record = Record::new(self.feed, old.content.clone(), old.entries, validators);
-            return self.store.confirm(&record);
+        self.store.clear_incoming()?;
+        let client = Client::new(self.feed)?;
+        let answer = client.get_if_changed(&self.feed.url, known.map(|it| &it.validators))?;
+        let Some(answer) = answer else {
+            let confirm = |old: &Record| {
+                let record = Record::new(self.feed, old.validators.clone(), old.signed.clone());
+                self.store.confirm(&record.confirming(old))
+            };
+            return known.map_or(Ok(()), confirm).map(|()| false);
+        };
+        let Received { file, manifest, url, mut record } =
+            self.receive(&client, answer, last.as_ref())?;
+        let Some(manifest) = manifest else {
+            record.content = store::hash_of(file.path())?;
+            match sound.filter(|old| old.content == record.content) {
+                Some(old) => self.store.confirm(&record.confirming(old))?,
+                None => self.replace(file, record, last.as_ref())?,
+            }
+            return Ok(false);
+        };
+        drop(file);
+
+        last.iter().try_for_each(|last| self.check_follows(&manifest, last))?;
+        let serial = self.job.last().and_then(|version| Serial::of(&version));
+        if let Some(old) = sound.filter(|old| [old.serial(), serial] == [Some(manifest.serial); 2])
+        {
+            return self.store.confirm(&record.confirming(old)).map(|()| false);
         }
-
-        let _turn = self.job.long_turn();
-        let compiled = self.store.prepare(incoming.path(), &content)?;
-        let summary = compiled.index.summary().clone();
-        let serving = self.job.last().map(|index| index.summary().entries);
-        let before = serving.or(record.map(|record| record.entries)).unwrap_or(0);
-        let entries = summary.entries;
-        self.job.admit(Size { before, after: entries, emptied: None })?;
-        let record = Record::new(self.feed, content, entries, answer.unwrap_or_default());
-        let index = self.store.commit(incoming, compiled, &record)?;
-
-        let secrets = Secrets::of(self.feed);
-        for message in summary.problems.messages() {
-            tracing::warn!("list {name}: skipped {}", secrets.hide(&message));
-        }
-        self.serve(index, format!("fetched {entries} entries from {}", self.feed))
+        let (name, reached_at) = (manifest.name.clone(), SystemTime::now());
+        record = record.at(Position { name, serial: manifest.serial, reached_at });
+        let files = Files { client: &client, feed: self.feed, manifest: &manifest, url: &url };
+        self.catch_up(&files, record, sound, last.as_ref())
     }
 
     /// Makes the stored copy the one that serves, which heals a damaged index without the
     /// network. Returns whether that copy is whole.
     fn serve_stored(&self, record: &Record) -> Result<bool> {
         let serving = self.job.last();
-        let is_damaged = serving.as_ref().is_some_and(|index| index.has_failed());
-        let index =
+        let is_damaged = serving.as_ref().is_some_and(|version| version.has_failed());
+        // Opening a delta feed's copy would read all its changes.
+        let serial = serving.as_deref().and_then(Serial::of);
+        if !is_damaged && serial.is_some() && serial == record.serial() {
+            return Ok(self.store.has_list(record));
+        }
+        let version =
             self.store.open(record, if is_damaged { Check::Everything } else { Check::Header })?;
-        let is_whole = self.store.has_list(record) && !store::is_salvaged(&index);
-        if is_damaged || serving.is_none_or(|serving| serving.base().build_id() != index.build_id())
-        {
-            self.serve(index, "loaded again from its last good copy".into())?;
+        let is_whole = self.store.has_list(record) && !store::is_salvaged(&version);
+        if is_damaged || serving.is_none_or(|serving| !serving.is_same(&version)) {
+            self.serve(version, "loaded again from its last good copy".into())?;
         }
         Ok(is_whole)
     }
 
-    fn serve(&self, index: Arc<Index>, news: String) -> Result<()> {
-        index.load()?;
-        self.job.serve(Arc::new(index.into()), news)
+    /// Reads the answer, and checks its signature if the list has a key.
+    fn receive(&self, client: &Client, answer: Answer, last: Option<&Record>) -> Result<Received> {
+        let (validators, end) = (answer.validators.clone(), answer.url.clone());
+        let file = self.store.incoming()?;
+        let sent = match self.feed.public_keys.is_empty() {
+            true => answer.save_list(file.as_file()).map(|()| None)?,
+            false => {
+                let sent = self.store.incoming()?;
+                answer.save_as_sent(sent.as_file())?;
+                unpack_list(self.feed, Box::new(sent.reopen()?), file.as_file())?;
+                Some(sent)
+            }
+        };
+        let manifest = self.manifest_in(file.reopen()?, last)?;
+        // A redirect with a query is to one object of a store, and has no neighbours.
+        let has_moved = end.query().is_none() && end.path().ends_with(&format!("/{MANIFEST}"));
+        let url = if manifest.is_some() && has_moved { end } else { self.feed.url.clone() };
+
+        let verify = |sent: NamedTempFile| -> Result<Signed> {
+            let name = manifest.as_ref().and_then(|manifest| manifest.signature.as_deref());
+            let place = name.map_or_else(|| signature::url_for(&url), |it| delta::beside(&url, it));
+            let (signature, keys) = (Signature::fetch(client, &place)?, &self.feed.public_keys);
+            // Some stores compress a file after it was signed.
+            let signed = signature.verify(keys, sent.reopen()?);
+            let signed = signed.or_else(|_| signature.verify(keys, file.reopen()?))?;
+            // A delta feed has its serial and its name for that.
+            let last = last.filter(|last| last.delta.is_none());
+            let last = last.and_then(|last| last.signed_for(self.feed));
+            last.map_or(Ok(()), |last| signed.check_follows(last, self.feed)).map(|()| signed)
+        };
+        let record = Record::new(self.feed, validators, sent.map(verify).transpose()?);
+        Ok(Received { file, manifest, url, record })
+    }
+
+    /// Nothing if the answer is a list.
+    fn manifest_in(&self, answer: File, last: Option<&Record>) -> Result<Option<Manifest>> {
+        if self.feed.file_name() != MANIFEST {
+            return Ok(None);
+        }
+        let (mut json, limit) = (Vec::new(), manifest::MAX_SIZE);
+        answer.take(limit.0 + 1).read_to_end(&mut json)?;
+        if !Manifest::is_one(&json) && last.is_none_or(|last| last.delta.is_none()) {
+            return Ok(None);
+        }
+        ensure!(json.len() as u64 <= limit.0, "{MANIFEST} is larger than {}", limit.display().si());
+        Manifest::parse(&json).map(Some)
+    }
+
+    fn check_follows(&self, manifest: &Manifest, last: &Record) -> Result<()> {
+        let Some(Position { name, serial, reached_at }) = &last.delta else { return Ok(()) };
+        let is_older = manifest.serial < *serial;
+        if last.signed_for(self.feed).is_some() {
+            ensure!(
+                manifest.name == *name,
+                "it is the feed {}, and was {name}; if it is the same, publish it with --name {name}",
+                manifest.name
+            );
+            ensure!(
+                !is_older,
+                "{MANIFEST} is older than the copy that serves; to go back, publish the old list again"
+            );
+        }
+        let stale_for = (self.feed.refresh * STALE_FOR.0).min(STALE_FOR.1);
+        if is_older
+            && last.satisfies(self.feed)
+            && reached_at.elapsed().is_ok_and(|age| age < stale_for)
+        {
+            bail!(
+                "{MANIFEST} is older than the copy that serves, as from a stale cache; \
+                 if it stays so, it is followed within {}",
+                humantime::format_duration(stale_for)
+            );
+        }
+        Ok(())
+    }
+
+    /// Brings the copy of a delta feed to the state that `record` is about.
+    fn catch_up(
+        &self,
+        files: &Files,
+        mut record: Record,
+        sound: Option<&Record>,
+        last: Option<&Record>,
+    ) -> Result<bool> {
+        let kept = sound
+            .zip(self.job.last())
+            .and_then(|(record, serving)| Kept::open(&self.store, record, serving));
+        match files.fetch(self.job, &self.store, kept)? {
+            Fetched::Whole(file) => {
+                record.content = format!("base-{:016x}", fastrand::u64(..));
+                self.replace(file, record, last).map(|()| true)
+            }
+            Fetched::Changes(update) => {
+                let before = self.job.last().map_or(0, |old| old.summary().problems.count());
+                record.content.clone_from(&update.record.content);
+                record.entries = self.admit(update.table(), last)?;
+                let (changed, wants_fold) = (update.changed, update.wants_fold());
+                let version = update.commit(&self.store)?;
+                self.store.finish(&record, &version)?;
+                if version.summary().problems.count() > before {
+                    self.log_skipped(version.summary());
+                }
+                let news = format!("fetched changes to {changed} entries from {}", self.feed);
+                self.serve(version, news).map(|()| wants_fold)
+            }
+        }
+    }
+
+    /// Makes a whole list the copy.
+    fn replace(
+        &self,
+        list: NamedTempFile,
+        mut record: Record,
+        last: Option<&Record>,
+    ) -> Result<()> {
+        let _turn = self.job.long_turn();
+        let prepared = self.store.prepare(list, &record)?;
+        record.entries = self.admit(&prepared.table, last)?;
+        let version = self.store.commit(prepared, &record)?;
+        self.log_skipped(version.summary());
+        self.serve(version, format!("fetched {} entries from {}", record.entries, self.feed))
+    }
+
+    /// Returns its number of entries, unless it is held back.
+    fn admit(&self, next: &Layered, last: Option<&Record>) -> Result<u64> {
+        let serving = self.job.last().map(|version| version.summary().entries);
+        let before = serving.or(last.map(|last| last.entries)).unwrap_or(0);
+        let after = next.summary().entries;
+        self.job.admit(Size { before, after, emptied: None })?;
+        Ok(after)
+    }
+
+    fn log_skipped(&self, summary: &Summary) {
+        let (name, secrets) = (&self.job.list.rules.name, Secrets::of(self.feed));
+        for message in summary.problems.messages() {
+            tracing::warn!("list {name}: skipped {}", secrets.hide(&message));
+        }
+    }
+
+    fn serve(&self, version: Version, news: String) -> Result<()> {
+        version.load()?;
+        self.job.serve(version, news)
     }
 }

@@ -27,6 +27,12 @@ pub fn read_token(path: &Path) -> Result<String> {
     Ok(token.into())
 }
 
+/// As they stand in an `Authorization` header.
+fn basic_credentials(user: &str, password: &str) -> String {
+    let plain: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+    data_encoding::BASE64_NOPAD.encode(&plain)
+}
+
 /// No message is built from these, but one may quote a server that repeats them.
 pub struct Secrets(Vec<String>);
 
@@ -41,6 +47,7 @@ impl Secrets {
             .chain(url.password());
         let mut secrets: Vec<String> = written
             .flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy().into()])
+            .chain(url.password().map(|password| basic_credentials(url.username(), password)))
             .chain(feed.token_file.as_deref().and_then(|path| read_token(path).ok()))
             .filter(|secret: &String| !secret.is_empty())
             .collect();

@@ -1,7 +1,9 @@
 //! The last good copy of a feed, in a folder of its own under `feeds/` in the state directory.
 //!
-//! The list is kept as it was published, under the name of its hash, so that any later version
-//! or settings can compile it again. `record.json` names it and is written last.
+//! The list is kept as it was published, so that any later version or settings can compile it
+//! again: an ordinary feed under the name of its hash, a delta feed as an index with a layer.
+//! `index` is what has been compiled from it, unless it can serve as it is. `record.json` names
+//! the list and is written last, so the tables may be ahead of it but never behind.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -11,14 +13,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
+use super::manifest::Serial;
 use super::record::Record;
 use crate::catalog::cache::{self, Cache, Check};
+use crate::catalog::pending::Pending;
+use crate::catalog::state::Version;
 use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
 use crate::engine::List;
-use crate::index::{Draft, Index};
+use crate::index::{IndexError, Layered};
 
 const RECORD: &str = "record.json";
 const INDEX: &str = "index";
@@ -29,7 +35,7 @@ const SALVAGED: &str = "salvaged";
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Whether the index was made from an older index, so that the list must be fetched again.
-pub fn is_salvaged(index: &Index) -> bool {
+pub fn is_salvaged(index: &Layered) -> bool {
     index.summary().origin.starts_with(SALVAGED)
 }
 
@@ -41,11 +47,21 @@ pub fn hash_of(path: &Path) -> io::Result<String> {
     Ok(format!("{:032x}", hasher.digest128()))
 }
 
-/// An index that is not stored yet.
-pub struct Compiled {
-    pub index: Arc<Index>,
+fn checked(table: Layered, check: Check) -> Result<Version, IndexError> {
+    match check {
+        Check::Header => {}
+        Check::Filters => table.load()?,
+        Check::Everything => table.verify()?,
+    }
+    Ok(Arc::new(table))
+}
+
+/// A new copy that is not stored yet.
+pub struct Prepared {
+    pub table: Version,
+    list: NamedTempFile,
     /// Nothing if the publisher's own index serves.
-    draft: Option<Draft>,
+    compiled: Option<Pending>,
 }
 
 pub struct Store<'a> {
@@ -81,72 +97,112 @@ impl<'a> Store<'a> {
     }
 
     /// The copy as this version and these settings compile it.
-    pub fn open(&self, record: &Record, check: Check) -> Result<Arc<Index>> {
-        let (published, index) = (self.folder.join(&record.content), self.folder.join(INDEX));
-        let stored = |content: &str| {
-            let index = Index::open(File::open(&index).ok()?).ok()?;
-            check.of((index.summary().origin == self.origin(content)).then_some(index)?).ok()
+    pub fn open(&self, record: &Record, check: Check) -> Result<Version> {
+        let index = self.folder.join(INDEX);
+        let stored = |content: &str, serial: Option<Serial>| {
+            let table = Layered::open(&index).ok()?;
+            let is_current = table.summary().origin.starts_with(&self.origin(content, None))
+                && Serial::of(&table) >= serial;
+            checked(is_current.then_some(table)?, check).ok()
         };
-        if let Some(index) = stored(&record.content) {
-            return Ok(index);
+        if let Some(table) = stored(&record.content, record.serial()) {
+            return Ok(table);
         }
-        let rebuilt = |path: &Path, content: &str| {
-            let Compiled { index, draft } = self.compile(path, content)?;
-            draft.map(Draft::commit).transpose().with_context(|| self.unwritable())?;
-            Ok(index)
-        };
         let from_list = || {
-            if let Some(index) = cache::ready_made(&published, &self.list.compile)? {
-                return Ok(check.of(index)?);
+            let (path, mut serial) = (self.folder.join(&record.content), None);
+            if record.delta.is_some() {
+                serial = Serial::of(&self.published(record)?);
             }
-            ensure!(hash_of(&published)? == record.content, "the stored list is damaged");
-            rebuilt(&published, &record.content)
+            if let Some(table) = self.ready_made(&path)? {
+                return Ok(checked(table, check)?);
+            }
+            let is_sound = serial.is_some() || hash_of(&path)? == record.content;
+            ensure!(is_sound, "the stored list is damaged");
+            self.compile(&path, self.origin(&record.content, serial))?.commit()
         };
         // The older index holds the same entries, and passes the guard again on the way.
+        let salvage = || {
+            let older = Layered::open(&index)?;
+            ensure!(is_salvaged(&older) || Serial::of(&older) >= record.serial(), "it is behind");
+            self.compile(&index, self.origin(SALVAGED, None))?.commit()
+        };
         from_list().or_else(|error: anyhow::Error| {
-            stored(SALVAGED).map_or_else(|| rebuilt(&index, SALVAGED).map_err(|_| error), Ok)
+            stored(SALVAGED, None).map_or_else(|| salvage().map_err(|_| error), Ok)
         })
     }
 
-    /// A file for the next answer, in place of any that a killed process left.
-    pub fn incoming(&self) -> Result<tempfile::NamedTempFile> {
+    /// The copy of a delta feed as it was published, with the changes so far.
+    pub fn published(&self, record: &Record) -> Result<Layered> {
+        let table = Layered::open(&self.folder.join(&record.content))?;
+        ensure!(Serial::of(&table) >= record.serial(), "the stored list has lost changes");
+        Ok(table)
+    }
+
+    /// Whether this version was compiled here. Otherwise it is the publisher's own index.
+    pub fn has_compiled(&self, version: &Layered, record: &Record) -> bool {
+        version.summary().origin.starts_with(&self.origin(&record.content, None))
+    }
+
+    /// The stored tables that take changes: the published one, and that which is compiled from it.
+    pub fn paths(&self, record: &Record) -> [PathBuf; 2] {
+        [&record.content, INDEX].map(|name| self.folder.join(name))
+    }
+
+    /// Removes the answers that a killed or refused refresh has left.
+    pub fn clear_incoming(&self) -> Result<()> {
         cache::create_private(&self.folder)
             .and_then(|()| self.remove_files(|name| name.starts_with(INCOMING)))
-            .and_then(|()| tempfile::Builder::new().prefix(INCOMING).tempfile_in(&self.folder))
             .with_context(|| self.unwritable())
     }
 
+    /// A file for an answer.
+    pub fn incoming(&self) -> Result<NamedTempFile> {
+        let file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(&self.folder);
+        file.with_context(|| self.unwritable())
+    }
+
     /// Checks a new list in full, and that it can serve under its rules.
-    pub fn prepare(&self, path: &Path, content: &str) -> Result<Compiled> {
-        let Some(index) = cache::ready_made(path, &self.list.compile)? else {
-            return self.compile(path, content);
+    pub fn prepare(&self, list: NamedTempFile, record: &Record) -> Result<Prepared> {
+        let Some(table) = self.ready_made(list.path())? else {
+            let compiled =
+                self.compile(list.path(), self.origin(&record.content, record.serial()))?;
+            return Ok(Prepared { table: compiled.table.clone(), list, compiled: Some(compiled) });
         };
-        let index = Check::Everything.of(index)?;
-        List::new(self.list.rules.clone(), index.clone(), None)?;
-        Ok(Compiled { index, draft: None })
+        let table = checked(table, Check::Everything)?;
+        List::check(&self.list.rules, &*table, &[])?;
+        Ok(Prepared { table, list, compiled: None })
     }
 
     /// If this is cut short anywhere, the old record still names the old list.
-    pub fn commit(
-        &self,
-        incoming: tempfile::NamedTempFile,
-        compiled: Compiled,
-        record: &Record,
-    ) -> Result<Arc<Index>> {
-        let has_own_index = compiled.draft.is_some();
-        let commit = || {
-            incoming.as_file().sync_all()?;
-            incoming.persist(self.folder.join(&record.content))?;
-            compiled.draft.map(Draft::commit).transpose()?;
-            cache::write_json(&self.folder.join(RECORD), record)?;
-            let is_kept = |name: &str| {
-                name == RECORD || name == record.content || name == INDEX && has_own_index
-            };
-            // A draft belongs to a `bloomgate compile` that runs beside the daemon.
-            self.remove_files(|name| !is_kept(name) && !name.starts_with('.'))
+    pub fn commit(&self, prepared: Prepared, record: &Record) -> Result<Version> {
+        let Prepared { table, list, compiled } = prepared;
+        let keep = || {
+            let (path, layer) =
+                (self.folder.join(&record.content), Layered::layer_path(list.path()));
+            if layer.try_exists()? {
+                fs::rename(layer, Layered::layer_path(&path))?;
+            }
+            list.as_file().sync_all()?;
+            io::Result::Ok(list.persist(path)?)
         };
-        commit().with_context(|| self.unwritable())?;
-        Ok(compiled.index)
+        keep().with_context(|| self.unwritable())?;
+        let version = compiled.map_or(Ok(table), Pending::commit)?;
+        self.finish(record, &version).map(|()| version)
+    }
+
+    /// Writes the record of a version that is on disk, and removes what that does not need.
+    pub fn finish(&self, record: &Record, version: &Layered) -> Result<()> {
+        self.confirm(record)?;
+        let has_compiled = self.has_compiled(version, record);
+        let is_kept = |name: &str| match name.split('.').next() {
+            Some(INDEX) => has_compiled,
+            // A draft belongs to a fold, or to a `bloomgate compile` that runs beside the daemon.
+            Some("") => true,
+            stem => name == RECORD || stem == Some(&record.content),
+        };
+        // What stays is removed next time, and the new version must serve by all means.
+        _ = self.remove_files(|name| !is_kept(name));
+        Ok(())
     }
 
     pub fn confirm(&self, record: &Record) -> Result<()> {
@@ -163,20 +219,27 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    fn unwritable(&self) -> String {
+    pub fn unwritable(&self) -> String {
         format!("cannot write in {}", self.folder.display())
     }
 
-    fn origin(&self, content: &str) -> String {
+    pub fn origin(&self, content: &str, serial: Option<Serial>) -> String {
         let options = xxh3_64(&cache::identity_of(&self.list.compile));
-        format!("{} {options:016x}", Cache::origin(content))
+        let origin = format!("{} {options:016x}", Cache::origin(content));
+        serial.map(|serial| serial.added_to(&origin)).unwrap_or(origin)
     }
 
-    fn compile(&self, path: &Path, content: &str) -> Result<Compiled> {
-        let sources = [SourceFile { path: path.into(), name: self.source_name() }];
-        let (origin, path) = (self.origin(content), self.folder.join(INDEX));
-        let (index, draft) = self.cache.compile(self.list, &sources, origin, Some(&path))?;
-        Ok(Compiled { index, draft: Some(draft) })
+    fn ready_made(&self, path: &Path) -> Result<Option<Layered>, IndexError> {
+        cache::ready_made(path, &self.list.compile)?.map(|_| Layered::open(path)).transpose()
+    }
+
+    fn compile(&self, path: &Path, origin: String) -> Result<Pending> {
+        let sources = [self.source_file(path)];
+        self.cache.update(self.list, &sources, origin, &self.folder.join(INDEX), None)
+    }
+
+    pub fn source_file(&self, path: &Path) -> SourceFile {
+        SourceFile { path: path.into(), name: self.source_name() }
     }
 
     /// The origin, and of the path only the extension, which hints at the format.

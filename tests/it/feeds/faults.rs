@@ -118,6 +118,26 @@ fn a_shrink_is_taken_only_on_purpose() {
 }
 
 #[test]
+fn the_rollback_of_a_sudden_growth_is_no_shrink() {
+    let (server, mut daemon) = subscribed(ok(domains(0..20)), "");
+    for entries in [2000, 20_000] {
+        server.answer(ok(domains(0..entries)));
+        refetch(&daemon);
+        daemon.log_line(&format!("fetched {entries} entries"));
+    }
+    daemon.stop();
+    let daemon = serve(&daemon);
+    // It never had this size.
+    server.answer(ok(domains(0..200)));
+    refetch(&daemon);
+    failure(&daemon, "from 20000 to 200 ");
+    server.answer(ok(domains(0..22)));
+    daemon.configure(&feed_section(&server.url("/list.txt"), "refresh = '1s'"));
+    refetch(&daemon);
+    daemon.log_line("fetched 22 entries");
+}
+
+#[test]
 fn blocks_are_deferred_until_an_allow_feed_has_loaded() {
     let server = Server::new(response("503 Busy", "", ""));
     let feed = feed_section(&server.url("/"), "kind = 'allow'\ntrusted = true");

@@ -1,10 +1,15 @@
 //! Feeds, through the real daemon and an https server on loopback.
 
 mod copies;
+mod delta;
 mod faults;
 mod guard;
+mod nginx;
+mod publish;
+pub mod publisher;
 mod requests;
 pub mod server;
+mod signed;
 
 use std::io::Write;
 use std::process::Command;
@@ -44,7 +49,7 @@ fn subscribed(answer: Answer, keys: &str) -> (Server, Daemon) {
     (server, daemon)
 }
 
-fn status(site: &Site) -> ListStatus {
+pub fn status(site: &Site) -> ListStatus {
     let status: Status = control::ask(&site.path("state"), &Request::Status).unwrap();
     status.lists.into_iter().find(|list| &*list.name == "feed").unwrap()
 }
@@ -62,7 +67,7 @@ pub fn failure(site: &Site, text: &str) -> String {
 }
 
 /// `spam0.example` and so on, one a line.
-fn domains(numbers: std::ops::Range<u32>) -> String {
+pub fn domains(numbers: std::ops::Range<u32>) -> String {
     numbers.map(|number| format!("spam{number}.example\n")).collect()
 }
 

@@ -1,9 +1,12 @@
 //! What is sent to a feed's server, and what stays secret.
 
-use super::server::{ok, proxy_to, redirect, response};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::server::{Proxy, name_in, ok, proxy_to, redirect, response};
 use super::*;
 use crate::support::manual::blocks_in;
-use crate::support::{Signal, wait_until};
+use crate::support::{PATIENCE, Signal, wait_until};
 
 #[test]
 fn a_feed_refreshes_by_itself_with_conditional_requests() {
@@ -74,14 +77,85 @@ fn secrets_reach_no_log_and_no_report() {
 #[test]
 fn the_proxy_variables_are_followed() {
     let server = Server::new(ok(domains(0..10)));
-    let (port, tunnels) = proxy_to(&server);
-    for (exceptions, tunnels_so_far) in [("127.0.0.1", 0), ("", 1)] {
-        let site = site_with(&feed_section(&server.url("/"), ""));
-        let mut command = serve_command(&site);
-        command.env("https_proxy", format!("http://127.0.0.1:{port}")).env("no_proxy", exceptions);
-        site.spawn(command).ready().log_line("list feed: fetched");
-        assert_eq!(tunnels.lock().unwrap().len(), tunnels_so_far);
+    for (variable, scheme, kind) in [
+        ("https_proxy", "http", Proxy::Http),
+        ("all_proxy", "socks5", Proxy::Socks5),
+        ("all_proxy", "socks5h", Proxy::Socks5),
+    ] {
+        let (port, tunnels) = proxy_to(&server, kind);
+        for (exceptions, tunnels_so_far) in [("127.0.0.1", 0), ("", 1)] {
+            let site = site_with(&feed_section(&server.url("/"), ""));
+            let mut command = serve_command(&site);
+            command
+                .env(variable, format!("{scheme}://127.0.0.1:{port}"))
+                .env("no_proxy", exceptions);
+            site.spawn(command).ready().log_line("list feed: fetched");
+            assert_eq!(tunnels.load(Relaxed), tunnels_so_far, "{scheme}");
+        }
     }
+}
+
+#[test]
+fn a_password_follows_redirects_to_its_own_origin_only() {
+    let (home, mirror) = (Server::new(ok("")), Server::new(ok(domains(0..10))));
+    let (moved, away) = (home.url("/moved"), mirror.url("/list"));
+    home.answer_with(move |head| redirect(if name_in(head) == "moved" { &away } else { &moved }));
+    let url = home.url("/list").replace("//", "//me:a%40b@");
+    serve(&site_with(&feed_section(&url, ""))).log_line("list feed: fetched");
+
+    let sent = format!("authorization: basic {}", data_encoding::BASE64.encode(b"me:a@b"));
+    let at_home =
+        home.requests().into_iter().map(|head| head.matches(&sent.to_lowercase()).count());
+    assert_eq!(at_home.collect::<Vec<_>>(), [1, 1]);
+    assert!(!mirror.requests()[0].contains("authorization"));
+}
+
+#[test]
+fn validators_go_only_to_the_url_that_gave_them() {
+    let server = Server::new(ok(""));
+    let point_at = |target: &'static str| {
+        server.answer_with(move |head| match name_in(head) {
+            "latest" => redirect(target),
+            _ if head.contains("if-") => response("304 Not Modified", "", ""),
+            name => response("200 OK", "ETag: \"same\"\r\n", format!("{name}.example\n")),
+        });
+    };
+    point_at("/second");
+    let daemon = serve(&site_with(&feed_section(&server.url("/latest"), "refresh = '1s'")));
+    wait_until("a second round", || server.requests().len() >= 4);
+    let conditional = server.requests().into_iter().map(|head| head.contains("if-none-match"));
+    assert_eq!(conditional.take(4).collect::<Vec<_>>(), [false, false, false, true]);
+
+    point_at("/first");
+    wait_until("the rollback", || daemon.policy().blocks("a@first.example"));
+}
+
+#[test]
+fn an_older_file_that_is_put_back_is_noticed_by_its_date() {
+    let dated = |day: &str, list| {
+        response("200 OK", &format!("Last-Modified: {day} Jan 2026 00:00:00 GMT\r\n"), list)
+    };
+    let (server, daemon) = subscribed(dated("Fri, 02", "new.example\n"), "");
+    let older = dated("Thu, 01", "old.example\n");
+    server.answer_with(move |head| match head.contains("if-modified-since") {
+        true => response("304 Not Modified", "", ""),
+        false => older.clone(),
+    });
+    refetch(&daemon);
+    wait_until("the rollback", || daemon.policy().blocks("a@old.example"));
+}
+
+#[test]
+fn a_server_that_asks_for_a_pause_gets_it() {
+    let (server, daemon) = subscribed(ok(domains(0..10)), "refresh = '1s'");
+    let (asked, times) = std::sync::mpsc::channel();
+    server.answer_with(move |_| {
+        _ = asked.send(Instant::now());
+        response("429 Too Many Requests", "Retry-After: 3\r\n", "")
+    });
+    failure(&daemon, "asked to wait for 3s");
+    let [first, second] = [(); 2].map(|()| times.recv_timeout(PATIENCE).unwrap());
+    assert!(second - first >= Duration::from_secs(3));
 }
 
 #[test]
@@ -90,7 +164,8 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
     let json = serde_json::to_vec(&list.lines().collect::<Vec<_>>()).unwrap();
     for (path, answer) in [
         ("/list.txt.zst", ok(zstd::encode_all(list.as_bytes(), 1).unwrap())),
-        ("/list.json.gz", response("200 OK", "Content-Encoding: gzip\r\n", gzip(gzip(json)))),
+        ("/list.json.gz", response("200 OK", "Content-Encoding: gzip\r\n", gzip(gzip(&json)))),
+        ("/feed.json", ok(&json)),
         ("/list.index", ok(gzip(compiled(&list)))),
         ("/unframed", Answer::Whole(format!("HTTP/1.0 200 OK\r\n\r\n{list}").into())),
     ] {
@@ -103,8 +178,9 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
 /// They are only read; nothing is fetched.
 #[test]
 fn the_manuals_settings_are_valid() {
-    let lists = |settings: &String| Site::new(settings, &[]).settings().lists.len();
-    assert_eq!(blocks_in("docs/feeds.md").iter().map(lists).collect::<Vec<_>>(), [1, 1, 3]);
+    let lists = |settings: String| Site::new(&settings, &[]).settings().lists.len();
+    let settings = blocks_in("docs/feeds.md").into_iter().filter(|it| it.contains("[[list]]"));
+    assert_eq!(settings.map(lists).collect::<Vec<_>>(), [1, 1, 1, 3]);
 }
 
 #[test]

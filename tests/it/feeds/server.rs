@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -26,7 +28,10 @@ pub enum Answer {
 /// `headers` end in a line break each.
 pub fn response(status: &str, headers: &str, body: impl AsRef<[u8]>) -> Answer {
     let body = body.as_ref();
-    let head = format!("HTTP/1.1 {status}\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status}\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
     Answer::Whole([head.as_bytes(), body].concat())
 }
 
@@ -36,6 +41,23 @@ pub fn ok(body: impl AsRef<[u8]>) -> Answer {
 
 pub fn redirect(to: &str) -> Answer {
     response("302 Found", &format!("Location: {to}\r\n"), "")
+}
+
+/// The last part of the path that a request asks for.
+pub fn name_in(head: &str) -> &str {
+    head.split([' ', '?']).nth(1).unwrap().rsplit('/').next().unwrap()
+}
+
+/// What a static web server answers.
+pub fn file_in(folder: &Path, head: &str) -> Answer {
+    let Ok(bytes) = std::fs::read(folder.join(name_in(head))) else {
+        return response("404 Not Found", "", "");
+    };
+    let etag = format!("\"{:x}\"", xxhash_rust::xxh3::xxh3_64(&bytes));
+    match head.contains(&format!("if-none-match: {etag}")) {
+        true => response("304 Not Modified", "", ""),
+        false => response("200 OK", &format!("ETag: {etag}\r\n"), bytes),
+    }
 }
 
 type Responder = Box<dyn Fn(&str) -> Answer + Send>;
@@ -88,6 +110,11 @@ impl Server {
         self.state.lock().unwrap().respond = Box::new(respond);
     }
 
+    pub fn serve_folder(&self, folder: &Path) {
+        let folder = folder.to_owned();
+        self.answer_with(move |head| file_in(&folder, head));
+    }
+
     /// Their heads, in lower case.
     pub fn requests(&self) -> Vec<String> {
         self.state.lock().unwrap().requests.clone()
@@ -135,18 +162,33 @@ fn converse(
     tls.flush()
 }
 
-/// Tunnels to that one server. Returns its port and the heads of its requests.
-pub fn proxy_to(server: &Server) -> (u16, Arc<Mutex<Vec<String>>>) {
-    let (target, heads) = (server.port, Arc::<Mutex<Vec<String>>>::default());
-    let seen = heads.clone();
+#[derive(Clone, Copy)]
+pub enum Proxy {
+    Http,
+    Socks5,
+}
+
+/// Tunnels to that one server, whatever it is asked for. Returns its port and a count of tunnels.
+pub fn proxy_to(server: &Server, kind: Proxy) -> (u16, Arc<AtomicUsize>) {
+    let (target, tunnels) = (server.port, Arc::<AtomicUsize>::default());
+    let count = tunnels.clone();
     let port = listen(move |mut client| {
-        seen.lock().unwrap().push(read_head(&client)?);
+        count.fetch_add(1, Relaxed);
+        match kind {
+            Proxy::Http => read_head(&client).and(client.write_all(b"HTTP/1.1 200 OK\r\n\r\n"))?,
+            // The greeting and the request each come in one piece.
+            Proxy::Socks5 => {
+                for reply in [&[5, 0][..], &[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]] {
+                    assert!(client.read(&mut [0; 512])? > 0);
+                    client.write_all(reply)?;
+                }
+            }
+        }
         let mut server = TcpStream::connect(("127.0.0.1", target))?;
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
         thread::spawn(move || io::copy(&mut from, &mut to));
         io::copy(&mut server, &mut client)?;
         client.shutdown(Shutdown::Both)
     });
-    (port, heads)
+    (port, tunnels)
 }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod dns_and_smtpd;
+mod feed;
 mod lists;
 mod mail;
 mod postfix;
@@ -86,4 +87,9 @@ fn stored_bytes_survive_mutation() {
 #[test]
 fn settings_and_tables_survive_mutation() {
     survives("settings", 500, settings::check);
+}
+
+#[test]
+fn feed_manifests_survive_mutation() {
+    survives("feed", 3000, feed::check);
 }

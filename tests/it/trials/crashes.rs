@@ -14,7 +14,7 @@ use crate::feeds::{feed_section, serve, site_with};
 use crate::support::{Daemon, Signal, Site, wait_until};
 
 /// Picks moments at which about half of the changes are through, however fast the machine is.
-struct Timing {
+pub struct Timing {
     random: Rng,
     window: Duration,
     kept: u64,
@@ -22,24 +22,24 @@ struct Timing {
 }
 
 impl Timing {
-    fn new(one_change: Duration) -> Self {
+    pub fn new(one_change: Duration) -> Self {
         Self { random: Rng::with_seed(7), window: 2 * one_change, kept: 0, changed: 0 }
     }
 
-    fn wait(&mut self) {
+    pub fn wait(&mut self) {
         sleep(self.window.mul_f64(self.random.f64()));
     }
 
-    fn note(&mut self, before: Edition, after: Edition) {
+    pub fn note(&mut self, before: Edition, after: Edition) {
         *if before == after { &mut self.kept } else { &mut self.changed } += 1;
         self.window = self.window.mul_f64(if before == after { 1.3 } else { 1.0 / 1.3 });
     }
 
-    fn wants_more(&self) -> bool {
+    pub fn wants_more(&self) -> bool {
         self.kept + self.changed < rounds(10, 340) || self.kept.min(self.changed) == 0
     }
 
-    fn report(&self, what: &str) {
+    pub fn report(&self, what: &str) {
         println!("{what}: {} kills left the old list and {} the new", self.kept, self.changed);
     }
 }
@@ -82,7 +82,7 @@ fn a_killed_compile_leaves_the_old_index_or_the_new() {
 
 /// `offer` provides the next edition, and `withdraw` makes the source fail, so that the next
 /// start must serve what the killed daemon has stored.
-fn kill_while_loading(
+pub fn kill_while_loading(
     what: &str,
     mut daemon: Daemon,
     offer: impl Fn(Edition),

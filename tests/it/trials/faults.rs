@@ -10,7 +10,7 @@ use crate::mta::sandbox::{execute, isolated};
 use crate::support::{Daemon, Signal, Site, wait_until};
 
 /// Every system call by which a reload touches files.
-const CALLS: [&str; 13] = [
+pub const CALLS: [&str; 13] = [
     "openat",
     "statx",
     "read",
@@ -26,11 +26,11 @@ const CALLS: [&str; 13] = [
     "unlink",
 ];
 
-struct Tamper(Child);
+pub struct Tamper(Child);
 
 impl Tamper {
     /// Each rule is in the syntax of strace's `inject`.
-    fn with(daemon: &Daemon, rules: &[&str]) -> Self {
+    pub fn with(daemon: &Daemon, rules: &[&str]) -> Self {
         let mut strace = Command::new("strace");
         strace.args(["-f", "-o"]).arg(daemon.path("calls")).args(["-p", &daemon.pid().to_string()]);
         strace.args(rules.iter().map(|rule| format!("--inject={rule}")));

@@ -1,0 +1,259 @@
+//! Following a delta feed: by its changes where they lead from the copy at hand, and otherwise
+//! from its base. Nothing is stored before the current state has been reached and checked.
+
+use std::borrow::Cow;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use tempfile::NamedTempFile;
+use url::Url;
+
+use super::download::{Client, Declined, TooLarge};
+use super::manifest::{FileRef, MANIFEST, Manifest, Mismatch, Serial, Step};
+use super::record::Record;
+use super::secrets::Secrets;
+use super::store::Store;
+use crate::catalog::pending::{Fold, Pending};
+use crate::catalog::source::Job;
+use crate::catalog::state::Version;
+use crate::compile::admitted;
+use crate::config::FeedSettings;
+use crate::index::{Change, Draft, Index, Layered};
+
+/// A smaller list is compiled again at each change. That is as quick, and the guard sees all of it
+/// when it decides which field the list supplies.
+const LEAST_ENTRIES_GUARDED_BY_CHANGES: u64 = 10_000;
+
+/// The URL of a file that lies beside `feed.json`. It keeps the query, which may be a key.
+pub fn beside(manifest: &Url, name: &str) -> Url {
+    let (mut url, folder) =
+        (manifest.clone(), manifest.path().rsplit_once('/').unwrap_or_default().0);
+    url.set_path(&format!("{folder}/{name}"));
+    url
+}
+
+/// The copy at hand.
+pub struct Kept<'a> {
+    record: &'a Record,
+    published: Version,
+    /// Nothing if the published table serves.
+    compiled: Option<Version>,
+}
+
+impl<'a> Kept<'a> {
+    /// Nothing if there is none to build on.
+    pub fn open(store: &Store, record: &'a Record, serving: Version) -> Option<Self> {
+        record.delta.as_ref()?;
+        Some(match store.has_compiled(&serving, record) {
+            true => {
+                let published = Arc::new(store.published(record).ok()?);
+                Self { record, published, compiled: Some(serving) }
+            }
+            false => Self { record, published: serving, compiled: None },
+        })
+    }
+}
+
+pub enum Fetched<'a> {
+    /// The current list as an index, perhaps with a layer beside it.
+    Whole(NamedTempFile),
+    Changes(Update<'a>),
+}
+
+/// The copy at hand with changes that are not stored yet.
+pub struct Update<'a> {
+    pub record: &'a Record,
+    /// How many entries they add or remove.
+    pub changed: usize,
+    serving: Pending,
+    /// Nothing if that is the one that serves.
+    published: Option<Layered>,
+}
+
+impl Update<'_> {
+    pub fn table(&self) -> &Layered {
+        &self.serving.table
+    }
+
+    pub fn wants_fold(&self) -> bool {
+        self.published.iter().chain([self.table()]).any(Layered::wants_fold)
+    }
+
+    /// The published table goes first, since the other can be made from it again.
+    pub fn commit(self, store: &Store) -> Result<Version> {
+        let [path, _] = store.paths(self.record);
+        self.published.map(|it| it.save(&path)).transpose().with_context(|| store.unwritable())?;
+        self.serving.commit()
+    }
+}
+
+/// The context of an error that asking again for the same file will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("its file {} is missing or damaged", .0.name)]
+struct BadFile(FileRef);
+
+/// The files that one `feed.json` names.
+pub struct Files<'a> {
+    pub client: &'a Client<'a>,
+    pub feed: &'a FeedSettings,
+    pub manifest: &'a Manifest,
+    /// Of `feed.json`.
+    pub url: &'a Url,
+}
+
+impl Files<'_> {
+    pub fn fetch<'a>(
+        &self,
+        job: &Job,
+        store: &Store,
+        kept: Option<Kept<'a>>,
+    ) -> Result<Fetched<'a>> {
+        let base = &self.manifest.base;
+        let from_base = self.manifest.steps_from(base.serial);
+        if let Some(kept) = kept
+            && let Some(serial) = Serial::of(&kept.published)
+            && let Some(steps) = self.manifest.steps_from(serial)
+        {
+            let changes = self.changes(steps, kept.published.base().file_bytes());
+            let error = match changes.and_then(|changes| self.update(job, store, &kept, &changes)) {
+                Ok(fetched) => return Ok(fetched),
+                Err(error) => error,
+            };
+            let is_mended_by_base = match error.downcast_ref() {
+                Some(BadFile(bad)) => {
+                    from_base.is_some_and(|it| it.iter().all(|it| it.file != *bad))
+                }
+                None => error.is::<Mismatch>() || kept.published.has_failed(),
+            };
+            if !is_mended_by_base {
+                return Err(error);
+            }
+            let cause = Secrets::of(self.feed).hide(&format!("{error:#}"));
+            tracing::warn!("list {}: taking the base again: {cause}", job.list.rules.name);
+        }
+        let steps = from_base.with_context(|| format!("{MANIFEST} has a gap after its base"))?;
+        // The changes come first: while a large base arrives, the publisher may remove them.
+        let changes = self.changes(steps, base.file.size)?;
+        let file = store.incoming()?;
+        self.download(&base.file, file.as_file())?;
+        check_sum(&base.file, file.reopen()?)?;
+        let table = self.manifest.applied(&Index::open(file.reopen()?)?.into(), &changes)?;
+        table.save(file.path()).with_context(|| store.unwritable())?;
+        Ok(Fetched::Whole(file))
+    }
+
+    fn download(&self, file: &FileRef, out: impl Write) -> Result<()> {
+        TooLarge::check(file.size, self.feed)?;
+        let answer = self.client.get(&beside(self.url, &file.name)).map_err(|error| match error
+            .downcast_ref()
+            .is_some_and(Declined::means_no_such_file)
+        {
+            true => error.context(BadFile(file.clone())),
+            false => error,
+        })?;
+        answer.save(file.size, out)
+    }
+
+    /// Together with an index of `size` bytes, they must keep within `max_size`.
+    fn changes(&self, steps: &[Step], mut size: u64) -> Result<Vec<Change>> {
+        let fetch = |Step { file, .. }: &Step| {
+            let (mut packed, mut bytes, bad) = (Vec::new(), Vec::new(), || BadFile(file.clone()));
+            self.download(file, &mut packed)?;
+            check_sum(file, &packed[..])?;
+            let mut unpacked = zstd::Decoder::new(&packed[..])?.take(self.feed.max_size.0);
+            size = size.saturating_add(unpacked.read_to_end(&mut bytes).with_context(bad)? as u64);
+            TooLarge::check(size, self.feed)?;
+            Change::decode(&bytes).with_context(bad)
+        };
+        steps.iter().map(fetch).collect()
+    }
+
+    fn update<'a>(
+        &self,
+        job: &Job,
+        store: &Store,
+        Kept { record, published, compiled }: &Kept<'a>,
+        changes: &[Change],
+    ) -> Result<Fetched<'a>> {
+        let [published_path, compiled_path] = store.paths(record);
+        let changed = changes.iter().map(Change::len).sum();
+        let Some(compiled) = compiled else {
+            let serving =
+                pending(job, published, &published_path, changes, |it, _| Cow::Borrowed(it))?;
+            self.manifest.check_is(&serving.table)?;
+            return Ok(Fetched::Changes(Update { record, changed, serving, published: None }));
+        };
+        // The serials differ after a crash between the writing of the two.
+        if Serial::of(compiled) != Serial::of(published)
+            || compiled.summary().entries < LEAST_ENTRIES_GUARDED_BY_CHANGES
+        {
+            let (next, file) = (self.manifest.applied(published, changes)?, store.incoming()?);
+            let draft = Draft::replacing(file.path()).with_context(|| store.unwritable())?;
+            next.fold(&draft, job.list.compile.filter).with_context(|| store.unwritable())?;
+            draft.commit().with_context(|| store.unwritable())?;
+            return Ok(Fetched::Whole(file));
+        }
+        let origin = store.origin(&record.content, Some(self.manifest.serial));
+        let guard = |change: &Change, table: &Layered| {
+            let mut own = admitted(change, &job.list.compile, table);
+            own.sources =
+                store.source_file(&published_path).names_inside(&change.sources).collect();
+            own.origin.clone_from(&origin);
+            own
+        };
+        let (next, serving) = std::thread::scope(|scope| {
+            let next = scope.spawn(|| self.manifest.applied(published, changes));
+            let serving = pending(job, compiled, &compiled_path, changes, |change, table| {
+                Cow::Owned(guard(change, table))
+            });
+            (next.join().expect("applying changes does not panic"), serving)
+        });
+        Ok(Fetched::Changes(Update { record, changed, published: Some(next?), serving: serving? }))
+    }
+}
+
+fn check_sum(file: &FileRef, content: impl Read) -> Result<()> {
+    match file.describes(content)? {
+        true => Ok(()),
+        false => Err(anyhow!("its checksum is wrong").context(BadFile(file.clone()))),
+    }
+}
+
+/// The table that is stored at `path`, after the changes as `adapt` makes them.
+fn pending<'a>(
+    job: &Job,
+    table: &Layered,
+    path: &Path,
+    changes: &'a [Change],
+    adapt: impl Fn(&'a Change, &Layered) -> Cow<'a, Change>,
+) -> Result<Pending> {
+    let apply = |table: &Layered, change: &Change| job.cache.apply(job.list, table, change, path);
+    let mut last: Option<Pending> = None;
+    for change in changes {
+        let table = last.as_ref().map_or(table, |last| &last.table);
+        last = Some(apply(table, &adapt(change, table))?);
+    }
+    last.map_or_else(|| apply(table, &Change::to(table.summary())), Ok)
+}
+
+/// Folds those of the stored tables whose layers have grown large. Changes go on meanwhile.
+pub fn fold(job: &Job, store: &Store) -> Result<()> {
+    let Some(record) = store.record()? else { return Ok(()) };
+    for path in store.paths(&record) {
+        let turn = job.long_turn();
+        // A table may not exist, or be replaced at any time by that of a new base.
+        let Some(from) = Layered::open(&path).ok().filter(Layered::wants_fold) else { continue };
+        let fold = Fold::run(job.list, Arc::new(from), &path)?;
+        drop(turn);
+        let _turn = job.exclusively()?;
+        if let Ok(now) = Layered::open(&path)
+            && let Some(folded) = fold.commit(&now)?
+            && job.last().is_some_and(|serving| serving.is_same(&now))
+        {
+            job.serve(folded, "folded its changes into a new index".to_owned())?;
+        }
+    }
+    Ok(())
+}

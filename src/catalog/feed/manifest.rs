@@ -1,0 +1,184 @@
+//! `feed.json`: the files of a delta feed, and the way from any version to the current one.
+
+use std::io::{self, Read};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::index::{Change, Layered};
+
+pub const MANIFEST: &str = "feed.json";
+pub const FORMAT: u32 = 1;
+pub const MAX_SIZE: ByteSize = ByteSize::mb(1);
+const LONGEST_NAME: usize = 200;
+
+/// A state of a feed: when it was published, in microseconds since 1970. Unlike a counter, it is
+/// not given out twice when the publisher's folder is lost or restored from a backup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Serial(pub u64);
+
+impl Serial {
+    /// A table of a delta feed has it as the last word of its origin.
+    pub fn of(table: &Layered) -> Option<Self> {
+        table.summary().origin.rsplit_once(" serial=")?.1.parse().ok().map(Self)
+    }
+
+    pub fn added_to(self, origin: &str) -> String {
+        format!("{origin} serial={}", self.0)
+    }
+
+    pub fn at(time: SystemTime) -> Self {
+        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+
+    /// Later than `last`, whatever the clock says.
+    pub fn after(last: Option<Self>) -> Self {
+        let now = Self::at(SystemTime::now());
+        match last {
+            Some(last) if last >= now => Self(last.0.saturating_add(fastrand::u64(1..1_000_000))),
+            _ => now,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    #[serde(rename = "bloomgate_feed")]
+    pub format: u32,
+    /// Tells apart the feeds that one key signs.
+    pub name: String,
+    pub serial: Serial,
+    pub entries: u64,
+    /// The file that holds the signature of this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    pub base: Base,
+    /// The oldest first. Those before the base are for nodes that are a little behind.
+    pub changes: Vec<Step>,
+}
+
+/// The whole list as an index.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Base {
+    pub serial: Serial,
+    #[serde(flatten)]
+    pub file: FileRef,
+}
+
+/// The change from one serial to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub from: Serial,
+    pub to: Serial,
+    /// How many entries it adds or removes.
+    pub changed: u64,
+    #[serde(flatten)]
+    pub file: FileRef,
+}
+
+/// A file beside `feed.json`, which never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRef {
+    #[serde(rename = "file")]
+    pub name: String,
+    pub size: u64,
+    pub sha256: String,
+}
+
+impl FileRef {
+    pub fn of(name: String, mut content: impl Read) -> io::Result<Self> {
+        let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 18]);
+        while let length @ 1.. = content.read(&mut buffer)? {
+            hasher.update(&buffer[..length]);
+            size += length as u64;
+        }
+        Ok(Self { name, size, sha256: data_encoding::HEXLOWER.encode(&hasher.finalize()) })
+    }
+
+    pub fn describes(&self, content: impl Read) -> io::Result<bool> {
+        Ok(Self::of(self.name.clone(), content)? == *self)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its changes do not lead to the state that {MANIFEST} describes")]
+pub struct Mismatch;
+
+impl Manifest {
+    /// Tells it, even if it is damaged, from a list in JSON that has the same name.
+    pub fn is_one(start: &[u8]) -> bool {
+        memchr::memmem::find(start, br#""bloomgate_feed""#).is_some()
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            bloomgate_feed: u32,
+        }
+        let foreign = || format!("{MANIFEST} is not what `bloomgate publish` writes");
+        let Head { bloomgate_feed: format } = serde_json::from_slice(json).with_context(foreign)?;
+        ensure!(format == FORMAT, "{MANIFEST} has format {format}; upgrade bloomgate");
+        let manifest: Self = serde_json::from_slice(json).with_context(foreign)?;
+        manifest.check().with_context(foreign)?;
+        Ok(manifest)
+    }
+
+    /// Names and checksums become parts of URLs and paths.
+    fn check(&self) -> Result<()> {
+        ensure!(self.file_names().all(is_plain_name), "it names a file that is not beside it");
+        ensure!(is_plain_name(&self.name), "its name is not plain");
+        let is_sha256 = |file: &FileRef| {
+            data_encoding::HEXLOWER.decode(file.sha256.as_bytes()).is_ok_and(|it| it.len() == 32)
+        };
+        ensure!(self.files().all(is_sha256), "it has a checksum that is no SHA-256");
+        Ok(())
+    }
+
+    /// One change a line, so that people can read it.
+    pub fn to_json(&self) -> Vec<u8> {
+        let json = serde_json::to_string(self).expect("it is plain data");
+        (json.replace(r#"{"from""#, "\n{\"from\"").replace(r#""base":"#, "\n\"base\":") + "\n")
+            .into()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileRef> {
+        std::iter::once(&self.base.file).chain(self.changes.iter().map(|step| &step.file))
+    }
+
+    pub fn file_names(&self) -> impl Iterator<Item = &str> {
+        self.files().map(|file| file.name.as_str()).chain(self.signature.as_deref())
+    }
+
+    /// The changes that lead from `start` to the current serial. Nothing if there is a gap.
+    pub fn steps_from(&self, start: Serial) -> Option<&[Step]> {
+        let (mut reached, mut first) = (self.serial, self.changes.len());
+        while reached != start {
+            first = first.checked_sub(1).filter(|&step| self.changes[step].to == reached)?;
+            reached = self.changes[first].from;
+        }
+        Some(&self.changes[first..])
+    }
+
+    /// The table after the changes, which must be the current state.
+    pub fn applied(&self, table: &Layered, changes: &[Change]) -> Result<Layered> {
+        let table = changes.iter().try_fold(table.clone(), |table, change| table.apply(change))?;
+        self.check_is(&table)?;
+        Ok(table)
+    }
+
+    pub fn check_is(&self, table: &Layered) -> Result<(), Mismatch> {
+        let state = (Serial::of(table), table.summary().entries);
+        if state == (Some(self.serial), self.entries) { Ok(()) } else { Err(Mismatch) }
+    }
+}
+
+pub fn is_plain_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    name.len() <= LONGEST_NAME
+        && name.starts_with(|first| first != '.')
+        && name.bytes().all(is_plain)
+}

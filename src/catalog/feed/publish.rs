@@ -1,0 +1,345 @@
+//! Writing a delta feed into a folder.
+//!
+//! All state is in the folder: the published list is its base and the changes since. Each file
+//! takes its name when it is whole, and `feed.json` is replaced last.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Cursor, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use regex::Regex;
+use serde::Serialize;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::manifest::{self, Base, FileRef, MANIFEST, Step, is_plain_name};
+pub use super::manifest::{Manifest, Serial};
+use super::signature;
+pub use super::signature::{Signature, SigningKey};
+use super::store::hash_of;
+use crate::catalog::cache::{Cache, identity_of};
+use crate::compile::{CompileOptions, Job, SourceFile, Update};
+use crate::engine::{List, ListKind, ListRules};
+use crate::index::{Change, Draft, Index, Layered, Skips, Table};
+
+/// A new node fetches this many changes at most, one after the other.
+const MAX_CHANGES_AFTER_BASE: usize = 100;
+const COMPRESSION_LEVEL: i32 = 3;
+
+/// The names that [`Publisher::new_file`] gives, and their drafts. No other file is ever removed.
+static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[0-9]{10,}-[0-9a-f]{8}\.(index|change|minisig)$|^\.([0-9]{10,}-|feed\.json)")
+        .expect("the regex is valid")
+});
+
+pub struct Publisher<'a> {
+    pub sources: &'a [SourceFile],
+    pub options: &'a CompileOptions,
+    pub folder: &'a Path,
+    pub name: Option<&'a str>,
+    pub key: Option<SigningKey>,
+    /// How long a file stays once `feed.json` no longer names it.
+    pub keep: Duration,
+    pub progress: ProgressBar,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub name: String,
+    pub serial: Serial,
+    pub entries: u64,
+    /// The change that was written.
+    pub change: Option<ChangeReport>,
+    /// The size of the base that was written.
+    pub base_bytes: Option<u64>,
+    /// Why the feed in the folder could not be built on.
+    pub new_start: Option<String>,
+    pub skipped: Skips,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct ChangeReport {
+    pub added: usize,
+    pub removed: usize,
+    pub bytes: u64,
+}
+
+/// How many entries may change before a node is better off with a base.
+fn max_changed(entries: u64) -> u64 {
+    (entries / 8).clamp(10_000, 4_000_000)
+}
+
+/// A file that is being written into the folder.
+struct NewFile {
+    name: String,
+    draft: Draft,
+}
+
+impl Publisher<'_> {
+    pub fn run(&self) -> Result<Report> {
+        let _lock = self.lock().with_context(|| self.unwritable())?;
+        let found = self.read_manifest()?;
+        let last = found.as_ref().map(|(manifest, _)| manifest);
+        ensure!(
+            self.key.is_some() || last.is_none_or(|last| last.signature.is_none()),
+            "the feed in {} is signed; give --key, or remove its {MANIFEST} to stop signing",
+            self.folder.display()
+        );
+        let (name, serial) = (self.name(last)?, Serial::after(last.map(|last| last.serial)));
+        let mut report = Report::default();
+        let published = found.as_ref().and_then(|(last, json)| {
+            let note = |cause: &_| report.new_start = Some(format!("{cause:#}"));
+            Some((last, self.open(last, json).inspect_err(note).ok()?))
+        });
+        let manifest = self.write_next(published, serial, &mut report)?;
+        let mut manifest = Manifest { name, ..manifest };
+        if last != Some(&manifest) {
+            self.commit(&mut manifest, last).with_context(|| self.unwritable())?;
+        }
+        self.prune(&manifest).with_context(|| self.unwritable())?;
+        let Manifest { name, serial, entries, .. } = manifest;
+        Ok(Report { name, serial, entries, ..report })
+    }
+
+    /// On the folder itself, so that a run that has nothing to write leaves no trace.
+    fn lock(&self) -> io::Result<File> {
+        fs::create_dir_all(self.folder)?;
+        let folder = File::open(self.folder)?;
+        folder.lock().map(|()| folder)
+    }
+
+    fn read_manifest(&self) -> Result<Option<(Manifest, Vec<u8>)>> {
+        let path = self.folder.join(MANIFEST);
+        let json = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            json => json.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let advice = || format!("choose another folder, or remove {}", path.display());
+        Ok(Some((Manifest::parse(&json).with_context(advice)?, json)))
+    }
+
+    /// The usual name is the same again if the folder is lost, and differs between any two folders.
+    fn name(&self, last: Option<&Manifest>) -> Result<String> {
+        if let Some(name) = self.name.or(last.map(|last| &*last.name)) {
+            ensure!(
+                is_plain_name(name),
+                "a feed's name is made of letters, digits, `.`, `_` and `-`"
+            );
+            return Ok(name.into());
+        }
+        let path = self.folder.canonicalize().with_context(|| self.unwritable())?;
+        let word = path.file_name().and_then(|name| name.to_str());
+        let hash = xxh3_64(path.as_os_str().as_encoded_bytes()) as u32;
+        let name = word.map(|word| format!("{word}-{hash:08x}")).filter(|it| is_plain_name(it));
+        Ok(name.unwrap_or_else(|| format!("feed-{hash:08x}")))
+    }
+
+    /// The list as it is published. The folder is checked as a node would check it, since whoever
+    /// can write there must not get to choose what is signed.
+    fn open(&self, manifest: &Manifest, json: &[u8]) -> Result<Layered> {
+        let open = |name: &str| {
+            File::open(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
+        };
+        if let Some(key) = &self.key {
+            let name = manifest.signature.as_ref().context("the feed was not signed")?;
+            let signature = Signature::parse(io::read_to_string(open(name)?)?.as_bytes())?;
+            let verified = signature.verify(&[key.public()?], Cursor::new(json));
+            verified.ok().context("the feed was not signed with this key")?;
+        }
+        let checked = |file: &FileRef| {
+            let mut content = open(&file.name)?;
+            // An earlier run has checked a file that has not been touched since it began.
+            let is_checked = Serial::at(changed_at(&content.metadata()?)) < manifest.serial;
+            ensure!(is_checked || file.describes(&content)?, "{} is damaged", file.name);
+            content.rewind()?;
+            Ok(content)
+        };
+        let read = |step: &Step| Ok(Change::decode(&zstd::decode_all(checked(&step.file)?)?)?);
+        let steps = manifest.steps_from(manifest.base.serial).context("a change is missing")?;
+        let changes = steps.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let base = Index::open(checked(&manifest.base.file)?)?;
+        let table = manifest.applied(&base.into(), &changes)?;
+        ensure!(table.summary().origin.starts_with(&self.options_hash()), "the flags have changed");
+        Ok(table)
+    }
+
+    /// Writes the files for what the sources hold now, and returns their manifest.
+    fn write_next(
+        &self,
+        published: Option<(&Manifest, Layered)>,
+        serial: Serial,
+        report: &mut Report,
+    ) -> Result<Manifest> {
+        let content = self.content_hash()?;
+        let origin = format!(
+            "{} {}",
+            self.options_hash(),
+            Cache::origin(content.as_deref().unwrap_or("pipe"))
+        );
+        if let Some((last, table)) = &published
+            && content.is_some()
+            && table.summary().origin == last.serial.added_to(&origin)
+        {
+            return Ok((*last).clone());
+        }
+        let job = Job {
+            origin: serial.added_to(&origin),
+            progress: self.progress.clone(),
+            ..Job::new(self.sources, self.options)
+        };
+        let base = self.new_file(serial, ".index")?;
+        let index = match published {
+            None => job.run(&base.draft)?,
+            Some((last, table)) => {
+                match job.update(&table, &base.draft, max_changed(last.entries) as usize)? {
+                    Update::Change(change) if change.is_empty() => return Ok(last.clone()),
+                    Update::Change(change) => {
+                        return self.write_change(last, &table, &change, (serial, base), report);
+                    }
+                    Update::Index(index) => *index,
+                }
+            }
+        };
+        // Whether its patterns fit together shows only when they are built.
+        List::check(&ListRules::new("", ListKind::Block), &index, &[])?;
+        let (entries, file) = (index.summary().entries, self.finish(base)?);
+        (report.skipped, report.base_bytes) = (index.summary().problems.clone(), Some(file.size));
+        Ok(Manifest {
+            format: manifest::FORMAT,
+            name: String::new(),
+            serial,
+            entries,
+            signature: None,
+            base: Base { serial, file },
+            changes: Vec::new(),
+        })
+    }
+
+    /// Writes a new base as well if the changes since the last one have piled up.
+    fn write_change(
+        &self,
+        last: &Manifest,
+        table: &Layered,
+        change: &Change,
+        (serial, base): (Serial, NewFile),
+        report: &mut Report,
+    ) -> Result<Manifest> {
+        let next = table.apply(change)?;
+        List::check(&ListRules::new("", ListKind::Block), &next, table.patterns())?;
+        let packed = zstd::encode_all(&change.encode()[..], COMPRESSION_LEVEL)?;
+        let file = self.write(self.new_file(serial, ".change")?, &packed)?;
+        let removed = change.removed().count();
+        report.skipped = change.problems.clone();
+        report.change =
+            Some(ChangeReport { added: change.len() - removed, removed, bytes: file.size });
+
+        let mut manifest = Manifest { serial, entries: next.summary().entries, ..last.clone() };
+        manifest.changes.push(Step {
+            from: last.serial,
+            to: serial,
+            changed: change.len() as u64,
+            file,
+        });
+        let limit = max_changed(last.entries);
+        let exceed = |steps: &[Step], times: usize| {
+            steps.len() > times * MAX_CHANGES_AFTER_BASE
+                || steps.iter().map(|step| step.changed).sum::<u64>() > times as u64 * limit
+        };
+        // Those before the base stay for a while, for nodes that are a little behind.
+        while exceed(&manifest.changes, 2) && manifest.changes.len() > 1 {
+            manifest.changes.remove(0);
+        }
+        if manifest.steps_from(manifest.base.serial).is_none_or(|steps| exceed(steps, 1)) {
+            next.fold(&base.draft, self.options.filter).with_context(|| self.unwritable())?;
+            manifest.base = Base { serial, file: self.finish(base)? };
+            report.base_bytes = Some(manifest.base.file.size);
+        }
+        Ok(manifest)
+    }
+
+    fn commit(&self, manifest: &mut Manifest, last: Option<&Manifest>) -> Result<()> {
+        if let Some(key) = &self.key {
+            let file = self.new_file(manifest.serial, signature::EXTENSION)?;
+            manifest.signature = Some(file.name.clone());
+            self.write(file, &key.sign(&manifest.to_json())?)?;
+        }
+        // Setting a file's time to what it is changes its ctime, from which `keep` counts.
+        let named: HashSet<_> = manifest.file_names().collect();
+        for name in last.into_iter().flat_map(Manifest::file_names).filter(|it| !named.contains(it))
+        {
+            let touch = |file: File| file.set_modified(file.metadata()?.modified()?);
+            _ = File::open(self.folder.join(name)).and_then(touch);
+        }
+        let draft = Draft::replacing(&self.folder.join(MANIFEST))?;
+        draft.file().write_all(&manifest.to_json())?;
+        Ok(draft.commit()?)
+    }
+
+    /// Removes what has not been named for `keep`, and the drafts of a killed run.
+    fn prune(&self, manifest: &Manifest) -> io::Result<()> {
+        let named: HashSet<_> = manifest.file_names().collect();
+        for file in fs::read_dir(self.folder)? {
+            let file = file?;
+            let name = file.file_name().to_string_lossy().into_owned();
+            if !OWN_FILE.is_match(&name) {
+                continue;
+            } else if name.starts_with('.') {
+                Draft::remove_if_abandoned(&file.path())?;
+            } else if !named.contains(&*name)
+                && changed_at(&file.metadata()?).elapsed().is_ok_and(|age| age >= self.keep)
+            {
+                fs::remove_file(file.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn options_hash(&self) -> String {
+        format!("{:016x}", xxh3_64(&identity_of(self.options)))
+    }
+
+    /// Nothing if a source can be read only once.
+    fn content_hash(&self) -> Result<Option<String>> {
+        if !self.sources.iter().all(|source| source.path.is_file()) {
+            return Ok(None);
+        }
+        let mut hashes = String::new();
+        for SourceFile { path, name } in self.sources {
+            hashes += &hash_of(path).with_context(|| format!("cannot read {name}"))?;
+        }
+        Ok(Some(format!("{:032x}", xxh3_128(hashes.as_bytes()))))
+    }
+
+    /// Its name is never given twice, so that no cache can hold other bytes under it.
+    fn new_file(&self, serial: Serial, extension: &str) -> Result<NewFile> {
+        let name = format!("{:010}-{:08x}{extension}", serial.0, fastrand::u32(..));
+        let draft =
+            Draft::replacing(&self.folder.join(&name)).with_context(|| self.unwritable())?;
+        Ok(NewFile { name, draft })
+    }
+
+    fn write(&self, file: NewFile, bytes: &[u8]) -> Result<FileRef> {
+        file.draft.file().write_all(bytes).with_context(|| self.unwritable())?;
+        self.finish(file)
+    }
+
+    fn finish(&self, NewFile { name, draft }: NewFile) -> Result<FileRef> {
+        let path = self.folder.join(&name);
+        let file = draft.commit().and_then(|()| FileRef::of(name, File::open(path)?));
+        file.with_context(|| self.unwritable())
+    }
+
+    fn unwritable(&self) -> String {
+        format!("cannot write in {}", self.folder.display())
+    }
+}
+
+/// No program can set this time back.
+fn changed_at(file: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
+}
