@@ -150,13 +150,19 @@ impl Job<'_> {
             .must_wait_for(file, since.map_or(Duration::ZERO, |it| it.elapsed()))
     }
 
+    /// For `upkeep`: has the source read soon, although it does not seem changed.
+    pub fn read_again(&self) {
+        // After a read that runs now, which sets this time as it ends.
+        let _turn = self.exclusively();
+        lock(&self.slot.state).due_at = Some(Instant::now());
+    }
+
     /// To be held for a large compile or fold. Each takes every core, so they take turns.
     pub fn long_turn(&self) -> LongTurnGuard<'_> {
         self.common.long_turn.take_for_long()
     }
 
     /// For `upkeep`: folds the last version, which is stored at `path`, if its layer is large.
-    #[allow(dead_code)]
     pub fn fold(&self, path: &Path) -> Result<()> {
         let turn = self.long_turn();
         let Some(from) = self.last().filter(|last| last.wants_fold()) else { return Ok(()) };

@@ -1,56 +1,81 @@
-//! Telling whether a list's files have changed, if possible without reading them.
+//! Telling whether a list's files have changed, without reading them.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use crate::compile::SourceFile;
-use crate::parallel;
 
 /// File systems count time in steps of up to two seconds, so a file changed more recently than
 /// this could change again and keep its stamp.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
-const PIECE_BYTES: u64 = 1 << 20;
+/// A writer that has paused for longer is taken to be done.
+const FRESH_FOR: Duration = Duration::from_millis(750);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Stamp {
-    name: Arc<str>,
-    device: u64,
-    inode: u64,
-    size: u64,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stamp {
+    pub name: Arc<str>,
+    pub size: u64,
+    /// Device and inode.
+    file: (u64, u64),
     modified: (i64, i64),
     /// No program can set this one back.
-    changed: (i64, i64),
+    changed: Duration,
+    /// Whether any change after it was taken is sure to give another stamp.
+    #[serde(skip)]
+    pub was_settled: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamps(Vec<Stamp>);
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.size, self.file, self.modified, self.changed)
+            == (&other.name, other.size, other.file, other.modified, other.changed)
+    }
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Stamp {
+    fn take(SourceFile { path, name }: &SourceFile) -> Result<Self> {
+        let taken_at = now();
+        let file = fs::metadata(path).with_context(|| format!("cannot read {name}"))?;
+        let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+        Ok(Self {
+            name: name.clone(),
+            size: file.size(),
+            file: (file.dev(), file.ino()),
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed,
+            was_settled: changed + CLOCK_STEP < taken_at,
+        })
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.changed.abs_diff(now()) < FRESH_FOR
+    }
+
+    /// Whether the file is as it was, or looks as if something has been appended to it.
+    pub fn may_extend(&self, before: &Self) -> bool {
+        self == before || self.file == before.file && self.size > before.size
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stamps(Arc<[Stamp]>);
 
 impl Stamps {
-    /// Lists the source's files and stamps them.
+    /// Lists the source's files in the order of their names, and stamps them.
     pub fn take(source: &Path) -> Result<(Vec<SourceFile>, Self)> {
-        let files = SourceFile::all_in(source)?;
-        let stamp = |file: &SourceFile| {
-            let now =
-                fs::metadata(&file.path).with_context(|| format!("cannot read {}", file.name))?;
-            Ok(Stamp {
-                name: file.name.clone(),
-                device: now.dev(),
-                inode: now.ino(),
-                size: now.size(),
-                modified: (now.mtime(), now.mtime_nsec()),
-                changed: (now.ctime(), now.ctime_nsec()),
-            })
-        };
-        let stamps = files.iter().map(stamp).collect::<Result<_>>()?;
+        let mut files = SourceFile::all_in(source)?;
+        files.sort_by(|one, other| one.name.cmp(&other.name));
+        let stamps = files.iter().map(Stamp::take).collect::<Result<_>>()?;
         Ok((files, Self(stamps)))
     }
 
@@ -59,59 +84,25 @@ impl Stamps {
         Self::take(source).ok().map(|(_, stamps)| stamps)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Stamp> {
+        self.0.iter()
+    }
+
+    pub fn of_file(&self, name: &str) -> Option<&Stamp> {
+        self.0.binary_search_by(|stamp| (*stamp.name).cmp(name)).ok().map(|at| &self.0[at])
+    }
+
     pub fn file_count(&self) -> usize {
         self.0.len()
     }
 
     pub fn total_bytes(&self) -> u64 {
-        self.0.iter().map(|stamp| stamp.size).sum()
+        self.iter().map(|stamp| stamp.size).sum()
     }
 
-    /// The name of a file that had content before and now has none.
-    pub fn emptied_since(&self, before: &Self) -> Option<&str> {
-        let had_content =
-            |name: &&str| before.0.iter().any(|old| *old.name == **name && old.size > 0);
-        self.0.iter().filter(|stamp| stamp.size == 0).map(|stamp| &*stamp.name).find(had_content)
+    /// Whether [`Stamp::may_extend`] holds for all files.
+    pub fn may_extend(&self, before: &Self) -> bool {
+        self.0.len() == before.0.len()
+            && self.iter().zip(before.iter()).all(|(a, b)| a.may_extend(b))
     }
-
-    /// The files that are not as they were `before`.
-    pub fn changed_since<'a>(&'a self, before: Option<&'a Self>) -> impl Iterator<Item = &'a str> {
-        let known: HashSet<_> = before.iter().flat_map(|before| &before.0).collect();
-        self.0.iter().filter(move |stamp| !known.contains(stamp)).map(|stamp| &*stamp.name)
-    }
-
-    /// Whether any later change is sure to give other stamps.
-    pub fn are_settled(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.0.iter().all(|stamp| stamp.changed.0 < now.saturating_sub(CLOCK_STEP).as_secs() as i64)
-    }
-
-    /// A hash of the files' names and bytes.
-    pub fn hash_content(&self, files: &[SourceFile]) -> Result<String> {
-        let mut all = Xxh3::new();
-        for (source, stamp) in files.iter().zip(&self.0) {
-            let hash = hash_file(&source.path, stamp.size)
-                .with_context(|| format!("cannot read {}", source.name))?;
-            all.update(source.name.as_bytes());
-            all.update(&hash.to_le_bytes());
-        }
-        Ok(format!("{:032x}", all.digest128()))
-    }
-}
-
-/// The sum of its pieces' hashes, so that all cores can help.
-fn hash_file(path: &Path, size: u64) -> std::io::Result<u64> {
-    let (file, sum) = (File::open(path)?, AtomicU64::new(size));
-    parallel::for_each(
-        parallel::cores(),
-        size.div_ceil(PIECE_BYTES) as usize,
-        |bytes: &mut Vec<u8>, piece| {
-            let offset = piece as u64 * PIECE_BYTES;
-            bytes.resize(PIECE_BYTES.min(size - offset) as usize, 0);
-            file.read_exact_at(bytes, offset)?;
-            sum.fetch_add(xxh3_64_with_seed(bytes, offset), Relaxed);
-            Ok::<_, std::io::Error>(())
-        },
-    )?;
-    Ok(sum.into_inner())
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{CompileError, Job, Parsed, RecipientTable, SourceFile};
+use super::{CompileError, Job, Parsed, RecipientTable, SourceFile, SourceTally};
 use crate::address::Key;
 use crate::index::{Alias, AliasKind, BuildOptions, Builder, Draft, SkippedLine, Summary};
 use crate::list::{MAX_LINE_BYTES, Problem, decompressed};
@@ -34,13 +34,14 @@ impl<'a> Job<'a> {
         let builder = Builder::new(draft, options);
         let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
         let (mut feeder, mut summary) = (builder.feeder(), Summary::default());
+        let mut tallies = Vec::new();
         let has_mailboxes = self.options.recipients == Some(RecipientTable::Mailboxes);
         let row = if has_mailboxes { mailbox_row } else { alias_row };
         for (source, file) in (0..).zip(self.sources) {
-            let (mut has_row, mut first_problem) = (false, None);
-            for_each_line(file, |line, text| match row(text) {
+            let (mut tally, mut first_problem) = (SourceTally::default(), None);
+            for_each_line(file, self.length_of(source as usize), |line, text| match row(text) {
                 Ok((key, kind, targets)) => {
-                    has_row = true;
+                    tally.has_entry = true;
                     let alias = Alias { key, kind, targets: targets.into(), source, line };
                     feeder.add(&alias.into_record()).map_err(unwritable)
                 }
@@ -49,28 +50,30 @@ impl<'a> Job<'a> {
                         Problem::excerpt(if has_mailboxes { split_name(text).0 } else { text });
                     first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
                     let skipped = SkippedLine { source: file.name.clone(), line, text };
-                    summary.problems.add(cause, skipped);
+                    tally.problems.add(cause, skipped);
                     Ok(())
                 }
             })?;
-            if let Some(first_problem) = first_problem.filter(|_| !has_row) {
+            if let Some(first_problem) = first_problem.filter(|_| !tally.has_entry) {
                 return Err(CompileError::NoAlias { name: file.name.clone(), first_problem });
             }
             summary.sources.push(file.name.clone());
+            tallies.push(tally);
         }
         feeder.finish().map_err(unwritable)?;
-        summary.origin = self.origin;
-        Ok(Parsed { summary, builder, draft, progress: self.progress })
+        (summary.origin, summary.problems) = (self.origin, SourceTally::problems_of(&tallies));
+        Ok(Parsed { summary, tallies, builder, draft, progress: self.progress })
     }
 }
 
 /// Shows each line with the indented ones that continue it, and its number.
 fn for_each_line(
     file: &SourceFile,
+    length: u64,
     mut each: impl FnMut(u64, &str) -> Result<(), CompileError>,
 ) -> Result<(), CompileError> {
     let unreadable = |cause| CompileError::unreadable(file, cause);
-    let input = File::open(&file.path).and_then(|file| decompressed(Box::new(file)));
+    let input = File::open(&file.path).and_then(|file| decompressed(Box::new(file.take(length))));
     let mut input = BufReader::new(decoded(input.map_err(unreadable)?.0));
     let (mut bytes, mut open, mut start) = (Vec::new(), String::new(), 0);
     for number in 1.. {

@@ -9,7 +9,7 @@ use std::fmt;
 use crate::action::{Action, Reply};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
 use crate::entry::{
-    Conditions, Effect, Entry, Field, Network, Pattern, Reach, Syntax, Target, Verified,
+    Conditions, Effect, Entry, Field, FieldSet, Network, Pattern, Reach, Syntax, Target, Verified,
 };
 use crate::pattern::{self, PatternSet};
 use networks::{NON_ROUTABLE, NetworkSet};
@@ -307,6 +307,11 @@ impl Census {
     pub fn merge(&mut self, other: Self) {
         self.networks += other.networks;
         self.others += other.others;
+    }
+
+    /// Whether every entry counts for the field that is supplied.
+    pub fn is_all_of(&self, supplied: FieldSet) -> bool {
+        (if supplied.contains(Field::Client) { self.others } else { self.networks }) == 0
     }
 
     /// Clients if nine entries in ten are networks, so that a few stray lines turn neither a list

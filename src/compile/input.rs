@@ -1,13 +1,14 @@
 //! Handing out the sources, piece by piece, to the threads that parse them.
 
 use std::fs::File;
+use std::io::Read;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
-use super::{CompileError, SourceFile};
+use super::{CompileError, Job, SourceFile};
 use crate::index::{self, Layered};
-use crate::list::{Batch, ReadOptions, Reader};
+use crate::list::{Batch, Reader};
 
 pub struct Work<'a> {
     pub source: &'a SourceFile,
@@ -24,22 +25,21 @@ pub enum Piece {
 pub struct Input<'a> {
     waiting: &'a [SourceFile],
     current: Option<(&'a SourceFile, Reader)>,
-    options: &'a ReadOptions,
-    names: Vec<Arc<str>>,
+    job: &'a Job<'a>,
+    pub names: Vec<Arc<str>>,
+    /// Each source's number and [`Reader::next_line`].
+    pub next_lines: Vec<(u32, Option<u64>)>,
     progress: ProgressBar,
 }
 
 impl<'a> Input<'a> {
-    pub fn new(sources: &'a [SourceFile], options: &'a ReadOptions, progress: ProgressBar) -> Self {
-        Self { waiting: sources, current: None, options, names: Vec::new(), progress }
+    pub fn new(job: &'a Job, progress: ProgressBar) -> Self {
+        let (current, names, next_lines) = Default::default();
+        Self { waiting: job.sources, current, job, names, next_lines, progress }
     }
 
     pub fn abandon(&mut self) {
         (self.waiting, self.current) = (&[], None);
-    }
-
-    pub fn take_names(&mut self) -> Vec<Arc<str>> {
-        std::mem::take(&mut self.names)
     }
 
     fn next_work(&mut self) -> Result<Option<Work<'a>>, CompileError> {
@@ -50,7 +50,10 @@ impl<'a> Input<'a> {
                 let number = self.names.len() as u32 - 1;
                 return Ok(Some(Work { source, number, piece: Piece::Lines(batch) }));
             }
-            self.current = None;
+            if let Some((_, reader)) = self.current.take() {
+                self.next_lines.push((self.names.len() as u32 - 1, reader.next_line()));
+            }
+            let length = self.job.length_of(self.job.sources.len() - self.waiting.len());
             let Some(source) = self.waiting.split_off_first() else { return Ok(None) };
             let file = File::open(&source.path)
                 .map_err(|cause| CompileError::unreadable(source, cause))?;
@@ -62,8 +65,8 @@ impl<'a> Input<'a> {
                 self.progress.inc(index.file_bytes());
                 return Ok(Some(Work { source, number, piece: Piece::Compiled(Box::new(index)) }));
             }
-            let reader =
-                Reader::new(Box::new(self.progress.wrap_read(file)), &source.name, self.options)?;
+            let input = Box::new(self.progress.wrap_read(file.take(length)));
+            let reader = Reader::new(input, &source.name, &self.job.options.read)?;
             self.names.push(source.name.clone());
             self.current = Some((source, reader));
         }

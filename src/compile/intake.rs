@@ -1,9 +1,11 @@
 //! What one thread does with each line: admit its entry, or note why not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
 
 use super::guard::{self, Census, Refusal};
 use super::input::{Piece, Work};
@@ -18,18 +20,20 @@ use crate::pattern::{self, MAX_PATTERNS, PatternError};
 const FEWEST_LINES_TO_REFUSE: u64 = 10;
 
 /// The lines of a source that are neither empty nor comments.
-#[derive(Default)]
-struct LineCount {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LineCount {
     all: u64,
     readable: u64,
+    #[serde(skip)]
     last: u64,
+    #[serde(skip)]
     last_readable: u64,
 }
 
 impl LineCount {
     /// A line is readable if any of its items is.
     #[inline]
-    fn add(&mut self, line: u64, item: &Item) {
+    pub fn add(&mut self, line: u64, item: &Item) {
         self.all += u64::from(std::mem::replace(&mut self.last, line) != line);
         if !matches!(item, Item::Problem(problem) if problem.doubts_format()) {
             self.readable += u64::from(std::mem::replace(&mut self.last_readable, line) != line);
@@ -40,19 +44,56 @@ impl LineCount {
         self.all += other.all;
         self.readable += other.readable;
     }
+
+    /// For lines that have been read again.
+    pub fn replace(&mut self, old: &Self, new: &Self) {
+        self.merge(new);
+        self.all = self.all.saturating_sub(old.all);
+        self.readable = self.readable.saturating_sub(old.readable);
+    }
+
+    fn is_mostly_unreadable(&self) -> bool {
+        self.all >= FEWEST_LINES_TO_REFUSE && self.readable * 2 < self.all
+    }
+}
+
+/// What a compile has found in one source, kept so that the source can later change alone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceTally {
+    pub problems: Skips,
+    pub(super) lines: LineCount,
+    pub(super) has_entry: bool,
+    /// See [`crate::list::Reader::next_line`].
+    pub(super) next_line: Option<u64>,
+}
+
+impl SourceTally {
+    /// Whether [`Tally::into_sources`] might fail for it.
+    pub(super) fn may_be_refused(&self) -> bool {
+        self.lines.is_mostly_unreadable() || !self.has_entry && self.problems.count() > 0
+    }
+
+    /// The skipped lines of all these sources.
+    pub fn problems_of<'a>(all: impl IntoIterator<Item = &'a Self>) -> Skips {
+        let mut problems = Skips::default();
+        all.into_iter().for_each(|one| problems.merge(one.problems.clone()));
+        problems
+    }
 }
 
 #[derive(Default)]
 pub struct Tally {
     pub census: Census,
-    problems: Skips,
     /// By source number.
     first_problems: BTreeMap<u32, (u64, Problem)>,
-    sources_with_entries: BTreeSet<u32>,
-    lines: BTreeMap<u32, LineCount>,
+    sources: BTreeMap<u32, SourceTally>,
 }
 
 impl Tally {
+    pub fn of(&mut self, source: u32) -> &mut SourceTally {
+        self.sources.entry(source).or_default()
+    }
+
     fn note_if_first(&mut self, source: u32, line: u64, problem: &Problem) {
         if self.first_problems.get(&source).is_none_or(|(first, _)| line < *first) {
             self.first_problems.insert(
@@ -64,10 +105,11 @@ impl Tally {
 
     pub fn merge(&mut self, other: Self) {
         self.census.merge(other.census);
-        self.problems.merge(other.problems);
-        self.sources_with_entries.extend(other.sources_with_entries);
-        for (source, lines) in &other.lines {
-            self.lines.entry(*source).or_default().merge(lines);
+        for (source, other) in other.sources {
+            let own = self.of(source);
+            own.problems.merge(other.problems);
+            own.lines.merge(&other.lines);
+            own.has_entry |= other.has_entry;
         }
         for (source, (line, problem)) in &other.first_problems {
             self.note_if_first(*source, *line, problem);
@@ -76,21 +118,19 @@ impl Tally {
 
     /// Fails for a file with unreadable lines and no entry, or few beside them: it is not what it
     /// was taken for, and what could be read of it is accidental.
-    pub fn into_problems(self, names: &[Arc<str>]) -> Result<Skips, CompileError> {
-        for (source, (line, Problem { text, cause })) in &self.first_problems {
-            let name = names.get(*source as usize).cloned().unwrap_or_default();
+    pub fn into_sources(mut self, names: &[Arc<str>]) -> Result<Vec<SourceTally>, CompileError> {
+        for (source, (line, Problem { text, cause })) in std::mem::take(&mut self.first_problems) {
+            let name = names.get(source as usize).cloned().unwrap_or_default();
             let first_problem = format!("Line {line}: {text:?}: {cause}");
-            if !self.sources_with_entries.contains(source) {
+            let SourceTally { lines, has_entry, .. } = self.of(source);
+            if !*has_entry {
                 return Err(CompileError::NoEntry { name, first_problem });
-            }
-            if let Some(&LineCount { all, readable, .. }) = self.lines.get(source)
-                && all >= FEWEST_LINES_TO_REFUSE
-                && readable * 2 < all
-            {
+            } else if lines.is_mostly_unreadable() {
+                let LineCount { all, readable, .. } = *lines;
                 return Err(CompileError::MostlyUnreadable { name, readable, all, first_problem });
             }
         }
-        Ok(self.problems)
+        Ok((0..names.len() as u32).map(|source| std::mem::take(self.of(source))).collect())
     }
 }
 
@@ -137,7 +177,7 @@ impl<'a> Intake<'a> {
                     lines.add(line, &item);
                     self.take_item(source, number, line, item);
                 });
-                self.tally.lines.entry(number).or_default().merge(&lines);
+                self.tally.of(number).lines.merge(&lines);
             }
             Piece::Compiled(index) => {
                 for (&(inner, line), setting) in &index.summary().contents.zone_settings {
@@ -176,7 +216,7 @@ impl<'a> Intake<'a> {
                     self.tally.note_if_first(number, line, &problem);
                 }
                 let skipped = SkippedLine { source: source.name.clone(), line, text: problem.text };
-                self.tally.problems.add(problem.cause, skipped);
+                self.tally.of(number).problems.add(problem.cause, skipped);
             }
             Item::Setting(setting) => self.feeder.add_setting(number, line, setting),
             Item::Skipped(_) | Item::Notice(_) => {}
@@ -192,7 +232,7 @@ impl<'a> Intake<'a> {
             return Err(CompileError::TooManyPatterns { name: source.name.clone() });
         }
         if self.last_source_with_entry.replace(record.source) != Some(record.source) {
-            self.tally.sources_with_entries.insert(record.source);
+            self.tally.of(record.source).has_entry = true;
         }
         self.feeder.add(&record).map_err(self.unwritable)
     }

@@ -1,6 +1,7 @@
 //! From lists to an index.
 
 mod aliases;
+mod appended;
 mod changes;
 pub mod guard;
 mod input;
@@ -23,9 +24,11 @@ use crate::list::{self, Item, ListError, ReadOptions};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
+pub use appended::{Appended, whole_lines};
 pub use changes::admitted;
 use guard::{Census, Guard};
 use input::{Input, Piece, Work};
+pub use intake::SourceTally;
 use intake::{Intake, Tally};
 
 /// Everything but the sources that decides what an index holds.
@@ -75,6 +78,8 @@ pub type ItemObserver<'a> = &'a (dyn Fn(&Arc<str>, u64, &Item) + Sync);
 
 pub struct Job<'a> {
     pub sources: &'a [SourceFile],
+    /// How many bytes of each source are read, for files that may grow meanwhile. Empty for all.
+    pub lengths: &'a [u64],
     pub options: &'a CompileOptions,
     /// Becomes [`Summary::origin`].
     pub origin: String,
@@ -96,6 +101,8 @@ pub enum Update {
 /// Sources that have been read, and are still to be written or compared.
 pub struct Parsed<'a> {
     pub summary: Summary,
+    /// By source number.
+    pub tallies: Vec<SourceTally>,
     builder: Builder<'a>,
     draft: &'a Draft,
     progress: ProgressBar,
@@ -183,6 +190,7 @@ impl<'a> Job<'a> {
         let progress = ProgressBar::hidden();
         Self {
             sources,
+            lengths: &[],
             options,
             origin: String::new(),
             progress,
@@ -231,11 +239,15 @@ impl<'a> Job<'a> {
         }
     }
 
+    fn length_of(&self, source: usize) -> u64 {
+        self.lengths.get(source).copied().unwrap_or(u64::MAX)
+    }
+
     /// The field that an untrusted list seems to supply, from its first lines. A job with
     /// observers counts all lines, since it must not be run twice.
     fn guess_field(&self, guard: &Guard) -> Result<FieldSet, CompileError> {
         let is_observed = self.on_item.is_some() || self.on_duplicate.is_some();
-        let input = Input::new(self.sources, &self.options.read, ProgressBar::hidden());
+        let input = Input::new(self, ProgressBar::hidden());
         let mut census = Census::default();
         let mut count = |mut entry: Entry| {
             if intake::check_pattern(&entry).is_ok() && guard.admit(&mut entry).is_ok() {
@@ -275,7 +287,7 @@ impl<'a> Job<'a> {
         let sizes =
             self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
         start_step(&self.progress, "reading", sizes.sum());
-        let input = Mutex::new(Input::new(self.sources, &self.options.read, self.progress.clone()));
+        let input = Mutex::new(Input::new(&self, self.progress.clone()));
         let input = || parallel::lock(&input);
         let patterns = Default::default();
         let tallies = parallel::on_threads(parallel::cores(), || {
@@ -295,11 +307,13 @@ impl<'a> Job<'a> {
             drop(builder);
             return self.parse_lists(draft, options, Supplied::Known(held));
         }
-        let sources = input().take_names();
-        let problems = tally.into_problems(&sources)?;
+        let sources = std::mem::take(&mut input().names);
+        input().next_lines.iter().for_each(|&(source, line)| tally.of(source).next_line = line);
+        let tallies = tally.into_sources(&sources)?;
+        let problems = SourceTally::problems_of(&tallies);
         let supplied = if self.options.guard.is_some() { fields } else { FieldSet::NONE };
         let summary =
             Summary { sources, problems, supplied, origin: self.origin, ..Summary::default() };
-        Ok(Parsed { summary, builder, draft, progress: self.progress })
+        Ok(Parsed { summary, tallies, builder, draft, progress: self.progress })
     }
 }

@@ -106,7 +106,7 @@ impl Change {
     }
 
     /// Takes over the other's removals and additions.
-    pub(super) fn append(&mut self, other: &Self) {
+    pub fn append(&mut self, other: &Self) {
         self.removed.append(&other.removed);
         self.added.append(&other.added);
     }

@@ -33,6 +33,11 @@ impl Window {
         Self::new(Box::new(decoded(whole)), true)
     }
 
+    /// A part of a text in UTF-8 that begins with a line.
+    pub fn of_lines(input: Input) -> io::Result<Self> {
+        Self::new(input, true)
+    }
+
     fn new(input: Input, is_text: bool) -> io::Result<Self> {
         let mut window = Self { input, bytes: Vec::new(), is_text, at_end: false };
         window.read(HEAD_BYTES)?;
@@ -110,7 +115,7 @@ pub fn decompressed(mut input: Input) -> io::Result<(Input, bool)> {
 }
 
 /// A `\r` in the last place is left until the byte after it is known.
-fn replace_lone_returns(bytes: &mut [u8]) {
+pub fn replace_lone_returns(bytes: &mut [u8]) {
     let Some(first) = memchr::memchr(b'\r', bytes) else { return };
     for at in first..bytes.len() - 1 {
         let is_lone = (bytes[at] == b'\r') & (bytes[at + 1] != b'\n');

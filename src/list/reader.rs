@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::input::Window;
+use super::input::{Window, count_lines, replace_lone_returns};
 use super::name::Name;
 use super::{Fault, Format, Item, ListError, ReadOptions, csv, detect, json, text};
 use crate::address::Digest;
@@ -34,6 +34,49 @@ impl Reader {
     /// The next megabyte or so, or `None` at the end.
     pub fn next_batch(&mut self) -> Result<Option<Batch>, ListError> {
         self.framer.next().map(|part| part.map(Batch)).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// After the last batch: the number of the line in which the input ended. Nothing if lines
+    /// appended to it could not be read without all those before them.
+    pub fn next_line(&self) -> Option<u64> {
+        match &self.framer {
+            Framer::Text(framer) => framer.next_line(),
+            Framer::Csv(framer) => Some(framer.next_line()),
+            Framer::Json(framer) => framer.next_line(),
+            Framer::Fingerprints { .. } => None,
+        }
+    }
+
+    /// For a new reader of an input that ends with these bytes and in this [`Self::next_line`]: how
+    /// many of them appended text could give another meaning, and the line on which they begin.
+    /// Nothing if the input is so short that appended text could change its format.
+    pub fn last_line(
+        &mut self,
+        end: &[u8],
+        next_line: u64,
+    ) -> Result<Option<(usize, u64)>, ListError> {
+        let mut end = end.to_vec();
+        replace_lone_returns(&mut end);
+        let start = match &mut self.framer {
+            Framer::Text(framer) => framer.last_line(&end),
+            Framer::Csv(framer) => framer.last_line(&end),
+            Framer::Json(framer) => framer.last_line(&end).map_err(|fault| fault.of(&self.name))?,
+            Framer::Fingerprints { .. } => None,
+        };
+        Ok(start
+            .and_then(|at| Some((end.len() - at, next_line.checked_sub(count_lines(&end[at..]))?))))
+    }
+
+    /// Skips to what [`Self::last_line`] has named. `rest` is the input from there on.
+    pub fn resume(&mut self, rest: Box<dyn Read + Send>, line: u64) -> Result<(), ListError> {
+        let window = Window::of_lines(rest).map_err(|cause| Fault::Io(cause).of(&self.name))?;
+        match &mut self.framer {
+            Framer::Text(framer) => framer.resume(window, line),
+            Framer::Csv(framer) => framer.resume(window, line),
+            Framer::Json(framer) => framer.resume(window, line),
+            Framer::Fingerprints { .. } => {}
+        }
+        Ok(())
     }
 
     /// Parses all that is left, in order, on this thread.

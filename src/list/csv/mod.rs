@@ -50,6 +50,20 @@ impl Framer {
         Self { window, table: Arc::new(table), next_line: 1 }
     }
 
+    pub fn next_line(&self) -> u64 {
+        self.next_line
+    }
+
+    pub fn last_line(&self, end: &[u8]) -> Option<usize> {
+        let start = memchr::memrchr(b'\n', end).filter(|_| !self.window.at_end())? + 1;
+        // With an odd number of quotes, the row has begun on an earlier line.
+        memchr::memchr_iter(b'"', &end[start..]).count().is_multiple_of(2).then_some(start)
+    }
+
+    pub fn resume(&mut self, window: Window, line: u64) {
+        (self.window, self.next_line) = (window, line);
+    }
+
     pub fn next(&mut self) -> Result<Option<Part>, Fault> {
         let (first_line, syntax) = (self.next_line, self.table.syntax);
         let bytes = self.window.take_whole(first_line, |bytes, at_end| {

@@ -135,6 +135,21 @@ impl Framer {
         Ok(Self { source, options: options.clone(), layout: None })
     }
 
+    pub fn next_line(&self) -> Option<u64> {
+        if let Source::Lines { next_line, .. } = self.source { Some(next_line) } else { None }
+    }
+
+    /// Reads the first batch, which decides the layout.
+    pub fn last_line(&mut self, end: &[u8]) -> Result<Option<usize>, Fault> {
+        let has_layout = self.next()?.is_some_and(|first| !first.layout.titles.is_empty());
+        let has_more = matches!(&self.source, Source::Lines { window, .. } if !window.at_end());
+        Ok(memchr::memrchr(b'\n', end).filter(|_| has_layout && has_more).map(|at| at + 1))
+    }
+
+    pub fn resume(&mut self, window: Window, next_line: u64) {
+        self.source = Source::Lines { window, next_line };
+    }
+
     pub fn next(&mut self) -> Result<Option<Part>, Fault> {
         let elements = match &mut self.source {
             Source::Document(batches) => batches.recv().ok().transpose()?,

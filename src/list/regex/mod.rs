@@ -73,6 +73,11 @@ impl Table {
         !self.conditions.is_empty() || self.ifs_past_limit > 0
     }
 
+    /// Whether the next line is read as it would be at the start of an ordinary list.
+    pub fn is_untouched(&self) -> bool {
+        !self.holds_only_regexes() && !self.is_in_block() && !self.has_lost_exception
+    }
+
     /// Whether reading these lines could change how later ones are read.
     pub fn may_change(&self, lines: &[u8]) -> bool {
         self.is_in_block() || self.holds_only_regexes() || memchr::memchr(b'/', lines).is_some()

@@ -75,6 +75,23 @@ impl Framer {
         Self { window, syntax, next_line: 1, table, networks, zone }
     }
 
+    pub fn next_line(&self) -> Option<u64> {
+        let has_state =
+            self.networks.is_some() || self.zone.is_some() || !self.table.is_untouched();
+        (!has_state).then_some(self.next_line)
+    }
+
+    pub fn last_line(&self, end: &[u8]) -> Option<usize> {
+        // An `endif` would have to be read within its block.
+        let is_endif =
+            |at: usize| end[at..].get(..5).is_some_and(|it| it.eq_ignore_ascii_case(b"endif"));
+        logical::cut(end).filter(|&at| !self.window.at_end() && !is_endif(at))
+    }
+
+    pub fn resume(&mut self, window: Window, line: u64) {
+        (self.window, self.next_line) = (window, line);
+    }
+
     pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
         let (syntax, first_line, table) = (self.syntax.clone(), self.next_line, self.table.clone());
         let Some(bytes) = self.window.take_whole(first_line, |bytes, at_end| {
@@ -104,7 +121,9 @@ impl Framer {
             });
             return Ok(Some(Lines(Content::Parsed(items))));
         }
-        if !self.window.at_end() && !syntax.has_own_lines() && self.table.may_change(&bytes) {
+        // After the last batch, only `next_line` asks for the table.
+        let is_asked = !self.window.at_end() || self.table.is_untouched();
+        if is_asked && !syntax.has_own_lines() && self.table.may_change(&bytes) {
             syntax.for_each(&bytes, first_line, &mut |_, _| {}, |out| {
                 read_regex(&mut self.table, out);
             });

@@ -1,0 +1,125 @@
+//! What is known about a local source between reads, and the work that no read waits for.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::content::{Content, Memo, Origin};
+use crate::catalog::source::Job;
+use crate::catalog::stamp::{Stamp, Stamps};
+use crate::compile::SourceFile;
+use crate::parallel::lock;
+
+/// A source of fewer bytes is hashed whenever it changes, and a command compiles it faster than
+/// it could store the result safely.
+pub const SMALL_BYTES: u64 = 1 << 20;
+/// Leaves time to compile, within the minute in which an edit above appended lines must show.
+const CHECK_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Known {
+    /// At the first read.
+    pub is_pipe: Option<bool>,
+    /// Of the files when the last version was read or confirmed.
+    pub stamps: Option<Stamps>,
+    pub memo: Memo,
+    /// Files that the check has found edited, although they end as they did.
+    pub edited: HashSet<Arc<str>>,
+    pub has_grown_meanwhile: bool,
+    /// After a long compile of these files: the time until which their growth starts no other.
+    pub rest: Option<(Stamps, Instant)>,
+    pub grown_at: Option<Instant>,
+    /// When the last line of a file, which had no end, is to be looked at again.
+    pub read_due: Option<Instant>,
+    pub fold_due: Option<Instant>,
+    check_due: Option<Instant>,
+}
+
+impl Known {
+    pub fn upkeep_due(&self) -> Option<Instant> {
+        [self.read_due, self.check_due, self.fold_due].into_iter().flatten().min()
+    }
+
+    /// Unless one is planned already.
+    pub fn plan_check(&mut self) {
+        self.check_due.get_or_insert_with(|| Instant::now() + CHECK_AFTER);
+    }
+}
+
+/// A source, and where its table is stored.
+pub struct Place<'a> {
+    pub source: &'a Path,
+    pub index_path: PathBuf,
+    pub known: &'a Mutex<Known>,
+}
+
+impl Place<'_> {
+    pub fn memo_path(&self) -> PathBuf {
+        self.index_path.with_extension("stamps")
+    }
+
+    /// Reads all of the content, unless the memo knows it.
+    pub fn begins_with(&self, file: &File, stamp: &Stamp, content: Content) -> bool {
+        if lock(self.known).memo.knows(stamp, content) {
+            return true;
+        }
+        let is_start = content.is_start_of(file);
+        if is_start {
+            self.note_hashed(stamp, content);
+        }
+        is_start
+    }
+
+    pub fn note_hashed(&self, stamp: &Stamp, content: Content) {
+        if stamp.was_settled {
+            lock(self.known).memo.note(stamp, content);
+        }
+    }
+
+    pub fn store_memo(&self, job: &Job, origin: &Origin) {
+        let bytes: u64 = origin.files.iter().map(|file| file.content.length).sum();
+        if bytes >= SMALL_BYTES && job.cache.is_ours_to_write() {
+            let changed = lock(self.known).memo.take_changed(origin);
+            changed.inspect(|memo| memo.write(&self.memo_path()));
+        }
+    }
+
+    pub fn keep_up(&self, job: &Job) -> Result<()> {
+        let is_due = |due: fn(&mut Known) -> &mut Option<Instant>| {
+            due(&mut lock(self.known)).take_if(|due| *due <= Instant::now()).is_some()
+        };
+        if is_due(|known| &mut known.read_due) {
+            job.read_again();
+        }
+        if is_due(|known| &mut known.check_due) {
+            self.check(job);
+        }
+        if is_due(|known| &mut known.fold_due) && self.index_path.exists() {
+            job.fold(&self.index_path)?;
+        }
+        Ok(())
+    }
+
+    /// Looks for edits that appended lines have hidden. A source that cannot be read is for the
+    /// next read to report.
+    fn check(&self, job: &Job) {
+        let Some((last, (files, stamps))) = job.last().zip(Stamps::take(self.source).ok()) else {
+            return;
+        };
+        let origin = Origin::of(last.summary());
+        for (SourceFile { path, name }, stamp) in files.iter().zip(stamps.iter()) {
+            let Some(extent) = origin.file(name) else { continue };
+            if !File::open(path).is_ok_and(|file| self.begins_with(&file, stamp, extent.content)) {
+                lock(self.known).edited.insert(name.clone());
+                job.read_again();
+            } else if !stamp.was_settled {
+                lock(self.known).plan_check();
+            }
+        }
+        self.store_memo(job, &origin);
+    }
+}
