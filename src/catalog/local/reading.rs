@@ -293,7 +293,7 @@ impl<'a> Reading<'a> {
         let are_independent = (options.guard.is_none() || !options.read.fields.is_empty())
             && self.origin.files.iter().all(|file| file.tally.is_some());
         let table = self.changeable().filter(|it| max_records_for(it).is_some());
-        let table = table.filter(|_| are_independent && 4 * bytes(&changed) <= bytes(&all));
+        let table = table.filter(|_| are_independent && 2 * bytes(&changed) <= bytes(&all));
 
         let attempts = table.map(|table| (&changed, Some(table))).into_iter().chain([(&all, None)]);
         for (read, table) in attempts {
@@ -427,7 +427,7 @@ impl<'a> Reading<'a> {
     fn warn_of(&self, problems: &Skips, old: Option<&Skips>) {
         let said: Vec<_> = old.iter().flat_map(|old| old.messages()).collect();
         let is_news =
-            |it: &String| !said.contains(it) && !(old.is_some() && it.starts_with("and "));
+            |it: &String| !(said.contains(it) || old.is_some() && it.starts_with("and "));
         for message in problems.messages().filter(is_news) {
             tracing::warn!("list {}: skipped {message}", self.job.list.rules.name);
         }
