@@ -139,6 +139,11 @@ impl Server {
         self.of_each_process("stat").filter_map(ticks).sum::<f64>() / TICKS_PER_SECOND
     }
 
+    /// What it has sent to the disk.
+    pub fn written_bytes(&self) -> Result<f64> {
+        self.of_each_process("io").map(|io| number_after(&io, "\nwrite_bytes:")).sum()
+    }
+
     pub fn resident_bytes(&self) -> f64 {
         self.largest("VmRSS:")
     }

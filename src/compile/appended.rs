@@ -166,3 +166,6 @@ impl Appended<'_> {
         CompileError::unreadable(self.source, cause)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,6 +8,7 @@ mod dns;
 mod feeds;
 mod fields;
 mod formats;
+mod growth;
 mod huge;
 mod inputs;
 mod live;
@@ -26,7 +27,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 27] = [
+pub const ROWS: [(&str, Row); 29] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -41,6 +42,8 @@ pub const ROWS: [(&str, Row); 27] = [
     ("reload", huge::reload),
     ("delta", feeds::delta),
     ("delta-peers", feeds::beside_peers),
+    ("appended", growth::appended),
+    ("streamed", growth::streamed),
     ("commands", commands::growth),
     ("lists", rules::many_lists),
     ("patterns", rules::patterns),

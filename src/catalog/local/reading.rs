@@ -426,8 +426,7 @@ impl<'a> Reading<'a> {
     /// Leaves out what has been said of the `old` ones, and in that case the mere counts too.
     fn warn_of(&self, problems: &Skips, old: Option<&Skips>) {
         let said: Vec<_> = old.iter().flat_map(|old| old.messages()).collect();
-        let is_news =
-            |it: &String| !(said.contains(it) || old.is_some() && it.starts_with("and "));
+        let is_news = |it: &String| !(said.contains(it) || old.is_some() && it.starts_with("and "));
         for message in problems.messages().filter(is_news) {
             tracing::warn!("list {}: skipped {message}", self.job.list.rules.name);
         }

@@ -4,6 +4,7 @@ mod access;
 mod disk;
 mod edits;
 mod floods;
+mod growth;
 mod lifecycle;
 mod logs;
 mod milter;

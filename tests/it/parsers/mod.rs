@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets in `fuzz/`, run here on seeded mutations of their seed inputs.
 
 mod addresses;
+mod changes;
 mod dns_and_smtpd;
 mod feed;
 mod lists;
@@ -82,6 +83,11 @@ fn dns_queries_and_smtpd_events_survive_mutation() {
 #[test]
 fn stored_bytes_survive_mutation() {
     survives("stored", 500, stored::check);
+}
+
+#[test]
+fn changes_survive_mutation() {
+    survives("changes", 2000, changes::check);
 }
 
 #[test]

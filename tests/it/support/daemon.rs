@@ -65,6 +65,14 @@ impl Site {
         fs::write(path, content).unwrap();
     }
 
+    pub fn appending(&self, name: &str) -> File {
+        File::options().append(true).open(self.path(name)).unwrap()
+    }
+
+    pub fn append(&self, name: &str, text: &str) {
+        std::io::Write::write_all(&mut self.appending(name), text.as_bytes()).unwrap();
+    }
+
     /// For `main.cf`: Postfix pauses for as long as that looks freshly edited.
     pub fn write_long_ago(&self, name: &str, content: impl AsRef<[u8]>) {
         self.write(name, content);

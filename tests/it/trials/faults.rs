@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::{Child, Command};
 
+use bloomgate::index::Layered;
 use rustix::process::{Pid, kill_process};
 
 use super::{Edition, drafts, is_long};
@@ -86,6 +87,52 @@ fn whichever_call_fails_a_reload_succeeds_or_changes_nothing() {
     println!("failed calls: {refused} reloads refused, {survived} went through");
     assert!(refused > 20);
     assert_eq!(drafts(&daemon), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs strace and root"]
+fn whichever_call_fails_appended_lines_come_into_force_whole_or_not_at_all() {
+    let daemon = Site::blocking("a.test\n", "watch = false").serve(&["policy"]);
+    let (mut policy, mut lines, mut refused) = (daemon.policy(), 1, 0);
+    for call in CALLS.into_iter().filter(|call| is_long() || !["openat", "statx"].contains(call)) {
+        for number in 1.. {
+            let (rule, sender) =
+                (format!("{call}:error=EIO:when={number}"), format!("n{lines}@x.test"));
+            daemon.append("block.txt", &format!("{sender}\n"));
+            lines += 1;
+            let ran = (Tamper::with(&daemon, &[&rule]), daemon.run(&["reload"])).1;
+            assert_eq!(policy.blocks(&sender), ran.status == 0, "{rule}: {ran:?}");
+            refused += u32::from(ran.status != 0);
+            daemon.run(&["reload"]).ok();
+            assert!(policy.blocks(&sender), "{rule}");
+            assert_eq!(Layered::open(&daemon.cached_index()).unwrap().summary().entries, lines);
+            if !daemon.read("calls").contains("INJECTED") {
+                break;
+            }
+        }
+    }
+    assert!(refused > 3);
+    assert_eq!(drafts(&daemon), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs strace and root"]
+fn a_fold_that_cannot_be_written_leaves_the_layer_serving() {
+    for call in ["fsync", "rename"] {
+        let daemon = Site::blocking("a.test\n", "").serve(&["policy"]);
+        let mut policy = daemon.policy();
+        daemon.append("block.txt", "b.test\n");
+        wait_until("the layer", || policy.blocks("a@b.test"));
+        // To append to a layer takes neither call.
+        let tamper = Tamper::with(&daemon, &[&format!("{call}:error=ENOSPC:when=1+")]);
+        daemon.append("block.txt", &String::from_iter((1..=5).map(|it| Edition(it).text() + "\n")));
+        daemon.log_line("No space left");
+        drop(tamper);
+        assert!(Edition(5).is_served(|sender| policy.blocks(sender)));
+        let stored = Layered::open(&daemon.cached_index()).unwrap();
+        assert!(stored.wants_fold() && stored.summary().entries == 5 * Edition::ENTRIES + 3);
+        assert_eq!(drafts(&daemon), [""; 0]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod damage;
 mod delta;
 mod faults;
 mod history;
+mod layers;
 mod soak;
 mod stored;
 

@@ -1,0 +1,129 @@
+//! Lines appended to a large list, and look-ups through the layer that they make.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::bench::{Bench, MILLION};
+use crate::lists::List;
+use crate::load::{Load, Protocol, quantile};
+use crate::report::{Report, Unit, count};
+use crate::server::Server;
+
+const PROTOCOLS: [Protocol; 2] = [Protocol::Milter, Protocol::HttpBatch];
+const LINES_PER_SECOND: u64 = 100;
+/// Past the background check that follows a start or an append.
+const UNTIL_CHECKED: Duration = Duration::from_secs(45);
+
+/// A daemon on a copy of a list that can be appended to.
+struct Growing {
+    daemon: Server,
+    file: File,
+    list: List,
+    state: PathBuf,
+}
+
+impl Growing {
+    fn start(bench: &Bench, list: List, name: &str) -> Result<Self> {
+        let [path, state] = ["txt", "state"].map(|it| bench.scratch.join(name).with_extension(it));
+        fs::copy(bench.text(list)?, &path)?;
+        let file = File::options().append(true).open(&path)?;
+        file.sync_all()?;
+        let daemon = bench.daemon(&[path], &PROTOCOLS).state(&state).start()?;
+        let daemon = daemon.ready(Load::new(Protocol::Milter, list.queries()))?;
+        Ok(Self { daemon, file, list, state })
+    }
+
+    fn append(&mut self, lines: u64) -> Result<()> {
+        let (mut text, first) = (String::new(), self.list.numbers().end);
+        for number in first..first + lines {
+            self.list.shape.push_entry(number, &mut text);
+            text.push('\n');
+        }
+        self.list.entries += lines;
+        Ok(self.file.write_all(text.as_bytes())?)
+    }
+
+    fn serves(&self, number: u64) -> bool {
+        let one = List { first: number, entries: 1, ..self.list };
+        let load = Load::new(Protocol::Milter, one.queries());
+        load.ask_about_listed(&self.daemon, Duration::from_secs(5)).is_ok()
+    }
+
+    fn wait_for_last_line(&self) -> Result<f64> {
+        let started = Instant::now();
+        while !self.serves(self.list.numbers().end - 1) {
+            ensure!(started.elapsed().as_secs() < 120, "an appended line is not in force");
+            sleep(Duration::from_millis(10));
+        }
+        Ok(started.elapsed().as_secs_f64())
+    }
+}
+
+fn has_layer(state: &Path) -> Result<bool> {
+    let mut files = fs::read_dir(state.join("cache"))?.flatten();
+    Ok(files.any(|file| file.path().extension().is_some_and(|it| it == "layer")))
+}
+
+pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
+    let list = bench.mailboxes(100 * MILLION);
+    let (mut growing, size) = (Growing::start(bench, list, "huge")?, count(list.entries));
+    let before = growing.daemon.written_bytes()?;
+    growing.append(1)?;
+    let seconds = growing.wait_for_last_line()?;
+    sleep(UNTIL_CHECKED);
+    let bytes = growing.daemon.written_bytes()? - before;
+    report.at_most(&format!("One line appended to {size}: in force"), Unit::Seconds, seconds, 2.0);
+    report.at_most(&format!("One line appended to {size}: written"), Unit::Bytes, bytes, 1e6);
+
+    growing.append(list.entries / 100)?;
+    growing.wait_for_last_line()?;
+    sleep(UNTIL_CHECKED);
+    ensure!(has_layer(&growing.state)?, "the layer is gone");
+    let plain = bench.daemon(&[bench.index(list)?], &PROTOCOLS).start()?;
+    let plain = plain.ready(Load::new(Protocol::Milter, list.queries()))?;
+    report.table(&["Look-ups"], &["Index alone", "With a 1% layer"]);
+    for (name, protocol) in ["Milter", "HTTP batches"].into_iter().zip(PROTOCOLS) {
+        let [without, with] = bench.compare([
+            (&plain, Load::new(protocol, list.queries())),
+            (&growing.daemon, Load::new(protocol, growing.list.queries())),
+        ])?;
+        report.line(&[name], [without, with].map(|sample| Unit::PerSecond.show(sample.rate)));
+        let measure = format!("{name} with a 1% layer over {size}: share of the rate");
+        report.at_least(&measure, Unit::Percent, with.rate / without.rate, 0.95);
+    }
+    let [without, with] = [&plain, &growing.daemon].map(Server::resident_bytes);
+    report.line(&["Resident memory"], [without, with].map(|bytes| Unit::Bytes.show(bytes)));
+    let measure = format!("A 1% layer over {size}: more memory");
+    report.at_most(&measure, Unit::Percent, with / without - 1.0, 0.15);
+    Ok(())
+}
+
+pub fn streamed(bench: &Bench, report: &mut Report) -> Result<()> {
+    let list = bench.mailboxes(10 * MILLION);
+    let lines = LINES_PER_SECOND * (300.0 * bench.scale.clamp(0.15, 1.0)) as u64;
+    let mut growing = Growing::start(bench, list, "streamed")?;
+    let (cpu_before, started) = (growing.daemon.cpu_seconds(), Instant::now());
+    let time_of = |line: u64| Duration::from_secs(line) / LINES_PER_SECOND as u32;
+    // Lines come into force in order, so the oldest that is not yet has waited the longest.
+    let (mut oldest, mut delays) = (0, Vec::new());
+    for line in 0..lines {
+        sleep(time_of(line).saturating_sub(started.elapsed()));
+        growing.append(1)?;
+        while line % 10 == 9 && oldest <= line && growing.serves(list.numbers().end + oldest + 9) {
+            delays.push(started.elapsed().saturating_sub(time_of(oldest)).as_secs_f64());
+            oldest += 10;
+        }
+    }
+    growing.wait_for_last_line()?;
+    delays.push(started.elapsed().saturating_sub(time_of(oldest)).as_secs_f64());
+    let share = (growing.daemon.cpu_seconds() - cpu_before) / started.elapsed().as_secs_f64();
+    let job = format!("100 lines a second appended to {}", count(list.entries));
+    report.at_most(&format!("{job}: longest wait"), Unit::Seconds, quantile(delays, 1.0), 2.0);
+    report.at_most(&format!("{job}: share of a core"), Unit::Percent, share, 0.1);
+    Ok(())
+}
