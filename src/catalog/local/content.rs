@@ -20,7 +20,7 @@ use crate::parallel;
 
 const PIECE_BYTES: u64 = 128 << 10;
 /// Fewer are hashed sooner than a thread starts.
-const PIECES_PER_THREAD: usize = 16;
+const LEAST_PIECES_SHARED: usize = 16;
 
 /// A hash of the start of a file, which can be extended at the cost of the new bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Content {
     pub fn extended(self, file: &File, length: u64) -> io::Result<Self> {
         let (first, sum) = (self.length / PIECE_BYTES, AtomicU64::new(self.pieces));
         let count = (length / PIECE_BYTES - first) as usize;
-        let threads = parallel::cores().min(1 + count / PIECES_PER_THREAD);
+        let threads = if count < LEAST_PIECES_SHARED { 1 } else { parallel::cores() };
         parallel::for_each(threads, count, |bytes, piece| {
             let start = (first + piece as u64) * PIECE_BYTES;
             sum.fetch_add(hash(file, start..start + PIECE_BYTES, bytes)?, Relaxed);

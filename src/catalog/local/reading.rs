@@ -244,9 +244,12 @@ impl<'a> Reading<'a> {
         let next = applied?.commit()?;
         self.warn_of(&next.summary().problems, self.before.as_ref().map(|_| &summary.problems));
         let is_quiet = self.is_quiet_growth();
-        let news = (!is_quiet).then(|| self.news(&next, "read the new lines, and has"));
+        let news = (!is_quiet).then(|| self.news(&next, "took new lines, and now has"));
         self.hand_over(next, news)?;
         self.origin = origin;
+        if self.stamps.total_bytes() >= SMALL_BYTES {
+            lock(self.place.known).plan_check();
+        }
         taken.into_iter().for_each(|file| file.state = State::Same);
         Ok(())
     }

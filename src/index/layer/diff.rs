@@ -8,7 +8,7 @@ use crate::index::id::Meaning;
 use crate::index::part::{PartBuilder, put_spilled};
 use crate::index::record::{decode_stored, is_sha1_copy, source_of};
 use crate::index::slot::slot_of_row;
-use crate::index::{Builder, Change, IndexError, Record, Summary, Table};
+use crate::index::{Builder, Change, Contents, EntryKind, IndexError, Record, Summary, Table};
 use crate::parallel::{self, lock};
 
 /// Each holds a part of either side in memory.
@@ -69,12 +69,10 @@ impl Builder<'_> {
             let old = table.patterns().iter().filter_map(|it| comparison.old(it.clone()));
             let new = fed.patterns.iter().map(|it| comparison.new_one(it.clone()));
             comparison.compare(&old.collect::<Vec<_>>(), &new.collect::<Vec<_>>(), &mut change);
-            match reread {
-                Some(Reread { renumbered, .. }) if !(0..).zip(renumbered).all(|(a, b)| a == *b) => {
-                    change.renumbered.clone_from(renumbered);
-                }
-                Some(_) => {}
-                None => change.contents = Some(fed.contents.clone()),
+            if let Some(Reread { renumbered, .. }) = reread
+                && !(0..).zip(renumbered).all(|(old, new)| old == *new)
+            {
+                change.renumbered.clone_from(renumbered);
             }
         }
         let (change, parts) = (Mutex::new(change), table.part_count());
@@ -91,10 +89,13 @@ impl Builder<'_> {
             },
         );
         match compared {
-            Ok(()) => Ok(Some(std::mem::take(&mut *lock(&change)))),
-            Err(Stop::TooLarge) => Ok(None),
-            Err(Stop::Failed(error)) => Err(error),
+            Ok(()) => {}
+            Err(Stop::TooLarge) => return Ok(None),
+            Err(Stop::Failed(error)) => return Err(error),
         }
+        let mut change = std::mem::take(&mut *lock(&change));
+        change.contents = comparison.contents_after(&change, &lock(&self.hopper.fed).contents)?;
+        Ok(Some(change))
     }
 }
 
@@ -122,6 +123,36 @@ impl<'a> Comparison<'a> {
             source: renumber(self.reread.map_or(&[], |it| &it.numbers), record.source),
             ..record
         }
+    }
+
+    /// The kinds of entry that the table will hold, given those of the builder. Nothing if it loses
+    /// none, which spares reading the sources that are not compared.
+    fn contents_after(
+        &self,
+        change: &Change,
+        fed: &Contents,
+    ) -> Result<Option<Contents>, IndexError> {
+        let mut contents = fed.clone();
+        if self.reread.is_some() {
+            let mut before = fed.clone();
+            change.removed().for_each(|record| before.add(EntryKind::of(&record.entry)));
+            if before == *fed {
+                return Ok(None);
+            }
+            let mut add = |record: &Record| {
+                if !self.is_compared(record.source) {
+                    contents.add(EntryKind::of(&record.entry));
+                }
+            };
+            self.table.patterns().iter().for_each(&mut add);
+            let mut bytes = Vec::new();
+            for part in 0..self.table.part_count() {
+                self.table.for_each_row_in_part(part, &mut bytes, |encoded| {
+                    decode_stored(encoded).map(|record| add(&self.table.numbered(record)))
+                })?;
+            }
+        }
+        Ok(Some(contents))
     }
 
     fn read_part(

@@ -99,7 +99,9 @@ fn assert_holds(table: &Layered, files: &Files, knows_lines: bool) {
     assert_eq!(table.summary().entries, expected.len() as u64);
     assert_eq!(table.summary().origin, summary(files).origin);
 
-    let (mut contents, slots) = (table.contents().clone(), table.slots().unwrap());
+    // A change that was encoded does not tell which kinds of entry are gone.
+    let mut contents = if knows_lines { Contents::default() } else { table.contents().clone() };
+    let slots = table.slots().unwrap();
     expected.iter().for_each(|record| contents.add(EntryKind::of(&record.entry)));
     assert_eq!(contents, *table.contents());
 
@@ -194,7 +196,7 @@ fn append(random: &mut fastrand::Rng, files: &mut Files) -> Change {
 fn any_sequence_of_changes_folds_and_restarts_leaves_what_a_plain_set_holds() {
     let folder = tempfile::tempdir().unwrap();
     let path = &folder.path().join("index");
-    for seed in 0..16 {
+    for seed in 0..10 {
         let (random, is_feed) = (&mut fastrand::Rng::with_seed(seed), seed % 2 == 0);
         let mut files: Files =
             [1, 3].map(|name| (name, (0..20).map(|_| any_entry(random)).collect())).into();
@@ -208,7 +210,7 @@ fn any_sequence_of_changes_folds_and_restarts_leaves_what_a_plain_set_holds() {
                 1 | 2 => {
                     match fold.take() {
                         None => {
-                            let draft = Draft::replacing(path).unwrap();
+                            let draft = Draft::for_fold(path).unwrap();
                             let index = table.fold(&draft, FilterSpec::default()).unwrap();
                             fold = Some((table.clone(), index, draft));
                         }

@@ -33,7 +33,7 @@ fn an_appended_line_is_served_explained_and_kept_without_a_compile() {
     let site = Site::blocking(&large(), "");
     let mut daemon = site.serve(&["policy"]);
     let (inode, mut policy) = (index_inode(&site), daemon.policy());
-    site.append("block.txt", "new@example.net\nbob@\n");
+    site.append("block.txt", "new@example.net\n@@\n");
     wait_until("the line to be in force", || policy.blocks("new@example.net"));
     daemon.log_line("block.txt:232");
     assert_says(&site.run(&["status"]).ok(), &["101"]);

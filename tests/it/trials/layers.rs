@@ -115,26 +115,3 @@ fn a_stored_layer_and_change_of_format_1_open() {
     assert_eq!(entries(&base), ["/^old/", "gone@example.com", "kept.example"]);
     assert_eq!(entries(&base.apply(&change).unwrap()), expected);
 }
-
-#[test]
-fn zz_make_fixtures() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    let site = Site::new("", &[("list.txt", "gone@example.com\nkept.example\n/^old/\n")]);
-    site.run(&["compile", "list.txt", "-o", "index"]).ok();
-    let path = fixtures.join("layered-1");
-    fs::copy(site.path("index"), &path).unwrap();
-    let table = Layered::open(&path).unwrap();
-    let mut change = Change::to(table.summary());
-    let record = |text: &str, line| bloomgate::index::Record {
-        entry: bloomgate::list::parse_entry(text).unwrap(),
-        source: 0,
-        line,
-    };
-    change.remove(&record("gone@example.com", 1));
-    change.remove(&record("/^old/", 3));
-    for (line, text) in (4..).zip(["/^new/ REJECT no", "192.0.2.0/24", "new@example.com"]) {
-        change.add(&record(text, line));
-    }
-    table.apply(&change).unwrap().save(&path).unwrap();
-    fs::write(fixtures.join("change-1"), change.encode()).unwrap();
-}
