@@ -64,6 +64,7 @@ pub struct Shared {
     pub live: live::Handle,
     pub http: http::Handle,
     splits: SplitMemory,
+    stalwart: mail::stalwart::Transactions,
     disk: Semaphore,
 }
 
@@ -75,6 +76,7 @@ impl Shared {
             live: live::start(&catalog)?,
             http: http::start(&catalog)?,
             splits: SplitMemory::start(catalog.settings().live_options().fleet)?,
+            stalwart: Default::default(),
             disk: Semaphore::new(MAX_DISK_WAITS),
             history,
             catalog,

@@ -7,6 +7,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 use super::{Hit, Origin};
 use crate::action::Action;
 use crate::entry::Field;
@@ -46,7 +49,7 @@ impl Serialize for Reference {
     }
 }
 
-/// Prints as `550 5.7.1 text`: one line of printable ASCII, both codes of one class.
+/// Prints as `550 5.7.1 text`: one printable line, both codes of one class.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SmtpReply {
     pub code: u16,
@@ -79,7 +82,25 @@ fn refused_value(hit: &Hit) -> Cow<'_, str> {
     match (hit.field, &hit.origin) {
         (Field::Header, Origin::Header(name)) => printable(name),
         (Field::Name | Field::Subject, _) => format!("\"{}\"", printable(&hit.value)).into(),
-        _ => printable(&hit.value),
+        _ => hit.printable_value(),
+    }
+}
+
+impl Hit {
+    /// The value as one short line, fit for a reply or a header. Only a client that has put UTF-8
+    /// in the envelope is known to take it, so other values are ASCII.
+    pub fn printable_value(&self) -> Cow<'_, str> {
+        let value = &*self.value;
+        if value.is_ascii() || !matches!(self.field, Field::Sender | Field::Link) {
+            printable(value)
+        } else if self.origin == Origin::Envelope {
+            short_line(value.chars(), |c| c.is_alphanumeric() || is_combining_mark(c)).into()
+        } else {
+            // Without its accents it would be somebody else's address.
+            let (local, domain) = value.split_at(value.rfind('@').map_or(0, |at| at + 1));
+            let domain = idna::domain_to_ascii(domain).unwrap_or_else(|_| domain.into());
+            short_line(local.chars().chain(domain.chars()), |_| false).into()
+        }
     }
 }
 
@@ -99,23 +120,30 @@ fn split_status(text: &str) -> Option<(&str, &str)> {
     (is_number(subject) && is_number(item)).then_some((detail, rest.trim_start()))
 }
 
-/// Somebody's text as one short line of printable ASCII, fit for a reply or a header.
+/// Somebody's text as one short line of printable ASCII, fit for a reply or a header. Letters lose
+/// their accents.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if text.len() <= MAX_TEXT_BYTES && is_plain(text) {
         return text.into();
     }
-    let mut line = String::with_capacity(text.len().min(MAX_TEXT_BYTES));
-    for c in text.chars() {
+    short_line(text.nfkd().filter(|&c| !is_combining_mark(c)), |_| false).into()
+}
+
+/// Control characters are escaped. Those beyond ASCII become `?`, unless they are kept.
+fn short_line(text: impl Iterator<Item = char>, is_kept: fn(char) -> bool) -> String {
+    let mut line = String::new();
+    for c in text {
         if line.len() >= MAX_TEXT_BYTES {
             line.push_str("...");
             break;
         }
         match c {
-            ' '..='~' => line.push(c),
-            _ => line.extend(c.escape_default()),
+            _ if c.is_ascii_control() => line.extend(c.escape_default()),
+            _ if c.is_ascii() || is_kept(c) => line.push(c),
+            _ => line.push('?'),
         }
     }
-    line.into()
+    line
 }
 
 #[inline]
@@ -147,8 +175,8 @@ mod tests {
     use crate::action::Reply;
     use crate::verdict::Citation;
 
-    fn reply(action: Action, code: Option<u16>, text: &'static str) -> String {
-        let hit = Hit {
+    fn hit(action: Action, code: Option<u16>, text: &'static str) -> Hit {
+        Hit {
             field: Field::Sender,
             matched: None,
             value: "a\r\n@bü.test".into(),
@@ -159,8 +187,27 @@ mod tests {
             action,
             reply: Reply { code, text: text.into() },
             is_for_recipient: false,
-        };
-        SmtpReply::for_hit(&hit, Reference(1)).to_string()
+        }
+    }
+
+    fn reply(action: Action, code: Option<u16>, text: &'static str) -> String {
+        SmtpReply::for_hit(&hit(action, code, text), Reference(1)).to_string()
+    }
+
+    #[test]
+    fn only_the_envelope_is_echoed_in_utf8_and_all_else_is_readable_ascii() {
+        let from = || Origin::Header("From".into());
+        for (field, origin, value, shown) in [
+            (Field::Sender, Origin::Envelope, "jörg@bücher.test", "jörg@bücher.test"),
+            (Field::Sender, Origin::Envelope, "\u{202e}用户\u{85}@a.test", "?用户?@a.test"),
+            (Field::Sender, from(), "jörg@bücher.test", "j?rg@xn--bcher-kva.test"),
+            (Field::Link, Origin::Body, "bücher.test", "xn--bcher-kva.test"),
+            (Field::Name, from(), "Jörg Ｍ. 李", "\"Jorg M. ?\""),
+        ] {
+            let hit = Hit { field, origin, value: value.into(), ..hit(Action::Reject, None, "") };
+            assert_eq!(refused_value(&hit), shown);
+        }
+        assert_eq!(reply(Action::Reject, None, "Refusé"), "550 5.7.1 Refuse (ref 0000000001)");
     }
 
     #[test]
@@ -174,7 +221,7 @@ mod tests {
     fn an_address_cannot_break_the_line() {
         assert_eq!(
             reply(Action::Reject, None, ""),
-            r"550 5.7.1 Sender a\r\n@b\u{fc}.test is blocked (ref 0000000001)"
+            r"550 5.7.1 Sender a\r\n@bü.test is blocked (ref 0000000001)"
         );
         assert!(printable(&"\u{1f600}".repeat(1000)).len() < 320);
     }

@@ -149,9 +149,16 @@ fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
         })
     };
     for (mta, its_settings, expected) in [
-        ("exim", manual("exim", 1..5), &[][..]),
-        ("exim", manual("exim", 1..5).replace("headers_follow", ""), &["lines for bloomgate 0.2"]),
-        ("exim", manual("exim", 1..5) + "bloomgate_removed:", &["lines for bloomgate 0.2"]),
+        ("exim", manual("exim", 1..7), &[][..]),
+        ("exim", manual("exim", 1..7).replace("headers_follow", ""), &["lines for bloomgate 0.2"]),
+        ("exim", manual("exim", 1..7) + "bloomgate_removed:", &["lines for bloomgate 0.2"]),
+        ("exim", manual("exim", 1..5), &["no router"]),
+        ("exim", manual("exim", 1..5) + "{HOLD}}\ncontrol = freeze", &["freezes"]),
+        (
+            "exim",
+            manual("exim", 1..3) + "acl_check_rcpt:\naccept hosts = :\n" + &manual("exim", 3..7),
+            &["before it asks"],
+        ),
         ("exim", manual("exim", 1..4), &["envelope only"]),
         ("exim", manual("exim", 1..3), &["no ACL calls", "envelope only"]),
         ("sendmail", manual("sendmail", 1..2), &[]),

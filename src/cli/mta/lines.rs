@@ -52,7 +52,7 @@ pub fn for_socket_unit(mta: Mta, path: &Path) -> String {
     };
     format!(
         "So that {mta} may open the socket, add this with `systemctl edit {unit}`,\n\
-         then run `systemctl stop bloomgate` and `systemctl enable --now {unit}`:\n\n\
+         then run `systemctl stop bloomgate` and `systemctl enable --now {unit} bloomgate.service`:\n\n\
          [Socket]\nListenStream=\nListenStream={}\nSocketGroup={group}\nSocketMode=0660\n",
         path.display()
     )

@@ -118,10 +118,15 @@ pub async fn one(
     Ok(response)
 }
 
-/// For rspamd's external maps, to which status 200 means "listed".
+/// For rspamd's external maps, to which status 200 means "listed" and the body names a symbol.
 pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer {
     let uri = request.uri().clone();
-    let [key, field] = parameters::read(&uri, ["key", "field"])?;
+    let [key, field, symbol] = parameters::read(&uri, ["key", "field", "symbol"])?;
+    let prefix = symbol.text()?;
+    let is_symbol = |text: &str| text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    if !prefix.as_deref().is_none_or(is_symbol) {
+        return Err(symbol.refuse("write letters, digits and _ only"));
+    }
     let key = if request.method() == Method::POST {
         String::from_utf8_lossy(&read_body(request.into_body(), MAX_KEY).await?).into()
     } else {
@@ -131,7 +136,12 @@ pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer 
         .await
         .verdict()
     {
-        Verdict::Block(hit) => Ok(hit.action.name().into_response()),
+        Verdict::Block(hit) => Ok(match prefix {
+            Some(prefix) => {
+                format!("{prefix}_{}", hit.action.name().to_uppercase()).into_response()
+            }
+            None => hit.action.name().into_response(),
+        }),
         Verdict::Pass => Err(Refusal::new(StatusCode::NOT_FOUND, "not listed")),
         Verdict::Unknown(_) => {
             Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "a list could not be read"))

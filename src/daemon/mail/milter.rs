@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::stalwart::Stalwart;
 use super::transaction::{RecipientReply, Splitting, Transaction};
 use crate::address::Address;
 use crate::catalog::{Generation, Series};
@@ -30,7 +31,8 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
         series,
         options,
         told: Told::default(),
-        turns: None,
+        turns: Turns::default(),
+        stalwart: None,
         state: State::Unnegotiated,
     };
     converse(connection, milter).await;
@@ -42,8 +44,8 @@ struct Milter<'a> {
     series: Arc<Series>,
     options: Options,
     told: Told,
-    /// Nothing if the mail server takes a 452 for the whole message.
-    turns: Option<Turns>,
+    turns: Turns,
+    stalwart: Option<Box<Stalwart>>,
     state: State,
 }
 
@@ -150,13 +152,17 @@ impl Session for Milter<'_> {
             (Event::Negotiate(offer), _) => {
                 self.options = offer.agree(wanted(&self.series.latest()))?;
                 Response::Negotiate(self.options).encode(output);
-                self.turns = offer.refuses_single_recipients().then(Turns::default);
+                self.stalwart = offer.is_stalwarts().then(Box::default);
                 self.state = State::BeforeMail;
             }
             (_, State::Unnegotiated) => return Err(Malformed::Expected("milter negotiation")),
             (Event::Macros(macros), _) => self.told.learn(macros),
             (Event::Connect { name, address }, _) => {
-                set(&mut self.told.name, name);
+                match &mut self.stalwart {
+                    // Its name for the client is not confirmed, and may be the HELO name.
+                    Some(stalwart) => stalwart.client = address,
+                    None => set(&mut self.told.name, name),
+                }
                 self.told.address = address.map(|address| address.ip());
                 self.told.is_local =
                     address.is_some_and(|it| it.port() == 0 && it.ip().is_loopback());
@@ -167,27 +173,27 @@ impl Session for Milter<'_> {
             (Event::NextClient, _) => {
                 self.abandon();
                 self.told = Told::default();
-                self.turns = self.turns.map(|_| Turns::default());
+                self.turns = Turns::default();
             }
             (Event::Recipient(typed), State::Open(open)) => {
-                let (typed, told) = (lossy(typed), &self.told);
-                let recipient = true_recipient(&typed, &told.resolved_recipient);
-                let reply = if told.is_local {
+                let (text, told) = (lossy(typed), &self.told);
+                let recipient = true_recipient(&text, &told.resolved_recipient);
+                let may_refuse =
+                    !told.is_local && self.stalwart.as_ref().is_none_or(|it| it.is_next_new());
+                let reply = if may_refuse {
+                    let turns = self.stalwart.is_none().then_some(&mut self.turns);
+                    open.check_recipient(recipient, told.client(), turns, told.info(), self.shared)
+                        .await
+                } else {
                     open.message.add_recipient(recipient);
                     RecipientReply::Continue
-                } else {
-                    open.check_recipient(
-                        recipient,
-                        told.client(),
-                        self.turns.as_mut(),
-                        told.info(),
-                        self.shared,
-                    )
-                    .await
                 };
+                if let (Some(stalwart), RecipientReply::Continue) = (&mut self.stalwart, &reply) {
+                    stalwart.accept(typed, &self.shared.stalwart);
+                }
                 match reply {
                     RecipientReply::Continue => {}
-                    RecipientReply::Refuse(reply) => Response::Refuse(&reply).encode(output),
+                    RecipientReply::Refuse(reply) => self.write_refusal(&reply, output),
                     RecipientReply::AcceptMessage => {
                         Response::Accept.encode(output);
                         self.state = State::Closed;
@@ -196,6 +202,7 @@ impl Session for Milter<'_> {
                 self.told.resolved_recipient.clear();
             }
             (Event::Header { name, value }, State::Open(open)) => {
+                self.stalwart.iter_mut().for_each(|stalwart| stalwart.note_header(name));
                 // The mail server has dropped the blank, and one blank is what nearly all mail has.
                 if (open.needs().signatures
                     || open.needs().selection.fields.contains(Field::Header))
@@ -216,7 +223,7 @@ impl Session for Milter<'_> {
                 }
             }
             (Event::Body(chunk), State::Open(open)) if open.reads_body() => {
-                open.add_body(chunk).await
+                open.add_body(self.stalwart.as_mut().map_or(chunk, |it| it.body_in(chunk))).await
             }
             (Event::Body(_), _) if wants_reply && self.options.may_skip() => {
                 Response::Skip.encode(output)
@@ -235,7 +242,7 @@ impl Session for Milter<'_> {
 
     fn refuse(&mut self, _: Malformed, output: &mut Vec<u8>) {
         if !matches!(self.state, State::Unnegotiated) {
-            Response::Refuse(&SmtpReply::unknown(Reference::random())).encode(output);
+            self.write_refusal(&SmtpReply::unknown(Reference::random()), output);
         }
     }
 
@@ -256,6 +263,7 @@ impl Milter<'_> {
     fn begin(&mut self, typed: &[u8]) {
         self.abandon();
         self.told.transaction = fastrand::u64(..).to_ne_bytes();
+        self.stalwart.iter_mut().for_each(|it| it.begin(typed, &self.shared.stalwart));
         let series = self.shared.catalog.series();
         let mut generation = series.latest();
         // Lists that need events which were waived have to wait for the next connection.
@@ -276,7 +284,7 @@ impl Milter<'_> {
             }
         }
         self.told.resolved_sender.clear();
-        self.turns.iter_mut().for_each(|turns| turns.taken = None);
+        self.turns.taken = None;
         self.state = State::Open(open);
     }
 
@@ -286,15 +294,16 @@ impl Milter<'_> {
             return;
         };
         let (told, info) = (&self.told, self.told.info());
-        let splitting = match self.turns.filter(|_| !told.is_local) {
-            Some(turns) if turns.are_used_up_by_others(open.postponed_count()) => {
-                Splitting::OnAnotherConnection
-            }
-            Some(_) => Splitting::Possible,
-            None => Splitting::Impossible,
+        self.stalwart.iter().for_each(|stalwart| stalwart.end(&self.shared.stalwart));
+        let splitting = if told.is_local || self.stalwart.is_some() {
+            Splitting::Impossible
+        } else if self.turns.are_used_up_by_others(open.postponed_count()) {
+            Splitting::OnAnotherConnection
+        } else {
+            Splitting::Possible
         };
         match open.conclude(told.client(), splitting, info, self.shared).await {
-            Some(Access::Refuse(reply)) => Response::Refuse(&reply).encode(output),
+            Some(Access::Refuse(reply)) => self.write_refusal(&reply, output),
             Some(Access::Discard(_)) => Response::Discard.encode(output),
             access => match edits(&open, access, self.options) {
                 Ok(packets) if packets.is_empty() => Response::Accept.encode(output),
@@ -302,9 +311,16 @@ impl Milter<'_> {
                 Err(edit) => {
                     let cause = format!("the mail server does not let this milter {edit}");
                     self.shared.report_unchecked(&info, "deferred", &cause);
-                    Response::Refuse(&SmtpReply::unknown(info.reference)).encode(output);
+                    self.write_refusal(&SmtpReply::unknown(info.reference), output);
                 }
             },
+        }
+    }
+
+    fn write_refusal(&self, reply: &SmtpReply, output: &mut Vec<u8>) {
+        match self.stalwart {
+            Some(_) => Response::RefuseVerbatim(reply).encode(output),
+            None => Response::Refuse(reply).encode(output),
         }
     }
 

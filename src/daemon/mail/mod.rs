@@ -2,6 +2,7 @@
 
 pub mod milter;
 pub mod policy;
+pub mod stalwart;
 pub mod table;
 mod transaction;
 
@@ -33,7 +34,8 @@ fn access_for(hit: &Hit, tag_header: &str, reference: Reference) -> Access {
         Action::Quarantine => Access::Hold(reply().text),
         Action::Tag | Action::Log => {
             // No value may pose as another part of the tag.
-            let value = printable(hit.value.trim_matches(['<', '>'])).replace(['<', '>', ';'], "?");
+            let value = hit.printable_value();
+            let value = value.trim_matches(['<', '>']).replace(['<', '>', ';'], "?");
             let value =
                 format!("listed; list={}; {}=<{value}>", printable(&hit.citation.list), hit.field);
             Access::Prepend { name: tag_header.into(), value }

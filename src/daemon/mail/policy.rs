@@ -199,8 +199,9 @@ impl Policy<'_> {
         }
         let unsplit = is_unsplit.then_some(Action::Tag);
         self.shared.report(&RequestInfo { unsplit, ..*info }, decision);
-        let may_differ =
-            !generation.lists.needs().by_recipient.is_empty() && !request.is_after_recipients;
+        let is_anyone_named = !generation.lists.needs().by_recipient.is_empty()
+            || !generation.settings.site.exempt.recipients.is_empty();
+        let may_differ = is_anyone_named && !request.is_after_recipients;
         match action {
             // Postfix asks for each recipient, and would add the header each time.
             Some(Access::Prepend { .. }) if std::mem::replace(&mut self.smtp.is_tagged, true) => {

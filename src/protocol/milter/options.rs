@@ -139,11 +139,9 @@ impl Options {
         self.flags & all & !wanted.waived() == 0
     }
 
-    /// Whether the mail server that offers this applies a refusal at RCPT to that recipient alone.
-    /// Stalwart replays all recipients after DATA, and stops at the first refusal. It is the one
-    /// that speaks the latest version without macro lists.
-    pub fn refuses_single_recipients(self) -> bool {
-        self.version < NEWEST_VERSION || self.actions & MACRO_LISTS != 0
+    /// Whether this offer is Stalwart's, which alone speaks the latest version without macro lists.
+    pub fn is_stalwarts(self) -> bool {
+        self.version >= NEWEST_VERSION && self.actions & MACRO_LISTS == 0
     }
 
     pub fn allows(self, edit: Edit) -> bool {

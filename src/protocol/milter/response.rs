@@ -13,6 +13,8 @@ pub enum Response<'a> {
     /// No more of the body.
     Skip,
     Refuse(&'a SmtpReply),
+    /// For a mail server that does not read the reply as a format string.
+    RefuseVerbatim(&'a SmtpReply),
     Discard,
     AddHeader {
         name: &'a str,
@@ -35,6 +37,7 @@ impl Response<'_> {
             Self::Negotiate(options) => options.write(output),
             // The mail server reads the reply as a format string.
             Self::Refuse(reply) => put_string(reply.to_string().replace('%', "%%"), output),
+            Self::RefuseVerbatim(reply) => put_string(reply.to_string(), output),
             Self::AddHeader { name, value } => {
                 put_string(name, output);
                 put_string(value, output);
@@ -56,7 +59,7 @@ impl Response<'_> {
             Self::Continue => b'c',
             Self::Accept => b'a',
             Self::Skip => b's',
-            Self::Refuse(_) => b'y',
+            Self::Refuse(_) | Self::RefuseVerbatim(_) => b'y',
             Self::Discard => b'd',
             Self::AddHeader { .. } => b'h',
             Self::RemoveHeader { .. } => b'm',

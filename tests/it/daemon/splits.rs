@@ -184,6 +184,15 @@ fn by_policy_no_action_for_a_whole_message_reaches_a_recipient_who_differs() {
 }
 
 #[test]
+fn by_policy_a_discard_ends_the_questions_only_where_no_recipient_can_differ() {
+    for (settings, action) in [("", "FILTER discard:"), ("exempt.recipients = []", "DISCARD ")] {
+        let daemon = Site::blocking("drop.test DISCARD", settings).serve(&["policy"]);
+        let request = [("instance", "1"), ("sender", "a@drop.test"), ("recipient", "b@rcpt.test")];
+        assert!(daemon.policy().ask(&request).starts_with(action));
+    }
+}
+
+#[test]
 fn a_mail_server_that_connects_anew_for_each_request_keeps_the_turns() {
     let daemon = site().serve(&["policy"]);
     let ask = |own: &[(&str, &str)]| {

@@ -37,6 +37,8 @@ fn a_value_of_any_field_is_checked_alone_in_a_batch_and_as_a_map() {
     assert_eq!(verdicts(json!({"addresses": addresses, "client_name": "pool.test"})), ["block"; 2]);
 
     assert_eq!(api.get("/v1/map?field=subject&key=a+zq+7").text, "reject");
+    assert_eq!(api.get("/v1/map?field=subject&key=a+zq+7&symbol=BG").text, "BG_REJECT");
+    api.get("/v1/map?key=a&symbol=BG:9").refused(400, "symbol");
     let by_body = |path| Reply::to(api.request(Method::POST, path).body("evil.test")).status;
     assert_eq!([by_body("/v1/map?field=link"), by_body("/v1/map")], [200, 404]);
 }

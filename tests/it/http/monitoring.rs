@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{Api, LIST};
+use crate::support::manual::snippet;
 use crate::support::{Daemon, Site, run};
 
 const ALERTS: &str = include_str!("../../../monitoring/alerts.yml");
@@ -84,6 +85,12 @@ fn promtool_accepts_the_metrics_and_the_alerts_fire_when_they_should() {
     promtool(&["check", "metrics"], &api.get("/metrics").text);
     promtool(&["check", "rules", "alerts.yml"], "");
     promtool(&["test", "rules", "alerts.test.yml"], "");
+
+    let query = snippet("monitoring", "increase(");
+    let rule = format!("groups: [{{name: g, rules: [{{record: r, expr: '{}'}}]}}]", query.trim());
+    let settings = snippet("monitoring", "scrape_configs");
+    let folder = Site::new("", &[("alerts.yml", &rule), ("prometheus.yml", &settings)]);
+    promtool(&["check", "config", folder.path("prometheus.yml").to_str().unwrap()], "");
 }
 
 #[test]

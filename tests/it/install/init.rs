@@ -48,7 +48,7 @@ fn assert_follows_manual(site: &Site, mta: &str, printed: &str, count: usize) {
 
 #[test]
 fn the_printed_lines_are_the_manuals() {
-    for (mta, count) in [("exim", 4), ("opensmtpd", 1), ("sendmail", 1)] {
+    for (mta, count) in [("exim", 6), ("opensmtpd", 1), ("sendmail", 1)] {
         let site = empty_site();
         assert_follows_manual(&site, mta, &init(&site, mta, "", &[]).ok(), count);
     }

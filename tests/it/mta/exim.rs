@@ -1,35 +1,62 @@
-use super::sandbox::{execute, isolated, start, write};
+use super::sandbox::{append, edit};
 use super::*;
 
-fn start_exim(snippets: &[&str; 4]) {
-    execute("useradd --system --user-group Debian-exim");
-    execute("install -d -o Debian-exim /var/spool/exim4 /var/log/exim4");
-    execute("chown mail /var/mail/new");
-    write("/etc/exim4/exim4.conf", &configuration("exim.conf", snippets));
-    start("/usr/sbin/exim4 -bdf -v", 25);
+const TEMPLATE: &str = "/etc/exim4/exim4.conf.template";
+const ANY_LOGIN: &str =
+    "any:\n driver = plaintext\n public_name = PLAIN\n server_condition = yes\n";
+
+fn add_below(line: &str, text: &str) {
+    edit(TEMPLATE, &format!("\n{line}\n"), &format!("\n{line}\n{text}"));
+}
+
+fn start_exim() {
+    prepare_site();
+    sh("update-exim4.conf");
+    start("exim4 -bdf -v", 25);
 }
 
 fn start_with_policy() -> Daemon {
-    let blocks = ["message_body_visible", "ask_bloomgate:", "=RCPT", "=END-OF-MESSAGE"];
-    start_exim(&blocks.map(|text| snippet("exim", text)).each_ref().map(String::as_str));
+    edit(TEMPLATE, "\nbegin acl\n", &format!("\n{}begin acl\n", snippet("exim", "body_visible")));
+    add_below("begin acl", &snippet("exim", "ask_bloomgate:"));
+    add_below("acl_check_rcpt:", &snippet("exim", "=RCPT"));
+    add_below("acl_check_data:", &snippet("exim", "=END-OF-MESSAGE"));
+    add_below("begin routers", &snippet("exim", "bloomgate_quarantine:"));
+    add_below("begin transports", &snippet("exim", "bloomgate_queue:"));
+    append(TEMPLATE, ANY_LOGIN);
+    start_exim();
     serve("exim", "policy")
 }
 
+/// The mail waits, not frozen, in a queue that no queue runner looks at.
+fn check_quarantine() {
+    check_withheld("held@example.net");
+    let headers = "Subject: by header\n\n.. dot";
+    assert_reply(&send("", &[USER, "other@example.org"], headers).reply, "250");
+    let listing = wait_for("the quarantine", || {
+        Some(sh("exim -bp -qGquarantine")).filter(|it| it.matches(USER).count() == 5)
+    });
+    wait_until("an empty queue", || sh("exim -bp").is_empty());
+    assert!(!listing.contains("frozen"), "{listing}");
+    let line = listing.lines().find(|line| line.ends_with("<>")).unwrap();
+    sh(&format!("exim -qGquarantine -M {}", line.split_whitespace().nth(2).unwrap()));
+    for user in ["user", "other"] {
+        assert_says(&received(user, "by header"), &["\n. dot\n"]);
+    }
+}
+
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn the_acls_carry_out_every_action() {
-    isolated(&["exim", "unbound"], || {
-        over_dns::start_unbound();
+    on_debian(Some("exim"), || {
         let mut daemon = start_with_policy();
         check_envelope_headers_and_tags();
-        check_discard();
+        check_withheld("dropped@example.net");
         check_other_fields();
         check_splits();
+        check_quarantine();
+        check_init_and_doctor(&daemon, "Exim");
 
-        assert_reply(&send("held@example.net", &[USER], "").reply, "250");
-        assert!(execute("/usr/sbin/exim4 -bp").contains("<held@example.net> *** frozen ***"));
-
-        let mut logged_in = Smtp::connect(25);
+        let mut logged_in = client(7, "client.test");
         logged_in.expect("AUTH PLAIN AGpvZQBwdw==", "235");
         assert_reply(&logged_in.send(LISTED, &[USER], "").reply, "250");
 
@@ -39,9 +66,9 @@ fn the_acls_carry_out_every_action() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn quoting_and_padding_hide_nothing() {
-    isolated(&["exim"], || {
+    on_debian(Some("exim"), || {
         let _daemon = start_with_policy();
         for sender in [
             r#""spammer"@example.net"#,
@@ -56,7 +83,7 @@ fn quoting_and_padding_hide_nothing() {
         }
         let reply = send("${uc{text}}@spam.example.com", &[USER], "").reply;
         assert!(reply.contains("Sender ${uc{text}}@spam.example.com is blocked"), "{reply}");
-        let (_, tagged) = deliver("suspect+${uc{text}}$1@example.net", &[USER], "");
+        let tagged = deliver("suspect+${uc{text}}$1@example.net", &[USER], "");
         assert!(tagged.contains("sender=<suspect+${uc{text}}$1@example.net>"), "{tagged}");
 
         assert_reply(&send(CLEAN, &[USER], &padded_header(64_000)).reply, "550 5.7.1");
@@ -65,12 +92,13 @@ fn quoting_and_padding_hide_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn dnslists_find_domains_and_mailboxes_through_a_strict_resolver() {
-    isolated(&["exim", "unbound"], || {
+    on_debian(Some("exim"), || {
         let _daemon = serve("dns", "dns");
-        over_dns::start_unbound();
-        start_exim(&["", "", &snippet("exim", "dnslists"), ""]);
+        write("/etc/exim4/exim4.conf.localmacros", "CHECK_RCPT_LOCAL_ACL_FILE = /etc/exim4/rcpt\n");
+        write("/etc/exim4/rcpt", &snippet("exim", "dnslists"));
+        start_exim();
         for sender in [LISTED, "Spammer+x@example.NET", "a@mx.spam.example.com"] {
             assert_reply(&send(sender, &[USER], "").reply, "550 Listed (reject)");
         }

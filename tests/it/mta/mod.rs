@@ -1,19 +1,22 @@
-//! Other people's mail software, set up with the very snippets that the manual shows.
+//! Other people's mail software, with the settings of its Debian package and the very snippets
+//! that the manual shows.
 
 mod exim;
 pub mod filter;
 mod opensmtpd;
-pub mod over_dns;
+pub mod postfix;
 mod provider;
 pub mod sandbox;
 mod sendmail;
+mod spam_filters;
 mod stalwart;
 
 use std::fs;
 
 use crate::support::manual::snippet;
 use crate::support::smtp::{Sent, Smtp};
-use crate::support::{Daemon, Site, wait_for};
+use crate::support::{Daemon, Site, assert_says, wait_for, wait_until};
+use sandbox::{on_debian, sh, start, write};
 
 const USER: &str = "user@example.org";
 const CLEAN: &str = "friend@example.net";
@@ -37,44 +40,90 @@ action = 'tag'
 const BLOCKED: &str = "
 spammer@example.net
 info@example.net
+jörg@example.net
 johndoe@gmail.com
 spam.example.com
 later@example.net DEFER
 dropped@example.net DISCARD
 held@example.net HOLD
+later.example.com DEFER
 ex@example.net recipient=other@example.org
-near@example.net client=127.0.0.0/8 helo=client.test
+near@example.net client=198.51.100.0/24 helo=client.test
 ";
 
 const FIELDS: &str = r#"
-127.0.0.66
+198.51.100.66
 client:dyn.example.net
 helo:bad.lan
 name:"Jane Doe"
 subject:"act now"
+subject:"by header" HOLD
 header:/^List-Id:.*offers/
 link:shop.example
 "#;
 
 /// A daemon with the settings that a page shows for this key of `[listen]`.
 fn serve(page: &str, protocol: &str) -> Daemon {
-    let settings =
-        format!("relays = ['127.0.0.1']\n{}{LISTS}", snippet(page, &format!("\n{protocol} = ")));
-    let files =
-        [("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net"), ("fields.txt", FIELDS)];
-    Site::new(&settings, &files).serve(&[])
+    let settings = snippet(page, &format!("\n{protocol} = "));
+    serve_with(&settings)
 }
 
-/// A file of this folder, with a snippet in place of each `{{}}` line.
-fn configuration(file: &str, snippets: &[&str]) -> String {
-    let frame =
-        fs::read_to_string(format!("{}/tests/it/mta/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    assert_eq!(frame.matches("{{}}\n").count(), snippets.len(), "places in {file}");
-    frame.split("{{}}\n").zip(snippets.iter().chain(&[""])).flat_map(|(a, b)| [a, b]).collect()
+fn serve_with(settings: &str) -> Daemon {
+    let files =
+        [("block.txt", BLOCKED), ("suspect.txt", "suspect@example.net"), ("fields.txt", FIELDS)];
+    Site::new(&format!("{settings}\n{LISTS}"), &files).serve(&[])
+}
+
+/// Stands in for the world's DNS. The manual's stub zone is asked as strictly as Unbound can.
+const RESOLVER: &str = r#"
+server:
+    use-syslog: no
+    qname-minimisation-strict: yes
+    use-caps-for-id: yes
+    local-zone: "." static
+    local-zone: "bl.example.org" transparent
+    local-zone: "example.net" redirect
+    local-data: "example.net A 198.51.100.77"
+    local-zone: "example.com" redirect
+    local-data: "example.com A 198.51.100.77"
+    local-zone: "100.51.198.in-addr.arpa" static
+    local-data-ptr: "198.51.100.77 pc7.dyn.example.net"
+"#;
+
+pub fn start_unbound() {
+    write("/etc/unbound/unbound.conf.d/world.conf", RESOLVER);
+    write("/etc/unbound/unbound.conf.d/bloomgate.conf", &snippet("dns", "stub-zone"));
+    sh("/usr/libexec/unbound-helper root_trust_anchor_update");
+    start("unbound -d -p", 53);
+}
+
+/// The resolver's whole answer for a name in the manual's zone.
+pub fn dig(name: &str) -> String {
+    sh(&format!(
+        "perl -MNet::DNS -e 'Net::DNS::Resolver->new->send(shift)->print' {name}.bl.example.org"
+    ))
+}
+
+/// The resolver and the mailboxes that each mail server needs.
+fn prepare_site() {
+    start_unbound();
+    sh("useradd --create-home user; useradd --create-home other; useradd --create-home admin
+        printf 'postmaster: admin\\nabuse: admin\\n' > /etc/aliases");
+}
+
+/// `init` finds the mail server and its domain, and `doctor` finds nothing wrong.
+fn check_init_and_doctor(daemon: &Daemon, name: &str) {
+    assert_says(&daemon.run(&["init"]).ok(), &[name, "\"example.org\""]);
+    assert_says(&daemon.run(&["doctor"]).ok(), &[name, "asks the daemon"]);
+}
+
+/// A client from outside the site's networks.
+fn client(last: u8, helo: &str) -> Smtp {
+    Smtp::connect_from([198, 51, 100, last].into(), 25, helo)
 }
 
 fn send(sender: &str, recipients: &[&str], headers: &str) -> Sent {
-    Smtp::connect(25).send(sender, recipients, headers)
+    client(7, "client.test").send(sender, recipients, headers)
 }
 
 #[track_caller]
@@ -82,28 +131,30 @@ fn assert_reply(reply: &str, start: &str) {
     assert!(reply.starts_with(start), "expected {start}, got {reply}");
 }
 
-/// The messages that the mail server has kept, by file name.
-fn kept() -> Vec<(String, String)> {
-    let read = |entry: std::io::Result<fs::DirEntry>| {
-        let entry = entry.ok()?;
-        // Exim and Sendmail give these names to files that are half written.
-        let name = entry.file_name().into_string().ok().filter(|name| !name.starts_with('t'))?;
-        Some((name, String::from_utf8_lossy(&fs::read(entry.path()).ok()?).into_owned()))
-    };
-    fs::read_dir("/var/mail/new").unwrap().filter_map(read).collect()
+/// The whole messages in a user's mbox or Maildir.
+fn mailbox(user: &str) -> Vec<String> {
+    let maildir = fs::read_dir(format!("/home/{user}/Maildir/new")).into_iter().flatten();
+    let files = maildir.flatten().map(|it| it.path()).chain([format!("/var/mail/{user}").into()]);
+    let split = |text: String| text.split("\nFrom ").map(String::from).collect::<Vec<_>>();
+    let messages = files.flat_map(fs::read_to_string).flat_map(split);
+    messages.filter(|text| text.trim_end().ends_with("\ntext")).collect()
 }
 
-/// Sends a message that must be accepted. Returns its file's name and text.
+fn received(user: &str, text: &str) -> String {
+    wait_for(text, || mailbox(user).into_iter().find(|message| message.contains(text)))
+}
+
+/// Sends a message that must reach [`USER`], and returns it as delivered.
 #[track_caller]
-fn deliver(sender: &str, recipients: &[&str], headers: &str) -> (String, String) {
+fn deliver(sender: &str, recipients: &[&str], headers: &str) -> String {
     let subject = format!("Subject: {:016x}\n", fastrand::u64(..));
     assert_reply(&send(sender, recipients, &(subject.clone() + headers)).reply, "250");
-    wait_for("the message", || kept().into_iter().find(|(_, text)| text.contains(&subject)))
+    received("user", &subject)
 }
 
 /// What holds for each mail server that tells bloomgate all it knows.
 fn check_envelope_headers_and_tags() {
-    let (_, clean) = deliver(CLEAN, &[USER], "From: <friend@example.net>\nX-Bloomgate: forged\n");
+    let clean = deliver(CLEAN, &[USER], "From: <friend@example.net>\nX-Bloomgate: forged\n");
     assert!(!clean.contains("X-Bloomgate"), "{clean}");
     deliver("", &[USER], "");
 
@@ -131,21 +182,20 @@ fn check_envelope_headers_and_tags() {
     }
     for (sender, from) in [("suspect@example.net", CLEAN), (CLEAN, "suspect@example.net")] {
         let headers = format!("From: {from}\nX-Bloomgate: forged\n");
-        let (_, tagged) = deliver(sender, &[USER, "other@example.org"], &headers);
+        let tagged = deliver(sender, &[USER, "other@example.org"], &headers);
         assert_eq!(tagged.matches("X-Bloomgate").count(), 1, "{tagged}");
         assert!(tagged.contains("X-Bloomgate: listed; list=suspect"), "{tagged}");
     }
 }
 
-/// The sandbox's host table and its resolver call 127.0.0.77 `pc7.dyn.example.net`.
+/// The resolver calls 198.51.100.77 `pc7.dyn.example.net`.
 fn check_other_fields() {
-    let from = |last, helo| Smtp::connect_from([127, 0, 0, last].into(), 25, helo);
     for (last, helo, refused) in [
-        (66, "client.test", "Client 127.0.0.66"),
+        (66, "client.test", "Client 198.51.100.66"),
         (77, "client.test", "Client pc7.dyn.example.net"),
         (88, "pc.bad.lan", "HELO name pc.bad.lan"),
     ] {
-        let reply = &from(last, helo).send(CLEAN, &[USER], "").recipients[0];
+        let reply = &client(last, helo).send(CLEAN, &[USER], "").recipients[0];
         assert!(reply.starts_with("550 5.7.1") && reply.contains(refused), "{reply}");
     }
     let long = format!("\n{}see http://www.shop.example/\n", "filler line\n".repeat(10_000));
@@ -155,10 +205,10 @@ fn check_other_fields() {
         ("List-Id: Our\n <offers.example.net>\n\ntext\n", "Header List-Id"),
         (&format!("Subject: hello\n{long}"), "Link to www.shop.example"),
     ] {
-        let reply = from(88, "client.test").send_message(CLEAN, &[USER], message).reply;
+        let reply = client(88, "client.test").send_message(CLEAN, &[USER], message).reply;
         assert!(reply.starts_with("550 5.7.1") && reply.contains(refused), "{reply}");
     }
-    assert_reply(&from(88, "client.test").send(CLEAN, &[USER], "").reply, "250");
+    assert_reply(&client(88, "client.test").send(CLEAN, &[USER], "").reply, "250");
 }
 
 /// Only `other@` blocks the author, and only `postmaster@` is spared the tag.
@@ -171,7 +221,7 @@ fn check_splits() {
     assert_reply(&retry.reply, "250");
     assert_reply(&send(CLEAN, &both[..1], headers).reply, "550 5.7.1");
 
-    let mut client = Smtp::connect(25);
+    let mut client = client(7, "client.test");
     let tagged = client.send("suspect@example.net", &[USER, "postmaster@example.org", both[0]], "");
     assert_eq!(
         tagged.recipients.iter().map(|reply| &reply[..3]).collect::<Vec<_>>(),
@@ -185,9 +235,20 @@ fn padded_header(bytes: usize) -> String {
     format!("X-Padding: {}\n", "x".repeat(488)).repeat(bytes / 500) + "From: spammer@example.net\n"
 }
 
-/// The mail server accepts the message, and keeps the next but not this one.
-fn check_discard() {
-    assert_reply(&send("dropped@example.net", &[USER], "Subject: dropped\n").reply, "250");
+/// The message is accepted and does not reach the user, but an exempt recipient gets its copy.
+fn check_withheld(sender: &str) {
+    let subject = format!("Subject: {sender}\n");
+    for exempt in ["postmaster@example.org", "abuse@example.org"] {
+        for pair in [[USER, exempt], [exempt, USER]] {
+            let id = format!("Message-ID: <{:x}@example.net>\n", fastrand::u64(..));
+            let headers = format!("{subject}{id}");
+            let sent = send(sender, &pair, &headers);
+            assert_reply(&sent.reply, "250");
+            assert_reply(&sent.recipients[1], "452 4.5.3");
+            assert_reply(&send(sender, &pair[1..], &headers).reply, "250");
+            received("admin", &id);
+        }
+    }
     deliver(CLEAN, &[USER], "");
-    assert!(!kept().iter().any(|(_, text)| text.contains("Subject: dropped")));
+    assert!(!mailbox("user").iter().any(|text| text.contains(&subject)));
 }

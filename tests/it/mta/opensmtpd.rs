@@ -1,44 +1,47 @@
-use super::sandbox::{execute, isolated, start, write};
+use super::sandbox::{append, edit};
 use super::*;
+use crate::support::BLOOMGATE;
 
+const SETTINGS: &str = "/etc/smtpd.conf";
+
+/// As packaged, it takes no mail from outside.
 fn start_smtpd() -> Daemon {
-    for user in ["opensmtpd", "opensmtpq", "keeper"] {
-        execute(&format!("useradd --system --user-group --home-dir /var/mail {user}"));
-    }
-    execute("mkdir -p /var/lib/opensmtpd/empty");
-    execute("chown -R keeper /var/mail");
-    write("/etc/smtpd.conf", &configuration("smtpd.conf", &[&snippet("opensmtpd", "proc-exec")]));
-    start("/usr/sbin/smtpd -d", 25);
+    prepare_site();
+    fs::copy(BLOOMGATE, "/usr/bin/bloomgate").unwrap();
+    edit(SETTINGS, "\nlisten on localhost\n", &format!("\n{}", snippet("opensmtpd", "proc-exec")));
+    append(SETTINGS, "match from any for domain example.org action \"local\"\n");
+    start("smtpd -d", 25);
     serve("opensmtpd", "policy")
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn the_filter_carries_out_what_smtpd_can() {
-    isolated(&["opensmtpd"], || {
-        let _daemon = start_smtpd();
+    on_debian(Some("opensmtpd"), || {
+        let daemon = start_smtpd();
+        check_init_and_doctor(&daemon, "OpenSMTPD");
         check_envelope_headers_and_tags();
         assert_reply(&send("x:spammer@example.net", &[USER], "").reply, "550 5.7.1");
         assert_reply(&send("dropped@example.net", &[USER], "").reply, "550 5.7.1");
         assert_reply(&send(CLEAN, &[USER], &padded_header(200_000)).reply, "550 5.7.1");
         assert_reply(&send(CLEAN, &[USER], &padded_header(1_100_000)).reply, "552 5.3.4");
 
-        let (_, held) = deliver("held@example.net", &[USER], "");
+        let held = deliver("held@example.net", &[USER], "");
         assert!(held.contains("X-Bloomgate: quarantined\nX-Spam: Yes\n"), "{held}");
 
         check_other_fields();
         check_splits();
 
-        let (_, long) = deliver(CLEAN, &[USER], &format!("\n{}\n..\n", "#".repeat(5000)));
+        let long = deliver(CLEAN, &[USER], &format!("\n{}\n..\n", "#".repeat(5000)));
         assert_eq!(long.matches('#').count(), 5000);
         assert!(long.ends_with("#\n.\n\ntext\n"), "{long}");
     });
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn smtpd_outlives_the_daemon() {
-    isolated(&["opensmtpd"], || {
+    on_debian(Some("opensmtpd"), || {
         let mut daemon = start_smtpd();
         daemon.stop();
         assert_reply(&send(CLEAN, &[USER], "").reply, "451 4.3.0");

@@ -67,7 +67,7 @@ fn start_dovecot() {
     write("/etc/virtual", &for_each_mailbox(|_, mailbox| format!("alias.{mailbox} {mailbox}\n")));
     write("/var/mail/default.sieve", &snippet("verdicts", "fileinto"));
     execute("chown -R mail:mail /var/mail");
-    write("/etc/dovecot/dovecot.conf", &configuration("dovecot.conf", &[]));
+    write("/etc/dovecot/dovecot.conf", include_str!("dovecot.conf"));
     start("/usr/sbin/dovecot -F", 24);
 }
 

@@ -1,31 +1,44 @@
-use super::sandbox::{execute, execute_with, isolated, start, write};
+use super::sandbox::{append, edit};
 use super::*;
 
-const SENDMAIL: &str = "/usr/libexec/sendmail/sendmail";
+const SETTINGS: &str = "/etc/mail/sendmail.mc";
 
+/// The tests connect faster than the packaged limits allow, on a machine that may be busy.
 fn start_sendmail(above_mailers: &str, at_end: &str) {
-    let source = configuration("sendmail.mc", &[above_mailers, at_end]);
-    write("/etc/mail/sendmail.cf", &execute_with("m4", &source));
-    write("/etc/mail/local-host-names", "");
-    write("/etc/mail/service.switch", "hosts files\n");
-    start(&format!("{SENDMAIL} -bD"), 25);
+    prepare_site();
+    let load = "define(`confQUEUE_LA', `1000')define(`confREFUSE_LA', `1000')dnl";
+    edit(SETTINGS, "\nMAILER(`local')", &format!("\n{load}\n{above_mailers}MAILER(`local')"));
+    append(SETTINGS, at_end);
+    for limit in ["GreetPause", "ClientRate", "ClientConn"] {
+        append("/etc/mail/access", &format!("{limit}:198.51.100 0\n"));
+    }
+    append("/etc/mail/local-host-names", "example.org\n");
+    sh("make -C /etc/mail; newaliases");
+    start("/usr/sbin/sendmail -bD", 25);
 }
 
 fn check_quarantine() {
-    deliver("held@example.net", &[USER], "");
-    assert!(execute(&format!("{SENDMAIL} -bp -qQ")).contains("<held@example.net>"));
+    assert_reply(&send("held@example.net", &[USER], "Subject: released\n").reply, "250");
+    let listing = sh("mailq -qQ");
+    let ids = listing.lines().filter(|line| line.contains("<held@example.net>"));
+    for id in ids.map(|line| line.split([' ', '*', '-']).next().unwrap()) {
+        sh(&format!("sendmail -qQ -qI{id} -Q"));
+    }
+    sh("sendmail -q");
+    received("user", "Subject: released");
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn the_milter_carries_out_every_action() {
-    isolated(&["sendmail"], || {
+    on_debian(Some("sendmail"), || {
         let mut daemon = serve("sendmail", "milter");
         start_sendmail(&snippet("sendmail", "INPUT_MAIL_FILTER"), "");
         check_envelope_headers_and_tags();
         check_other_fields();
         check_splits();
-        check_discard();
+        check_withheld("dropped@example.net");
+        check_init_and_doctor(&daemon, "Sendmail");
         check_quarantine();
         daemon.stop();
         assert_reply(&send(CLEAN, &[USER], "").reply, "451");
@@ -33,9 +46,9 @@ fn the_milter_carries_out_every_action() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/mail-servers"]
+#[ignore = "needs root and .ci/debian-roots"]
 fn the_socket_map_judges_the_envelope_sender() {
-    isolated(&["sendmail"], || {
+    on_debian(Some("sendmail"), || {
         let mut daemon = serve("sendmail", "socketmap");
         start_sendmail("", &snippet("sendmail", "Kbloomgate"));
         for sender in [CLEAN, "", "suspect@example.net"] {
@@ -53,7 +66,11 @@ fn the_socket_map_judges_the_envelope_sender() {
             assert_reply(&send(sender, &[USER], "").reply, "550 5.7.1");
         }
         assert_reply(&send("later@example.net", &[USER], "").reply, "450 4.7.1");
-        check_discard();
+        let both = [USER, "postmaster@example.org"];
+        assert_reply(&send(LISTED, &both, "").recipients[1], "250");
+        assert_reply(&send("dropped@example.net", &both, "Subject: dropped\n").reply, "250");
+        received("admin", "Subject: dropped");
+        assert!(!mailbox("user").concat().contains("Subject: dropped"));
         check_quarantine();
         daemon.stop();
         assert_reply(&send(CLEAN, &[USER], "").reply, "451 4.3.0");

@@ -111,6 +111,7 @@ pub struct Milter {
     /// The letter of each event that has been sent.
     pub events: String,
     skips_body: bool,
+    is_stalwart: bool,
 }
 
 impl Milter {
@@ -121,6 +122,7 @@ impl Milter {
             macros: HashMap::new(),
             events: String::new(),
             skips_body: false,
+            is_stalwart: offer[..2] == STALWART[..2],
         };
         milter.write(b'O', offer.map(u32::to_be_bytes).as_flattened());
         let (letter, payload) = milter.read();
@@ -156,7 +158,7 @@ impl Milter {
     }
 
     /// Sends an event as agreed. Returns a verdict, unless the milter wants to go on.
-    fn event(&mut self, letter: u8, payload: &[u8], handled: &mut Handled) -> Option<String> {
+    pub fn event(&mut self, letter: u8, payload: &[u8], handled: &mut Handled) -> Option<String> {
         let &(_, waived, silent) = EVENTS.iter().find(|event| event.0 == letter).unwrap();
         if self.agreed[2] & waived != 0 || letter == b'B' && self.skips_body {
             return None;
@@ -175,6 +177,7 @@ impl Milter {
                 b'c' | b's' => return None,
                 b'a' => return Some("accept".into()),
                 b'd' => return Some("discard".into()),
+                b'y' if self.is_stalwart => return Some(text),
                 b'y' => return Some(text.replace("%%", "%")),
                 _ => assert_eq!(letter, b'E', "an edit before the end of the message"),
             }

@@ -22,7 +22,7 @@ impl Smtp {
         Self::connect_from(Ipv4Addr::LOCALHOST, port, "client.test")
     }
 
-    /// From another loopback address.
+    /// From another address of this machine.
     pub fn connect_from(address: Ipv4Addr, port: u16, helo: &str) -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddr::from((address, 0)).into()).unwrap();
@@ -69,8 +69,9 @@ impl Smtp {
     }
 
     pub fn send_message(&mut self, sender: &str, recipients: &[&str], message: &str) -> Sent {
-        let mut sent =
-            Sent { recipients: Vec::new(), reply: self.command(&format!("MAIL FROM:<{sender}>")) };
+        let extension = if sender.is_ascii() { "" } else { " SMTPUTF8" };
+        let reply = self.command(&format!("MAIL FROM:<{sender}>{extension}"));
+        let mut sent = Sent { recipients: Vec::new(), reply };
         if sent.reply.starts_with('2') {
             sent.recipients =
                 recipients.iter().map(|to| self.command(&format!("RCPT TO:<{to}>"))).collect();

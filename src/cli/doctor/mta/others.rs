@@ -60,19 +60,40 @@ impl Checker<'_> {
             _ => FieldSet::ALL,
         };
         self.check_shown(&mta.to_string(), shown, &self.see_init());
-        if mta == Mta::Exim && is_outdated_exim(text) {
-            self.report.problem(
-                format!(
-                    "{} has the lines for bloomgate 0.2, which cannot keep recipients apart and show no host name or link",
-                    config.display()
-                ),
-                format!("remove them and the bloomgate_removed router; {}", self.see_init()),
-            );
+        if mta == Mta::Exim
+            && let Some((finding, fix)) = exim_fault(text)
+        {
+            let fix = format!("{fix}; {}", self.see_init());
+            self.report.problem(format!("{} {finding}", config.display()), fix);
         }
     }
 }
 
-fn is_outdated_exim(text: &str) -> bool {
-    text.contains("bloomgate_removed")
-        || text.contains("ask_bloomgate:") && !text.contains("headers_follow")
+/// What is wrong with the lines for bloomgate, and what to do.
+fn exim_fault(text: &str) -> Option<(&'static str, &'static str)> {
+    let has = |pattern: &str| regex(pattern).is_match(text);
+    // Up to the question, or to the next ACL if an included file asks it.
+    let start = regex(r"(?ms)^acl_check_rcpt:$(.*?)(?:protocol_state=RCPT|^\w+:$)").captures(text);
+    if !text.contains("ask_bloomgate:") {
+        None
+    } else if text.contains("bloomgate_removed") || !text.contains("headers_follow") {
+        Some((
+            "has the lines for bloomgate 0.2, which cannot keep recipients apart and show no host name or link",
+            "remove them and the bloomgate_removed router",
+        ))
+    } else if has(r"\{HOLD\}\}\s+control = freeze") {
+        Some((
+            "freezes quarantined mail, which Exim may later bounce to a forged sender",
+            "remove the statement with `control = freeze`, and add the router and the transport",
+        ))
+    } else if text.contains("END-OF-MESSAGE") && !has(r"acl_m_bg_action\}\{HOLD\}") {
+        Some(("has no router for quarantined mail, which is therefore delivered", "add it"))
+    } else if start.is_some_and(|start| regex(r"(?m)^accept\b").is_match(&start[1])) {
+        Some((
+            "accepts some recipients before it asks, and those share the fate of the others",
+            "move the question to the top of acl_check_rcpt",
+        ))
+    } else {
+        None
+    }
 }

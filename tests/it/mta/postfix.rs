@@ -1,0 +1,96 @@
+//! Postfix in its chroot. `crate::postfix` tries many more cases on a bare instance.
+
+use super::sandbox::{append, is_debian_12};
+use super::*;
+
+/// Postfix pauses for as long as its settings look freshly edited.
+pub fn start_postfix(lines: &str) {
+    prepare_site();
+    append("/etc/postfix/main.cf", &format!("maillog_file = /var/log/mail.log\n{lines}"));
+    sh("touch -d 2020-01-01 /etc/postfix/main.cf /etc/postfix/master.cf
+        newaliases");
+    // This fills the chroot, as the package's unit does.
+    sh(if is_debian_12() { "/usr/lib/postfix/configure-instance.sh -" } else { "postfix check" });
+    start("postfix start-fg", 25);
+}
+
+fn check_envelope() {
+    deliver(CLEAN, &[USER], "");
+    let sent = send(LISTED, &[USER, "abuse@example.org"], "");
+    assert_reply(&sent.recipients[0], "550 5.7.1");
+    assert_reply(&sent.reply, "250");
+    let reply = send("jörg@example.net", &[USER], "").reply;
+    assert_says(&reply.replace(['<', '>'], ""), &["550 5.7.1", "Sender jörg@example.net is"]);
+}
+
+fn check_discard_and_quarantine() {
+    check_withheld("dropped@example.net");
+    check_withheld("held@example.net");
+    let queue = sh("postqueue -j");
+    let held: Vec<_> = queue.lines().filter(|line| line.contains(r#""hold""#)).collect();
+    assert!(held.len() == 4 && held.iter().all(|line| line.contains(USER)), "{queue}");
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn the_milter_carries_out_every_action() {
+    on_debian(Some("postfix"), || {
+        let daemon = serve_with("recipients.aliases = '/etc/aliases'");
+        start_postfix(&(snippet("postfix", "8891") + &snippet("postfix", "non_smtpd_milters")));
+        check_envelope();
+        check_envelope_headers_and_tags();
+        check_other_fields();
+        check_splits();
+        check_discard_and_quarantine();
+        sh("echo text | sendmail -f suspect@example.net other@example.org");
+        wait_until("a tag on mail from sendmail(1)", || {
+            let is_local = |text: &String| text.contains("from userid 0");
+            mailbox("other").iter().any(|text| is_local(text) && text.contains("X-Bloomgate"))
+        });
+        assert_says(&daemon.run(&["init"]).ok(), &["\"example.org\"", "127.0.0.0/8"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn the_policy_service_loses_no_exempt_recipients_copy() {
+    on_debian(Some("postfix"), || {
+        let _daemon = serve_with("listen.policy = 'inet:127.0.0.1:10040'");
+        start_postfix(&snippet("postfix", "10040"));
+        check_envelope();
+        check_discard_and_quarantine();
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn the_socketmap_judges_the_envelope_sender() {
+    on_debian(Some("postfix"), || {
+        let _daemon = serve_with("listen.socketmap = 'inet:127.0.0.1:10041'");
+        start_postfix(&snippet("postfix", "10041"));
+        check_envelope();
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn what_init_writes_and_prints_reaches_a_socket_in_the_chroot_and_satisfies_doctor() {
+    on_debian(Some("postfix"), || {
+        let unit = snippet("postfix", "[Socket]");
+        let value = |key: &str| unit.lines().rev().find_map(|it| it.strip_prefix(key)).unwrap();
+        let (path, site) = (value("ListenStream="), Site::new("", &[]));
+        fs::remove_file(site.path("bloomgate.toml")).unwrap();
+        let printed = site.run(&["init", "--state=state", &format!("--socket=unix:{path}")]).ok();
+        assert_says(&printed, &[&unit, "systemctl stop bloomgate"]);
+
+        sh(&format!("mkdir $(dirname {path})"));
+        let mut serve = site.command(&["serve"]);
+        serve.env("BLOOMGATE_LISTEN__GROUP", value("SocketGroup="));
+        let daemon = site.spawn(serve).ready();
+        let line = printed.lines().find(|line| line.starts_with("smtpd_milters")).unwrap();
+        start_postfix(&format!("{line}\n"));
+        assert_reply(&send("spammer@example.com", &[USER], "").reply, "550 5.7.1");
+        deliver(CLEAN, &[USER], "");
+        assert_says(&daemon.run(&["doctor"]).ok(), &["asks the daemon"]);
+    });
+}
