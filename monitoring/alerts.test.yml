@@ -14,6 +14,9 @@ tests:
       - { series: bloomgate_feed_stale, values: 0x90 }
       - { series: bloomgate_last_reload_successful, values: 1x90 }
       - { series: bloomgate_fleet_connected, values: 1x90 }
+      - { series: bloomgate_fleet_may_evict, values: 0x90 }
+      - { series: 'bloomgate_live_state{state="current"}', values: 1x90 }
+      - { series: bloomgate_live_last_write_successful, values: 1x90 }
       - { series: 'bloomgate_verdict_seconds_bucket{le="0.025"}', values: 0+999x90 }
       - { series: 'bloomgate_verdict_seconds_bucket{le="+Inf"}', values: 0+1000x90 }
       - { series: 'bloomgate_dropped_connections_total{reason="refused"}', values: 0+1x90 }
@@ -34,6 +37,10 @@ tests:
       - { series: bloomgate_feed_stale, values: 1x90 }
       - { series: bloomgate_last_reload_successful, values: 0x90 }
       - { series: bloomgate_fleet_connected, values: 0x90 }
+      - { series: bloomgate_fleet_may_evict, values: 1x90 }
+      - { series: 'bloomgate_live_state{state="unreadable"}', values: 1x90 }
+      - { series: 'bloomgate_live_restored_timestamp_seconds{lost="none"}', values: 60x90 }
+      - { series: bloomgate_live_last_write_successful, values: 0x90 }
       - { series: 'bloomgate_verdict_seconds_bucket{le="0.1"}', values: 0+90x90 }
       - { series: 'bloomgate_verdict_seconds_bucket{le="1"}', values: 0+100x90 }
       - { series: 'bloomgate_verdict_seconds_bucket{le="+Inf"}', values: 0+100x90 }
@@ -42,4 +49,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 78m
-        exp_samples: [{ labels: "{}", value: 11 }]
+        exp_samples: [{ labels: "{}", value: 15 }]

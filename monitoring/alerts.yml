@@ -57,6 +57,37 @@ groups:
           summary: "The last reload on {{ $labels.instance }} failed"
           description: "The old settings and lists serve. `bloomgate status` shows the error."
 
+      - alert: BloomgateLiveEntriesMissing
+        expr: bloomgate_live_state{state!="current"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The live entries on {{ $labels.instance }} are {{ $labels.state }}"
+          description: "Mail that would be blocked is deferred. `bloomgate status` names the cause."
+
+      - alert: BloomgateLiveStoreRestored
+        expr: time() - bloomgate_live_restored_timestamp_seconds < 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The live store on {{ $labels.instance }} was restored; changes lost: {{ $labels.lost }}"
+          description: "`bloomgate status` names the cause, and the time that it went back to."
+
+      - alert: BloomgateLiveStoreNotWritable
+        expr: bloomgate_live_last_write_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "bloomgate on {{ $labels.instance }} cannot store live entries"
+          description: "Changes are refused. Look at the disk of the state directory."
+
+      - alert: BloomgateFleetMayEvict
+        expr: bloomgate_fleet_may_evict == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The fleet's server may evict the keys of {{ $labels.instance }}"
+          description: "Set its maxmemory-policy to noeviction."
+
       - alert: BloomgateFleetUnreachable
         expr: bloomgate_fleet_connected == 0
         for: 5m

@@ -8,9 +8,10 @@ use super::{Address, Digest, Fingerprint};
 /// is written, without its tags, and inside a bounce address. A hash in hex gives its own start.
 pub fn mentions(text: &str) -> Vec<(Range<usize>, Fingerprint)> {
     let mut found = Vec::new();
-    for (at, _) in text.match_indices('@') {
-        let place = local_start(&text[..at])..at + 1 + domain_length(&text[at + 1..]);
-        for spelling in spellings(&text[place.start..at], &text[at + 1..place.end]) {
+    for (at, sign) in text.match_indices('@').chain(text.match_indices("%40")) {
+        let domain = at + sign.len();
+        let place = local_start(&text[..at])..domain + domain_length(&text[domain..]);
+        for spelling in spellings(&text[place.start..at], &text[domain..place.end]) {
             let address = Address::parse(&spelling).into_owned();
             for address in address.wrapped().chain([address.clone()]) {
                 found
@@ -99,6 +100,7 @@ mod tests {
             "SRS0=h=t=site.test=ann@forwarder.test",
             "prvs=0123abcdef=ann@site.test",
             "bounce-7-ann=site.test@lists.test",
+            "https://x.test/?u=ann%40site.test&a=1",
             "für→ann@site.test",
             &hash,
             &hash[..16],

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::change::{Done, author, gather, print, submit};
+use super::change::{author, gather, print, submit, through_daemon};
 use super::entries;
 use super::setup::{Location, ReadFlags};
 use crate::action::Action;
 use crate::config::Settings;
-use crate::daemon::live::{self, OnDanger, Request};
+use crate::daemon::control;
+use crate::daemon::live::{self, OnDanger, Report, Request};
 use crate::engine::ListKind;
 use crate::entry::{Effect, Entry, Field, Target};
 use crate::list::{ReadOptions, parse_entries_as};
@@ -45,6 +46,9 @@ pub struct Args {
     /// Add what `bloomgate entries --json` wrote, with notes, authors and expiry
     #[arg(long, value_name = "FILE", conflicts_with_all = ["entries", "kind", "lifetime", "note"])]
     restore: Option<PathBuf>,
+    /// With --restore, also remove the entries that the file does not hold
+    #[arg(long, requires = "restore", conflicts_with_all = ["entries", "kind", "lifetime", "note"])]
+    replace: bool,
     #[command(flatten)]
     read: ReadFlags,
     /// Print JSON
@@ -57,7 +61,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.location.recipe().load()?;
     if let Some(path) = &args.restore {
-        return print(&restore(path, &settings)?, args.json);
+        return print(&restore(path, args.replace, &settings)?, args.json);
     }
     ensure!(args.lifetime != Some(Duration::ZERO), "--for needs a time above zero, such as 7d");
     let is_allow_list = args.kind == Some(ListKind::Allow);
@@ -113,18 +117,23 @@ fn hint(entry: &Entry, is_allow_list: bool, settings: &Settings) -> Option<&'sta
     }
 }
 
-fn restore(path: &Path, settings: &Settings) -> Result<Done> {
+fn restore(path: &Path, replaces: bool, settings: &Settings) -> Result<Report> {
     let all = entries::read_export(path).with_context(|| {
         format!("cannot read {} as the output of `bloomgate entries --json`", path.display())
     })?;
-    let mut total = Done::default();
+    let mut total = Report::default();
+    if replaces {
+        let change = Change { by: author(), add: all, remove: Vec::new() };
+        let request = control::Request::ReplaceLive(change.clone());
+        total.tally = through_daemon(settings, &request, |live| live.replace_all(change.clone()))?;
+        return Ok(total);
+    }
     for (round, some) in all.chunks(RESTORED_AT_ONCE).enumerate() {
         let change = Change { by: author(), add: some.into(), remove: Vec::new() };
         let request = Request { change, on_danger: OnDanger::Keep, ..Request::default() };
         let done = submit(settings, request)
             .with_context(|| format!("stopped after {} entries", round * RESTORED_AT_ONCE))?;
-        total.report.tally += done.report.tally;
-        total.unserved = done.unserved;
+        total.tally += done.tally;
     }
     Ok(total)
 }

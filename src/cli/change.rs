@@ -1,11 +1,12 @@
-//! What `add` and `remove` share: reading entries, having them stored, and telling the result.
+//! What the commands that change live entries share: reading entries, having them stored, and telling the result.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Once;
 
 use anyhow::{Result, bail, ensure};
 use nix::unistd::{Uid, User};
+use serde::de::DeserializeOwned;
 
 use super::open::load_live;
 use super::output;
@@ -19,13 +20,6 @@ use crate::live::{Change, Live, LiveError, MAX_CHANGE_ENTRIES, patiently};
 
 const PROBLEMS_SHOWN: usize = 10;
 const CAVEATS_SHOWN: usize = 20;
-
-#[derive(Default)]
-pub struct Done {
-    pub report: Report,
-    /// The state directory, if no daemon was running with it.
-    pub unserved: Option<PathBuf>,
-}
 
 /// The person behind `sudo`, if there is one.
 pub fn author() -> String {
@@ -102,20 +96,40 @@ pub fn gather(
     Ok(())
 }
 
-/// Has the daemon carry out the request or, if none is running, changes the store itself.
-pub fn submit(settings: &Settings, request: Request) -> Result<Done> {
-    let (state_dir, message) = (&settings.state_dir, control::Request::Live(request.clone()));
+/// Has the daemon carry out the request or, if none is running, does the same to the store.
+pub fn through_daemon<T: DeserializeOwned>(
+    settings: &Settings,
+    request: &control::Request,
+    without_daemon: impl Fn(&Live) -> Result<T, LiveError>,
+) -> Result<T> {
+    static HAS_TOLD: Once = Once::new();
+    let state_dir = &settings.state_dir;
     // A daemon that is starting or stopping has the store open, and no socket.
-    let done = patiently(state_dir, || match control::ask(state_dir, &message) {
+    let done = patiently(|| match control::ask(state_dir, request) {
         Err(ControlError::NoDaemon(_)) => {
-            let change = request.clone().into_change(&settings.guard)?;
-            let tally = Live::apply_once(settings.live_options(), change)?;
-            let report = Report { tally, caveats: still_blocked(settings, &request.change) };
-            Ok(Ok(Done { report, unserved: Some(state_dir.clone()) }))
+            let live = Live::open_once(settings.live_options())?;
+            live.status().repair.iter().for_each(|repair| eprintln!("bloomgate: {repair}"));
+            let done = without_daemon(&live)?;
+            HAS_TOLD.call_once(|| {
+                eprintln!(
+                    "bloomgate: no daemon is running with the state directory {}; the change is kept \
+                     there for the next start. If yours is running, give the same --config or --state \
+                     as it has",
+                    state_dir.display()
+                )
+            });
+            Ok(Ok(done))
         }
-        answer => Ok(answer.map(|report| Done { report, unserved: None })),
+        answer => Ok(answer),
     });
     Ok(done??)
+}
+
+pub fn submit(settings: &Settings, request: Request) -> Result<Report> {
+    through_daemon(settings, &control::Request::Live(request.clone()), |live| {
+        let tally = live.apply(request.clone().into_change(&settings.guard)?)?;
+        Ok(Report { tally, caveats: still_blocked(settings, &request.change) })
+    })
 }
 
 /// Without a daemon, only a removal is worth loading the lists for.
@@ -131,14 +145,7 @@ fn still_blocked(settings: &Settings, change: &Change) -> Vec<Caveat> {
     caveats.inspect_err(warn).unwrap_or_default()
 }
 
-pub fn print(Done { report, unserved }: &Done, as_json: bool) -> Result<ExitCode> {
-    if let Some(state_dir) = unserved {
-        eprintln!(
-            "bloomgate: no daemon is running with the state directory {}; the change is kept there \
-             for the next start. If yours is running, give the same --config or --state as it has",
-            state_dir.display()
-        );
-    }
+pub fn print(report: &Report, as_json: bool) -> Result<ExitCode> {
     if as_json {
         output::print_json(report)?;
         return Ok(ExitCode::SUCCESS);

@@ -11,7 +11,7 @@ use super::open::stored_live;
 use super::output;
 use super::setup::{Location, open_input};
 use crate::entry::Conditions;
-use crate::live::{Deed, Event, Filter, LiveEntry, Moment, View};
+use crate::live::{Deed, Event, Filter, LiveEntry, View};
 use crate::text::decoded;
 
 const EXPORT_FORMAT: u32 = 1;
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (view, text) = (stored_live(&state_dir)?, args.text.unwrap_or_default());
     let mut out = BufWriter::new(io::stdout().lock());
     if args.history {
-        let events = view.map(|view| view.history(&text, usize::MAX)).transpose()?;
+        let events = view.map(|view| view.history(&text, usize::MAX));
         let events: Vec<_> = events.into_iter().flatten().rev().collect();
         match args.json {
             true => output::print_json(&events)?,
@@ -88,23 +88,41 @@ fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
     let mark = if one.is_final { "final, " } else { "" };
     write!(out, "{}  # {mark}by {}", one.entry, one.by)?;
     one.added.iter().try_for_each(|added| write!(out, " at {added}"))?;
-    write_end(out, one.expires, &one.note)
+    write_end(out, one)
 }
 
 fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
-    let deed = if event.deed == Deed::Added { "added" } else { "removed" };
-    write!(out, "{} {} {deed} {}", event.at, event.by, event.entry)?;
-    if event.is_final {
-        write!(out, " (final)")?;
+    let deed = match event.deed {
+        Deed::Added => "added",
+        Deed::Changed => "changed",
+        Deed::Removed => "removed",
+        Deed::Forgot => "forgot",
+    };
+    let change = event.change.as_deref().unwrap_or("-");
+    write!(out, "{change:12} {} {} {deed} ", event.at, event.by)?;
+    if let Some(before) = event.before.as_ref().filter(|_| event.deed == Deed::Changed) {
+        write!(out, "{}{} to ", before.entry, final_mark(before.is_final))?;
     }
+    write!(out, "{}{}", event.entry, final_mark(event.is_final))?;
     if event.more > 0 {
         write!(out, " and changed {} more", event.more)?;
     }
-    write_end(out, event.expires, &event.note)
+    write_end(
+        out,
+        &LiveEntry { expires: event.expires, note: event.note.clone(), ..LiveEntry::default() },
+    )
 }
 
-fn write_end(out: &mut impl Write, expires: Option<Moment>, note: &str) -> io::Result<()> {
+fn final_mark(is_final: bool) -> &'static str {
+    if is_final { " (final)" } else { "" }
+}
+
+fn write_end(
+    out: &mut impl Write,
+    LiveEntry { expires, covers, note, .. }: &LiveEntry,
+) -> io::Result<()> {
     expires.iter().try_for_each(|end| write!(out, ", until {end}"))?;
+    covers.iter().try_for_each(|below| write!(out, ", then `{}` by {}", below.entry, below.by))?;
     writeln!(out, "{}{note}", if note.is_empty() { "" } else { ": " })
 }
 

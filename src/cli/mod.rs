@@ -11,6 +11,7 @@ mod doctor;
 mod entries;
 mod explain;
 mod export;
+mod forget;
 mod generate;
 mod hits;
 mod init;
@@ -27,6 +28,7 @@ mod serve;
 mod setup;
 mod size;
 mod status;
+mod undo;
 mod unused;
 
 use std::process::ExitCode;
@@ -63,6 +65,10 @@ enum Command {
     Add(add::Args),
     /// Take back entries made with `add`
     Remove(remove::Args),
+    /// Take back a change to the live entries
+    Undo(undo::Args),
+    /// Erase an address from the live entries and all history, on every node
+    Forget(forget::Args),
     /// List the entries made with `add`, or their history
     Entries(entries::Args),
     /// Have the daemon load its settings and lists again, and wait for the result
@@ -106,6 +112,8 @@ pub fn main() -> ExitCode {
         Command::Unused(args) => unused::run(args),
         Command::Add(args) => add::run(args),
         Command::Remove(args) => remove::run(args),
+        Command::Undo(args) => undo::run(args),
+        Command::Forget(args) => forget::run(args),
         Command::Entries(args) => entries::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Status(args) => status::run(args),

@@ -9,7 +9,7 @@ use super::output;
 use crate::catalog::Catalog;
 use crate::config::{DEFAULT_CONFIG, Settings};
 use crate::engine::{List, ListSet, SiteRules, Step};
-use crate::live::{Filter, View, patiently};
+use crate::live::{Filter, View};
 use crate::mail::{Fact, Mail};
 
 /// Tells of anything that is left out. If `facts` are given, the catalog can answer for those
@@ -42,17 +42,15 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
 pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
     let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
-    let (memtable, first) = patiently(&settings.state_dir, || {
-        // Any entry of `ann-marie@` tells that it is a mailbox of its own.
-        let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
-        let memtable = match facts.filter(|_| !needs_all) {
-            Some(facts) => view.memtable_for(keys_of(facts))?,
-            None => view.memtable(false)?,
-        };
-        Ok((memtable, view.page(&Filter::default(), 1)?))
-    })?;
+    // Any entry of `ann-marie@` tells that it is a mailbox of its own.
+    let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
+    let memtable = match facts.filter(|_| !needs_all) {
+        Some(facts) => view.memtable_for(keys_of(facts)),
+        None => view.memtable(false),
+    };
+    let memtable = memtable.awaited(settings.live_options().fleet.is_some() && !view.has_synced());
     catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?);
-    Ok(!first.entries.is_empty())
+    Ok(!view.page(&Filter::default(), 1)?.entries.is_empty())
 }
 
 /// A trace shows every key that is looked up, whatever the lists hold.
@@ -67,5 +65,7 @@ fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
 
 /// The store as it is now, whether or not a daemon is running. Nothing if there is none.
 pub fn stored_live(state_dir: &Path) -> Result<Option<View>> {
-    patiently(state_dir, || View::open(state_dir))
+    let view = View::open(state_dir)?;
+    view.iter().flat_map(|view| &view.repair).for_each(|repair| eprintln!("bloomgate: {repair}"));
+    Ok(view)
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -13,14 +14,18 @@ use crate::live::{FleetOptions, FleetUrl, Options};
 /// The name of the list that holds the entries made with `add`.
 pub const LIVE_LIST: &str = "live";
 const RECIPIENT_QUOTA: usize = 1000;
+const HISTORY_KEEP: Duration = Duration::from_hours(365 * 24);
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LiveSettings {
     headers: Option<Vec<Arc<str>>>,
     recipient_quota: Option<usize>,
+    #[serde(with = "humantime_serde")]
+    history_keep: Option<Duration>,
     fleet: Option<FleetUrl>,
     password_file: Option<PathBuf>,
+    sentinel_user: Option<String>,
     sentinel_password_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
     cert_file: Option<PathBuf>,
@@ -34,6 +39,10 @@ impl LiveSettings {
         ensure!(
             self.cert_file.is_some() == self.key_file.is_some(),
             "cert_file and key_file go together; set both or neither"
+        );
+        ensure!(
+            self.sentinel_user.is_none() || self.sentinel_password_file.is_some(),
+            "sentinel_user needs a password; set sentinel_password_file too"
         );
         if let Some(url) = &self.fleet {
             ensure!(
@@ -67,9 +76,11 @@ impl Settings {
         Options {
             state_dir: self.state_dir.clone(),
             sha1_keys: self.dns.sha1,
+            history_keep: live.history_keep.unwrap_or(HISTORY_KEEP),
             fleet: live.fleet.map(|url| FleetOptions {
                 url,
                 password_file: live.password_file,
+                sentinel_user: live.sentinel_user,
                 sentinel_password_file: live.sentinel_password_file,
                 ca_file: live.ca_file,
                 identity: live.cert_file.zip(live.key_file),

@@ -14,6 +14,7 @@ use super::net::{Connection, with_short_path};
 use super::reload::Reloader;
 use crate::explain::Question;
 use crate::history::UnusedQuery;
+use crate::live::{Change, Undo};
 
 pub use super::reload::Reloaded;
 
@@ -32,6 +33,12 @@ pub enum Request {
     AcceptShrink { list: String },
     /// Answered with [`live::Report`].
     Live(live::Request),
+    /// Makes the additions the only live entries. Answered with [`crate::live::Tally`].
+    ReplaceLive(Change),
+    /// Answered with [`crate::live::Undone`].
+    Undo { what: Undo, by: String },
+    /// Answered with [`live::Forgotten`].
+    Forget { address: String, by: String },
     /// Answered with [`crate::explain::Explanation`].
     Explain(Question),
     /// Answered with [`crate::history::HistoryStatus`] and the names of the lists, once the
@@ -138,6 +145,9 @@ fn answer(line: &[u8], reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
         Request::Live(request) => done(shared.live.apply(request)?),
         Request::FlushHistory => done((shared.history.flush(), shared.list_names())),
         Request::Unused(query) => done(shared.unused(&query)?),
+        Request::ReplaceLive(change) => done(shared.live.replace_all(change)?),
+        Request::Undo { what, by } => done(shared.live.undo(&what, &by)?),
+        Request::Forget { address, by } => done(shared.live.forget(&address, &by)?),
         Request::Explain(question) => done(shared.explain(&question)?),
     }
 }

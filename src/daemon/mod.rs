@@ -73,7 +73,7 @@ impl Shared {
         let history = history::start(&catalog)?;
         Ok(Arc::new(Self {
             metrics: metrics::Metrics::start(),
-            live: live::start(&catalog)?,
+            live: live::start(&catalog, &history)?,
             http: http::start(&catalog)?,
             splits: SplitMemory::start(catalog.settings().live_options().fleet)?,
             stalwart: Default::default(),
@@ -93,7 +93,11 @@ impl Shared {
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let mut explanation = self.catalog.explain(question)?;
         live::add_remarks(&mut explanation, self.live.view().ok());
-        let fleet = self.live.status().fleet.filter(|fleet| !fleet.is_in_step());
+        let status = self.live.status();
+        explanation.notes.extend(status.trouble().map(|trouble| format!("Not ready: {trouble}.")));
+        let loss = status.repair.filter(|repair| !repair.is_complete);
+        explanation.notes.extend(loss.map(|repair| format!("At {} {repair}.", repair.at)));
+        let fleet = status.fleet.filter(|fleet| !fleet.is_in_step());
         let note = |fleet| format!("Other nodes' live entries may be missing here; {fleet}.");
         explanation.notes.extend(fleet.map(note));
         Ok(explanation)

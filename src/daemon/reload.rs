@@ -94,16 +94,14 @@ impl Reloader {
         );
         let admissions: Vec<_> =
             self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
-        let (mut warnings, level) = (self.left_for_restart(&settings), settings.log.level);
+        let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
         let apply_tokens = self.shared.http.prepare_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
         // From here on nothing may fail.
         apply_tokens();
         self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
         log::set_level(level);
-        if let Err(error) = self.shared.live.follow_settings() {
-            warnings.push(format!("live entries keep their old settings: {error}"));
-        }
+        self.shared.live.follow_settings();
         Ok(warnings)
     }
 

@@ -1,7 +1,7 @@
 //! The life of the daemon, from its first signal handler to its last log line.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +21,7 @@ use crate::config::{Protocol, Recipe, Settings};
 const DRAIN: Duration = Duration::from_secs(5);
 /// Rust's own status for a panic.
 const EXIT_ON_PANIC: i32 = 101;
+const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
@@ -65,7 +66,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     if settings.lists.is_empty() {
         tracing::warn!("there are no lists, so only live entries count; name one with --list FILE");
     }
-    let _lock = lock(&settings.state_dir)?;
+    let (mut held, state_dir) = (lock(&settings.state_dir)?, settings.state_dir.clone());
     // Clients wait in the sockets' queues while the lists load, and a wrong socket fails at once.
     let listeners = Listener::open_all(&settings.listen, inherited)?;
     dns::fit_zones(&mut settings, &Vec::from_iter(listeners.iter().map(|(_, it)| it.gate())))?;
@@ -86,18 +87,40 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     server.accept(control, reloader.clone(), control::serve)?;
     reloader.announce("ready");
 
+    let on_hangup = reloader.clone();
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            let reloader = reloader.clone();
+            let reloader = on_hangup.clone();
             _ = spawn_blocking(move || reloader.reload()).await;
         }
     });
-    stop.await;
+    // Commands find the daemon through its state directory, which may be deleted or replaced.
+    let socket = control::socket_path(&state_dir);
+    let mut bound = inode(&socket).await;
+    while tokio::time::timeout(SOCKET_CHECK_PERIOD, &mut stop).await.is_err() {
+        if inode(&socket).await != bound {
+            _ = held.unlock();
+            let reopened = lock(&state_dir).and_then(|new| Ok((new, Listener::private(&socket)?)));
+            let Ok((new_lock, control)) = reopened else { continue };
+            server.accept(control, reloader.clone(), control::serve)?;
+            (held, bound) = (new_lock, inode(&socket).await);
+            tracing::warn!("{} was gone, and is there again", socket.display());
+        }
+    }
     systemd::stopping();
     tracing::info!("stopping");
     server.drain(DRAIN).await;
-    _ = tokio::time::timeout(DRAIN, spawn_blocking(move || shared.history.flush())).await;
+    let finish = move || {
+        shared.live.finish();
+        shared.history.flush()
+    };
+    _ = tokio::time::timeout(DRAIN, spawn_blocking(finish)).await;
     Ok(())
+}
+
+async fn inode(path: &Path) -> Option<u64> {
+    let path = path.to_owned();
+    spawn_blocking(move || Some(path.metadata().ok()?.ino())).await.ok()?
 }
 
 fn start(settings: Settings, progress: ProgressBar) -> Result<Arc<Shared>> {

@@ -97,6 +97,7 @@ impl ListSet {
     /// The same with one more list, at the cost of a copy that shares all tables and filters.
     pub fn with(&self, list: List) -> Self {
         let mut wider = self.clone();
+        wider.awaits_allow_list |= list.table.is_awaited();
         wider.push(list);
         wider
     }

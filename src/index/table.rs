@@ -18,6 +18,11 @@ pub enum FetchError {
 pub trait Table: Send + Sync {
     fn contents(&self) -> &Contents;
 
+    /// Whether it lacks allow entries for now, so that blocks have to be deferred.
+    fn is_awaited(&self) -> bool {
+        false
+    }
+
     /// False only if nothing is filed there.
     fn may_hold(&self, lookup: &Lookup) -> bool;
 

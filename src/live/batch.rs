@@ -1,199 +1,240 @@
 //! One transaction on the store.
 
-use redb::{ReadableTable, Table, WriteTransaction};
+use std::sync::Arc;
 
+use super::Moment;
+use super::erasure::Erasures;
+use super::history::{Origin, Step};
 use super::memtable::Edits;
-use super::row::{Listing, Row};
-use super::store::{self, CURSOR, DUE, GENERATION, HISTORY, NUMBERS, ROWS};
-use super::{Deed, Event, LiveError, Moment, view};
+use super::row::Row;
+use super::sorted_map::{Editor, Updates};
+use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
 
-const HISTORY_EVENTS: u64 = 100_000;
-/// So that a bulk change does not push all others out of the history.
-const EVENTS_PER_BATCH: usize = 1000;
+/// A change stays in the history, whole, until so many later steps follow it.
+pub const HISTORY_STEPS: u64 = 200_000;
 const ROWS_PER_SWEEP: usize = 50_000;
 /// Three days of hourly readings: a clock that goes wrong on a Friday is put right on Monday.
 pub const READINGS_PER_SWEEP: u64 = 72;
-/// Among the store's numbers, so that restarts do not begin the count again.
-const READINGS: &str = "clock readings";
-const EARLIEST_READING: &str = "earliest clock reading";
+/// Of the number of a change's first step, with which the keys of all its steps begin.
+const STEP_DIGITS: usize = 12;
 
 /// What the fleet's server has to be told.
 #[derive(Default)]
 pub struct Outbox {
     pub new: Vec<String>,
     pub obsolete: Vec<String>,
+    pub origin: Option<Origin>,
 }
 
-pub struct Batch<'t> {
+pub struct Batch {
+    /// What it started from.
+    pub state: Arc<State>,
     pub now: Moment,
-    /// What the memtable in memory needs, to follow.
-    pub edits: Edits,
-    /// Is filled if it is there.
+    pub meta: Meta,
+    /// Of the change that is being written. Otherwise each row tells its own.
+    pub origin: Option<Origin>,
+    /// What the memtable needs, to follow. This and the next are filled if they are there.
+    pub edits: Option<Edits>,
     pub outbox: Option<Outbox>,
-    rows: Table<'t, &'static str, &'static str>,
-    due: Table<'t, (u64, &'static str), ()>,
-    history: Table<'t, u64, &'static str>,
-    cursor: Table<'t, (), &'static str>,
-    numbers: Table<'t, &'static str, u64>,
-    /// Only a store that has been part of a fleet can meet older rows again.
-    remembers_removals: bool,
-    events: Vec<Event>,
-    is_dirty: bool,
+    pub erasures: Erasures,
+    /// Something goes of which no byte may stay on disk.
+    pub is_purge: bool,
+    /// A row that was merged named a forgotten address.
+    pub has_met_erased: bool,
+    rows: Editor,
+    due: Updates,
+    history: Updates,
+    steps: Vec<Step>,
 }
 
-impl<'t> Batch<'t> {
-    pub fn new(
-        transaction: &'t WriteTransaction,
-        sha1_keys: bool,
-        now: Moment,
-    ) -> Result<Self, LiveError> {
-        let cursor = transaction.open_table(CURSOR)?;
-        let remembers_removals = cursor.get(())?.is_some();
-        Ok(Self {
+impl Batch {
+    pub fn new(state: Arc<State>, now: Moment) -> Self {
+        Self {
+            meta: state.meta.clone(),
+            erasures: state.erasures.clone(),
+            state,
             now,
-            edits: Edits::new(sha1_keys, now),
+            origin: None,
+            edits: None,
             outbox: None,
-            rows: transaction.open_table(ROWS)?,
-            due: transaction.open_table(DUE)?,
-            history: transaction.open_table(HISTORY)?,
-            cursor,
-            numbers: transaction.open_table(NUMBERS)?,
-            remembers_removals,
-            events: Vec::new(),
-            is_dirty: false,
-        })
+            is_purge: false,
+            has_met_erased: false,
+            rows: Editor::default(),
+            due: Updates::new(),
+            history: Updates::new(),
+            steps: Vec::new(),
+        }
     }
 
-    pub fn get(&self, key: &str) -> Result<Option<Row>, LiveError> {
-        view::get(&self.rows, key)
+    pub fn get(&mut self, key: &str) -> Option<Row> {
+        Row::from_parts(key, self.rows.get(&self.state.maps[ROWS], key)?)
     }
 
-    pub fn rows_for(&self, recipient: &str) -> Result<Vec<Row>, LiveError> {
-        view::rows(&self.rows, Some(recipient), None)?.collect()
-    }
-
-    pub fn set_cursor(&mut self, cursor: &str) -> Result<(), LiveError> {
-        let is_same = self.cursor.insert((), cursor)?.is_some_and(|old| old.value() == cursor);
-        self.is_dirty |= !is_same;
-        self.remembers_removals = true;
-        Ok(())
+    pub fn set_cursor(&mut self, cursor: &str) {
+        self.meta.cursor = Some(cursor.into());
     }
 
     /// For a change that the fleet does not hear of now.
-    pub fn leave_fleet(&mut self) -> Result<(), LiveError> {
-        if self.remembers_removals { self.set_cursor("") } else { Ok(()) }
+    pub fn leave_fleet(&mut self) {
+        self.meta.cursor.iter_mut().for_each(String::clear);
     }
 
-    pub fn merge(&mut self, row: Row) -> Result<(), LiveError> {
-        self.merge_over(self.get(&row.key)?, row)
+    /// Merges rows that were written elsewhere, each group with the change that wrote it if that
+    /// is known. It comes before any other write of the batch.
+    pub fn merge_all(&mut self, changes: Vec<(Option<Origin>, Vec<Row>)>) {
+        let erasures = changes.iter().flat_map(|(_, rows)| rows).filter(|row| row.is_erasure());
+        if erasures.fold(false, |is_new, row| self.erasures.add(row) | is_new) {
+            self.erase();
+        }
+        for (origin, rows) in changes {
+            self.origin = origin;
+            for row in rows {
+                let kept = self.erasures.censor(row.clone());
+                self.has_met_erased |= kept.as_ref() != Some(&row);
+                if let Some(row) = kept {
+                    let old = self.get(&row.key);
+                    self.merge_over(old, row);
+                }
+            }
+        }
     }
 
-    /// `old` is what the store holds under the row's key.
-    pub fn merge_over(&mut self, old: Option<Row>, mut new: Row) -> Result<(), LiveError> {
+    /// Fills an empty store.
+    pub fn import(&mut self, rows: Vec<Row>, steps: Vec<Step>) {
+        self.merge_all(vec![(None, rows)]);
+        self.steps = steps;
+    }
+
+    /// Takes the forgotten addresses out of every row and step.
+    fn erase(&mut self) {
+        let state = self.state.clone();
+        for old in state.rows_from("") {
+            let kept = self.erasures.censor(old.clone());
+            if kept.as_ref() != Some(&old) {
+                self.take_out(&old);
+                kept.iter().for_each(|row| self.put_in(row));
+            }
+        }
+        self.history.extend(state.maps[HISTORY].scan("", |key, value| {
+            let kept = Step::parse(value)?.censored(&self.erasures).map(|step| step.value());
+            (kept.as_deref() != Some(value)).then(|| (key.to_owned(), kept))
+        }));
+        self.is_purge = true;
+    }
+
+    /// Writes a row of this node. It is stamped later than `old`, which the store holds under its
+    /// key, and than an erasure of its address, even if those came from a clock that is ahead.
+    pub fn write(&mut self, row: Row, old: Option<Row>) {
+        let earlier =
+            old.as_ref().map(|old| old.stamp).max(self.erasures.erased_since(&row.key, self.now));
+        let stamp = self.now.max(earlier.map_or(self.now, Moment::next));
+        self.merge_over(old, Row { stamp, ..row });
+    }
+
+    fn merge_over(&mut self, old: Option<Row>, mut new: Row) {
+        // Only a store that has been part of a fleet can meet older rows again.
+        let remembers_removals = self.meta.cursor.is_some();
         if let Some(old) = &old {
-            if self.remembers_removals {
+            if remembers_removals {
                 new = new.merged(old);
             }
             if new == *old {
-                return Ok(());
+                return;
             }
-            self.take_out(old)?;
+            self.take_out(old);
         }
-        self.is_dirty = true;
-        self.note(old.as_ref(), &new);
-        if new.listing.is_none() && !self.remembers_removals {
-            self.rows.remove(&*new.key)?;
-            return Ok(());
+        if new.listing.is_some() || new.is_erasure() || remembers_removals {
+            self.put_in(&new);
         }
-        self.rows.insert(&*new.key, &*new.value())?;
-        for time in new.due_times() {
-            self.due.insert((time.millis(), &*new.key), ())?;
-        }
-        self.edits.put(&new);
-        if let Some(outbox) = &mut self.outbox {
-            outbox.new.push(new.to_wire());
-        }
-        Ok(())
+        self.record(old, new);
     }
 
-    /// Everything but the row itself.
-    fn take_out(&mut self, row: &Row) -> Result<(), LiveError> {
-        for time in row.due_times() {
-            self.due.remove((time.millis(), &*row.key))?;
+    fn put_in(&mut self, row: &Row) {
+        self.rows.updates.insert(row.key.clone(), Some(row.value()));
+        self.due.extend(row.due_times().map(|time| (due_key(time, &row.key), Some(String::new()))));
+        self.edits.iter_mut().for_each(|edits| edits.put(row));
+        self.outbox.iter_mut().for_each(|outbox| outbox.new.push(row.to_wire()));
+    }
+
+    fn take_out(&mut self, row: &Row) {
+        self.rows.updates.insert(row.key.clone(), None);
+        self.due.extend(row.due_times().map(|time| (due_key(time, &row.key), None)));
+        self.edits.iter_mut().for_each(|edits| edits.take(row));
+        self.outbox.iter_mut().for_each(|outbox| outbox.obsolete.push(row.to_wire()));
+    }
+
+    fn record(&mut self, old: Option<Row>, new: Row) {
+        let origin =
+            self.origin.clone().unwrap_or_else(|| Origin { at: new.stamp, by: new.by.clone() });
+        let (key, is_erasure) = (new.key.clone(), new.is_erasure());
+        let [before, after] = [old, Some(new)].map(|row| row?.at(origin.at));
+        if is_erasure || !Row::list_alike(&before, &after) {
+            self.steps.push(Step { origin, key, before, after, more: None });
         }
-        self.edits.take(row);
-        if let Some(outbox) = &mut self.outbox {
-            outbox.obsolete.push(row.to_wire());
-        }
-        Ok(())
     }
 
     /// After enough readings, gives the earliest: a time that has surely passed.
-    pub fn note_clock(&mut self, now: Moment) -> Result<Option<Moment>, LiveError> {
-        let before = store::number(&self.numbers, READINGS)?;
-        let earliest = match before {
-            0 => now,
-            _ => now.min(Moment::from_millis(store::number(&self.numbers, EARLIEST_READING)?)),
-        };
+    pub fn note_clock(&mut self, now: Moment) -> Option<Moment> {
+        let (before, earliest) = self.meta.clock_readings;
+        let earliest = if before == 0 { now } else { now.min(earliest) };
         let are_enough = before >= READINGS_PER_SWEEP;
-        self.numbers.insert(READINGS, if are_enough { 0 } else { before + 1 })?;
-        self.numbers.insert(EARLIEST_READING, earliest.millis())?;
-        self.is_dirty = true;
-        Ok(are_enough.then_some(earliest))
+        self.meta.clock_readings = (if are_enough { 0 } else { before + 1 }, earliest);
+        are_enough.then_some(earliest)
     }
 
-    /// Deletes some of the rows that were no longer needed by then.
-    pub fn sweep(&mut self, then: Moment) -> Result<(), LiveError> {
-        for _ in 0..ROWS_PER_SWEEP {
-            let first = self.due.first()?.map(|(due, _)| (due.value().0, due.value().1.to_owned()));
-            let Some((time, key)) = first.filter(|(time, _)| *time <= then.millis()) else {
-                break;
-            };
-            self.due.remove((time, &*key))?;
-            self.is_dirty = true;
-            let row = self.get(&key)?.ok_or_else(LiveError::damaged)?;
-            if row.needed_until <= then {
-                self.take_out(&row)?;
-                self.rows.remove(&*key)?;
+    /// Deletes some of the rows that were no longer needed by then. Tells whether any was due.
+    pub fn sweep(&mut self, then: Moment) -> bool {
+        let state = self.state.clone();
+        let due = state.due_from(Moment::FIRST).take_while(|(time, _)| *time <= then);
+        for (time, key) in due.take(ROWS_PER_SWEEP) {
+            self.due.insert(due_key(time, &key), None);
+            if let Some(row) = self.get(&key).filter(|row| row.needed_until <= then) {
+                self.take_out(&row);
             }
         }
-        Ok(())
+        !self.due.is_empty()
     }
 
-    fn note(&mut self, old: Option<&Row>, new: &Row) {
-        let before = old.and_then(|old| old.listing.as_ref());
-        if before == new.listing.as_ref() {
-            return;
-        }
-        if let Some(last) = self.events.get_mut(EVENTS_PER_BATCH - 1) {
-            last.more += 1;
-            return;
-        }
-        let listing = new.listing.as_ref();
-        self.events.push(Event {
-            at: new.stamp,
-            by: new.by.clone(),
-            deed: if listing.is_some() { Deed::Added } else { Deed::Removed },
-            entry: new.line().or_else(|| old?.line()).unwrap_or_default(),
-            is_final: listing.or(before).is_some_and(Listing::is_final),
-            note: listing.map(|listing| listing.note.clone()).unwrap_or_default(),
-            expires: listing.and_then(|listing| listing.expires),
-            more: 0,
-        });
-    }
-
-    /// Writes the history. Tells whether there is anything to commit.
-    pub fn finish(mut self, generation: u64) -> Result<bool, LiveError> {
-        self.events.sort_by_key(|event| event.at);
-        let next = self.history.last()?.map_or(0, |(number, _)| number.value() + 1);
-        for (number, event) in (next..).zip(&self.events) {
-            let json = serde_json::to_string(event).expect("an event is plain data");
-            self.history.insert(number, &*json)?;
-            if let Some(oldest) = number.checked_sub(HISTORY_EVENTS) {
-                self.history.remove(oldest)?;
+    /// Deletes the steps from before that time.
+    pub fn trim_history(&mut self, since: Moment) {
+        let mut oldest = None;
+        self.history.extend(self.state.maps[HISTORY].scan("", |key, value| {
+            match Step::parse(value).map(|step| step.origin.at).filter(|&at| at >= since) {
+                Some(at) => oldest = Some(at.min(oldest.unwrap_or(at))),
+                None => return Some((key.to_owned(), None)),
             }
+            None
+        }));
+        self.meta.oldest_step = oldest;
+        self.is_purge |= !self.history.is_empty();
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.meta != self.state.meta || !self.rows.updates.is_empty() || !self.due.is_empty()
+    }
+
+    pub fn finish(mut self) -> Commit {
+        let steps = std::mem::take(&mut self.steps).into_iter();
+        let mut steps: Vec<_> = steps.filter_map(|step| step.censored(&self.erasures)).collect();
+        steps.sort_by(|one, other| one.origin.cmp(&other.origin));
+        for change in steps.chunk_by(|one, other| one.origin == other.origin) {
+            let (first, at) = (self.meta.next_step, change[0].origin.at);
+            let key = |number| format!("{first:0STEP_DIGITS$x}{number:06x}");
+            let numbered = (0u32..).zip(change).map(|(number, it)| (key(number), Some(it.value())));
+            self.history.extend(numbered);
+            self.meta.next_step += change.len() as u64;
+            self.meta.oldest_step = Some(at.min(self.meta.oldest_step.unwrap_or(at)));
         }
-        self.numbers.insert(GENERATION, generation)?;
-        Ok(self.is_dirty)
+        let history = &self.state.maps[HISTORY];
+        if let Some(first_kept) = self.meta.next_step.checked_sub(HISTORY_STEPS)
+            && let Some((key, _)) = history.last_up_to(&format!("{first_kept:0STEP_DIGITS$x}~"))
+        {
+            let keys = history.scan("", |key, _| Some(key.to_owned()));
+            let older = keys.take_while(|other| other.get(..STEP_DIGITS) < key.get(..STEP_DIGITS));
+            self.history.extend(older.map(|key| (key, None)));
+        }
+        let meta =
+            Meta { generation: self.meta.generation + 1, committed_at: self.now, ..self.meta };
+        Commit { meta, updates: [self.rows.updates, self.due, self.history] }
     }
 }

@@ -31,6 +31,9 @@ pub struct LiveEntry {
     /// Leave it empty for the time of the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub added: Option<Moment>,
+    /// The entries for the same value that are back, one after the other, when this one expires.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covers: Vec<LiveEntry>,
 }
 
 impl LiveEntry {
@@ -44,7 +47,8 @@ impl LiveEntry {
 }
 
 /// Is applied whole or not at all. An entry is known by its sender and conditions, so adding it
-/// again replaces its action, note and expiry, and removing it needs no action.
+/// again replaces its action, note and expiry, and removing it needs no action. One that expires
+/// sooner than the entry before it only covers that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     /// Who asks, for the history.
@@ -65,6 +69,22 @@ pub struct Tally {
     pub removed: usize,
     /// Were to be removed, but are no live entries.
     pub absent: usize,
+    /// Are back when an added one expires.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub covered: usize,
+    /// Were covered by a removed one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub uncovered: usize,
+    /// Came from an export, and their address was forgotten since.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub forgotten: usize,
+    /// Were not undone, for a later change has touched them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub changed_since: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl AddAssign for Tally {
@@ -75,6 +95,10 @@ impl AddAssign for Tally {
         self.expired += other.expired;
         self.removed += other.removed;
         self.absent += other.absent;
+        self.covered += other.covered;
+        self.uncovered += other.uncovered;
+        self.forgotten += other.forgotten;
+        self.changed_since += other.changed_since;
     }
 }
 
@@ -87,6 +111,10 @@ impl fmt::Display for Tally {
             (self.expired, "expired since the export"),
             (self.removed, "removed"),
             (self.absent, "not among the live entries"),
+            (self.covered, "covered for that time and back afterwards"),
+            (self.uncovered, "that it covered back in force"),
+            (self.forgotten, "forgotten since the export"),
+            (self.changed_since, "changed since and left as it is"),
         ];
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         let parts: Vec<_> = counts.map(|(count, what)| format!("{count} {what}")).collect();

@@ -5,6 +5,9 @@ use std::io;
 use super::MAX_CHANGE_ENTRIES;
 use crate::list::Problem;
 
+pub(super) const MEND_STORE: &str = "put live.store and live.snapshot back from a backup, or move \
+    the live.* files away and then run `bloomgate add --restore` or let the fleet fill new ones";
+
 /// Nothing was changed, unless the variant says otherwise.
 #[derive(Debug, thiserror::Error)]
 pub enum LiveError {
@@ -32,6 +35,15 @@ pub enum LiveError {
         "the live entries are stored in format {0}, which this version cannot read; upgrade bloomgate"
     )]
     Format(u64),
+    #[error("the live entries cannot be read: {0}; {MEND_STORE}")]
+    Unreadable(String),
+    #[error("nothing was undone: {0}; `bloomgate entries --history` shows the changes")]
+    CannotUndo(String),
+    /// The live entries have been erased.
+    #[error(
+        "stored hits still hold a forgotten address; remove the cause, and forget it again: {0}"
+    )]
+    PartlyForgotten(String),
     #[error("the store of live entries failed: {0}")]
     Store(String),
 }
@@ -39,18 +51,18 @@ pub enum LiveError {
 impl LiveError {
     /// Without the words that say that nothing was changed.
     pub fn into_cause(self) -> String {
+        self.cause()
+    }
+
+    pub(super) fn cause(&self) -> String {
         match self {
-            Self::FleetUnreachable(cause) => cause,
+            Self::FleetUnreachable(cause) | Self::Unreadable(cause) => cause.clone(),
             other => other.to_string(),
         }
     }
 
     pub fn bad_entry(text: &str, cause: impl ToString) -> Self {
         Self::BadEntry(Problem { text: Problem::excerpt(text), cause: cause.to_string() })
-    }
-
-    pub(super) fn damaged() -> Self {
-        Self::Store("it holds a damaged row; move it away and restore an export".into())
     }
 }
 
@@ -63,19 +75,3 @@ impl From<io::Error> for LiveError {
         }
     }
 }
-
-macro_rules! from_redb {
-    ($($kind:ident),*) => {$(
-        impl From<redb::$kind> for LiveError {
-            fn from(error: redb::$kind) -> Self {
-                match error.into() {
-                    redb::Error::Io(error) => error.into(),
-                    redb::Error::DatabaseAlreadyOpen | redb::Error::RepairAborted => Self::Busy,
-                    other => Self::Store(other.to_string()),
-                }
-            }
-        }
-    )*};
-}
-
-from_redb!(DatabaseError, TransactionError, TableError, StorageError, CommitError);

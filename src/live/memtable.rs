@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::plan::MAX_ENTRY_BYTES;
-use super::row::Row;
+use super::row::{Listing, Row};
 use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
 use super::{LiveError, Moment};
 use crate::action::Action;
@@ -30,7 +30,7 @@ const LAST_MINUTE: u32 = IS_PANELS - 1;
 /// Ends the source in the citation of a final entry.
 pub const FINAL_SOURCE: &str = ", final";
 
-/// An unchanging [`Table`]. Entries leave it at the instant of their expiry, except for patterns
+/// An unchanging [`Table`]. Entries expire and uncover others in it at the instant, except for patterns
 /// without a recipient, which need [`Self::with_patterns_at`].
 #[derive(Clone)]
 pub struct MemTable {
@@ -50,8 +50,8 @@ pub struct MemTable {
     contents: Contents,
     with_slot: usize,
     pub(super) sha1_keys: bool,
-    /// Of the store.
-    pub(super) generation: u64,
+    /// Entries are missing from it, so mail that would be blocked has to be deferred.
+    pub(super) is_awaited: bool,
     /// It holds the entries that were in force then.
     pub(super) as_of: Moment,
 }
@@ -92,17 +92,33 @@ impl Edits {
     }
 
     pub fn put(&mut self, row: &Row) {
-        if row.in_force(self.now).is_some() {
-            self.file(row, Direction::In);
-        }
+        self.file(row, self.now, Direction::In);
     }
 
     pub fn take(&mut self, row: &Row) {
-        self.file(row, Direction::Out);
+        self.take_as_of(row, self.now);
     }
 
-    fn file(&mut self, row: &Row, direction: Direction) {
-        let Some((listing, line)) = row.listing.as_ref().zip(row.line()) else { return };
+    /// Takes out what was put in for the row at that time.
+    pub fn take_as_of(&mut self, row: &Row, then: Moment) {
+        self.file(row, then, Direction::Out);
+    }
+
+    fn file(&mut self, row: &Row, now: Moment, direction: Direction) {
+        let mut start = None;
+        for (_, listing) in row.layers().filter(|(_, listing)| now < listing.end()) {
+            self.file_listing(row, listing, start.replace(listing.end()), direction);
+        }
+    }
+
+    fn file_listing(
+        &mut self,
+        row: &Row,
+        listing: &Listing,
+        start: Option<Moment>,
+        direction: Direction,
+    ) {
+        let line = listing.line(row.subject());
         let Some(entry) = parse_entry(&line).ok().filter(|_| line.len() <= MAX_ENTRY_BYTES) else {
             tracing::warn!("this version cannot read the live entry {line:?}, and leaves it out");
             return;
@@ -114,11 +130,14 @@ impl Edits {
             | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
         let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
-        self.file_record(&record, direction);
+        self.file_record(&record, start, direction);
     }
 
-    fn file_record(&mut self, record: &Record, direction: Direction) {
+    /// `start` is when a covered entry is back.
+    fn file_record(&mut self, record: &Record, start: Option<Moment>, direction: Direction) {
         self.encoded.clear();
+        self.encoded.push(start.is_some().into());
+        self.encoded.extend(start.into_iter().flat_map(|start| start.millis().to_be_bytes()));
         record.encode(&mut self.encoded);
         let push_bytes = |delta: &mut Delta, slot, bytes: &[u8]| match direction {
             Direction::In => delta.put.push(slot, bytes),
@@ -157,15 +176,17 @@ fn place_of(effect: &Effect) -> u32 {
     }
 }
 
-/// The record and its expiry.
-fn unpack(item: Item<'_>) -> (Record<'_>, Moment) {
-    let record = Record::decode(item.bytes()).expect("it was encoded here");
+/// The record and the time in which it is in force.
+fn unpack(item: Item<'_>) -> (Record<'_>, Range<Moment>) {
+    let (start, encoded) = item.bytes()[1..].split_at(8 * usize::from(item.bytes()[0]));
+    let start = Moment::from_millis(start.try_into().map_or(0, u64::from_be_bytes));
+    let record = Record::decode(encoded).expect("it was encoded here");
     let end = if record.line == 0 { Moment::LAST } else { Moment::from_millis(record.line) };
-    (Record { line: 0, ..record }, end)
+    (Record { line: 0, ..record }, start..end)
 }
 
 impl MemTable {
-    pub(super) fn empty(sha1_keys: bool, generation: u64, as_of: Moment) -> Self {
+    pub(super) fn empty(sha1_keys: bool, as_of: Moment) -> Self {
         Self {
             records: SlotMap::new(),
             recipients: SlotMap::new(),
@@ -178,7 +199,7 @@ impl MemTable {
             contents: Contents::default(),
             with_slot: 0,
             sha1_keys,
-            generation,
+            is_awaited: false,
             as_of,
         }
     }
@@ -188,9 +209,14 @@ impl MemTable {
         let mut edits = Edits::new(false, Moment::now());
         for entry in entries.into_iter().filter(|entry| entry.to_string().len() <= MAX_ENTRY_BYTES)
         {
-            edits.file_record(&Record { entry, source: 0, line: 0 }, Direction::In);
+            edits.file_record(&Record { entry, source: 0, line: 0 }, None, Direction::In);
         }
-        Self::empty(false, 0, edits.now).with(&edits, 0)
+        Self::empty(false, edits.now).with(&edits)
+    }
+
+    /// The same, for a node that has never had its fleet's entries.
+    pub fn awaited(self, is_awaited: bool) -> Self {
+        Self { is_awaited, ..self }
     }
 
     pub fn entries(&self) -> usize {
@@ -201,13 +227,15 @@ impl MemTable {
         Field::ALL.into_iter().filter(|&field| !self.contents[field].is_empty()).collect()
     }
 
-    pub(super) fn with(&self, edits: &Edits, generation: u64) -> Self {
-        let mut next = Self { generation, as_of: edits.now, ..self.clone() };
+    pub(super) fn with(&self, edits: &Edits) -> Self {
+        let mut next = Self { as_of: edits.now, ..self.clone() };
         let mut count = |item: Item, change| {
             *next.kinds.entry(EntryKind::of(&unpack(item).0.entry)).or_default() += change;
         };
         next.records.apply(&edits.with_slot, &mut |item, change| {
-            next.with_slot = next.with_slot.saturating_add_signed(change);
+            let is_covered = item.bytes()[0] != 0;
+            next.with_slot =
+                next.with_slot.saturating_add_signed(if is_covered { 0 } else { change });
             count(item, change);
         });
         next.records.apply(&edits.sha1_copies, &mut |_, _| {});
@@ -229,8 +257,8 @@ impl MemTable {
         if !edits.slotless.is_empty() {
             next = next.with_patterns_at(edits.now);
         }
-        let is_empty = next.with_slot == 0 && next.slotless.is_empty();
-        if is_empty { Self::empty(self.sha1_keys, generation, edits.now) } else { next }
+        let is_empty = next.kinds.is_empty();
+        if is_empty { Self::empty(self.sha1_keys, edits.now) } else { next }
     }
 
     /// With room to grow by half, so that each key pays for a few insertions in all.
@@ -243,12 +271,13 @@ impl MemTable {
 
     pub(super) fn with_patterns_at(&self, now: Moment) -> Self {
         let (mut patterns, mut hold) = (Vec::new(), Moment::FIRST..Moment::LAST);
-        for (record, end) in slot_map::items(&self.slotless).map(unpack) {
-            if now < end {
-                patterns.push(record.into_owned());
-                hold.end = hold.end.min(end);
-            } else {
-                hold.start = hold.start.max(end);
+        for (record, time) in slot_map::items(&self.slotless).map(unpack) {
+            patterns.extend(time.contains(&now).then(|| record.into_owned()));
+            for edge in [time.start, time.end] {
+                match now < edge {
+                    true => hold.end = hold.end.min(edge),
+                    false => hold.start = hold.start.max(edge),
+                }
             }
         }
         Self { patterns: patterns.into(), patterns_hold: hold, ..self.clone() }
@@ -281,8 +310,10 @@ impl MemTable {
     }
 
     fn records(&self, slot: u64) -> impl Iterator<Item = Record<'_>> {
-        let in_force =
-            |(record, end)| (end == Moment::LAST || Moment::now() < end).then_some(record);
+        let in_force = |(record, time): (_, Range<Moment>)| {
+            (time == (Moment::FIRST..Moment::LAST) || time.contains(&Moment::now()))
+                .then_some(record)
+        };
         self.records.get(slot).map(unpack).filter_map(in_force)
     }
 }
@@ -290,6 +321,10 @@ impl MemTable {
 impl Table for MemTable {
     fn contents(&self) -> &Contents {
         &self.contents
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.is_awaited
     }
 
     fn may_hold(&self, lookup: &Lookup) -> bool {
@@ -335,7 +370,7 @@ impl Table for MemTable {
             return Some(Vec::new());
         }
         let now = Moment::now();
-        let in_force = self.records.iter().map(unpack).filter(|(_, end)| now < *end);
+        let in_force = self.records.iter().map(unpack).filter(|(_, time)| time.contains(&now));
         let found = in_force.filter_map(|(record, _)| {
             let value = Lookup::value_with_conditions(&record.entry)?;
             values.contains(&value).then(|| (value, record.into_owned()))

@@ -1,35 +1,44 @@
 //! Entries that are added while the daemon runs. `docs/live.md` and `docs/fleet.md` describe them.
 //!
-//! A [`Change`] is checked and turned into rows (`plan`), which are merged into the store on disk
-//! (`batch`) and then into the [`MemTable`] in memory that look-ups read (`ledger`). In a fleet the
-//! same rows travel through the server, and every node merges them in the same way.
+//! A [`Change`] is checked and turned into rows (`plan`), which a transaction (`batch`) merges into
+//! the `state`. That is written to disk (`store`, `format`), and then the [`MemTable`] that look-ups
+//! read follows (`list`). In a fleet the same rows travel through the server, and every node merges
+//! them in the same way.
 
 mod batch;
 mod change;
+mod erasure;
 mod error;
 mod fleet;
-mod keeper;
-mod ledger;
+mod format;
+mod format_1;
+mod history;
+mod list;
 mod memtable;
 mod moment;
 mod plan;
 mod row;
+mod service;
 mod slot_map;
+mod sorted_map;
+mod state;
 mod status;
 mod store;
 mod view;
 
 pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_subject};
+pub use erasure::Erasures;
 pub use error::LiveError;
 pub use fleet::{FleetOptions, FleetUrl};
-pub use keeper::{Live, Options};
+pub use history::{Deed, Event, Undo, Undone};
 pub use memtable::{FINAL_SOURCE, MemTable};
 pub use moment::Moment;
 pub use plan::check_remark;
 pub use row::{PANEL_AUTHOR, Row};
-pub use status::{FleetStatus, LiveStatus};
+pub use service::{Live, Options};
+pub use status::{FleetStatus, LiveState, LiveStatus, Repair};
 pub use store::patiently;
-pub use view::{Deed, Event, Filter, Page, View};
+pub use view::{Filter, Page, View};
 
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since 1970. In JSON it is an RFC 3339 time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(u64);
 
 impl Moment {
@@ -22,6 +22,14 @@ impl Moment {
     pub fn after(self, span: Duration) -> Self {
         let span = u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
         Self::from_millis(self.0.saturating_add(span))
+    }
+
+    pub(super) fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(Self::FIRST.after(span).0))
+    }
+
+    pub(super) fn next(self) -> Self {
+        Self::from_millis(self.0 + 1)
     }
 
     pub(super) fn since(self, earlier: Self) -> Duration {

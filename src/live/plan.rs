@@ -1,8 +1,6 @@
 //! From what a caller asks for to the rows that bring it about.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::time::Duration;
 
 use super::batch::Batch;
 use super::row::{self, Listing, PANEL_AUTHOR, Row};
@@ -15,51 +13,45 @@ use crate::pattern;
 
 pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
 const MAX_NOTE_BYTES: usize = 1024;
+/// How many entries a temporary one can cover.
+const MAX_COVERED: usize = 8;
+
+/// The entries that go unless they are wished for.
+#[derive(PartialEq)]
+pub enum Scope<'a> {
+    /// Only those that the change removes.
+    Named,
+    /// Those that control panels have made for a recipient. Entries that name none get this one.
+    Panel(Key<'a>),
+    All,
+}
 
 /// A change whose entries have been checked.
-pub struct Plan {
-    by: String,
+pub struct Plan<'a> {
+    pub by: String,
+    pub scope: Scope<'a>,
     /// In the order of their keys, and one for each. They have yet to be stamped.
     wishes: Vec<Row>,
-    /// The recipient whose entries from panels go unless they are wished for.
-    replaces: Option<String>,
     /// The key to remove if there is no entry under the wished one. A text such as `shop*.example`
     /// names the stored entry that prints so, or else the one that it means when typed.
     typed_keys: HashMap<String, String>,
     expired: usize,
-    pub adds_patterns: bool,
 }
 
-impl Plan {
-    pub fn of(change: Change) -> Result<Self, LiveError> {
-        Self::new(change, None)
-    }
-
-    /// For a control panel. Entries that name no recipient get this one.
-    pub fn replacing(recipient: &Key, change: Change) -> Result<Self, LiveError> {
-        Self::new(change, Some(recipient))
-    }
-
-    fn new(Change { by, add, remove }: Change, recipient: Option<&Key>) -> Result<Self, LiveError> {
+impl<'a> Plan<'a> {
+    pub fn new(Change { by, add, remove }: Change, scope: Scope<'a>) -> Result<Self, LiveError> {
         if add.len() + remove.len() > MAX_CHANGE_ENTRIES {
             return Err(LiveError::TooMany);
         }
         check_remark(&by)?;
-        let (now, mut expired, mut adds_patterns) = (Moment::now(), 0, false);
+        let (now, mut expired) = (Moment::now(), 0);
+        let recipient = if let Scope::Panel(recipient) = &scope { Some(recipient) } else { None };
         let mut wishes = Vec::with_capacity(add.len() + remove.len());
         // The sort keeps this order within a key, and the first stays: the last addition.
         for wanted in add.into_iter().rev() {
-            match (wanted.expires.filter(|&end| end <= now), wanted.added) {
-                (None, _) => {
-                    let entry = wanted.parsed()?;
-                    adds_patterns |= matches!(entry.target, Target::Pattern(_));
-                    wishes.push(addition(entry, wanted, recipient, &by, now)?);
-                }
-                (Some(_), Some(_)) => expired += 1,
-                (Some(end), None) => {
-                    let cause = format!("its expiry, {end}, has passed already");
-                    return Err(LiveError::bad_entry(&wanted.entry, cause));
-                }
+            match stack(wanted, recipient, &by, now)? {
+                Some(row) => wishes.push(row),
+                None => expired += 1,
             }
         }
         let mut typed_keys = HashMap::new();
@@ -71,56 +63,53 @@ impl Plan {
             {
                 typed_keys.insert(key.clone(), row::split(typed, false).0);
             }
-            wishes.push(removal(key, &by, now));
+            wishes.push(Row::removal(key, &by, now));
         }
         wishes.sort_by(|one, other| one.key.cmp(&other.key));
         wishes.dedup_by(|later, first| later.key == first.key);
-        let replaces = recipient.map(Key::to_string);
-        Ok(Self { by, wishes, replaces, typed_keys, expired, adds_patterns })
+        Ok(Self { by, scope, wishes, typed_keys, expired })
     }
 
-    /// Whether the result is right only if no other node has changed anything meanwhile.
-    pub fn needs_latest(&self) -> bool {
-        self.replaces.is_some()
-    }
-
-    pub fn carry_out(&self, batch: &mut Batch) -> Result<Tally, LiveError> {
+    pub fn carry_out(&self, batch: &mut Batch) -> Tally {
         let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
-        let mut earlier = HashMap::new();
-        if let Some(recipient) = &self.replaces {
-            let rows = batch.rows_for(recipient)?.into_iter();
-            for old in rows.filter(|old| old.is_panels() && old.listing.is_some()) {
-                let key = row::panel_key(&old.key).filter(|_| !old.has_panel_key());
-                let sought = key.as_ref().unwrap_or(&old.key);
-                if self.wishes.binary_search_by(|wish| wish.key.cmp(sought)).is_err() {
-                    tally.removed += usize::from(old.in_force(now).is_some());
-                    write(batch, &removal(old.key.clone(), &self.by, now), Some(old))?;
-                } else if let Some(key) = key {
-                    earlier.insert(key, old);
-                }
-            }
-        }
+        let mut earlier = self.remove_unwished(batch, &mut tally);
         for wish in &self.wishes {
-            let (mut wish, mut old) = aim(batch, Cow::Borrowed(wish))?;
+            let Some(wish) = admit(batch, wish) else {
+                tally.forgotten += 1;
+                continue;
+            };
+            let (mut wish, mut old) = aim(batch, wish);
             if let Some(key) = self.typed_keys.get(&wish.key).filter(|_| wish.listing.is_none())
                 && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
             {
-                wish.to_mut().key = key.clone();
-                (wish, old) = aim(batch, wish)?;
+                (wish, old) = aim(batch, Row { key: key.clone(), ..wish });
             }
             // The same entry, where version 0.2 kept it.
             let earlier = earlier.remove(&wish.key);
-            let says_the_same = |one: &Listing, other: &Listing| {
-                (&one.action, &one.note, one.expires) == (&other.action, &other.note, other.expires)
+            let mut standing: Vec<_> =
+                old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
+            let below = standing.first().filter(|_| self.scope == Scope::Named);
+            let is_covering = match below {
+                Some(old) if is_renewal(&wish, old) => {
+                    old.clone().uncovered().iter().for_each(|below| _ = cover(&mut wish, below));
+                    false
+                }
+                below => below.is_some_and(|old| cover(&mut wish, old)),
             };
-            let standing: Vec<_> =
-                old.iter().chain(&earlier).filter_map(|it| it.in_force(now)).collect();
             match (&standing[..], &wish.listing) {
                 ([], Some(_)) => tally.added += 1,
-                ([_, ..], None) => tally.removed += 1,
-                ([old], Some(new)) if says_the_same(old, new) => {
+                ([_, ..], None) => {
+                    tally.removed += 1;
+                    if let Some(below) = standing.swap_remove(0).uncovered() {
+                        (wish, tally.uncovered) = (below, tally.uncovered + 1);
+                    }
+                }
+                ([old], Some(_)) if self.is_met_by(&wish, old) => {
                     tally.unchanged += 1;
                     continue;
+                }
+                (_, Some(_)) if is_covering => {
+                    (tally.added, tally.covered) = (tally.added + 1, tally.covered + 1);
                 }
                 (_, Some(_)) => tally.updated += 1,
                 ([], None) => {
@@ -132,53 +121,131 @@ impl Plan {
                 }
             }
             if let Some(earlier) = earlier {
-                write(batch, &removal(earlier.key.clone(), &self.by, now), Some(earlier))?;
+                batch.write(Row::removal(earlier.key.clone(), &self.by, now), Some(earlier));
             }
-            write(batch, &wish, old)?;
+            batch.write(wish, old);
         }
-        Ok(tally)
+        tally
     }
+
+    /// Gives the rows that are wished for under a panel's key, but stand under another.
+    fn remove_unwished(&self, batch: &mut Batch, tally: &mut Tally) -> HashMap<String, Row> {
+        let (state, now, mut earlier) = (batch.state.clone(), batch.now, HashMap::new());
+        let rows: Box<dyn Iterator<Item = Row>> = match &self.scope {
+            Scope::Named => return earlier,
+            Scope::Panel(recipient) => {
+                Box::new(state.rows_for(recipient.as_str()).filter(Row::is_panels))
+            }
+            Scope::All => Box::new(state.rows_from("")),
+        };
+        for old in rows.filter(|old| old.listing.is_some()) {
+            let key = row::panel_key(&old.key).filter(|_| old.is_panels() && !old.has_panel_key());
+            let sought = key.as_ref().unwrap_or(&old.key);
+            let wish = self.wishes.binary_search_by(|wish| wish.key.cmp(sought)).ok();
+            if wish.and_then(|wish| admit(batch, &self.wishes[wish])).is_none() {
+                tally.removed += usize::from(old.in_force(now).is_some());
+                batch.write(Row::removal(old.key.clone(), &self.by, now), Some(old));
+            } else if let Some(key) = key {
+                earlier.insert(key, old);
+            }
+        }
+        earlier
+    }
+
+    /// Author and time count only where the entries are to equal a backup.
+    fn is_met_by(&self, wish: &Row, old: &Row) -> bool {
+        let gist = |(_, it): (_, &Listing)| (it.action.clone(), it.note.clone(), it.expires);
+        match self.scope {
+            Scope::All => wish.layers().eq(old.layers()),
+            _ => wish.layers().map(gist).eq(old.layers().map(gist)),
+        }
+    }
+}
+
+/// What may be written of a wish: nothing if it comes from a backup, and its address was forgotten
+/// since. A new entry for that address is dated after the erasure, whatever the clocks say.
+fn admit(batch: &Batch, wish: &Row) -> Option<Row> {
+    let mut wish = wish.clone();
+    let Some(listing) = &mut wish.listing else { return Some(wish) };
+    if let Some(erased) =
+        batch.erasures.erased_since(&wish.key, wish.stamp).filter(|_| listing.added == wish.stamp)
+    {
+        listing.added = erased.next();
+    }
+    wish.stamp = wish.stamp.max(listing.added);
+    batch.erasures.censor(wish)
+}
+
+/// Whether an author only gives their own temporary entry another time.
+fn is_renewal(wish: &Row, old: &Row) -> bool {
+    let is_same =
+        |(new, old): (&Listing, &Listing)| old.expires.is_some() && new.action == old.action;
+    wish.by == old.by && wish.listing.as_ref().zip(old.listing.as_ref()).is_some_and(is_same)
+}
+
+/// Puts the layers of the old row that outlast the wish under it. Tells whether it is all of them.
+fn cover(wish: &mut Row, old: &Row) -> bool {
+    let Some(end) = wish.layers().last().map(|(_, listing)| listing.end()) else { return false };
+    let lasting = old.layers().filter(|(_, listing)| listing.end() > end);
+    wish.covered.extend(lasting.map(|(by, listing)| (by.into(), listing.clone())));
+    wish.covered.drain(..wish.covered.len().saturating_sub(MAX_COVERED));
+    wish.needed_until = wish.covered.last().map_or(end, |(_, listing)| listing.end());
+    old.listing.as_ref().is_some_and(|top| top.end() > end)
+}
+
+/// The row for an entry and those that it covers. Nothing if all have expired since an export.
+fn stack(
+    mut wanted: LiveEntry,
+    recipient: Option<&Key>,
+    by: &str,
+    now: Moment,
+) -> Result<Option<Row>, LiveError> {
+    let mut stacked: Option<Row> = None;
+    for one in std::mem::take(&mut wanted.covers).into_iter().rev().chain([wanted]) {
+        let refuse = |cause: String| Err(LiveError::bad_entry(&one.entry, cause));
+        match (one.expires.filter(|&end| end <= now), one.added) {
+            (None, _) => {}
+            (Some(_), Some(_)) => continue,
+            (Some(end), None) => return refuse(format!("its expiry, {end}, has passed already")),
+        }
+        let mut row = addition(one.parsed()?, &one, recipient, by, now)?;
+        if stacked.is_some_and(|below| below.subject() != row.subject() || !cover(&mut row, &below))
+        {
+            return refuse(
+                "it can cover only an entry for the same value that lasts longer".into(),
+            );
+        }
+        stacked = Some(row);
+    }
+    Ok(stacked)
 }
 
 /// The row to write for a wish, and the one that it replaces. Staff never overwrite a panel's
 /// entry, and remove it only if they have none of their own for that sender.
-fn aim<'w>(
-    batch: &mut Batch,
-    wish: Cow<'w, Row>,
-) -> Result<(Cow<'w, Row>, Option<Row>), LiveError> {
-    let (old, now) = (batch.get(&wish.key)?, batch.now);
+fn aim(batch: &mut Batch, wish: Row) -> (Row, Option<Row>) {
+    let (old, now) = (batch.get(&wish.key), batch.now);
     let Some(key) = row::panel_key(&wish.key).filter(|_| !wish.has_panel_key()) else {
-        return Ok((wish, old));
+        return (wish, old);
     };
-    let panels = batch.get(&key)?;
+    let panels = batch.get(&key);
     let is_in_force = |row: &&Row| row.in_force(now).is_some();
     match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &wish.listing) {
-        (None, Some(_), None) => Ok((Cow::Owned(Row { key, ..wish.into_owned() }), panels)),
+        (None, Some(_), None) => (Row { key, ..wish }, panels),
         (Some(earlier), later, Some(_)) if earlier.is_panels() => {
             if later.is_none() {
-                write(batch, &Row { key, ..earlier.clone() }, panels)?;
+                batch.write(Row { key, ..earlier.clone() }, panels);
             }
-            write(batch, &removal(wish.key.clone(), &wish.by, now), old)?;
-            batch.get(&wish.key).map(|removed| (wish, removed))
+            batch.write(Row::removal(wish.key.clone(), &wish.by, now), old);
+            let removed = batch.get(&wish.key);
+            (wish, removed)
         }
-        _ => Ok((wish, old)),
+        _ => (wish, old),
     }
-}
-
-/// Later than the row that it replaces, even if that came from a clock that is ahead.
-fn write(batch: &mut Batch, row: &Row, old: Option<Row>) -> Result<(), LiveError> {
-    let least = old.as_ref().map(|old| old.stamp.after(Duration::from_millis(1)));
-    let stamp = batch.now.max(least.unwrap_or(batch.now));
-    batch.merge_over(old, Row { stamp, ..row.clone() })
-}
-
-fn removal(key: String, by: &str, now: Moment) -> Row {
-    Row { key, stamp: now, needed_until: now, by: by.into(), listing: None }
 }
 
 fn addition<'a>(
     mut entry: Entry<'a>,
-    wanted: LiveEntry,
+    wanted: &LiveEntry,
     recipient: Option<&'a Key>,
     author: &str,
     now: Moment,
@@ -197,7 +264,7 @@ fn addition<'a>(
     check_entry(&entry).map_err(refuse)?;
     check_remark(&wanted.note).and(check_remark(&wanted.by))?;
     let (key, action) = row::split(&entry, wanted.is_final);
-    let by = if wanted.by.is_empty() { author.into() } else { wanted.by };
+    let by = if wanted.by.is_empty() { author.into() } else { wanted.by.clone() };
     // A backup tells whose entry it is by the author.
     let is_panels = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
     let key = row::panel_key(&key).filter(|_| is_panels).unwrap_or(key);
@@ -211,8 +278,9 @@ fn addition<'a>(
             added: wanted.added.unwrap_or(now),
             expires,
             action,
-            note: wanted.note,
+            note: wanted.note.clone(),
         }),
+        covered: Vec::new(),
     };
     let line = row.line().unwrap_or_default();
     if line.len() > MAX_ENTRY_BYTES {

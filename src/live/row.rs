@@ -1,7 +1,8 @@
 //! The latest word on one entry, as the store and the fleet's server hold it.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
+use super::sorted_map::SEPARATOR;
 use super::{LiveEntry, Moment};
 use crate::address::Key;
 use crate::entry::{Effect, Entry};
@@ -13,6 +14,13 @@ const PANEL_MARK: &str = " panel";
 /// Begins the action of a final entry. Older nodes take it for a condition that they do not know,
 /// and leave the entry out.
 const FINAL_MARK: &str = " final=yes";
+/// Begins the key of an erasure. Older nodes take its row for a removal, and pass it on.
+pub const ERASURE_PREFIX: &str = "\terased ";
+/// Stands before each field of the covered entries. They follow the note, which older nodes pass
+/// on as it is.
+const COVER_MARK: char = '\x1f';
+/// Stands between the rows in a step of the history.
+pub const FIELD_SEPARATOR: char = '\x1e';
 
 /// No field holds a control character, so tabs can stand between fields and line ends between rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +35,8 @@ pub struct Row {
     pub by: String,
     /// Nothing if the entry was removed.
     pub listing: Option<Listing>,
+    /// What is back when the listing expires, with its author. Each lasts longer than the one before.
+    pub covered: Vec<(String, Listing)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +52,38 @@ impl Listing {
     pub fn is_final(&self) -> bool {
         self.action.starts_with(FINAL_MARK)
     }
+
+    pub fn end(&self) -> Moment {
+        self.expires.unwrap_or(Moment::LAST)
+    }
+
+    pub fn line(&self, subject: &str) -> String {
+        [subject, self.action.strip_prefix(FINAL_MARK).unwrap_or(&self.action)].concat()
+    }
+
+    fn write(&self, text: &mut String, separator: char) {
+        let (added, end) = (self.added.millis(), Deadline(self.end()));
+        for field in [&added as &dyn fmt::Display, &end, &self.action, &self.note] {
+            _ = write!(text, "{separator}{field}");
+        }
+    }
+
+    fn parse<'a>(fields: &mut impl Iterator<Item = &'a str>) -> Option<Self> {
+        Some(Self {
+            added: parse_time(fields.next()?)?,
+            expires: Some(parse_time(fields.next()?)?).filter(|&end| end < Moment::LAST),
+            action: fields.next()?.into(),
+            note: fields.next()?.into(),
+        })
+    }
+}
+
+fn parse_time(text: &str) -> Option<Moment> {
+    if text.is_empty() { Some(Moment::LAST) } else { text.parse().ok().map(Moment::from_millis) }
+}
+
+pub fn final_mark(is_final: bool) -> &'static str {
+    if is_final { FINAL_MARK } else { "" }
 }
 
 /// Whether the key is that of an entry with this recipient. Such keys stand together, and begin
@@ -61,7 +103,7 @@ pub fn panel_key(key: &str) -> Option<String> {
 pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
     let recipient = entry.conditions.recipient.as_ref().map_or("", Key::as_str);
     let subject = format!("{}{}", entry.head(), entry.conditions);
-    let mut action = String::from(if is_final { FINAL_MARK } else { "" });
+    let mut action = String::from(final_mark(is_final));
     if entry.effect != Effect::Listed {
         action += &entry.to_string()[subject.len()..];
     }
@@ -79,14 +121,66 @@ pub fn plain_sender(key: &str) -> Option<&str> {
 }
 
 impl Row {
+    pub fn removal(key: String, by: &str, now: Moment) -> Self {
+        Self {
+            key,
+            stamp: now,
+            needed_until: now,
+            by: by.into(),
+            listing: None,
+            covered: Vec::new(),
+        }
+    }
+
+    pub fn is_erasure(&self) -> bool {
+        self.listing.is_none() && self.key.starts_with(ERASURE_PREFIX)
+    }
+
+    /// When its texts were first written: a backup or an undo gives old ones a new stamp.
+    pub fn written(&self) -> Moment {
+        self.listing.as_ref().map_or(self.stamp, |listing| listing.added.min(self.stamp))
+    }
+
+    /// Authors, replies and notes.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let (authors, covered): (Vec<_>, Vec<_>) =
+            self.covered.iter_mut().map(|(by, it)| (by, it)).unzip();
+        let listings = self.listing.iter_mut().chain(covered);
+        listings.flat_map(|it| [&mut it.action, &mut it.note]).chain(authors).chain([&mut self.by])
+    }
+
+    /// The listing and those that it covers, each with its author.
+    pub fn layers(&self) -> impl Iterator<Item = (&str, &Listing)> {
+        let top = self.listing.iter().map(|listing| (&*self.by, listing));
+        top.chain(self.covered.iter().map(|(by, listing)| (&**by, listing)))
+    }
+
+    /// Whether the two hold the same entries, or none.
+    pub fn list_alike(one: &Option<Self>, other: &Option<Self>) -> bool {
+        one.iter().flat_map(Self::layers).eq(other.iter().flat_map(Self::layers))
+    }
+
+    /// Without its top layer. Nothing if that was the only one.
+    pub fn uncovered(mut self) -> Option<Self> {
+        let (by, listing) = (!self.covered.is_empty()).then(|| self.covered.remove(0))?;
+        Some(Self { by, listing: Some(listing), ..self })
+    }
+
+    /// Without the layers that have expired. Nothing if none is in force.
+    pub fn at(mut self, now: Moment) -> Option<Self> {
+        while self.listing.as_ref()?.expires.is_some_and(|end| end <= now) {
+            self = self.uncovered()?;
+        }
+        Some(self)
+    }
+
     pub fn subject(&self) -> &str {
         self.key.split_once('\t').map_or("", |(_, subject)| subject)
     }
 
     /// The entry as a line, unless it was removed.
     pub fn line(&self) -> Option<String> {
-        let action = &self.listing.as_ref()?.action;
-        Some([self.subject(), action.strip_prefix(FINAL_MARK).unwrap_or(action)].concat())
+        Some(self.listing.as_ref()?.line(self.subject()))
     }
 
     pub fn has_panel_key(&self) -> bool {
@@ -99,60 +193,62 @@ impl Row {
     }
 
     pub fn in_force(&self, now: Moment) -> Option<&Listing> {
-        self.listing.as_ref().filter(|listing| listing.expires.is_none_or(|end| now < end))
+        self.layers().map(|(_, listing)| listing).find(|it| it.expires.is_none_or(|end| now < end))
     }
 
-    pub fn into_entry(self, now: Moment) -> Option<LiveEntry> {
-        let is_final = self.in_force(now)?.is_final();
-        let (entry, Listing { added, expires, note, .. }) = (self.line()?, self.listing?);
-        Some(LiveEntry { entry, is_final, note, expires, by: self.by, added: Some(added) })
+    pub fn into_entry(self) -> Option<LiveEntry> {
+        let mut entries = self.layers().map(|(by, listing)| LiveEntry {
+            entry: listing.line(self.subject()),
+            is_final: listing.is_final(),
+            note: listing.note.clone(),
+            expires: listing.expires,
+            by: by.into(),
+            added: Some(listing.added),
+            covers: Vec::new(),
+        });
+        let top = entries.next()?;
+        Some(LiveEntry { covers: entries.collect(), ..top })
     }
 
-    /// When the entry expires, and when the row is no longer needed.
+    /// When its layers expire, and when the row is no longer needed.
     pub fn due_times(&self) -> impl Iterator<Item = Moment> {
-        let expiry = self.listing.as_ref().and_then(|listing| listing.expires);
-        expiry.into_iter().chain([self.needed_until]).filter(|&time| time < Moment::LAST)
+        let ends = self.layers().map(|(_, listing)| listing.end());
+        ends.chain([self.needed_until]).filter(|&time| time < Moment::LAST)
     }
 
     /// Order, grouping and repetition make no difference, so all nodes come to the same row.
     pub fn merged(self, other: &Self) -> Self {
         let needed_until = self.needed_until.max(other.needed_until);
-        let wins =
-            (self.stamp, &self.listing, &self.by) >= (other.stamp, &other.listing, &other.by);
+        let wins = (self.stamp, &self.listing, &self.covered, &self.by)
+            >= (other.stamp, &other.listing, &other.covered, &other.by);
         Self { needed_until, ..if wins { self } else { other.clone() } }
     }
 
     /// All but the key.
     pub fn value(&self) -> String {
-        let (stamp, by) = (self.stamp.millis(), &self.by);
-        let needed_until = Deadline(self.needed_until);
-        match &self.listing {
-            None => format!("{stamp}\t{needed_until}\t{by}"),
-            Some(Listing { added, expires, action, note }) => {
-                let (added, expires) = (added.millis(), Deadline(expires.unwrap_or(Moment::LAST)));
-                format!("{stamp}\t{needed_until}\t{by}\t{added}\t{expires}\t{action}\t{note}")
-            }
+        let mut text =
+            format!("{}\t{}\t{}", self.stamp.millis(), Deadline(self.needed_until), self.by);
+        self.listing.iter().for_each(|listing| listing.write(&mut text, '\t'));
+        for (by, listing) in &self.covered {
+            _ = write!(text, "{COVER_MARK}{by}");
+            listing.write(&mut text, COVER_MARK);
         }
+        text
     }
 
     pub fn from_parts(key: &str, value: &str) -> Option<Self> {
-        let time = |text: &str| match text {
-            "" => Some(Moment::LAST),
-            _ => text.parse().ok().map(Moment::from_millis),
-        };
-        let mut fields = value.split('\t');
-        let (stamp, needed_until) = (time(fields.next()?)?, time(fields.next()?)?);
-        let by = fields.next()?.into();
-        let listing = match fields.next() {
-            None => None,
-            Some(added) => Some(Listing {
-                added: time(added)?,
-                expires: Some(time(fields.next()?)?).filter(|&end| end < Moment::LAST),
-                action: fields.next()?.into(),
-                note: fields.next()?.into(),
-            }),
-        };
-        Some(Self { key: key.into(), stamp, needed_until, by, listing })
+        let (top, below) = value.split_once(COVER_MARK).unzip();
+        let mut fields = top.unwrap_or(value).split('\t').peekable();
+        let (stamp, needed_until) = (parse_time(fields.next()?)?, parse_time(fields.next()?)?);
+        let mut row = Self { needed_until, ..Self::removal(key.into(), fields.next()?, stamp) };
+        if fields.peek().is_some() {
+            row.listing = Some(Listing::parse(&mut fields)?);
+            let mut fields = below.into_iter().flat_map(|below| below.split(COVER_MARK));
+            while let Some(by) = fields.next() {
+                row.covered.push((by.into(), Listing::parse(&mut fields)?));
+            }
+        }
+        Some(row)
     }
 
     /// Key and value in one line, for the fleet.
@@ -161,6 +257,9 @@ impl Row {
     }
 
     pub fn from_wire(line: &str) -> Option<Self> {
+        if line.contains(['\n', SEPARATOR, FIELD_SEPARATOR]) {
+            return None;
+        }
         let (end_of_key, _) = line.match_indices('\t').nth(1)?;
         Self::from_parts(&line[..end_of_key], &line[end_of_key + 1..])
     }

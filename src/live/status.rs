@@ -5,17 +5,98 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
+use super::error::MEND_STORE;
 use crate::entry::FieldSet;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LiveStatus {
+    #[serde(default)]
+    pub state: LiveState,
     pub entries: usize,
     /// What they can match.
     #[serde(default)]
     pub fields: FieldSet,
-    /// Why the last write to the store failed.
+    /// Why the store cannot be read, or else why the last write to it failed.
     pub error: Option<String>,
+    /// The last one since the daemon started.
+    #[serde(default)]
+    pub repair: Option<Repair>,
     pub fleet: Option<FleetStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LiveState {
+    #[default]
+    Current,
+    /// This node has never had its fleet's entries.
+    Awaited,
+    Unreadable,
+}
+
+const DEFERRING: &str = "mail that would be blocked is deferred";
+
+impl LiveState {
+    pub const ALL: [Self; 3] = [Self::Current, Self::Awaited, Self::Unreadable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Awaited => "awaited",
+            Self::Unreadable => "unreadable",
+        }
+    }
+
+    pub(super) fn unreadable(cause: &str) -> String {
+        format!(
+            "the live entries cannot be read: {cause}. The lists serve, but {DEFERRING}; {MEND_STORE}"
+        )
+    }
+}
+
+impl LiveStatus {
+    /// Why live entries are missing from the verdicts, unless none is.
+    pub fn trouble(&self) -> Option<String> {
+        match self.state {
+            LiveState::Current => None,
+            LiveState::Awaited => {
+                Some(format!("until this node has the fleet's entries, {DEFERRING}"))
+            }
+            LiveState::Unreadable => self.error.as_deref().map(LiveState::unreadable),
+        }
+    }
+
+    /// Why the last write to the store failed.
+    pub fn write_error(&self) -> Option<&String> {
+        self.error.as_ref().filter(|_| self.state != LiveState::Unreadable)
+    }
+}
+
+/// The store's files were not as they should be, and the entries came from another copy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repair {
+    pub at: Moment,
+    pub cause: String,
+    /// A file, or `memory`.
+    pub source: String,
+    /// The time of the last commit in that copy.
+    pub as_of: Moment,
+    /// Otherwise later changes are lost.
+    pub is_complete: bool,
+}
+
+impl Repair {
+    pub(super) fn new(cause: String, source: &str, as_of: Moment, is_complete: bool) -> Self {
+        Self { at: Moment::now(), cause, source: source.into(), as_of, is_complete }
+    }
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { cause, source, as_of, .. } = self;
+        write!(f, "the live store was restored from {source}, as of {as_of}, because {cause}")?;
+        if self.is_complete { Ok(()) } else { f.write_str("; any later changes are lost") }
+    }
 }
 
 impl fmt::Display for LiveStatus {
@@ -24,7 +105,9 @@ impl fmt::Display for LiveStatus {
         if !self.fields.is_empty() {
             write!(f, " ({})", self.fields)?;
         }
-        self.error.iter().try_for_each(|error| write!(f, "; the last change failed: {error}"))?;
+        self.write_error().iter().try_for_each(|it| write!(f, "; the last change failed: {it}"))?;
+        self.trouble().iter().try_for_each(|trouble| write!(f, "\nNOT READY: {trouble}"))?;
+        self.repair.iter().try_for_each(|repair| write!(f, "\nat {} {repair}", repair.at))?;
         self.fleet.iter().try_for_each(|fleet| write!(f, "\n{fleet}"))
     }
 }
@@ -37,6 +120,9 @@ pub struct FleetStatus {
     pub in_step_at: Option<Moment>,
     /// Why it does not follow the server now.
     pub error: Option<String>,
+    /// The server's settings let it evict the fleet's keys.
+    #[serde(default)]
+    pub may_evict: bool,
 }
 
 impl FleetStatus {
@@ -49,6 +135,9 @@ impl fmt::Display for FleetStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "fleet at {}: ", self.server)?;
         match (&self.error, self.in_step_at) {
+            (None, Some(_)) if self.may_evict => {
+                f.write_str("in step, but the server may evict keys")
+            }
             (None, Some(_)) => f.write_str("in step"),
             (None, None) => f.write_str("catching up"),
             (Some(error), Some(then)) => write!(f, "out of step since {then}: {error}"),

@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
 use super::batch::{Batch, READINGS_PER_SWEEP};
-use super::plan::Plan;
+use super::plan::{Plan, Scope};
 use super::row::{Listing, Row};
 use super::*;
 use crate::address::{HashKind, Key};
@@ -23,12 +23,25 @@ struct Subject {
     folder: TempDir,
 }
 
+fn options(folder: &TempDir, sha1_keys: bool) -> Options {
+    Options { state_dir: folder.path().into(), sha1_keys, history_keep: Duration::MAX, fleet: None }
+}
+
 impl Subject {
+    fn write<T>(&self, work: impl FnOnce(&mut Batch) -> T) {
+        self.live.list.writer().unwrap().write(work).unwrap();
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        self.live.view().unwrap().state.rows_from("").collect()
+    }
+
     fn new() -> Self {
         let (folder, published) = (TempDir::new().unwrap(), Arc::new(Mutex::new(None)));
-        let options = Options { state_dir: folder.path().into(), sha1_keys: true, fleet: None };
         let shared = published.clone();
-        let live = Live::open(options, move |new| *shared.lock().unwrap() = Some(new)).unwrap();
+        let live =
+            Live::open(options(&folder, true), move |new| *shared.lock().unwrap() = Some(new))
+                .unwrap();
         Self { live, published, folder }
     }
 
@@ -39,7 +52,7 @@ impl Subject {
     fn set_clock(&self, now: Moment) {
         let mut view = self.live.view().unwrap();
         view.now = now;
-        self.live.ledger.turn().catch_up(view).unwrap();
+        self.live.list.writer().unwrap().catch_up(&view);
     }
 
     fn run_for_hours(&self, hours: u64, clock: Moment) {
@@ -47,8 +60,7 @@ impl Subject {
     }
 
     fn stored_subjects(&self) -> Vec<String> {
-        let rows = self.live.view().unwrap().rows_after(None, 10).unwrap();
-        rows.iter().map(|row| row.subject().into()).collect()
+        self.rows().iter().map(|row| row.subject().into()).collect()
     }
 
     fn lines(&self) -> Vec<String> {
@@ -98,6 +110,9 @@ fn any_row() -> impl Strategy<Value = Row> {
             key: "\ta@b.test".into(),
             stamp: Moment::from_millis(stamp),
             needed_until,
+            covered: Vec::from_iter(
+                listing.clone().filter(|it| it.note.len() == 1).map(|it| (by.clone(), it)),
+            ),
             by,
             listing,
         },
@@ -136,7 +151,7 @@ fn memory_and_disk_follow_a_plain_map_through_random_changes() {
         }
         subject.live.apply(change).unwrap();
     }
-    let loaded = View::open(subject.folder.path()).unwrap().unwrap().memtable(true).unwrap();
+    let loaded = View::open(subject.folder.path()).unwrap().unwrap().memtable(true);
     for memtable in [&*subject.memtable(), &loaded] {
         assert_eq!(memtable.entries(), model.len());
         for sender in (0..2000).map(name) {
@@ -187,7 +202,7 @@ fn replacing_touches_one_recipient_only() {
     assert!(matches!(over, Err(LiveError::Quota { wanted: 3, quota: 2 })));
     let foreign = subject.live.replace(&ann, adding(["x.test recipient=bob@site.test"]), 2);
     assert!(matches!(foreign, Err(LiveError::BadEntry(_))));
-    let own = subject.live.view().unwrap().of_panels(&ann).unwrap();
+    let own = subject.live.view().unwrap().of_panels(&ann);
     assert_eq!(
         Vec::from_iter(own.iter().map(|one| &one.entry)),
         ["b.test recipient=ann@site.test", "c.test recipient=ann@site.test OK"]
@@ -212,17 +227,9 @@ fn pages_hold_each_match_once() {
 }
 
 #[test]
-fn a_bulk_change_takes_a_bounded_share_of_the_history() {
-    let subject = Subject::new();
-    subject.live.apply(adding((0..1500).map(|number| format!("u{number}@example.test")))).unwrap();
-    let events = subject.live.view().unwrap().history("", usize::MAX).unwrap();
-    assert_eq!((events.len(), events[0].more), (1000, 500));
-}
-
-#[test]
 fn in_a_fleet_a_row_stays_only_while_an_older_one_could_count() {
     let subject = Subject::new();
-    subject.live.ledger.turn().write(|batch| batch.set_cursor("")).unwrap();
+    subject.write(|batch| batch.set_cursor(""));
     subject.live.apply(adding(["once-permanent.test"])).unwrap();
     subject.live.apply(expiring(&["brief.test", "once-permanent.test"], in_days(1))).unwrap();
     subject.run_for_hours(READINGS_PER_SWEEP + 1, in_days(2));
@@ -251,12 +258,13 @@ fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
     subject.live.apply(expiring(&["a.test"], in_days(7))).unwrap();
     subject.live.replace(&ann, expiring(&["b.test"], in_days(7)), 1).unwrap();
     let removal = Change { remove: vec!["a.test".into()], ..Change::default() };
-    for plan in [Plan::of(removal), Plan::replacing(&ann, Change::default())] {
+    for plan in [Plan::new(removal, Scope::Named), Plan::new(Change::default(), Scope::Panel(ann))]
+    {
         let with_wrong_clock = |batch: &mut Batch| {
             batch.now = in_days(1000);
-            plan?.carry_out(batch)
+            plan.unwrap().carry_out(batch)
         };
-        subject.live.ledger.turn().write(with_wrong_clock).unwrap();
+        subject.write(with_wrong_clock);
     }
     assert_eq!((subject.lines(), subject.memtable().entries()), (vec![], 0));
 }
@@ -265,7 +273,7 @@ fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
 fn a_change_past_the_limit_is_refused_before_its_entries_are_read() {
     let refusal = |count| {
         let change = Change { remove: vec![String::new(); count], ..adding(["a.test"]) };
-        Plan::of(change).err().unwrap()
+        Plan::new(change, Scope::Named).err().unwrap()
     };
     assert!(matches!(refusal(MAX_CHANGE_ENTRIES - 1), LiveError::BadEntry(_)));
     assert!(refusal(MAX_CHANGE_ENTRIES).to_string().contains("at most 1000000 entries"));
@@ -278,12 +286,8 @@ fn a_memtable_for_some_keys_leaves_out_only_plain_entries_of_others() {
         ["a@b.test", "@b.test", ".b.test OK", "a@", "x*@c.test", "/x.y/", "b4c9a289323b21a0"];
     let left_out = ["x@b.test", "c.test", "@c.test REJECT a b", "x@"];
     subject.live.apply(adding(kept.iter().chain(&left_out))).unwrap();
-    let memtable = subject
-        .live
-        .view()
-        .unwrap()
-        .memtable_for(["b.test", "a@b.test", "a@"].map(String::from))
-        .unwrap();
+    let memtable =
+        subject.live.view().unwrap().memtable_for(["b.test", "a@b.test", "a@"].map(String::from));
     assert_eq!(memtable.entries(), kept.len());
     assert!(left_out.iter().all(|line| found(&memtable, line).is_empty()));
 }
@@ -331,11 +335,11 @@ fn a_time_may_have_any_offset_but_needs_one() {
 #[test]
 fn sha1_keys_follow_the_settings() {
     let subject = Subject::new();
-    subject.live.refresh(false).unwrap();
+    subject.live.refresh(&options(&subject.folder, false));
     subject.live.apply(adding(["user@example.com"])).unwrap();
     let sha1 = "63a710569261a24b3766275b7000ce8d7b32e2f7";
     assert_eq!(found(&subject.memtable(), sha1), [""; 0]);
-    subject.live.refresh(true).unwrap();
+    subject.live.refresh(&options(&subject.folder, true));
     assert_eq!(found(&subject.memtable(), sha1), ["user@example.com"]);
 }
 
@@ -348,10 +352,10 @@ fn entries_that_panels_made_in_version_0_2_stay_theirs() {
     for (sender, by) in stored.into_iter().chain([("staff.test", "root")]) {
         let wire = format!("ann@site.test\t{}\t1\t\t{by}\t1\t\t\t", line(sender));
         let row = Row::from_wire(&wire).unwrap();
-        subject.live.ledger.turn().write(|batch| batch.merge(row)).unwrap();
+        subject.write(|batch| batch.merge_all(vec![(None, vec![row])]));
     }
     let of_panels = || {
-        let all = subject.live.view().unwrap().of_panels(&ann).unwrap();
+        let all = subject.live.view().unwrap().of_panels(&ann);
         all.into_iter().map(|one| one.entry).collect::<Vec<_>>()
     };
     assert_eq!(subject.live.apply(adding([line("a.test")])).unwrap().added, 1);
@@ -370,7 +374,7 @@ fn a_final_entry_is_stored_so_that_older_nodes_leave_it_out() {
     let (subject, mut change) = (Subject::new(), adding(["a.test REJECT no"]));
     change.add[0].is_final = true;
     subject.live.apply(change).unwrap();
-    let row = subject.live.view().unwrap().rows_after(None, 1).unwrap().remove(0);
+    let row = subject.rows().remove(0);
     assert_eq!(row.listing.unwrap().action, " final=yes REJECT no");
     assert_eq!(subject.lines(), ["a.test REJECT no"]);
 }
@@ -384,4 +388,92 @@ fn a_glob_is_removed_by_its_stored_text_or_else_as_it_was_typed() {
         assert_eq!(subject.live.apply(removal).unwrap().removed, 1);
         assert_eq!(subject.lines(), left);
     }
+}
+
+#[test]
+fn a_sorted_map_follows_a_plain_one_across_many_blocks() {
+    use super::sorted_map::{Editor, SortedMap, Updates};
+    let (mut map, mut model) = (SortedMap::default(), BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(7);
+    for (round, size) in [3000, 1, 40, 2000, 5, 9000, 1].into_iter().enumerate() {
+        let mut update = |_| {
+            let value = (round != 5 && random.u8(..4) > 0).then(|| "é".repeat(random.usize(..90)));
+            (format!("k{}", random.u32(..3000)), value)
+        };
+        let updates: Updates = (0..size).map(&mut update).collect();
+        map = map.with(&updates);
+        for (key, value) in updates {
+            _ = match value {
+                Some(value) => model.insert(key, value),
+                None => model.remove(&key),
+            };
+        }
+        let from_k2: Vec<_> =
+            map.scan("k2", |key, value| Some((key.into(), value.into()))).collect();
+        assert_eq!(from_k2, Vec::from_iter(model.clone().split_off("k2")));
+        let mut editor = Editor::default();
+        for key in (0..3000).map(|number| format!("k{number}")) {
+            assert_eq!(editor.get(&map, &key), model.get(&key).map(String::as_str));
+        }
+        assert!(round > 0 || map.blocks.len() > 3);
+    }
+}
+
+#[test]
+fn covered_entries_are_back_one_after_the_other() {
+    let subject = Subject::new();
+    subject.live.apply(adding(["a.test", "b*@*"])).unwrap();
+    subject.live.apply(expiring(&["a.test TAG", "b*@* TAG"], in_days(5))).unwrap();
+    for days in [1, 2] {
+        subject.live.apply(expiring(&["a.test OK", "b*@* OK"], in_days(days))).unwrap();
+    }
+    assert_eq!(found(&subject.memtable(), "a.test"), ["a.test OK"]);
+    for (days, action) in [(1, " OK"), (3, " TAG"), (6, ""), (0, " OK")] {
+        // This is all that a node does while its writer waits for the fleet's server.
+        let patterns = subject.memtable().with_patterns_at(in_days(days));
+        let lines: Vec<_> = patterns.patterns().iter().map(|it| it.entry.to_string()).collect();
+        assert_eq!(lines, [format!("b*@*{action}")]);
+    }
+    subject.set_clock(in_days(6));
+    assert_eq!(found(&subject.memtable(), "a.test"), ["a.test"]);
+    assert_eq!(subject.memtable().entries(), 2);
+}
+
+#[test]
+fn a_covered_entry_is_back_at_the_instant_with_no_upkeep() {
+    let subject = Subject::new();
+    subject.live.apply(adding(["a.test"])).unwrap();
+    let end = Moment::now().after(Duration::from_millis(1500));
+    subject.live.apply(expiring(&["a.test OK"], end)).unwrap();
+    std::thread::sleep(end.next().since(Moment::now()));
+    assert_eq!(found(&subject.memtable(), "a.test"), ["a.test"]);
+}
+
+#[test]
+fn a_change_stays_whole_in_the_history_until_enough_steps_follow() {
+    let subject = Subject::new();
+    let steps = || subject.live.view().unwrap().history("", usize::MAX).len();
+    subject.live.apply(adding((0..1500).map(|number| format!("u{number}@example.test")))).unwrap();
+    subject.live.apply(adding(["a.test", "b.test"])).unwrap();
+    subject.write(|batch| batch.meta.next_step += batch::HISTORY_STEPS - 3);
+    assert_eq!(steps(), 1502);
+    subject.live.apply(adding(["c.test"])).unwrap();
+    assert_eq!(steps(), 3);
+}
+
+#[test]
+fn an_erasure_outranks_a_clock_that_is_ahead_and_a_new_entry_outranks_the_erasure() {
+    let (subject, ann) = (Subject::new(), Key::parse("ann@site.test").unwrap());
+    let ahead = in_days(30).millis();
+    let old =
+        Row::from_wire(&format!("\tann@site.test\t{ahead}\t\troot\t{ahead}\t\t\twhy")).unwrap();
+    let merge = || subject.write(|batch| batch.merge_all(vec![(None, vec![old.clone()])]));
+    merge();
+    assert_eq!(subject.live.forget(&ann, "tester").unwrap(), ["ann@site.test"]);
+    merge();
+    assert_eq!(subject.lines(), [""; 0]);
+    subject.live.apply(adding(["ann@site.test OK"])).unwrap();
+    merge();
+    subject.live.forget(&Key::parse("bob@site.test").unwrap(), "tester").unwrap();
+    assert_eq!(subject.lines(), ["ann@site.test OK"]);
 }

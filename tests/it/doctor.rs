@@ -244,6 +244,6 @@ fn a_node_that_has_lost_its_fleet_is_found() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let fleet = format!("[live]\nfleet = 'redis://{}'", silent.local_addr().unwrap());
     let daemon = Site::blocking("spam.example", &fleet).serve(&["policy"]);
-    assert_found(problems(&daemon, &[]), &["live entries may be missing"]);
+    assert_found(problems(&daemon, &[]), &["is deferred", "live entries may be missing"]);
     assert!(daemon.run(&["explain", "a@b.test"]).ok().contains("live entries may be missing"));
 }

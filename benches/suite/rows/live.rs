@@ -74,8 +74,10 @@ pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut nodes = Vec::new();
     for state in &states {
         let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
-        nodes.push(daemon.fleet(&format!("redis://{address}")).start()?.ready(load)?);
-        // A node refuses changes until it has joined.
+        let node = daemon.fleet(&format!("redis://{address}")).start()?;
+        // A node defers mail and refuses changes until it has joined.
+        retry(|| load.ask_about_listed(&node, PATIENCE))?;
+        nodes.push(node);
         retry(|| add(bench, state.path()).arg("joined@fleet.test").run())?;
     }
 

@@ -45,14 +45,28 @@ pub fn check_daemon(status: &Status, report: &mut Report) {
     }
 }
 
-pub fn check_live(LiveStatus { error, fleet, .. }: &LiveStatus, report: &mut Report) {
-    if let Some(error) = error {
+pub fn check_live(status @ LiveStatus { repair, fleet, .. }: &LiveStatus, report: &mut Report) {
+    if let Some(trouble) = status.trouble() {
+        report.problem(trouble, "the daemon takes the entries up by itself once it can get them");
+    }
+    match repair {
+        Some(repair) if repair.is_complete => report.note(format!("at {} {repair}", repair.at)),
+        Some(repair) => report.problem(
+            format!("at {} {repair}", repair.at),
+            "check the disk, repeat the changes that the log shows since then, and restart the daemon",
+        ),
+        None => {}
+    }
+    if let Some(error) = status.write_error() {
         report.problem(
             format!("the last change to the live entries failed: {error}"),
             "remove the cause, then repeat the change",
         );
     }
     match fleet {
+        Some(fleet) if fleet.is_in_step() && fleet.may_evict => {
+            report.problem(fleet.to_string(), "set its maxmemory-policy to noeviction")
+        }
         Some(fleet) if fleet.is_in_step() => report.ok(fleet.to_string()),
         Some(fleet) => report.problem(
             format!("other nodes' live entries may be missing here; {fleet}"),

@@ -16,7 +16,7 @@ use crate::daemon::live::{OnDanger, Request, entry_as};
 use crate::engine::ListKind;
 use crate::entry::Effect;
 use crate::list::parse_entries;
-use crate::live::{Change, Filter, LiveEntry, LiveError, Page};
+use crate::live::{Change, Filter, LiveEntry, LiveError, Page, Undo};
 
 impl From<LiveError> for Refusal {
     fn from(error: LiveError) -> Self {
@@ -28,10 +28,13 @@ impl From<LiveError> for Refusal {
                 let message = format!("nothing was changed: {dangers}; {advice}");
                 return Self::new(StatusCode::CONFLICT, message);
             }
+            CannotUndo(_) => StatusCode::CONFLICT,
             Quota { .. } => StatusCode::UNPROCESSABLE_ENTITY,
             DiskFull => StatusCode::INSUFFICIENT_STORAGE,
-            Busy | FleetUnreachable(_) | Unconfirmed(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Format(_) | Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Busy | FleetUnreachable(_) | Unconfirmed(_) | Unreadable(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Format(_) | Store(_) | PartlyForgotten(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)
     }
@@ -138,7 +141,48 @@ pub async fn history(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     aside(move || {
         let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
         let search = search.text()?.unwrap_or_default();
-        Ok(json(&json!({ "events": shared.live.view()?.history(&search, limit.as_limit()?)? })))
+        Ok(json(&json!({ "events": shared.live.view()?.history(&search, limit.as_limit()?) })))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UndoWish {
+    change: Option<String>,
+    entry: Option<String>,
+}
+
+pub async fn undo(
+    State(shared): State<Arc<Shared>>,
+    Extension(client): Extension<Client>,
+    body: JsonBody,
+) -> Answer {
+    aside(move || {
+        let what = match body.parse()? {
+            UndoWish { change: Some(id), entry: None } => Undo::Change(id),
+            UndoWish { change: None, entry: Some(entry) } => Undo::Entry(entry),
+            _ => return Err(Refusal::bad_request("give either `change` or `entry`")),
+        };
+        Ok(json(&shared.live.undo(&what, &client.name())?))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ForgetWish {
+    address: String,
+}
+
+/// The address is in the body, so that no proxy logs it.
+pub async fn forget(
+    State(shared): State<Arc<Shared>>,
+    Extension(client): Extension<Client>,
+    body: JsonBody,
+) -> Answer {
+    aside(move || {
+        Ok(json(&shared.live.forget(&body.parse::<ForgetWish>()?.address, &client.name())?))
     })
     .await
 }

@@ -210,7 +210,7 @@ impl Rule {
 
 pub async fn get(State(shared): State<Arc<Shared>>, Recipient(recipient): Recipient) -> Answer {
     aside(move || {
-        let stored = shared.live.view()?.of_panels(&recipient)?;
+        let stored = shared.live.view()?.of_panels(&recipient);
         Ok(json(&Rules { entries: stored.into_iter().map(Rule::of).collect::<Result<_, _>>()? }))
     })
     .await

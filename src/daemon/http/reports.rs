@@ -15,17 +15,24 @@ use crate::catalog::ListState;
 use crate::daemon::Shared;
 use crate::daemon::metrics::{self, Span};
 use crate::explain::{Input, Question};
+use crate::live::{LiveState, LiveStatus};
 use crate::mail::Excerpt;
 
 pub async fn health() -> &'static str {
     "ok\n"
 }
 
-/// No request is answered before the local lists are loaded, so only damage can make it fail.
+/// No request is answered before the local lists are loaded, so only damage and missing live
+/// entries can make it fail.
 pub async fn readiness(State(shared): State<Arc<Shared>>) -> Answer {
     aside(move || {
+        let live = shared.live.status();
+        if live.state != LiveState::Current {
+            let cause = format!("the live entries are {}", live.state.name());
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+        }
         match shared.catalog.status().lists.iter().find(|list| list.state == ListState::Damaged) {
-            None => Ok("ready\n".into_response()),
+            None => Ok(["ready\n".into(), warnings(&live)].concat().into_response()),
             Some(list) => Err(Refusal::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("the index of list {} is damaged", list.name),
@@ -33,6 +40,18 @@ pub async fn readiness(State(shared): State<Arc<Shared>>) -> Answer {
         }
     })
     .await
+}
+
+/// A line for each thing that is amiss, but no reason to send this node no mail. Anybody may read them.
+fn warnings(live: &LiveStatus) -> String {
+    let fleet = live.fleet.as_ref();
+    let all = [
+        (live.repair.is_some(), "the live store was restored\n"),
+        (live.write_error().is_some(), "the live store cannot be written\n"),
+        (fleet.is_some_and(|it| !it.is_in_step()), "this node is out of step with its fleet\n"),
+        (fleet.is_some_and(|it| it.may_evict), "the fleet's server may evict keys\n"),
+    ];
+    all.into_iter().filter_map(|(holds, line)| holds.then_some(line)).collect()
 }
 
 pub async fn metrics(State(shared): State<Arc<Shared>>) -> Answer {

@@ -54,6 +54,8 @@ fn api() -> Vec<Route> {
         route(Method::POST, "/v1/entries", Admin, entries::change),
         route(Method::DELETE, "/v1/entries", Admin, entries::remove),
         route(Method::GET, "/v1/history", Reader, entries::history),
+        route(Method::POST, "/v1/undo", Admin, entries::undo),
+        route(Method::POST, "/v1/forget", Admin, entries::forget),
         route(Method::GET, RECIPIENT_ENTRIES, Panel, panel::get),
         route(Method::PUT, RECIPIENT_ENTRIES, Panel, panel::put),
         route(Method::DELETE, RECIPIENT_ENTRIES, Panel, panel::delete),

@@ -2,6 +2,7 @@
 
 mod caveat;
 mod danger;
+mod forget;
 mod own_allows;
 
 use std::sync::{Arc, Mutex};
@@ -17,14 +18,17 @@ use crate::config::LIVE_LIST;
 use crate::engine::{List, ListKind, Step};
 use crate::entry::{Effect, Entry};
 use crate::explain::Explanation;
+use crate::history::History;
 use crate::live::{
-    Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, View, check_remark, patiently,
+    Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, Undo, Undone, View,
+    check_remark, patiently,
 };
 use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
 pub use caveat::{Caveat, Subjects};
 pub use danger::{Danger, OnDanger, is_acknowledged};
+pub use forget::{Forgotten, erase_hits, parse_mailbox};
 
 /// A change of so many entries leaves memory worth giving back.
 const LARGE_CHANGE: usize = 10_000;
@@ -33,6 +37,7 @@ const LARGE_CHANGE: usize = 10_000;
 pub struct Handle {
     live: Arc<Live>,
     catalog: Arc<Catalog>,
+    history: Arc<History>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +92,7 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
 }
 
 /// Called once the lists are loaded and before any request is answered. It may block.
-pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
+pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
     let settings = catalog.settings();
     let open = || {
         let (catalog, previous) = (catalog.clone(), Mutex::new(None));
@@ -99,10 +104,11 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
             }
         })
     };
-    let live = Arc::new(patiently(&settings.state_dir, open)?);
+    let live = Arc::new(patiently(open)?);
     return_freed_memory();
     live.spawn_upkeep()?;
-    Ok(Handle { live, catalog: catalog.clone() })
+    forget::follow_erasures(live.clone(), history.clone())?;
+    Ok(Handle { live, catalog: catalog.clone(), history: history.clone() })
 }
 
 impl Handle {
@@ -132,9 +138,37 @@ impl Handle {
         self.live.replace(recipient, change, quota).inspect(|tally| log(by, tally))
     }
 
+    /// Makes the additions of the change the only entries.
+    pub fn replace_all(&self, change: Change) -> Result<Tally, LiveError> {
+        let by = change.by.clone();
+        let result = self.live.replace_all(change);
+        return_freed_memory();
+        result.inspect(|tally| log(&by, tally))
+    }
+
+    pub fn undo(&self, what: &Undo, by: &str) -> Result<Undone, LiveError> {
+        let result = self.live.undo(what, by);
+        return_freed_memory();
+        result.inspect(|undone| log(&format!("{by}, undoing {}", undone.change), &undone.tally))
+    }
+
+    pub fn forget(&self, address: &str, by: &str) -> Result<Forgotten, LiveError> {
+        let mailbox = parse_mailbox(address)?;
+        let removed = self.live.forget(&mailbox, by)?;
+        erase_hits(&self.live, &self.history)?;
+        tracing::info!("live entries, by {by}: an address was forgotten");
+        let generation = self.catalog.current();
+        Ok(Forgotten::new(&mailbox, removed, &generation.settings, Some(&generation.lists)))
+    }
+
     /// To be called after a reload.
-    pub fn follow_settings(&self) -> Result<(), LiveError> {
-        self.live.refresh(self.catalog.settings().dns.sha1)
+    pub fn follow_settings(&self) {
+        self.live.refresh(&self.catalog.settings().live_options());
+    }
+
+    /// Writes the store's files anew if they are gone. To be called before the process ends.
+    pub fn finish(&self) {
+        _ = self.live.keep_up().inspect_err(|error| tracing::error!("{error}"));
     }
 
     /// For pages of entries, one recipient's entries and the history.
@@ -161,7 +195,10 @@ pub fn add_remarks(explanation: &mut Explanation, view: Option<View>) {
         {
             let until = one.expires.map(|end| format!(", until {end}")).unwrap_or_default();
             let end = if one.note.is_empty() { ".".into() } else { format!(": {}", one.note) };
-            let remark = format!("`{}` was added by {}{until}{end}", one.entry, one.by);
+            let covered =
+                one.covers.first().map(|below| format!(" Then `{}` is back.", below.entry));
+            let covered = covered.unwrap_or_default();
+            let remark = format!("`{}` was added by {}{until}{end}{covered}", one.entry, one.by);
             if !explanation.notes.contains(&remark) {
                 explanation.notes.push(remark);
             }

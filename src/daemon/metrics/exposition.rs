@@ -16,7 +16,7 @@ use crate::config::Protocol;
 use crate::daemon::{Shared, log, net};
 use crate::engine;
 use crate::history::HistoryStatus;
-use crate::live::LiveStatus;
+use crate::live::{LiveState, LiveStatus};
 
 pub use prometheus_text::CONTENT_TYPE;
 
@@ -173,10 +173,33 @@ impl Families<'_> {
         self.family((Gauge, "list_state", "1 for the list's state."), ["list", "state"], states)
     }
 
-    fn live(&mut self, LiveStatus { entries, error, fleet, .. }: &LiveStatus) -> fmt::Result {
+    fn live(&mut self, status: &LiveStatus) -> fmt::Result {
+        let LiveStatus { state, entries, repair, fleet, .. } = status;
+        let states = LiveState::ALL.map(|one| ([one.name()], (one == *state).into()));
+        self.family(
+            (Gauge, "live_state", "Whether all live entries are in force."),
+            ["state"],
+            states,
+        )?;
+        let repair = repair
+            .as_ref()
+            .map(|it| ([if it.is_complete { "none" } else { "some" }], unix_time(it.at.into())));
+        let help = "When the live store was last restored.";
+        self.family((Gauge, "live_restored_timestamp_seconds", help), ["lost"], repair)?;
+        let may_evict = fleet.as_ref().map(|fleet| ([], fleet.may_evict.into()));
+        self.family(
+            (Gauge, "fleet_may_evict", "Whether the server may evict keys."),
+            [],
+            may_evict,
+        )?;
         self.single(Gauge, "live_entries", "Live entries in force.", *entries as u64)?;
         let help = "Whether the last write of live entries worked.";
-        self.single(Gauge, "live_last_write_successful", help, error.is_none().into())?;
+        self.single(
+            Gauge,
+            "live_last_write_successful",
+            help,
+            status.write_error().is_none().into(),
+        )?;
         let in_step = fleet.as_ref().map(|fleet| ([], fleet.is_in_step().into()));
         self.family((Gauge, "fleet_connected", "Whether it follows the server."), [], in_step)
     }

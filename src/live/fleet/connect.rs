@@ -22,6 +22,7 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct FleetOptions {
     pub url: FleetUrl,
     pub password_file: Option<PathBuf>,
+    pub sentinel_user: Option<String>,
     pub sentinel_password_file: Option<PathBuf>,
     /// In place of the system's authorities.
     pub ca_file: Option<PathBuf>,
@@ -50,6 +51,10 @@ fn password_in(file: Option<&Path>) -> Result<Option<String>, LiveError> {
     Ok(file.map(read).transpose()?.and_then(|text| text.lines().next().map(Into::into)))
 }
 
+fn login_as(user: &Option<String>) -> RedisConnectionInfo {
+    user.iter().fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_username)
+}
+
 impl FleetOptions {
     /// Asks the Sentinels, if there are any. The crate's own client for them has no time limits.
     pub(super) fn locate(&self) -> Result<Address, LiveError> {
@@ -61,7 +66,7 @@ impl FleetOptions {
                 let mut question = redis::cmd("SENTINEL");
                 Ok(question.arg("GET-MASTER-ADDR-BY-NAME").arg(master).query(&mut connection)?)
             };
-            let login = RedisConnectionInfo::default();
+            let login = login_as(&self.sentinel_user);
             let cause = match self.open(sentinel, login, password.as_deref()).and_then(ask) {
                 Ok(Some(address)) => return Ok(address),
                 Ok(None) => format!("it knows no master named {master}"),
@@ -78,10 +83,7 @@ impl FleetOptions {
     }
 
     pub(super) fn connect(&self, address: &Address) -> Result<Connection, LiveError> {
-        let mut login = RedisConnectionInfo::default().set_db(self.url.database.into());
-        if let Some(user) = &self.url.user {
-            login = login.set_username(user);
-        }
+        let login = login_as(&self.url.user).set_db(self.url.database.into());
         let password = password_in(self.password_file.as_deref())?.or(self.url.password.clone());
         let mut connection = self.open(address, login, password.as_deref())?;
         if self.url.master.is_some() {

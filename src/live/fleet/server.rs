@@ -14,9 +14,15 @@ use super::FleetOptions;
 use super::connect::{Address, REPLY_TIMEOUT};
 use crate::live::LiveError;
 use crate::live::batch::Outbox;
+use crate::live::history::Origin;
+use crate::live::row::ERASURE_PREFIX;
 
 const SNAPSHOT: &str = "bloomgate:v1:snapshot";
 const STREAM: &str = "bloomgate:v1:stream";
+/// How many events and bytes the stream has got since it was last cut by size.
+const GROWTH: &str = "bloomgate:v1:growth";
+/// The stream is cut each time it has grown by this, so it holds four times as much at most.
+const GROWTH_BYTES: usize = 4 << 20;
 const HEAD: &str = "head";
 const EVENTS_PER_READ: usize = 100;
 const ROWS_PER_COMMAND: usize = 5000;
@@ -24,9 +30,12 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(1);
 /// Far more than a server needs.
 const TIME_PER_ROW: Duration = Duration::from_micros(50);
 
-/// Takes the required head or nothing, the new rows, and the obsolete ones.
-/// The stream keeps a day's events, and 10,000 at most. Redis before 6.2 cannot trim by age, and
-/// an error at that point would refuse a change that is already written.
+/// Takes the required head or nothing, the new rows, the obsolete ones, their origin, whether to
+/// empty the stream, and [`GROWTH_BYTES`].
+///
+/// A larger change leaves a gap in the stream, so the nodes read it from the snapshot. Only a cut
+/// to no length frees the bytes of all events. Redis before 6.2 cannot trim by age, and an error at
+/// that point would refuse a change that is already written.
 const APPEND: &str = r"
 local head = redis.call('HGET', KEYS[1], 'head') or ''
 if ARGV[1] ~= '' and ARGV[1] ~= head then return false end
@@ -35,8 +44,18 @@ for row in string.gmatch(ARGV[2], '[^\n]+') do
   fresh = fresh + redis.call('HSET', KEYS[1], row, '')
 end
 for row in string.gmatch(ARGV[3], '[^\n]+') do redis.call('HDEL', KEYS[1], row) end
-if fresh == 0 and head ~= '' then return {head, head} end
-local id = redis.call('XADD', KEYS[2], 'MAXLEN', 10000, '*', 'after', head, 'rows', ARGV[2])
+if ARGV[5] == '1' then
+  redis.call('XADD', KEYS[2], 'MAXLEN', 0, '*', 'after', '')
+elseif fresh == 0 and head ~= '' then
+  return {head, head}
+end
+local after, rows, limit, length = head, ARGV[2], tonumber(ARGV[6]), 10000
+if #rows > limit then after, rows = '', '' end
+local growth = redis.call('HMGET', KEYS[3], 'events', 'bytes')
+local events, bytes = (growth[1] or 0) + 1, (growth[2] or 0) + #rows + #ARGV[4]
+if bytes > limit then length, events, bytes = math.min(events, length), 0, 0 end
+redis.call('HSET', KEYS[3], 'events', events, 'bytes', bytes)
+local id = redis.call('XADD', KEYS[2], 'MAXLEN', length, '*', 'after', after, 'rows', rows, 'origin', ARGV[4])
 redis.call('HSET', KEYS[1], 'head', id)
 redis.pcall('XTRIM', KEYS[2], 'MINID', string.format('%.0f', string.match(id, '%d+') - 86400000))
 return {head, id}
@@ -53,6 +72,7 @@ pub struct StreamEvent {
     pub after: String,
     /// One on each line.
     pub rows: String,
+    pub origin: Option<Origin>,
 }
 
 /// The head before and after a write.
@@ -67,17 +87,48 @@ impl Server {
         Ok(Self { connection: options.connect(&address)?, address })
     }
 
-    /// Nothing if the head is not the required one.
+    /// Nothing if the head is not the required one. An erasure takes all earlier events with it.
     pub fn append(
         &mut self,
         outbox: &Outbox,
         required_head: Option<&str>,
     ) -> redis::RedisResult<Option<Appended>> {
+        self.write(
+            outbox,
+            required_head,
+            outbox.new.iter().any(|row| row.starts_with(ERASURE_PREFIX)),
+        )
+    }
+
+    pub fn empty_stream(&mut self) -> Result<(), LiveError> {
+        Ok(self.write(&Outbox::default(), None, true).map(drop)?)
+    }
+
+    /// Whether it has a limit on its memory, and may keep it by dropping keys that never expire.
+    /// A user with the least rights cannot ask.
+    pub fn may_evict(&mut self) -> bool {
+        let info = redis::cmd("INFO").arg("memory").query::<redis::InfoDict>(&mut self.connection);
+        info.is_ok_and(|info| {
+            info.get::<u64>("maxmemory") > Some(0)
+                && info
+                    .get::<String>("maxmemory_policy")
+                    .is_some_and(|it| it.starts_with("allkeys"))
+        })
+    }
+
+    fn write(
+        &mut self,
+        outbox: &Outbox,
+        required_head: Option<&str>,
+        empties_stream: bool,
+    ) -> redis::RedisResult<Option<Appended>> {
         let rows = u32::try_from(outbox.new.len()).unwrap_or(u32::MAX);
         self.connection.set_read_timeout(Some(REPLY_TIMEOUT + TIME_PER_ROW * rows))?;
         let heads: Option<(String, String)> = redis::cmd("EVAL")
-            .arg((APPEND, 2, SNAPSHOT, STREAM, required_head.unwrap_or_default()))
+            .arg((APPEND, 3, SNAPSHOT, STREAM, GROWTH, required_head.unwrap_or_default()))
             .arg((outbox.new.join("\n"), outbox.obsolete.join("\n")))
+            .arg(outbox.origin.as_ref().map(Origin::to_wire).unwrap_or_default())
+            .arg((empties_stream, GROWTH_BYTES))
             .query(&mut self.connection)?;
         self.connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(heads.map(|(after, head)| Appended { after, head }))
@@ -101,6 +152,7 @@ impl Server {
         let events = events.map(|event| StreamEvent {
             after: event.get("after").unwrap_or_default(),
             rows: event.get("rows").unwrap_or_default(),
+            origin: event.get::<String>("origin").as_deref().and_then(Origin::from_wire),
             id: event.id,
         });
         Ok(events.collect())
@@ -134,7 +186,7 @@ impl Server {
             .collect())
     }
 
-    pub fn forget(&mut self, rows: &[String]) -> Result<(), LiveError> {
+    pub fn delete(&mut self, rows: &[String]) -> Result<(), LiveError> {
         for rows in rows.chunks(ROWS_PER_COMMAND) {
             redis::cmd("HDEL").arg(SNAPSHOT).arg(rows).exec(&mut self.connection)?;
         }

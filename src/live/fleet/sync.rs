@@ -1,50 +1,173 @@
 //! Bringing this node and the server to the same rows.
 
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
 use super::server::Server;
 use crate::live::LiveError;
 use crate::live::batch::Outbox;
-use crate::live::ledger::Turn;
+use crate::live::history::Origin;
+use crate::live::list::Writer;
 use crate::live::row::Row;
 
 const ROWS_PER_COMMIT: usize = 100_000;
 const ROWS_PER_OFFER: usize = 5000;
+/// A server that had to be filled so often in [`REFILL_WINDOW`] evicts keys or has no room.
+const MAX_REFILLS: usize = 6;
+const REFILL_WINDOW: Duration = Duration::from_secs(60);
+/// How long such a server is then left alone.
+const REFILL_PAUSE: Duration = Duration::from_secs(15);
+/// Lets a node of version 0.3 read back what it wrote. At a gap it would write it again.
+const PURGE_DELAY: Duration = Duration::from_secs(2);
 
-/// Merges all that the server has got since the last time. Gives the id of the last event.
-pub fn catch_up(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
-    let cursor = turn.view()?.cursor()?;
-    catch_up_from(turn, server, cursor)
+/// What a node has noticed about the server.
+#[derive(Default)]
+pub struct Observations {
+    /// When this node found the server without its rows, the latest last.
+    refills: VecDeque<Instant>,
+    /// When it first met a forgotten address there.
+    met_erased_at: Option<Instant>,
 }
 
-pub fn catch_up_from(
-    turn: &Turn,
-    server: &mut Server,
-    mut cursor: String,
-) -> Result<String, LiveError> {
-    loop {
-        if cursor.is_empty() {
-            cursor = reconcile(turn, server)?;
+impl Observations {
+    fn note_refill(&mut self) {
+        self.refills.retain(|at| at.elapsed() < REFILL_WINDOW);
+        self.refills.push_back(Instant::now());
+    }
+
+    pub fn has_refilled_within(&self, span: Duration) -> bool {
+        self.refills.back().is_some_and(|at| at.elapsed() < span)
+    }
+
+    fn check_eviction(&self) -> Result<(), LiveError> {
+        if self.refills.len() >= MAX_REFILLS && self.has_refilled_within(REFILL_PAUSE) {
+            let cause = "it keeps losing the fleet's keys, so it is probably short of memory; give it \
+                         more, and set maxmemory-policy to noeviction";
+            return Err(LiveError::FleetUnreachable(cause.into()));
         }
-        let Some(head) = server.head()? else {
-            cursor.clear();
-            continue;
-        };
-        if head == cursor {
-            return Ok(cursor);
+        Ok(())
+    }
+}
+
+/// One node's exchange with the server.
+pub struct Exchange<'a, 'w> {
+    pub writer: &'a mut Writer<'w>,
+    pub server: &'a mut Server,
+    pub observations: &'a mut Observations,
+}
+
+impl Exchange<'_, '_> {
+    /// Merges all that the server has got since the last time. Gives the id of the last event.
+    pub fn catch_up(&mut self) -> Result<String, LiveError> {
+        if self.observations.met_erased_at.is_some_and(|at| at.elapsed() >= PURGE_DELAY) {
+            self.reconcile()?;
+            self.server.empty_stream()?;
+            self.observations.met_erased_at = None;
         }
-        let (mut rows, mut passed) = (Vec::new(), Vec::new());
-        for event in server.events_after(&cursor)? {
-            if event.after != *passed.last().unwrap_or(&cursor) {
-                break;
+        let cursor = self.writer.view().state.meta.cursor.clone();
+        self.catch_up_from(cursor.unwrap_or_default())
+    }
+
+    pub fn catch_up_from(&mut self, mut cursor: String) -> Result<String, LiveError> {
+        loop {
+            self.observations.check_eviction()?;
+            let Some(head) = self.server.head()?.filter(|_| !cursor.is_empty()) else {
+                cursor = self.reconcile()?;
+                continue;
+            };
+            if head == cursor {
+                return Ok(cursor);
             }
-            rows.extend(event.rows.lines().filter_map(parse));
-            passed.push(event.id);
+            let (mut changes, mut passed) = (Vec::new(), Vec::new());
+            for event in self.server.events_after(&cursor)? {
+                if event.after != *passed.last().unwrap_or(&cursor) {
+                    break;
+                }
+                changes.push((event.origin, event.rows.lines().filter_map(parse).collect()));
+                passed.push(event.id);
+            }
+            // With none, the stream was trimmed past us or the server has lost what we have seen.
+            cursor = passed.last().cloned().unwrap_or_default();
+            self.merge(changes, &cursor)?;
+            if passed.contains(&head) {
+                return Ok(cursor);
+            }
         }
-        // With none, the stream was trimmed past us or the server has lost what we have seen.
-        cursor = passed.last().cloned().unwrap_or_default();
-        merge(turn, rows, &cursor)?;
-        if passed.contains(&head) {
-            return Ok(cursor);
+    }
+
+    fn merge(
+        &mut self,
+        changes: Vec<(Option<Origin>, Vec<Row>)>,
+        cursor: &str,
+    ) -> Result<(), LiveError> {
+        let has_met_erased = self.writer.write(|batch| {
+            batch.set_cursor(cursor);
+            batch.merge_all(changes);
+            batch.has_met_erased
+        })?;
+        if has_met_erased {
+            self.observations.met_erased_at.get_or_insert_with(Instant::now);
         }
+        Ok(())
+    }
+
+    /// Gives each side what only the other has. What happens meanwhile follows in the stream, after
+    /// the event whose id this gives.
+    pub fn reconcile(&mut self) -> Result<String, LiveError> {
+        let (was_empty, head) = (self.server.head()?.is_none(), self.server.prepare()?);
+        let obsolete = self.pull()?;
+        let mut offered = 0;
+        let pushed = self.push(&mut offered);
+        if was_empty || offered > 0 {
+            self.observations.note_refill();
+        }
+        pushed?;
+        // Only now does the server hold the rows that replace them.
+        self.server.delete(&obsolete)?;
+        // What was offered lies after the head, and the cursor is stored when that has been read.
+        if offered == 0 {
+            self.merge(Vec::new(), &head)?;
+        }
+        tracing::info!(
+            "compared all live entries with the fleet's, which lacked {offered} of ours"
+        );
+        Ok(head)
+    }
+
+    /// Gives the server's rows that later ones have replaced.
+    fn pull(&mut self) -> Result<Vec<String>, LiveError> {
+        let (mut position, mut rows, mut obsolete) = (0, Vec::new(), Vec::new());
+        loop {
+            let lines;
+            (position, lines) = self.server.scan(position)?;
+            rows.extend(lines.iter().filter_map(|line| parse(line)));
+            if position == 0 || rows.len() >= ROWS_PER_COMMIT {
+                // The store takes them much faster in order.
+                rows.sort_by(|one, other| one.key.cmp(&other.key));
+                self.merge(vec![(None, rows.clone())], "")?;
+                let state = self.writer.view().state;
+                let mut own = state.row_reader();
+                let replaced = rows.drain(..).filter(|row| own(&row.key).as_ref() != Some(row));
+                obsolete.extend(replaced.map(|row| row.to_wire()));
+            }
+            if position == 0 {
+                return Ok(obsolete);
+            }
+        }
+    }
+
+    /// Counts the rows that the server lacked, also if it does not take them.
+    fn push(&mut self, offered: &mut usize) -> Result<(), LiveError> {
+        let state = self.writer.view().state;
+        let mut rows = state.rows_from("").map(|row| row.to_wire()).peekable();
+        while rows.peek().is_some() {
+            let new = self.server.lacking(rows.by_ref().take(ROWS_PER_OFFER).collect())?;
+            *offered += new.len();
+            if !new.is_empty() {
+                self.server.append(&Outbox { new, ..Outbox::default() }, None)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -54,67 +177,4 @@ fn parse(line: &str) -> Option<Row> {
         tracing::warn!("the fleet's server holds something that is no live entry: {line:?}");
     }
     row
-}
-
-fn merge(turn: &Turn, rows: Vec<Row>, cursor: &str) -> Result<(), LiveError> {
-    turn.write(|batch| {
-        batch.set_cursor(cursor)?;
-        rows.into_iter().try_for_each(|row| batch.merge(row))
-    })
-}
-
-/// Gives each side what only the other has. What happens meanwhile follows in the stream, after
-/// the event whose id this gives.
-fn reconcile(turn: &Turn, server: &mut Server) -> Result<String, LiveError> {
-    let head = server.prepare()?;
-    let obsolete = pull(turn, server)?;
-    let offered = push(turn, server)?;
-    // Only now does the server hold the rows that replace them.
-    server.forget(&obsolete)?;
-    // What was offered lies after the head, and the cursor is stored when that has been read.
-    if offered == 0 {
-        merge(turn, Vec::new(), &head)?;
-    }
-    tracing::info!("compared all live entries with the fleet's, which lacked {offered} of ours");
-    Ok(head)
-}
-
-/// Gives the server's rows that later ones have replaced.
-fn pull(turn: &Turn, server: &mut Server) -> Result<Vec<String>, LiveError> {
-    let (mut position, mut rows, mut obsolete) = (0, Vec::new(), Vec::new());
-    loop {
-        let lines;
-        (position, lines) = server.scan(position)?;
-        rows.extend(lines.iter().filter_map(|line| parse(line)));
-        if position == 0 || rows.len() >= ROWS_PER_COMMIT {
-            // The store takes them much faster in order.
-            rows.sort_by(|one, other| one.key.cmp(&other.key));
-            merge(turn, rows.clone(), "")?;
-            let view = turn.view()?;
-            for row in rows.drain(..) {
-                if view.row(&row.key)?.as_ref() != Some(&row) {
-                    obsolete.push(row.to_wire());
-                }
-            }
-        }
-        if position == 0 {
-            return Ok(obsolete);
-        }
-    }
-}
-
-/// Tells how many rows the server lacked.
-fn push(turn: &Turn, server: &mut Server) -> Result<usize, LiveError> {
-    let (view, mut last_key, mut offered) = (turn.view()?, None, 0);
-    loop {
-        let mut rows = view.rows_after(last_key.as_deref(), ROWS_PER_OFFER)?;
-        let lines = rows.iter().map(Row::to_wire).collect();
-        let Some(last) = rows.pop() else { return Ok(offered) };
-        last_key = Some(last.key);
-        let new = server.lacking(lines)?;
-        offered += new.len();
-        if !new.is_empty() {
-            server.append(&Outbox { new, obsolete: Vec::new() }, None)?;
-        }
-    }
 }

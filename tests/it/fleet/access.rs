@@ -72,15 +72,19 @@ fn the_nodes_follow_a_failover() {
     let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", master.port));
     wait_until("replication", || replica.ask::<String>("INFO").contains("master_link_status:up"));
     let watch = format!(
-        "requirepass other\nsentinel monitor gate 127.0.0.1 {} 1\n\
+        "user default off\nuser watcher on >other +@all\nsentinel monitor gate 127.0.0.1 {} 1\n\
          sentinel down-after-milliseconds gate 1000\nsentinel failover-timeout gate 3000",
         master.port
     );
     let (mut dead, sentinel) = (Redis::sentinel(""), Redis::sentinel(&watch));
     dead.kill();
     let url = format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/gate", dead.port, sentinel.port);
-    let site =
-        || Site::new("[live]\nsentinel_password_file = 'password'", &[("password", "other")]);
+    let site = || {
+        Site::new(
+            "[live]\nsentinel_user = 'watcher'\nsentinel_password_file = 'password'",
+            &[("password", "other")],
+        )
+    };
     let [a, b, c] = [(); 3].map(|()| join(&site(), &url));
     add_soon(&a, "a.test");
     wait_until("Sentinel to find the replica", || sentinel.folder.read("log").contains("+slave"));

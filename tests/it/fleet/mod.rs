@@ -1,14 +1,17 @@
 //! Three daemons and a real server.
 
 mod access;
+mod erasure;
+mod readiness;
 pub mod server;
+mod upgrade;
 
 use std::time::Duration;
 
 use bloomgate::address::Key;
 use bloomgate::live::{Change, Live, LiveEntry, Moment, Options};
 
-use crate::live::entries;
+use crate::live::{back_up, entries, restore};
 use crate::support::{Daemon, Site, run, wait_until};
 use server::{Cable, Redis};
 
@@ -39,10 +42,10 @@ fn kill(node: Daemon) -> Site {
 fn agree(nodes: &[&Daemon], listed: &[&str], gone: &[&str]) {
     for node in nodes {
         let mut policy = node.policy();
-        let mut blocks = |domain: &&str| policy.blocks(&format!("someone@{domain}"));
+        let mut answer = |domain: &&str| policy.sender(&format!("someone@{domain}"));
         wait_until("the nodes to agree", || {
-            listed.iter().take(10).all(&mut blocks)
-                && !gone.iter().any(&mut blocks)
+            listed.iter().take(10).all(|domain| answer(domain).starts_with("550 "))
+                && gone.iter().all(|domain| answer(domain) == "DUNNO")
                 && entries(node) == listed
         });
     }
@@ -131,16 +134,16 @@ fn a_node_that_joins_keeps_its_entries_and_its_backup_brings_none_back() {
     let (a, b, site) = (node(&server.url()), node(&server.url()), Site::new("", &[]));
     a.run(&["add", "a.test"]).ok();
     site.run(&["add", "own.test", "gone.test", "lapsed.test"]).ok();
-    let backup = std::fs::read(site.path("state/live.redb")).unwrap();
+    let backup = back_up(&site);
     let c = join(&site, &server.url());
     agree(&[&a, &b, &c], &["a.test", "gone.test", "lapsed.test", "own.test"], &[]);
 
     drop(c);
-    b.run(&["remove", "gone.test"]).ok();
+    b.run(&["remove", "gone.test", "lapsed.test"]).ok();
     b.run(&["add", "--for", "1s", "lapsed.test"]).ok();
     let (listed, gone) = (&["a.test", "own.test"], &["gone.test", "lapsed.test"]);
     agree(&[&a, &b], listed, gone);
-    site.write("state/live.redb", backup);
+    restore(&site, &backup);
     let c = join(&site, &server.url());
     c.log_line("in step");
     agree(&[&c, &a, &b], listed, gone);
@@ -287,6 +290,7 @@ fn a_retry_is_split_by_whichever_node_it_reaches_and_nothing_is_deferred_without
             .ready()
     };
     let (a, b) = (serve(site()), serve(site()));
+    [&a, &b].iter().for_each(|node| _ = node.log_line("in step"));
     let mail = from_pest(&["<ann@blocks.test>", "<bob@plain.test>"]);
     assert!(a.milter().send(mail).verdict.starts_with("451 "));
     let second_only = crate::support::milter::Mail { recipients: &mail.recipients[..1], ..mail };
@@ -311,6 +315,7 @@ fn entries_of_every_field_reach_all_nodes_and_a_forced_one_stays_acknowledged() 
     let [a, b] = [(); 2].map(|()| node(&server.url()));
     let (lines, values): (Vec<_>, Vec<_>) = crate::live::fields::EVERY_FIELD.into_iter().unzip();
     a.run(&[&["add", "--force", "gmail.com"], &lines[..]].concat()).ok();
+    b.log_line("in step");
     wait_until("the nodes to agree", || entries(&b) == entries(&a));
     let verdicts = b.run(&[&["check"], &values[..]].concat()).stdout;
     assert_eq!(verdicts.matches("block\t").count(), values.len(), "{verdicts}");

@@ -93,11 +93,14 @@ fn a_full_disk_refuses_a_change_whole_and_verdicts_go_on() {
     let mut policy = daemon.policy();
     site.run(&["add", "kept.test"]).ok();
     let bulk: String = (0..10_000).map(|number| sender(number) + "\n").collect();
-    let size = site.path("state/live.redb").metadata().unwrap().len();
-    for limit in [size, size / 2 / 4096 * 4096, 4096, 0] {
+    let size = site.path("state/live.store").metadata().unwrap().len();
+    for limit in [size + 10, 4096, 0] {
         limit_files(&daemon, Some(limit));
         for _ in 0..2 {
             run(&mut site.command(&["add"]), &bulk).fails(&["is full"]);
+            // This one is appended to the files.
+            run(&mut site.command(&["add"]), &bulk[..bulk.find("user100@").unwrap()])
+                .fails(&["is full"]);
         }
         assert!(policy.blocks("a@kept.test") && !policy.blocks(&sender(0)));
         limit_files(&daemon, None);
@@ -107,13 +110,4 @@ fn a_full_disk_refuses_a_change_whole_and_verdicts_go_on() {
     }
     assert_eq!(run(&mut site.command(&["add"]), &bulk).ok(), "10000 added\n");
     assert!(policy.blocks(&sender(0)));
-}
-
-#[test]
-fn a_file_that_is_no_store_is_refused_and_left_as_it_is() {
-    let site = Site::new("", &[("state/live.redb", "something else")]);
-    for args in [&["serve", "--policy=inet:127.0.0.1:0"][..], &["add", "a.test"], &["entries"]] {
-        site.run(args).fails(&["live.redb"]);
-    }
-    assert_eq!(site.read("state/live.redb"), "something else");
 }

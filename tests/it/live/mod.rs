@@ -3,6 +3,9 @@
 mod dangers;
 mod faults;
 pub mod fields;
+pub mod forget;
+pub mod store;
+mod undo;
 
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -15,6 +18,16 @@ use crate::support::{BLOOMGATE, Site, run, wait_until};
 pub fn entries(site: &Site) -> Vec<String> {
     let all = site.run(&["entries"]).ok();
     all.lines().map(|line| line.split_once("  # ").unwrap().0.into()).collect()
+}
+
+pub const STORE_FILES: [&str; 2] = ["state/live.store", "state/live.snapshot"];
+
+pub fn back_up(site: &Site) -> [Vec<u8>; 2] {
+    STORE_FILES.map(|name| std::fs::read(site.path(name)).unwrap())
+}
+
+pub fn restore(site: &Site, backup: &[Vec<u8>; 2]) {
+    STORE_FILES.iter().zip(backup).for_each(|(name, bytes)| site.write(name, bytes));
 }
 
 #[test]
@@ -207,7 +220,7 @@ fn the_history_tells_who_changed_what() {
     }
     let history = site.run(&["entries", "--history"]).ok();
     let deeds: Vec<_> = history.lines().map(|line| line.split_once("Z ").unwrap().1).collect();
-    assert_eq!(deeds, ["first added a.test: why", "second removed a.test"]);
+    assert_eq!(deeds, ["first added a.test: why", "second removed a.test: why"]);
 }
 
 #[test]
@@ -230,6 +243,9 @@ fn a_store_of_format_1_still_opens() {
     let export = include_str!("../../fixtures/live-1.json");
     assert_eq!(site.run(&["entries", "--json"]).ok(), export);
     assert!(site.run(&["entries", "--history"]).ok().contains("removed gone.example"));
+    site.run(&["undo"]).fails(&["0.3 recorded too little"]);
+    assert_eq!(site.run(&["entries", "--json"]).ok(), export);
+    assert!(!site.path("state/live.redb").exists() && site.path("state/live.aside").exists());
     let daemon = site.serve(&["policy"]);
     assert!(daemon.policy().blocks("a@spam.example"));
     assert_eq!(site.run(&["remove", "spam.example"]).ok(), "1 removed\n");

@@ -12,7 +12,7 @@ use bloomgate::engine::{List, ListKind, ListRules, ListSet, SiteRules};
 use bloomgate::filter::{FilterKind, FilterSpec};
 use bloomgate::index::{BuildOptions, Builder, Draft, Index, IndexError, Record, Summary};
 use bloomgate::list::parse_entry;
-use bloomgate::live::{LiveEntry, Row};
+use bloomgate::live::{Filter, LiveEntry, Row, View};
 use bloomgate::mail::{Client, Fact, Mail};
 use bloomgate::verdict::{Reference, SmtpReply, Verdict};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -46,6 +46,8 @@ pub fn check(input: &[u8]) {
         assert_eq!(serde_json::from_slice::<LiveEntry>(&exported).unwrap(), entry);
     }
 
+    read_as_live_store(input);
+
     let mut index = SOUND[input.len() % 2].clone();
     for &[low, high, byte] in input.as_chunks().0.iter().take(16) {
         let at = usize::from(u16::from_le_bytes([low, high])) % index.len();
@@ -54,6 +56,30 @@ pub fn check(input: &[u8]) {
     reseal(&mut index);
     let is_unchanged = SOUND.contains(&index);
     assert!(serve(&index).is_some() || !is_unchanged);
+}
+
+/// After `docs/live-format.md`: the input as a block of each kind, and as the lines of a commit.
+fn read_as_live_store(input: &[u8]) {
+    const META: &str = r#"{"generation":1,"committed_at":"2027-01-01T00:00:00Z","has_synced":false,"clock_readings":[0,"2027-01-01T00:00:00Z"],"next_step":0,"erasures_passed_on":0}"#;
+    let block = [b"\0\0\0\0\n", input].concat();
+    let commit = [META.as_bytes(), b"\n0", input].concat();
+    let frames = [(0, &*block), (1, &block), (2, &block), (3, META.as_bytes()), (3, &commit)];
+    // Without a header, the frames count for as long as they are sound.
+    let (mut file, mut checksum) = (vec![0; 40], 0u64);
+    for (kind, payload) in frames {
+        checksum = xxh3_64_with_seed(payload, checksum.wrapping_add(kind));
+        let length = (payload.len() as u32).to_le_bytes();
+        file.extend([&length[..], &[kind as u8], payload, &checksum.to_le_bytes()].concat());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("live.store"), file).unwrap();
+    match View::open(folder.path()) {
+        Ok(view) => {
+            let view = view.unwrap();
+            _ = (view.page(&Filter::default(), 10), view.history("", 10), view.memtable(true));
+        }
+        Err(error) => assert!(input.contains(&b'\n') || str::from_utf8(input).is_err(), "{error}"),
+    }
 }
 
 fn sound_index(kind: FilterKind) -> Vec<u8> {

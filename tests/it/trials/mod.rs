@@ -7,6 +7,7 @@ mod delta;
 mod faults;
 mod history;
 mod layers;
+mod live;
 mod soak;
 mod stored;
 

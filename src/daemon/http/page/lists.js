@@ -25,7 +25,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {boolean} dry_run
  * @property {{ error: string | null } | null} last_reload
  * @property {List[]} lists
- * @property {{ error: string | null, fleet: { error: string | null } | null }} live
+ * @property {{ state: string, error: string | null, fleet: { error: string | null } | null }} live
  */
 
 const STATES = /** @type {const} */ ({
@@ -97,6 +97,7 @@ function draw({ dry_run, last_reload, lists, live }) {
   const warnings = [
     dry_run && "Dry run: nothing is blocked",
     last_reload?.error && "The last reload failed",
+    live.state !== "current" && `Live entries are ${live.state}: blocks are deferred`,
     live.error && "Live entries cannot be saved",
     live.fleet?.error && "Out of step with the fleet",
     unwell > 0 && `${unwell} ${unwell === 1 ? "list needs" : "lists need"} attention`,

@@ -1,0 +1,182 @@
+//! The bytes of a store's file, as `docs/live-format.md` describes them: a header, the blocks of
+//! a state, and the commits that were appended since. Checksums cover every byte.
+
+use std::io::{self, Read, Write};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::sorted_map::{Block, SEPARATOR, SortedMap};
+use super::state::{Commit, MAPS, State};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"BGLIVE\r\n");
+/// Version 1 was a redb database.
+const VERSION: u64 = 2;
+pub const HEADER_BYTES: usize = 40;
+/// The kind of a frame that holds a commit. A lower kind is the map of a block.
+const COMMIT: u8 = MAPS as u8;
+/// Its length, its kind and its checksum.
+const FRAME_OVERHEAD: u64 = 13;
+
+/// Why a file gives no state.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("is missing")]
+    Missing,
+    #[error("is damaged")]
+    Damaged,
+    #[error("has format {0}")]
+    Format(u64),
+    #[error("cannot be read ({0})")]
+    Io(#[from] io::Error),
+}
+
+/// It is written after the frames that it counts, so a file that was cut short can be told from
+/// one whose last commit was never finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub length: u64,
+    pub generation: u64,
+}
+
+impl Header {
+    pub fn to_bytes(self) -> Vec<u8> {
+        let words = [MAGIC, VERSION, self.length, self.generation].map(u64::to_le_bytes);
+        [words.as_flattened(), &xxh3_64(words.as_flattened()).to_le_bytes()].concat()
+    }
+
+    pub fn read(input: &mut impl Read) -> Result<Self, Fault> {
+        let mut words = [[0; 8]; 5];
+        fill(input, words.as_flattened_mut())?;
+        let [magic, version, length, generation, checksum] = words.map(u64::from_le_bytes);
+        if magic != MAGIC || checksum != xxh3_64(words[..4].as_flattened()) {
+            return Err(Fault::Damaged);
+        }
+        if version == VERSION {
+            Ok(Self { length, generation })
+        } else {
+            Err(Fault::Format(version))
+        }
+    }
+}
+
+fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<(), Fault> {
+    input.read_exact(bytes).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Fault::Damaged,
+        _ => error.into(),
+    })
+}
+
+/// Where the next frame goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub length: u64,
+    /// Of the last frame. It seeds that of the next, so frames of two files do not mix.
+    checksum: u64,
+    /// The length of the frames that hold commits.
+    pub commit_bytes: u64,
+}
+
+impl End {
+    const START: Self = Self { length: HEADER_BYTES as u64, checksum: 0, commit_bytes: 0 };
+
+    fn after(self, kind: u8, payload: &[u8]) -> Self {
+        let size = payload.len() as u64 + FRAME_OVERHEAD;
+        Self {
+            length: self.length + size,
+            checksum: xxh3_64_with_seed(payload, self.checksum.wrapping_add(kind.into())),
+            commit_bytes: self.commit_bytes + if kind == COMMIT { size } else { 0 },
+        }
+    }
+
+    fn write_frame(self, out: &mut impl Write, kind: u8, payload: &[u8]) -> io::Result<Self> {
+        let (length, next) = ((payload.len() as u32).to_le_bytes(), self.after(kind, payload));
+        let parts = [&length[..], &[kind], payload, &next.checksum.to_le_bytes()];
+        parts.into_iter().try_for_each(|part| out.write_all(part)).map(|()| next)
+    }
+
+    pub fn write_commit(self, out: &mut impl Write, commit: &Commit) -> io::Result<Self> {
+        let mut text = serde_json::to_vec(&commit.meta)?;
+        for (map, updates) in commit.updates.iter().enumerate() {
+            for (key, value) in updates {
+                write!(text, "\n{map}{key}")?;
+                value.iter().try_for_each(|value| write!(text, "{SEPARATOR}{value}"))?;
+            }
+        }
+        self.write_frame(out, COMMIT, &text)
+    }
+
+    /// The frame that begins here and ends within the limit.
+    fn read_frame(self, input: &mut impl Read, limit: u64) -> Result<(u8, Vec<u8>, Self), Fault> {
+        let (mut head, mut checksum) = ([0; 5], [0; 8]);
+        fill(input, &mut head)?;
+        let [length @ .., kind] = head;
+        let length = u32::from_le_bytes(length);
+        if self.length + u64::from(length) + FRAME_OVERHEAD > limit {
+            return Err(Fault::Damaged);
+        }
+        let mut payload = vec![0; length as usize];
+        fill(input, &mut payload)?;
+        fill(input, &mut checksum)?;
+        let next = self.after(kind, &payload);
+        let is_sound = next.checksum == u64::from_le_bytes(checksum);
+        if is_sound { Ok((kind, payload, next)) } else { Err(Fault::Damaged) }
+    }
+}
+
+/// All that follows the header of a new file.
+pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<End> {
+    let mut end = End::START;
+    for (kind, map) in (0..).zip(&state.maps) {
+        for block in &map.blocks {
+            end = end.write_frame(out, kind, &block.0)?;
+        }
+    }
+    end.write_commit(out, &Commit { meta: state.meta.clone(), ..Commit::default() })
+}
+
+/// The last state that is sound in a file.
+pub struct Contents {
+    pub state: State,
+    pub end: End,
+    /// Otherwise the file is damaged, and may have held later commits.
+    pub is_whole: bool,
+}
+
+/// `length` is that of the file.
+pub fn read(mut input: impl Read, length: u64) -> Result<Contents, Fault> {
+    let header = match Header::read(&mut input) {
+        Err(Fault::Damaged) => None,
+        header => Some(header?),
+    };
+    let limit = header.map_or(length, |header| header.length.min(length));
+    let (mut maps, mut end) = (<[SortedMap; MAPS]>::default(), End::START);
+    let mut appended: Option<Commit> = None;
+    while end.length < limit {
+        let (kind, payload, next) = match end.read_frame(&mut input, limit) {
+            Err(Fault::Damaged) => break,
+            frame => frame?,
+        };
+        match maps.get_mut(usize::from(kind)) {
+            Some(map) => map.blocks.push(Block(payload.into())),
+            None => add_commit(appended.get_or_insert_default(), &payload).ok_or(Fault::Damaged)?,
+        }
+        end = next;
+    }
+    // The blocks are all there only if a commit follows them.
+    let commit = appended.ok_or(Fault::Damaged)?;
+    let is_whole =
+        header == Some(Header { length: end.length, generation: commit.meta.generation });
+    Ok(Contents { state: State { maps, ..State::default() }.with(&commit), end, is_whole })
+}
+
+fn add_commit(all: &mut Commit, payload: &[u8]) -> Option<()> {
+    let mut lines = str::from_utf8(payload).ok()?.split('\n');
+    all.meta = serde_json::from_str(lines.next()?).ok()?;
+    for line in lines {
+        let (map, update) = line.split_at_checked(1)?;
+        let (key, value) = update.split_once(SEPARATOR).unzip();
+        let updates = all.updates.get_mut(map.parse::<usize>().ok()?)?;
+        updates.insert(key.unwrap_or(update).into(), value.map(Into::into));
+    }
+    Some(())
+}

@@ -1,0 +1,237 @@
+//! Who changed what and when. Each step keeps the whole entry, so that it can be undone.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::batch::Batch;
+use super::erasure::Erasures;
+use super::row::{self, FIELD_SEPARATOR, Listing, Row};
+use super::state::{HISTORY, State};
+use super::{LiveEntry, LiveError, Moment, Tally, parse_subject};
+
+/// An entry in hex has 16 digits or more, so the two cannot be confused.
+const ID_DIGITS: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Deed {
+    Added,
+    Changed,
+    Removed,
+    Forgot,
+}
+
+/// One line of the history, as it is shown. For a removal it tells of the entry that went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Moment,
+    pub by: String,
+    /// Names the change for `undo`. What version 0.3 recorded has none.
+    #[serde(default)]
+    pub change: Option<String>,
+    pub deed: Deed,
+    pub entry: String,
+    #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
+    pub note: String,
+    pub expires: Option<Moment>,
+    /// The entry that was changed or removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<LiveEntry>,
+    /// How many entries of the same change version 0.3 left unrecorded.
+    pub more: u64,
+}
+
+/// When a change was made, and by whom.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub at: Moment,
+    pub by: String,
+}
+
+impl Origin {
+    /// The same on every node.
+    fn id(&self) -> String {
+        let hash = xxh3_64_with_seed(self.by.as_bytes(), self.at.millis());
+        format!("{:0ID_DIGITS$x}", hash >> (64 - 4 * ID_DIGITS))
+    }
+
+    pub fn to_wire(&self) -> String {
+        format!("{}\t{}", self.at.millis(), self.by)
+    }
+
+    pub fn from_wire(text: &str) -> Option<Self> {
+        let (at, by) = text.split_once('\t').filter(|it| !it.1.contains(char::is_control))?;
+        Some(Self { at: Moment::from_millis(at.parse().ok()?), by: by.into() })
+    }
+}
+
+/// What a change did to one entry, as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub origin: Origin,
+    pub key: String,
+    /// What was in force before and after.
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+    /// [`Event::more`], for a step of version 0.3, which holds too little to be undone.
+    pub more: Option<u64>,
+}
+
+impl Step {
+    pub fn of_format_1(
+        Event { at, by, deed, entry, is_final, note, expires, more, .. }: Event,
+    ) -> Self {
+        let (key, action) = (format!("\t{entry}"), row::final_mark(is_final).into());
+        let listing = Some(Listing { added: at, expires, action, note });
+        let row = Some(Row { listing, ..Row::removal(key.clone(), &by, at) });
+        let (before, after) = if deed == Deed::Added { (None, row) } else { (row, None) };
+        Self { origin: Origin { at, by }, key, before, after, more: Some(more) }
+    }
+
+    pub fn value(&self) -> String {
+        let value = |row: &Option<Row>| row.as_ref().map(Row::value).unwrap_or_default();
+        let more = self.more.map(|more| more.to_string()).unwrap_or_default();
+        let (origin, before, after) =
+            (self.origin.to_wire(), value(&self.before), value(&self.after));
+        [&*origin, &self.key, &before, &after, &more].join(FIELD_SEPARATOR.encode_utf8(&mut [0]))
+    }
+
+    pub fn parse(value: &str) -> Option<Self> {
+        let mut fields = value.split(FIELD_SEPARATOR);
+        let (origin, key) = (Origin::from_wire(fields.next()?)?, fields.next()?);
+        let before = Row::from_parts(key, fields.next()?);
+        let after = Row::from_parts(key, fields.next()?);
+        Some(Self { origin, key: key.into(), before, after, more: fields.next()?.parse().ok() })
+    }
+
+    /// What may be kept of it.
+    pub fn censored(mut self, erasures: &Erasures) -> Option<Self> {
+        for row in [&mut self.before, &mut self.after] {
+            if let Some(kept) = row.take() {
+                *row = Some(erasures.censor(kept)?);
+            }
+        }
+        erasures.redact(&mut self.origin.by, self.origin.at);
+        Some(self)
+    }
+
+    fn change(&self) -> Option<String> {
+        let is_whole = self.more.is_none() && (self.before.is_some() || self.after.is_some());
+        is_whole.then(|| self.origin.id())
+    }
+
+    pub fn into_event(self) -> Event {
+        let (change, Origin { at, by }) = (self.change(), self.origin);
+        let [before, after] = [self.before, self.after].map(|row| row?.into_entry());
+        let (deed, shown) = match (&before, after) {
+            (None, Some(after)) => (Deed::Added, after),
+            (Some(_), Some(after)) => (Deed::Changed, after),
+            (Some(before), None) => (Deed::Removed, before.clone()),
+            (None, None) => (Deed::Forgot, LiveEntry::new("an address")),
+        };
+        let LiveEntry { entry, is_final, note, expires, .. } = shown;
+        let (before, more) = (before.filter(|_| self.more.is_none()), self.more.unwrap_or(0));
+        Event { at, by, change, deed, entry, is_final, note, expires, before, more }
+    }
+}
+
+impl State {
+    /// In the order in which they were recorded.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = Step> {
+        self.maps[HISTORY].scan("", |_, value| Step::parse(value))
+    }
+}
+
+/// What to undo.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undo {
+    /// The last change, if whoever asks has made it.
+    Last,
+    /// An [`Event::change`].
+    Change(String),
+    /// The last change of this entry, and not the rest of that change.
+    Entry(String),
+}
+
+impl Undo {
+    /// A change or an entry, whichever the text is.
+    pub fn named(text: &str) -> Self {
+        match text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            true => Self::Change(text.to_ascii_lowercase()),
+            false => Self::Entry(text.into()),
+        }
+    }
+
+    /// The latest first.
+    fn steps(&self, state: &State, by: &str) -> Result<Vec<Step>, LiveError> {
+        let mut all = state.steps().rev();
+        let found = match self {
+            Self::Last => all.next(),
+            Self::Change(id) => all.find(|step| step.change().as_ref() == Some(id)),
+            Self::Entry(text) => {
+                let key = row::split(&parse_subject(text)?, false).0;
+                let keys = [row::panel_key(&key), Some(key)];
+                all.find(|step| keys.iter().flatten().any(|key| *key == step.key))
+            }
+        };
+        let refuse = |cause: String| Err(LiveError::CannotUndo(cause));
+        let Some(last) = found else { return refuse("the history holds no such change".into()) };
+        let origin = last.origin.clone();
+        match (self, last.change()) {
+            (_, None) => {
+                refuse("an erasure is for good, and version 0.3 recorded too little".into())
+            }
+            (Self::Last, Some(id)) if origin.by != by => {
+                refuse(format!("the last change, {id}, is by {}; name the change", origin.by))
+            }
+            (Self::Entry(_), _) => Ok(vec![last]),
+            _ => Ok([last].into_iter().chain(all.filter(|step| step.origin == origin)).collect()),
+        }
+    }
+
+    /// Puts back what was there before, and leaves alone an entry that has changed since.
+    pub(super) fn carry_out(&self, batch: &mut Batch, by: &str) -> Result<Undone, LiveError> {
+        let (steps, now) = (self.steps(&batch.state, by)?, batch.now);
+        let Origin { at, by: author } = steps[0].origin.clone();
+        let (change, mut tally) = (steps[0].origin.id(), Tally::default());
+        for Step { key, before, after, .. } in steps {
+            let old = batch.get(&key);
+            let [current, before, after] = [old.clone(), before, after].map(|row| row?.at(now));
+            let count = match (&current, &before) {
+                _ if Row::list_alike(&current, &before) => &mut tally.unchanged,
+                _ if !Row::list_alike(&current, &after) => &mut tally.changed_since,
+                (current, _) => {
+                    let count = match (current, &before) {
+                        (None, _) => &mut tally.added,
+                        (_, None) => &mut tally.removed,
+                        _ => &mut tally.updated,
+                    };
+                    batch.write(before.unwrap_or_else(|| Row::removal(key, by, now)), old);
+                    count
+                }
+            };
+            *count += 1;
+        }
+        Ok(Undone { change, at, by: author, tally })
+    }
+}
+
+/// The change that was undone, and what that did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Undone {
+    pub change: String,
+    pub at: Moment,
+    pub by: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+impl fmt::Display for Undone {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "undoing change {} by {} at {}: {}", self.change, self.by, self.at, self.tally)
+    }
+}
