@@ -33,6 +33,7 @@ tests:
       - { series: 'bloomgate_verdicts_total{verdict="unknown"}', values: 0+1x90 }
       - { series: 'bloomgate_list_state{state="damaged"}', values: 1x90 }
       - { series: 'bloomgate_list_state{state="last_good"}', values: 1x90 }
+      - { series: 'bloomgate_list_state{state="held_back"}', values: 1x90 }
       - { series: bloomgate_list_entries, values: 1000x60 400x30 }
       - { series: bloomgate_feed_stale, values: 1x90 }
       - { series: bloomgate_last_reload_successful, values: 0x90 }
@@ -49,4 +50,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 78m
-        exp_samples: [{ labels: "{}", value: 15 }]
+        exp_samples: [{ labels: "{}", value: 16 }]

@@ -33,6 +33,14 @@ groups:
           summary: "List {{ $labels.list }} on {{ $labels.instance }} serves an old version"
           description: "Run `bloomgate reload`, which names the cause if it fails."
 
+      - alert: BloomgateListHeldBack
+        expr: bloomgate_list_state{state="held_back"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "List {{ $labels.list }} on {{ $labels.instance }} became empty or halved, and is held back"
+          description: "Restore its source or, if that is meant, run `bloomgate accept-shrink`."
+
       - alert: BloomgateListShrank
         expr: bloomgate_list_entries < 0.5 * (bloomgate_list_entries offset 1h > 100)
         for: 5m

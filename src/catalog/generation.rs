@@ -169,9 +169,7 @@ impl Published {
     /// Puts these lists in force, each in its latest version.
     pub fn replace(&self, settings: Arc<Settings>, handles: Vec<ListHandle>) {
         self.set_sourced(|_| {
-            for mut state in handles.iter().map(|list| list.reader.state()) {
-                state.offered = state.last.clone();
-            }
+            handles.iter().for_each(|list| list.reader.state().offer_last());
             (settings, handles)
         });
     }

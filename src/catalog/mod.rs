@@ -1,6 +1,7 @@
 //! The sources of lists, the scheduler that reads them, and the set of lists that is loaded now.
 
 mod cache;
+mod command;
 mod explain;
 mod feed;
 mod generation;
@@ -10,6 +11,7 @@ mod local;
 mod pending;
 mod reader;
 mod scheduler;
+mod secrets;
 mod source;
 mod stamp;
 mod state;
@@ -33,16 +35,18 @@ use crate::parallel::lock;
 use cache::{Cache, Purpose};
 use generation::{ListHandle, Published};
 use hold::{Accepted, HeldBack};
-use reader::Reader;
+use reader::{Reader, log_refusal};
 use scheduler::Scheduler;
 use source::{Common, Job, Occasion, Stalled};
 use state::Version;
 use watch::Watcher;
+use workers::STALLED_AFTER;
 
 pub use cache::DAEMON_LOCK;
+pub use command::{CommandOutput, kill_commands};
 pub use feed::publish;
 pub use generation::{Generation, Series};
-pub use status::{FeedStatus, ListState, ListStatus, ReloadStatus, Status};
+pub use status::{CommandStatus, FeedStatus, ListState, ListStatus, ReloadStatus, Status};
 pub use workers::WORKER_THREAD;
 pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};
 
@@ -86,9 +90,14 @@ impl Catalog {
         {
             bail!("list {}: {cause:#}", first.rules.name);
         }
-        note_refusals(&lists, &results);
-        cache.tidy(&settings);
-        feed::remove_abandoned(&settings, &cache);
+        for (list, result) in lists.iter().zip(&results) {
+            // The scheduler tells of a list that hangs.
+            if let Some(error) = result.as_ref().err().filter(|error| !error.is::<Stalled>()) {
+                let has_version = list.reader.state().last.is_some();
+                log_refusal(&list.settings, &list.reader.trouble_of(error).cause, has_version);
+            }
+        }
+        tidy(&settings, &cache);
         catalog.scheduler.published.replace(settings, lists);
         return_freed_memory();
         Ok(catalog)
@@ -115,7 +124,9 @@ impl Catalog {
             "{} belongs to another user; run this as the daemon's user",
             settings.state_dir.display()
         );
-        handles(settings, []).into_iter().try_for_each(|list| {
+        let mut lists =
+            handles(settings, []).into_iter().filter(|it| it.settings.source.command().is_none());
+        lists.try_for_each(|list| {
             load_for_command(&list, &cache).with_context(|| format!("list {}", list.name()))
         })
     }
@@ -154,7 +165,8 @@ impl Catalog {
     }
 
     /// Swaps in the settings and every changed list, or changes nothing. A list that has been
-    /// refused ever since the start, or that hangs, stays as it is and does not hold up the others.
+    /// refused ever since the start, that hangs, or whose unchanged command fails stays as it is,
+    /// and does not hold up the others.
     pub fn reload(&self, settings: Settings) -> Result<()> {
         let mut unfinished = lock(&self.unfinished);
         let (cache, settings) = (Arc::new(Cache::serving(&settings)), Arc::new(settings));
@@ -174,8 +186,7 @@ impl Catalog {
         }
         self.scheduler.published.replace(settings.clone(), lists);
         self.scheduler.wake();
-        cache.tidy(&settings);
-        feed::remove_abandoned(&settings, &cache);
+        tidy(&settings, &cache);
         Ok(())
     }
 
@@ -190,7 +201,7 @@ impl Catalog {
             serving.get(list.name()).is_some_and(|old| {
                 let is_same = Arc::ptr_eq(&old.reader, &list.reader);
                 let is_refused_since_start = !old.reader.state().was_read;
-                is_same && error.is::<Stalled>()
+                is_same && (error.is::<Stalled>() || list.settings.source.command().is_some())
                     || is_refused_since_start && (is_same || old.serving.is_none())
             })
         };
@@ -214,7 +225,6 @@ impl Catalog {
                 self.load_all(std::slice::from_ref(list), cache, Accepted::Anything).remove(0);
         }
         check(lists, &results)?;
-        note_refusals(lists, &results);
         for list in lists {
             list.serving = list.reader.serving(&list.settings)?;
         }
@@ -227,11 +237,22 @@ impl Catalog {
         cache: &Arc<Cache>,
         accepted: Accepted,
     ) -> Vec<Result<()>> {
-        let cache = cache.clone();
-        self.scheduler.read_all(lists, move |common, ListHandle { settings, reader, .. }| {
-            let job = reader.job(settings, &cache, common, Occasion::Load);
-            reader.load(&Job { accepted: accepted.clone(), ..job })
-        })
+        let open = |ListHandle { settings, reader, .. }: &ListHandle| {
+            reader.open(&reader.job(settings, cache, &self.scheduler.common, Occasion::Load))
+        };
+        let opened: Vec<_> = lists.iter().map(open).collect();
+        let (cache, started) = (cache.clone(), Instant::now());
+        // What a slow command prints comes into force by itself, if its list is serving.
+        let waits = |list: &ListHandle| {
+            let is_running =
+                list.settings.source.command().is_some() && list.reader.state().last.is_some();
+            !is_running || started.elapsed() < STALLED_AFTER
+        };
+        let loaded = self.scheduler.read_all(lists, waits, move |common, list| {
+            let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
+            list.reader.load(&Job { accepted: accepted.clone(), ..job })
+        });
+        opened.into_iter().zip(loaded).map(|(opened, loaded)| opened.and(loaded)).collect()
     }
 
     /// Records the result of a reload for `status`.
@@ -249,15 +270,18 @@ impl Catalog {
             bail!("list {name} is not held back; see `bloomgate status`")
         };
         let cache = Arc::new(Cache::serving(&now.settings));
-        let mut results =
-            self.scheduler.read_all(std::slice::from_ref(list), move |common, list| {
+        let mut results = self.scheduler.read_all(
+            std::slice::from_ref(list),
+            |_| true,
+            move |common, list| {
                 let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
                 list.reader.read_now(&Job { accepted: Accepted::Like(held.clone()), ..job })
-            });
-        results.remove(0).with_context(|| format!("list {name}"))?;
-        let mut state = list.reader.state();
-        state.offered = state.last.clone();
-        drop(state);
+            },
+        );
+        if let Err(error) = results.remove(0) {
+            bail!("list {name}: {}", list.reader.trouble_of(&error).cause);
+        }
+        list.reader.state().offer_last();
         self.scheduler.published.take_offers();
         Ok(())
     }
@@ -278,27 +302,27 @@ fn handles<'a>(
     settings.lists_and_aliases().map(handle).collect()
 }
 
-/// For the lists that go on although they could not be loaded.
-fn note_refusals(lists: &[ListHandle], results: &[Result<()>]) {
-    for (list, result) in lists.iter().zip(results) {
-        // The job of a stalled list may yet end, and until then the scheduler reports it.
-        if let Some(error) = result.as_ref().err().filter(|error| !error.is::<Stalled>()) {
-            list.reader.note(&list.settings, Err(error), Instant::now());
-        }
-    }
+/// Removes the stored copies that these settings do not use.
+fn tidy(settings: &Settings, cache: &Cache) {
+    cache.tidy(settings);
+    feed::remove_abandoned(settings, cache);
+    command::remove_abandoned(settings, cache);
 }
 
-/// A command judges by a list that has shrunk, but leaves a daemon's last good copy alone.
+/// Takes a list that has shrunk as it is, but leaves a daemon's last good copy alone.
 fn load_for_command(ListHandle { settings, reader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
     let common = Common::default();
     let load = |cache, accepted| {
         reader.load(&Job { accepted, ..reader.job(settings, cache, &common, Occasion::Load) })
     };
+    reader.open(&reader.job(settings, cache, &common, Occasion::Load))?;
     let read_only = cache.read_only();
     match load(cache, Accepted::Nothing) {
         Err(error) if error.is::<HeldBack>() => {
             load(if cache.has_had_daemon() { &read_only } else { cache }, Accepted::Anything)
         }
+        // The last good copy stands in for a command that fails, and `status` tells why.
+        Err(_) if settings.source.command().is_some() && reader.state().last.is_some() => Ok(()),
         result => result,
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow};
 
 use super::cache::{Cache, Purpose};
+use super::command::Command;
 use super::feed::Feed;
 use super::hold::{Accepted, HeldBack};
 use super::local::Local;
@@ -39,6 +40,7 @@ impl Reader {
         let source: Box<dyn Source> = match &list.source {
             config::Source::Local(path) => Box::new(Local::new(path)),
             config::Source::Feed(feed) => Box::new(Feed::new(feed)),
+            config::Source::Command(command) => Box::new(Command::new(command)),
         };
         Self::with_source(list, source)
     }
@@ -54,8 +56,11 @@ impl Reader {
     /// Whether it reads this list, from the same source and in the same way.
     pub fn is_for(&self, list: &ListSettings) -> bool {
         let own = &self.made_for;
-        (&own.rules.name, &own.source, &own.compile)
-            == (&list.rules.name, &list.source, &list.compile)
+        let is_same_source = match own.source.command().zip(list.source.command()) {
+            Some((own, other)) => own.line() == other.line(),
+            None => own.source == list.source,
+        };
+        is_same_source && (&own.rules.name, &own.compile) == (&list.rules.name, &list.compile)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -84,25 +89,21 @@ impl Reader {
         last.map(|last| last.under(list)).transpose()
     }
 
-    /// For a start, a reload or one command. It asks no feed. The caller decides what an error
-    /// means, and notes it if the list goes on regardless.
+    /// For a start, a reload or one command, after [`Self::open`]. The caller decides what an error means.
     pub fn load(&self, job: &Job) -> Result<()> {
-        let path = job.list.source.path();
-        if path.is_none() && self.state().is_opened {
-            return Ok(());
-        }
-        self.guarded(job, || {
-            let _turn = job.exclusively()?;
-            self.open(job)?;
-            let Some(path) = path else { return Ok(()) };
-            if job.cache.purpose == Purpose::Serving {
-                self.subscribe(job, path);
-                self.look(job, path);
+        let is_reload = std::mem::replace(&mut self.state().was_loaded, true);
+        let is_wanted = match &job.list.source {
+            config::Source::Local(_) => true,
+            config::Source::Feed(_) => false,
+            // A database that is down must not delay a start, nor be asked by every `check`.
+            config::Source::Command(command) => {
+                let age = self.state().fresh_at.map(|at| at.elapsed().unwrap_or_default());
+                let may_wait =
+                    |age| job.cache.purpose == Purpose::Serving || age <= command.refresh;
+                is_reload || !age.is_some_and(may_wait)
             }
-            self.source.read(job)?;
-            self.note(job.list, Ok(Outcome::Done), Instant::now());
-            Ok(())
-        })
+        };
+        if is_wanted { self.read_now(job) } else { Ok(()) }
     }
 
     /// Reads the source whether or not it is due.
@@ -110,10 +111,17 @@ impl Reader {
         let started = Instant::now();
         let outcome = self.guarded(job, || {
             let _turn = job.exclusively()?;
-            job.list.source.path().map(|path| self.look(job, path));
+            self.state().due_at = None;
+            if let Some(path) =
+                job.list.source.path().filter(|_| job.cache.purpose == Purpose::Serving)
+            {
+                self.subscribe(job, path);
+                self.look(job, path);
+            }
             self.source.read(job)
         });
-        self.conclude(job, outcome, started)
+        self.note(job, outcome.as_ref().copied(), started);
+        outcome.map(drop)
     }
 
     /// Reads the source if it may have changed. With `may_read` unset, files are only looked at.
@@ -137,21 +145,14 @@ impl Reader {
             self.source.read(&job).map(Some)
         });
         if let Some(outcome) = read.transpose() {
-            // An error is logged, and kept for `status`.
-            _ = self.conclude(&job, outcome, started);
+            self.note(&job, outcome.as_ref().copied(), started);
+            crate::memory::return_freed_memory();
         }
-    }
-
-    /// The error that it returns has no secrets.
-    fn conclude(&self, job: &Job, outcome: Result<Outcome>, started: Instant) -> Result<()> {
-        crate::memory::return_freed_memory();
-        self.note(job.list, outcome.as_ref().copied(), started);
-        outcome.map(drop).map_err(|error| anyhow!(self.trouble_of(&error).cause))
     }
 
     pub fn upkeep(&self, job: &Job) {
         let result = self.guarded(job, || {
-            Worker::set_patience(Some(self.patience()));
+            Worker::set_patience(job.list.source.path().map(|_| self.patience()));
             self.source.upkeep(job)
         });
         crate::memory::return_freed_memory();
@@ -162,12 +163,16 @@ impl Reader {
         }
     }
 
-    /// Turns a panic into an error, and has the thread watched for a stall if it reads files.
+    /// Turns a panic into an error, and has the thread watched for a stall.
     fn guarded<T>(&self, job: &Job, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if job.cache.purpose == Purpose::OneCommand {
             return work();
         }
-        Worker::set_patience(job.list.source.path().map(|_| STALLED_AFTER));
+        Worker::set_patience(match &job.list.source {
+            config::Source::Local(_) => Some(STALLED_AFTER),
+            config::Source::Command(command) => Some(command.timeout + RETRY_FILES_AFTER),
+            config::Source::Feed(_) => None,
+        });
         let result = catch_unwind(AssertUnwindSafe(work));
         Worker::set_patience(None);
         result
@@ -179,11 +184,13 @@ impl Reader {
         STALLED_AFTER + Duration::from_secs(bytes / SLOWEST_SYNC_BYTES_PER_SECOND)
     }
 
-    /// Takes up the stored copy, the first time.
-    fn open(&self, job: &Job) -> Result<()> {
-        if std::mem::replace(&mut self.state().is_opened, true) {
-            return Ok(());
-        }
+    /// Takes up the stored copy, the first time. The source cannot hang this.
+    pub fn open(&self, job: &Job) -> Result<()> {
+        let is_opened = std::mem::replace(&mut self.state().is_opened, true);
+        if is_opened { Ok(()) } else { self.guarded(job, || self.take_stored(job)) }
+    }
+
+    fn take_stored(&self, job: &Job) -> Result<()> {
         if let Some(refresh) = job.list.source.refresh() {
             self.state().due_at = Some(Instant::now());
             let Some(version) = self.source.stored(job)? else { return Ok(()) };
@@ -220,6 +227,7 @@ impl Reader {
         self.state().files.read != stamps
     }
 
+    /// The error as it may be shown.
     pub fn trouble_of(&self, error: &anyhow::Error) -> Trouble {
         match error.downcast_ref::<HeldBack>() {
             // Its command must stay whole, though the list's name may be a part of a secret.
@@ -229,13 +237,8 @@ impl Reader {
     }
 
     /// Records how a read that began at `started` has ended, and when the next is due.
-    pub fn note(
-        &self,
-        list: &ListSettings,
-        outcome: Result<Outcome, &anyhow::Error>,
-        started: Instant,
-    ) {
-        let (now, error) = (Instant::now(), outcome.err());
+    fn note(&self, job: &Job, outcome: Result<Outcome, &anyhow::Error>, started: Instant) {
+        let (list, now, error) = (job.list, Instant::now(), outcome.err());
         let trouble = error.map(|error| self.trouble_of(error));
         let mut state = self.state();
         state.rests_until = Some(now + REST);
@@ -258,9 +261,13 @@ impl Reader {
 
         let Some(refresh) = list.source.refresh() else {
             let must_retry = error.is_some() && !is_held || state.stayed_damaged;
-            state.due_at = must_retry.then_some(now + RETRY_FILES_AFTER);
+            // A reload may have failed on its new rules alone, which the files need not wait for.
+            let is_retried_now = job.occasion == Occasion::Load && state.was_read;
+            let wait = if is_retried_now { Duration::ZERO } else { RETRY_FILES_AFTER };
+            state.due_at = must_retry.then_some(now + wait);
             if let Some(Trouble { cause, .. }) = trouble
                 && before.is_none_or(|before| before.cause != cause)
+                && job.occasion == Occasion::Update
             {
                 log_refusal(list, &cause, state.last.is_some());
             }
@@ -268,6 +275,8 @@ impl Reader {
         };
         match trouble {
             None => state.fresh_at = Some(SystemTime::now()),
+            // Whoever loads the lists tells of those that fail.
+            Some(_) if job.occasion == Occasion::Load => {}
             Some(Trouble { cause, .. }) => {
                 let (name, source) = (&list.rules.name, &list.source);
                 tracing::warn!("list {name}: not updated from {source}: {cause}");

@@ -30,6 +30,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const POLL_TIME_PER_FILE: Duration = Duration::from_millis(10);
 const POLL_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
+/// More would be reloads that have given up on it, each with a thread.
+const MAX_READS_OF_A_LIST: usize = 3;
+
 type LazyMounts = LazyCell<Mounts>;
 
 pub struct Scheduler {
@@ -94,7 +97,10 @@ impl Scheduler {
             }
             // With `watch` off, upkeep could bring an edit into force.
             let is_followed = generation.settings.watch || list.settings.source.path().is_none();
-            if may_keep_up && is_followed && is_due(list.reader.source.upkeep_due()) {
+            if may_keep_up
+                && is_followed
+                && list.reader.source.upkeep_due().is_some_and(|at| at <= Instant::now())
+            {
                 self.upkeep(list, &mounts);
             }
         }
@@ -152,11 +158,11 @@ impl Scheduler {
 
     fn update(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
         let settings = self.published.current.load().settings.clone();
-        let may_read = settings.watch || list.is_damaged();
-        // A reload has read this version, and then failed or given up waiting for it.
+        let may_read = settings.watch || list.is_damaged() || list.settings.source.path().is_none();
+        // A reload has read this version, and then failed.
         let mut state = list.reader.state();
         if may_read && list.is_behind(state.last.as_ref()) && state.reads == 0 {
-            state.offered = state.last.clone();
+            state.offer_last();
         }
         drop(state);
         self.submit(list, mounts, move |scheduler, ListHandle { settings: list, reader, .. }| {
@@ -176,22 +182,27 @@ impl Scheduler {
         });
     }
 
-    /// Runs `read` for all these lists side by side, and waits until each has ended or stalled.
+    /// Runs `read` for all these lists side by side, and waits until each has ended or stalled, or
+    /// `waits_for` it no longer.
     pub fn read_all(
         self: &Arc<Self>,
         lists: &[ListHandle],
+        waits_for: impl Fn(&ListHandle) -> bool,
         read: impl Fn(&Common, &ListHandle) -> Result<()> + Clone + Send + 'static,
     ) -> Vec<Result<()>> {
         let ((sender, receiver), mounts) = (mpsc::channel(), LazyMounts::new(Mounts::read));
         let mut results: Vec<_> = lists.iter().map(|_| None).collect();
         for (number, list) in lists.iter().enumerate() {
-            if list.reader.is_stalled() {
+            if list.reader.is_stalled() || list.reader.state().reads >= MAX_READS_OF_A_LIST {
                 results[number] = Some(Err(Stalled.into()));
                 continue;
             }
             let (sender, read) = (sender.clone(), read.clone());
             self.submit(list, &mounts, move |scheduler, list| {
-                _ = sender.send((number, read(&scheduler.common, list)));
+                if sender.send((number, read(&scheduler.common, list))).is_err() {
+                    // Nobody waits for it any more, so it comes into force with the next round.
+                    list.reader.state().offer_last();
+                }
             });
         }
         drop(sender);
@@ -203,7 +214,9 @@ impl Scheduler {
                     _ = self.lanes.add_threads();
                     let open = lists.iter().zip(&results).filter(|(_, result)| result.is_none());
                     // Each is asked, since only time in which it is asked counts for a stall.
-                    if open.filter(|(list, _)| !list.reader.is_stalled()).count() == 0 {
+                    if open.filter(|(list, _)| !list.reader.is_stalled() && waits_for(list)).count()
+                        == 0
+                    {
                         break;
                     }
                 }

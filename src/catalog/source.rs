@@ -45,6 +45,11 @@ pub trait Source: Send + Sync {
     fn hide_secrets(&self, text: &str) -> String {
         text.into()
     }
+
+    /// What a command said on its last run.
+    fn stderr(&self) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +74,7 @@ pub struct RetryAfter(pub Duration);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "its source has not answered for {} seconds; is its mount hung, or is it a pipe?",
+    "its source has not answered for {} seconds, as if it were a pipe or on a hung mount",
     STALLED_AFTER.as_secs()
 )]
 pub struct Stalled;

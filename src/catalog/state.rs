@@ -65,6 +65,8 @@ pub struct State {
     pub trouble: Option<Trouble>,
     /// Whether the stored copy has been looked for.
     pub is_opened: bool,
+    /// Whether a start or a reload has come to it before.
+    pub was_loaded: bool,
     /// Whether this process has ever read the source itself.
     pub was_read: bool,
     /// What the next read may take.
@@ -104,6 +106,10 @@ pub struct Files {
 }
 
 impl State {
+    pub fn offer_last(&mut self) {
+        self.offered = self.last.clone();
+    }
+
     pub fn held(&self) -> Option<&Size> {
         self.trouble.as_ref()?.held.as_ref()
     }

@@ -86,12 +86,21 @@ pub struct ListStatus {
     pub loaded_at: Option<SystemTime>,
     pub error: Option<String>,
     pub feed: Option<FeedStatus>,
+    #[serde(default)]
+    pub command: Option<CommandStatus>,
 }
 
-/// Of a source that is read at intervals.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandStatus {
+    #[serde(with = "humantime_serde")]
+    pub succeeded_at: Option<SystemTime>,
+    /// Of its last run. It is never logged.
+    pub stderr: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FeedStatus {
-    /// When the source last confirmed or replaced the copy that serves.
+    /// When the server last confirmed or replaced the copy that serves.
     #[serde(with = "humantime_serde")]
     pub fresh_at: Option<SystemTime>,
     /// Whether that is too long ago for its `refresh`.
@@ -118,6 +127,12 @@ impl ListStatus {
     /// What went wrong when its source was last read or fetched.
     pub fn cause(&self) -> Option<&String> {
         self.error.as_ref().or(self.feed.as_ref().and_then(|feed| feed.last_error.as_ref()))
+    }
+
+    /// Its command's standard error, as a sentence.
+    pub fn command_message(&self) -> Option<String> {
+        let stderr = self.command.as_ref()?.stderr.as_ref()?;
+        Some(format!("The command of list {} said: {stderr}", self.name))
     }
 
     pub fn is_stale(&self) -> bool {
@@ -179,7 +194,7 @@ fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
     let known = reader.state();
 
     let mut error = stall.or(known.trouble.as_ref().map(|trouble| trouble.cause.clone()));
-    let feed = settings.source.refresh().map(|refresh| {
+    let feed = settings.source.feed().map(|feed| feed.refresh).map(|refresh| {
         let is_stale = match known.fresh_at {
             Some(then) => then.elapsed().is_ok_and(|age| age > refresh * REFRESHES_UNTIL_STALE),
             None => error.is_some(),
@@ -196,7 +211,9 @@ fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
         Some(_) if list.is_damaged() => ListState::Damaged,
         Some(_) if known.held().is_some() => ListState::HeldBack,
         Some(_) if error.is_some() => ListState::LastGood,
-        Some(it) if feed.is_none() && has_changed && !is_just_loaded(it.since) => {
+        Some(it)
+            if settings.source.path().is_some() && has_changed && !is_just_loaded(it.since) =>
+        {
             ListState::Outdated
         }
         Some(_) => ListState::Current,
@@ -216,5 +233,9 @@ fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
         loaded_at: serving.as_ref().map(|serving| serving.since),
         error,
         feed,
+        command: (settings.source.command()).map(|_| CommandStatus {
+            succeeded_at: known.fresh_at,
+            stderr: reader.source.stderr(),
+        }),
     }
 }

@@ -11,6 +11,7 @@ use crate::config::{DEFAULT_CONFIG, Settings};
 use crate::engine::{List, ListSet, SiteRules, Step};
 use crate::live::{Filter, View};
 use crate::mail::{Fact, Mail};
+use crate::verdict::one_line;
 
 /// Tells of anything that is left out. If `facts` are given, the catalog can answer for those
 /// alone, and opens much sooner.
@@ -28,7 +29,9 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
     }
     for list in catalog.status().lists {
         list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
-        if list.loaded_at.is_none() {
+        if let Some(trouble) = list.error.as_ref().and_then(|_| list.trouble()) {
+            eprintln!("bloomgate: {}", one_line(&trouble));
+        } else if list.loaded_at.is_none() {
             eprintln!(
                 "bloomgate: feed {} is left out: the daemon has not fetched it yet",
                 list.name

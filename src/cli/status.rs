@@ -104,7 +104,10 @@ fn row(list: &ListStatus) -> [String; 9] {
 fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
     let fetched = list.feed.as_ref().and_then(|feed| feed.fresh_at);
     let fetched = fetched.map(|at| format!("Feed {} was last fetched {}.", list.name, ago(at)));
-    fetched.into_iter().chain(list.trouble())
+    let ran = list.command.as_ref().and_then(|command| command.succeeded_at);
+    let ran =
+        ran.map(|at| format!("The command of list {} last succeeded {}.", list.name, ago(at)));
+    fetched.into_iter().chain(ran).chain(list.trouble()).chain(list.command_message())
 }
 
 /// In its two largest units.

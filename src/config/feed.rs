@@ -53,14 +53,11 @@ impl FeedSettings {
             keys.token_file.is_none() || url.username().is_empty() && url.password().is_none(),
             "the URL names a user and token_file is set; remove one of them"
         );
-        let max_size = keys.max_size.as_deref().unwrap_or("1 GB");
         Ok(Self {
             url,
             refresh: duration("refresh", keys.refresh.as_deref().unwrap_or("1h"))?,
             timeout: duration("timeout", keys.timeout.as_deref().unwrap_or("5m"))?,
-            max_size: max_size.parse().ok().filter(|size| *size > ByteSize(0)).with_context(
-                || format!("max_size: {max_size:?} is no size; write one such as \"50 MB\""),
-            )?,
+            max_size: size("max_size", keys.max_size.as_deref().unwrap_or("1 GB"))?,
             token_file: keys.token_file,
             ca_file: keys.ca_file,
             public_keys: keys.public_keys,
@@ -94,7 +91,12 @@ fn public_key(text: &str, base: &Path) -> Result<PublicKey> {
     }
 }
 
-fn duration(key: &str, text: &str) -> Result<Duration> {
+pub(super) fn size(key: &str, text: &str) -> Result<ByteSize> {
+    let size = text.parse().ok().filter(|size| *size > ByteSize(0));
+    size.with_context(|| format!("{key}: {text:?} is no size; write one such as \"50 MB\""))
+}
+
+pub(super) fn duration(key: &str, text: &str) -> Result<Duration> {
     let is_sensible = |time: &Duration| (Duration::from_secs(1)..=YEAR).contains(time);
     humantime::parse_duration(text).ok().filter(is_sensible).with_context(|| {
         format!("{key}: {text:?} is no time between a second and a year; write one such as \"30m\"")

@@ -126,6 +126,7 @@ impl SettingsFile {
             dns: self.dns.into_settings(self.zone, &lists, &self.listen)?,
             state_dir: base.join(self.state_dir.unwrap_or(default_state_dir)),
             file,
+            has_blank_file: false,
             site,
             lists,
             protect,

@@ -11,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::checks::{check_headers, choice, choices, parse_each, some_or_several};
+use super::command::{CommandKeys, CommandSettings, Words};
 use super::feed::{FeedKeys, FeedSettings, public_keys};
 use super::live::LIVE_LIST;
 use crate::action::{Action, Reply};
@@ -34,6 +35,7 @@ pub enum Source {
     /// A file or a directory.
     Local(PathBuf),
     Feed(Box<FeedSettings>),
+    Command(Box<CommandSettings>),
 }
 
 impl ListSettings {
@@ -46,7 +48,11 @@ impl ListSettings {
 impl Source {
     /// How often it is read. Nothing for files, which are watched.
     pub fn refresh(&self) -> Option<Duration> {
-        self.feed().map(|feed| feed.refresh)
+        self.feed().map(|feed| feed.refresh).or(self.command().map(|command| command.refresh))
+    }
+
+    pub fn command(&self) -> Option<&CommandSettings> {
+        if let Self::Command(command) = self { Some(command) } else { None }
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -64,6 +70,7 @@ impl fmt::Display for Source {
         match self {
             Self::Local(path) => path.display().fmt(f),
             Self::Feed(feed) => feed.fmt(f),
+            Self::Command(command) => command.fmt(f),
         }
     }
 }
@@ -73,6 +80,7 @@ impl fmt::Display for Source {
 pub struct ListSection {
     name: Option<String>,
     source: PathBuf,
+    command: Option<Words>,
     #[serde(deserialize_with = "choice")]
     kind: ListKind,
     #[serde(deserialize_with = "choice")]
@@ -124,8 +132,9 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
     }
     let name = |list: ListSection| {
         ensure!(
-            list.name.is_some() || list.url().is_none(),
-            "a feed has no name; add name = \"...\" to its [[list]]"
+            list.name.is_some() || list.url().is_none() && list.command.is_none(),
+            "a {} has no name; add name = \"...\" to its [[list]]",
+            if list.command.is_some() { "command" } else { "feed" }
         );
         let name = list.name.clone().unwrap_or_else(|| {
             let stem = list.source.file_stem().map_or("list".into(), |stem| stem.to_string_lossy());
@@ -151,8 +160,8 @@ impl ListSection {
 
     pub fn into_settings(self, name: &str, defaults: &ListDefaults) -> Result<ListSettings> {
         ensure!(
-            self.source != Path::new(""),
-            "it has no source; add source = \"FILE\", a directory or an https URL"
+            self.source != Path::new("") || self.command.is_some(),
+            "it has no source; add source = \"FILE\", a directory or an https URL, or a command"
         );
         let source = self.source(defaults.base)?;
         let is_feed = source.feed().is_some();
@@ -240,6 +249,17 @@ impl ListSection {
                 .transpose()?
                 .unwrap_or_default(),
         };
+        if let Some(command) = self.command.clone() {
+            ensure!(self.source == Path::new(""), "it has a source and a command; remove one");
+            let FeedKeys { refresh, timeout, max_size, .. } = keys.clone();
+            ensure!(
+                FeedKeys { refresh: None, timeout: None, max_size: None, ..keys }
+                    == FeedKeys::default(),
+                "of the keys of a feed, a command takes only refresh, timeout and max_size"
+            );
+            let keys = CommandKeys { command, refresh, timeout, max_size };
+            return Ok(Source::Command(Box::new(CommandSettings::new(keys, base)?)));
+        }
         if let Some(url) = self.url() {
             return Ok(Source::Feed(Box::new(FeedSettings::new(url, keys)?)));
         }

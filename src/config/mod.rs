@@ -1,6 +1,7 @@
 //! Typed, strict settings. `docs/settings.md` describes each.
 
 mod checks;
+mod command;
 mod dns;
 mod feed;
 mod file;
@@ -21,6 +22,7 @@ use crate::engine::SiteRules;
 use crate::history::Limits;
 use crate::verify::Verifier;
 
+pub use command::CommandSettings;
 pub use dns::{DnsSettings, ZoneSettings};
 pub use feed::FeedSettings;
 pub use file::DEFAULT_TAG_HEADER;
@@ -37,6 +39,8 @@ pub use recipients::text_of_table;
 pub struct Settings {
     /// The file that was read, if any.
     pub file: Option<PathBuf>,
+    /// It holds nothing at all, as if half saved.
+    pub has_blank_file: bool,
     pub state_dir: PathBuf,
     pub site: SiteRules,
     pub lists: Vec<ListSettings>,
@@ -62,6 +66,23 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// For a daemon that is to serve these, at its start or in place of `serving`.
+    pub fn check_not_emptied(&self, serving: Option<&Self>) -> anyhow::Result<()> {
+        let had_content = serving.filter(|old| !old.has_blank_file).and_then(|it| it.file.as_ref());
+        match (&self.file, had_content) {
+            (None, Some(file)) => anyhow::bail!("{} is gone; restore it", file.display()),
+            (Some(file), _)
+                if self.has_blank_file && (had_content.is_some() || self.lists.is_empty()) =>
+            {
+                anyhow::bail!(
+                    "{} is empty, as if half saved; restore it or, if that is meant, write a comment in it",
+                    file.display()
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// All that is compiled into an index.
     pub fn lists_and_aliases(&self) -> impl Iterator<Item = &ListSettings> {
         self.lists.iter().chain(&self.aliases).chain(&self.mailboxes)

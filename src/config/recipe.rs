@@ -43,17 +43,19 @@ impl Recipe {
     pub fn load(&self) -> Result<Settings> {
         let file = self.config_file().map(absolute).transpose()?;
         let loaded = self.load_from(file.clone());
-        loaded.map_err(|error| without_urls(error, file.as_deref())).with_context(|| match file {
-            Some(file) => format!("settings in {}", file.display()),
-            None => "settings".into(),
-        })
+        loaded.map_err(|error| without_secrets(error, file.as_deref())).with_context(
+            || match file {
+                Some(file) => format!("settings in {}", file.display()),
+                None => "settings".into(),
+            },
+        )
     }
 
     fn load_from(&self, file: Option<PathBuf>) -> Result<Settings> {
         let mut sources = Config::builder();
-        if let Some(file) = &file {
-            sources =
-                sources.add_source(File::from_str(&fs::read_to_string(file)?, FileFormat::Toml));
+        let text = file.as_ref().map(fs::read_to_string).transpose()?;
+        if let Some(text) = &text {
+            sources = sources.add_source(File::from_str(text, FileFormat::Toml));
         }
         let file_alone = sources.clone();
         let variables = Environment::with_prefix("BLOOMGATE").prefix_separator("_").separator("__");
@@ -91,7 +93,9 @@ impl Recipe {
             written.state_dir = Some(absolute(state_dir)?);
         }
         let default_state_dir = if file.is_some() { SYSTEM_STATE.into() } else { user_state_dir() };
-        written.into_settings(file, default_state_dir)
+        let has_blank_file = text.is_some_and(|text| text.trim().is_empty())
+            && file.as_deref().is_some_and(Path::is_file);
+        Ok(Settings { has_blank_file, ..written.into_settings(file, default_state_dir)? })
     }
 }
 
@@ -122,15 +126,22 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
 }
 
 /// A parser quotes the line that it cannot read, and a failed reload is logged. The URL of a feed
-/// or a fleet may hold a password.
-fn without_urls(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
+/// or a fleet may hold a password, and so may any line of a command.
+fn without_secrets(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
     let text = file.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
     let words = text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
     let mut places: Vec<_> = words.filter_map(|word| Some(&word[word.find("://")?..])).collect();
     places.retain(|place| place.len() > "://".len());
     places.sort_by_key(|place| std::cmp::Reverse(place.len()));
     let message = format!("{error:#}");
-    let hidden = places.iter().fold(message.clone(), |text, place| text.replace(place, "://***"));
+    let mut hidden =
+        places.iter().fold(message.clone(), |text, place| text.replace(place, "://***"));
+    if text.lines().any(|line| !line.trim_start().starts_with('#') && line.contains("command")) {
+        let is_quotation = |line: &&str| {
+            line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
+        };
+        hidden = hidden.lines().filter(|line| !is_quotation(line)).collect::<Vec<_>>().join("\n");
+    }
     if hidden == message { error } else { anyhow::anyhow!(hidden) }
 }
 

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, ensure};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::checks::{one_or_several, parse_each};
+use super::command::{CommandKeys, CommandSettings};
 use super::list::{ListSettings, Source};
 use crate::address::Key;
 use crate::compile::{CompileOptions, RecipientTable};
@@ -19,13 +22,33 @@ const TEXT_TABLES: [&str; 7] = ["hash", "btree", "lmdb", "cdb", "dbm", "sdbm", "
 #[serde(default, deny_unknown_fields)]
 pub struct RecipientsSection {
     delimiter: Option<String>,
-    #[serde(deserialize_with = "one_or_several")]
-    aliases: Vec<String>,
-    #[serde(deserialize_with = "one_or_several")]
-    mailboxes: Vec<String>,
+    #[serde(deserialize_with = "table_keys")]
+    aliases: Vec<TableKeys>,
+    #[serde(deserialize_with = "table_keys")]
+    mailboxes: Vec<TableKeys>,
     #[serde(deserialize_with = "one_or_several")]
     local_domains: Vec<String>,
     origin: Option<String>,
+}
+
+enum TableKeys {
+    Name(String),
+    Command(CommandKeys),
+}
+
+/// One table or an array of them, each a name or `{ command = [...] }`.
+fn table_keys<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<TableKeys>, D::Error> {
+    let table = |value| match value {
+        Value::String(name) => Ok(TableKeys::Name(name)),
+        Value::Object(_) => {
+            serde_json::from_value(value).map(TableKeys::Command).map_err(D::Error::custom)
+        }
+        _ => Err(D::Error::custom("write a file's name in quotes, or { command = [...] }")),
+    };
+    match Value::deserialize(input)? {
+        Value::Array(values) => values.into_iter().map(table).collect(),
+        value => Ok(vec![table(value)?]),
+    }
 }
 
 /// The text file of a table as Postfix names it, or the path itself. Nothing for a database.
@@ -64,7 +87,7 @@ impl RecipientsSection {
 /// Each is loaded as a list is. It counts as an allow list, since allows are missed without it.
 fn tables(
     kind: RecipientTable,
-    names: &[String],
+    tables: &[TableKeys],
     base: &Path,
     lists: &[ListSettings],
 ) -> Result<Vec<ListSettings>> {
@@ -73,22 +96,36 @@ fn tables(
         RecipientTable::Mailboxes => ("mailboxes", "mailbox@domain"),
     };
     let mut taken: HashSet<_> = lists.iter().map(|it| it.rules.name.to_string()).collect();
-    parse_each(key, names, |text| {
-        let Some(path) = text_of_table(text).filter(|path| !path.is_empty()) else {
-            anyhow::bail!(
-                "only text files can be read; export the table to one, as lines of `{line}`"
-            );
-        };
-        let path: std::path::PathBuf = base.join(path).components().collect();
-        let file = path.file_name().unwrap_or_default().to_string_lossy();
+    let source = |table: &TableKeys| match table {
+        TableKeys::Name(text) => {
+            let path =
+                text_of_table(text.trim()).filter(|path| !path.is_empty()).with_context(|| {
+                    format!(
+                        "{text:?}: only text files can be read; export the table to one, or write \
+                     {{ command = [...] }} to print it, as lines of `{line}`"
+                    )
+                })?;
+            let path: std::path::PathBuf = base.join(path).components().collect();
+            let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            anyhow::Ok((Source::Local(path), file))
+        }
+        TableKeys::Command(keys) => {
+            let command = CommandSettings::new(keys.clone(), base)?;
+            let program = command.program_name().to_string();
+            Ok((Source::Command(Box::new(command)), program))
+        }
+    };
+    let list = |table| {
+        let (source, file) = source(table).context(key)?;
         let stem = format!("{key}:{}", file.replace(char::is_control, "_"));
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
         let mut names = std::iter::once(stem.clone()).chain(numbered);
         let name = names.find(|name| taken.insert(name.clone())).expect("they do not end");
         Ok(ListSettings {
             rules: ListRules::new(&name, ListKind::Allow),
-            source: Source::Local(path),
+            source,
             compile: CompileOptions { recipients: Some(kind), ..CompileOptions::default() },
         })
-    })
+    };
+    tables.iter().map(list).collect()
 }

@@ -53,6 +53,7 @@ pub fn runtime() -> std::io::Result<Runtime> {
 
 /// Finds what in `[listen]` or the zones would stop the daemon from starting, and opens no socket.
 pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {
+    settings.check_not_emptied(None)?;
     dns::fit_zones(&mut settings.clone(), &net::Listener::check_all(&settings.listen)?)
 }
 

@@ -87,6 +87,7 @@ impl Reloader {
 
     fn swap(&self) -> Result<Vec<String>> {
         let mut settings = self.recipe.load()?;
+        settings.check_not_emptied(Some(&self.shared.catalog.settings()))?;
         super::dns::fit_zones(&mut settings, &self.gates)?;
         ensure!(
             settings.state_dir == self.at_start.state_dir,

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use super::net::{Inherited, Listener, Server};
 use super::reload::Reloader;
 use super::{Shared, control, dns, http, log, mail, systemd};
-use crate::catalog::{Catalog, DAEMON_LOCK, WORKER_THREAD};
+use crate::catalog::{Catalog, DAEMON_LOCK, WORKER_THREAD, kill_commands};
 use crate::config::{Protocol, Recipe, Settings};
 
 /// How long messages under way have to finish after SIGTERM.
@@ -33,6 +33,7 @@ pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
     end_on_background_panic();
     let runtime = super::runtime()?;
     let result = runtime.block_on(serve(recipe, inherited, progress));
+    kill_commands();
     // A compile that is still running leaves nothing that the next start would not clear.
     runtime.shutdown_background();
     result
@@ -47,6 +48,7 @@ fn end_on_background_panic() {
         // The panic of a request or a job fails that alone, as does that of its unnamed helpers.
         let is_caught = |name: &str| name.starts_with("tokio") || name == WORKER_THREAD;
         if !std::thread::current().name().is_none_or(is_caught) {
+            kill_commands();
             std::process::exit(EXIT_ON_PANIC);
         }
     }));
@@ -61,6 +63,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     });
 
     let mut settings = recipe.load()?;
+    settings.check_not_emptied(None)?;
     let _flush = log::start(settings.log.format)?;
     log::set_level(settings.log.level);
     if settings.lists.is_empty() {

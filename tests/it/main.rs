@@ -23,6 +23,7 @@ mod parsers;
 mod postfix;
 mod proof;
 mod protocols;
+mod sources;
 mod support;
 mod text;
 mod tls;

@@ -17,6 +17,7 @@ mod networks;
 mod postfix;
 mod protocols;
 mod rules;
+mod sources;
 mod start;
 
 use anyhow::Result;
@@ -27,7 +28,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 29] = [
+pub const ROWS: [(&str, Row); 31] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -44,6 +45,8 @@ pub const ROWS: [(&str, Row); 29] = [
     ("delta-peers", feeds::beside_peers),
     ("appended", growth::appended),
     ("streamed", growth::streamed),
+    ("sql", sources::sql),
+    ("edits", sources::many),
     ("commands", commands::growth),
     ("lists", rules::many_lists),
     ("patterns", rules::patterns),

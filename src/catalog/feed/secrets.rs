@@ -56,15 +56,6 @@ impl Secrets {
     }
 
     pub fn hide(&self, message: &str) -> String {
-        self.0.iter().fold(message.into(), |message, secret| {
-            // A quoted line is cut short, perhaps in the middle of the secret.
-            let lengths = (SHORTEST_SECRET_IN_URL.min(secret.len())..=secret.len()).rev();
-            let mut starts = lengths.filter_map(|length| secret.get(..length));
-            let found = starts.find(|start| {
-                message.contains(&format!("{start}..."))
-                    || start == secret && message.contains(start)
-            });
-            found.map_or(message.clone(), |start| message.replace(start, "***"))
-        })
+        crate::catalog::secrets::hide(&self.0, message)
     }
 }

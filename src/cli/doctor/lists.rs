@@ -101,6 +101,7 @@ pub fn check_live_entries(settings: &Settings, report: &mut Report) -> anyhow::R
 pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
     for list in &status.lists {
         check_state(list, report);
+        list.command_message().into_iter().for_each(|message| report.note(message));
         check_action(list, report);
         if let Some(first) = list.skipped.messages().next() {
             let (name, count) = (&list.name, list.skipped.count());

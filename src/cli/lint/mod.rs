@@ -8,7 +8,7 @@ mod regexes;
 mod unproven;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use super::open::stored_live;
 use super::output;
 use super::setup::Setup;
 use crate::action::Action;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, CommandOutput};
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{LIVE_LIST, ListSettings, Settings, Source};
@@ -125,6 +125,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .filter_map(|list| {
             linter.add(list).with_context(|| format!("list {}", list.rules.name)).err()
         })
+        .chain(settings.aliases.iter().chain(&settings.mailboxes).filter_map(|table| {
+            let output = CommandOutput::of(table.source.command()?);
+            output.with_context(|| format!("list {}", table.rules.name)).err()
+        }))
         .chain(crate::daemon::check(&settings).err())
         .map(|error| format!("{error:#}"))
         .collect();
@@ -154,11 +158,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Linter<'_> {
     fn add(&mut self, settings: &ListSettings) -> Result<()> {
+        let output = settings.source.command().map(CommandOutput::of).transpose()?;
         let (index, ignored) = match &settings.source {
-            Source::Local(path) => match self.read(settings, path)? {
-                Some(Reading { index, ignored }) => (Some(Arc::new(index.into())), ignored),
-                None => return Ok(()),
-            },
+            Source::Local(_) | Source::Command(_) => {
+                let mut sources = Vec::from_iter(output.as_ref().map(|it| it.source.clone()));
+                sources.extend(
+                    settings
+                        .source
+                        .path()
+                        .map(SourceFile::all_in)
+                        .transpose()?
+                        .into_iter()
+                        .flatten(),
+                );
+                match self.read(settings, &sources)? {
+                    Some(Reading { index, ignored }) => (Some(Arc::new(index.into())), ignored),
+                    None => return Ok(()),
+                }
+            }
             Source::Feed(_) => {
                 let alone = Settings { lists: vec![settings.clone()], ..self.settings.clone() };
                 let catalog = Catalog::open(alone, &self.progress)?;
@@ -183,12 +200,12 @@ impl Linter<'_> {
     }
 
     /// Nothing if a file has no readable line, which is a finding like those lines themselves.
-    fn read(&self, settings: &ListSettings, path: &Path) -> Result<Option<Reading>> {
+    fn read(&self, settings: &ListSettings, sources: &[SourceFile]) -> Result<Option<Reading>> {
         let rules = &settings.rules;
         let lists_block = rules.kind == ListKind::Block && rules.action > Action::Tag;
-        let (sources, guard) = (SourceFile::all_in(path)?, &self.settings.guard);
+        let guard = &self.settings.guard;
         let reading =
-            self.report.read(&sources, &settings.compile, guard, lists_block, &self.progress);
+            self.report.read(sources, &settings.compile, guard, lists_block, &self.progress);
         let (file, cause) = match reading {
             Err(CompileError::NoEntry { name, .. }) => (
                 name,

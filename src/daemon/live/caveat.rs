@@ -128,6 +128,7 @@ fn still_blocked(
     let at_source = match list.map(|list| &list.source) {
         Some(Source::Feed(_)) if can_allow => "",
         Some(Source::Feed(_)) => "put it in an allow list with final = true",
+        Some(Source::Command(_)) => "take out that row",
         Some(Source::Local(_)) => "take out that line",
         None => "remove that entry too",
     };

@@ -40,7 +40,10 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
         "mail to them misses their mailboxes' entries",
         "the entries of ann@ would hold for a mailbox ann-marie@ too",
     ];
-    for ((key, tables, loaded), effect) in survey.tables(Some(settings)).into_iter().zip(effects) {
+    let have_commands = [&settings.aliases, &settings.mailboxes]
+        .map(|tables| tables.iter().any(|table| table.source.command().is_some()));
+    let kinds = survey.tables(Some(settings)).into_iter().zip(effects).zip(have_commands);
+    for (((key, tables, loaded), effect), has_command) in kinds {
         let is_loaded = |table: &Path| loaded.iter().any(|own| is_same(own, table));
         for table in tables.usable.iter().filter(|table| !is_loaded(table)) {
             report.add(
@@ -51,12 +54,12 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
         }
         // A table that Postfix does not name may be an export of one that the daemon cannot read.
         let has_export = loaded.iter().any(|own| !tables.usable.iter().any(|it| is_same(own, it)));
-        for table in &tables.unusable {
+        for table in tables.unusable.iter().filter(|_| !has_command) {
             report.add(
                 if has_export { Level::Note } else { level },
                 format!("the daemon cannot use {table}"),
                 format!(
-                    "keep a text copy that it can read, and name that in `{key}` under [recipients]"
+                    "name a command that prints it, or a text copy, in `{key}` under [recipients]"
                 ),
             );
         }

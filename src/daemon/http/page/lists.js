@@ -18,6 +18,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {Record<string, Skipped>} skipped
  * @property {string | null} loaded_at
  * @property {string | null} error
+ * @property {{ stderr: string | null } | null} command
  * @property {{ is_stale: boolean, last_error: string | null } | null} feed
  */
 /**
@@ -87,6 +88,7 @@ function row(list) {
     quiet(list.source, list.loaded_at && " · loaded ", list.loaded_at && moment(list.loaded_at)),
     trouble(list.error),
     trouble(list.feed?.last_error),
+    list.command?.stderr && quiet("The command said: ", code(list.command.stderr)),
     skippedLines(list),
   );
 }
