@@ -194,11 +194,14 @@ fn carries_out_actions(postfix: &Postfix, client: &mut Smtp, headers: &str) -> V
     assert_eq!(postfix.delivered(&client.send("a@log.test", USER, "")), USER);
     let discarded = client.send("a@discard.test", USER, "");
     assert!(discarded.reply.starts_with("250"));
-    wait_until("the discard", || postfix.log().contains("discard: "));
+    // The policy service has it sent to the discard transport, with this reason.
+    let signs = ["milter-discard: ", "status=sent (blocked)"];
+    wait_until("the discard", || signs.iter().any(|sign| postfix.log().contains(sign)));
     assert!(
         postfix.held_headers(&client.send("a@quarantine.test", USER, &from(CLEAN))).contains(CLEAN)
     );
-    assert!(!postfix.log().contains(&format!("{}: to=", queue_id(&discarded))));
+    let delivery = format!("{}: to=", queue_id(&discarded));
+    assert!(postfix.log().lines().all(|it| !it.contains(&delivery) || it.ends_with(signs[1])));
 
     let tagged = client.send("a@tag.test", &["user@rcpt.test", "hold@rcpt.test"], headers);
     let headers = postfix.held_headers(&tagged);

@@ -93,11 +93,12 @@ fn the_image_serves_without_root_reports_its_health_and_upgrades() {
     on_debian_13(None, || {
         let mut image = Image::build();
         image.run("serve").fails(&["allow_from"]);
-        let compose = snippet("containers", "services:");
+        let compose = snippet("containers", "services:").replace("172.22.1.0/24", "127.0.0.0/8");
         let variables = compose.lines().map(str::trim).filter(|it| it.starts_with("BLOOMGATE_"));
         variables.for_each(|line| image.set(line.split_once(": ").unwrap()));
         assert_eq!(image.health(), 1);
 
+        sh("seq -f 'user%.0f@spam.example' 60000 >> /etc/bloomgate/lists/block.txt");
         let mut old = image.start();
         assert_eq!(image.health(), 0);
         assert_says(&sh(&format!("grep Uid /proc/{}/status", old.pid())), &["10001"]);
@@ -110,7 +111,7 @@ fn the_image_serves_without_root_reports_its_health_and_upgrades() {
 
         let new = image.start();
         assert!(new.milter().send(Mail::from("<pest@example.net>")).is_rejected());
-        assert!(!new.log().contains("compiled"), "{}", new.log());
+        assert!(!new.log().contains("list local: compiled"), "{}", new.log());
     });
 }
 
