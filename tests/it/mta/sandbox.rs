@@ -8,8 +8,9 @@ use std::net::TcpStream;
 use std::os::unix::fs::chroot;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use crate::support::{BLOOMGATE, Ran, run, wait_until};
+use crate::support::{BLOOMGATE, PATIENCE, Ran, run};
 
 const PACKAGES: &str = "/opt/bloomgate-mail-servers";
 const INSIDE: &str = "INSIDE_MAIL_SANDBOX";
@@ -150,13 +151,17 @@ pub fn write(path: &str, text: &str) {
 }
 
 /// Starts a server in the foreground, and waits until it listens.
+#[expect(clippy::zombie_processes, reason = "it ends with the sandbox")]
 pub fn start(line: &str, port: u16) {
     let log = File::options().create(true).append(true).open(LOG).unwrap();
     let mut server = command(line).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-    wait_until(line, || {
+    // rspamd alone needs several seconds of CPU to read its rules.
+    let deadline = Instant::now() + 5 * PATIENCE;
+    while TcpStream::connect(("127.0.0.1", port)).is_err() {
         assert_eq!(server.try_wait().unwrap(), None, "{line} has ended");
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
+        assert!(Instant::now() < deadline, "{line} does not listen");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 pub fn server_log() -> String {
