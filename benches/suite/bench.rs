@@ -148,6 +148,7 @@ impl Bench {
             state: None,
             fleet: None,
             aliases: None,
+            keeps_history: true,
         }
     }
 
@@ -175,6 +176,7 @@ pub struct Daemon<'a> {
     state: Option<PathBuf>,
     fleet: Option<String>,
     aliases: Option<PathBuf>,
+    keeps_history: bool,
 }
 
 impl Daemon<'_> {
@@ -194,6 +196,10 @@ impl Daemon<'_> {
         Self { aliases: Some(table), ..self }
     }
 
+    pub fn without_history(self) -> Self {
+        Self { keeps_history: false, ..self }
+    }
+
     /// Does not wait for it to answer.
     pub fn start(&self) -> Result<Server> {
         let home = self.bench.folder()?;
@@ -211,6 +217,7 @@ impl Daemon<'_> {
         }
         command.args(self.fleet.iter().map(|url| format!("--fleet={url}")));
         command.envs(self.aliases.iter().map(|table| ("BLOOMGATE_RECIPIENTS__ALIASES", table)));
+        command.envs((!self.keeps_history).then_some(("BLOOMGATE_HISTORY__KEEP", "0s")));
         Server::spawn("bloomgate", &mut command, sockets, home)
     }
 }

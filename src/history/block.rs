@@ -15,6 +15,8 @@ use crate::verdict::{EntryKey, Reference};
 const REFERENCE_BYTES: usize = 5;
 /// Well above what the queue puts into one block.
 const MAX_EVENTS_BYTES: usize = 16 << 20;
+/// No block has a larger number or count, so that sums of them cannot overflow.
+const MAX_NUMBER: u64 = 1 << 40;
 /// Hits repeat themselves so much that higher levels gain little.
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -101,12 +103,28 @@ impl Summary {
         self.entries.is_empty() && self.totals.is_empty() && self.shed == 0
     }
 
+    fn is_possible(&self) -> bool {
+        let of_entries =
+            self.entries.values().flat_map(|(count, it)| it.columns().into_iter().chain([*count]));
+        of_entries
+            .chain(self.totals.values().copied())
+            .chain([self.shed])
+            .all(|it| it <= MAX_NUMBER)
+    }
+
     /// Adds the other's totals, and leaves out its entries.
     pub fn add_totals(&mut self, other: &Self) {
         for (class, count) in &other.totals {
             *self.totals.entry(class.clone()).or_default() += count;
         }
     }
+}
+
+/// What it means that so many events were left out.
+pub fn shedding(events: u64) -> String {
+    format!(
+        "the details of {events} hits were shed, for a slow disk or `max_size`, but they are counted"
+    )
 }
 
 pub fn put_reference(reference: Reference, out: &mut Vec<u8>) {
@@ -139,7 +157,7 @@ pub fn blocks(bytes: &[u8], run: Run) -> impl Iterator<Item = (usize, Block<'_>)
 
 impl<'a> Block<'a> {
     pub fn decode(payload: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(payload).ok()
+        postcard::from_bytes(payload).ok().filter(|it: &Self| it.number <= MAX_NUMBER)
     }
 
     pub fn put_frame(&self, out: &mut Vec<u8>) {
@@ -149,7 +167,7 @@ impl<'a> Block<'a> {
     }
 
     pub fn summary(&self) -> Summary {
-        postcard::from_bytes(self.summary).unwrap_or_default()
+        postcard::from_bytes(self.summary).ok().filter(Summary::is_possible).unwrap_or_default()
     }
 
     pub fn references(&self) -> impl Iterator<Item = Reference> + use<'a> {

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, FOLDER};
-use super::block::{Block, Run, blocks, compress};
+use super::block::{Block, Run, blocks, compress, shedding};
 use super::event::{Event, IsErased};
 use super::frame::{self, if_found};
 use super::queue::{Batch, Queue, Tally};
@@ -71,9 +71,7 @@ impl HistoryStatus {
             self.error.iter().map(|cause| format!("The history cannot be written: {cause}."));
         let fleet = (self.fleet_error.iter())
             .map(|cause| format!("Other nodes' latest hits may be missing here: {cause}."));
-        let shed = (self.shed > 0).then(|| {
-            format!("Since the start, {} hits were counted but their details were shed.", self.shed)
-        });
+        let shed = (self.shed > 0).then(|| format!("Since the start, {}.", shedding(self.shed)));
         error.chain(fleet).chain(shed).collect()
     }
 }
@@ -190,12 +188,12 @@ impl History {
     /// Writes what was recorded, and deletes what is past the limits. A failure shows in the status.
     pub fn keep_up(&self) {
         let kept = self.with_writer(|writer| {
-            writer.keep_up()?;
-            Ok((writer.bytes(), writer.oldest()))
+            let evicted = writer.keep_up()?;
+            Ok((evicted, writer.bytes(), writer.oldest()))
         });
-        if let Ok(kept) = kept {
+        if let Ok((evicted, bytes, oldest)) = kept {
             let mut status = lock(&self.status);
-            (status.bytes, status.oldest) = kept;
+            (status.shed, status.bytes, status.oldest) = (status.shed + evicted, bytes, oldest);
         }
     }
 

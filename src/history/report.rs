@@ -8,7 +8,7 @@ use std::{fmt, io};
 use serde::Serialize;
 
 use super::archive::{Archive, TOTALS, Totals, read_value};
-use super::block::{Block, Counts, Summary, events};
+use super::block::{Block, Counts, Summary, events, shedding};
 use super::event::{Citation, MessageOutcome};
 use super::time::Time;
 use crate::text::aligned;
@@ -258,12 +258,9 @@ impl Archive {
         notes.extend(
             lost_at.map(|at| format!("Some hits before {at} were lost, and are not counted.")),
         );
-        notes.extend((shed > 0).then(|| {
-            format!(
-                "The details of {shed} hits were shed, under a flood or to stay within `max_size`. \
-                 They are in the totals, but may be missing from the top entries."
-            )
-        }));
+        let of_period =
+            || format!("In this period, {}. The top entries may lack them.", shedding(shed));
+        notes.extend((shed > 0).then(of_period));
         notes
     }
 }

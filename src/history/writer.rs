@@ -292,35 +292,38 @@ impl Writer {
         Ok(())
     }
 
-    /// Deletes a segment before its time, and keeps its totals for reports.
-    fn evict(&mut self, position: usize) -> io::Result<()> {
+    /// Deletes a segment before its time, and keeps its totals for reports. Tells how many events
+    /// went with it.
+    fn evict(&mut self, position: usize) -> io::Result<u64> {
+        let mut events = 0;
         let path = self.folder.join(TOTALS);
         let mut totals: Totals = read_value(&path)?.unwrap_or_default();
         self.segments[position].0.for_each_block(&self.folder, |block| {
             let (hour, summary) =
                 (totals.entry(block.until.floor(HOUR)).or_default(), block.summary());
             hour.add_totals(&summary);
+            events += count_references(block.references);
             hour.shed += summary.shed + count_references(block.references);
         })?;
         self.delete(position)?;
         let oldest = Time::now().minus(self.limits.keep).floor(HOUR);
-        write_value(&path, &totals.split_off(&oldest))
+        write_value(&path, &totals.split_off(&oldest)).map(|()| events)
     }
 
-    /// Does whatever is due.
-    pub fn keep_up(&mut self) -> io::Result<()> {
+    /// Does whatever is due, and tells how many events had to go before their time.
+    pub fn keep_up(&mut self) -> io::Result<u64> {
         self.seal_due()?;
         // The table is written anew, so it waits until that is little beside the segments.
         let worthwhile = disk_bytes(&self.folder.join(COUNTS)).min(MAX_UNFOLDED_BYTES);
         if self.unfolded().map(|(_, bytes)| bytes).sum::<u64>() > worthwhile {
             self.fold()?;
         }
-        let now = Time::now();
+        let (now, mut evicted) = (Time::now(), 0);
         while let Some((position, until)) = self.oldest_sealed() {
             if until < now.minus(self.limits.keep) {
                 self.delete(position)?;
             } else if self.bytes() > self.limits.max_bytes {
-                self.evict(position)?;
+                evicted += self.evict(position)?;
             } else {
                 break;
             }
@@ -328,7 +331,10 @@ impl Writer {
         if self.oldest_sealed().is_none() && self.bytes() > self.limits.max_bytes {
             self.seal_each(|_, _| true)?;
         }
-        if now.since(self.watch.alive_at) > HOUR { self.save_watch() } else { Ok(()) }
+        if now.since(self.watch.alive_at) > HOUR {
+            self.save_watch()?;
+        }
+        Ok(evicted)
     }
 
     fn oldest_sealed(&self) -> Option<(usize, Time)> {

@@ -9,6 +9,7 @@ mod feeds;
 mod fields;
 mod formats;
 mod growth;
+mod history;
 mod huge;
 mod inputs;
 mod live;
@@ -28,7 +29,7 @@ use crate::report::Report;
 pub type Row = fn(&Bench, &mut Report) -> Result<()>;
 
 /// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 31] = [
+pub const ROWS: [(&str, Row); 34] = [
     ("machine", machine::describe),
     ("compile", compile::growth),
     ("milter", protocols::milter),
@@ -54,6 +55,9 @@ pub const ROWS: [(&str, Row); 31] = [
     ("fields", fields::beside_rspamd),
     ("live", live::entries),
     ("fleet", live::fleet),
+    ("history", history::cost),
+    ("hits", history::search),
+    ("unused", history::unused),
     ("inputs", inputs::unusual),
     ("real", inputs::real),
     ("formats", formats::beside_plain),

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use bloomgate::history::{History, Time, share};
 
-use super::storage::{LIMITS, count, event, found, plain_text, record};
+use super::storage::{LIMITS, count, found, plain_text};
 use super::{column, json_of, unused};
 use crate::fleet::server::Redis;
+use crate::support::hits::{event, record};
 use crate::support::{Site, wait_until};
 
 fn site(server: &Redis) -> Site {

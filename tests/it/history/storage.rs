@@ -3,63 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use bloomgate::action::Action;
-use bloomgate::engine::entry_key;
-use bloomgate::entry::Field;
-use bloomgate::history::{
-    Archive, Citation, Class, Event, Fact, Finding, History, Limits, MessageOutcome, Search, Tally,
-    Time,
-};
-use bloomgate::list::parse_entry;
-use bloomgate::verdict::{EntryKey, Reference};
+use bloomgate::history::{Archive, Event, History, Limits, Search, Time};
+use bloomgate::verdict::Reference;
 use tempfile::TempDir;
+
+use crate::support::hits::{event, key, record};
 
 const DAY: Duration = Duration::from_hours(24);
 pub const LIMITS: Limits = Limits { keep: Duration::from_hours(30 * 24), max_bytes: 1 << 20 };
-
-pub fn key(domain: u64) -> EntryKey {
-    entry_key("block", &parse_entry(&format!("d{domain}.test")).unwrap())
-}
-
-/// The rejection of `u{number}@d{domain}.test`, with the number as its reference.
-pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
-    let value = format!("u{number}@d{domain}.test").into();
-    let fact = Fact { field: Field::Sender, found_in: "envelope".into(), value };
-    let entry = format!("d{domain}.test").into();
-    Event {
-        at,
-        reference: Reference(number),
-        protocol: "policy".into(),
-        outcome: Some(MessageOutcome::Rejected),
-        note: None,
-        client: Some([192, 0, 2, 7].into()),
-        recipient: Some("ann@example.org".into()),
-        // Something that does not compress.
-        queue_id: Some(format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into()),
-        message_id: None,
-        facts: vec![fact.clone()],
-        findings: vec![Finding {
-            fact,
-            unwrapped: None,
-            matched: None,
-            key: key(domain),
-            citation: Citation { list: "block".into(), entry, source: "block.txt".into(), line: 1 },
-            action: Action::Reject,
-            outcome: "applied".into(),
-            by: None,
-        }],
-    }
-}
-
-pub fn record(history: &History, event: &Event) {
-    let class =
-        Class { outcome: MessageOutcome::Rejected, cause: Some(("block".into(), Field::Sender)) };
-    let key = event.findings[0].key;
-    history.record(
-        Tally { transaction: None, matched: &[key], outcome: Some((class, Some(key))) },
-        Some(event),
-    );
-}
 
 pub fn archive(state_dir: &Path) -> Archive {
     Archive::open(state_dir, Duration::MAX).unwrap()
@@ -92,6 +43,7 @@ fn past_the_bound_in_bytes_the_oldest_details_go_and_all_counts_stay() {
     let archive = history.archive().unwrap();
     assert_eq!([0, 25_000, 29_999].map(|number| found(&archive, number).len()), [0, 1, 1]);
     assert_eq!([0, 500, 999, 1000].map(|domain| count(&archive, domain)), [30, 30, 30, 0]);
+    assert!(archive.notes.concat().contains("shed"));
     let report = archive.report(DAY).unwrap();
     assert!(report.total.blocked == 30_000 && report.notes.concat().contains("were shed"));
 }

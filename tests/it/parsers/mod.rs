@@ -4,6 +4,7 @@ mod addresses;
 mod changes;
 mod dns_and_smtpd;
 mod feed;
+mod history;
 mod lists;
 mod mail;
 mod postfix;
@@ -88,6 +89,11 @@ fn stored_bytes_survive_mutation() {
 #[test]
 fn changes_survive_mutation() {
     survives("changes", 2000, changes::check);
+}
+
+#[test]
+fn history_blocks_survive_mutation() {
+    survives("history", 300, history::check);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the tests share: a running daemon, clients for its protocols, and a private Postfix.
 
 mod daemon;
+pub mod hits;
 pub mod manual;
 pub mod milter;
 pub mod policy;

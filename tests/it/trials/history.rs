@@ -11,8 +11,9 @@ use tempfile::TempDir;
 
 use super::damage::damage;
 use super::rounds;
-use crate::history::storage::{LIMITS, archive, count, event, found, record};
+use crate::history::storage::{LIMITS, archive, count, found};
 use crate::support::Site;
+use crate::support::hits::{event, record};
 
 const RUNS: u64 = 3;
 const BLOCKS: u64 = 6;

@@ -1,0 +1,54 @@
+//! Made-up hits for a history.
+
+use bloomgate::action::Action;
+use bloomgate::engine::entry_key;
+use bloomgate::entry::Field;
+use bloomgate::history::{
+    Citation, Class, Event, Fact, Finding, History, MessageOutcome, Tally, Time,
+};
+use bloomgate::list::parse_entry;
+use bloomgate::verdict::{EntryKey, Reference};
+
+pub fn key(domain: u64) -> EntryKey {
+    entry_key("block", &parse_entry(&format!("d{domain}.test")).unwrap())
+}
+
+/// The rejection of `u{number}@d{domain}.test`, with the number as its reference.
+pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
+    let value = format!("u{number}@d{domain}.test").into();
+    let fact = Fact { field: Field::Sender, found_in: "envelope".into(), value };
+    let entry = format!("d{domain}.test").into();
+    Event {
+        at,
+        reference: Reference(number),
+        protocol: "policy".into(),
+        outcome: Some(MessageOutcome::Rejected),
+        note: None,
+        client: Some([192, 0, 2, 7].into()),
+        recipient: Some("ann@example.org".into()),
+        // Something that does not compress.
+        queue_id: Some(format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into()),
+        message_id: None,
+        facts: vec![fact.clone()],
+        findings: vec![Finding {
+            fact,
+            unwrapped: None,
+            matched: None,
+            key: key(domain),
+            citation: Citation { list: "block".into(), entry, source: "block.txt".into(), line: 1 },
+            action: Action::Reject,
+            outcome: "applied".into(),
+            by: None,
+        }],
+    }
+}
+
+pub fn record(history: &History, event: &Event) {
+    let class =
+        Class { outcome: MessageOutcome::Rejected, cause: Some(("block".into(), Field::Sender)) };
+    let key = event.findings[0].key;
+    history.record(
+        Tally { transaction: None, matched: &[key], outcome: Some((class, Some(key))) },
+        Some(event),
+    );
+}
