@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
+use data_encoding::{BASE32_NOPAD_NOCASE, HEXLOWER, HEXLOWER_PERMISSIVE};
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 use sha2::block_api::compress256;
@@ -87,6 +87,28 @@ impl Digest {
         let bytes = &mut [0; 32][..text.len() / 2];
         HEXLOWER_PERMISSIVE.decode_mut(text.as_bytes(), bytes).ok()?;
         Self::from_bytes(bytes)
+    }
+
+    /// As DNS lists name a mailbox: a SHA-1 in hex or a SHA-256 in base32, perhaps before `._email`.
+    #[inline]
+    pub fn from_dns_name(name: &str) -> Option<Self> {
+        let label = name.strip_suffix("._email").unwrap_or(name);
+        match label.len() {
+            40 => Self::from_hex(label),
+            52 => {
+                let mut bytes = [0; HashKind::Sha256.bytes()];
+                BASE32_NOPAD_NOCASE.decode_mut(label.as_bytes(), &mut bytes).ok()?;
+                Self::from_bytes(&bytes)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn dns_label(&self) -> String {
+        match self.kind {
+            HashKind::Sha256 => BASE32_NOPAD_NOCASE.encode(self.as_bytes()).to_ascii_lowercase(),
+            _ => self.to_string(),
+        }
     }
 
     pub fn kind(&self) -> HashKind {

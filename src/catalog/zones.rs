@@ -15,7 +15,7 @@ use crate::config::{DnsSettings, LIVE_LIST, ZoneSettings};
 use crate::engine::{List, ListSet, ZoneLists, ZoneQuery};
 use crate::entry::{Field, FieldSet, Listing, Soa};
 use crate::explain::{Explanation, Input, Question};
-use crate::index::PrefixLength;
+use crate::index::{Form, PrefixLength};
 use crate::mail::{Fact, Value};
 use crate::protocol::dns::{self, Query, Subject, is_above_addresses};
 use crate::verdict::{Decision, Origin, Unknown, Verdict};
@@ -34,6 +34,8 @@ pub struct Zone {
     address_fields: FieldSet,
     has_ipv6: bool,
     has_names: bool,
+    /// Some mailbox is listed as it is, and not by its hash.
+    pub has_mailboxes: bool,
     /// Of `combined` files, each before those that it lies in.
     subzones: Vec<String>,
     /// The zones and subzones in it, without its own name.
@@ -171,6 +173,7 @@ impl Zone {
             has_names: address_fields.is_empty()
                 || contents(name_fields).any(|it| it.has_more_than_networks())
                 || own.iter().any(|list| !list.table().patterns().is_empty()),
+            has_mailboxes: contents(name_fields).any(|it| it.forms.meets(Form::MAILBOX)),
             children: inner.map(String::from).chain(subzones.iter().cloned()).collect(),
             missing: settings.lists.iter().flatten().find(is_missing).cloned(),
             expires: own.iter().filter_map(expiry).min(),

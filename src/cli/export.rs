@@ -138,7 +138,7 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
 
 /// Refuses lists whose lines would mean something else in one file.
 fn check_merge(lists: &[Exported]) -> Result<()> {
-    if matches!(lists, [one] if one.index.summary().sources.len() < 2) {
+    if matches!(lists, [one] if one.index.summary().sources.len() < 2 && !one.has_zone_values()) {
         return Ok(());
     }
     let mut files_with_ordered_regexes = BTreeMap::new();
@@ -158,6 +158,12 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
             ensure!(
                 lists.len() == 1 || *effect != Effect::Stop,
                 "{}: DUNNO would end the search in the other lists too; export each by itself",
+                place()
+            );
+            ensure!(
+                *effect != Effect::Stop
+                    || record.entry.zone_value.as_ref().is_none_or(|it| it.dataset == 0),
+                "{}: the exclusion would hold in the other data sets too; use --as combined",
                 place()
             );
             let is_ordered =
@@ -184,9 +190,19 @@ impl Args {
             Target::Pattern(_) if self.without_patterns => _ = left_out.fetch_add(1, Relaxed),
             _ => self.form.append(list.with_own_effect(record.entry), text),
         };
-        let mut patterns = Vec::new();
-        index.patterns().iter().for_each(|record| add(record.clone(), &mut patterns));
-        io::stdout().write_all(&patterns)?;
+        let mut first = Vec::new();
+        index.patterns().iter().for_each(|record| add(record.clone(), &mut first));
+        // An exclusion of rbldnsd wins a tie, which in a plain list the earlier line does.
+        if list.has_zone_values() {
+            let read = index.for_each(|record| {
+                if is_exclusion(&record.entry) {
+                    add(record, &mut first);
+                }
+                Ok::<_, IndexError>(())
+            });
+            read.map_err(io::Error::other)?;
+        }
+        io::stdout().write_all(&first)?;
 
         let (next_part, stdout) = (AtomicUsize::new(0), Turns::new(io::stdout()));
         Crew::run(parallel::cores().min(index.part_count()), |crew| {
@@ -195,7 +211,9 @@ impl Args {
             for part in parts.take_while(|&part| part < index.part_count()) {
                 text.clear();
                 let read = index.for_each_in_part(part, &mut bytes, |record| {
-                    add(record, &mut text);
+                    if !is_exclusion(&record.entry) {
+                        add(record, &mut text);
+                    }
                     Ok::<_, IndexError>(())
                 });
                 read.map_err(io::Error::other)?;
@@ -224,6 +242,10 @@ impl Args {
     }
 }
 
+fn is_exclusion(entry: &Entry) -> bool {
+    entry.effect == Effect::Stop && entry.zone_value.is_some()
+}
+
 fn fits_binary(entry: &Entry) -> bool {
     let has_fingerprint = match &entry.target {
         Target::Key(_, Reach::Both) => true,
@@ -237,6 +259,10 @@ fn fits_binary(entry: &Entry) -> bool {
 }
 
 impl Exported {
+    fn has_zone_values(&self) -> bool {
+        Field::ALL.into_iter().any(|field| self.index.contents()[field].has_zone_values)
+    }
+
     fn has_networks(&self) -> bool {
         let contents = self.index.contents();
         Field::ALL.into_iter().any(|field| contents[field].forms.meets(index::Form::NETWORK))

@@ -154,6 +154,7 @@ fn subject(asked: &Value, record: &Record) -> String {
             octets.join(".")
         }
         (_, Target::Key(key, _)) if key.kind() == KeyKind::Domain => key.as_str().into(),
+        (Value::Hash(digest), _) => digest.dns_label(),
         (Value::Domain(name), _) => name.to_string(),
         _ => asked.received().into(),
     }

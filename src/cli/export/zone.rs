@@ -151,6 +151,7 @@ impl<'a> Writer<'a> {
         let is_ipv4 = match &entry.target {
             Target::Network(network) => Some(network.is_ipv4()),
             Target::Key(key, _) if key.kind() == KeyKind::Domain => None,
+            Target::Hash(..) if entry.zone_value.is_some() => None,
             _ => return None,
         };
         let fields = |it: &ZoneSettings| is_ipv4.map_or(it.name_fields, |_| it.address_fields);
@@ -269,6 +270,9 @@ fn words(kind: &str, target: &Target, is_excluded: bool) -> Result<Vec<String>> 
         Target::Key(key, Reach::Itself) => return Ok(vec![key.to_string()]),
         Target::Key(key, Reach::Subdomains) => return Ok(vec![format!("*.{key}")]),
         Target::Key(key, Reach::Both) => return Ok(vec![format!(".{key}")]),
+        Target::Hash(digest, _) => {
+            return Ok(vec![digest.dns_label(), digest.dns_label() + "._email"]);
+        }
         Target::Network(network) => network,
         _ => unreachable!("no type of data set takes it"),
     };

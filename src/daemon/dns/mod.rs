@@ -95,6 +95,7 @@ fn look_up<'a>(
     // A miss would let listed senders through, and nobody would know why.
     if matches!(subject, Subject::Mailbox(digest) if digest.kind() == HashKind::Sha1)
         && !generation.settings.dns.sha1
+        && zone.has_mailboxes
     {
         if SHA1_WARNINGS.take() {
             tracing::warn!("a DNS client asks for SHA-1 hashes; set sha1 = true under [dns]");

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::address::Key;
+use crate::address::{Digest, Key};
 use crate::entry::{
     DatasetKind, DefaultValue, Effect, Entry, EntryError, NameServers, Network, NetworkError,
     Reach, Soa, Target, ZoneSetting, ZoneValue,
@@ -266,9 +266,12 @@ fn end_of_target(line: &str) -> usize {
 }
 
 /// `name` is that name alone, `*.name` its subdomains and `.name` both. Lists of link hosts write
-/// IPv4 addresses as they are asked for, backwards.
+/// IPv4 addresses as they are asked for, backwards, and lists of mailboxes their hashes.
 #[inline]
 fn parse_name(word: &str) -> Result<Target<'_>, Cause> {
+    if let Some(digest) = Digest::from_dns_name(word) {
+        return Ok(Target::Hash(digest, Reach::Both));
+    }
     let (name, reach) = match (word.strip_prefix("*."), word.strip_prefix('.')) {
         (Some(parent), _) => (parent, Reach::Subdomains),
         (_, Some(name)) => (name, Reach::Both),

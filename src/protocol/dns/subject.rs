@@ -2,15 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use data_encoding::BASE32_NOPAD_NOCASE;
 use hickory_proto::rr::RecordType;
 
 use super::query::MAX_NAME_BYTES;
 use super::{Answer, Query, Zone};
-use crate::address::{Digest, HashKind};
+use crate::address::Digest;
 
-const SHA1_HEX_DIGITS: usize = 40;
-const SHA256_BASE32_DIGITS: usize = 52;
 const IPV6_NIBBLES: usize = 32;
 /// The name of `::ffff:0:0/96`, under which IPv4 addresses are asked for as IPv6 ones.
 const IPV4_MAPPED: &str = "f.f.f.f.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0";
@@ -33,7 +30,7 @@ impl<'a> Subject<'a> {
         if let Some(address) = address(name) {
             return Self::Address(address);
         }
-        hash(name.strip_suffix("._email").unwrap_or(name)).map_or(Self::Domain(name), Self::Mailbox)
+        Digest::from_dns_name(name).map_or(Self::Domain(name), Self::Mailbox)
     }
 
     /// Whether RFC 5782 wants it always or never listed. By these, clients tell that a list works.
@@ -50,7 +47,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The name by which it is asked for. A hash is given in hex if it is a SHA-1.
+    /// The name by which it is asked for.
     pub fn name(&self) -> String {
         match *self {
             Self::Address(IpAddr::V4(address)) => {
@@ -61,8 +58,7 @@ impl<'a> Subject<'a> {
                 digits.chars().rev().map(String::from).collect::<Vec<_>>().join(".")
             }
             Self::Domain(name) => name.into(),
-            Self::Mailbox(digest) if digest.kind() == HashKind::Sha1 => digest.to_string(),
-            Self::Mailbox(digest) => BASE32_NOPAD_NOCASE.encode(digest.as_bytes()).to_lowercase(),
+            Self::Mailbox(digest) => digest.dns_label(),
         }
     }
 }
@@ -150,16 +146,4 @@ fn dotted<'a>(labels: &[u8], buffer: &'a mut NameBuffer) -> Option<&'a str> {
     }
     text.make_ascii_lowercase();
     str::from_utf8(&text[1..]).ok()
-}
-
-fn hash(label: &str) -> Option<Digest> {
-    match label.len() {
-        SHA1_HEX_DIGITS => Digest::from_hex(label),
-        SHA256_BASE32_DIGITS => {
-            let mut bytes = [0; HashKind::Sha256.bytes()];
-            BASE32_NOPAD_NOCASE.decode_mut(label.as_bytes(), &mut bytes).ok()?;
-            Digest::from_bytes(&bytes)
-        }
-        _ => None,
-    }
 }

@@ -1,5 +1,6 @@
 //! Several zones, IP addresses, codes and texts, and what must not leak.
 
+use bloomgate::address::HashKind::{Sha1, Sha256};
 use hickory_proto::rr::RecordType::{A, NS, SOA, TXT};
 
 use super::client::{Udp, hashed, summary};
@@ -49,7 +50,7 @@ fn a_zone_lists_what_its_own_lists_block_and_every_allow_applies() {
     let daemon = site(zones, &lists).serve(&["dns"]);
     daemon.run(&["add", "live.example"]).ok();
     daemon.run(&["add", "192.0.2.3 OK"]).ok();
-    let boss = hashed("boss@x.test", bloomgate::address::HashKind::Sha256);
+    let boss = hashed("boss@x.test", Sha256);
     assert_answers(
         &daemon,
         &[
@@ -112,7 +113,7 @@ fn lists_and_entries_have_their_own_codes_and_texts() {
     assert_eq!(both("3.2.0.192"), "127.0.0.6 See https://x.test/?192.0.2.3");
     assert_eq!(both(&nibbles("2001:db8::1")), "127.0.1.9 See https://x.test/?2001:db8::1");
     assert_eq!(both("mx.spam.example"), "127.0.1.9 See https://x.test/?spam.example");
-    let hash = both(&hashed("ann@x.test", bloomgate::address::HashKind::Sha256));
+    let hash = both(&hashed("ann@x.test", Sha256));
     assert!(hash.starts_with("127.0.1.9 See") && !hash.contains("ann"), "{hash}");
 }
 
@@ -241,6 +242,22 @@ fn default_values_and_data_sets_hold_across_a_large_file() {
 }
 
 #[test]
+fn a_dnset_of_hashes_lists_mailboxes_without_a_sha1_setting() {
+    let [ann, bob, cat] = [("ann", Sha1), ("bob", Sha256), ("cat", Sha1)]
+        .map(|(user, kind)| hashed(&format!("{user}@x.test"), kind));
+    let daemon = serve_one("format = 'dnset'", &format!("{ann} :3\n{bob}"));
+    assert_answers(&daemon, &[(&ann, "127.0.0.3"), (&bob, LISTED), (&cat, NO_NAME)]);
+    assert_says(&daemon.run(&["explain", "bob@x.test"]).stdout, &["block (reject)"]);
+    assert_says(&daemon.run(&["export", "--as=dnset"]).ok(), &[&ann, &bob.to_lowercase()]);
+}
+
+#[test]
+fn a_plain_export_keeps_a_late_exclusion_in_force() {
+    let site = site("", &[("data.ip4set", "", "192.0.2.1\n!192.0.2.1")]);
+    assert_eq!(site.run(&["export"]).ok(), "192.0.2.1 DUNNO\n192.0.2.1\n");
+}
+
+#[test]
 fn faulty_lines_of_a_zone_file_are_reported() {
     let lines = "192.0.2.1\n$DATASET ip4set @\n$TTL soon\n$WHAT 1\n#$Id$\n192.0.2.2 :x:y\n\
                  $MAXRANGE4 256\n10.1\n7\n$DATASET generic @\nwww A 192.0.2.80";
@@ -294,6 +311,7 @@ fn export_refuses_what_a_type_would_answer_otherwise() {
         ("192.0.2.1\n192.0.2.2 TAG", "ip4tset", "one code and text"),
         ("2001:db8::/48", "ip6tset", "lists /64s"),
         ("192.0.2.0/25 OK\n192.0.2.7", "ip4set", "within the exception"),
+        ("$DATASET dnset @\n!x.example", "plain", "other data sets"),
         ("$DATASET dnset sub\nx.example", "dnset", "use --as combined"),
     ] {
         let ran = site("", &[("data", "", lines)]).run(&["export", "--as", form]);
