@@ -81,6 +81,24 @@ impl Zones {
         Some(others.iter().find(|zone| zone.wire.holds(query)).unwrap_or(last))
     }
 
+    /// Starts to fetch what these queries for IP addresses will read, so that their waits for memory
+    /// overlap. For a name, hashing twice would cost what that saves.
+    #[inline]
+    pub fn prefetch<'a>(&self, queries: impl Iterator<Item = Query<'a>>) {
+        if self.0.iter().all(|zone| zone.address_fields.is_empty()) {
+            return;
+        }
+        let buffer = &mut [0; _];
+        for query in queries {
+            if let Some(zone) = self.to_answer(&query)
+                && let Ok(name) = zone.wire.name_in(&query, buffer)
+                && let Subject::Address(address) = Subject::of(zone.split(name).1)
+            {
+                zone.address_fields.iter().for_each(|field| zone.lists.prefetch(field, address));
+            }
+        }
+    }
+
     pub fn status(&self) -> Vec<ZoneStatus> {
         let mut all: Vec<_> = self.0.iter().map(Zone::status).collect();
         all.sort_by_key(|zone| zone.name.clone());

@@ -1,11 +1,13 @@
 //! What a DNS zone lists: the blocks of its own lists, less the allows of all lists.
 
 use std::cmp::Reverse;
-use std::net::Ipv4Addr;
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::candidate::{Candidate, Matches};
 use super::list::List;
 use super::list_set::ListSet;
+use super::probe::for_each_probe;
 use super::resolve::resolve;
 use super::route::Route;
 use super::scope::Scopes;
@@ -14,7 +16,7 @@ use super::trace::Role;
 use crate::action::Action;
 use crate::address::KeyKind;
 use crate::entry::{Dataset, DatasetKind, Effect, Field, Listing, Target};
-use crate::index::Record;
+use crate::index::{Form, Lookup, Record, ScopeKey};
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
 use crate::wait::{Wait, WouldBlock};
@@ -46,6 +48,22 @@ impl ZoneLists {
 
     pub fn own(&self) -> &ListSet {
         &self.own
+    }
+
+    /// Starts to fetch the memory that a look-up of the address will read: a line for each prefix
+    /// length in use.
+    #[inline]
+    pub fn prefetch(&self, field: Field, address: IpAddr) {
+        let (asked, contents) = (Value::Ip(address), &self.own.of_field(field).contents);
+        let Ok(()) = for_each_probe::<Infallible>(
+            (field, &asked),
+            None,
+            (contents, Form::NETWORK),
+            |probe| {
+                self.own.prefetch(field, &Lookup::new(field, probe.fingerprint, ScopeKey::NONE));
+                Ok(())
+            },
+        );
     }
 
     /// The decision without exemptions, and an answer for each block that stands, strongest first.

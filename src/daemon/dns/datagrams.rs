@@ -64,7 +64,7 @@ impl<'a> Inbox<'a> {
     }
 
     /// Waits for one datagram, and takes those behind it too.
-    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = (Route, &[u8])>> {
+    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = (Route, &[u8])> + Clone> {
         let (socket, flags) = (self.socket.as_raw_fd(), MsgFlags::MSG_WAITFORONE);
         let mut slices = self.buffers.each_mut().map(|buffer| [IoSliceMut::new(buffer)]);
         let received = recvmmsg(socket, &mut self.headers, slices.iter_mut(), flags, None)?;

@@ -51,6 +51,8 @@ impl Responder {
         loop {
             match inbox.receive() {
                 Ok(datagrams) => {
+                    let queries = datagrams.clone().filter_map(|(_, bytes)| Query::parse(bytes));
+                    self.shared.catalog.peek().zones.prefetch(queries);
                     datagrams.for_each(|(route, message)| self.answer(route, message, &mut outbox));
                     outbox.send();
                 }
