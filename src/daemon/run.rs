@@ -114,8 +114,8 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
     tracing::info!("stopping");
     server.drain(DRAIN).await;
     let finish = move || {
+        shared.history.flush();
         shared.live.finish();
-        shared.history.flush()
     };
     _ = tokio::time::timeout(DRAIN, spawn_blocking(finish)).await;
     Ok(())

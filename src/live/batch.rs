@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::Moment;
-use super::erasure::Erasures;
+use super::erasure::{Erasures, erasure};
 use super::history::{Origin, Step};
 use super::memtable::Edits;
 use super::row::Row;
 use super::sorted_map::{Editor, Updates};
 use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
+use crate::address::Key;
 
 /// A change stays in the history, whole, until so many later steps follow it.
 pub const HISTORY_STEPS: u64 = 200_000;
@@ -99,6 +100,22 @@ impl Batch {
         }
     }
 
+    /// Writes an erasure. Gives the entries in force that went with the address.
+    pub fn forget(&mut self, mailbox: &Key, by: &str) -> Vec<String> {
+        let (own, state, now) = (Erasures::of(mailbox), self.state.clone(), self.now);
+        let (mut stamp, mut lines) = (now, Vec::new());
+        for row in state.rows_from("").filter(|row| own.are_named_in(&row.to_wire())) {
+            // It may come from a clock that is ahead.
+            stamp = stamp.max(row.stamp);
+            let is_about_it = |row: &Row| own.are_named_in(&row.key);
+            lines.extend(row.at(now).filter(is_about_it).and_then(|row| row.line()));
+        }
+        let earlier = state.erasures.erased_since(mailbox.as_str(), stamp);
+        let stamp = earlier.map_or(stamp, Moment::next);
+        self.merge_all(vec![(None, vec![erasure(mailbox, stamp, by)])]);
+        lines
+    }
+
     /// Fills an empty store.
     pub fn import(&mut self, rows: Vec<Row>, steps: Vec<Step>) {
         self.merge_all(vec![(None, rows)]);
@@ -116,7 +133,8 @@ impl Batch {
             }
         }
         self.history.extend(state.maps[HISTORY].scan("", |key, value| {
-            let kept = Step::parse(value)?.censored(&self.erasures).map(|step| step.value());
+            let kept =
+                Step::parse(value).and_then(|step| Some(step.censored(&self.erasures)?.value()));
             (kept.as_deref() != Some(value)).then(|| (key.to_owned(), kept))
         }));
         self.is_purge = true;

@@ -7,7 +7,6 @@ use std::ops::Range;
 use data_encoding::BASE64URL_NOPAD;
 
 use super::Moment;
-use super::batch::Batch;
 use super::row::{ERASURE_PREFIX, Row};
 use crate::address::{Fingerprint, HashKind, Key, mentions};
 
@@ -96,7 +95,7 @@ impl Erasures {
     }
 }
 
-fn erasure(mailbox: &Key, stamp: Moment, by: &str) -> Row {
+pub(super) fn erasure(mailbox: &Key, stamp: Moment, by: &str) -> Row {
     // An entry may name the address by either hash.
     let hashes = [HashKind::Sha256, HashKind::Sha1].map(|kind| mailbox.digest(kind).fingerprint());
     let hashes = BASE64URL_NOPAD.encode(hashes.map(|hash| hash.0.to_be_bytes()).as_flattened());
@@ -104,20 +103,4 @@ fn erasure(mailbox: &Key, stamp: Moment, by: &str) -> Row {
         needed_until: Moment::LAST,
         ..Row::removal(ERASURE_PREFIX.to_owned() + &hashes, by, stamp)
     }
-}
-
-/// Gives the entries in force that went with the address.
-pub(super) fn forget(batch: &mut Batch, mailbox: &Key, by: &str) -> Vec<String> {
-    let (own, state, now) = (Erasures::of(mailbox), batch.state.clone(), batch.now);
-    let (mut stamp, mut lines) = (now, Vec::new());
-    for row in state.rows_from("").filter(|row| own.are_named_in(&row.to_wire())) {
-        // It may come from a clock that is ahead.
-        stamp = stamp.max(row.stamp);
-        let is_about_it = |row: &Row| own.are_named_in(&row.key);
-        lines.extend(row.at(now).filter(is_about_it).and_then(|row| row.line()));
-    }
-    let earlier = state.erasures.erased_since(mailbox.as_str(), stamp);
-    let stamp = earlier.map_or(stamp, Moment::next);
-    batch.merge_all(vec![(None, vec![erasure(mailbox, stamp, by)])]);
-    lines
 }

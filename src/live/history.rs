@@ -1,18 +1,15 @@
 //! Who changed what and when. Each step keeps the whole entry, so that it can be undone.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::batch::Batch;
 use super::erasure::Erasures;
 use super::row::{self, FIELD_SEPARATOR, Listing, Row};
 use super::state::{HISTORY, State};
-use super::{LiveEntry, LiveError, Moment, Tally, parse_subject};
+use super::{LiveEntry, Moment};
 
 /// An entry in hex has 16 digits or more, so the two cannot be confused.
-const ID_DIGITS: usize = 12;
+pub const ID_DIGITS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +50,7 @@ pub struct Origin {
 
 impl Origin {
     /// The same on every node.
-    fn id(&self) -> String {
+    pub fn id(&self) -> String {
         let hash = xxh3_64_with_seed(self.by.as_bytes(), self.at.millis());
         format!("{:0ID_DIGITS$x}", hash >> (64 - 4 * ID_DIGITS))
     }
@@ -118,7 +115,7 @@ impl Step {
         Some(self)
     }
 
-    fn change(&self) -> Option<String> {
+    pub fn change(&self) -> Option<String> {
         let is_whole = self.more.is_none() && (self.before.is_some() || self.after.is_some());
         is_whole.then(|| self.origin.id())
     }
@@ -142,96 +139,5 @@ impl State {
     /// In the order in which they were recorded.
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = Step> {
         self.maps[HISTORY].scan("", |_, value| Step::parse(value))
-    }
-}
-
-/// What to undo.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Undo {
-    /// The last change, if whoever asks has made it.
-    Last,
-    /// An [`Event::change`].
-    Change(String),
-    /// The last change of this entry, and not the rest of that change.
-    Entry(String),
-}
-
-impl Undo {
-    /// A change or an entry, whichever the text is.
-    pub fn named(text: &str) -> Self {
-        match text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            true => Self::Change(text.to_ascii_lowercase()),
-            false => Self::Entry(text.into()),
-        }
-    }
-
-    /// The latest first.
-    fn steps(&self, state: &State, by: &str) -> Result<Vec<Step>, LiveError> {
-        let mut all = state.steps().rev();
-        let found = match self {
-            Self::Last => all.next(),
-            Self::Change(id) => all.find(|step| step.change().as_ref() == Some(id)),
-            Self::Entry(text) => {
-                let key = row::split(&parse_subject(text)?, false).0;
-                let keys = [row::panel_key(&key), Some(key)];
-                all.find(|step| keys.iter().flatten().any(|key| *key == step.key))
-            }
-        };
-        let refuse = |cause: String| Err(LiveError::CannotUndo(cause));
-        let Some(last) = found else { return refuse("the history holds no such change".into()) };
-        let origin = last.origin.clone();
-        match (self, last.change()) {
-            (_, None) => {
-                refuse("an erasure is for good, and version 0.3 recorded too little".into())
-            }
-            (Self::Last, Some(id)) if origin.by != by => {
-                refuse(format!("the last change, {id}, is by {}; name the change", origin.by))
-            }
-            (Self::Entry(_), _) => Ok(vec![last]),
-            _ => Ok([last].into_iter().chain(all.filter(|step| step.origin == origin)).collect()),
-        }
-    }
-
-    /// Puts back what was there before, and leaves alone an entry that has changed since.
-    pub(super) fn carry_out(&self, batch: &mut Batch, by: &str) -> Result<Undone, LiveError> {
-        let (steps, now) = (self.steps(&batch.state, by)?, batch.now);
-        let Origin { at, by: author } = steps[0].origin.clone();
-        let (change, mut tally) = (steps[0].origin.id(), Tally::default());
-        for Step { key, before, after, .. } in steps {
-            let old = batch.get(&key);
-            let [current, before, after] = [old.clone(), before, after].map(|row| row?.at(now));
-            let count = match (&current, &before) {
-                _ if Row::list_alike(&current, &before) => &mut tally.unchanged,
-                _ if !Row::list_alike(&current, &after) => &mut tally.changed_since,
-                (current, _) => {
-                    let count = match (current, &before) {
-                        (None, _) => &mut tally.added,
-                        (_, None) => &mut tally.removed,
-                        _ => &mut tally.updated,
-                    };
-                    batch.write(before.unwrap_or_else(|| Row::removal(key, by, now)), old);
-                    count
-                }
-            };
-            *count += 1;
-        }
-        Ok(Undone { change, at, by: author, tally })
-    }
-}
-
-/// The change that was undone, and what that did.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Undone {
-    pub change: String,
-    pub at: Moment,
-    pub by: String,
-    #[serde(flatten)]
-    pub tally: Tally,
-}
-
-impl fmt::Display for Undone {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "undoing change {} by {} at {}: {}", self.change, self.by, self.at, self.tally)
     }
 }

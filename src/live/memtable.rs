@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::plan::MAX_ENTRY_BYTES;
-use super::row::{Listing, Row};
+use super::row::{Listing, MAX_ENTRY_BYTES, Row};
 use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
 use super::{LiveError, Moment};
 use crate::action::Action;

@@ -24,13 +24,14 @@ mod sorted_map;
 mod state;
 mod status;
 mod store;
+mod undo;
 mod view;
 
 pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_subject};
 pub use erasure::Erasures;
 pub use error::LiveError;
 pub use fleet::{FleetOptions, FleetUrl};
-pub use history::{Deed, Event, Undo, Undone};
+pub use history::{Deed, Event};
 pub use memtable::{FINAL_SOURCE, MemTable};
 pub use moment::Moment;
 pub use plan::check_remark;
@@ -38,6 +39,7 @@ pub use row::{PANEL_AUTHOR, Row};
 pub use service::{Live, Options};
 pub use status::{FleetStatus, LiveState, LiveStatus, Repair};
 pub use store::patiently;
+pub use undo::{Undo, Undone};
 pub use view::{Filter, Page, View};
 
 #[cfg(test)]

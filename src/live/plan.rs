@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::batch::Batch;
-use super::row::{self, Listing, PANEL_AUTHOR, Row};
+use super::row::{self, Listing, MAX_ENTRY_BYTES, PANEL_AUTHOR, Row};
 use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Moment, Tally, parse_subject};
 use crate::action::Action;
 use crate::address::Key;
@@ -11,7 +11,6 @@ use crate::entry::{Effect, Entry, Target};
 use crate::list::{parse_entries, parse_entry};
 use crate::pattern;
 
-pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
 const MAX_NOTE_BYTES: usize = 1024;
 /// How many entries a temporary one can cover.
 const MAX_COVERED: usize = 8;

@@ -7,6 +7,7 @@ use super::{LiveEntry, Moment};
 use crate::address::Key;
 use crate::entry::{Effect, Entry};
 
+pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
 /// Begins the name of every author who acts through a control panel. No user's name has a blank.
 pub const PANEL_AUTHOR: &str = "panel ";
 /// Follows the recipient in a panel's keys, so that staff and panel can each name one sender.

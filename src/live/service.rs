@@ -12,7 +12,7 @@ use super::list::{LiveList, Load};
 use super::plan::{Plan, Scope, check_remark};
 use super::{
     Change, Erasures, FleetOptions, LiveError, LiveStatus, MemTable, Moment, Tally, Undo, Undone,
-    View, erasure,
+    View,
 };
 use crate::address::Key;
 use crate::parallel::lock;
@@ -156,8 +156,7 @@ impl Live {
 
     /// Erases the mailbox from the store and the fleet's server. Gives the entries that went.
     pub fn forget(&self, mailbox: &Key, by: &str) -> Result<Vec<String>, LiveError> {
-        let lines =
-            self.change(by, Needs::Latest, &|batch| Ok(erasure::forget(batch, mailbox, by)))?;
+        let lines = self.change(by, Needs::Latest, &|batch| Ok(batch.forget(mailbox, by)))?;
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)

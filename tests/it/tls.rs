@@ -78,6 +78,7 @@ fn a_fleet_shares_entries_through_redis() {
         );
         let [one, other] = [(); 2].map(|()| Site::blocking("", &settings).serve(&["policy"]));
         wait_until("the fleet", || one.run(&["add", "spam.example"]).status == 0);
+        other.log_line("in step");
         wait_until("the entry", || other.policy().blocks("a@spam.example"));
     });
 }

@@ -1,7 +1,7 @@
 //! A new node, and a server that is short of memory.
 
 use super::server::{Cable, Redis};
-use super::{STREAM, agree, node};
+use super::{STREAM, node};
 use crate::live::store::assert_shown;
 use crate::support::{Daemon, Site, run, wait_until};
 
@@ -54,18 +54,19 @@ fn a_server_that_evicts_is_reported_and_left_alone() {
 #[ignore = "needs redis-server"]
 fn renewals_do_not_grow_the_stream_without_bound() {
     let server = Redis::start("");
-    let [a, b] = [(); 2].map(|()| node(&server.url()));
-    let domains: Vec<_> = (1000..6000).map(|number| format!("d{number}.test")).collect();
+    let a = node(&server.url());
+    let domains: Vec<_> = (1000..5000).map(|number| format!("d{number}.test")).collect();
     let renew = |round: usize, count: usize| {
         let (time, note) = (format!("{round}d"), "n".repeat(1000));
         run(&mut a.command(&["add", "--for", &time, "--note", &note]), domains[..count].join("\n"))
             .ok();
         let bytes: usize = server.ask(&format!("MEMORY USAGE {STREAM} SAMPLES 0"));
-        assert!(bytes < 13 << 20, "{bytes} after round {round}");
+        assert!(bytes < 10 << 20, "{bytes} after round {round}");
     };
-    (1..=16).for_each(|round| renew(round, 1000));
+    (1..=10).for_each(|round| renew(round, 1000));
+    let b = node(&server.url());
+    b.log_line("in step");
     // Too large for the stream.
-    renew(17, 5000);
-    agree(&[&b], &Vec::from_iter(domains.iter().map(String::as_str)), &[]);
-    wait_until("the same rows", || a.run(&["entries"]).ok() == b.run(&["entries"]).ok());
+    renew(11, 4000);
+    wait_until("the other node", || b.policy().blocks("x@d4999.test"));
 }

@@ -206,6 +206,7 @@ fn two_mx_hosts_split_one_anothers_retries() {
         let server = Redis::start("");
         let [(first, first_mx), (second, second_mx)] =
             [(); 2].map(|()| start_mx(&["--fleet", &server.url()]));
+        [&first, &second].iter().for_each(|node| _ = node.log_line("in step"));
         each_mailbox_gets_what_it_gets_alone(10, &start_sender(&[&first_mx, &second_mx]));
         first.log_line("step=deferred");
         second.log_line("step=postponed");
