@@ -18,6 +18,7 @@ use super::state::Version;
 use crate::index::IndexError;
 use crate::parallel::lock;
 use content::Memo;
+pub use content::{Content, Extent};
 use reading::Reading;
 use upkeep::{Known, Place};
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use bloomgate::index::{Index, IndexError};
 
+use super::publisher::Publisher;
 use super::server::{ok, response};
 use super::*;
 use crate::support::wait_until;
@@ -129,14 +130,33 @@ fn a_ruined_copy_keeps_no_daemon_from_starting() {
     daemon.log_line("fetched 10 entries");
 }
 
-#[test]
-fn a_copy_of_format_1_still_serves() {
-    let site = site_with(&feed_section("https://127.0.0.1:18443/list.txt", ""));
-    let fixture = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/feeds-1");
-    for file in walkdir::WalkDir::new(&fixture).min_depth(2).into_iter().flatten() {
+fn copy_fixture(name: &str, site: &Site, folder: &str) {
+    let fixture = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    let all = walkdir::WalkDir::new(&fixture).into_iter().flatten();
+    for file in all.filter(|file| file.file_type().is_file()) {
         let name = file.path().strip_prefix(&fixture).unwrap().display();
-        site.write(&format!("state/feeds/{name}"), fs::read(file.path()).unwrap());
+        site.write(&format!("{folder}/{name}"), fs::read(file.path()).unwrap());
     }
-    let checked = site.run(&["check", "a@spam.example", "a@clean.example"]);
-    assert_eq!(checked.stdout, "block\ta@spam.example\tfeed\npass\ta@clean.example\n");
+}
+
+/// In that of a delta feed, a change has removed the one sender and added the other.
+#[test]
+fn a_copy_of_each_format_still_serves() {
+    for (fixture, file) in [("feeds-1", "list.txt"), ("feeds-2", "feed.json")] {
+        let site = site_with(&feed_section(&format!("https://127.0.0.1:18443/{file}"), ""));
+        copy_fixture(fixture, &site, "state/feeds");
+        let checked = site.run(&["check", "a@spam.example", "a@clean.example"]);
+        assert_eq!(checked.stdout, "block\ta@spam.example\tfeed\npass\ta@clean.example\n");
+    }
+}
+
+#[test]
+fn a_folder_of_format_1_is_still_followed_and_built_on() {
+    let publisher = Publisher::new();
+    copy_fixture("published-1", &publisher.site, "www");
+    let before = publisher.manifest();
+    let node = publisher.node("");
+    let mut policy = node.policy();
+    assert!(policy.blocks("a@spam.example") && !policy.blocks("a@clean.example"));
+    assert_eq!(publisher.publish("spam.example\nnew.example\n").base, before.base);
 }

@@ -18,7 +18,7 @@ fn takes(daemon: &Daemon, sender: &str) {
 }
 
 /// As a command finds it in the stored copy.
-fn stored_entries(site: &Site) -> BTreeSet<String> {
+pub fn stored_entries(site: &Site) -> BTreeSet<String> {
     let text = site.run(&["export"]).ok();
     text.lines().filter(|line| !line.starts_with('#')).map(String::from).collect()
 }

@@ -2,9 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
+use super::delta::stored_entries;
 use super::publisher::Publisher;
 use super::*;
+use crate::support::wait_until;
 
 #[test]
 fn a_change_is_written_as_a_change_and_an_unchanged_source_writes_nothing() {
@@ -102,4 +106,80 @@ fn a_pipe_can_be_published() {
         crate::support::run(&mut publisher.command("/dev/stdin -o www"), domains(0..entries)).ok();
         assert_eq!(publisher.manifest().entries, u64::from(entries));
     }
+}
+
+/// What a node holds after each step is what the sources would compile to.
+#[test]
+fn appends_and_the_files_of_a_directory_cost_only_their_own_entries() {
+    let publisher = Publisher::new();
+    let site = &publisher.site;
+    let publish = || {
+        publisher.run("lists -o www").ok();
+        publisher.manifest().changes.last().map(|step| step.changed)
+    };
+    let append = |name, lines: &str| site.write(name, site.read(name) + lines);
+    site.write("lists/1.txt", domains(0..100));
+    site.write("lists/2.txt", domains(100..200) + "rival.example DEFER\n");
+    publish();
+    let node = publisher.node("trusted = true");
+
+    append("lists/1.txt", "new.example\nspam7.example\nhalf.exam");
+    assert_eq!(publish(), Some(2));
+    append("lists/1.txt", "ple\n");
+    assert_eq!(publish(), Some(2));
+    site.write("lists/3.txt", domains(200..203));
+    assert_eq!(publish(), Some(3));
+    fs::remove_file(site.path("lists/1.txt")).unwrap();
+    assert_eq!(publish(), Some(102));
+    // The rival moves up, so that the appended line gets a lower number than it was published with.
+    site.write("lists/2.txt", domains(110..200) + "rival.example DEFER\n");
+    assert_eq!(publish(), Some(10));
+    append("lists/2.txt", "rival.example REJECT\n");
+    append("lists/3.txt", &domains(203..300));
+    publish();
+
+    refetch(&node);
+    wait_until("the last change", || node.policy().blocks("a@spam299.example"));
+    let local = Site::new(&format!("[[list]]\nsource = '{}'", site.path("lists").display()), &[]);
+    assert_eq!(stored_entries(&node), stored_entries(&local));
+    assert_eq!(
+        node.policy().sender("a@rival.example")[..3],
+        local.serve(&["policy"]).policy().sender("a@rival.example")[..3]
+    );
+    assert_eq!(publisher.fetches(".index"), 1);
+}
+
+#[test]
+fn a_file_that_keeps_growing_is_published_in_whole_lines() {
+    let publisher = Publisher::of(&domains(0..100));
+    let mut file = fs::File::options().append(true).open(publisher.site.path("list.txt")).unwrap();
+    let (is_done, waiting) = std::sync::mpsc::channel::<()>();
+    file.write_all(b"spam100.ex").unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for number in 101.. {
+                file.write_all(format!("ample\nspam{number}.ex").as_bytes()).unwrap();
+                if waiting.recv_timeout(Duration::from_millis(1)) != Err(RecvTimeoutError::Timeout)
+                {
+                    break;
+                }
+            }
+        });
+        wait_until("new lines", || {
+            publisher.run("list.txt -o www").ok();
+            publisher.manifest().changes.len() >= 2
+        });
+        drop(is_done);
+    });
+    assert!(stored_entries(&publisher.node("")).iter().all(|entry| entry.ends_with(".example")));
+}
+
+#[test]
+fn a_node_that_is_a_little_behind_a_new_base_still_finds_its_changes() {
+    let publisher = Publisher::new();
+    let first = publisher.publish(&domains(0..10));
+    let mut manifests = (11..).map(|entries| publisher.publish(&domains(0..entries)));
+    let rebased = manifests.find(|manifest| manifest.base != first.base).unwrap();
+    assert_eq!(rebased.steps_from(first.serial).unwrap().len(), 101);
+    assert_eq!(status(&publisher.node("")).entries, 111);
 }

@@ -82,9 +82,12 @@ fn a_key_can_be_added_and_replaced() {
 fn the_publisher_signs_nothing_that_was_planted_in_its_folder() {
     let publisher = Publisher::new();
     let pair = publisher.make_key("ours");
-    let planted = publisher.publish(&domains(0..10));
+    let mut planted = publisher.publish_with(&domains(0..10), "--name planted");
+    planted.serial.0 *= 2;
+    publisher.site.write("www/feed.json", planted.to_json());
     let signed = publisher.publish_with(&domains(0..11), "--key ours.key");
     assert!(signed.base != planted.base && signed.changes.is_empty());
+    assert!(signed.name != planted.name && signed.serial < planted.serial);
     assert_eq!(status(&publisher.node(&key_of(&pair))).entries, 11);
 }
 

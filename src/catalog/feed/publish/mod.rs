@@ -3,6 +3,8 @@
 //! All state is in the folder: the published list is its base and the changes since. Each file
 //! takes its name when it is whole, and `feed.json` is replaced last.
 
+mod sources;
+
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Cursor, Seek, Write};
@@ -15,17 +17,16 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use regex::Regex;
 use serde::Serialize;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::{self, Base, FileRef, MANIFEST, Step, is_plain_name};
 pub use super::manifest::{Manifest, Serial};
 use super::signature;
 pub use super::signature::{Signature, SigningKey};
-use super::store::hash_of;
-use crate::catalog::cache::{Cache, identity_of};
-use crate::compile::{CompileOptions, Job, SourceFile, Update};
+use crate::compile::{CompileOptions, Job, SourceFile};
 use crate::engine::{List, ListKind, ListRules};
 use crate::index::{Change, Draft, Index, Layered, Skips, Table};
+use sources::{Origin, Sources};
 
 /// A new node fetches this many changes at most, one after the other.
 const MAX_CHANGES_AFTER_BASE: usize = 100;
@@ -90,12 +91,15 @@ impl Publisher<'_> {
             "the feed in {} is signed; give --key, or remove its {MANIFEST} to stop signing",
             self.folder.display()
         );
-        let (name, serial) = (self.name(last)?, Serial::after(last.map(|last| last.serial)));
+        // Whoever can write in the folder must not get to choose what is signed.
         let mut report = Report::default();
-        let published = found.as_ref().and_then(|(last, json)| {
-            let note = |cause: &_| report.new_start = Some(format!("{cause:#}"));
-            Some((last, self.open(last, json).inspect_err(note).ok()?))
-        });
+        let mut note = |cause: &anyhow::Error| report.new_start = Some(format!("{cause:#}"));
+        let own = found
+            .as_ref()
+            .filter(|(last, json)| self.verify(last, json).inspect_err(&mut note).is_ok());
+        let own = own.map(|(last, _)| last);
+        let published = own.and_then(|own| Some((own, self.open(own).inspect_err(note).ok()?)));
+        let (name, serial) = (self.name(own)?, Serial::after(own.map(|own| own.serial)));
         let manifest = self.write_next(published, serial, &mut report)?;
         let mut manifest = Manifest { name, ..manifest };
         if last != Some(&manifest) {
@@ -139,20 +143,22 @@ impl Publisher<'_> {
         Ok(name.unwrap_or_else(|| format!("feed-{hash:08x}")))
     }
 
-    /// The list as it is published. The folder is checked as a node would check it, since whoever
-    /// can write there must not get to choose what is signed.
-    fn open(&self, manifest: &Manifest, json: &[u8]) -> Result<Layered> {
-        let open = |name: &str| {
-            File::open(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
-        };
-        if let Some(key) = &self.key {
-            let name = manifest.signature.as_ref().context("the feed was not signed")?;
-            let signature = Signature::parse(io::read_to_string(open(name)?)?.as_bytes())?;
-            let verified = signature.verify(&[key.public()?], Cursor::new(json));
-            verified.ok().context("the feed was not signed with this key")?;
-        }
+    fn open_file(&self, name: &str) -> Result<File> {
+        File::open(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
+    }
+
+    fn verify(&self, manifest: &Manifest, json: &[u8]) -> Result<()> {
+        let Some(key) = &self.key else { return Ok(()) };
+        let name = manifest.signature.as_ref().context("the feed was not signed")?;
+        let signature = Signature::parse(io::read_to_string(self.open_file(name)?)?.as_bytes())?;
+        let verified = signature.verify(&[key.public()?], Cursor::new(json));
+        verified.ok().map(drop).context("the feed was not signed with this key")
+    }
+
+    /// The list as it is published, checked as a node would check it.
+    fn open(&self, manifest: &Manifest) -> Result<Layered> {
         let checked = |file: &FileRef| {
-            let mut content = open(&file.name)?;
+            let mut content = self.open_file(&file.name)?;
             // An earlier run has checked a file that has not been touched since it began.
             let is_checked = Serial::at(changed_at(&content.metadata()?)) < manifest.serial;
             ensure!(is_checked || file.describes(&content)?, "{} is damaged", file.name);
@@ -164,7 +170,7 @@ impl Publisher<'_> {
         let changes = steps.iter().map(read).collect::<Result<Vec<_>>>()?;
         let base = Index::open(checked(&manifest.base.file)?)?;
         let table = manifest.applied(&base.into(), &changes)?;
-        ensure!(table.summary().origin.starts_with(&self.options_hash()), "the flags have changed");
+        ensure!(table.summary().origin.starts_with(&self.index_flags()), "the flags have changed");
         Ok(table)
     }
 
@@ -175,36 +181,34 @@ impl Publisher<'_> {
         serial: Serial,
         report: &mut Report,
     ) -> Result<Manifest> {
-        let content = self.content_hash()?;
-        let origin = format!(
-            "{} {}",
-            self.options_hash(),
-            Cache::origin(content.as_deref().unwrap_or("pipe"))
-        );
+        let table = published.as_ref().map(|(_, table)| table);
+        let origin = table.and_then(|table| self.origin_of(table)).unwrap_or_default();
+        let sources = Sources::look_at(self.sources, self.options, table, origin)?;
+        let max_records = |last: &Manifest| max_changed(last.entries) as usize;
         if let Some((last, table)) = &published
-            && content.is_some()
-            && table.summary().origin == last.serial.added_to(&origin)
+            && let Some((mut change, origin)) = sources.appended(table)
+            && change.len() <= max_records(last)
         {
-            return Ok((*last).clone());
+            sources.check_unchanged()?;
+            change.origin = self.origin_text(&origin, serial);
+            return self.write_change(last, table, &change, serial, report);
         }
-        let job = Job {
-            origin: serial.added_to(&origin),
-            progress: self.progress.clone(),
-            ..Job::new(self.sources, self.options)
-        };
+
         let base = self.new_file(serial, ".index")?;
-        let index = match published {
-            None => job.run(&base.draft)?,
-            Some((last, table)) => {
-                match job.update(&table, &base.draft, max_changed(last.entries) as usize)? {
-                    Update::Change(change) if change.is_empty() => return Ok(last.clone()),
-                    Update::Change(change) => {
-                        return self.write_change(last, &table, &change, (serial, base), report);
-                    }
-                    Update::Index(index) => *index,
-                }
-            }
-        };
+        let (lengths, progress) = (&sources.lengths[..], self.progress.clone());
+        let job = Job { lengths, progress, ..Job::new(&sources.files, self.options) };
+        let mut parsed = job.parse(&base.draft, table.is_some())?;
+        sources.check_unchanged()?;
+        let are_lists = parsed.summary.sources.iter().eq(sources.files.iter().map(|it| &it.name));
+        let origin = sources.origin(are_lists.then(|| std::mem::take(&mut parsed.tallies)));
+        parsed.summary.origin = self.origin_text(&origin, serial);
+        if let Some((last, table)) = &published
+            && let Some(change) = parsed.difference(table, None, max_records(last))?
+        {
+            drop(parsed);
+            return self.write_change(last, table, &change, serial, report);
+        }
+        let index = parsed.write()?;
         // Whether its patterns fit together shows only when they are built.
         List::check(&ListRules::new("", ListKind::Block), &index, &[])?;
         let (entries, file) = (index.summary().entries, self.finish(base)?);
@@ -226,9 +230,12 @@ impl Publisher<'_> {
         last: &Manifest,
         table: &Layered,
         change: &Change,
-        (serial, base): (Serial, NewFile),
+        serial: Serial,
         report: &mut Report,
     ) -> Result<Manifest> {
+        if change.is_empty() {
+            return Ok(last.clone());
+        }
         let next = table.apply(change)?;
         List::check(&ListRules::new("", ListKind::Block), &next, table.patterns())?;
         let packed = zstd::encode_all(&change.encode()[..], COMPRESSION_LEVEL)?;
@@ -255,6 +262,7 @@ impl Publisher<'_> {
             manifest.changes.remove(0);
         }
         if manifest.steps_from(manifest.base.serial).is_none_or(|steps| exceed(steps, 1)) {
+            let base = self.new_file(serial, ".index")?;
             next.fold(&base.draft, self.options.filter).with_context(|| self.unwritable())?;
             manifest.base = Base { serial, file: self.finish(base)? };
             report.base_bytes = Some(manifest.base.file.size);
@@ -299,20 +307,20 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    fn options_hash(&self) -> String {
-        format!("{:016x}", xxh3_64(&identity_of(self.options)))
+    /// What only a new base can change. A table's origin begins with it.
+    fn index_flags(&self) -> String {
+        let CompileOptions { filter, sha1_keys, .. } = self.options;
+        serde_json::json!([filter, sha1_keys]).to_string()
     }
 
-    /// Nothing if a source can be read only once.
-    fn content_hash(&self) -> Result<Option<String>> {
-        if !self.sources.iter().all(|source| source.path.is_file()) {
-            return Ok(None);
-        }
-        let mut hashes = String::new();
-        for SourceFile { path, name } in self.sources {
-            hashes += &hash_of(path).with_context(|| format!("cannot read {name}"))?;
-        }
-        Ok(Some(format!("{:032x}", xxh3_128(hashes.as_bytes()))))
+    fn origin_text(&self, origin: &Origin, serial: Serial) -> String {
+        let json = serde_json::to_string(origin).expect("it is plain data");
+        serial.added_to(&format!("{}{json}", self.index_flags()))
+    }
+
+    fn origin_of(&self, table: &Layered) -> Option<Origin> {
+        let rest = table.summary().origin.strip_prefix(&self.index_flags())?;
+        serde_json::Deserializer::from_str(rest).into_iter().next()?.ok()
     }
 
     /// Its name is never given twice, so that no cache can hold other bytes under it.

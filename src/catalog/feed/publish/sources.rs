@@ -1,0 +1,165 @@
+//! The files that are published, and how they compare with those of the last time.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::catalog::cache::{Cache, identity_of};
+use crate::catalog::local::{Content, Extent};
+use crate::compile::{Appended, CompileOptions, SourceFile, SourceTally, whole_lines};
+use crate::index::{Change, Layered, Lookup, Record, Table};
+use crate::wait::Wait;
+
+/// A file that ends in half a line and is younger than this is watched for as long, to see
+/// whether it is still growing.
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// What a published table was made from. It is kept in the table's origin.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Origin {
+    version: String,
+    files: Vec<Extent>,
+}
+
+pub struct Sources<'a> {
+    pub files: Vec<SourceFile>,
+    /// How much of each is read.
+    pub lengths: Vec<u64>,
+    /// Of each file, when it was hashed. Empty if some source can be read only once.
+    hashed: Vec<(Metadata, Content)>,
+    /// The extents of the last time, if each file still begins with its own.
+    earlier: Option<Vec<Extent>>,
+    options: &'a CompileOptions,
+}
+
+/// Differs if the same bytes could give other entries.
+fn version(options: &CompileOptions) -> String {
+    Cache::origin(&format!("{:016x}", xxh3_64(&identity_of(options))))
+}
+
+/// A change names a source by its number. So that the others keep theirs, a file that is gone
+/// leaves an empty source with no name.
+fn numbered_as_before(files: &[SourceFile], table: Option<&Layered>) -> Vec<SourceFile> {
+    let names = table.iter().flat_map(|table| &table.summary().sources);
+    let numbers: HashMap<_, _> = names.zip(0..).collect();
+    let (gap, mut all) = (SourceFile { path: "/dev/null".into(), name: "".into() }, Vec::new());
+    for file in files {
+        all.resize(all.len().max(numbers.get(&file.name).copied().unwrap_or(0)), gap.clone());
+        all.push(file.clone());
+    }
+    all
+}
+
+/// All of the file, unless its last line is still being written.
+fn length_to_read(file: &File, now: &Metadata, options: &CompileOptions) -> io::Result<u64> {
+    let whole = whole_lines(file, now.len(), options)?.unwrap_or(now.len());
+    if whole < now.len() && now.modified()?.elapsed().is_ok_and(|age| age < PAUSE) {
+        std::thread::sleep(PAUSE);
+    }
+    Ok(if file.metadata()?.len() > now.len() { whole } else { now.len() })
+}
+
+impl<'a> Sources<'a> {
+    /// `table` is what is published, and `origin` its origin.
+    pub fn look_at(
+        files: &[SourceFile],
+        options: &'a CompileOptions,
+        table: Option<&Layered>,
+        origin: Origin,
+    ) -> Result<Self> {
+        let are_files = files.iter().all(|file| file.path.is_file());
+        let files = numbered_as_before(files, table);
+        let mut is_continued = are_files
+            && origin.version == version(options)
+            && files.iter().map(|it| &it.name).eq(origin.files.iter().map(|it| &it.name));
+        let mut hashed = Vec::new();
+        for (number, SourceFile { path, name }) in files.iter().enumerate().filter(|_| are_files) {
+            let mut hash = || {
+                let file = File::open(path)?;
+                let metadata = file.metadata()?;
+                let length = length_to_read(&file, &metadata, options)?;
+                let old = origin.files.get(number).map(|old| old.content);
+                let old =
+                    old.filter(|it| is_continued && it.length <= length && it.is_start_of(&file));
+                is_continued = old.is_some();
+                io::Result::Ok((metadata, old.unwrap_or_default().extended(&file, length)?))
+            };
+            hashed.push(hash().with_context(|| format!("cannot read {name}"))?);
+        }
+        let lengths = hashed.iter().map(|(_, content)| content.length).collect();
+        Ok(Self { files, lengths, hashed, earlier: is_continued.then_some(origin.files), options })
+    }
+
+    /// Fails if a file has changed since it was hashed. That it has grown does no harm.
+    pub fn check_unchanged(&self) -> Result<()> {
+        for (SourceFile { path, name }, (before, content)) in self.files.iter().zip(&self.hashed) {
+            let is_unchanged = |file: File| {
+                let now = file.metadata()?;
+                let is_untouched =
+                    (now.len(), now.modified()?) == (before.len(), before.modified()?);
+                Ok(is_untouched || now.len() > before.len() && content.is_start_of(&file))
+            };
+            ensure!(
+                name.is_empty() || File::open(path).and_then(is_unchanged).unwrap_or(false),
+                "{name} changed while it was read; run this again when it is whole"
+            );
+        }
+        Ok(())
+    }
+
+    /// With the tallies of a compile whose sources are just these files.
+    pub fn origin(&self, tallies: Option<Vec<SourceTally>>) -> Origin {
+        let mut tallies = tallies.into_iter().flatten();
+        let extent = |(file, (_, content)): (&SourceFile, &(_, Content))| Extent {
+            name: file.name.clone(),
+            content: *content,
+            tally: tallies.next(),
+        };
+        let files = self.files.iter().zip(&self.hashed).map(extent).collect();
+        Origin { version: version(self.options), files }
+    }
+
+    /// The change that appended lines make, for which nothing else is parsed. It is empty if there
+    /// are none. Nothing if the files must be compared with the table in full.
+    pub fn appended(&self, table: &Layered) -> Option<(Change, Origin)> {
+        let (mut change, mut files) = (Change::to(table.summary()), self.earlier.clone()?);
+        for (number, (old, &(_, content))) in files.iter_mut().zip(&self.hashed).enumerate() {
+            if old.content == content {
+                continue;
+            }
+            let (source, bytes) = (&self.files[number], old.content.length..content.length);
+            let lines = Appended { source, number: number as u32, bytes, options: self.options };
+            let (own, tally) = lines.read(old.tally.as_ref()?, table.summary()).ok()??;
+            // The table's line numbers are of many versions, so they can neither find a line that
+            // is taken back nor order a new one among its rivals.
+            if own.removed().next().is_some() {
+                return None;
+            }
+            for record in own.added() {
+                if is_first_in_slot(&record, table)? {
+                    change.add(&record);
+                }
+            }
+            (old.content, old.tally) = (content, Some(tally));
+        }
+        change.problems = SourceTally::problems_of(files.iter().filter_map(|it| it.tally.as_ref()));
+        Some((change, Origin { version: version(self.options), files }))
+    }
+}
+
+/// False if the record only repeats an earlier one. Nothing if it has a rival, as a pattern may.
+fn is_first_in_slot(record: &Record, table: &Layered) -> Option<bool> {
+    let (lookup, mut others) = (Lookup::of(&record.entry)?, Vec::new());
+    let mut note = |old: Record| {
+        if Lookup::of(&old.entry).is_some_and(|it| it.slot == lookup.slot) {
+            others.push(old.entry == record.entry && old.source <= record.source);
+        }
+    };
+    table.fetch(lookup.slot, Wait::Allowed, &mut note).ok()?;
+    others.iter().all(|is_repeated| *is_repeated).then_some(others.is_empty())
+}
