@@ -39,7 +39,9 @@ fn reaches(node: &Daemon, edition: Edition) {
     node.run(&["reload"]).ok();
     let mut policy = node.policy();
     wait_until("the edition", || policy.sender(&edition.sender(0)).starts_with("550 "));
-    assert!(edition.is_served(|sender| policy.blocks(sender)));
+    // Damage in a block shows only when that is read, and is mended then.
+    let mut answer = |sender: &str| Some(policy.sender(sender)).filter(|it| !it.starts_with('4'));
+    assert!(edition.is_served(|sender| wait_for("a verdict", || answer(sender)) != "DUNNO"));
 }
 
 #[test]
