@@ -240,7 +240,10 @@ impl Catalog {
         let open = |ListHandle { settings, reader, .. }: &ListHandle| {
             reader.open(&reader.job(settings, cache, &self.scheduler.common, Occasion::Load))
         };
-        let opened: Vec<_> = lists.iter().map(open).collect();
+        let mut results: Vec<_> = lists.iter().map(open).collect();
+        let (places, to_read): (Vec<_>, Vec<_>) = (results.iter_mut().zip(lists.iter().cloned()))
+            .filter(|(_, list)| list.reader.is_read_on_load(&list.settings, cache.purpose))
+            .unzip();
         let (cache, started) = (cache.clone(), Instant::now());
         // What a slow command prints comes into force by itself, if its list is serving.
         let waits = |list: &ListHandle| {
@@ -248,11 +251,12 @@ impl Catalog {
                 list.settings.source.command().is_some() && list.reader.state().last.is_some();
             !is_running || started.elapsed() < STALLED_AFTER
         };
-        let loaded = self.scheduler.read_all(lists, waits, move |common, list| {
+        let read = self.scheduler.read_all(&to_read, waits, move |common, list| {
             let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
-            list.reader.load(&Job { accepted: accepted.clone(), ..job })
+            list.reader.read_now(&Job { accepted: accepted.clone(), ..job })
         });
-        opened.into_iter().zip(loaded).map(|(opened, loaded)| opened.and(loaded)).collect()
+        places.into_iter().zip(read).for_each(|(place, result)| *place = result);
+        results
     }
 
     /// Records the result of a reload for `status`.
@@ -313,9 +317,12 @@ fn tidy(settings: &Settings, cache: &Cache) {
 fn load_for_command(ListHandle { settings, reader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
     let common = Common::default();
     let load = |cache, accepted| {
-        reader.load(&Job { accepted, ..reader.job(settings, cache, &common, Occasion::Load) })
+        reader.read_now(&Job { accepted, ..reader.job(settings, cache, &common, Occasion::Load) })
     };
     reader.open(&reader.job(settings, cache, &common, Occasion::Load))?;
+    if !reader.is_read_on_load(settings, cache.purpose) {
+        return Ok(());
+    }
     let read_only = cache.read_only();
     match load(cache, Accepted::Nothing) {
         Err(error) if error.is::<HeldBack>() => {

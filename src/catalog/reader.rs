@@ -25,6 +25,8 @@ const REST: Duration = Duration::from_millis(200);
 const RETRY_FILES_AFTER: Duration = Duration::from_secs(60);
 /// For the other sources. It doubles with each failure in a row, up to their `refresh`.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
+/// What a command's read may sleep beyond its timeout, in killing it or in storing its output.
+const AFTER_COMMAND: Duration = Duration::from_secs(60);
 /// Syncing the index of a large source is one long sleep, which is no stall.
 const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 4 << 20;
 
@@ -42,10 +44,6 @@ impl Reader {
             config::Source::Feed(feed) => Box::new(Feed::new(feed)),
             config::Source::Command(command) => Box::new(Command::new(command)),
         };
-        Self::with_source(list, source)
-    }
-
-    pub fn with_source(list: &ListSettings, source: Box<dyn Source>) -> Self {
         Self { made_for: list.clone(), source, slot: Slot::default() }
     }
 
@@ -89,21 +87,20 @@ impl Reader {
         last.map(|last| last.under(list)).transpose()
     }
 
-    /// For a start, a reload or one command, after [`Self::open`]. The caller decides what an error means.
-    pub fn load(&self, job: &Job) -> Result<()> {
-        let is_reload = std::mem::replace(&mut self.state().was_loaded, true);
-        let is_wanted = match &job.list.source {
+    /// Whether a start, a reload or one command is to read the source, after [`Self::open`].
+    pub fn is_read_on_load(&self, list: &ListSettings, purpose: Purpose) -> bool {
+        let mut state = self.state();
+        let is_reload = std::mem::replace(&mut state.was_loaded, true);
+        match &list.source {
             config::Source::Local(_) => true,
             config::Source::Feed(_) => false,
             // A database that is down must not delay a start, nor be asked by every `check`.
             config::Source::Command(command) => {
-                let age = self.state().fresh_at.map(|at| at.elapsed().unwrap_or_default());
-                let may_wait =
-                    |age| job.cache.purpose == Purpose::Serving || age <= command.refresh;
+                let age = state.fresh_at.map(|at| at.elapsed().unwrap_or_default());
+                let may_wait = |age| purpose == Purpose::Serving || age <= command.refresh;
                 is_reload || !age.is_some_and(may_wait)
             }
-        };
-        if is_wanted { self.read_now(job) } else { Ok(()) }
+        }
     }
 
     /// Reads the source whether or not it is due.
@@ -170,7 +167,7 @@ impl Reader {
         }
         Worker::set_patience(match &job.list.source {
             config::Source::Local(_) => Some(STALLED_AFTER),
-            config::Source::Command(command) => Some(command.timeout + RETRY_FILES_AFTER),
+            config::Source::Command(command) => Some(command.timeout + AFTER_COMMAND),
             config::Source::Feed(_) => None,
         });
         let result = catch_unwind(AssertUnwindSafe(work));
@@ -317,6 +314,34 @@ fn jittered(wait: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::state::Version;
+    use crate::config::Recipe;
+    use crate::engine::ListKind;
+
+    struct Buggy;
+
+    impl Source for Buggy {
+        fn stored(&self, _: &Job) -> Result<Option<Version>> {
+            Ok(None)
+        }
+
+        fn read(&self, _: &Job) -> Result<Outcome> {
+            panic!("on purpose")
+        }
+    }
+
+    #[test]
+    fn a_panic_fails_one_read_which_is_reported_and_tried_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let lists = vec![(ListKind::Block, folder.path().into())];
+        let recipe = Recipe { lists, state_dir: Some(folder.path().into()), ..Recipe::default() };
+        let (settings, common) = (recipe.load().unwrap(), Common::default());
+        let (list, cache) = (&settings.lists[0], Cache::serving(&settings));
+        let reader = Reader { source: Box::new(Buggy), ..Reader::new(list) };
+        reader.update(reader.job(list, &cache, &common, Occasion::Update), true);
+        assert!(reader.state().trouble.as_ref().unwrap().cause.contains("bug"));
+        assert!(reader.state().due_at.is_some());
+    }
 
     #[test]
     fn retries_back_off_up_to_the_refresh_time_with_jitter() {

@@ -79,14 +79,13 @@ impl Scheduler {
             has_offers |= state.offered.is_some();
             files += state.files.seen.as_ref().map_or(0, Stamps::file_count);
             let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
-            let is_over = |rest: Option<Instant>| rest.is_none_or(|until| until <= now);
             let is_newly_damaged = !state.stayed_damaged
                 && state.last.as_ref().is_some_and(|it| it.version.has_failed());
             let is_reading = state.reads > 0;
-            let wants_read = !is_reading
-                && is_over(state.rests_until)
-                && (has_events || is_due(state.due_at) || is_newly_damaged);
-            let may_keep_up = !state.is_in_upkeep && is_over(state.upkeep_rests_until);
+            let wants_read =
+                state.may_read(now) && (has_events || is_due(state.due_at) || is_newly_damaged);
+            let may_keep_up =
+                !state.is_in_upkeep && state.upkeep_rests_until.is_none_or(|until| until <= now);
             state.is_known_stalled &= is_reading;
             drop(state);
 
@@ -109,9 +108,8 @@ impl Scheduler {
         {
             *polled_at = now;
             let local = lists.iter().filter(|list| list.settings.source.path().is_some());
-            local.filter(|list| list.reader.state().reads == 0).for_each(|list| {
-                self.update(list, &mounts);
-            });
+            let idle = local.filter(|list| list.reader.state().may_read(now));
+            idle.for_each(|list| self.update(list, &mounts));
         }
         drop(generation);
         if has_offers {

@@ -106,6 +106,10 @@ pub struct Files {
 }
 
 impl State {
+    pub fn may_read(&self, now: Instant) -> bool {
+        self.reads == 0 && self.rests_until.is_none_or(|until| until <= now)
+    }
+
     pub fn offer_last(&mut self) {
         self.offered = self.last.clone();
     }

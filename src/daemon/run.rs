@@ -173,3 +173,27 @@ fn lock(state_dir: &Path) -> Result<File> {
         Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {folder}")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::thread;
+
+    use super::*;
+
+    /// It runs itself again, as the process in which a thread of this name panics.
+    #[test]
+    fn a_panic_ends_the_daemon_unless_its_job_reports_it() {
+        const NAME: &str = "PANICKING_THREAD";
+        if let Ok(name) = std::env::var(NAME) {
+            end_on_background_panic();
+            _ = thread::Builder::new().name(name).spawn(|| panic!("on purpose")).unwrap().join();
+            std::process::exit(7);
+        }
+        for (name, status) in [("scheduler", EXIT_ON_PANIC), (WORKER_THREAD, 7)] {
+            let mut again = Command::new(std::env::current_exe().unwrap());
+            again.args(["--exact", thread::current().name().unwrap()]).env(NAME, name);
+            assert_eq!(again.output().unwrap().status.code(), Some(status), "{name}");
+        }
+    }
+}
