@@ -7,7 +7,6 @@ mod feed;
 mod generation;
 mod hold;
 mod local;
-#[allow(dead_code)]
 mod pending;
 mod reader;
 mod scheduler;

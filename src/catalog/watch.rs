@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::ioctl_fionread;
 
 use crate::parallel::lock;
 
@@ -21,6 +22,8 @@ const STILL_FOR: Duration = Duration::from_millis(750);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The same while a writer has it open: a dump may pause between lines, or never close it.
 const LONGEST_WAIT_WHILE_OPEN: Duration = Duration::from_secs(60);
+/// The size of an inotify event without a name.
+const LEAST_EVENT_BYTES: u64 = 16;
 
 /// Recent writes to one list's files.
 #[derive(Default)]
@@ -108,7 +111,12 @@ impl Watcher {
         let subscribers = lock(&self.subscribers);
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
-        while let Ok(event) = events.next() {
+        // Only as many as can be waiting now, or a busy file in the folder would keep this going.
+        let mut left = ioctl_fionread(inotify).unwrap_or(0) / LEAST_EVENT_BYTES;
+        while (left > 0 || !events.is_buffer_empty())
+            && let Ok(event) = events.next()
+        {
+            left = left.saturating_sub(1);
             let (flags, whole) = (event.events(), OsStr::new(""));
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 for activity in subscribers.values().flatten().filter_map(Weak::upgrade) {
