@@ -19,7 +19,7 @@ impl Catalog {
             &generation.settings.verifier,
         )?;
         withdraw_dangerous(&mut explanation, &generation.settings.guard);
-        generation.zones.explain(&generation.lists, question, &mut explanation);
+        generation.zones.explain(generation.all_lists(), question, &mut explanation);
         let status = self.status();
         if status.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());

@@ -15,7 +15,9 @@ use crate::parallel::lock;
 /// Settings and lists that belong together. A message is judged against one of these.
 pub struct Generation {
     pub settings: Arc<Settings>,
+    /// Those that judge mail.
     pub lists: ListSet,
+    with_dns_only: Option<ListSet>,
     pub zones: Zones,
     live: Option<List>,
     series: Weak<Series>,
@@ -27,6 +29,7 @@ pub struct Generation {
 pub(super) struct Sourced {
     pub handles: Vec<ListHandle>,
     set: ListSet,
+    dns_only: Vec<List>,
 }
 
 /// One configured list, and what serves of it.
@@ -68,20 +71,26 @@ impl ListHandle {
 
 impl Sourced {
     fn new(settings: &Settings, handles: Vec<ListHandle>) -> Arc<Self> {
-        let serving = |table| {
+        let serving = |table| -> Vec<List> {
             let own = handles.iter().filter(|it| it.settings.compile.recipients == table);
             own.filter_map(|list| Some(list.serving.as_ref()?.list.clone())).collect()
         };
         let is_awaited = |it: &ListHandle| it.serving.is_none() && it.settings.is_needed_to_block();
-        let set =
-            ListSet::new(settings.site.clone(), serving(None), handles.iter().any(is_awaited))
-                .with_aliases(serving(Some(RecipientTable::Aliases)))
-                .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
-        Arc::new(Self { handles, set })
+        let (dns_only, for_mail) = serving(None).into_iter().partition(|it| it.rules().is_dns_only);
+        let set = ListSet::new(settings.site.clone(), for_mail, handles.iter().any(is_awaited))
+            .with_aliases(serving(Some(RecipientTable::Aliases)))
+            .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
+        Arc::new(Self { handles, set, dns_only })
     }
 }
 
 impl Generation {
+    /// With those that answer in DNS alone.
+    #[inline]
+    pub fn all_lists(&self) -> &ListSet {
+        self.with_dns_only.as_ref().unwrap_or(&self.lists)
+    }
+
     pub(super) fn handle(&self, name: &str) -> Option<&ListHandle> {
         self.sourced.handles.iter().find(|list| **list.name() == *name)
     }
@@ -132,9 +141,11 @@ struct Writer {
 }
 
 fn generation(settings: Arc<Settings>, sourced: Arc<Sourced>, live: Option<List>) -> Generation {
-    let lists = live.clone().map_or_else(|| sourced.set.clone(), |live| sourced.set.with(live));
-    let zones = Zones::new(&settings.dns, &lists);
-    Generation { settings, lists, zones, live, series: Weak::new(), sourced }
+    let lists = sourced.set.with(live.clone());
+    let with_dns_only =
+        (!sourced.dns_only.is_empty()).then(|| lists.with(sourced.dns_only.clone()));
+    let zones = Zones::new(&settings.dns, with_dns_only.as_ref().unwrap_or(&lists));
+    Generation { settings, lists, with_dns_only, zones, live, series: Weak::new(), sourced }
 }
 
 impl Published {

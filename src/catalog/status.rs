@@ -74,6 +74,8 @@ pub struct ListStatus {
     /// It is a table of aliases or mailboxes, and its entries are rows.
     #[serde(default)]
     pub holds_aliases: bool,
+    #[serde(default)]
+    pub dns_only: bool,
     pub state: ListState,
     pub entries: u64,
     /// What its entries can match.
@@ -224,6 +226,7 @@ fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
         kind: settings.rules.kind,
         action: settings.rules.action,
         holds_aliases: settings.compile.recipients.is_some(),
+        dns_only: settings.rules.is_dns_only,
         state,
         entries: index.map_or(0, |index| index.summary().entries),
         fields: serving.as_ref().map_or(FieldSet::NONE, |it| it.list.fields()),

@@ -25,7 +25,7 @@ use crate::wait::{Wait, WouldBlock};
 pub struct Zones(Vec<Zone>);
 
 pub struct Zone {
-    settings: ZoneSettings,
+    pub settings: ZoneSettings,
     pub wire: dns::Zone,
     name_servers: Vec<Name>,
     lists: ZoneLists,
@@ -172,7 +172,7 @@ impl Zone {
             own.iter().flat_map(move |list| fields.iter().map(|it| &list.table().contents()[it]))
         };
         let of_clients = contents(FieldSet::of(Field::Sender)).flat_map(|it| &it.scopes);
-        let mut prefixes = (contents(address_fields).flat_map(|it| it.prefixes.iter().copied()))
+        let mut prefixes = (contents(address_fields).flat_map(|it| it.prefixes.longest_first()))
             .chain(of_clients.filter_map(|scope| scope.client));
         let named = own.iter().flat_map(|list| list.zone_data().subzones());
         let mut subzones: Vec<_> = named.filter(|it| !it.is_empty()).map(String::from).collect();
@@ -305,19 +305,24 @@ impl Zone {
             let (rules, own) = (list.rules(), list.fields());
             let cause = match rules.action {
                 Action::Log => "it only logs".into(),
+                _ if self.lists.own().site().dry_run => "dry_run is set".into(),
                 _ if own.is_empty() || own.overlaps(fields) => return None,
                 _ => format!("it has only {own} entries"),
             };
             Some(format!("Zone {name} lists nothing of list {}: {cause}.", rules.name))
         };
         let named = self.lists.own().lists().iter().filter(|_| settings.lists.is_some());
+        let audience = settings.allow_from.as_ref().map(|all| {
+            let networks: Vec<_> = all.iter().map(|network| network.0.to_string()).collect();
+            format!("Zone {name} answers only {}.", networks.join(", "))
+        });
         ZoneStatus {
             name: settings.name.clone(),
             lists: settings.lists.clone(),
             subzones: self.subzones.clone(),
             name_servers: self.name_servers.iter().map(|it| it.to_ascii()).collect(),
             error: self.expiry().or_else(|| self.lack()),
-            notes: named.filter_map(note).collect(),
+            notes: named.filter_map(note).chain(audience).collect(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `bloomgate export`
 
+mod allows;
 mod zone;
 
 use std::collections::BTreeMap;
@@ -11,16 +12,19 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::open::open_catalog;
+use super::entries;
+use super::open::{open_catalog, stored_live};
 use super::setup::Setup;
 use crate::address::{Digest, HashKind};
 use crate::catalog::Catalog;
-use crate::config::ListSettings;
-use crate::engine::{ListKind, ListRules};
-use crate::entry::{Effect, Entry, Field, Pattern, Reach, Target, Verified};
+use crate::config::{ListSettings, Settings};
+use crate::engine::{List, ListKind, ListRules};
+use crate::entry::{DatasetKind, Effect, Entry, Field, Pattern, Reach, Target, Verified};
 use crate::index::{self, IndexError, Layered, Record, Table};
 use crate::list::Format;
+use crate::live::{Filter, MemTable};
 use crate::parallel::{self, Crew, Turns};
+use zone::Records;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -107,14 +111,36 @@ fn write_zone(
         zone.with_context(|| format!("no zone is named {name:?}; choose from {names:?}"))
     });
     let serving = |it: &Exported| {
-        generation.lists.lists().iter().find(|list| list.rules().name == it.rules.name)
+        let mut all = generation.all_lists().lists().iter();
+        all.find(|list| list.rules().name == it.rules.name).cloned()
     };
-    let lists: Vec<_> = lists.iter().filter_map(|it| Some((it, serving(it)?))).collect();
+    let mut lists: Vec<_> =
+        lists.iter().filter_map(|it| Some((Records::Index(&it.index), serving(it)?))).collect();
+    if zone.is_some() {
+        lists.extend(live_lists(&generation.settings)?);
+    }
     let left_out = zone::Writer::write(format, &lists, zone.transpose()?)?;
     if left_out > 0 {
         eprintln!("bloomgate: entries that this form cannot hold are left out: {left_out}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The live entries that are final form a list of their own.
+fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
+    let mut by_finality = BTreeMap::<_, Vec<_>>::new();
+    entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
+        // A later version on another node may have added it.
+        if let Ok(entry) = one.parsed() {
+            by_finality.entry(one.is_final).or_default().push(Record { entry, source: 0, line: 0 });
+        }
+        Ok(())
+    })?;
+    let list = |(is_final, records)| {
+        let rules = ListRules { is_final, ..settings.live.rules() };
+        Ok((Records::Live(records), List::new(rules, Arc::new(MemTable::of(Vec::new())), None)?))
+    };
+    by_finality.into_iter().map(list).collect()
 }
 
 fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
@@ -125,6 +151,10 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
         let names: Vec<_> = settings.lists.iter().map(|list| list.rules.name.clone()).collect();
         settings.lists.retain(|list| *list.rules.name == **name);
         ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
+    } else if args.form.zone_format().is_none() && !settings.lists.is_empty() {
+        // Merged with the others, their lines would judge mail.
+        settings.lists.retain(|list| !list.rules.is_dns_only);
+        ensure!(!settings.lists.is_empty(), "every list has dns_only; choose one with --name");
     }
     let lists = settings.lists.clone();
     let catalog = open_catalog(settings, Some(&[]))?;
@@ -193,10 +223,12 @@ impl Args {
         let mut first = Vec::new();
         index.patterns().iter().for_each(|record| add(record.clone(), &mut first));
         // An exclusion of rbldnsd wins a tie, which in a plain list the earlier line does.
+        let mut has_exclusions = false;
         if list.has_zone_values() {
             let read = index.for_each(|record| {
                 if is_exclusion(&record.entry) {
-                    add(record, &mut first);
+                    has_exclusions = true;
+                    for_each_piece(record, |piece| add(piece, &mut first));
                 }
                 Ok::<_, IndexError>(())
             });
@@ -211,8 +243,10 @@ impl Args {
             for part in parts.take_while(|&part| part < index.part_count()) {
                 text.clear();
                 let read = index.for_each_in_part(part, &mut bytes, |record| {
-                    if !is_exclusion(&record.entry) {
+                    if !has_exclusions {
                         add(record, &mut text);
+                    } else if !is_exclusion(&record.entry) {
+                        for_each_piece(record, |piece| add(piece, &mut text));
                     }
                     Ok::<_, IndexError>(())
                 });
@@ -244,6 +278,28 @@ impl Args {
 
 fn is_exclusion(entry: &Entry) -> bool {
     entry.effect == Effect::Stop && entry.zone_value.is_some()
+}
+
+/// An `ip4set` ranks a network by the /8s, /16s, /24s and single addresses that make it up. A plain
+/// list comes to the same if exclusions are cut into those, and blocks are CIDR networks.
+fn for_each_piece(record: Record, mut visit: impl FnMut(Record)) {
+    let network = match record.entry.target {
+        Target::Network(it) if it.is_ipv4() && is_ranked_by_octets(&record.entry) => it,
+        _ => return visit(record),
+    };
+    let step = if is_exclusion(&record.entry) { 8 } else { 1 };
+    for block in network.cidr_blocks() {
+        let length = block.prefix_len().max(step).next_multiple_of(step);
+        for piece in block.subnets(length).expect("the length is that of the block, or more") {
+            let mut record = record.clone();
+            record.entry.target = Target::Network(piece.into());
+            visit(record);
+        }
+    }
+}
+
+fn is_ranked_by_octets(entry: &Entry) -> bool {
+    entry.zone_value.as_ref().is_some_and(|value| value.kind == DatasetKind::Octets)
 }
 
 fn fits_binary(entry: &Entry) -> bool {

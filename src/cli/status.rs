@@ -75,6 +75,7 @@ fn lines(status: &Status) -> Vec<String> {
 fn row(list: &ListStatus) -> [String; 9] {
     let action = match list.kind {
         _ if list.holds_aliases => "aliases",
+        _ if list.dns_only => "dns only",
         ListKind::Allow if list.action != Action::Log => "allow",
         _ => list.action.name(),
     };

@@ -1,5 +1,6 @@
 //! The `[dns]` section and the `[[zone]]` sections.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use hickory_proto::rr::Name;
 use serde::Deserialize;
 
 use super::checks::{choices, one_or_several, parse_each};
-use super::{LIVE_LIST, ListSettings, ListenSettings, Protocol};
+use super::{LIVE_LIST, ListSettings, ListenSettings, Network, Protocol};
 use crate::address::{Address, Key};
 use crate::engine::ListKind;
 use crate::entry::{Field, FieldSet};
@@ -41,6 +42,7 @@ pub struct ZoneSection {
     lists: Vec<String>,
     #[serde(deserialize_with = "choices")]
     field: FieldSet,
+    allow_from: Option<Vec<Network>>,
     #[serde(with = "humantime_serde")]
     ttl: Option<Duration>,
     name_servers: Option<Vec<String>>,
@@ -65,10 +67,20 @@ pub struct ZoneSettings {
     pub name_fields: FieldSet,
     /// The same for an IP address.
     pub address_fields: FieldSet,
+    /// Nothing for all whom the socket admits.
+    pub allow_from: Option<Vec<Network>>,
     pub ttl: u32,
     /// These two outrank what a zone file says.
     pub name_servers: Option<Vec<Name>>,
     pub contact: Option<Name>,
+}
+
+impl ZoneSettings {
+    /// A client on a Unix socket has no address, and the file's mode guards that.
+    #[inline]
+    pub fn admits(&self, peer: Option<IpAddr>) -> bool {
+        self.allow_from.as_ref().zip(peer).is_none_or(|(all, peer)| Network::any_holds(all, peer))
+    }
 }
 
 impl DnsSection {
@@ -98,6 +110,12 @@ impl DnsSection {
             zones.push(zone);
         }
         ensure!(!zones.is_empty() || listen.endpoints(Protocol::Dns).is_empty(), NEEDS_ZONE);
+        for name in lists.iter().filter(|it| it.rules.is_dns_only).map(|it| &it.rules.name) {
+            ensure!(
+                zones.iter().any(|zone| zone.lists.as_ref().is_none_or(|own| own.contains(name))),
+                "list {name} has dns_only, but is in no zone; add it to the lists of a [[zone]]"
+            );
+        }
         Ok(DnsSettings { sha1: self.sha1, zones })
     }
 
@@ -123,6 +141,7 @@ impl DnsSection {
             lists: None,
             name_fields: FieldSet::of(Field::Sender),
             address_fields: FieldSet::of(Field::Client),
+            allow_from: own.allow_from.clone(),
             ttl: ttl.as_secs() as u32,
             name_servers: name_servers.transpose()?,
             contact: contact.transpose()?,
@@ -158,6 +177,10 @@ impl ZoneSection {
             self.field.without(DNS_FIELDS).is_empty(),
             "field: DNS cannot ask about {}; choose from sender, client, helo and link",
             self.field.without(DNS_FIELDS)
+        );
+        ensure!(
+            self.allow_from.as_ref().is_none_or(|networks| !networks.is_empty()),
+            "allow_from is empty; name the networks that may ask, or leave the key out"
         );
         let fields = if self.field.is_empty() { DNS_FIELDS } else { self.field };
         let address_fields = fields.without(FieldSet::of(Field::Sender));

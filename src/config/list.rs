@@ -88,6 +88,7 @@ pub struct ListSection {
     reply: Option<String>,
     dns_code: Option<String>,
     dns_text: Option<String>,
+    dns_only: bool,
     r#final: bool,
     verified: bool,
     headers: Option<Vec<Arc<str>>>,
@@ -182,6 +183,10 @@ impl ListSection {
             self.column.is_none() || self.columns.sender.is_none(),
             "column and columns both name the senders; remove column"
         );
+        ensure!(
+            !self.dns_only || self.kind == ListKind::Block,
+            "dns_only is for lists that a zone answers with, also with good senders; remove kind"
+        );
         check_headers(self.headers.as_deref())?;
         let recipients = match &self.recipients {
             None => Vec::new(),
@@ -210,6 +215,7 @@ impl ListSection {
                     .map_or(Ok(Reply::default()), |text| parse_reply(text, action))?,
                 dns_code: self.dns_code.as_deref().map(parse_dns_code).transpose()?,
                 dns_text: self.dns_text,
+                is_dns_only: self.dns_only,
                 is_final: self.r#final,
                 needs_proof: self.verified,
                 headers: self.headers,

@@ -64,7 +64,11 @@ impl Shared {
             self.metrics.count_finding(&logged);
         }
         let note = decision.unknown.as_ref().map(|unknown| {
-            let result = if unknown.is_accepted { "let through" } else { "deferred" };
+            let result = match info.protocol {
+                _ if unknown.is_accepted => "let through",
+                Protocol::Dns => "answered with SERVFAIL",
+                _ => "deferred",
+            };
             log_unchecked(info, result, &unknown.cause);
             format!("{result}: {}", unknown.cause)
         });
@@ -191,6 +195,7 @@ fn log_hit(logged: &LoggedHit) {
 
 /// Tells of mail whose facts could not all be looked up.
 pub fn log_unchecked(info: &RequestInfo, result: &str, cause: &str) {
+    let what = if info.protocol == Protocol::Dns { "query" } else { "mail" };
     tracing::warn!(
         client = info.client.map(display),
         recipient = info.recipient().as_deref(),
@@ -198,7 +203,7 @@ pub fn log_unchecked(info: &RequestInfo, result: &str, cause: &str) {
         message_id = known(info.message_id),
         protocol = info.protocol.name(),
         "ref" = %info.reference,
-        "mail {result}: {cause}"
+        "{what} {result}: {cause}"
     );
 }
 

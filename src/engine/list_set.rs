@@ -94,11 +94,13 @@ impl ListSet {
         Self { mailboxes, ..self }
     }
 
-    /// The same with one more list, at the cost of a copy that shares all tables and filters.
-    pub fn with(&self, list: List) -> Self {
+    /// The same with more lists, at the cost of a copy that shares all tables and filters.
+    pub fn with(&self, lists: impl IntoIterator<Item = List>) -> Self {
         let mut wider = self.clone();
-        wider.awaits_allow_list |= list.table.is_awaited();
-        wider.push(list);
+        for list in lists {
+            wider.awaits_allow_list |= list.table.is_awaited();
+            wider.push(list);
+        }
         wider
     }
 

@@ -179,7 +179,7 @@ pub fn for_each_probe<E>(
     match (value, value.ip()) {
         (_, Some(address)) => {
             let single = Network::from(address);
-            let blocks = contents.prefixes.iter().rev().filter_map(|it| it.block_of(single));
+            let blocks = contents.prefixes.longest_first().filter_map(|it| it.block_of(single));
             blocks.into_iter().try_for_each(|block| {
                 let sought = Sought::Network(address, block);
                 visit(&Probe {

@@ -39,6 +39,8 @@ pub struct ListRules {
     /// The A record and the TXT template of the entries that have none of their own.
     pub dns_code: Option<Ipv4Addr>,
     pub dns_text: Option<String>,
+    /// It answers in its zones, and judges no mail.
+    pub is_dns_only: bool,
     pub is_final: bool,
     /// Its sender allows count as if they had `verified=yes`.
     pub needs_proof: bool,
@@ -60,6 +62,7 @@ impl ListRules {
             reply,
             dns_code: None,
             dns_text: None,
+            is_dns_only: false,
             is_final: false,
             needs_proof: false,
             headers: None,

@@ -169,7 +169,7 @@ impl<'a, 's> Search<'a, 's> {
         contents.forms.meets(probe.forms)
             && (scope.kind == Default::default() || contents.scopes.contains(&scope.kind))
             && match probe.sought {
-                Sought::Network(_, block) => contents.prefixes.contains(&PrefixLength::of(block)),
+                Sought::Network(_, block) => contents.prefixes.contains(PrefixLength::of(block)),
                 _ => true,
             }
             && !self.skipped.is_some_and(is_skipped)

@@ -165,11 +165,12 @@ fn subject(asked: &Value, record: &Record) -> String {
     let kind = record.entry.zone_value.as_ref().map(|value| value.kind);
     match (asked, &record.entry.target) {
         (Value::Ip(_), Target::Network(network)) if kind == Some(DatasetKind::Names) => {
-            let start = network.first().to_string();
-            let mut octets: Vec<_> =
-                start.split('.').take(usize::from(network.prefix_len() / 8)).collect();
-            octets.reverse();
-            octets.join(".")
+            let (width, bits) = if network.is_ipv4() { (8, 32) } else { (4, 128) };
+            let label = |number: u8| {
+                let value = (network.ends().0 >> (bits - number * width)) & ((1 << width) - 1);
+                if network.is_ipv4() { value.to_string() } else { format!("{value:x}") }
+            };
+            (1..=network.prefix_len() / width).rev().map(label).collect::<Vec<_>>().join(".")
         }
         (_, Target::Key(key, _)) if key.kind() == KeyKind::Domain => key.as_str().into(),
         (Value::Hash(digest), _) => digest.dns_label(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
 /// One address, a CIDR block or a range. IPv4-mapped forms are held as IPv4.
 ///
@@ -118,6 +118,15 @@ impl Network {
     #[inline]
     pub fn is_cidr(&self) -> bool {
         *self == self.supernet()
+    }
+
+    /// The fewest CIDR blocks that make it up.
+    pub fn cidr_blocks(&self) -> IpSubnets {
+        match (self.first(), self.last()) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).into(),
+            (IpAddr::V6(first), IpAddr::V6(last)) => Ipv6Subnets::new(first, last, 0).into(),
+            _ => unreachable!("the ends of a network are of one family"),
+        }
     }
 
     /// Nothing for a range that is no CIDR block.

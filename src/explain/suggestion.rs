@@ -69,7 +69,7 @@ pub fn suggestions(
     let Ok(trial) = List::new(live, Arc::new(MemTable::of(entries)), None) else {
         return Vec::new();
     };
-    let (lists, mut seen) = (lists.with(trial), HashSet::new());
+    let (lists, mut seen) = (lists.with([trial]), HashSet::new());
     let has_effect = |(fact, _): &(&Fact, Entry)| {
         let decision =
             lists.decide(&mail.with_only(fact), recipient, Wait::Allowed).expect("it may wait");

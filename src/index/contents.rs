@@ -97,6 +97,66 @@ impl PrefixLength {
     }
 }
 
+/// One bit for each length, since every probe for a network asks: 33 for IPv4, then 129 for IPv6.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "BTreeSet<PrefixLength>", into = "BTreeSet<PrefixLength>")]
+pub struct PrefixSet([u64; 3]);
+
+impl PrefixSet {
+    const FIRST_IPV6: u8 = 33;
+
+    /// A word, and a mask for it.
+    #[inline]
+    fn place(length: PrefixLength) -> (usize, u64) {
+        let bit = match length {
+            PrefixLength::V4(length) => length.min(32),
+            PrefixLength::V6(length) => Self::FIRST_IPV6 + length.min(128),
+        };
+        (usize::from(bit / 64), 1 << (bit % 64))
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    #[inline]
+    fn insert(&mut self, length: PrefixLength) {
+        let (word, mask) = Self::place(length);
+        self.0[word] |= mask;
+    }
+
+    #[inline]
+    pub fn contains(&self, length: PrefixLength) -> bool {
+        let (word, mask) = Self::place(length);
+        self.0[word] & mask != 0
+    }
+
+    #[inline]
+    pub fn longest_first(mut self) -> impl Iterator<Item = PrefixLength> {
+        std::iter::from_fn(move || {
+            let word = self.0.iter().rposition(|&bits| bits != 0)?;
+            let highest = self.0[word].ilog2();
+            self.0[word] ^= 1 << highest;
+            let bit = 64 * word as u8 + highest as u8;
+            Some(bit.checked_sub(Self::FIRST_IPV6).map_or(PrefixLength::V4(bit), PrefixLength::V6))
+        })
+    }
+}
+
+impl From<BTreeSet<PrefixLength>> for PrefixSet {
+    fn from(lengths: BTreeSet<PrefixLength>) -> Self {
+        let mut set = Self::default();
+        lengths.into_iter().for_each(|length| set.insert(length));
+        set
+    }
+}
+
+impl From<PrefixSet> for BTreeSet<PrefixLength> {
+    fn from(set: PrefixSet) -> Self {
+        set.longest_first().collect()
+    }
+}
+
 /// A combination of conditions. The cost of a look-up grows with these, not with their values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ScopeKind {
@@ -178,8 +238,8 @@ impl EntryKind {
 pub struct FieldContents {
     pub forms: Form,
     /// Of the networks' supernets.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub prefixes: BTreeSet<PrefixLength>,
+    #[serde(default, skip_serializing_if = "PrefixSet::is_empty")]
+    pub prefixes: PrefixSet,
     /// Of the entries that have conditions.
     #[serde(rename = "shapes")]
     pub scopes: BTreeSet<ScopeKind>,
@@ -218,7 +278,7 @@ impl FieldContents {
 
     pub fn merge(&mut self, other: &Self) {
         self.forms = self.forms.with(other.forms);
-        self.prefixes.extend(&other.prefixes);
+        other.prefixes.longest_first().for_each(|length| self.prefixes.insert(length));
         self.scopes.extend(&other.scopes);
         self.has_listed |= other.has_listed;
         self.has_block |= other.has_block;
@@ -322,5 +382,22 @@ impl From<Contents> for Stored {
             sender: contents[Field::Sender].clone(),
             zone_settings: contents.zone_settings.into_iter().collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefix_lengths_come_longest_first_and_are_stored_shortest_first() {
+        use PrefixLength::{V4, V6};
+        let lengths = [V6(128), V6(95), V6(31), V6(30), V6(0), V4(32), V4(0)];
+        let set = PrefixSet::from(BTreeSet::from(lengths));
+        assert!(set.longest_first().eq(lengths));
+        assert!(set.contains(V4(32)) && !set.contains(V6(32)) && !set.contains(V4(31)));
+        assert!(
+            serde_json::to_string(&set).unwrap().starts_with(r#"[{"v4":0},{"v4":32},{"v6":0}"#)
+        );
     }
 }

@@ -25,7 +25,7 @@ pub use alias::{Alias, AliasKind};
 pub use builder::{BuildOptions, Builder};
 pub use change::Change;
 pub use contents::{
-    Contents, EntryKind, FieldContents, Form, PrefixLength, RecipientKind, ScopeKind,
+    Contents, EntryKind, FieldContents, Form, PrefixLength, PrefixSet, RecipientKind, ScopeKind,
 };
 pub use draft::Draft;
 pub use feeder::Feeder;

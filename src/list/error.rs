@@ -13,7 +13,7 @@ const NO_OWNER: &str = "the row has no owner; fill it in, with * for every recip
 const CUSTOMER_CELL: &str = "a row with an owner holds one valid address, domain or glob; \
     correct it, give each its own row, and put anything else into another list";
 const OTHER_DATASET: &str = "generic and acl data sets are not served; \
-    put such records into the parent zone, and name who may ask in listen.allow_from";
+    put such records into the parent zone, and name who may ask in the allow_from of the [[zone]]";
 const SWITCHED_OFF: &str =
     "the row is marked as disabled; if it should apply, change that cell or rename its column";
 

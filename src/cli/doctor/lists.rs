@@ -119,8 +119,11 @@ pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
             }
         }
     }
-    for rules in
-        settings.lists.iter().map(|list| &list.rules).filter(|it| it.kind == ListKind::Block)
+    for rules in settings
+        .lists
+        .iter()
+        .map(|list| &list.rules)
+        .filter(|it| it.kind == ListKind::Block && !it.is_dns_only)
     {
         let headers = rules.headers.as_ref().unwrap_or(&settings.site.headers);
         let has_senders = (status.lists.iter().find(|list| list.name == rules.name))

@@ -5,18 +5,17 @@ use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, bail, ensure};
-use ipnet::{IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use super::Exported;
+use super::allows::{FinalAllows, PrivateAllows};
+use super::is_ranked_by_octets;
 use crate::action::Action;
 use crate::address::KeyKind;
 use crate::config::ZoneSettings;
 use crate::engine::{List, Role};
 use crate::entry::{
-    DatasetId, DatasetKind, Effect, Entry, FieldSet, Listing, NameServers, Network, Reach, Soa,
-    Target,
+    DatasetId, Effect, Entry, FieldSet, Listing, NameServers, Network, Reach, Soa, Target,
 };
-use crate::index::Record;
+use crate::index::{Layered, Record};
 use crate::list::Format;
 
 /// Stands for `$` while a template is filled in.
@@ -24,6 +23,21 @@ const SUBJECT: &str = "\0";
 
 /// Where blocks come from: the number of a list, and a data set in it.
 type Origin = (usize, DatasetId);
+
+/// The entries of one list.
+pub enum Records<'a> {
+    Index(&'a Layered),
+    Live(Vec<Record<'static>>),
+}
+
+impl Records<'_> {
+    fn for_each(&self, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Index(index) => index.for_each(|record| visit(&record)),
+            Self::Live(records) => records.iter().try_for_each(visit),
+        }
+    }
+}
 
 /// One data set of the output.
 #[derive(Default)]
@@ -45,9 +59,13 @@ struct Exclusion {
 
 pub struct Writer<'a> {
     format: Format,
-    lists: &'a [(&'a Exported, &'a List)],
+    lists: &'a [(Records<'a>, List)],
     zone: Option<&'a ZoneSettings>,
     exclusions: Vec<Exclusion>,
+    private: PrivateAllows,
+    finals: FinalAllows,
+    /// Some allow is not final, and would lose to a final block.
+    has_plain_allows: bool,
     /// The positions of the exclusions that an `ip4set` would split, by their supernets.
     uneven: HashMap<Network, Vec<usize>>,
     /// By origin, which only a `combined` file keeps apart, and by the name of their type.
@@ -60,17 +78,28 @@ impl<'a> Writer<'a> {
     /// of entries that the format cannot name.
     pub fn write(
         format: Format,
-        lists: &'a [(&'a Exported, &'a List)],
+        lists: &'a [(Records<'a>, List)],
         zone: Option<&'a ZoneSettings>,
     ) -> Result<u64> {
-        let (exclusions, uneven, sections) = Default::default();
-        let mut writer = Self { format, lists, zone, exclusions, uneven, sections, left_out: 0 };
+        let (exclusions, private, finals, uneven, sections) = Default::default();
+        let mut writer = Self {
+            format,
+            lists,
+            zone,
+            exclusions,
+            private,
+            finals,
+            uneven,
+            sections,
+            has_plain_allows: false,
+            left_out: 0,
+        };
         for roles in [&[Role::Allow, Role::Stop][..], &[Role::Block]] {
-            for (number, (exported, list)) in lists.iter().enumerate() {
-                exported.index.for_each(|record| match list.role_of(&record.entry.effect) {
+            for (number, (records, list)) in lists.iter().enumerate() {
+                records.for_each(|record| match list.role_of(&record.entry.effect) {
                     role if roles.contains(&role) => {
-                        writer.add(number, role, &record).with_context(|| {
-                            format!("{}: `{}`", list.cite(&record).place(), record.entry)
+                        writer.add(number, role, record).with_context(|| {
+                            format!("{}: `{}`", list.cite(record).place(), record.entry)
                         })
                     }
                     _ => Ok(()),
@@ -91,7 +120,7 @@ impl<'a> Writer<'a> {
     }
 
     fn add(&mut self, number: usize, role: Role, record: &Record) -> Result<()> {
-        let (list, entry) = (self.lists[number].1, &record.entry);
+        let (list, entry) = (&self.lists[number].1, &record.entry);
         if role != Role::Allow && !self.is_published(list) {
             return Ok(());
         }
@@ -104,11 +133,16 @@ impl<'a> Writer<'a> {
             self.left_out += 1;
             return Ok(());
         };
-        let is_final = |(_, list): &(_, &List)| list.rules().is_final;
-        ensure!(
-            !list.rules().is_final || self.lists.iter().all(is_final),
-            "its list is final, which a zone file cannot say; export it by itself with --name"
-        );
+        match (role, list.rules().is_final) {
+            (Role::Allow, true) => self.finals.add(entry)?,
+            (Role::Allow, false) => self.has_plain_allows = true,
+            (Role::Block, false) if self.finals.cancel(entry)? => return Ok(()),
+            (Role::Block, true) => ensure!(
+                !self.has_plain_allows,
+                "it is final, which a zone file cannot say; export its list by itself with --name"
+            ),
+            _ => {}
+        }
         let origin =
             (number, entry.zone_value.as_ref().and_then(|it| it.dataset_in(record.source)));
         if role != Role::Block {
@@ -117,6 +151,9 @@ impl<'a> Writer<'a> {
             {
                 self.uneven.entry(network.supernet()).or_default().push(self.exclusions.len());
             }
+            if !self.is_published(list) {
+                self.private.add(self.exclusions.len(), &entry.target);
+            }
             let (entry, place) =
                 (entry.clone().into_owned(), list.cite(record).place().to_string());
             let origin = (role == Role::Stop).then_some(origin);
@@ -124,6 +161,7 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         self.check_nesting(kind, origin, entry)?;
+        self.private.reveal_within(&entry.target);
         let (is_combined, dataset) = (self.format == Format::Combined, list.dataset_of(record));
         let section = self.sections.entry((is_combined.then_some(origin), kind)).or_default();
         if section.origins.insert(origin) {
@@ -194,7 +232,8 @@ impl<'a> Writer<'a> {
 
     fn exclusions_of(&self, kind: &str, section: &Section) -> Result<String> {
         let mut lines = String::new();
-        for Exclusion { entry, origin, place } in &self.exclusions {
+        let needed = self.exclusions.iter().enumerate().filter(|it| !self.private.hides(it.0));
+        for (_, Exclusion { entry, origin, place }) in needed {
             // `ip4`, `ip6` or `dns`.
             let is_of_family = self.kind_for(entry).is_some_and(|own| own[..3] == kind[..3]);
             let applies = origin.is_none_or(|origin| section.origins.contains(&origin));
@@ -235,7 +274,7 @@ impl<'a> Writer<'a> {
     }
 
     fn print_settings(&self, out: &mut impl Write) -> io::Result<()> {
-        let lists = self.lists.iter().map(|it| it.1).filter(|list| self.is_published(list));
+        let lists = self.lists.iter().map(|it| &it.1).filter(|list| self.is_published(list));
         let trusted = || lists.clone().filter(|list| list.is_trusted()).map(List::zone_data);
         if let Some(soa) = trusted().find_map(|it| it.soa.as_ref()) {
             let Soa { ttl, primary, contact, serial, timers } = soa;
@@ -252,10 +291,6 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
-}
-
-fn is_ranked_by_octets(entry: &Entry) -> bool {
-    entry.zone_value.as_ref().is_some_and(|value| value.kind == DatasetKind::Octets)
 }
 
 /// The template that gives this text, in which [`SUBJECT`] stands for `$`.
@@ -293,13 +328,6 @@ fn words(kind: &str, target: &Target, is_excluded: bool) -> Result<Vec<String>> 
         // It refuses /0.
         ("ip4set", _) if network.prefix_len() == 0 => format!("{first}-{last}"),
         _ if kind == "ip4set" || network.is_cidr() => network.to_string(),
-        _ => {
-            let blocks: IpSubnets = match (first, last) {
-                (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).into(),
-                (IpAddr::V6(first), IpAddr::V6(last)) => Ipv6Subnets::new(first, last, 0).into(),
-                _ => unreachable!("the ends of a network are of one family"),
-            };
-            return Ok(blocks.map(|block| block.to_string()).collect());
-        }
+        _ => return Ok(network.cidr_blocks().map(|block| block.to_string()).collect()),
     }])
 }

@@ -202,7 +202,8 @@ impl Linter<'_> {
     /// Nothing if a file has no readable line, which is a finding like those lines themselves.
     fn read(&self, settings: &ListSettings, sources: &[SourceFile]) -> Result<Option<Reading>> {
         let rules = &settings.rules;
-        let lists_block = rules.kind == ListKind::Block && rules.action > Action::Tag;
+        let lists_block =
+            rules.kind == ListKind::Block && rules.action > Action::Tag && !rules.is_dns_only;
         let guard = &self.settings.guard;
         let reading =
             self.report.read(sources, &settings.compile, guard, lists_block, &self.progress);

@@ -186,7 +186,9 @@ impl Judge<'_> {
         let is_narrower = kind == Kind::Covered
             && is_text(entry)
             && !rival_entry(rival).is_some_and(|rival| is_text(&rival));
-        (!is_narrower).then(|| (kind, rival.clone()))
+        // In a zone file, the wider line may have another code, text, data set or subzone.
+        let has_own_answer = kind == Kind::Covered && entry.zone_value.is_some();
+        (!is_narrower && !has_own_answer).then(|| (kind, rival.clone()))
     }
 }
 

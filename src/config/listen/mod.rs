@@ -166,6 +166,13 @@ impl ListenSettings {
 #[serde(try_from = "String")]
 pub struct Network(pub IpNet);
 
+impl Network {
+    #[inline]
+    pub fn any_holds(all: &[Self], peer: std::net::IpAddr) -> bool {
+        all.iter().any(|network| network.0.contains(&peer.to_canonical()))
+    }
+}
+
 impl TryFrom<String> for Network {
     type Error = anyhow::Error;
 

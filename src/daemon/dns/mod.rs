@@ -4,6 +4,7 @@ pub mod datagrams;
 mod ration;
 mod udp;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Shared;
@@ -35,10 +36,14 @@ pub(super) fn fit_zones(settings: &mut Settings, gates: &[Arc<Gate>]) -> anyhow:
 
 /// Serves one TCP connection.
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
-    converse(connection, Stream(&shared)).await;
+    let peer = connection.peer().ip;
+    converse(connection, Stream(&shared, peer)).await;
 }
 
-struct Stream<'a>(&'a Shared);
+struct Stream<'a>(&'a Shared, Option<IpAddr>);
+
+/// How a query came, and from which address.
+type Via = (Transport, Option<IpAddr>);
 
 impl Session for Stream<'_> {
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
@@ -46,26 +51,21 @@ impl Session for Stream<'_> {
             return Ok(Progress::NeedsMore);
         };
         let query = Query::parse(message).ok_or(Malformed::Expected("a DNS query"))?;
-        let shared = self.0;
-        output.extend(shared.look_up(|wait| reply(shared, &query, Transport::Tcp, wait)).await);
+        let (shared, via) = (self.0, (Transport::Tcp, self.1));
+        output.extend(shared.look_up(|wait| reply(shared, &query, via, wait)).await);
         Ok(Progress::Took(length))
     }
 }
 
-fn reply(
-    shared: &Shared,
-    query: &Query,
-    over: Transport,
-    wait: Wait,
-) -> Result<Vec<u8>, WouldBlock> {
+fn reply(shared: &Shared, query: &Query, via: Via, wait: Wait) -> Result<Vec<u8>, WouldBlock> {
     let mut output = Vec::new();
-    append_reply(shared, query, over, wait, &mut output).map(|()| output)
+    append_reply(shared, query, via, wait, &mut output).map(|()| output)
 }
 
 fn append_reply(
     shared: &Shared,
     query: &Query,
-    over: Transport,
+    (over, peer): Via,
     wait: Wait,
     output: &mut Vec<u8>,
 ) -> Result<(), WouldBlock> {
@@ -73,6 +73,7 @@ fn append_reply(
     let Some(zone) = generation.zones.to_answer(query) else { return Ok(()) };
     let (buffer, listed) = (&mut [0; _], &mut Default::default());
     let answer = match zone.wire.name_in(query, buffer) {
+        _ if !zone.settings.admits(peer) => Answer::REFUSED,
         Err(answer) => answer,
         Ok(name) => look_up(shared, (&generation, zone), (query, name), wait, listed)?,
     };
@@ -104,7 +105,7 @@ fn look_up<'a>(
         return Ok(Answer::FAILED);
     }
     let ZoneAnswer { decision, listings } =
-        zone.look_up(&generation.lists, (subzone, subject), query.asks_for_text(), wait)?;
+        zone.look_up(generation.all_lists(), (subzone, subject), query.asks_for_text(), wait)?;
     report(shared, &info, &decision);
     *listed = listings;
     Ok(match decision.verdict() {

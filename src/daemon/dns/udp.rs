@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::datagrams::{BatchSocket, Inbox, Outbox, Route};
-use super::{append_reply, reply};
+use super::{Via, append_reply, reply};
 use crate::daemon::net::{COUNTERS, Gate};
 use crate::daemon::{Shared, answering_threads};
 use crate::protocol::dns::{Query, Transport};
@@ -45,6 +45,10 @@ pub fn spawn_udp(socket: UdpSocket, gate: Arc<Gate>, shared: Arc<Shared>) -> io:
     Ok(())
 }
 
+fn via(route: Route) -> Via {
+    (Transport::Udp, Some(route.peer.ip()))
+}
+
 impl Responder {
     fn run(self: Arc<Self>) {
         let (mut inbox, mut outbox) = (Inbox::new(&self.socket), Outbox::new(&self.socket));
@@ -76,7 +80,7 @@ impl Responder {
             return;
         };
         let written = outbox.push(route, |output| {
-            append_reply(&self.shared, &query, Transport::Udp, Wait::Never, output)
+            append_reply(&self.shared, &query, via(route), Wait::Never, output)
         });
         if written == Err(WouldBlock) {
             self.clone().answer_later(route, message.to_vec());
@@ -88,8 +92,7 @@ impl Responder {
         self.runtime.clone().spawn(async move {
             let (shared, query) =
                 (&self.shared, Query::parse(&message).expect("it was read before"));
-            let bytes =
-                shared.look_up_aside(|wait| reply(shared, &query, Transport::Udp, wait)).await;
+            let bytes = shared.look_up_aside(|wait| reply(shared, &query, via(route), wait)).await;
             let mut outbox = Outbox::new(&self.socket);
             outbox.push(route, |output| output.extend(bytes));
             outbox.send();

@@ -158,7 +158,7 @@ impl Handle {
         erase_hits(&self.live, &self.history)?;
         tracing::info!("live entries, by {by}: an address was forgotten");
         let generation = self.catalog.current();
-        Ok(Forgotten::new(&mailbox, removed, &generation.settings, Some(&generation.lists)))
+        Ok(Forgotten::new(&mailbox, removed, &generation.settings, Some(generation.all_lists())))
     }
 
     /// To be called after a reload.

@@ -33,9 +33,7 @@ impl Gate {
     }
 
     pub fn admits(&self, peer: IpAddr) -> bool {
-        self.admission.load().networks.as_ref().is_none_or(|networks| {
-            networks.iter().any(|network| network.0.contains(&peer.to_canonical()))
-        })
+        self.admission.load().networks.as_ref().is_none_or(|all| Network::any_holds(all, peer))
     }
 
     /// Its socket and whether only this host can reach that, if it is for this protocol.
@@ -62,9 +60,16 @@ impl Gate {
         let needs_tls = || format!("{socket} needs a certificate and a key in [listen.tls]");
         let tls = socket.is_tls().then(|| settings.tls.as_ref().with_context(needs_tls));
         let tls = tls.transpose()?;
+        // Those who may ask a public zone must not be let into the other sockets.
+        let key = match self.protocol {
+            Some(Protocol::Dns) => {
+                format!("listen.dns = {{ socket = \"{socket}\", allow_from = [...] }}")
+            }
+            _ => "listen.allow_from".into(),
+        };
         ensure!(
             self.is_local || networks.is_some() || tls.is_some_and(|tls| tls.client_ca.is_some()),
-            "other hosts can reach {socket}; name those that may ask in listen.allow_from, \
+            "other hosts can reach {socket}; name those that may ask in {key}, \
              require client certificates, or listen on 127.0.0.1"
         );
         let tls = tls.map(acceptor).transpose().context("[listen.tls]")?;

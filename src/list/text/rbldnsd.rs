@@ -1,7 +1,7 @@
 //! rbldnsd's zone files: entries with their DNS answers, exclusions and `$` settings.
 
 use std::borrow::Cow;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -266,7 +266,7 @@ fn end_of_target(line: &str) -> usize {
 }
 
 /// `name` is that name alone, `*.name` its subdomains and `.name` both. Lists of link hosts write
-/// IPv4 addresses as they are asked for, backwards, and lists of mailboxes their hashes.
+/// IP addresses as they are asked for, backwards, and lists of mailboxes their hashes.
 #[inline]
 fn parse_name(word: &str) -> Result<Target<'_>, Cause> {
     if let Some(digest) = Digest::from_dns_name(word) {
@@ -280,11 +280,22 @@ fn parse_name(word: &str) -> Result<Target<'_>, Cause> {
     Key::domain(name).map(|key| Target::Key(key, reach)).or_else(|error| {
         let forwards = name.rsplit('.').collect::<Vec<_>>().join(".");
         let is_meant = |network: &Network| match network.span() {
-            0 => network.is_ipv4() && reach != Reach::Subdomains,
-            _ => network.is_ipv4() && reach != Reach::Itself,
+            0 => reach != Reach::Subdomains,
+            _ => reach != Reach::Itself,
         };
-        network::parse_start(&forwards).filter(is_meant).map(Target::Network).ok_or(error.into())
+        let ipv4 = network::parse_start(&forwards).filter(Network::is_ipv4);
+        let network = ipv4.into_iter().chain(parse_nibbles(&forwards)).find(is_meant);
+        network.map(Target::Network).ok_or(error.into())
     })
+}
+
+/// The start of an IPv6 address, such as `2.0.0.1.0.d.b.8`.
+fn parse_nibbles(text: &str) -> Option<Network> {
+    let digits: String =
+        text.split('.').map(|it| it.parse::<char>().ok()).collect::<Option<_>>()?;
+    let start = Ipv6Addr::from_bits(u128::from_str_radix(&format!("{digits:0<32}"), 16).ok()?);
+    let length = u8::try_from(4 * digits.len()).ok().filter(|_| !digits.starts_with('+'))?;
+    Some(ipnet::IpNet::new(start.into(), length).ok()?.into())
 }
 
 /// `:CODE:TEXT`, `:CODE`, `TEXT`, a comment, or nothing.

@@ -3,7 +3,7 @@
 use bloomgate::address::HashKind::{Sha1, Sha256};
 use hickory_proto::rr::RecordType::{A, NS, SOA, TXT};
 
-use super::client::{Udp, hashed, summary};
+use super::client::{Udp, hashed, over_tcp, summary};
 use super::{LISTED, NO_DATA};
 use crate::support::manual::snippet;
 use crate::support::{Daemon, Site, assert_says, free_port, wait_until};
@@ -143,6 +143,7 @@ fn a_zone_fails_while_its_data_is_missing_or_expired() {
     let daemon = site(zone, &lists).serve(&["dns"]);
     assert_answers(&daemon, &[("7.2.0.192", LISTED), ("8.2.0.192", "ServFail")]);
     assert_says(&daemon.run(&["status"]).ok(), &["SERVFAIL: list data has never loaded"]);
+    wait_until("the log", || daemon.log().contains("query answered with SERVFAIL: list data"));
 
     daemon.write("data", "$TIMESTAMP 2020:01:01 +1d\n192.0.2.8");
     daemon.run(&["reload"]).ok();
@@ -200,12 +201,13 @@ fn a_socket_from_systemd_falls_under_the_same_rule() {
 #[test]
 fn the_recipe_for_rbldnsd_serves_its_files() {
     let settings = snippet("dns", "/var/lib/rbldns/spam6").replace("/var/lib/rbldns/", "");
+    let local = |settings: &str| settings.replace("192.0.2.53:53", "127.0.0.1:0");
     // Several files are one data set: the second uses the first's variable, and excludes from it.
     let files = [
         ("spam/a", "$1 Why\n:3\n192.0.2"),
         ("spam/b", "!192.0.2.1\n198.51.100.1 $1 $"),
         ("spam6", "2001:db8/32"),
-        ("domains", ".spam.example :4\n2.0.0.127 :5\n*.2.0.192 $"),
+        ("domains", ".spam.example :4\n2.0.0.127 :5\n*.2.0.192 $\n*.8.b.d.0.1.0.0.2 $"),
     ];
     let daemon = Site::new(&settings.replace("example.org", "bl.test"), &files).serve(&["dns"]);
     let ipv6 = nibbles("2001:db8::1") + ".bl";
@@ -214,6 +216,7 @@ fn the_recipe_for_rbldnsd_serves_its_files() {
         ("1.2.0.192.bl", NO_NAME),
         ("1.100.51.198.bl", LISTED),
         (&ipv6, LISTED),
+        (&ipv6.replace(".bl", ".dbl"), LISTED),
         ("mx.spam.example.dbl", "127.0.0.4"),
         ("2.0.0.127.dbl", "127.0.0.5"),
         ("spam.example.bl", NO_NAME),
@@ -222,6 +225,15 @@ fn the_recipe_for_rbldnsd_serves_its_files() {
     assert_answers(&daemon, &cases);
     let text = |name| summary(&Udp::to(&daemon).ask(name, TXT));
     assert_eq!([text("1.100.51.198.bl"), text("7.2.0.192.dbl")], ["Why 198.51.100.1", "2.0.192"]);
+    assert_eq!(
+        summary(&Udp::to(&daemon).ask(&ipv6.replace(".bl", ".dbl"), TXT)),
+        "8.b.d.0.1.0.0.2"
+    );
+    // As with rbldnsd, no mail is judged and no other socket is opened to the world.
+    assert_says(&daemon.run(&["check", "192.0.2.7"]).stdout, &["pass"]);
+    daemon
+        .write("bloomgate.toml", format!("listen.policy = 'inet:0.0.0.0:0'\n{}", local(&settings)));
+    daemon.run(&["lint"]).fails(&["other hosts can reach inet:0.0.0.0:0"]);
 }
 
 #[test]
@@ -289,6 +301,8 @@ fn wrong_zones_are_named() {
         ("{ name = 'a.test', lists = ['data'] }", "recipients = ['x.test']", "DNS knows none"),
         ("", "dns_code = '192.0.2.1'", "is no return code"),
         ("", "dns_code = 1", "is no return code"),
+        ("", "dns_only = true", "is in no zone"),
+        ("{ name = 'a.test', lists = ['data'], allow_from = [] }", "", "allow_from is empty"),
     ] {
         site(&format!("zone = [{zone}]"), &[("data", list, "")]).run(&["lint"]).fails(&[message]);
     }
@@ -332,4 +346,72 @@ fn export_writes_a_zone_without_the_other_lists() {
     let zone = "$DATASET dnset @\n$TTL 60\n:127.0.0.2:See $ for $$1\n.spam.example\n\
                 $DATASET ip4trie @\n$TTL 60\n!192.0.2.7\n:127.0.0.2:See $ for $$1\n192.0.2.0/24\n";
     assert_eq!(ran.ok(), zone);
+}
+
+#[test]
+fn a_private_zone_answers_its_own_networks_alone() {
+    let zones = "zone = [{ name = 'bl.test', lists = ['open'] }, \
+                 { name = 'own.bl.test', lists = ['own'], allow_from = ['127.0.0.2'] }]";
+    let lists = [("open", "", "spam.example"), ("own", "", "secret.example")];
+    let daemon = site(zones, &lists).serve(&["dns"]);
+    let names = ["spam.example", "secret.example.own", "other.example.own", "own"];
+    let from = |own| names.map(|name| Udp::between(own, "127.0.0.1", &daemon).address_of(name));
+    assert_eq!(from("127.0.0.2"), [LISTED, LISTED, NO_DATA, NO_DATA]);
+    assert_eq!(from("127.0.0.1"), [LISTED, "Refused", "Refused", "Refused"]);
+    assert_eq!(over_tcp(&daemon, &names), from("127.0.0.1"));
+    assert_says(&daemon.run(&["status"]).ok(), &["Zone own.bl.test answers only 127.0.0.2/32."]);
+}
+
+#[test]
+fn a_list_for_dns_alone_judges_no_mail() {
+    let lists = [("good", "dns_only = true", "192.0.2.7\ngmail.com"), ("own", "", "spam.example")];
+    let daemon = site("zone = [{ name = 'bl.test', lists = ['good'] }]", &lists).serve(&["dns"]);
+    daemon.run(&["add", "live.example"]).ok();
+    assert_answers(&daemon, &[("7.2.0.192", LISTED), ("gmail.com", LISTED)]);
+    assert_says(
+        &daemon.run(&["explain", "ann@gmail.com"]).stdout,
+        &["pass: ", "In DNS, gmail.com"],
+    );
+    assert_says(&daemon.run(&["status"]).ok(), &["dns only"]);
+    daemon.run(&["lint"]).ok();
+    assert_eq!(daemon.run(&["export"]).ok(), "spam.example\n");
+    assert_says(&daemon.run(&["export", "--zone=bl.test", "--as=dnset"]).ok(), &[".gmail.com"]);
+}
+
+#[test]
+fn an_exported_zone_heeds_every_allow_and_names_only_those_that_it_needs() {
+    let blocks = "192.0.2.0/24\n198.51.100.1\nspam.example\n@one.example\nmx.kept.example";
+    let allows = "192.0.2.4\n192.0.0.0/16\n203.0.113.9\npartner.example\nok.spam.example\n\
+                  a.one.example\n2001:db8::1";
+    let lists = [("data", "", blocks), ("allow", "kind = 'allow'", allows)];
+    let daemon = site("zone = [{ name = 'bl.test', lists = ['data'] }]", &lists).serve(&["dns"]);
+    daemon.run(&["add", "secret.example", "192.0.2.5 OK", "friend.example OK"]).ok();
+    daemon.run(&["add", "--final", "198.51.100.0/24 OK", "kept.example OK"]).ok();
+    assert_answers(&daemon, &[("1.100.51.198", NO_NAME), ("mx.kept.example", NO_DATA)]);
+    let zone = daemon.run(&["export", "--zone=bl.test", "--as=combined"]).ok();
+    let mut entries: Vec<_> = zone.lines().filter(|it| !it.starts_with(['$', ':'])).collect();
+    entries.sort_unstable();
+    let expected = "!.ok.spam.example !192.0.2.4 !192.0.2.5 .spam.example 192.0.2.0/24 one.example";
+    assert_eq!(entries.join(" "), expected);
+}
+
+#[test]
+fn a_plain_export_of_an_ip4set_gives_its_verdicts() {
+    let lines = "10.0.0.0/24\n!10.0.0.0/25\n10.0.0.8/29\n10.0.0.5\n\
+                 !10.1.0.0/23\n10.1.1.0/24\n10.1.0.9\n!10.2.0\n10.2.0.250-10.2.2.5";
+    let site = site("", &[("data", "format = 'ip4set'", lines)]);
+    let addresses = "10.0.0.5 10.0.0.9 10.0.0.200 10.1.1.1 10.1.0.9 10.2.0.1 10.2.0.251 10.2.1.1";
+    let verdicts = |site: &Site| {
+        let ran = site.run(&Vec::from_iter(["check"].into_iter().chain(addresses.split(' '))));
+        Vec::from_iter(ran.stdout.lines().map(|line| line.starts_with("block")))
+    };
+    let plain = self::site("", &[("data", "", &site.run(&["export"]).ok())]);
+    assert_eq!(verdicts(&site), [false, false, true, false, true, false, true, true]);
+    assert_eq!(verdicts(&plain), verdicts(&site));
+}
+
+#[test]
+fn lint_keeps_a_line_that_has_an_answer_of_its_own() {
+    let lines = ":2:Network\n192.0.2.0/24\n192.0.2.7 :3:Host\n192.0.2.7 :4:Proxy";
+    site("", &[("data", "format = 'ip4set'", lines)]).run(&["lint"]).ok();
 }

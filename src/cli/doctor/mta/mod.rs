@@ -82,7 +82,7 @@ impl<'a> Checker<'a> {
             );
             self.report.problem(finding, fix);
         }
-        let lists = self.status.lists.iter().filter(|list| !list.holds_aliases);
+        let lists = self.status.lists.iter().filter(|list| !list.holds_aliases && !list.dns_only);
         let lists = lists.map(|list| (format!("list {}", list.name), list.fields));
         let live = self.status.live.iter().map(|live| ("the live list".into(), live.fields));
         for (list, fields) in lists.chain(live) {

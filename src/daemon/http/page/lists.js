@@ -12,6 +12,7 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {"block" | "allow"} kind
  * @property {string} action
  * @property {boolean} holds_aliases
+ * @property {boolean} dns_only
  * @property {keyof typeof STATES} state
  * @property {number} entries
  * @property {string[]} fields
@@ -73,7 +74,7 @@ function skippedLines({ name, skipped }) {
 /** @param {List} list */
 function row(list) {
   const action = list.kind === "allow" && list.action !== "log" ? "allow" : list.action;
-  const effect = list.holds_aliases ? "aliases" : action;
+  const effect = list.holds_aliases ? "aliases" : list.dns_only ? "DNS only" : action;
   const size = `${count(list.entries)} ${list.entries === 1 ? "entry" : "entries"}`;
   const facts = ["", effect, size, ...(list.fields.length > 0 ? [list.fields.join(", ")] : [])];
   return element(
