@@ -13,7 +13,7 @@ use super::body::read_body;
 use super::token::Caller;
 use super::{Client, parameters};
 use crate::action::Action;
-use crate::address::Address;
+use crate::address::{Address, header_addresses};
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::request::RequestInfo;
@@ -80,14 +80,12 @@ fn read_recipient(text: &str) -> Result<Address<'_>, Refusal> {
     }
 }
 
-async fn decide(
-    shared: &Shared,
-    field: Field,
-    value: &str,
-    attributes: &Attributes<'_>,
-) -> Decision {
-    let (fact, recipients) = (Fact::asked_as(field, value.trim()), attributes.recipient.as_slice());
-    let (mail, generation) = (attributes.mail(&[]).with_only(&fact), shared.catalog.peek());
+async fn decide(shared: &Shared, facts: &[Fact<'_>], attributes: &Attributes<'_>) -> Decision {
+    let mail = match facts {
+        [fact] => attributes.mail(&[]).with_only(fact),
+        _ => attributes.mail(facts),
+    };
+    let (recipients, generation) = (attributes.recipient.as_slice(), shared.catalog.peek());
     let info =
         RequestInfo { client: mail.client.address, recipients, ..RequestInfo::new(Protocol::Http) };
     let decision =
@@ -109,7 +107,8 @@ pub async fn one(
     let (name, helo) = (name.as_deref(), helo.as_deref());
     let client = mail::Client { address: client.parse()?, name, helo, ..Default::default() };
     let attributes = Attributes::new(caller, recipient.as_deref(), client)?;
-    let decision = decide(&shared, field.parse()?.unwrap_or_default(), &address, &attributes).await;
+    let fact = Fact::asked_as(field.parse()?.unwrap_or_default(), address.trim());
+    let decision = decide(&shared, &[fact], &attributes).await;
     let verdict = decision.verdict();
     let mut response = json(&Checked::new(&address, verdict));
     if let Verdict::Unknown(_) = verdict {
@@ -132,10 +131,16 @@ pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer 
     } else {
         key.form_text().ok_or_else(|| key.refuse("give an address"))?
     };
-    match decide(&shared, field.parse()?.unwrap_or_default(), &key, &Attributes::default())
-        .await
-        .verdict()
-    {
+    let field = field.parse()?.unwrap_or_default();
+    // The key may be a whole header, in which one address must not hide another.
+    let addresses =
+        if field == Field::Sender { header_addresses(key.as_bytes()) } else { Vec::new() };
+    let asked = Fact::asked_as(field, key.trim());
+    let others = addresses.iter().map(|text| Fact::asked(text));
+    let mut facts: Vec<_> =
+        others.filter(|it| it.value.canonical() != asked.value.canonical()).collect();
+    facts.push(asked);
+    match decide(&shared, &facts, &Attributes::default()).await.verdict() {
         Verdict::Block(hit) => Ok(match prefix {
             Some(prefix) => {
                 format!("{prefix}_{}", hit.action.name().to_uppercase()).into_response()

@@ -44,11 +44,15 @@ fn access_for(hit: &Hit, tag_header: &str, reference: Reference) -> Access {
 }
 
 /// The action for recipients who differ and could not be split. A tag tells them nothing of an entry
-/// that is one recipient's own.
+/// that is one recipient's own, and a refusal keeps back a discard's text, which is for the log.
 fn fallback_access(action: Action, hit: &Hit, tag_header: &str, reference: Reference) -> Access {
     match action {
         Action::Tag if hit.is_for_recipient => {
             Access::Prepend { name: tag_header.into(), value: "listed".into() }
+        }
+        Action::Reject if hit.action == Action::Discard => {
+            let hit = Hit { action, reply: Default::default(), ..hit.clone() };
+            access_for(&hit, tag_header, reference)
         }
         _ => access_for(&Hit { action, ..hit.clone() }, tag_header, reference),
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::{access_for, fallback_access};
+use crate::action::Action;
 use crate::address::Address;
 use crate::config::Protocol;
 use crate::daemon::Shared;
@@ -9,10 +11,10 @@ use crate::daemon::net::{Connection, Progress, Session, converse};
 use crate::daemon::request::RequestInfo;
 use crate::entry::Field;
 use crate::mail::{Fact, Mail};
-use crate::protocol::access::{Access, Lookup};
+use crate::protocol::access::Lookup;
 use crate::protocol::{Malformed, socketmap, tcp_table};
 use crate::text::lossy;
-use crate::verdict::{Origin, Verdict};
+use crate::verdict::{Origin, SmtpReply, Verdict};
 
 pub async fn serve_socketmap(connection: Connection, shared: Arc<Shared>) {
     converse(connection, Socketmap(&shared)).await;
@@ -68,12 +70,19 @@ async fn look_up(field: Field, key: &[u8], protocol: Protocol, shared: &Shared) 
     let mail = Mail::default().with_only(&fact);
     let generation = shared.catalog.peek();
     let decision = shared.look_up(|wait| generation.lists.decide(&mail, None, wait)).await;
-    shared.report(&RequestInfo { mail: Some(&mail), ..info }, &decision);
-    match super::access(decision.verdict(), &generation.settings.tag_header, info.reference) {
-        None => Lookup::NotFound,
-        Some(Access::Refuse(reply)) if matches!(decision.verdict(), Verdict::Unknown(_)) => {
-            Lookup::Failed(reply.text)
-        }
-        Some(access) => Lookup::Found(access),
+    let (verdict, settings) = (decision.verdict(), &generation.settings);
+    // A table never sees the recipient, and the mail server would discard the exempt ones' copies
+    // too. A refusal holds for one recipient.
+    let unsplit = (verdict.hit().is_some_and(|hit| hit.action == Action::Discard)
+        && !settings.site.exempt.recipients.is_empty())
+    .then_some(Action::Reject);
+    shared.report(&RequestInfo { mail: Some(&mail), unsplit, ..info }, &decision);
+    match verdict {
+        Verdict::Pass => Lookup::NotFound,
+        Verdict::Unknown(_) => Lookup::Failed(SmtpReply::unknown(info.reference).text),
+        Verdict::Block(hit) => Lookup::Found(match unsplit {
+            Some(action) => fallback_access(action, hit, &settings.tag_header, info.reference),
+            None => access_for(hit, &settings.tag_header, info.reference),
+        }),
     }
 }

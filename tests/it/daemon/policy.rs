@@ -52,6 +52,26 @@ fn a_whole_message_can_be_asked_about() {
 }
 
 #[test]
+fn a_table_refuses_in_place_of_a_discard_while_any_recipient_is_exempt() {
+    for (settings, action, outcome) in
+        [("", "550", "not-split"), ("exempt.recipients = []", "DISCARD", "applied")]
+    {
+        let site = Site::blocking("drop.test DISCARD private\n192.0.2.7 DISCARD", settings);
+        let daemon = site.serve(&["socketmap", "tcp-table"]);
+        for (protocol, request, found) in [
+            ("socketmap", "13:m a@drop.test,", ":OK"),
+            ("socketmap", "16:client 192.0.2.7,", ":OK"),
+            ("tcp_table", "get a@drop.test\n", "200"),
+        ] {
+            let answer = half_closed(&daemon, protocol, request);
+            assert!(answer.contains(&format!("{found} {action}")), "{answer}");
+            assert!(action == "DISCARD" || !answer.contains("private"), "{answer}");
+        }
+        daemon.log_line(&format!("outcome={outcome}"));
+    }
+}
+
+#[test]
 fn unreadable_requests_are_deferred() {
     let daemon = Site::blocking(LISTED, "").serve(&["policy", "socketmap", "tcp-table"]);
     assert!(half_closed(&daemon, "policy", "hello\n").starts_with("action=451 "));

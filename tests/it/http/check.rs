@@ -105,6 +105,9 @@ fn a_map_answers_200_for_listed_senders_only_however_odd() {
     assert_eq!(by_body(b"spammer+x@example.com").text, "reject");
     assert_eq!(by_body(b"\xff@spam.test").status, 200);
     assert_eq!(by_body(b"boss@spam.test").status, 404);
+    assert_eq!(by_body(b"a@spam.test, friend@example.com").status, 200);
+    assert_eq!(by_body(b"Boss <boss@spam.test>, A <a@spam.test>").status, 200);
+    assert_eq!(by_body(b"\"a@spam.test, b\" <boss@spam.test>, friend@example.com").status, 404);
     // rspamd writes a blank as `+`, and leaves `%` as it is.
     for key in ["spammer%2Bx%40example.com", "%22a+b%22%40spam.test", "100%ff%40spam.test"] {
         assert_eq!(api.get(&format!("/v1/map?key={key}")).status, 200, "{key}");

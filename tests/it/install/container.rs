@@ -117,15 +117,29 @@ fn the_image_serves_without_root_reports_its_health_and_upgrades() {
 
 #[test]
 #[ignore = "needs root and .ci/debian-roots"]
-fn postfix_finds_the_container_by_name_and_defers_while_it_is_away() {
+fn postfix_asks_the_container_and_the_stacks_own_milter_and_defers_while_it_is_away() {
     on_debian(Some("postfix"), || {
         let mut daemon = Site::blocking("pest@example.net", "").serve(&[]);
-        append("/etc/hosts", "127.0.0.1 bloomgate\n");
-        start_postfix(&snippet("containers", "smtpd_milters"));
-        let reply = || Smtp::connect(25).send("pest@example.net", &["user@example.org"], "").reply;
-        assert_says(&reply(), &["550 5.7.1"]);
+        let own = "listen.milter = ['inet:127.0.0.1:9900', 'inet:127.0.0.1:11332']";
+        let _stacks_milter = Site::blocking("junk@example.net", own).serve(&[]);
+        // A stack's network may have IPv6, on which the image does not listen.
+        append("/etc/hosts", "::1 bloomgate\n127.0.0.1 bloomgate rspamd antispam\n");
+        // No smtpd may outlast its settings.
+        start_postfix("max_use = 1\n");
+        let reply = |sender| Smtp::connect(25).send(sender, &["user@example.org"], "").reply;
+        let set = |line: &str| format!("postconf \"{}\"\n", line.trim());
+        for script in [
+            set(&snippet("containers", "inet:rspamd:9900")),
+            set(&snippet("containers", "inet:antispam:11332")),
+            set("smtpd_milters = inet:rspamd:9900") + &snippet("containers", "postconf -h"),
+        ] {
+            sh(&format!("{script}touch -d 2020-01-01 /etc/postfix/main.cf; postfix reload"));
+            for sender in ["pest@example.net", "junk@example.net"] {
+                assert_says(&reply(sender), &["550 5.7.1"]);
+            }
+        }
         daemon.stop();
-        assert_says(&reply(), &["451 4.7.1"]);
+        assert_says(&reply("pest@example.net"), &["451 4.7.1"]);
     });
 }
 

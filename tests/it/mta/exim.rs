@@ -99,10 +99,18 @@ fn dnslists_find_domains_and_mailboxes_through_a_strict_resolver() {
         write("/etc/exim4/exim4.conf.localmacros", "CHECK_RCPT_LOCAL_ACL_FILE = /etc/exim4/rcpt\n");
         write("/etc/exim4/rcpt", &snippet("exim", "dnslists"));
         start_exim();
-        for sender in [LISTED, "Spammer+x@example.NET", "a@mx.spam.example.com"] {
+        for sender in [
+            LISTED,
+            "Spammer+x@example.NET",
+            "\"spammer\"@example.net",
+            "shop+offers@example.net",
+            "John.Doe@gmail.com",
+            "j.ohn.doe+x@GoogleMail.com",
+            "a@mx.spam.example.com",
+        ] {
             assert_reply(&send(sender, &[USER], "").reply, "550 Listed (reject)");
         }
-        for sender in [CLEAN, "", "suspect@example.net", "a@example.com"] {
+        for sender in [CLEAN, "", "suspect@example.net", "shop@example.net", "a@example.com"] {
             deliver(sender, &[USER], "");
         }
     });

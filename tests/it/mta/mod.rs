@@ -42,6 +42,7 @@ spammer@example.net
 info@example.net
 jörg@example.net
 johndoe@gmail.com
+shop+offers@example.net
 spam.example.com
 later@example.net DEFER
 dropped@example.net DISCARD

@@ -69,6 +69,12 @@ fn the_socketmap_judges_the_envelope_sender() {
         let _daemon = serve_with("listen.socketmap = 'inet:127.0.0.1:10041'");
         start_postfix(&snippet("postfix", "10041"));
         check_envelope();
+        for pair in [[USER, "abuse@example.org"], ["abuse@example.org", USER]] {
+            let subject = format!("Subject: first to {}\n", pair[0]);
+            let sent = send("dropped@example.net", &pair, &subject);
+            assert_reply(&sent.recipients[usize::from(pair[1] == USER)], "550 5.7.1");
+            received("admin", &subject);
+        }
     });
 }
 

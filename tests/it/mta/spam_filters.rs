@@ -4,7 +4,7 @@ use super::sandbox::{append, execute_with, is_debian_12, server_log};
 use super::*;
 
 /// An envelope sender, a header, and the rule that they must set off over DNS.
-const CASES: [(&str, &str, Option<&str>); 16] = [
+const CASES: [(&str, &str, Option<&str>); 19] = [
     (CLEAN, "From: friend@example.net", None),
     (CLEAN, "From: suspect@example.net", None),
     ("later@example.net", "From: a@later.example.com", None),
@@ -21,6 +21,9 @@ const CASES: [(&str, &str, Option<&str>); 16] = [
     (CLEAN, "From: a@spam.example.com", Some("DOMAIN")),
     (CLEAN, "From: friend@example.net\nReply-To: a@spam.example.com", Some("DOMAIN")),
     (CLEAN, "From: jane.doe@gmail.com", None),
+    ("shop+offers@example.net", "From: friend@example.net", Some("MAILBOX")),
+    (CLEAN, "From: Shop <shop+offers@example.net>", Some("MAILBOX")),
+    ("shop+orders@example.net", "From: shop@example.net", None),
 ];
 
 /// Ordinary enough that the packaged rules let it pass.
@@ -133,7 +136,16 @@ fn rspamd_has_a_symbol_for_each_action_over_http() {
         for (sender, header, _) in CASES.into_iter().filter(|case| case.2.is_some()) {
             assert_says(&rspamc(sender, header), &["Action: reject", "Symbol: BLOOMGATE_"]);
         }
-        assert!(!rspamc(CLEAN, "From: friend@example.net").contains("BLOOMGATE"));
+        for (header, is_listed) in [
+            ("From: friend@example.net", false),
+            ("From: =?utf-8?q?spammer=40example.net=2C?= <friend@example.net>", false),
+            ("From: friend@example.net, spammer@example.net", true),
+            ("From: friend@example.net\nFrom: spammer@example.net", true),
+            ("From: friend@example.net\nReply-To: spammer@example.net, a@example.net", true),
+            ("From: friend@example.net\nSender: spammer@example.net", true),
+        ] {
+            assert_eq!(rspamc(CLEAN, header).contains("BLOOMGATE_REJECT"), is_listed, "{header}");
+        }
         for (user, symbol) in [
             ("spammer", "REJECT (30.00)"),
             ("dropped", "DISCARD (30.00)"),
