@@ -1,9 +1,10 @@
 //! `bloomgate explain`
 
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::hits::open_history;
 use super::open::{open_catalog, stored_live};
@@ -16,6 +17,9 @@ use crate::history::Finding;
 use crate::mail::Fact;
 use crate::verdict::Verdict;
 
+/// A bounce gives its reasons before the mail that it returns.
+const MAX_BOUNCE_BYTES: u64 = 1 << 20;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// An address, a domain, <>, an IP address, or a value with a prefix such as link:example.com
@@ -24,7 +28,7 @@ pub struct Args {
     /// A saved mail, or - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "address")]
     message: Option<PathBuf>,
-    /// Show what decided at the time: a ref, a whole bounce line, an address or an entry
+    /// Show what decided at the time: a ref, a bounce (- for standard input), an address or an entry
     #[arg(long = "ref", value_name = "REF", conflicts_with_all = ["address", "message", "Attributes"])]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
     reference: Option<String>,
@@ -51,7 +55,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
-    let explained = open_history(&setup.recipe().load()?)?.0.explain(text)?;
+    let mut bytes = Vec::new();
+    match text {
+        "-" => _ = io::stdin().take(MAX_BOUNCE_BYTES).read_to_end(&mut bytes)?,
+        _ => bytes.extend(text.as_bytes()),
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    ensure!(!text.trim().is_empty(), "the text for --ref is empty");
+    let explained = open_history(&setup.recipe().load()?)?.0.explain(&text)?;
     let Some(latest) = explained.decisions.first() else {
         bail!("{}", explained.to_string().trim())
     };

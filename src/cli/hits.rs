@@ -10,7 +10,7 @@ use super::output;
 use super::setup::Setup;
 use crate::config::{LIVE_LIST, Settings};
 use crate::daemon::control::{self, ControlError, Request};
-use crate::history::{Archive, HistoryStatus, HitRow, HitsPage, Search, Time};
+use crate::history::{Archive, HistoryStatus, HitRow, HitsPage, Search, Time, parse_period};
 use crate::text::aligned;
 use crate::verdict::one_line;
 
@@ -18,8 +18,8 @@ use crate::verdict::one_line;
 pub struct Args {
     /// A ref, a whole bounce line, an address, an entry, or any text of a hit
     text: Vec<String>,
-    /// How far back, such as 2h or 7d [default: all that is kept]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    /// How far back, such as 2h, 7d or 2026-12-29 [default: all that is kept]
+    #[arg(long, value_name = "TIME", value_parser = parse_period)]
     since: Option<Duration>,
     /// Show no more than the latest N
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]

@@ -8,12 +8,12 @@ use anyhow::Result;
 use super::hits::open_history;
 use super::output;
 use super::setup::Setup;
-use crate::history::REPORT_PERIOD;
+use crate::history::{REPORT_PERIOD, parse_period};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How far back [default: 7d]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    /// How far back, such as 30d or 2026-12-01 [default: 7d]
+    #[arg(long, value_name = "TIME", value_parser = parse_period)]
     since: Option<Duration>,
     /// Print JSON
     #[arg(long)]

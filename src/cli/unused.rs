@@ -17,6 +17,7 @@ use crate::config::Settings;
 use crate::daemon::control::{self, ControlError, Request};
 use crate::history::{
     ListCounts, Time, UNUSED_PERIOD, UnusedEntry, UnusedPage, UnusedQuery, Window, in_words,
+    parse_period,
 };
 use crate::parallel::lock;
 use crate::verdict::one_line;
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(value_name = "LIST")]
     names: Vec<String>,
     /// For how long an entry must not have matched [default: 180d]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_period)]
     since: Option<Duration>,
     /// Print JSON
     #[arg(long)]

@@ -3,7 +3,7 @@
 //! Blocks are appended to segments. A full segment is sealed with a table of its references, and
 //! later folded into the table of counts, which outlives it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -160,19 +160,21 @@ impl Segment {
         table.find(start..=start | mask).ok()?.into_iter().map(read).collect()
     }
 
-    /// Shows the blocks that hold a reference. Without a sound table, it reads them all.
+    /// Shows the blocks that hold any of the references. Without a sound table, it reads them all.
     pub fn for_each_with(
         &self,
         folder: &Path,
-        wanted: Reference,
+        wanted: &[Reference],
         mut visit: impl FnMut(Block),
     ) -> io::Result<()> {
-        if let Some(payloads) = self.indexed(folder, wanted) {
+        let indexed: Option<Vec<_>> = wanted.iter().map(|&it| self.indexed(folder, it)).collect();
+        if let Some(payloads) = indexed {
+            let payloads: BTreeSet<_> = payloads.into_iter().flatten().collect();
             payloads.iter().filter_map(|payload| Block::decode(payload)).for_each(visit);
             return Ok(());
         }
         self.for_each_block(folder, |block| {
-            if block.references().any(|it| it == wanted) {
+            if block.references().any(|it| wanted.contains(&it)) {
                 visit(block);
             }
         })

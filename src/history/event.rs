@@ -219,6 +219,8 @@ impl Event<'_> {
         line(&format_args!("at {at} on {node}, asked by {protocol}, ref {reference}"))?;
         line(&"")?;
         for Fact { field, found_in, value } in &self.facts {
+            let is_nameless = *field == Field::Client && value == mail::UNKNOWN_HOST;
+            let found_in = if is_nameless { "no confirmed host name" } else { found_in };
             line(&format_args!("  {:<10} {value} ({found_in})", field.name()))?;
         }
         let details = [&self.recipient, &self.queue_id, &self.message_id];

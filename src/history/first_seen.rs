@@ -66,6 +66,9 @@ impl FirstSeen {
 pub fn note_entries(history: &History, lists: &[ListTable]) -> io::Result<()> {
     let mut room = MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
     let (mut keys, mut itemised) = (Vec::new(), Vec::new());
+    // The smallest first, so that feeds leave room for the lists that people prune.
+    let mut lists: Vec<_> = lists.iter().collect();
+    lists.sort_by_key(|list| list.table.summary().entries);
     for ListTable { name, table } in lists {
         keys.push(key_of_list(name));
         if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {

@@ -10,14 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use redis::Connection;
 use redis::streams::StreamReadReply;
+use redis::{Connection, RedisError};
 use serde::{Deserialize, Serialize};
 
 use super::block::Run;
 use super::frame;
 use super::recorder::{History, STREAM, empty_stream};
-use crate::live::{FleetOptions, LiveError};
+use crate::live::LiveError;
 use crate::parallel::lock;
 
 /// Together these bound the stream at about 10 MB.
@@ -69,21 +69,35 @@ pub fn share(history: Arc<History>) -> io::Result<()> {
     lock(&history.status).fleet_error = Some("this node has not reached the server yet".into());
     let keep_sharing = move || {
         loop {
-            let Err(error) = Exchange::run(&history, &options);
-            let cause = format!("{}: {}", options.url, error.into_cause());
-            lock(&history.status).fleet_error = Some(cause);
+            let (error, is_refused) = match options.connect_to_master() {
+                Err(error) => (error.into_cause(), false),
+                Ok(connection) => match Exchange::run(&history, connection) {
+                    Err(error) if error.code() == Some("NOPERM") => (refusal(), true),
+                    Err(error) => (LiveError::from(error).into_cause(), false),
+                },
+            };
+            let cause = format!("{}: {error}", options.url);
+            let before = lock(&history.status).fleet_error.replace(cause.clone());
+            // An outage is logged with the live entries, but a refusal may concern hits alone.
+            if is_refused && before.as_ref() != Some(&cause) {
+                tracing::warn!("hits are not shared with the fleet at {cause}");
+            }
             thread::sleep(RETRY_PAUSE);
         }
     };
     thread::Builder::new().name("history-fleet".into()).spawn(keep_sharing).map(drop)
 }
 
+fn refusal() -> String {
+    format!("its ACL must give this user the key {STREAM}, with +xadd, +xread and +xtrim")
+}
+
 impl<'a> Exchange<'a> {
     /// A disk that fails shows in the history's status, and counts here as one that has nothing.
-    fn run(history: &'a History, options: &FleetOptions) -> Result<Infallible, LiveError> {
+    fn run(history: &'a History, connection: Connection) -> Result<Infallible, RedisError> {
         let mut exchange = Self {
             history,
-            connection: options.connect_to_master()?,
+            connection,
             peers: HashMap::new(),
             asked: None,
             announced_at: Instant::now(),
@@ -98,10 +112,11 @@ impl<'a> Exchange<'a> {
                 exchange.announce(false)?;
             }
             exchange.read(&mut cursor)?;
-            lock(&history.status).fleet_error = None;
             if history.is_on() {
                 exchange.take_turn()?;
             }
+            let mut status = lock(&history.status);
+            (status.fleet_error, status.is_catching_up) = (None, exchange.asked.is_some());
         }
     }
 
@@ -109,16 +124,16 @@ impl<'a> Exchange<'a> {
         self.history.with_writer(|writer| Ok(writer.heads())).unwrap_or_default()
     }
 
-    fn send(&mut self, message: &Message) -> Result<(), LiveError> {
+    fn send(&mut self, message: &Message) -> Result<(), RedisError> {
         let (mut payload, mut bytes) = (Vec::new(), Vec::new());
         frame::encode(&(self.history.run, message), &mut payload);
         frame::put(&payload, &mut bytes);
         let mut command = redis::cmd("XADD");
         command.arg((STREAM, "MAXLEN", MAX_MESSAGES, "*", "frame")).arg(bytes);
-        Ok(command.exec(&mut self.connection)?)
+        command.exec(&mut self.connection)
     }
 
-    fn announce(&mut self, has_joined: bool) -> Result<(), LiveError> {
+    fn announce(&mut self, has_joined: bool) -> Result<(), RedisError> {
         let heads = self.heads();
         self.announced_at = Instant::now();
         self.sent = heads.get(&self.history.run).copied().unwrap_or(0).max(self.sent);
@@ -126,7 +141,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Returns the number that the blocks reach.
-    fn send_blocks(&mut self, run: Run, after: u64) -> Result<u64, LiveError> {
+    fn send_blocks(&mut self, run: Run, after: u64) -> Result<u64, RedisError> {
         let read =
             self.history.with_writer(|writer| writer.blocks_after(run, after, MESSAGE_BYTES));
         let (frames, last) = read.unwrap_or_default();
@@ -136,7 +151,7 @@ impl<'a> Exchange<'a> {
         Ok(last.max(after))
     }
 
-    fn read(&mut self, cursor: &mut String) -> Result<(), LiveError> {
+    fn read(&mut self, cursor: &mut String) -> Result<(), RedisError> {
         let reply: Option<StreamReadReply> = redis::cmd("XREAD")
             .arg(("BLOCK", WAIT_MILLIS, "STREAMS", STREAM, &*cursor))
             .query(&mut self.connection)?;
@@ -155,7 +170,7 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    fn take(&mut self, sender: Run, message: Message) -> Result<(), LiveError> {
+    fn take(&mut self, sender: Run, message: Message) -> Result<(), RedisError> {
         let now = Instant::now();
         let (known, heard_at) = self.peers.entry(sender).or_insert((HashMap::new(), now));
         *heard_at = now;
@@ -181,7 +196,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Sends what is new, and asks for what is missing.
-    fn take_turn(&mut self) -> Result<(), LiveError> {
+    fn take_turn(&mut self) -> Result<(), RedisError> {
         let own = self.history.run;
         self.sent = self.send_blocks(own, self.sent)?;
         if self.announced_at.elapsed() >= ANNOUNCE_PERIOD {

@@ -17,6 +17,7 @@ mod report;
 mod search;
 mod time;
 mod unused;
+mod wanted;
 mod writer;
 
 pub use archive::{Archive, FOLDER, Usage, Watch};
@@ -28,7 +29,7 @@ pub use queue::{Decided, Tally};
 pub use recorder::{History, HistoryStatus};
 pub use report::{REPORT_PERIOD, Report};
 pub use search::{Cursor, Explained, HitRow, HitsPage, Search};
-pub use time::{Time, in_words};
+pub use time::{Time, in_words, parse_period};
 pub use unused::{
     ListCounts, Sink, UNUSED_PERIOD, Unused, UnusedEntry, UnusedPage, UnusedQuery, Window,
 };

@@ -16,7 +16,7 @@ use super::frame::{self, if_found};
 use super::queue::{Batch, Queue, Tally};
 use super::time::{Time, in_words};
 use super::writer::{Limits, Writer};
-use crate::live::{FleetOptions, LiveError};
+use crate::live::FleetOptions;
 use crate::parallel::lock;
 
 /// The fleet's stream, through which blocks pass from node to node.
@@ -36,6 +36,9 @@ pub struct HistoryStatus {
     pub error: Option<String>,
     /// Why it cannot be shared now.
     pub fleet_error: Option<String>,
+    /// Whether another node has hits that are still to be fetched.
+    #[serde(default)]
+    pub is_catching_up: bool,
 }
 
 /// An [`IsErased`] for all erasures so far.
@@ -72,7 +75,10 @@ impl HistoryStatus {
         let fleet = (self.fleet_error.iter())
             .map(|cause| format!("Other nodes' latest hits may be missing here: {cause}."));
         let shed = (self.shed > 0).then(|| format!("Since the start, {}.", shedding(self.shed)));
-        error.chain(fleet).chain(shed).collect()
+        let behind = (self.is_catching_up && self.fleet_error.is_none()).then(|| {
+            "This node is still fetching hits from the others, so some are missing.".into()
+        });
+        error.chain(fleet).chain(behind).chain(shed).collect()
     }
 }
 
@@ -244,7 +250,7 @@ impl History {
         if let Some(fleet) = &self.fleet {
             // If the server is away, the thread that shares does it when it is back.
             self.must_empty_stream.store(true, Relaxed);
-            _ = fleet.connect_to_master().and_then(|mut connection| empty_stream(&mut connection));
+            _ = fleet.connect_to_master().map(|mut connection| empty_stream(&mut connection));
         }
         Ok(dropped)
     }
@@ -252,6 +258,6 @@ impl History {
 
 /// Deleting single entries would leave their bytes in the server's dump. No block is lost, since
 /// nodes ask each other for those that they lack.
-pub(super) fn empty_stream(connection: &mut redis::Connection) -> Result<(), LiveError> {
-    Ok(redis::cmd("XTRIM").arg((STREAM, "MAXLEN", 0)).exec(connection)?)
+pub(super) fn empty_stream(connection: &mut redis::Connection) -> redis::RedisResult<()> {
+    redis::cmd("XTRIM").arg((STREAM, "MAXLEN", 0)).exec(connection)
 }

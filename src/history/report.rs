@@ -170,7 +170,9 @@ impl Archive {
         let evicted: Totals = read_value(&self.folder.join(TOTALS))?.unwrap_or_default();
         evicted.range(since.floor(HOUR)..).for_each(|(&at, summary)| add(at, summary));
         let (mut nodes, mut candidates) = (BTreeSet::new(), HashMap::<_, Counts>::new());
+        let mut first = until;
         self.for_each_block_since(since, |block| {
+            first = first.min(block.until);
             let summary = block.summary();
             add(block.until, &summary);
             nodes.insert(block.node.to_owned());
@@ -209,7 +211,7 @@ impl Archive {
             top_entries: self.top_entries(since, candidates)?,
             step_seconds: step.as_secs(),
             bars,
-            notes: self.report_notes(until.minus(period), since, shed),
+            notes: self.report_notes(until.minus(period), since, first, shed),
         })
     }
 
@@ -243,9 +245,15 @@ impl Archive {
         Ok(named)
     }
 
-    fn report_notes(&self, wanted: Time, since: Time, shed: u64) -> Vec<String> {
+    /// `first` is the time of the earliest hit that is counted.
+    fn report_notes(&self, wanted: Time, since: Time, first: Time, shed: u64) -> Vec<String> {
         let mut notes = self.notes.clone();
         match self.watch {
+            // Those from before are other nodes', or from before a long stop.
+            Some(watch) if watch.since > since.max(first) => notes.push(format!(
+                "This node has been counting since {}. Earlier hits are included as far as it has them.",
+                watch.since
+            )),
             Some(watch) if watch.since > since => {
                 notes.push(format!("Counting began at {}, within this period.", watch.since));
             }

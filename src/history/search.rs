@@ -4,35 +4,24 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use regex::Regex;
-use regex::bytes::{Regex as Matcher, RegexBuilder};
 use serde::{Serialize, Serializer};
 
 use super::archive::{Archive, Usage};
 use super::block::{Block, Run, events};
 use super::event::{Citation, Event, Finding};
 use super::time::Time;
+use super::wanted::{Wanted, entry_in, references_in};
 use crate::action::Action;
 use crate::engine::entry_key;
-use crate::entry::{Entry, Field};
-use crate::list::parse_entry;
+use crate::entry::Field;
 use crate::verdict::{EntryKey, Reference};
 
-/// No stored text is longer, so nothing longer can be found.
-const MAX_SEARCH_BYTES: usize = 8192;
 /// How many decisions `explain` shows for an address or an entry.
 const EXPLAINED_EVENTS: usize = 10;
-
-/// As in a reply, the log, or a bounce that has wrapped or quoted the line; or all alone.
-static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-    let gap = r#"(?:[\s=:>"]|[45][0-9]{2}[ -](?:[45]\.[0-9.]+ )?)+"#;
-    let pattern = format!(r"(?i)\bref(?:erence)?{gap}([0-9a-f]{{10}})\b|^([0-9a-f]{{10}})\)?$");
-    Regex::new(&pattern).expect("it is valid")
-});
 
 #[derive(Clone, Debug, Default)]
 pub struct Search {
@@ -123,12 +112,6 @@ struct Found<T> {
     total: u64,
 }
 
-enum Wanted {
-    All,
-    Reference(Reference),
-    Text(Matcher),
-}
-
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:x}-{:x}-{:x}-{:x}", self.at.0, self.run, self.block, self.position)
@@ -149,44 +132,6 @@ impl FromStr for Cursor {
         match numbers.collect::<Option<Vec<_>>>().as_deref() {
             Some(&[at, run, block, position]) => Ok(Self { at: Time(at), run, block, position }),
             _ => Err("give the `next` of the page before"),
-        }
-    }
-}
-
-/// The entry that a text spells, such as an address in any of its forms.
-fn entry_in(text: &str) -> Option<Entry<'static>> {
-    parse_entry(text).ok().filter(|_| text.len() <= MAX_SEARCH_BYTES)
-}
-
-impl Wanted {
-    /// The readings to try in turn. Ten hex digits may also be a queue id.
-    fn readings(text: &str) -> Vec<Self> {
-        let text = text.trim();
-        if text.is_empty() {
-            return vec![Self::All];
-        }
-        let references = REFERENCE.captures_iter(text).take(4);
-        let references = references.filter_map(|found| found.extract::<1>().1[0].parse().ok());
-        let references = references.map(Self::Reference);
-        let bare = text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
-        let mut spellings = vec![bare.filter(|bare| !bare.is_empty()).unwrap_or(text).to_owned()];
-        spellings.extend(entry_in(text).map(|it| format!("{}{}", it.head(), it.conditions)));
-        let pattern = spellings.iter().map(|it| regex::escape(it)).collect::<Vec<_>>().join("|");
-        let build = || RegexBuilder::new(&pattern).case_insensitive(true).build().ok();
-        let matcher = (text.len() <= MAX_SEARCH_BYTES).then(build).flatten();
-        references.chain(matcher.map(Self::Text)).collect()
-    }
-
-    fn holds<'a>(&self, mut texts: impl Iterator<Item = &'a str>) -> bool {
-        matches!(self, Self::Text(matcher) if texts.any(|text| matcher.is_match(text.as_bytes())))
-    }
-
-    /// Whether all its findings are wanted.
-    fn takes(&self, event: &Event) -> bool {
-        match self {
-            Self::All => true,
-            Self::Reference(reference) => event.reference == *reference,
-            Self::Text(_) => self.holds(event.texts()),
         }
     }
 }
@@ -231,7 +176,7 @@ impl Archive {
                     return;
                 }
                 let bytes = block.decompressed();
-                if matches!(wanted, Wanted::Text(matcher) if !matcher.is_match(&bytes)) {
+                if !wanted.may_be_in(&bytes) {
                     return;
                 }
                 let (mut end, before) = (0, found.rows.len());
@@ -250,7 +195,7 @@ impl Archive {
                 found.trim(search.limit);
             };
             match wanted {
-                Wanted::Reference(wanted) => segment.for_each_with(&self.folder, *wanted, visit)?,
+                Wanted::References(all) => segment.for_each_with(&self.folder, all, visit)?,
                 _ => segment.for_each_block_backwards(&self.folder, visit)?,
             }
         }
@@ -280,18 +225,16 @@ impl Archive {
     /// `lists` are the names of those in which the text may be an entry.
     pub fn hits(&self, search: &Search, lists: &[Arc<str>]) -> io::Result<HitsPage> {
         let Found { rows, next, total } = self.find_any(search, |wanted, node, mut event| {
-            let takes_all = wanted.takes(&event);
             let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
             let findings =
-                findings.filter(|(_, finding)| takes_all || wanted.holds(finding.texts()));
+                findings.filter(|(_, finding)| wanted.takes(&event, std::slice::from_ref(finding)));
             findings
                 .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
                 .collect()
         })?;
         let hits: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
         let mut named = Vec::new();
-        if let Some(entry) = entry_in(search.text.trim()) {
-            let text = format!("{}{}", entry.head(), entry.conditions);
+        if let Some((entry, text)) = entry_in(search.text.trim()) {
             named.extend(lists.iter().map(|it| (entry_key(it, &entry), &**it, text.clone())));
         }
         named.extend(
@@ -302,30 +245,37 @@ impl Archive {
             Some(EntryUsage { list: list.into(), entry, usage: usage.remove(&key)? })
         });
         let (entries, total) = (entries.collect(), search.counts_all.then_some(total));
-        Ok(HitsPage { hits, next, total, entries, notes: self.notes.clone() })
+        let mut notes = self.notes.clone();
+        if hits.is_empty() && next.is_none() && search.after.is_none() && !search.text.is_empty() {
+            notes.push(self.why_not_found(&search.text));
+        }
+        Ok(HitsPage { hits, next, total, entries, notes })
     }
 
     /// The decisions with a reference, or the latest ones about an address or an entry.
     pub fn explain(&self, text: &str) -> io::Result<Explained> {
         let search = Search { text: text.into(), limit: EXPLAINED_EVENTS, ..Search::default() };
         let Found { rows, next, .. } = self.find_any(&search, |wanted, node, event| {
-            let is_wanted = wanted.takes(&event)
-                || wanted.holds(event.findings.iter().flat_map(Finding::texts));
+            let is_wanted = wanted.takes(&event, &event.findings);
             Vec::from_iter(is_wanted.then(|| (0, NodeEvent { node: node.into(), event })))
         })?;
         let mut notes = self.notes.clone();
         notes.extend(next.map(|_| {
             format!("These are the latest {EXPLAINED_EVENTS}; `bloomgate hits` lists the others.")
         }));
-        if rows.is_empty() {
-            let sealed = self.segments.iter().filter(|segment| segment.is_sealed);
-            let start = sealed.map(|segment| segment.from).min().or(self.watch.map(|it| it.since));
-            let start = start.unwrap_or_default().max(self.oldest);
-            notes.push(format!(
-                "Mail that matches no block is not recorded, and the history goes back to {start}."
-            ));
-        }
+        notes.extend(rows.is_empty().then(|| self.why_not_found(text)));
         Ok(Explained { decisions: rows.into_iter().map(|(_, row)| row).collect(), notes })
+    }
+
+    fn why_not_found(&self, text: &str) -> String {
+        let sealed = self.segments.iter().filter(|segment| segment.is_sealed);
+        let start = sealed.map(|segment| segment.from).min().or(self.watch.map(|it| it.since));
+        let start = start.unwrap_or_default().max(self.oldest);
+        let cause = match references_in(text).is_empty() {
+            true => "Mail that matches no block is not recorded",
+            false => "The ref may be mistyped or another server's, so try the sender's address",
+        };
+        format!("{cause}; the history goes back to {start}.")
     }
 }
 

@@ -10,7 +10,7 @@ use axum::http::{HeaderValue, StatusCode, Uri, header};
 use super::answer::{Answer, Refusal, aside, json, typed};
 use super::parameters::{self, Parameter};
 use crate::daemon::Shared;
-use crate::history::{REPORT_PERIOD, Search, Time, UNUSED_PERIOD, UnusedQuery};
+use crate::history::{REPORT_PERIOD, Search, Time, UNUSED_PERIOD, UnusedQuery, parse_period};
 
 /// A search that takes longer ends its page early, and says where to go on.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ impl From<io::Error> for Refusal {
 }
 
 fn period(since: Parameter) -> Result<Option<Duration>, Refusal> {
-    Ok(since.parse::<humantime::Duration>()?.map(Into::into))
+    since.text()?.map(|text| parse_period(&text).map_err(|cause| since.refuse(cause))).transpose()
 }
 
 pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {

@@ -9,7 +9,7 @@ use super::storage::{LIMITS, count, found, plain_text};
 use super::{column, json_of, unused};
 use crate::fleet::server::Redis;
 use crate::support::hits::{event, record};
-use crate::support::{Site, wait_until};
+use crate::support::{Site, assert_says, wait_until};
 
 fn site(server: &Redis) -> Site {
     Site::blocking("a.test\nb.test\nc.test\nidle.test", &format!("live.fleet = '{}'", server.url()))
@@ -37,11 +37,34 @@ fn any_node_finds_and_counts_the_hits_of_all_also_of_one_that_has_gone() {
     server.ask::<()>("FLUSHALL");
     let _on_late = late.serve(&["policy"]);
     wait_until("a new node to catch up", || unused(&late, "1d") == ["idle.test"]);
+    assert_says(&late.run(&["report"]).ok(), &["Earlier hits are included"]);
     let _on_a = a.serve(&["policy"]);
     for site in [&a, &b, &late] {
         wait_until("each hit once", || column(site, &["hits"], "entries", "count") == [1, 1, 1]);
         assert_eq!(json_of(site, &["report"])["blocked"], 3);
     }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_acl_without_the_key_for_hits_is_named_and_that_of_the_release_shares_them() {
+    let server = Redis::start(
+        "user node on >secret ~bloomgate:v1:s* ~bloomgate:v1:growth +ping +select +role +eval \
+         +hget +hmget +hset +hdel +hscan +xadd +xread +xtrim",
+    );
+    let settings = format!("live.fleet = '{}'", server.url().replace("//", "//node:secret@"));
+    let [a, b] = [(); 2].map(|()| Site::blocking("", &settings).serve(&["policy"]));
+    for node in [&a, &b] {
+        node.log_line("in step");
+        assert_says(&node.log_line("hits are not shared"), &["ACL", "bloomgate:v1:hits"]);
+    }
+    a.run(&["add", "spam.test"]).ok();
+    wait_until("the entry to arrive", || b.policy().blocks("x@spam.test"));
+    assert_says(&b.run(&["report"]).ok(), &["1 message blocked", "bloomgate:v1:hits"]);
+
+    server.ask::<()>("ACL SETUSER node resetkeys ~bloomgate:*");
+    wait_until("the hit to arrive", || json_of(&a, &["report"])["blocked"] == 1);
+    assert_eq!(a.log().matches("hits are not shared").count(), 1);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::milter::Mail;
-use crate::support::{Site, assert_says, wait_until};
+use crate::support::{Site, assert_says, run, wait_until};
 
 #[track_caller]
 fn json_of(site: &Site, args: &[&str]) -> Value {
@@ -79,6 +79,53 @@ fn a_refusal_is_explained_as_it_was_after_an_edit_and_a_restart() {
             0
         );
     }
+}
+
+#[test]
+fn a_bounce_is_found_however_it_was_pasted_and_no_other_mail_is() {
+    let daemon = Site::blocking("spam.test", "").serve(&["policy"]);
+    let mails = [("ann", "a"), ("ann", "b"), ("joann", "a")].map(|(from, to)| {
+        let (from, to) = (format!("{from}@spam.test"), format!("{to}@rcpt.test"));
+        daemon.policy().ask(&[("sender", &from), ("recipient", &to), ("client_name", "unknown")])
+    });
+    let [a, b, other] = mails.each_ref().map(|reply| reference_in(reply));
+    let bounce = format!("{}\nDiagnostic-Code: smtp; {}\n{}", mails[0], mails[0], mails[1]);
+    for (text, wanted) in [
+        (bounce.clone(), &[b, a][..]),
+        (format!("blocked (ref=20{a})"), &[a]),
+        (format!("blocked (ref {}=\r\n{})", &a[..4], &a[4..]), &[a]),
+        (format!("blocked (ref<br>&nbsp;{a})"), &[a]),
+        (format!("\"{a}\"."), &[a]),
+        ("550 5.7.1 Sender <ann@spam.test> is blo".into(), &[b, a]),
+        ("Ann <ann@spam.test>".into(), &[b, a]),
+        ("ann@spam.test".into(), &[b, a]),
+        ("ann@spam".into(), &[other, b, a]),
+        ("ann@spam.test b@rcpt.test".into(), &[b]),
+        ("ann@spam.test c@rcpt.test".into(), &[]),
+        (mails[0].replace(a, "0123456789"), &[]),
+    ] {
+        assert_eq!(column(&daemon, &["hits", &text], "hits", "reference"), wanted, "{text}");
+    }
+    let explained = run(&mut daemon.command(&["explain", "--ref", "-"]), bounce).stdout;
+    assert_says(&explained, &[a, b, "unknown (no confirmed host name)"]);
+    run(&mut daemon.command(&["explain", "--ref", "-"]), "\n").fails(&["empty"]);
+    assert_says(&daemon.run(&["hits", "ref 0123456789"]).ok(), &["mistyped", "goes back to"]);
+
+    assert_eq!(json_of(&daemon, &["report", "--since", "2020-12-29"])["blocked"], 3);
+    daemon.run(&["hits", "--since", "9000-01-01"]).fails(&["in the future"]);
+    daemon.run(&["unused", "--since", "tuesday"]).fails(&["7d", "a day such as"]);
+}
+
+#[test]
+fn a_large_list_leaves_room_for_the_ages_of_a_small_one() {
+    // This much holds the ages of 8,192 entries.
+    let settings =
+        "history.max_size = '1 MiB'\n[[list]]\nsource = 'big.txt'\n[[list]]\nsource = 'own.txt'";
+    let big: String = (0..8192).map(|number| format!("d{number}.test\n")).collect();
+    let site = Site::new(settings, &[("big.txt", &big), ("own.txt", "old.test\n")]);
+    let _daemon = site.serve(&["policy"]);
+    wait_until("the entries to be noted", || site.path("state/history/first-seen").exists());
+    assert_eq!(column(&site, &["unused", "own"], "lists", "knows_ages"), [true]);
 }
 
 #[test]
