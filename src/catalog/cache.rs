@@ -174,6 +174,19 @@ impl Cache {
     }
 }
 
+/// Removes the files of a folder whose names, up to the first dot, are not in use.
+pub fn remove_all_but(folder: &Path, in_use: &HashSet<String>) {
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        // A draft has no stem, and is left to `Cache::tidy`.
+        let name = file.file_name().to_string_lossy().into_owned();
+        if name.split('.').next().is_some_and(|stem| !stem.is_empty() && !in_use.contains(stem))
+            && let Err(error) = fs::remove_file(file.path())
+        {
+            tracing::warn!("cannot remove {}: {error}", file.path().display());
+        }
+    }
+}
+
 pub fn identity_of(options: &CompileOptions) -> Vec<u8> {
     serde_json::to_vec(options).expect("the options are plain data")
 }

@@ -11,6 +11,7 @@ mod pending;
 mod reader;
 mod scheduler;
 mod secrets;
+mod served;
 mod source;
 mod stamp;
 mod state;
@@ -82,7 +83,9 @@ impl Catalog {
 
         let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
             let is_local = list.settings.source.path().is_some();
-            is_local && result.is_err() && list.reader.state().last.is_none()
+            // `accept-shrink` needs a daemon.
+            let is_refused = result.as_ref().is_err_and(|error| !error.is::<HeldBack>());
+            is_local && is_refused && list.reader.state().last.is_none()
         };
         if let (Some(first), Some(Err(cause))) = (settings.lists.first(), results.first())
             && lists.iter().zip(&results).take(settings.lists.len()).all(is_lost)
@@ -179,9 +182,7 @@ impl Catalog {
         return_freed_memory();
         result?;
         for list in lists.iter().filter(|list| list.settings.source.feed().is_some()) {
-            let mut state = list.reader.state();
-            state.accepted = state.held().cloned().map_or(Accepted::Nothing, Accepted::Like);
-            state.due_at = Some(Instant::now());
+            list.reader.state().due_at = Some(Instant::now());
         }
         self.scheduler.published.replace(settings.clone(), lists);
         self.scheduler.wake();
@@ -310,6 +311,7 @@ fn tidy(settings: &Settings, cache: &Cache) {
     cache.tidy(settings);
     feed::remove_abandoned(settings, cache);
     command::remove_abandoned(settings, cache);
+    served::remove_abandoned(settings, cache);
 }
 
 /// Takes a list that has shrunk as it is, but leaves a daemon's last good copy alone.

@@ -122,10 +122,9 @@ impl Reader {
     }
 
     /// Reads the source if it may have changed. With `may_read` unset, files are only looked at.
-    pub fn update(&self, mut job: Job, may_read: bool) {
+    pub fn update(&self, job: Job, may_read: bool) {
         let started = Instant::now();
         let is_due = self.state().due_at.take_if(|due_at| *due_at <= started).is_some();
-        job.accepted = std::mem::take(&mut self.state().accepted);
         let read = self.guarded(&job, || {
             let _turn = job.exclusively()?;
             if let Some(path) = job.list.source.path() {
@@ -237,6 +236,9 @@ impl Reader {
     fn note(&self, job: &Job, outcome: Result<Outcome, &anyhow::Error>, started: Instant) {
         let (list, now, error) = (job.list, Instant::now(), outcome.err());
         let trouble = error.map(|error| self.trouble_of(error));
+        if matches!(outcome, Ok(Outcome::Done)) {
+            job.end_hold();
+        }
         let mut state = self.state();
         state.rests_until = Some(now + REST);
         if matches!(outcome, Ok(Outcome::Unsettled)) {

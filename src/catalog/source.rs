@@ -6,13 +6,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
-use super::cache::Cache;
+use super::cache::{Cache, Purpose};
 use super::hold::{Accepted, HeldBack, Jumps, Size};
 use super::pending::Fold;
+use super::served::{Note, Served};
 use super::state::{Serving, State, Version};
 use super::watch::{Activity, Watcher};
 use super::workers::{LongTurnGuard, STALLED_AFTER, Turn, TurnGuard};
 use crate::config::ListSettings;
+use crate::index::IndexError;
 use crate::parallel::lock;
 
 /// Files, a feed or a command. One object serves a list for as long as its name, source and
@@ -129,6 +131,61 @@ impl Job<'_> {
         admitted.or_else(|held| if jumps.is_rollback(&size) { Ok(()) } else { Err(held) })?;
         jumps.note(&size);
         Ok(())
+    }
+
+    /// For `stored`: the version at `index_path`, or else the one that was kept for a hold.
+    pub fn open_stored(&self, index_path: &Path) -> Result<Version, IndexError> {
+        let served = Served::of(self.list, self.cache);
+        lock(&self.slot.state).note = served.note();
+        let copy = || (!index_path.exists()).then(|| served.copy()).flatten();
+        self.cache.open(index_path).or_else(|error| copy().ok_or(error))
+    }
+
+    /// [`Self::admit`] for a version that is not a feed's, and is to be stored at `new.index_path`.
+    /// The hold outlasts the loss of the stored version.
+    pub fn admit_own(&self, new: &Note, emptied: Option<String>) -> Result<(), HeldBack> {
+        let (name, last) = (&self.list.rules.name, self.last());
+        let note = lock(&self.slot.state).note.clone();
+        let note = note.filter(|note| last.is_none() && note.has_lost_bytes(new.bytes));
+        let before = note.as_ref().map_or(self.entries(), |note| note.entries);
+        let Err(held) = self.admit(Size { before, after: new.entries, emptied }) else {
+            return Ok(());
+        };
+        if let Some(note) = note.as_ref().filter(|_| !new.index_path.exists())
+            && let Ok(version) = self.cache.open(&note.index_path)
+        {
+            _ = self.serve(version, None);
+        }
+        if let Some(last) = self.last() {
+            let index_path = &note.as_ref().unwrap_or(new).index_path;
+            lock(&self.slot.state).has_no_copy = false;
+            if let Err(error) = Served::of(self.list, self.cache).keep(&last, index_path) {
+                tracing::warn!("list {name}: cannot keep a copy of what serves: {error:#}");
+            }
+        } else if !self.list.is_needed_to_block() {
+            // A part of a block list is better than none of it.
+            let after = new.entries;
+            tracing::warn!("list {name}: shrank from {before} to {after} entries, and has no copy");
+            return Ok(());
+        }
+        Err(held)
+    }
+
+    /// Is told of each version that is served after [`Self::admit_own`], or has only grown.
+    pub fn note_served(&self, new: Note) {
+        let is_noted = lock(&self.slot.state).note.as_ref().is_some_and(|old| old.is_near(&new));
+        if !is_noted && self.cache.purpose == Purpose::Serving {
+            Served::of(self.list, self.cache).write(&new);
+            lock(&self.slot.state).note = Some(new);
+        }
+    }
+
+    /// After a read that has succeeded.
+    pub(super) fn end_hold(&self) {
+        let has_no_copy = std::mem::replace(&mut lock(&self.slot.state).has_no_copy, true);
+        if !has_no_copy && self.cache.purpose == Purpose::Serving {
+            Served::of(self.list, self.cache).drop_copy();
+        }
     }
 
     /// Hands over a new version. `news` is logged once it is in force.

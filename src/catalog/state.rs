@@ -6,7 +6,8 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
 
-use super::hold::{Accepted, Size};
+use super::hold::Size;
+use super::served::Note;
 use super::stamp::Stamps;
 use super::workers::Lane;
 use crate::config::ListSettings;
@@ -69,8 +70,10 @@ pub struct State {
     pub was_loaded: bool,
     /// Whether this process has ever read the source itself.
     pub was_read: bool,
-    /// What the next read may take.
-    pub accepted: Accepted,
+    /// As it stands in the state directory.
+    pub note: Option<Note>,
+    /// Whether it is known that no copy is kept for a hold.
+    pub has_no_copy: bool,
 
     /// Reads that wait or run, and the lane of the latest.
     pub reads: usize,

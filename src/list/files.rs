@@ -64,7 +64,9 @@ fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
     Ok(paths.into_iter().partition(|path| {
         let name = plain_name(path);
         let original = MARK.replace(&name, "$end");
-        !NO_LIST.is_match(&name) && (original == name || !names.contains(&*original))
+        // Opening a pipe would wait for ever. A broken link is an error, as its disk may be away.
+        let is_special = path.metadata().is_ok_and(|file| !file.is_file());
+        !is_special && !NO_LIST.is_match(&name) && (original == name || !names.contains(&*original))
     }))
 }
 

@@ -6,8 +6,7 @@
 mod process;
 mod secrets;
 
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -18,7 +17,7 @@ use anyhow::{Context, Result, anyhow};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cache::{self, Cache, Purpose};
-use super::hold::Size;
+use super::served::Note;
 use super::source::{Freshness, Job, Outcome, Source};
 use super::state::Version;
 use crate::compile::SourceFile;
@@ -99,7 +98,9 @@ impl Command {
             let _turn = (stdout.bytes >= LARGE_OUTPUT_BYTES).then(|| job.long_turn());
             let pending = cache.update(job.list, &[source], origin, &path, last.as_ref())?;
             let summary = pending.table.summary();
-            job.admit(Size { before: job.entries(), after: summary.entries, emptied: None })?;
+            let note =
+                Note { entries: summary.entries, bytes: stdout.bytes, index_path: path.clone() };
+            job.admit_own(&note, None)?;
             // The lines themselves are shown by `status`, since they may be anything at all.
             let news = match summary.problems.count() {
                 0 => format!("read {} entries from {}", summary.entries, job.list.source),
@@ -111,6 +112,7 @@ impl Command {
             let version = pending.commit()?;
             self.wants_fold.store(version.wants_fold(), Relaxed);
             job.serve(version, news)?;
+            job.note_served(note);
         }
         if cache.is_ours_to_write() {
             // Otherwise the copy merely looks older than it is.
@@ -123,7 +125,7 @@ impl Command {
 impl Source for Command {
     /// A copy that cannot be opened counts as none.
     fn stored(&self, job: &Job) -> Result<Option<Version>> {
-        Ok(job.cache.open(&path_of(job.list, job.cache)).ok())
+        Ok(job.open_stored(&path_of(job.list, job.cache)).ok())
     }
 
     fn read(&self, job: &Job) -> Result<Outcome> {
@@ -181,14 +183,5 @@ fn path_of(list: &ListSettings, cache: &Cache) -> PathBuf {
 /// Removes the copies of commands that have left the settings.
 pub fn remove_abandoned(settings: &Settings, cache: &Cache) {
     let commands = settings.lists_and_aliases().filter(|list| list.source.command().is_some());
-    let in_use: HashSet<_> = commands.map(stem_of).collect();
-    for file in fs::read_dir(folder(cache)).into_iter().flatten().flatten() {
-        // A draft has no stem, and is left to the cache's own tidying.
-        let name = file.file_name().to_string_lossy().into_owned();
-        if name.split('.').next().is_some_and(|stem| !stem.is_empty() && !in_use.contains(stem))
-            && let Err(error) = fs::remove_file(file.path())
-        {
-            tracing::warn!("cannot remove {}: {error}", file.path().display());
-        }
-    }
+    cache::remove_all_but(&folder(cache), &commands.map(stem_of).collect());
 }

@@ -40,7 +40,7 @@ impl Source for Local {
                 tracing::warn!("the cached index of list {name} is unusable; compiling it again");
             }
         };
-        Ok(job.cache.open(&place.index_path).inspect_err(warn).ok())
+        Ok(job.open_stored(&place.index_path).inspect_err(warn).ok())
     }
 
     fn read(&self, job: &Job) -> Result<Outcome> {

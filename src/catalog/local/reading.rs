@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use super::content::{Content, Extent, Origin};
 use super::upkeep::{Place, SMALL_BYTES};
 use crate::catalog::cache::{self, Check, Purpose};
-use crate::catalog::hold::Size;
 use crate::catalog::pending::{Pending, max_records_for};
+use crate::catalog::served::Note;
 use crate::catalog::source::{Job, Occasion, Outcome};
 use crate::catalog::stamp::{Stamp, Stamps};
 use crate::catalog::state::Version;
@@ -401,7 +401,12 @@ impl<'a> Reading<'a> {
                 all.find(|it| it.size == 0 && had_content(&it.name)).map(|it| it.name.to_string())
             }
         };
-        Ok(self.job.admit(Size { before: self.job.entries(), after, emptied })?)
+        Ok(self.job.admit_own(&self.note_of(table), emptied)?)
+    }
+
+    fn note_of(&self, table: &Layered) -> Note {
+        let (entries, bytes) = (table.summary().entries, self.stamps.total_bytes());
+        Note { entries, bytes, index_path: self.place.index_path.clone() }
     }
 
     /// Serves a version, and says all that there is to say about it.
@@ -417,6 +422,7 @@ impl<'a> Reading<'a> {
 
     fn hand_over(&mut self, table: Version, news: Option<String>) -> Result<()> {
         self.job.serve(table.clone(), news)?;
+        self.job.note_served(self.note_of(&table));
         lock(self.place.known).fold_due = table.wants_fold().then(Instant::now);
         (self.table, self.has_served) = (Some(table), true);
         Ok(())

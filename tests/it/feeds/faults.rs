@@ -101,9 +101,13 @@ fn a_shrink_is_taken_only_on_purpose() {
     server.answer(ok(domains(0..50)));
     refetch(&daemon);
     daemon.log_line("fetched 50 entries");
-    server.answer(ok(domains(0..24)));
+    server.answer(ok(domains(0..23)));
     refetch(&daemon);
     failure(&daemon, "bloomgate accept-shrink feed");
+    // A reload is about something else.
+    server.answer(ok(domains(0..24)));
+    refetch(&daemon);
+    failure(&daemon, "from 50 to 24");
 
     // The administrator has agreed to 24 entries, not to 3.
     server.answer(ok(domains(0..3)));

@@ -35,6 +35,82 @@ fn a_list_that_halves_is_held_back_across_restarts_until_it_is_accepted() {
     }
 }
 
+/// Writes `lists/block.txt` as text or as an index.
+fn put(site: &Site, entries: u32, is_compiled: bool) {
+    site.write("next.txt", senders(0..entries));
+    match is_compiled {
+        true => _ = site.run(&["compile", "next.txt", "-o", "lists/block.txt"]).ok(),
+        false => replace(site, "lists/block.txt", site.read("next.txt")),
+    }
+}
+
+#[test]
+fn a_hold_outlasts_the_cache_and_a_change_of_options() {
+    for (settings, is_compiled) in [(FILE, false), (FILE, true), (COMMAND, false)] {
+        let site = Site::new(settings, &[("lists/block.txt", "")]);
+        put(&site, 2000, is_compiled);
+        let mut daemon = site.serve(&["policy"]);
+        put(&site, 20, is_compiled);
+        wait_for_state(&site, "block", ListState::HeldBack);
+        for options in ["", "filter = 'bloom'", "field = ['sender', 'link']"] {
+            daemon.stop();
+            _ = fs::remove_dir_all(site.path("state/cache"));
+            site.configure(&format!("{settings}\n{options}"));
+            daemon = site.serve(&["policy"]);
+            wait_for_state(&site, "block", ListState::HeldBack);
+            assert!(daemon.policy().blocks(LAST), "{settings} {options}");
+        }
+        site.run(&["accept-shrink", "block"]).ok();
+        daemon.stop();
+        assert_eq!(fs::read_dir(site.path("state/served")).unwrap().count(), 1);
+        _ = fs::remove_dir_all(site.path("state/cache"));
+        assert!(!site.serve(&["policy"]).policy().blocks(LAST), "{settings}");
+    }
+}
+
+#[test]
+fn a_start_with_new_options_holds_back_a_cut_source_but_not_what_the_options_drop() {
+    for (settings, left) in [(FILE, 20), (COMMAND, 20), (FILE, 2000), (COMMAND, 2000)] {
+        let both = format!("{settings}\nfield = ['sender', 'link']");
+        let site = Site::new(&both, &[("lists/block.txt", &senders(0..2000))]);
+        site.serve(&["policy"]).stop();
+        put(&site, left, false);
+        site.configure(settings);
+        for _ in 0..2 {
+            let mut daemon = site.serve(&["policy"]);
+            let state = if left == 20 { ListState::HeldBack } else { ListState::Current };
+            wait_for_state(&site, "block", state);
+            assert!(daemon.policy().blocks(LAST), "{settings}");
+            daemon.stop();
+        }
+    }
+}
+
+#[test]
+fn with_no_copy_left_a_cut_block_list_loads_and_an_emptied_allow_list_defers() {
+    let settings = format!("{FILE}\n[[list]]\nsource = 'friends.txt'\nkind = 'allow'");
+    let files = [("lists/block.txt", &*senders(0..2000)), ("friends.txt", "a1@spam.test\n")];
+    let site = Site::new(&settings, &files);
+    site.serve(&["policy"]).stop();
+    fs::remove_dir_all(site.path("state/cache")).unwrap();
+    put(&site, 20, false);
+    site.write("friends.txt", "");
+    let daemon = site.serve(&["policy"]);
+    assert_eq!(status(&site, "block").entries, 20);
+    assert_says(&status(&site, "friends").error.unwrap(), &["accept-shrink friends"]);
+    assert_says(&site.run(&["explain", "a1@spam.test"]).stdout, &["defer"]);
+    site.run(&["accept-shrink", "friends"]).ok();
+    assert!(daemon.policy().blocks("a1@spam.test"));
+}
+
+#[test]
+fn a_pipe_in_a_directory_is_left_out() {
+    let site = Site::new(DIRECTORY, &[("lists/block.txt", LAST)]);
+    let made = std::process::Command::new("mkfifo").arg(site.path("lists/pipe")).status();
+    assert!(made.unwrap().success());
+    assert!(site.serve(&["policy"]).policy().blocks(LAST));
+}
+
 #[test]
 fn an_emptied_source_is_held_back_however_small_it_was_and_loads_once_it_is_back() {
     let ways: [(_, fn(&Site)); 4] = [

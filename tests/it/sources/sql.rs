@@ -212,7 +212,8 @@ fn the_recipes_for_postgresql_work() {
         sql("amavisd", &snippet("sql", "CREATE ROLE"));
         let service = Service::start(&snippet("sql", "convert_from"));
         service.assert_verdicts(&VERDICTS);
-        sql("amavisd", "DELETE FROM wblist WHERE sid = 1");
+        // One address that is not UTF-8 must not stop the updates.
+        sql("amavisd", r"UPDATE mailaddr SET email = 'j\366rg@spam.test' WHERE id = 1");
         service.assert_follows_and_fits_the_unit();
 
         sql("spamassassin", &snippet("sql", "ON userpref"));
