@@ -9,7 +9,7 @@ use regex::Regex;
 use super::*;
 use crate::mta::sandbox::{execute, execute_with, isolated, sh, start, write};
 use crate::support::manual::snippet;
-use crate::support::run;
+use crate::support::{BLOOMGATE, run};
 
 const SETTINGS: &str = "/etc/bloomgate/bloomgate.toml";
 const TRACE: &str = "/run/trace";
@@ -63,6 +63,7 @@ impl Service {
             rm -rf /var/lib/bloomgate
             install -d -o bloomgate /var/lib/bloomgate
             mkdir -p /etc/bloomgate");
+        fs::copy(BLOOMGATE, "/usr/bin/bloomgate").unwrap();
         write(SETTINGS, settings);
         let script = format!(
             "mount --bind /var/lib/bloomgate /var/lib/bloomgate
