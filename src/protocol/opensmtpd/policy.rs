@@ -37,8 +37,11 @@ impl Reply {
         let (verb, text) = action.split_once(' ').unwrap_or((action, ""));
         match verb.as_bytes() {
             b"DUNNO" => {}
-            // A filter cannot drop a message silently.
-            b"DISCARD" => self.refusal = Some(format!("550 5.7.1 {text}")),
+            // A filter cannot drop a message silently. A discard's text is meant for the log.
+            b"DISCARD" => {
+                let reference = text.rfind(" (ref ").map_or("", |start| &text[start..]);
+                self.refusal = Some(format!("550 5.7.1 The message is blocked{reference}"));
+            }
             b"HOLD" => self.is_quarantined = true,
             b"PREPEND" if text.contains(':') => self.tag = Some(text.into()),
             [b'4' | b'5', b'0'..=b'9', b'0'..=b'9'] => self.refusal = Some(action.into()),

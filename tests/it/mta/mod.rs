@@ -45,7 +45,7 @@ johndoe@gmail.com
 shop+offers@example.net
 spam.example.com
 later@example.net DEFER
-dropped@example.net DISCARD
+dropped@example.net DISCARD for the log
 held@example.net HOLD
 later.example.com DEFER
 ex@example.net recipient=other@example.org

@@ -22,7 +22,8 @@ fn the_filter_carries_out_what_smtpd_can() {
         check_init_and_doctor(&daemon, "OpenSMTPD");
         check_envelope_headers_and_tags();
         assert_reply(&send("x:spammer@example.net", &[USER], "").reply, "550 5.7.1");
-        assert_reply(&send("dropped@example.net", &[USER], "").reply, "550 5.7.1");
+        let reply = send("dropped@example.net", &[USER], "").reply;
+        assert_reply(&reply, "550 5.7.1 The message is blocked (ref ");
         assert_reply(&send(CLEAN, &[USER], &padded_header(200_000)).reply, "550 5.7.1");
         assert_reply(&send(CLEAN, &[USER], &padded_header(1_100_000)).reply, "552 5.3.4");
 
