@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -103,6 +104,14 @@ impl Tally {
         }
     }
 
+    /// The sources of an index have been read before, so one of them that the guard has left no
+    /// entry is no cause to refuse the others.
+    fn judge_as_one(&mut self, sources: Range<u32>) {
+        if self.sources.range(sources.clone()).any(|(_, source)| source.has_entry) {
+            self.first_problems.retain(|source, _| !sources.contains(source));
+        }
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.census.merge(other.census);
         for (source, other) in other.sources {
@@ -193,6 +202,7 @@ impl<'a> Intake<'a> {
                     Ok::<_, IndexError>(())
                 };
                 index.for_each(take).map_err(|cause| CompileError::unreadable(source, cause))?;
+                self.tally.judge_as_one(number..number + index.summary().sources.len() as u32);
             }
         }
         self.failure.take().map_or(Ok(()), Err)
