@@ -28,6 +28,9 @@ pub struct Args {
     /// How long a file stays after feed.json has ceased to name it
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     keep: Duration,
+    /// Publish even though a file or directory has become empty
+    #[arg(long)]
+    accept_shrink: bool,
     #[command(flatten)]
     index: IndexFlags,
     /// Print JSON
@@ -54,7 +57,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     let publisher = Publisher {
+        paths: &args.sources,
         sources: &source_files(&args.sources)?,
+        accepts_shrink: args.accept_shrink,
         options: &args.index.options()?,
         folder,
         name: args.name.as_deref(),
@@ -70,6 +75,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .new_start
         .iter()
         .for_each(|cause| eprintln!("bloomgate: started from a new base: {cause}"));
+    if let Some(before) = report.entries_before.filter(|before| report.entries * 2 < *before) {
+        eprintln!(
+            "bloomgate: the list shrank from {before} to {} entries; unless that undoes a sudden \
+             growth, each node holds it back until `bloomgate accept-shrink`",
+            report.entries
+        );
+    }
     match args.json {
         true => output::print_json(&report)?,
         false => output::print(format_args!("{}: {}\n", folder.display(), describe(&report)))?,

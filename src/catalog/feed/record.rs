@@ -38,8 +38,6 @@ pub struct Record {
 pub struct Position {
     pub name: String,
     pub serial: Serial,
-    #[serde(with = "humantime_serde")]
-    pub reached_at: SystemTime,
 }
 
 impl Record {

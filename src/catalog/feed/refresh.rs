@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use tempfile::NamedTempFile;
@@ -22,8 +22,8 @@ use crate::catalog::state::Version;
 use crate::config::FeedSettings;
 use crate::index::{Layered, Summary};
 
-/// For this many times its `refresh`, and at most this long, a cache may still hand out the
-/// `feed.json` before the one that a node has seen.
+/// For this many times its `refresh` after a node has last seen a `feed.json`, and at most this
+/// long, an older one is taken to come from a stale cache or a mirror that lags.
 const STALE_FOR: (u32, Duration) = (10, Duration::from_secs(600));
 
 pub struct Refresh<'a> {
@@ -79,8 +79,7 @@ impl Refresh<'_> {
         {
             return self.store.confirm(&record.confirming(old)).map(|()| false);
         }
-        let (name, reached_at) = (manifest.name.clone(), SystemTime::now());
-        record = record.at(Position { name, serial: manifest.serial, reached_at });
+        record = record.at(Position { name: manifest.name.clone(), serial: manifest.serial });
         let files = Files { client: &client, feed: self.feed, manifest: &manifest, url: &url };
         self.catch_up(&files, record, sound, last.as_ref())
     }
@@ -125,7 +124,12 @@ impl Refresh<'_> {
         let verify = |sent: NamedTempFile| -> Result<Signed> {
             let name = manifest.as_ref().and_then(|manifest| manifest.signature.as_deref());
             let place = name.map_or_else(|| signature::url_for(&url), |it| delta::beside(&url, it));
-            let (signature, keys) = (Signature::fetch(client, &place)?, &self.feed.public_keys);
+            let if_missing = match name {
+                Some(_) => "its signature is missing, as on a mirror that is half copied",
+                None => "public_key is set, and there is no signature",
+            };
+            let signature = Signature::fetch(client, &place, if_missing)?;
+            let keys = &self.feed.public_keys;
             // Some stores compress a file after it was signed.
             let signed = signature.verify(keys, sent.reopen()?);
             let signed = signed.or_else(|_| signature.verify(keys, file.reopen()?))?;
@@ -153,7 +157,7 @@ impl Refresh<'_> {
     }
 
     fn check_follows(&self, manifest: &Manifest, last: &Record) -> Result<()> {
-        let Some(Position { name, serial, reached_at }) = &last.delta else { return Ok(()) };
+        let Some(Position { name, serial }) = &last.delta else { return Ok(()) };
         let is_older = manifest.serial < *serial;
         if last.signed_for(self.feed).is_some() {
             ensure!(
@@ -163,13 +167,14 @@ impl Refresh<'_> {
             );
             ensure!(
                 !is_older,
-                "{MANIFEST} is older than the copy that serves; to go back, publish the old list again"
+                "{MANIFEST} is older than the copy that serves, as from a stale cache; \
+                 a signed feed goes back only if the old list is published again"
             );
         }
         let stale_for = (self.feed.refresh * STALE_FOR.0).min(STALE_FOR.1);
         if is_older
             && last.satisfies(self.feed)
-            && reached_at.elapsed().is_ok_and(|age| age < stale_for)
+            && last.fresh_at.elapsed().is_ok_and(|age| age < stale_for)
         {
             bail!(
                 "{MANIFEST} is older than the copy that serves, as from a stale cache; \
@@ -206,7 +211,8 @@ impl Refresh<'_> {
                 if version.summary().problems.count() > before {
                     self.log_skipped(version.summary());
                 }
-                let news = format!("fetched changes to {changed} entries from {}", self.feed);
+                let news =
+                    format!("fetched changes from {}: {changed} added or removed", self.feed);
                 self.serve(version, news).map(|()| wants_fold)
             }
         }

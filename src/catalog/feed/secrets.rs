@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 
+use super::manifest::MANIFEST;
 use crate::config::FeedSettings;
 use crate::text::decoded;
 
@@ -42,7 +43,7 @@ impl Secrets {
         let parts = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
         let written = parts
             .chain([url.username()])
-            .filter(|part| part.len() >= SHORTEST_SECRET_IN_URL)
+            .filter(|part| part.len() >= SHORTEST_SECRET_IN_URL && *part != MANIFEST)
             .chain(url.query())
             .chain(url.password());
         let mut secrets: Vec<String> = written

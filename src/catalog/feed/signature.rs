@@ -42,10 +42,10 @@ impl Signature {
             .map_err(|cause| anyhow!("its signature is not in minisign's format: {cause}"))
     }
 
-    pub fn fetch(client: &Client, url: &Url) -> Result<Self> {
+    pub fn fetch(client: &Client, url: &Url, if_missing: &'static str) -> Result<Self> {
         let answer = client.get(url).map_err(|error| {
             match error.downcast_ref().is_some_and(Declined::means_no_such_file) {
-                true => error.context("public_key is set, and there is no signature"),
+                true => error.context(if_missing),
                 false => error.context("cannot fetch its signature"),
             }
         })?;

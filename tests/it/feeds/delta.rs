@@ -116,12 +116,41 @@ fn an_older_manifest_is_taken_for_a_stale_cache_at_first_and_then_for_a_rollback
     let daemon = publisher.node("");
     publisher.serve("old");
     refetch(&daemon);
-    failure(&daemon, "is older than");
+    failure(&daemon, "feed.json is older than");
     assert!(daemon.policy().blocks("a@spam100.example"));
     assert_eq!(publisher.fetches(".index"), 1);
 
     daemon.configure(&publisher.section("refresh = '1s'"));
     takes(&daemon, "a@spam0.example");
+}
+
+#[test]
+fn a_stale_answer_does_not_roll_back_a_feed_that_has_long_been_quiet() {
+    let publisher = Publisher::of(&domains(0..100));
+    publisher.copy_to("old");
+    publisher.publish(&domains(1..101));
+    let daemon = publisher.node("refresh = '1s'");
+    // Fourteen rounds take over ten times `refresh`.
+    wait_until("fourteen rounds", || publisher.fetches("feed.json") > 14);
+    publisher.serve("old");
+    failure(&daemon, "as from a stale cache");
+    assert!(daemon.policy().blocks("a@spam100.example"));
+}
+
+#[test]
+fn a_file_of_which_the_guard_leaves_nothing_does_not_stop_the_others() {
+    let publisher = Publisher::new();
+    publisher.site.write("friends.txt", "friend@spam1.example OK\n");
+    publisher.publish_with(&domains(0..10), "friends.txt");
+    let daemon = publisher.node("");
+    publisher.publish_with(&domains(0..11), "friends.txt");
+    takes(&daemon, "a@spam10.example");
+    assert!(daemon.policy().blocks("friend@spam1.example"));
+    assert_eq!(status(&daemon).skipped.count(), 1);
+
+    publisher.run("friends.txt -o www").ok();
+    refetch(&daemon);
+    failure(&daemon, "may not allow");
 }
 
 /// A small list is compiled again at each change, and a large one is not.

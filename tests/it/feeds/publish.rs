@@ -100,6 +100,38 @@ fn a_failed_publish_says_why_and_leaves_the_feed_alone() {
 }
 
 #[test]
+fn an_emptied_source_is_published_only_on_purpose_and_a_halved_list_with_a_warning() {
+    let publisher = Publisher::new();
+    let site = &publisher.site;
+    site.write("list.txt", domains(0..100));
+    site.write("dump.txt", domains(100..110));
+    site.write("notes.txt", "# none yet\n");
+    site.write("mounted/1.txt", domains(110..120));
+    let publish =
+        |flag| publisher.run(&format!("list.txt dump.txt notes.txt mounted/ -o www {flag}"));
+    let is_held = |name: &str, entries| {
+        let before = (publisher.manifest(), publisher.files());
+        publish("").fails(&[&format!("{name} is now empty"), "--accept-shrink"]);
+        assert_eq!((publisher.manifest(), publisher.files()), before);
+        publish("--accept-shrink").ok();
+        publish("").ok();
+        assert_eq!(publisher.manifest().entries, entries);
+    };
+    publish("").ok();
+    site.write("notes.txt", "");
+    publish("").ok();
+    site.write("notes.txt", "# none yet\n");
+    site.write("dump.txt", "");
+    is_held("dump.txt", 110);
+    fs::remove_file(site.path("mounted/1.txt")).unwrap();
+    is_held("mounted/", 100);
+
+    site.write("list.txt", domains(0..3));
+    assert!(publish("").stderr.contains("shrank from 100 to 3 entries"));
+    assert_eq!(publisher.manifest().entries, 3);
+}
+
+#[test]
 fn a_pipe_can_be_published() {
     let publisher = Publisher::new();
     for entries in [10, 12, 11_000] {

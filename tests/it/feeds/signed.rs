@@ -29,9 +29,11 @@ fn a_signed_feed_takes_nothing_unsigned_forged_older_or_foreign() {
     publisher.copy_to("edited");
     let edited = publisher.site.read("www/feed.json").replace(r#""entries":10"#, r#""entries":11"#);
     publisher.site.write("edited/feed.json", edited);
+    publisher.site.write("half/feed.json", publisher.site.read("foreign/feed.json"));
     for restarts in [false, true] {
         for (folder, cause) in [
             ("unsigned", "there is no signature"),
+            ("half", "half copied"),
             ("forged", "is not in public_key"),
             ("older", "is older than"),
             ("foreign", "--name"),

@@ -9,11 +9,11 @@ use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Cursor, Seek, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use regex::Regex;
 use serde::Serialize;
@@ -39,7 +39,11 @@ static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub struct Publisher<'a> {
+    /// As they were given, and the files that they stand for.
+    pub paths: &'a [PathBuf],
     pub sources: &'a [SourceFile],
+    /// Whether a source that has become empty is meant so.
+    pub accepts_shrink: bool,
     pub options: &'a CompileOptions,
     pub folder: &'a Path,
     pub name: Option<&'a str>,
@@ -54,6 +58,8 @@ pub struct Report {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
+    /// Of the state that was published before.
+    pub entries_before: Option<u64>,
     /// The change that was written.
     pub change: Option<ChangeReport>,
     /// The size of the base that was written.
@@ -107,7 +113,7 @@ impl Publisher<'_> {
         }
         self.prune(&manifest).with_context(|| self.unwritable())?;
         let Manifest { name, serial, entries, .. } = manifest;
-        Ok(Report { name, serial, entries, ..report })
+        Ok(Report { name, serial, entries, entries_before: last.map(|it| it.entries), ..report })
     }
 
     /// On the folder itself, so that a run that has nothing to write leaves no trace.
@@ -183,6 +189,7 @@ impl Publisher<'_> {
     ) -> Result<Manifest> {
         let table = published.as_ref().map(|(_, table)| table);
         let origin = table.and_then(|table| self.origin_of(table)).unwrap_or_default();
+        let emptied = origin.emptied(self.paths, self.sources).filter(|_| !self.accepts_shrink);
         let sources = Sources::look_at(self.sources, self.options, table, origin)?;
         let max_records = |last: &Manifest| max_changed(last.entries) as usize;
         if let Some((last, table)) = &published
@@ -202,11 +209,21 @@ impl Publisher<'_> {
         let are_lists = parsed.summary.sources.iter().eq(sources.files.iter().map(|it| &it.name));
         let origin = sources.origin(are_lists.then(|| std::mem::take(&mut parsed.tallies)));
         parsed.summary.origin = self.origin_text(&origin, serial);
-        if let Some((last, table)) = &published
-            && let Some(change) = parsed.difference(table, None, max_records(last))?
-        {
-            drop(parsed);
-            return self.write_change(last, table, &change, serial, report);
+        if let Some((last, table)) = &published {
+            let change = parsed.difference(table, None, max_records(last))?;
+            if let Some(path) = emptied
+                && change.as_ref().is_none_or(|change| change.removed().next().is_some())
+            {
+                bail!(
+                    "{} is now empty, as if half saved or not mounted, so nothing is published; \
+                     if that is meant, add --accept-shrink",
+                    path.display()
+                );
+            }
+            if let Some(change) = change {
+                drop(parsed);
+                return self.write_change(last, table, &change, serial, report);
+            }
         }
         let index = parsed.write()?;
         // Whether its patterns fit together shows only when they are built.

@@ -1,8 +1,9 @@
 //! The files that are published, and how they compare with those of the last time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -24,6 +25,22 @@ const PAUSE: Duration = Duration::from_millis(250);
 pub struct Origin {
     version: String,
     files: Vec<Extent>,
+}
+
+impl Origin {
+    /// A file that had content and has none `now`, or one of the `paths` that is such a directory.
+    pub fn emptied(&self, paths: &[PathBuf], now: &[SourceFile]) -> Option<PathBuf> {
+        let filled = self.files.iter().filter(|file| file.content.length > 0);
+        let filled: HashSet<_> = filled.map(|file| Path::new(&*file.name)).collect();
+        let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        let file =
+            now.iter().find(|it| filled.contains(Path::new(&*it.name)) && is_empty(&it.path));
+        let directory = paths.iter().find(|path| {
+            !now.iter().any(|file| file.path.starts_with(path))
+                && filled.iter().any(|file| file.starts_with(path))
+        });
+        file.map(|file| &file.path).or(directory).cloned()
+    }
 }
 
 pub struct Sources<'a> {
