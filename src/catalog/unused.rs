@@ -5,15 +5,20 @@ use std::io;
 use super::Catalog;
 use super::generation::ListHandle;
 use crate::config::LIVE_LIST;
+use crate::config::ListSettings;
 use crate::history::{ListCounts, ListTable, Sink, Unused};
 use crate::live::View;
 
 impl Catalog {
     /// Of the lists that serve, without the live entries.
     pub fn tables(&self) -> Vec<ListTable> {
+        self.tables_where(|list| list.compile.recipients.is_none())
+    }
+
+    pub fn tables_where(&self, is_wanted: impl Fn(&ListSettings) -> bool) -> Vec<ListTable> {
         let generation = self.current();
         let lists = generation.sourced.handles.iter();
-        let lists = lists.filter(|list| list.settings.compile.recipients.is_none());
+        let lists = lists.filter(|list| is_wanted(&list.settings));
         let table = |list: &ListHandle| {
             Some(ListTable {
                 name: list.name().clone(),

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::open::stored_live;
+use super::open::{stored_live, warn_if_awaited};
 use super::output;
 use super::setup::{Location, open_input};
 use crate::entry::Conditions;
@@ -41,14 +41,23 @@ struct Export {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let state_dir = args.location.recipe().load()?.state_dir;
+    let settings = args.location.recipe().load()?;
+    let state_dir = &settings.state_dir;
     // Or a mistyped path would make an empty backup.
     ensure!(
         state_dir.try_exists().unwrap_or(true),
         "there is no state directory {}; give the same --config or --state as the daemon has",
         state_dir.display()
     );
-    let (view, text) = (stored_live(&state_dir)?, args.text.unwrap_or_default());
+    let (view, text) = (stored_live(state_dir)?, args.text.unwrap_or_default());
+    // `add --restore --replace` would empty the fleet with such a backup.
+    if warn_if_awaited(&settings, view.as_ref()) && args.json && !args.history {
+        let first = view.as_ref().map(|view| view.page(&Filter::default(), 1)).transpose()?;
+        ensure!(
+            first.is_some_and(|page| !page.entries.is_empty()),
+            "the backup would be empty; make it on a node that `bloomgate status` shows in step"
+        );
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     if args.history {
         let events = view.map(|view| view.history(&text, usize::MAX));

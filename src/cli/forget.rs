@@ -32,8 +32,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let fleet = settings.live_options().fleet;
         erase_hits(live, &History::new(&settings.state_dir, settings.history, fleet))?;
         let catalog = Catalog::open(settings.clone(), &output::progress_bar()).ok();
-        let generation = catalog.map(|catalog| catalog.current());
-        Ok(Forgotten::new(&mailbox, removed, &settings, generation.as_ref().map(|it| &it.lists)))
+        Ok(Forgotten::new(&mailbox, removed, &settings, catalog.as_deref()))
     })?;
     output::report(&forgotten, args.json)?;
     Ok(super::found(!forgotten.still_listed.is_empty()))

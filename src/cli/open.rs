@@ -44,16 +44,29 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
 /// Tells whether there are any live entries.
 pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
-    let Some(view) = stored_live(&settings.state_dir)? else { return Ok(false) };
+    let view = stored_live(&settings.state_dir)?;
+    let is_awaited = warn_if_awaited(&settings, view.as_ref());
+    let Some(view) = view else { return Ok(false) };
     // Any entry of `ann-marie@` tells that it is a mailbox of its own.
     let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
     let memtable = match facts.filter(|_| !needs_all) {
         Some(facts) => view.memtable_for(keys_of(facts)),
         None => view.memtable(false),
     };
-    let memtable = memtable.awaited(settings.live_options().fleet.is_some() && !view.has_synced());
+    let memtable = memtable.awaited(is_awaited);
     catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?);
     Ok(!view.page(&Filter::default(), 1)?.entries.is_empty())
+}
+
+/// Tells whether this node has yet to get its fleet's entries.
+pub fn warn_if_awaited(settings: &Settings, view: Option<&View>) -> bool {
+    let is_awaited = settings.live_options().fleet.is_some() && !view.is_some_and(View::has_synced);
+    if is_awaited {
+        eprintln!(
+            "bloomgate: this node has never had the fleet's live entries, so they are left out"
+        );
+    }
+    is_awaited
 }
 
 /// A trace shows every key that is looked up, whatever the lists hold.

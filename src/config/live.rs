@@ -11,8 +11,7 @@ use super::checks::check_headers;
 use crate::engine::{ListKind, ListRules};
 use crate::live::{FleetOptions, FleetUrl, Options};
 
-/// The name of the list that holds the entries made with `add`.
-pub const LIVE_LIST: &str = "live";
+pub use crate::live::LIVE_LIST;
 const RECIPIENT_QUOTA: usize = 1000;
 const HISTORY_KEEP: Duration = Duration::from_hours(365 * 24);
 

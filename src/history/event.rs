@@ -10,14 +10,23 @@ use serde::{Deserialize, Serialize};
 use super::time::Time;
 use crate::action::Action;
 use crate::entry::Field;
+use crate::live::LIVE_LIST;
 use crate::mail;
 use crate::verdict::{self, EntryKey, Reference, one_line};
 
 /// Of each text that a sender chooses.
 const MAX_TEXT_BYTES: usize = 400;
 
-/// Whether a text from that time names an address that is to be forgotten.
-pub type IsErased<'a> = dyn Fn(&str, SystemTime) -> bool + 'a;
+/// Whether a text of a hit names an address that is to be forgotten.
+pub type IsErased<'a> = dyn Fn(&str, TextKind) -> bool + 'a;
+
+#[derive(Clone, Copy)]
+pub enum TextKind {
+    /// Any text, with the time of its hit.
+    SeenAt(SystemTime),
+    /// A live entry that matched. It is older than the hit.
+    LiveEntry,
+}
 
 /// What became of a message, as reports count it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -159,9 +168,12 @@ impl<'a> Finding<'a> {
         matches!(&*self.outcome, "applied" | "not-split")
     }
 
+    fn citations(&self) -> impl Iterator<Item = &Citation<'_>> {
+        [Some(&self.citation), self.by.as_ref()].into_iter().flatten()
+    }
+
     pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
-        let cited = [Some(&self.citation), self.by.as_ref()].into_iter().flatten();
-        let cited = cited.flat_map(|citation| [&*citation.list, &citation.entry]);
+        let cited = self.citations().flat_map(|citation| [&*citation.list, &citation.entry]);
         let parts = [&self.unwrapped, &self.matched].into_iter().filter_map(Option::as_deref);
         [&*self.fact.value].into_iter().chain(parts).chain(cited)
     }
@@ -196,7 +208,9 @@ impl Event<'_> {
 
     pub(super) fn names(&self, is_erased: &IsErased) -> bool {
         let mut all = self.texts().chain(self.findings.iter().flat_map(Finding::texts));
-        all.any(|text| is_erased(text, self.at.into()))
+        let mut cited = self.findings.iter().flat_map(Finding::citations);
+        all.any(|text| is_erased(text, TextKind::SeenAt(self.at.into())))
+            || cited.any(|it| it.list == LIVE_LIST && is_erased(&it.entry, TextKind::LiveEntry))
     }
 
     /// What became of the mail, and why, in one line.

@@ -103,6 +103,10 @@ impl<'a> Exchange<'a> {
             announced_at: Instant::now(),
             sent: 0,
         };
+        // The server may have come back from a dump that is older than an erasure.
+        if history.erased().is_some() {
+            empty_stream(&mut exchange.connection)?;
+        }
         exchange.announce(true)?;
         let mut cursor = "0".to_owned();
         loop {

@@ -22,7 +22,7 @@ mod writer;
 
 pub use archive::{Archive, FOLDER, Usage, Watch};
 pub use block::{Class, Counts};
-pub use event::{Citation, Event, Fact, Finding, IsErased, MessageOutcome, shortened};
+pub use event::{Citation, Event, Fact, Finding, IsErased, MessageOutcome, TextKind, shortened};
 pub use first_seen::{ListTable, note_entries};
 pub use fleet::share;
 pub use queue::{Decided, Tally};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fmt, fs, io};
 
 use bytesize::ByteSize;
@@ -42,7 +42,8 @@ pub struct HistoryStatus {
 }
 
 /// An [`IsErased`] for all erasures so far.
-type Screen = Box<dyn Fn(&str, SystemTime) -> bool + Send>;
+/// Gives the test for erased addresses as it is now, or nothing if there are none.
+type Screen = Box<dyn Fn() -> Option<Box<IsErased<'static>>> + Send>;
 
 pub struct History {
     state_dir: PathBuf,
@@ -53,7 +54,7 @@ pub struct History {
     queue: Queue,
     disk: Mutex<Disk>,
     /// With the time of the latest erasure.
-    screen: Mutex<Option<(Time, Screen)>>,
+    screen: Mutex<Option<Screen>>,
     /// Set by an erasure, until no block that was read before it can still be sent.
     pub(super) must_empty_stream: AtomicBool,
     pub(super) status: Mutex<HistoryStatus>,
@@ -216,9 +217,12 @@ impl History {
     }
 
     /// Keeps hits that name an erased address from being stored when another node sends them.
-    /// `latest` is the time of the latest erasure.
-    pub fn screen(&self, latest: SystemTime, is_erased: Screen) {
-        *lock(&self.screen) = Some((latest.into(), is_erased));
+    pub fn screen(&self, screen: Screen) {
+        *lock(&self.screen) = Some(screen);
+    }
+
+    pub(super) fn erased(&self) -> Option<Box<IsErased<'static>>> {
+        lock(&self.screen).as_ref().and_then(|screen| screen())
     }
 
     /// Takes another node's blocks of a run, which follow number `after` and reach up to `last`.
@@ -227,11 +231,13 @@ impl History {
             if after > writer.head(run) {
                 return Ok(());
             }
-            let (screen, mut kept) = (lock(&self.screen), Vec::new());
+            let is_erased = self.erased();
+            let mut kept = Vec::new();
             for (_, block) in blocks(frames, run) {
-                match screen.as_ref().filter(|(latest, _)| block.from <= *latest) {
-                    Some((_, is_erased)) => {
-                        _ = block.put_without(|it| it.names(is_erased), &mut kept)
+                match &is_erased {
+                    Some(is_erased) => {
+                        let dropped = block.put_without(|it| it.names(is_erased), &mut kept);
+                        self.must_empty_stream.fetch_or(dropped > 0, Relaxed);
                     }
                     None => block.put_frame(&mut kept),
                 }

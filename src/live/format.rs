@@ -169,6 +169,23 @@ pub fn read(mut input: impl Read, length: u64) -> Result<Contents, Fault> {
     Ok(Contents { state: State { maps, ..State::default() }.with(&commit), end, is_whole })
 }
 
+/// One file made of the sound frames of two, by preference of the first. Each checksum is seeded
+/// with the one before, so frames of files that never were equal do not mix.
+pub fn spliced(files: [&[u8]; 2]) -> Vec<u8> {
+    let header = files.into_iter().find_map(|mut file| Header::read(&mut file).ok());
+    let (mut bytes, mut end) = (header.map_or(vec![0; HEADER_BYTES], Header::to_bytes), End::START);
+    loop {
+        let sound_frame = files.into_iter().find_map(|file| {
+            let (.., next) =
+                end.read_frame(&mut file.get(bytes.len()..)?, file.len() as u64).ok()?;
+            Some((&file[bytes.len()..next.length as usize], next))
+        });
+        let Some((frame, next)) = sound_frame else { return bytes };
+        bytes.extend(frame);
+        end = next;
+    }
+}
+
 fn add_commit(all: &mut Commit, payload: &[u8]) -> Option<()> {
     let mut lines = str::from_utf8(payload).ok()?.split('\n');
     all.meta = serde_json::from_str(lines.next()?).ok()?;

@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::memtable::Edits;
 use super::row::Row;
 use super::state::State;
-use super::store::{Interference, Store};
+use super::store::{self, Interference, Store};
 use super::{LiveError, LiveState, LiveStatus, MemTable, Moment, Repair, View};
 use crate::parallel::lock;
 
@@ -31,7 +31,7 @@ pub struct LiveList {
 }
 
 struct Current {
-    /// Or why the store cannot be opened.
+    /// Or why the store cannot be opened, which is empty before the first attempt.
     state: Result<Arc<State>, String>,
     memtable: Arc<MemTable>,
     last_error: Option<String>,
@@ -66,8 +66,25 @@ impl LiveList {
         Self { state_dir, is_in_fleet, store, current, published, load, publish }
     }
 
-    /// Opens the store if it is not open.
+    /// Opens the store if it is not open. One that could not be read and is now gone is not begun
+    /// anew, unless a fleet will fill it: its allows would be missing until the backup is restored.
     pub fn writer(&self) -> Result<Writer<'_>, LiveError> {
+        let was_unreadable = lock(&self.current).state.as_ref().is_err_and(|it| !it.is_empty());
+        if was_unreadable && !self.is_in_fleet && !store::exists(&self.state_dir) {
+            let cause = format!(
+                "in {}, the store was unreadable and is now gone (a restart begins an empty one)",
+                self.state_dir.display()
+            );
+            if let Err(shown) = &mut lock(&self.current).state {
+                shown.clone_from(&cause);
+            }
+            return Err(LiveError::Unreadable(cause));
+        }
+        self.writer_for_change()
+    }
+
+    /// Opens the store if it is not open, or begins one.
+    pub fn writer_for_change(&self) -> Result<Writer<'_>, LiveError> {
         let mut writer = Writer { list: self, store: lock(&self.store) };
         if writer.store.is_none() {
             writer.open()?;

@@ -44,3 +44,6 @@ pub use view::{Filter, Page, View};
 
 #[cfg(test)]
 mod tests;
+
+/// The name of the list that holds the entries made with `add`.
+pub const LIVE_LIST: &str = "live";

@@ -11,8 +11,7 @@ use super::history::Origin;
 use super::list::{LiveList, Load};
 use super::plan::{Plan, Scope, check_remark};
 use super::{
-    Change, Erasures, FleetOptions, LiveError, LiveStatus, MemTable, Moment, Tally, Undo, Undone,
-    View,
+    Change, FleetOptions, LiveError, LiveStatus, MemTable, Moment, Tally, Undo, Undone, View,
 };
 use crate::address::Key;
 use crate::parallel::lock;
@@ -169,14 +168,13 @@ impl Live {
     /// on any node. After a crash or a failure it is called again.
     pub fn pass_on_erasures(
         &self,
-        erase: impl FnOnce(&Erasures) -> io::Result<()>,
+        erase: impl FnOnce(View) -> io::Result<()>,
     ) -> Result<(), LiveError> {
         let _one_at_a_time = lock(&self.passing_on);
-        let state = self.view()?.state;
-        let version = state.erasures.version();
-        if version != state.meta.erasures_passed_on {
-            erase(&state.erasures)
-                .map_err(|error| LiveError::PartlyForgotten(error.to_string()))?;
+        let view = self.view()?;
+        let version = view.erasures().version();
+        if version != view.state.meta.erasures_passed_on {
+            erase(view).map_err(|error| LiveError::PartlyForgotten(error.to_string()))?;
             self.list.writer()?.write(|batch| batch.meta.erasures_passed_on = version)?;
         }
         Ok(())
@@ -199,7 +197,7 @@ impl Live {
         };
         match &self.fleet {
             Some(fleet) => fleet.carry_out(&self.list, needs, &work),
-            None => self.list.writer()?.write_confirmed(alone, |_| Ok(())),
+            None => self.list.writer_for_change()?.write_confirmed(alone, |_| Ok(())),
         }
     }
 

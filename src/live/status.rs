@@ -77,7 +77,7 @@ impl LiveStatus {
 pub struct Repair {
     pub at: Moment,
     pub cause: String,
-    /// A file, or `memory`.
+    /// A file, parts of both, or `memory`.
     pub source: String,
     /// The time of the last commit in that copy.
     pub as_of: Moment,

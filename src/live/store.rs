@@ -3,6 +3,7 @@
 //! A file is only appended to or replaced whole, so a copy taken at any time holds a state that
 //! once was. A commit goes to one file after the other, so a crash can tear only one of them.
 
+use std::cmp::Reverse;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown};
@@ -62,6 +63,20 @@ fn claimed(folder: &Path, name: &str) -> u64 {
     open(folder, name).and_then(|mut file| Header::read(&mut file)).map_or(0, |it| it.generation)
 }
 
+/// What the two files hold between them, if they are damaged in different places.
+fn read_spliced(folder: &Path) -> Result<Contents, Fault> {
+    let mut names = FILES;
+    names.sort_by_cached_key(|name| Reverse(claimed(folder, name)));
+    let [one, other] = names.map(|name| fs::read(folder.join(name)));
+    let bytes = format::spliced([&one?, &other?]);
+    format::read(&bytes[..], bytes.len() as u64)
+}
+
+/// Whether the folder holds any file of a store.
+pub fn exists(folder: &Path) -> bool {
+    FILES.iter().chain([&format_1::FILE_NAME]).any(|name| folder.join(name).exists())
+}
+
 /// For a reader beside the writer. Nothing if there is no store.
 pub fn read(folder: &Path) -> Result<Option<Found>, LiveError> {
     let least = claimed(folder, FILES[1]);
@@ -103,11 +118,19 @@ fn read_both(folder: &Path) -> Result<Option<Found>, LiveError> {
         _ => None,
     };
     let cause = faults.join(" and ");
-    let Some(Ok(Contents { state, is_whole, .. })) = files.into_iter().nth(best) else {
+    let [store, snapshot] = files;
+    let (mut chosen, mut source) = (if best == 0 { store } else { snapshot }, FILES[best]);
+    if !chosen.as_ref().is_ok_and(|it| it.is_whole && it.state.meta.generation >= latest) {
+        let spliced = read_spliced(folder);
+        if rank(&spliced) > rank(&chosen) {
+            (chosen, source) = (spliced, "the sound parts of both files");
+        }
+    }
+    let Ok(Contents { state, is_whole, .. }) = chosen else {
         return Err(LiveError::Unreadable(format!("in {}, {cause}", folder.display())));
     };
     let is_complete = is_whole && state.meta.generation >= latest;
-    let repair = Repair::new(cause, FILES[best], state.meta.committed_at, is_complete);
+    let repair = Repair::new(cause, source, state.meta.committed_at, is_complete);
     let superseded = superseded.or((!is_complete).then_some(FILES[0]));
     Ok(Some(Found { state, repair: (!faults.is_empty()).then_some(repair), end, superseded }))
 }

@@ -99,10 +99,26 @@ impl View {
     /// The entry with the sender and conditions of this line, such as one that a verdict cites.
     /// If staff and a panel have one each, the action decides.
     pub fn get(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
+        let found = self.rows_of(line)?.filter_map(|row| self.entry(row));
+        Ok(found.min_by_key(|one| one.entry != line))
+    }
+
+    /// Those of staff and of a panel.
+    fn rows_of(&self, line: &str) -> Result<impl Iterator<Item = Row>, LiveError> {
         let (key, _) = row::split(&parse_subject(line)?, false);
         let keys = [Some(key.clone()), row::panel_key(&key)].into_iter().flatten();
-        let found = keys.filter_map(|key| self.entry(self.state.row(&key)?));
-        Ok(found.min_by_key(|one| one.entry != line))
+        Ok(keys.filter_map(|key| self.state.row(&key)))
+    }
+
+    /// Whether the entry names a forgotten address, and was not added again. A node of the fleet
+    /// goes on citing it until it hears of the erasure.
+    pub fn is_erased_entry(&self, line: &str) -> bool {
+        // Only a store of a fleet keeps a row for an entry that was added and removed again.
+        let is_in_fleet = self.state.meta.cursor.is_some();
+        let erased = is_in_fleet.then(|| self.erasures().erased_since(line, Moment::FIRST));
+        erased.flatten().is_some_and(|erased| {
+            !self.rows_of(line).is_ok_and(|mut rows| rows.any(|row| row.stamp > erased))
+        })
     }
 
     /// The latest `limit` events whose entry, note, author or change holds the text, newest first.

@@ -6,16 +6,19 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{Key, KeyKind};
+use crate::catalog::Catalog;
 use crate::config::{LIVE_LIST, Settings, Source};
 use crate::engine::{ListSet, Step};
-use crate::history::History;
+use crate::history::{History, IsErased, ListTable, TextKind};
+use crate::index::{IndexError, Table};
 use crate::list::{MAX_LINE_BYTES, decompressed, files};
-use crate::live::{Erasures, Live, LiveError};
+use crate::live::{Erasures, Live, LiveError, View};
 use crate::mail::{Fact, Mail};
 use crate::text::{decoded, lossy};
 
@@ -49,20 +52,25 @@ pub fn parse_mailbox(text: &str) -> Result<Key<'static>, LiveError> {
     key.map(Key::into_owned).ok_or_else(|| LiveError::bad_entry(text, cause))
 }
 
-/// Takes every forgotten address out of the stored hits, and keeps it out of those that other
-/// nodes send later. It is quick unless there is a new erasure.
-pub fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
-    let covers =
-        |all: &Erasures, text: &str, at: SystemTime| all.erased_since(text, at.into()).is_some();
-    let view = live.view()?;
-    if let Some(latest) = view.erasures().latest() {
-        history.screen(latest.into(), Box::new(move |text, at| covers(view.erasures(), text, at)));
-    }
-    live.pass_on_erasures(|all| history.erase(&|text, at| covers(all, text, at)).map(drop))
+fn erased_in(view: View) -> Box<IsErased<'static>> {
+    Box::new(move |text, kind| match kind {
+        TextKind::SeenAt(at) => view.erasures().erased_since(text, at.into()).is_some(),
+        TextKind::LiveEntry => view.is_erased_entry(text),
+    })
 }
 
-/// For erasures that come from other nodes, or were cut short, until the process ends.
+/// Takes every forgotten address out of the stored hits. It is quick unless there is a new erasure.
+pub fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
+    live.pass_on_erasures(|view| history.erase(&erased_in(view)).map(drop))
+}
+
+/// For erasures that come from other nodes, or were cut short, and for hits that other nodes send
+/// later, until the process ends.
 pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Result<()> {
+    let screening = live.clone();
+    history.screen(Box::new(move || {
+        screening.view().ok().filter(|view| view.erasures().latest().is_some()).map(erased_in)
+    }));
     let follow = move || loop {
         match erase_hits(&live, &history) {
             Err(error @ LiveError::PartlyForgotten(_)) => {
@@ -77,27 +85,26 @@ pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Res
 }
 
 impl Forgotten {
-    /// Reads every list file. `lists` adds what feeds and hashed entries hold.
+    /// Reads every list file, and the catalog's copies of feeds and of the output of commands.
     pub fn new(
         mailbox: &Key,
         removed: Vec<String>,
         settings: &Settings,
-        lists: Option<&ListSet>,
+        catalog: Option<&Catalog>,
     ) -> Self {
-        let (own, mut elsewhere) = (Erasures::of(mailbox), Vec::new());
-        let mut still_listed = lists.map(|lists| cited(mailbox, &own, lists)).unwrap_or_default();
+        let (search, mut elsewhere) = (Search::new(mailbox), Vec::new());
+        let cited = catalog.map(|catalog| search.cited(mailbox, catalog.current().all_lists()));
+        let mut still_listed = cited.unwrap_or_default();
+        let copies = catalog.map(|catalog| catalog.tables_where(|_| true)).unwrap_or_default();
         for list in settings.lists_and_aliases() {
-            let (Source::Local(source), name) = (&list.source, &list.rules.name) else { continue };
-            let mut search = || {
-                for path in files(source)? {
-                    let source = Arc::<str>::from(path.display().to_string());
-                    let place = |line| Place { list: name.clone(), source: source.clone(), line };
-                    still_listed.extend(lines_naming(mailbox, &own, &path)?.into_iter().map(place));
-                }
-                anyhow::Ok(())
+            let name = &list.rules.name;
+            let searched = match (&list.source, copies.iter().find(|copy| copy.name == *name)) {
+                (Source::Local(source), _) => search.files(name, source, &mut still_listed),
+                (_, Some(copy)) => search.copy(copy, &mut still_listed).map_err(Into::into),
+                (_, None) => Err(anyhow::anyhow!("it is not loaded")),
             };
             elsewhere
-                .extend(search().err().map(|it| format!("List {name} was not searched: {it:#}.")));
+                .extend(searched.err().map(|it| format!("List {name} was not searched: {it:#}.")));
         }
         still_listed.sort();
         still_listed.dedup();
@@ -115,37 +122,70 @@ impl Forgotten {
     }
 }
 
-fn cited(mailbox: &Key, own: &Erasures, lists: &ListSet) -> Vec<Place> {
-    let (_, steps) = lists.trace(&Mail::of(&[Fact::asked(mailbox.as_str())]), None);
-    let citations = steps.into_iter().filter_map(|step| match step {
-        Step::Match { citation, .. } | Step::SetAside { citation, .. } => Some(citation),
-        _ => None,
-    });
-    citations
-        .filter(|it| &*it.list != LIVE_LIST && own.are_named_in(&it.entry))
-        .map(|it| Place { list: it.list, source: it.source, line: it.line })
-        .collect()
+/// Finds the places in lists that name one mailbox.
+struct Search {
+    own: Erasures,
+    /// Every spelling in ASCII holds this, also `googlemail.com`. Most lines are so spared a hash.
+    label: Finder<'static>,
 }
 
-/// Comments count too.
-fn lines_naming(mailbox: &Key, own: &Erasures, path: &Path) -> io::Result<Vec<u64>> {
-    // Every spelling in ASCII holds this, also `googlemail.com`. Most lines are so spared a hash.
-    let domain = mailbox.as_str().rsplit('@').next().unwrap_or_default();
-    let label = domain.split('.').next().unwrap_or_default().trim_start_matches('g');
-    let label = memchr::memmem::Finder::new(label.split('-').next().unwrap_or_default());
-    let mut input = BufReader::new(decoded(decompressed(Box::new(File::open(path)?))?.0));
-    let (mut line, mut found) = (Vec::new(), Vec::new());
-    for number in 1.. {
-        line.clear();
-        let read = input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
-        if read == 0 || found.len() == PLACES_PER_FILE {
-            break;
-        }
-        line.make_ascii_lowercase();
-        let may_name = !line.is_ascii() || label.find(&line).is_some();
-        found.extend((may_name && own.are_named_in(&lossy(&line))).then_some(number));
+impl Search {
+    fn new(mailbox: &Key) -> Self {
+        let domain = mailbox.as_str().rsplit('@').next().unwrap_or_default();
+        let label = domain.split('.').next().unwrap_or_default().trim_start_matches('g');
+        let label = Finder::new(label.split('-').next().unwrap_or_default()).into_owned();
+        Self { own: Erasures::of(mailbox), label }
     }
-    Ok(found)
+
+    fn is_named_in(&self, line: &mut [u8]) -> bool {
+        line.make_ascii_lowercase();
+        (!line.is_ascii() || self.label.find(line).is_some()) && self.own.are_named_in(&lossy(line))
+    }
+
+    /// This also finds the entries that name it by a hash.
+    fn cited(&self, mailbox: &Key, lists: &ListSet) -> Vec<Place> {
+        let (_, steps) = lists.trace(&Mail::of(&[Fact::asked(mailbox.as_str())]), None);
+        let citations = steps.into_iter().filter_map(|step| match step {
+            Step::Match { citation, .. } | Step::SetAside { citation, .. } => Some(citation),
+            _ => None,
+        });
+        citations
+            .filter(|it| &*it.list != LIVE_LIST && self.own.are_named_in(&it.entry))
+            .map(|it| Place { list: it.list, source: it.source, line: it.line })
+            .collect()
+    }
+
+    fn copy(&self, copy: &ListTable, found: &mut Vec<Place>) -> Result<(), IndexError> {
+        let most = found.len() + PLACES_PER_FILE;
+        copy.table.for_each(|record| {
+            if found.len() < most && self.is_named_in(&mut record.entry.to_string().into_bytes()) {
+                let source = copy.table.source_name(record.source);
+                found.push(Place { list: copy.name.clone(), source, line: record.line });
+            }
+            Ok(())
+        })
+    }
+
+    /// Comments count too.
+    fn files(&self, list: &Arc<str>, source: &Path, found: &mut Vec<Place>) -> anyhow::Result<()> {
+        for path in files(source)? {
+            let source = Arc::<str>::from(path.display().to_string());
+            let mut input = BufReader::new(decoded(decompressed(Box::new(File::open(&path)?))?.0));
+            let (mut text, most) = (Vec::new(), found.len() + PLACES_PER_FILE);
+            for line in 1.. {
+                text.clear();
+                let read =
+                    input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text)?;
+                if read == 0 || found.len() == most {
+                    break;
+                }
+                if self.is_named_in(&mut text) {
+                    found.push(Place { list: list.clone(), source: source.clone(), line });
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Forgotten {

@@ -157,8 +157,7 @@ impl Handle {
         let removed = self.live.forget(&mailbox, by)?;
         erase_hits(&self.live, &self.history)?;
         tracing::info!("live entries, by {by}: an address was forgotten");
-        let generation = self.catalog.current();
-        Ok(Forgotten::new(&mailbox, removed, &generation.settings, Some(generation.all_lists())))
+        Ok(Forgotten::new(&mailbox, removed, &self.catalog.settings(), Some(&self.catalog)))
     }
 
     /// To be called after a reload.

@@ -19,8 +19,6 @@ use crate::live::row::ERASURE_PREFIX;
 
 const SNAPSHOT: &str = "bloomgate:v1:snapshot";
 const STREAM: &str = "bloomgate:v1:stream";
-/// How many events and bytes the stream has got since it was last cut by size.
-const GROWTH: &str = "bloomgate:v1:growth";
 /// The stream is cut each time it has grown by this, so it holds four times as much at most.
 const GROWTH_BYTES: usize = 4 << 20;
 const HEAD: &str = "head";
@@ -32,6 +30,9 @@ const TIME_PER_ROW: Duration = Duration::from_micros(50);
 
 /// Takes the required head or nothing, the new rows, the obsolete ones, their origin, whether to
 /// empty the stream, and [`GROWTH_BYTES`].
+///
+/// Each event tells how many events and bytes the stream has got since it was last cut by size: a
+/// key for that would be one more to permit, and version 0.3 takes any other field for a row.
 ///
 /// A larger change leaves a gap in the stream, so the nodes read it from the snapshot. Only a cut
 /// to no length frees the bytes of all events. Redis before 6.2 cannot trim by age, and an error at
@@ -51,11 +52,18 @@ elseif fresh == 0 and head ~= '' then
 end
 local after, rows, limit, length = head, ARGV[2], tonumber(ARGV[6]), 10000
 if #rows > limit then after, rows = '', '' end
-local growth = redis.call('HMGET', KEYS[3], 'events', 'bytes')
-local events, bytes = (growth[1] or 0) + 1, (growth[2] or 0) + #rows + #ARGV[4]
+local last, millis, serial = {}, string.match(head, '(%d+)-(%d+)')
+if millis then
+  local before = serial == '0' and string.format('%.0f', millis - 1) .. '-18446744073709551615'
+    or millis .. '-' .. (serial - 1)
+  local read = redis.pcall('XREAD', 'COUNT', 1, 'STREAMS', KEYS[2], before)
+  local fields = read and read[1] and read[1][2][1][2] or {}
+  for at = 1, #fields, 2 do last[fields[at]] = fields[at + 1] end
+end
+local events, bytes = (last.events or 0) + 1, (last.bytes or 0) + #rows + #ARGV[4]
 if bytes > limit then length, events, bytes = math.min(events, length), 0, 0 end
-redis.call('HSET', KEYS[3], 'events', events, 'bytes', bytes)
-local id = redis.call('XADD', KEYS[2], 'MAXLEN', length, '*', 'after', after, 'rows', rows, 'origin', ARGV[4])
+local id = redis.call('XADD', KEYS[2], 'MAXLEN', length, '*', 'after', after, 'rows', rows,
+  'origin', ARGV[4], 'events', events, 'bytes', bytes)
 redis.call('HSET', KEYS[1], 'head', id)
 redis.pcall('XTRIM', KEYS[2], 'MINID', string.format('%.0f', string.match(id, '%d+') - 86400000))
 return {head, id}
@@ -125,7 +133,7 @@ impl Server {
         let rows = u32::try_from(outbox.new.len()).unwrap_or(u32::MAX);
         self.connection.set_read_timeout(Some(REPLY_TIMEOUT + TIME_PER_ROW * rows))?;
         let heads: Option<(String, String)> = redis::cmd("EVAL")
-            .arg((APPEND, 3, SNAPSHOT, STREAM, GROWTH, required_head.unwrap_or_default()))
+            .arg((APPEND, 2, SNAPSHOT, STREAM, required_head.unwrap_or_default()))
             .arg((outbox.new.join("\n"), outbox.obsolete.join("\n")))
             .arg(outbox.origin.as_ref().map(Origin::to_wire).unwrap_or_default())
             .arg((empties_stream, GROWTH_BYTES))

@@ -1,6 +1,6 @@
 //! `forget` and `undo` across nodes.
 
-use super::server::Redis;
+use super::server::{Cable, Redis};
 use super::{agree, join, kill, node};
 use crate::live::forget::{
     ADDRESS, add_in_every_spelling, assert_only_other_hits_stay, cause_hits, files_with_traces,
@@ -79,13 +79,15 @@ fn a_change_is_undone_on_another_node_and_a_covered_entry_is_back_on_all() {
 #[test]
 #[ignore = "needs redis-server"]
 fn hits_are_erased_on_every_node_also_on_one_that_was_away() {
-    let server = plain_server();
+    let mut server = plain_server();
     let [a, b, c] = [(); 3].map(|()| node(&server.url()));
     a.run(&["add", "other.test"]).ok();
     cause_hits(&c);
     for node in [&a, &b] {
         wait_until("the hits to be shared", || node.run(&["hits"]).stdout.contains("zelda"));
     }
+    server.ask::<()>("SAVE");
+    let old_dump = std::fs::read(server.folder.path("dump.rdb")).unwrap();
     let away = kill(c);
     a.run(&["forget", ADDRESS]).ok();
     assert_only_other_hits_stay(&a);
@@ -95,4 +97,31 @@ fn hits_are_erased_on_every_node_also_on_one_that_was_away() {
         assert_only_other_hits_stay(node);
     }
     wait_for_no_trace(&server, &[&a, &b, &c]);
+
+    server.kill();
+    server.folder.write("dump.rdb", old_dump);
+    server.resume();
+    wait_for_no_trace(&server, &[&a, &b, &c]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn hits_by_a_forgotten_entry_on_a_node_that_had_not_heard_yet_go_too() {
+    let server = plain_server();
+    let cable = Cable::to(&server);
+    let (a, b) = (node(&server.url()), node(&cable.url));
+    a.run(&["add", ADDRESS, "other.test"]).ok();
+    let mut policy = b.policy();
+    wait_until("the entry", || policy.sender(ADDRESS).starts_with("550 "));
+    cable.cut_or_mend();
+    a.run(&["forget", ADDRESS]).ok();
+    assert!(policy.blocks(ADDRESS) && policy.blocks("stays@other.test"));
+    cable.cut_or_mend();
+    wait_until("the hits to be shared", || a.run(&["hits"]).stdout.contains("stays@"));
+    assert_only_other_hits_stay(&a);
+    wait_for_no_trace(&server, &[&a, &b]);
+
+    a.run(&["add", ADDRESS]).ok();
+    wait_until("the new entry", || policy.blocks(ADDRESS));
+    wait_until("its hit to be shared", || a.run(&["hits"]).stdout.contains(ADDRESS));
 }

@@ -24,6 +24,7 @@ fn a_new_node_defers_what_it_would_block_until_its_first_sync() {
     let answer = policy.sender("boss@listed.test");
     assert!(answer.starts_with('4') || answer.starts_with("DEFER"), "{answer}");
     assert_shown(&new, &["is deferred"], r#"live_state{state="awaited"} 1"#, 503);
+    site.run(&["entries", "--json"]).fails(&["never had the fleet's", "would be empty"]);
 
     cable.cut_or_mend();
     new.log_line("in step");
@@ -52,9 +53,14 @@ fn a_server_that_evicts_is_reported_and_left_alone() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn renewals_do_not_grow_the_stream_without_bound() {
-    let server = Redis::start("");
-    let a = node(&server.url());
+fn renewals_keep_the_stream_bounded_with_the_least_rights_of_the_release() {
+    // The keys and commands that the manual of version 0.3 names.
+    let server = Redis::start(
+        "user gate on >pw ~bloomgate:v1:snapshot ~bloomgate:v1:stream ~bloomgate:v1:splits +ping \
+         +select +role +eval +hget +hmget +hset +hdel +hscan +xadd +xread +xtrim",
+    );
+    let url = format!("redis://gate:pw@127.0.0.1:{}", server.port);
+    let a = node(&url);
     let domains: Vec<_> = (1000..5000).map(|number| format!("d{number}.test")).collect();
     let renew = |round: usize, count: usize| {
         let (time, note) = (format!("{round}d"), "n".repeat(1000));
@@ -64,7 +70,7 @@ fn renewals_do_not_grow_the_stream_without_bound() {
         assert!(bytes < 10 << 20, "{bytes} after round {round}");
     };
     (1..=10).for_each(|round| renew(round, 1000));
-    let b = node(&server.url());
+    let b = node(&url);
     b.log_line("in step");
     // Too large for the stream.
     renew(11, 4000);

@@ -1,7 +1,6 @@
 //! Hits on several nodes, with a real server.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bloomgate::history::{History, Time, share};
 
@@ -49,7 +48,7 @@ fn any_node_finds_and_counts_the_hits_of_all_also_of_one_that_has_gone() {
 #[ignore = "needs redis-server"]
 fn an_acl_without_the_key_for_hits_is_named_and_that_of_the_release_shares_them() {
     let server = Redis::start(
-        "user node on >secret ~bloomgate:v1:s* ~bloomgate:v1:growth +ping +select +role +eval \
+        "user node on >secret ~bloomgate:v1:s* +ping +select +role +eval \
          +hget +hmget +hset +hdel +hscan +xadd +xread +xtrim",
     );
     let settings = format!("live.fleet = '{}'", server.url().replace("//", "//node:secret@"));
@@ -86,7 +85,7 @@ fn an_erased_hit_leaves_the_server_and_does_not_return_from_an_absent_node() {
     record(&here, &event(1, 8, Time::now()));
     wait_until("the hit to be sent", || dump().contains("u1@d8.test"));
 
-    here.screen(SystemTime::now(), Box::new(is_erased));
+    here.screen(Box::new(move || Some(Box::new(is_erased))));
     assert_eq!(here.erase(&is_erased).unwrap(), 1);
     assert!(!dump().contains("u1@"));
     share(absent).unwrap();

@@ -6,6 +6,7 @@ use bloomgate::address::{HashKind, Key};
 use serde_json::json;
 
 use super::entries;
+use crate::history::storage::plain_text;
 use crate::http::Api;
 use crate::support::{Daemon, Site, assert_says, wait_until};
 
@@ -13,10 +14,10 @@ pub const ADDRESS: &str = "zelda@erased.test";
 /// What must be gone: a part of each spelling, and the note.
 pub const TRACES: [&str; 3] = ["zelda", "erased.test", "private matter"];
 
-/// The files that hold a trace, in any case.
+/// The files that hold a trace, in any case, compressed or not.
 pub fn files_with_traces(folder: &Path) -> Vec<String> {
     let holds_one = |bytes: Vec<u8>| {
-        let text = String::from_utf8_lossy(&bytes).to_lowercase();
+        let text = plain_text(&bytes).to_lowercase();
         TRACES.iter().any(|trace| text.contains(trace))
     };
     let files = walkdir::WalkDir::new(folder).into_iter().flatten().map(|it| it.into_path());
@@ -118,4 +119,15 @@ fn forget_names_the_lines_of_lists_that_still_hold_the_address() {
     let said = daemon.run(&["forget", ADDRESS]);
     assert!(said.status == 1 && said.stdout.contains("block.txt:3 (list block)"), "{said:?}");
     daemon.run(&["forget", "erased.test"]).fails(&["whole address"]);
+}
+
+#[test]
+fn forget_names_the_rows_of_a_command_that_hold_the_address_as_recipient() {
+    let rows = format!("a.test\npest.test recipient={ADDRESS}\n");
+    let site = Site::new("", &[("rows", &rows)]);
+    site.configure(&format!("[[list]]\nname = 'sql'\ncommand = ['cat', {:?}]", site.path("rows")));
+    let daemon = site.serve(&["policy"]);
+    wait_until("the list", || daemon.policy().blocks("x@a.test"));
+    let said = daemon.run(&["forget", ADDRESS]);
+    assert!(said.status == 1 && said.stdout.contains(":2 (list sql)"), "{said:?}");
 }

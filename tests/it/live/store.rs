@@ -70,6 +70,41 @@ fn without_a_readable_store_the_lists_serve_and_defer_until_it_is_back() {
 }
 
 #[test]
+fn two_files_that_are_damaged_in_different_places_lose_nothing() {
+    let site = Site::new("", &[]);
+    ["a.test", "b.test"].iter().for_each(|entry| _ = site.run(&["add", entry]).ok());
+    let mut first = fs::read(site.path(STORE_FILES[0])).unwrap();
+    first[..50].fill(0);
+    site.write(STORE_FILES[0], first);
+    flip_last_commit(&site, STORE_FILES[1]);
+    let daemon = site.serve(&["http"]);
+    assert_shown(&daemon, &["parts of both files"], r#"{lost="none"}"#, 200);
+    assert_eq!(entries(&site), ["a.test", "b.test"]);
+}
+
+#[test]
+fn an_unreadable_store_that_is_moved_away_defers_until_a_backup_is_restored() {
+    let sound = Site::new("", &[]);
+    sound.run(&["add", "--as", "allow", "boss@listed.test"]).ok();
+    for is_export in [false, true] {
+        let site = Site::blocking("listed.test", "");
+        site.write("backup", sound.run(&["entries", "--json"]).ok());
+        site.write(STORE_FILES[0], "something else");
+        let daemon = site.serve(&["policy"]);
+        let mut policy = daemon.policy();
+        fs::remove_file(site.path(STORE_FILES[0])).unwrap();
+        wait_until("the daemon to notice", || site.run(&["status"]).ok().contains("now gone"));
+        assert!(policy.sender("boss@listed.test").starts_with('4'));
+        match is_export {
+            true => _ = site.run(&["add", "--restore", "backup"]).ok(),
+            false => restore(&site, &back_up(&sound)),
+        }
+        wait_until("the allow", || policy.sender("boss@listed.test") == "DUNNO");
+        assert!(policy.sender("other@listed.test").starts_with("550 "));
+    }
+}
+
+#[test]
 fn no_acknowledged_change_is_lost_when_files_are_replaced_under_the_daemon() {
     let site = Site::new("", &[]);
     site.run(&["add", "removed.test"]).ok();

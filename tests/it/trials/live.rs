@@ -51,7 +51,11 @@ fn a_damaged_store_is_restored_or_refused_and_never_misread() {
         restore(&site, &sound);
         let serving = (random.u8(..4) == 0).then(open);
         let harmed = random.choice([&STORE_FILES[..1], &STORE_FILES[1..], &STORE_FILES]).unwrap();
-        harmed.iter().for_each(|name| harm(&site, name, random));
+        // Only damage to the same place in both files loses anything.
+        let same_place = random.bool().then(|| random.u64(..));
+        for name in harmed {
+            harm(&site, name, &mut Rng::with_seed(same_place.unwrap_or_else(|| random.u64(..))));
+        }
         let may_lose = harmed.len() == 2 && serving.is_none();
         if let Some(live) = serving {
             live.verify().unwrap();
