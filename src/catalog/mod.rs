@@ -266,7 +266,8 @@ impl Catalog {
     }
 
     /// Reads a list now, and takes it although it has shrunk as the version that is held back had.
-    pub fn accept_shrink(&self, name: &str) -> Result<()> {
+    /// Returns the number of its entries.
+    pub fn accept_shrink(&self, name: &str) -> Result<u64> {
         let now = self.current();
         let list = (now.handle(name))
             .with_context(|| format!("no list is named {name:?}; `bloomgate status` lists them"))?;
@@ -287,7 +288,7 @@ impl Catalog {
         }
         list.reader.state().offer_last();
         self.scheduler.published.take_offers();
-        Ok(())
+        Ok(self.index_of(name).map_or(0, |table| table.summary().entries))
     }
 }
 

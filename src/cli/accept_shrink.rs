@@ -18,7 +18,7 @@ pub struct Args {
 
 pub fn run(Args { name, location }: Args) -> Result<ExitCode> {
     let state_dir = location.recipe().load()?.state_dir;
-    control::ask::<()>(&state_dir, &Request::AcceptShrink { list: name.clone() })?;
-    output::print(format_args!("list {name} is up to date\n"))?;
+    let entries: u64 = control::ask(&state_dir, &Request::AcceptShrink { list: name.clone() })?;
+    output::print(format_args!("list {name} is up to date (entries: {entries})\n"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -29,7 +29,7 @@ pub enum Request {
     Reload,
     /// Answered with a `Vec<(Protocol, String)>` of the sockets that are really open.
     Listeners,
-    /// Answered with `()`.
+    /// Answered with the number of entries that serve.
     AcceptShrink { list: String },
     /// Answered with [`live::Report`].
     Live(live::Request),

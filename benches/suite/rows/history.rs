@@ -86,8 +86,8 @@ pub fn search(bench: &Bench, report: &mut Report) -> Result<()> {
     report.line(&["report"], totals.run()?.cells());
     report.at_most(&format!("A ref among {of} hits, whole command"), Unit::Seconds, slowest, 0.05);
     report.table(&["History"], &["On disk", "For each hit"]);
-    let sizes = [status.bytes as f64, status.bytes as f64 / hits as f64];
-    report.line(&[&format!("{of} hits")], sizes.map(|bytes| Unit::Bytes.show(bytes)));
+    let sizes = [Unit::Bytes.show(status.bytes as f64), format!("{} bytes", status.bytes / hits)];
+    report.line(&[&format!("{of} hits")], sizes);
     Ok(())
 }
 

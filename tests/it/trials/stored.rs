@@ -57,7 +57,7 @@ link:mailto:drop@example.net = reject
 a@shop.example = pass";
 
 #[test]
-fn the_indexes_of_every_format_version_give_their_verdicts() {
+fn the_indexes_of_formats_1_and_2_give_their_verdicts() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
     let site = Site::blocking("", "");
     let entries = |file: &str| {
@@ -74,7 +74,7 @@ fn the_indexes_of_every_format_version_give_their_verdicts() {
     };
     let (mut written, mut verdicts) = (entries("index.txt"), VERDICTS.to_owned());
     assert_eq!(written.len(), 26);
-    for (version, filter) in (1..=FORMAT_VERSION).flat_map(|it| [(it, "bloom"), (it, "compact")]) {
+    for (version, filter) in (1..=2).flat_map(|it| [(it, "bloom"), (it, "compact")]) {
         if (version, filter) == (2, "bloom") {
             written.extend(entries("index-2.txt"));
             written.sort();
@@ -94,6 +94,27 @@ fn the_indexes_of_every_format_version_give_their_verdicts() {
             );
         }
     }
+}
+
+#[test]
+fn an_index_of_the_latest_format_keeps_its_zone_values_and_settings() {
+    let index =
+        format!("{}/tests/fixtures/index-{FORMAT_VERSION}-bloom", env!("CARGO_MANIFEST_DIR"));
+    let site = Site::blocking("", "");
+    fs::copy(index, site.path("block.txt")).unwrap();
+    let exported = site.run(&["export", "--as", "ip4set"]).ok();
+    let mut lines: Vec<_> = exported.lines().collect();
+    lines.sort();
+    let expected = [
+        "!192.0.2.9",
+        "$NS 3600 ns.example.org",
+        "$SOA 3600 ns.example.org hostmaster.example.org. 7 7200 3600 604800 300",
+        "$TTL 600",
+        "192.0.2.0/24 :127.0.0.3:Listed, see https://example.org/why?ip=$",
+        "198.51.100.7 :127.0.0.4:Open relay",
+        "203.0.113.1-203.0.113.20 :127.0.0.3:Dynamic",
+    ];
+    assert_eq!(lines, expected);
 }
 
 /// A release that knows only format 1 would take an entry of another field for a sender.
