@@ -13,7 +13,6 @@ use crate::live::MemTable;
 use crate::mail::{Fact, Mail, UNKNOWN_HOST, Value};
 use crate::text::lossy;
 use crate::verdict::{Decision, Hit, Origin, Outcome, Verdict};
-use crate::wait::Wait;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suggestion {
@@ -71,8 +70,7 @@ pub fn suggestions(
     };
     let (lists, mut seen) = (lists.with([trial]), HashSet::new());
     let has_effect = |(fact, _): &(&Fact, Entry)| {
-        let decision =
-            lists.decide(&mail.with_only(fact), recipient, Wait::Allowed).expect("it may wait");
+        let decision = lists.decide_waiting(&mail.with_only(fact), recipient);
         (decision.verdict() == Verdict::Pass) == (kind == ListKind::Allow)
     };
     let effective =
@@ -133,7 +131,7 @@ fn to_block<'a>(mail: &Mail<'a>) -> Vec<(Fact<'a>, Value<'a>)> {
 fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
     let target = match (value, value.ip()) {
         (_, Some(address)) => Target::Network(address.into()),
-        (Value::Address(address), _) if !address.is_null() => Target::Key(
+        (Value::Address(address), _) if !address.local().is_empty() => Target::Key(
             Key::parse(address.mailboxes().pop()?.as_str()).ok()?.into_owned(),
             Reach::Both,
         ),

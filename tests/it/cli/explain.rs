@@ -25,6 +25,8 @@ fn explain_tells_why_a_listed_sender_gets_through() {
         &ran.stdout,
         &["block (reject)", "block.txt:4", "in From alone, mail passes", "No daemon is running"],
     );
+    let domain = explain("spam.example");
+    assert!(domain.status == 1 && !domain.stdout.contains("bloomgate add"), "{}", domain.stdout);
     explain("spammer").fails(&["neither an address nor a domain"]);
 }
 

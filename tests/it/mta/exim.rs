@@ -27,6 +27,18 @@ fn start_with_policy() -> Daemon {
     serve("exim", "policy")
 }
 
+fn check_each_message_counts_once(daemon: &Daemon) {
+    let mut client = client(7, "client.test");
+    for _ in 0..2 {
+        client.expect(&format!("MAIL FROM:<{LISTED}>"), "250");
+        for recipient in [USER, "other@example.org"] {
+            client.expect(&format!("RCPT TO:<{recipient}>"), "550");
+        }
+        client.expect("RSET", "250");
+    }
+    assert_says(&daemon.run(&["report"]).ok(), &["2 messages blocked"]);
+}
+
 /// The mail waits, not frozen, in a queue that no queue runner looks at.
 fn check_quarantine() {
     check_withheld("held@example.net");
@@ -49,6 +61,7 @@ fn check_quarantine() {
 fn the_acls_carry_out_every_action() {
     on_debian(Some("exim"), || {
         let mut daemon = start_with_policy();
+        check_each_message_counts_once(&daemon);
         check_envelope_headers_and_tags();
         check_withheld("dropped@example.net");
         check_other_fields();
