@@ -169,6 +169,13 @@ fn remove_if_there(path: &Path) -> io::Result<()> {
     })
 }
 
+impl Drop for Store {
+    /// Closing is not enough while a child that is being started still shares the descriptor.
+    fn drop(&mut self) {
+        _ = self.lock.unlock();
+    }
+}
+
 impl Store {
     /// Verifies both files whole, and writes nothing.
     pub fn open(folder: &Path) -> Result<(Self, State, Option<Repair>), LiveError> {

@@ -76,9 +76,12 @@ impl Caller {
         };
         let status =
             if self == Self::Anyone { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
+        let or_admin = if least == Self::Admin { "" } else { " or admin.token" };
         Err(Refusal::new(
             status,
-            format!("{what} needs the token from {file}, as `Authorization: Bearer TOKEN`"),
+            format!(
+                "{what} needs the token from {file}{or_admin}, as `Authorization: Bearer TOKEN`"
+            ),
         ))
     }
 }

@@ -12,6 +12,7 @@ use bloomgate::address::Key;
 use bloomgate::live::{Change, Live, LiveEntry, Moment, Options};
 
 use crate::live::{back_up, entries, restore};
+use crate::support::milter::Mail;
 use crate::support::{Daemon, Site, run, wait_until};
 use server::{Cable, Redis};
 
@@ -291,12 +292,16 @@ fn a_retry_is_split_by_whichever_node_it_reaches_and_nothing_is_deferred_without
     };
     let (a, b) = (serve(site()), serve(site()));
     [&a, &b].iter().for_each(|node| _ = node.log_line("in step"));
-    let mail = from_pest(&["<ann@blocks.test>", "<bob@plain.test>"]);
-    assert!(a.milter().send(mail).verdict.starts_with("451 "));
-    let second_only = crate::support::milter::Mail { recipients: &mail.recipients[..1], ..mail };
-    wait_until("the other node to hear", || {
-        b.milter().send_envelope(second_only).verdict.starts_with("452 ")
-    });
+    let defer_until_heard = |node: &Daemon, other: &Daemon, mail: Mail| {
+        assert!(node.milter().send(mail).verdict.starts_with("451 "));
+        let refusing = Mail { recipients: &mail.recipients[..1], ..mail };
+        wait_until("the other node to hear", || {
+            other.milter().send_envelope(refusing).verdict.starts_with("452 ")
+        });
+    };
+    defer_until_heard(&a, &b, from_pest(&["<ann@blocks.test>", "<bob@plain.test>"]));
+    // News comes in order, so after this `a` also knows that `b` has postponed Ann.
+    defer_until_heard(&b, &a, from_pest(&["<eve@blocks.test>", "<fay@plain.test>"]));
     let (results, attempts) =
         deliver(&[&b, &a], from_pest(&["<bob@plain.test>", "<ann@blocks.test>"]));
     assert_eq!((attempts, &*results["<bob@plain.test>"]), (2, "accept "));
