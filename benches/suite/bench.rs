@@ -255,7 +255,8 @@ pub fn write_whole(
     Ok(fs::rename(draft, path)?)
 }
 
-fn warm(path: PathBuf) -> Result<PathBuf> {
+/// Reads the file into the page cache.
+pub fn warm(path: PathBuf) -> Result<PathBuf> {
     io::copy(&mut BufReader::with_capacity(1 << 20, File::open(&path)?), &mut io::sink())?;
     Ok(path)
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::bench::{Bench, MILLION};
+use crate::bench::{Bench, MILLION, warm};
 use crate::lists::List;
 use crate::load::{Load, Protocol, quantile};
 use crate::report::{Report, Unit, count};
@@ -72,7 +72,8 @@ fn has_layer(state: &Path) -> Result<bool> {
 pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(100 * MILLION);
     let (mut growing, size) = (Growing::start(bench, list, "huge")?, count(list.entries));
-    let before = growing.daemon.written_bytes()?;
+    let (before, resident_before) =
+        (growing.daemon.written_bytes()?, growing.daemon.resident_bytes());
     growing.append(1)?;
     let seconds = growing.wait_for_last_line()?;
     sleep(UNTIL_CHECKED);
@@ -84,8 +85,13 @@ pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     growing.wait_for_last_line()?;
     sleep(UNTIL_CHECKED);
     ensure!(has_layer(&growing.state)?, "the layer is gone");
+    let resident = [resident_before, growing.daemon.resident_bytes()];
     let plain = bench.daemon(&[bench.index(list)?], &PROTOCOLS).start()?;
     let plain = plain.ready(Load::new(Protocol::Milter, list.queries()))?;
+    // The kernel may have dropped the index during the waits above.
+    for file in fs::read_dir(growing.state.join("cache"))? {
+        warm(file?.path())?;
+    }
     report.table(&["Look-ups"], &["Index alone", "With a 1% layer"]);
     for (name, protocol) in ["Milter", "HTTP batches"].into_iter().zip(PROTOCOLS) {
         let [without, with] = bench.compare([
@@ -96,10 +102,9 @@ pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
         let measure = format!("{name} with a 1% layer over {size}: share of the rate");
         report.at_least(&measure, Unit::Percent, with.rate / without.rate, 0.95);
     }
-    let [without, with] = [&plain, &growing.daemon].map(Server::resident_bytes);
-    report.line(&["Resident memory"], [without, with].map(|bytes| Unit::Bytes.show(bytes)));
+    report.line(&["Resident memory"], resident.map(|bytes| Unit::Bytes.show(bytes)));
     let measure = format!("A 1% layer over {size}: more memory");
-    report.at_most(&measure, Unit::Percent, with / without - 1.0, 0.15);
+    report.at_most(&measure, Unit::Percent, resident[1] / resident[0] - 1.0, 0.15);
     Ok(())
 }
 
