@@ -2,6 +2,8 @@
 //!
 //! Input is read once, in numbered blocks. Threads split and hash blocks side by side, and take
 //! turns, in block order, for whatever depends on earlier lines.
+//!
+#![doc = include_str!("README.md")]
 
 mod approximate;
 mod block;

@@ -1,7 +1,7 @@
 //! Filters over 64-bit hashes, and their sizing. A filter says "no" or "maybe", never "yes".
 //!
 //! The top 50 or so bits of a hash must be evenly spread; the low 8 may be constant. The stored
-//! bytes are described in `docs/index-format.md` and must stay readable for good.
+//! bytes are described in `src/index/format.md` and must stay readable for good.
 
 mod bloom;
 mod compact;

@@ -1,5 +1,6 @@
 //! The file on disk: filters to hold in memory, and the exact table that confirms their hits.
-//! `docs/index-format.md` describes its bytes.
+//!
+#![doc = include_str!("format.md")]
 
 mod alias;
 mod attributes;

@@ -1,5 +1,7 @@
-//! The bytes of a store's file, as `docs/live-format.md` describes them: a header, the blocks of
-//! a state, and the commits that were appended since. Checksums cover every byte.
+//! The bytes of a store's file: a header, the blocks of a state, and the commits that were
+//! appended since. Checksums cover every byte.
+//!
+#![doc = include_str!("format.md")]
 
 use std::io::{self, Read, Write};
 

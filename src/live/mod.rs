@@ -4,6 +4,8 @@
 //! the `state`. That is written to disk (`store`, `format`), and then the [`MemTable`] that look-ups
 //! read follows (`list`). In a fleet the same rows travel through the server, and every node merges
 //! them in the same way.
+//!
+#![doc = include_str!("fleet.md")]
 
 mod batch;
 mod change;

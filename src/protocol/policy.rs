@@ -1,8 +1,6 @@
 //! Postfix's policy delegation: `name=value` lines, then an empty line.
 //!
-//! Some attributes are bloomgate's own, for mail servers that ask again after DATA: `headers_follow`,
-//! `headers`, `body`, `body_is_cut`, `recipients` and `transaction`. Such a server gets `turns` in the
-//! answer, and sends it back with the next request of that SMTP connection.
+#![doc = include_str!("policy.md")]
 
 use std::io::Write;
 

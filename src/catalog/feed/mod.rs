@@ -2,6 +2,8 @@
 //!
 //! `refresh` decides whether an answer may serve, `delta` follows a feed that `publish` has
 //! written, `download` speaks HTTP, and `store` keeps the last good copy.
+//!
+#![doc = include_str!("format.md")]
 
 mod delta;
 mod download;

@@ -58,7 +58,7 @@ pub fn check(input: &[u8]) {
     assert!(serve(&index).is_some() || !is_unchanged);
 }
 
-/// After `docs/live-format.md`: the input as a block of each kind, and as the lines of a commit.
+/// After `src/live/format.md`: the input as a block of each kind, and as the lines of a commit.
 fn read_as_live_store(input: &[u8]) {
     const META: &str = r#"{"generation":1,"committed_at":"2027-01-01T00:00:00Z","has_synced":false,"clock_readings":[0,"2027-01-01T00:00:00Z"],"next_step":0,"erasures_passed_on":0}"#;
     let block = [b"\0\0\0\0\n", input].concat();
@@ -104,7 +104,7 @@ fn sound_index(kind: FilterKind) -> Vec<u8> {
     sound
 }
 
-/// After `docs/index-format.md`, for an index of one part and one block.
+/// After `src/index/format.md`, for an index of one part and one block.
 fn reseal(file: &mut [u8]) {
     const BLOCKS: u8 = 4;
     let number = |file: &[u8], at: usize| u64::from_le_bytes(*file[at..].first_chunk().unwrap());

@@ -1,5 +1,5 @@
 //! Crashes, damage and failing disks. With `LONG_TRIALS` set, each runs at the length that
-//! `docs/reliability.md` states.
+//! `README.md` states.
 
 mod crashes;
 mod damage;
