@@ -7,38 +7,43 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::address::CANONICAL_VERSION;
-use crate::compile::{CompileError, CompileOptions, Job, SourceFile};
+use crate::compile::{CompileError, CompileOptions, Job, SourceFile, Update};
 use crate::config::{ListSettings, Settings};
 use crate::engine::List;
-use crate::index::{self, Draft, FORMAT_VERSION, Index, IndexError};
+use crate::index::{self, Change, Draft, FORMAT_VERSION, Index, IndexError, Layered, Table};
 use crate::list::READER_VERSION;
+use crate::pattern::MAX_PATTERNS;
 
 /// The file in the state directory that a daemon locks, and leaves behind.
 pub const DAEMON_LOCK: &str = "daemon.lock";
+/// A smaller index is written again as quickly as a change to it.
+const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
+/// A change is held in memory.
+const MAX_CHANGED_RECORDS: u64 = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Filters are loaded in full, and each skipped line is logged.
-    Serving,
+    Daemon,
     /// Only what the questions touch is read, and other users' folders are left alone.
-    OneCommand,
+    Cli,
 }
 
 /// How much of a stored index is read before it counts as sound.
 #[derive(Clone, Copy)]
-pub enum Check {
+pub enum Verification {
     Header,
     Filters,
     Everything,
 }
 
-impl Check {
+impl Verification {
     pub fn of(self, index: Index) -> Result<Arc<Index>, IndexError> {
         match self {
             Self::Header => {}
@@ -73,14 +78,14 @@ impl Cache {
     }
 
     /// For a daemon that has started.
-    pub fn serving(settings: &Settings) -> Self {
-        Self::new(settings, Purpose::Serving, &ProgressBar::hidden())
+    pub fn for_daemon(settings: &Settings) -> Self {
+        Self::new(settings, Purpose::Daemon, &ProgressBar::hidden())
     }
 
-    pub fn usual_check(&self) -> Check {
+    pub fn usual_verification(&self) -> Verification {
         match self.purpose {
-            Purpose::Serving => Check::Filters,
-            Purpose::OneCommand => Check::Header,
+            Purpose::Daemon => Verification::Filters,
+            Purpose::Cli => Verification::Header,
         }
     }
 
@@ -108,7 +113,7 @@ impl Cache {
         let is_own = nearest_first
             .next()
             .is_some_and(|folder| folder.uid() == rustix::process::geteuid().as_raw());
-        !self.is_read_only && (is_own || self.purpose == Purpose::Serving)
+        !self.is_read_only && (is_own || self.purpose == Purpose::Daemon)
     }
 
     /// For `path`, or a temporary file if there is none or it is not ours.
@@ -146,8 +151,63 @@ impl Cache {
         Ok((index, draft))
     }
 
+    /// The stored table, checked as far as this cache's purpose asks.
+    pub fn open(&self, path: &Path) -> Result<Arc<Layered>, IndexError> {
+        let table = Layered::open(path)?;
+        if !matches!(self.usual_verification(), Verification::Header) {
+            table.load()?;
+        }
+        Ok(Arc::new(table))
+    }
+
+    /// The version that the sources hold. If `last` is stored at `path` and differs little from
+    /// that, only the difference will be written.
+    pub fn update(
+        &self,
+        list: &ListSettings,
+        sources: &[SourceFile],
+        origin: String,
+        path: &Path,
+        last: Option<&Arc<Layered>>,
+    ) -> Result<PendingVersion> {
+        let (draft, job) = (self.draft(Some(path))?, self.job(list, sources, origin));
+        let last = last.filter(|_| path.exists());
+        let index = match last.and_then(|last| Some((last, max_records_for(last)?))) {
+            None => job.run(&draft)?,
+            Some((last, max_records)) => match job.update(last, &draft, max_records)? {
+                Update::Change(change) => return self.apply(list, last, &change, path),
+                Update::Index(index) => *index,
+            },
+        };
+        PendingVersion::of_index(list, index, draft, Some(path))
+    }
+
+    /// The version after a change to the table that is stored at `path`.
+    pub fn apply(
+        &self,
+        list: &ListSettings,
+        table: &Layered,
+        change: &Change,
+        path: &Path,
+    ) -> Result<PendingVersion> {
+        let next = table.apply(change).map_err(|cause| match cause {
+            IndexError::Crowded(_) => {
+                CompileError::unwritable(path.parent().unwrap_or(path), cause)
+            }
+            cause => CompileError::Unreadable { name: path.to_string_lossy().into(), cause },
+        })?;
+        let (next, name) = (Arc::new(next), list.source.to_string().into());
+        ensure!(next.patterns().len() <= MAX_PATTERNS, CompileError::TooManyPatterns { name });
+        List::check(&list.rules, &*next, table.patterns())?;
+        Ok(PendingVersion {
+            table: next,
+            draft: None,
+            path: self.is_ours_to_write().then(|| path.into()),
+        })
+    }
+
     /// Removes the indexes of lists that are gone, and what a killed compile left.
-    pub fn tidy(&self, settings: &Settings) {
+    pub fn remove_unused(&self, settings: &Settings) {
         let in_use = |list: &ListSettings| {
             Some(self.path_for(list.source.path()?, &list.compile).with_extension(""))
         };
@@ -177,7 +237,7 @@ impl Cache {
 /// Removes the files of a folder whose names, up to the first dot, are not in use.
 pub fn remove_all_but(folder: &Path, in_use: &HashSet<String>) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
-        // A draft has no stem, and is left to `Cache::tidy`.
+        // A draft has no stem, and is left to `Cache::remove_unused`.
         let name = file.file_name().to_string_lossy().into_owned();
         if name.split('.').next().is_some_and(|stem| !stem.is_empty() && !in_use.contains(stem))
             && let Err(error) = fs::remove_file(file.path())
@@ -218,4 +278,70 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> 
 
 pub fn unwritable(path: &Path, cause: io::Error) -> CompileError {
     CompileError::unwritable(path.parent().unwrap_or(path), cause)
+}
+
+/// A version that can serve under its list's rules. Dropped, it leaves nothing behind.
+pub struct PendingVersion {
+    pub table: Arc<Layered>,
+    /// Of its index, if that is new.
+    draft: Option<Draft>,
+    /// Nothing if it is not to be stored.
+    path: Option<PathBuf>,
+}
+
+impl PendingVersion {
+    /// An index that cannot serve must not take the place of the last good one, and whether its
+    /// patterns and conditions suit the list shows only when they are built.
+    pub fn of_index(
+        list: &ListSettings,
+        index: Index,
+        draft: Draft,
+        path: Option<&Path>,
+    ) -> Result<Self> {
+        let (table, path) = (Arc::new(Layered::from(index)), path.filter(|_| draft.is_durable()));
+        if path.is_some() {
+            List::check(&list.rules, &*table, &[])?;
+        }
+        Ok(Self { table, draft: Some(draft), path: path.map(Into::into) })
+    }
+
+    pub fn commit(self) -> Result<Arc<Layered>> {
+        let Some(path) = &self.path else { return Ok(self.table) };
+        // A layer names its index, so the old one means nothing once the new index is in place.
+        let saved = self.draft.map(Draft::commit).transpose().and_then(|_| self.table.save(path));
+        Ok(Arc::new(saved.map_err(|cause| unwritable(path, cause))?))
+    }
+}
+
+/// How large a change to the table may be before a new index is the better way. Nothing if it
+/// always is.
+pub fn max_records_for(table: &Layered) -> Option<usize> {
+    let is_worthwhile = table.base().file_bytes() >= LEAST_BYTES_TO_COMPARE && !table.has_failed();
+    is_worthwhile.then(|| (table.summary().entries / 4).min(MAX_CHANGED_RECORDS) as usize)
+}
+
+/// An index and its layer as one new index. Changes and compiles may go on while it is made.
+pub struct Fold {
+    from: Arc<Layered>,
+    index: Index,
+    draft: Draft,
+    path: PathBuf,
+}
+
+impl Fold {
+    /// Takes as long as a compile.
+    pub fn run(list: &ListSettings, from: Arc<Layered>, path: &Path) -> Result<Self> {
+        let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
+        let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
+        let index = from.fold(&draft, list.compile.filter).map_err(unwritable)?;
+        Ok(Self { from, index, draft, path: path.into() })
+    }
+
+    /// Stores the version that serves `now` over the new index. Nothing if that one has another
+    /// index by now.
+    pub fn commit(self, now: &Layered) -> Result<Option<Arc<Layered>>> {
+        let Some(table) = now.rebased(&self.from, self.index)? else { return Ok(None) };
+        let (table, draft, path) = (Arc::new(table), Some(self.draft), Some(self.path));
+        PendingVersion { table, draft, path }.commit().map(Some)
+    }
 }

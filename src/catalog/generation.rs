@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arc_swap::ArcSwap;
 
-use super::reader::Reader;
-use super::state::{Serving, Trouble};
+use super::loader::ListLoader;
+use super::source::{LoadedList, ReadFailure};
 use super::zones::Zones;
 use crate::compile::RecipientTable;
 use crate::config::{ListSettings, Settings};
@@ -20,13 +20,13 @@ pub struct Generation {
     with_dns_only: Option<ListSet>,
     pub zones: Zones,
     live: Option<List>,
-    series: Weak<Series>,
+    series: Weak<GenerationSeries>,
     /// Dropped after `lists`, so that no request is left to free them.
-    pub(super) sourced: Arc<Sourced>,
+    pub(super) source_lists: Arc<SourceLists>,
 }
 
 /// The lists that have a source. Generations that differ in their live entries share them.
-pub(super) struct Sourced {
+pub(super) struct SourceLists {
     pub handles: Vec<ListHandle>,
     set: ListSet,
     dns_only: Vec<List>,
@@ -36,9 +36,9 @@ pub(super) struct Sourced {
 #[derive(Clone)]
 pub(super) struct ListHandle {
     pub settings: Arc<ListSettings>,
-    pub reader: Arc<Reader>,
+    pub loader: Arc<ListLoader>,
     /// Nothing for a list that has never loaded.
-    pub serving: Option<Serving>,
+    pub serving: Option<LoadedList>,
 }
 
 impl ListHandle {
@@ -51,25 +51,27 @@ impl ListHandle {
     }
 
     /// Whether `last` is another version than the one that serves.
-    pub fn is_behind(&self, last: Option<&Serving>) -> bool {
+    pub fn is_behind(&self, last: Option<&LoadedList>) -> bool {
         last.is_some_and(|last| self.serving.as_ref().is_none_or(|own| !own.is_same(last)))
     }
 
     /// Takes the version that waits, if any, and returns what is to be logged about it.
-    fn take_offer(&mut self) -> Vec<String> {
-        let mut state = self.reader.state();
-        let Some(offered) = state.offered.take() else { return Vec::new() };
-        match offered.under(&self.settings) {
+    fn take_queued(&mut self) -> Vec<String> {
+        let mut state = self.loader.state();
+        let Some(queued) = state.queued.take() else { return Vec::new() };
+        match queued.under(&self.settings) {
             Ok(serving) => self.serving = Some(serving),
             // A reload changed the rules while it was read.
-            Err(error) => state.trouble = Some(Trouble { cause: format!("{error:#}"), held: None }),
+            Err(error) => {
+                state.failure = Some(ReadFailure { cause: format!("{error:#}"), held: None })
+            }
         }
         let name = &self.settings.rules.name;
-        state.news.drain(..).map(|news| format!("list {name}: {news}")).collect()
+        state.messages.drain(..).map(|message| format!("list {name}: {message}")).collect()
     }
 }
 
-impl Sourced {
+impl SourceLists {
     fn new(settings: &Settings, handles: Vec<ListHandle>) -> Arc<Self> {
         let serving = |table| -> Vec<List> {
             let own = handles.iter().filter(|it| it.settings.compile.recipients == table);
@@ -92,7 +94,7 @@ impl Generation {
     }
 
     pub(super) fn handle(&self, name: &str) -> Option<&ListHandle> {
-        self.sourced.handles.iter().find(|list| **list.name() == *name)
+        self.source_lists.handles.iter().find(|list| **list.name() == *name)
     }
 }
 
@@ -100,9 +102,9 @@ impl Generation {
 ///
 /// A connection that has waived parts of its messages can always fall back on this, and so need
 /// not keep old lists in memory while it is idle.
-pub struct Series(ArcSwap<Generation>);
+pub struct GenerationSeries(ArcSwap<Generation>);
 
-impl Series {
+impl GenerationSeries {
     fn starting_with(first: Generation) -> Arc<Self> {
         Arc::new_cyclic(|series| {
             Self(ArcSwap::from_pointee(Generation { series: series.clone(), ..first }))
@@ -129,35 +131,39 @@ impl Series {
 }
 
 /// The current generation. Readers never wait, and writers take turns.
-pub(super) struct Published {
+pub(super) struct Generations {
     pub current: ArcSwap<Generation>,
     writer: Mutex<Writer>,
 }
 
 struct Writer {
-    series: Arc<Series>,
+    series: Arc<GenerationSeries>,
     /// Replaced, but perhaps still in use.
-    retired: Vec<Arc<Sourced>>,
+    retired: Vec<Arc<SourceLists>>,
 }
 
-fn generation(settings: Arc<Settings>, sourced: Arc<Sourced>, live: Option<List>) -> Generation {
-    let lists = sourced.set.with(live.clone());
+fn generation(
+    settings: Arc<Settings>,
+    source_lists: Arc<SourceLists>,
+    live: Option<List>,
+) -> Generation {
+    let lists = source_lists.set.with(live.clone());
     let with_dns_only =
-        (!sourced.dns_only.is_empty()).then(|| lists.with(sourced.dns_only.clone()));
+        (!source_lists.dns_only.is_empty()).then(|| lists.with(source_lists.dns_only.clone()));
     let zones = Zones::new(&settings.dns, with_dns_only.as_ref().unwrap_or(&lists));
-    Generation { settings, lists, with_dns_only, zones, live, series: Weak::new(), sourced }
+    Generation { settings, lists, with_dns_only, zones, live, series: Weak::new(), source_lists }
 }
 
-impl Published {
+impl Generations {
     /// With no lists yet.
     pub fn new(settings: Arc<Settings>) -> Self {
-        let sourced = Sourced::new(&settings, Vec::new());
-        let series = Series::starting_with(generation(settings, sourced, None));
+        let source_lists = SourceLists::new(&settings, Vec::new());
+        let series = GenerationSeries::starting_with(generation(settings, source_lists, None));
         let current = ArcSwap::new(series.latest());
         Self { current, writer: Mutex::new(Writer { series, retired: Vec::new() }) }
     }
 
-    pub fn series(&self) -> Arc<Series> {
+    pub fn series(&self) -> Arc<GenerationSeries> {
         // A series ends only after the first generation of the next is current.
         loop {
             if let Some(series) = self.current.load().series.upgrade() {
@@ -169,31 +175,34 @@ impl Published {
     pub fn set_live(&self, live: List) {
         let mut writer = lock(&self.writer);
         let now = self.current.load_full();
-        self.swap(&mut writer, generation(now.settings.clone(), now.sourced.clone(), Some(live)));
+        self.swap(
+            &mut writer,
+            generation(now.settings.clone(), now.source_lists.clone(), Some(live)),
+        );
     }
 
     /// Puts in force all the versions that wait.
-    pub fn take_offers(&self) {
-        self.set_sourced(|now| (now.settings.clone(), now.sourced.handles.clone()));
+    pub fn publish_queued(&self) {
+        self.set_source_lists(|now| (now.settings.clone(), now.source_lists.handles.clone()));
     }
 
     /// Puts these lists in force, each in its latest version.
     pub fn replace(&self, settings: Arc<Settings>, handles: Vec<ListHandle>) {
-        self.set_sourced(|_| {
-            handles.iter().for_each(|list| list.reader.state().offer_last());
+        self.set_source_lists(|_| {
+            handles.iter().for_each(|list| list.loader.state().queue_last());
             (settings, handles)
         });
     }
 
-    fn set_sourced(&self, next: impl FnOnce(&Generation) -> (Arc<Settings>, Vec<ListHandle>)) {
+    fn set_source_lists(&self, next: impl FnOnce(&Generation) -> (Arc<Settings>, Vec<ListHandle>)) {
         let mut writer = lock(&self.writer);
         let now = self.current.load_full();
         let (settings, mut handles) = next(&now);
-        let news: Vec<_> = handles.iter_mut().flat_map(ListHandle::take_offer).collect();
-        let sourced = Sourced::new(&settings, handles);
-        writer.retired.push(now.sourced.clone());
-        self.swap(&mut writer, generation(settings, sourced, now.live.clone()));
-        news.iter().for_each(|news| tracing::info!("{news}"));
+        let messages: Vec<_> = handles.iter_mut().flat_map(ListHandle::take_queued).collect();
+        let source_lists = SourceLists::new(&settings, handles);
+        writer.retired.push(now.source_lists.clone());
+        self.swap(&mut writer, generation(settings, source_lists, now.live.clone()));
+        messages.iter().for_each(|message| tracing::info!("{message}"));
     }
 
     fn swap(&self, writer: &mut Writer, next: Generation) {
@@ -204,7 +213,7 @@ impl Published {
 
     /// The replaced lists that no request uses any more. Closing a large index that has been
     /// deleted takes long, so the caller drops them where nobody waits.
-    pub fn take_unused(&self) -> Vec<Arc<Sourced>> {
+    pub fn take_unused(&self) -> Vec<Arc<SourceLists>> {
         lock(&self.writer).retired.extract_if(.., |it| Arc::strong_count(it) == 1).collect()
     }
 }

@@ -2,50 +2,50 @@
 
 mod cache;
 mod command;
-mod explain;
 mod feed;
 mod generation;
 mod hold;
+mod loader;
 mod local;
-mod pending;
-mod reader;
 mod scheduler;
 mod secrets;
-mod served;
 mod source;
-mod stamp;
-mod state;
 mod status;
-mod unused;
 mod watch;
 mod workers;
 mod zones;
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
-use crate::config::{ListSettings, Settings};
-use crate::engine::List;
+use crate::compile::guard::Guard;
+use crate::config::{LIVE_LIST, ListSettings, Settings};
+use crate::engine::{List, ListKind};
+use crate::explain::{Explanation, Question, QuestionError, Suggestion, explain};
+use crate::history::{ListCounts, ListTable, UnusedFinder, UnusedSink};
+use crate::list::parse_entry;
+use crate::live::View;
 use crate::memory::{keep_little_when_freed, return_freed_memory};
 use crate::parallel::lock;
 use cache::{Cache, Purpose};
-use generation::{ListHandle, Published};
-use hold::{Accepted, HeldBack};
-use reader::{Reader, log_refusal};
+use generation::{Generations, ListHandle};
+use hold::{AcceptedShrink, HeldBack};
+use loader::{ListLoader, log_refusal};
 use scheduler::Scheduler;
-use source::{Common, Job, Occasion, Stalled};
-use state::Version;
+use source::{SharedContext, SourceJob, Stalled, Trigger, Version};
+use status::list_status;
 use watch::Watcher;
 use workers::STALLED_AFTER;
 
 pub use cache::DAEMON_LOCK;
 pub use command::{CommandOutput, kill_commands};
 pub use feed::publish;
-pub use generation::{Generation, Series};
+pub use generation::{Generation, GenerationSeries};
 pub use status::{CommandStatus, FeedStatus, ListState, ListStatus, ReloadStatus, Status};
 pub use workers::WORKER_THREAD;
 pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};
@@ -55,15 +55,15 @@ pub struct Catalog {
     scheduler: Arc<Scheduler>,
     /// Held for a reload. Readers whose job outlived theirs are taken again by the next one, so
     /// that trying again costs no further thread.
-    unfinished: Mutex<Vec<Arc<Reader>>>,
+    unfinished: Mutex<Vec<Arc<ListLoader>>>,
     last_reload: Mutex<Option<ReloadStatus>>,
     started_at: SystemTime,
 }
 
 impl Catalog {
-    fn new(settings: Settings, common: Common) -> Arc<Self> {
+    fn new(settings: Settings, shared: SharedContext) -> Arc<Self> {
         Arc::new(Self {
-            scheduler: Scheduler::new(Published::new(Arc::new(settings)), common),
+            scheduler: Scheduler::new(Generations::new(Arc::new(settings)), shared),
             unfinished: Mutex::default(),
             last_reload: Mutex::default(),
             started_at: SystemTime::now(),
@@ -75,17 +75,20 @@ impl Catalog {
     /// fails only if that leaves no list at all.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         keep_little_when_freed();
-        let catalog = Self::new(settings, Common { watcher: Watcher::new(), ..Common::default() });
+        let catalog = Self::new(
+            settings,
+            SharedContext { watcher: Watcher::new(), ..SharedContext::default() },
+        );
         let settings = catalog.settings();
-        let cache = Arc::new(Cache::new(&settings, Purpose::Serving, progress));
+        let cache = Arc::new(Cache::new(&settings, Purpose::Daemon, progress));
         let lists = handles(&settings, []);
-        let results = catalog.load_all(&lists, &cache, Accepted::Nothing);
+        let results = catalog.load_all(&lists, &cache, AcceptedShrink::Nothing);
 
         let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
             let is_local = list.settings.source.path().is_some();
             // `accept-shrink` needs a daemon.
             let is_refused = result.as_ref().is_err_and(|error| !error.is::<HeldBack>());
-            is_local && is_refused && list.reader.state().last.is_none()
+            is_local && is_refused && list.loader.state().last.is_none()
         };
         if let (Some(first), Some(Err(cause))) = (settings.lists.first(), results.first())
             && lists.iter().zip(&results).take(settings.lists.len()).all(is_lost)
@@ -95,32 +98,32 @@ impl Catalog {
         for (list, result) in lists.iter().zip(&results) {
             // The scheduler tells of a list that hangs.
             if let Some(error) = result.as_ref().err().filter(|error| !error.is::<Stalled>()) {
-                let has_version = list.reader.state().last.is_some();
-                log_refusal(&list.settings, &list.reader.trouble_of(error).cause, has_version);
+                let has_version = list.loader.state().last.is_some();
+                log_refusal(&list.settings, &list.loader.failure_of(error).cause, has_version);
             }
         }
-        tidy(&settings, &cache);
-        catalog.scheduler.published.replace(settings, lists);
+        remove_unused(&settings, &cache);
+        catalog.scheduler.generations.replace(settings, lists);
         return_freed_memory();
         Ok(catalog)
     }
 
     /// For one command: the lists as they are on disk now, and the last good copy of each feed.
     pub fn open(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
-        let catalog = Self::new(settings, Common::default());
+        let catalog = Self::new(settings, SharedContext::default());
         let settings = catalog.settings();
-        let cache = Cache::new(&settings, Purpose::OneCommand, progress);
+        let cache = Cache::new(&settings, Purpose::Cli, progress);
         let lists = handles(&settings, []);
         for list in &lists {
-            load_for_command(list, &cache).with_context(|| format!("list {}", list.name()))?;
+            load_for_cli(list, &cache).with_context(|| format!("list {}", list.name()))?;
         }
-        catalog.scheduler.published.replace(settings, lists);
+        catalog.scheduler.generations.replace(settings, lists);
         Ok(catalog)
     }
 
     /// Brings the cache up to date without removing anything, while a daemon may be running.
     pub fn prepare(settings: &Settings, progress: &ProgressBar) -> Result<()> {
-        let cache = Cache::new(settings, Purpose::OneCommand, progress);
+        let cache = Cache::new(settings, Purpose::Cli, progress);
         anyhow::ensure!(
             cache.is_ours_to_write(),
             "{} belongs to another user; run this as the daemon's user",
@@ -129,27 +132,27 @@ impl Catalog {
         let mut lists =
             handles(settings, []).into_iter().filter(|it| it.settings.source.command().is_none());
         lists.try_for_each(|list| {
-            load_for_command(&list, &cache).with_context(|| format!("list {}", list.name()))
+            load_for_cli(&list, &cache).with_context(|| format!("list {}", list.name()))
         })
     }
 
     /// Keeps the lists up to date, on threads of its own, until the process ends.
-    pub fn spawn_upkeep(&self) -> std::io::Result<()> {
+    pub fn start_scheduler(&self) -> std::io::Result<()> {
         self.scheduler.spawn()
     }
 
     pub fn current(&self) -> Arc<Generation> {
-        self.scheduler.published.current.load_full()
+        self.scheduler.generations.current.load_full()
     }
 
     /// Cheaper than [`Self::current`], for one request.
     pub fn peek(&self) -> arc_swap::Guard<Arc<Generation>> {
-        self.scheduler.published.current.load()
+        self.scheduler.generations.current.load()
     }
 
     /// The one that holds the current set.
-    pub fn series(&self) -> Arc<Series> {
-        self.scheduler.published.series()
+    pub fn series(&self) -> Arc<GenerationSeries> {
+        self.scheduler.generations.series()
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -163,7 +166,7 @@ impl Catalog {
 
     /// Puts a new version of the live entries in force before it returns.
     pub fn set_live(&self, list: List) {
-        self.scheduler.published.set_live(list);
+        self.scheduler.generations.set_live(list);
     }
 
     /// Swaps in the settings and every changed list, or changes nothing. A list that has been
@@ -171,22 +174,22 @@ impl Catalog {
     /// and does not hold up the others.
     pub fn reload(&self, settings: Settings) -> Result<()> {
         let mut unfinished = lock(&self.unfinished);
-        let (cache, settings) = (Arc::new(Cache::serving(&settings)), Arc::new(settings));
+        let (cache, settings) = (Arc::new(Cache::for_daemon(&settings)), Arc::new(settings));
         let now = self.current();
-        let known = now.sourced.handles.iter().map(|list| &list.reader).chain(&*unfinished);
+        let known = now.source_lists.handles.iter().map(|list| &list.loader).chain(&*unfinished);
         let mut lists = handles(&settings, known);
         let result = self.load_for_reload(&now, &mut lists, &cache);
-        unfinished.retain(|reader| lists.iter().all(|list| !Arc::ptr_eq(&list.reader, reader)));
-        unfinished.extend(lists.iter().map(|list| list.reader.clone()));
-        unfinished.retain(|reader| reader.is_stalled());
+        unfinished.retain(|loader| lists.iter().all(|list| !Arc::ptr_eq(&list.loader, loader)));
+        unfinished.extend(lists.iter().map(|list| list.loader.clone()));
+        unfinished.retain(|loader| loader.is_stalled());
         return_freed_memory();
         result?;
         for list in lists.iter().filter(|list| list.settings.source.feed().is_some()) {
-            list.reader.state().due_at = Some(Instant::now());
+            list.loader.state().due_at = Some(Instant::now());
         }
-        self.scheduler.published.replace(settings.clone(), lists);
+        self.scheduler.generations.replace(settings.clone(), lists);
         self.scheduler.wake();
-        tidy(&settings, &cache);
+        remove_unused(&settings, &cache);
         Ok(())
     }
 
@@ -196,23 +199,24 @@ impl Catalog {
         lists: &mut [ListHandle],
         cache: &Arc<Cache>,
     ) -> Result<()> {
-        let serving: HashMap<_, _> = now.sourced.handles.iter().map(|it| (it.name(), it)).collect();
+        let serving: HashMap<_, _> =
+            now.source_lists.handles.iter().map(|it| (it.name(), it)).collect();
         let may_stay = |list: &ListHandle, error: &anyhow::Error| {
             serving.get(list.name()).is_some_and(|old| {
-                let is_same = Arc::ptr_eq(&old.reader, &list.reader);
-                let is_refused_since_start = !old.reader.state().was_read;
+                let is_same = Arc::ptr_eq(&old.loader, &list.loader);
+                let is_refused_since_start = !old.loader.state().was_read;
                 is_same && (error.is::<Stalled>() || list.settings.source.command().is_some())
                     || is_refused_since_start && (is_same || old.serving.is_none())
             })
         };
-        let mut results = self.load_all(lists, cache, Accepted::Nothing);
+        let mut results = self.load_all(lists, cache, AcceptedShrink::Nothing);
         let is_held = |result: &Result<()>| result.as_ref().is_err_and(|it| it.is::<HeldBack>());
         let check = |lists: &[ListHandle], results: &[Result<()>]| {
             for (list, result) in lists.iter().zip(results).filter(|(_, it)| !is_held(it)) {
                 if let Some(error) = result.as_ref().err().filter(|it| !may_stay(list, it)) {
-                    bail!("list {}: {}", list.name(), list.reader.trouble_of(error).cause);
+                    bail!("list {}: {}", list.name(), list.loader.failure_of(error).cause);
                 }
-                list.reader
+                list.loader
                     .serving(&list.settings)
                     .with_context(|| format!("list {}", list.name()))?;
             }
@@ -221,12 +225,13 @@ impl Catalog {
         check(lists, &results)?;
         // Shrinks are taken last, since a reload that fails must not have let one through.
         for (list, result) in lists.iter().zip(&mut results).filter(|(_, it)| is_held(it)) {
-            *result =
-                self.load_all(std::slice::from_ref(list), cache, Accepted::Anything).remove(0);
+            *result = self
+                .load_all(std::slice::from_ref(list), cache, AcceptedShrink::Anything)
+                .remove(0);
         }
         check(lists, &results)?;
         for list in lists {
-            list.serving = list.reader.serving(&list.settings)?;
+            list.serving = list.loader.serving(&list.settings)?;
         }
         Ok(())
     }
@@ -235,25 +240,25 @@ impl Catalog {
         &self,
         lists: &[ListHandle],
         cache: &Arc<Cache>,
-        accepted: Accepted,
+        accepted: AcceptedShrink,
     ) -> Vec<Result<()>> {
-        let open = |ListHandle { settings, reader, .. }: &ListHandle| {
-            reader.open(&reader.job(settings, cache, &self.scheduler.common, Occasion::Load))
+        let open = |ListHandle { settings, loader, .. }: &ListHandle| {
+            loader.open(&loader.job(settings, cache, &self.scheduler.shared, Trigger::Load))
         };
         let mut results: Vec<_> = lists.iter().map(open).collect();
         let (places, to_read): (Vec<_>, Vec<_>) = (results.iter_mut().zip(lists.iter().cloned()))
-            .filter(|(_, list)| list.reader.is_read_on_load(&list.settings, cache.purpose))
+            .filter(|(_, list)| list.loader.is_read_on_load(&list.settings, cache.purpose))
             .unzip();
         let (cache, started) = (cache.clone(), Instant::now());
         // What a slow command prints comes into force by itself, if its list is serving.
         let waits = |list: &ListHandle| {
             let is_running =
-                list.settings.source.command().is_some() && list.reader.state().last.is_some();
+                list.settings.source.command().is_some() && list.loader.state().last.is_some();
             !is_running || started.elapsed() < STALLED_AFTER
         };
-        let read = self.scheduler.read_all(&to_read, waits, move |common, list| {
-            let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
-            list.reader.read_now(&Job { accepted: accepted.clone(), ..job })
+        let read = self.scheduler.read_all(&to_read, waits, move |shared, list| {
+            let job = list.loader.job(&list.settings, &cache, shared, Trigger::Load);
+            list.loader.read_now(&SourceJob { accepted: accepted.clone(), ..job })
         });
         places.into_iter().zip(read).for_each(|(place, result)| *place = result);
         results
@@ -271,67 +276,158 @@ impl Catalog {
         let now = self.current();
         let list = (now.handle(name))
             .with_context(|| format!("no list is named {name:?}; `bloomgate status` lists them"))?;
-        let Some(held) = list.reader.state().held().cloned() else {
+        let Some(held) = list.loader.state().held().cloned() else {
             bail!("list {name} is not held back; see `bloomgate status`")
         };
-        let cache = Arc::new(Cache::serving(&now.settings));
+        let cache = Arc::new(Cache::for_daemon(&now.settings));
         let mut results = self.scheduler.read_all(
             std::slice::from_ref(list),
             |_| true,
-            move |common, list| {
-                let job = list.reader.job(&list.settings, &cache, common, Occasion::Load);
-                list.reader.read_now(&Job { accepted: Accepted::Like(held.clone()), ..job })
+            move |shared, list| {
+                let job = list.loader.job(&list.settings, &cache, shared, Trigger::Load);
+                list.loader
+                    .read_now(&SourceJob { accepted: AcceptedShrink::Like(held.clone()), ..job })
             },
         );
         if let Err(error) = results.remove(0) {
-            bail!("list {name}: {}", list.reader.trouble_of(&error).cause);
+            bail!("list {name}: {}", list.loader.failure_of(&error).cause);
         }
-        list.reader.state().offer_last();
-        self.scheduler.published.take_offers();
+        list.loader.state().queue_last();
+        self.scheduler.generations.publish_queued();
         Ok(self.index_of(name).map_or(0, |table| table.summary().entries))
+    }
+
+    /// Looks at no source, so none can hang it.
+    pub fn status(&self) -> Status {
+        self.scheduler.shared.watcher.deliver();
+        let generation = self.current();
+        let (settings, lists) = (&generation.settings, &generation.source_lists.handles);
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            config: settings.file.clone(),
+            dry_run: settings.site.dry_run,
+            names_recipients: !generation.lists.needs().by_recipient.is_empty(),
+            last_reload: lock(&self.last_reload).clone(),
+            lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
+            zones: generation.zones.status(),
+            live: None,
+            history: None,
+        }
+    }
+
+    /// Waits for the disk.
+    pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
+        let generation = self.current();
+        let unwrapped = generation.zones.unwrap(question);
+        let question = unwrapped.as_ref().unwrap_or(question);
+        let mut explanation = explain(
+            &generation.lists,
+            question,
+            generation.settings.live.rules(),
+            &generation.settings.verifier,
+        )?;
+        withdraw_dangerous(&mut explanation, &generation.settings.guard);
+        generation.zones.explain(generation.all_lists(), question, &mut explanation);
+        self.status().add_notes(&mut explanation);
+        Ok(explanation)
+    }
+
+    /// Of the lists that serve, without the live entries.
+    pub fn tables(&self) -> Vec<ListTable> {
+        self.tables_where(|list| list.compile.recipients.is_none())
+    }
+
+    pub fn tables_where(&self, is_wanted: impl Fn(&ListSettings) -> bool) -> Vec<ListTable> {
+        let generation = self.current();
+        let lists = generation.source_lists.handles.iter();
+        let lists = lists.filter(|list| is_wanted(&list.settings));
+        let table = |list: &ListHandle| {
+            Some(ListTable {
+                name: list.name().clone(),
+                table: list.serving.as_ref()?.version.clone(),
+            })
+        };
+        lists.filter_map(table).collect()
+    }
+
+    /// Hands on the unused entries of the lists with these names, or of all if there are none.
+    pub fn find_unused(
+        &self,
+        unused: &UnusedFinder,
+        names: &[String],
+        live: Option<&View>,
+        sink: UnusedSink,
+    ) -> io::Result<Vec<ListCounts>> {
+        let tables = self.tables();
+        let known: Vec<_> = tables.iter().map(|list| &*list.name).chain([LIVE_LIST]).collect();
+        if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            let message = format!("no list {name:?} is loaded; there are: {}", known.join(", "));
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let is_wanted = |name: &str| names.is_empty() || names.iter().any(|it| it == name);
+        let tables = tables.iter().filter(|list| is_wanted(&list.name));
+        let live = live.filter(|_| is_wanted(LIVE_LIST)).into_iter();
+        (tables.map(|list| unused.in_table(list, sink)))
+            .chain(live.map(|view| unused.in_live(LIVE_LIST, view, sink)))
+            .collect()
     }
 }
 
 /// The lists of these settings, with nothing serving. Each keeps its reader if that is `known`.
 fn handles<'a>(
     settings: &Settings,
-    known: impl IntoIterator<Item = &'a Arc<Reader>>,
+    known: impl IntoIterator<Item = &'a Arc<ListLoader>>,
 ) -> Vec<ListHandle> {
     let mut by_name = HashMap::<_, Vec<_>>::new();
-    known.into_iter().for_each(|reader| by_name.entry(reader.name()).or_default().push(reader));
+    known.into_iter().for_each(|loader| by_name.entry(loader.name()).or_default().push(loader));
     let handle = |list: &ListSettings| {
         let known = by_name.get(&list.rules.name).into_iter().flatten().find(|it| it.is_for(list));
-        let reader = known.map_or_else(|| Arc::new(Reader::new(list)), |&reader| reader.clone());
-        ListHandle { settings: Arc::new(list.clone()), reader, serving: None }
+        let loader =
+            known.map_or_else(|| Arc::new(ListLoader::new(list)), |&loader| loader.clone());
+        ListHandle { settings: Arc::new(list.clone()), loader, serving: None }
     };
     settings.lists_and_aliases().map(handle).collect()
 }
 
 /// Removes the stored copies that these settings do not use.
-fn tidy(settings: &Settings, cache: &Cache) {
-    cache.tidy(settings);
+fn remove_unused(settings: &Settings, cache: &Cache) {
+    cache.remove_unused(settings);
     feed::remove_abandoned(settings, cache);
     command::remove_abandoned(settings, cache);
-    served::remove_abandoned(settings, cache);
+    hold::remove_abandoned(settings, cache);
 }
 
 /// Takes a list that has shrunk as it is, but leaves a daemon's last good copy alone.
-fn load_for_command(ListHandle { settings, reader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
-    let common = Common::default();
+fn load_for_cli(ListHandle { settings, loader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
+    let shared = SharedContext::default();
     let load = |cache, accepted| {
-        reader.read_now(&Job { accepted, ..reader.job(settings, cache, &common, Occasion::Load) })
+        loader.read_now(&SourceJob {
+            accepted,
+            ..loader.job(settings, cache, &shared, Trigger::Load)
+        })
     };
-    reader.open(&reader.job(settings, cache, &common, Occasion::Load))?;
-    if !reader.is_read_on_load(settings, cache.purpose) {
+    loader.open(&loader.job(settings, cache, &shared, Trigger::Load))?;
+    if !loader.is_read_on_load(settings, cache.purpose) {
         return Ok(());
     }
     let read_only = cache.read_only();
-    match load(cache, Accepted::Nothing) {
+    match load(cache, AcceptedShrink::Nothing) {
         Err(error) if error.is::<HeldBack>() => {
-            load(if cache.has_had_daemon() { &read_only } else { cache }, Accepted::Anything)
+            load(if cache.has_had_daemon() { &read_only } else { cache }, AcceptedShrink::Anything)
         }
         // The last good copy stands in for a command that fails, and `status` tells why.
-        Err(_) if settings.source.command().is_some() && reader.state().last.is_some() => Ok(()),
+        Err(_) if settings.source.command().is_some() && loader.state().last.is_some() => Ok(()),
         result => result,
     }
+}
+
+/// `add` would refuse these suggestions.
+fn withdraw_dangerous(Explanation { suggestions, notes, .. }: &mut Explanation, guard: &Guard) {
+    suggestions.retain(|Suggestion { kind, entry, .. }| {
+        let block = parse_entry(entry).ok().filter(|_| *kind == ListKind::Block);
+        let victim = block.and_then(|block| guard.danger(&block));
+        notes.extend(victim.map(|victim| format!("The entry `{entry}` would block {victim}.")));
+        victim.is_none()
+    });
 }

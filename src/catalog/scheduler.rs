@@ -11,12 +11,11 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::cache::Cache;
-use super::generation::{ListHandle, Published};
-use super::reader::log_refusal;
-use super::source::{Common, Occasion, Stalled};
-use super::stamp::Stamps;
-use super::watch::Mounts;
-use super::workers::Lanes;
+use super::generation::{Generations, ListHandle};
+use super::loader::log_refusal;
+use super::source::{SharedContext, Stalled, Trigger};
+use super::watch::{Mounts, Stamps};
+use super::workers::Pools;
 use crate::config::Source;
 use crate::memory::return_freed_memory;
 use crate::parallel::lock;
@@ -36,15 +35,15 @@ const MAX_READS_OF_A_LIST: usize = 3;
 type LazyMounts = LazyCell<Mounts>;
 
 pub struct Scheduler {
-    pub published: Published,
-    pub common: Common,
-    lanes: Lanes,
+    pub generations: Generations,
+    pub shared: SharedContext,
+    pools: Pools,
     thread: OnceLock<Thread>,
 }
 
 impl Scheduler {
-    pub fn new(published: Published, common: Common) -> Arc<Self> {
-        Arc::new(Self { published, common, lanes: Lanes::default(), thread: OnceLock::new() })
+    pub fn new(generations: Generations, shared: SharedContext) -> Arc<Self> {
+        Arc::new(Self { generations, shared, pools: Pools::default(), thread: OnceLock::new() })
     }
 
     /// Keeps the lists up to date until the process ends.
@@ -69,14 +68,14 @@ impl Scheduler {
     }
 
     fn round(self: &Arc<Self>, polled_at: &mut Instant) {
-        self.common.watcher.deliver();
-        let (generation, now) = (self.published.current.load_full(), Instant::now());
-        let (lists, mounts) = (&generation.sourced.handles, LazyMounts::new(Mounts::read));
-        let (mut has_offers, mut files) = (false, 0);
+        self.shared.watcher.deliver();
+        let (generation, now) = (self.generations.current.load_full(), Instant::now());
+        let (lists, mounts) = (&generation.source_lists.handles, LazyMounts::new(Mounts::read));
+        let (mut has_queued, mut files) = (false, 0);
         for list in lists {
-            let has_events = lock(&list.reader.slot.activity).is_new;
-            let mut state = list.reader.state();
-            has_offers |= state.offered.is_some();
+            let has_events = lock(&list.loader.context.activity).is_new;
+            let mut state = list.loader.state();
+            has_queued |= state.queued.is_some();
             files += state.files.seen.as_ref().map_or(0, Stamps::file_count);
             let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
             let is_newly_damaged = !state.stayed_damaged
@@ -84,8 +83,8 @@ impl Scheduler {
             let is_reading = state.reads > 0;
             let wants_read =
                 state.may_read(now) && (has_events || is_due(state.due_at) || is_newly_damaged);
-            let may_keep_up =
-                !state.is_in_upkeep && state.upkeep_rests_until.is_none_or(|until| until <= now);
+            let may_maintain = !state.is_in_maintenance
+                && state.maintenance_paused_until.is_none_or(|until| until <= now);
             state.is_known_stalled &= is_reading;
             drop(state);
 
@@ -96,11 +95,11 @@ impl Scheduler {
             }
             // With `watch` off, upkeep could bring an edit into force.
             let is_followed = generation.settings.watch || list.settings.source.path().is_none();
-            if may_keep_up
+            if may_maintain
                 && is_followed
-                && list.reader.source.upkeep_due().is_some_and(|at| at <= Instant::now())
+                && list.loader.source.maintenance_due().is_some_and(|at| at <= Instant::now())
             {
-                self.upkeep(list, &mounts);
+                self.maintain(list, &mounts);
             }
         }
         if now - *polled_at
@@ -108,23 +107,23 @@ impl Scheduler {
         {
             *polled_at = now;
             let local = lists.iter().filter(|list| list.settings.source.path().is_some());
-            let idle = local.filter(|list| list.reader.state().may_read(now));
+            let idle = local.filter(|list| list.loader.state().may_read(now));
             idle.for_each(|list| self.update(list, &mounts));
         }
         drop(generation);
-        if has_offers {
-            self.published.take_offers();
+        if has_queued {
+            self.generations.publish_queued();
         }
         self.free_unused();
-        if let Err(error) = self.lanes.add_threads() {
+        if let Err(error) = self.pools.add_threads() {
             tracing::error!("lists are not updated, since no thread can be started: {error}");
         }
     }
 
     fn free_unused(&self) {
-        let unused = self.published.take_unused();
+        let unused = self.generations.take_unused();
         if !unused.is_empty() {
-            self.lanes.named("free".into()).run(|| {
+            self.pools.named("free".into()).run(|| {
                 drop(unused);
                 return_freed_memory();
             });
@@ -138,45 +137,45 @@ impl Scheduler {
         mounts: &LazyMounts,
         work: impl FnOnce(&Self, &ListHandle) + Send + 'static,
     ) {
-        let lane = self.lanes.named(lane_name(list, mounts));
-        let mut state = list.reader.state();
-        (state.reads, state.lane) = (state.reads + 1, Some(lane.clone()));
+        let pool = self.pools.named(pool_name(list, mounts));
+        let mut state = list.loader.state();
+        (state.reads, state.pool) = (state.reads + 1, Some(pool.clone()));
         drop(state);
         // Without its version, which a job that hangs would keep in memory for good.
         let (scheduler, list) = (self.clone(), ListHandle { serving: None, ..list.clone() });
-        lane.run(move || {
+        pool.run(move || {
             work(&scheduler, &list);
-            let mut state = list.reader.state();
+            let mut state = list.loader.state();
             state.reads -= 1;
-            if state.offered.is_some() {
+            if state.queued.is_some() {
                 scheduler.wake();
             }
         });
     }
 
     fn update(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
-        let settings = self.published.current.load().settings.clone();
+        let settings = self.generations.current.load().settings.clone();
         let may_read = settings.watch || list.is_damaged() || list.settings.source.path().is_none();
         // A reload has read this version, and then failed.
-        let mut state = list.reader.state();
+        let mut state = list.loader.state();
         if may_read && list.is_behind(state.last.as_ref()) && state.reads == 0 {
-            state.offer_last();
+            state.queue_last();
         }
         drop(state);
-        self.submit(list, mounts, move |scheduler, ListHandle { settings: list, reader, .. }| {
-            let cache = Cache::serving(&settings);
-            reader.update(reader.job(list, &cache, &scheduler.common, Occasion::Update), may_read);
+        self.submit(list, mounts, move |scheduler, ListHandle { settings: list, loader, .. }| {
+            let cache = Cache::for_daemon(&settings);
+            loader.update(loader.job(list, &cache, &scheduler.shared, Trigger::Update), may_read);
         });
     }
 
-    fn upkeep(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
-        let cache = Cache::serving(&self.published.current.load().settings);
-        let (scheduler, settings, reader) =
-            (self.clone(), list.settings.clone(), list.reader.clone());
-        reader.state().is_in_upkeep = true;
-        self.lanes.named(format!("upkeep {}", lane_name(list, mounts))).run(move || {
-            reader.upkeep(&reader.job(&settings, &cache, &scheduler.common, Occasion::Update));
-            reader.state().is_in_upkeep = false;
+    fn maintain(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
+        let cache = Cache::for_daemon(&self.generations.current.load().settings);
+        let (scheduler, settings, loader) =
+            (self.clone(), list.settings.clone(), list.loader.clone());
+        loader.state().is_in_maintenance = true;
+        self.pools.named(format!("maintenance {}", pool_name(list, mounts))).run(move || {
+            loader.maintain(&loader.job(&settings, &cache, &scheduler.shared, Trigger::Update));
+            loader.state().is_in_maintenance = false;
         });
     }
 
@@ -186,20 +185,20 @@ impl Scheduler {
         self: &Arc<Self>,
         lists: &[ListHandle],
         waits_for: impl Fn(&ListHandle) -> bool,
-        read: impl Fn(&Common, &ListHandle) -> Result<()> + Clone + Send + 'static,
+        read: impl Fn(&SharedContext, &ListHandle) -> Result<()> + Clone + Send + 'static,
     ) -> Vec<Result<()>> {
         let ((sender, receiver), mounts) = (mpsc::channel(), LazyMounts::new(Mounts::read));
         let mut results: Vec<_> = lists.iter().map(|_| None).collect();
         for (number, list) in lists.iter().enumerate() {
-            if list.reader.is_stalled() || list.reader.state().reads >= MAX_READS_OF_A_LIST {
+            if list.loader.is_stalled() || list.loader.state().reads >= MAX_READS_OF_A_LIST {
                 results[number] = Some(Err(Stalled.into()));
                 continue;
             }
             let (sender, read) = (sender.clone(), read.clone());
             self.submit(list, &mounts, move |scheduler, list| {
-                if sender.send((number, read(&scheduler.common, list))).is_err() {
+                if sender.send((number, read(&scheduler.shared, list))).is_err() {
                     // Nobody waits for it any more, so it comes into force with the next round.
-                    list.reader.state().offer_last();
+                    list.loader.state().queue_last();
                 }
             });
         }
@@ -209,10 +208,10 @@ impl Scheduler {
                 Ok((number, result)) => results[number] = Some(result),
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Err(mpsc::RecvTimeoutError::Timeout) => {
-                    _ = self.lanes.add_threads();
+                    _ = self.pools.add_threads();
                     let open = lists.iter().zip(&results).filter(|(_, result)| result.is_none());
                     // Each is asked, since only time in which it is asked counts for a stall.
-                    if open.filter(|(list, _)| !list.reader.is_stalled() && waits_for(list)).count()
+                    if open.filter(|(list, _)| !list.loader.is_stalled() && waits_for(list)).count()
                         == 0
                     {
                         break;
@@ -225,17 +224,17 @@ impl Scheduler {
 }
 
 fn log_if_stalled(list: &ListHandle) {
-    if list.reader.is_stalled()
-        && !std::mem::replace(&mut list.reader.state().is_known_stalled, true)
+    if list.loader.is_stalled()
+        && !std::mem::replace(&mut list.loader.state().is_known_stalled, true)
     {
         log_refusal(&list.settings, &Stalled.to_string(), list.serving.is_some());
     }
 }
 
-fn lane_name(list: &ListHandle, mounts: &LazyMounts) -> String {
+fn pool_name(list: &ListHandle, mounts: &LazyMounts) -> String {
     match &list.settings.source {
         Source::Local(path) => {
-            let real_path = list.reader.state().files.real_path.clone();
+            let real_path = list.loader.state().files.real_path.clone();
             mounts.holding(real_path.as_ref().unwrap_or(path)).display().to_string()
         }
         other => other.to_string(),

@@ -1,45 +1,43 @@
 //! The interface between the scheduler and the places that lists come from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
-use super::cache::{Cache, Purpose};
-use super::hold::{Accepted, HeldBack, Jumps, Size};
-use super::pending::Fold;
-use super::served::{Note, Served};
-use super::state::{Serving, State, Version};
-use super::watch::{Activity, Watcher};
-use super::workers::{LongTurnGuard, STALLED_AFTER, Turn, TurnGuard};
+use super::cache::{Cache, Fold, Purpose};
+use super::hold::{AcceptedShrink, HeldBack, HoldStore, RecentGrowth, SizeChange, SizeRecord};
+use super::watch::{Activity, Stamps, Watcher};
+use super::workers::{LockGuard, LongJobGuard, Pool, STALLED_AFTER, StallAwareLock};
 use crate::config::ListSettings;
-use crate::index::IndexError;
+use crate::engine::List;
+use crate::index::{IndexError, Layered};
 use crate::parallel::lock;
 
 /// Files, a feed or a command. One object serves a list for as long as its name, source and
-/// compile options stay the same. Only `upkeep` runs beside another job of the same list.
+/// compile options stay the same. Only `maintain` runs beside another job of the same list.
 pub trait Source: Send + Sync {
     /// The last good copy in the state directory. Called once, first, and never touches the source.
-    fn stored(&self, job: &Job) -> Result<Option<Version>>;
+    fn stored(&self, job: &SourceJob) -> Result<Option<Version>>;
 
-    /// Reads the source. A new version goes through [`Job::admit`] before it replaces anything on
-    /// disk, and then to [`Job::serve`].
-    fn read(&self, job: &Job) -> Result<Outcome>;
+    /// Reads the source. A new version goes through [`SourceJob::admit`] before it replaces anything on
+    /// disk, and then to [`SourceJob::serve`].
+    fn read(&self, job: &SourceJob) -> Result<ReadOutcome>;
 
     /// Of the stored copy, for a source that is read at intervals. Asked after `stored`.
-    fn freshness(&self, _job: &Job) -> Option<Freshness> {
+    fn freshness(&self, _job: &SourceJob) -> Option<Freshness> {
         None
     }
 
-    /// When `upkeep` is wanted next. Asked several times a second, so it must not wait.
-    fn upkeep_due(&self) -> Option<Instant> {
+    /// When `maintain` is wanted next. Asked several times a second, so it must not wait.
+    fn maintenance_due(&self) -> Option<Instant> {
         None
     }
 
     /// Long work that reads need not wait for, such as a fold. Its last step is
-    /// [`Job::exclusively`], and then [`Job::serve`].
-    fn upkeep(&self, _job: &Job) -> Result<()> {
+    /// [`SourceJob::lock_reads`], and then [`SourceJob::serve`].
+    fn maintain(&self, _job: &SourceJob) -> Result<()> {
         Ok(())
     }
 
@@ -55,7 +53,7 @@ pub trait Source: Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ReadOutcome {
     /// The list's last version is what the source holds.
     Done,
     /// A file is being written, and is to be read again in a moment.
@@ -82,7 +80,7 @@ pub struct RetryAfter(pub Duration);
 pub struct Stalled;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Trigger {
     /// A start, a reload or one command. Everything is checked, and no writer is waited for.
     Load,
     /// A file event, a poll, a timer or damage.
@@ -91,33 +89,33 @@ pub enum Occasion {
 
 /// What the jobs of one list share.
 #[derive(Default)]
-pub struct Slot {
-    pub state: Mutex<State>,
+pub struct ListContext {
+    pub state: Mutex<LoadState>,
     pub activity: Arc<Mutex<Activity>>,
     /// Held for a read.
-    pub turn: Turn,
+    pub read_lock: StallAwareLock,
 }
 
 /// What the jobs of all lists share.
 #[derive(Default)]
-pub struct Common {
+pub struct SharedContext {
     pub watcher: Watcher,
-    pub long_turn: Turn,
+    pub cores_lock: StallAwareLock,
 }
 
-pub struct Job<'a> {
+pub struct SourceJob<'a> {
     pub list: &'a ListSettings,
     pub cache: &'a Cache,
-    pub occasion: Occasion,
-    pub(super) accepted: Accepted,
-    pub(super) slot: &'a Slot,
-    pub(super) common: &'a Common,
+    pub trigger: Trigger,
+    pub(super) accepted: AcceptedShrink,
+    pub(super) context: &'a ListContext,
+    pub(super) shared: &'a SharedContext,
 }
 
-impl Job<'_> {
+impl SourceJob<'_> {
     /// What this source last gave, from `stored` or through [`Self::serve`].
     pub fn last(&self) -> Option<Version> {
-        lock(&self.slot.state).last.as_ref().map(|last| last.version.clone())
+        lock(&self.context.state).last.as_ref().map(|last| last.version.clone())
     }
 
     /// Of [`Self::last`].
@@ -125,8 +123,8 @@ impl Job<'_> {
         self.last().map_or(0, |last| last.summary().entries)
     }
 
-    pub fn admit(&self, size: Size) -> Result<(), HeldBack> {
-        let jumps = Jumps::of(self.list, self.cache);
+    pub fn admit(&self, size: SizeChange) -> Result<(), HeldBack> {
+        let jumps = RecentGrowth::of(self.list, self.cache);
         let admitted = self.accepted.admit(self.list, size.clone());
         admitted.or_else(|held| if jumps.is_rollback(&size) { Ok(()) } else { Err(held) })?;
         jumps.note(&size);
@@ -135,20 +133,24 @@ impl Job<'_> {
 
     /// For `stored`: the version at `index_path`, or else the one that was kept for a hold.
     pub fn open_stored(&self, index_path: &Path) -> Result<Version, IndexError> {
-        let served = Served::of(self.list, self.cache);
-        lock(&self.slot.state).note = served.note();
+        let served = HoldStore::of(self.list, self.cache);
+        lock(&self.context.state).size_record = served.note();
         let copy = || (!index_path.exists()).then(|| served.copy()).flatten();
         self.cache.open(index_path).or_else(|error| copy().ok_or(error))
     }
 
     /// [`Self::admit`] for a version that is not a feed's, and is to be stored at `new.index_path`.
     /// The hold outlasts the loss of the stored version.
-    pub fn admit_own(&self, new: &Note, emptied: Option<String>) -> Result<(), HeldBack> {
+    pub fn admit_or_keep_last(
+        &self,
+        new: &SizeRecord,
+        emptied: Option<String>,
+    ) -> Result<(), HeldBack> {
         let (name, last) = (&self.list.rules.name, self.last());
-        let note = lock(&self.slot.state).note.clone();
+        let note = lock(&self.context.state).size_record.clone();
         let note = note.filter(|note| last.is_none() && note.has_lost_bytes(new.bytes));
         let before = note.as_ref().map_or(self.entries(), |note| note.entries);
-        let Err(held) = self.admit(Size { before, after: new.entries, emptied }) else {
+        let Err(held) = self.admit(SizeChange { before, after: new.entries, emptied }) else {
             return Ok(());
         };
         if let Some(note) = note.as_ref().filter(|_| !new.index_path.exists())
@@ -158,8 +160,8 @@ impl Job<'_> {
         }
         if let Some(last) = self.last() {
             let index_path = &note.as_ref().unwrap_or(new).index_path;
-            lock(&self.slot.state).has_no_copy = false;
-            if let Err(error) = Served::of(self.list, self.cache).keep(&last, index_path) {
+            lock(&self.context.state).has_no_copy = false;
+            if let Err(error) = HoldStore::of(self.list, self.cache).keep(&last, index_path) {
                 tracing::warn!("list {name}: cannot keep a copy of what serves: {error:#}");
             }
         } else if !self.list.is_needed_to_block() {
@@ -171,75 +173,184 @@ impl Job<'_> {
         Err(held)
     }
 
-    /// Is told of each version that is served after [`Self::admit_own`], or has only grown.
-    pub fn note_served(&self, new: Note) {
-        let is_noted = lock(&self.slot.state).note.as_ref().is_some_and(|old| old.is_near(&new));
-        if !is_noted && self.cache.purpose == Purpose::Serving {
-            Served::of(self.list, self.cache).write(&new);
-            lock(&self.slot.state).note = Some(new);
+    /// Is told of each version that is served after [`Self::admit_or_keep_last`], or has only grown.
+    pub fn record_size(&self, new: SizeRecord) {
+        let is_noted =
+            lock(&self.context.state).size_record.as_ref().is_some_and(|old| old.is_near(&new));
+        if !is_noted && self.cache.purpose == Purpose::Daemon {
+            HoldStore::of(self.list, self.cache).write(&new);
+            lock(&self.context.state).size_record = Some(new);
         }
     }
 
     /// After a read that has succeeded.
     pub(super) fn end_hold(&self) {
-        let has_no_copy = std::mem::replace(&mut lock(&self.slot.state).has_no_copy, true);
-        if !has_no_copy && self.cache.purpose == Purpose::Serving {
-            Served::of(self.list, self.cache).drop_copy();
+        let has_no_copy = std::mem::replace(&mut lock(&self.context.state).has_no_copy, true);
+        if !has_no_copy && self.cache.purpose == Purpose::Daemon {
+            HoldStore::of(self.list, self.cache).drop_copy();
         }
     }
 
-    /// Hands over a new version. `news` is logged once it is in force.
-    pub fn serve(&self, version: Version, news: impl Into<Option<String>>) -> Result<()> {
-        let previous = lock(&self.slot.state).last.clone();
-        let serving = Serving::new(self.list, version, previous.as_ref())?;
-        let mut state = lock(&self.slot.state);
-        if self.occasion == Occasion::Update {
-            state.offered = Some(serving.clone());
+    /// Hands over a new version. `message` is logged once it is in force.
+    pub fn serve(&self, version: Version, message: impl Into<Option<String>>) -> Result<()> {
+        let previous = lock(&self.context.state).last.clone();
+        let serving = LoadedList::new(self.list, version, previous.as_ref())?;
+        let mut state = lock(&self.context.state);
+        if self.trigger == Trigger::Update {
+            state.queued = Some(serving.clone());
         }
         state.last = Some(serving);
-        state.news.extend(news.into());
+        state.messages.extend(message.into());
         Ok(())
     }
 
     /// Whether the file may be half written. The wait for that is bounded.
     pub fn must_wait_for(&self, file: &Path) -> bool {
-        if self.occasion == Occasion::Load {
+        if self.trigger == Trigger::Load {
             return false;
         }
-        self.common.watcher.deliver();
-        let since = lock(&self.slot.state).files.unsettled_since;
-        lock(&self.slot.activity)
+        self.shared.watcher.deliver();
+        let since = lock(&self.context.state).files.unsettled_since;
+        lock(&self.context.activity)
             .must_wait_for(file, since.map_or(Duration::ZERO, |it| it.elapsed()))
     }
 
-    /// For `upkeep`: has the source read soon, although it does not seem changed.
+    /// For `maintain`: has the source read soon, although it does not seem changed.
     pub fn read_again(&self) {
         // After a read that runs now, which sets this time as it ends.
-        let _turn = self.exclusively();
-        lock(&self.slot.state).due_at = Some(Instant::now());
+        let _guard = self.lock_reads();
+        lock(&self.context.state).due_at = Some(Instant::now());
     }
 
     /// To be held for a large compile or fold. Each takes every core, so they take turns.
-    pub fn long_turn(&self) -> LongTurnGuard<'_> {
-        self.common.long_turn.take_for_long()
+    pub fn lock_cores(&self) -> LongJobGuard<'_> {
+        self.shared.cores_lock.take_for_long_job()
     }
 
-    /// For `upkeep`: folds the last version, which is stored at `path`, if its layer is large.
+    /// For `maintain`: folds the last version, which is stored at `path`, if its layer is large.
     pub fn fold(&self, path: &Path) -> Result<()> {
-        let turn = self.long_turn();
+        let cores = self.lock_cores();
         let Some(from) = self.last().filter(|last| last.wants_fold()) else { return Ok(()) };
         let fold = Fold::run(self.list, from, path)?;
-        drop(turn);
-        let _turn = self.exclusively()?;
+        drop(cores);
+        let _guard = self.lock_reads()?;
         match self.last().map(|now| fold.commit(&now)).transpose()?.flatten() {
             Some(folded) => self.serve(folded, "folded its changes into a new index".to_owned()),
             None => Ok(()),
         }
     }
 
-    /// Keeps reads of the list out. A read has this already; `upkeep` must first give up its
-    /// [`Self::long_turn`], for which a read may be waiting.
-    pub fn exclusively(&self) -> Result<TurnGuard<'_>, Stalled> {
-        self.slot.turn.take().ok_or(Stalled)
+    /// Keeps reads of the list out. A read has this already; `maintain` must first give up its
+    /// [`Self::lock_cores`], for which a read may be waiting.
+    pub fn lock_reads(&self) -> Result<LockGuard<'_>, Stalled> {
+        self.context.read_lock.take().ok_or(Stalled)
+    }
+}
+
+/// What a source held at one time.
+pub type Version = Arc<Layered>;
+
+/// A version, ready to be asked under a list's rules.
+#[derive(Clone)]
+pub struct LoadedList {
+    pub version: Version,
+    pub list: List,
+    pub since: SystemTime,
+}
+
+impl LoadedList {
+    /// Takes over from `previous` what need not be built again.
+    pub fn new(settings: &ListSettings, version: Version, previous: Option<&Self>) -> Result<Self> {
+        let list = List::new(settings.rules.clone(), version.clone(), previous.map(|it| &it.list))?;
+        let same = previous.filter(|previous| Arc::ptr_eq(&previous.version, &version));
+        Ok(Self { since: same.map_or(SystemTime::now(), |it| it.since), version, list })
+    }
+
+    /// The same version under these settings' rules.
+    pub fn under(self, settings: &ListSettings) -> Result<Self> {
+        match *self.list.rules() == settings.rules {
+            true => Ok(self),
+            false => Self::new(settings, self.version.clone(), Some(&self)),
+        }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.version, &other.version)
+    }
+}
+
+/// Why the last read of a source failed.
+#[derive(Clone)]
+pub struct ReadFailure {
+    /// Without secrets.
+    pub cause: String,
+    /// Of the version that is held back, if that is why.
+    pub held: Option<SizeChange>,
+}
+
+#[derive(Default)]
+pub struct LoadState {
+    /// The source's latest version. It serves unless the reload that read it has failed.
+    pub last: Option<LoadedList>,
+    /// For the next generation.
+    pub queued: Option<LoadedList>,
+    /// To be logged once that is in force.
+    pub messages: Vec<String>,
+    pub failure: Option<ReadFailure>,
+    /// Whether the stored copy has been looked for.
+    pub is_opened: bool,
+    /// Whether a start or a reload has come to it before.
+    pub was_loaded: bool,
+    /// Whether this process has ever read the source itself.
+    pub was_read: bool,
+    /// As it stands in the state directory.
+    pub size_record: Option<SizeRecord>,
+    /// Whether it is known that no copy is kept for a hold.
+    pub has_no_copy: bool,
+
+    /// Reads that wait or run, and the lane of the latest.
+    pub reads: usize,
+    pub pool: Option<Arc<Pool>>,
+    pub is_in_maintenance: bool,
+    /// Whether its stall has been logged.
+    pub is_known_stalled: bool,
+    /// When the source is to be read, whether or not it seems changed.
+    pub due_at: Option<Instant>,
+    /// The list rests until then, so that a file that grows all the time is read in batches.
+    pub paused_until: Option<Instant>,
+    pub maintenance_paused_until: Option<Instant>,
+    /// In a row.
+    pub failures: u32,
+    /// Damage that outlasted a read is retried only when the next read is due.
+    pub stayed_damaged: bool,
+    /// When a server or a command last confirmed or replaced the version.
+    pub fresh_at: Option<SystemTime>,
+    pub files: FileState,
+}
+
+/// The part that only a local source has. Stamps are missing if the source is.
+#[derive(Default)]
+pub struct FileState {
+    /// The source's path without links.
+    pub real_path: Option<PathBuf>,
+    /// At the last look.
+    pub seen: Option<Stamps>,
+    /// Before the last read that came to an end.
+    pub read: Option<Stamps>,
+    /// When the source first had to be waited for.
+    pub unsettled_since: Option<Instant>,
+}
+
+impl LoadState {
+    pub fn may_read(&self, now: Instant) -> bool {
+        self.reads == 0 && self.paused_until.is_none_or(|until| until <= now)
+    }
+
+    pub fn queue_last(&mut self) {
+        self.queued = self.last.clone();
+    }
+
+    pub fn held(&self) -> Option<&SizeChange> {
+        self.failure.as_ref()?.held.as_ref()
     }
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::Catalog;
 use super::generation::ListHandle;
 use super::source::Stalled;
 use super::zones::ZoneStatus;
 use crate::action::Action;
-use crate::engine::ListKind;
+use crate::engine::{ListKind, Step};
 use crate::entry::FieldSet;
+use crate::explain::Explanation;
 use crate::history::HistoryStatus;
 use crate::index::Skips;
 use crate::live::LiveStatus;
@@ -111,6 +111,24 @@ pub struct FeedStatus {
 }
 
 impl Status {
+    /// Adds what the state of the lists and settings may have to do with a verdict.
+    pub(super) fn add_notes(&self, explanation: &mut Explanation) {
+        if self.dry_run {
+            explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());
+        }
+        explanation.notes.extend(self.settings_trouble());
+        if let Some(error) = self.last_reload.as_ref().and_then(|reload| reload.error.as_ref()) {
+            explanation.notes.push(format!(
+                "The last reload failed, and the lists from before it serve: {error}"
+            ));
+        }
+        for list in &self.lists {
+            explanation.notes.extend(list.trouble());
+            let skipped = skipped_notes(list, explanation);
+            explanation.notes.extend(skipped);
+        }
+    }
+
     /// Whether the settings file was edited after the daemon last read it.
     pub fn has_newer_settings(&self) -> bool {
         let read_at = self.last_reload.as_ref().map_or(self.started_at, |reload| reload.at);
@@ -165,37 +183,16 @@ impl ListStatus {
     }
 }
 
-impl Catalog {
-    /// Looks at no source, so none can hang it.
-    pub fn status(&self) -> Status {
-        self.scheduler.common.watcher.deliver();
-        let generation = self.current();
-        let (settings, lists) = (&generation.settings, &generation.sourced.handles);
-        Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            started_at: self.started_at,
-            config: settings.file.clone(),
-            dry_run: settings.site.dry_run,
-            names_recipients: !generation.lists.needs().by_recipient.is_empty(),
-            last_reload: lock(&self.last_reload).clone(),
-            lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
-            zones: generation.zones.status(),
-            live: None,
-            history: None,
-        }
-    }
-}
-
-fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
-    let ListHandle { settings, reader, serving } = list;
+pub(super) fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
+    let ListHandle { settings, loader, serving } = list;
     let index = serving.as_ref().map(|serving| &serving.version);
     let mut skipped = index.map(|index| index.summary().problems.clone()).unwrap_or_default();
-    skipped.texts_mut().for_each(|text| *text = reader.source.hide_secrets(text));
-    let stall = reader.is_stalled().then(|| Stalled.to_string());
-    let has_events = lock(&reader.slot.activity).is_new;
-    let known = reader.state();
+    skipped.texts_mut().for_each(|text| *text = loader.source.hide_secrets(text));
+    let stall = loader.is_stalled().then(|| Stalled.to_string());
+    let has_events = lock(&loader.context.activity).is_new;
+    let known = loader.state();
 
-    let mut error = stall.or(known.trouble.as_ref().map(|trouble| trouble.cause.clone()));
+    let mut error = stall.or(known.failure.as_ref().map(|failure| failure.cause.clone()));
     let feed = settings.source.feed().map(|feed| feed.refresh).map(|refresh| {
         let is_stale = match known.fresh_at {
             Some(then) => then.elapsed().is_ok_and(|age| age > refresh * REFRESHES_UNTIL_STALE),
@@ -238,7 +235,33 @@ fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
         feed,
         command: (settings.source.command()).map(|_| CommandStatus {
             succeeded_at: known.fresh_at,
-            stderr: reader.source.stderr(),
+            stderr: loader.source.stderr(),
         }),
     }
+}
+
+/// The line that was meant for this sender may be one that could not be read.
+fn skipped_notes(list: &ListStatus, explanation: &Explanation) -> Vec<String> {
+    let is_mentioned = |text: &str| {
+        explanation.steps.iter().any(|step| match step {
+            Step::Key { key, .. } => key.contains('.') && text.to_lowercase().contains(key),
+            _ => false,
+        })
+    };
+    let (mut notes, mut unseen) = (Vec::new(), 0);
+    for (cause, lines) in list.skipped.by_cause() {
+        unseen += lines.count.saturating_sub(lines.first.len() as u64);
+        let related = lines.first.iter().filter(|line| is_mentioned(&line.text));
+        notes.extend(related.map(|line| {
+            format!("{}:{} was skipped: {:?}: {cause}.", line.source, line.line, line.text)
+        }));
+    }
+    if unseen > 0 && !list.holds_aliases && explanation.decision.findings.is_empty() {
+        notes.push(format!(
+            "List {} has {} skipped lines; `bloomgate lint` shows them.",
+            list.name,
+            list.skipped.count()
+        ));
+    }
+    notes
 }

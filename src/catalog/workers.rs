@@ -16,7 +16,7 @@ use crate::parallel::lock;
 pub const WORKER_THREAD: &str = "source";
 /// How long a thread may sleep in one call to a file system.
 pub const STALLED_AFTER: Duration = Duration::from_secs(5);
-const THREADS_PER_LANE: usize = 8;
+const THREADS_PER_POOL: usize = 8;
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
 /// One thread, as other threads see it.
@@ -25,7 +25,7 @@ pub struct Worker {
     run_time: Option<File>,
     sample: Mutex<Sample>,
     /// It does a long job or waits to, and leaves its place in the lane to another thread.
-    is_aside: AtomicBool,
+    has_left_pool: AtomicBool,
 }
 
 struct Sample {
@@ -33,18 +33,18 @@ struct Sample {
     at: Instant,
     asleep_for: Duration,
     /// Nothing while its work has a timeout of its own.
-    patience: Option<Duration>,
+    stall_limit: Option<Duration>,
 }
 
 thread_local!(static CURRENT: Arc<Worker> = Arc::new(Worker {
     run_time: File::open("/proc/thread-self/schedstat").ok(),
     sample: Mutex::new(Sample::new(None)),
-    is_aside: AtomicBool::new(false),
+    has_left_pool: AtomicBool::new(false),
 }));
 
 impl Sample {
-    fn new(patience: Option<Duration>) -> Self {
-        Self { text: [0; 64], at: Instant::now(), asleep_for: Duration::ZERO, patience }
+    fn new(stall_limit: Option<Duration>) -> Self {
+        Self { text: [0; 64], at: Instant::now(), asleep_for: Duration::ZERO, stall_limit }
     }
 }
 
@@ -54,14 +54,14 @@ impl Worker {
     }
 
     /// From now on, the calling thread counts as stalled once it has not run for this long.
-    pub fn set_patience(patience: Option<Duration>) {
-        *lock(&Self::current().sample) = Sample::new(patience);
+    pub fn set_stall_limit(stall_limit: Option<Duration>) {
+        *lock(&Self::current().sample) = Sample::new(stall_limit);
     }
 
     /// Only time during which somebody keeps asking counts, so a suspended machine stalls nothing.
     pub fn is_stalled(&self) -> bool {
         let mut sample = lock(&self.sample);
-        let Some((patience, file)) = sample.patience.zip(self.run_time.as_ref()) else {
+        let Some((stall_limit, file)) = sample.stall_limit.zip(self.run_time.as_ref()) else {
             return false;
         };
         let (passed, mut text) = (sample.at.elapsed(), [0; 64]);
@@ -72,27 +72,27 @@ impl Worker {
             };
             (sample.text, sample.at) = (text, Instant::now());
         }
-        sample.asleep_for >= patience
+        sample.asleep_for >= stall_limit
     }
 }
 
 /// A lock that nobody waits for once its holder has stalled.
 #[derive(Default)]
-pub struct Turn {
+pub struct StallAwareLock {
     holder: Mutex<Option<Arc<Worker>>>,
     released: Condvar,
 }
 
-pub struct TurnGuard<'a>(&'a Turn);
+pub struct LockGuard<'a>(&'a StallAwareLock);
 
 /// The calling thread's time out of its lane, with the turn unless its holder has stalled.
-pub struct LongTurnGuard<'a> {
-    _turn: Option<TurnGuard<'a>>,
+pub struct LongJobGuard<'a> {
+    _guard: Option<LockGuard<'a>>,
 }
 
-impl Turn {
+impl StallAwareLock {
     /// Nothing if the holder has stalled.
-    pub fn take(&self) -> Option<TurnGuard<'_>> {
+    pub fn take(&self) -> Option<LockGuard<'_>> {
         let mut holder = lock(&self.holder);
         while let Some(worker) = &*holder {
             if worker.is_stalled() {
@@ -102,12 +102,12 @@ impl Turn {
             holder = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
         *holder = Some(Worker::current());
-        Some(TurnGuard(self))
+        Some(LockGuard(self))
     }
 
-    pub fn take_for_long(&self) -> LongTurnGuard<'_> {
-        Worker::current().is_aside.store(true, Relaxed);
-        LongTurnGuard { _turn: self.take() }
+    pub fn take_for_long_job(&self) -> LongJobGuard<'_> {
+        Worker::current().has_left_pool.store(true, Relaxed);
+        LongJobGuard { _guard: self.take() }
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -115,16 +115,16 @@ impl Turn {
     }
 }
 
-impl Drop for TurnGuard<'_> {
+impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
         *lock(&self.0.holder) = None;
         self.0.released.notify_one();
     }
 }
 
-impl Drop for LongTurnGuard<'_> {
+impl Drop for LongJobGuard<'_> {
     fn drop(&mut self) {
-        Worker::current().is_aside.store(false, Relaxed);
+        Worker::current().has_left_pool.store(false, Relaxed);
     }
 }
 
@@ -132,42 +132,42 @@ type Work = Box<dyn FnOnce() + Send>;
 
 /// The jobs that would hang together: those of one mount, server or program.
 #[derive(Default)]
-pub struct Lane(Mutex<LaneState>);
+pub struct Pool(Mutex<PoolState>);
 
 #[derive(Default)]
-struct LaneState {
+struct PoolState {
     waiting: VecDeque<Work>,
     workers: Vec<Arc<Worker>>,
     /// Threads that are not among the workers yet.
     starting: usize,
 }
 
-impl LaneState {
-    fn in_lane(&self) -> impl Iterator<Item = &Arc<Worker>> {
-        self.workers.iter().filter(|worker| !worker.is_aside.load(Relaxed))
+impl PoolState {
+    fn in_pool(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.workers.iter().filter(|worker| !worker.has_left_pool.load(Relaxed))
     }
 }
 
-impl Lane {
+impl Pool {
     /// `work` must not panic.
     pub fn run(self: &Arc<Self>, work: impl FnOnce() + Send + 'static) {
         lock(&self.0).waiting.push_back(Box::new(work));
-        // The job stays in the queue, and `Lanes::add_threads` tries again.
+        // The job stays in the queue, and `Pools::add_threads` tries again.
         _ = self.add_thread();
     }
 
     /// Whether no waiting job can begin.
     pub fn is_stalled(&self) -> bool {
-        lock(&self.0).in_lane().filter(|worker| worker.is_stalled()).count() >= THREADS_PER_LANE
+        lock(&self.0).in_pool().filter(|worker| worker.is_stalled()).count() >= THREADS_PER_POOL
     }
 
     fn add_thread(self: &Arc<Self>) -> io::Result<()> {
         let mut state = lock(&self.0);
         if state.waiting.len() > state.starting
-            && state.in_lane().count() + state.starting < THREADS_PER_LANE
+            && state.in_pool().count() + state.starting < THREADS_PER_POOL
         {
-            let lane = self.clone();
-            thread::Builder::new().name(WORKER_THREAD.into()).spawn(move || lane.work())?;
+            let pool = self.clone();
+            thread::Builder::new().name(WORKER_THREAD.into()).spawn(move || pool.work())?;
             state.starting += 1;
         }
         Ok(())
@@ -188,15 +188,15 @@ impl Lane {
 }
 
 #[derive(Default)]
-pub struct Lanes(Mutex<HashMap<String, Arc<Lane>>>);
+pub struct Pools(Mutex<HashMap<String, Arc<Pool>>>);
 
-impl Lanes {
-    pub fn named(&self, name: String) -> Arc<Lane> {
+impl Pools {
+    pub fn named(&self, name: String) -> Arc<Pool> {
         lock(&self.0).entry(name).or_default().clone()
     }
 
     /// Fills the places that long jobs have left.
     pub fn add_threads(&self) -> io::Result<()> {
-        lock(&self.0).values().try_for_each(Lane::add_thread)
+        lock(&self.0).values().try_for_each(Pool::add_thread)
     }
 }

@@ -1,7 +1,7 @@
-//! `bloomgate dedup`, and the arguments that `count` shares with it.
+//! `bloomgate dedup` and `count`.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,6 +10,7 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use serde::Serialize;
 
+use super::output::print_json;
 use super::size::{parse_count, parse_rate};
 use crate::dedup::{self, Column, Comparison, Counts, Fields, Job, Output, Source};
 use crate::filter::{SeenFilter, sizing};
@@ -26,7 +27,7 @@ const OVERFULL_RATE: f64 = 1e-3;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub struct DedupArgs {
     /// Files to read, in order; `-` or none is standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -79,14 +80,14 @@ struct Loss {
     overfull: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn dedup(args: DedupArgs) -> anyhow::Result<ExitCode> {
     // Whole blocks are written at once; the standard handle would search each for line ends.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     args.find_distinct(Some(&mut stdout))?;
     Ok(ExitCode::SUCCESS)
 }
 
-impl Args {
+impl DedupArgs {
     pub(super) fn find_distinct(&self, output: Output) -> anyhow::Result<Report> {
         if let Some(dir) = &self.temp_dir {
             // Otherwise a mistyped name would come to light only once memory is full.
@@ -192,4 +193,23 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
 fn parse_memory(text: &str) -> Result<ByteSize, &'static str> {
     let size = text.parse().ok().filter(|&size| size >= MIN_MEMORY);
     size.ok_or("give 1MB or more, with a unit, such as 512MiB or 2GB")
+}
+
+#[derive(clap::Args)]
+pub struct CountArgs {
+    #[command(flatten)]
+    lines: DedupArgs,
+    /// Print JSON, with the number of all lines too
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn count(args: CountArgs) -> anyhow::Result<ExitCode> {
+    let report = args.lines.find_distinct(None)?;
+    if args.json {
+        print_json(&report)?;
+    } else {
+        writeln!(io::stdout(), "{}", report.counts.distinct)?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -7,9 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::open::{stored_live, warn_if_awaited};
 use super::output;
-use super::setup::{Location, open_input};
+use super::setup::{Location, open_input, stored_live, warn_if_awaited};
 use crate::entry::Conditions;
 use crate::live::{Deed, Event, Filter, LiveEntry, View};
 use crate::text::decoded;
@@ -41,7 +40,7 @@ struct Export {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let settings = args.location.recipe().load()?;
+    let settings = args.location.settings()?;
     let state_dir = &settings.state_dir;
     // Or a mistyped path would make an empty backup.
     ensure!(

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 
-use super::hits::open_history;
-use super::open::{open_catalog, stored_live};
+use super::history::open_history;
 use super::output;
 use super::setup::{Attributes, Setup};
+use super::setup::{open_catalog, stored_live};
 use crate::daemon::control::{self, ControlError, Request};
 use crate::daemon::live;
 use crate::explain::{Explanation, Input, Question};
-use crate::history::Finding;
+use crate::history::StoredFinding;
 use crate::mail::Fact;
 use crate::verdict::Verdict;
 
@@ -62,18 +62,18 @@ fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
     }
     let text = String::from_utf8_lossy(&bytes);
     ensure!(!text.trim().is_empty(), "the text for --ref is empty");
-    let explained = open_history(&setup.recipe().load()?)?.0.explain(&text)?;
+    let explained = open_history(&setup.settings()?)?.0.explain(&text)?;
     let Some(latest) = explained.decisions.first() else {
         bail!("{}", explained.to_string().trim())
     };
     output::report(&explained, as_json)?;
     let same = explained.decisions.iter().filter(|it| it.event.reference == latest.event.reference);
-    Ok(super::found(same.flat_map(|it| &it.event.findings).any(Finding::has_decided)))
+    Ok(super::found(same.flat_map(|it| &it.event.findings).any(StoredFinding::has_decided)))
 }
 
 /// The daemon knows what is really loaded, so it is asked first.
 fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
-    let settings = setup.recipe().load()?;
+    let settings = setup.settings()?;
     let state_dir = settings.state_dir.clone();
     let ask = || control::ask(&state_dir, &Request::Explain(question.clone()));
     let note = match (!setup.names_lists()).then(ask) {

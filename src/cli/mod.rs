@@ -1,35 +1,23 @@
 //! Arguments and output. Each command has a file of its own.
 
-mod accept_shrink;
-mod add;
-mod change;
 mod check;
 mod compile;
-mod count;
+mod daemon;
 mod dedup;
 mod doctor;
 mod entries;
 mod explain;
 mod export;
-mod forget;
 mod generate;
-mod hits;
+mod history;
 mod init;
 mod lint;
+mod live;
 mod mta;
-mod open;
 mod opensmtpd_filter;
 mod output;
-mod publish;
-mod reload;
-mod remove;
-mod report;
-mod serve;
 mod setup;
 mod size;
-mod status;
-mod undo;
-mod unused;
 
 use std::process::ExitCode;
 
@@ -50,41 +38,41 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Answer mail servers, in the foreground
-    Serve(serve::Args),
+    Serve(daemon::ServeArgs),
     /// Print a verdict for each address, from arguments or standard input
     Check(check::Args),
     /// Show why an address or a message is blocked or passes
     Explain(explain::Args),
     /// List past hits, or search them
-    Hits(hits::Args),
+    Hits(history::HitsArgs),
     /// Sum up what was stopped, and by what
-    Report(report::Args),
+    Report(history::ReportArgs),
     /// List the entries that have not matched for a long time
-    Unused(unused::Args),
+    Unused(history::UnusedArgs),
     /// Block or allow senders at once, without editing a file
-    Add(add::Args),
+    Add(live::AddArgs),
     /// Take back entries made with `add`
-    Remove(remove::Args),
+    Remove(live::RemoveArgs),
     /// Take back a change to the live entries
-    Undo(undo::Args),
+    Undo(live::UndoArgs),
     /// Erase an address from the live entries and all history, on every node
-    Forget(forget::Args),
+    Forget(live::ForgetArgs),
     /// List the entries made with `add`, or their history
     Entries(entries::Args),
     /// Have the daemon load its settings and lists again, and wait for the result
-    Reload(reload::Args),
+    Reload(daemon::ReloadArgs),
     /// Show what the daemon has loaded
-    Status(status::Args),
+    Status(daemon::StatusArgs),
     /// Report unreadable, needless and dangerous lines
     Lint(lint::Args),
     /// Build an index from lists
-    Compile(compile::Args),
+    Compile(compile::CompileArgs),
     /// Write or update a feed, of which nodes fetch only the changes
-    Publish(publish::Args),
+    Publish(compile::PublishArgs),
     /// Print lists as plain text or as hashes
     Export(export::Args),
     /// Load a list that is held back for being empty or much smaller
-    AcceptShrink(accept_shrink::Args),
+    AcceptShrink(daemon::AcceptShrinkArgs),
     /// Write a starter set-up and print the lines for your mail server
     Init(init::Args),
     /// Find out why a listed sender might get through
@@ -92,9 +80,9 @@ enum Command {
     /// Run as a filter of OpenSMTPD, asking the daemon
     OpensmtpdFilter(opensmtpd_filter::Args),
     /// Print each distinct line once, in first-seen order
-    Dedup(dedup::Args),
+    Dedup(dedup::DedupArgs),
     /// Count distinct lines
-    Count(count::Args),
+    Count(dedup::CountArgs),
     /// Work out how large a filter must be
     Size(size::Args),
     /// Write man pages and shell completions
@@ -104,29 +92,29 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => daemon::serve(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
-        Command::Hits(args) => hits::run(args),
-        Command::Report(args) => report::run(args),
-        Command::Unused(args) => unused::run(args),
-        Command::Add(args) => add::run(args),
-        Command::Remove(args) => remove::run(args),
-        Command::Undo(args) => undo::run(args),
-        Command::Forget(args) => forget::run(args),
+        Command::Hits(args) => history::hits(args),
+        Command::Report(args) => history::report(args),
+        Command::Unused(args) => history::unused(args),
+        Command::Add(args) => live::add(args),
+        Command::Remove(args) => live::remove(args),
+        Command::Undo(args) => live::undo(args),
+        Command::Forget(args) => live::forget(args),
         Command::Entries(args) => entries::run(args),
-        Command::Reload(args) => reload::run(args),
-        Command::Status(args) => status::run(args),
+        Command::Reload(args) => daemon::reload(args),
+        Command::Status(args) => daemon::status(args),
         Command::Lint(args) => lint::run(args),
-        Command::Compile(args) => compile::run(args),
-        Command::Publish(args) => publish::run(args),
+        Command::Compile(args) => compile::compile(args),
+        Command::Publish(args) => compile::publish(args),
         Command::Export(args) => export::run(args),
-        Command::AcceptShrink(args) => accept_shrink::run(args),
+        Command::AcceptShrink(args) => daemon::accept_shrink(args),
         Command::Init(args) => init::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::OpensmtpdFilter(args) => opensmtpd_filter::run(args),
-        Command::Dedup(args) => dedup::run(args),
-        Command::Count(args) => count::run(args),
+        Command::Dedup(args) => dedup::dedup(args),
+        Command::Count(args) => dedup::count(args),
         Command::Size(args) => size::run(args),
         Command::Generate(args) => generate::run(args),
     };

@@ -1,18 +1,23 @@
-//! The flags that say which settings and lists a command works on.
+//! The flags that choose settings and lists, and loading those for one command.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::config::Recipe;
-use crate::engine::ListKind;
+use super::output;
+use crate::catalog::Catalog;
+use crate::config::{DEFAULT_CONFIG, Settings, SettingsLoader};
+use crate::engine::{List, ListKind, ListSet, SiteRules, Step};
 use crate::entry::Field;
 use crate::explain::{Input, Question};
 use crate::list::{Columns, Format, ReadOptions, decompressed};
-use crate::mail::Excerpt;
+use crate::live::{Filter, View};
+use crate::mail::{Excerpt, Fact, Mail};
+use crate::verdict::one_line;
 
 /// For commands that only talk to the daemon.
 #[derive(clap::Args)]
@@ -99,8 +104,16 @@ pub fn open_input(path: &Path) -> io::Result<Box<dyn Read + Send>> {
 }
 
 impl Location {
-    pub fn recipe(&self) -> Recipe {
-        Recipe { config: self.config.clone(), state_dir: self.state.clone(), ..Recipe::default() }
+    pub fn settings(&self) -> Result<Settings> {
+        self.loader().load()
+    }
+
+    pub fn loader(&self) -> SettingsLoader {
+        SettingsLoader {
+            config: self.config.clone(),
+            state_dir: self.state.clone(),
+            ..SettingsLoader::default()
+        }
     }
 }
 
@@ -118,13 +131,17 @@ impl ReadFlags {
 }
 
 impl Setup {
-    pub fn recipe(&self) -> Recipe {
+    pub fn settings(&self) -> Result<Settings> {
+        self.loader().load()
+    }
+
+    pub fn loader(&self) -> SettingsLoader {
         let blocks = self.list.iter().map(|path| (ListKind::Block, path.clone()));
         let allows = self.allow.iter().map(|path| (ListKind::Allow, path.clone()));
-        Recipe {
+        SettingsLoader {
             lists: blocks.chain(allows).collect(),
             read: self.read.options(),
-            ..self.location.recipe()
+            ..self.location.loader()
         }
     }
 
@@ -132,4 +149,77 @@ impl Setup {
     pub fn names_lists(&self) -> bool {
         !self.list.is_empty() || !self.allow.is_empty()
     }
+}
+
+/// Tells of anything that is left out. If `facts` are given, the catalog can answer for those
+/// alone, and opens much sooner.
+pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Catalog>> {
+    let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
+    let catalog = Catalog::open(settings, &output::progress_bar())?;
+    anyhow::ensure!(
+        load_live(&catalog, facts)? || is_set_up,
+        "there are no lists; name one with --list FILE, or write {DEFAULT_CONFIG} with `bloomgate init`"
+    );
+    if !is_set_up {
+        eprintln!(
+            "bloomgate: only live entries count here; give the same --list or --config as the daemon has"
+        );
+    }
+    for list in catalog.status().lists {
+        list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
+        if let Some(trouble) = list.error.as_ref().and_then(|_| list.trouble()) {
+            eprintln!("bloomgate: {}", one_line(&trouble));
+        } else if list.loaded_at.is_none() {
+            eprintln!(
+                "bloomgate: feed {} is left out: the daemon has not fetched it yet",
+                list.name
+            );
+        }
+    }
+    Ok(catalog)
+}
+
+/// Tells whether there are any live entries.
+pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
+    let settings = catalog.settings();
+    let view = stored_live(&settings.state_dir)?;
+    let is_awaited = warn_if_awaited(&settings, view.as_ref());
+    let Some(view) = view else { return Ok(false) };
+    // Any entry of `ann-marie@` tells that it is a mailbox of its own.
+    let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
+    let memtable = match facts.filter(|_| !needs_all) {
+        Some(facts) => view.memtable_for(keys_of(facts)),
+        None => view.memtable(false),
+    };
+    let memtable = memtable.awaited(is_awaited);
+    catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?);
+    Ok(!view.page(&Filter::default(), 1)?.entries.is_empty())
+}
+
+/// Tells whether this node has yet to get its fleet's entries.
+pub fn warn_if_awaited(settings: &Settings, view: Option<&View>) -> bool {
+    let is_awaited = settings.live_options().fleet.is_some() && !view.is_some_and(View::has_synced);
+    if is_awaited {
+        eprintln!(
+            "bloomgate: this node has never had the fleet's live entries, so they are left out"
+        );
+    }
+    is_awaited
+}
+
+/// A trace shows every key that is looked up, whatever the lists hold.
+fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
+    let no_lists = ListSet::new(SiteRules::default(), Vec::new(), false);
+    let (_, steps) = no_lists.trace(&Mail::of(facts), None);
+    steps.into_iter().filter_map(|step| match step {
+        Step::Key { key, .. } => Some(key),
+        _ => None,
+    })
+}
+
+/// The store as it is now, whether or not a daemon is running. Nothing if there is none.
+pub fn stored_live(state_dir: &Path) -> Result<Option<View>> {
+    let view = View::open(state_dir)?;
+    view.iter().flat_map(|view| &view.repair).for_each(|repair| eprintln!("bloomgate: {repair}"));
+    Ok(view)
 }

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::dns::{DnsSection, ZoneSection};
-use super::history::HistorySection;
 use super::list::{ListDefaults, ListSection, name_each};
 use super::recipients::RecipientsSection;
+use super::sections::HistorySection;
 use super::{HttpSettings, ListenSettings, LiveSettings, LogSettings, Settings};
 use crate::address::Key;
 use crate::compile::guard::Guard;

@@ -1,19 +1,17 @@
 //! The `[[list]]` sections.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::checks::{check_headers, choice, choices, parse_each, some_or_several};
-use super::command::{CommandKeys, CommandSettings, Words};
-use super::feed::{FeedKeys, FeedSettings, public_keys};
-use super::live::LIVE_LIST;
+use super::source::{
+    CommandKeys, CommandSettings, FeedKeys, FeedSettings, Source, Words, public_keys,
+};
 use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
 use crate::compile::CompileOptions;
@@ -22,6 +20,7 @@ use crate::engine::{ListKind, ListRules};
 use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Columns, Format, ReadOptions};
+use crate::live::LIVE_LIST;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListSettings {
@@ -30,48 +29,10 @@ pub struct ListSettings {
     pub compile: CompileOptions,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Source {
-    /// A file or a directory.
-    Local(PathBuf),
-    Feed(Box<FeedSettings>),
-    Command(Box<CommandSettings>),
-}
-
 impl ListSettings {
     /// Whether blocks must be deferred for as long as it has not loaded.
     pub fn is_needed_to_block(&self) -> bool {
         self.rules.kind == ListKind::Allow && self.rules.action != Action::Log
-    }
-}
-
-impl Source {
-    /// How often it is read. Nothing for files, which are watched.
-    pub fn refresh(&self) -> Option<Duration> {
-        self.feed().map(|feed| feed.refresh).or(self.command().map(|command| command.refresh))
-    }
-
-    pub fn command(&self) -> Option<&CommandSettings> {
-        if let Self::Command(command) = self { Some(command) } else { None }
-    }
-
-    pub fn path(&self) -> Option<&Path> {
-        if let Self::Local(path) = self { Some(path) } else { None }
-    }
-
-    pub fn feed(&self) -> Option<&FeedSettings> {
-        if let Self::Feed(feed) = self { Some(feed) } else { None }
-    }
-}
-
-/// Without any secret.
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Local(path) => path.display().fmt(f),
-            Self::Feed(feed) => feed.fmt(f),
-            Self::Command(command) => command.fmt(f),
-        }
     }
 }
 

@@ -1,18 +1,14 @@
 //! Typed, strict settings. `docs/settings.md` describes each.
 
 mod checks;
-mod command;
 mod dns;
-mod feed;
 mod file;
-mod history;
-mod http;
 mod list;
 mod listen;
-mod live;
-mod log;
-mod recipe;
+mod loader;
 mod recipients;
+mod sections;
+mod source;
 
 use std::path::PathBuf;
 
@@ -22,17 +18,15 @@ use crate::engine::SiteRules;
 use crate::history::Limits;
 use crate::verify::Verifier;
 
-pub use command::CommandSettings;
+pub use crate::live::LIVE_LIST;
 pub use dns::{DnsSettings, ZoneSettings};
-pub use feed::FeedSettings;
 pub use file::DEFAULT_TAG_HEADER;
-pub use http::HttpSettings;
-pub use list::{ListSettings, Source};
+pub use list::ListSettings;
 pub use listen::{Endpoint, FileMode, ListenSettings, Network, Protocol, Socket, TlsSettings};
-pub use live::{LIVE_LIST, LiveSettings};
-pub use log::{LogFormat, LogLevel, LogSettings};
-pub use recipe::{DEFAULT_CONFIG, Recipe};
+pub use loader::{DEFAULT_CONFIG, SettingsLoader};
 pub use recipients::text_of_table;
+pub use sections::{HttpSettings, LiveSettings, LogFormat, LogLevel, LogSettings};
+pub use source::{CommandSettings, FeedSettings, Source};
 
 /// Everything checked, and every path absolute.
 #[derive(Clone, Debug)]
@@ -66,6 +60,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn live_options(&self) -> crate::live::Options {
+        self.live.options(&self.state_dir, self.dns.sha1)
+    }
+
     /// For a daemon that is to serve these, at its start or in place of `serving`.
     pub fn check_not_emptied(&self, serving: Option<&Self>) -> anyhow::Result<()> {
         let had_content = serving.filter(|old| !old.has_blank_file).and_then(|it| it.file.as_ref());

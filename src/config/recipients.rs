@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::checks::{one_or_several, parse_each};
-use super::command::{CommandKeys, CommandSettings};
-use super::list::{ListSettings, Source};
+use super::list::ListSettings;
+use super::source::{CommandKeys, CommandSettings, Source};
 use crate::address::Key;
 use crate::compile::{CompileOptions, RecipientTable};
 use crate::engine::{ListKind, ListRules, RecipientRules};

@@ -20,16 +20,16 @@ pub fn start(catalog: &Arc<Catalog>) -> io::Result<Arc<History>> {
     let history = Arc::new(History::new(&settings.state_dir, settings.history, fleet));
     history::share(history.clone())?;
     let (own, catalog) = (history.clone(), catalog.clone());
-    thread::Builder::new().name("history".into()).spawn(move || keep_up(&own, &catalog))?;
+    thread::Builder::new().name("history".into()).spawn(move || maintain(&own, &catalog))?;
     Ok(history)
 }
 
-fn keep_up(history: &History, catalog: &Catalog) -> ! {
+fn maintain(history: &History, catalog: &Catalog) -> ! {
     // Weak, so that a replaced list is freed.
     let (mut noted, mut next_note) = (Vec::new(), Instant::now());
     loop {
         history.set_limits(catalog.settings().history);
-        history.keep_up();
+        history.maintain();
         if !history.is_on() {
             (noted, next_note) = (Vec::new(), Instant::now());
         } else if Instant::now() >= next_note {
@@ -39,7 +39,7 @@ fn keep_up(history: &History, catalog: &Catalog) -> ! {
             if lists.len() != noted.len() || !lists.iter().zip(&noted).all(is_noted) {
                 next_note = Instant::now() + NOTE_PERIOD;
                 // Until it works, the entries count as new.
-                if history::note_entries(history, &lists).is_ok() {
+                if history::record_first_seen(history, &lists).is_ok() {
                     noted = lists.iter().map(version).collect();
                 }
             }

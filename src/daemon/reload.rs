@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::net::{Gate, Listener};
 use super::{Shared, log, systemd};
-use crate::config::{ListenSettings, Protocol, Recipe, Settings};
+use crate::config::{ListenSettings, Protocol, Settings, SettingsLoader};
 use crate::parallel::lock;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,19 +24,23 @@ pub struct Reloaded {
 pub struct Reloader {
     pub shared: Arc<Shared>,
     pub sockets: Vec<(Protocol, String)>,
-    recipe: Recipe,
+    loader: SettingsLoader,
     at_start: Arc<Settings>,
     gates: Vec<Arc<Gate>>,
     one_at_a_time: Mutex<()>,
 }
 
 impl Reloader {
-    pub fn new(recipe: Recipe, shared: Arc<Shared>, listeners: &[(Protocol, Listener)]) -> Self {
+    pub fn new(
+        loader: SettingsLoader,
+        shared: Arc<Shared>,
+        listeners: &[(Protocol, Listener)],
+    ) -> Self {
         let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
         let streams = listeners.iter().filter(|(_, listener)| !listener.is_udp());
         let sockets = streams.map(|(protocol, it)| (*protocol, it.to_string())).collect();
         let at_start = shared.catalog.settings();
-        Self { shared, sockets, recipe, at_start, gates, one_at_a_time: Mutex::default() }
+        Self { shared, sockets, loader, at_start, gates, one_at_a_time: Mutex::default() }
     }
 
     /// Blocks until the new set serves, or has failed and changed nothing.
@@ -86,7 +90,7 @@ impl Reloader {
     }
 
     fn swap(&self) -> Result<Vec<String>> {
-        let mut settings = self.recipe.load()?;
+        let mut settings = self.loader.load()?;
         settings.check_not_emptied(Some(&self.shared.catalog.settings()))?;
         super::dns::fit_zones(&mut settings, &self.gates)?;
         ensure!(

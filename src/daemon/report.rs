@@ -9,7 +9,7 @@ use super::Shared;
 use super::metrics::SplitStep;
 use super::request::{LoggedHit, RequestInfo};
 use crate::config::Protocol;
-use crate::history::{self, Class, Event, MessageOutcome, Tally, Time, shortened};
+use crate::history::{self, CountUpdate, Event, MessageOutcome, OutcomeClass, Time, shortened};
 use crate::text::lossy;
 use crate::verdict::{Decision, Outcome, Verdict};
 
@@ -43,7 +43,7 @@ impl Shared {
     /// Tells of mail that is deferred or refused because its facts could not all be looked up.
     pub fn report_unchecked(&self, info: &RequestInfo, result: &str, cause: &str) {
         log_unchecked(info, result, cause);
-        let class = Class { outcome: MessageOutcome::Unchecked, cause: None };
+        let class = OutcomeClass { outcome: MessageOutcome::Unchecked, cause: None };
         self.record(
             info,
             &Decision::default(),
@@ -88,8 +88,10 @@ impl Shared {
     pub fn count_entries(&self, info: &RequestInfo, decision: &Decision) {
         if !decision.matched.is_empty() && self.history.is_on() {
             let (transaction, matched) = (info.transaction(), &decision.matched);
-            self.history
-                .record(Tally { transaction, matched, outcome: outcome(info, decision) }, None);
+            self.history.record(
+                CountUpdate { transaction, matched, outcome: outcome(info, decision) },
+                None,
+            );
         }
     }
 
@@ -97,7 +99,7 @@ impl Shared {
         &self,
         info: &RequestInfo,
         decision: &Decision,
-        outcome: Option<history::Decided>,
+        outcome: Option<history::MessageResult>,
         note: Option<String>,
     ) {
         if !self.history.is_on() {
@@ -109,7 +111,7 @@ impl Shared {
         let findings = decision.findings.iter().enumerate().filter_map(|(position, finding)| {
             let (word, by) = LoggedHit { info, finding }.outcome();
             (position < MAX_RECORDED || finding.outcome == Outcome::Applied)
-                .then(|| history::Finding::of(&finding.hit, word, by))
+                .then(|| history::StoredFinding::of(&finding.hit, word, by))
         });
         let event = Event {
             at: Time::now(),
@@ -121,16 +123,17 @@ impl Shared {
             recipient: info.recipient_text(|name| shortened(name.into())),
             queue_id: text(info.queue_id).map(shortened),
             message_id: text(info.message_id).map(shortened),
-            facts: facts.take(MAX_RECORDED).map(history::Fact::of).collect(),
+            facts: facts.take(MAX_RECORDED).map(history::StoredFact::of).collect(),
             findings: findings.collect(),
         };
-        let tally = Tally { transaction: info.transaction(), matched: &decision.matched, outcome };
+        let tally =
+            CountUpdate { transaction: info.transaction(), matched: &decision.matched, outcome };
         self.history.record(tally, Some(&event));
     }
 }
 
 /// What the decision adds to reports. Nothing if a later one about the whole message will tell.
-fn outcome(info: &RequestInfo, decision: &Decision) -> Option<history::Decided> {
+fn outcome(info: &RequestInfo, decision: &Decision) -> Option<history::MessageResult> {
     let first =
         |is_it: fn(&Outcome) -> bool| decision.findings.iter().find(|it| is_it(&it.outcome));
     let is_lookup = !matches!(info.protocol, Protocol::Milter | Protocol::Policy);
@@ -156,7 +159,7 @@ fn outcome(info: &RequestInfo, decision: &Decision) -> Option<history::Decided> 
     );
     let cause = hit.map(|hit| (hit.citation.list.clone(), hit.field));
     (is_refusal || !info.mail.is_some_and(|mail| mail.awaits_headers))
-        .then(|| (Class { outcome, cause }, hit.map(|hit| hit.key)))
+        .then(|| (OutcomeClass { outcome, cause }, hit.map(|hit| hit.key)))
 }
 
 fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {

@@ -15,7 +15,7 @@ use super::net::{Inherited, Listener, Server};
 use super::reload::Reloader;
 use super::{Shared, control, dns, http, log, mail, systemd};
 use crate::catalog::{Catalog, DAEMON_LOCK, WORKER_THREAD, kill_commands};
-use crate::config::{Protocol, Recipe, Settings};
+use crate::config::{Protocol, Settings, SettingsLoader};
 
 /// How long messages under way have to finish after SIGTERM.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const EXIT_ON_PANIC: i32 = 101;
 const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Serves until SIGTERM or SIGINT.
-pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
+pub fn run(loader: SettingsLoader, progress: ProgressBar) -> Result<()> {
     // Until the runtime listens for it, SIGHUP would end the process. It asks for nothing yet,
     // since the settings are read only after that.
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
@@ -32,7 +32,7 @@ pub fn run(recipe: Recipe, progress: ProgressBar) -> Result<()> {
     let inherited = Inherited::take()?;
     end_on_background_panic();
     let runtime = super::runtime()?;
-    let result = runtime.block_on(serve(recipe, inherited, progress));
+    let result = runtime.block_on(serve(loader, inherited, progress));
     kill_commands();
     // A compile that is still running leaves nothing that the next start would not clear.
     runtime.shutdown_background();
@@ -54,7 +54,11 @@ fn end_on_background_panic() {
     }));
 }
 
-async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar) -> Result<()> {
+async fn serve(
+    loader: SettingsLoader,
+    inherited: Vec<Inherited>,
+    progress: ProgressBar,
+) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -62,7 +66,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
 
-    let mut settings = recipe.load()?;
+    let mut settings = loader.load()?;
     settings.check_not_emptied(None)?;
     let _flush = log::start(settings.log.format)?;
     log::set_level(settings.log.level);
@@ -82,7 +86,7 @@ async fn serve(recipe: Recipe, inherited: Vec<Inherited>, progress: ProgressBar)
         started = starting => started??,
         () = &mut stop => return Ok(()),
     };
-    let reloader = Arc::new(Reloader::new(recipe, shared.clone(), &listeners));
+    let reloader = Arc::new(Reloader::new(loader, shared.clone(), &listeners));
     for (protocol, listener) in listeners {
         tracing::info!("listening for {protocol} on {listener}");
         answer_on(&mut server, protocol, listener, shared.clone())?;
@@ -130,7 +134,7 @@ fn start(settings: Settings, progress: ProgressBar) -> Result<Arc<Shared>> {
     let catalog = Catalog::start(settings, &progress)?;
     progress.finish_and_clear();
     let shared = Shared::start(catalog)?;
-    shared.catalog.spawn_upkeep()?;
+    shared.catalog.start_scheduler()?;
     Ok(shared)
 }
 

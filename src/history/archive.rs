@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, Run, Summary, blocks};
-use super::frame::{self, Damaged, Table, if_found};
+use super::block::{Block, BlockCounts, RunId, blocks};
+use super::frame::{self, Damaged, SortedFile, if_found};
 use super::time::Time;
 use crate::verdict::{EntryKey, Reference};
 
 pub const FOLDER: &str = "history";
 pub(super) const COUNTS: &str = "counts";
-pub(super) const WATCH: &str = "watch";
+pub(super) const COVERAGE: &str = "watch";
 pub(super) const FIRST_SEEN: &str = "first-seen";
 pub(super) const TOTALS: &str = "totals";
 const OFF: &str = "No history is kept, since `keep` under [history] is 0s.";
@@ -26,16 +26,16 @@ const OFF: &str = "No history is kept, since `keep` under [history] is 0s.";
 pub(super) const OFFSET_BITS: u32 = 24;
 
 /// For each run, the last block that is in the counts, and its time.
-pub(super) type Folded = BTreeMap<Run, (u64, Time)>;
+pub(super) type Folded = BTreeMap<RunId, (u64, Time)>;
 /// A row is an entry's key, its count and the time of its last hit.
-pub(super) type CountTable = Table<Folded, 3>;
-pub(super) type ReferenceTable = Table<(), 1>;
+pub(super) type CountTable = SortedFile<Folded, 3>;
+pub(super) type ReferenceTable = SortedFile<(), 1>;
 /// By the hour, the totals of segments that had to go before their time.
-pub(super) type Totals = BTreeMap<Time, Summary>;
+pub(super) type Totals = BTreeMap<Time, BlockCounts>;
 
 /// For which time the counts can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct Coverage {
     pub since: Time,
     /// When the daemon was last known to run.
     pub alive_at: Time,
@@ -53,7 +53,7 @@ pub struct Usage {
 /// A file with consecutive blocks of one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Segment {
-    pub run: Run,
+    pub run: RunId,
     pub first: u64,
     /// For a segment that is not sealed, a reader knows none of these three.
     pub last: u64,
@@ -70,7 +70,7 @@ pub struct Archive {
     pub(super) segments: Vec<Segment>,
     counts: Option<CountTable>,
     /// Nothing if the daemon has never kept a history here.
-    pub watch: Option<Watch>,
+    pub coverage: Option<Coverage>,
     /// Why any answer may be incomplete, in whole sentences.
     pub notes: Vec<String>,
 }
@@ -96,7 +96,7 @@ impl Segment {
     pub fn named(name: &str) -> Option<Self> {
         let (stem, extension) = name.rsplit_once('.')?;
         let (run, numbers) = stem.split_once('-')?;
-        let run = Run::from_str_radix(run, 16).ok()?;
+        let run = RunId::from_str_radix(run, 16).ok()?;
         let numbers: Vec<u64> =
             numbers.split('-').map(|it| it.parse().ok()).collect::<Option<_>>()?;
         let (first, last, from, until) = match (extension, &numbers[..]) {
@@ -185,14 +185,14 @@ impl Segment {
 pub(super) fn read_value<T: Serialize + for<'a> Deserialize<'a>>(
     path: &Path,
 ) -> io::Result<Option<T>> {
-    Ok(Table::<T, 1>::open(path)?.and_then(|table| table.header))
+    Ok(SortedFile::<T, 1>::open(path)?.and_then(|table| table.header))
 }
 
 pub(super) fn write_value<T: Serialize + for<'a> Deserialize<'a>>(
     path: &Path,
     value: &T,
 ) -> io::Result<()> {
-    Table::<T, 1>::write(path, value, [])
+    SortedFile::<T, 1>::write(path, value, [])
 }
 
 impl Archive {
@@ -204,18 +204,18 @@ impl Archive {
             oldest: Time::now().minus(keep),
             segments,
             counts: CountTable::open(&folder.join(COUNTS))?,
-            watch: read_value(&folder.join(WATCH))?,
+            coverage: read_value(&folder.join(COVERAGE))?,
             notes: keep.is_zero().then(|| OFF.into()).into_iter().collect(),
             folder,
         })
     }
 
     pub fn has_files(&self) -> bool {
-        self.watch.is_some() || !self.segments.is_empty()
+        self.coverage.is_some() || !self.segments.is_empty()
     }
 
     /// With what the daemon knows to be missing.
-    pub fn noting(mut self, troubles: Vec<String>) -> Self {
+    pub fn with_notes(mut self, troubles: Vec<String>) -> Self {
         self.notes.extend(troubles);
         self
     }

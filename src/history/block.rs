@@ -21,18 +21,18 @@ const MAX_NUMBER: u64 = 1 << 40;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// One run of one daemon. It is random, so a copied state directory does not share it.
-pub type Run = u64;
+pub type RunId = u64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Block<'a> {
-    pub run: Run,
+    pub run: RunId,
     /// Counts the run's blocks from 1.
     pub number: u64,
     pub from: Time,
     pub until: Time,
     /// The host's name.
     pub node: &'a str,
-    /// An encoded [`Summary`].
+    /// An encoded [`BlockCounts`].
     pub summary: &'a [u8],
     /// Those of the events, so that they can be indexed without the rest.
     pub references: &'a [u8],
@@ -42,10 +42,10 @@ pub struct Block<'a> {
 
 /// The counts of a block, which do not depend on its events being kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
+pub struct BlockCounts {
     /// How many messages or look-ups each entry has matched, and those that it has decided.
     pub entries: HashMap<EntryKey, (u64, Counts)>,
-    pub totals: HashMap<Class, u64>,
+    pub totals: HashMap<OutcomeClass, u64>,
     /// Events that were left out.
     pub shed: u64,
     /// Some entries were left out too.
@@ -54,7 +54,7 @@ pub struct Summary {
 
 /// What a report tells apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Class {
+pub struct OutcomeClass {
     pub outcome: MessageOutcome,
     /// The list and field of the entry that has decided, if one has.
     pub cause: Option<(Arc<str>, Field)>,
@@ -98,7 +98,7 @@ impl AddAssign for Counts {
     }
 }
 
-impl Summary {
+impl BlockCounts {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.totals.is_empty() && self.shed == 0
     }
@@ -121,7 +121,7 @@ impl Summary {
 }
 
 /// What it means that so many events were left out.
-pub fn shedding(events: u64) -> String {
+pub fn describe_shed(events: u64) -> String {
     format!(
         "the details of {events} hits were shed, for a slow disk or `max_size`, but they are counted"
     )
@@ -150,7 +150,7 @@ pub fn events(mut bytes: &[u8]) -> impl Iterator<Item = Event<'static>> {
 
 /// The sound blocks of one run, each with its offset. A sender, who does not know the run, cannot
 /// have a text of theirs taken for a block after damage.
-pub fn blocks(bytes: &[u8], run: Run) -> impl Iterator<Item = (usize, Block<'_>)> {
+pub fn blocks(bytes: &[u8], run: RunId) -> impl Iterator<Item = (usize, Block<'_>)> {
     let all = frame::frames(bytes).filter_map(|(at, payload)| Some((at, Block::decode(payload)?)));
     all.filter(move |(_, block)| block.run == run)
 }
@@ -166,8 +166,8 @@ impl<'a> Block<'a> {
         frame::put(&payload, out);
     }
 
-    pub fn summary(&self) -> Summary {
-        postcard::from_bytes(self.summary).ok().filter(Summary::is_possible).unwrap_or_default()
+    pub fn summary(&self) -> BlockCounts {
+        postcard::from_bytes(self.summary).ok().filter(BlockCounts::is_possible).unwrap_or_default()
     }
 
     pub fn references(&self) -> impl Iterator<Item = Reference> + use<'a> {

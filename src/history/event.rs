@@ -63,33 +63,33 @@ pub struct Event<'a> {
     pub recipient: Option<Cow<'a, str>>,
     pub queue_id: Option<Cow<'a, str>>,
     pub message_id: Option<Cow<'a, str>>,
-    pub facts: Vec<Fact<'a>>,
-    pub findings: Vec<Finding<'a>>,
+    pub facts: Vec<StoredFact<'a>>,
+    pub findings: Vec<StoredFinding<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fact<'a> {
+pub struct StoredFact<'a> {
     pub field: Field,
     pub found_in: Cow<'a, str>,
     pub value: Cow<'a, str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding<'a> {
-    pub fact: Fact<'a>,
+pub struct StoredFinding<'a> {
+    pub fact: StoredFact<'a>,
     pub unwrapped: Option<Cow<'a, str>>,
     pub matched: Option<Cow<'a, str>>,
     pub key: EntryKey,
-    pub citation: Citation<'a>,
+    pub citation: StoredCitation<'a>,
     pub action: Action,
     /// In the log's word.
     pub outcome: Cow<'a, str>,
     /// The entry that allowed the value, or ended the search.
-    pub by: Option<Citation<'a>>,
+    pub by: Option<StoredCitation<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Citation<'a> {
+pub struct StoredCitation<'a> {
     pub list: Cow<'a, str>,
     pub entry: Cow<'a, str>,
     pub source: Cow<'a, str>,
@@ -138,18 +138,18 @@ impl MessageOutcome {
     }
 }
 
-impl<'a> Fact<'a> {
+impl<'a> StoredFact<'a> {
     pub fn of(fact: &'a mail::Fact) -> Self {
         let value = shortened(fact.value.received());
         Self { field: fact.field, found_in: fact.origin.name().into(), value }
     }
 }
 
-impl<'a> Finding<'a> {
+impl<'a> StoredFinding<'a> {
     pub fn of(hit: &'a verdict::Hit, outcome: &'a str, by: Option<&'a verdict::Citation>) -> Self {
         let text = |text: &'a String| shortened(text.into());
         Self {
-            fact: Fact {
+            fact: StoredFact {
                 field: hit.field,
                 found_in: hit.origin.name().into(),
                 value: text(&hit.value),
@@ -157,10 +157,10 @@ impl<'a> Finding<'a> {
             unwrapped: hit.unwrapped.as_ref().map(text),
             matched: hit.matched.as_ref().map(text),
             key: hit.key,
-            citation: Citation::of(&hit.citation),
+            citation: StoredCitation::of(&hit.citation),
             action: hit.action,
             outcome: outcome.into(),
-            by: by.map(Citation::of),
+            by: by.map(StoredCitation::of),
         }
     }
 
@@ -168,7 +168,7 @@ impl<'a> Finding<'a> {
         matches!(&*self.outcome, "applied" | "not-split")
     }
 
-    fn citations(&self) -> impl Iterator<Item = &Citation<'_>> {
+    fn citations(&self) -> impl Iterator<Item = &StoredCitation<'_>> {
         [Some(&self.citation), self.by.as_ref()].into_iter().flatten()
     }
 
@@ -179,20 +179,20 @@ impl<'a> Finding<'a> {
     }
 }
 
-impl<'a> Citation<'a> {
+impl<'a> StoredCitation<'a> {
     fn of(verdict::Citation { list, entry, source, line }: &'a verdict::Citation) -> Self {
         Self { list: (**list).into(), entry: entry.into(), source: (**source).into(), line: *line }
     }
 }
 
-impl From<&Citation<'_>> for verdict::Citation {
-    fn from(Citation { list, entry, source, line }: &Citation) -> Self {
+impl From<&StoredCitation<'_>> for verdict::Citation {
+    fn from(StoredCitation { list, entry, source, line }: &StoredCitation) -> Self {
         let (list, source) = ((**list).into(), (**source).into());
         Self { list, entry: entry.to_string(), source, line: *line }
     }
 }
 
-impl Display for Citation<'_> {
+impl Display for StoredCitation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         verdict::Citation::from(self).fmt(f)
     }
@@ -207,8 +207,8 @@ impl Event<'_> {
     }
 
     pub(super) fn names(&self, is_erased: &IsErased) -> bool {
-        let mut all = self.texts().chain(self.findings.iter().flat_map(Finding::texts));
-        let mut cited = self.findings.iter().flat_map(Finding::citations);
+        let mut all = self.texts().chain(self.findings.iter().flat_map(StoredFinding::texts));
+        let mut cited = self.findings.iter().flat_map(StoredFinding::citations);
         all.any(|text| is_erased(text, TextKind::SeenAt(self.at.into())))
             || cited.any(|it| it.list == LIVE_LIST && is_erased(&it.entry, TextKind::LiveEntry))
     }
@@ -216,9 +216,10 @@ impl Event<'_> {
     /// What became of the mail, and why, in one line.
     pub fn headline(&self) -> String {
         let applied = self.findings.iter().find(|finding| finding.has_decided());
-        let cause = applied.or(self.findings.first()).map(|Finding { fact, citation, .. }| {
-            format!("{} {} matches {citation}", fact.field, fact.value)
-        });
+        let cause =
+            applied.or(self.findings.first()).map(|StoredFinding { fact, citation, .. }| {
+                format!("{} {} matches {citation}", fact.field, fact.value)
+            });
         let parts = [self.outcome.map(|it| it.name()), self.note.as_deref(), cause.as_deref()];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
         let is_open = self.outcome.is_none() && self.note.is_none();
@@ -232,7 +233,7 @@ impl Event<'_> {
         line(&self.headline())?;
         line(&format_args!("at {at} on {node}, asked by {protocol}, ref {reference}"))?;
         line(&"")?;
-        for Fact { field, found_in, value } in &self.facts {
+        for StoredFact { field, found_in, value } in &self.facts {
             let is_nameless = *field == Field::Client && value == mail::UNKNOWN_HOST;
             let found_in = if is_nameless { "no confirmed host name" } else { found_in };
             line(&format_args!("  {:<10} {value} ({found_in})", field.name()))?;
@@ -241,7 +242,7 @@ impl Event<'_> {
         for (name, value) in ["recipient", "queue id", "Message-ID"].into_iter().zip(details) {
             value.iter().try_for_each(|value| line(&format_args!("  {name:<10} {value}")))?;
         }
-        for Finding { fact, unwrapped, matched, citation, action, outcome, by, .. } in
+        for StoredFinding { fact, unwrapped, matched, citation, action, outcome, by, .. } in
             &self.findings
         {
             line(&"")?;

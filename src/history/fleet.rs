@@ -14,7 +14,7 @@ use redis::streams::StreamReadReply;
 use redis::{Connection, RedisError};
 use serde::{Deserialize, Serialize};
 
-use super::block::Run;
+use super::block::RunId;
 use super::frame;
 use super::recorder::{History, STREAM, empty_stream};
 use crate::live::LiveError;
@@ -31,20 +31,20 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A node is known by its current run. Messages of an unknown kind are passed over.
 #[derive(Serialize, Deserialize)]
-enum Message<'a> {
+enum FleetMessage<'a> {
     /// The last block that the sender has of each run. If it has just joined, the others answer.
     Have {
-        heads: HashMap<Run, u64>,
+        heads: HashMap<RunId, u64>,
         has_joined: bool,
     },
     Want {
-        of: Run,
-        run: Run,
+        of: RunId,
+        run: RunId,
         after: u64,
     },
     /// All that the sender has of the run after one number and up to another.
     Blocks {
-        run: Run,
+        run: RunId,
         after: u64,
         last: u64,
         frames: &'a [u8],
@@ -55,9 +55,9 @@ struct Exchange<'a> {
     history: &'a History,
     connection: Connection,
     /// What each node is known to have, and when it was last heard.
-    peers: HashMap<Run, (HashMap<Run, u64>, Instant)>,
+    peers: HashMap<RunId, (HashMap<RunId, u64>, Instant)>,
     /// The open question: to which node, about which run, and since when.
-    asked: Option<(Run, Run, Instant)>,
+    asked: Option<(RunId, RunId, Instant)>,
     announced_at: Instant,
     /// The last block of this run that was sent or announced.
     sent: u64,
@@ -117,18 +117,18 @@ impl<'a> Exchange<'a> {
             }
             exchange.read(&mut cursor)?;
             if history.is_on() {
-                exchange.take_turn()?;
+                exchange.send_and_ask()?;
             }
             let mut status = lock(&history.status);
             (status.fleet_error, status.is_catching_up) = (None, exchange.asked.is_some());
         }
     }
 
-    fn heads(&self) -> HashMap<Run, u64> {
+    fn heads(&self) -> HashMap<RunId, u64> {
         self.history.with_writer(|writer| Ok(writer.heads())).unwrap_or_default()
     }
 
-    fn send(&mut self, message: &Message) -> Result<(), RedisError> {
+    fn send(&mut self, message: &FleetMessage) -> Result<(), RedisError> {
         let (mut payload, mut bytes) = (Vec::new(), Vec::new());
         frame::encode(&(self.history.run, message), &mut payload);
         frame::put(&payload, &mut bytes);
@@ -141,16 +141,16 @@ impl<'a> Exchange<'a> {
         let heads = self.heads();
         self.announced_at = Instant::now();
         self.sent = heads.get(&self.history.run).copied().unwrap_or(0).max(self.sent);
-        self.send(&Message::Have { heads, has_joined })
+        self.send(&FleetMessage::Have { heads, has_joined })
     }
 
     /// Returns the number that the blocks reach.
-    fn send_blocks(&mut self, run: Run, after: u64) -> Result<u64, RedisError> {
+    fn send_blocks(&mut self, run: RunId, after: u64) -> Result<u64, RedisError> {
         let read =
             self.history.with_writer(|writer| writer.blocks_after(run, after, MESSAGE_BYTES));
         let (frames, last) = read.unwrap_or_default();
         if last > after {
-            self.send(&Message::Blocks { run, after, last, frames: &frames })?;
+            self.send(&FleetMessage::Blocks { run, after, last, frames: &frames })?;
         }
         Ok(last.max(after))
     }
@@ -174,22 +174,22 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    fn take(&mut self, sender: Run, message: Message) -> Result<(), RedisError> {
+    fn take(&mut self, sender: RunId, message: FleetMessage) -> Result<(), RedisError> {
         let now = Instant::now();
         let (known, heard_at) = self.peers.entry(sender).or_insert((HashMap::new(), now));
         *heard_at = now;
         match message {
-            Message::Have { heads, has_joined } => {
+            FleetMessage::Have { heads, has_joined } => {
                 *known = heads;
                 if has_joined {
                     self.announce(false)?;
                 }
             }
-            Message::Want { of, run, after } if of == self.history.run => {
+            FleetMessage::Want { of, run, after } if of == self.history.run => {
                 self.send_blocks(run, after)?;
             }
-            Message::Want { .. } => {}
-            Message::Blocks { run, after, last, frames } => {
+            FleetMessage::Want { .. } => {}
+            FleetMessage::Blocks { run, after, last, frames } => {
                 known.entry(run).and_modify(|head| *head = last.max(*head)).or_insert(last);
                 if self.history.accept(run, after, last, frames).is_ok() {
                     self.asked.take_if(|&mut (of, asked, _)| (of, asked) == (sender, run));
@@ -200,7 +200,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Sends what is new, and asks for what is missing.
-    fn take_turn(&mut self) -> Result<(), RedisError> {
+    fn send_and_ask(&mut self) -> Result<(), RedisError> {
         let own = self.history.run;
         self.sent = self.send_blocks(own, self.sent)?;
         if self.announced_at.elapsed() >= ANNOUNCE_PERIOD {
@@ -224,6 +224,6 @@ impl<'a> Exchange<'a> {
         });
         let Ok(Some((of, run, after))) = missing else { return Ok(()) };
         self.asked = Some((of, run, Instant::now()));
-        self.send(&Message::Want { of, run, after })
+        self.send(&FleetMessage::Want { of, run, after })
     }
 }

@@ -102,7 +102,7 @@ pub struct Damaged;
 
 /// An unchanging file: a header, a copy of it, and pages of rows that are sorted by their first
 /// number. The last page is never full, so a cut shows.
-pub struct Table<Header, const N: usize> {
+pub struct SortedFile<Header, const N: usize> {
     /// Nothing if both copies are damaged. No row can be found then.
     pub header: Option<Header>,
     file: File,
@@ -110,7 +110,7 @@ pub struct Table<Header, const N: usize> {
     pub bytes: u64,
 }
 
-impl<Header: Serialize + DeserializeOwned, const N: usize> Table<Header, N> {
+impl<Header: Serialize + DeserializeOwned, const N: usize> SortedFile<Header, N> {
     const PAGE_ROWS: usize = (PAGE_BYTES - HEAD_BYTES) / (8 * N);
     const STRIDE: u64 = (HEAD_BYTES + Self::PAGE_ROWS * 8 * N) as u64;
 

@@ -7,30 +7,30 @@
 mod archive;
 mod block;
 mod event;
-mod first_seen;
+mod filter;
 mod fleet;
 mod frame;
-mod html;
 mod queue;
 mod recorder;
 mod report;
 mod search;
 mod time;
 mod unused;
-mod wanted;
 mod writer;
 
-pub use archive::{Archive, FOLDER, Usage, Watch};
-pub use block::{Class, Counts};
-pub use event::{Citation, Event, Fact, Finding, IsErased, MessageOutcome, TextKind, shortened};
-pub use first_seen::{ListTable, note_entries};
+pub use archive::{Archive, Coverage, FOLDER, Usage};
+pub use block::{Counts, OutcomeClass};
+pub use event::{
+    Event, IsErased, MessageOutcome, StoredCitation, StoredFact, StoredFinding, TextKind, shortened,
+};
 pub use fleet::share;
-pub use queue::{Decided, Tally};
+pub use queue::{CountUpdate, MessageResult};
 pub use recorder::{History, HistoryStatus};
 pub use report::{REPORT_PERIOD, Report};
-pub use search::{Cursor, Explained, HitRow, HitsPage, Search};
+pub use search::{Cursor, HitRow, HitsPage, PastDecisions, Search};
 pub use time::{Time, in_words, parse_period};
 pub use unused::{
-    ListCounts, Sink, UNUSED_PERIOD, Unused, UnusedEntry, UnusedPage, UnusedQuery, Window,
+    ListCounts, ListTable, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage, UnusedPeriod,
+    UnusedQuery, UnusedSink, record_first_seen,
 };
 pub use writer::Limits;

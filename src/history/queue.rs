@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::block::{Class, Counts, Summary, count_references, put_reference};
+use super::block::{BlockCounts, Counts, OutcomeClass, count_references, put_reference};
 use super::event::Event;
 use super::frame;
 use super::time::Time;
@@ -21,20 +21,20 @@ const MAX_ENTRIES: usize = 200_000;
 const SEEN_SLOTS: usize = 1 << 16;
 
 /// What became of a message, and the entry that has decided it.
-pub type Decided = (Class, Option<EntryKey>);
+pub type MessageResult = (OutcomeClass, Option<EntryKey>);
 
 /// What one decision adds to the counts.
-pub struct Tally<'a> {
+pub struct CountUpdate<'a> {
     /// The same for all decisions about one message, which then counts once.
     pub transaction: Option<u64>,
     pub matched: &'a [EntryKey],
-    pub outcome: Option<Decided>,
+    pub outcome: Option<MessageResult>,
 }
 
 /// The makings of one block.
 #[derive(Default)]
-pub struct Batch {
-    pub summary: Summary,
+pub struct PendingBlock {
+    pub summary: BlockCounts,
     pub references: Vec<u8>,
     pub events: Vec<u8>,
     /// Of the earliest and the latest event.
@@ -42,13 +42,13 @@ pub struct Batch {
 }
 
 #[derive(Default)]
-struct Batches {
-    open: Batch,
-    full: Vec<Batch>,
+struct PendingBlocks {
+    open: PendingBlock,
+    full: Vec<PendingBlock>,
 }
 
 pub struct Queue {
-    threads: PerThread<Mutex<Batches>>,
+    threads: PerThread<Mutex<PendingBlocks>>,
     /// Hashes of what recent transactions have been counted for. A newer one takes an older's slot.
     seen: Box<[AtomicU64]>,
 }
@@ -60,13 +60,13 @@ impl Default for Queue {
     }
 }
 
-impl Batch {
+impl PendingBlock {
     fn is_full(&self) -> bool {
         self.events.len() >= BATCH_BYTES || self.summary.entries.len() >= BATCH_ENTRIES
     }
 
     fn count(&mut self, key: EntryKey, matches: u64, decided: Counts) {
-        let Summary { entries, is_partial, .. } = &mut self.summary;
+        let BlockCounts { entries, is_partial, .. } = &mut self.summary;
         if entries.len() < MAX_ENTRIES || entries.contains_key(&key) {
             let own = entries.entry(key).or_default();
             own.0 += matches;
@@ -85,8 +85,12 @@ impl Queue {
         })
     }
 
-    pub fn push(&self, Tally { transaction, matched, outcome }: Tally, event: Option<&Event>) {
-        let Batches { open, full } = &mut *lock(self.threads.own());
+    pub fn push(
+        &self,
+        CountUpdate { transaction, matched, outcome }: CountUpdate,
+        event: Option<&Event>,
+    ) {
+        let PendingBlocks { open, full } = &mut *lock(self.threads.own());
         if open.is_full() && full.len() < MAX_BATCHES {
             full.push(mem::take(open));
         }
@@ -94,8 +98,9 @@ impl Queue {
             open.count(key, 1, Counts::default());
         }
         // A message is blocked once, even if it is in different ways for its recipients.
-        let kind =
-            |class: &Class| if class.outcome.is_blocked() { 0 } else { class.outcome as u64 };
+        let kind = |class: &OutcomeClass| {
+            if class.outcome.is_blocked() { 0 } else { class.outcome as u64 }
+        };
         if let Some((class, key)) = outcome.filter(|it| self.is_first(transaction, kind(&it.0))) {
             key.into_iter().for_each(|key| open.count(key, 0, Counts::of(class.outcome, 1)));
             *open.summary.totals.entry(class).or_default() += 1;
@@ -112,14 +117,14 @@ impl Queue {
         }
     }
 
-    pub fn take(&self) -> Vec<Batch> {
+    pub fn take(&self) -> Vec<PendingBlock> {
         let all = self.threads.iter().map(|batches| mem::take(&mut *lock(batches)));
-        let all = all.flat_map(|Batches { open, full }| full.into_iter().chain([open]));
+        let all = all.flat_map(|PendingBlocks { open, full }| full.into_iter().chain([open]));
         all.filter(|batch| !batch.summary.is_empty() || !batch.events.is_empty()).collect()
     }
 
     /// Keeps the counts of a batch that could not be written, and sheds its events.
-    pub fn put_back(&self, Batch { summary, references, .. }: Batch) {
+    pub fn put_back(&self, PendingBlock { summary, references, .. }: PendingBlock) {
         // The writer's own slot may be shared with a thread that answers, so it is not held long.
         let own = || lock(self.threads.own());
         for (&key, &(matches, decided)) in &summary.entries {

@@ -10,12 +10,12 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, FOLDER};
-use super::block::{Block, Run, blocks, compress, shedding};
+use super::block::{Block, RunId, blocks, compress, describe_shed};
 use super::event::{Event, IsErased};
 use super::frame::{self, if_found};
-use super::queue::{Batch, Queue, Tally};
+use super::queue::{CountUpdate, PendingBlock, Queue};
 use super::time::{Time, in_words};
-use super::writer::{Limits, Writer};
+use super::writer::{ArchiveWriter, Limits};
 use crate::live::FleetOptions;
 use crate::parallel::lock;
 
@@ -43,18 +43,18 @@ pub struct HistoryStatus {
 
 /// An [`IsErased`] for all erasures so far.
 /// Gives the test for erased addresses as it is now, or nothing if there are none.
-type Screen = Box<dyn Fn() -> Option<Box<IsErased<'static>>> + Send>;
+type ErasureFilter = Box<dyn Fn() -> Option<Box<IsErased<'static>>> + Send>;
 
 pub struct History {
     state_dir: PathBuf,
-    pub(super) run: Run,
+    pub(super) run: RunId,
     node: String,
     pub(super) fleet: Option<FleetOptions>,
     is_on: AtomicBool,
     queue: Queue,
     disk: Mutex<Disk>,
     /// With the time of the latest erasure.
-    screen: Mutex<Option<Screen>>,
+    erasure_filter: Mutex<Option<ErasureFilter>>,
     /// Set by an erasure, until no block that was read before it can still be sent.
     pub(super) must_empty_stream: AtomicBool,
     pub(super) status: Mutex<HistoryStatus>,
@@ -63,7 +63,7 @@ pub struct History {
 struct Disk {
     limits: Limits,
     /// It is opened again after a failure.
-    writer: Option<Writer>,
+    writer: Option<ArchiveWriter>,
     /// How many blocks this run has written.
     written: u64,
 }
@@ -75,7 +75,8 @@ impl HistoryStatus {
             self.error.iter().map(|cause| format!("The history cannot be written: {cause}."));
         let fleet = (self.fleet_error.iter())
             .map(|cause| format!("Other nodes' latest hits may be missing here: {cause}."));
-        let shed = (self.shed > 0).then(|| format!("Since the start, {}.", shedding(self.shed)));
+        let shed =
+            (self.shed > 0).then(|| format!("Since the start, {}.", describe_shed(self.shed)));
         let behind = (self.is_catching_up && self.fleet_error.is_none()).then(|| {
             "This node is still fetching hits from the others, so some are missing.".into()
         });
@@ -106,7 +107,7 @@ impl History {
             is_on: false.into(),
             queue: Queue::default(),
             disk: Mutex::new(Disk { limits, writer: None, written: 0 }),
-            screen: Mutex::default(),
+            erasure_filter: Mutex::default(),
             must_empty_stream: false.into(),
             status: Mutex::default(),
         };
@@ -127,8 +128,8 @@ impl History {
     }
 
     /// Never waits for the disk. Without an event, the decision is only counted.
-    pub fn record(&self, tally: Tally, event: Option<&Event>) {
-        self.queue.push(tally, event);
+    pub fn record(&self, update: CountUpdate, event: Option<&Event>) {
+        self.queue.push(update, event);
     }
 
     pub fn status(&self) -> HistoryStatus {
@@ -139,7 +140,7 @@ impl History {
     /// the history is off, but its files are deleted.
     pub(super) fn with_writer<T: Default>(
         &self,
-        work: impl FnOnce(&mut Writer) -> io::Result<T>,
+        work: impl FnOnce(&mut ArchiveWriter) -> io::Result<T>,
     ) -> io::Result<T> {
         let (disk, folder) = (&mut *lock(&self.disk), self.state_dir.join(FOLDER));
         let mut batches = self.queue.take();
@@ -148,7 +149,8 @@ impl History {
             if_found(fs::remove_dir_all(&folder)).map(|_| T::default())
         } else {
             let writer = disk.writer.take().filter(|_| folder.exists());
-            let writer = writer.map_or_else(|| Writer::open(folder, disk.limits, self.run), Ok);
+            let writer =
+                writer.map_or_else(|| ArchiveWriter::open(folder, disk.limits, self.run), Ok);
             writer.and_then(|mut writer| {
                 writer.limits = disk.limits;
                 batches.reverse();
@@ -171,7 +173,12 @@ impl History {
         result
     }
 
-    fn write(&self, writer: &mut Writer, batch: &Batch, number: u64) -> io::Result<()> {
+    fn write(
+        &self,
+        writer: &mut ArchiveWriter,
+        batch: &PendingBlock,
+        number: u64,
+    ) -> io::Result<()> {
         let (mut summary, now) = (Vec::new(), Time::now());
         frame::encode(&batch.summary, &mut summary);
         let (from, until) = batch.span.unwrap_or((now, now));
@@ -193,9 +200,9 @@ impl History {
     }
 
     /// Writes what was recorded, and deletes what is past the limits. A failure shows in the status.
-    pub fn keep_up(&self) {
+    pub fn maintain(&self) {
         let kept = self.with_writer(|writer| {
-            let evicted = writer.keep_up()?;
+            let evicted = writer.maintain()?;
             Ok((evicted, writer.bytes(), writer.oldest()))
         });
         if let Ok((evicted, bytes, oldest)) = kept {
@@ -213,20 +220,26 @@ impl History {
     pub fn archive(&self) -> io::Result<Archive> {
         let status = self.flush();
         let archive = Archive::open(&self.state_dir, status.keep)?;
-        Ok(archive.noting(status.troubles()))
+        Ok(archive.with_notes(status.troubles()))
     }
 
     /// Keeps hits that name an erased address from being stored when another node sends them.
-    pub fn screen(&self, screen: Screen) {
-        *lock(&self.screen) = Some(screen);
+    pub fn set_erasure_filter(&self, erasure_filter: ErasureFilter) {
+        *lock(&self.erasure_filter) = Some(erasure_filter);
     }
 
     pub(super) fn erased(&self) -> Option<Box<IsErased<'static>>> {
-        lock(&self.screen).as_ref().and_then(|screen| screen())
+        lock(&self.erasure_filter).as_ref().and_then(|erasure_filter| erasure_filter())
     }
 
     /// Takes another node's blocks of a run, which follow number `after` and reach up to `last`.
-    pub(super) fn accept(&self, run: Run, after: u64, last: u64, frames: &[u8]) -> io::Result<()> {
+    pub(super) fn accept(
+        &self,
+        run: RunId,
+        after: u64,
+        last: u64,
+        frames: &[u8],
+    ) -> io::Result<()> {
         self.with_writer(|writer| {
             if after > writer.head(run) {
                 return Ok(());

@@ -11,10 +11,10 @@ use std::{fmt, io};
 use serde::{Serialize, Serializer};
 
 use super::archive::{Archive, Usage};
-use super::block::{Block, Run, events};
-use super::event::{Citation, Event, Finding};
+use super::block::{Block, RunId, events};
+use super::event::{Event, StoredCitation, StoredFinding};
+use super::filter::{SearchFilter, entry_in, references_in};
 use super::time::Time;
-use super::wanted::{Wanted, entry_in, references_in};
 use crate::action::Action;
 use crate::engine::entry_key;
 use crate::entry::Field;
@@ -34,14 +34,14 @@ pub struct Search {
     /// Whether to read on past the page, for [`HitsPage::total`].
     pub counts_all: bool,
     /// After this time, the page ends early.
-    pub patience: Option<Duration>,
+    pub time_limit: Option<Duration>,
 }
 
 /// The place of a hit in the order of all. Each node has the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     at: Time,
-    run: Run,
+    run: RunId,
     block: u64,
     /// Among the block's findings.
     position: u64,
@@ -61,8 +61,8 @@ pub struct HitRow {
     pub action: Action,
     pub outcome: Cow<'static, str>,
     #[serde(flatten)]
-    pub citation: Citation<'static>,
-    pub by: Option<Citation<'static>>,
+    pub citation: StoredCitation<'static>,
+    pub by: Option<StoredCitation<'static>>,
     pub protocol: Cow<'static, str>,
     pub reference: Reference,
     #[serde(skip)]
@@ -99,14 +99,14 @@ pub struct NodeEvent {
 
 /// Past decisions in full.
 #[derive(Clone, Debug, Serialize)]
-pub struct Explained {
+pub struct PastDecisions {
     /// The newest first.
     pub decisions: Vec<NodeEvent>,
     pub notes: Vec<String>,
 }
 
 /// What a search found: some rows, where to go on, and how many it has seen.
-struct Found<T> {
+struct SearchRows<T> {
     rows: Vec<(Cursor, T)>,
     next: Option<Cursor>,
     total: u64,
@@ -136,7 +136,7 @@ impl FromStr for Cursor {
     }
 }
 
-impl<T> Found<T> {
+impl<T> SearchRows<T> {
     /// Keeps the newest, and one more to tell that there are more.
     fn trim(&mut self, limit: usize) {
         self.rows.sort_by_key(|(cursor, _)| Reverse(*cursor));
@@ -149,14 +149,14 @@ impl Archive {
     fn find<T>(
         &self,
         search: &Search,
-        wanted: &Wanted,
+        filter: &SearchFilter,
         rows_of: impl Fn(&str, Event<'static>) -> Vec<(usize, T)>,
-    ) -> io::Result<Found<T>> {
+    ) -> io::Result<SearchRows<T>> {
         let (started, since) = (Instant::now(), search.since.max(self.oldest));
         let newest = search.after.map_or(Time::LAST, |cursor| cursor.at);
-        let mut found = Found { rows: Vec::new(), next: None, total: 0 };
+        let mut found = SearchRows { rows: Vec::new(), next: None, total: 0 };
         // Once the page is full, nothing older than its last row matters.
-        let floor = |found: &Found<T>| match found.rows.get(search.limit) {
+        let floor = |found: &SearchRows<T>| match found.rows.get(search.limit) {
             Some((cursor, _)) if !search.counts_all => cursor.at,
             _ => since,
         };
@@ -166,7 +166,7 @@ impl Archive {
             }
             // All that is newer than this segment has been seen.
             let next = Cursor { at: Time(segment.until.0 + 1), run: 0, block: 0, position: 0 };
-            if search.patience.is_some_and(|it| started.elapsed() > it) && next.at < newest {
+            if search.time_limit.is_some_and(|it| started.elapsed() > it) && next.at < newest {
                 found.rows.retain(|(cursor, _)| *cursor >= next);
                 found.next = Some(next);
                 break;
@@ -176,7 +176,7 @@ impl Archive {
                     return;
                 }
                 let bytes = block.decompressed();
-                if !wanted.may_be_in(&bytes) {
+                if !filter.may_be_in(&bytes) {
                     return;
                 }
                 let (mut end, before) = (0, found.rows.len());
@@ -194,8 +194,8 @@ impl Archive {
                 found.total += (found.rows.len() - before) as u64;
                 found.trim(search.limit);
             };
-            match wanted {
-                Wanted::References(all) => segment.for_each_with(&self.folder, all, visit)?,
+            match filter {
+                SearchFilter::References(all) => segment.for_each_with(&self.folder, all, visit)?,
                 _ => segment.for_each_block_backwards(&self.folder, visit)?,
             }
         }
@@ -210,11 +210,11 @@ impl Archive {
     fn find_any<T>(
         &self,
         search: &Search,
-        rows_of: impl Fn(&Wanted, &str, Event<'static>) -> Vec<(usize, T)>,
-    ) -> io::Result<Found<T>> {
-        let mut found = Found { rows: Vec::new(), next: None, total: 0 };
-        for wanted in Wanted::readings(&search.text) {
-            found = self.find(search, &wanted, |node, event| rows_of(&wanted, node, event))?;
+        rows_of: impl Fn(&SearchFilter, &str, Event<'static>) -> Vec<(usize, T)>,
+    ) -> io::Result<SearchRows<T>> {
+        let mut found = SearchRows { rows: Vec::new(), next: None, total: 0 };
+        for filter in SearchFilter::readings(&search.text) {
+            found = self.find(search, &filter, |node, event| rows_of(&filter, node, event))?;
             if !found.rows.is_empty() {
                 break;
             }
@@ -224,14 +224,15 @@ impl Archive {
 
     /// `lists` are the names of those in which the text may be an entry.
     pub fn hits(&self, search: &Search, lists: &[Arc<str>]) -> io::Result<HitsPage> {
-        let Found { rows, next, total } = self.find_any(search, |wanted, node, mut event| {
-            let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
-            let findings =
-                findings.filter(|(_, finding)| wanted.takes(&event, std::slice::from_ref(finding)));
-            findings
-                .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
-                .collect()
-        })?;
+        let SearchRows { rows, next, total } =
+            self.find_any(search, |filter, node, mut event| {
+                let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
+                let findings = findings
+                    .filter(|(_, finding)| filter.takes(&event, std::slice::from_ref(finding)));
+                findings
+                    .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
+                    .collect()
+            })?;
         let hits: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
         let mut named = Vec::new();
         if let Some((entry, text)) = entry_in(search.text.trim()) {
@@ -253,10 +254,10 @@ impl Archive {
     }
 
     /// The decisions with a reference, or the latest ones about an address or an entry.
-    pub fn explain(&self, text: &str) -> io::Result<Explained> {
+    pub fn explain(&self, text: &str) -> io::Result<PastDecisions> {
         let search = Search { text: text.into(), limit: EXPLAINED_EVENTS, ..Search::default() };
-        let Found { rows, next, .. } = self.find_any(&search, |wanted, node, event| {
-            let is_wanted = wanted.takes(&event, &event.findings);
+        let SearchRows { rows, next, .. } = self.find_any(&search, |filter, node, event| {
+            let is_wanted = filter.takes(&event, &event.findings);
             Vec::from_iter(is_wanted.then(|| (0, NodeEvent { node: node.into(), event })))
         })?;
         let mut notes = self.notes.clone();
@@ -264,12 +265,12 @@ impl Archive {
             format!("These are the latest {EXPLAINED_EVENTS}; `bloomgate hits` lists the others.")
         }));
         notes.extend(rows.is_empty().then(|| self.why_not_found(text)));
-        Ok(Explained { decisions: rows.into_iter().map(|(_, row)| row).collect(), notes })
+        Ok(PastDecisions { decisions: rows.into_iter().map(|(_, row)| row).collect(), notes })
     }
 
     fn why_not_found(&self, text: &str) -> String {
         let sealed = self.segments.iter().filter(|segment| segment.is_sealed);
-        let start = sealed.map(|segment| segment.from).min().or(self.watch.map(|it| it.since));
+        let start = sealed.map(|segment| segment.from).min().or(self.coverage.map(|it| it.since));
         let start = start.unwrap_or_default().max(self.oldest);
         let cause = match references_in(text).is_empty() {
             true => "Mail that matches no block is not recorded",
@@ -280,8 +281,8 @@ impl Archive {
 }
 
 impl HitRow {
-    fn of(node: &str, event: &Event<'static>, finding: Finding<'static>) -> Self {
-        let Finding { fact, matched, key, citation, action, outcome, by, .. } = finding;
+    fn of(node: &str, event: &Event<'static>, finding: StoredFinding<'static>) -> Self {
+        let StoredFinding { fact, matched, key, citation, action, outcome, by, .. } = finding;
         Self {
             at: event.at,
             node: node.into(),
@@ -302,7 +303,7 @@ impl HitRow {
     }
 }
 
-impl fmt::Display for Explained {
+impl fmt::Display for PastDecisions {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.decisions.is_empty() {
             return writeln!(f, "no such hit is found. {}", self.notes.join(" "));

@@ -2,16 +2,19 @@
 
 use std::collections::{BinaryHeap, HashMap};
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::archive::{Archive, Usage};
-use super::first_seen::{FirstSeen, ListTable};
+use super::archive::{Archive, FIRST_SEEN, Usage};
+use super::frame::SortedFile;
+use super::recorder::History;
 use super::time::{Time, in_words};
 use crate::engine::entry_key;
-use crate::index::{IndexError, Record, Table};
+use crate::index::{IndexError, Layered, Record, Table};
 use crate::list::parse_entry;
 use crate::live::{Filter, View};
 use crate::parallel::{self, lock};
@@ -20,6 +23,9 @@ use crate::verdict::EntryKey;
 pub const UNUSED_PERIOD: Duration = Duration::from_hours(180 * 24);
 /// Entries are handed on in groups of this many.
 const GROUP: usize = 4096;
+/// Of a larger list, only the time of the list itself is kept.
+const MAX_LIST_ENTRIES: u64 = 250_000;
+const MAX_ENTRIES: u64 = 1_000_000;
 
 /// Ordered by list, file and line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,7 +55,7 @@ pub struct ListCounts {
 
 /// The period in question, and how much of it was watched.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Window {
+pub struct UnusedPeriod {
     pub since: Time,
     pub watching_since: Time,
     /// The first tells how long it has been watching.
@@ -69,7 +75,7 @@ pub struct UnusedQuery {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnusedPage {
     #[serde(flatten)]
-    pub window: Window,
+    pub window: UnusedPeriod,
     pub entries: Vec<UnusedEntry>,
     /// The offset of the next page. Nothing on the last.
     pub next: Option<usize>,
@@ -77,48 +83,49 @@ pub struct UnusedPage {
     pub lists: Vec<ListCounts>,
 }
 
-pub struct Unused {
-    pub window: Window,
+pub struct UnusedFinder {
+    pub window: UnusedPeriod,
     now: Time,
     usage: HashMap<EntryKey, Usage>,
     first_seen: FirstSeen,
 }
 
 /// Takes a group of entries. Several threads call it.
-pub type Sink<'a> = &'a (dyn Fn(Vec<UnusedEntry>) -> io::Result<()> + Sync);
+pub type UnusedSink<'a> = &'a (dyn Fn(Vec<UnusedEntry>) -> io::Result<()> + Sync);
 
 impl Archive {
-    pub fn unused(&self, period: Duration) -> io::Result<Unused> {
-        let (now, watch) = (Time::now(), self.watch);
-        let watch = watch.ok_or_else(|| {
+    pub fn unused(&self, period: Duration) -> io::Result<UnusedFinder> {
+        let (now, coverage) = (Time::now(), self.coverage);
+        let coverage = coverage.ok_or_else(|| {
             io::Error::other(
                 "no history has been kept here; give the same --config or --state as the daemon \
                  has, and see `keep` under [history]",
             )
         })?;
         let (since, (usage, is_damaged)) = (now.minus(period), self.all_usage()?);
-        let (watched, asked) = (in_words(now.since(watch.since)), in_words(period));
-        let mut notes = vec![match watch.since > since {
+        let (watched, asked) = (in_words(now.since(coverage.since)), in_words(period));
+        let mut notes = vec![match coverage.since > since {
             true => format!(
                 "Watching for only {watched}, since {}, and not for the {asked} asked about.",
-                watch.since
+                coverage.since
             ),
             false => format!(
                 "Watching for {watched}, since {}. These entries have not matched in {asked}.",
-                watch.since
+                coverage.since
             ),
         }];
-        let lost_at = if is_damaged { Some(now) } else { watch.lost_at.filter(|at| *at > since) };
+        let lost_at =
+            if is_damaged { Some(now) } else { coverage.lost_at.filter(|at| *at > since) };
         notes.extend(lost_at.map(|at| {
             format!("Some hits before {at} were lost, so an entry here may have matched after all.")
         }));
         notes.extend(self.notes.iter().cloned());
-        let window = Window { since, watching_since: watch.since, notes };
-        Ok(Unused { window, now, usage, first_seen: FirstSeen::read(&self.folder)? })
+        let window = UnusedPeriod { since, watching_since: coverage.since, notes };
+        Ok(UnusedFinder { window, now, usage, first_seen: FirstSeen::read(&self.folder)? })
     }
 }
 
-impl Unused {
+impl UnusedFinder {
     /// Counts an entry. If it is unused, returns its earlier hits, and since when it has had none.
     fn judge(
         &self,
@@ -126,7 +133,7 @@ impl Unused {
         added: Option<Time>,
         counts: &mut ListCounts,
     ) -> Option<(Option<Usage>, Time)> {
-        let (Window { since, watching_since, .. }, added) =
+        let (UnusedPeriod { since, watching_since, .. }, added) =
             (&self.window, added.unwrap_or(self.now));
         let usage = self.usage.get(&key).copied();
         let last_hit = usage.map(|usage| usage.last_hit).unwrap_or_default();
@@ -145,7 +152,7 @@ impl Unused {
     pub fn in_table(
         &self,
         ListTable { name, table }: &ListTable,
-        sink: Sink,
+        sink: UnusedSink,
     ) -> io::Result<ListCounts> {
         let (knows_ages, of_list) =
             (self.first_seen.knows_entries_of(name), self.first_seen.of_list(name));
@@ -193,7 +200,7 @@ impl Unused {
     }
 
     /// The same for the live entries, which make up the list of this name.
-    pub fn in_live(&self, name: &str, view: &View, sink: Sink) -> io::Result<ListCounts> {
+    pub fn in_live(&self, name: &str, view: &View, sink: UnusedSink) -> io::Result<ListCounts> {
         let mut counts = ListCounts { list: name.into(), knows_ages: true, ..Default::default() };
         let (list, mut filter) = (Arc::from(name), Filter::default());
         loop {
@@ -214,7 +221,7 @@ impl Unused {
     pub fn page(
         &self,
         &UnusedQuery { offset, limit, .. }: &UnusedQuery,
-        walk: impl FnOnce(Sink) -> io::Result<Vec<ListCounts>>,
+        walk: impl FnOnce(UnusedSink) -> io::Result<Vec<ListCounts>>,
     ) -> io::Result<UnusedPage> {
         let (first, end) = (Mutex::new(BinaryHeap::new()), offset.saturating_add(limit));
         let lists = walk(&|group| {
@@ -252,4 +259,78 @@ impl UnusedEntry {
         let (list, source) = (list.clone(), source.clone());
         Self { list, source, line, entry, count, last_hit, unused_since }
     }
+}
+
+/// A list that is kept in an index.
+pub struct ListTable {
+    pub name: Arc<str>,
+    pub table: Arc<Layered>,
+}
+
+/// The header names the lists of which it has every entry. A row is a key and a time.
+type FirstSeenFile = SortedFile<Vec<String>, 2>;
+
+#[derive(Default)]
+pub(super) struct FirstSeen {
+    itemised: Vec<String>,
+    times: HashMap<EntryKey, Time>,
+}
+
+fn key_of_list(name: &str) -> EntryKey {
+    EntryKey(xxh3_64(name.as_bytes()))
+}
+
+impl FirstSeen {
+    /// What is damaged counts as new, which makes nothing look unused.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let Some(table) = FirstSeenFile::open(&folder.join(FIRST_SEEN))? else {
+            return Ok(Self::default());
+        };
+        let times = table.rows(&mut false).map(|[key, at]| (EntryKey(key), Time(at))).collect();
+        Ok(Self { itemised: table.header.unwrap_or_default(), times })
+    }
+
+    pub fn knows_entries_of(&self, list: &str) -> bool {
+        self.itemised.iter().any(|name| name == list)
+    }
+
+    /// Nothing if the daemon has not loaded it yet.
+    pub fn of_list(&self, list: &str) -> Option<Time> {
+        self.times.get(&key_of_list(list)).copied()
+    }
+
+    pub fn of_entry(&self, key: EntryKey) -> Option<Time> {
+        self.times.get(&key).copied()
+    }
+}
+
+/// Notes the present time for lists and entries that are new, and forgets those that have gone.
+pub fn record_first_seen(history: &History, lists: &[ListTable]) -> io::Result<()> {
+    let mut room = MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
+    let (mut keys, mut itemised) = (Vec::new(), Vec::new());
+    // The smallest first, so that feeds leave room for the lists that people prune.
+    let mut lists: Vec<_> = lists.iter().collect();
+    lists.sort_by_key(|list| list.table.summary().entries);
+    for ListTable { name, table } in lists {
+        keys.push(key_of_list(name));
+        if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
+            room -= table.summary().entries;
+            let walked = table.for_each(|record| {
+                keys.push(entry_key(name, &record.entry));
+                Ok::<_, IndexError>(())
+            });
+            walked.map_err(io::Error::other)?;
+            itemised.push(name.to_string());
+        }
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    history.with_writer(|writer| {
+        let (old, now) = (FirstSeen::read(&writer.folder)?, Time::now());
+        if old.times.len() == keys.len() && keys.iter().all(|key| old.times.contains_key(key)) {
+            return Ok(());
+        }
+        let rows = keys.iter().map(|&key| [key.0, old.of_entry(key).unwrap_or(now).0]);
+        FirstSeenFile::write(&writer.folder.join(FIRST_SEEN), &itemised, rows)
+    })
 }

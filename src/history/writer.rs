@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::archive::{
-    COUNTS, CountTable, FIRST_SEEN, Folded, OFFSET_BITS, ReferenceTable, Segment, TOTALS, Totals,
-    WATCH, Watch, for_each_count, read_value, write_value,
+    COUNTS, COVERAGE, CountTable, Coverage, FIRST_SEEN, Folded, OFFSET_BITS, ReferenceTable,
+    Segment, TOTALS, Totals, for_each_count, read_value, write_value,
 };
-use super::block::{Block, Run, blocks, count_references};
+use super::block::{Block, RunId, blocks, count_references};
 use super::event::IsErased;
 use super::frame::{self, DRAFT_PREFIX, frames, if_found, replace_file};
 use super::time::Time;
@@ -36,15 +36,15 @@ pub struct Limits {
     pub max_bytes: u64,
 }
 
-pub struct Writer {
+pub struct ArchiveWriter {
     pub folder: PathBuf,
     pub limits: Limits,
     /// Each with the bytes of its files.
     segments: Vec<(Segment, u64)>,
     /// For each run, the number of the last block that this node has had.
-    heads: HashMap<Run, u64>,
+    heads: HashMap<RunId, u64>,
     folded: Folded,
-    watch: Watch,
+    coverage: Coverage,
 }
 
 /// What it takes on the disk; nothing if it is missing.
@@ -52,9 +52,9 @@ fn disk_bytes(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |file| file.len().max(file.blocks() * 512))
 }
 
-impl Writer {
+impl ArchiveWriter {
     /// Seals what an earlier writer has left open.
-    pub fn open(folder: PathBuf, limits: Limits, own: Run) -> io::Result<Self> {
+    pub fn open(folder: PathBuf, limits: Limits, own: RunId) -> io::Result<Self> {
         match DirBuilder::new().mode(0o700).create(&folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             made => made?,
@@ -66,13 +66,13 @@ impl Writer {
             }
         }
         let now = Time::now();
-        let watch = read_value::<Watch>(&folder.join(WATCH))?;
-        let watch = watch.filter(|watch| now.since(watch.alive_at) <= MAX_PAUSE);
+        let coverage = read_value::<Coverage>(&folder.join(COVERAGE))?;
+        let coverage = coverage.filter(|coverage| now.since(coverage.alive_at) <= MAX_PAUSE);
         let mut writer = Self {
             segments: Vec::new(),
             heads: HashMap::new(),
             folded: read_value(&folder.join(COUNTS))?.unwrap_or_default(),
-            watch: watch.unwrap_or(Watch { since: now, alive_at: now, lost_at: None }),
+            coverage: coverage.unwrap_or(Coverage { since: now, alive_at: now, lost_at: None }),
             folder,
             limits,
         };
@@ -84,11 +84,11 @@ impl Writer {
             let head = writer.heads.entry(run).or_default();
             *head = last.max(*head);
         }
-        writer.save_watch()?;
+        writer.save_coverage()?;
         Ok(writer)
     }
 
-    fn take_over(&mut self, mut segment: Segment, own: Run) -> io::Result<()> {
+    fn take_over(&mut self, mut segment: Segment, own: RunId) -> io::Result<()> {
         if segment.is_sealed {
             self.segments.push((segment, 0));
             self.measure(self.segments.len() - 1);
@@ -109,25 +109,25 @@ impl Writer {
         self.seal(self.segments.len() - 1)
     }
 
-    fn save_watch(&mut self) -> io::Result<()> {
-        self.watch.alive_at = Time::now();
-        write_value(&self.folder.join(WATCH), &self.watch)
+    fn save_coverage(&mut self) -> io::Result<()> {
+        self.coverage.alive_at = Time::now();
+        write_value(&self.folder.join(COVERAGE), &self.coverage)
     }
 
     fn note_loss(&mut self, before: Time) -> io::Result<()> {
-        if before <= self.watch.since {
+        if before <= self.coverage.since {
             return Ok(());
         }
-        self.watch.lost_at = self.watch.lost_at.max(Some(before));
-        self.save_watch()
+        self.coverage.lost_at = self.coverage.lost_at.max(Some(before));
+        self.save_coverage()
     }
 
-    pub fn head(&self, run: Run) -> u64 {
+    pub fn head(&self, run: RunId) -> u64 {
         self.heads.get(&run).copied().unwrap_or(0)
     }
 
     /// Of the runs that it still has blocks of.
-    pub fn heads(&self) -> HashMap<Run, u64> {
+    pub fn heads(&self) -> HashMap<RunId, u64> {
         self.segments.iter().map(|(it, _)| (it.run, self.head(it.run))).collect()
     }
 
@@ -137,7 +137,7 @@ impl Writer {
     }
 
     pub fn bytes(&self) -> u64 {
-        let tables = [COUNTS, WATCH, TOTALS, FIRST_SEEN];
+        let tables = [COUNTS, COVERAGE, TOTALS, FIRST_SEEN];
         let tables = tables.map(|name| disk_bytes(&self.folder.join(name)));
         self.segments.iter().map(|(_, bytes)| bytes).chain(&tables).sum()
     }
@@ -173,7 +173,7 @@ impl Writer {
     }
 
     /// Takes another node's blocks of a run, which are all that it has up to number `last`.
-    pub fn accept(&mut self, run: Run, frames: &[u8], last: u64) -> io::Result<()> {
+    pub fn accept(&mut self, run: RunId, frames: &[u8], last: u64) -> io::Result<()> {
         for (_, block) in blocks(frames, run) {
             if block.number > self.head(run) {
                 self.append(&block)?;
@@ -184,7 +184,7 @@ impl Writer {
     }
 
     /// About so many bytes of a run's blocks after a number, and the number that they reach.
-    pub fn blocks_after(&self, run: Run, after: u64, bytes: usize) -> io::Result<(Vec<u8>, u64)> {
+    pub fn blocks_after(&self, run: RunId, after: u64, bytes: usize) -> io::Result<(Vec<u8>, u64)> {
         let mut frames = Vec::new();
         for (segment, _) in self.segments.iter().filter(|(it, _)| it.run == run && it.last > after)
         {
@@ -260,9 +260,9 @@ impl Writer {
         let table = CountTable::open(&path)?;
         let mut is_damaged = table.is_none() && !self.folded.is_empty();
         let oldest = table.as_ref().map_or(Time(0), |table| self.oldest_count_to_keep(table));
-        if oldest > self.watch.since {
-            self.watch.since = oldest;
-            self.save_watch()?;
+        if oldest > self.coverage.since {
+            self.coverage.since = oldest;
+            self.save_coverage()?;
         }
         let old = table.as_ref().map(|table| table.rows(&mut is_damaged)).into_iter().flatten();
         CountTable::write(&path, &folded, merged(old.filter(|row| row[2] >= oldest.0), rows))?;
@@ -311,7 +311,7 @@ impl Writer {
     }
 
     /// Does whatever is due, and tells how many events had to go before their time.
-    pub fn keep_up(&mut self) -> io::Result<u64> {
+    pub fn maintain(&mut self) -> io::Result<u64> {
         self.seal_due()?;
         // The table is written anew, so it waits until that is little beside the segments.
         let worthwhile = disk_bytes(&self.folder.join(COUNTS)).min(MAX_UNFOLDED_BYTES);
@@ -331,8 +331,8 @@ impl Writer {
         if self.oldest_sealed().is_none() && self.bytes() > self.limits.max_bytes {
             self.seal_each(|_, _| true)?;
         }
-        if now.since(self.watch.alive_at) > HOUR {
-            self.save_watch()?;
+        if now.since(self.coverage.alive_at) > HOUR {
+            self.save_coverage()?;
         }
         Ok(evicted)
     }

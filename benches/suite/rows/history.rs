@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bloomgate::engine::entry_key;
-use bloomgate::history::{Event, History, Limits, Tally, Time};
+use bloomgate::history::{CountUpdate, Event, History, Limits, Time};
 use bloomgate::list::parse_entry;
 use bloomgate::verdict::Reference;
 
@@ -60,10 +60,10 @@ pub fn search(bench: &Bench, report: &mut Report) -> Result<()> {
         let event = event(number, fastrand::u64(..MILLION), Time::now());
         record(&history, &Event { reference: reference(number), ..event });
         if number % HITS_PER_WRITE == 0 {
-            history.keep_up();
+            history.maintain();
         }
     }
-    history.keep_up();
+    history.maintain();
     let status = history.status();
     ensure!(status.shed == 0 && status.error.is_none(), "hits were not kept: {status:?}");
 
@@ -102,12 +102,12 @@ pub fn unused(bench: &Bench, report: &mut Report) -> Result<()> {
         list.shape.push_entry(number * 20, &mut line);
         let entry = parse_entry(&line).map_err(|problem| anyhow::anyhow!("{problem}"))?;
         let matched = &[entry_key("block", &entry)];
-        history.record(Tally { transaction: None, matched, outcome: None }, None);
+        history.record(CountUpdate { transaction: None, matched, outcome: None }, None);
         if number % HITS_PER_WRITE == 0 {
-            history.keep_up();
+            history.maintain();
         }
     }
-    history.keep_up();
+    history.maintain();
 
     let usage = command(bench, "unused", state.path()).counted().cap(600.0).run()?.finished()?;
     // One line tells the period, and one sums up.

@@ -10,14 +10,12 @@ use anyhow::{Context, Result, anyhow};
 use tempfile::NamedTempFile;
 use url::Url;
 
-use super::download::{Client, Declined, TooLarge};
-use super::manifest::{FileRef, MANIFEST, Manifest, Mismatch, Serial, Step};
-use super::record::Record;
-use super::secrets::Secrets;
-use super::store::Store;
-use crate::catalog::pending::{Fold, Pending};
-use crate::catalog::source::Job;
-use crate::catalog::state::Version;
+use super::download::{FeedClient, TooLarge, UnexpectedStatus};
+use super::manifest::{ChangeFile, FileRef, MANIFEST, Manifest, Mismatch, Serial};
+use super::store::{FeedRecord, FeedStore};
+use crate::catalog::cache::{Fold, PendingVersion};
+use crate::catalog::secrets::Secrets;
+use crate::catalog::source::{SourceJob, Version};
 use crate::compile::admitted;
 use crate::config::FeedSettings;
 use crate::index::{Change, Draft, Index, Layered};
@@ -35,16 +33,16 @@ pub fn beside(manifest: &Url, name: &str) -> Url {
 }
 
 /// The copy at hand.
-pub struct Kept<'a> {
-    record: &'a Record,
+pub struct CurrentCopy<'a> {
+    record: &'a FeedRecord,
     published: Version,
     /// Nothing if the published table serves.
     compiled: Option<Version>,
 }
 
-impl<'a> Kept<'a> {
+impl<'a> CurrentCopy<'a> {
     /// Nothing if there is none to build on.
-    pub fn open(store: &Store, record: &'a Record, serving: Version) -> Option<Self> {
+    pub fn open(store: &FeedStore, record: &'a FeedRecord, serving: Version) -> Option<Self> {
         record.delta.as_ref()?;
         Some(match store.has_compiled(&serving, record) {
             true => {
@@ -59,20 +57,20 @@ impl<'a> Kept<'a> {
 pub enum Fetched<'a> {
     /// The current list as an index, perhaps with a layer beside it.
     Whole(NamedTempFile),
-    Changes(Update<'a>),
+    Changes(DeltaUpdate<'a>),
 }
 
 /// The copy at hand with changes that are not stored yet.
-pub struct Update<'a> {
-    pub record: &'a Record,
+pub struct DeltaUpdate<'a> {
+    pub record: &'a FeedRecord,
     /// How many entries they add or remove.
     pub changed: usize,
-    serving: Pending,
+    serving: PendingVersion,
     /// Nothing if that is the one that serves.
     published: Option<Layered>,
 }
 
-impl Update<'_> {
+impl DeltaUpdate<'_> {
     pub fn table(&self) -> &Layered {
         &self.serving.table
     }
@@ -82,7 +80,7 @@ impl Update<'_> {
     }
 
     /// The published table goes first, since the other can be made from it again.
-    pub fn commit(self, store: &Store) -> Result<Version> {
+    pub fn commit(self, store: &FeedStore) -> Result<Version> {
         let [path, _] = store.paths(self.record);
         self.published.map(|it| it.save(&path)).transpose().with_context(|| store.unwritable())?;
         self.serving.commit()
@@ -95,42 +93,43 @@ impl Update<'_> {
 struct BadFile(FileRef);
 
 /// The files that one `feed.json` names.
-pub struct Files<'a> {
-    pub client: &'a Client<'a>,
+pub struct DeltaFiles<'a> {
+    pub client: &'a FeedClient<'a>,
     pub feed: &'a FeedSettings,
     pub manifest: &'a Manifest,
     /// Of `feed.json`.
     pub url: &'a Url,
 }
 
-impl Files<'_> {
+impl DeltaFiles<'_> {
     pub fn fetch<'a>(
         &self,
-        job: &Job,
-        store: &Store,
-        kept: Option<Kept<'a>>,
+        job: &SourceJob,
+        store: &FeedStore,
+        current: Option<CurrentCopy<'a>>,
     ) -> Result<Fetched<'a>> {
         let base = &self.manifest.base;
         let from_base = self.manifest.steps_from(base.serial);
-        if let Some(kept) = kept
-            && let Some(serial) = Serial::of(&kept.published)
+        if let Some(current) = current
+            && let Some(serial) = Serial::of(&current.published)
             && let Some(steps) = self.manifest.steps_from(serial)
         {
-            let changes = self.changes(steps, kept.published.base().file_bytes());
-            let error = match changes.and_then(|changes| self.update(job, store, &kept, &changes)) {
-                Ok(fetched) => return Ok(fetched),
-                Err(error) => error,
-            };
+            let changes = self.changes(steps, current.published.base().file_bytes());
+            let error =
+                match changes.and_then(|changes| self.update(job, store, &current, &changes)) {
+                    Ok(fetched) => return Ok(fetched),
+                    Err(error) => error,
+                };
             let is_mended_by_base = match error.downcast_ref() {
                 Some(BadFile(bad)) => {
                     from_base.is_some_and(|it| it.iter().all(|it| it.file != *bad))
                 }
-                None => error.is::<Mismatch>() || kept.published.has_failed(),
+                None => error.is::<Mismatch>() || current.published.has_failed(),
             };
             if !is_mended_by_base {
                 return Err(error);
             }
-            let cause = Secrets::of(self.feed).hide(&format!("{error:#}"));
+            let cause = Secrets::of_feed(self.feed).hide(&format!("{error:#}"));
             tracing::warn!("list {}: taking the base again: {cause}", job.list.rules.name);
         }
         let steps = from_base.with_context(|| format!("{MANIFEST} has a gap after its base"))?;
@@ -148,7 +147,7 @@ impl Files<'_> {
         TooLarge::check(file.size, self.feed)?;
         let answer = self.client.get(&beside(self.url, &file.name)).map_err(|error| match error
             .downcast_ref()
-            .is_some_and(Declined::means_no_such_file)
+            .is_some_and(UnexpectedStatus::means_no_such_file)
         {
             true => error.context(BadFile(file.clone())),
             false => error,
@@ -157,8 +156,8 @@ impl Files<'_> {
     }
 
     /// Together with an index of `size` bytes, they must keep within `max_size`.
-    fn changes(&self, steps: &[Step], mut size: u64) -> Result<Vec<Change>> {
-        let fetch = |Step { file, .. }: &Step| {
+    fn changes(&self, steps: &[ChangeFile], mut size: u64) -> Result<Vec<Change>> {
+        let fetch = |ChangeFile { file, .. }: &ChangeFile| {
             let (mut packed, mut bytes, bad) = (Vec::new(), Vec::new(), || BadFile(file.clone()));
             self.download(file, &mut packed)?;
             check_sum(file, &packed[..])?;
@@ -172,9 +171,9 @@ impl Files<'_> {
 
     fn update<'a>(
         &self,
-        job: &Job,
-        store: &Store,
-        Kept { record, published, compiled }: &Kept<'a>,
+        job: &SourceJob,
+        store: &FeedStore,
+        CurrentCopy { record, published, compiled }: &CurrentCopy<'a>,
         changes: &[Change],
     ) -> Result<Fetched<'a>> {
         let [published_path, compiled_path] = store.paths(record);
@@ -183,7 +182,7 @@ impl Files<'_> {
             let serving =
                 pending(job, published, &published_path, changes, |it, _| Cow::Borrowed(it))?;
             self.manifest.check_is(&serving.table)?;
-            return Ok(Fetched::Changes(Update { record, changed, serving, published: None }));
+            return Ok(Fetched::Changes(DeltaUpdate { record, changed, serving, published: None }));
         };
         // The serials differ after a crash between the writing of the two.
         if Serial::of(compiled) != Serial::of(published)
@@ -210,7 +209,12 @@ impl Files<'_> {
             });
             (next.join().expect("applying changes does not panic"), serving)
         });
-        Ok(Fetched::Changes(Update { record, changed, published: Some(next?), serving: serving? }))
+        Ok(Fetched::Changes(DeltaUpdate {
+            record,
+            changed,
+            published: Some(next?),
+            serving: serving?,
+        }))
     }
 }
 
@@ -223,14 +227,14 @@ fn check_sum(file: &FileRef, content: impl Read) -> Result<()> {
 
 /// The table that is stored at `path`, after the changes as `adapt` makes them.
 fn pending<'a>(
-    job: &Job,
+    job: &SourceJob,
     table: &Layered,
     path: &Path,
     changes: &'a [Change],
     adapt: impl Fn(&'a Change, &Layered) -> Cow<'a, Change>,
-) -> Result<Pending> {
+) -> Result<PendingVersion> {
     let apply = |table: &Layered, change: &Change| job.cache.apply(job.list, table, change, path);
-    let mut last: Option<Pending> = None;
+    let mut last: Option<PendingVersion> = None;
     for change in changes {
         let table = last.as_ref().map_or(table, |last| &last.table);
         last = Some(apply(table, &adapt(change, table))?);
@@ -239,15 +243,15 @@ fn pending<'a>(
 }
 
 /// Folds those of the stored tables whose layers have grown large. Changes go on meanwhile.
-pub fn fold(job: &Job, store: &Store) -> Result<()> {
+pub fn fold(job: &SourceJob, store: &FeedStore) -> Result<()> {
     let Some(record) = store.record()? else { return Ok(()) };
     for path in store.paths(&record) {
-        let turn = job.long_turn();
+        let cores = job.lock_cores();
         // A table may not exist, or be replaced at any time by that of a new base.
         let Some(from) = Layered::open(&path).ok().filter(Layered::wants_fold) else { continue };
         let fold = Fold::run(job.list, Arc::new(from), &path)?;
-        drop(turn);
-        let _turn = job.exclusively()?;
+        drop(cores);
+        let _guard = job.lock_reads()?;
         if let Ok(now) = Layered::open(&path)
             && let Some(folded) = fold.commit(&now)?
             && job.last().is_some_and(|serving| serving.is_same(&now))

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::secrets::read_token;
+use crate::catalog::secrets::read_token;
 use crate::catalog::source::RetryAfter;
 use crate::config::FeedSettings;
 use crate::index;
@@ -41,9 +41,9 @@ pub struct Validators {
 /// An answer other than the file.
 #[derive(Debug, thiserror::Error)]
 #[error("the server answered {0}{advice}", advice = self.advice())]
-pub struct Declined(StatusCode);
+pub struct UnexpectedStatus(StatusCode);
 
-impl Declined {
+impl UnexpectedStatus {
     /// Object stores answer 403 for a name that they lack.
     pub fn means_no_such_file(&self) -> bool {
         matches!(self.0, StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::FORBIDDEN)
@@ -56,19 +56,19 @@ impl Declined {
 }
 
 /// Made for each refresh, so that a renewed token or `ca_file` counts and no thread idles in between.
-pub struct Client<'a> {
+pub struct FeedClient<'a> {
     feed: &'a FeedSettings,
     http: blocking::Client,
     token: Option<String>,
 }
 
-impl<'a> Client<'a> {
+impl<'a> FeedClient<'a> {
     pub fn new(feed: &'a FeedSettings) -> Result<Self> {
         let token = feed.token_file.as_deref().map(read_token).transpose()?;
         Ok(Self { feed, http: http_client(feed)?, token })
     }
 
-    pub fn get(&self, url: &Url) -> Result<Answer<'a>> {
+    pub fn get(&self, url: &Url) -> Result<Download<'a>> {
         self.get_if_changed(url, None)?.context("the server answered 304 unasked")
     }
 
@@ -77,20 +77,20 @@ impl<'a> Client<'a> {
         &self,
         url: &Url,
         known: Option<&Validators>,
-    ) -> Result<Option<Answer<'a>>> {
+    ) -> Result<Option<Download<'a>>> {
         let (response, end) = self.follow(Method::GET, url, known)?;
         let known = known.filter(|known| known.redirected_to == redirect_hash(url, &end));
         match (response.status(), known) {
             (StatusCode::OK, _) => {
                 let validators = validators(response.headers(), redirect_hash(url, &end));
-                Ok(Some(Answer { feed: self.feed, response, validators, url: end }))
+                Ok(Some(Download { feed: self.feed, response, validators, url: end }))
             }
             (StatusCode::NOT_MODIFIED, Some(known)) => {
                 self.is_rolled_back(&end, known, &response).then(|| self.get(url)).transpose()
             }
             (status, _) => Err(match retry_after(response.headers()) {
-                Some(wait) => anyhow!(Declined(status)).context(RetryAfter(wait)),
-                None => anyhow!(Declined(status)),
+                Some(wait) => anyhow!(UnexpectedStatus(status)).context(RetryAfter(wait)),
+                None => anyhow!(UnexpectedStatus(status)),
             }),
         }
     }
@@ -221,7 +221,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 type Body = Box<dyn Read + Send>;
 
 /// A file whose body has not been read yet.
-pub struct Answer<'a> {
+pub struct Download<'a> {
     feed: &'a FeedSettings,
     response: Response,
     pub validators: Validators,
@@ -229,7 +229,7 @@ pub struct Answer<'a> {
     pub url: Url,
 }
 
-impl Answer<'_> {
+impl Download<'_> {
     /// Writes the list into the file, decompressed.
     pub fn save_list(self, file: &File) -> Result<()> {
         let (feed, headers) = (self.feed, self.response.headers());

@@ -8,9 +8,10 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::config::FeedSettings;
 use crate::index::{Change, Layered};
 
-pub const MANIFEST: &str = "feed.json";
+pub const MANIFEST: &str = FeedSettings::MANIFEST;
 pub const FORMAT: u32 = 1;
 pub const MAX_SIZE: ByteSize = ByteSize::mb(1);
 const LONGEST_NAME: usize = 200;
@@ -56,14 +57,14 @@ pub struct Manifest {
     /// The file that holds the signature of this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
-    pub base: Base,
+    pub base: BaseFile,
     /// The oldest first. Those before the base are for nodes that are a little behind.
-    pub changes: Vec<Step>,
+    pub changes: Vec<ChangeFile>,
 }
 
 /// The whole list as an index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Base {
+pub struct BaseFile {
     pub serial: Serial,
     #[serde(flatten)]
     pub file: FileRef,
@@ -71,7 +72,7 @@ pub struct Base {
 
 /// The change from one serial to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct ChangeFile {
     pub from: Serial,
     pub to: Serial,
     /// How many entries it adds or removes.
@@ -154,7 +155,7 @@ impl Manifest {
     }
 
     /// The changes that lead from `start` to the current serial. Nothing if there is a gap.
-    pub fn steps_from(&self, start: Serial) -> Option<&[Step]> {
+    pub fn steps_from(&self, start: Serial) -> Option<&[ChangeFile]> {
         let (mut reached, mut first) = (self.serial, self.changes.len());
         while reached != start {
             first = first.checked_sub(1).filter(|&step| self.changes[step].to == reached)?;

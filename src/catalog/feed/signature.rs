@@ -9,7 +9,7 @@ use minisign::{PublicKey, SecretKey, SecretKeyBox, SignatureBox};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::download::{Client, Declined};
+use super::download::{FeedClient, UnexpectedStatus};
 use crate::config::FeedSettings;
 
 pub const EXTENSION: &str = ".minisig";
@@ -42,9 +42,9 @@ impl Signature {
             .map_err(|cause| anyhow!("its signature is not in minisign's format: {cause}"))
     }
 
-    pub fn fetch(client: &Client, url: &Url, if_missing: &'static str) -> Result<Self> {
+    pub fn fetch(client: &FeedClient, url: &Url, if_missing: &'static str) -> Result<Self> {
         let answer = client.get(url).map_err(|error| {
-            match error.downcast_ref().is_some_and(Declined::means_no_such_file) {
+            match error.downcast_ref().is_some_and(UnexpectedStatus::means_no_such_file) {
                 true => error.context(if_missing),
                 false => error.context("cannot fetch its signature"),
             }

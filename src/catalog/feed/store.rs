@@ -10,17 +10,18 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
+use super::download::Validators;
 use super::manifest::Serial;
-use super::record::Record;
-use crate::catalog::cache::{self, Cache, Check};
-use crate::catalog::pending::Pending;
-use crate::catalog::state::Version;
+use super::signature::Signed;
+use crate::catalog::cache::{self, Cache, PendingVersion, Verification};
+use crate::catalog::source::Version;
 use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
 use crate::engine::List;
@@ -33,6 +34,8 @@ const INCOMING: &str = "incoming";
 const SALVAGED: &str = "salvaged";
 /// A feed that is taken out of the settings for a while keeps its copy.
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+/// For the copy of a delta feed, of which a reader of version 1 would serve the base alone.
+const VERSION: u32 = 2;
 
 /// Whether the index was made from an older index, so that the list must be fetched again.
 pub fn is_salvaged(index: &Layered) -> bool {
@@ -47,11 +50,11 @@ pub fn hash_of(path: &Path) -> io::Result<String> {
     Ok(format!("{:032x}", hasher.digest128()))
 }
 
-fn checked(table: Layered, check: Check) -> Result<Version, IndexError> {
+fn checked(table: Layered, check: Verification) -> Result<Version, IndexError> {
     match check {
-        Check::Header => {}
-        Check::Filters => table.load()?,
-        Check::Everything => table.verify()?,
+        Verification::Header => {}
+        Verification::Filters => table.load()?,
+        Verification::Everything => table.verify()?,
     }
     Ok(Arc::new(table))
 }
@@ -61,10 +64,10 @@ pub struct Prepared {
     pub table: Version,
     list: NamedTempFile,
     /// Nothing if the publisher's own index serves.
-    compiled: Option<Pending>,
+    compiled: Option<PendingVersion>,
 }
 
-pub struct Store<'a> {
+pub struct FeedStore<'a> {
     list: &'a ListSettings,
     feed: &'a FeedSettings,
     cache: &'a Cache,
@@ -75,7 +78,7 @@ fn root(cache: &Cache) -> PathBuf {
     cache.state_dir.join("feeds")
 }
 
-impl<'a> Store<'a> {
+impl<'a> FeedStore<'a> {
     /// A new password or key in the URL's query keeps the copy; another place does not.
     pub fn new(list: &'a ListSettings, feed: &'a FeedSettings, cache: &'a Cache) -> Self {
         let identity = format!("{}\n{feed}{}", list.rules.name, feed.url.path());
@@ -88,16 +91,16 @@ impl<'a> Store<'a> {
             .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
-    pub fn record(&self) -> Result<Option<Record>> {
-        Record::read(&self.folder.join(RECORD))
+    pub fn record(&self) -> Result<Option<FeedRecord>> {
+        FeedRecord::read(&self.folder.join(RECORD))
     }
 
-    pub fn has_list(&self, record: &Record) -> bool {
+    pub fn has_list(&self, record: &FeedRecord) -> bool {
         self.folder.join(&record.content).exists()
     }
 
     /// The copy as this version and these settings compile it.
-    pub fn open(&self, record: &Record, check: Check) -> Result<Version> {
+    pub fn open(&self, record: &FeedRecord, check: Verification) -> Result<Version> {
         let index = self.folder.join(INDEX);
         let stored = |content: &str, serial: Option<Serial>| {
             let table = Layered::open(&index).ok()?;
@@ -132,19 +135,19 @@ impl<'a> Store<'a> {
     }
 
     /// The copy of a delta feed as it was published, with the changes so far.
-    pub fn published(&self, record: &Record) -> Result<Layered> {
+    pub fn published(&self, record: &FeedRecord) -> Result<Layered> {
         let table = Layered::open(&self.folder.join(&record.content))?;
         ensure!(Serial::of(&table) >= record.serial(), "the stored list has lost changes");
         Ok(table)
     }
 
     /// Whether this version was compiled here. Otherwise it is the publisher's own index.
-    pub fn has_compiled(&self, version: &Layered, record: &Record) -> bool {
+    pub fn has_compiled(&self, version: &Layered, record: &FeedRecord) -> bool {
         version.summary().origin.starts_with(&self.origin(&record.content, None))
     }
 
     /// The stored tables that take changes: the published one, and that which is compiled from it.
-    pub fn paths(&self, record: &Record) -> [PathBuf; 2] {
+    pub fn paths(&self, record: &FeedRecord) -> [PathBuf; 2] {
         [&record.content, INDEX].map(|name| self.folder.join(name))
     }
 
@@ -162,19 +165,19 @@ impl<'a> Store<'a> {
     }
 
     /// Checks a new list in full, and that it can serve under its rules.
-    pub fn prepare(&self, list: NamedTempFile, record: &Record) -> Result<Prepared> {
+    pub fn prepare(&self, list: NamedTempFile, record: &FeedRecord) -> Result<Prepared> {
         let Some(table) = self.ready_made(list.path())? else {
             let compiled =
                 self.compile(list.path(), self.origin(&record.content, record.serial()))?;
             return Ok(Prepared { table: compiled.table.clone(), list, compiled: Some(compiled) });
         };
-        let table = checked(table, Check::Everything)?;
+        let table = checked(table, Verification::Everything)?;
         List::check(&self.list.rules, &*table, &[])?;
         Ok(Prepared { table, list, compiled: None })
     }
 
     /// If this is cut short anywhere, the old record still names the old list.
-    pub fn commit(&self, prepared: Prepared, record: &Record) -> Result<Version> {
+    pub fn commit(&self, prepared: Prepared, record: &FeedRecord) -> Result<Version> {
         let Prepared { table, list, compiled } = prepared;
         let keep = || {
             let (path, layer) =
@@ -186,12 +189,12 @@ impl<'a> Store<'a> {
             io::Result::Ok(list.persist(path)?)
         };
         keep().with_context(|| self.unwritable())?;
-        let version = compiled.map_or(Ok(table), Pending::commit)?;
+        let version = compiled.map_or(Ok(table), PendingVersion::commit)?;
         self.finish(record, &version).map(|()| version)
     }
 
     /// Writes the record of a version that is on disk, and removes what that does not need.
-    pub fn finish(&self, record: &Record, version: &Layered) -> Result<()> {
+    pub fn finish(&self, record: &FeedRecord, version: &Layered) -> Result<()> {
         self.confirm(record)?;
         let has_compiled = self.has_compiled(version, record);
         let is_kept = |name: &str| match name.split('.').next() {
@@ -205,7 +208,7 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    pub fn confirm(&self, record: &Record) -> Result<()> {
+    pub fn confirm(&self, record: &FeedRecord) -> Result<()> {
         cache::write_json(&self.folder.join(RECORD), record).with_context(|| self.unwritable())
     }
 
@@ -233,7 +236,7 @@ impl<'a> Store<'a> {
         cache::ready_made(path, &self.list.compile)?.map(|_| Layered::open(path)).transpose()
     }
 
-    fn compile(&self, path: &Path, origin: String) -> Result<Pending> {
+    fn compile(&self, path: &Path, origin: String) -> Result<PendingVersion> {
         let sources = [self.source_file(path)];
         self.cache.update(self.list, &sources, origin, &self.folder.join(INDEX), None)
     }
@@ -254,7 +257,7 @@ impl<'a> Store<'a> {
     }
 }
 
-pub fn remove_abandoned<'a>(cache: &Cache, in_use: impl Iterator<Item = Store<'a>>) {
+pub fn remove_abandoned<'a>(cache: &Cache, in_use: impl Iterator<Item = FeedStore<'a>>) {
     let in_use: HashSet<_> = in_use.map(|store| store.folder).collect();
     for folder in fs::read_dir(root(cache)).into_iter().flatten().flatten() {
         let changed_at = folder.metadata().and_then(|folder| folder.modified());
@@ -266,4 +269,88 @@ pub fn remove_abandoned<'a>(cache: &Cache, in_use: impl Iterator<Item = Store<'a
             tracing::warn!("cannot remove {}: {error}", folder.path().display());
         }
     }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FeedRecord {
+    version: u32,
+    /// The name of the list's file. Unless the feed is a delta feed, that is its hash.
+    pub content: String,
+    pub entries: u64,
+    #[serde(with = "humantime_serde")]
+    pub fresh_at: SystemTime,
+    pub validators: Validators,
+    /// Of the whole URL, for which alone the validators hold.
+    url_hash: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed: Option<Signed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta: Option<Position>,
+}
+
+/// How far a delta feed has been followed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Position {
+    pub name: String,
+    pub serial: Serial,
+}
+
+impl FeedRecord {
+    /// For an answer that has just come, and whose list is not known yet.
+    pub fn new(feed: &FeedSettings, validators: Validators, signed: Option<Signed>) -> Self {
+        let (content, fresh_at, url_hash) = (String::new(), SystemTime::now(), url_hash(feed));
+        Self {
+            version: 1,
+            content,
+            entries: 0,
+            fresh_at,
+            validators,
+            url_hash,
+            signed,
+            delta: None,
+        }
+    }
+
+    /// For an answer that holds the same list as `old`.
+    pub fn confirming(self, old: &Self) -> Self {
+        let Self { version, content, entries, delta, .. } = old.clone();
+        Self { version, content, entries, delta, ..self }
+    }
+
+    pub fn at(self, position: Position) -> Self {
+        Self { version: VERSION, delta: Some(position), ..self }
+    }
+
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let unreadable = || format!("cannot read {}", path.display());
+        let json = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            json => json.with_context(unreadable)?,
+        };
+        let record: Self = serde_json::from_slice(&json).with_context(unreadable)?;
+        ensure!(record.version <= VERSION, "another version of bloomgate wrote {}", path.display());
+        Ok(Some(record))
+    }
+
+    pub fn is_from(&self, feed: &FeedSettings) -> bool {
+        self.url_hash == url_hash(feed)
+    }
+
+    /// Its signature, if that is by a key that the settings still name.
+    pub fn signed_for(&self, feed: &FeedSettings) -> Option<&Signed> {
+        self.signed.as_ref().filter(|signed| signed.is_trusted_by(feed))
+    }
+
+    /// Whether the settings would take this copy from the server.
+    pub fn satisfies(&self, feed: &FeedSettings) -> bool {
+        feed.public_keys.is_empty() || self.signed_for(feed).is_some()
+    }
+
+    pub fn serial(&self) -> Option<Serial> {
+        self.delta.as_ref().map(|position| position.serial)
+    }
+}
+
+fn url_hash(feed: &FeedSettings) -> u64 {
+    xxh3_64(feed.url.as_str().as_bytes())
 }

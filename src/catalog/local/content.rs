@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::catalog::cache::{self, Cache};
-use crate::catalog::stamp::Stamp;
+use crate::catalog::watch::Stamp;
 use crate::compile::SourceTally;
 use crate::index::{Skips, Summary};
 use crate::parallel;
@@ -24,7 +25,7 @@ const LEAST_PIECES_SHARED: usize = 16;
 
 /// A hash of the start of a file, which can be extended at the cost of the new bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Content {
+pub struct PrefixHash {
     pub length: u64,
     /// The sum of the hashes of its whole pieces, so that all cores can help.
     pieces: u64,
@@ -42,7 +43,7 @@ fn hash_end(file: &File, length: u64) -> io::Result<u64> {
     hash(file, length.saturating_sub(PIECE_BYTES)..length, &mut Vec::new())
 }
 
-impl Content {
+impl PrefixHash {
     pub fn of(file: &File, length: u64) -> io::Result<Self> {
         Self::default().extended(file, length)
     }
@@ -72,24 +73,24 @@ impl Content {
 
 /// What a table holds of one file.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Extent {
+pub struct FileExtent {
     pub name: Arc<str>,
-    pub content: Content,
+    pub content: PrefixHash,
     /// Nothing unless each of the files is one source of the table, as an index need not be.
     pub tally: Option<SourceTally>,
 }
 
 /// The [`Summary::origin`] of a local list. It is stored together with each change.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Origin {
+pub struct LocalOrigin {
     /// Of the way in which lists are compiled.
     version: String,
     /// In the order of their names, in which they are compiled.
-    pub files: Vec<Extent>,
+    pub files: Vec<FileExtent>,
 }
 
-impl Origin {
-    pub fn new(mut files: Vec<Extent>) -> Self {
+impl LocalOrigin {
+    pub fn new(mut files: Vec<FileExtent>) -> Self {
         files.sort_by(|one, other| one.name.cmp(&other.name));
         Self { version: Cache::origin(""), files }
     }
@@ -108,7 +109,7 @@ impl Origin {
         self.files.binary_search_by(|file| (*file.name).cmp(name)).ok()
     }
 
-    pub fn file(&self, name: &str) -> Option<&Extent> {
+    pub fn file(&self, name: &str) -> Option<&FileExtent> {
         self.number_of(name).map(|number| &self.files[number])
     }
 
@@ -124,29 +125,29 @@ impl Origin {
 /// The contents of files that had stood still, so that they need not be read while they keep
 /// their stamps.
 #[derive(Default)]
-pub struct Memo {
-    known: HashMap<Arc<str>, (Stamp, Content)>,
+pub struct HashCache {
+    known: HashMap<Arc<str>, (Stamp, PrefixHash)>,
     is_changed: bool,
 }
 
-impl Memo {
+impl HashCache {
     pub fn read(path: &Path) -> Self {
         let known = fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok());
         Self { known: known.unwrap_or_default(), is_changed: false }
     }
 
-    pub fn knows(&self, stamp: &Stamp, content: Content) -> bool {
+    pub fn knows(&self, stamp: &Stamp, content: PrefixHash) -> bool {
         self.known.get(&stamp.name).is_some_and(|known| (&known.0, known.1) == (stamp, content))
     }
 
     /// For a content that was hashed in full after the stamp was taken.
-    pub fn note(&mut self, stamp: &Stamp, content: Content) {
+    pub fn note(&mut self, stamp: &Stamp, content: PrefixHash) {
         self.is_changed |= !self.knows(stamp, content);
         self.known.insert(stamp.name.clone(), (stamp.clone(), content));
     }
 
     /// The copy to store, if it has changed. It forgets the files that the origin does not name.
-    pub fn take_changed(&mut self, origin: &Origin) -> Option<Self> {
+    pub fn take_changed(&mut self, origin: &LocalOrigin) -> Option<Self> {
         std::mem::take(&mut self.is_changed).then(|| {
             let named = origin.files.iter().filter_map(|file| self.known.remove_entry(&file.name));
             self.known = named.collect();

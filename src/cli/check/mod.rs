@@ -1,25 +1,33 @@
 //! `bloomgate check`
 
-mod lines;
 mod messages;
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Once, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once, OnceLock};
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::open::open_catalog;
-use super::setup::{Attributes, Setup};
+use super::setup::{Attributes, Setup, open_catalog};
 use crate::address::Address;
 use crate::engine::ListSet;
 use crate::entry::{Field, Network};
 use crate::mail::{Client, Fact, Mail, Value};
+use crate::parallel::{self, Crew, Turns, lock};
+use crate::scan::ByteSet;
+use crate::text::{decoded, lossy};
 use crate::verdict::{Hit, Verdict, one_line};
 use crate::verify::{Prover, Verifier};
+
+const CHUNK_BYTES: usize = 256 << 10;
+/// Few enough to stay in the processor's cache.
+const LINES_AT_ONCE: usize = 256;
+const MAX_LINE_BYTES: usize = 1 << 20;
+const LINE_ENDS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'\r'..=b'\r']);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +48,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let named: Vec<_> = args.addresses.iter().map(|text| Fact::typed(text)).collect();
     let named = (!named.is_empty()).then_some(&named[..]);
-    let generation = open_catalog(args.setup.recipe().load()?, named)?.current();
+    let generation = open_catalog(args.setup.settings()?, named)?.current();
     let Attributes { recipient, client, client_name, helo } = &args.attributes;
     let recipient = recipient.as_deref().map(Address::parse);
     let checker = Checker {
@@ -61,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !args.messages.is_empty() {
         messages::check(&checker, &args.messages)?;
     } else if args.addresses.is_empty() {
-        lines::answer_each(io::stdin(), io::stdout(), |lines, out| checker.addresses(lines, out))?;
+        answer_each(io::stdin(), io::stdout(), |lines, out| checker.addresses(lines, out))?;
     } else {
         let mut out = Vec::new();
         checker.addresses(&args.addresses.iter().map(String::as_str).collect::<Vec<_>>(), &mut out);
@@ -193,4 +201,79 @@ fn print_json(verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
     }
     serde_json::to_writer(&mut *out, &line).expect("a vector takes any bytes");
     out.push(b'\n');
+}
+
+/// Has `answer` append its output for the lines that are not blank. Whatever has arrived is
+/// answered at once, so a script can ask and wait.
+fn answer_each(
+    input: impl Read + Send,
+    output: impl Write + Send,
+    answer: impl Fn(&[&str], &mut Vec<u8>) + Sync,
+) -> io::Result<()> {
+    let input = decoded(input);
+    let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
+    let output = Turns::new(output);
+    Crew::run(parallel::cores(), |crew| {
+        let (mut buffer, mut answers) = (Vec::new(), Vec::new());
+        loop {
+            let (length, number) = {
+                let (chunks, count) = &mut *lock(&chunks);
+                let Some(length) = chunks.next(&mut buffer)? else { return Ok(()) };
+                (length, std::mem::replace(count, *count + 1))
+            };
+            answers.clear();
+            for_some_lines(&buffer[..length], |lines| answer(lines, &mut answers));
+            output.take(crew, number, |output| {
+                output.write_all(&answers).and_then(|()| output.flush())
+            })?;
+        }
+    })
+}
+
+fn for_some_lines(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
+    let text = lossy(bytes);
+    let mut lines = Vec::with_capacity(LINES_AT_ONCE);
+    for line in LINE_ENDS.pieces(text.as_bytes()) {
+        lines.extend(Some(text[line].trim_ascii()).filter(|line| !line.is_empty()));
+        if lines.len() == LINES_AT_ONCE {
+            visit(&lines);
+            lines.clear();
+        }
+    }
+    visit(&lines);
+}
+
+struct Chunks<R> {
+    input: R,
+    /// The start of a line whose end has not arrived.
+    unfinished: Vec<u8>,
+    at_end: bool,
+}
+
+impl<R: Read> Chunks<R> {
+    /// Puts whole lines at the start of the buffer, and says how many bytes they take.
+    fn next(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
+        // Stays set if a read fails, so that no other thread reads on.
+        if std::mem::replace(&mut self.at_end, true) {
+            return Ok(None);
+        }
+        let mut length = self.unfinished.len();
+        buffer.resize(buffer.len().max(length), 0);
+        buffer[..length].copy_from_slice(&self.unfinished);
+        while length <= MAX_LINE_BYTES {
+            buffer.resize(buffer.len().max(length + CHUNK_BYTES), 0);
+            let fresh = length..length + self.input.read(&mut buffer[length..])?;
+            if fresh.is_empty() {
+                return Ok(Some(length));
+            }
+            length = fresh.end;
+            if let Some(last) = memchr::memrchr2(b'\n', b'\r', &buffer[fresh.clone()]) {
+                let whole = fresh.start + last + 1;
+                buffer[whole..length].clone_into(&mut self.unfinished);
+                self.at_end = false;
+                return Ok(Some(whole));
+            }
+        }
+        Err(io::Error::other("standard input has a line of over 1 MiB; give one address a line"))
+    }
 }

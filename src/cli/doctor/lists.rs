@@ -7,7 +7,7 @@ use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
 use crate::cli::entries;
 use crate::cli::mta::SHORTEST_OWN_PREFIX;
-use crate::cli::open::stored_live;
+use crate::cli::setup::stored_live;
 use crate::config::Settings;
 use crate::daemon::live::{Danger, is_acknowledged};
 use crate::engine::ListKind;

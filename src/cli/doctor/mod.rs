@@ -41,7 +41,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let question = args.attributes.question(args.address, args.message.as_deref())?;
     let mut report = Report::default();
-    match args.location.recipe().load() {
+    match args.location.settings() {
         Ok(settings) => examine(&settings, &args.mta, question, &mut report)?,
         Err(error) => {
             report.problem(format!("{error:#}"), "correct the file, then run `bloomgate reload`")

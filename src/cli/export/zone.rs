@@ -57,7 +57,7 @@ struct Exclusion {
     place: String,
 }
 
-pub struct Writer<'a> {
+pub struct ZoneWriter<'a> {
     format: Format,
     lists: &'a [(Records<'a>, List)],
     zone: Option<&'a ZoneSettings>,
@@ -73,7 +73,7 @@ pub struct Writer<'a> {
     left_out: u64,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> ZoneWriter<'a> {
     /// Writes the blocks of the zone's lists, or of all, less the allows of all. Returns the number
     /// of entries that the format cannot name.
     pub fn write(

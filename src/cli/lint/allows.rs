@@ -1,30 +1,34 @@
-//! Allows that did something else in Postfix, where the first match wins and `OK` skips the
-//! restrictions after it.
+//! Allows that do less than their author expects, often because Postfix reads them differently:
+//! there the first match wins, and `OK` skips the restrictions after it.
 
 use std::net::IpAddr;
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::overrides::Judge;
-use super::{Loaded, Records, cited_line};
+use super::overrides::{Comparison, without_exemptions};
+use super::{LintedList, Records, cited_line};
 use crate::address::Address;
 use crate::compile::guard::is_too_wide;
-use crate::compile::lint::{Finding, Kind};
-use crate::engine::ListKind;
-use crate::entry::{Effect, Entry, Field, Network, Pattern, Target};
+use crate::compile::lint::{Finding, Kind, Report};
+use crate::engine::{ListKind, ListSet, Role};
+use crate::entry::{Conditions, Effect, Entry, Field, Network, Pattern, Target, Verified};
 use crate::explain::{FILLERS, Filler};
-use crate::index::Record;
+use crate::index::{Form, IndexError, Record};
 use crate::list::parse_entry;
 use crate::mail::Mail;
 use crate::text::lossy;
-use crate::verdict::{Citation, Hit, Outcome};
+use crate::verdict::{Citation, Hit, Outcome, Verdict};
 
 const UNDOES_BLOCK: &str = "it cancels a block in an earlier table, where Postfix would have \
     rejected; remove it, or put its table first if that is meant";
 const TRUSTED_NETWORK: &str = "this looks like a trusted network, but an allowed client is spared \
     client and HELO blocks only; to spare its mail every list, put it in `networks` under [exempt]";
+const UNPROVEN: &str = "the allow lifts a block of the client or HELO name only if SPF proves the \
+                     sender; add client= with the sender's network, or verified=yes if it has SPF";
+/// Each allow is tried against this many.
+const MAX_BLOCKS: usize = 20;
 
-impl Judge<'_> {
+impl Comparison<'_> {
     /// `has_rival` is false if no other entry matches the same mail.
     pub(super) fn examine_allow(&self, record: &Record, has_rival: bool) {
         let entry = &record.entry;
@@ -106,7 +110,7 @@ impl Judge<'_> {
     }
 }
 
-impl Loaded {
+impl LintedList {
     /// Whether its `OK` lines may have come from Postfix.
     fn is_table(&self) -> bool {
         matches!(self.records, Records::Files(_)) && self.rules().kind == ListKind::Block
@@ -146,4 +150,69 @@ fn spelt_out(hir: &Hir) -> String {
         HirKind::Alternation(choices) => choices.iter().take(1).map(spelt_out).collect(),
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => String::new(),
     }
+}
+
+pub fn find_unproven(lists: &[LintedList], report: &Report) -> Result<(), IndexError> {
+    let is_client_block = |list: &LintedList, Entry { target, conditions, effect, .. }: &Entry| {
+        *target == Target::Anyone
+            && (conditions.client.is_some() || conditions.helo.is_some())
+            && conditions.verified.is_none()
+            && list.list.role_of(effect) == Role::Block
+    };
+    let mut blocks = Vec::new();
+    for list in lists {
+        let senders = &list.list.table().contents()[Field::Sender];
+        if senders.forms.meets(Form::ANYONE)
+            && senders.scopes.iter().any(|scope| scope.field_of_anyone() != Field::Sender)
+        {
+            list.for_each(|record| {
+                if blocks.len() < MAX_BLOCKS && is_client_block(list, &record.entry) {
+                    blocks.push((list, record.into_owned()));
+                }
+            })?;
+        }
+    }
+    if blocks.is_empty() {
+        return Ok(());
+    }
+    let set = without_exemptions(lists);
+    for list in lists.iter().filter(|list| !matches!(list.records, Records::Feed(_))) {
+        list.for_each(|record: Record| {
+            let allow = &record.entry;
+            if allow.field == Field::Sender
+                && allow.target != Target::Anyone
+                && list.list.role_of(&allow.effect) == Role::Allow
+                && allow.conditions.client.is_none()
+                && list.list.verified(allow).is_none()
+                && let Some((holder, block)) =
+                    blocks.iter().find(|(_, it)| needs_proof(&set, (list, allow), &it.entry))
+            {
+                let finding = Finding { at: list.line(&record), other: Some(holder.line(block)) };
+                report.add(Kind::Doubtful, UNPROVEN, finding);
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// Whether mail that both entries match passes with proof and not without.
+fn needs_proof(set: &ListSet, (list, allow): (&LintedList, &Entry), block: &Entry) -> bool {
+    let ([filler, _], own) = (&FILLERS, allow.conditions.clone());
+    let values = filler.values(allow);
+    // No sender can be made up for a regex or a hash.
+    let Some(sender) = values.first() else { return true };
+    let conditions = Conditions {
+        recipient: own.recipient.or(block.conditions.recipient.clone()),
+        client: block.conditions.client,
+        helo: own.helo.or(block.conditions.helo.clone()),
+        verified: Some(Verified::Spf),
+    };
+    let both = Entry { conditions, ..allow.clone() };
+    filler.with_mail((&both, sender), &list.rules().recipients, |mail, recipient| {
+        let passes = |mail: &Mail| {
+            let decision = set.decide_waiting(mail, recipient);
+            decision.verdict() == Verdict::Pass
+        };
+        passes(mail) && !passes(&Mail { proof: None, ..*mail })
+    })
 }

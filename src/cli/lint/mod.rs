@@ -1,11 +1,9 @@
 //! `bloomgate lint`
 
 mod allows;
-mod live;
 mod overrides;
 mod print;
 mod regexes;
-mod unproven;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,21 +13,25 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
-use super::open::stored_live;
 use super::output;
-use super::setup::Setup;
+use super::setup::{Setup, stored_live};
 use crate::action::Action;
 use crate::catalog::{Catalog, CommandOutput};
+use crate::cli::entries;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
 use crate::config::{LIVE_LIST, ListSettings, Settings, Source};
+use crate::daemon::live::{Danger, is_acknowledged};
 use crate::engine::{List, ListKind, ListRules};
-use crate::index::{IndexError, Layered, Record};
+use crate::entry::{Conditions, Entry};
+use crate::index::{IndexError, Layered, Lookup, Record};
 use crate::list::Problem;
+use crate::live::{Filter, MemTable, View};
 use crate::verdict::Citation;
-use print::{ListSummary, Outcome};
+use print::{LintResult, ListSummary};
 
 const SHOWN_PER_CAUSE: usize = 10;
+const NO_RECIPIENT: &str = "its recipient has no domain, so it matches no mail; remove it, and add it with the whole address";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +48,7 @@ pub struct Args {
 }
 
 /// A list that could be loaded.
-struct Loaded {
+struct LintedList {
     list: List,
     records: Records,
 }
@@ -59,7 +61,7 @@ enum Records {
     Feed(Arc<Layered>),
 }
 
-impl Loaded {
+impl LintedList {
     fn rules(&self) -> &ListRules {
         self.list.rules()
     }
@@ -95,14 +97,14 @@ struct Linter<'a> {
     settings: &'a Settings,
     report: Report,
     progress: ProgressBar,
-    loaded: Vec<Loaded>,
+    loaded: Vec<LintedList>,
     summaries: Vec<ListSummary>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut recipe = args.setup.recipe();
-    recipe.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
-    let settings = recipe.load()?;
+    let mut loader = args.setup.loader();
+    loader.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
+    let settings = loader.load()?;
     let is_whole_site = args.sources.is_empty() && !args.setup.names_lists();
     let view = is_whole_site.then(|| stored_live(&settings.state_dir)).and_then(|view| {
         let warn = |error: &_| eprintln!("bloomgate: live entries are not checked: {error:#}");
@@ -134,20 +136,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .collect();
     let acknowledged = Report::new(shown_per_cause);
     if let Some(view) = &view {
-        let (list, count) = live::load(view, &settings, &linter.report, &acknowledged)?;
+        let (list, count) = load_live(view, &settings, &linter.report, &acknowledged)?;
         linter.loaded.push(list);
         linter.summaries.extend((count > 0).then(|| ListSummary::of_live(count)));
     }
     overrides::find(&linter.loaded, &settings.site, &linter.report, &linter.progress)?;
-    unproven::find(&linter.loaded, &linter.report)?;
+    allows::find_unproven(&linter.loaded, &linter.report)?;
     for list in linter.loaded.iter().filter(|list| matches!(list.records, Records::Files(_))) {
         regexes::find_shadowed(list, &linter.report)?;
         regexes::find_allowed(list, &linter.loaded, &linter.report);
     }
     linter.progress.finish_and_clear();
 
-    let outcome =
-        Outcome::new(settings.file.clone(), linter.summaries, linter.report, acknowledged, errors);
+    let outcome = LintResult::new(
+        settings.file.clone(),
+        linter.summaries,
+        linter.report,
+        acknowledged,
+        errors,
+    );
     match args.json {
         true => output::print_json(&outcome)?,
         false => output::print(&outcome)?,
@@ -189,7 +196,7 @@ impl Linter<'_> {
                 Source::Feed(_) => Records::Feed(index),
                 _ => Records::Files(index),
             };
-            let loaded = Loaded { list, records };
+            let loaded = LintedList { list, records };
             if matches!(loaded.records, Records::Files(_)) {
                 let is_field_set = !settings.compile.read.fields.is_empty();
                 regexes::find_misplaced(&loaded, is_field_set, &self.report);
@@ -224,4 +231,42 @@ impl Linter<'_> {
         self.report.add(Kind::Unreadable, cause, Finding { at, other: None });
         Ok(None)
     }
+}
+
+/// Notes what is wrong with each entry, and counts them. The list holds those that do not expire,
+/// since another entry decides "always" only if it stays. Final ones do not rank as that list does.
+fn load_live(
+    view: &View,
+    settings: &Settings,
+    report: &Report,
+    acknowledged: &Report,
+) -> Result<(LintedList, u64)> {
+    let (mut lasting, mut to_compare, mut count) = (Vec::new(), Vec::new(), 0);
+    entries::for_each(Some(view), Filter::default(), |one| {
+        // A later version on another node may have added it.
+        let Ok(entry) = one.parsed() else { return Ok(()) };
+        count += 1;
+        if let Some((kind, cause)) = objection(&entry, settings) {
+            let finding = Finding { at: Line::of(LIVE_LIST.into(), 0, &entry), other: None };
+            (if is_acknowledged(one) { acknowledged } else { report }).add(kind, &cause, finding);
+        }
+        if one.expires.is_none() && !one.is_final {
+            let record = || Record { entry: entry.clone(), source: 0, line: 0 };
+            to_compare.extend((!is_acknowledged(one)).then(record));
+            lasting.push(entry);
+        }
+        Ok(())
+    })?;
+    to_compare.sort_by_cached_key(|record| Lookup::of(&record.entry).map(|lookup| lookup.slot));
+    let list = List::new(settings.live.rules(), Arc::new(MemTable::of(lasting)), None)?;
+    Ok((LintedList { list, records: Records::Live(to_compare) }, count))
+}
+
+fn objection(entry: &Entry, settings: &Settings) -> Option<(Kind, String)> {
+    if let Some(danger) = Danger::of(entry, &settings.guard) {
+        let fix = "remove it, or add it again with --force if that is meant";
+        return Some((Kind::Dangerous, format!("it would {danger}; {fix}")));
+    }
+    let recipient = Conditions::parse_recipient(entry.conditions.recipient.as_ref()?.as_str());
+    recipient.is_err().then(|| (Kind::Doubtful, NO_RECIPIENT.into()))
 }

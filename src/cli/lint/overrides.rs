@@ -3,7 +3,7 @@
 
 use indicatif::ProgressBar;
 
-use super::{Loaded, Records, cited_line};
+use super::{LintedList, Records, cited_line};
 use crate::address::Address;
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{Exemptions, ListSet, Role, SiteRules, Step};
@@ -21,14 +21,14 @@ const COVERED: &str =
     "a wider entry already does the same; remove this one, unless it is there to outrank an allow";
 
 /// The lists at a site that judges every client and recipient.
-pub fn without_exemptions(lists: &[Loaded]) -> ListSet {
+pub fn without_exemptions(lists: &[LintedList]) -> ListSet {
     let exempt = Exemptions { authenticated: false, recipients: Vec::new(), networks: Vec::new() };
     let site = SiteRules { exempt, relays: Vec::new(), ..SiteRules::default() };
     ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false)
 }
 
 pub fn find(
-    lists: &[Loaded],
+    lists: &[LintedList],
     site: &SiteRules,
     report: &Report,
     progress: &ProgressBar,
@@ -36,7 +36,7 @@ pub fn find(
     let set = without_exemptions(lists);
     progress.set_message("comparing");
     for list in lists {
-        let judge = Judge { set: &set, site, lists, list, report };
+        let judge = Comparison { set: &set, site, lists, list, report };
         match &list.records {
             Records::Files(table) => {
                 // It was compiled just now, and has no layer.
@@ -70,19 +70,19 @@ pub fn find(
 }
 
 /// Compares the entries of one list with all others.
-pub struct Judge<'a> {
+pub struct Comparison<'a> {
     /// All lists, with no exemption.
     pub set: &'a ListSet,
     pub site: &'a SiteRules,
-    pub lists: &'a [Loaded],
-    pub list: &'a Loaded,
+    pub lists: &'a [LintedList],
+    pub list: &'a LintedList,
     pub report: &'a Report,
 }
 
 /// A record, and whether another one may share its slot.
 type Neighboured<'a> = (Record<'a>, bool);
 
-impl Judge<'_> {
+impl Comparison<'_> {
     /// Takes the next record in the order of slots, and judges the one before it.
     fn follow<'r>(&self, last: &mut Option<Neighboured<'r>>, record: Record<'r>) {
         let is_neighbour =

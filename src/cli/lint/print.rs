@@ -12,7 +12,7 @@ use crate::config::{LIVE_LIST, ListSettings, Source};
 use crate::index::Layered;
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct LintResult {
     settings: Option<PathBuf>,
     lists: Vec<ListSummary>,
     /// The first few of each cause.
@@ -103,7 +103,7 @@ fn place(Line { file, line, text }: &Line) -> String {
     }
 }
 
-impl Outcome {
+impl LintResult {
     pub fn new(
         settings: Option<PathBuf>,
         lists: Vec<ListSummary>,
@@ -133,7 +133,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for LintResult {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for Shown { finding: Finding { at, other }, cause } in &self.findings {
             writeln!(f, "{}: {cause}", place(at))?;

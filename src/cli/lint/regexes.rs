@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
-use super::Loaded;
+use super::LintedList;
 use super::overrides::OVERRIDDEN;
 use crate::action::Action;
 use crate::compile::lint::{Finding, Kind, Report};
@@ -23,7 +23,7 @@ const NO_HEADER_NAMED: &str = "most regexes of this file name no header, so they
     header lines; for one header, put them between `if /^Received:/` and `endif`";
 
 /// Files whose regexes were probably written for another part of a mail than they are tried on.
-pub fn find_misplaced(own: &Loaded, is_field_set: bool, report: &Report) {
+pub fn find_misplaced(own: &LintedList, is_field_set: bool, report: &Report) {
     let mut files = BTreeMap::<_, (usize, Vec<_>)>::new();
     for record in own.patterns() {
         let Target::Pattern(Pattern::Regex(source)) = &record.entry.target else { continue };
@@ -48,7 +48,7 @@ pub fn find_misplaced(own: &Loaded, is_field_set: bool, report: &Report) {
 }
 
 /// Regexes that block, and that stand word for word in an allow list.
-pub fn find_allowed(own: &Loaded, lists: &[Loaded], report: &Report) {
+pub fn find_allowed(own: &LintedList, lists: &[LintedList], report: &Report) {
     let outranks = |rules: &ListRules| {
         (rules.kind, own.rules().kind) == (ListKind::Allow, ListKind::Block)
             && rules.is_final >= own.rules().is_final
@@ -74,7 +74,7 @@ pub fn find_allowed(own: &Loaded, lists: &[Loaded], report: &Report) {
 }
 
 /// Among a file's regexes with actions, those after a catch-all or after their own twin.
-pub fn find_shadowed(own: &Loaded, report: &Report) -> Result<()> {
+pub fn find_shadowed(own: &LintedList, report: &Report) -> Result<()> {
     for field in Field::ALL {
         let ordered: Vec<_> = (own.patterns().iter())
             .filter(|record| record.entry.field == field && record.entry.effect != Effect::Listed)

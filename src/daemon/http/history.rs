@@ -41,7 +41,7 @@ pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
             after: after.parse()?,
             limit: limit.as_limit()?,
             counts_all,
-            patience: (!counts_all).then_some(SEARCH_TIME),
+            time_limit: (!counts_all).then_some(SEARCH_TIME),
         })?))
     })
     .await

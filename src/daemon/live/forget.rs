@@ -68,7 +68,7 @@ pub fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
 /// later, until the process ends.
 pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Result<()> {
     let screening = live.clone();
-    history.screen(Box::new(move || {
+    history.set_erasure_filter(Box::new(move || {
         screening.view().ok().filter(|view| view.erasures().latest().is_some()).map(erased_in)
     }));
     let follow = move || loop {

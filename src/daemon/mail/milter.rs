@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::stalwart::Stalwart;
 use super::transaction::{RecipientReply, Splitting, Transaction};
 use crate::address::Address;
-use crate::catalog::{Generation, Series};
+use crate::catalog::{Generation, GenerationSeries};
 use crate::config::Protocol;
 use crate::daemon::Shared;
 use crate::daemon::net::{Connection, Progress, Session, converse};
@@ -41,7 +41,7 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
 struct Milter<'a> {
     shared: &'a Shared,
     /// The lists that need no more events than were agreed in `options`.
-    series: Arc<Series>,
+    series: Arc<GenerationSeries>,
     options: Options,
     told: Told,
     turns: Turns,

@@ -85,7 +85,7 @@ fn an_erased_hit_leaves_the_server_and_does_not_return_from_an_absent_node() {
     record(&here, &event(1, 8, Time::now()));
     wait_until("the hit to be sent", || dump().contains("u1@d8.test"));
 
-    here.screen(Box::new(move || Some(Box::new(is_erased))));
+    here.set_erasure_filter(Box::new(move || Some(Box::new(is_erased))));
     assert_eq!(here.erase(&is_erased).unwrap(), 1);
     assert!(!dump().contains("u1@"));
     share(absent).unwrap();

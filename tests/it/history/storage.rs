@@ -36,7 +36,7 @@ fn past_the_bound_in_bytes_the_oldest_details_go_and_all_counts_stay() {
     for number in 0..30_000 {
         record(&history, &event(number, number % 1000, Time::now()));
         if number % 500 == 499 {
-            history.keep_up();
+            history.maintain();
             assert!(bytes_in(&state.path().join("history")) <= LIMITS.max_bytes);
         }
     }
@@ -54,7 +54,7 @@ fn old_hits_leave_the_disk_and_their_entry_keeps_its_count() {
     let history = History::new(state.path(), LIMITS, None);
     for (number, days) in [(1, 31), (2, 29), (3, 0)] {
         record(&history, &event(number, 7, Time::now().minus(days * DAY)));
-        history.keep_up();
+        history.maintain();
     }
     let archive = archive(state.path());
     assert_eq!([1, 2, 3].map(|number| found(&archive, number).len()), [0, 1, 1]);
@@ -92,9 +92,9 @@ fn pages_hold_every_hit_once_however_short_they_are_cut() {
         }
         history.flush();
     }
-    for patience in [None, Some(Duration::ZERO)] {
+    for time_limit in [None, Some(Duration::ZERO)] {
         let mut search =
-            Search { text: "D7.test".into(), limit: 17, patience, ..Search::default() };
+            Search { text: "D7.test".into(), limit: 17, time_limit, ..Search::default() };
         let mut hits = Vec::new();
         loop {
             let page = archive(state.path()).hits(&search, &[]).unwrap();
@@ -134,7 +134,7 @@ fn an_erased_address_leaves_every_file_and_other_hits_stay() {
             1 => event.recipient = Some("gone@x.test".into()),
             2 => event.facts[0].value = "Write to gone@x.test".into(),
             3 => event.findings[0].citation.entry = "d7.test recipient=gone@x.test".into(),
-            900 => history.keep_up(),
+            900 => history.maintain(),
             _ => {}
         }
         record(&history, &event);
@@ -154,5 +154,5 @@ fn the_history_of_the_first_format_opens() {
     let [rejected] = &found(&archive, 1)[..] else { panic!() };
     assert_eq!(*rejected, event(1, 1, rejected.at));
     assert_eq!([0, 1, 2].map(|domain| count(&archive, domain)), [3, 3, 0]);
-    assert!(archive.watch.is_some_and(|watch| watch.lost_at.is_none()));
+    assert!(archive.coverage.is_some_and(|coverage| coverage.lost_at.is_none()));
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{Cursor, Write};
 
-use bloomgate::config::{Recipe, Socket};
+use bloomgate::config::{SettingsLoader, Socket};
 use bloomgate::daemon::http::parameters;
 use bloomgate::dedup::{self, Comparison, Fields, Job, Source};
 use bloomgate::live::FleetUrl;
@@ -27,7 +27,8 @@ pub fn check(input: &[u8]) {
 fn settings_file(input: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(input).unwrap();
-    match (Recipe { config: Some(file.path().into()), ..Recipe::default() }).load() {
+    match (SettingsLoader { config: Some(file.path().into()), ..SettingsLoader::default() }).load()
+    {
         Ok(settings) => {
             assert!(settings.state_dir.is_absolute());
             assert!(settings.tag_header.bytes().all(|byte| byte.is_ascii_graphic()));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
-use bloomgate::config::{Recipe, Settings, Socket};
+use bloomgate::config::{Settings, SettingsLoader, Socket};
 use rustix::process::{Pid, Resource, Rlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
@@ -42,7 +42,9 @@ impl Site {
     }
 
     pub fn settings(&self) -> Settings {
-        Recipe { config: Some(self.path("bloomgate.toml")), ..Recipe::default() }.load().unwrap()
+        SettingsLoader { config: Some(self.path("bloomgate.toml")), ..SettingsLoader::default() }
+            .load()
+            .unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -4,7 +4,8 @@ use bloomgate::action::Action;
 use bloomgate::engine::entry_key;
 use bloomgate::entry::Field;
 use bloomgate::history::{
-    Citation, Class, Event, Fact, Finding, History, MessageOutcome, Tally, Time,
+    CountUpdate, Event, History, MessageOutcome, OutcomeClass, StoredCitation, StoredFact,
+    StoredFinding, Time,
 };
 use bloomgate::list::parse_entry;
 use bloomgate::verdict::{EntryKey, Reference};
@@ -16,7 +17,7 @@ pub fn key(domain: u64) -> EntryKey {
 /// The rejection of `u{number}@d{domain}.test`, with the number as its reference.
 pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
     let value = format!("u{number}@d{domain}.test").into();
-    let fact = Fact { field: Field::Sender, found_in: "envelope".into(), value };
+    let fact = StoredFact { field: Field::Sender, found_in: "envelope".into(), value };
     let entry = format!("d{domain}.test").into();
     Event {
         at,
@@ -30,12 +31,17 @@ pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
         queue_id: Some(format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into()),
         message_id: None,
         facts: vec![fact.clone()],
-        findings: vec![Finding {
+        findings: vec![StoredFinding {
             fact,
             unwrapped: None,
             matched: None,
             key: key(domain),
-            citation: Citation { list: "block".into(), entry, source: "block.txt".into(), line: 1 },
+            citation: StoredCitation {
+                list: "block".into(),
+                entry,
+                source: "block.txt".into(),
+                line: 1,
+            },
             action: Action::Reject,
             outcome: "applied".into(),
             by: None,
@@ -44,11 +50,13 @@ pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
 }
 
 pub fn record(history: &History, event: &Event) {
-    let class =
-        Class { outcome: MessageOutcome::Rejected, cause: Some(("block".into(), Field::Sender)) };
+    let class = OutcomeClass {
+        outcome: MessageOutcome::Rejected,
+        cause: Some(("block".into(), Field::Sender)),
+    };
     let key = event.findings[0].key;
     history.record(
-        Tally { transaction: None, matched: &[key], outcome: Some((class, Some(key))) },
+        CountUpdate { transaction: None, matched: &[key], outcome: Some((class, Some(key))) },
         Some(event),
     );
 }

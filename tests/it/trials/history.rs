@@ -29,7 +29,7 @@ fn damage_to_the_history_loses_only_the_damaged_part_and_invents_nothing() {
         let history = History::new(sound.path(), LIMITS, None);
         for number in (0..HITS).filter(|number| number % RUNS == run) {
             record(&history, &event(number, number % DOMAINS, at));
-            _ = (number / RUNS % BLOCK_HITS == BLOCK_HITS - 1).then(|| history.keep_up());
+            _ = (number / RUNS % BLOCK_HITS == BLOCK_HITS - 1).then(|| history.maintain());
         }
     }
     let files = sound.path().join("history").read_dir().unwrap().map(|file| file.unwrap());
@@ -57,7 +57,7 @@ fn damage_to_the_history_loses_only_the_damaged_part_and_invents_nothing() {
         if round % 2 == 0 {
             let history = History::new(state.path(), LIMITS, None);
             record(&history, &event(HITS, DOMAINS, at));
-            history.keep_up();
+            history.maintain();
             assert_eq!((history.status().error, count(&archive(state.path()), DOMAINS)), (None, 1));
         }
         let archive = archive(state.path());

@@ -19,14 +19,15 @@ use regex::Regex;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::manifest::{self, Base, FileRef, MANIFEST, Step, is_plain_name};
-pub use super::manifest::{Manifest, Serial};
+use super::manifest::{self, BaseFile, ChangeFile, FileRef, MANIFEST, is_plain_name};
 use super::signature;
-pub use super::signature::{Signature, SigningKey};
 use crate::compile::{CompileOptions, Job, SourceFile};
 use crate::engine::{List, ListKind, ListRules};
 use crate::index::{Change, Draft, Index, Layered, Skips, Table};
-use sources::{Origin, Sources};
+use sources::{PublishedOrigin, Sources};
+
+pub use super::manifest::{Manifest, Serial};
+pub use super::signature::{Signature, SigningKey};
 
 /// A new node fetches this many changes at most, one after the other.
 const MAX_CHANGES_AFTER_BASE: usize = 100;
@@ -54,7 +55,7 @@ pub struct Publisher<'a> {
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct PublishReport {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
@@ -88,7 +89,7 @@ struct NewFile {
 }
 
 impl Publisher<'_> {
-    pub fn run(&self) -> Result<Report> {
+    pub fn run(&self) -> Result<PublishReport> {
         let _lock = self.lock().with_context(|| self.unwritable())?;
         let found = self.read_manifest()?;
         let last = found.as_ref().map(|(manifest, _)| manifest);
@@ -98,7 +99,7 @@ impl Publisher<'_> {
             self.folder.display()
         );
         // Whoever can write in the folder must not get to choose what is signed.
-        let mut report = Report::default();
+        let mut report = PublishReport::default();
         let mut note = |cause: &anyhow::Error| report.new_start = Some(format!("{cause:#}"));
         let own = found
             .as_ref()
@@ -113,7 +114,13 @@ impl Publisher<'_> {
         }
         self.prune(&manifest).with_context(|| self.unwritable())?;
         let Manifest { name, serial, entries, .. } = manifest;
-        Ok(Report { name, serial, entries, entries_before: last.map(|it| it.entries), ..report })
+        Ok(PublishReport {
+            name,
+            serial,
+            entries,
+            entries_before: last.map(|it| it.entries),
+            ..report
+        })
     }
 
     /// On the folder itself, so that a run that has nothing to write leaves no trace.
@@ -171,7 +178,8 @@ impl Publisher<'_> {
             content.rewind()?;
             Ok(content)
         };
-        let read = |step: &Step| Ok(Change::decode(&zstd::decode_all(checked(&step.file)?)?)?);
+        let read =
+            |step: &ChangeFile| Ok(Change::decode(&zstd::decode_all(checked(&step.file)?)?)?);
         let steps = manifest.steps_from(manifest.base.serial).context("a change is missing")?;
         let changes = steps.iter().map(read).collect::<Result<Vec<_>>>()?;
         let base = Index::open(checked(&manifest.base.file)?)?;
@@ -185,7 +193,7 @@ impl Publisher<'_> {
         &self,
         published: Option<(&Manifest, Layered)>,
         serial: Serial,
-        report: &mut Report,
+        report: &mut PublishReport,
     ) -> Result<Manifest> {
         let table = published.as_ref().map(|(_, table)| table);
         let origin = table.and_then(|table| self.origin_of(table)).unwrap_or_default();
@@ -236,7 +244,7 @@ impl Publisher<'_> {
             serial,
             entries,
             signature: None,
-            base: Base { serial, file },
+            base: BaseFile { serial, file },
             changes: Vec::new(),
         })
     }
@@ -248,7 +256,7 @@ impl Publisher<'_> {
         table: &Layered,
         change: &Change,
         serial: Serial,
-        report: &mut Report,
+        report: &mut PublishReport,
     ) -> Result<Manifest> {
         if change.is_empty() {
             return Ok(last.clone());
@@ -263,14 +271,14 @@ impl Publisher<'_> {
             Some(ChangeReport { added: change.len() - removed, removed, bytes: file.size });
 
         let mut manifest = Manifest { serial, entries: next.summary().entries, ..last.clone() };
-        manifest.changes.push(Step {
+        manifest.changes.push(ChangeFile {
             from: last.serial,
             to: serial,
             changed: change.len() as u64,
             file,
         });
         let limit = max_changed(last.entries);
-        let exceed = |steps: &[Step], times: usize| {
+        let exceed = |steps: &[ChangeFile], times: usize| {
             steps.len() > times * MAX_CHANGES_AFTER_BASE
                 || steps.iter().map(|step| step.changed).sum::<u64>() > times as u64 * limit
         };
@@ -281,7 +289,7 @@ impl Publisher<'_> {
         if manifest.steps_from(manifest.base.serial).is_none_or(|steps| exceed(steps, 1)) {
             let base = self.new_file(serial, ".index")?;
             next.fold(&base.draft, self.options.filter).with_context(|| self.unwritable())?;
-            manifest.base = Base { serial, file: self.finish(base)? };
+            manifest.base = BaseFile { serial, file: self.finish(base)? };
             report.base_bytes = Some(manifest.base.file.size);
         }
         Ok(manifest)
@@ -330,12 +338,12 @@ impl Publisher<'_> {
         serde_json::json!([filter, sha1_keys]).to_string()
     }
 
-    fn origin_text(&self, origin: &Origin, serial: Serial) -> String {
+    fn origin_text(&self, origin: &PublishedOrigin, serial: Serial) -> String {
         let json = serde_json::to_string(origin).expect("it is plain data");
         serial.added_to(&format!("{}{json}", self.index_flags()))
     }
 
-    fn origin_of(&self, table: &Layered) -> Option<Origin> {
+    fn origin_of(&self, table: &Layered) -> Option<PublishedOrigin> {
         let rest = table.summary().origin.strip_prefix(&self.index_flags())?;
         serde_json::Deserializer::from_str(rest).into_iter().next()?.ok()
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::catalog::cache::{Cache, identity_of};
-use crate::catalog::local::{Content, Extent};
+use crate::catalog::local::{FileExtent, PrefixHash};
 use crate::compile::{Appended, CompileOptions, SourceFile, SourceTally, whole_lines};
 use crate::index::{Change, Layered, Lookup, Record, Table};
 use crate::wait::Wait;
@@ -22,12 +22,12 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 /// What a published table was made from. It is kept in the table's origin.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Origin {
+pub struct PublishedOrigin {
     version: String,
-    files: Vec<Extent>,
+    files: Vec<FileExtent>,
 }
 
-impl Origin {
+impl PublishedOrigin {
     /// A file that had content and has none `now`, or one of the `paths` that is such a directory.
     pub fn emptied(&self, paths: &[PathBuf], now: &[SourceFile]) -> Option<PathBuf> {
         let filled = self.files.iter().filter(|file| file.content.length > 0);
@@ -48,9 +48,9 @@ pub struct Sources<'a> {
     /// How much of each is read.
     pub lengths: Vec<u64>,
     /// Of each file, when it was hashed. Empty if some source can be read only once.
-    hashed: Vec<(Metadata, Content)>,
+    hashed: Vec<(Metadata, PrefixHash)>,
     /// The extents of the last time, if each file still begins with its own.
-    earlier: Option<Vec<Extent>>,
+    earlier: Option<Vec<FileExtent>>,
     options: &'a CompileOptions,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Sources<'a> {
         files: &[SourceFile],
         options: &'a CompileOptions,
         table: Option<&Layered>,
-        origin: Origin,
+        origin: PublishedOrigin,
     ) -> Result<Self> {
         let are_files = files.iter().all(|file| file.path.is_file());
         let files = numbered_as_before(files, table);
@@ -130,20 +130,20 @@ impl<'a> Sources<'a> {
     }
 
     /// With the tallies of a compile whose sources are just these files.
-    pub fn origin(&self, tallies: Option<Vec<SourceTally>>) -> Origin {
+    pub fn origin(&self, tallies: Option<Vec<SourceTally>>) -> PublishedOrigin {
         let mut tallies = tallies.into_iter().flatten();
-        let extent = |(file, (_, content)): (&SourceFile, &(_, Content))| Extent {
+        let extent = |(file, (_, content)): (&SourceFile, &(_, PrefixHash))| FileExtent {
             name: file.name.clone(),
             content: *content,
             tally: tallies.next(),
         };
         let files = self.files.iter().zip(&self.hashed).map(extent).collect();
-        Origin { version: version(self.options), files }
+        PublishedOrigin { version: version(self.options), files }
     }
 
     /// The change that appended lines make, for which nothing else is parsed. It is empty if there
     /// are none. Nothing if the files must be compared with the table in full.
-    pub fn appended(&self, table: &Layered) -> Option<(Change, Origin)> {
+    pub fn appended(&self, table: &Layered) -> Option<(Change, PublishedOrigin)> {
         let (mut change, mut files) = (Change::to(table.summary()), self.earlier.clone()?);
         for (number, (old, &(_, content))) in files.iter_mut().zip(&self.hashed).enumerate() {
             if old.content == content {
@@ -165,7 +165,7 @@ impl<'a> Sources<'a> {
             (old.content, old.tally) = (content, Some(tally));
         }
         change.problems = SourceTally::problems_of(files.iter().filter_map(|it| it.tally.as_ref()));
-        Some((change, Origin { version: version(self.options), files }))
+        Some((change, PublishedOrigin { version: version(self.options), files }))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use regex::bytes::{Regex as Matcher, RegexBuilder};
 
-use super::event::{Event, Finding};
+use super::event::{Event, StoredFinding};
 use crate::entry::Entry;
 use crate::list::parse_entry;
 use crate::verdict::Reference;
@@ -29,7 +29,7 @@ static PASTED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:^|\s)[45][0-9]{2}[ -]|<[^<>]+@|mailto:").expect("it is valid")
 });
 
-pub enum Wanted {
+pub enum SearchFilter {
     All,
     References(Vec<Reference>),
     /// A hit must hold every term of one of these.
@@ -89,7 +89,7 @@ impl Term {
     }
 }
 
-impl Wanted {
+impl SearchFilter {
     /// The readings to try in turn. Ten hex digits may also be a queue id.
     pub fn readings(text: &str) -> Vec<Self> {
         let text = text.trim();
@@ -123,8 +123,8 @@ impl Wanted {
     }
 
     /// Judges the event as if it had only these findings.
-    pub fn takes(&self, event: &Event, findings: &[Finding]) -> bool {
-        let texts = || event.texts().chain(findings.iter().flat_map(Finding::texts));
+    pub fn takes(&self, event: &Event, findings: &[StoredFinding]) -> bool {
+        let texts = || event.texts().chain(findings.iter().flat_map(StoredFinding::texts));
         let holds = |term: &Term| texts().any(|text| term.is_in(text));
         match self {
             Self::All => true,

@@ -1,23 +1,109 @@
-//! `bloomgate status`
+//! `bloomgate serve`, `reload`, `accept-shrink` and `status`: running the daemon and talking to it.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::output;
-use super::setup::Location;
+use super::setup::{Location, Setup};
 use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
-use crate::daemon::control::{self, Request};
+use crate::config::Socket;
+use crate::daemon::control::{self, Reloaded, Request};
 use crate::engine::ListKind;
 use crate::entry::Field;
 use crate::text::aligned;
 use crate::verdict::one_line;
 
 #[derive(clap::Args)]
-pub struct Args {
+#[command(
+    after_help = "A SOCKET is unix:PATH, inet:HOST:PORT or tls:HOST:PORT. With none here or \
+                        in the settings, the milter listens on inet:127.0.0.1:8891."
+)]
+pub struct ServeArgs {
+    /// Answer the milter protocol of Postfix, Sendmail and Stalwart
+    #[arg(long, value_name = "SOCKET")]
+    milter: Vec<Socket>,
+    /// Answer policy requests from Postfix, Exim and `opensmtpd-filter`
+    #[arg(long, value_name = "SOCKET")]
+    policy: Vec<Socket>,
+    /// Answer socketmap look-ups
+    #[arg(long, value_name = "SOCKET")]
+    socketmap: Vec<Socket>,
+    /// Answer Postfix's tcp_table look-ups
+    #[arg(long, value_name = "SOCKET")]
+    tcp_table: Vec<Socket>,
+    /// Serve the HTTP interface, metrics and the admin page
+    #[arg(long, value_name = "SOCKET")]
+    http: Vec<Socket>,
+    /// Serve the lists over DNS, by UDP and TCP
+    #[arg(long, value_name = "SOCKET")]
+    dns: Vec<Socket>,
+    /// A DNS zone for the one list, or for all lists if only this host can ask
+    #[arg(long)]
+    zone: Option<String>,
+    /// Share live entries through this Redis or Valkey server
+    #[arg(long, value_name = "URL")]
+    fleet: Option<String>,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+pub fn serve(args: ServeArgs) -> Result<ExitCode> {
+    let mut loader = args.setup.loader();
+    let here = std::env::current_dir()?;
+    for (key, sockets) in [
+        ("listen.milter", args.milter),
+        ("listen.policy", args.policy),
+        ("listen.socketmap", args.socketmap),
+        ("listen.tcp_table", args.tcp_table),
+        ("listen.http", args.http),
+        ("listen.dns", args.dns),
+    ] {
+        let sockets: Vec<_> = sockets.into_iter().map(|it| it.within(&here).to_string()).collect();
+        loader.overrides.extend((!sockets.is_empty()).then(|| (key, sockets.into())));
+    }
+    loader.overrides.extend(args.zone.map(|zone| ("dns.zone", zone.into())));
+    loader.overrides.extend(args.fleet.map(|url| ("live.fleet", url.into())));
+    crate::daemon::run(loader, output::progress_bar())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct ReloadArgs {
+    #[command(flatten)]
+    location: Location,
+}
+
+pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
+    let settings = args.location.settings();
+    let state_dir = settings.context("nothing was reloaded")?.state_dir;
+    let Reloaded { summary, warnings, refusals } = control::ask(&state_dir, &Request::Reload)?;
+    warnings.iter().for_each(|warning| eprintln!("bloomgate: {warning}"));
+    output::print(format_args!("reloaded: {summary}\n"))?;
+    ensure!(refusals.is_empty(), refusals.join("\nbloomgate: "));
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct AcceptShrinkArgs {
+    /// The list's name, as `status` shows it
+    name: String,
+    #[command(flatten)]
+    location: Location,
+}
+
+pub fn accept_shrink(AcceptShrinkArgs { name, location }: AcceptShrinkArgs) -> Result<ExitCode> {
+    let state_dir = location.settings()?.state_dir;
+    let entries: u64 = control::ask(&state_dir, &Request::AcceptShrink { list: name.clone() })?;
+    output::print(format_args!("list {name} is up to date (entries: {entries})\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -25,18 +111,18 @@ pub struct Args {
     location: Location,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let status: Status = control::ask(&args.location.recipe().load()?.state_dir, &Request::Status)?;
+pub fn status(args: StatusArgs) -> Result<ExitCode> {
+    let status: Status = control::ask(&args.location.settings()?.state_dir, &Request::Status)?;
     match args.json {
         true => output::print_json(&status)?,
-        false => lines(&status)
+        false => status_lines(&status)
             .iter()
             .try_for_each(|line| output::print(format_args!("{}\n", one_line(line))))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn lines(status: &Status) -> Vec<String> {
+fn status_lines(status: &Status) -> Vec<String> {
     let mut lines =
         vec![format!("bloomgate {}, started {}", status.version, ago(status.started_at))];
     lines.extend(status.config.as_ref().map(|file| format!("settings: {}", file.display())));

@@ -1,4 +1,4 @@
-//! The settings of a list with an https source.
+//! Where a list comes from: local files, a feed or a command.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,11 +10,50 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use minisign::PublicKey;
 use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 use url::Url;
 
 use crate::text::decoded;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// A file or a directory.
+    Local(PathBuf),
+    Feed(Box<FeedSettings>),
+    Command(Box<CommandSettings>),
+}
+
+impl Source {
+    /// How often it is read. Nothing for files, which are watched.
+    pub fn refresh(&self) -> Option<Duration> {
+        self.feed().map(|feed| feed.refresh).or(self.command().map(|command| command.refresh))
+    }
+
+    pub fn command(&self) -> Option<&CommandSettings> {
+        if let Self::Command(command) = self { Some(command) } else { None }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::Local(path) = self { Some(path) } else { None }
+    }
+
+    pub fn feed(&self) -> Option<&FeedSettings> {
+        if let Self::Feed(feed) = self { Some(feed) } else { None }
+    }
+}
+
+/// Without any secret.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(path) => path.display().fmt(f),
+            Self::Feed(feed) => feed.fmt(f),
+            Self::Command(command) => command.fmt(f),
+        }
+    }
+}
 
 /// The keys of a `[[list]]` that only a feed may have, as written, with absolute paths.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +82,9 @@ pub struct FeedSettings {
 }
 
 impl FeedSettings {
+    /// The file name that marks a URL as that of a delta feed.
+    pub const MANIFEST: &str = "feed.json";
+
     pub(super) fn new(url: &str, keys: FeedKeys) -> Result<Self> {
         let url = Url::parse(url).context("source is not a valid URL")?;
         ensure!(
@@ -91,12 +133,12 @@ fn public_key(text: &str, base: &Path) -> Result<PublicKey> {
     }
 }
 
-pub(super) fn size(key: &str, text: &str) -> Result<ByteSize> {
+fn size(key: &str, text: &str) -> Result<ByteSize> {
     let size = text.parse().ok().filter(|size| *size > ByteSize(0));
     size.with_context(|| format!("{key}: {text:?} is no size; write one such as \"50 MB\""))
 }
 
-pub(super) fn duration(key: &str, text: &str) -> Result<Duration> {
+fn duration(key: &str, text: &str) -> Result<Duration> {
     let is_sensible = |time: &Duration| (Duration::from_secs(1)..=YEAR).contains(time);
     humantime::parse_duration(text).ok().filter(is_sensible).with_context(|| {
         format!("{key}: {text:?} is no time between a second and a year; write one such as \"30m\"")
@@ -111,6 +153,80 @@ impl fmt::Display for FeedSettings {
 }
 
 impl fmt::Debug for FeedSettings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A program and its arguments. Unlike the error of a plain array, this one's does not quote them.
+#[derive(Clone, Deserialize)]
+#[serde(
+    untagged,
+    expecting = r#"write the program and each argument in quotes of its own, as in ["psql", "--csv"]; no shell reads them"#
+)]
+pub enum Words {
+    All(Vec<String>),
+}
+
+/// The keys as they are written.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandKeys {
+    pub command: Words,
+    pub refresh: Option<String>,
+    pub timeout: Option<String>,
+    pub max_size: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct CommandSettings {
+    /// A name to look for in `PATH`, or an absolute path.
+    pub program: PathBuf,
+    /// Any of them may be a secret.
+    pub arguments: Vec<String>,
+    /// The folder of the settings, in which it runs.
+    pub folder: PathBuf,
+    pub refresh: Duration,
+    pub timeout: Duration,
+    pub max_size: ByteSize,
+}
+
+impl CommandSettings {
+    pub(super) fn new(keys: CommandKeys, base: &Path) -> Result<Self> {
+        let Words::All(words) = keys.command;
+        let (program, arguments) = words.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
+        ensure!(
+            !program.is_empty() && !program.contains(|c: char| c.is_whitespace() || c == '='),
+            "command must begin with a program's name alone, as in [\"psql\", \"--csv\"]; no shell reads it"
+        );
+        Ok(Self {
+            program: if program.contains('/') { base.join(program) } else { program.into() },
+            arguments: arguments.into(),
+            folder: base.into(),
+            refresh: duration("refresh", keys.refresh.as_deref().unwrap_or("1m"))?,
+            timeout: duration("timeout", keys.timeout.as_deref().unwrap_or("1m"))?,
+            max_size: size("max_size", keys.max_size.as_deref().unwrap_or("256 MB"))?,
+        })
+    }
+
+    /// What is run, whatever the limits.
+    pub fn line(&self) -> (&Path, &[String], &Path) {
+        (&self.program, &self.arguments, &self.folder)
+    }
+
+    pub fn program_name(&self) -> impl fmt::Display {
+        self.program.file_name().unwrap_or_default().display()
+    }
+}
+
+/// Without any secret.
+impl fmt::Display for CommandSettings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "command:{}", self.program_name())
+    }
+}
+
+impl fmt::Debug for CommandSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

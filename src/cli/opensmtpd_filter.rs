@@ -1,24 +1,73 @@
-//! The daemon's policy service, as the filter reaches it.
+//! `bloomgate opensmtpd-filter`
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsConnector;
 
-use crate::config::Socket;
+use crate::config::{DEFAULT_TAG_HEADER, Socket};
 use crate::daemon::net::tls;
-use crate::protocol::opensmtpd::Reply;
+use crate::protocol::opensmtpd::{Effects, Filter, Question, Reply};
 use crate::verdict::{Reference, SmtpReply};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Above the tags and removals for every recipient that smtpd takes.
 const MAX_REPLY_BYTES: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    service: PolicyFlags,
+    /// The daemon's tag_header; such headers are removed from incoming mail
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_TAG_HEADER)]
+    tag_header: String,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let service = Arc::new(PolicyClient::new(args.service)?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(Filter::new(args.tag_header), service));
+    // A read of standard input cannot be cancelled.
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Returns only when smtpd has gone, since smtpd stops if its filter does.
+async fn serve(mut filter: Filter, service: Arc<PolicyClient>) -> Result<()> {
+    let (mut stdin, mut input) = (tokio::io::stdin(), vec![0; 64 << 10]);
+    let mut under_way = JoinSet::new();
+    loop {
+        let mut effects = Effects::default();
+        tokio::select! {
+            length = stdin.read(&mut input) => match length? {
+                0 => return Ok(()),
+                length => filter.feed(&input[..length], &mut effects),
+            },
+            Some(Ok((client, reply))) = under_way.join_next() => {
+                filter.resume(client, reply, &mut effects);
+            }
+        }
+        io::stdout().write_all(&effects.output)?;
+        for Question { client, request } in effects.questions {
+            let service = service.clone();
+            under_way.spawn(async move { (client, service.ask(&request).await) });
+        }
+    }
+}
+
+/// smtpd logs it. Unlike `eprintln!`, this cannot panic.
+fn warn(text: &str) {
+    _ = writeln!(io::stderr(), "{text}");
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Fallback {
@@ -27,7 +76,7 @@ enum Fallback {
 }
 
 #[derive(clap::Args)]
-pub struct Flags {
+struct PolicyFlags {
     /// The daemon's policy socket: unix:PATH, inet:HOST:PORT or tls:HOST:PORT
     #[arg(long, value_name = "SOCKET")]
     policy: Socket,
@@ -48,13 +97,13 @@ pub struct Flags {
     key: Option<PathBuf>,
 }
 
-pub struct Service {
-    flags: Flags,
+struct PolicyClient {
+    flags: PolicyFlags,
     tls: Option<TlsConnector>,
 }
 
-impl Service {
-    pub fn new(flags: Flags) -> Result<Self> {
+impl PolicyClient {
+    fn new(flags: PolicyFlags) -> Result<Self> {
         ensure!(
             flags.policy.is_tls() == flags.ca.is_some(),
             "a tls: socket and --ca go together; give both or neither"
@@ -64,8 +113,8 @@ impl Service {
         Ok(Self { flags, tls })
     }
 
-    pub async fn ask(&self, request: &[u8]) -> Reply {
-        let Flags { policy, on_error, timeout, .. } = &self.flags;
+    async fn ask(&self, request: &[u8]) -> Reply {
+        let PolicyFlags { policy, on_error, timeout, .. } = &self.flags;
         let deadline = Instant::now() + **timeout;
         let mut cause = io::Error::from(io::ErrorKind::TimedOut);
         // The daemon may be restarting.
@@ -84,7 +133,7 @@ impl Service {
             }
             Fallback::Accept => (Reply::default(), "let through unchecked"),
         };
-        super::warn(&format!("mail {result} (ref {reference}): no answer from {policy}: {cause}"));
+        warn(&format!("mail {result} (ref {reference}): no answer from {policy}: {cause}"));
         reply
     }
 

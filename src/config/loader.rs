@@ -20,7 +20,7 @@ const TOP_KEYS: [&str; 7] =
 
 /// What the command line said. The daemon keeps it, to load the settings again.
 #[derive(Clone, Debug, Default)]
-pub struct Recipe {
+pub struct SettingsLoader {
     pub config: Option<PathBuf>,
     /// Used beside the lists of the file.
     pub lists: Vec<(ListKind, PathBuf)>,
@@ -30,7 +30,7 @@ pub struct Recipe {
     pub overrides: Vec<(&'static str, config::Value)>,
 }
 
-impl Recipe {
+impl SettingsLoader {
     /// The default file counts only when nothing else says what to do.
     fn config_file(&self) -> Option<PathBuf> {
         let default = Path::new(DEFAULT_CONFIG);

@@ -8,19 +8,21 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow};
 
 use super::cache::{Cache, Purpose};
-use super::command::Command;
-use super::feed::Feed;
-use super::hold::{Accepted, HeldBack};
-use super::local::Local;
-use super::source::{Common, Job, Occasion, Outcome, RetryAfter, Slot, Source, Stalled};
-use super::stamp::Stamps;
-use super::state::{Serving, State, Trouble};
+use super::command::CommandSource;
+use super::feed::FeedSource;
+use super::hold::{AcceptedShrink, HeldBack};
+use super::local::LocalSource;
+use super::source::{
+    ListContext, LoadState, LoadedList, ReadFailure, ReadOutcome, RetryAfter, SharedContext,
+    Source, SourceJob, Stalled, Trigger,
+};
+use super::watch::Stamps;
 use super::workers::{STALLED_AFTER, Worker};
 use crate::config::{self, ListSettings};
 use crate::parallel::lock;
 
 /// Between two reads of a list.
-const REST: Duration = Duration::from_millis(200);
+const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// A full disk may have room again, so files that failed are retried even if they stay the same.
 const RETRY_FILES_AFTER: Duration = Duration::from_secs(60);
 /// For the other sources. It doubles with each failure in a row, up to their `refresh`.
@@ -30,21 +32,21 @@ const AFTER_COMMAND: Duration = Duration::from_secs(60);
 /// Syncing the index of a large source is one long sleep, which is no stall.
 const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 4 << 20;
 
-pub struct Reader {
+pub struct ListLoader {
     /// Its rules may be out of date.
     made_for: ListSettings,
     pub source: Box<dyn Source>,
-    pub slot: Slot,
+    pub context: ListContext,
 }
 
-impl Reader {
+impl ListLoader {
     pub fn new(list: &ListSettings) -> Self {
         let source: Box<dyn Source> = match &list.source {
-            config::Source::Local(path) => Box::new(Local::new(path)),
-            config::Source::Feed(feed) => Box::new(Feed::new(feed)),
-            config::Source::Command(command) => Box::new(Command::new(command)),
+            config::Source::Local(path) => Box::new(LocalSource::new(path)),
+            config::Source::Feed(feed) => Box::new(FeedSource::new(feed)),
+            config::Source::Command(command) => Box::new(CommandSource::new(command)),
         };
-        Self { made_for: list.clone(), source, slot: Slot::default() }
+        Self { made_for: list.clone(), source, context: ListContext::default() }
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -61,28 +63,35 @@ impl Reader {
         is_same_source && (&own.rules.name, &own.compile) == (&list.rules.name, &list.compile)
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.slot.state)
+    pub fn state(&self) -> MutexGuard<'_, LoadState> {
+        lock(&self.context.state)
     }
 
     pub fn job<'a>(
         &'a self,
         list: &'a ListSettings,
         cache: &'a Cache,
-        common: &'a Common,
-        occasion: Occasion,
-    ) -> Job<'a> {
-        Job { list, cache, occasion, accepted: Accepted::Nothing, slot: &self.slot, common }
+        shared: &'a SharedContext,
+        trigger: Trigger,
+    ) -> SourceJob<'a> {
+        SourceJob {
+            list,
+            cache,
+            trigger,
+            accepted: AcceptedShrink::Nothing,
+            context: &self.context,
+            shared,
+        }
     }
 
     /// Whether a read of it hangs, or waits behind nothing but reads that hang.
     pub fn is_stalled(&self) -> bool {
-        let lane = Some(self.state()).filter(|it| it.reads > 0).and_then(|it| it.lane.clone());
-        lane.is_some_and(|lane| self.slot.turn.is_stalled() || lane.is_stalled())
+        let pool = Some(self.state()).filter(|it| it.reads > 0).and_then(|it| it.pool.clone());
+        pool.is_some_and(|pool| self.context.read_lock.is_stalled() || pool.is_stalled())
     }
 
     /// The last version under these settings.
-    pub fn serving(&self, list: &ListSettings) -> Result<Option<Serving>> {
+    pub fn serving(&self, list: &ListSettings) -> Result<Option<LoadedList>> {
         let last = self.state().last.clone();
         last.map(|last| last.under(list)).transpose()
     }
@@ -97,20 +106,20 @@ impl Reader {
             // A database that is down must not delay a start, nor be asked by every `check`.
             config::Source::Command(command) => {
                 let age = state.fresh_at.map(|at| at.elapsed().unwrap_or_default());
-                let may_wait = |age| purpose == Purpose::Serving || age <= command.refresh;
+                let may_wait = |age| purpose == Purpose::Daemon || age <= command.refresh;
                 is_reload || !age.is_some_and(may_wait)
             }
         }
     }
 
     /// Reads the source whether or not it is due.
-    pub fn read_now(&self, job: &Job) -> Result<()> {
+    pub fn read_now(&self, job: &SourceJob) -> Result<()> {
         let started = Instant::now();
         let outcome = self.guarded(job, || {
-            let _turn = job.exclusively()?;
+            let _guard = job.lock_reads()?;
             self.state().due_at = None;
             if let Some(path) =
-                job.list.source.path().filter(|_| job.cache.purpose == Purpose::Serving)
+                job.list.source.path().filter(|_| job.cache.purpose == Purpose::Daemon)
             {
                 self.subscribe(job, path);
                 self.look(job, path);
@@ -122,11 +131,11 @@ impl Reader {
     }
 
     /// Reads the source if it may have changed. With `may_read` unset, files are only looked at.
-    pub fn update(&self, job: Job, may_read: bool) {
+    pub fn update(&self, job: SourceJob, may_read: bool) {
         let started = Instant::now();
         let is_due = self.state().due_at.take_if(|due_at| *due_at <= started).is_some();
         let read = self.guarded(&job, || {
-            let _turn = job.exclusively()?;
+            let _guard = job.lock_reads()?;
             if let Some(path) = job.list.source.path() {
                 let has_changed = self.look(&job, path);
                 if has_changed || is_due {
@@ -146,47 +155,47 @@ impl Reader {
         }
     }
 
-    pub fn upkeep(&self, job: &Job) {
+    pub fn maintain(&self, job: &SourceJob) {
         let result = self.guarded(job, || {
-            Worker::set_patience(job.list.source.path().map(|_| self.patience()));
-            self.source.upkeep(job)
+            Worker::set_stall_limit(job.list.source.path().map(|_| self.stall_limit()));
+            self.source.maintain(job)
         });
         crate::memory::return_freed_memory();
         if let Err(error) = result {
-            let cause = self.trouble_of(&error).cause;
-            tracing::warn!("list {}: its upkeep failed: {cause}", job.list.rules.name);
-            self.state().upkeep_rests_until = Some(Instant::now() + RETRY_FILES_AFTER);
+            let cause = self.failure_of(&error).cause;
+            tracing::warn!("list {}: its maintenance failed: {cause}", job.list.rules.name);
+            self.state().maintenance_paused_until = Some(Instant::now() + RETRY_FILES_AFTER);
         }
     }
 
     /// Turns a panic into an error, and has the thread watched for a stall.
-    fn guarded<T>(&self, job: &Job, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if job.cache.purpose == Purpose::OneCommand {
+    fn guarded<T>(&self, job: &SourceJob, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if job.cache.purpose == Purpose::Cli {
             return work();
         }
-        Worker::set_patience(match &job.list.source {
+        Worker::set_stall_limit(match &job.list.source {
             config::Source::Local(_) => Some(STALLED_AFTER),
             config::Source::Command(command) => Some(command.timeout + AFTER_COMMAND),
             config::Source::Feed(_) => None,
         });
         let result = catch_unwind(AssertUnwindSafe(work));
-        Worker::set_patience(None);
+        Worker::set_stall_limit(None);
         result
             .unwrap_or_else(|_| Err(anyhow!("bloomgate has a bug; please report it with the log")))
     }
 
-    fn patience(&self) -> Duration {
+    fn stall_limit(&self) -> Duration {
         let bytes = self.state().files.seen.as_ref().map_or(0, Stamps::total_bytes);
         STALLED_AFTER + Duration::from_secs(bytes / SLOWEST_SYNC_BYTES_PER_SECOND)
     }
 
     /// Takes up the stored copy, the first time. The source cannot hang this.
-    pub fn open(&self, job: &Job) -> Result<()> {
+    pub fn open(&self, job: &SourceJob) -> Result<()> {
         let is_opened = std::mem::replace(&mut self.state().is_opened, true);
         if is_opened { Ok(()) } else { self.guarded(job, || self.take_stored(job)) }
     }
 
-    fn take_stored(&self, job: &Job) -> Result<()> {
+    fn take_stored(&self, job: &SourceJob) -> Result<()> {
         if let Some(refresh) = job.list.source.refresh() {
             self.state().due_at = Some(Instant::now());
             let Some(version) = self.source.stored(job)? else { return Ok(()) };
@@ -205,46 +214,53 @@ impl Reader {
         Ok(())
     }
 
-    fn subscribe(&self, job: &Job, path: &Path) {
-        let real_path = job.common.watcher.subscribe(path, &self.slot.activity);
+    fn subscribe(&self, job: &SourceJob, path: &Path) {
+        let real_path = job.shared.watcher.subscribe(path, &self.context.activity);
         self.state().files.real_path = real_path;
     }
 
     /// Tells whether the files differ from those that were last read.
-    fn look(&self, job: &Job, path: &Path) -> bool {
-        job.common.watcher.deliver();
-        let had_events = std::mem::take(&mut lock(&self.slot.activity).is_new);
+    fn look(&self, job: &SourceJob, path: &Path) -> bool {
+        job.shared.watcher.deliver();
+        let had_events = std::mem::take(&mut lock(&self.context.activity).is_new);
         let stamps = Stamps::of(path);
         let before = std::mem::replace(&mut self.state().files.seen, stamps.clone());
-        job.common.watcher.deliver();
-        let is_unexplained = job.occasion == Occasion::Update && before != stamps && !had_events;
-        lock(&self.slot.activity).catch_up(is_unexplained);
-        Worker::set_patience(Some(self.patience()));
+        job.shared.watcher.deliver();
+        let is_unexplained = job.trigger == Trigger::Update && before != stamps && !had_events;
+        lock(&self.context.activity).catch_up(is_unexplained);
+        Worker::set_stall_limit(Some(self.stall_limit()));
         self.state().files.read != stamps
     }
 
     /// The error as it may be shown.
-    pub fn trouble_of(&self, error: &anyhow::Error) -> Trouble {
+    pub fn failure_of(&self, error: &anyhow::Error) -> ReadFailure {
         match error.downcast_ref::<HeldBack>() {
             // Its command must stay whole, though the list's name may be a part of a secret.
-            Some(held) => Trouble { cause: held.to_string(), held: Some(held.size.clone()) },
-            None => Trouble { cause: self.source.hide_secrets(&format!("{error:#}")), held: None },
+            Some(held) => ReadFailure { cause: held.to_string(), held: Some(held.size.clone()) },
+            None => {
+                ReadFailure { cause: self.source.hide_secrets(&format!("{error:#}")), held: None }
+            }
         }
     }
 
     /// Records how a read that began at `started` has ended, and when the next is due.
-    fn note(&self, job: &Job, outcome: Result<Outcome, &anyhow::Error>, started: Instant) {
+    fn note(
+        &self,
+        job: &SourceJob,
+        outcome: Result<ReadOutcome, &anyhow::Error>,
+        started: Instant,
+    ) {
         let (list, now, error) = (job.list, Instant::now(), outcome.err());
-        let trouble = error.map(|error| self.trouble_of(error));
-        if matches!(outcome, Ok(Outcome::Done)) {
+        let failure = error.map(|error| self.failure_of(error));
+        if matches!(outcome, Ok(ReadOutcome::Done)) {
             job.end_hold();
         }
         let mut state = self.state();
-        state.rests_until = Some(now + REST);
-        if matches!(outcome, Ok(Outcome::Unsettled)) {
+        state.paused_until = Some(now + MIN_PAUSE);
+        if matches!(outcome, Ok(ReadOutcome::Unsettled)) {
             state.files.unsettled_since.get_or_insert(started);
             // A compile that was thrown away is not begun again at once.
-            state.rests_until = Some(now + REST.max(now - started));
+            state.paused_until = Some(now + MIN_PAUSE.max(now - started));
             state.due_at = Some(now);
             return;
         }
@@ -255,28 +271,28 @@ impl Reader {
         state.stayed_damaged = state.last.as_ref().is_some_and(|last| last.version.has_failed());
         state.was_read |= error.is_none();
         state.failures = if error.is_some() { state.failures + 1 } else { 0 };
-        let is_held = trouble.as_ref().is_some_and(|trouble| trouble.held.is_some());
-        let before = std::mem::replace(&mut state.trouble, trouble.clone());
+        let is_held = failure.as_ref().is_some_and(|failure| failure.held.is_some());
+        let before = std::mem::replace(&mut state.failure, failure.clone());
 
         let Some(refresh) = list.source.refresh() else {
             let must_retry = error.is_some() && !is_held || state.stayed_damaged;
             // A reload may have failed on its new rules alone, which the files need not wait for.
-            let is_retried_now = job.occasion == Occasion::Load && state.was_read;
+            let is_retried_now = job.trigger == Trigger::Load && state.was_read;
             let wait = if is_retried_now { Duration::ZERO } else { RETRY_FILES_AFTER };
             state.due_at = must_retry.then_some(now + wait);
-            if let Some(Trouble { cause, .. }) = trouble
+            if let Some(ReadFailure { cause, .. }) = failure
                 && before.is_none_or(|before| before.cause != cause)
-                && job.occasion == Occasion::Update
+                && job.trigger == Trigger::Update
             {
                 log_refusal(list, &cause, state.last.is_some());
             }
             return;
         };
-        match trouble {
+        match failure {
             None => state.fresh_at = Some(SystemTime::now()),
             // Whoever loads the lists tells of those that fail.
-            Some(_) if job.occasion == Occasion::Load => {}
-            Some(Trouble { cause, .. }) => {
+            Some(_) if job.trigger == Trigger::Load => {}
+            Some(ReadFailure { cause, .. }) => {
                 let (name, source) = (&list.rules.name, &list.source);
                 tracing::warn!("list {name}: not updated from {source}: {cause}");
             }
@@ -316,18 +332,18 @@ fn jittered(wait: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::state::Version;
-    use crate::config::Recipe;
+    use crate::catalog::source::Version;
+    use crate::config::SettingsLoader;
     use crate::engine::ListKind;
 
     struct Buggy;
 
     impl Source for Buggy {
-        fn stored(&self, _: &Job) -> Result<Option<Version>> {
+        fn stored(&self, _: &SourceJob) -> Result<Option<Version>> {
             Ok(None)
         }
 
-        fn read(&self, _: &Job) -> Result<Outcome> {
+        fn read(&self, _: &SourceJob) -> Result<ReadOutcome> {
             panic!("on purpose")
         }
     }
@@ -336,13 +352,17 @@ mod tests {
     fn a_panic_fails_one_read_which_is_reported_and_tried_again() {
         let folder = tempfile::tempdir().unwrap();
         let lists = vec![(ListKind::Block, folder.path().into())];
-        let recipe = Recipe { lists, state_dir: Some(folder.path().into()), ..Recipe::default() };
-        let (settings, common) = (recipe.load().unwrap(), Common::default());
-        let (list, cache) = (&settings.lists[0], Cache::serving(&settings));
-        let reader = Reader { source: Box::new(Buggy), ..Reader::new(list) };
-        reader.update(reader.job(list, &cache, &common, Occasion::Update), true);
-        assert!(reader.state().trouble.as_ref().unwrap().cause.contains("bug"));
-        assert!(reader.state().due_at.is_some());
+        let settings = SettingsLoader {
+            lists,
+            state_dir: Some(folder.path().into()),
+            ..SettingsLoader::default()
+        };
+        let (settings, shared) = (settings.load().unwrap(), SharedContext::default());
+        let (list, cache) = (&settings.lists[0], Cache::for_daemon(&settings));
+        let loader = ListLoader { source: Box::new(Buggy), ..ListLoader::new(list) };
+        loader.update(loader.job(list, &cache, &shared, Trigger::Update), true);
+        assert!(loader.state().failure.as_ref().unwrap().cause.contains("bug"));
+        assert!(loader.state().due_at.is_some());
     }
 
     #[test]

@@ -8,13 +8,13 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::entries;
-use super::open::{open_catalog, stored_live};
-use super::setup::Setup;
+use super::setup::{Setup, open_catalog, stored_live};
 use crate::address::{Digest, HashKind};
 use crate::catalog::Catalog;
 use crate::config::{ListSettings, Settings};
@@ -119,7 +119,7 @@ fn write_zone(
     if zone.is_some() {
         lists.extend(live_lists(&generation.settings)?);
     }
-    let left_out = zone::Writer::write(format, &lists, zone.transpose()?)?;
+    let left_out = zone::ZoneWriter::write(format, &lists, zone.transpose()?)?;
     if left_out > 0 {
         eprintln!("bloomgate: entries that this form cannot hold are left out: {left_out}");
     }
@@ -144,9 +144,9 @@ fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
 }
 
 fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
-    let mut recipe = args.setup.recipe();
-    recipe.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
-    let mut settings = recipe.load()?;
+    let mut loader = args.setup.loader();
+    loader.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
+    let mut settings = loader.load()?;
     if let Some(name) = &args.name {
         let names: Vec<_> = settings.lists.iter().map(|list| list.rules.name.clone()).collect();
         settings.lists.retain(|list| *list.rules.name == **name);

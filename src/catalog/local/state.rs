@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::content::{Content, Memo, Origin};
-use crate::catalog::source::Job;
-use crate::catalog::stamp::{Stamp, Stamps};
+use super::content::{HashCache, LocalOrigin, PrefixHash};
+use crate::catalog::source::SourceJob;
+use crate::catalog::watch::{Stamp, Stamps};
 use crate::compile::SourceFile;
 use crate::parallel::lock;
 
@@ -21,17 +21,17 @@ pub const SMALL_BYTES: u64 = 1 << 20;
 const CHECK_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Known {
+pub struct LocalState {
     /// At the first read.
     pub is_pipe: Option<bool>,
     /// Of the files when the last version was read or confirmed.
     pub stamps: Option<Stamps>,
-    pub memo: Memo,
+    pub hashes: HashCache,
     /// Files that the check has found edited, although they end as they did.
     pub edited: HashSet<Arc<str>>,
     pub has_grown_meanwhile: bool,
     /// After a long compile of these files: the time until which their growth starts no other.
-    pub rest: Option<(Stamps, Instant)>,
+    pub compile_pause: Option<(Stamps, Instant)>,
     pub grown_at: Option<Instant>,
     /// When the last line of a file, which had no end, is to be looked at again.
     pub read_due: Option<Instant>,
@@ -39,8 +39,8 @@ pub struct Known {
     check_due: Option<Instant>,
 }
 
-impl Known {
-    pub fn upkeep_due(&self) -> Option<Instant> {
+impl LocalState {
+    pub fn maintenance_due(&self) -> Option<Instant> {
         [self.read_due, self.check_due, self.fold_due].into_iter().flatten().min()
     }
 
@@ -51,20 +51,20 @@ impl Known {
 }
 
 /// A source, and where its table is stored.
-pub struct Place<'a> {
+pub struct LocalList<'a> {
     pub source: &'a Path,
     pub index_path: PathBuf,
-    pub known: &'a Mutex<Known>,
+    pub state: &'a Mutex<LocalState>,
 }
 
-impl Place<'_> {
-    pub fn memo_path(&self) -> PathBuf {
+impl LocalList<'_> {
+    pub fn hashes_path(&self) -> PathBuf {
         self.index_path.with_extension("stamps")
     }
 
     /// Reads all of the content, unless the memo knows it.
-    pub fn begins_with(&self, file: &File, stamp: &Stamp, content: Content) -> bool {
-        if lock(self.known).memo.knows(stamp, content) {
+    pub fn begins_with(&self, file: &File, stamp: &Stamp, content: PrefixHash) -> bool {
+        if lock(self.state).hashes.knows(stamp, content) {
             return true;
         }
         let is_start = content.is_start_of(file);
@@ -74,31 +74,31 @@ impl Place<'_> {
         is_start
     }
 
-    pub fn note_hashed(&self, stamp: &Stamp, content: Content) {
+    pub fn note_hashed(&self, stamp: &Stamp, content: PrefixHash) {
         if stamp.was_settled {
-            lock(self.known).memo.note(stamp, content);
+            lock(self.state).hashes.note(stamp, content);
         }
     }
 
-    pub fn store_memo(&self, job: &Job, origin: &Origin) {
+    pub fn store_hashes(&self, job: &SourceJob, origin: &LocalOrigin) {
         let bytes: u64 = origin.files.iter().map(|file| file.content.length).sum();
         if bytes >= SMALL_BYTES && job.cache.is_ours_to_write() {
-            let changed = lock(self.known).memo.take_changed(origin);
-            changed.inspect(|memo| memo.write(&self.memo_path()));
+            let changed = lock(self.state).hashes.take_changed(origin);
+            changed.inspect(|hashes| hashes.write(&self.hashes_path()));
         }
     }
 
-    pub fn keep_up(&self, job: &Job) -> Result<()> {
-        let is_due = |due: fn(&mut Known) -> &mut Option<Instant>| {
-            due(&mut lock(self.known)).take_if(|due| *due <= Instant::now()).is_some()
+    pub fn maintain(&self, job: &SourceJob) -> Result<()> {
+        let is_due = |due: fn(&mut LocalState) -> &mut Option<Instant>| {
+            due(&mut lock(self.state)).take_if(|due| *due <= Instant::now()).is_some()
         };
-        if is_due(|known| &mut known.read_due) {
+        if is_due(|state| &mut state.read_due) {
             job.read_again();
         }
-        if is_due(|known| &mut known.check_due) {
+        if is_due(|state| &mut state.check_due) {
             self.check(job);
         }
-        if is_due(|known| &mut known.fold_due) && self.index_path.exists() {
+        if is_due(|state| &mut state.fold_due) && self.index_path.exists() {
             job.fold(&self.index_path)?;
         }
         Ok(())
@@ -106,20 +106,20 @@ impl Place<'_> {
 
     /// Looks for edits that appended lines have hidden. A source that cannot be read is for the
     /// next read to report.
-    fn check(&self, job: &Job) {
+    fn check(&self, job: &SourceJob) {
         let Some((last, (files, stamps))) = job.last().zip(Stamps::take(self.source).ok()) else {
             return;
         };
-        let origin = Origin::of(last.summary());
+        let origin = LocalOrigin::of(last.summary());
         for (SourceFile { path, name }, stamp) in files.iter().zip(stamps.iter()) {
             let Some(extent) = origin.file(name) else { continue };
             if !File::open(path).is_ok_and(|file| self.begins_with(&file, stamp, extent.content)) {
-                lock(self.known).edited.insert(name.clone());
+                lock(self.state).edited.insert(name.clone());
                 job.read_again();
             } else if !stamp.was_settled {
-                lock(self.known).plan_check();
+                lock(self.state).plan_check();
             }
         }
-        self.store_memo(job, &origin);
+        self.store_hashes(job, &origin);
     }
 }
