@@ -3,6 +3,7 @@
 mod body_hash;
 mod budget;
 mod fact;
+mod forward;
 mod message;
 mod proof;
 mod saved;
@@ -17,6 +18,7 @@ use crate::verdict::Origin;
 pub use body_hash::{BodyHasher, BodyHashes};
 pub use budget::MemoryBudget;
 pub use fact::{Fact, Value};
+pub use forward::{EnclosedMail, Enclosure, enclosed_mails, is_forward_subject};
 pub use message::{Message, Overrun, Selection};
 pub use proof::{Check, Proof, Signature, Signatures};
 pub use saved::{Excerpt, SavedMessage};
