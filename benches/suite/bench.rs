@@ -12,8 +12,9 @@ use tempfile::TempDir;
 
 use crate::command::{Timed, Usage};
 use crate::lists::{List, Queries, Query, Shape};
-use crate::load::{self, Load, Protocol, Sample, ZONE};
-use crate::server::{Server, Socket, Transport};
+use crate::load::{self, Load, Sample};
+use crate::protocol::{Protocol, Socket, Transport, ZONE};
+use crate::server::Server;
 
 pub const THOUSAND: u64 = 1_000;
 pub const MILLION: u64 = 1_000_000;
@@ -154,7 +155,7 @@ impl Bench {
 
     /// A daemon on the list that `load` asks about.
     pub fn serve(&self, load: Load) -> Result<Server> {
-        self.daemon(&[self.index(load.queries.list)?], &[load.protocol]).start()?.ready(load)
+        self.daemon(&[self.index(load.queries.list)?], &[load.protocol]).serve(load)
     }
 
     /// The median of alternating rounds, after one short round that does not count.
@@ -163,7 +164,7 @@ impl Bench {
         load::alternate(&runs, 1, |(server, load)| load.run_for(server, time / 3))?;
         let rounds =
             load::alternate(&runs, load::ROUNDS, |(server, load)| load.run_for(server, time));
-        Ok(rounds?.map(load::middle))
+        Ok(rounds?.map(load::median))
     }
 }
 
@@ -200,7 +201,12 @@ impl Daemon<'_> {
         Self { keeps_history: false, ..self }
     }
 
-    /// Does not wait for it to answer.
+    /// Starts the daemon, and waits until it answers.
+    pub fn serve(&self, load: Load) -> Result<Server> {
+        load.wait_for(self.start()?)
+    }
+
+    /// Starts the daemon, without waiting for it.
     pub fn start(&self) -> Result<Server> {
         let home = self.bench.folder()?;
         let mut command = Server::capped(&self.bench.binary);
@@ -259,4 +265,11 @@ pub fn write_whole(
 pub fn warm(path: PathBuf) -> Result<PathBuf> {
     io::copy(&mut BufReader::with_capacity(1 << 20, File::open(&path)?), &mut io::sink())?;
     Ok(path)
+}
+
+pub fn empty_folder(path: &Path) -> Result<()> {
+    if path.exists() {
+        fs::remove_dir_all(path)?;
+    }
+    Ok(fs::create_dir_all(path)?)
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
-use crate::report::Unit;
+use crate::figures::Unit;
 
 /// On the address space of every peer.
 pub const MEMORY_CAP: u64 = 16 << 30;
@@ -169,7 +169,7 @@ impl Usage {
 }
 
 /// The middle one of three runs. A run of over four seconds is steady enough to stand alone.
-pub fn typical(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+pub fn median_run(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
     let mut runs = vec![run()?];
     if runs[0].seconds < 4.0 {
         runs.extend([run()?, run()?]);

@@ -11,8 +11,9 @@ use data_encoding::HEXLOWER;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::bench::Bench;
-use crate::load::{Load, Protocol, milter};
-use crate::server::{Server, Socket, Transport};
+use crate::load::{Load, milter};
+use crate::protocol::{Protocol, Socket, Transport};
+use crate::server::Server;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,11 +34,13 @@ pub fn start(bench: &Bench, model: &Server, load: Load) -> Result<Server> {
     let mut command = Server::capped(std::env::current_exe()?);
     command.args(["floor", protocol.flag(), &socket.to_string()]);
     if protocol == Protocol::Milter {
-        command.args(milter::record_replies(load, model)?.iter().map(|it| HEXLOWER.encode(it)));
+        command.args(
+            milter::record_replies(model, load.queries.list)?.iter().map(|it| HEXLOWER.encode(it)),
+        );
     }
     let mut server = Server::spawn("floor", &mut command, vec![(protocol, socket)], home)?;
-    server.judges = false;
-    server.ready(load)
+    server.is_floor = true;
+    load.wait_for(server)
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +91,7 @@ impl Floor {
         None
     }
 
-    /// How many bytes it has dealt with; nothing once the client says goodbye.
+    /// Answers the whole requests in `input`, and returns their length, or `None` if the client quits.
     fn answer(self, input: &[u8], output: &mut Vec<u8>) -> Option<usize> {
         let (ending, reply): (&[u8], &[u8]) = match self.protocol {
             Protocol::Milter => return self.answer_milter(input, output),

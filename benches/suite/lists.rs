@@ -85,10 +85,10 @@ impl List {
 impl Queries {
     pub fn fill(self, n: u64, query: &mut Query) {
         let List { shape, first, entries } = self.list;
-        let dice = mix(!n);
-        let listed = first + mix(dice) % entries;
+        let random = mix(!n);
+        let listed = first + mix(random) % entries;
         let unlisted = FIRST_UNLISTED + n % FIRST_UNLISTED;
-        query.is_listed = dice % 100 < self.percent_listed;
+        query.is_listed = random % 100 < self.percent_listed;
         let (sender, recipient) = match shape {
             _ if query.is_listed => (listed, listed),
             // The hard case: sender and recipient are both known, but not together.
@@ -206,11 +206,11 @@ fn push_own_domain(i: u64, out: &mut String) {
 }
 
 fn push_shared_domain(i: u64, out: &mut String) {
-    let dice = mix(i) >> 8;
-    if dice.is_multiple_of(5) {
+    let random = mix(i) >> 8;
+    if random.is_multiple_of(5) {
         return out.push_str("gmail.com");
     }
-    let rank = (dice >> 16) % (1 << ((dice >> 8) % 20));
+    let rank = (random >> 16) % (1 << ((random >> 8) % 20));
     out.extend([word(rank), word(rank >> 5)]);
     if rank >> 10 > 0 {
         _ = write!(out, "{}", rank >> 10);

@@ -11,8 +11,8 @@ use anyhow::Result;
 use crate::bench::Bench;
 use crate::command::{Timed, Usage};
 use crate::lists::{List, Shape};
-use crate::load::{Protocol, ZONE};
-use crate::server::{Server, Socket, Transport, loopback};
+use crate::protocol::{Protocol, Socket, Transport, ZONE, loopback};
+use crate::server::Server;
 use crate::support::free_port;
 
 pub fn rspamd(bench: &Bench, list: List, transport: Transport) -> Result<Server> {

@@ -7,12 +7,11 @@ use anyhow::{Result, bail, ensure};
 use memchr::{memchr, memmem};
 use sha2::{Digest, Sha256};
 
-use super::link::Link;
-use super::{Client, Protocol};
+use super::client::Client;
+use super::connection::Connection;
 use crate::lists::{Query, Shape};
-use crate::server::Socket;
+use crate::protocol::{Protocol, Socket, ZONE};
 
-pub const ZONE: &str = "bl.test";
 const BATCH: usize = 10_000;
 
 /// The rest of what Postfix 3.7 sends.
@@ -25,10 +24,10 @@ const POLICY_ATTRIBUTES: &str = "request=smtpd_access_policy\nprotocol_state=RCP
     encryption_cipher=TLS_AES_256_GCM_SHA384\nencryption_keysize=256\npolicy_context=\n";
 
 pub(super) async fn run(client: &mut Client) -> Result<()> {
-    let protocol = client.load.protocol;
-    let mut link = match (&client.socket, protocol) {
-        (Socket::Inet(address), Protocol::Dns) => Link::datagrams(*address).await?,
-        (socket, _) => Link::connect(socket)?,
+    let protocol = client.protocol;
+    let mut connection = match (&client.socket, protocol) {
+        (Socket::Inet(address), Protocol::Dns) => Connection::datagrams(*address).await?,
+        (socket, _) => Connection::connect(socket)?,
     };
     let mut queries = Vec::new();
     queries.resize_with(if protocol == Protocol::HttpBatch { BATCH } else { 1 }, Query::default);
@@ -37,8 +36,8 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
         queries.iter_mut().for_each(|query| client.next_query(query));
         write_request(client, &queries, &mut out)?;
         let asked_at = Instant::now();
-        link.send(&mut out).await?;
-        let reply = link.receive(|bytes| reply_length(protocol, bytes)).await?;
+        connection.send(&mut out).await?;
+        let reply = connection.receive(|bytes| reply_length(protocol, bytes)).await?;
         if matches!(protocol, Protocol::Http | Protocol::HttpBatch) {
             let mut places = verdict_key.find_iter(reply);
             for query in &queries {
@@ -57,8 +56,8 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
 
 fn write_request(client: &Client, queries: &[Query], out: &mut Vec<u8>) -> Result<()> {
     let Query { sender, recipient, .. } = &queries[0];
-    match client.load.protocol {
-        Protocol::Policy if client.load.queries.list.shape == Shape::Addresses => {
+    match client.protocol {
+        Protocol::Policy if client.queries.list.shape == Shape::Addresses => {
             write!(out, "{POLICY_ATTRIBUTES}client_address={sender}\nrecipient={recipient}\n\n")?;
         }
         Protocol::Policy => write!(
@@ -88,7 +87,7 @@ fn write_request(client: &Client, queries: &[Query], out: &mut Vec<u8>) -> Resul
 fn write_dns_query(client: &Client, sender: &str, out: &mut Vec<u8>) {
     let (user, domain) = sender.split_once('@').unwrap_or(("", sender));
     let built;
-    let name = if client.load.queries.list.shape == Shape::Domains {
+    let name = if client.queries.list.shape == Shape::Domains {
         domain
     } else if user.is_empty() {
         built = domain.rsplit('.').collect::<Vec<_>>().join(".");

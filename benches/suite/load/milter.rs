@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
-use super::link::Link;
-use super::{Client, Load, Protocol, block_on};
+use super::client::{Client, block_on};
+use super::connection::Connection;
 use crate::lists::{List, Query, Shape};
+use crate::protocol::Protocol;
 use crate::server::Server;
 
 const OFFER: &[u8] = b"\0\0\0\x0dO\0\0\0\x06\0\0\x01\xff\0\x1f\xff\xff";
@@ -176,12 +177,12 @@ pub fn packet_length(bytes: &[u8]) -> Option<usize> {
 }
 
 #[derive(Default)]
-struct Mailer {
+struct Session {
     packets: Vec<Packet>,
     out: Vec<u8>,
 }
 
-impl Mailer {
+impl Session {
     /// Whether the message is refused. `note` sees each reply, with the letter that it answers.
     async fn send(
         &mut self,
@@ -190,14 +191,14 @@ impl Mailer {
         content: Option<&Content>,
         mut note: impl FnMut(u8, &[u8]),
     ) -> Result<bool> {
-        let mut link = Link::connect(&client.socket)?;
+        let mut connection = Connection::connect(&client.socket)?;
         self.out.extend_from_slice(OFFER);
-        link.send(&mut self.out).await?;
-        let agreement = link.receive(packet_length).await?;
+        connection.send(&mut self.out).await?;
+        let agreement = connection.receive(packet_length).await?;
         note(b'O', agreement);
         if self.packets.is_empty() || content.is_some() {
             self.packets =
-                script(agreement, client.load.protocol, content).context("bad negotiation")?;
+                script(agreement, client.protocol, content).context("bad negotiation")?;
         }
         let mut is_blocked = false;
         for packet in &self.packets {
@@ -205,12 +206,12 @@ impl Mailer {
             if !packet.wants_reply {
                 continue;
             }
-            link.send(&mut self.out).await?;
-            let reply = link.receive(packet_length).await?;
+            connection.send(&mut self.out).await?;
+            let reply = connection.receive(packet_length).await?;
             note(packet.letter, reply);
             match &reply[4..] {
                 // A floor gets the same packets as bloomgate, which refuses here.
-                [b'c'] if !client.server_judges && query.is_listed && packet.letter == RCPT.0 => {}
+                [b'c'] if client.asks_floor && query.is_listed && packet.letter == RCPT.0 => {}
                 [b'c' | b's'] => continue,
                 [b'a'] => {}
                 [b'r'] | [b'y', b'5', ..] => is_blocked = true,
@@ -219,17 +220,17 @@ impl Mailer {
             break;
         }
         self.out.extend_from_slice(ABORT_AND_QUIT);
-        link.send(&mut self.out).await?;
+        connection.send(&mut self.out).await?;
         Ok(is_blocked)
     }
 }
 
 pub(super) async fn run(client: &mut Client) -> Result<()> {
-    let (mut mailer, mut query) = (Mailer::default(), Query::default());
+    let (mut session, mut query) = (Session::default(), Query::default());
     loop {
         client.next_query(&mut query);
         let asked_at = Instant::now();
-        let is_blocked = mailer.send(client, &query, None, |_, _| {}).await?;
+        let is_blocked = session.send(client, &query, None, |_, _| {}).await?;
         client.check(&query, is_blocked)?;
         if client.is_done(asked_at) {
             return Ok(());
@@ -240,24 +241,25 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
 /// Sends the messages one after another from an unlisted sender, and tells which are refused.
 pub fn send_each(server: &Server, mails: &[Content]) -> Result<Vec<bool>> {
     let list = List { shape: Shape::Domains, first: 0, entries: 1 };
-    let load = Load::new(Protocol::Milter, list.queries_with(0));
-    let (client, mut mailer) = (Client::new(load, server, Default::default()), Mailer::default());
+    let client = Client::new(server, Protocol::Milter, list.queries_with(0), Default::default());
+    let mut session = Session::default();
     block_on(async {
         let (mut refused, mut query) = (Vec::new(), Query::default());
         for mail in mails {
             client.next_query(&mut query);
-            refused.push(mailer.send(&client, &query, Some(mail), |_, _| {}).await?);
+            refused.push(session.send(&client, &query, Some(mail), |_, _| {}).await?);
         }
         Ok(refused)
     })
 }
 
 /// What the server replies to a clean message: each packet behind the letter that it answers.
-pub fn record_replies(load: Load, server: &Server) -> Result<Vec<Vec<u8>>> {
+pub fn record_replies(server: &Server, list: List) -> Result<Vec<Vec<u8>>> {
     let mut query = Query::default();
-    load.queries.list.queries_with(0).fill(0, &mut query);
-    let (client, mut replies) = (Client::new(load, server, Default::default()), Vec::new());
+    let client = Client::new(server, Protocol::Milter, list.queries_with(0), Default::default());
+    client.next_query(&mut query);
+    let mut replies = Vec::new();
     let note = |letter, reply: &[u8]| replies.push([&[letter], reply].concat());
-    block_on(Mailer::default().send(&client, &query, None, note))?;
+    block_on(Session::default().send(&client, &query, None, note))?;
     Ok(replies)
 }

@@ -1,56 +1,30 @@
 //! The load generator: one thread, whose clients each wait for an answer before asking again.
 
-mod link;
+mod client;
+mod connection;
 mod lookups;
 pub mod milter;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::lists::{Queries, Query};
-use crate::report::Unit;
-use crate::server::{Server, Socket};
-pub use lookups::ZONE;
+use crate::command::{End, Usage};
+use crate::figures::{Unit, quantile};
+use crate::lists::Queries;
+use crate::protocol::Protocol;
+use crate::server::Server;
+use client::{Client, block_on};
 
 pub const ROUNDS: usize = 11;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Runs on from round to round, so that no cache has seen a query before.
-static NEXT_QUERY: AtomicU64 = AtomicU64::new(0);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Protocol {
-    Milter,
-    /// 60 kB of headers, and the listed sender in From alone.
-    MilterBigHeaders,
-    Policy,
-    Socketmap,
-    TcpTable,
-    Http,
-    HttpBatch,
-    Dns,
-}
-
-impl Protocol {
-    /// The flag of `serve` that opens its listener.
-    pub fn flag(self) -> &'static str {
-        match self {
-            Self::Milter | Self::MilterBigHeaders => "milter",
-            Self::Policy => "policy",
-            Self::Socketmap => "socketmap",
-            Self::TcpTable => "tcp-table",
-            Self::Http | Self::HttpBatch => "http",
-            Self::Dns => "dns",
-        }
-    }
-}
-
+/// What to ask a server, and over how many connections.
 #[derive(Clone, Copy)]
 pub struct Load {
     pub protocol: Protocol,
@@ -58,17 +32,18 @@ pub struct Load {
     pub queries: Queries,
 }
 
+/// How a server did under a load.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub answers: f64,
     pub rate: f64,
     pub p99_seconds: f64,
-    /// The server's, for each answer.
+    /// The server's CPU time for each answer.
     pub cpu_seconds: f64,
 }
 
 impl Load {
-    /// With the usual 16 connections.
+    /// A load of 16 connections, or 2 for HTTP batches.
     pub fn new(protocol: Protocol, queries: Queries) -> Self {
         Self {
             protocol,
@@ -77,11 +52,31 @@ impl Load {
         }
     }
 
-    /// Fails with an I/O error while the server cannot be reached.
-    pub fn ask_about_listed(self, server: &Server, patience: Duration) -> Result<()> {
-        let load = Self { queries: self.queries.list.queries_with(100), ..self };
-        let mut client = Client::new(load, server, Arc::new(true.into()));
-        block_on(async { timeout(patience, client.run()).await.map_err(io::Error::from)? })
+    /// Waits for the first right answer about a listed value, and tells what the start cost.
+    pub fn time_start(self, server: &mut Server, cap_seconds: f64) -> Result<Usage> {
+        let cap = Duration::from_secs_f64(cap_seconds);
+        while let Some(left) = cap.checked_sub(server.started.elapsed()) {
+            match self.ask_about_listed(server, left) {
+                Ok(()) => return Ok(server.usage(End::Finished)),
+                Err(error) if error.is::<io::Error>() => thread::sleep(Duration::from_micros(500)),
+                Err(error) => return Err(error),
+            }
+            server.ensure_running()?;
+        }
+        Ok(server.usage(End::OutOfTime))
+    }
+
+    /// Returns the server once it answers.
+    pub fn wait_for(self, mut server: Server) -> Result<Server> {
+        self.time_start(&mut server, 300.0)?.finished().context(server.name)?;
+        Ok(server)
+    }
+
+    /// Asks once about a listed value. Fails with an I/O error if the server cannot be reached.
+    pub fn ask_about_listed(self, server: &Server, limit: Duration) -> Result<()> {
+        let queries = self.queries.list.queries_with(100);
+        let mut client = Client::new(server, self.protocol, queries, Arc::new(true.into()));
+        block_on(async { timeout(limit, run(&mut client)).await.map_err(io::Error::from)? })
     }
 
     /// Keeps the server busy while `work` runs. One wrong or missing answer is an error.
@@ -118,15 +113,15 @@ impl Load {
     async fn run_clients(self, server: &Server, stop: &Arc<AtomicBool>) -> Result<Vec<Client>> {
         let mut tasks = JoinSet::new();
         for _ in 0..self.connections {
-            let mut client = Client::new(self, server, stop.clone());
-            tasks.spawn(async move { client.run().await.map(|()| client) });
+            let mut client = Client::new(server, self.protocol, self.queries, stop.clone());
+            tasks.spawn(async move { run(&mut client).await.map(|()| client) });
         }
         // A timer for each request would cost the generator more than this one for all.
         let stalled = async {
             while !stop.load(Relaxed) {
                 sleep(Duration::from_millis(100)).await;
             }
-            sleep(PATIENCE).await;
+            sleep(TIMEOUT).await;
         };
         tokio::select! {
             clients = tasks.join_all() => clients.into_iter().collect(),
@@ -135,49 +130,11 @@ impl Load {
     }
 }
 
-/// What one connection at a time has asked and seen.
-struct Client {
-    load: Load,
-    socket: Socket,
-    server_judges: bool,
-    stop: Arc<AtomicBool>,
-    answers: u64,
-    waits: Vec<f32>,
-}
-
-impl Client {
-    fn new(load: Load, server: &Server, stop: Arc<AtomicBool>) -> Self {
-        let socket = server.socket(load.protocol).clone();
-        Self { load, socket, server_judges: server.judges, stop, answers: 0, waits: Vec::new() }
-    }
-
-    /// Asks at least once.
-    async fn run(&mut self) -> Result<()> {
-        match self.load.protocol {
-            Protocol::Milter | Protocol::MilterBigHeaders => milter::run(self).await,
-            _ => lookups::run(self).await,
-        }
-    }
-
-    fn next_query(&self, query: &mut Query) {
-        self.load.queries.fill(NEXT_QUERY.fetch_add(1, Relaxed), query);
-    }
-
-    fn check(&mut self, query: &Query, is_blocked: bool) -> Result<()> {
-        self.answers += 1;
-        ensure!(
-            is_blocked == (query.is_listed && self.server_judges),
-            "wrong verdict: {} was {}",
-            query.sender,
-            if is_blocked { "blocked" } else { "passed" }
-        );
-        Ok(())
-    }
-
-    /// Notes how long a request took, and says whether to stop.
-    fn is_done(&mut self, asked_at: Instant) -> bool {
-        self.waits.push(asked_at.elapsed().as_secs_f32());
-        self.stop.load(Relaxed)
+/// Asks until the client is told to stop, and at least once.
+async fn run(client: &mut Client) -> Result<()> {
+    match client.protocol {
+        Protocol::Milter | Protocol::MilterBigHeaders => milter::run(client).await,
+        _ => lookups::run(client).await,
     }
 }
 
@@ -190,23 +147,23 @@ impl Sample {
     }
 }
 
-/// Lets the contestants take turns, so that a slow moment of the machine hits all alike.
+/// Measures the subjects in turns, so that a slow moment of the machine hits all alike.
 pub fn alternate<C, S, const N: usize>(
-    contestants: &[C; N],
+    subjects: &[C; N],
     rounds: usize,
     mut measure: impl FnMut(&C) -> Result<S>,
 ) -> Result<[Vec<S>; N]> {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..rounds {
-        for (contestant, own) in contestants.iter().zip(&mut samples) {
-            own.push(measure(contestant)?);
+        for (subject, own) in subjects.iter().zip(&mut samples) {
+            own.push(measure(subject)?);
         }
     }
     Ok(samples)
 }
 
 /// The median of each figure. CPU time is counted too coarsely for one round, so it is the mean.
-pub fn middle(rounds: Vec<Sample>) -> Sample {
+pub fn median(rounds: Vec<Sample>) -> Sample {
     let median = |figure: fn(&Sample) -> f64| quantile(rounds.iter().map(figure), 0.5);
     let sum = |figure: fn(&Sample) -> f64| rounds.iter().map(figure).sum::<f64>();
     Sample {
@@ -215,14 +172,4 @@ pub fn middle(rounds: Vec<Sample>) -> Sample {
         p99_seconds: median(|sample| sample.p99_seconds),
         cpu_seconds: sum(|it| it.cpu_seconds * it.answers) / sum(|it| it.answers),
     }
-}
-
-pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    let place = ((values.len() - 1) as f64 * share).round() as usize;
-    *values.select_nth_unstable_by(place, f64::total_cmp).1
-}
-
-fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task)
 }

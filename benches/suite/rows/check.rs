@@ -6,12 +6,23 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION};
-use crate::command::{Timed, Usage, typical};
+use crate::command::{Timed, Usage, median_run};
+use crate::figures::count;
 use crate::lists::{Queries, Query};
 use crate::peers::{AccessTable, ROOMY_MAP};
-use crate::report::{Report, count};
+use crate::report::Report;
+use crate::row::Row;
 
-pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const CHECK: Row = Row {
+    name: "check",
+    title: "Bulk check",
+    about: "10M addresses from a pipe. `postmap -q` asks a finished table, so it is compared with \
+        `check` on a compiled index. `grep -Fxf` reads the text, so it is compared with a \
+        `check` that compiles the text first.",
+    measure: beside_peers,
+};
+
+fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     let lines = bench.scaled(10 * MILLION);
     report.table(&["Entries", "Listed", "Program"], &Usage::COLUMNS);
     for (entries, percent) in
@@ -20,8 +31,8 @@ pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
         let list = bench.mailboxes(entries);
         let (queries, text, index) =
             (list.queries_with(percent), bench.text(list)?, bench.index(list)?);
-        let ours = typical(|| bench.check(bench.check_command(&index), queries, lines))?;
-        let from_text = typical(|| {
+        let ours = median_run(|| bench.check(bench.check_command(&index), queries, lines))?;
+        let from_text = median_run(|| {
             _ = fs::remove_dir_all(bench.scratch.join("state"));
             bench.check(bench.check_command(&text), queries, lines)
         })?;

@@ -5,10 +5,13 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::{Timed, Usage, typical};
+use crate::command::{Timed, Usage, median_run};
+use crate::figures::{Unit, count};
 use crate::lists::{List, Query};
-use crate::load::{Load, Protocol};
-use crate::report::{Report, Unit, count};
+use crate::load::Load;
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
 
 type Command = fn(&Bench, List) -> Result<Usage>;
 
@@ -17,7 +20,7 @@ enum Expected {
     Linear,
 }
 
-const COMMANDS: [(&str, Command, Expected); 12] = [
+const CASES: [(&str, Command, Expected); 12] = [
     ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant),
     ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant),
     ("status", |bench, list| tell_daemon(bench, list, &["status"]), Expected::Instant),
@@ -37,11 +40,20 @@ const COMMANDS: [(&str, Command, Expected); 12] = [
 ];
 const LIVE_ENTRY: &str = "someone@live.test";
 
-pub fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const COMMANDS: Row = Row {
+    name: "commands",
+    title: "Commands by size",
+    about: "`lint`, `dedup` and `count` read the text. `check`, `explain` and `export` open a \
+        compiled index. The others talk to a daemon that serves the list. `export` and `dedup` \
+        print into a pipe.",
+    measure: growth,
+};
+
+fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [THOUSAND, MILLION, 10 * MILLION, 100 * MILLION].map(|size| bench.mailboxes(size));
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     report.table(&["Time, and peak memory"], &titles.each_ref().map(String::as_str));
-    for (name, command, expected) in COMMANDS {
+    for (name, command, expected) in CASES {
         let usages = lists.iter().map(|list| command(bench, *list)).collect::<Result<Vec<_>>>()?;
         let cells = usages.iter().map(|usage| usage.cells());
         report.line(&[name], cells.map(|[time, _, memory]| format!("{time}, {memory}")));
@@ -71,14 +83,14 @@ fn ask_once(bench: &Bench, list: List, command: &str) -> Result<Usage> {
     let command =
         command.flag("--list", bench.index(list)?).args(["--json", &query.sender]).search();
     ensure!(command.json()?["verdict"] == "block", "wrong verdict: {} passed", query.sender);
-    typical(|| command.run())
+    median_run(|| command.run())
 }
 
 /// Each run starts with the live entry there if it is to be removed, and absent if not.
 fn tell_daemon(bench: &Bench, list: List, words: &[&str]) -> Result<Usage> {
     let (state, load) = (bench.folder()?, Load::new(Protocol::Policy, list.queries()));
     let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
-    let _daemon = daemon.start()?.ready(load)?;
+    let _daemon = daemon.serve(load)?;
     let run = |words: &[&str]| {
         bench
             .program(&bench.binary)
@@ -88,7 +100,7 @@ fn tell_daemon(bench: &Bench, list: List, words: &[&str]) -> Result<Usage> {
             .run()?
             .finished()
     };
-    typical(|| {
+    median_run(|| {
         run(&["add", LIVE_ENTRY])?;
         if words[0] != "remove" {
             run(&["remove", LIVE_ENTRY])?;
@@ -99,7 +111,7 @@ fn tell_daemon(bench: &Bench, list: List, words: &[&str]) -> Result<Usage> {
 
 fn check_many(bench: &Bench, list: List) -> Result<Usage> {
     let index = bench.index(list)?;
-    typical(|| bench.check(bench.check_command(&index), list.queries(), bench.scaled(MILLION)))
+    median_run(|| bench.check(bench.check_command(&index), list.queries(), bench.scaled(MILLION)))
 }
 
 fn export(bench: &Bench, list: List) -> Result<Usage> {
@@ -122,7 +134,7 @@ fn count_lines(bench: &Bench, list: List) -> Result<Usage> {
 }
 
 fn prints_number_of_entries(bench: &Bench, command: &Timed, list: List) -> Result<Usage> {
-    let usage = typical(|| command.run()?.finished())?;
+    let usage = median_run(|| command.run()?.finished())?;
     let printed = fs::read_to_string(bench.output())?;
     ensure!(printed.trim().parse() == Ok(list.entries), "{printed} of {} entries", list.entries);
     Ok(usage)
@@ -132,5 +144,5 @@ fn prints_number_of_entries(bench: &Bench, command: &Timed, list: List) -> Resul
 fn lint(bench: &Bench, list: List) -> Result<Usage> {
     let lint = bench.bloomgate("lint").flag("--state", bench.scratch.join("state"));
     let lint = lint.arg(bench.text(list)?);
-    typical(|| lint.run()?.finished())
+    median_run(|| lint.run()?.finished())
 }

@@ -6,15 +6,26 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::bench::{Bench, MILLION, THOUSAND, write_whole};
-use crate::command::{Usage, typical};
+use crate::command::{Usage, median_run};
+use crate::figures::{Unit, count};
 use crate::peers::{AccessTable, ROOMY_MAP};
-use crate::report::{Report, Unit, count};
+use crate::report::Report;
+use crate::row::Row;
 
-pub fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const COMPILE: Row = Row {
+    name: "compile",
+    title: "Compiling",
+    about: "Compiling a plain list, which includes syncing and verifying the index. With its default \
+        map size `postmap` starts again each time its `lmdb:` map is full, so it is shown with a \
+        4 GB map too, which the other rows use.",
+    measure: growth,
+};
+
+fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     report.table(&["Program", "Entries"], &[&Usage::COLUMNS[..], &["On disk"]].concat());
     let mut compile = |entries| -> Result<Usage> {
         let list = bench.mailboxes(entries);
-        let usage = typical(|| bench.compile(list, "bloom"))?;
+        let usage = median_run(|| bench.compile(list, "bloom"))?;
         let size = Unit::Bytes.show(bench.index_path(list, "bloom").metadata()?.len() as f64);
         report.line(&["bloomgate", &count(list.entries)], usage.cells().into_iter().chain([size]));
         Ok(usage)
@@ -40,6 +51,7 @@ pub fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let growth = hundred.seconds / ten.seconds;
     report.at_most("Compile 100M: time over that of 10M", Unit::Times, growth, 12.0);
     report.at_most("Compile 100M: time", Unit::Seconds, hundred.seconds, 55.0);
+    report.headline();
     report.at_most(
         "Compile 100M: peak memory",
         Unit::Bytes,

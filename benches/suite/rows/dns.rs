@@ -5,10 +5,13 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, generate};
+use crate::figures::{Unit, count, number_after};
 use crate::lists::{Query, Shape};
-use crate::load::{self, Load, Protocol, Sample, ZONE};
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, number_after};
+use crate::load::{self, Load, Sample};
+use crate::protocol::{Protocol, ZONE};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 use crate::{floor, peers};
 
 /// What is listed, and the quickest of rbldnsd's data sets that can hold it.
@@ -18,7 +21,16 @@ const CASES: [(&str, Shape, &str); 3] = [
     ("networks", Shape::Networks, "ip4trie"),
 ];
 
-pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const DNS: Row = Row {
+    name: "dns",
+    title: "DNS",
+    about: "A queries over UDP. Networks have nine prefix lengths. rbldnsd gives minimal answers and \
+        keeps no log. The aim is 1.2 times its rate or 95% of the floor's, whichever is less. \
+        `dnsperf` cannot tell a hit from a miss, so the suite's own client checks the verdicts.",
+    measure: beside_rbldnsd,
+};
+
+fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
     CASES.into_iter().try_for_each(|case| compare(bench, report, case))
 }
 
@@ -38,14 +50,14 @@ fn compare(bench: &Bench, report: &mut Report, case: (&str, Shape, &str)) -> Res
         line.extend([ZONE, " A"]);
     })?;
     let (daemon, rbldnsd) =
-        (bench.serve(load)?, peers::rbldnsd(bench, list, dataset)?.ready(load)?);
+        (bench.serve(load)?, load.wait_for(peers::rbldnsd(bench, list, dataset)?)?);
     let floor = floor::start(bench, &daemon, load)?;
     let servers = [&daemon, &rbldnsd, &floor];
 
     // dnsperf cannot tell a hit from a miss, so our own client checks the verdicts.
     let checked = bench.compare(servers.map(|server| (server, load)))?;
     let timed = load::alternate(&servers, load::ROUNDS, |it| dnsperf(bench, it, &questions))?;
-    let timed = timed.map(load::middle);
+    let timed = timed.map(load::median);
     report.table(&["List", "Client", "Server"], &["Rate", "CPU a request", "Resident memory"]);
     for (client, samples) in [("dnsperf, 100 in flight", timed), ("The suite's, 16", checked)] {
         for (server, Sample { rate, cpu_seconds, .. }) in servers.iter().zip(samples) {

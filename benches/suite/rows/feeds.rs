@@ -12,14 +12,17 @@ use rustix::process::Signal;
 
 use crate::bench::{Bench, MILLION};
 use crate::command::Usage;
+use crate::figures::{Unit, count, number_after};
 use crate::lists::{List, Shape};
-use crate::load::{Load, Protocol};
+use crate::load::Load;
 use crate::peers;
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, Socket, Transport, loopback, number_after};
+use crate::protocol::{Protocol, Socket, Transport, loopback};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 use crate::support::{free_port, tls, wait_until};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const COLUMNS: [&str; 3] = ["From the first request until in force", "CPU time", "Fetched"];
 
 /// The oldest entries go and new ones are appended, which is the best case for rsync.
@@ -54,7 +57,7 @@ impl Change {
     }
 
     fn check_removals(self, server: &Server, protocol: Protocol) -> Result<()> {
-        let asked = Load::new(protocol, self.removed.queries()).ask_about_listed(server, PATIENCE);
+        let asked = Load::new(protocol, self.removed.queries()).ask_about_listed(server, TIMEOUT);
         let has_passed = asked.is_err_and(|error| error.to_string().ends_with("was passed"));
         ensure!(has_passed, "{} still blocks a removed entry", server.name);
         Ok(())
@@ -74,7 +77,15 @@ impl Cost {
     }
 }
 
-pub fn delta(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const DELTA: Row = Row {
+    name: "delta",
+    title: "Delta feeds",
+    about: "A thousandth of a feed changes: the oldest entries go and as many new ones are appended. \
+        nginx serves the feed over HTTPS. The time until a node next asks is not counted.",
+    measure: delta,
+};
+
+fn delta(bench: &Bench, report: &mut Report) -> Result<()> {
     let change = Change::of(bench.mailboxes(100 * MILLION));
     let (size, text) = (count(change.before.entries), change.text_bytes(bench)?);
     let web = WebServer::start(bench)?;
@@ -94,7 +105,15 @@ pub fn delta(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const DELTA_PEERS: Row = Row {
+    name: "delta-peers",
+    title: "Delta feeds beside the peers",
+    about: "The same change reaches bloomgate, rbldnsd through rsync, for which it is the best case, \
+        and rspamd through an HTTP map.",
+    measure: beside_peers,
+};
+
+fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     let change = Change::of(bench.list(Shape::Domains, 10 * MILLION));
     let web = WebServer::start(bench)?;
     web.publish(bench, change)?;
@@ -108,6 +127,7 @@ pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     let size = count(change.before.entries);
     let measure = format!("0.1% of a feed of {size} changes, against the fastest peer");
     report.ahead(&measure, rbldnsd.seconds.min(rspamd.seconds) / ours.seconds, 10.0);
+    report.headline();
     Ok(())
 }
 
@@ -116,7 +136,7 @@ fn follow_with_rsync(bench: &Bench, change: Change) -> Result<Cost> {
     let (zone, after) = (bench.scratch.join("zone"), bench.text(change.after)?);
     fs::copy(bench.text(change.before)?, &zone)?;
     let server = peers::rbldnsd_on(bench, &zone, "dnset")?;
-    let server = server.ready(Load::new(Protocol::Dns, change.removed.queries()))?;
+    let server = Load::new(Protocol::Dns, change.removed.queries()).wait_for(server)?;
     // It tells a new file by a date in whole seconds.
     sleep(Duration::from_secs(2));
     let rsync = bench.program("rsync").args(["--no-whole-file", "--stats", "--no-human-readable"]);
@@ -259,7 +279,7 @@ impl WebServer {
 fn wait_until_blocked(server: &Server, protocol: Protocol, list: List) -> Result<()> {
     let (load, started) = (Load::new(protocol, list.queries()), Instant::now());
     while let Err(error) = load.ask_about_listed(server, Duration::from_secs(1)) {
-        ensure!(started.elapsed() < PATIENCE, "{} has not taken the list: {error:#}", server.name);
+        ensure!(started.elapsed() < TIMEOUT, "{} has not taken the list: {error:#}", server.name);
         sleep(Duration::from_millis(5));
     }
     Ok(())

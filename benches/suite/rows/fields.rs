@@ -9,12 +9,15 @@ use bloomgate::protocol::policy::header_fields;
 use walkdir::WalkDir;
 
 use crate::bench::{Bench, MILLION, THOUSAND, generate};
+use crate::figures::{Unit, count, quantile};
 use crate::lists::{Query, Shape};
 use crate::load::milter::{Content, send_each};
-use crate::load::{Load, Protocol, alternate, quantile};
+use crate::load::{Load, alternate};
 use crate::peers;
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, Transport};
+use crate::protocol::{Protocol, Transport};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 
 const ROUNDS: usize = 3;
 
@@ -25,7 +28,17 @@ struct Pair {
     rule: &'static str,
 }
 
-pub fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const FIELDS: Row = Row {
+    name: "fields",
+    title: "Real mail",
+    about: "The SpamAssassin public corpus (mail from 2002 and 2003) goes through the milter on a \
+        Unix socket. Both servers hold 1M sender domains, 1M networks, 1M link hosts, 5,000 \
+        patterns each for names and subjects, and 100 each for HELO names and header lines. \
+        rspamd loads only multimap; its memory is that of one worker.",
+    measure: beside_rspamd,
+};
+
+fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
     let Some(folder) = &bench.real_mail else { return Ok(()) };
     let mails = read_mails(folder, bench)?;
     let senders = bench.list(Shape::Domains, MILLION);
@@ -33,9 +46,9 @@ pub fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
     let load = Load::new(Protocol::Milter, senders.queries());
 
     let files: Vec<_> = pairs.iter().map(|pair| pair.ours.clone()).collect();
-    let ours = bench.daemon(&files, &[load.protocol]).over(Transport::Unix).start()?.ready(load)?;
+    let ours = bench.daemon(&files, &[load.protocol]).over(Transport::Unix).serve(load)?;
     let maps: Vec<_> = pairs.iter().map(|pair| (pair.rule, &*pair.map)).collect();
-    let rspamd = peers::rspamd_with(bench, &maps, Transport::Unix)?.ready(load)?;
+    let rspamd = load.wait_for(peers::rspamd_with(bench, &maps, Transport::Unix)?)?;
 
     let pass = |server: &&Server| {
         let before = server.cpu_seconds();
@@ -61,6 +74,7 @@ pub fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     let name = format!("{} real mails, every field", count(mails.len() as u64));
     report.ahead(&format!("{name}: CPU, against rspamd"), cpu[1] / cpu[0], 5.0);
+    report.headline();
     report.ahead(
         &format!("{name}: memory, against rspamd"),
         rspamd.resident_bytes() / ours.resident_bytes(),
@@ -137,7 +151,7 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
         }
     };
     let helo = |number| regex("helo", format!(r"\.{}\.test$", words(number).replace(' ', "-")));
-    let header = |number| regex("header", format!("X-Mailer: .*{}", words(number)));
+    let header = |number| regex("header", format!("X-Session: .*{}", words(number)));
     let patterns = bench.scaled(5 * THOUSAND);
     Ok(vec![
         same(domains, r#"type = "from"; filter = "email:domain";"#)?,

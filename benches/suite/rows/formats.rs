@@ -9,9 +9,11 @@ use data_encoding::HEXLOWER;
 use sha2::Digest;
 
 use crate::bench::{Bench, MILLION, THOUSAND, write_whole};
-use crate::command::{Usage, typical};
+use crate::command::{Usage, median_run};
+use crate::figures::{Unit, count};
 use crate::lists::{List, Shape};
-use crate::report::{Report, Unit, count};
+use crate::report::Report;
+use crate::row::Row;
 
 /// Turns the text of a file into its bytes.
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ enum Coding {
 type Format = (&'static str, &'static str, &'static str, Coding, [&'static str; 5]);
 
 const LINES: [&str; 5] = ["", "", "\n", "", ""];
-const FORMATS: [Format; 16] = [
+const CASES: [Format; 16] = [
     ("Plain text", "a.txt", "auto", Coding::Utf8, LINES),
     ("Postfix access", "access", "auto", Coding::Utf8, ["", "", " REJECT no thanks\n", "", ""]),
     ("Sendmail access", "access", "auto", Coding::Utf8, ["", "From:", "\tREJECT\n", "", ""]),
@@ -55,13 +57,21 @@ const FORMATS: [Format; 16] = [
     ("Raw fingerprints", "a.bin", "fingerprints", Coding::RawFingerprint, [""; 5]),
 ];
 
-pub fn beside_plain(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const FORMATS: Row = Row {
+    name: "formats",
+    title: "Formats",
+    about: "Compiling the same entries from each format. Memory and the last column are for the \
+        largest size, which is run once.",
+    measure: beside_plain,
+};
+
+fn beside_plain(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [THOUSAND, MILLION, 100 * MILLION].map(|size| bench.list(Shape::Domains, size));
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     let titles = [&titles.each_ref().map(String::as_str)[..], &["Peak memory", "Time over plain"]];
     report.table(&["Format"], &titles.concat());
     let mut largest: Vec<(&str, Usage)> = Vec::new();
-    for format in FORMATS {
+    for format in CASES {
         let usages =
             lists.iter().map(|it| compile(bench, *it, format)).collect::<Result<Vec<_>>>()?;
         largest.push((format.0, usages[2]));
@@ -87,7 +97,7 @@ fn compile(bench: &Bench, list: List, format: Format) -> Result<Usage> {
         bench.bloomgate("compile").arg(&file).flag("--format", format.2).flag("-o", &index);
     let run = || compile.run()?.finished();
     // Three runs of every format at the largest size would take longer than any other row.
-    let usage = if list.entries > MILLION { run()? } else { typical(run)? };
+    let usage = if list.entries > MILLION { run()? } else { median_run(run)? };
     bench.check(
         bench.check_command(&index),
         list.queries_with(50),

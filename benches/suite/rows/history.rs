@@ -11,17 +11,26 @@ use bloomgate::list::parse_entry;
 use bloomgate::verdict::Reference;
 
 use crate::bench::{Bench, MILLION};
-use crate::command::{Timed, Usage, typical};
-use crate::load::{Load, Protocol, Sample};
-use crate::report::{Report, Unit, count};
-use crate::server::Transport;
+use crate::command::{Timed, Usage, median_run};
+use crate::figures::{Unit, count};
+use crate::load::{Load, Sample};
+use crate::protocol::{Protocol, Transport};
+use crate::report::Report;
+use crate::row::Row;
 use crate::support::hits::{event, record};
 
 const LIMITS: Limits = Limits { keep: Duration::from_hours(30 * 24), max_bytes: 4 << 30 };
 /// Few enough that the queue sheds none.
 const HITS_PER_WRITE: u64 = 10_000;
 
-pub fn cost(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const HISTORY: Row = Row {
+    name: "history",
+    title: "What the history costs",
+    about: "Policy requests on 1M entries, one in ten a hit, with the history on and off.",
+    measure: cost,
+};
+
+fn cost(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(MILLION);
     let load = Load::new(Protocol::Policy, list.queries());
     report.table(&["Socket", "History"], &Sample::COLUMNS);
@@ -29,8 +38,8 @@ pub fn cost(bench: &Bench, report: &mut Report) -> Result<()> {
         let state = bench.folder()?;
         let daemon =
             || anyhow::Ok(bench.daemon(&[bench.index(list)?], &[load.protocol]).over(transport));
-        let on = daemon()?.state(state.path()).start()?.ready(load)?;
-        let off = daemon()?.without_history().start()?.ready(load)?;
+        let on = daemon()?.state(state.path()).serve(load)?;
+        let off = daemon()?.without_history().serve(load)?;
         let [with, without] = bench.compare([(&on, load), (&off, load)])?;
         let status =
             bench.bloomgate("status").flag("--state", state.path()).arg("--json").json()?;
@@ -51,7 +60,14 @@ fn command(bench: &Bench, name: &str, state: &Path) -> Timed {
     bench.bloomgate(name).flag("--config", state.join("bloomgate.toml"))
 }
 
-pub fn search(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const HITS: Row = Row {
+    name: "hits",
+    title: "Searching the history",
+    about: "The commands that read the history. Its default `max_size` holds about 10M hits.",
+    measure: search,
+};
+
+fn search(bench: &Bench, report: &mut Report) -> Result<()> {
     let (hits, state) = (bench.scaled(10 * MILLION), bench.folder()?);
     fs::write(state.path().join("bloomgate.toml"), "state_dir = '.'")?;
     let history = History::new(state.path(), LIMITS, None);
@@ -75,7 +91,7 @@ pub fn search(bench: &Bench, report: &mut Report) -> Result<()> {
         let explain = ask("explain", &["--ref", &reference(number).to_string()]);
         let found = explain.json()?["decisions"].to_string();
         ensure!(found.contains(&format!("\"u{number}@")), "hit {number} was not found");
-        let usage = typical(|| explain.run())?;
+        let usage = median_run(|| explain.run())?;
         slowest = slowest.max(usage.seconds);
         report.line(&[&format!("explain --ref, the {which}")], usage.cells());
     }
@@ -91,7 +107,14 @@ pub fn search(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn unused(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const UNUSED: Row = Row {
+    name: "unused",
+    title: "Unused entries",
+    about: "`unused` prints into a pipe. One entry in twenty has matched.",
+    measure: unused,
+};
+
+fn unused(bench: &Bench, report: &mut Report) -> Result<()> {
     let (list, state) = (bench.mailboxes(100 * MILLION), bench.folder()?);
     let settings =
         format!("state_dir = '.'\n[[list]]\nname = 'block'\nsource = {:?}", bench.index(list)?);

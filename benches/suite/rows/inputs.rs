@@ -6,12 +6,22 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 
 use crate::bench::{Bench, MILLION, generate};
-use crate::command::typical;
+use crate::command::median_run;
+use crate::figures::Unit;
 use crate::lists::Shape;
-use crate::load::{Load, Protocol, Sample};
-use crate::report::{Report, Unit};
+use crate::load::{Load, Sample};
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
 
-pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const INPUTS: Row = Row {
+    name: "inputs",
+    title: "Unusual senders",
+    about: "Lists and senders of unusual shapes. The rate is the milter's.",
+    measure: unusual,
+};
+
+fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
     let lines = bench.scaled(MILLION);
     let columns = [&["Compile 1M", "check 1M"][..], &Sample::COLUMNS].concat();
     report.table(&["Input"], &columns);
@@ -26,8 +36,8 @@ pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
     ] {
         let list = bench.list(shape, MILLION);
         let load = Load::new(protocol, list.queries_with(percent));
-        let (compile, index) = (typical(|| bench.compile(list, "bloom"))?, bench.index(list)?);
-        let check = typical(|| bench.check(bench.check_command(&index), load.queries, lines))?;
+        let (compile, index) = (median_run(|| bench.compile(list, "bloom"))?, bench.index(list)?);
+        let check = median_run(|| bench.check(bench.check_command(&index), load.queries, lines))?;
         let [sample] = bench.compare([(&bench.serve(load)?, load)])?;
         report.line(&[name], [compile.time(), check.time()].into_iter().chain(sample.cells()));
     }
@@ -39,7 +49,7 @@ pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
     let evict = || anyhow::Ok(fadvise(File::open(&index)?, 0, None, Advice::DontNeed)?);
     evict()?;
     let cold = load.run_for(&daemon, 2 * bench.round_time())?.cells();
-    let check = typical(|| {
+    let check = median_run(|| {
         evict()?;
         bench.check(bench.check_command(&index), load.queries, lines)
     })?;
@@ -48,15 +58,22 @@ pub fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+pub const REAL: Row = Row {
+    name: "real",
+    title: "Published lists",
+    about: "Lists of disposable and free-mail domains, each named after its project.",
+    measure: real,
+};
+
 /// Each list must block a sender at every domain that it holds.
-pub fn real(bench: &Bench, report: &mut Report) -> Result<()> {
+fn real(bench: &Bench, report: &mut Report) -> Result<()> {
     if !bench.real_lists.is_empty() {
         report.table(&["List"], &["Entries", "Lines skipped", "Compile", "check, all listed"]);
     }
     let (index, lines) = (bench.scratch.join("real"), bench.scaled(MILLION));
     for path in &bench.real_lists {
         let compile = bench.bloomgate("compile").arg(path).flag("-o", &index).arg("--json");
-        let (summary, compiling) = (compile.json()?, typical(|| compile.run())?);
+        let (summary, compiling) = (compile.json()?, median_run(|| compile.run())?);
         let skipped = summary["skipped"].as_object().into_iter().flat_map(|causes| causes.values());
         let skipped: u64 = skipped.filter_map(|cause| cause["count"].as_u64()).sum();
 
@@ -72,7 +89,7 @@ pub fn real(bench: &Bench, report: &mut Report) -> Result<()> {
         let check = bench.check_command(&index).piped_from(&senders).search();
         let blocked = check.text()?.lines().filter(|line| line.starts_with("block\t")).count();
         ensure!(blocked as u64 == lines, "{} blocks {blocked} of {lines}", path.display());
-        let rate = Unit::PerSecond.show(lines as f64 / typical(|| check.run())?.seconds);
+        let rate = Unit::PerSecond.show(lines as f64 / median_run(|| check.run())?.seconds);
         fs::remove_file(senders)?;
 
         let name = path.strip_prefix(path.ancestors().nth(2).unwrap_or("".as_ref()))?;

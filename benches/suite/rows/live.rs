@@ -7,24 +7,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::rules::{heading, share};
+use super::rules::{rate_share, rate_table};
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::{Timed, Usage, typical};
+use crate::command::{Timed, Usage, median_run};
+use crate::figures::{Unit, quantile};
 use crate::lists::{List, Query};
-use crate::load::{Load, Protocol, quantile};
-use crate::report::{Report, Unit};
-use crate::server::{Server, loopback};
+use crate::load::Load;
+use crate::protocol::{Protocol, loopback};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 use crate::support::free_port;
 
 /// Live entries are numbered from here, clear of those in files.
 const FIRST: u64 = 1 << 32;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const LIVE: Row = Row {
+    name: "live",
+    title: "Live entries",
+    about: "Adding live entries in bulk, and policy requests with them beside a file of 1M entries.",
+    measure: entries,
+};
+
+fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
     let (list, state) = (bench.mailboxes(MILLION), bench.folder()?);
     let load = Load::new(Protocol::Policy, list.queries());
     let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
-    let (without, with) = (bench.serve(load)?, daemon.start()?.ready(load)?);
+    let (without, with) = (bench.serve(load)?, daemon.serve(load)?);
 
     let entries = bench.scaled(100 * THOUSAND);
     let mut times = Vec::new();
@@ -36,13 +46,13 @@ pub fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
 
     let live =
         Load::new(load.protocol, List { first: FIRST, entries: 10 * entries, ..list }.queries());
-    heading(report);
+    rate_table(report);
     let runs =
         [("no live entries", &without, load), ("1M live entries, hits in the file", &with, load)];
-    let in_file = share(bench, report, runs)?;
+    let in_file = rate_share(bench, report, runs)?;
     let runs =
         [("no live entries", &without, load), ("1M live entries, hits among them", &with, live)];
-    let least = in_file.min(share(bench, report, runs)?);
+    let least = in_file.min(rate_share(bench, report, runs)?);
     report.at_least("1M live entries: least share of the policy rate", Unit::Percent, least, 0.9);
 
     let mut query = Query::default();
@@ -52,7 +62,7 @@ pub fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
     let check = check.args(["--json", &query.sender]).search();
     ensure!(check.json()?["list"] == "live", "wrong verdict: {} passed", query.sender);
     report.table(&["Command"], &Usage::COLUMNS);
-    report.line(&["check, one address, 1M live entries"], typical(|| check.run())?.cells());
+    report.line(&["check, one address, 1M live entries"], median_run(|| check.run())?.cells());
     Ok(())
 }
 
@@ -60,7 +70,15 @@ fn add(bench: &Bench, state: &Path) -> Timed {
     bench.bloomgate("add").flag("--state", state)
 }
 
-pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const FLEET: Row = Row {
+    name: "fleet",
+    title: "Fleet",
+    about: "Three daemons share a Redis server on the same machine. The time runs from starting \
+        `bloomgate add` until all three refuse the sender.",
+    measure: fleet,
+};
+
+fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
     let (address, home) = (loopback(free_port()), bench.folder()?);
     let mut redis = Server::capped("redis-server");
     redis.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
@@ -76,7 +94,7 @@ pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
         let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
         let node = daemon.fleet(&format!("redis://{address}")).start()?;
         // A node defers mail and refuses changes until it has joined.
-        retry(|| load.ask_about_listed(&node, PATIENCE))?;
+        retry(|| load.ask_about_listed(&node, TIMEOUT))?;
         nodes.push(node);
         retry(|| add(bench, state.path()).arg("joined@fleet.test").run())?;
     }
@@ -88,12 +106,13 @@ pub fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
         let (add, started) = (add(bench, state.path()).arg(entry), Instant::now());
         add.run()?.finished()?;
         for node in &nodes {
-            retry(|| Load::new(load.protocol, change.queries()).ask_about_listed(node, PATIENCE))?;
+            retry(|| Load::new(load.protocol, change.queries()).ask_about_listed(node, TIMEOUT))?;
         }
         times.push(started.elapsed().as_secs_f64());
     }
     let figures = [0.5, 0.99, 1.0].map(|share| quantile(times.iter().copied(), share));
     report.at_most("A change reaches three nodes, p99", Unit::Seconds, figures[1], 0.1);
+    report.headline();
     report.table(&["Changes"], &["Median", "p99", "Slowest"]);
     report.line(&[&times.len().to_string()], figures.map(|time| Unit::Seconds.show(time)));
     Ok(())
@@ -104,7 +123,7 @@ fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(error) => ensure!(started.elapsed() < PATIENCE, error),
+            Err(error) => ensure!(started.elapsed() < TIMEOUT, error),
         }
         thread::sleep(Duration::from_micros(200));
     }

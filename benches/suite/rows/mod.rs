@@ -1,5 +1,6 @@
-//! The rows of the benchmark. Each fills the section of the page that bears its name.
+//! The rows of the benchmark. Each has a section in docs/benchmark-results.md.
 
+mod appended;
 mod check;
 mod commands;
 mod compile;
@@ -8,9 +9,7 @@ mod dns;
 mod feeds;
 mod fields;
 mod formats;
-mod growth;
 mod history;
-mod huge;
 mod inputs;
 mod live;
 mod machine;
@@ -18,50 +17,46 @@ mod networks;
 mod postfix;
 mod protocols;
 mod rules;
+mod sizes;
 mod sources;
 mod start;
 
-use anyhow::Result;
+use crate::row::Row;
 
-use crate::bench::Bench;
-use crate::report::Report;
-
-pub type Row = fn(&Bench, &mut Report) -> Result<()>;
-
-/// Rows that time a compile come before those that only need its index.
-pub const ROWS: [(&str, Row); 34] = [
-    ("machine", machine::describe),
-    ("compile", compile::growth),
-    ("milter", protocols::milter),
-    ("lookups", protocols::lookups),
-    ("http", protocols::http),
-    ("dns", dns::beside_rbldnsd),
-    ("postfix", postfix::mail),
-    ("start", start::beside_peers),
-    ("check", check::beside_peers),
-    ("sizes", huge::sizes),
-    ("compact", huge::compact),
-    ("reload", huge::reload),
-    ("delta", feeds::delta),
-    ("delta-peers", feeds::beside_peers),
-    ("appended", growth::appended),
-    ("streamed", growth::streamed),
-    ("sql", sources::sql),
-    ("edits", sources::many),
-    ("commands", commands::growth),
-    ("lists", rules::many_lists),
-    ("patterns", rules::patterns),
-    ("networks", networks::beside_rbldnsd),
-    ("fields", fields::beside_rspamd),
-    ("live", live::entries),
-    ("fleet", live::fleet),
-    ("history", history::cost),
-    ("hits", history::search),
-    ("unused", history::unused),
-    ("inputs", inputs::unusual),
-    ("real", inputs::real),
-    ("formats", formats::beside_plain),
-    ("scoped", rules::scoped),
-    ("dedup", dedup::beside_peers),
-    ("approximate", dedup::approximate::beside_theory),
+/// In the order in which they run. Rows that time a compile come before those that need its index.
+pub const ROWS: &[Row] = &[
+    machine::MACHINE,
+    compile::COMPILE,
+    protocols::MILTER,
+    protocols::LOOKUPS,
+    protocols::HTTP,
+    dns::DNS,
+    postfix::POSTFIX,
+    start::START,
+    check::CHECK,
+    sizes::SIZES,
+    sizes::COMPACT,
+    sizes::RELOAD,
+    feeds::DELTA,
+    feeds::DELTA_PEERS,
+    appended::APPENDED,
+    appended::STREAMED,
+    sources::SQL,
+    sources::EDITS,
+    commands::COMMANDS,
+    rules::LISTS,
+    rules::PATTERNS,
+    networks::NETWORKS,
+    fields::FIELDS,
+    live::LIVE,
+    live::FLEET,
+    history::HISTORY,
+    history::HITS,
+    history::UNUSED,
+    inputs::INPUTS,
+    inputs::REAL,
+    formats::FORMATS,
+    rules::SCOPED,
+    dedup::DEDUP,
+    dedup::approximate::APPROXIMATE,
 ];

@@ -5,16 +5,28 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::rules::{heading, share};
+use super::rules::{rate_share, rate_table};
 use super::start::start;
 use crate::bench::{Bench, MILLION, generate};
 use crate::command::Usage;
+use crate::figures::{Unit, count};
 use crate::lists::Shape;
-use crate::load::{Load, Protocol};
+use crate::load::Load;
 use crate::peers;
-use crate::report::{Report, Unit, count};
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
 
-pub fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const NETWORKS: Row = Row {
+    name: "networks",
+    title: "Networks",
+    about: "The time from the start to the first right answer, on single IPv4 addresses in random \
+        order. Then what a list of networks costs policy requests, each of which has its client \
+        looked up too.",
+    measure: beside_rbldnsd,
+};
+
+fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.list(Shape::Addresses, 10 * MILLION);
     let [policy, dns] = [Protocol::Policy, Protocol::Dns].map(|it| Load::new(it, list.queries()));
     let state = bench.scratch.join("state");
@@ -45,17 +57,19 @@ fn cost_for_senders(bench: &Bench, report: &mut Report) -> Result<()> {
     let conditions = generate(bench.data.join("conditions.txt"), 8..33, |length, line| {
         _ = write!(line, "* client=10.0.0.0/{length}");
     })?;
-    heading(report);
+    rate_table(report);
     let mut least = f64::INFINITY;
     let cases =
         [("and 1M networks", bench.text(networks)?), ("and 25 lengths in `client=`", conditions)];
     let load = Load::new(Protocol::Policy, senders.queries());
     let alone = bench.serve(load)?;
     for (name, other) in cases {
-        let both =
-            bench.daemon(&[bench.index(senders)?, other], &[load.protocol]).start()?.ready(load)?;
-        least =
-            least.min(share(bench, report, [("100M senders", &alone, load), (name, &both, load)])?);
+        let both = bench.daemon(&[bench.index(senders)?, other], &[load.protocol]).serve(load)?;
+        least = least.min(rate_share(
+            bench,
+            report,
+            [("100M senders", &alone, load), (name, &both, load)],
+        )?);
     }
     report.at_least(
         "With networks loaded: least share of the policy rate",

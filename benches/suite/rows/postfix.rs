@@ -4,12 +4,15 @@ use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
 use crate::bench::{Bench, MILLION};
+use crate::figures::{Unit, quantile};
 use crate::floor;
 use crate::lists::{List, Query};
-use crate::load::{self, Load, Protocol, quantile};
+use crate::load::{self, Load};
 use crate::peers::{self, AccessTable};
-use crate::report::{Report, Unit};
-use crate::server::{Server, Transport};
+use crate::protocol::{Protocol, Transport};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 use crate::support::postfix::Postfix;
 use crate::support::wait_until;
 
@@ -18,13 +21,23 @@ const ROUNDS: usize = 9;
 const MESSAGES_A_ROUND: u64 = 1_000;
 const RECIPIENT: &str = "user@rcpt.test";
 
-pub fn mail(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const POSTFIX: Row = Row {
+    name: "postfix",
+    title: "Mail through Postfix",
+    about: "`smtp-source` sends 2 kB messages from a clean sender over 16 sessions to a private \
+        Postfix, which queues them on disk and discards them. A round lasts until the queue is \
+        empty. Shares are the median of the rounds, taken round by round. Each set-up must first \
+        refuse a listed sender.",
+    measure: mail,
+};
+
+fn mail(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(MILLION);
     let load = Load::new(Protocol::Milter, list.queries());
     let daemon = bench.daemon(&[bench.index(list)?], &[Protocol::Milter, Protocol::Policy]);
-    let daemon = daemon.start()?.ready(load)?;
+    let daemon = daemon.serve(load)?;
     let floor = floor::start(bench, &daemon, load)?;
-    let rspamd = peers::rspamd(bench, list, Transport::Inet)?.ready(load)?;
+    let rspamd = load.wait_for(peers::rspamd(bench, list, Transport::Inet)?)?;
     let table = AccessTable::of(bench, list)?.built()?;
 
     let milter = |server: &Server| format!("smtpd_milters={}", server.socket(Protocol::Milter));
@@ -60,6 +73,7 @@ pub fn mail(bench: &Bench, report: &mut Report) -> Result<()> {
         report.line(&[name], rates.into_iter().chain([Unit::Percent.show(share(n, 0))]));
     }
     report.at_least("Postfix by policy: share of no filter", Unit::Percent, share(1, 0), 0.95);
+    report.headline();
     report.at_least(
         "Postfix by milter: share of the floor milter",
         Unit::Percent,

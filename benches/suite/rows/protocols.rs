@@ -3,22 +3,36 @@
 use anyhow::Result;
 
 use crate::bench::{Bench, MILLION};
-use crate::load::{Load, Protocol, Sample};
-use crate::report::{Report, Unit};
-use crate::server::Transport;
+use crate::figures::Unit;
+use crate::load::{Load, Sample};
+use crate::protocol::{Protocol, Transport};
+use crate::report::Report;
+use crate::row::Row;
 use crate::{floor, peers};
 
 const TRANSPORTS: [(Transport, &str); 2] = [(Transport::Unix, "Unix"), (Transport::Inet, "TCP")];
 
-pub fn milter(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const MILTER: Row = Row {
+    name: "milter",
+    title: "Milter",
+    about: "One connection a message, on 1M entries. The client behaves as Postfix does: it obeys \
+        the agreed flags, sends macros and ten headers, and waits for each reply that is due. \
+        p99 is for the whole message. The floor replays what bloomgate answers to a clean \
+        message, in three round trips; rspamd answers only at the end and takes two. rspamd is a \
+        self-scanning proxy with a worker for each core. It loads no module but multimap, with \
+        one prefilter rule, and logs only errors.",
+    measure: milter,
+};
+
+fn milter(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(MILLION);
     let load = Load::new(Protocol::Milter, list.queries());
     report.table(&["Socket, connections", "Server"], &Sample::COLUMNS);
     for (transport, socket) in TRANSPORTS {
         let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).over(transport);
-        let daemon = daemon.start()?.ready(load)?;
+        let daemon = daemon.serve(load)?;
         let floor = floor::start(bench, &daemon, load)?;
-        let rspamd = peers::rspamd(bench, list, transport)?.ready(load)?;
+        let rspamd = load.wait_for(peers::rspamd(bench, list, transport)?)?;
         let servers = [&daemon, &floor, &rspamd];
         for connections in [1, 16, 256] {
             let samples = bench.compare(servers.map(|it| (it, Load { connections, ..load })))?;
@@ -48,7 +62,15 @@ pub fn milter(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn lookups(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const LOOKUPS: Row = Row {
+    name: "lookups",
+    title: "Policy, socketmap and tcp_table",
+    about: "Look-ups on 1M entries, over connections that stay open. A policy request has the 29 \
+        attributes that Postfix sends.",
+    measure: lookups,
+};
+
+fn lookups(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(MILLION);
     report.table(&["Protocol", "Server"], &Sample::COLUMNS);
     for (protocol, name, transports, goal) in [
@@ -59,7 +81,7 @@ pub fn lookups(bench: &Bench, report: &mut Report) -> Result<()> {
         let load = Load::new(protocol, list.queries());
         for &(transport, socket) in transports {
             let daemon = bench.daemon(&[bench.index(list)?], &[protocol]).over(transport);
-            let daemon = daemon.start()?.ready(load)?;
+            let daemon = daemon.serve(load)?;
             let floor = floor::start(bench, &daemon, load)?;
             let [ours, floor] = bench.compare([(&daemon, load), (&floor, load)])?;
             let name = format!("{name}, {socket}");
@@ -72,11 +94,18 @@ pub fn lookups(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn http(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const HTTP: Row = Row {
+    name: "http",
+    title: "HTTP",
+    about: "`/v1/check` on 1M entries, for one address and for batches.",
+    measure: http,
+};
+
+fn http(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(MILLION);
     let protocols = [Protocol::Policy, Protocol::Http, Protocol::HttpBatch];
     let loads = protocols.map(|protocol| Load::new(protocol, list.queries()));
-    let daemon = bench.daemon(&[bench.index(list)?], &protocols[..2]).start()?.ready(loads[0])?;
+    let daemon = bench.daemon(&[bench.index(list)?], &protocols[..2]).serve(loads[0])?;
     let [policy, single, batch] = bench.compare(loads.map(|load| (&daemon, load)))?;
     report.table(&["Request"], &["Addresses", "p99 of a request", "CPU an address"]);
     report.line(&["Policy"], policy.cells());
@@ -85,5 +114,6 @@ pub fn http(bench: &Bench, report: &mut Report) -> Result<()> {
     let share = single.rate / policy.rate;
     report.at_least("HTTP, one address: share of the policy rate", Unit::Percent, share, 0.6);
     report.at_least("HTTP, batches: addresses", Unit::PerSecond, batch.rate, 1e6);
+    report.headline();
     Ok(())
 }

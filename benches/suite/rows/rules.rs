@@ -6,45 +6,72 @@ use anyhow::Result;
 
 use crate::bench::{Bench, MILLION, THOUSAND, generate};
 use crate::command::Usage;
+use crate::figures::Unit;
 use crate::lists::{List, Queries, Shape, push_alias_row};
-use crate::load::{Load, Protocol, Sample};
-use crate::report::{Report, Unit};
+use crate::load::{Load, Sample};
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
 use crate::server::Server;
 
-pub fn many_lists(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const LISTS: Row = Row {
+    name: "lists",
+    title: "Many lists",
+    about: "The same 1M entries, in one list or in a hundred.",
+    measure: many_lists,
+};
+
+fn many_lists(bench: &Bench, report: &mut Report) -> Result<()> {
     let whole = bench.mailboxes(MILLION);
     let entries = whole.entries / 100;
     let parts = (0..100).map(|n| bench.text(List { first: n * entries, entries, ..whole }));
     let parts = parts.collect::<Result<Vec<_>>>()?;
-    heading(report);
+    rate_table(report);
     for protocol in [Protocol::Milter, Protocol::Policy] {
         let load = Load::new(protocol, List { entries: 100 * entries, ..whole }.queries());
-        let (one, many) =
-            (bench.serve(load)?, bench.daemon(&parts, &[protocol]).start()?.ready(load)?);
-        let share = share(bench, report, [("1 list", &one, load), ("100 lists", &many, load)])?;
+        let (one, many) = (bench.serve(load)?, bench.daemon(&parts, &[protocol]).serve(load)?);
+        let share =
+            rate_share(bench, report, [("1 list", &one, load), ("100 lists", &many, load)])?;
         let measure = format!("100 lists: share of the {} rate with one", protocol.flag());
         report.at_least(&measure, Unit::Percent, share, 0.8);
     }
     Ok(())
 }
 
-pub fn patterns(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const PATTERNS: Row = Row {
+    name: "patterns",
+    title: "Patterns",
+    about: "Patterns beside 1M plain entries. Half are globs and half regexes.",
+    measure: patterns,
+};
+
+fn patterns(bench: &Bench, report: &mut Report) -> Result<()> {
     let (list, patterns) = (bench.mailboxes(MILLION), bench.list(Shape::Patterns, 10 * THOUSAND));
     let [load, matching] = [list, patterns].map(|it| Load::new(Protocol::Milter, it.queries()));
     let both = bench.daemon(&[bench.index(list)?, bench.text(patterns)?], &[load.protocol]);
-    let (without, with) = (bench.serve(load)?, both.start()?.ready(load)?);
-    heading(report);
+    let (without, with) = (bench.serve(load)?, both.serve(load)?);
+    rate_table(report);
     let runs = [("no patterns", &without, load), ("10,000 patterns, none matching", &with, load)];
-    let missing = share(bench, report, runs)?;
+    let missing = rate_share(bench, report, runs)?;
     let runs =
         [("no patterns", &without, load), ("10,000 patterns, a tenth matching", &with, matching)];
-    let matching = share(bench, report, runs)?;
+    let matching = rate_share(bench, report, runs)?;
     let measure = "10,000 patterns: least share of the milter rate with none";
     report.at_least(measure, Unit::Percent, missing.min(matching), 0.7);
     Ok(())
 }
 
-pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const SCOPED: Row = Row {
+    name: "scoped",
+    title: "Lists per mailbox",
+    about: "Policy requests on entries with `recipient=`. Half of the clean queries pair a listed \
+        sender with a known recipient who has not listed it, which the attribute filters cannot \
+        rule out. With aliases, two queries in three name an alias, and each of those costs one \
+        read of the alias table.",
+    measure: scoped,
+};
+
+fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [Shape::Mailboxes, Shape::Scoped].map(|shape| bench.list(shape, 100 * MILLION));
     let [plain_load, load] = lists.map(|list| Load::new(Protocol::Policy, list.queries()));
     let usage = bench.compile(lists[1], "bloom")?;
@@ -54,14 +81,15 @@ pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
     let table = generate(bench.scratch.join("virtual"), lists[1].aliases(), push_alias_row)?;
     let by_alias = Load::new(Protocol::Policy, Queries { has_aliases: true, ..load.queries });
     let with_aliases = bench.daemon(&[bench.index(lists[1])?], &[load.protocol]).aliases(table);
-    let with_aliases = with_aliases.start()?.ready(by_alias)?;
+    let with_aliases = with_aliases.serve(by_alias)?;
     fs::remove_file(bench.index_path(lists[1], "bloom"))?;
 
-    heading(report);
+    rate_table(report);
     let runs = [("100M plain entries", &plain, plain_load), ("1M mailboxes × 100", &scoped, load)];
     let aliased =
         [runs[0], ("with 2 aliases each, which get 2/3 of the mail", &with_aliases, by_alias)];
-    let (share, with_aliases_share) = (share(bench, report, runs)?, share(bench, report, aliased)?);
+    let (share, with_aliases_share) =
+        (rate_share(bench, report, runs)?, rate_share(bench, report, aliased)?);
     report.at_most(
         "1M mailboxes × 100: resident memory",
         Unit::Bytes,
@@ -83,12 +111,16 @@ pub fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn heading(report: &mut Report) {
+pub fn rate_table(report: &mut Report) {
     report.table(&["Protocol", "Loaded"], &[&Sample::COLUMNS[..], &["Resident memory"]].concat());
 }
 
 /// The second server's rate as a share of the first's.
-pub fn share(bench: &Bench, report: &mut Report, runs: [(&str, &Server, Load); 2]) -> Result<f64> {
+pub fn rate_share(
+    bench: &Bench,
+    report: &mut Report,
+    runs: [(&str, &Server, Load); 2],
+) -> Result<f64> {
     let samples = bench.compare(runs.map(|(_, server, load)| (server, load)))?;
     for ((name, server, load), sample) in runs.iter().zip(samples) {
         let memory = Unit::Bytes.show(server.resident_bytes());

@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::load::Protocol;
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, Socket, Transport};
+use crate::figures::{Unit, count};
+use crate::protocol::{Protocol, Socket, Transport};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 use crate::support::policy::Policy;
 use crate::support::{run, wait_until};
 
@@ -49,7 +51,15 @@ fn mariadb(bench: &Bench, folder: &Path) -> Result<Server> {
     Ok(server)
 }
 
-pub fn sql(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const SQL: Row = Row {
+    name: "sql",
+    title: "A table in SQL",
+    about: "One row changes in a table that a `command` reads. Each figure is the worst of several \
+        changes.",
+    measure: sql,
+};
+
+fn sql(bench: &Bench, report: &mut Report) -> Result<()> {
     let (folder, rows) = (bench.folder()?, bench.scaled(MILLION));
     let _database = mariadb(bench, folder.path())?;
     let sql = |text: &str| {
@@ -98,7 +108,14 @@ pub fn sql(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn many(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const EDITS: Row = Row {
+    name: "edits",
+    title: "Thousands of lists",
+    about: "Each list is a file of 20 lines, and all are rewritten at once.",
+    measure: many,
+};
+
+fn many(bench: &Bench, report: &mut Report) -> Result<()> {
     report.table(&["Lists"], &["All edits in force", "CPU for them", "CPU when idle"]);
     let most = bench.scaled(5 * THOUSAND);
     let (few_seconds, _) = edit_together(bench, report, most / 5)?;

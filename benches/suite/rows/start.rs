@@ -5,12 +5,15 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::{Usage, typical};
+use crate::command::{Usage, median_run};
+use crate::figures::{Unit, count};
 use crate::lists::{List, Shape};
-use crate::load::{Load, Protocol};
+use crate::load::Load;
 use crate::peers::{self, AccessTable, ROOMY_MAP};
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, Transport};
+use crate::protocol::{Protocol, Transport};
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 
 const PEER_CAP_SECONDS: f64 = 40.0;
 
@@ -20,7 +23,16 @@ pub struct Start {
     pub resident_bytes: f64,
 }
 
-pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const START: Row = Row {
+    name: "start",
+    title: "Starting, and memory beside the peers",
+    about: "The time from starting the program to its first right answer, or to the end of \
+        `postmap`, on one list of domains. rspamd and rbldnsd read their text again at each \
+        start, so their figure is also their restart.",
+    measure: beside_peers,
+};
+
+fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     report.table(&["Entries", "Program"], &[&Usage::COLUMNS[..], &["Resident memory"]].concat());
     let small = Load::new(Protocol::Milter, bench.list(Shape::Domains, THOUSAND).queries());
     let daemon = bench.daemon(&[bench.text(small.queries.list)?], &[small.protocol]);
@@ -43,7 +55,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
     let rbldnsd = start(bench, dns, || peers::rbldnsd(bench, list, "dnset"))?;
     let rspamd = start(bench, milter, || peers::rspamd(bench, list, Transport::Inet))?;
     let table = AccessTable::of(bench, list)?;
-    let postmap = typical(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
+    let postmap = median_run(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
     ensure!(!fresh.usage.was_stopped() && !again.usage.was_stopped(), "bloomgate did not start");
 
     let size = count(list.entries);
@@ -63,15 +75,16 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
         let smallest = rbldnsd.resident_bytes.min(rspamd.resident_bytes);
         let times = smallest / fresh.resident_bytes.max(again.resident_bytes);
         report.ahead(&format!("Memory, {size}, against the smallest peer"), times, 10.0);
+        report.headline();
     }
     Ok(())
 }
 
 pub fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Result<Start> {
     let mut last = None;
-    let usage = typical(|| {
+    let usage = median_run(|| {
         last = None;
-        last.insert(spawn()?).wait_until_serving(load, PEER_CAP_SECONDS)
+        load.time_start(last.insert(spawn()?), PEER_CAP_SECONDS)
     })?;
     let server = last.expect("it has run at least once");
     if !usage.was_stopped() {

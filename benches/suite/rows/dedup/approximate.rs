@@ -4,12 +4,21 @@ use anyhow::{Context, Result, ensure};
 
 use super::data::Data;
 use crate::bench::{Bench, MILLION};
-use crate::report::{Report, Unit};
+use crate::figures::Unit;
+use crate::report::Report;
+use crate::row::Row;
 
 const BITS_LOG2: u8 = 33;
 const HASHES: [u8; 5] = [3, 4, 5, 6, 7];
 
-pub fn beside_theory(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const APPROXIMATE: Row = Row {
+    name: "approximate",
+    title: "Approximate counts",
+    about: "`count --approximate` on 100M distinct lines, with 2^33 bits.",
+    measure: beside_theory,
+};
+
+fn beside_theory(bench: &Bench, report: &mut Report) -> Result<()> {
     let lines = bench.scaled(100 * MILLION);
     let data = Data::generate(bench, lines, 0)?;
     report.table(&["Hashes"], &["Lines dropped", "Expected", "Time"]);

@@ -9,8 +9,10 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION};
-use crate::command::{End, Usage, typical};
-use crate::report::{Report, Unit, count};
+use crate::command::{End, Usage, median_run};
+use crate::figures::{Unit, count};
+use crate::report::Report;
+use crate::row::Row;
 use data::{Data, Digest};
 use tools::{Job, Peer, Task};
 
@@ -18,9 +20,19 @@ const MEMORY_BYTES: u64 = 256 << 20;
 /// The fastest peer, with any memory, should take this many times as long as bloomgate.
 const GOAL: f64 = 2.0;
 /// A peer is stopped once it has taken this many times as long.
-const PATIENCE: f64 = 3.0;
+const TIMEOUT: f64 = 3.0;
 
-pub fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const DEDUP: Row = Row {
+    name: "dedup",
+    title: "dedup and count",
+    about: "From a file to a file. bloomgate has 256 MiB and keeps the order of the lines; the peers \
+        may print in any order, and the fastest counts whatever memory it takes. They are `sort \
+        -u` on all cores with up to half the machine's memory, mawk with the lines as keys of an \
+        array, and DuckDB's `SELECT DISTINCT` over `read_csv`.",
+    measure: beside_peers,
+};
+
+fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     report.table(&["Job", "Memory"], &["bloomgate", "sort", "awk", "DuckDB"]);
     for lines in [10 * MILLION, 100 * MILLION].map(|lines| bench.scaled(lines)) {
         for repeats in [0, 50, 99] {
@@ -45,7 +57,7 @@ impl Contest<'_> {
         let ours = self.time(None, Some(MEMORY_BYTES), 300.0)?.finished()?;
         let (mut capped, mut uncapped) = (Vec::new(), Vec::new());
         for peer in [Peer::Sort, Peer::Awk, Peer::Duckdb] {
-            let time = |memory| self.time(Some(peer), memory, ours.seconds * PATIENCE);
+            let time = |memory| self.time(Some(peer), memory, ours.seconds * TIMEOUT);
             let free = time(None)?;
             uncapped.push(free);
             // awk has no setting for memory: it fits or it does not.
@@ -67,7 +79,7 @@ impl Contest<'_> {
     }
 
     fn time(&self, peer: Option<Peer>, memory: Option<u64>, cap_seconds: f64) -> Result<Usage> {
-        typical(|| {
+        median_run(|| {
             let folder = self.bench.folder()?;
             let (input, temporary_dir) = (self.data.path.as_path(), folder.path());
             let job = Job { bench: self.bench, task: self.task, input, temporary_dir, memory };

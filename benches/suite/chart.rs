@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::Unit;
+use crate::figures::Unit;
 
 const WIDTH: f64 = 860.0;
 const LEFT: f64 = 420.0;
@@ -17,6 +17,7 @@ const STYLE: &str = "text{font:13px sans-serif;fill:#1f2328}.note{fill:#59636e}\
     @media(prefers-color-scheme:dark){text{fill:#e6edf3}.note{fill:#9198a1}\
     .page{fill:#0d1117}.grid{stroke:#3d444d}.goal{stroke:#e6edf3}}";
 
+/// One comparison with a peer. The results keep it in a comment, so that a row can be rerun alone.
 #[derive(Serialize, Deserialize)]
 pub struct Bar {
     pub label: String,
@@ -48,7 +49,7 @@ impl Bar {
     }
 }
 
-/// On a logarithmic scale, with bars that start at "level with the peer".
+/// Draws the bars as SVG. The scale is logarithmic, and bars start at "level with the peer".
 pub fn draw(bars: &[Bar]) -> String {
     let values = || bars.iter().flat_map(|bar| [bar.times, bar.goal]);
     let (least, most) = (values().fold(1.0, f64::min), values().fold(10.0, f64::max));

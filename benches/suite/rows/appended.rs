@@ -9,9 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, warm};
+use crate::figures::{Unit, count, quantile};
 use crate::lists::List;
-use crate::load::{Load, Protocol, quantile};
-use crate::report::{Report, Unit, count};
+use crate::load::Load;
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
 use crate::server::Server;
 
 const PROTOCOLS: [Protocol; 2] = [Protocol::Milter, Protocol::HttpBatch];
@@ -33,8 +36,8 @@ impl Growing {
         fs::copy(bench.text(list)?, &path)?;
         let file = File::options().append(true).open(&path)?;
         file.sync_all()?;
-        let daemon = bench.daemon(&[path], &PROTOCOLS).state(&state).start()?;
-        let daemon = daemon.ready(Load::new(Protocol::Milter, list.queries()))?;
+        let daemon = bench.daemon(&[path], &PROTOCOLS).state(&state);
+        let daemon = daemon.serve(Load::new(Protocol::Milter, list.queries()))?;
         Ok(Self { daemon, file, list, state })
     }
 
@@ -69,7 +72,16 @@ fn has_layer(state: &Path) -> Result<bool> {
     Ok(files.any(|file| file.path().extension().is_some_and(|it| it == "layer")))
 }
 
-pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const APPENDED: Row = Row {
+    name: "appended",
+    title: "Appended lines",
+    about: "One line is appended to a list in use, and then 1% more lines, which make a layer. The \
+        bytes written include those of the background check. The memory is that of one daemon \
+        before and after.",
+    measure: appended,
+};
+
+fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(100 * MILLION);
     let (mut growing, size) = (Growing::start(bench, list, "huge")?, count(list.entries));
     let (before, resident_before) =
@@ -79,6 +91,7 @@ pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     sleep(UNTIL_CHECKED);
     let bytes = growing.daemon.written_bytes()? - before;
     report.at_most(&format!("One line appended to {size}: in force"), Unit::Seconds, seconds, 2.0);
+    report.headline();
     report.at_most(&format!("One line appended to {size}: written"), Unit::Bytes, bytes, 1e6);
 
     growing.append(list.entries / 100)?;
@@ -86,8 +99,8 @@ pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     sleep(UNTIL_CHECKED);
     ensure!(has_layer(&growing.state)?, "the layer is gone");
     let resident = [resident_before, growing.daemon.resident_bytes()];
-    let plain = bench.daemon(&[bench.index(list)?], &PROTOCOLS).start()?;
-    let plain = plain.ready(Load::new(Protocol::Milter, list.queries()))?;
+    let plain = bench.daemon(&[bench.index(list)?], &PROTOCOLS);
+    let plain = plain.serve(Load::new(Protocol::Milter, list.queries()))?;
     // The kernel may have dropped the index during the waits above.
     for file in fs::read_dir(growing.state.join("cache"))? {
         warm(file?.path())?;
@@ -108,7 +121,15 @@ pub fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn streamed(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const STREAMED: Row = Row {
+    name: "streamed",
+    title: "A stream of appended lines",
+    about: "Lines are appended without pause to a list in use, for long enough to include background \
+        checks.",
+    measure: streamed,
+};
+
+fn streamed(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(10 * MILLION);
     let lines = LINES_PER_SECOND * (300.0 * bench.scale.clamp(0.15, 1.0)) as u64;
     let mut growing = Growing::start(bench, list, "streamed")?;

@@ -1,54 +1,15 @@
-//! What a row has found, as a section of the page.
-
-mod chart;
-pub mod page;
+//! What a row has found, as Markdown tables.
 
 use std::fmt::{self, Write};
 
+use crate::chart::Bar;
 use crate::command::Usage;
-use chart::Bar;
+use crate::figures::Unit;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Times,
-    /// Of a fraction.
-    Percent,
-    Bytes,
-    Seconds,
-    PerSecond,
-    Count,
-    Probability,
-}
+pub const MET: &str = "met";
+pub const MISSED: &str = "**missed**";
 
-impl Unit {
-    pub fn show(self, value: f64) -> String {
-        match self {
-            Self::Times => format!("{}×", three_digits(value)),
-            Self::Percent => format!("{}%", three_digits(value * 100.0)),
-            Self::Bytes => format!("{} MB", three_digits(value / 1e6)),
-            Self::Seconds if value == 0.0 => "0".into(),
-            Self::Seconds if value < 1e-3 => format!("{} µs", three_digits(value * 1e6)),
-            Self::Seconds if value < 1.0 => format!("{} ms", three_digits(value * 1e3)),
-            Self::Seconds => format!("{} s", three_digits(value)),
-            Self::PerSecond => format!("{}/s", Self::Count.show(value)),
-            Self::Count if value >= 1e6 => format!("{}M", three_digits(value / 1e6)),
-            Self::Count if value >= 1e3 => format!("{}k", three_digits(value / 1e3)),
-            Self::Count => three_digits(value),
-            Self::Probability => format!("{value:.1e}"),
-        }
-    }
-}
-
-pub fn count(number: u64) -> String {
-    Unit::Count.show(number as f64)
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-    let text = format!("{value:.decimals$}");
-    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
-}
-
+/// The targets and figures of one row.
 #[derive(Default)]
 pub struct Report {
     targets: Vec<[String; 4]>,
@@ -65,7 +26,7 @@ impl Report {
         self.target(measure, unit.show(value), format!("≤ {}", unit.show(goal)), value <= goal);
     }
 
-    /// How many times better than a peer we are. These make up the chart.
+    /// A target of being `goal` times better than a peer. These make up the chart.
     pub fn ahead(&mut self, measure: &str, times: f64, goal: f64) {
         self.versus(Bar { label: measure.into(), times, goal, is_lower_bound: false });
     }
@@ -82,8 +43,14 @@ impl Report {
     }
 
     fn target(&mut self, measure: &str, value: String, goal: String, is_met: bool) {
-        let result = if is_met { "met" } else { page::MISSED };
+        let result = if is_met { MET } else { MISSED };
         self.targets.push([measure.into(), value, goal, result.into()]);
+    }
+
+    /// Makes the last target a headline figure: it is bold, and docs/performance.md repeats it.
+    pub fn headline(&mut self) {
+        let [measure, ..] = self.targets.last_mut().expect("a target comes first");
+        *measure = format!("**{measure}**");
     }
 
     /// Starts a table of the figures behind the targets.

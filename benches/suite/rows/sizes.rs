@@ -8,22 +8,33 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
-use crate::command::{Usage, typical};
-use crate::load::{Load, Protocol, Sample};
-use crate::report::{Report, Unit, count};
-use crate::server::{Server, number_after};
+use crate::command::{Usage, median_run};
+use crate::figures::{Unit, count, number_after};
+use crate::load::{Load, Sample};
+use crate::protocol::Protocol;
+use crate::report::Report;
+use crate::row::Row;
+use crate::server::Server;
 
 const HUGE: u64 = 100 * MILLION;
 const RELOADS: usize = 20;
 
-pub fn sizes(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const SIZES: Row = Row {
+    name: "sizes",
+    title: "Rate and memory by size",
+    about: "Senders are looked up through each protocol, in lists of each size. DNS is asked for \
+        SHA-256 hashes.",
+    measure: sizes,
+};
+
+fn sizes(bench: &Bench, report: &mut Report) -> Result<()> {
     use Protocol::{Dns, Http, Milter, Policy, Socketmap, TcpTable};
     let protocols = [Milter, Policy, Socketmap, TcpTable, Http, Dns];
     let lists = [THOUSAND, 10 * THOUSAND, MILLION, HUGE].map(|entries| bench.mailboxes(entries));
     let mut daemons = Vec::new();
     for list in lists {
-        let daemon = bench.daemon(&[bench.index(list)?], &protocols).start()?;
-        daemons.push(daemon.ready(Load::new(Milter, list.queries()))?);
+        let daemon = bench.daemon(&[bench.index(list)?], &protocols);
+        daemons.push(daemon.serve(Load::new(Milter, list.queries()))?);
     }
     let titles = lists.map(|list| format!("{} entries", count(list.entries)));
     report.table(&["Rate, and CPU a request"], &titles.each_ref().map(String::as_str));
@@ -40,6 +51,7 @@ pub fn sizes(bench: &Bench, report: &mut Report) -> Result<()> {
     let resident: Vec<f64> = daemons.iter().map(Server::resident_bytes).collect();
     report.line(&["Resident memory"], resident.iter().map(|bytes| Unit::Bytes.show(*bytes)));
     report.at_most("Resident memory, serving 100M", Unit::Bytes, resident[3], 230e6);
+    report.headline();
 
     let asked =
         ask_at_least(bench, &daemons[3], Load::new(Protocol::HttpBatch, lists[3].queries()))?;
@@ -58,7 +70,15 @@ fn ask_at_least(bench: &Bench, daemon: &Server, load: Load) -> Result<f64> {
     Ok(asked)
 }
 
-pub fn compact(bench: &Bench, report: &mut Report) -> Result<()> {
+pub const COMPACT: Row = Row {
+    name: "compact",
+    title: "The compact filter",
+    about: "Both filters on 100M entries. False hits are the daemon's own count, over 10M clean \
+        addresses or more in HTTP batches.",
+    measure: compact,
+};
+
+fn compact(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(HUGE);
     let usage = bench.compile(list, "compact")?;
     let load = Load::new(Protocol::HttpBatch, list.queries_with(0));
@@ -67,7 +87,7 @@ pub fn compact(bench: &Bench, report: &mut Report) -> Result<()> {
     for filter in ["bloom", "compact"] {
         let state = bench.folder()?;
         let daemon = bench.daemon(&[bench.index_with(list, filter)?], &[load.protocol]);
-        let daemon = daemon.state(state.path()).start()?.ready(load)?;
+        let daemon = daemon.state(state.path()).serve(load)?;
         let started = Instant::now();
         let asked = ask_at_least(bench, &daemon, load)?;
         let speed = asked / started.elapsed().as_secs_f64();
@@ -99,8 +119,16 @@ fn loaded_bytes(bench: &Bench, state: &Path) -> Result<f64> {
     status["lists"][0]["memory_bytes"].as_f64().with_context(|| format!("no list in {status}"))
 }
 
+pub const RELOAD: Row = Row {
+    name: "reload",
+    title: "Reloads",
+    about: "Reloads under milter load, on 100M entries. Nineteen swap two compiled indexes, and the \
+        last compiles the text while the old index serves.",
+    measure: reload,
+};
+
 /// The list is a link, which each reload finds pointing at another file with the same entries.
-pub fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
+fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(HUGE);
     let indexes = [bench.index_with(list, "compact")?, bench.index(list)?];
     let (text, load) = (bench.text(list)?, Load::new(Protocol::Milter, list.queries()));
@@ -108,7 +136,7 @@ pub fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
     let point_at = |file: &Path| symlink(file, &draft).and_then(|()| fs::rename(&draft, &link));
     point_at(&indexes[1])?;
     let command = bench.daemon(std::slice::from_ref(&link), &[load.protocol]).state(&state);
-    let daemon = command.start()?.ready(load)?;
+    let daemon = command.serve(load)?;
     let swap_to = |file: &Path| -> Result<f64> {
         let before = loaded_bytes(bench, &state)?;
         point_at(file)?;
@@ -151,7 +179,8 @@ pub fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
     report.at_most("20 reloads: memory afterwards, of that before", Unit::Percent, after, 1.1);
 
     drop(daemon);
-    let restart = typical(|| command.start()?.wait_until_serving(load, 120.0)?.finished())?;
+    let restart = median_run(|| load.time_start(&mut command.start()?, 120.0)?.finished())?;
     report.at_most("Restart on the unchanged 100M text", Unit::Seconds, restart.seconds, 1.0);
+    report.headline();
     Ok(())
 }

@@ -9,21 +9,21 @@ use socket2::{SockAddr, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UdpSocket;
 
-use crate::server::{Socket, loopback};
+use crate::protocol::{Socket, loopback};
 
 enum Channel {
     Stream(Stream),
     Datagrams(UdpSocket),
 }
 
-pub struct Link {
+pub struct Connection {
     channel: Channel,
     received: Vec<u8>,
     /// How much of `received` the last reply took.
     taken: usize,
 }
 
-impl Link {
+impl Connection {
     /// If the server is not there, the first `send` fails.
     pub fn connect(server: &Socket) -> io::Result<Self> {
         let address = match server {
