@@ -118,7 +118,7 @@ impl GenerationSeries {
     /// This series, or a new one if `next` needs more.
     fn continued(self: &Arc<Self>, next: Generation) -> Arc<Self> {
         let last = self.latest();
-        let (now, before) = (next.lists.needs(), last.lists.needs());
+        let (now, before) = (next.lists.requirements(), last.lists.requirements());
         if now.helo && !before.helo
             || now.signatures && !before.signatures
             || now.stage() > before.stage()

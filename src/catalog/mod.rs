@@ -307,7 +307,7 @@ impl Catalog {
             started_at: self.started_at,
             config: settings.file.clone(),
             dry_run: settings.site.dry_run,
-            names_recipients: !generation.lists.needs().by_recipient.is_empty(),
+            names_recipients: !generation.lists.requirements().by_recipient.is_empty(),
             last_reload: lock(&self.last_reload).clone(),
             lists: lists.iter().map(|list| list_status(list, settings.watch)).collect(),
             zones: generation.zones.status(),

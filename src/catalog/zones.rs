@@ -164,7 +164,7 @@ impl Zone {
         let lists = ZoneLists::new(all, |list| position(list).is_some());
         let mut own: Vec<_> = lists.own().lists().iter().collect();
         own.sort_by_key(|list| position(list));
-        let fields = lists.own().needs().selection.fields;
+        let fields = lists.own().requirements().selection.fields;
         let in_use = |named: FieldSet| named.iter().filter(|&it| fields.contains(it)).collect();
         let (name_fields, address_fields): (FieldSet, FieldSet) =
             (in_use(settings.name_fields), in_use(settings.address_fields));

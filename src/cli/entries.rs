@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::output;
 use super::setup::{Location, open_input, stored_live, warn_if_awaited};
 use crate::entry::Conditions;
-use crate::live::{Deed, Event, Filter, LiveEntry, View};
+use crate::live::{EventKind, Filter, LiveEntry, LiveEvent, View};
 use crate::text::decoded;
 
 const EXPORT_FORMAT: u32 = 1;
@@ -99,16 +99,16 @@ fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
     write_end(out, one)
 }
 
-fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
-    let deed = match event.deed {
-        Deed::Added => "added",
-        Deed::Changed => "changed",
-        Deed::Removed => "removed",
-        Deed::Forgot => "forgot",
+fn write_event(out: &mut impl Write, event: &LiveEvent) -> io::Result<()> {
+    let verb = match event.kind {
+        EventKind::Added => "added",
+        EventKind::Changed => "changed",
+        EventKind::Removed => "removed",
+        EventKind::Forgot => "forgot",
     };
     let change = event.change.as_deref().unwrap_or("-");
-    write!(out, "{change:12} {} {} {deed} ", event.at, event.by)?;
-    if let Some(before) = event.before.as_ref().filter(|_| event.deed == Deed::Changed) {
+    write!(out, "{change:12} {} {} {verb} ", event.at, event.by)?;
+    if let Some(before) = event.before.as_ref().filter(|_| event.kind == EventKind::Changed) {
         write!(out, "{}{} to ", before.entry, final_mark(before.is_final))?;
     }
     write!(out, "{}{}", event.entry, final_mark(event.is_final))?;

@@ -92,7 +92,7 @@ fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
     };
     let mut explanation =
         open_catalog(settings, named.as_ref().map(|it| &it[..]))?.explain(&question)?;
-    live::add_remarks(&mut explanation, stored_live(&state_dir).ok().flatten());
+    live::add_notes(&mut explanation, stored_live(&state_dir).ok().flatten());
     explanation.notes.extend(note);
     Ok(explanation)
 }

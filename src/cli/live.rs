@@ -18,14 +18,14 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::daemon::control::{self, ControlError};
 use crate::daemon::live::{
-    self, Caveat, Forgotten, OnDanger, Report, Request, Subjects, erase_hits, parse_mailbox,
+    self, Caveat, Forgotten, Intents, OnDanger, Report, Request, erase_hits, parse_mailbox,
 };
 use crate::engine::ListKind;
 use crate::entry::{CONDITION_NAMES, Effect, Entry, Field, Syntax, Target};
 use crate::history::History;
 use crate::list::{Item, Problem, ReadOptions, Reader, parse_entries_as};
 use crate::live::{
-    Change, Live, LiveError, MAX_CHANGE_ENTRIES, Undo, Undone, parse_subject, patiently,
+    Change, Live, LiveError, MAX_CHANGE_ENTRIES, Undo, Undone, parse_entry_name, retry_while_busy,
 };
 
 /// An export can be larger than one change may be.
@@ -168,7 +168,7 @@ pub fn remove(args: RemoveArgs) -> Result<ExitCode> {
     let settings = args.location.settings()?;
     let (mut remove, read) = (Vec::new(), args.read.options());
     // A stored entry is named as it is printed, even if nobody could type it so today.
-    let parse = |text: &str| match parse_subject(text) {
+    let parse = |text: &str| match parse_entry_name(text) {
         Ok(printed) if read.fields.is_empty() => Ok(vec![printed]),
         _ => parse_entries_as(text, read.fields),
     };
@@ -268,7 +268,7 @@ pub fn gather(
                 Item::Problem(problem) => seen = handle(Some(line), Err(problem)),
                 Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) => {}
             });
-            ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany);
+            ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany { limit: MAX_CHANGE_ENTRIES });
         }
     } else {
         for argument in arguments {
@@ -312,7 +312,7 @@ pub fn through_daemon<T: DeserializeOwned>(
     static HAS_TOLD: Once = Once::new();
     let state_dir = &settings.state_dir;
     // A daemon that is starting or stopping has the store open, and no socket.
-    let done = patiently(|| match control::ask(state_dir, request) {
+    let done = retry_while_busy(|| match control::ask(state_dir, request) {
         Err(ControlError::NoDaemon(_)) => {
             let live = Live::open_once(settings.live_options())?;
             live.status().repair.iter().for_each(|repair| eprintln!("bloomgate: {repair}"));
@@ -346,7 +346,7 @@ fn still_blocked(settings: &Settings, change: &Change) -> Vec<Caveat> {
     }
     let caveats = Catalog::open(settings.clone(), &output::progress_bar()).and_then(|catalog| {
         load_live(&catalog, None)?;
-        Ok(Subjects::of(change).caveats(&catalog.current()))
+        Ok(Intents::of(change).caveats(&catalog.current()))
     });
     let warn = |error: &_| eprintln!("bloomgate: cannot tell what still blocks: {error:#}");
     caveats.inspect_err(warn).unwrap_or_default()

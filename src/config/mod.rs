@@ -60,7 +60,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn live_options(&self) -> crate::live::Options {
+    pub fn live_options(&self) -> crate::live::LiveOptions {
         self.live.options(&self.state_dir, self.dns.sha1)
     }
 

@@ -12,7 +12,7 @@ use super::checks::{check_headers, choice};
 use crate::address::Key;
 use crate::engine::{ListKind, ListRules};
 use crate::history::Limits;
-use crate::live::{FleetOptions, FleetUrl, LIVE_LIST, Options};
+use crate::live::{FleetOptions, FleetUrl, LIVE_LIST, LiveOptions};
 
 const RECIPIENT_QUOTA: usize = 1000;
 const HISTORY_KEEP: Duration = Duration::from_hours(365 * 24);
@@ -68,9 +68,9 @@ impl LiveSettings {
         self.recipient_quota.unwrap_or(RECIPIENT_QUOTA)
     }
 
-    pub(super) fn options(&self, state_dir: &Path, sha1_keys: bool) -> Options {
+    pub(super) fn options(&self, state_dir: &Path, sha1_keys: bool) -> LiveOptions {
         let live = self.clone();
-        Options {
+        LiveOptions {
             state_dir: state_dir.into(),
             sha1_keys,
             history_keep: live.history_keep.unwrap_or(HISTORY_KEEP),

@@ -93,7 +93,7 @@ impl Shared {
     /// It may wait for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let mut explanation = self.catalog.explain(question)?;
-        live::add_remarks(&mut explanation, self.live.view().ok());
+        live::add_notes(&mut explanation, self.live.view().ok());
         let status = self.live.status();
         explanation.notes.extend(status.trouble().map(|trouble| format!("Not ready: {trouble}.")));
         let loss = status.repair.filter(|repair| !repair.is_complete);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::net::{Gate, Listener};
+use super::net::{AccessControl, Listener};
 use super::{Shared, log, systemd};
 use crate::config::{ListenSettings, Protocol, Settings, SettingsLoader};
 use crate::parallel::lock;
@@ -26,7 +26,7 @@ pub struct Reloader {
     pub sockets: Vec<(Protocol, String)>,
     loader: SettingsLoader,
     at_start: Arc<Settings>,
-    gates: Vec<Arc<Gate>>,
+    access_controls: Vec<Arc<AccessControl>>,
     one_at_a_time: Mutex<()>,
 }
 
@@ -36,11 +36,11 @@ impl Reloader {
         shared: Arc<Shared>,
         listeners: &[(Protocol, Listener)],
     ) -> Self {
-        let gates = listeners.iter().map(|(_, listener)| listener.gate()).collect();
+        let access_controls = listeners.iter().map(|(_, listener)| listener.access()).collect();
         let streams = listeners.iter().filter(|(_, listener)| !listener.is_udp());
         let sockets = streams.map(|(protocol, it)| (*protocol, it.to_string())).collect();
         let at_start = shared.catalog.settings();
-        Self { shared, sockets, loader, at_start, gates, one_at_a_time: Mutex::default() }
+        Self { shared, sockets, loader, at_start, access_controls, one_at_a_time: Mutex::default() }
     }
 
     /// Blocks until the new set serves, or has failed and changed nothing.
@@ -92,19 +92,22 @@ impl Reloader {
     fn swap(&self) -> Result<Vec<String>> {
         let mut settings = self.loader.load()?;
         settings.check_not_emptied(Some(&self.shared.catalog.settings()))?;
-        super::dns::fit_zones(&mut settings, &self.gates)?;
+        super::dns::fit_zones(&mut settings, &self.access_controls)?;
         ensure!(
             settings.state_dir == self.at_start.state_dir,
             "state_dir has changed, which needs a restart"
         );
-        let admissions: Vec<_> =
-            self.gates.iter().map(|gate| gate.prepare(&settings.listen)).collect::<Result<_>>()?;
+        let all_rules: Vec<_> = self
+            .access_controls
+            .iter()
+            .map(|access| access.prepare(&settings.listen))
+            .collect::<Result<_>>()?;
         let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
         let apply_tokens = self.shared.http.prepare_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
         // From here on nothing may fail.
         apply_tokens();
-        self.gates.iter().zip(admissions).for_each(|(gate, admission)| gate.apply(admission));
+        self.access_controls.iter().zip(all_rules).for_each(|(access, rules)| access.apply(rules));
         log::set_level(level);
         self.shared.live.follow_settings();
         Ok(warnings)

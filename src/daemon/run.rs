@@ -76,7 +76,7 @@ async fn serve(
     let (mut held, state_dir) = (lock(&settings.state_dir)?, settings.state_dir.clone());
     // Clients wait in the sockets' queues while the lists load, and a wrong socket fails at once.
     let listeners = Listener::open_all(&settings.listen, inherited)?;
-    dns::fit_zones(&mut settings, &Vec::from_iter(listeners.iter().map(|(_, it)| it.gate())))?;
+    dns::fit_zones(&mut settings, &Vec::from_iter(listeners.iter().map(|(_, it)| it.access())))?;
     let control = Listener::private(&control::socket_path(&settings.state_dir))?;
     let mut server = Server::new(&settings.listen, listeners.len());
     tokio::spawn(systemd::feed_watchdog());
@@ -145,8 +145,8 @@ fn answer_on(
     shared: Arc<Shared>,
 ) -> Result<()> {
     if listener.is_udp() {
-        let gate = listener.gate();
-        return Ok(dns::spawn_udp(listener.into_udp()?, gate, shared)?);
+        let access = listener.access();
+        return Ok(dns::spawn_udp(listener.into_udp()?, access, shared)?);
     }
     match protocol {
         Protocol::Milter => server.accept(listener, shared, mail::milter::serve),

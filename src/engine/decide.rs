@@ -38,7 +38,7 @@ impl ListSet {
     ) -> Result<Decision, WouldBlock> {
         // Where no entry names a recipient, clean mail needs no look at its aliases.
         let mut for_all = None;
-        if self.needs().by_recipient.is_empty()
+        if self.requirements().by_recipient.is_empty()
             && for_all.insert(self.look_up_all(mail, Route::default(), wait)?).is_empty()
         {
             return Ok(Decision::default());
@@ -74,7 +74,11 @@ impl ListSet {
         wait: Wait,
     ) -> Result<Vec<Matches<'a>>, WouldBlock> {
         let scopes = Scopes::new(self, &mail.client, route);
-        self.look_up(&mut Search::new(self, &scopes, wait), mail, self.needs().selection.fields)
+        self.look_up(
+            &mut Search::new(self, &scopes, wait),
+            mail,
+            self.requirements().selection.fields,
+        )
     }
 
     /// The matches of the mail's facts in these fields. A relay is not the client of the mail that
@@ -111,7 +115,7 @@ impl ListSet {
     }
 
     fn resolve_for(&self, found: Vec<Matches>, mail: &Mail, route: Route) -> Resolution {
-        let is_alike_for_all = found.is_empty() && self.needs().by_recipient.is_empty();
+        let is_alike_for_all = found.is_empty() && self.requirements().by_recipient.is_empty();
         let resolution = resolve(found, mail, &self.site);
         match route.failed_read {
             Some(cause) if !is_alike_for_all => resolution.without_mailbox(cause),
@@ -135,7 +139,7 @@ impl ListSet {
         steps
             .extend(for_others.map(|list| Step::OtherRecipients { list: list.rules.name.clone() }));
         search.trace = Some(steps);
-        let mut fields = self.needs().selection.fields;
+        let mut fields = self.requirements().selection.fields;
         fields.insert(Field::Sender);
         let found = self.look_up(&mut search, mail, fields).expect("it may wait");
         let mut steps = search.trace.unwrap_or_default();
@@ -169,7 +173,7 @@ impl ListSet {
         let mut search = Search::new(self, &scopes, Wait::Allowed);
         search.skipped = Some(own);
         !self
-            .look_up(&mut search, mail, self.needs().selection.fields)
+            .look_up(&mut search, mail, self.requirements().selection.fields)
             .expect("it may wait")
             .is_empty()
     }
@@ -185,9 +189,10 @@ impl ListSet {
             let scopes = Scopes::new(self, &mail.client, route);
             self.look_up(&mut Search::new(self, &scopes, wait), mail, fields)
         };
-        let (needs, exempt) = (self.needs(), &self.site.exempt);
-        let by_recipient = needs.by_recipient;
-        let common = look_up(Route::default(), needs.selection.fields.without(by_recipient))?;
+        let (requirements, exempt) = (self.requirements(), &self.site.exempt);
+        let by_recipient = requirements.by_recipient;
+        let common =
+            look_up(Route::default(), requirements.selection.fields.without(by_recipient))?;
         if common.is_empty() && by_recipient.is_empty() {
             return Ok(MessageDecision::default());
         }
@@ -240,7 +245,7 @@ impl ListSet {
         recipients: impl Iterator<Item = &'r Address<'r>>,
         wait: Wait,
     ) -> Result<HashSet<String>, WouldBlock> {
-        let differ = self.needs().by_recipient.contains(Field::Sender);
+        let differ = self.requirements().by_recipient.contains(Field::Sender);
         let mut domains = HashSet::new();
         for recipient in recipients.filter(|_| differ).map(Some).chain([None]) {
             for route in self.expand(recipient, wait, None)?.routes() {
@@ -285,7 +290,7 @@ impl ListSet {
         let mut search = Search::new(self, &scopes, Wait::Allowed);
         let without_facts = Mail { facts: &[], ..*mail };
         let of_client = self
-            .look_up(&mut search, &without_facts, self.needs().selection.fields)
+            .look_up(&mut search, &without_facts, self.requirements().selection.fields)
             .expect("it may wait");
         let forms = self.of_field(Field::Sender).contents.key_forms();
         let is_sender =

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::list::List;
-use super::needs::Needs;
+use super::requirements::Requirements;
 use super::rules::SiteRules;
 use crate::entry::Field;
 use crate::filter::GrowingBloom;
@@ -27,7 +27,7 @@ pub struct ListSet {
     by_field: [FieldLists; Field::ALL.len()],
     /// The lists that have each combination of conditions.
     pub(super) by_scope: BTreeMap<ScopeKind, ScopeLists>,
-    needs: Needs,
+    requirements: Requirements,
 }
 
 #[derive(Clone, Default)]
@@ -66,7 +66,7 @@ impl ListSet {
             slots.into_iter().flatten().for_each(|slot| filter.insert(slot));
             Arc::new(filter)
         });
-        let (lists, aliases, mailboxes, by_field, by_scope, needs) = Default::default();
+        let (lists, aliases, mailboxes, by_field, by_scope, requirements) = Default::default();
         let mut set = Self {
             site,
             awaits_allow_list,
@@ -76,7 +76,7 @@ impl ListSet {
             front,
             by_field,
             by_scope,
-            needs,
+            requirements,
         };
         small.into_iter().for_each(|list| set.push(list));
         if set.front.is_some() {
@@ -115,7 +115,7 @@ impl ListSet {
     }
 
     fn push(&mut self, list: List) {
-        self.needs.add(&list, &self.site);
+        self.requirements.add(&list, &self.site);
         for field in Field::ALL.into_iter().filter(|&field| list.has_records(field)) {
             let (own, contents) = (&mut self.by_field[field as usize], list.contents(field));
             own.contents.merge(contents);
@@ -138,8 +138,8 @@ impl ListSet {
         &self.site
     }
 
-    pub fn needs(&self) -> &Needs {
-        &self.needs
+    pub fn requirements(&self) -> &Requirements {
+        &self.requirements
     }
 
     pub fn awaits_allow_list(&self) -> bool {

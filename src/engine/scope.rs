@@ -49,7 +49,7 @@ impl<'a> Scopes<'a> {
 
     fn add_those_of(&mut self, lists: &ListSet) {
         let names = self.route.names;
-        let named_helo = lists.needs().helo.then(|| Key::domain(self.helo?).ok()).flatten();
+        let named_helo = lists.requirements().helo.then(|| Key::domain(self.helo?).ok()).flatten();
         let address = self.client.map(Network::from);
         for (&kind, holders) in &lists.by_scope {
             let client = kind.client.and_then(|length| length.block_of(address?));

@@ -12,7 +12,7 @@ use crate::engine::{ListRules, ListSet, Reason, Role, SiteRules, Step};
 use crate::entry::Field;
 use crate::index::{Lookup, ScopeKey};
 use crate::mail::{
-    Check, Client, Excerpt, Fact, Mail, Proof, SavedMessage, Selection, Signatures, Value,
+    Check, Client, Excerpt, Fact, Mail, Proof, SavedMail, Selection, Signatures, Value,
 };
 use crate::verdict::{Decision, Origin, Verdict};
 use crate::verify::{Prover, Verifier};
@@ -58,7 +58,7 @@ pub enum QuestionError {
 /// What to read of a saved mail: also the usual sender headers that no list checks, so that a trace
 /// can say so.
 fn selection(lists: &ListSet) -> Selection {
-    let mut selection = lists.needs().selection.clone();
+    let mut selection = lists.requirements().selection.clone();
     SiteRules::default().headers.iter().for_each(|name| selection.add_sender_header(name));
     selection
 }
@@ -86,7 +86,9 @@ pub fn explain(
                 recipient,
                 &explanation.decision,
             ));
-            if fact.field != Field::Sender && !lists.needs().selection.fields.contains(fact.field) {
+            if fact.field != Field::Sender
+                && !lists.requirements().selection.fields.contains(fact.field)
+            {
                 explanation.notes.push(format!("No list has {} entries.", fact.field));
             }
             Ok(explanation)
@@ -104,7 +106,7 @@ fn explain_saved(
     verifier: &Verifier,
 ) -> Result<Explanation, QuestionError> {
     let is_relay = |address| lists.site().is_relay(address);
-    let saved = SavedMessage::parse(excerpt, &selection(lists), is_relay);
+    let saved = SavedMail::parse(excerpt, &selection(lists), is_relay);
     let saved = saved.ok_or(QuestionError::NoSender)?;
     let (message, recipient) = (&saved.message, recipient.or(saved.recipient.clone()));
     if let Some(overrun) = message.overrun.or(message.field_overruns().map(|it| it.1).next()) {
@@ -113,7 +115,7 @@ fn explain_saved(
     let mail = Mail { client: saved.client(given), ..Mail::of(&message.facts) };
     let mut explanation =
         explain_mail(lists, &mail, recipient.as_ref(), live, (Prover::of_saved(excerpt), verifier));
-    let needs = lists.needs();
+    let needs = lists.requirements();
     let lacks_links = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
     explanation.needs_body |= lacks_links;
     let has_envelope = message.facts.first().is_some_and(|fact| fact.origin == Origin::Envelope);
@@ -199,7 +201,7 @@ fn checks_made(
 ) -> Vec<String> {
     let domains = lists.domains_to_prove(mail, recipient.into_iter(), Wait::Allowed);
     let domains = domains.expect("it may wait");
-    let needs = lists.needs();
+    let needs = lists.requirements();
     if domains.is_empty() || !(needs.signatures || needs.client_address || needs.helo) {
         return Vec::new();
     }
@@ -268,7 +270,7 @@ fn add_entries_with_other_conditions(lists: &ListSet, steps: &mut Vec<Step>) {
 }
 
 fn missing_attributes(lists: &ListSet, mail: &Mail, recipient: Option<&Address>) -> Vec<String> {
-    let needs = lists.needs();
+    let needs = lists.requirements();
     let missing = [
         (!needs.by_recipient.is_empty() && recipient.is_none(), "recipient"),
         (needs.client_address && mail.client.address.is_none(), "client"),

@@ -70,10 +70,10 @@ pub fn share(history: Arc<History>) -> io::Result<()> {
     let keep_sharing = move || {
         loop {
             let (error, is_refused) = match options.connect_to_master() {
-                Err(error) => (error.into_cause(), false),
+                Err(error) => (error.cause(), false),
                 Ok(connection) => match Exchange::run(&history, connection) {
                     Err(error) if error.code() == Some("NOPERM") => (refusal(), true),
-                    Err(error) => (LiveError::from(error).into_cause(), false),
+                    Err(error) => (LiveError::from(error).cause(), false),
                 },
             };
             let cause = format!("{}: {error}", options.url);

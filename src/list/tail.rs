@@ -147,7 +147,7 @@ impl<'a> Tail<'a> {
 
     /// Refuses a remark that may narrow an allow, and points out one that is worth a look.
     #[inline]
-    pub fn check_remark(&self, out: &mut Out) -> Result<(), Cause> {
+    pub fn check_note(&self, out: &mut Out) -> Result<(), Cause> {
         if self.has_setting && out.is_allow_list {
             return Err(Cause::Condition);
         }
@@ -173,7 +173,7 @@ impl<'a> Tail<'a> {
         {
             self.concern = None;
         }
-        self.check_remark(out)?;
+        self.check_note(out)?;
         let Self { conditions, effect, .. } = self;
         out.in_each_field(Entry { conditions, effect, ..Entry::listed(target) })?;
         if self.is_foreign { Err(Cause::ForeignAction) } else { Ok(()) }

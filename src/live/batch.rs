@@ -1,55 +1,58 @@
-//! One transaction on the store.
+//! One transaction on the store: the rows, expiry times and history that a commit writes.
 
 use std::sync::Arc;
 
-use super::Moment;
+use super::Timestamp;
 use super::erasure::{Erasures, erasure};
-use super::history::{Origin, Step};
+use super::history::{ChangeOrigin, HistoryStep};
 use super::memtable::Edits;
 use super::row::Row;
 use super::sorted_map::{Editor, Updates};
 use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
 use crate::address::Key;
 
-/// A change stays in the history, whole, until so many later steps follow it.
+/// A change stays whole in the history until this many later steps follow it.
 pub const HISTORY_STEPS: u64 = 200_000;
 const ROWS_PER_SWEEP: usize = 50_000;
-/// Three days of hourly readings: a clock that goes wrong on a Friday is put right on Monday.
+/// How many hourly clock readings must agree before rows are deleted. It is three days' worth,
+/// since a clock that goes wrong on a Friday is put right on Monday.
 pub const READINGS_PER_SWEEP: u64 = 72;
-/// Of the number of a change's first step, with which the keys of all its steps begin.
+/// The hex digits of a change's number, which begins the history keys of all its steps.
 const STEP_DIGITS: usize = 12;
 
-/// What the fleet's server has to be told.
+/// The rows to add to the fleet's server and to delete there, in their wire form.
 #[derive(Default)]
-pub struct Outbox {
+pub struct FleetWrite {
     pub new: Vec<String>,
     pub obsolete: Vec<String>,
-    pub origin: Option<Origin>,
+    pub origin: Option<ChangeOrigin>,
 }
 
-pub struct Batch {
-    /// What it started from.
+/// Writes that are committed together or not at all. Reads through it see its own writes.
+pub struct WriteBatch {
+    /// The state that the batch started from.
     pub state: Arc<State>,
-    pub now: Moment,
+    pub now: Timestamp,
     pub meta: Meta,
-    /// Of the change that is being written. Otherwise each row tells its own.
-    pub origin: Option<Origin>,
-    /// What the memtable needs, to follow. This and the next are filled if they are there.
+    /// The time and author to record in the history. If unset, each row's own are used.
+    pub origin: Option<ChangeOrigin>,
+    /// If set, it collects the same writes for the memtable.
     pub edits: Option<Edits>,
-    pub outbox: Option<Outbox>,
+    /// If set, it collects the same writes for the fleet's server.
+    pub outbox: Option<FleetWrite>,
     pub erasures: Erasures,
-    /// Something goes of which no byte may stay on disk.
+    /// The files must be rewritten, so that no byte of the deleted data stays on disk.
     pub is_purge: bool,
     /// A row that was merged named a forgotten address.
     pub has_met_erased: bool,
     rows: Editor,
     due: Updates,
     history: Updates,
-    steps: Vec<Step>,
+    steps: Vec<HistoryStep>,
 }
 
-impl Batch {
-    pub fn new(state: Arc<State>, now: Moment) -> Self {
+impl WriteBatch {
+    pub fn new(state: Arc<State>, now: Timestamp) -> Self {
         Self {
             meta: state.meta.clone(),
             erasures: state.erasures.clone(),
@@ -71,18 +74,20 @@ impl Batch {
         Row::from_parts(key, self.rows.get(&self.state.maps[ROWS], key)?)
     }
 
+    /// Records the last event of the fleet's stream that has been merged.
     pub fn set_cursor(&mut self, cursor: &str) {
         self.meta.cursor = Some(cursor.into());
     }
 
-    /// For a change that the fleet does not hear of now.
-    pub fn leave_fleet(&mut self) {
+    /// Forces a full comparison with the fleet's server, after a change that was not sent to it.
+    pub fn invalidate_cursor(&mut self) {
         self.meta.cursor.iter_mut().for_each(String::clear);
     }
 
-    /// Merges rows that were written elsewhere, each group with the change that wrote it if that
-    /// is known. It comes before any other write of the batch.
-    pub fn merge_all(&mut self, changes: Vec<(Option<Origin>, Vec<Row>)>) {
+    /// Merges rows that were written elsewhere, in groups that each have their origin if it is
+    /// known. Call it before any other write of the batch, since an erasure rewrites the stored
+    /// rows.
+    pub fn merge_all(&mut self, changes: Vec<(Option<ChangeOrigin>, Vec<Row>)>) {
         let erasures = changes.iter().flat_map(|(_, rows)| rows).filter(|row| row.is_erasure());
         if erasures.fold(false, |is_new, row| self.erasures.add(row) | is_new) {
             self.erase();
@@ -100,24 +105,24 @@ impl Batch {
         }
     }
 
-    /// Writes an erasure. Gives the entries in force that went with the address.
+    /// Writes an erasure for the mailbox, and returns the entries in force that this removes.
     pub fn forget(&mut self, mailbox: &Key, by: &str) -> Vec<String> {
         let (own, state, now) = (Erasures::of(mailbox), self.state.clone(), self.now);
         let (mut stamp, mut lines) = (now, Vec::new());
         for row in state.rows_from("").filter(|row| own.are_named_in(&row.to_wire())) {
-            // It may come from a clock that is ahead.
+            // The row may come from a node whose clock is ahead.
             stamp = stamp.max(row.stamp);
             let is_about_it = |row: &Row| own.are_named_in(&row.key);
             lines.extend(row.at(now).filter(is_about_it).and_then(|row| row.line()));
         }
         let earlier = state.erasures.erased_since(mailbox.as_str(), stamp);
-        let stamp = earlier.map_or(stamp, Moment::next);
+        let stamp = earlier.map_or(stamp, Timestamp::next);
         self.merge_all(vec![(None, vec![erasure(mailbox, stamp, by)])]);
         lines
     }
 
     /// Fills an empty store.
-    pub fn import(&mut self, rows: Vec<Row>, steps: Vec<Step>) {
+    pub fn import(&mut self, rows: Vec<Row>, steps: Vec<HistoryStep>) {
         self.merge_all(vec![(None, rows)]);
         self.steps = steps;
     }
@@ -128,24 +133,24 @@ impl Batch {
         for old in state.rows_from("") {
             let kept = self.erasures.censor(old.clone());
             if kept.as_ref() != Some(&old) {
-                self.take_out(&old);
-                kept.iter().for_each(|row| self.put_in(row));
+                self.remove(&old);
+                kept.iter().for_each(|row| self.insert(row));
             }
         }
         self.history.extend(state.maps[HISTORY].scan("", |key, value| {
-            let kept =
-                Step::parse(value).and_then(|step| Some(step.censored(&self.erasures)?.value()));
+            let kept = HistoryStep::parse(value)
+                .and_then(|step| Some(step.censored(&self.erasures)?.value()));
             (kept.as_deref() != Some(value)).then(|| (key.to_owned(), kept))
         }));
         self.is_purge = true;
     }
 
-    /// Writes a row of this node. It is stamped later than `old`, which the store holds under its
-    /// key, and than an erasure of its address, even if those came from a clock that is ahead.
+    /// Writes a row that this node made, in place of `old`. Its stamp is later than that of `old`
+    /// and of any erasure of its address, even if those came from a clock that is ahead.
     pub fn write(&mut self, row: Row, old: Option<Row>) {
         let earlier =
             old.as_ref().map(|old| old.stamp).max(self.erasures.erased_since(&row.key, self.now));
-        let stamp = self.now.max(earlier.map_or(self.now, Moment::next));
+        let stamp = self.now.max(earlier.map_or(self.now, Timestamp::next));
         self.merge_over(old, Row { stamp, ..row });
     }
 
@@ -159,40 +164,43 @@ impl Batch {
             if new == *old {
                 return;
             }
-            self.take_out(old);
+            self.remove(old);
         }
         if new.listing.is_some() || new.is_erasure() || remembers_removals {
-            self.put_in(&new);
+            self.insert(&new);
         }
         self.record(old, new);
     }
 
-    fn put_in(&mut self, row: &Row) {
+    fn insert(&mut self, row: &Row) {
         self.rows.updates.insert(row.key.clone(), Some(row.value()));
         self.due.extend(row.due_times().map(|time| (due_key(time, &row.key), Some(String::new()))));
         self.edits.iter_mut().for_each(|edits| edits.put(row));
         self.outbox.iter_mut().for_each(|outbox| outbox.new.push(row.to_wire()));
     }
 
-    fn take_out(&mut self, row: &Row) {
+    fn remove(&mut self, row: &Row) {
         self.rows.updates.insert(row.key.clone(), None);
         self.due.extend(row.due_times().map(|time| (due_key(time, &row.key), None)));
         self.edits.iter_mut().for_each(|edits| edits.take(row));
         self.outbox.iter_mut().for_each(|outbox| outbox.obsolete.push(row.to_wire()));
     }
 
+    /// Adds a step to the history, unless the entries in force are the same as before.
     fn record(&mut self, old: Option<Row>, new: Row) {
-        let origin =
-            self.origin.clone().unwrap_or_else(|| Origin { at: new.stamp, by: new.by.clone() });
+        let origin = self
+            .origin
+            .clone()
+            .unwrap_or_else(|| ChangeOrigin { at: new.stamp, by: new.by.clone() });
         let (key, is_erasure) = (new.key.clone(), new.is_erasure());
         let [before, after] = [old, Some(new)].map(|row| row?.at(origin.at));
-        if is_erasure || !Row::list_alike(&before, &after) {
-            self.steps.push(Step { origin, key, before, after, more: None });
+        if is_erasure || !Row::have_same_listings(&before, &after) {
+            self.steps.push(HistoryStep { origin, key, before, after, more: None });
         }
     }
 
-    /// After enough readings, gives the earliest: a time that has surely passed.
-    pub fn note_clock(&mut self, now: Moment) -> Option<Moment> {
+    /// Notes a clock reading. Once there are enough, returns the earliest, which has surely passed.
+    pub fn note_clock(&mut self, now: Timestamp) -> Option<Timestamp> {
         let (before, earliest) = self.meta.clock_readings;
         let earliest = if before == 0 { now } else { now.min(earliest) };
         let are_enough = before >= READINGS_PER_SWEEP;
@@ -200,24 +208,25 @@ impl Batch {
         are_enough.then_some(earliest)
     }
 
-    /// Deletes some of the rows that were no longer needed by then. Tells whether any was due.
-    pub fn sweep(&mut self, then: Moment) -> bool {
+    /// Deletes up to [`ROWS_PER_SWEEP`] rows that were no longer needed at `then`. Returns whether
+    /// any was due.
+    pub fn sweep(&mut self, then: Timestamp) -> bool {
         let state = self.state.clone();
-        let due = state.due_from(Moment::FIRST).take_while(|(time, _)| *time <= then);
+        let due = state.due_from(Timestamp::FIRST).take_while(|(time, _)| *time <= then);
         for (time, key) in due.take(ROWS_PER_SWEEP) {
             self.due.insert(due_key(time, &key), None);
             if let Some(row) = self.get(&key).filter(|row| row.needed_until <= then) {
-                self.take_out(&row);
+                self.remove(&row);
             }
         }
         !self.due.is_empty()
     }
 
     /// Deletes the steps from before that time.
-    pub fn trim_history(&mut self, since: Moment) {
+    pub fn trim_history(&mut self, since: Timestamp) {
         let mut oldest = None;
         self.history.extend(self.state.maps[HISTORY].scan("", |key, value| {
-            match Step::parse(value).map(|step| step.origin.at).filter(|&at| at >= since) {
+            match HistoryStep::parse(value).map(|step| step.origin.at).filter(|&at| at >= since) {
                 Some(at) => oldest = Some(at.min(oldest.unwrap_or(at))),
                 None => return Some((key.to_owned(), None)),
             }
@@ -231,6 +240,8 @@ impl Batch {
         self.meta != self.state.meta || !self.rows.updates.is_empty() || !self.due.is_empty()
     }
 
+    /// Numbers the new history steps, drops the oldest changes past the limit, and returns the
+    /// commit.
     pub fn finish(mut self) -> Commit {
         let steps = std::mem::take(&mut self.steps).into_iter();
         let mut steps: Vec<_> = steps.filter_map(|step| step.censored(&self.erasures)).collect();

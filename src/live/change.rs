@@ -1,37 +1,39 @@
-//! What callers ask for, and what they are told.
+//! A requested change of the live entries, and the counts of what it did.
 
 use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LiveError, Moment};
+use super::{LiveError, Timestamp};
 use crate::entry::Entry;
 use crate::list::parse_entry;
 
-/// Additions and removals in one change.
+/// The most additions and removals that one change can hold.
 pub const MAX_CHANGE_ENTRIES: usize = 1_000_000;
 
-/// An entry with all that is kept about it. Adding one that was listed restores it whole.
+/// An entry with all that is stored about it. Adding one from a listing or backup restores it
+/// whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LiveEntry {
     /// A line as in a block list, such as `example.com` or `boss@example.com OK`.
     pub entry: String,
-    /// It outranks as the entries of a final list do.
+    /// Whether it outranks other entries as those of a final list do.
     #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires: Option<Moment>,
-    /// Leave it empty for the author of the change.
+    pub expires: Option<Timestamp>,
+    /// The author. If empty, it is the author of the change.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub by: String,
-    /// Leave it empty for the time of the change.
+    /// When it was added. If unset, it is the time of the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub added: Option<Moment>,
-    /// The entries for the same value that are back, one after the other, when this one expires.
+    pub added: Option<Timestamp>,
+    /// Entries for the same value that come back in force, one after the other, when this one
+    /// expires.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub covers: Vec<LiveEntry>,
 }
@@ -46,9 +48,11 @@ impl LiveEntry {
     }
 }
 
-/// Is applied whole or not at all. An entry is known by its sender and conditions, so adding it
-/// again replaces its action, note and expiry, and removing it needs no action. One that expires
-/// sooner than the entry before it only covers that.
+/// Additions and removals that are applied together or not at all.
+///
+/// An entry is identified by its value and conditions. So adding it again replaces its action, note
+/// and expiry, and removing it needs no action. An entry that expires sooner than the one that it
+/// replaces only covers that one until then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     /// Who asks, for the history.
@@ -57,11 +61,11 @@ pub struct Change {
     pub remove: Vec<String>,
 }
 
-/// What a change did.
+/// How many entries a change has affected, and in what way.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub added: usize,
-    /// Were there with another action, note or expiry.
+    /// Existed with another action, note or expiry.
     pub updated: usize,
     pub unchanged: usize,
     /// Came from an export, and have expired since.
@@ -69,16 +73,16 @@ pub struct Tally {
     pub removed: usize,
     /// Were to be removed, but are no live entries.
     pub absent: usize,
-    /// Are back when an added one expires.
+    /// Come back in force when an added entry expires.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub covered: usize,
-    /// Were covered by a removed one.
+    /// Are back in force, since the entry that covered them was removed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub uncovered: usize,
     /// Came from an export, and their address was forgotten since.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub forgotten: usize,
-    /// Were not undone, for a later change has touched them.
+    /// Were not undone, because a later change has touched them.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub changed_since: usize,
 }
@@ -122,8 +126,8 @@ impl fmt::Display for Tally {
     }
 }
 
-/// Reads an entry that is only named, so that a lone word or star needs no action after it.
-pub fn parse_subject(text: &str) -> Result<Entry<'static>, LiveError> {
+/// Parses text that only names an entry, as in `remove`. A lone word or `*` needs no action there.
+pub fn parse_entry_name(text: &str) -> Result<Entry<'static>, LiveError> {
     parse_entry(text).or_else(|problem| {
         parse_entry(&format!("{text} BLOCK")).map_err(|_| LiveError::BadEntry(problem))
     })

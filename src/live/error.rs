@@ -2,13 +2,13 @@
 
 use std::io;
 
-use super::MAX_CHANGE_ENTRIES;
 use crate::list::Problem;
 
 pub(super) const MEND_STORE: &str = "put live.store and live.snapshot back from a backup, or move \
     the live.* files away and then run `bloomgate add --restore` or let the fleet fill new ones";
 
-/// Nothing was changed, unless the variant says otherwise.
+/// A failure to read or change the live entries. Nothing was changed, unless the variant says
+/// otherwise.
 #[derive(Debug, thiserror::Error)]
 pub enum LiveError {
     #[error("{0}")]
@@ -18,8 +18,8 @@ pub enum LiveError {
     Dangerous(String),
     #[error("that makes {wanted} entries for one recipient, and the quota is {quota}")]
     Quota { wanted: usize, quota: usize },
-    #[error("one change takes at most {MAX_CHANGE_ENTRIES} entries; put so many in a list file")]
-    TooMany,
+    #[error("one change takes at most {limit} entries; put so many in a list file")]
+    TooMany { limit: usize },
     #[error("there would be too many live patterns: {0}")]
     Patterns(String),
     #[error("the disk of the state directory is full; make room and try again")]
@@ -39,7 +39,7 @@ pub enum LiveError {
     Unreadable(String),
     #[error("nothing was undone: {0}; `bloomgate entries --history` shows the changes")]
     CannotUndo(String),
-    /// The live entries have been erased.
+    /// The address has left the live entries, but not yet the stored hits.
     #[error(
         "stored hits still hold a forgotten address; remove the cause, and forget it again: {0}"
     )]
@@ -49,12 +49,8 @@ pub enum LiveError {
 }
 
 impl LiveError {
-    /// Without the words that say that nothing was changed.
-    pub fn into_cause(self) -> String {
-        self.cause()
-    }
-
-    pub(super) fn cause(&self) -> String {
+    /// The message, without the words that say that nothing was changed.
+    pub fn cause(&self) -> String {
         match self {
             Self::FleetUnreachable(cause) | Self::Unreadable(cause) => cause.clone(),
             other => other.to_string(),

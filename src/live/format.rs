@@ -14,14 +14,15 @@ const MAGIC: u64 = u64::from_le_bytes(*b"BGLIVE\r\n");
 /// Version 1 was a redb database.
 const VERSION: u64 = 2;
 pub const HEADER_BYTES: usize = 40;
-/// The kind of a frame that holds a commit. A lower kind is the map of a block.
+/// The kind of a frame that holds a commit. A frame of a lower kind holds a block of the map with
+/// that number.
 const COMMIT: u8 = MAPS as u8;
-/// Its length, its kind and its checksum.
+/// The bytes of a frame's length, kind and checksum.
 const FRAME_OVERHEAD: u64 = 13;
 
-/// Why a file gives no state.
+/// Why no state could be read from a file.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ReadError {
     #[error("is missing")]
     Missing,
     #[error("is damaged")]
@@ -32,8 +33,8 @@ pub enum Fault {
     Io(#[from] io::Error),
 }
 
-/// It is written after the frames that it counts, so a file that was cut short can be told from
-/// one whose last commit was never finished.
+/// The start of a file. It is written after the frames that it counts, so a file that was cut short
+/// can be told from one whose last commit was never finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub length: u64,
@@ -46,33 +47,34 @@ impl Header {
         [words.as_flattened(), &xxh3_64(words.as_flattened()).to_le_bytes()].concat()
     }
 
-    pub fn read(input: &mut impl Read) -> Result<Self, Fault> {
+    pub fn read(input: &mut impl Read) -> Result<Self, ReadError> {
         let mut words = [[0; 8]; 5];
         fill(input, words.as_flattened_mut())?;
         let [magic, version, length, generation, checksum] = words.map(u64::from_le_bytes);
         if magic != MAGIC || checksum != xxh3_64(words[..4].as_flattened()) {
-            return Err(Fault::Damaged);
+            return Err(ReadError::Damaged);
         }
         if version == VERSION {
             Ok(Self { length, generation })
         } else {
-            Err(Fault::Format(version))
+            Err(ReadError::Format(version))
         }
     }
 }
 
-fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<(), Fault> {
+fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<(), ReadError> {
     input.read_exact(bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Fault::Damaged,
+        io::ErrorKind::UnexpectedEof => ReadError::Damaged,
         _ => error.into(),
     })
 }
 
-/// Where the next frame goes.
+/// The end of the frames so far, where the next one goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct End {
     pub length: u64,
-    /// Of the last frame. It seeds that of the next, so frames of two files do not mix.
+    /// The checksum of the last frame. It seeds that of the next, so frames of two files do not
+    /// mix.
     checksum: u64,
     /// The length of the frames that hold commits.
     pub commit_bytes: u64,
@@ -107,25 +109,30 @@ impl End {
         self.write_frame(out, COMMIT, &text)
     }
 
-    /// The frame that begins here and ends within the limit.
-    fn read_frame(self, input: &mut impl Read, limit: u64) -> Result<(u8, Vec<u8>, Self), Fault> {
+    /// Reads the next frame, which must end by `limit`. Returns its kind, its payload and the new
+    /// end.
+    fn read_frame(
+        self,
+        input: &mut impl Read,
+        limit: u64,
+    ) -> Result<(u8, Vec<u8>, Self), ReadError> {
         let (mut head, mut checksum) = ([0; 5], [0; 8]);
         fill(input, &mut head)?;
         let [length @ .., kind] = head;
         let length = u32::from_le_bytes(length);
         if self.length + u64::from(length) + FRAME_OVERHEAD > limit {
-            return Err(Fault::Damaged);
+            return Err(ReadError::Damaged);
         }
         let mut payload = vec![0; length as usize];
         fill(input, &mut payload)?;
         fill(input, &mut checksum)?;
         let next = self.after(kind, &payload);
         let is_sound = next.checksum == u64::from_le_bytes(checksum);
-        if is_sound { Ok((kind, payload, next)) } else { Err(Fault::Damaged) }
+        if is_sound { Ok((kind, payload, next)) } else { Err(ReadError::Damaged) }
     }
 }
 
-/// All that follows the header of a new file.
+/// Writes all that follows the header of a new file.
 pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<End> {
     let mut end = End::START;
     for (kind, map) in (0..).zip(&state.maps) {
@@ -136,18 +143,18 @@ pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<End> {
     end.write_commit(out, &Commit { meta: state.meta.clone(), ..Commit::default() })
 }
 
-/// The last state that is sound in a file.
+/// The last intact state in a file.
 pub struct Contents {
     pub state: State,
     pub end: End,
-    /// Otherwise the file is damaged, and may have held later commits.
+    /// If false, the file is damaged, and may have held later commits.
     pub is_whole: bool,
 }
 
-/// `length` is that of the file.
-pub fn read(mut input: impl Read, length: u64) -> Result<Contents, Fault> {
+/// Reads a file of `length` bytes, up to its first damaged frame.
+pub fn read(mut input: impl Read, length: u64) -> Result<Contents, ReadError> {
     let header = match Header::read(&mut input) {
-        Err(Fault::Damaged) => None,
+        Err(ReadError::Damaged) => None,
         header => Some(header?),
     };
     let limit = header.map_or(length, |header| header.length.min(length));
@@ -155,23 +162,25 @@ pub fn read(mut input: impl Read, length: u64) -> Result<Contents, Fault> {
     let mut appended: Option<Commit> = None;
     while end.length < limit {
         let (kind, payload, next) = match end.read_frame(&mut input, limit) {
-            Err(Fault::Damaged) => break,
+            Err(ReadError::Damaged) => break,
             frame => frame?,
         };
         match maps.get_mut(usize::from(kind)) {
             Some(map) => map.blocks.push(Block(payload.into())),
-            None => add_commit(appended.get_or_insert_default(), &payload).ok_or(Fault::Damaged)?,
+            None => {
+                add_commit(appended.get_or_insert_default(), &payload).ok_or(ReadError::Damaged)?
+            }
         }
         end = next;
     }
     // The blocks are all there only if a commit follows them.
-    let commit = appended.ok_or(Fault::Damaged)?;
+    let commit = appended.ok_or(ReadError::Damaged)?;
     let is_whole =
         header == Some(Header { length: end.length, generation: commit.meta.generation });
     Ok(Contents { state: State { maps, ..State::default() }.with(&commit), end, is_whole })
 }
 
-/// One file made of the sound frames of two, by preference of the first. Each checksum is seeded
+/// Builds one file from the intact frames of two, preferring the first. Each checksum is seeded
 /// with the one before, so frames of files that never were equal do not mix.
 pub fn spliced(files: [&[u8]; 2]) -> Vec<u8> {
     let header = files.into_iter().find_map(|mut file| Header::read(&mut file).ok());

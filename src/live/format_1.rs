@@ -11,11 +11,11 @@ use redb::{
     Builder, ConcurrencyMode, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition,
 };
 
-use super::batch::Batch;
-use super::history::Step;
+use super::batch::WriteBatch;
+use super::history::HistoryStep;
 use super::row::Row;
 use super::state::State;
-use super::{LiveError, Moment};
+use super::{LiveError, Timestamp};
 
 pub const FILE_NAME: &str = "live.redb";
 const CACHE_BYTES: usize = 4 << 20;
@@ -24,13 +24,13 @@ const HISTORY: TableDefinition<u64, &str> = TableDefinition::new("history");
 const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
 const CURSOR: TableDefinition<(), &str> = TableDefinition::new("cursor");
 
-/// Verifies the file whole and leaves it as it is. Nothing if there is none.
+/// Reads and verifies the whole file, without changing it. Returns `None` if there is none.
 pub fn read(folder: &Path) -> Result<Option<State>, LiveError> {
     let path = folder.join(FILE_NAME);
     if !path.try_exists()? {
         return Ok(None);
     }
-    // redb reads some pages before it has verified them.
+    // redb reads some pages before it has verified them, and can panic on damage.
     let state = std::panic::catch_unwind(|| open(&path)).unwrap_or(Err(anyhow!("it is damaged")));
     state.map(Some).map_err(|cause| LiveError::Unreadable(format!("{}: {cause:#}", path.display())))
 }
@@ -59,7 +59,7 @@ fn convert(database: &impl ReadableDatabase) -> Result<State> {
         rows.push(Row::from_parts(key.value(), value.value()).context("a row is damaged")?);
     }
     for pair in transaction.open_table(HISTORY)?.iter()? {
-        steps.push(Step::of_format_1(serde_json::from_str(pair?.1.value())?));
+        steps.push(HistoryStep::of_format_1(serde_json::from_str(pair?.1.value())?));
     }
     let mut state = State::default();
     if let Some(cursor) = transaction.open_table(CURSOR)?.get(())? {
@@ -68,7 +68,7 @@ fn convert(database: &impl ReadableDatabase) -> Result<State> {
         state.meta.has_synced = !cursor.value().is_empty() || !rows.is_empty();
     }
     let state = Arc::new(state);
-    let mut batch = Batch::new(state.clone(), Moment::now());
+    let mut batch = WriteBatch::new(state.clone(), Timestamp::now());
     batch.import(rows, steps);
     Ok(state.with(&batch.finish()))
 }

@@ -5,35 +5,37 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::erasure::Erasures;
 use super::row::{self, FIELD_SEPARATOR, Listing, Row};
-use super::state::{HISTORY, State};
-use super::{LiveEntry, Moment};
+use super::{LiveEntry, Timestamp};
 
-/// An entry in hex has 16 digits or more, so the two cannot be confused.
+/// The length of a change's id. An entry in hex has 16 digits or more, so the two cannot be
+/// confused.
 pub const ID_DIGITS: usize = 12;
 
+/// What a change did to an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Deed {
+pub enum EventKind {
     Added,
     Changed,
     Removed,
     Forgot,
 }
 
-/// One line of the history, as it is shown. For a removal it tells of the entry that went.
+/// One line of the history, as it is shown. For a removal it describes the removed entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Event {
-    pub at: Moment,
+pub struct LiveEvent {
+    pub at: Timestamp,
     pub by: String,
-    /// Names the change for `undo`. What version 0.3 recorded has none.
+    /// The change's id, for `undo`. Changes that version 0.3 recorded have none.
     #[serde(default)]
     pub change: Option<String>,
-    pub deed: Deed,
+    #[serde(rename = "deed")]
+    pub kind: EventKind,
     pub entry: String,
     #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
     pub note: String,
-    pub expires: Option<Moment>,
+    pub expires: Option<Timestamp>,
     /// The entry that was changed or removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<LiveEntry>,
@@ -43,13 +45,13 @@ pub struct Event {
 
 /// When a change was made, and by whom.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Origin {
-    pub at: Moment,
+pub struct ChangeOrigin {
+    pub at: Timestamp,
     pub by: String,
 }
 
-impl Origin {
-    /// The same on every node.
+impl ChangeOrigin {
+    /// The id that `undo` takes. It is the same on every node.
     pub fn id(&self) -> String {
         let hash = xxh3_64_with_seed(self.by.as_bytes(), self.at.millis());
         format!("{:0ID_DIGITS$x}", hash >> (64 - 4 * ID_DIGITS))
@@ -61,33 +63,35 @@ impl Origin {
 
     pub fn from_wire(text: &str) -> Option<Self> {
         let (at, by) = text.split_once('\t').filter(|it| !it.1.contains(char::is_control))?;
-        Some(Self { at: Moment::from_millis(at.parse().ok()?), by: by.into() })
+        Some(Self { at: Timestamp::from_millis(at.parse().ok()?), by: by.into() })
     }
 }
 
 /// What a change did to one entry, as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub origin: Origin,
+pub struct HistoryStep {
+    pub origin: ChangeOrigin,
     pub key: String,
     /// What was in force before and after.
     pub before: Option<Row>,
     pub after: Option<Row>,
-    /// [`Event::more`], for a step of version 0.3, which holds too little to be undone.
+    /// [`LiveEvent::more`]. It is set only for a step of version 0.3, which holds too little to be
+    /// undone.
     pub more: Option<u64>,
 }
 
-impl Step {
+impl HistoryStep {
     pub fn of_format_1(
-        Event { at, by, deed, entry, is_final, note, expires, more, .. }: Event,
+        LiveEvent { at, by, kind, entry, is_final, note, expires, more, .. }: LiveEvent,
     ) -> Self {
         let (key, action) = (format!("\t{entry}"), row::final_mark(is_final).into());
         let listing = Some(Listing { added: at, expires, action, note });
         let row = Some(Row { listing, ..Row::removal(key.clone(), &by, at) });
-        let (before, after) = if deed == Deed::Added { (None, row) } else { (row, None) };
-        Self { origin: Origin { at, by }, key, before, after, more: Some(more) }
+        let (before, after) = if kind == EventKind::Added { (None, row) } else { (row, None) };
+        Self { origin: ChangeOrigin { at, by }, key, before, after, more: Some(more) }
     }
 
+    /// The text under which the step is stored.
     pub fn value(&self) -> String {
         let value = |row: &Option<Row>| row.as_ref().map(Row::value).unwrap_or_default();
         let more = self.more.map(|more| more.to_string()).unwrap_or_default();
@@ -98,13 +102,13 @@ impl Step {
 
     pub fn parse(value: &str) -> Option<Self> {
         let mut fields = value.split(FIELD_SEPARATOR);
-        let (origin, key) = (Origin::from_wire(fields.next()?)?, fields.next()?);
+        let (origin, key) = (ChangeOrigin::from_wire(fields.next()?)?, fields.next()?);
         let before = Row::from_parts(key, fields.next()?);
         let after = Row::from_parts(key, fields.next()?);
         Some(Self { origin, key: key.into(), before, after, more: fields.next()?.parse().ok() })
     }
 
-    /// What may be kept of it.
+    /// Redacts the step. Returns `None` if its entry is about a forgotten address.
     pub fn censored(mut self, erasures: &Erasures) -> Option<Self> {
         for row in [&mut self.before, &mut self.after] {
             if let Some(kept) = row.take() {
@@ -115,29 +119,23 @@ impl Step {
         Some(self)
     }
 
+    /// The id of its change, if the step can be undone.
     pub fn change(&self) -> Option<String> {
         let is_whole = self.more.is_none() && (self.before.is_some() || self.after.is_some());
         is_whole.then(|| self.origin.id())
     }
 
-    pub fn into_event(self) -> Event {
-        let (change, Origin { at, by }) = (self.change(), self.origin);
+    pub fn into_event(self) -> LiveEvent {
+        let (change, ChangeOrigin { at, by }) = (self.change(), self.origin);
         let [before, after] = [self.before, self.after].map(|row| row?.into_entry());
-        let (deed, shown) = match (&before, after) {
-            (None, Some(after)) => (Deed::Added, after),
-            (Some(_), Some(after)) => (Deed::Changed, after),
-            (Some(before), None) => (Deed::Removed, before.clone()),
-            (None, None) => (Deed::Forgot, LiveEntry::new("an address")),
+        let (kind, shown) = match (&before, after) {
+            (None, Some(after)) => (EventKind::Added, after),
+            (Some(_), Some(after)) => (EventKind::Changed, after),
+            (Some(before), None) => (EventKind::Removed, before.clone()),
+            (None, None) => (EventKind::Forgot, LiveEntry::new("an address")),
         };
         let LiveEntry { entry, is_final, note, expires, .. } = shown;
         let (before, more) = (before.filter(|_| self.more.is_none()), self.more.unwrap_or(0));
-        Event { at, by, change, deed, entry, is_final, note, expires, before, more }
-    }
-}
-
-impl State {
-    /// In the order in which they were recorded.
-    pub fn steps(&self) -> impl DoubleEndedIterator<Item = Step> {
-        self.maps[HISTORY].scan("", |_, value| Step::parse(value))
+        LiveEvent { at, by, change, kind, entry, is_final, note, expires, before, more }
     }
 }

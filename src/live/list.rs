@@ -4,25 +4,27 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::batch::Batch;
+use super::batch::WriteBatch;
 use super::memtable::Edits;
 use super::row::Row;
 use super::state::State;
-use super::store::{self, Interference, Store};
-use super::{LiveError, LiveState, LiveStatus, MemTable, Moment, Repair, View};
+use super::store::{self, OutsideChange, Store};
+use super::{LiveError, LiveState, LiveStatus, MemTable, Repair, Timestamp, View};
 use crate::parallel::lock;
 
-/// Bounds the harm of a clock that jumps during a wait.
+/// The longest wait for a pattern to expire, in case the clock jumps meanwhile.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// Loads as much of a store as its user needs.
+/// Builds a memtable from a view, with SHA-1 keys if the flag is set. A command loads less than the
+/// daemon.
 pub type Load = fn(&View, bool) -> MemTable;
 type Publish = Box<dyn Fn(Arc<MemTable>) + Send + Sync>;
 
+/// The live entries on disk and in memory. Readers never wait for the [`Writer`].
 pub struct LiveList {
     state_dir: PathBuf,
     is_in_fleet: bool,
-    /// Held from the start of a change to its end. Nothing while it cannot be opened.
+    /// Locked from the start of a change to its end. It is `None` while the store cannot be opened.
     store: Mutex<Option<Store>>,
     current: Mutex<Current>,
     published: Condvar,
@@ -30,17 +32,20 @@ pub struct LiveList {
     publish: Publish,
 }
 
+/// What readers see.
 struct Current {
-    /// Or why the store cannot be opened, which is empty before the first attempt.
-    state: Result<Arc<State>, String>,
+    /// `None` until the store has been opened.
+    state: Option<Arc<State>>,
+    /// Why the last attempt to open the store failed.
+    open_error: Option<String>,
     memtable: Arc<MemTable>,
     last_error: Option<String>,
     repair: Option<Repair>,
     /// When the files were last seen as they had been left.
-    untouched_at: Moment,
+    untouched_at: Timestamp,
 }
 
-/// The right to write.
+/// Exclusive access to the open store.
 pub struct Writer<'a> {
     list: &'a LiveList,
     store: MutexGuard<'a, Option<Store>>,
@@ -56,74 +61,90 @@ impl LiveList {
         publish: Publish,
     ) -> Self {
         let current = Mutex::new(Current {
-            state: Err(String::new()),
-            memtable: Arc::new(MemTable::empty(sha1_keys, Moment::now())),
+            state: None,
+            open_error: None,
+            memtable: Arc::new(MemTable::empty(sha1_keys, Timestamp::now())),
             last_error: None,
             repair: None,
-            untouched_at: Moment::now(),
+            untouched_at: Timestamp::now(),
         });
         let (store, published) = Default::default();
         Self { state_dir, is_in_fleet, store, current, published, load, publish }
     }
 
-    /// Opens the store if it is not open. One that could not be read and is now gone is not begun
-    /// anew, unless a fleet will fill it: its allows would be missing until the backup is restored.
+    /// Returns the writer, and opens the store if it is not open yet.
     pub fn writer(&self) -> Result<Writer<'_>, LiveError> {
-        let was_unreadable = lock(&self.current).state.as_ref().is_err_and(|it| !it.is_empty());
-        if was_unreadable && !self.is_in_fleet && !store::exists(&self.state_dir) {
+        let mut writer = Writer { list: self, store: lock(&self.store) };
+        if self.is_lost() {
             let cause = format!(
                 "in {}, the store was unreadable and is now gone (a restart begins an empty one)",
                 self.state_dir.display()
             );
-            if let Err(shown) = &mut lock(&self.current).state {
-                shown.clone_from(&cause);
-            }
+            lock(&self.current).open_error = Some(cause.clone());
             return Err(LiveError::Unreadable(cause));
         }
-        self.writer_for_change()
-    }
-
-    /// Opens the store if it is not open, or begins one.
-    pub fn writer_for_change(&self) -> Result<Writer<'_>, LiveError> {
-        let mut writer = Writer { list: self, store: lock(&self.store) };
-        if writer.store.is_none() {
-            writer.open()?;
-        }
+        writer.open()?;
         Ok(writer)
     }
 
+    /// Commits a change that no fleet has to confirm.
+    ///
+    /// If the store is lost, the change begins a new one. Its commit is the first thing that readers
+    /// see of that, so mail is deferred until a restore is in force, or for longer if it fails.
+    pub fn change<T>(
+        &self,
+        work: impl FnOnce(&mut WriteBatch) -> Result<T, LiveError>,
+    ) -> Result<T, LiveError> {
+        let mut writer = Writer { list: self, store: lock(&self.store) };
+        if !self.is_lost() {
+            writer.open()?;
+            return writer.write_confirmed(work, |_| Ok(()));
+        }
+        *writer.store = Some(Store::empty(&self.state_dir)?);
+        writer.commit(Arc::default(), work, |_| Ok(())).inspect_err(|_| *writer.store = None)
+    }
+
+    /// Whether the store could not be read and its files are now gone, with no fleet to refill it.
+    /// An empty store must not replace it unasked: its allows are missing until they are restored.
+    fn is_lost(&self) -> bool {
+        let is_unreadable = lock(&self.current).open_error.is_some();
+        is_unreadable && !self.is_in_fleet && !store::exists(&self.state_dir)
+    }
+
     pub fn view(&self) -> Result<View, LiveError> {
-        lock(&self.current).state.clone().map(View::of).map_err(LiveError::Unreadable)
+        let current = lock(&self.current);
+        let unreadable = || LiveError::Unreadable(current.open_error.clone().unwrap_or_default());
+        current.state.clone().map(View::of).ok_or_else(unreadable)
     }
 
     pub fn memtable(&self) -> Arc<MemTable> {
         lock(&self.current).memtable.clone()
     }
 
-    /// Without the fleet's part.
+    /// The status of the store. Its `fleet` is left empty.
     pub fn status(&self) -> LiveStatus {
         let current = lock(&self.current);
         let (state, error) = match &current.state {
-            Err(cause) => (LiveState::Unreadable, Some(cause.clone())),
-            Ok(_) if current.memtable.is_awaited => {
+            None => (LiveState::Unreadable, current.open_error.clone()),
+            Some(_) if current.memtable.is_awaited => {
                 (LiveState::Awaited, current.last_error.clone())
             }
-            Ok(_) => (LiveState::Current, current.last_error.clone()),
+            Some(_) => (LiveState::Current, current.last_error.clone()),
         };
         let (entries, fields) = (current.memtable.entries(), current.memtable.fields());
         LiveStatus { state, entries, fields, error, repair: current.repair.clone(), fleet: None }
     }
 
-    /// Publishes the patterns that are in force, or waits a while for that to be needed. It needs
-    /// no writer, which a fleet's silent server can hold up.
+    /// Publishes a new memtable if a pattern has expired, or else waits a while for that. It does
+    /// without the writer, which a silent fleet server can hold up.
     pub fn expire_patterns(&self) {
-        let (mut current, now) = (lock(&self.current), Moment::now());
+        let (mut current, now) = (lock(&self.current), Timestamp::now());
         if current.memtable.patterns_hold.contains(&now) {
             let wait = current.memtable.patterns_hold.end.since(now).min(LONGEST_WAIT);
             drop(self.published.wait_timeout(current, wait));
         } else {
             let next = current.memtable.with_patterns_at(now);
-            self.put_in_force(&mut current, next);
+            self.publish_memtable(&mut current, next);
         }
     }
 
@@ -133,14 +154,14 @@ impl LiveList {
         let next = match self.view() {
             _ if current.sha1_keys == sha1_keys => MemTable::clone(&current),
             Ok(view) => view.memtable(sha1_keys),
-            Err(_) => MemTable::empty(sha1_keys, Moment::now()),
+            Err(_) => MemTable::empty(sha1_keys, Timestamp::now()),
         };
-        self.put_in_force(&mut lock(&self.current), next);
+        self.publish_memtable(&mut lock(&self.current), next);
     }
 
-    fn put_in_force(&self, current: &mut Current, mut next: MemTable) {
+    fn publish_memtable(&self, current: &mut Current, mut next: MemTable) {
         let is_half_filled = |state: &Arc<State>| self.is_in_fleet && !state.meta.has_synced;
-        next.is_awaited = current.state.as_ref().map_or(true, is_half_filled);
+        next.is_awaited = current.state.as_ref().is_none_or(is_half_filled);
         current.memtable = Arc::new(next);
         (self.publish)(current.memtable.clone());
         self.published.notify_all();
@@ -161,15 +182,19 @@ impl LiveList {
 }
 
 impl Writer<'_> {
+    /// Opens the store and publishes its entries, unless that has been done.
     fn open(&mut self) -> Result<(), LiveError> {
+        if self.store.is_some() {
+            return Ok(());
+        }
         let list = self.list;
         let (mut store, state, repair) = Store::open(&list.state_dir).inspect_err(|error| {
             let (mut current, cause) = (lock(&list.current), error.cause());
-            if !matches!(error, LiveError::Busy) && current.state.as_ref().err() != Some(&cause) {
+            if !matches!(error, LiveError::Busy) && current.open_error.as_ref() != Some(&cause) {
                 tracing::error!("{}", LiveState::unreadable(&cause));
-                current.state = Err(cause);
+                current.open_error = Some(cause);
                 let empty = MemTable::clone(&current.memtable);
-                list.put_in_force(&mut current, empty);
+                list.publish_memtable(&mut current, empty);
             }
         })?;
         let (earlier_version, since) = (store.format_1_beside(), state.meta.committed_at);
@@ -193,21 +218,22 @@ impl Writer<'_> {
 
     fn advance(&self, state: Arc<State>, memtable: MemTable) {
         let mut current = lock(&self.list.current);
-        current.state = Ok(state);
-        self.list.put_in_force(&mut current, memtable);
+        (current.state, current.open_error) = (Some(state), None);
+        self.list.publish_memtable(&mut current, memtable);
     }
 
-    /// Makes the memtable hold what is in force in this view.
+    /// Publishes a memtable with the entries that are in force at the view's time, if any have
+    /// expired.
     pub fn catch_up(&self, view: &View) {
         let current = self.list.memtable();
         if let Some(edits) = view.expiries_since(&current) {
-            self.list.put_in_force(&mut lock(&self.list.current), current.with(&edits));
+            self.list.publish_memtable(&mut lock(&self.list.current), current.with(&edits));
         }
     }
 
     /// Writes the files anew if they were deleted, replaced or written to.
     pub fn check_files(&mut self) -> Result<(), LiveError> {
-        let now = Moment::now();
+        let now = Timestamp::now();
         if !self.store().is_untouched() {
             self.verify_files()?;
         }
@@ -215,11 +241,12 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The same after reading them whole, which also finds a disk's own damage.
+    /// Like [`Self::check_files`], but reads the files whole, which also finds damage by the disk
+    /// itself.
     pub fn verify_files(&mut self) -> Result<(), LiveError> {
         let (state, list) = (self.view().state, self.list);
         let found = self.store().verify(&state).inspect_err(|error| list.note_failure(error))?;
-        let foreign = found.and_then(|Interference { foreign, cause }| {
+        let foreign = found.and_then(|OutsideChange { foreign, cause }| {
             list.note_repair(Repair::new(cause, "memory", state.meta.committed_at, true));
             foreign
         });
@@ -227,9 +254,10 @@ impl Writer<'_> {
         self.save(foreign, since)
     }
 
-    /// Writes the files if they need it, with what was changed in another store since that time:
-    /// a command that finds no daemon acknowledges a change in whatever store it finds.
-    fn save(&mut self, other: Option<State>, since: Moment) -> Result<(), LiveError> {
+    /// Rewrites the files if they need it, and adopts the changes made in an `other` store since
+    /// that time. A command that finds no daemon writes to whatever store it finds, and its change
+    /// must not be lost.
+    fn save(&mut self, other: Option<State>, since: Timestamp) -> Result<(), LiveError> {
         let mut rows = Vec::new();
         if let Some(other) = other {
             rows.extend(other.rows_from("").filter(|row| row.stamp >= since));
@@ -239,49 +267,52 @@ impl Writer<'_> {
             rows.extend(removals.map(|it| Row::removal(it.key, &it.origin.by, it.origin.at)));
         }
         let is_untouched = self.store().is_untouched();
-        let adopt = |batch: &mut Batch| {
+        let adopt = |batch: &mut WriteBatch| {
             if !is_untouched {
-                // Other old files may have come back too.
+                // Old copies of other files may have come back too, so erasures are applied to them
+                // again.
                 batch.meta.erasures_passed_on = 0;
             }
             rows.retain(|row| batch.get(&row.key).is_none_or(|own| own.stamp < row.stamp));
             if !rows.is_empty() {
-                batch.leave_fleet();
+                batch.invalidate_cursor();
             }
             batch.merge_all(vec![(None, rows)]);
             Ok(())
         };
-        self.commit(adopt, |_| Ok(()))
+        self.commit(self.view().state, adopt, |_| Ok(()))
     }
 
-    /// One transaction.
-    pub fn write<T>(&mut self, work: impl FnOnce(&mut Batch) -> T) -> Result<T, LiveError> {
+    /// Runs `work` as one transaction.
+    pub fn write<T>(&mut self, work: impl FnOnce(&mut WriteBatch) -> T) -> Result<T, LiveError> {
         self.write_confirmed(|batch| Ok(work(batch)), |_| Ok(()))
     }
 
-    /// `confirm` runs when `work` has proved acceptable, just before the commit.
+    /// Runs `work` as one transaction. `confirm` runs once that has passed all checks, just before
+    /// the commit, and can still refuse it.
     pub fn write_confirmed<T>(
         &mut self,
-        work: impl FnOnce(&mut Batch) -> Result<T, LiveError>,
-        confirm: impl FnOnce(&mut Batch) -> Result<(), LiveError>,
+        work: impl FnOnce(&mut WriteBatch) -> Result<T, LiveError>,
+        confirm: impl FnOnce(&mut WriteBatch) -> Result<(), LiveError>,
     ) -> Result<T, LiveError> {
         self.check_files()?;
-        self.commit(work, confirm)
+        self.commit(self.view().state, work, confirm)
     }
 
     fn commit<T>(
         &mut self,
-        work: impl FnOnce(&mut Batch) -> Result<T, LiveError>,
-        confirm: impl FnOnce(&mut Batch) -> Result<(), LiveError>,
+        state: Arc<State>,
+        work: impl FnOnce(&mut WriteBatch) -> Result<T, LiveError>,
+        confirm: impl FnOnce(&mut WriteBatch) -> Result<(), LiveError>,
     ) -> Result<T, LiveError> {
         let list = self.list;
-        // Its time tells a change from the one before it.
-        if self.view().state.meta.committed_at == Moment::now() {
+        // A change is identified by its time, so no two may share a millisecond.
+        if state.meta.committed_at == Timestamp::now() {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let view = self.view();
+        let view = View::of(state);
         self.catch_up(&view);
-        let (before, mut batch) = (list.memtable(), Batch::new(view.state.clone(), view.now));
+        let (before, mut batch) = (list.memtable(), WriteBatch::new(view.state.clone(), view.now));
         batch.edits = Some(Edits::new(before.sha1_keys, view.now));
         let done = work(&mut batch)?;
         let edits = batch.edits.take().expect("it was put there");

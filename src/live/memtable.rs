@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::row::{Listing, MAX_ENTRY_BYTES, Row};
 use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
-use super::{LiveError, Moment};
+use super::{LiveError, Timestamp};
 use crate::action::Action;
 use crate::address::{Fingerprint, Key};
 use crate::entry::{Effect, Entry, Field, FieldSet};
@@ -18,10 +18,11 @@ use crate::list::parse_entry;
 use crate::pattern::PatternSet;
 use crate::wait::Wait;
 
-const LEAST_CAPACITY: usize = 4096;
+const MIN_CAPACITY: usize = 4096;
 const MINUTE_MILLIS: u64 = 60_000;
-/// A record's source holds its [`place_of`], two marks, and the minute in which it was added.
-const PLACE_SHIFT: u32 = 28;
+/// The bits of a record's `source`: its [`pattern_order`], two flags, and the minute in which it
+/// was added.
+const ORDER_SHIFT: u32 = 28;
 const IS_FINAL: u32 = 1 << 27;
 /// Keeps a panel's record apart from one of staff that says the same.
 const IS_PANELS: u32 = 1 << 26;
@@ -29,21 +30,25 @@ const LAST_MINUTE: u32 = IS_PANELS - 1;
 /// Ends the source in the citation of a final entry.
 pub const FINAL_SOURCE: &str = ", final";
 
-/// An unchanging [`Table`]. Entries expire and uncover others in it at the instant, except for patterns
-/// without a recipient, which need [`Self::with_patterns_at`].
+/// An immutable [`Table`] of live entries. Look-ups check expiry themselves, so entries expire, and
+/// covered ones return, on time. Only patterns without a recipient need a new table for that, from
+/// [`Self::with_patterns_at`].
 #[derive(Clone)]
 pub struct MemTable {
     records: SlotMap,
     /// For [`Table::names_recipient`]: under each recipient, the expiry and a hash of its records.
     recipients: SlotMap,
-    /// Shared with older memtables, to which more keys are only more false hits.
+    /// Shared with older memtables. Keys that are added later only cause false hits there.
     filter: Arc<GrowingBloom>,
     /// How many more keys the filter takes.
-    room: usize,
+    filter_room: usize,
+    /// The patterns without a recipient, which no key leads to, including those that are not in
+    /// force.
     slotless: Bucket,
+    /// Those of `slotless` that are in force.
     patterns: Arc<[Record<'static>]>,
-    /// The time in which just these patterns are in force.
-    pub(super) patterns_hold: Range<Moment>,
+    /// The period in which `patterns` stays right.
+    pub(super) patterns_hold: Range<Timestamp>,
     /// How many entries there are of each kind, so that `contents` shrinks when the last one goes.
     kinds: BTreeMap<EntryKind, isize>,
     contents: Contents,
@@ -51,19 +56,19 @@ pub struct MemTable {
     pub(super) sha1_keys: bool,
     /// Entries are missing from it, so mail that would be blocked has to be deferred.
     pub(super) is_awaited: bool,
-    /// It holds the entries that were in force then.
-    pub(super) as_of: Moment,
+    /// The time at which expired entries were last taken out.
+    pub(super) as_of: Timestamp,
 }
 
 /// The difference between two memtables.
 pub struct Edits {
     sha1_keys: bool,
-    now: Moment,
+    now: Timestamp,
     with_slot: Delta,
     sha1_copies: Delta,
     recipients: Delta,
     slotless: Delta,
-    /// Where recipients have got more patterns.
+    /// The slots of recipients who have gained patterns, and whose limits must be checked.
     pattern_slots: BTreeSet<u64>,
     encoded: Vec<u8>,
 }
@@ -75,7 +80,7 @@ enum Direction {
 }
 
 impl Edits {
-    pub fn new(sha1_keys: bool, now: Moment) -> Self {
+    pub fn new(sha1_keys: bool, now: Timestamp) -> Self {
         let (with_slot, sha1_copies, recipients, slotless, pattern_slots, encoded) =
             Default::default();
         Self {
@@ -91,30 +96,30 @@ impl Edits {
     }
 
     pub fn put(&mut self, row: &Row) {
-        self.file(row, self.now, Direction::In);
+        self.add_row(row, self.now, Direction::In);
     }
 
     pub fn take(&mut self, row: &Row) {
         self.take_as_of(row, self.now);
     }
 
-    /// Takes out what was put in for the row at that time.
-    pub fn take_as_of(&mut self, row: &Row, then: Moment) {
-        self.file(row, then, Direction::Out);
+    /// Takes out the records that `put` added for this row at `then`.
+    pub fn take_as_of(&mut self, row: &Row, then: Timestamp) {
+        self.add_row(row, then, Direction::Out);
     }
 
-    fn file(&mut self, row: &Row, now: Moment, direction: Direction) {
+    fn add_row(&mut self, row: &Row, now: Timestamp, direction: Direction) {
         let mut start = None;
         for (_, listing) in row.layers().filter(|(_, listing)| now < listing.end()) {
-            self.file_listing(row, listing, start.replace(listing.end()), direction);
+            self.add_listing(row, listing, start.replace(listing.end()), direction);
         }
     }
 
-    fn file_listing(
+    fn add_listing(
         &mut self,
         row: &Row,
         listing: &Listing,
-        start: Option<Moment>,
+        start: Option<Timestamp>,
         direction: Direction,
     ) {
         let line = listing.line(row.subject());
@@ -123,17 +128,18 @@ impl Edits {
             return;
         };
         let minute = u32::try_from(listing.added.millis() / MINUTE_MILLIS).unwrap_or(0);
-        let source = place_of(&entry.effect) << PLACE_SHIFT
+        let source = pattern_order(&entry.effect) << ORDER_SHIFT
             | if listing.is_final() { IS_FINAL } else { 0 }
             | if row.has_panel_key() { IS_PANELS } else { 0 }
             | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
-        let record = Record { entry, source, line: listing.expires.map_or(0, Moment::millis) };
-        self.file_record(&record, start, direction);
+        let record = Record { entry, source, line: listing.expires.map_or(0, Timestamp::millis) };
+        self.add_record(&record, start, direction);
     }
 
-    /// `start` is when a covered entry is back.
-    fn file_record(&mut self, record: &Record, start: Option<Moment>, direction: Direction) {
+    /// Encodes a record and adds it to each delta that it belongs in. `start` is when a covered
+    /// entry comes back in force.
+    fn add_record(&mut self, record: &Record, start: Option<Timestamp>, direction: Direction) {
         self.encoded.clear();
         self.encoded.push(start.is_some().into());
         self.encoded.extend(start.into_iter().flat_map(|start| start.millis().to_be_bytes()));
@@ -164,9 +170,9 @@ impl Edits {
     }
 }
 
-/// Of two patterns that match, the one from the earlier source wins. Live entries have no order,
-/// so the stronger action comes first.
-fn place_of(effect: &Effect) -> u32 {
+/// Where a live pattern sorts. Of two patterns that match, the one from the earlier source wins.
+/// Live entries have no order, so the stronger action comes first.
+fn pattern_order(effect: &Effect) -> u32 {
     match effect {
         Effect::Allow => 0,
         Effect::Stop => 1,
@@ -175,25 +181,25 @@ fn place_of(effect: &Effect) -> u32 {
     }
 }
 
-/// The record and the time in which it is in force.
-fn unpack(item: Item<'_>) -> (Record<'_>, Range<Moment>) {
+/// Decodes an item into its record and the period in which that is in force.
+fn unpack(item: Item<'_>) -> (Record<'_>, Range<Timestamp>) {
     let (start, encoded) = item.bytes()[1..].split_at(8 * usize::from(item.bytes()[0]));
-    let start = Moment::from_millis(start.try_into().map_or(0, u64::from_be_bytes));
+    let start = Timestamp::from_millis(start.try_into().map_or(0, u64::from_be_bytes));
     let record = Record::decode(encoded).expect("it was encoded here");
-    let end = if record.line == 0 { Moment::LAST } else { Moment::from_millis(record.line) };
+    let end = if record.line == 0 { Timestamp::LAST } else { Timestamp::from_millis(record.line) };
     (Record { line: 0, ..record }, start..end)
 }
 
 impl MemTable {
-    pub(super) fn empty(sha1_keys: bool, as_of: Moment) -> Self {
+    pub(super) fn empty(sha1_keys: bool, as_of: Timestamp) -> Self {
         Self {
             records: SlotMap::new(),
             recipients: SlotMap::new(),
-            filter: Arc::new(GrowingBloom::with_capacity(LEAST_CAPACITY)),
-            room: LEAST_CAPACITY,
+            filter: Arc::new(GrowingBloom::with_capacity(MIN_CAPACITY)),
+            filter_room: MIN_CAPACITY,
             slotless: Bucket::default(),
             patterns: Arc::default(),
-            patterns_hold: Moment::FIRST..Moment::LAST,
+            patterns_hold: Timestamp::FIRST..Timestamp::LAST,
             kinds: BTreeMap::new(),
             contents: Contents::default(),
             with_slot: 0,
@@ -205,15 +211,15 @@ impl MemTable {
 
     /// A table of entries that are stored nowhere.
     pub fn of<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Self {
-        let mut edits = Edits::new(false, Moment::now());
+        let mut edits = Edits::new(false, Timestamp::now());
         for entry in entries.into_iter().filter(|entry| entry.to_string().len() <= MAX_ENTRY_BYTES)
         {
-            edits.file_record(&Record { entry, source: 0, line: 0 }, None, Direction::In);
+            edits.add_record(&Record { entry, source: 0, line: 0 }, None, Direction::In);
         }
         Self::empty(false, edits.now).with(&edits)
     }
 
-    /// The same, for a node that has never had its fleet's entries.
+    /// Marks the table as incomplete, as on a node that has never had its fleet's entries.
     pub fn awaited(self, is_awaited: bool) -> Self {
         Self { is_awaited, ..self }
     }
@@ -226,6 +232,7 @@ impl MemTable {
         Field::ALL.into_iter().filter(|&field| !self.contents[field].is_empty()).collect()
     }
 
+    /// Returns a copy with the edits applied. It shares all that they do not touch.
     pub(super) fn with(&self, edits: &Edits) -> Self {
         let mut next = Self { as_of: edits.now, ..self.clone() };
         let mut count = |item: Item, change| {
@@ -246,10 +253,10 @@ impl MemTable {
         next.contents = Contents::default();
         next.kinds.keys().for_each(|&kind| next.contents.add(kind));
         let new = || edits.with_slot.put.iter().chain(edits.sha1_copies.put.iter());
-        match self.room.checked_sub(new().count()) {
-            Some(room) => {
+        match self.filter_room.checked_sub(new().count()) {
+            Some(filter_room) => {
                 new().for_each(|item| next.filter.insert(item.slot()));
-                next.room = room;
+                next.filter_room = filter_room;
             }
             None => next.rebuild_filter(),
         }
@@ -260,16 +267,17 @@ impl MemTable {
         if is_empty { Self::empty(self.sha1_keys, edits.now) } else { next }
     }
 
-    /// With room to grow by half, so that each key pays for a few insertions in all.
+    /// Builds a filter with room to grow by half, so that each key is inserted only a few times in
+    /// all.
     fn rebuild_filter(&mut self) {
         let keys = self.records.iter().count();
-        self.room = (keys / 2).max(LEAST_CAPACITY);
-        self.filter = Arc::new(GrowingBloom::with_capacity(keys + self.room));
+        self.filter_room = (keys / 2).max(MIN_CAPACITY);
+        self.filter = Arc::new(GrowingBloom::with_capacity(keys + self.filter_room));
         self.records.iter().for_each(|item| self.filter.insert(item.slot()));
     }
 
-    pub(super) fn with_patterns_at(&self, now: Moment) -> Self {
-        let (mut patterns, mut hold) = (Vec::new(), Moment::FIRST..Moment::LAST);
+    pub(super) fn with_patterns_at(&self, now: Timestamp) -> Self {
+        let (mut patterns, mut hold) = (Vec::new(), Timestamp::FIRST..Timestamp::LAST);
         for (record, time) in slot_map::items(&self.slotless).map(unpack) {
             patterns.extend(time.contains(&now).then(|| record.into_owned()));
             for edge in [time.start, time.end] {
@@ -282,7 +290,7 @@ impl MemTable {
         Self { patterns: patterns.into(), patterns_hold: hold, ..self.clone() }
     }
 
-    /// Whether the patterns that the edits brought in fit together with the others.
+    /// Checks that the patterns, including those that the edits added, stay within their limits.
     pub(super) fn check_patterns(&self, edits: &Edits) -> Result<(), LiveError> {
         let check = |records: &[Record]| {
             Field::ALL.into_iter().try_for_each(|field| {
@@ -309,8 +317,8 @@ impl MemTable {
     }
 
     fn records(&self, slot: u64) -> impl Iterator<Item = Record<'_>> {
-        let in_force = |(record, time): (_, Range<Moment>)| {
-            (time == (Moment::FIRST..Moment::LAST) || time.contains(&Moment::now()))
+        let in_force = |(record, time): (_, Range<Timestamp>)| {
+            (time == (Timestamp::FIRST..Timestamp::LAST) || time.contains(&Timestamp::now()))
                 .then_some(record)
         };
         self.records.get(slot).map(unpack).filter_map(in_force)
@@ -333,7 +341,7 @@ impl Table for MemTable {
     fn names_recipient(&self, mailbox: &Key, _: Wait) -> Result<bool, FetchError> {
         let items = self.recipients.get(mailbox.fingerprint().0);
         let mut ends = items.filter_map(|it| Some(u64::from_be_bytes(*it.bytes().first_chunk()?)));
-        Ok(ends.any(|end| end == 0 || Moment::now().millis() < end))
+        Ok(ends.any(|end| end == 0 || Timestamp::now().millis() < end))
     }
 
     fn fetch(
@@ -352,7 +360,7 @@ impl Table for MemTable {
 
     fn source_name(&self, source: u32) -> Arc<str> {
         let added =
-            Moment::from_millis(u64::from(source & LAST_MINUTE) * MINUTE_MILLIS).to_string();
+            Timestamp::from_millis(u64::from(source & LAST_MINUTE) * MINUTE_MILLIS).to_string();
         let mark = if self.is_final(source) { FINAL_SOURCE } else { "" };
         format!("added {} UTC{mark}", added.trim_end_matches(":00Z").replace('T', " ")).into()
     }
@@ -368,7 +376,7 @@ impl Table for MemTable {
         if Field::ALL.into_iter().all(|field| self.contents[field].scopes.is_empty()) {
             return Some(Vec::new());
         }
-        let now = Moment::now();
+        let now = Timestamp::now();
         let in_force = self.records.iter().map(unpack).filter(|(_, time)| time.contains(&now));
         let found = in_force.filter_map(|(record, _)| {
             let value = Lookup::value_with_conditions(&record.entry)?;

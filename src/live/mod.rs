@@ -1,9 +1,9 @@
 //! Entries that are added while the daemon runs. `docs/live.md` and `docs/fleet.md` describe them.
 //!
-//! A [`Change`] is checked and turned into rows (`plan`), which a transaction (`batch`) merges into
-//! the `state`. That is written to disk (`store`, `format`), and then the [`MemTable`] that look-ups
-//! read follows (`list`). In a fleet the same rows travel through the server, and every node merges
-//! them in the same way.
+//! `plan` checks a [`Change`] and turns it into rows, and a `batch` merges those into the `state`.
+//! `list` then writes the new state to disk (`store`, `format`) and publishes a new [`MemTable`],
+//! which is what look-ups read. In a fleet the same rows travel through the server, and every node
+//! merges them in the same way.
 //!
 #![doc = include_str!("fleet.md")]
 
@@ -17,7 +17,6 @@ mod format_1;
 mod history;
 mod list;
 mod memtable;
-mod moment;
 mod plan;
 mod row;
 mod service;
@@ -26,21 +25,22 @@ mod sorted_map;
 mod state;
 mod status;
 mod store;
+mod timestamp;
 mod undo;
 mod view;
 
-pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_subject};
+pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_entry_name};
 pub use erasure::Erasures;
 pub use error::LiveError;
 pub use fleet::{FleetOptions, FleetUrl};
-pub use history::{Deed, Event};
+pub use history::{EventKind, LiveEvent};
 pub use memtable::{FINAL_SOURCE, MemTable};
-pub use moment::Moment;
-pub use plan::check_remark;
+pub use plan::check_note;
 pub use row::{PANEL_AUTHOR, Row};
-pub use service::{Live, Options};
+pub use service::{Live, LiveOptions};
 pub use status::{FleetStatus, LiveState, LiveStatus, Repair};
-pub use store::patiently;
+pub use store::retry_while_busy;
+pub use timestamp::Timestamp;
 pub use undo::{Undo, Undone};
 pub use view::{Filter, Page, View};
 

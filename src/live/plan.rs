@@ -1,10 +1,10 @@
-//! From what a caller asks for to the rows that bring it about.
+//! Checks a requested change, and works out the rows that it writes.
 
 use std::collections::HashMap;
 
-use super::batch::Batch;
+use super::batch::WriteBatch;
 use super::row::{self, Listing, MAX_ENTRY_BYTES, PANEL_AUTHOR, Row};
-use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Moment, Tally, parse_subject};
+use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Tally, Timestamp, parse_entry_name};
 use crate::action::Action;
 use crate::address::Key;
 use crate::entry::{Effect, Entry, Target};
@@ -15,12 +15,13 @@ const MAX_NOTE_BYTES: usize = 1024;
 /// How many entries a temporary one can cover.
 const MAX_COVERED: usize = 8;
 
-/// The entries that go unless they are wished for.
+/// Which stored entries a change replaces. These are removed unless it adds them again.
 #[derive(PartialEq)]
-pub enum Scope<'a> {
-    /// Only those that the change removes.
-    Named,
-    /// Those that control panels have made for a recipient. Entries that name none get this one.
+pub enum Replaces<'a> {
+    /// None: only the entries that it names are touched.
+    Nothing,
+    /// Those that control panels have made for this recipient. New entries that name no recipient
+    /// get this one.
     Panel(Key<'a>),
     All,
 }
@@ -28,82 +29,88 @@ pub enum Scope<'a> {
 /// A change whose entries have been checked.
 pub struct Plan<'a> {
     pub by: String,
-    pub scope: Scope<'a>,
-    /// In the order of their keys, and one for each. They have yet to be stamped.
-    wishes: Vec<Row>,
-    /// The key to remove if there is no entry under the wished one. A text such as `shop*.example`
-    /// names the stored entry that prints so, or else the one that it means when typed.
+    pub replaces: Replaces<'a>,
+    /// The requested rows, sorted, one for each key. They get their final stamp when they are
+    /// written.
+    requested: Vec<Row>,
+    /// For a removal, a second key to try if the first has no entry. A text such as `shop*.example`
+    /// names the stored entry that prints like that, or else the one that it means when typed.
     typed_keys: HashMap<String, String>,
     expired: usize,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(Change { by, add, remove }: Change, scope: Scope<'a>) -> Result<Self, LiveError> {
+    pub fn new(
+        Change { by, add, remove }: Change,
+        replaces: Replaces<'a>,
+    ) -> Result<Self, LiveError> {
         if add.len() + remove.len() > MAX_CHANGE_ENTRIES {
-            return Err(LiveError::TooMany);
+            return Err(LiveError::TooMany { limit: MAX_CHANGE_ENTRIES });
         }
-        check_remark(&by)?;
-        let (now, mut expired) = (Moment::now(), 0);
-        let recipient = if let Scope::Panel(recipient) = &scope { Some(recipient) } else { None };
-        let mut wishes = Vec::with_capacity(add.len() + remove.len());
-        // The sort keeps this order within a key, and the first stays: the last addition.
+        check_note(&by)?;
+        let (now, mut expired) = (Timestamp::now(), 0);
+        let recipient =
+            if let Replaces::Panel(recipient) = &replaces { Some(recipient) } else { None };
+        let mut requested = Vec::with_capacity(add.len() + remove.len());
+        // The sort is stable and the first row of a key stays, so the last addition wins.
         for wanted in add.into_iter().rev() {
-            match stack(wanted, recipient, &by, now)? {
-                Some(row) => wishes.push(row),
+            match layered_row(wanted, recipient, &by, now)? {
+                Some(row) => requested.push(row),
                 None => expired += 1,
             }
         }
         let mut typed_keys = HashMap::new();
         for text in remove {
-            let printed = parse_subject(&text)?;
+            let printed = parse_entry_name(&text)?;
             let key = row::split(&printed, false).0;
             if let Ok([typed]) = parse_entries(&text).as_deref()
                 && *typed != printed
             {
                 typed_keys.insert(key.clone(), row::split(typed, false).0);
             }
-            wishes.push(Row::removal(key, &by, now));
+            requested.push(Row::removal(key, &by, now));
         }
-        wishes.sort_by(|one, other| one.key.cmp(&other.key));
-        wishes.dedup_by(|later, first| later.key == first.key);
-        Ok(Self { by, scope, wishes, typed_keys, expired })
+        requested.sort_by(|one, other| one.key.cmp(&other.key));
+        requested.dedup_by(|later, first| later.key == first.key);
+        Ok(Self { by, replaces, requested, typed_keys, expired })
     }
 
-    pub fn carry_out(&self, batch: &mut Batch) -> Tally {
+    /// Writes the requested rows into the batch, and counts what they change.
+    pub fn execute(&self, batch: &mut WriteBatch) -> Tally {
         let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
-        let mut earlier = self.remove_unwished(batch, &mut tally);
-        for wish in &self.wishes {
-            let Some(wish) = admit(batch, wish) else {
+        let mut earlier = self.remove_replaced(batch, &mut tally);
+        for new in &self.requested {
+            let Some(new) = apply_erasures(batch, new) else {
                 tally.forgotten += 1;
                 continue;
             };
-            let (mut wish, mut old) = aim(batch, wish);
-            if let Some(key) = self.typed_keys.get(&wish.key).filter(|_| wish.listing.is_none())
+            let (mut new, mut old) = choose_key(batch, new);
+            if let Some(key) = self.typed_keys.get(&new.key).filter(|_| new.listing.is_none())
                 && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
             {
-                (wish, old) = aim(batch, Row { key: key.clone(), ..wish });
+                (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
             }
             // The same entry, where version 0.2 kept it.
-            let earlier = earlier.remove(&wish.key);
-            let mut standing: Vec<_> =
+            let earlier = earlier.remove(&new.key);
+            let mut in_force: Vec<_> =
                 old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
-            let below = standing.first().filter(|_| self.scope == Scope::Named);
+            let below = in_force.first().filter(|_| self.replaces == Replaces::Nothing);
             let is_covering = match below {
-                Some(old) if is_renewal(&wish, old) => {
-                    old.clone().uncovered().iter().for_each(|below| _ = cover(&mut wish, below));
+                Some(old) if is_renewal(&new, old) => {
+                    old.clone().uncovered().iter().for_each(|below| _ = cover(&mut new, below));
                     false
                 }
-                below => below.is_some_and(|old| cover(&mut wish, old)),
+                below => below.is_some_and(|old| cover(&mut new, old)),
             };
-            match (&standing[..], &wish.listing) {
+            match (&in_force[..], &new.listing) {
                 ([], Some(_)) => tally.added += 1,
                 ([_, ..], None) => {
                     tally.removed += 1;
-                    if let Some(below) = standing.swap_remove(0).uncovered() {
-                        (wish, tally.uncovered) = (below, tally.uncovered + 1);
+                    if let Some(below) = in_force.swap_remove(0).uncovered() {
+                        (new, tally.uncovered) = (below, tally.uncovered + 1);
                     }
                 }
-                ([old], Some(_)) if self.is_met_by(&wish, old) => {
+                ([old], Some(_)) if self.is_met_by(&new, old) => {
                     tally.unchanged += 1;
                     continue;
                 }
@@ -113,7 +120,8 @@ impl<'a> Plan<'a> {
                 (_, Some(_)) => tally.updated += 1,
                 ([], None) => {
                     tally.absent += 1;
-                    // One that has expired by a wrong clock would otherwise come back.
+                    // An expired row is still removed, or it would come back if the clock was
+                    // wrong.
                     if old.as_ref().is_none_or(|old| old.listing.is_none()) {
                         continue;
                     }
@@ -122,26 +130,28 @@ impl<'a> Plan<'a> {
             if let Some(earlier) = earlier {
                 batch.write(Row::removal(earlier.key.clone(), &self.by, now), Some(earlier));
             }
-            batch.write(wish, old);
+            batch.write(new, old);
         }
         tally
     }
 
-    /// Gives the rows that are wished for under a panel's key, but stand under another.
-    fn remove_unwished(&self, batch: &mut Batch, tally: &mut Tally) -> HashMap<String, Row> {
+    /// Removes the entries in the plan's scope that it does not add again. Returns the rows that it
+    /// does add again but that version 0.2 stored under a staff key, by their panel key.
+    fn remove_replaced(&self, batch: &mut WriteBatch, tally: &mut Tally) -> HashMap<String, Row> {
         let (state, now, mut earlier) = (batch.state.clone(), batch.now, HashMap::new());
-        let rows: Box<dyn Iterator<Item = Row>> = match &self.scope {
-            Scope::Named => return earlier,
-            Scope::Panel(recipient) => {
-                Box::new(state.rows_for(recipient.as_str()).filter(Row::is_panels))
+        let rows: Box<dyn Iterator<Item = Row>> = match &self.replaces {
+            Replaces::Nothing => return earlier,
+            Replaces::Panel(recipient) => {
+                Box::new(state.rows_for(recipient.as_str()).filter(Row::is_from_panel))
             }
-            Scope::All => Box::new(state.rows_from("")),
+            Replaces::All => Box::new(state.rows_from("")),
         };
         for old in rows.filter(|old| old.listing.is_some()) {
-            let key = row::panel_key(&old.key).filter(|_| old.is_panels() && !old.has_panel_key());
+            let key =
+                row::panel_key(&old.key).filter(|_| old.is_from_panel() && !old.has_panel_key());
             let sought = key.as_ref().unwrap_or(&old.key);
-            let wish = self.wishes.binary_search_by(|wish| wish.key.cmp(sought)).ok();
-            if wish.and_then(|wish| admit(batch, &self.wishes[wish])).is_none() {
+            let new = self.requested.binary_search_by(|new| new.key.cmp(sought)).ok();
+            if new.and_then(|new| apply_erasures(batch, &self.requested[new])).is_none() {
                 tally.removed += usize::from(old.in_force(now).is_some());
                 batch.write(Row::removal(old.key.clone(), &self.by, now), Some(old));
             } else if let Some(key) = key {
@@ -151,53 +161,56 @@ impl<'a> Plan<'a> {
         earlier
     }
 
-    /// Author and time count only where the entries are to equal a backup.
-    fn is_met_by(&self, wish: &Row, old: &Row) -> bool {
-        let gist = |(_, it): (_, &Listing)| (it.action.clone(), it.note.clone(), it.expires);
-        match self.scope {
-            Scope::All => wish.layers().eq(old.layers()),
-            _ => wish.layers().map(gist).eq(old.layers().map(gist)),
+    /// Whether the stored row already is as requested. Author and time count only in a restore.
+    fn is_met_by(&self, new: &Row, old: &Row) -> bool {
+        let compared = |(_, it): (_, &Listing)| (it.action.clone(), it.note.clone(), it.expires);
+        match self.replaces {
+            Replaces::All => new.layers().eq(old.layers()),
+            _ => new.layers().map(compared).eq(old.layers().map(compared)),
         }
     }
 }
 
-/// What may be written of a wish: nothing if it comes from a backup, and its address was forgotten
-/// since. A new entry for that address is dated after the erasure, whatever the clocks say.
-fn admit(batch: &Batch, wish: &Row) -> Option<Row> {
-    let mut wish = wish.clone();
-    let Some(listing) = &mut wish.listing else { return Some(wish) };
+/// Applies the erasures to a requested row. Returns `None` if it comes from a backup and its
+/// address was forgotten since. A new entry for that address is dated after the erasure, whatever
+/// the clocks say.
+fn apply_erasures(batch: &WriteBatch, new: &Row) -> Option<Row> {
+    let mut new = new.clone();
+    let Some(listing) = &mut new.listing else { return Some(new) };
     if let Some(erased) =
-        batch.erasures.erased_since(&wish.key, wish.stamp).filter(|_| listing.added == wish.stamp)
+        batch.erasures.erased_since(&new.key, new.stamp).filter(|_| listing.added == new.stamp)
     {
         listing.added = erased.next();
     }
-    wish.stamp = wish.stamp.max(listing.added);
-    batch.erasures.censor(wish)
+    new.stamp = new.stamp.max(listing.added);
+    batch.erasures.censor(new)
 }
 
-/// Whether an author only gives their own temporary entry another time.
-fn is_renewal(wish: &Row, old: &Row) -> bool {
+/// Whether an author merely gives their own temporary entry a new expiry.
+fn is_renewal(new: &Row, old: &Row) -> bool {
     let is_same =
         |(new, old): (&Listing, &Listing)| old.expires.is_some() && new.action == old.action;
-    wish.by == old.by && wish.listing.as_ref().zip(old.listing.as_ref()).is_some_and(is_same)
+    new.by == old.by && new.listing.as_ref().zip(old.listing.as_ref()).is_some_and(is_same)
 }
 
-/// Puts the layers of the old row that outlast the wish under it. Tells whether it is all of them.
-fn cover(wish: &mut Row, old: &Row) -> bool {
-    let Some(end) = wish.layers().last().map(|(_, listing)| listing.end()) else { return false };
+/// Keeps the layers of `old` that outlast the new row, covered by it. Returns whether all of them
+/// do.
+fn cover(new: &mut Row, old: &Row) -> bool {
+    let Some(end) = new.layers().last().map(|(_, listing)| listing.end()) else { return false };
     let lasting = old.layers().filter(|(_, listing)| listing.end() > end);
-    wish.covered.extend(lasting.map(|(by, listing)| (by.into(), listing.clone())));
-    wish.covered.drain(..wish.covered.len().saturating_sub(MAX_COVERED));
-    wish.needed_until = wish.covered.last().map_or(end, |(_, listing)| listing.end());
+    new.covered.extend(lasting.map(|(by, listing)| (by.into(), listing.clone())));
+    new.covered.drain(..new.covered.len().saturating_sub(MAX_COVERED));
+    new.needed_until = new.covered.last().map_or(end, |(_, listing)| listing.end());
     old.listing.as_ref().is_some_and(|top| top.end() > end)
 }
 
-/// The row for an entry and those that it covers. Nothing if all have expired since an export.
-fn stack(
+/// Builds the row for an entry and those that it covers. Returns `None` if all have expired since
+/// their export.
+fn layered_row(
     mut wanted: LiveEntry,
     recipient: Option<&Key>,
     by: &str,
-    now: Moment,
+    now: Timestamp,
 ) -> Result<Option<Row>, LiveError> {
     let mut stacked: Option<Row> = None;
     for one in std::mem::take(&mut wanted.covers).into_iter().rev().chain([wanted]) {
@@ -219,35 +232,37 @@ fn stack(
     Ok(stacked)
 }
 
-/// The row to write for a wish, and the one that it replaces. Staff never overwrite a panel's
-/// entry, and remove it only if they have none of their own for that sender.
-fn aim(batch: &mut Batch, wish: Row) -> (Row, Option<Row>) {
-    let (old, now) = (batch.get(&wish.key), batch.now);
-    let Some(key) = row::panel_key(&wish.key).filter(|_| !wish.has_panel_key()) else {
-        return (wish, old);
+/// Chooses between the staff key and the panel key. Returns the row to write and the one that it
+/// replaces. Staff never overwrite a panel's entry, and remove it only if they have none of their
+/// own for that sender.
+fn choose_key(batch: &mut WriteBatch, new: Row) -> (Row, Option<Row>) {
+    let (old, now) = (batch.get(&new.key), batch.now);
+    let Some(key) = row::panel_key(&new.key).filter(|_| !new.has_panel_key()) else {
+        return (new, old);
     };
     let panels = batch.get(&key);
     let is_in_force = |row: &&Row| row.in_force(now).is_some();
-    match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &wish.listing) {
-        (None, Some(_), None) => (Row { key, ..wish }, panels),
-        (Some(earlier), later, Some(_)) if earlier.is_panels() => {
+    match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &new.listing) {
+        (None, Some(_), None) => (Row { key, ..new }, panels),
+        (Some(earlier), later, Some(_)) if earlier.is_from_panel() => {
             if later.is_none() {
                 batch.write(Row { key, ..earlier.clone() }, panels);
             }
-            batch.write(Row::removal(wish.key.clone(), &wish.by, now), old);
-            let removed = batch.get(&wish.key);
-            (wish, removed)
+            batch.write(Row::removal(new.key.clone(), &new.by, now), old);
+            let removed = batch.get(&new.key);
+            (new, removed)
         }
-        _ => (wish, old),
+        _ => (new, old),
     }
 }
 
+/// Checks one entry and builds its row.
 fn addition<'a>(
     mut entry: Entry<'a>,
     wanted: &LiveEntry,
     recipient: Option<&'a Key>,
     author: &str,
-    now: Moment,
+    now: Timestamp,
 ) -> Result<Row, LiveError> {
     let refuse = |cause| LiveError::bad_entry(&wanted.entry, cause);
     if let Some(recipient) = recipient
@@ -256,22 +271,23 @@ fn addition<'a>(
         return Err(refuse(format!("it names another recipient than {recipient}")));
     }
     if entry.effect == Effect::Block && entry.target != Target::Anyone {
-        // The same thing here, unless the sender cannot stand alone.
+        // An explicit BLOCK means the same as no action, so drop it where the line parses without
+        // it.
         let plain = Entry { effect: Effect::Listed, ..entry.clone() };
         entry = parse_entry(&plain.to_string()).unwrap_or(entry);
     }
     check_entry(&entry).map_err(refuse)?;
-    check_remark(&wanted.note).and(check_remark(&wanted.by))?;
+    check_note(&wanted.note).and(check_note(&wanted.by))?;
     let (key, action) = row::split(&entry, wanted.is_final);
     let by = if wanted.by.is_empty() { author.into() } else { wanted.by.clone() };
     // A backup tells whose entry it is by the author.
-    let is_panels = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
-    let key = row::panel_key(&key).filter(|_| is_panels).unwrap_or(key);
-    let expires = wanted.expires.filter(|&end| end < Moment::LAST);
+    let is_from_panel = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
+    let key = row::panel_key(&key).filter(|_| is_from_panel).unwrap_or(key);
+    let expires = wanted.expires.filter(|&end| end < Timestamp::LAST);
     let row = Row {
         key,
         stamp: now,
-        needed_until: expires.unwrap_or(Moment::LAST),
+        needed_until: expires.unwrap_or(Timestamp::LAST),
         by,
         listing: Some(Listing {
             added: wanted.added.unwrap_or(now),
@@ -307,8 +323,8 @@ fn check_entry(entry: &Entry) -> Result<(), String> {
     }
 }
 
-/// Whether the text can be a note or the name of an author.
-pub fn check_remark(text: &str) -> Result<(), LiveError> {
+/// Checks that the text can be stored as a note or as the name of an author.
+pub fn check_note(text: &str) -> Result<(), LiveError> {
     if text.len() > MAX_NOTE_BYTES || text.contains(char::is_control) {
         let cause = format!(
             "a note or name is one line of at most {MAX_NOTE_BYTES} bytes, without tabs or other control characters; correct it"

@@ -1,9 +1,9 @@
-//! The latest word on one entry, as the store and the fleet's server hold it.
+//! The stored form of one entry, which is the same in the store and on the fleet's server.
 
 use std::fmt::{self, Write};
 
 use super::sorted_map::SEPARATOR;
-use super::{LiveEntry, Moment};
+use super::{LiveEntry, Timestamp};
 use crate::address::Key;
 use crate::entry::{Effect, Entry};
 
@@ -23,27 +23,30 @@ const COVER_MARK: char = '\x1f';
 /// Stands between the rows in a step of the history.
 pub const FIELD_SEPARATOR: char = '\x1e';
 
-/// No field holds a control character, so tabs can stand between fields and line ends between rows.
+/// The latest version of one entry, or a record of its removal. No field holds a control character,
+/// so tabs can separate fields and line ends can separate rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     /// The recipient if there is one, perhaps [`PANEL_MARK`], a tab, and the entry without its action.
     pub key: String,
     /// Of two rows with one key, the later wins.
-    pub stamp: Moment,
+    pub stamp: Timestamp,
     /// When this row and all that it replaced have expired. Until then it is needed to keep an
     /// older row, from a backup for instance, from counting again.
-    pub needed_until: Moment,
+    pub needed_until: Timestamp,
     pub by: String,
-    /// Nothing if the entry was removed.
+    /// `None` if the entry was removed.
     pub listing: Option<Listing>,
-    /// What is back when the listing expires, with its author. Each lasts longer than the one before.
+    /// The listings that come back in force when `listing` expires, each with its author. Each
+    /// lasts longer than the one before.
     pub covered: Vec<(String, Listing)>,
 }
 
+/// What a row says about its entry: the action, the note and the period.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Listing {
-    pub added: Moment,
-    pub expires: Option<Moment>,
+    pub added: Timestamp,
+    pub expires: Option<Timestamp>,
     /// What follows the conditions, with its leading blank, and perhaps [`FINAL_MARK`] before it.
     pub action: String,
     pub note: String,
@@ -54,8 +57,8 @@ impl Listing {
         self.action.starts_with(FINAL_MARK)
     }
 
-    pub fn end(&self) -> Moment {
-        self.expires.unwrap_or(Moment::LAST)
+    pub fn end(&self) -> Timestamp {
+        self.expires.unwrap_or(Timestamp::LAST)
     }
 
     pub fn line(&self, subject: &str) -> String {
@@ -72,15 +75,19 @@ impl Listing {
     fn parse<'a>(fields: &mut impl Iterator<Item = &'a str>) -> Option<Self> {
         Some(Self {
             added: parse_time(fields.next()?)?,
-            expires: Some(parse_time(fields.next()?)?).filter(|&end| end < Moment::LAST),
+            expires: Some(parse_time(fields.next()?)?).filter(|&end| end < Timestamp::LAST),
             action: fields.next()?.into(),
             note: fields.next()?.into(),
         })
     }
 }
 
-fn parse_time(text: &str) -> Option<Moment> {
-    if text.is_empty() { Some(Moment::LAST) } else { text.parse().ok().map(Moment::from_millis) }
+fn parse_time(text: &str) -> Option<Timestamp> {
+    if text.is_empty() {
+        Some(Timestamp::LAST)
+    } else {
+        text.parse().ok().map(Timestamp::from_millis)
+    }
 }
 
 pub fn final_mark(is_final: bool) -> &'static str {
@@ -100,7 +107,7 @@ pub fn panel_key(key: &str) -> Option<String> {
     Some([recipient, PANEL_MARK, "\t", subject].concat())
 }
 
-/// The key under which staff keep the entry, and its [`Listing::action`].
+/// Splits an entry into its row's key, as staff store it, and its [`Listing::action`].
 pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
     let recipient = entry.conditions.recipient.as_ref().map_or("", Key::as_str);
     let subject = format!("{}{}", entry.head(), entry.conditions);
@@ -111,8 +118,8 @@ pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
     ([recipient, "\t", &subject].concat(), action)
 }
 
-/// The address or domain that the row with this key lists, if that is all that it says.
-/// Patterns, hashes, quoted names, other fields and entries with conditions give nothing.
+/// The address or domain that the row with this key lists, if that is all that it says. Returns
+/// `None` for patterns, hashes, quoted names, other fields and entries with conditions.
 pub fn plain_sender(key: &str) -> Option<&str> {
     let subject = key.strip_prefix('\t')?;
     let is_plain = !subject.bytes().any(|byte| b" *?/\"<:".contains(&byte))
@@ -122,7 +129,7 @@ pub fn plain_sender(key: &str) -> Option<&str> {
 }
 
 impl Row {
-    pub fn removal(key: String, by: &str, now: Moment) -> Self {
+    pub fn removal(key: String, by: &str, now: Timestamp) -> Self {
         Self {
             key,
             stamp: now,
@@ -137,12 +144,13 @@ impl Row {
         self.listing.is_none() && self.key.starts_with(ERASURE_PREFIX)
     }
 
-    /// When its texts were first written: a backup or an undo gives old ones a new stamp.
-    pub fn written(&self) -> Moment {
+    /// When the row's texts were first written. It can be before `stamp`, which a restore or an
+    /// undo renews.
+    pub fn written(&self) -> Timestamp {
         self.listing.as_ref().map_or(self.stamp, |listing| listing.added.min(self.stamp))
     }
 
-    /// Authors, replies and notes.
+    /// The free texts, which may name an address: authors, replies and notes.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let (authors, covered): (Vec<_>, Vec<_>) =
             self.covered.iter_mut().map(|(by, it)| (by, it)).unzip();
@@ -156,25 +164,26 @@ impl Row {
         top.chain(self.covered.iter().map(|(by, listing)| (&**by, listing)))
     }
 
-    /// Whether the two hold the same entries, or none.
-    pub fn list_alike(one: &Option<Self>, other: &Option<Self>) -> bool {
+    /// Whether the two rows hold the same listings, or both hold none.
+    pub fn have_same_listings(one: &Option<Self>, other: &Option<Self>) -> bool {
         one.iter().flat_map(Self::layers).eq(other.iter().flat_map(Self::layers))
     }
 
-    /// Without its top layer. Nothing if that was the only one.
+    /// The row without its top layer, or `None` if that was the only one.
     pub fn uncovered(mut self) -> Option<Self> {
         let (by, listing) = (!self.covered.is_empty()).then(|| self.covered.remove(0))?;
         Some(Self { by, listing: Some(listing), ..self })
     }
 
-    /// Without the layers that have expired. Nothing if none is in force.
-    pub fn at(mut self, now: Moment) -> Option<Self> {
+    /// The row without the layers that have expired, or `None` if all have.
+    pub fn at(mut self, now: Timestamp) -> Option<Self> {
         while self.listing.as_ref()?.expires.is_some_and(|end| end <= now) {
             self = self.uncovered()?;
         }
         Some(self)
     }
 
+    /// The entry without its action.
     pub fn subject(&self) -> &str {
         self.key.split_once('\t').map_or("", |(_, subject)| subject)
     }
@@ -188,12 +197,13 @@ impl Row {
         self.key.split_once('\t').is_some_and(|(owner, _)| owner.ends_with(PANEL_MARK))
     }
 
-    /// Version 0.2 kept a panel's entries under the keys of staff, so only the author tells.
-    pub fn is_panels(&self) -> bool {
+    /// Whether a control panel made the entry. Version 0.2 stored those under staff keys, where
+    /// only the author tells.
+    pub fn is_from_panel(&self) -> bool {
         self.has_panel_key() || self.by.starts_with(PANEL_AUTHOR) && !self.key.starts_with('\t')
     }
 
-    pub fn in_force(&self, now: Moment) -> Option<&Listing> {
+    pub fn in_force(&self, now: Timestamp) -> Option<&Listing> {
         self.layers().map(|(_, listing)| listing).find(|it| it.expires.is_none_or(|end| now < end))
     }
 
@@ -212,12 +222,13 @@ impl Row {
     }
 
     /// When its layers expire, and when the row is no longer needed.
-    pub fn due_times(&self) -> impl Iterator<Item = Moment> {
+    pub fn due_times(&self) -> impl Iterator<Item = Timestamp> {
         let ends = self.layers().map(|(_, listing)| listing.end());
-        ends.chain([self.needed_until]).filter(|&time| time < Moment::LAST)
+        ends.chain([self.needed_until]).filter(|&time| time < Timestamp::LAST)
     }
 
-    /// Order, grouping and repetition make no difference, so all nodes come to the same row.
+    /// Merges two versions of a row. The result does not depend on order, grouping or repetition,
+    /// so all nodes arrive at the same row.
     pub fn merged(self, other: &Self) -> Self {
         let needed_until = self.needed_until.max(other.needed_until);
         let wins = (self.stamp, &self.listing, &self.covered, &self.by)
@@ -225,7 +236,7 @@ impl Row {
         Self { needed_until, ..if wins { self } else { other.clone() } }
     }
 
-    /// All but the key.
+    /// Encodes all of the row but its key.
     pub fn value(&self) -> String {
         let mut text =
             format!("{}\t{}\t{}", self.stamp.millis(), Deadline(self.needed_until), self.by);
@@ -266,11 +277,11 @@ impl Row {
     }
 }
 
-/// Is written as nothing if it never comes.
-struct Deadline(Moment);
+/// A time in milliseconds, which prints as an empty text if it is "never".
+struct Deadline(Timestamp);
 
 impl fmt::Display for Deadline {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.0 < Moment::LAST { self.0.millis().fmt(f) } else { Ok(()) }
+        if self.0 < Timestamp::LAST { self.0.millis().fmt(f) } else { Ok(()) }
     }
 }

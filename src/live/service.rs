@@ -5,25 +5,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
-use super::batch::{Batch, Outbox};
-use super::fleet::{Fleet, Needs};
-use super::history::Origin;
+use super::batch::{FleetWrite, WriteBatch};
+use super::fleet::{Consistency, Fleet};
+use super::history::ChangeOrigin;
 use super::list::{LiveList, Load};
-use super::plan::{Plan, Scope, check_remark};
+use super::plan::{Plan, Replaces, check_note};
 use super::{
-    Change, FleetOptions, LiveError, LiveStatus, MemTable, Moment, Tally, Undo, Undone, View,
+    Change, FleetOptions, LiveError, LiveStatus, MemTable, Tally, Timestamp, Undo, Undone, View,
 };
 use crate::address::Key;
 use crate::parallel::lock;
 
-/// Of looking at the store's files. Expiry only frees memory and corrects the count, since a
-/// look-up checks it itself.
-const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
-/// A store that cannot be opened is read whole at each attempt.
+/// How often the store's files are checked and expired entries dropped. The latter only frees
+/// memory and corrects the count, since look-ups check expiry themselves.
+const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
+/// How often a store that cannot be opened is tried again. Each attempt reads it whole.
 const REOPEN_PERIOD: Duration = Duration::from_secs(3);
 const SWEEP_PERIOD: Duration = Duration::from_hours(1);
 
-pub struct Options {
+pub struct LiveOptions {
     pub state_dir: PathBuf,
     /// Whether mailboxes must be found by their SHA-1 too.
     pub sha1_keys: bool,
@@ -31,35 +31,37 @@ pub struct Options {
     pub fleet: Option<FleetOptions>,
 }
 
-/// Its methods wait for the disk and the fleet's server.
+/// The live entries, open for changes. Its methods block on the disk and the fleet's server.
 pub struct Live {
     pub(super) list: LiveList,
     history_keep: Mutex<Duration>,
-    passing_on: Mutex<()>,
+    erasing: Mutex<()>,
     fleet: Option<Fleet>,
 }
 
 impl Live {
     fn new(
-        options: Options,
+        options: LiveOptions,
         load: Load,
         publish: impl Fn(Arc<MemTable>) + Send + Sync + 'static,
     ) -> Self {
-        let Options { state_dir, sha1_keys, history_keep, fleet } = options;
+        let LiveOptions { state_dir, sha1_keys, history_keep, fleet } = options;
         let list = LiveList::new(state_dir, fleet.is_some(), sha1_keys, load, Box::new(publish));
         Self {
             list,
-            passing_on: Mutex::default(),
+            erasing: Mutex::default(),
             history_keep: Mutex::new(history_keep),
             fleet: fleet.map(Fleet::new),
         }
     }
 
-    /// `publish` gets the stored entries before this returns, and then each new version. It fails
-    /// only if another process has the store open. One that cannot be read is tried again later,
-    /// and the entries are awaited until then.
+    /// Opens the store for a daemon. `publish` gets the stored entries before this returns, and
+    /// then each new version.
+    ///
+    /// It fails only if another process has the store open. A store that cannot be read is tried
+    /// again later, and its entries are marked as awaited until then.
     pub fn open(
-        options: Options,
+        options: LiveOptions,
         publish: impl Fn(Arc<MemTable>) + Send + Sync + 'static,
     ) -> Result<Self, LiveError> {
         let live = Self::new(options, View::memtable, publish);
@@ -69,15 +71,16 @@ impl Live {
         }
     }
 
-    /// For one command. Of the entries it loads little but the patterns, with which new ones must fit.
-    pub fn open_once(options: Options) -> Result<Self, LiveError> {
+    /// Opens the store for one command. It loads little but the patterns, since new ones must fit
+    /// with those.
+    pub fn open_once(options: LiveOptions) -> Result<Self, LiveError> {
         let live = Self::new(options, |view, _| view.memtable_for([]), drop);
         live.list.writer()?;
         Ok(live)
     }
 
-    /// Looks after the store and follows the fleet, on threads of their own, until the process ends.
-    pub fn spawn_upkeep(self: &Arc<Self>) -> io::Result<()> {
+    /// Starts the threads that maintain the store and follow the fleet until the process ends.
+    pub fn spawn_maintenance(self: &Arc<Self>) -> io::Result<()> {
         let repeat = |name: &str, step: fn(&Self)| {
             let live = self.clone();
             let work = move || loop {
@@ -86,15 +89,15 @@ impl Live {
             thread::Builder::new().name(name.into()).spawn(work).map(drop)
         };
         repeat("live-patterns", |live| live.list.expire_patterns())?;
-        // After a failure of these two, the next round does their work.
-        repeat("live-upkeep", |live| {
-            thread::sleep(if live.view().is_ok() { UPKEEP_PERIOD } else { REOPEN_PERIOD });
-            _ = live.keep_up();
+        // These two can ignore failures: the next round does their work.
+        repeat("live-maintain", |live| {
+            thread::sleep(if live.view().is_ok() { MAINTENANCE_PERIOD } else { REOPEN_PERIOD });
+            _ = live.maintain();
         })?;
         repeat("live-sweep", |live| {
             thread::sleep(SWEEP_PERIOD);
             _ = live.verify();
-            _ = live.sweep(Moment::now());
+            _ = live.sweep(Timestamp::now());
         })?;
         if self.fleet.is_some() {
             repeat("live-fleet", |live| live.fleet.iter().for_each(|it| it.follow(&live.list)))?;
@@ -102,14 +105,14 @@ impl Live {
         Ok(())
     }
 
-    /// Drops what has expired, and writes the store's files anew if they are gone.
-    pub fn keep_up(&self) -> Result<(), LiveError> {
+    /// Drops expired entries and old history, and rewrites the store's files if they are gone.
+    pub fn maintain(&self) -> Result<(), LiveError> {
         let (mut writer, keep) = (self.list.writer()?, *lock(&self.history_keep));
         let view = writer.view();
         writer.catch_up(&view);
-        // The delay lets steps go in bulk, since the files are written anew for that.
+        // Trimming rewrites the files, so it waits until it can drop many steps at once.
         let is_due =
-            |oldest: Moment| oldest.after(keep).after(SWEEP_PERIOD.min(keep / 10)) < view.now;
+            |oldest: Timestamp| oldest.after(keep).after(SWEEP_PERIOD.min(keep / 10)) < view.now;
         match view.state.meta.oldest_step.is_some_and(is_due) {
             true => writer.write(|batch| batch.trim_history(view.now.before(keep))),
             false => writer.check_files(),
@@ -121,9 +124,9 @@ impl Live {
         self.list.writer()?.verify_files()
     }
 
-    /// When this returns, the change is on disk and in force.
+    /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, change: Change) -> Result<Tally, LiveError> {
-        self.carry_out(&Plan::new(change, Scope::Named)?)
+        self.execute(&Plan::new(change, Replaces::Nothing)?)
     }
 
     /// Makes the additions of the change the only entries that panels have for this recipient.
@@ -135,27 +138,32 @@ impl Live {
     ) -> Result<Tally, LiveError> {
         match change.add.len() {
             wanted if wanted > quota => Err(LiveError::Quota { wanted, quota }),
-            _ => self.carry_out(&Plan::new(change, Scope::Panel(recipient.borrowed()))?),
+            _ => self.execute(&Plan::new(change, Replaces::Panel(recipient.borrowed()))?),
         }
     }
 
     /// Makes the additions of the change the only entries.
     pub fn replace_all(&self, change: Change) -> Result<Tally, LiveError> {
-        self.carry_out(&Plan::new(change, Scope::All)?)
+        self.execute(&Plan::new(change, Replaces::All)?)
     }
 
-    fn carry_out(&self, plan: &Plan) -> Result<Tally, LiveError> {
-        let needs = if plan.scope == Scope::Named { Needs::CaughtUp } else { Needs::Latest };
-        self.change(&plan.by, needs, &|batch| Ok(plan.carry_out(batch)))
+    fn execute(&self, plan: &Plan) -> Result<Tally, LiveError> {
+        let consistency = if plan.replaces == Replaces::Nothing {
+            Consistency::CaughtUp
+        } else {
+            Consistency::Latest
+        };
+        self.change(&plan.by, consistency, &|batch| Ok(plan.execute(batch)))
     }
 
     pub fn undo(&self, what: &Undo, by: &str) -> Result<Undone, LiveError> {
-        self.change(by, Needs::Latest, &|batch| what.carry_out(batch, by))
+        self.change(by, Consistency::Latest, &|batch| what.execute(batch, by))
     }
 
-    /// Erases the mailbox from the store and the fleet's server. Gives the entries that went.
+    /// Erases the mailbox from the store and the fleet's server. Returns the entries that this
+    /// removed.
     pub fn forget(&self, mailbox: &Key, by: &str) -> Result<Vec<String>, LiveError> {
-        let lines = self.change(by, Needs::Latest, &|batch| Ok(batch.forget(mailbox, by)))?;
+        let lines = self.change(by, Consistency::Latest, &|batch| Ok(batch.forget(mailbox, by)))?;
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)
@@ -164,13 +172,13 @@ impl Live {
         Ok(lines)
     }
 
-    /// Has `erase` clear whatever else keeps addresses, unless it has done so since the last erasure
-    /// on any node. After a crash or a failure it is called again.
-    pub fn pass_on_erasures(
+    /// Calls `erase` to clear the other files that keep addresses, unless it has succeeded since
+    /// the last erasure on any node. So it is called again after a crash or a failure.
+    pub fn propagate_erasures(
         &self,
         erase: impl FnOnce(View) -> io::Result<()>,
     ) -> Result<(), LiveError> {
-        let _one_at_a_time = lock(&self.passing_on);
+        let _one_at_a_time = lock(&self.erasing);
         let view = self.view()?;
         let version = view.erasures().version();
         if version != view.state.meta.erasures_passed_on {
@@ -183,26 +191,26 @@ impl Live {
     fn change<T>(
         &self,
         by: &str,
-        needs: Needs,
-        work: &dyn Fn(&mut Batch) -> Result<T, LiveError>,
+        consistency: Consistency,
+        work: &dyn Fn(&mut WriteBatch) -> Result<T, LiveError>,
     ) -> Result<T, LiveError> {
-        check_remark(by)?;
-        let work = |batch: &mut Batch| {
-            batch.origin = Some(Origin { at: batch.now, by: by.into() });
+        check_note(by)?;
+        let work = |batch: &mut WriteBatch| {
+            batch.origin = Some(ChangeOrigin { at: batch.now, by: by.into() });
             work(batch)
         };
-        let alone = |batch: &mut Batch| {
-            batch.leave_fleet();
+        let alone = |batch: &mut WriteBatch| {
+            batch.invalidate_cursor();
             work(batch)
         };
         match &self.fleet {
-            Some(fleet) => fleet.carry_out(&self.list, needs, &work),
-            None => self.list.writer_for_change()?.write_confirmed(alone, |_| Ok(())),
+            Some(fleet) => fleet.execute(&self.list, consistency, &work),
+            None => self.list.change(alone),
         }
     }
 
     /// Takes up the settings that can change while the daemon runs.
-    pub fn refresh(&self, options: &Options) {
+    pub fn refresh(&self, options: &LiveOptions) {
         *lock(&self.history_keep) = options.history_keep;
         self.list.refresh(options.sha1_keys);
     }
@@ -211,21 +219,22 @@ impl Live {
         self.list.view()
     }
 
-    /// Never waits for long.
+    /// Reports the state of the store and the fleet, without waiting for either.
     pub fn status(&self) -> LiveStatus {
         LiveStatus { fleet: self.fleet.as_ref().map(Fleet::status), ..self.list.status() }
     }
 
-    /// To be called once for each hour that the daemon has run. A row is deleted only when days
-    /// of such calls have all found it expired, so a clock that is wrong for a while loses none.
-    pub fn sweep(&self, now: Moment) -> Result<(), LiveError> {
+    /// Deletes rows that are no longer needed. Call it once for each hour that the daemon has run.
+    /// A row is deleted only when days of such calls have all found it expired, so a clock that is
+    /// wrong for a while loses none.
+    pub fn sweep(&self, now: Timestamp) -> Result<(), LiveError> {
         let Some(proven) = self.list.writer()?.write(|batch| batch.note_clock(now))? else {
             return Ok(());
         };
         loop {
             let mut writer = self.list.writer()?;
             let swept = writer.write(|batch| {
-                batch.outbox = Some(Outbox::default());
+                batch.outbox = Some(FleetWrite::default());
                 batch.sweep(proven).then(|| batch.outbox.take()).flatten()
             })?;
             let Some(outbox) = swept else { return Ok(()) };

@@ -1,9 +1,9 @@
-//! A map from slots to bytes, of which a changed copy shares all that did not change.
+//! A map from slots to byte strings. A changed copy shares all buckets that did not change.
 
 use std::sync::Arc;
 
 const FAN_OUT: usize = 256;
-/// A slot, big-endian, and the length of the bytes that follow.
+/// The size of an item's head: its slot, big-endian, and the length of the bytes that follow.
 const HEAD_BYTES: usize = 10;
 
 /// Items back to back.
@@ -59,7 +59,7 @@ impl Delta {
         self.put.0.is_empty() && self.taken.0.is_empty()
     }
 
-    /// Equal items stand together, each with its count.
+    /// All items in order, each with 1 if it is put in and -1 if it is taken out.
     fn sorted(&self) -> Vec<(Item<'_>, isize)> {
         let taken = self.taken.iter().map(|item| (item, -1));
         let mut all: Vec<_> = self.put.iter().map(|item| (item, 1)).chain(taken).collect();
@@ -68,14 +68,15 @@ impl Delta {
     }
 
     pub fn applied_to(&self, bucket: &Bucket, on_change: OnChange) -> Bucket {
-        refilled(bucket, &self.sorted(), on_change)
+        merged(bucket, &self.sorted(), on_change)
     }
 }
 
-/// Is shown each item that comes, with 1, or goes, with -1.
+/// A callback for each item that is added, with 1, or removed, with -1.
 pub type OnChange<'a> = &'a mut dyn FnMut(Item, isize);
 
-fn refilled(bucket: &Bucket, changes: &[(Item, isize)], on_change: OnChange) -> Bucket {
+/// Merges sorted changes into a copy of the bucket.
+fn merged(bucket: &Bucket, changes: &[(Item, isize)], on_change: OnChange) -> Bucket {
     let (mut old, mut kept) = (items(bucket).peekable(), Vec::new());
     for same in changes.chunk_by(|one, other| one.0 == other.0) {
         let item = same[0].0;
@@ -94,7 +95,7 @@ fn refilled(bucket: &Bucket, changes: &[(Item, isize)], on_change: OnChange) -> 
     kept.into()
 }
 
-/// Two levels of [`FAN_OUT`], by the first two bytes of the slot.
+/// A tree of two levels of [`FAN_OUT`], indexed by the first two bytes of the slot.
 #[derive(Clone)]
 pub struct SlotMap(Vec<Arc<Vec<Bucket>>>);
 
@@ -123,7 +124,7 @@ impl SlotMap {
         for changes in changes.chunk_by(|one, other| place(one.0.slot()) == place(other.0.slot())) {
             let (page, bucket) = place(changes[0].0.slot());
             let bucket = &mut Arc::make_mut(&mut self.0[page])[bucket];
-            *bucket = refilled(bucket, changes, on_change);
+            *bucket = merged(bucket, changes, on_change);
         }
     }
 }

@@ -10,11 +10,11 @@ const BLOCK_BYTES: usize = 32 << 10;
 const SMALL_BLOCK_BYTES: usize = 4 << 10;
 const CACHED_BLOCKS: usize = 256;
 
-/// New values, and nothing for the keys that go.
+/// New values by key, with `None` for the keys to delete.
 pub type Updates = BTreeMap<String, Option<String>>;
 
-/// Four bytes with the length of its lines, or 0 if they are not compressed; its first key and a
-/// line end; and its lines.
+/// A run of `key SEPARATOR value` lines. It is stored as four bytes with the lines' length (0 if
+/// they are not compressed), the first key and a line end, and then the lines.
 #[derive(Clone)]
 pub struct Block(pub Arc<[u8]>);
 
@@ -38,7 +38,8 @@ impl Block {
         self.parts().map_or(&[], |(_, key, _)| key)
     }
 
-    /// A block was packed here or has passed its checksum, so only a forged one gives no lines.
+    /// Returns the block's lines. It was packed here or has passed its checksum, so only a forged
+    /// block fails, and gives none.
     fn unpack(&self) -> String {
         let bytes = self.parts().and_then(|(length, _, body)| match length {
             0 => Some(body.to_vec()),
@@ -59,7 +60,7 @@ pub struct SortedMap {
 }
 
 impl SortedMap {
-    /// The block that holds the key, if any does.
+    /// The index of the only block that can hold the key.
     fn position(&self, key: &str) -> usize {
         self.blocks.partition_point(|block| block.first_key() <= key.as_bytes()).saturating_sub(1)
     }
@@ -76,7 +77,7 @@ impl SortedMap {
         Some((key.into(), value.into()))
     }
 
-    /// What `pick` makes of each pair from this key on. It unpacks one block at a time.
+    /// Maps the pairs from this key on with `pick`, unpacking one block at a time.
     pub fn scan<'a, T, F: FnMut(&str, &str) -> Option<T> + 'a>(
         &'a self,
         from: &str,
@@ -137,7 +138,7 @@ impl Builder {
         self.lines.push('\n');
     }
 
-    /// Into blocks of about equal size.
+    /// Packs the pending lines into blocks of about equal size.
     fn flush(&mut self) {
         let mut rest = self.lines.as_str();
         while !rest.is_empty() {
@@ -155,7 +156,7 @@ impl Builder {
 #[derive(Default)]
 pub struct Editor {
     pub updates: Updates,
-    /// Unpacked blocks, each with the start of its lines.
+    /// Unpacked blocks by index, each with the offsets of its lines.
     cache: HashMap<usize, (String, Vec<usize>)>,
 }
 

@@ -1,55 +1,61 @@
-//! All that the store holds at one moment, and the commit that leads to the next.
+//! The contents of the store at one moment, and the commit that leads to the next state.
 
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
+use super::Timestamp;
 use super::erasure::Erasures;
+use super::history::HistoryStep;
 use super::row::{self, Row};
 use super::sorted_map::{Editor, SortedMap, Updates};
 
-/// [`Row::key`] to [`Row::value`].
+/// The map from [`Row::key`] to [`Row::value`].
 pub const ROWS: usize = 0;
-/// Each of [`Row::due_times`] with the key of its row, and no value.
+/// The index of expiry times. Its keys are each of [`Row::due_times`] and the row's key; it has no
+/// values.
 pub const DUE: usize = 1;
-/// Numbered [`super::history::Step`]s.
+/// The map of numbered [`HistoryStep`]s.
 pub const HISTORY: usize = 2;
 pub const MAPS: usize = 3;
 const DUE_DIGITS: usize = 12;
 
+/// What the store holds besides its maps. Each commit carries all of it, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
     /// Counts commits.
     pub generation: u64,
-    pub committed_at: Moment,
-    /// The last event of the fleet's stream that is merged here, or an empty text if the rows have
-    /// to be compared with the server's. It is there once the store has been part of a fleet.
+    pub committed_at: Timestamp,
+    /// The id of the last event of the fleet's stream that has been merged. It is empty if the rows
+    /// have to be compared with the server's, and `None` if the store has never been part of a
+    /// fleet.
     pub cursor: Option<String>,
-    /// It has had all of a fleet's entries.
+    /// Whether the store has ever held all of a fleet's entries.
     pub has_synced: bool,
     /// How often the clock was read since the last sweep, and the earliest time that it gave.
-    pub clock_readings: (u64, Moment),
+    pub clock_readings: (u64, Timestamp),
     pub next_step: u64,
     /// No step of the history is older.
-    pub oldest_step: Option<Moment>,
-    /// The [`Erasures::version`] that all else in the state directory has been cleared of.
+    pub oldest_step: Option<Timestamp>,
+    /// The last [`Erasures::version`] that was applied to the other files of the state directory.
     pub erasures_passed_on: u64,
 }
 
+/// The difference between one state and the next.
 #[derive(Default)]
 pub struct Commit {
     pub meta: Meta,
     pub updates: [Updates; MAPS],
 }
 
+/// An immutable version of the store's contents.
 #[derive(Default)]
 pub struct State {
     pub meta: Meta,
     pub maps: [SortedMap; MAPS],
-    /// Those among the rows.
+    /// The erasures among the rows, for quick look-up.
     pub erasures: Erasures,
 }
 
-pub fn due_key(time: Moment, key: &str) -> String {
+pub fn due_key(time: Timestamp, key: &str) -> String {
     format!("{:0DUE_DIGITS$x}{key}", time.millis())
 }
 
@@ -70,13 +76,13 @@ impl State {
         Row::from_parts(key, &self.maps[ROWS].get(key)?)
     }
 
-    /// [`Self::row`] for many keys, best in their order.
+    /// Returns a caching [`Self::row`] for many keys. It is fastest if they come in order.
     pub fn row_reader(&self) -> impl FnMut(&str) -> Option<Row> {
         let mut rows = Editor::default();
         move |key| Row::from_parts(key, rows.get(&self.maps[ROWS], key)?)
     }
 
-    /// Also those of removed and expired entries.
+    /// The rows from this key on, including those of removed and expired entries.
     pub fn rows_from<'a>(&'a self, key: &str) -> impl Iterator<Item = Row> + use<'a> {
         self.maps[ROWS].scan(key, Row::from_parts)
     }
@@ -85,11 +91,16 @@ impl State {
         self.rows_from(recipient).take_while(|row| row::is_for(&row.key, recipient))
     }
 
+    /// The history, oldest first.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = HistoryStep> {
+        self.maps[HISTORY].scan("", |_, value| HistoryStep::parse(value))
+    }
+
     /// The keys of the rows that are due at this time or later, each with its time.
-    pub fn due_from(&self, time: Moment) -> impl Iterator<Item = (Moment, String)> {
+    pub fn due_from(&self, time: Timestamp) -> impl Iterator<Item = (Timestamp, String)> {
         self.maps[DUE].scan(&due_key(time, ""), |due, _| {
             let (time, key) = due.split_at_checked(DUE_DIGITS)?;
-            Some((Moment::from_millis(u64::from_str_radix(time, 16).ok()?), key.into()))
+            Some((Timestamp::from_millis(u64::from_str_radix(time, 16).ok()?), key.into()))
         })
     }
 }

@@ -1,10 +1,10 @@
-//! How the store and the fleet are, for `status`, `doctor` and the metrics.
+//! The state of the store and the fleet, for `status`, `doctor` and the metrics.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
+use super::Timestamp;
 use super::error::MEND_STORE;
 use crate::entry::FieldSet;
 
@@ -13,17 +13,18 @@ pub struct LiveStatus {
     #[serde(default)]
     pub state: LiveState,
     pub entries: usize,
-    /// What they can match.
+    /// The fields that the entries can match.
     #[serde(default)]
     pub fields: FieldSet,
     /// Why the store cannot be read, or else why the last write to it failed.
     pub error: Option<String>,
-    /// The last one since the daemon started.
+    /// The latest repair since the daemon started.
     #[serde(default)]
     pub repair: Option<Repair>,
     pub fleet: Option<FleetStatus>,
 }
 
+/// Whether verdicts include all live entries. If not, mail that would be blocked is deferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LiveState {
@@ -55,7 +56,7 @@ impl LiveState {
 }
 
 impl LiveStatus {
-    /// Why live entries are missing from the verdicts, unless none is.
+    /// Says why live entries are missing from the verdicts, if any are.
     pub fn trouble(&self) -> Option<String> {
         match self.state {
             LiveState::Current => None,
@@ -72,22 +73,22 @@ impl LiveStatus {
     }
 }
 
-/// The store's files were not as they should be, and the entries came from another copy.
+/// A recovery of the entries from another copy, because the store's files were missing or damaged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repair {
-    pub at: Moment,
+    pub at: Timestamp,
     pub cause: String,
-    /// A file, parts of both, or `memory`.
+    /// The copy that was used: a file, parts of both files, or `memory`.
     pub source: String,
     /// The time of the last commit in that copy.
-    pub as_of: Moment,
-    /// Otherwise later changes are lost.
+    pub as_of: Timestamp,
+    /// If false, changes after `as_of` are lost.
     pub is_complete: bool,
 }
 
 impl Repair {
-    pub(super) fn new(cause: String, source: &str, as_of: Moment, is_complete: bool) -> Self {
-        Self { at: Moment::now(), cause, source: source.into(), as_of, is_complete }
+    pub(super) fn new(cause: String, source: &str, as_of: Timestamp, is_complete: bool) -> Self {
+        Self { at: Timestamp::now(), cause, source: source.into(), as_of, is_complete }
     }
 }
 
@@ -114,10 +115,10 @@ impl fmt::Display for LiveStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FleetStatus {
-    /// Without a password.
+    /// The server's URL, without its password.
     pub server: String,
     /// When this node last had all of the server's entries.
-    pub in_step_at: Option<Moment>,
+    pub in_step_at: Option<Timestamp>,
     /// Why it does not follow the server now.
     pub error: Option<String>,
     /// The server's settings let it evict the fleet's keys.

@@ -10,20 +10,21 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fch
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::format::{self, Contents, End, Fault, HEADER_BYTES, Header};
+use super::format::{self, Contents, End, HEADER_BYTES, Header, ReadError};
 use super::state::{Commit, State};
 use super::{LiveError, Repair, format_1};
 
 const FILES: [&str; 2] = ["live.store", "live.snapshot"];
 const DRAFTS: [&str; 2] = [".live.store.draft", ".live.snapshot.draft"];
-/// The last file that was put out of use and may hold something that the store does not.
+/// Keeps the last replaced file that may hold something that the store does not.
 const ASIDE: &str = "live.aside";
-/// Every reader replays the appended commits, so the files are written anew past this.
+/// The most bytes of appended commits. Every reader replays them, so past this the files are
+/// rewritten.
 const MAX_COMMIT_BYTES: u64 = 128 << 10;
-const PATIENCE: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
-/// Changes when anybody else replaces a file or writes to it.
+/// Device, inode, size and mtime. It changes when anybody else replaces a file or writes to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct FileId([u64; 3], [i64; 2]);
 
@@ -33,40 +34,40 @@ impl From<Metadata> for FileId {
     }
 }
 
-/// The latest state in a folder.
+/// The latest state that could be read from a folder.
 #[derive(Default)]
-pub struct Found {
+pub struct Recovered {
     pub state: State,
     pub repair: Option<Repair>,
-    /// If both files hold just this state.
+    /// Where to append, if both files hold exactly this state.
     end: Option<End>,
     /// A file that may hold what this state does not.
     superseded: Option<&'static str>,
 }
 
-fn open(folder: &Path, name: &str) -> Result<File, Fault> {
+fn open(folder: &Path, name: &str) -> Result<File, ReadError> {
     File::open(folder.join(name)).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Fault::Missing,
+        io::ErrorKind::NotFound => ReadError::Missing,
         _ => error.into(),
     })
 }
 
-fn read_file(folder: &Path, name: &str) -> Result<Contents, Fault> {
+fn read_file(folder: &Path, name: &str) -> Result<Contents, ReadError> {
     let file = open(folder, name)?;
     // A commit may come between this and the header. The other file is then whole.
     let length = file.metadata()?.len();
     format::read(BufReader::with_capacity(1 << 18, file), length)
 }
 
-/// The generation that a file claims to have.
-fn claimed(folder: &Path, name: &str) -> u64 {
+/// The generation in a file's header, or 0 if that cannot be read.
+fn header_generation(folder: &Path, name: &str) -> u64 {
     open(folder, name).and_then(|mut file| Header::read(&mut file)).map_or(0, |it| it.generation)
 }
 
-/// What the two files hold between them, if they are damaged in different places.
-fn read_spliced(folder: &Path) -> Result<Contents, Fault> {
+/// Combines the intact parts of both files, for when they are damaged in different places.
+fn read_spliced(folder: &Path) -> Result<Contents, ReadError> {
     let mut names = FILES;
-    names.sort_by_cached_key(|name| Reverse(claimed(folder, name)));
+    names.sort_by_cached_key(|name| Reverse(header_generation(folder, name)));
     let [one, other] = names.map(|name| fs::read(folder.join(name)));
     let bytes = format::spliced([&one?, &other?]);
     format::read(&bytes[..], bytes.len() as u64)
@@ -77,30 +78,34 @@ pub fn exists(folder: &Path) -> bool {
     FILES.iter().chain([&format_1::FILE_NAME]).any(|name| folder.join(name).exists())
 }
 
-/// For a reader beside the writer. Nothing if there is no store.
-pub fn read(folder: &Path) -> Result<Option<Found>, LiveError> {
-    let least = claimed(folder, FILES[1]);
+/// Reads the store without its lock, while a writer may be at work. Returns `None` if there is
+/// none.
+pub fn read(folder: &Path) -> Result<Option<Recovered>, LiveError> {
+    let least = header_generation(folder, FILES[1]);
     match read_file(folder, FILES[0]) {
         Ok(Contents { state, is_whole: true, .. }) if state.meta.generation >= least => {
-            Ok(Some(Found { state, ..Found::default() }))
+            Ok(Some(Recovered { state, ..Recovered::default() }))
         }
         _ => read_both(folder),
     }
 }
 
-fn read_both(folder: &Path) -> Result<Option<Found>, LiveError> {
-    let latest = FILES.map(|name| claimed(folder, name)).into_iter().max().unwrap_or(0);
+/// Reads both files and picks the later intact state, noting any repair that this implies.
+fn read_both(folder: &Path) -> Result<Option<Recovered>, LiveError> {
+    let latest = FILES.map(|name| header_generation(folder, name)).into_iter().max().unwrap_or(0);
     let files = FILES.map(|name| read_file(folder, name));
-    let rank = |file: &Result<Contents, Fault>| {
+    let rank = |file: &Result<Contents, ReadError>| {
         file.as_ref().ok().map(|it| (it.state.meta.generation, it.is_whole))
     };
     let best = usize::from(rank(&files[1]) > rank(&files[0]));
     let (mut faults, mut superseded) = (Vec::new(), None);
     for (name, file) in FILES.into_iter().zip(&files) {
         match file {
-            Err(Fault::Format(version)) => return Err(LiveError::Format(*version)),
+            Err(ReadError::Format(version)) => return Err(LiveError::Format(*version)),
             Err(fault) => faults.push(format!("{name} {fault}")),
-            Ok(contents) if !contents.is_whole => faults.push(format!("{name} {}", Fault::Damaged)),
+            Ok(contents) if !contents.is_whole => {
+                faults.push(format!("{name} {}", ReadError::Damaged))
+            }
             // The snapshot is written second, so only it can lag after a crash.
             Ok(_) if name == FILES[0] && best == 1 => {
                 faults.push(format!("{name} is older than {}", FILES[1]));
@@ -110,9 +115,9 @@ fn read_both(folder: &Path) -> Result<Option<Found>, LiveError> {
         }
     }
     let end = match &files {
-        [Err(Fault::Missing), Err(Fault::Missing)] => {
+        [Err(ReadError::Missing), Err(ReadError::Missing)] => {
             let (state, superseded) = (format_1::read(folder)?, Some(format_1::FILE_NAME));
-            return Ok(state.map(|state| Found { state, superseded, ..Found::default() }));
+            return Ok(state.map(|state| Recovered { state, superseded, ..Recovered::default() }));
         }
         [Ok(one), Ok(other)] if faults.is_empty() && one.end == other.end => Some(one.end),
         _ => None,
@@ -132,21 +137,22 @@ fn read_both(folder: &Path) -> Result<Option<Found>, LiveError> {
     let is_complete = is_whole && state.meta.generation >= latest;
     let repair = Repair::new(cause, source, state.meta.committed_at, is_complete);
     let superseded = superseded.or((!is_complete).then_some(FILES[0]));
-    Ok(Some(Found { state, repair: (!faults.is_empty()).then_some(repair), end, superseded }))
+    Ok(Some(Recovered { state, repair: (!faults.is_empty()).then_some(repair), end, superseded }))
 }
 
 /// The one writer of a state directory's store. Other processes may read beside it.
 pub struct Store {
     folder: PathBuf,
-    /// The folder itself, since a file to lock could be deleted.
+    /// The locked folder. A lock file would not do, since it could be deleted.
     lock: File,
-    /// How the files were left, unless they have to be written anew.
+    /// The end and the ids of the files after our last write. `None` means that they must be
+    /// rewritten.
     written: Option<(End, [FileId; 2])>,
     superseded: Option<&'static str>,
 }
 
-/// What stands in the place of the files that the writer left.
-pub struct Interference {
+/// Somebody else has deleted, replaced or damaged the files.
+pub struct OutsideChange {
     /// The store that somebody else has put there.
     pub foreign: Option<State>,
     pub cause: String,
@@ -177,17 +183,22 @@ impl Drop for Store {
 }
 
 impl Store {
-    /// Verifies both files whole, and writes nothing.
-    pub fn open(folder: &Path) -> Result<(Self, State, Option<Repair>), LiveError> {
+    /// Locks a folder that holds no store. The first commit creates the files.
+    pub fn empty(folder: &Path) -> Result<Self, LiveError> {
         let lock = lock_folder(folder)?;
-        let mut store = Self { folder: folder.into(), lock, written: None, superseded: None };
+        Ok(Self { folder: folder.into(), lock, written: None, superseded: None })
+    }
+
+    /// Locks the folder, and reads and verifies both files. It writes nothing.
+    pub fn open(folder: &Path) -> Result<(Self, State, Option<Repair>), LiveError> {
+        let mut store = Self::empty(folder)?;
         let ids = store.ids();
-        let Found { state, repair, end, superseded } = read_both(folder)?.unwrap_or_default();
+        let Recovered { state, repair, end, superseded } = read_both(folder)?.unwrap_or_default();
         (store.written, store.superseded) = (end.zip(ids), superseded);
         Ok((store, state, repair))
     }
 
-    /// A store that an earlier version has written since the one that is open.
+    /// Reads the store of version 0.3, if that version has been run since the open one was made.
     pub fn format_1_beside(&mut self) -> Option<State> {
         let state = self.superseded.is_none().then(|| format_1::read(&self.folder).ok())???;
         (self.written, self.superseded) = (None, Some(format_1::FILE_NAME));
@@ -204,8 +215,9 @@ impl Store {
         self.written.is_some_and(|(_, ids)| self.ids() == Some(ids))
     }
 
-    /// Reads both files. Unless they hold this state, the next commit writes them anew.
-    pub fn verify(&mut self, state: &State) -> Result<Option<Interference>, LiveError> {
+    /// Reads both files and reports any outside change. Unless they hold `state`, the next commit
+    /// rewrites them.
+    pub fn verify(&mut self, state: &State) -> Result<Option<OutsideChange>, LiveError> {
         let inode = |folder: Metadata| (folder.dev(), folder.ino());
         let has_moved =
             self.folder.metadata().map(inode).ok() != Some(inode(self.lock.metadata()?));
@@ -230,10 +242,10 @@ impl Store {
             Ok(None) => (None, "its files were deleted".into()),
             Err(error) => (None, error.cause()),
         };
-        Ok(Some(Interference { foreign, cause }))
+        Ok(Some(OutsideChange { foreign, cause }))
     }
 
-    /// Makes `next`, to which the commit leads, durable in both files. With `is_purge`, no byte of
+    /// Makes the commit, which leads to `next`, durable in both files. With `is_purge`, no byte of
     /// an earlier state stays in the folder.
     pub fn commit(&mut self, commit: &Commit, next: &State, is_purge: bool) -> io::Result<()> {
         let updates = commit.updates.iter().flatten();
@@ -243,7 +255,7 @@ impl Store {
         match self.written.filter(|(end, _)| has_room(end) && !is_purge) {
             Some((end, ids)) => self.append(commit, end, ids),
             None => {
-                let written = self.write_anew(next);
+                let written = self.rewrite(next);
                 DRAFTS.iter().for_each(|name| _ = fs::remove_file(self.folder.join(name)));
                 written
             }
@@ -282,7 +294,7 @@ impl Store {
         result
     }
 
-    fn write_anew(&mut self, state: &State) -> io::Result<()> {
+    fn rewrite(&mut self, state: &State) -> io::Result<()> {
         let path = |name| self.folder.join(name);
         let (end, first) = self.write_draft(&path(DRAFTS[0]), state)?;
         let (_, second) = self.write_draft(&path(DRAFTS[1]), state)?;
@@ -307,8 +319,8 @@ impl Store {
         Ok(())
     }
 
-    /// The file belongs to the owner of the folder: root may add an entry for a daemon that runs
-    /// as another user.
+    /// Writes and syncs a new file. It is given to the owner of the folder, since root may add an
+    /// entry for a daemon that runs as another user.
     fn write_draft(&self, path: &Path, state: &State) -> io::Result<(End, FileId)> {
         remove_if_there(path)?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
@@ -327,9 +339,9 @@ impl Store {
     }
 }
 
-/// Tries again while another process has the store open.
-pub fn patiently<T>(attempt: impl Fn() -> Result<T, LiveError>) -> Result<T, LiveError> {
-    let deadline = Instant::now() + PATIENCE;
+/// Repeats `attempt`, for up to a minute, while another process has the store open.
+pub fn retry_while_busy<T>(attempt: impl Fn() -> Result<T, LiveError>) -> Result<T, LiveError> {
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     loop {
         match attempt() {
             Err(LiveError::Busy) if Instant::now() < deadline => std::thread::sleep(RETRY_PERIOD),

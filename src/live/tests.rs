@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use super::batch::{Batch, READINGS_PER_SWEEP};
-use super::plan::{Plan, Scope};
+use super::batch::{READINGS_PER_SWEEP, WriteBatch};
+use super::plan::{Plan, Replaces};
 use super::row::{Listing, Row};
 use super::*;
 use crate::address::{HashKind, Key};
@@ -23,12 +23,17 @@ struct Subject {
     folder: TempDir,
 }
 
-fn options(folder: &TempDir, sha1_keys: bool) -> Options {
-    Options { state_dir: folder.path().into(), sha1_keys, history_keep: Duration::MAX, fleet: None }
+fn options(folder: &TempDir, sha1_keys: bool) -> LiveOptions {
+    LiveOptions {
+        state_dir: folder.path().into(),
+        sha1_keys,
+        history_keep: Duration::MAX,
+        fleet: None,
+    }
 }
 
 impl Subject {
-    fn write<T>(&self, work: impl FnOnce(&mut Batch) -> T) {
+    fn write<T>(&self, work: impl FnOnce(&mut WriteBatch) -> T) {
         self.live.list.writer().unwrap().write(work).unwrap();
     }
 
@@ -49,13 +54,13 @@ impl Subject {
         self.published.lock().unwrap().clone().unwrap()
     }
 
-    fn set_clock(&self, now: Moment) {
+    fn set_clock(&self, now: Timestamp) {
         let mut view = self.live.view().unwrap();
         view.now = now;
         self.live.list.writer().unwrap().catch_up(&view);
     }
 
-    fn run_for_hours(&self, hours: u64, clock: Moment) {
+    fn run_for_hours(&self, hours: u64, clock: Timestamp) {
         (0..hours).for_each(|_| self.live.sweep(clock).unwrap());
     }
 
@@ -74,14 +79,14 @@ fn adding(lines: impl IntoIterator<Item = impl ToString>) -> Change {
     Change { by: "tester".into(), add, remove: Vec::new() }
 }
 
-fn expiring(lines: &[&str], end: Moment) -> Change {
+fn expiring(lines: &[&str], end: Timestamp) -> Change {
     let mut change = adding(lines);
     change.add.iter_mut().for_each(|one| one.expires = Some(end));
     change
 }
 
-fn in_days(days: u64) -> Moment {
-    Moment::now().after(Duration::from_hours(24 * days))
+fn in_days(days: u64) -> Timestamp {
+    Timestamp::now().after(Duration::from_hours(24 * days))
 }
 
 /// The lines that a look-up finds for the sender and conditions of this one.
@@ -96,11 +101,11 @@ fn found(memtable: &MemTable, line: &str) -> Vec<String> {
 }
 
 fn any_row() -> impl Strategy<Value = Row> {
-    let time = || prop_oneof![(1..4u64).prop_map(Moment::from_millis), Just(Moment::LAST)];
+    let time = || prop_oneof![(1..4u64).prop_map(Timestamp::from_millis), Just(Timestamp::LAST)];
     let listing = (1..3u64, proptest::option::of(1..3u64), "( OK)?", "[aé ]{0,2}").prop_map(
         |(added, expires, action, note)| Listing {
-            added: Moment::from_millis(added),
-            expires: expires.map(Moment::from_millis),
+            added: Timestamp::from_millis(added),
+            expires: expires.map(Timestamp::from_millis),
             action,
             note,
         },
@@ -108,7 +113,7 @@ fn any_row() -> impl Strategy<Value = Row> {
     (1..3u64, time(), "[ab]?", proptest::option::of(listing)).prop_map(
         |(stamp, needed_until, by, listing)| Row {
             key: "\ta@b.test".into(),
-            stamp: Moment::from_millis(stamp),
+            stamp: Timestamp::from_millis(stamp),
             needed_until,
             covered: Vec::from_iter(
                 listing.clone().filter(|it| it.note.len() == 1).map(|it| (by.clone(), it)),
@@ -165,6 +170,24 @@ fn memory_and_disk_follow_a_plain_map_through_random_changes() {
 }
 
 #[test]
+fn a_lost_store_stays_awaited_until_the_restore_is_in_force() {
+    let (folder, published) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let damaged = folder.path().join("live.store");
+    std::fs::write(&damaged, "damaged").unwrap();
+    let shared = published.clone();
+    let publish =
+        move |new: Arc<MemTable>| shared.lock().unwrap().push((new.is_awaited, new.entries()));
+    let live = Live::open(options(&folder, false), publish).unwrap();
+    std::fs::remove_file(damaged).unwrap();
+    assert!(matches!(live.undo(&Undo::Last, "root"), Err(LiveError::CannotUndo(_))));
+    assert!(matches!(live.maintain(), Err(LiveError::Unreadable(_))));
+    live.replace_all(adding(["boss@example.test OK"])).unwrap();
+    live.maintain().unwrap();
+    assert_eq!(*published.lock().unwrap(), [(true, 0), (false, 1)]);
+    assert_eq!(live.status().state, LiveState::Current);
+}
+
+#[test]
 fn a_memtable_does_not_see_later_changes() {
     let subject = Subject::new();
     subject.live.apply(adding(["old.test"])).unwrap();
@@ -202,7 +225,7 @@ fn replacing_touches_one_recipient_only() {
     assert!(matches!(over, Err(LiveError::Quota { wanted: 3, quota: 2 })));
     let foreign = subject.live.replace(&ann, adding(["x.test recipient=bob@site.test"]), 2);
     assert!(matches!(foreign, Err(LiveError::BadEntry(_))));
-    let own = subject.live.view().unwrap().of_panels(&ann);
+    let own = subject.live.view().unwrap().panel_entries(&ann);
     assert_eq!(
         Vec::from_iter(own.iter().map(|one| &one.entry)),
         ["b.test recipient=ann@site.test", "c.test recipient=ann@site.test OK"]
@@ -244,8 +267,8 @@ fn a_clock_that_is_far_ahead_for_days_loses_no_entry() {
         subject.set_clock(in_days(1000));
         assert_eq!(subject.memtable().entries(), 0);
         subject.run_for_hours(READINGS_PER_SWEEP, in_days(1000));
-        subject.run_for_hours(1, Moment::now());
-        subject.set_clock(Moment::now());
+        subject.run_for_hours(1, Timestamp::now());
+        subject.set_clock(Timestamp::now());
         let memtable = subject.memtable();
         assert_eq!((found(&memtable, "a.test").len(), memtable.patterns().len()), (1, 1));
         assert_eq!(subject.lines(), ["a.test", "b*@*"]);
@@ -258,11 +281,12 @@ fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
     subject.live.apply(expiring(&["a.test"], in_days(7))).unwrap();
     subject.live.replace(&ann, expiring(&["b.test"], in_days(7)), 1).unwrap();
     let removal = Change { remove: vec!["a.test".into()], ..Change::default() };
-    for plan in [Plan::new(removal, Scope::Named), Plan::new(Change::default(), Scope::Panel(ann))]
+    for plan in
+        [Plan::new(removal, Replaces::Nothing), Plan::new(Change::default(), Replaces::Panel(ann))]
     {
-        let with_wrong_clock = |batch: &mut Batch| {
+        let with_wrong_clock = |batch: &mut WriteBatch| {
             batch.now = in_days(1000);
-            plan.unwrap().carry_out(batch)
+            plan.unwrap().execute(batch)
         };
         subject.write(with_wrong_clock);
     }
@@ -273,7 +297,7 @@ fn an_entry_that_was_removed_while_it_seemed_expired_stays_away() {
 fn a_change_past_the_limit_is_refused_before_its_entries_are_read() {
     let refusal = |count| {
         let change = Change { remove: vec![String::new(); count], ..adding(["a.test"]) };
-        Plan::new(change, Scope::Named).err().unwrap()
+        Plan::new(change, Replaces::Nothing).err().unwrap()
     };
     assert!(matches!(refusal(MAX_CHANGE_ENTRIES - 1), LiveError::BadEntry(_)));
     assert!(refusal(MAX_CHANGE_ENTRIES).to_string().contains("at most 1000000 entries"));
@@ -324,7 +348,7 @@ fn a_fleet_url_never_shows_its_password() {
 #[test]
 fn a_time_may_have_any_offset_but_needs_one() {
     let read =
-        |text: &str| serde_json::from_value::<Moment>(text.into()).ok().map(|at| at.to_string());
+        |text: &str| serde_json::from_value::<Timestamp>(text.into()).ok().map(|at| at.to_string());
     for text in ["2030-01-31T12:00:00.5Z", "2030-01-31T17:30:00+05:30", "2030-01-31T04:00:00-08:00"]
     {
         assert_eq!(read(text).as_deref(), Some("2030-01-31T12:00:00Z"), "{text}");
@@ -354,15 +378,15 @@ fn entries_that_panels_made_in_version_0_2_stay_theirs() {
         let row = Row::from_wire(&wire).unwrap();
         subject.write(|batch| batch.merge_all(vec![(None, vec![row])]));
     }
-    let of_panels = || {
-        let all = subject.live.view().unwrap().of_panels(&ann);
+    let panel_entries = || {
+        let all = subject.live.view().unwrap().panel_entries(&ann);
         all.into_iter().map(|one| one.entry).collect::<Vec<_>>()
     };
     assert_eq!(subject.live.apply(adding([line("a.test")])).unwrap().added, 1);
-    assert_eq!(of_panels().len(), 4);
+    assert_eq!(panel_entries().len(), 4);
     let tally = subject.live.replace(&ann, adding(["b.test", "c.test OK"]), 9).unwrap();
     assert_eq!(tally, Tally { unchanged: 1, updated: 1, removed: 2, ..Tally::default() });
-    assert_eq!(of_panels(), [line("b.test"), line("c.test") + " OK"]);
+    assert_eq!(panel_entries(), [line("b.test"), line("c.test") + " OK"]);
     subject.live.replace(&ann, Change::default(), 9).unwrap();
     assert_eq!(subject.lines(), [line("a.test"), line("staff.test")]);
     assert_eq!(subject.memtable().entries(), 2);
@@ -440,12 +464,12 @@ fn covered_entries_are_back_one_after_the_other() {
 }
 
 #[test]
-fn a_covered_entry_is_back_at_the_instant_with_no_upkeep() {
+fn a_covered_entry_is_back_at_the_instant_without_maintenance() {
     let subject = Subject::new();
     subject.live.apply(adding(["a.test"])).unwrap();
-    let end = Moment::now().after(Duration::from_millis(1500));
+    let end = Timestamp::now().after(Duration::from_millis(1500));
     subject.live.apply(expiring(&["a.test OK"], end)).unwrap();
-    std::thread::sleep(end.next().since(Moment::now()));
+    std::thread::sleep(end.next().since(Timestamp::now()));
     assert_eq!(found(&subject.memtable(), "a.test"), ["a.test"]);
 }
 

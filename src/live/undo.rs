@@ -4,26 +4,26 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
-use super::history::{ID_DIGITS, Origin, Step};
+use super::batch::WriteBatch;
+use super::history::{ChangeOrigin, HistoryStep, ID_DIGITS};
 use super::row::{self, Row};
 use super::state::State;
-use super::{LiveError, Moment, Tally, parse_subject};
+use super::{LiveError, Tally, Timestamp, parse_entry_name};
 
 /// What to undo.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
-    /// The last change, if whoever asks has made it.
+    /// The last change, provided that the caller made it.
     Last,
-    /// An [`Event::change`].
+    /// The change with this id, from [`LiveEvent::change`].
     Change(String),
     /// The last change of this entry, and not the rest of that change.
     Entry(String),
 }
 
 impl Undo {
-    /// A change or an entry, whichever the text is.
+    /// Reads the text as a change's id if it looks like one, or else as an entry.
     pub fn named(text: &str) -> Self {
         match text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             true => Self::Change(text.to_ascii_lowercase()),
@@ -31,14 +31,14 @@ impl Undo {
         }
     }
 
-    /// The latest first.
-    fn steps(&self, state: &State, by: &str) -> Result<Vec<Step>, LiveError> {
+    /// The steps to take back, the latest first.
+    fn steps(&self, state: &State, by: &str) -> Result<Vec<HistoryStep>, LiveError> {
         let mut all = state.steps().rev();
         let found = match self {
             Self::Last => all.next(),
             Self::Change(id) => all.find(|step| step.change().as_ref() == Some(id)),
             Self::Entry(text) => {
-                let key = row::split(&parse_subject(text)?, false).0;
+                let key = row::split(&parse_entry_name(text)?, false).0;
                 let keys = [row::panel_key(&key), Some(key)];
                 all.find(|step| keys.iter().flatten().any(|key| *key == step.key))
             }
@@ -59,16 +59,16 @@ impl Undo {
     }
 
     /// Puts back what was there before, and leaves alone an entry that has changed since.
-    pub(super) fn carry_out(&self, batch: &mut Batch, by: &str) -> Result<Undone, LiveError> {
+    pub(super) fn execute(&self, batch: &mut WriteBatch, by: &str) -> Result<Undone, LiveError> {
         let (steps, now) = (self.steps(&batch.state, by)?, batch.now);
-        let Origin { at, by: author } = steps[0].origin.clone();
+        let ChangeOrigin { at, by: author } = steps[0].origin.clone();
         let (change, mut tally) = (steps[0].origin.id(), Tally::default());
-        for Step { key, before, after, .. } in steps {
+        for HistoryStep { key, before, after, .. } in steps {
             let old = batch.get(&key);
             let [current, before, after] = [old.clone(), before, after].map(|row| row?.at(now));
             let count = match (&current, &before) {
-                _ if Row::list_alike(&current, &before) => &mut tally.unchanged,
-                _ if !Row::list_alike(&current, &after) => &mut tally.changed_since,
+                _ if Row::have_same_listings(&current, &before) => &mut tally.unchanged,
+                _ if !Row::have_same_listings(&current, &after) => &mut tally.changed_since,
                 (current, _) => {
                     let count = match (current, &before) {
                         (None, _) => &mut tally.added,
@@ -89,7 +89,7 @@ impl Undo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Undone {
     pub change: String,
-    pub at: Moment,
+    pub at: Timestamp,
     pub by: String,
     #[serde(flatten)]
     pub tally: Tally,

@@ -10,18 +10,19 @@ use super::memtable::Edits;
 use super::row::{self, Row};
 use super::state::{ROWS, State};
 use super::{
-    Erasures, Event, LiveEntry, LiveError, MemTable, Moment, Repair, parse_subject, store,
+    Erasures, LiveEntry, LiveError, LiveEvent, MemTable, Repair, Timestamp, parse_entry_name, store,
 };
 use crate::address::Key;
 
 /// The store at one moment. Later changes do not show in it.
 pub struct View {
     pub(super) state: Arc<State>,
-    pub(super) now: Moment,
-    /// What was wrong with the files, if it was read from them.
+    pub(super) now: Timestamp,
+    /// The repair that was needed, if the view was read from the files.
     pub repair: Option<Repair>,
 }
 
+/// Which entries a [`Page`] shows.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Only entries with exactly this `recipient=`.
@@ -35,13 +36,14 @@ pub struct Filter {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page {
     pub entries: Vec<LiveEntry>,
-    /// Nothing on the last page.
+    /// Where the next page starts. It is `None` on the last page.
     pub next: Option<String>,
 }
 
-/// Whether an entry, note or author holds the text, also if that is an entry in another spelling.
+/// Returns a test for whether an entry, note or author contains the text. If the text is an entry,
+/// its canonical spelling counts too.
 fn searcher(text: &str) -> impl Fn([&str; 3]) -> bool + use<> {
-    let canonical = parse_subject(text).ok().map(|entry| entry.head().to_string());
+    let canonical = parse_entry_name(text).ok().map(|entry| entry.head().to_string());
     let texts: Vec<_> = canonical.into_iter().chain([text.to_lowercase()]).collect();
     let is_empty = text.is_empty();
     move |fields| {
@@ -51,15 +53,15 @@ fn searcher(text: &str) -> impl Fn([&str; 3]) -> bool + use<> {
 }
 
 impl View {
-    /// The store as it is now, verified whole, whether or not a daemon is running. Nothing if there
-    /// is none.
+    /// Reads and verifies the store, whether or not a daemon is running. Returns `None` if there is
+    /// none.
     pub fn open(state_dir: &Path) -> Result<Option<Self>, LiveError> {
         let found = store::read(state_dir)?;
         Ok(found.map(|found| Self { repair: found.repair, ..Self::of(Arc::new(found.state)) }))
     }
 
     pub(super) fn of(state: Arc<State>) -> Self {
-        Self { state, now: Moment::now(), repair: None }
+        Self { state, now: Timestamp::now(), repair: None }
     }
 
     fn entry(&self, row: Row) -> Option<LiveEntry> {
@@ -91,8 +93,8 @@ impl View {
     }
 
     /// The entries that control panels have made for a recipient.
-    pub fn of_panels(&self, recipient: &Key) -> Vec<LiveEntry> {
-        let own = self.state.rows_for(recipient.as_str()).filter(Row::is_panels);
+    pub fn panel_entries(&self, recipient: &Key) -> Vec<LiveEntry> {
+        let own = self.state.rows_for(recipient.as_str()).filter(Row::is_from_panel);
         own.filter_map(|row| self.entry(row)).collect()
     }
 
@@ -103,9 +105,9 @@ impl View {
         Ok(found.min_by_key(|one| one.entry != line))
     }
 
-    /// Those of staff and of a panel.
+    /// The rows for this line: the one of staff and the one of a panel.
     fn rows_of(&self, line: &str) -> Result<impl Iterator<Item = Row>, LiveError> {
-        let (key, _) = row::split(&parse_subject(line)?, false);
+        let (key, _) = row::split(&parse_entry_name(line)?, false);
         let keys = [Some(key.clone()), row::panel_key(&key)].into_iter().flatten();
         Ok(keys.filter_map(|key| self.state.row(&key)))
     }
@@ -115,16 +117,16 @@ impl View {
     pub fn is_erased_entry(&self, line: &str) -> bool {
         // Only a store of a fleet keeps a row for an entry that was added and removed again.
         let is_in_fleet = self.state.meta.cursor.is_some();
-        let erased = is_in_fleet.then(|| self.erasures().erased_since(line, Moment::FIRST));
+        let erased = is_in_fleet.then(|| self.erasures().erased_since(line, Timestamp::FIRST));
         erased.flatten().is_some_and(|erased| {
             !self.rows_of(line).is_ok_and(|mut rows| rows.any(|row| row.stamp > erased))
         })
     }
 
     /// The latest `limit` events whose entry, note, author or change holds the text, newest first.
-    pub fn history(&self, text: &str, limit: usize) -> Vec<Event> {
+    pub fn history(&self, text: &str, limit: usize) -> Vec<LiveEvent> {
         let is_found = searcher(text);
-        let is_wanted = |event: &Event| {
+        let is_wanted = |event: &LiveEvent| {
             is_found([&event.entry, &event.note, &event.by])
                 || event.change.as_deref() == Some(text)
         };
@@ -141,7 +143,7 @@ impl View {
         &self.state.erasures
     }
 
-    /// Whether it has ever had all of a fleet's entries.
+    /// Whether the store has ever held all of a fleet's entries.
     pub fn has_synced(&self) -> bool {
         self.state.meta.has_synced
     }
@@ -151,8 +153,8 @@ impl View {
         self.load(sha1_keys, |_| true)
     }
 
-    /// Enough for senders with these keys, and much quicker. Every row is still passed, since
-    /// patterns stand among the others.
+    /// Loads only what can match senders with these keys, which is much quicker. It still scans
+    /// every row, since patterns are sorted among the others.
     pub fn memtable_for(&self, keys: impl IntoIterator<Item = String>) -> MemTable {
         let keys = BTreeSet::from_iter(keys);
         self.load(false, |key| row::plain_sender(key).is_none_or(|it| keys.contains(it)))
@@ -165,7 +167,8 @@ impl View {
         MemTable::empty(sha1_keys, self.now).with(&edits)
     }
 
-    /// Takes out what has expired since, or brings back what has not if the clock was set back.
+    /// The edits that bring a memtable to this view's time. They drop what has expired since, or
+    /// bring it back if the clock was set back.
     pub(super) fn expiries_since(&self, memtable: &MemTable) -> Option<Edits> {
         let then = memtable.as_of;
         let due = self.state.due_from(then.min(self.now).next());

@@ -64,7 +64,7 @@ pub enum Overrun {
 }
 
 #[derive(Default)]
-pub struct Message {
+pub struct MailBuilder {
     /// The envelope sender first.
     pub facts: SmallVec<[Fact<'static>; 3]>,
     pub recipients: SmallVec<[Address<'static>; 1]>,
@@ -83,7 +83,7 @@ pub struct Message {
     memory: MemoryBudget,
 }
 
-impl Message {
+impl MailBuilder {
     pub fn add_sender(&mut self, address: Address, origin: Origin) {
         let bytes = address.received().len();
         let is_envelope = origin == Origin::Envelope;

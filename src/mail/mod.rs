@@ -19,9 +19,9 @@ pub use body_hash::{BodyHasher, BodyHashes};
 pub use budget::MemoryBudget;
 pub use fact::{Fact, Value};
 pub use forward::{EnclosedMail, Enclosure, enclosed_mails, is_forward_subject};
-pub use message::{Message, Overrun, Selection};
+pub use message::{MailBuilder, Overrun, Selection};
 pub use proof::{Check, Proof, Signature, Signatures};
-pub use saved::{Excerpt, SavedMessage};
+pub use saved::{Excerpt, SavedMail};
 
 /// The host name of a client that has no confirmed one, as Postfix writes it.
 pub const UNKNOWN_HOST: &str = "unknown";

@@ -6,7 +6,7 @@ use data_encoding::BASE64;
 use mail_parser::MessageParser;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::message::{Message, Selection};
+use super::message::{MailBuilder, Selection};
 use super::{BodyHasher, BodyHashes, Client, UNKNOWN_HOST};
 use crate::address::Address;
 use crate::entry::Field;
@@ -111,15 +111,15 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D:
     BASE64.decode(String::deserialize(deserializer)?.as_bytes()).map_err(serde::de::Error::custom)
 }
 
-pub struct SavedMessage {
+pub struct SavedMail {
     /// With the envelope sender, if that was recorded.
-    pub message: Message,
+    pub message: MailBuilder,
     pub recipient: Option<Address<'static>>,
     /// Where the mail came into the site.
     pub hop: Option<Hop>,
 }
 
-impl SavedMessage {
+impl SavedMail {
     /// Takes the envelope, the client and the selected facts. Nothing for a file that is no mail,
     /// such as the indexes that mail stores keep beside their messages.
     pub fn parse(
@@ -141,7 +141,7 @@ impl SavedMessage {
         let mut separator = excerpt.split_separator().0.split(u8::is_ascii_whitespace);
         let in_separator = separator.next().filter(|word| word.contains(&b'@'));
 
-        let mut message = Message::default();
+        let mut message = MailBuilder::default();
         if let Some(envelope) = first_of(&SENDER_HEADERS).or(in_separator) {
             message.add_sender(address(envelope), Origin::Envelope);
         }

@@ -143,8 +143,7 @@ fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
         // An idle connection may have broken long ago.
         let reused = idle.take().and_then(|connection| append(connection).ok());
         let written = reused.map_or_else(|| options.connect_to_master().and_then(append), Ok);
-        let result =
-            written.map(|connection| idle = Some(connection)).map_err(LiveError::into_cause);
+        let result = written.map(|connection| idle = Some(connection)).map_err(|it| it.cause());
         if let Some(done) = done {
             _ = done.send(result);
         }

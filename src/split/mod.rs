@@ -1,7 +1,7 @@
 //! Keeping recipients who fare differently in separate SMTP transactions, since a message gets one
 //! reply. `docs/mailboxes.md` has the rules.
 //!
-//! A difference that shows at RCPT is settled there, by [`Turns`]. One that shows after DATA is
+//! A difference that shows at RCPT is settled there, by [`Splitter`]. One that shows after DATA is
 //! noted in the [`SplitMemory`] and the message is deferred, so that it shows at RCPT on the retry.
 
 mod fleet;
@@ -19,7 +19,7 @@ pub const MAX_POSTPONED: usize = 9;
 
 /// Whose turn it is on one SMTP connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Turns {
+pub struct Splitter {
     /// Of the recipients that the current transaction has taken.
     pub taken: Option<Treatment>,
     /// How many recipients were told to come again.
@@ -35,7 +35,7 @@ pub enum Admission {
     TakenThoughDifferent,
 }
 
-impl Turns {
+impl Splitter {
     /// Whether the connection has no 452 left, and some went to other transactions than the one
     /// that has had this many.
     pub fn are_used_up_by_others(&self, own: usize) -> bool {
@@ -57,14 +57,14 @@ impl Turns {
 }
 
 /// For a mail server that keeps it between two requests.
-impl fmt::Display for Turns {
+impl fmt::Display for Splitter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.postponed)?;
         self.taken.map_or(Ok(()), |Treatment(taken)| write!(f, ".{taken}"))
     }
 }
 
-impl FromStr for Turns {
+impl FromStr for Splitter {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -110,12 +110,12 @@ mod tests {
 
     #[test]
     fn a_connection_gets_nine_postponements_and_its_state_reads_back() {
-        let mut turns = Turns::default();
-        assert_eq!(turns.admit(REJECT, true), Admission::Postponed);
-        assert_eq!(turns.to_string().parse(), Ok(turns));
-        assert_eq!(turns.admit(Treatment::DELIVER, false), Admission::Taken);
-        assert_eq!([(); 8].map(|()| turns.admit(REJECT, false)), [Admission::Postponed; 8]);
-        assert_eq!(turns.admit(REJECT, false), Admission::TakenThoughDifferent);
-        assert_eq!(turns.to_string().parse(), Ok(turns));
+        let mut splitter = Splitter::default();
+        assert_eq!(splitter.admit(REJECT, true), Admission::Postponed);
+        assert_eq!(splitter.to_string().parse(), Ok(splitter));
+        assert_eq!(splitter.admit(Treatment::DELIVER, false), Admission::Taken);
+        assert_eq!([(); 8].map(|()| splitter.admit(REJECT, false)), [Admission::Postponed; 8]);
+        assert_eq!(splitter.admit(REJECT, false), Admission::TakenThoughDifferent);
+        assert_eq!(splitter.to_string().parse(), Ok(splitter));
     }
 }

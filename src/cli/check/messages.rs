@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use super::{Checked, Checker};
 use crate::entry::Field;
 use crate::list::decompressed;
-use crate::mail::{Excerpt, Mail, SavedMessage, Selection};
+use crate::mail::{Excerpt, Mail, SavedMail, Selection};
 use crate::verdict::{Outcome, Verdict, one_line};
 use crate::verify::Prover;
 
@@ -36,10 +36,11 @@ struct Run<'a> {
 }
 
 pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
-    let selection = checker.lists.needs().selection.clone();
+    let selection = checker.lists.requirements().selection.clone();
     let stdout = BufWriter::new(io::stdout());
     let mut run = Run { checker, selection, stdout, counts: Counts::default() };
-    let wants_body = run.selection.fields.contains(Field::Link) || checker.lists.needs().signatures;
+    let wants_body =
+        run.selection.fields.contains(Field::Link) || checker.lists.requirements().signatures;
     for entry in paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {
         let entry = entry?;
         let (path, is_named) = (entry.path(), entry.depth() == 0);
@@ -71,13 +72,13 @@ impl Run<'_> {
     fn judge(&mut self, place: &str, excerpt: &Excerpt) -> io::Result<()> {
         let (checker, lists) = (self.checker, self.checker.lists);
         let is_relay = |address| lists.site().is_relay(address);
-        let Some(saved) = SavedMessage::parse(excerpt, &self.selection, is_relay) else {
+        let Some(saved) = SavedMail::parse(excerpt, &self.selection, is_relay) else {
             self.counts.not_mail += 1;
             return Ok(());
         };
         let mail = Mail { client: saved.client(checker.client), ..Mail::of(&saved.message.facts) };
         let recipient = checker.recipient.or(saved.recipient.as_ref());
-        let needs = lists.needs();
+        let needs = lists.requirements();
         let mut prover =
             if needs.signatures { Prover::of_saved(excerpt) } else { Prover::default() };
         let decision =

@@ -1,14 +1,14 @@
 //! DNS lists over UDP and TCP.
 
 pub mod datagrams;
-mod ration;
+mod rate_limit;
 mod udp;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Shared;
-use super::net::{Connection, Gate, Progress, Session, converse};
+use super::net::{AccessControl, Connection, Progress, Session, converse};
 use super::request::RequestInfo;
 use crate::address::HashKind;
 use crate::catalog::{Generation, Zone, ZoneAnswer};
@@ -18,19 +18,22 @@ use crate::protocol::Malformed;
 use crate::protocol::dns::{self, Answer, Query, Subject, Transport};
 use crate::verdict::{Decision, Verdict};
 use crate::wait::{Wait, WouldBlock};
-use ration::Ration;
+use rate_limit::RateLimit;
 
 pub use udp::spawn_udp;
 
 /// A line costs more than an answer, and a flood of them would crowd out the hits of real mail.
-static LOG_LINES: Ration = Ration::per_second(20);
-static SHA1_WARNINGS: Ration = Ration::per_second(1);
+static LOG_LINES: RateLimit = RateLimit::per_second(20);
+static SHA1_WARNINGS: RateLimit = RateLimit::per_second(1);
 
 /// Holds the zones to what the sockets in use may publish. See [`DnsSettings::fit_to`].
 ///
 /// [`DnsSettings::fit_to`]: crate::config::DnsSettings::fit_to
-pub(super) fn fit_zones(settings: &mut Settings, gates: &[Arc<Gate>]) -> anyhow::Result<()> {
-    let sockets = gates.iter().filter_map(|gate| gate.reach(Protocol::Dns));
+pub(super) fn fit_zones(
+    settings: &mut Settings,
+    access_controls: &[Arc<AccessControl>],
+) -> anyhow::Result<()> {
+    let sockets = access_controls.iter().filter_map(|access| access.reach(Protocol::Dns));
     settings.dns.fit_to(sockets, &settings.lists)
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::datagrams::{BatchSocket, Inbox, Outbox, Route};
 use super::{Via, append_reply, reply};
-use crate::daemon::net::{COUNTERS, Gate};
+use crate::daemon::net::{AccessControl, COUNTERS};
 use crate::daemon::{Shared, answering_threads};
 use crate::protocol::dns::{Query, Transport};
 use crate::wait::{Wait, WouldBlock};
@@ -23,17 +23,21 @@ const MAX_WAITING: usize = 4096;
 
 struct Responder {
     socket: BatchSocket,
-    gate: Arc<Gate>,
+    access: Arc<AccessControl>,
     shared: Arc<Shared>,
     runtime: Handle,
     waiting: Arc<Semaphore>,
 }
 
 /// Answers on this blocking socket until the process ends.
-pub fn spawn_udp(socket: UdpSocket, gate: Arc<Gate>, shared: Arc<Shared>) -> io::Result<()> {
+pub fn spawn_udp(
+    socket: UdpSocket,
+    access: Arc<AccessControl>,
+    shared: Arc<Shared>,
+) -> io::Result<()> {
     let responder = Arc::new(Responder {
         socket: BatchSocket::new(socket)?,
-        gate,
+        access,
         shared,
         runtime: Handle::current(),
         waiting: Arc::new(Semaphore::new(MAX_WAITING)),
@@ -71,7 +75,7 @@ impl Responder {
 
     /// Strangers get no reply at all, so that a forged source cannot aim one at somebody.
     fn answer(self: &Arc<Self>, route: Route, message: &[u8], outbox: &mut Outbox) {
-        if !self.gate.admits(route.peer.ip()) {
+        if !self.access.admits(route.peer.ip()) {
             COUNTERS.refused.fetch_add(1, Relaxed);
             return;
         }

@@ -22,7 +22,7 @@ impl From<LiveError> for Refusal {
     fn from(error: LiveError) -> Self {
         use LiveError::*;
         let status = match error {
-            BadEntry(_) | TooMany | Patterns(_) => StatusCode::BAD_REQUEST,
+            BadEntry(_) | TooMany { .. } | Patterns(_) => StatusCode::BAD_REQUEST,
             Dangerous(dangers) => {
                 let advice = "write a narrower entry, or set `force` if that is meant";
                 let message = format!("nothing was changed: {dangers}; {advice}");

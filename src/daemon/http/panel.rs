@@ -17,7 +17,7 @@ use crate::address::Key;
 use crate::daemon::Shared;
 use crate::entry::{Conditions, Effect, Entry, Field, Pattern, Syntax, Target};
 use crate::list::parse_entry;
-use crate::live::{LiveEntry, LiveError, Moment, PANEL_AUTHOR};
+use crate::live::{LiveEntry, LiveError, PANEL_AUTHOR, Timestamp};
 
 /// The mailbox or domain in the path.
 pub struct Recipient(Key<'static>);
@@ -83,7 +83,7 @@ struct Rule {
     code: Option<u16>,
     reply: Option<String>,
     note: Option<String>,
-    expires: Option<Moment>,
+    expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -210,7 +210,7 @@ impl Rule {
 
 pub async fn get(State(shared): State<Arc<Shared>>, Recipient(recipient): Recipient) -> Answer {
     aside(move || {
-        let stored = shared.live.view()?.of_panels(&recipient);
+        let stored = shared.live.view()?.panel_entries(&recipient);
         Ok(json(&Rules { entries: stored.into_iter().map(Rule::of).collect::<Result<_, _>>()? }))
     })
     .await

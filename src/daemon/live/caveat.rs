@@ -1,24 +1,30 @@
-//! Telling of entries whose verdict a change has not turned the way it was meant to.
+//! Warnings about a change that did not have its intended effect: a new block that still lets mail
+//! pass, or an allow or a removal that leaves it blocked.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::own_allows;
-use crate::address::Address;
+use crate::address::{Address, Fingerprint, Key, KeyKind};
 use crate::catalog::Generation;
 use crate::config::{LIVE_LIST, Source};
-use crate::engine::ListKind;
-use crate::entry::{Effect, Entry, Field, Stage, Target};
+use crate::engine::{List, ListKind, ListSet, Role, Step};
+use crate::entry::{Conditions, Effect, Entry, Field, Stage, Target};
 use crate::explain::{FILLERS, Suggestion};
-use crate::live::{Change, FINAL_SOURCE, parse_subject};
+use crate::index::{Lookup, ScopeKey};
+use crate::live::{Change, FINAL_SOURCE, parse_entry_name};
 use crate::mail::{Fact, Mail, Value};
 use crate::verdict::{Citation, Decision, Outcome, Verdict};
 use crate::wait::Wait;
 
-/// Of the additions, and of the removals.
+/// How many of a change's additions, and how many of its removals, are examined.
 const ENTRIES_EXAMINED: usize = 1000;
+/// How many recipients' allows a caveat names.
+const ALLOWS_NAMED: usize = 3;
+/// How many sample mails are tried against recipients' allows, for all blocks of a change.
+const MAX_TRIALS: usize = 100_000;
 
+/// One entry of a change whose verdict is not the intended one, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caveat {
     /// The entry of the change, without its action.
@@ -39,10 +45,10 @@ enum Intent {
     Remove,
 }
 
-/// Entries without their actions, and what was meant for each.
-pub struct Subjects(Vec<(Entry<'static>, Intent)>);
+/// The entries of a change, without their actions, and what was intended for each.
+pub struct Intents(Vec<(Entry<'static>, Intent)>);
 
-impl Subjects {
+impl Intents {
     pub fn of(change: &Change) -> Self {
         let added = change.add.iter().take(ENTRIES_EXAMINED).filter_map(|one| {
             let entry = one.parsed().ok().filter(|entry| entry.effect != Effect::Stop)?;
@@ -54,11 +60,13 @@ impl Subjects {
             Some((entry, intent))
         });
         let removed = change.remove.iter().take(ENTRIES_EXAMINED);
-        let removed = removed.filter_map(|text| Some((parse_subject(text).ok()?, Intent::Remove)));
+        let removed =
+            removed.filter_map(|text| Some((parse_entry_name(text).ok()?, Intent::Remove)));
         let bare = |(entry, intent)| (Entry { effect: Effect::Listed, ..entry }, intent);
         Self(added.chain(removed).map(bare).collect())
     }
 
+    /// Tries a sample mail for each entry, once the change is in force in this generation.
     pub fn caveats(&self, generation: &Generation) -> Vec<Caveat> {
         let caveat = |(subject, intent): &(Entry, Intent)| {
             let decision = decide(subject, generation)?;
@@ -77,12 +85,12 @@ impl Subjects {
         let told: HashSet<_> = caveats.iter().map(|caveat| caveat.entry.clone()).collect();
         let blocks =
             blocks.map(|(subject, _)| subject).filter(|it| !told.contains(&it.to_string()));
-        caveats.extend(own_allows::caveats(blocks, &generation.lists));
+        caveats.extend(beaten_by_own_allows(blocks, &generation.lists));
         caveats
     }
 }
 
-/// The verdict for a mail that the entry matches.
+/// The decision for a sample mail that the entry matches.
 fn decide(subject: &Entry, generation: &Generation) -> Option<Decision> {
     let decide = |mail: &Mail, recipient: Option<&Address>| {
         generation.lists.decide(mail, recipient, Wait::Allowed).ok()
@@ -144,4 +152,118 @@ fn still_blocked(
         message: format!("{subject} is still blocked by {cause}; to let it through, {advice}"),
         allow: can_allow.then(|| Entry { effect: Effect::Allow, ..subject.clone() }.to_string()),
     }
+}
+
+/// Finds the recipients whose own allows beat the new blocks. Their entries are filed under the
+/// recipient, so each table is searched once, and the engine confirms what is found.
+fn beaten_by_own_allows<'a>(
+    blocks: impl Iterator<Item = &'a Entry<'a>>,
+    lists: &ListSet,
+) -> Vec<Caveat> {
+    let is_for_several = |block: &&Entry| {
+        lists.requirements().by_recipient.contains(block.field)
+            && block.conditions.recipient.as_ref().is_none_or(|it| it.kind() == KeyKind::Domain)
+    };
+    let blocks: Vec<_> = blocks.filter(is_for_several).map(|it| (it, values(it, lists))).collect();
+    if blocks.is_empty() {
+        return Vec::new();
+    }
+    let all: HashSet<_> = blocks.iter().flat_map(|(_, values)| values).copied().collect();
+    let (mut by_value, mut of_lists) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+    let mut unsearched = Vec::new();
+    for list in lists.lists() {
+        let whole = list.rules().recipients.first().cloned();
+        of_lists.extend(whole.map(|key| Conditions { recipient: Some(key), ..Default::default() }));
+        let Some(found) = list.table().entries_with_conditions(&all) else {
+            unsearched.push(list);
+            continue;
+        };
+        for (value, record) in found {
+            let Entry { conditions, effect, .. } = record.entry;
+            if conditions.recipient.is_some() && list.role_of(&effect) == Role::Allow {
+                by_value.entry(value).or_default().push(conditions);
+            }
+        }
+    }
+    let trials = MAX_TRIALS / blocks.len();
+    let caveat = |(block, values): &(&Entry, Vec<Fingerprint>)| {
+        let candidates = values.iter().filter_map(|value| by_value.get(value)).flatten();
+        let mut beaten_by = Vec::new();
+        for conditions in of_lists.iter().chain(candidates).take(trials) {
+            let allow = allow_under(block, conditions, lists);
+            beaten_by.extend(allow.filter(|allow| !beaten_by.contains(allow)));
+            if beaten_by.len() > ALLOWS_NAMED {
+                break;
+            }
+        }
+        let mut large = unsearched.iter().copied();
+        describe_own_allows(
+            block,
+            &beaten_by,
+            large.find(|it| it.table().contents()[block.field].names_recipients()),
+        )
+    };
+    blocks.iter().filter_map(caveat).collect()
+}
+
+/// The fingerprints under which an entry that overlaps the block can be filed.
+fn values(block: &Entry, lists: &ListSet) -> Vec<Fingerprint> {
+    let [_, filler] = &FILLERS;
+    let Some(sample) = filler.values(block).into_iter().next() else { return Vec::new() };
+    let (_, steps) = filler.with_mail((block, &sample), &[], |mail, _| lists.trace(mail, None));
+    let keys = steps.into_iter().filter_map(|step| match step {
+        Step::Key { fingerprint, .. } => Some(fingerprint),
+        _ => None,
+    });
+    let value = |key| Lookup::new(block.field, key, ScopeKey::NONE).value;
+    keys.chain([Lookup::PATTERNS]).map(value).collect()
+}
+
+/// The allow that cancels the block for a mail that meets these conditions too.
+fn allow_under(block: &Entry, conditions: &Conditions, lists: &ListSet) -> Option<Citation> {
+    let ([_, filler], own) = (&FILLERS, &block.conditions);
+    let mut conditions = conditions.clone();
+    conditions.client = conditions.client.or(own.client);
+    conditions.helo = conditions.helo.or(own.helo.as_ref().map(Key::borrowed));
+    let narrowed = Entry { conditions, ..block.clone() };
+    let sample = filler.values(block).into_iter().next()?;
+    let decision = filler.with_mail((&narrowed, &sample), &[], |mail, recipient| {
+        lists.decide(mail, recipient, Wait::Allowed).ok()
+    })?;
+    let subject = block.to_string();
+    decision.findings.into_iter().find_map(|finding| {
+        match (finding.hit.citation, finding.outcome) {
+            (own, Outcome::Allowed(by))
+                if &*own.list == LIVE_LIST && own.entry.starts_with(&subject) =>
+            {
+                Some(by)
+            }
+            _ => None,
+        }
+    })
+}
+
+fn describe_own_allows(
+    block: &Entry,
+    allows: &[Citation],
+    unsearched: Option<&List>,
+) -> Option<Caveat> {
+    let word = if block.field.stage() == Stage::Envelope { "from" } else { "with" };
+    let (cause, finding) = match allows.first() {
+        Some(first) => {
+            let named: Vec<_> = allows.iter().take(ALLOWS_NAMED).map(Citation::to_string).collect();
+            let more = if allows.len() > ALLOWS_NAMED { ", and more" } else { "" };
+            (first.clone(), format!("by {}{more}", named.join(", by ")))
+        }
+        None => {
+            let list = unsearched?;
+            let (name, source) = (list.rules().name.clone(), list.table().source_name(0));
+            let finding = format!("in list {name}, if any do; it is too large to search");
+            (Citation { list: name, entry: String::new(), source, line: 0 }, finding)
+        }
+    };
+    let message = format!(
+        "mail {word} {block} still reaches the recipients who allow it {finding}; to block it for them too, add it with --final"
+    );
+    Some(Caveat { entry: block.to_string(), cause, message, allow: None })
 }

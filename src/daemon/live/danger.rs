@@ -1,4 +1,4 @@
-//! Live entries that would hit the innocent, or switch the lists off.
+//! Recognising live entries that would block innocent senders, or cancel nearly all blocks.
 
 use std::fmt;
 
@@ -17,6 +17,7 @@ use crate::pattern::PatternSet;
 const ACKNOWLEDGEMENT: &str = "# lint: ok";
 const DANGERS_NAMED: usize = 5;
 
+/// What to do with a dangerous entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnDanger {
@@ -28,7 +29,7 @@ pub enum OnDanger {
     Keep,
 }
 
-/// It prints as what follows "it would".
+/// The harm that an entry would do. It prints as the words that follow "it would".
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Danger {
     Blocks(Victim),
@@ -68,7 +69,8 @@ pub fn is_acknowledged(entry: &LiveEntry) -> bool {
 }
 
 impl OnDanger {
-    /// An entry that cannot be read is left for the store to refuse.
+    /// Refuses or marks the dangerous additions. One that cannot be parsed is left for the store to
+    /// refuse.
     pub(super) fn apply(self, additions: &mut [LiveEntry], guard: &Guard) -> Result<(), LiveError> {
         let dangerous = additions
             .iter_mut()

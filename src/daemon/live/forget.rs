@@ -24,9 +24,10 @@ use crate::text::{decoded, lossy};
 
 const PLACES_PER_FILE: usize = 100;
 const FOLLOW_PERIOD: Duration = Duration::from_millis(500);
-/// Each attempt reads all stored hits.
+/// The pause after a failed erasure of hits. It is long, since each attempt reads all stored hits.
 const RETRY_PERIOD: Duration = Duration::from_secs(30);
 
+/// The result of `forget`: what was removed, and where the address may remain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Forgotten {
     /// The live entries that went with the address.
@@ -61,11 +62,11 @@ fn erased_in(view: View) -> Box<IsErased<'static>> {
 
 /// Takes every forgotten address out of the stored hits. It is quick unless there is a new erasure.
 pub fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
-    live.pass_on_erasures(|view| history.erase(&erased_in(view)).map(drop))
+    live.propagate_erasures(|view| history.erase(&erased_in(view)).map(drop))
 }
 
-/// For erasures that come from other nodes, or were cut short, and for hits that other nodes send
-/// later, until the process ends.
+/// Keeps forgotten addresses out of the stored hits until the process ends. It covers erasures from
+/// other nodes, interrupted ones, and hits that other nodes send later.
 pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Result<()> {
     let screening = live.clone();
     history.set_erasure_filter(Box::new(move || {
@@ -77,7 +78,7 @@ pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Res
                 tracing::error!("{error}");
                 thread::sleep(RETRY_PERIOD);
             }
-            // The store tells of its own faults.
+            // Other errors are the store's, which logs them itself.
             _ => thread::sleep(FOLLOW_PERIOD),
         }
     };
@@ -85,7 +86,8 @@ pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Res
 }
 
 impl Forgotten {
-    /// Reads every list file, and the catalog's copies of feeds and of the output of commands.
+    /// Searches every list file, and the catalog's copies of feeds and command output, for the
+    /// mailbox.
     pub fn new(
         mailbox: &Key,
         removed: Vec<String>,
@@ -125,7 +127,8 @@ impl Forgotten {
 /// Finds the places in lists that name one mailbox.
 struct Search {
     own: Erasures,
-    /// Every spelling in ASCII holds this, also `googlemail.com`. Most lines are so spared a hash.
+    /// A part of the domain that every ASCII spelling contains, including `googlemail.com`. Lines
+    /// without it need not be hashed.
     label: Finder<'static>,
 }
 
@@ -142,7 +145,8 @@ impl Search {
         (!line.is_ascii() || self.label.find(line).is_some()) && self.own.are_named_in(&lossy(line))
     }
 
-    /// This also finds the entries that name it by a hash.
+    /// The entries that a look-up of the mailbox cites, which includes those that name it by a
+    /// hash.
     fn cited(&self, mailbox: &Key, lists: &ListSet) -> Vec<Place> {
         let (_, steps) = lists.trace(&Mail::of(&[Fact::asked(mailbox.as_str())]), None);
         let citations = steps.into_iter().filter_map(|step| match step {
@@ -166,7 +170,7 @@ impl Search {
         })
     }
 
-    /// Comments count too.
+    /// Searches the files of a local list, including their comments.
     fn files(&self, list: &Arc<str>, source: &Path, found: &mut Vec<Place>) -> anyhow::Result<()> {
         for path in files(source)? {
             let source = Arc::<str>::from(path.display().to_string());

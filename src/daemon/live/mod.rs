@@ -3,7 +3,6 @@
 mod caveat;
 mod danger;
 mod forget;
-mod own_allows;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,26 +19,28 @@ use crate::entry::{Effect, Entry};
 use crate::explain::Explanation;
 use crate::history::History;
 use crate::live::{
-    Change, Live, LiveEntry, LiveError, LiveStatus, Moment, Tally, Undo, Undone, View,
-    check_remark, patiently,
+    Change, Live, LiveEntry, LiveError, LiveStatus, Tally, Timestamp, Undo, Undone, View,
+    check_note, retry_while_busy,
 };
 use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
-pub use caveat::{Caveat, Subjects};
+pub use caveat::{Caveat, Intents};
 pub use danger::{Danger, OnDanger, is_acknowledged};
 pub use forget::{Forgotten, erase_hits, parse_mailbox};
 
-/// A change of so many entries leaves memory worth giving back.
+/// After a change of this many entries, freed memory is returned to the system.
 const LARGE_CHANGE: usize = 10_000;
 
-/// What the control socket and HTTP both call. All but [`Self::status`] may block.
+/// The daemon's live entries, for the control socket and HTTP. All methods but [`Self::status`] may
+/// block.
 pub struct Handle {
     live: Arc<Live>,
     catalog: Arc<Catalog>,
     history: Arc<History>,
 }
 
+/// The answer to a [`Request`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     #[serde(flatten)]
@@ -52,7 +53,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub change: Change,
-    /// For every addition.
+    /// If set, it replaces the note of every addition.
     pub note: Option<String>,
     pub lifetime: Option<Duration>,
     #[serde(default)]
@@ -63,9 +64,9 @@ pub struct Request {
 
 impl Request {
     pub fn into_change(mut self, guard: &Guard) -> Result<Change, LiveError> {
-        // Before it is copied for each entry.
-        self.note.as_deref().map_or(Ok(()), check_remark)?;
-        let expires = self.lifetime.map(|lifetime| Moment::now().after(lifetime));
+        // Check the note before it is copied for each entry.
+        self.note.as_deref().map_or(Ok(()), check_note)?;
+        let expires = self.lifetime.map(|lifetime| Timestamp::now().after(lifetime));
         for entry in &mut self.change.add {
             entry.is_final |= self.is_final;
             entry.expires = expires.or(entry.expires);
@@ -76,7 +77,7 @@ impl Request {
     }
 }
 
-/// The entry for a caller who asks for it to block or to allow, or leaves that to the entry.
+/// Makes the entry a block or an allow as `kind` asks, unless its own action contradicts that.
 pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, LiveError> {
     match (kind, &entry.effect) {
         (Some(ListKind::Allow), Effect::Listed) => entry.effect = Effect::Allow,
@@ -91,7 +92,8 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
     Ok(LiveEntry::new(entry))
 }
 
-/// Called once the lists are loaded and before any request is answered. It may block.
+/// Opens the live entries and puts them in force. Call it after the lists are loaded and before any
+/// request is answered. It may block.
 pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
     let settings = catalog.settings();
     let open = || {
@@ -104,25 +106,25 @@ pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
             }
         })
     };
-    let live = Arc::new(patiently(open)?);
+    let live = Arc::new(retry_while_busy(open)?);
     return_freed_memory();
-    live.spawn_upkeep()?;
+    live.spawn_maintenance()?;
     forget::follow_erasures(live.clone(), history.clone())?;
     Ok(Handle { live, catalog: catalog.clone(), history: history.clone() })
 }
 
 impl Handle {
-    /// When this returns, the change is on disk and in force.
+    /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, request: Request) -> Result<Report, LiveError> {
         let change = request.into_change(&self.catalog.settings().guard)?;
-        let (subjects, by) = (Subjects::of(&change), change.by.clone());
+        let (intents, by) = (Intents::of(&change), change.by.clone());
         let size = change.add.len() + change.remove.len();
         let result = self.live.apply(change);
         if size >= LARGE_CHANGE {
             return_freed_memory();
         }
         let tally = result.inspect(|tally| log(&by, tally))?;
-        Ok(Report { tally, caveats: subjects.caveats(&self.catalog.current()) })
+        Ok(Report { tally, caveats: intents.caveats(&self.catalog.current()) })
     }
 
     /// Makes these the only entries that panels have for the recipient. Entries that name no
@@ -160,17 +162,17 @@ impl Handle {
         Ok(Forgotten::new(&mailbox, removed, &self.catalog.settings(), Some(&self.catalog)))
     }
 
-    /// To be called after a reload.
+    /// Takes up the current settings, after a reload.
     pub fn follow_settings(&self) {
         self.live.refresh(&self.catalog.settings().live_options());
     }
 
-    /// Writes the store's files anew if they are gone. To be called before the process ends.
+    /// Rewrites the store's files if they are gone. Call it before the process ends.
     pub fn finish(&self) {
-        _ = self.live.keep_up().inspect_err(|error| tracing::error!("{error}"));
+        _ = self.live.maintain().inspect_err(|error| tracing::error!("{error}"));
     }
 
-    /// For pages of entries, one recipient's entries and the history.
+    /// The store as it is now, for listing entries and their history.
     pub fn view(&self) -> Result<View, LiveError> {
         self.live.view()
     }
@@ -184,9 +186,9 @@ fn log(by: &str, tally: &Tally) {
     tracing::info!("live entries, by {by}: {tally}");
 }
 
-/// Says who added each live entry that matched, and why. A verdict needs no store, so one that
-/// cannot be read only leaves this out.
-pub fn add_remarks(explanation: &mut Explanation, view: Option<View>) {
+/// Adds a note on who added each live entry that matched, and why. Without a readable store the
+/// notes are left out.
+pub fn add_notes(explanation: &mut Explanation, view: Option<View>) {
     for step in &explanation.steps {
         if let Step::Match { citation, .. } | Step::SetAside { citation, .. } = step
             && &*citation.list == LIVE_LIST

@@ -17,7 +17,7 @@ use crate::protocol::access::Access;
 use crate::protocol::milter::{self, Edit, Event, Macros, Options, Response, Wanted};
 use crate::protocol::{Malformed, ip_address};
 use crate::scan::ByteSet;
-use crate::split::Turns;
+use crate::split::Splitter;
 use crate::text::lossy;
 use crate::verdict::{Reference, SmtpReply};
 
@@ -31,7 +31,7 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
         series,
         options,
         told: Told::default(),
-        turns: Turns::default(),
+        splitter: Splitter::default(),
         stalwart: None,
         state: State::Unnegotiated,
     };
@@ -44,7 +44,7 @@ struct Milter<'a> {
     series: Arc<GenerationSeries>,
     options: Options,
     told: Told,
-    turns: Turns,
+    splitter: Splitter,
     stalwart: Option<Box<Stalwart>>,
     state: State,
 }
@@ -79,7 +79,7 @@ enum State {
 }
 
 fn wanted(generation: &Generation) -> Wanted {
-    let needs = generation.lists.needs();
+    let needs = generation.lists.requirements();
     Wanted {
         connect: needs.selection.fields.contains(Field::Client),
         helo: needs.helo || needs.signatures,
@@ -173,7 +173,7 @@ impl Session for Milter<'_> {
             (Event::NextClient, _) => {
                 self.abandon();
                 self.told = Told::default();
-                self.turns = Turns::default();
+                self.splitter = Splitter::default();
             }
             (Event::Recipient(typed), State::Open(open)) => {
                 let (text, told) = (lossy(typed), &self.told);
@@ -181,9 +181,15 @@ impl Session for Milter<'_> {
                 let may_refuse =
                     !told.is_local && self.stalwart.as_ref().is_none_or(|it| it.is_next_new());
                 let reply = if may_refuse {
-                    let turns = self.stalwart.is_none().then_some(&mut self.turns);
-                    open.check_recipient(recipient, told.client(), turns, told.info(), self.shared)
-                        .await
+                    let splitter = self.stalwart.is_none().then_some(&mut self.splitter);
+                    open.check_recipient(
+                        recipient,
+                        told.client(),
+                        splitter,
+                        told.info(),
+                        self.shared,
+                    )
+                    .await
                 } else {
                     open.message.add_recipient(recipient);
                     RecipientReply::Continue
@@ -204,8 +210,8 @@ impl Session for Milter<'_> {
             (Event::Header { name, value }, State::Open(open)) => {
                 self.stalwart.iter_mut().for_each(|stalwart| stalwart.note_header(name));
                 // The mail server has dropped the blank, and one blank is what nearly all mail has.
-                if (open.needs().signatures
-                    || open.needs().selection.fields.contains(Field::Header))
+                if (open.requirements().signatures
+                    || open.requirements().selection.fields.contains(Field::Header))
                     && !self.options.keeps_blanks()
                     && !value.starts_with(b" ")
                 {
@@ -215,7 +221,7 @@ impl Session for Milter<'_> {
                 }
             }
             (Event::EndOfHeaders, State::Open(open)) => {
-                if open.needs().signatures {
+                if open.requirements().signatures {
                     Box::pin(open.end_headers(self.told.client(), self.shared)).await;
                 }
                 if wants_reply && !open.reads_body() {
@@ -284,7 +290,7 @@ impl Milter<'_> {
             }
         }
         self.told.resolved_sender.clear();
-        self.turns.taken = None;
+        self.splitter.taken = None;
         self.state = State::Open(open);
     }
 
@@ -297,7 +303,7 @@ impl Milter<'_> {
         self.stalwart.iter().for_each(|stalwart| stalwart.end(&self.shared.stalwart));
         let splitting = if told.is_local || self.stalwart.is_some() {
             Splitting::Impossible
-        } else if self.turns.are_used_up_by_others(open.postponed_count()) {
+        } else if self.splitter.are_used_up_by_others(open.postponed_count()) {
             Splitting::OnAnotherConnection
         } else {
             Splitting::Possible

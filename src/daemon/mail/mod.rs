@@ -13,7 +13,7 @@ use crate::action::Action;
 use crate::address::Address;
 use crate::engine::Treatment;
 use crate::protocol::access::Access;
-use crate::split::{Admission, Turns};
+use crate::split::{Admission, Splitter};
 use crate::verdict::{Hit, Reference, SmtpReply, Verdict, printable};
 
 /// A verdict in the words of access(5). Nothing if the mail passes.
@@ -70,7 +70,7 @@ impl Shared {
     #[inline]
     fn admit(
         &self,
-        turns: &mut Turns,
+        splitter: &mut Splitter,
         sender: &Address,
         treatment: Treatment,
         awaits_message: bool,
@@ -80,7 +80,7 @@ impl Shared {
         let remembered = self.splits.recall(sender, recipient);
         let treatment = remembered.filter(|_| awaits_message).map_or(treatment, |it| it.treatment);
         let yields = remembered.is_some_and(|it| it.yields);
-        let admission = turns.admit(treatment, yields);
+        let admission = splitter.admit(treatment, yields);
         if admission == Admission::Postponed {
             self.report_split(info, SplitStep::Postponed, None);
             if yields {

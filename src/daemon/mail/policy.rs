@@ -20,7 +20,7 @@ use crate::protocol::access::Access;
 use crate::protocol::policy::{self, Answer, Request};
 use crate::protocol::{Malformed, ip_address};
 use crate::scan::ByteSet;
-use crate::split::{Admission, MAX_POSTPONED, Turns};
+use crate::split::{Admission, MAX_POSTPONED, Splitter};
 use crate::text::lossy;
 use crate::verdict::{Decision, Origin, Reference, SmtpReply};
 use crate::verify::Prover;
@@ -47,7 +47,7 @@ struct SmtpSession {
     client: (Option<IpAddr>, Vec<u8>),
     /// Names the transaction.
     instance: Vec<u8>,
-    turns: Turns,
+    splitter: Splitter,
     is_tagged: bool,
     /// The first recipients for whom Postfix holds or discards the message. That cannot be undone.
     withheld: Vec<Address<'static>>,
@@ -60,21 +60,21 @@ impl SmtpSession {
     fn follow(&mut self, request: &Request, address: Option<IpAddr>) {
         if request.instance.is_empty() || request.instance != self.instance {
             request.instance.clone_into(&mut self.instance);
-            (self.turns.taken, self.is_tagged, self.prover) = (None, false, None);
+            (self.splitter.taken, self.is_tagged, self.prover) = (None, false, None);
             self.withheld.clear();
             if request.client_port.is_empty()
                 || (address, request.client_port) != (self.client.0, &self.client.1)
             {
-                (self.client.0, self.turns) = (address, Turns::default());
+                (self.client.0, self.splitter) = (address, Splitter::default());
                 request.client_port.clone_into(&mut self.client.1);
             }
         }
         if request.headers_follow {
-            self.turns = str::from_utf8(request.turns)
+            self.splitter = str::from_utf8(request.turns)
                 .ok()
                 .and_then(|it| it.parse().ok())
                 .unwrap_or_default();
-            self.turns.taken = self.turns.taken.filter(|_| request.has_recipients);
+            self.splitter.taken = self.splitter.taken.filter(|_| request.has_recipients);
         }
     }
 }
@@ -140,7 +140,9 @@ impl Policy<'_> {
         self.smtp.follow(request, address);
         let mut prover = match self.smtp.prover.take() {
             Some(prover) => *prover,
-            None => Prover::new(request.headers_follow && generation.lists.needs().signatures),
+            None => {
+                Prover::new(request.headers_follow && generation.lists.requirements().signatures)
+            }
         };
         let decision =
             self.shared.decide(&generation, &mail, recipient.as_ref(), &mut prover).await;
@@ -149,12 +151,12 @@ impl Policy<'_> {
         }
         let info = RequestInfo { recipients: recipient.as_slice(), mail: Some(&mail), ..info };
         let action = self.settle(request, (&facts[0], &decision), &info, &generation);
-        let needs = generation.lists.needs();
+        let needs = generation.lists.requirements();
         let wants_body =
             request.headers_follow && (needs.stage() == Stage::Body || needs.signatures);
         Answer {
             action,
-            turns: request.headers_follow.then(|| self.smtp.turns.to_string()),
+            turns: request.headers_follow.then(|| self.smtp.splitter.to_string()),
             wants_body,
         }
     }
@@ -178,8 +180,8 @@ impl Policy<'_> {
                     && !request.is_after_recipients
                     && !matches!(action, Some(Access::Refuse(_))) =>
             {
-                let (turns, treatment) = (&mut self.smtp.turns, Treatment::of(verdict));
-                self.shared.admit(turns, sender, treatment, request.headers_follow, info)
+                let (splitter, treatment) = (&mut self.smtp.splitter, Treatment::of(verdict));
+                self.shared.admit(splitter, sender, treatment, request.headers_follow, info)
             }
             _ => Admission::Taken,
         };
@@ -199,7 +201,7 @@ impl Policy<'_> {
         }
         let unsplit = is_unsplit.then_some(Action::Tag);
         self.shared.report(&RequestInfo { unsplit, ..*info }, decision);
-        let is_anyone_named = !generation.lists.needs().by_recipient.is_empty()
+        let is_anyone_named = !generation.lists.requirements().by_recipient.is_empty()
             || !generation.settings.site.exempt.recipients.is_empty();
         let may_differ = is_anyone_named && !request.is_after_recipients;
         match action {
@@ -218,9 +220,9 @@ impl Policy<'_> {
     /// message that is held or discarded. Postfix may then hang up, so on the retry those who were
     /// taken go last. Failing that, the hold queue is better than retries that never end.
     fn keeps_apart(&self, sender: &Fact) -> bool {
-        let SmtpSession { turns, withheld, .. } = &self.smtp;
+        let SmtpSession { splitter, withheld, .. } = &self.smtp;
         let (Value::Address(sender), Some(taken), [_, ..]) =
-            (&sender.value, turns.taken, &withheld[..])
+            (&sender.value, splitter.taken, &withheld[..])
         else {
             return false;
         };

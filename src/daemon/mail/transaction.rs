@@ -10,11 +10,11 @@ use crate::daemon::Shared;
 use crate::daemon::metrics::SplitStep;
 use crate::daemon::report::log_unchecked;
 use crate::daemon::request::RequestInfo;
-use crate::engine::{Disposition, MessageDecision, Needs, Treatment};
+use crate::engine::{Disposition, MessageDecision, Requirements, Treatment};
 use crate::entry::{Field, Stage};
-use crate::mail::{Client, Mail, Message, Overrun, Value};
+use crate::mail::{Client, Mail, MailBuilder, Overrun, Value};
 use crate::protocol::access::Access;
-use crate::split::{Admission, Turns};
+use crate::split::{Admission, Splitter};
 use crate::verdict::{Checks, Decision, Origin, SmtpReply, Verdict};
 use crate::verify::Prover;
 use crate::wait::{Wait, WouldBlock};
@@ -33,7 +33,7 @@ const USUAL_SENDERS: usize = 12;
 pub struct Transaction {
     /// A message is judged by the same lists from start to end.
     pub generation: Arc<Generation>,
-    pub message: Message,
+    pub message: MailBuilder,
     prover: Prover,
     envelope: Envelope,
     /// The recipients who were told to come again, and will be part of a retry.
@@ -68,9 +68,9 @@ pub enum RecipientReply {
 
 impl Transaction {
     pub fn new(generation: Arc<Generation>) -> Self {
-        let message = Message::default();
+        let message = MailBuilder::default();
         Self {
-            prover: Prover::new(generation.lists.needs().signatures),
+            prover: Prover::new(generation.lists.requirements().signatures),
             generation,
             message,
             envelope: Envelope::Unchecked,
@@ -79,8 +79,8 @@ impl Transaction {
         }
     }
 
-    pub fn needs(&self) -> &Needs {
-        self.generation.lists.needs()
+    pub fn requirements(&self) -> &Requirements {
+        self.generation.lists.requirements()
     }
 
     pub fn postponed_count(&self) -> usize {
@@ -92,21 +92,21 @@ impl Transaction {
     }
 
     /// Judges the envelope for a recipient, who joins the message unless it is refused or it is not
-    /// its turn. Without `turns`, the mail server cannot split a transaction.
+    /// its turn. Without `splitter`, the mail server cannot split a transaction.
     pub async fn check_recipient(
         &mut self,
         recipient: Address<'_>,
         client: Client<'_>,
-        turns: Option<&mut Turns>,
+        splitter: Option<&mut Splitter>,
         info: RequestInfo<'_>,
         shared: &Shared,
     ) -> RecipientReply {
-        let needs = self.generation.lists.needs();
-        let holds_for_all = needs.by_recipient.is_empty();
+        let requirements = self.generation.lists.requirements();
+        let holds_for_all = requirements.by_recipient.is_empty();
         if holds_for_all && matches!(self.envelope, Envelope::Clean) {
-            return self.admit(recipient, Treatment::DELIVER, turns, info, shared);
+            return self.admit(recipient, Treatment::DELIVER, splitter, info, shared);
         }
-        let awaits_headers = needs.stage() > Stage::Envelope;
+        let awaits_headers = requirements.stage() > Stage::Envelope;
         let mail = Mail { client, awaits_headers, ..Mail::of(&self.message.facts) };
         let decision =
             shared.decide(&self.generation, &mail, Some(&recipient), &mut self.prover).await;
@@ -128,7 +128,8 @@ impl Transaction {
             return reply;
         }
         let position = self.message.recipients.len();
-        let reply = self.admit(recipient, Treatment::of(decision.verdict()), turns, info, shared);
+        let reply =
+            self.admit(recipient, Treatment::of(decision.verdict()), splitter, info, shared);
         if matches!(reply, RecipientReply::Continue)
             && !matches!(self.envelope, Envelope::Found(..))
         {
@@ -149,14 +150,14 @@ impl Transaction {
         &mut self,
         recipient: Address,
         treatment: Treatment,
-        turns: Option<&mut Turns>,
+        splitter: Option<&mut Splitter>,
         info: RequestInfo,
         shared: &Shared,
     ) -> RecipientReply {
         let (mail, recipients) = (Mail::of(&self.message.facts), std::slice::from_ref(&recipient));
         let own = RequestInfo { recipients, mail: Some(&mail), ..info };
-        if let Some((turns, sender)) = turns.zip(self.sender())
-            && shared.admit(turns, sender, treatment, true, &own) == Admission::Postponed
+        if let Some((splitter, sender)) = splitter.zip(self.sender())
+            && shared.admit(splitter, sender, treatment, true, &own) == Admission::Postponed
         {
             self.postponed.push(recipient.into_owned());
             return RecipientReply::Refuse(postponement(&info));
@@ -169,14 +170,15 @@ impl Transaction {
 
     /// Takes all that follows the colon.
     pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
-        let (needs, tag) = (self.generation.lists.needs(), &self.generation.settings.tag_header);
-        if needs.tags && name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()) {
+        let (requirements, tag) =
+            (self.generation.lists.requirements(), &self.generation.settings.tag_header);
+        if requirements.tags && name.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()) {
             match self.forged_tags {
                 MAX_FORGED_TAGS => self.message.overrun = Some(Overrun::Tags),
                 _ => self.forged_tags += 1,
             }
         }
-        self.message.add_header(name, value, &needs.selection);
+        self.message.add_header(name, value, &requirements.selection);
         self.prover.add_header(name, value);
     }
 
@@ -197,7 +199,7 @@ impl Transaction {
             return;
         }
         // Which links will need lifting is not known yet.
-        let mut is_wanted = self.needs().stage() == Stage::Body;
+        let mut is_wanted = self.requirements().stage() == Stage::Body;
         let asking = Asking { generation: &self.generation, mail, lookups, shared };
         for recipients in everybody {
             is_wanted = is_wanted
@@ -215,11 +217,11 @@ impl Transaction {
 
     /// Whether the verdict must wait for the body. It is known once the headers have ended.
     pub fn reads_body(&self) -> bool {
-        self.needs().stage() == Stage::Body || self.prover.reads_body()
+        self.requirements().stage() == Stage::Body || self.prover.reads_body()
     }
 
     pub async fn add_body(&mut self, chunk: &[u8]) {
-        self.message.add_body(chunk, &self.generation.lists.needs().selection);
+        self.message.add_body(chunk, &self.generation.lists.requirements().selection);
         self.prover.add_body(chunk).await;
     }
 
@@ -257,10 +259,11 @@ impl Transaction {
         let overrun = message.overrun.or(lookups.err());
         let known_recipients = if message.has_lost_recipients { &[] } else { info.recipients };
         let is_exempt = || lists.exempts(&mail, known_recipients);
-        let of_fields =
-            message.field_overruns().map(|(field, it)| (self.needs().enforced.contains(field), it));
+        let of_fields = message
+            .field_overruns()
+            .map(|(field, it)| (self.requirements().enforced.contains(field), it));
         for (matters, overrun) in
-            overrun.map(|it| (self.needs().can_block, it)).into_iter().chain(of_fields)
+            overrun.map(|it| (self.requirements().can_block, it)).into_iter().chain(of_fields)
         {
             if matters && !is_exempt() {
                 return Some(Access::Refuse(refuse_unchecked(overrun, &info, shared)));
@@ -330,7 +333,7 @@ impl Transaction {
 
     /// How many look-ups the message takes, unless that is too many.
     fn lookups(&self) -> Result<usize, Overrun> {
-        let (message, by_recipient) = (&self.message, self.needs().by_recipient);
+        let (message, by_recipient) = (&self.message, self.requirements().by_recipient);
         let rounds =
             |field| if by_recipient.contains(field) { message.recipients.len().max(1) } else { 1 };
         let of = |field| message.count_of(field) * rounds(field);

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::room::Seat;
+use super::table::ConnectionGuard;
 use super::tls::shake_hands;
 use super::{COUNTERS, Stream, count_and_warn};
 
@@ -24,7 +24,7 @@ enum Transport {
 pub struct Connection {
     transport: Transport,
     ip: Option<IpAddr>,
-    pub(super) seat: Seat,
+    pub(super) guard: ConnectionGuard,
 }
 
 /// Who is at the other end.
@@ -46,20 +46,20 @@ impl Connection {
         stream: Stream,
         ip: Option<IpAddr>,
         tls: Option<TlsAcceptor>,
-        seat: Seat,
+        guard: ConnectionGuard,
     ) -> Option<Self> {
         let transport = match tls.zip(ip) {
             Some((tls, ip)) => {
                 let handshake = Box::pin(shake_hands(stream, tls)).await;
                 let warn = |error: &io::Error| {
-                    let warning = format_args!("{}: no TLS with {ip}: {error}", seat.room.socket);
+                    let warning = format_args!("{}: no TLS with {ip}: {error}", guard.table.socket);
                     count_and_warn(&COUNTERS.refused, warning);
                 };
                 Transport::Tls(handshake.inspect_err(warn).ok()?)
             }
             None => Transport::Plain(stream),
         };
-        Some(Self { transport, ip, seat })
+        Some(Self { transport, ip, guard })
     }
 
     pub fn peer(&self) -> Peer {
@@ -78,7 +78,7 @@ impl Connection {
     /// States how much memory the connection holds beyond the usual. When those of a socket hold
     /// too much together, the largest is closed.
     pub fn hold(&self, bytes: usize) {
-        self.seat.hold(bytes);
+        self.guard.hold(bytes);
     }
 
     /// Without an answer to carry it, the ACK would come 40 ms late, and until then Nagle's
@@ -95,8 +95,8 @@ impl Connection {
 
     #[inline]
     fn note_write(&self, result: io::Result<usize>, offered: usize) -> Poll<io::Result<usize>> {
-        self.seat.note_answer();
-        self.seat.set_busy(result.as_ref().is_ok_and(|&written| written < offered));
+        self.guard.note_answer();
+        self.guard.set_busy(result.as_ref().is_ok_and(|&written| written < offered));
         Poll::Ready(result)
     }
 
@@ -117,7 +117,7 @@ impl AsyncRead for Connection {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let result = ready!(self.stream().poll_read(context, buffer));
-        self.seat.set_busy(true);
+        self.guard.set_busy(true);
         Poll::Ready(result)
     }
 }

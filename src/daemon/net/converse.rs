@@ -54,7 +54,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
     while !is_over {
         input.reserve(LEAST_READ_BYTES);
         let held = input.capacity() + session.held_bytes();
-        connection.seat.hold(if held > UNCOUNTED_BYTES { held } else { 0 });
+        connection.guard.hold(if held > UNCOUNTED_BYTES { held } else { 0 });
         match connection.read_buf(&mut input).await {
             Ok(0) if !input.is_empty() => {
                 input.extend_from_slice(S::TERMINATOR);
@@ -77,7 +77,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
                 Ok(Progress::NeedsMore) => {}
                 Ok(Progress::Finished) => is_over = true,
                 Err(cause) => {
-                    let socket = &connection.seat.room.socket;
+                    let socket = &connection.guard.table.socket;
                     let warning = format_args!("{socket}: closed a connection: {cause}");
                     count_and_warn(&COUNTERS.malformed, warning);
                     session.refuse(cause, &mut output);
@@ -99,7 +99,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
         } else if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
             input.shrink_to(S::INPUT_BYTES);
         }
-        connection.seat.set_busy(!input.is_empty() || session.is_in_message());
+        connection.guard.set_busy(!input.is_empty() || session.is_in_message());
     }
     if connection.is_tls() {
         _ = connection.shutdown().await;
@@ -109,7 +109,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
 #[inline]
 async fn send(connection: &mut Connection, output: &mut Vec<u8>) -> io::Result<()> {
     if output.len() > UNCOUNTED_BYTES {
-        connection.seat.hold(output.capacity());
+        connection.guard.hold(output.capacity());
     }
     connection.write_all(output).await?;
     output.clear();

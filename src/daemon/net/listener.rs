@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use socket2::{Domain, Type};
 
 use super::unix::{self, Ownership, SocketFile};
-use super::{Gate, Inherited};
+use super::{AccessControl, Inherited};
 use crate::config::{ListenSettings, Protocol, Socket};
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -20,7 +20,7 @@ pub struct Listener {
     pub(super) file: Option<SocketFile>,
     /// With the port that the kernel chose, if it was left to.
     pub(super) bound: Socket,
-    pub(super) gate: Arc<Gate>,
+    pub(super) access: Arc<AccessControl>,
 }
 
 impl Listener {
@@ -34,7 +34,7 @@ impl Listener {
         for Inherited { protocol, is_tls, socket } in inherited {
             let name = address_of(&socket, is_tls)?;
             let mut listener = Self::new(Some(protocol), name, socket, None)?;
-            Arc::get_mut(&mut listener.gate).expect("it is new").is_configured = false;
+            Arc::get_mut(&mut listener.access).expect("it is new").is_configured = false;
             all.push((protocol, listener));
         }
         for (protocol, endpoint) in settings.all() {
@@ -46,13 +46,13 @@ impl Listener {
             }
         }
         for (_, listener) in &all {
-            listener.gate.apply(listener.gate.prepare(settings)?);
+            listener.access.apply(listener.access.prepare(settings)?);
         }
         Ok(all)
     }
 
     /// The gates that the sockets in the settings would have.
-    pub fn check_all(settings: &ListenSettings) -> Result<Vec<Arc<Gate>>> {
+    pub fn check_all(settings: &ListenSettings) -> Result<Vec<Arc<AccessControl>>> {
         settings
             .all()
             .map(|(protocol, endpoint)| {
@@ -60,8 +60,8 @@ impl Listener {
                     Socket::Unix(_) => Ownership::of(settings).map(|_| true)?,
                     Socket::Inet { host, port, .. } => is_loopback(resolve(host, *port)?),
                 };
-                let gate = Gate::new(Some(protocol), endpoint.socket.clone(), is_local);
-                gate.prepare(settings).map(|_| gate.into())
+                let access = AccessControl::new(Some(protocol), endpoint.socket.clone(), is_local);
+                access.prepare(settings).map(|_| access.into())
             })
             .collect()
     }
@@ -104,11 +104,16 @@ impl Listener {
         let is_local = address.is_none_or(is_loopback);
         let bound =
             if address.is_some() { address_of(&socket, name.is_tls())? } else { name.clone() };
-        Ok(Self { socket, file, bound, gate: Arc::new(Gate::new(protocol, name, is_local)) })
+        Ok(Self {
+            socket,
+            file,
+            bound,
+            access: Arc::new(AccessControl::new(protocol, name, is_local)),
+        })
     }
 
-    pub fn gate(&self) -> Arc<Gate> {
-        self.gate.clone()
+    pub fn access(&self) -> Arc<AccessControl> {
+        self.access.clone()
     }
 
     pub fn is_udp(&self) -> bool {

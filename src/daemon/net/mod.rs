@@ -1,22 +1,22 @@
 //! Sockets, access, TLS, limits and draining, the same for every protocol.
 
+mod access;
 mod activation;
 mod connection;
 mod converse;
-mod gate;
 mod listener;
-mod room;
 mod server;
 mod stream;
+mod table;
 pub mod tls;
 mod unix;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use access::AccessControl;
 pub(super) use activation::Inherited;
 pub use connection::{Connection, Peer};
 pub use converse::{Progress, Session, converse};
-pub use gate::Gate;
 pub(super) use listener::Listener;
 pub use server::Acceptor;
 pub(super) use server::Server;

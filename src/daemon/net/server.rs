@@ -13,8 +13,8 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
 
-use super::room::Room;
 use super::stream::register;
+use super::table::ConnectionTable;
 use super::{COUNTERS, Connection, Listener, Stream, count_and_warn};
 use crate::config::{ListenSettings, Protocol};
 
@@ -27,7 +27,7 @@ pub struct Server {
     connections_per_socket: usize,
     idle_timeout: Duration,
     accepting: JoinSet<()>,
-    rooms: Vec<Arc<Room>>,
+    tables: Vec<Arc<ConnectionTable>>,
 }
 
 /// A listening TCP or Unix socket.
@@ -64,7 +64,7 @@ impl Server {
             connections_per_socket: share.clamp(1, settings.max_connections.get()),
             idle_timeout: settings.idle_timeout,
             accepting: JoinSet::new(),
-            rooms: Vec::new(),
+            tables: Vec::new(),
         }
     }
 
@@ -79,42 +79,42 @@ impl Server {
         T: Send + Sync + 'static,
         F: Future<Output = ()> + Send + 'static,
     {
-        let Listener { socket, file, bound, gate } = listener;
+        let Listener { socket, file, bound, access } = listener;
         let acceptor = Acceptor::new(socket)?;
-        let room = Arc::new(Room::new(bound, self.connections_per_socket));
-        self.rooms.push(room.clone());
+        let table = Arc::new(ConnectionTable::new(bound, self.connections_per_socket));
+        self.tables.push(table.clone());
         let for_first = FIRST_ANSWER_WITHIN.min(self.idle_timeout);
-        let (for_first, since_last) = match gate.protocol {
+        let (for_first, since_last) = match access.protocol {
             // A reload on the control socket takes as long as it takes.
             None => (Duration::MAX, Duration::MAX),
             // An SMTP client could dawdle past any limit, and its mail would then go unchecked.
             Some(Protocol::Milter) => (for_first, Duration::MAX),
             Some(_) => (for_first, self.idle_timeout),
         };
-        self.accepting.spawn(room.clone().keep_time(for_first, since_last));
+        self.accepting.spawn(table.clone().close_overdue(for_first, since_last));
         self.accepting.spawn(async move {
             let _removed_at_the_end = file;
             loop {
                 let (stream, ip) = match acceptor.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
-                        recover(&room, &error).await;
+                        recover(&table, &error).await;
                         continue;
                     }
                 };
-                if let Some(ip) = ip.filter(|&ip| !gate.admits(ip)) {
-                    let warning = format_args!("{}: {ip} is not in allow_from", room.socket);
+                if let Some(ip) = ip.filter(|&ip| !access.admits(ip)) {
+                    let warning = format_args!("{}: {ip} is not in allow_from", table.socket);
                     count_and_warn(&COUNTERS.refused, warning);
                     continue;
                 }
-                let (tls, context) = (gate.tls(), context.clone());
-                let is_overfull = room.admit(|seat| async move {
-                    if let Some(connection) = Connection::open(stream, ip, tls, seat).await {
+                let (tls, context) = (access.tls(), context.clone());
+                let is_overfull = table.admit(|guard| async move {
+                    if let Some(connection) = Connection::open(stream, ip, tls, guard).await {
                         serve(connection, context).await;
                     }
                 });
                 if is_overfull {
-                    room.make_room();
+                    table.make_room();
                     tokio::task::yield_now().await;
                 }
             }
@@ -128,7 +128,7 @@ impl Server {
         let finished = async {
             // The latest connections have not been read yet.
             tokio::time::sleep(PAUSE).await;
-            while self.rooms.iter().any(|room| room.is_busy()) {
+            while self.tables.iter().any(|table| table.is_busy()) {
                 tokio::time::sleep(PAUSE).await;
             }
         };
@@ -136,14 +136,14 @@ impl Server {
     }
 }
 
-async fn recover(room: &Room, error: &io::Error) {
+async fn recover(table: &ConnectionTable, error: &io::Error) {
     if error.kind() == io::ErrorKind::ConnectionAborted {
         return;
     }
-    let socket = &room.socket;
+    let socket = &table.socket;
     count_and_warn(&COUNTERS.failed_accepts, format_args!("{socket}: cannot accept: {error}"));
     if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
-        room.make_room();
+        table.make_room();
     }
     tokio::time::sleep(PAUSE).await;
 }

@@ -173,7 +173,7 @@ impl Table {
 
     fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
         let mut tail = Tail::parse(rule.rest, out.values)?;
-        tail.check_remark(out)?;
+        tail.check_note(out)?;
         if rule.test.is_negated && tail.effect == Effect::Listed {
             return Err(RegexError::BareNegation.into());
         }

@@ -1,30 +1,131 @@
-//! Connecting to the fleet's server, directly or through Sentinel.
+//! The address of the fleet's server, and connecting to it, directly or through Sentinel.
 
+use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use redis::io::tcp::TcpSettings;
 use redis::{
     Client, ClientTlsConfig, Connection, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
     RedisError, TlsCertificates, Value,
 };
+use serde::{Deserialize, Deserializer};
+use url::Url;
 
-use super::FleetUrl;
 use crate::live::LiveError;
 use crate::text::decoded;
 
+const SERVER_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The files are read for each connection, so that they can be renewed while the daemon runs.
+/// The address of the fleet's server, or of its Sentinels. It never shows its password, neither
+/// printed nor in an error.
+#[derive(Clone, PartialEq, Eq)]
+pub struct FleetUrl {
+    has_tls: bool,
+    /// The server, or the Sentinels.
+    hosts: Vec<(String, u16)>,
+    /// The name under which the Sentinels know the server.
+    master: Option<String>,
+    database: u16,
+    user: Option<String>,
+    pub(in crate::live) password: Option<String>,
+    shown: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "write redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE] or \
+     redis+sentinel://[USER:PASSWORD@]HOST[:PORT],HOST[:PORT]/MASTER[/DATABASE], with rediss for TLS"
+)]
+pub struct BadUrl;
+
+impl FleetUrl {
+    pub fn has_tls(&self) -> bool {
+        self.has_tls
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+}
+
+impl FromStr for FleetUrl {
+    type Err = BadUrl;
+
+    fn from_str(text: &str) -> Result<Self, BadUrl> {
+        let (scheme, rest) = text.trim().split_once("://").ok_or(BadUrl)?;
+        let plain_scheme = scheme.strip_suffix("+sentinel");
+        let has_tls = match plain_scheme.unwrap_or(scheme) {
+            "redis" | "valkey" => false,
+            "rediss" | "valkeys" => true,
+            _ => return Err(BadUrl),
+        };
+        // Split at the last @, so that no part of an unescaped password can be taken for a host.
+        let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // As redis-cli does, take a login without a colon for a password.
+        let (user, password) = login.split_once(':').unwrap_or(("", login));
+        let decoded = |text: &str| {
+            let text = percent_decode_str(text).decode_utf8().map_err(|_| BadUrl)?;
+            Ok((!text.is_empty()).then(|| text.into_owned()))
+        };
+        let mut parts = place.trim_end_matches('/').split('/');
+        let port = if plain_scheme.is_some() { SENTINEL_PORT } else { SERVER_PORT };
+        let hosts = parts.next().unwrap_or_default().split(',').map(|text| host(text, port));
+        let hosts: Vec<_> = hosts.collect::<Option<_>>().ok_or(BadUrl)?;
+        let master =
+            plain_scheme.map(|_| parts.next().map(Into::into).ok_or(BadUrl)).transpose()?;
+        let database = parts.next().map_or(Ok(0), str::parse).map_err(|_| BadUrl)?;
+        if parts.next().is_some()
+            || place.contains(['?', '#'])
+            || master.is_none() && hosts.len() > 1
+        {
+            return Err(BadUrl);
+        }
+        let (user, password, shown) =
+            (decoded(user)?, decoded(password)?, format!("{scheme}://{place}"));
+        Ok(Self { has_tls, hosts, master, database, user, password, shown })
+    }
+}
+
+fn host(text: &str, usual_port: u16) -> Option<(String, u16)> {
+    let url = Url::parse(&format!("redis://{text}")).ok()?;
+    let name = url.host_str()?.trim_matches(['[', ']']);
+    Some((name.into(), url.port().unwrap_or(usual_port)))
+}
+
+impl fmt::Display for FleetUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+impl fmt::Debug for FleetUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.shown.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for FleetUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// How to connect to the fleet's server. The files are read for each connection, so that they can
+/// be renewed while the daemon runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FleetOptions {
     pub url: FleetUrl,
     pub password_file: Option<PathBuf>,
     pub sentinel_user: Option<String>,
     pub sentinel_password_file: Option<PathBuf>,
-    /// In place of the system's authorities.
+    /// The certificate authorities to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
     /// Our certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
@@ -56,7 +157,8 @@ fn login_as(user: &Option<String>) -> RedisConnectionInfo {
 }
 
 impl FleetOptions {
-    /// Asks the Sentinels, if there are any. The crate's own client for them has no time limits.
+    /// Finds the master's address, asking the Sentinels if there are any. The crate's own Sentinel
+    /// client is not used, since it has no time limits.
     pub(super) fn locate(&self) -> Result<Address, LiveError> {
         let Some(master) = &self.url.master else { return Ok(self.url.hosts[0].clone()) };
         let password = password_in(self.sentinel_password_file.as_deref())?;

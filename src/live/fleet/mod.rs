@@ -4,46 +4,45 @@
 mod connect;
 mod server;
 mod sync;
-mod url;
 
 use std::convert::Infallible;
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::batch::{Batch, Outbox};
+use super::batch::{FleetWrite, WriteBatch};
 use super::list::{LiveList, Writer};
-use super::{FleetStatus, LiveError, Moment};
+use super::{FleetStatus, LiveError, Timestamp};
 use crate::parallel::lock;
 use server::Server;
-use sync::{Exchange, Observations};
+use sync::{ServerHealth, Syncer};
 
-pub use connect::FleetOptions;
-pub use url::FleetUrl;
+pub use connect::{FleetOptions, FleetUrl};
 
 const RETRY_MILLIS: std::ops::Range<u64> = 250..750;
 const SENTINEL_PERIOD: Duration = Duration::from_secs(5);
 /// How often a replacement starts over because another node wrote first.
 const ATTEMPTS: usize = 100;
-/// Within this time the other nodes notice that the server is empty, and fill it.
+/// The time within which the other nodes notice that the server is empty, and fill it.
 const TIME_TO_REFILL: Duration = Duration::from_secs(2);
 
-/// What a change has to know of the other nodes' changes.
+/// How much of the other nodes' changes a change must have seen.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Needs {
-    /// Those that came before it.
+pub enum Consistency {
+    /// All that were made before it began.
     CaughtUp,
-    /// Its result is right only if no other node has changed anything meanwhile.
+    /// All of them: it starts over if another node writes meanwhile.
     Latest,
 }
 
-type Work<'a, T> = &'a dyn Fn(&mut Batch) -> Result<T, LiveError>;
+type Work<'a, T> = &'a dyn Fn(&mut WriteBatch) -> Result<T, LiveError>;
 
+/// This node's link to the fleet.
 pub(super) struct Fleet {
     options: FleetOptions,
-    /// For the writer. A connection that has failed is not put back.
+    /// The connection for the next writer. One that has failed is not put back.
     idle: Mutex<Option<Server>>,
-    observations: Mutex<Observations>,
+    health: Mutex<ServerHealth>,
     status: Mutex<FleetStatus>,
 }
 
@@ -51,32 +50,32 @@ impl Fleet {
     pub fn new(options: FleetOptions) -> Self {
         let server = options.url.to_string();
         let status = FleetStatus { server, in_step_at: None, error: None, may_evict: false };
-        let (idle, observations) = Default::default();
-        Self { options, idle, observations, status: Mutex::new(status) }
+        let (idle, health) = Default::default();
+        Self { options, idle, health, status: Mutex::new(status) }
     }
 
     pub fn status(&self) -> FleetStatus {
         lock(&self.status).clone()
     }
 
-    fn exchange<T>(
+    fn sync<T>(
         &self,
         writer: &mut Writer,
         server: &mut Server,
-        work: impl FnOnce(&mut Exchange) -> T,
+        work: impl FnOnce(&mut Syncer) -> T,
     ) -> T {
-        work(&mut Exchange { writer, server, observations: &mut lock(&self.observations) })
+        work(&mut Syncer { writer, server, health: &mut lock(&self.health) })
     }
 
-    /// A connection, and the id of the last event, up to which this node has caught up.
+    /// Catches up with the server. Returns the connection and the id of the last event merged.
     fn caught_up(&self, writer: &mut Writer) -> Result<(Server, String), LiveError> {
         let mut catch_up = |mut server| {
-            let cursor = self.exchange(writer, &mut server, |exchange| exchange.catch_up())?;
+            let cursor = self.sync(writer, &mut server, |sync| sync.catch_up())?;
             Ok((server, cursor))
         };
         let idle = lock(&self.idle).take();
         match idle.map(&mut catch_up) {
-            // It may have broken long ago.
+            // An idle connection may have broken long ago, so try a new one.
             None | Some(Err(LiveError::FleetUnreachable(_))) => {
                 catch_up(Server::connect(&self.options)?)
             }
@@ -84,20 +83,21 @@ impl Fleet {
         }
     }
 
-    pub fn carry_out<T>(
+    /// Runs `work` as one transaction, which the server must accept before it is committed here.
+    pub fn execute<T>(
         &self,
         list: &LiveList,
-        needs: Needs,
+        consistency: Consistency,
         work: Work<T>,
     ) -> Result<T, LiveError> {
         if self.status().error.is_some() {
-            // Before taking the writer, so that changes do not queue up for their refusals.
+            // Connect before taking the writer, so that changes do not queue up only to be refused.
             let server = Server::connect(&self.options)?;
             *lock(&self.idle) = Some(server);
         }
         let mut writer = list.writer()?;
         for _ in 0..ATTEMPTS {
-            match self.attempt(&mut writer, needs, work) {
+            match self.attempt(&mut writer, consistency, work) {
                 Err(LiveError::Busy) => {}
                 result => return result,
             }
@@ -105,22 +105,29 @@ impl Fleet {
         Err(LiveError::Busy)
     }
 
-    /// [`LiveError::Busy`] if the change needs the latest entries and another node wrote first.
-    fn attempt<T>(&self, writer: &mut Writer, needs: Needs, work: Work<T>) -> Result<T, LiveError> {
+    /// Tries the change once. Fails with [`LiveError::Busy`] if it needs the latest entries and
+    /// another node wrote first.
+    fn attempt<T>(
+        &self,
+        writer: &mut Writer,
+        consistency: Consistency,
+        work: Work<T>,
+    ) -> Result<T, LiveError> {
         let (mut server, cursor) = self.caught_up(writer)?;
         let (mut may_be_shared, mut has_crossed) = (false, false);
-        let work = |batch: &mut Batch| {
-            batch.outbox = Some(Outbox::default());
-            batch.meta.has_synced |= !lock(&self.observations).has_refilled_within(TIME_TO_REFILL);
+        let work = |batch: &mut WriteBatch| {
+            batch.outbox = Some(FleetWrite::default());
+            batch.meta.has_synced |= !lock(&self.health).has_refilled_within(TIME_TO_REFILL);
             work(batch)
         };
         let result = writer.write_confirmed(work, |batch| {
             let Some(outbox) = batch.outbox.take().filter(|it| !it.new.is_empty()) else {
                 return Ok(());
             };
-            let outbox = Outbox { origin: batch.origin.clone(), ..outbox };
-            let appended = server.append(&outbox, (needs == Needs::Latest).then_some(&cursor));
-            // A reply of the server means that it has refused; silence can mean anything.
+            let outbox = FleetWrite { origin: batch.origin.clone(), ..outbox };
+            let appended =
+                server.append(&outbox, (consistency == Consistency::Latest).then_some(&cursor));
+            // An error reply means that the server refused. Without a reply it may have written.
             may_be_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
             let appended = appended?.ok_or(LiveError::Busy)?;
             // If other nodes' events lie between, no cursor is true until they are read: a
@@ -131,26 +138,29 @@ impl Fleet {
         });
         let is_usable = match &result {
             Ok(_) if has_crossed => {
-                self.exchange(writer, &mut server, |it| it.catch_up_from(cursor)).is_ok()
+                self.sync(writer, &mut server, |it| it.catch_up_from(cursor)).is_ok()
             }
             result => !matches!(result, Err(LiveError::FleetUnreachable(_))),
         };
         if is_usable {
             *lock(&self.idle) = Some(server);
         }
-        result.map_err(|error| {
-            if may_be_shared { LiveError::Unconfirmed(error.into_cause()) } else { error }
-        })
+        result.map_err(
+            |error| {
+                if may_be_shared { LiveError::Unconfirmed(error.cause()) } else { error }
+            },
+        )
     }
 
     /// Takes every row off the server that a later one or an erasure has replaced.
     pub fn drop_obsolete(&self, list: &LiveList) -> Result<(), LiveError> {
         let mut writer = list.writer()?;
         let (mut server, _) = self.caught_up(&mut writer)?;
-        self.exchange(&mut writer, &mut server, |exchange| exchange.reconcile()).map(drop)
+        self.sync(&mut writer, &mut server, |sync| sync.reconcile()).map(drop)
     }
 
-    /// Drops rows that nobody needs any more. Any that stay do no harm.
+    /// Deletes rows that are no longer needed from the server. A failure is ignored, since such
+    /// rows do no harm.
     pub fn delete(&self, rows: &[String]) {
         let idle = lock(&self.idle).take();
         *lock(&self.idle) = idle.and_then(|mut server| server.delete(rows).ok().map(|()| server));
@@ -160,14 +170,14 @@ impl Fleet {
     pub fn follow(&self, list: &LiveList) {
         let Err(error) = self.follow_until_failure(list);
         lock(&self.idle).take();
-        let cause = error.into_cause();
+        let cause = error.cause();
         if lock(&self.status).error.replace(cause.clone()).is_none() {
             tracing::warn!(
                 "cannot follow the fleet at {}: {cause}. Verdicts go on; changes are refused",
                 self.options.url
             );
         }
-        // Apart, so that a server that comes back does not meet all nodes at once.
+        // The wait is random, so that a server that comes back does not meet all nodes at once.
         thread::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS)));
     }
 
@@ -176,7 +186,7 @@ impl Fleet {
         let (mut listener, mut located_at) = (Server::connect(&self.options)?, Instant::now());
         self.note_eviction_policy(&mut listener);
         loop {
-            // A store that cannot be read is tried again at its own pace.
+            // Do not reopen an unreadable store here: the maintenance thread does that, less often.
             list.view()?;
             let cursor = {
                 let mut writer = list.writer()?;
@@ -212,7 +222,7 @@ impl Fleet {
     fn note_in_step(&self, writer: &mut Writer) -> Result<(), LiveError> {
         if !writer.view().has_synced() {
             // A server that has just come back empty holds none of the fleet's entries yet.
-            if lock(&self.observations).has_refilled_within(TIME_TO_REFILL) {
+            if lock(&self.health).has_refilled_within(TIME_TO_REFILL) {
                 lock(&self.status).error = None;
                 return Ok(());
             }
@@ -222,7 +232,7 @@ impl Fleet {
         if !status.is_in_step() {
             tracing::info!("in step with the fleet at {}", self.options.url);
         }
-        (status.in_step_at, status.error) = (Some(Moment::now()), None);
+        (status.in_step_at, status.error) = (Some(Timestamp::now()), None);
         Ok(())
     }
 }

@@ -13,8 +13,8 @@ use redis::streams::StreamReadReply;
 use super::FleetOptions;
 use super::connect::{Address, REPLY_TIMEOUT};
 use crate::live::LiveError;
-use crate::live::batch::Outbox;
-use crate::live::history::Origin;
+use crate::live::batch::FleetWrite;
+use crate::live::history::ChangeOrigin;
 use crate::live::row::ERASURE_PREFIX;
 
 const SNAPSHOT: &str = "bloomgate:v1:snapshot";
@@ -25,18 +25,19 @@ const HEAD: &str = "head";
 const EVENTS_PER_READ: usize = 100;
 const ROWS_PER_COMMAND: usize = 5000;
 const LONGEST_BLOCK: Duration = Duration::from_secs(1);
-/// Far more than a server needs.
+/// The extra time allowed for each row of a write. It is far more than a server needs.
 const TIME_PER_ROW: Duration = Duration::from_micros(50);
 
-/// Takes the required head or nothing, the new rows, the obsolete ones, their origin, whether to
-/// empty the stream, and [`GROWTH_BYTES`].
+/// The script for every write. Its arguments are the required head or an empty text, the new rows,
+/// the obsolete ones, their origin, whether to empty the stream, and [`GROWTH_BYTES`].
 ///
-/// Each event tells how many events and bytes the stream has got since it was last cut by size: a
-/// key for that would be one more to permit, and version 0.3 takes any other field for a row.
+/// Each event carries the count of events and bytes since the stream was last cut by size. A key
+/// for that would be one more for the ACL to permit, and version 0.3 takes any other field of the
+/// snapshot for a row.
 ///
-/// A larger change leaves a gap in the stream, so the nodes read it from the snapshot. Only a cut
-/// to no length frees the bytes of all events. Redis before 6.2 cannot trim by age, and an error at
-/// that point would refuse a change that is already written.
+/// A change larger than `GROWTH_BYTES` leaves a gap in the stream, so the nodes read it from the
+/// snapshot. Only a cut to length 0 frees the bytes of all events. The trim by age may fail, since
+/// Redis before 6.2 lacks it, and must not refuse a change that is already written.
 const APPEND: &str = r"
 local head = redis.call('HGET', KEYS[1], 'head') or ''
 if ARGV[1] ~= '' and ARGV[1] ~= head then return false end
@@ -78,9 +79,9 @@ pub struct StreamEvent {
     pub id: String,
     /// The id of the event before.
     pub after: String,
-    /// One on each line.
+    /// The rows, one on each line.
     pub rows: String,
-    pub origin: Option<Origin>,
+    pub origin: Option<ChangeOrigin>,
 }
 
 /// The head before and after a write.
@@ -95,10 +96,11 @@ impl Server {
         Ok(Self { connection: options.connect(&address)?, address })
     }
 
-    /// Nothing if the head is not the required one. An erasure takes all earlier events with it.
+    /// Writes the rows and an event. Returns `None`, and writes nothing, if the head is not the
+    /// required one. An erasure also deletes all earlier events.
     pub fn append(
         &mut self,
-        outbox: &Outbox,
+        outbox: &FleetWrite,
         required_head: Option<&str>,
     ) -> redis::RedisResult<Option<Appended>> {
         self.write(
@@ -109,11 +111,11 @@ impl Server {
     }
 
     pub fn empty_stream(&mut self) -> Result<(), LiveError> {
-        Ok(self.write(&Outbox::default(), None, true).map(drop)?)
+        Ok(self.write(&FleetWrite::default(), None, true).map(drop)?)
     }
 
-    /// Whether it has a limit on its memory, and may keep it by dropping keys that never expire.
-    /// A user with the least rights cannot ask.
+    /// Whether the server has a memory limit, and may meet it by dropping keys that never expire.
+    /// It is false for a user who may not run `INFO`.
     pub fn may_evict(&mut self) -> bool {
         let info = redis::cmd("INFO").arg("memory").query::<redis::InfoDict>(&mut self.connection);
         info.is_ok_and(|info| {
@@ -126,7 +128,7 @@ impl Server {
 
     fn write(
         &mut self,
-        outbox: &Outbox,
+        outbox: &FleetWrite,
         required_head: Option<&str>,
         empties_stream: bool,
     ) -> redis::RedisResult<Option<Appended>> {
@@ -135,7 +137,7 @@ impl Server {
         let heads: Option<(String, String)> = redis::cmd("EVAL")
             .arg((APPEND, 2, SNAPSHOT, STREAM, required_head.unwrap_or_default()))
             .arg((outbox.new.join("\n"), outbox.obsolete.join("\n")))
-            .arg(outbox.origin.as_ref().map(Origin::to_wire).unwrap_or_default())
+            .arg(outbox.origin.as_ref().map(ChangeOrigin::to_wire).unwrap_or_default())
             .arg((empties_stream, GROWTH_BYTES))
             .query(&mut self.connection)?;
         self.connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
@@ -144,14 +146,14 @@ impl Server {
 
     /// Gives an empty server its first event, and returns the head.
     pub fn prepare(&mut self) -> Result<String, LiveError> {
-        Ok(self.append(&Outbox::default(), None)?.map(|done| done.head).unwrap_or_default())
+        Ok(self.append(&FleetWrite::default(), None)?.map(|done| done.head).unwrap_or_default())
     }
 
     pub fn head(&mut self) -> Result<Option<String>, LiveError> {
         Ok(redis::cmd("HGET").arg((SNAPSHOT, HEAD)).query(&mut self.connection)?)
     }
 
-    /// The next few events.
+    /// Reads the next few events after the cursor.
     pub fn events_after(&mut self, cursor: &str) -> Result<Vec<StreamEvent>, LiveError> {
         let reply: Option<StreamReadReply> = redis::cmd("XREAD")
             .arg(("COUNT", EVENTS_PER_READ, "STREAMS", STREAM, cursor))
@@ -160,7 +162,7 @@ impl Server {
         let events = events.map(|event| StreamEvent {
             after: event.get("after").unwrap_or_default(),
             rows: event.get("rows").unwrap_or_default(),
-            origin: event.get::<String>("origin").as_deref().and_then(Origin::from_wire),
+            origin: event.get::<String>("origin").as_deref().and_then(ChangeOrigin::from_wire),
             id: event.id,
         });
         Ok(events.collect())
@@ -174,7 +176,8 @@ impl Server {
         Ok(wait.exec(&mut self.connection)?)
     }
 
-    /// Some rows of the snapshot, and where to go on. A scan starts and ends at 0.
+    /// Reads some rows of the snapshot, and returns the position to go on from. A scan starts and
+    /// ends at 0.
     pub fn scan(&mut self, from: u64) -> Result<(u64, Vec<String>), LiveError> {
         let (next, fields): (u64, Vec<(String, String)>) = redis::cmd("HSCAN")
             .arg((SNAPSHOT, from, "COUNT", ROWS_PER_COMMAND))
@@ -182,7 +185,7 @@ impl Server {
         Ok((next, fields.into_iter().map(|(row, _)| row).filter(|row| row != HEAD).collect()))
     }
 
-    /// Those of the rows that the snapshot does not hold.
+    /// Returns those of the rows that the snapshot does not hold.
     pub fn lacking(&mut self, rows: Vec<String>) -> Result<Vec<String>, LiveError> {
         let values: Vec<Option<String>> =
             redis::cmd("HMGET").arg(SNAPSHOT).arg(&rows).query(&mut self.connection)?;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::server::Server;
 use crate::live::LiveError;
-use crate::live::batch::Outbox;
-use crate::live::history::Origin;
+use crate::live::batch::FleetWrite;
+use crate::live::history::ChangeOrigin;
 use crate::live::list::Writer;
 use crate::live::row::Row;
 
@@ -17,19 +17,20 @@ const MAX_REFILLS: usize = 6;
 const REFILL_WINDOW: Duration = Duration::from_secs(60);
 /// How long such a server is then left alone.
 const REFILL_PAUSE: Duration = Duration::from_secs(15);
-/// Lets a node of version 0.3 read back what it wrote. At a gap it would write it again.
+/// How long to wait before purging a forgotten address that reappeared on the server. It lets a
+/// node of version 0.3 read back what it wrote; at a gap it would write it again.
 const PURGE_DELAY: Duration = Duration::from_secs(2);
 
 /// What a node has noticed about the server.
 #[derive(Default)]
-pub struct Observations {
+pub struct ServerHealth {
     /// When this node found the server without its rows, the latest last.
     refills: VecDeque<Instant>,
-    /// When it first met a forgotten address there.
+    /// When this node first found a forgotten address on the server.
     met_erased_at: Option<Instant>,
 }
 
-impl Observations {
+impl ServerHealth {
     fn note_refill(&mut self) {
         self.refills.retain(|at| at.elapsed() < REFILL_WINDOW);
         self.refills.push_back(Instant::now());
@@ -49,20 +50,20 @@ impl Observations {
     }
 }
 
-/// One node's exchange with the server.
-pub struct Exchange<'a, 'w> {
+/// Synchronises this node's store with the server, in both directions.
+pub struct Syncer<'a, 'w> {
     pub writer: &'a mut Writer<'w>,
     pub server: &'a mut Server,
-    pub observations: &'a mut Observations,
+    pub health: &'a mut ServerHealth,
 }
 
-impl Exchange<'_, '_> {
-    /// Merges all that the server has got since the last time. Gives the id of the last event.
+impl Syncer<'_, '_> {
+    /// Merges all that the server has gained since the last call. Returns the id of the last event.
     pub fn catch_up(&mut self) -> Result<String, LiveError> {
-        if self.observations.met_erased_at.is_some_and(|at| at.elapsed() >= PURGE_DELAY) {
+        if self.health.met_erased_at.is_some_and(|at| at.elapsed() >= PURGE_DELAY) {
             self.reconcile()?;
             self.server.empty_stream()?;
-            self.observations.met_erased_at = None;
+            self.health.met_erased_at = None;
         }
         let cursor = self.writer.view().state.meta.cursor.clone();
         self.catch_up_from(cursor.unwrap_or_default())
@@ -70,7 +71,7 @@ impl Exchange<'_, '_> {
 
     pub fn catch_up_from(&mut self, mut cursor: String) -> Result<String, LiveError> {
         loop {
-            self.observations.check_eviction()?;
+            self.health.check_eviction()?;
             let Some(head) = self.server.head()?.filter(|_| !cursor.is_empty()) else {
                 cursor = self.reconcile()?;
                 continue;
@@ -86,7 +87,8 @@ impl Exchange<'_, '_> {
                 changes.push((event.origin, event.rows.lines().filter_map(parse).collect()));
                 passed.push(event.id);
             }
-            // With none, the stream was trimmed past us or the server has lost what we have seen.
+            // If no event followed on, the stream was trimmed past us or the server has lost what
+            // we have seen. The empty cursor then forces a full comparison.
             cursor = passed.last().cloned().unwrap_or_default();
             self.merge(changes, &cursor)?;
             if passed.contains(&head) {
@@ -97,7 +99,7 @@ impl Exchange<'_, '_> {
 
     fn merge(
         &mut self,
-        changes: Vec<(Option<Origin>, Vec<Row>)>,
+        changes: Vec<(Option<ChangeOrigin>, Vec<Row>)>,
         cursor: &str,
     ) -> Result<(), LiveError> {
         let has_met_erased = self.writer.write(|batch| {
@@ -106,20 +108,20 @@ impl Exchange<'_, '_> {
             batch.has_met_erased
         })?;
         if has_met_erased {
-            self.observations.met_erased_at.get_or_insert_with(Instant::now);
+            self.health.met_erased_at.get_or_insert_with(Instant::now);
         }
         Ok(())
     }
 
-    /// Gives each side what only the other has. What happens meanwhile follows in the stream, after
-    /// the event whose id this gives.
+    /// Compares all rows, and gives each side what only the other has. Returns the id of the event
+    /// after which the stream holds whatever happened meanwhile.
     pub fn reconcile(&mut self) -> Result<String, LiveError> {
         let (was_empty, head) = (self.server.head()?.is_none(), self.server.prepare()?);
         let obsolete = self.pull()?;
         let mut offered = 0;
         let pushed = self.push(&mut offered);
         if was_empty || offered > 0 {
-            self.observations.note_refill();
+            self.health.note_refill();
         }
         pushed?;
         // Only now does the server hold the rows that replace them.
@@ -134,7 +136,7 @@ impl Exchange<'_, '_> {
         Ok(head)
     }
 
-    /// Gives the server's rows that later ones have replaced.
+    /// Merges the server's rows into the store. Returns those that later rows have replaced.
     fn pull(&mut self) -> Result<Vec<String>, LiveError> {
         let (mut position, mut rows, mut obsolete) = (0, Vec::new(), Vec::new());
         loop {
@@ -156,7 +158,7 @@ impl Exchange<'_, '_> {
         }
     }
 
-    /// Counts the rows that the server lacked, also if it does not take them.
+    /// Sends the rows that the server lacks. `offered` counts them even if the write fails.
     fn push(&mut self, offered: &mut usize) -> Result<(), LiveError> {
         let state = self.writer.view().state;
         let mut rows = state.rows_from("").map(|row| row.to_wire()).peekable();
@@ -164,7 +166,7 @@ impl Exchange<'_, '_> {
             let new = self.server.lacking(rows.by_ref().take(ROWS_PER_OFFER).collect())?;
             *offered += new.len();
             if !new.is_empty() {
-                self.server.append(&Outbox { new, ..Outbox::default() }, None)?;
+                self.server.append(&FleetWrite { new, ..FleetWrite::default() }, None)?;
             }
         }
         Ok(())

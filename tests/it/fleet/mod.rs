@@ -9,7 +9,7 @@ mod upgrade;
 use std::time::Duration;
 
 use bloomgate::address::Key;
-use bloomgate::live::{Change, Live, LiveEntry, Moment, Options};
+use bloomgate::live::{Change, Live, LiveEntry, LiveOptions, Timestamp};
 
 use crate::live::{back_up, entries, restore};
 use crate::support::milter::Mail;
@@ -28,7 +28,7 @@ fn node(url: &str) -> Daemon {
 }
 
 /// For a node in this process.
-fn options(site: &Site, server: &Redis) -> Options {
+fn options(site: &Site, server: &Redis) -> LiveOptions {
     site.configure(&format!("[live]\nfleet = '{}'", server.url()));
     site.settings().live_options()
 }
@@ -214,7 +214,7 @@ fn expired_entries_leave_the_server_after_days_and_not_for_one_nodes_wrong_clock
     let ahead = Live::open(options(&site, &server), drop).unwrap();
     // Any change catches up with the server.
     ahead.apply(Change::default()).unwrap();
-    let next_week = Moment::now().after(Duration::from_hours(7 * 24));
+    let next_week = Timestamp::now().after(Duration::from_hours(7 * 24));
     (0..72).for_each(|_| ahead.sweep(next_week).unwrap());
     agree(&[&node(&server.url())], &["a.test"], &["b.test"]);
     ahead.sweep(next_week).unwrap();

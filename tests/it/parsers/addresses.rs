@@ -2,7 +2,7 @@
 
 use bloomgate::address::{Address, Key, KeyKind, canonical_domain, fold_case, header_addresses};
 use bloomgate::entry::FieldSet;
-use bloomgate::mail::{Excerpt, SavedMessage, Selection};
+use bloomgate::mail::{Excerpt, SavedMail, Selection};
 use bloomgate::verdict::{one_line, printable};
 
 pub fn check(input: &[u8]) {
@@ -14,7 +14,7 @@ pub fn check(input: &[u8]) {
     assert!(header_addresses(input).iter().all(|address| address.contains('@')));
     let selection = Selection { fields: FieldSet::ALL, sender_headers: vec!["From".into()] };
     let excerpt = Excerpt::read(input, true).unwrap();
-    let saved = SavedMessage::parse(&excerpt, &selection, |_| false);
+    let saved = SavedMail::parse(&excerpt, &selection, |_| false);
     assert!(saved.is_none_or(|saved| saved.message.facts.len() <= input.len()));
 
     let reply = printable(text);

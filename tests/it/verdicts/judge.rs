@@ -6,7 +6,7 @@ use bloomgate::address::{Address, Digest};
 use bloomgate::compile::{Job, SourceFile};
 use bloomgate::engine::{Disposition, List, ListSet, Step};
 use bloomgate::index::Draft;
-use bloomgate::mail::{self, Client, Fact, Message, Proof, Signature, Signatures, Value};
+use bloomgate::mail::{self, Client, Fact, MailBuilder, Proof, Signature, Signatures, Value};
 use bloomgate::verdict::{Checks, Decision, Verdict};
 use bloomgate::wait::Wait;
 
@@ -41,7 +41,7 @@ impl Judge {
     }
 
     fn with_mail<T>(&self, mail: &Mail, ask: impl FnOnce(&mail::Mail) -> T) -> T {
-        let (mut message, selection) = (Message::default(), &self.0.needs().selection);
+        let (mut message, selection) = (MailBuilder::default(), &self.0.requirements().selection);
         for (name, value) in mail.header_fields() {
             message.add_header(name.as_bytes(), format!(" {value}").as_bytes(), selection);
         }

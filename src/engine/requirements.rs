@@ -10,7 +10,7 @@ use crate::index::Form;
 use crate::mail::Selection;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
+pub struct Requirements {
     /// The fields that have entries, and the headers whose addresses can bear on a verdict.
     pub selection: Selection,
     /// Some entry does more than log.
@@ -28,7 +28,7 @@ pub struct Needs {
     pub signatures: bool,
 }
 
-impl Needs {
+impl Requirements {
     /// The last stage that has anything to say.
     pub fn stage(&self) -> Stage {
         // Forged tags are found among the headers.

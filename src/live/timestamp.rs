@@ -6,13 +6,14 @@ use std::time::{Duration, SystemTime};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Milliseconds since 1970. In JSON it is an RFC 3339 time.
+/// Milliseconds since 1970, from [`Self::FIRST`] to [`Self::LAST`], at which arithmetic saturates.
+/// In JSON it is an RFC 3339 time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(u64);
+pub struct Timestamp(u64);
 
-impl Moment {
+impl Timestamp {
     pub(super) const FIRST: Self = Self(0);
-    /// The end of the year 9999, after which RFC 3339 has no times.
+    /// The end of the year 9999, after which RFC 3339 has no times. It stands for "never".
     pub(super) const LAST: Self = Self(253_402_300_799_999);
 
     pub fn now() -> Self {
@@ -45,31 +46,31 @@ impl Moment {
     }
 }
 
-impl From<SystemTime> for Moment {
+impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         Self::FIRST.after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
     }
 }
 
-impl From<Moment> for SystemTime {
-    fn from(moment: Moment) -> Self {
-        Self::UNIX_EPOCH + Duration::from_millis(moment.0)
+impl From<Timestamp> for SystemTime {
+    fn from(timestamp: Timestamp) -> Self {
+        Self::UNIX_EPOCH + Duration::from_millis(timestamp.0)
     }
 }
 
-impl fmt::Display for Moment {
+impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         humantime::format_rfc3339_seconds((*self).into()).fmt(f)
     }
 }
 
-impl Serialize for Moment {
+impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_rfc3339_millis((*self).into()))
     }
 }
 
-impl<'de> Deserialize<'de> for Moment {
+impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
         parse(&text).map(Self::from).ok_or_else(|| {
@@ -78,7 +79,7 @@ impl<'de> Deserialize<'de> for Moment {
     }
 }
 
-/// `humantime` takes no offset from UTC.
+/// Parses an RFC 3339 time. The offset from UTC is applied here, since `humantime` takes none.
 fn parse(text: &str) -> Option<SystemTime> {
     let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
     let Some((hours, minutes)) = offset.strip_prefix(['+', '-']).and_then(|it| it.split_once(':'))

@@ -17,7 +17,7 @@ use crate::parallel::lock;
 /// For large requests and answers, over all connections of a socket.
 const MAX_HELD_BYTES: usize = 64 << 20;
 
-pub struct Room {
+pub struct ConnectionTable {
     pub socket: Socket,
     capacity: usize,
     /// Seconds since the socket was opened.
@@ -25,7 +25,7 @@ pub struct Room {
     held_bytes: AtomicUsize,
     next_number: AtomicU64,
     /// In the order of their arrival.
-    occupants: Mutex<BTreeMap<u64, Arc<Activity>>>,
+    connections: Mutex<BTreeMap<u64, Arc<Activity>>>,
 }
 
 #[derive(Default)]
@@ -39,24 +39,24 @@ pub struct Activity {
 }
 
 /// A connection's place in the room, given up when it is dropped.
-pub struct Seat {
-    pub room: Arc<Room>,
+pub struct ConnectionGuard {
+    pub table: Arc<ConnectionTable>,
     number: u64,
     activity: Arc<Activity>,
 }
 
-impl Room {
+impl ConnectionTable {
     pub fn new(socket: Socket, capacity: usize) -> Self {
-        let (clock, held_bytes, next_number, occupants) = Default::default();
-        Self { socket, capacity, clock, held_bytes, next_number, occupants }
+        let (clock, held_bytes, next_number, connections) = Default::default();
+        Self { socket, capacity, clock, held_bytes, next_number, connections }
     }
 
-    fn occupants(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Activity>>> {
-        lock(&self.occupants)
+    fn connections(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Activity>>> {
+        lock(&self.connections)
     }
 
     /// Runs a connection as a task of its own. Returns whether there are now too many.
-    pub fn admit<F>(self: &Arc<Self>, serve: impl FnOnce(Seat) -> F) -> bool
+    pub fn admit<F>(self: &Arc<Self>, serve: impl FnOnce(ConnectionGuard) -> F) -> bool
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -64,33 +64,36 @@ impl Room {
         let activity = Arc::new(Activity { time, ..Activity::default() });
         let number = self.next_number.fetch_add(1, Relaxed);
         let is_overfull = {
-            let mut occupants = self.occupants();
-            occupants.insert(number, activity.clone());
-            occupants.len() > self.capacity
+            let mut connections = self.connections();
+            connections.insert(number, activity.clone());
+            connections.len() > self.capacity
         };
-        let task =
-            tokio::spawn(serve(Seat { room: self.clone(), number, activity: activity.clone() }));
+        let task = tokio::spawn(serve(ConnectionGuard {
+            table: self.clone(),
+            number,
+            activity: activity.clone(),
+        }));
         _ = activity.task.set(task.abort_handle());
         is_overfull
     }
 
     /// Closes the connection that will be missed least.
     pub fn make_room(&self) {
-        self.evict("too many connections", |occupants| {
-            let unanswered = || occupants.iter().filter(|(_, it)| !it.was_answered.load(Relaxed));
+        self.evict("too many connections", |connections| {
+            let unanswered = || connections.iter().filter(|(_, it)| !it.was_answered.load(Relaxed));
             // A few without an answer are just new; many are a flood.
-            match unanswered().nth(occupants.len() / 8) {
+            match unanswered().nth(connections.len() / 8) {
                 Some(_) => unanswered().next(),
-                None => occupants.iter().min_by_key(|(_, it)| it.time.load(Relaxed)),
+                None => connections.iter().min_by_key(|(_, it)| it.time.load(Relaxed)),
             }
             .map(|(&number, _)| number)
         });
     }
 
     fn evict(&self, why: &str, choose: impl FnOnce(&BTreeMap<u64, Arc<Activity>>) -> Option<u64>) {
-        let mut occupants = self.occupants();
-        let evicted = choose(&occupants).and_then(|number| occupants.remove(&number));
-        drop(occupants);
+        let mut connections = self.connections();
+        let evicted = choose(&connections).and_then(|number| connections.remove(&number));
+        drop(connections);
         if let Some(evicted) = evicted {
             self.held_bytes.fetch_sub(evicted.held_bytes.swap(0, Relaxed), Relaxed);
             evicted.close();
@@ -100,7 +103,7 @@ impl Room {
     }
 
     /// Closes connections that have waited too long for their first answer, or since their last.
-    pub async fn keep_time(self: Arc<Self>, for_first: Duration, since_last: Duration) {
+    pub async fn close_overdue(self: Arc<Self>, for_first: Duration, since_last: Duration) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let now = self.clock.fetch_add(1, Relaxed) + 1;
@@ -108,14 +111,14 @@ impl Room {
                 let limit = if it.was_answered.load(Relaxed) { since_last } else { for_first };
                 now.saturating_sub(it.time.load(Relaxed)) > limit.as_secs()
             };
-            let overdue: Vec<_> = self.occupants().values().filter(is_overdue).cloned().collect();
+            let overdue: Vec<_> = self.connections().values().filter(is_overdue).cloned().collect();
             overdue.iter().for_each(|it| it.close());
         }
     }
 
     /// Whether a request or a message is under way.
     pub fn is_busy(&self) -> bool {
-        self.occupants().values().any(|it| it.is_busy.load(Relaxed))
+        self.connections().values().any(|it| it.is_busy.load(Relaxed))
     }
 }
 
@@ -125,7 +128,7 @@ impl Activity {
     }
 }
 
-impl Seat {
+impl ConnectionGuard {
     #[inline]
     pub fn set_busy(&self, is_busy: bool) {
         self.activity.is_busy.store(is_busy, Relaxed);
@@ -133,7 +136,7 @@ impl Seat {
 
     #[inline]
     pub fn note_answer(&self) {
-        self.activity.time.store(self.room.clock.load(Relaxed), Relaxed);
+        self.activity.time.store(self.table.clock.load(Relaxed), Relaxed);
         self.activity.was_answered.store(true, Relaxed);
         self.set_busy(false);
     }
@@ -144,22 +147,22 @@ impl Seat {
         if bytes == 0 && self.activity.held_bytes.load(Relaxed) == 0 {
             return;
         }
-        let total = &self.room.held_bytes;
+        let total = &self.table.held_bytes;
         total.fetch_add(bytes, Relaxed);
         let before = self.activity.held_bytes.swap(bytes, Relaxed);
         if total.fetch_sub(before, Relaxed) - before > MAX_HELD_BYTES && bytes > before {
-            self.room.evict("too many large requests", |occupants| {
+            self.table.evict("too many large requests", |connections| {
                 let largest =
-                    occupants.iter().rev().max_by_key(|(_, it)| it.held_bytes.load(Relaxed));
+                    connections.iter().rev().max_by_key(|(_, it)| it.held_bytes.load(Relaxed));
                 largest.map(|(&number, _)| number)
             });
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         self.hold(0);
-        self.room.occupants().remove(&self.number);
+        self.table.connections().remove(&self.number);
     }
 }

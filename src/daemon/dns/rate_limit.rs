@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Threads that meet at the turn of a second may get a little more.
-pub struct Ration {
+pub struct RateLimit {
     limit: u32,
     second: AtomicU32,
     taken: AtomicU32,
 }
 
-impl Ration {
+impl RateLimit {
     pub const fn per_second(limit: u32) -> Self {
         Self { limit, second: AtomicU32::new(0), taken: AtomicU32::new(0) }
     }
@@ -33,8 +33,8 @@ impl Ration {
 mod tests {
     #[test]
     fn each_second_starts_afresh() {
-        let ration = super::Ration::per_second(2);
-        let granted = [7, 7, 7, 8, 8, 8].map(|second| ration.take_at(second));
+        let rate_limit = super::RateLimit::per_second(2);
+        let granted = [7, 7, 7, 8, 8, 8].map(|second| rate_limit.take_at(second));
         assert_eq!(granted, [true, true, false, true, true, false]);
     }
 }

@@ -10,30 +10,30 @@ use tokio_rustls::TlsAcceptor;
 use super::tls::acceptor;
 use crate::config::{ListenSettings, Network, Protocol, Socket};
 
-pub struct Gate {
+pub struct AccessControl {
     /// Nothing for the control socket, which its file's mode guards.
     pub(super) protocol: Option<Protocol>,
     socket: Socket,
     is_local: bool,
     /// It comes from the settings, and not from systemd.
     pub(super) is_configured: bool,
-    admission: ArcSwap<Admission>,
+    rules: ArcSwap<AccessRules>,
 }
 
 #[derive(Default)]
-pub struct Admission {
+pub struct AccessRules {
     /// Nothing if all are admitted.
     networks: Option<Vec<Network>>,
     tls: Option<TlsAcceptor>,
 }
 
-impl Gate {
+impl AccessControl {
     pub(super) fn new(protocol: Option<Protocol>, socket: Socket, is_local: bool) -> Self {
-        Self { protocol, socket, is_local, is_configured: true, admission: ArcSwap::default() }
+        Self { protocol, socket, is_local, is_configured: true, rules: ArcSwap::default() }
     }
 
     pub fn admits(&self, peer: IpAddr) -> bool {
-        self.admission.load().networks.as_ref().is_none_or(|all| Network::any_holds(all, peer))
+        self.rules.load().networks.as_ref().is_none_or(|all| Network::any_holds(all, peer))
     }
 
     /// Its socket and whether only this host can reach that, if it is for this protocol.
@@ -42,17 +42,17 @@ impl Gate {
     }
 
     pub(super) fn tls(&self) -> Option<TlsAcceptor> {
-        self.socket.is_tls().then(|| self.admission.load().tls.clone())?
+        self.socket.is_tls().then(|| self.rules.load().tls.clone())?
     }
 
     /// Reads the certificates, and changes nothing yet.
-    pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Arc<Admission>> {
+    pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Arc<AccessRules>> {
         let socket = &self.socket;
         let endpoints = self.protocol.map_or(&[][..], |protocol| settings.endpoints(protocol));
         let own = endpoints.iter().find(|endpoint| endpoint.socket == *socket);
         // A socket that has left the settings stays open until a restart, and stays as strict.
         if own.is_none() && self.is_configured {
-            return Ok(self.admission.load_full());
+            return Ok(self.rules.load_full());
         }
         let general = (!self.is_local && !settings.allow_from.is_empty())
             .then(|| settings.allow_from.clone());
@@ -73,10 +73,10 @@ impl Gate {
              require client certificates, or listen on 127.0.0.1"
         );
         let tls = tls.map(acceptor).transpose().context("[listen.tls]")?;
-        Ok(Arc::new(Admission { networks, tls }))
+        Ok(Arc::new(AccessRules { networks, tls }))
     }
 
-    pub(in crate::daemon) fn apply(&self, admission: Arc<Admission>) {
-        self.admission.store(admission);
+    pub(in crate::daemon) fn apply(&self, rules: Arc<AccessRules>) {
+        self.rules.store(rules);
     }
 }
