@@ -6,6 +6,11 @@ pub fn are_aligned(one: &str, other: &str) -> bool {
     !one.is_empty() && owner(one) == owner(other)
 }
 
+/// Whether the name ends in a top-level domain that exists.
+pub fn has_known_suffix(name: &str) -> bool {
+    psl::suffix(name.to_lowercase().as_bytes()).is_some_and(|suffix| suffix.is_known())
+}
+
 #[cfg(test)]
 mod tests {
     use super::are_aligned;

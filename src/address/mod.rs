@@ -17,7 +17,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-pub use alignment::are_aligned;
+pub use alignment::{are_aligned, has_known_suffix};
 pub use canonical::{canonical_domain, fold_case};
 pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;

@@ -1,4 +1,4 @@
-//! From alias tables to an index. Each line says by its own form whether it is one of
+//! Parsing alias tables. Each line says by its own form whether it is one of
 //! virtual(5) or of aliases(5). Tables of mailboxes are read here too.
 
 use std::fs::File;
@@ -7,67 +7,27 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{CompileError, Job, Parsed, RecipientTable, SourceFile, SourceTally};
+use super::{CompileError, SourceFile};
 use crate::address::Key;
-use crate::index::{Alias, AliasKind, BuildOptions, Builder, Draft, SkippedLine, Summary};
-use crate::list::{MAX_LINE_BYTES, Problem, decompressed};
+use crate::index::{Alias, AliasKind};
+use crate::list::{MAX_LINE_BYTES, decompressed};
 use crate::text::{decoded, lossy};
 
-/// One piece of a right-hand side. Commas, blanks and `(comments)` part the targets.
-static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-    let pieces = [
+/// Matches one target or comment on a right-hand side. Commas, blanks and `(comments)` separate the
+/// targets.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let tokens = [
         r"\([^)]*\)",
         r"#.*",
         r#"(?i:[|/]|:[a-z]+:|error:)(?:"[^"]*"|[^,])*"#,
         r#"(?:"[^"]*"\s*|[^\s,"<>@][^,"<>@]*)?<[^>]*>"#,
         r#"(?:"(?:\\.|[^"\\])*"|[^\s,(])+"#,
     ];
-    Regex::new(&pieces.join("|")).expect("the regex is valid")
+    Regex::new(&tokens.join("|")).expect("the regex is valid")
 });
 
-impl<'a> Job<'a> {
-    pub(super) fn parse_aliases(
-        self,
-        draft: &'a Draft,
-        options: BuildOptions<'a>,
-    ) -> Result<Parsed<'a>, CompileError> {
-        let builder = Builder::new(draft, options);
-        let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
-        let (mut feeder, mut summary) = (builder.feeder(), Summary::default());
-        let mut tallies = Vec::new();
-        let has_mailboxes = self.options.recipients == Some(RecipientTable::Mailboxes);
-        let row = if has_mailboxes { mailbox_row } else { alias_row };
-        for (source, file) in (0..).zip(self.sources) {
-            let (mut tally, mut first_problem) = (SourceTally::default(), None);
-            for_each_line(file, self.length_of(source as usize), |line, text| match row(text) {
-                Ok((key, kind, targets)) => {
-                    tally.has_entry = true;
-                    let alias = Alias { key, kind, targets: targets.into(), source, line };
-                    feeder.add(&alias.into_record()).map_err(unwritable)
-                }
-                Err(cause) => {
-                    let text =
-                        Problem::excerpt(if has_mailboxes { split_name(text).0 } else { text });
-                    first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
-                    let skipped = SkippedLine { source: file.name.clone(), line, text };
-                    tally.problems.add(cause, skipped);
-                    Ok(())
-                }
-            })?;
-            if let Some(first_problem) = first_problem.filter(|_| !tally.has_entry) {
-                return Err(CompileError::NoAlias { name: file.name.clone(), first_problem });
-            }
-            summary.sources.push(file.name.clone());
-            tallies.push(tally);
-        }
-        feeder.finish().map_err(unwritable)?;
-        (summary.origin, summary.problems) = (self.origin, SourceTally::problems_of(&tallies));
-        Ok(Parsed { summary, tallies, builder, draft, progress: self.progress })
-    }
-}
-
-/// Shows each line with the indented ones that continue it, and its number.
-fn for_each_line(
+/// Visits each logical line (a line with the indented ones that continue it) and its number.
+pub fn for_each_line(
     file: &SourceFile,
     length: u64,
     mut each: impl FnMut(u64, &str) -> Result<(), CompileError>,
@@ -109,8 +69,8 @@ fn for_each_line(
     if open.is_empty() { Ok(()) } else { each(start, &open) }
 }
 
-/// The first word, up to a blank or a colon, and the rest.
-fn split_name(line: &str) -> (&str, &str) {
+/// Splits a line after its first word, which ends at a blank or a colon.
+pub fn split_name(line: &str) -> (&str, &str) {
     let mut is_quoted = false;
     let ends_name = |c: char| {
         is_quoted ^= c == '"';
@@ -119,6 +79,7 @@ fn split_name(line: &str) -> (&str, &str) {
     line.split_at(line.find(ends_name).unwrap_or(line.len()))
 }
 
+/// Parses a left-hand side: `@domain`, an address or a bare name.
 fn key_of(name: &str) -> Result<Key<'static>, String> {
     match name.strip_prefix('@') {
         Some(domain) => Key::domain(domain).map(Key::into_owned).map_err(|it| it.to_string()),
@@ -126,14 +87,16 @@ fn key_of(name: &str) -> Result<Key<'static>, String> {
     }
 }
 
-/// The rest of the line, which may hold a password, is neither kept nor shown.
-fn mailbox_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+/// Parses a line of a mailbox table as an alias of itself. The rest of the line may hold a
+/// password, so it is neither kept nor shown.
+pub fn mailbox_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
     let key = key_of(split_name(line).0)?;
     let itself = key.to_string();
     Ok((key, AliasKind::Virtual, itself))
 }
 
-fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+/// Parses a line of an alias table into its key, kind and targets.
+pub fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
     if line.starts_with(['/', '!']) {
         return Err(
             "a regexp or pcre table cannot serve as aliases; write its addresses out".into()
@@ -145,9 +108,9 @@ fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
         other => (AliasKind::Virtual, other.unwrap_or(rest)),
     };
     let key = key_of(name)?;
-    let pieces = PIECE.find_iter(rest).map(|piece| piece.as_str());
-    let pieces = pieces.filter(|piece| !piece.starts_with(['#', '(']));
-    let targets: Vec<_> = pieces.take(Alias::MAX_MAILBOXES + 1).map(target).collect();
+    let tokens = TOKEN.find_iter(rest).map(|token| token.as_str());
+    let tokens = tokens.filter(|token| !token.starts_with(['#', '(']));
+    let targets: Vec<_> = tokens.take(Alias::MAX_MAILBOXES + 1).map(target).collect();
     match targets.len() {
         0 => Err("it leads nowhere; write `alias@domain mailbox@domain` or `alias: user`".into()),
         1..=Alias::MAX_MAILBOXES => Ok((key, kind, targets.join("\n"))),
@@ -155,17 +118,18 @@ fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
     }
 }
 
-/// `user@domain`, or `user@` for a bare name.
+/// Parses `user@domain`, or a bare name as `user@`.
 fn address(text: &str) -> Result<Key<'static>, String> {
     let at = if text.contains('@') && !text.ends_with('"') { "" } else { "@" };
     Key::parse(&[text, at].concat()).map(Key::into_owned).map_err(|error| error.to_string())
 }
 
-/// What is no address still gets the mail, so it must not simply be left out.
-fn target(piece: &str) -> String {
-    let in_brackets = piece.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
-    let text = in_brackets.map_or(piece, |(_, inside)| inside.trim());
-    let known = if piece.trim_start_matches('"').starts_with(['|', '/', ':']) {
+/// Gives a target its stored form. One that is no address still gets the mail, so it becomes
+/// [`Alias::ELSEWHERE`] and is not left out.
+fn target(token: &str) -> String {
+    let in_brackets = token.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
+    let text = in_brackets.map_or(token, |(_, inside)| inside.trim());
+    let known = if token.trim_start_matches('"').starts_with(['|', '/', ':']) {
         None
     } else if let Some(domain) = text.strip_prefix('@') {
         Key::domain(domain).ok().map(|domain| format!("@{domain}"))

@@ -8,8 +8,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::guard::Census;
-use super::intake::{LineCount, SourceTally, admit};
+use super::admit::{LineCount, SourceTally, admit};
+use super::guard::FieldCount;
 use super::{CompileError, CompileOptions, SourceFile};
 use crate::index::{self, Change, Record, SkippedLine, Summary};
 use crate::list::{Format, Item, Problem, Reader, decompressed};
@@ -17,20 +17,22 @@ use crate::list::{Format, Item, Problem, Reader, decompressed};
 /// How far back the start of the last line is looked for.
 const END_BYTES: u64 = 64 << 10;
 /// Up to this size, a file whose end cannot be parsed alone is parsed whole.
-const MOST_BYTES_PARSED_WHOLE: u64 = 2 << 20;
-/// A change is held in memory. For more, or for more than the file had, a compile is better.
-const MOST_APPENDED_BYTES: u64 = 64 << 20;
+const MAX_BYTES_PARSED_WHOLE: u64 = 2 << 20;
+/// The most appended bytes that become a change, which is held in memory. Past this, or past the
+/// file's old size, a compile is better.
+const MAX_APPENDED_BYTES: u64 = 64 << 20;
 
 /// A file that has grown from one length to another, and is otherwise as it was.
 pub struct Appended<'a> {
     pub source: &'a SourceFile,
-    /// Its number in the table.
+    /// The source's number in the table.
     pub number: u32,
+    /// From the old length to the new.
     pub bytes: Range<u64>,
     pub options: &'a CompileOptions,
 }
 
-/// The bytes of a file before `end`, as many as [`END_BYTES`].
+/// Reads up to [`END_BYTES`] that come before `end`.
 fn read_end(file: &File, end: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; end.min(END_BYTES) as usize];
     file.read_exact_at(&mut bytes, end - end.min(END_BYTES)).map(|()| bytes)
@@ -46,7 +48,8 @@ fn is_plain(file: &File, options: &CompileOptions) -> io::Result<bool> {
         && !index::is_index(file)?)
 }
 
-/// The length of the whole lines among a file's first `length` bytes, if that can be told.
+/// The length of the whole lines among a file's first `length` bytes. `None` if the file is not
+/// plain text, or its last line is very long.
 pub fn whole_lines(file: &File, length: u64, options: &CompileOptions) -> io::Result<Option<u64>> {
     let end = read_end(file, length)?;
     let rest = end.iter().rev().take_while(|byte| !b"\r\n".contains(byte)).count() as u64;
@@ -54,15 +57,15 @@ pub fn whole_lines(file: &File, length: u64, options: &CompileOptions) -> io::Re
 }
 
 impl Appended<'_> {
-    /// The records that a compile would take out and put in, and the file's new tally. Nothing if
-    /// only a compile can tell.
+    /// Returns the change that the new lines make, and the file's new tally. `None` if only a
+    /// compile can tell.
     pub fn read(
         &self,
         before: &SourceTally,
         summary: &Summary,
     ) -> Result<Option<(Change, SourceTally)>, CompileError> {
         let Range { start: old_length, end: new_length } = self.bytes;
-        let most = old_length.clamp(MOST_BYTES_PARSED_WHOLE, MOST_APPENDED_BYTES);
+        let most = old_length.clamp(MAX_BYTES_PARSED_WHOLE, MAX_APPENDED_BYTES);
         if self.options.recipients.is_some()
             || new_length - old_length > most
             || !is_plain(&self.open()?, self.options).map_err(|it| self.unreadable(it))?
@@ -71,20 +74,20 @@ impl Appended<'_> {
         }
         let (mut old, mut new, is_whole) = match self.resumed(before)? {
             Some([old, new]) => (old, new, false),
-            None if new_length > MOST_BYTES_PARSED_WHOLE => return Ok(None),
+            None if new_length > MAX_BYTES_PARSED_WHOLE => return Ok(None),
             None => (self.reader(old_length)?, self.reader(new_length)?, true),
         };
         let (mut change, mut tally) = (Change::default(), before.clone());
-        let mut census = Census::default();
+        let mut field_count = FieldCount::default();
         let (mut old_items, mut old_lines) = (Vec::new(), LineCount::default());
-        self.parse(&mut old, summary, &mut old_lines, &mut census, |line, item| {
+        self.parse(&mut old, summary, &mut old_lines, &mut field_count, |line, item| {
             old_items.push((line, item.into_owned()));
         })?;
 
         let (mut same, mut new_items, mut new_lines) = (0, 0, LineCount::default());
         let (mut has_new_setting, mut problems) = (false, Vec::new());
         tally.has_entry &= !is_whole;
-        self.parse(&mut new, summary, &mut new_lines, &mut census, |line, item| {
+        self.parse(&mut new, summary, &mut new_lines, &mut field_count, |line, item| {
             tally.has_entry |= matches!(item, Item::Entry(_));
             let is_same = |old: &(u64, Item)| old.0 == line && old.1 == item;
             let is_same = same == new_items && old_items.get(same).is_some_and(is_same);
@@ -113,33 +116,35 @@ impl Appended<'_> {
         tally.lines.replace(&old_lines, &new_lines);
         tally.next_line = new.next_line();
 
-        // An untrusted list supplies the field that most of its lines have.
-        let may_turn = self.options.guard.is_some()
+        // New lines of another field may change the field that an untrusted list supplies.
+        let may_change_field = self.options.guard.is_some()
             && self.options.read.fields.is_empty()
-            && !census.is_all_of(summary.supplied);
-        Ok((!may_turn && !has_new_setting && !tally.may_be_refused()).then_some((change, tally)))
+            && !field_count.is_all_of(summary.supplied);
+        Ok((!may_change_field && !has_new_setting && !tally.may_be_refused())
+            .then_some((change, tally)))
     }
 
-    /// Shows the items of a reader as a compile would take them.
+    /// Passes the reader's items to `take`, after the same checks as in a compile.
     fn parse(
         &self,
         reader: &mut Reader,
         summary: &Summary,
         lines: &mut LineCount,
-        census: &mut Census,
+        field_count: &mut FieldCount,
         mut take: impl FnMut(u64, Item),
     ) -> Result<(), CompileError> {
         while let Some(batch) = reader.next_batch()? {
             batch.parse(&mut |line, mut item| {
                 lines.add(line, &item);
-                admit(&mut item, self.options, summary.supplied, census);
+                admit(&mut item, self.options, summary.supplied, field_count);
                 take(line, item);
             });
         }
         Ok(())
     }
 
-    /// Readers of the old and the new file from the start of the old one's last line.
+    /// Opens readers of the old and the new file at the start of the old one's last line. `None` if
+    /// the format does not allow that.
     fn resumed(&self, before: &SourceTally) -> Result<Option<[Reader; 2]>, CompileError> {
         let Some(next_line) = before.next_line else { return Ok(None) };
         let end = read_end(&self.open()?, self.bytes.start).map_err(|it| self.unreadable(it))?;

@@ -1,4 +1,4 @@
-//! What somebody else's list may not say, and what is dangerous in any list.
+//! The guard: what an untrusted list may not say, and what is dangerous in any list.
 
 mod networks;
 mod samples;
@@ -7,25 +7,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::action::{Action, Reply};
-use crate::address::{Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain};
+use crate::address::{
+    Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain, has_known_suffix,
+};
 use crate::entry::{
     Conditions, Effect, Entry, Field, FieldSet, Network, Pattern, Reach, Syntax, Target, Verified,
 };
+use crate::index::ScopeKind;
 use crate::pattern::{self, PatternSet};
 use networks::{NON_ROUTABLE, NetworkSet};
 
 pub use networks::is_too_wide;
 
-/// Raised whenever the guard treats some entry otherwise, so that lists are compiled again.
+/// Raise this whenever the guard's decision on any entry changes, so that lists are compiled again.
 const RULES_VERSION: u32 = 2;
 
-/// The innocent whom an entry would block. It prints as the object of "it would block".
+/// The legitimate mail that an entry would block. It prints as the object of "it would block".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Victim {
     EverySender,
-    /// All that goes by a protected name.
+    /// Everyone under a protected name.
     Name(Shield),
-    /// What a pattern matches among samples of everyday mail.
+    /// Everyday mail, as a pattern's match on a sample shows.
     Ordinary(Field),
     /// More than an IPv4 /8 or an IPv6 /16.
     WideNetwork,
@@ -75,27 +78,30 @@ pub enum Refusal {
     OtherField(Field),
 }
 
-/// Whose list an entry is in. A site may block what only its own users can reach or pretend to be.
+/// Whose list an entry is in. A site's own lists may block private networks and forgeries of its
+/// own names, which an untrusted list may not.
 #[derive(Clone, Copy, PartialEq)]
 enum Author {
     Site,
-    Stranger,
+    Untrusted,
 }
 
-/// What it serializes to is part of the cache key, so that other rules compile the list again.
+/// Tells which entries would block legitimate mail. Its serialised form is part of the cache key,
+/// so a list is compiled again when the rules change.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Guard {
     version: u32,
     protected: Protected,
     own_networks: NetworkSet,
     strongest: Action,
-    /// Lets most dangerous hashes be reported. [`Protected::spares`] catches the rest.
+    /// The protected keys by their hashes, so that most dangerous hashed entries can be reported.
+    /// [`Protected::spares`] catches the rest at look-up.
     #[serde(skip)]
     by_hash: BTreeMap<Fingerprint, Key<'static>>,
 }
 
 impl Guard {
-    /// The domains and networks are the site's own.
+    /// Makes a guard that also protects the site's own domains and networks.
     pub fn new(domains: &[Key], networks: impl IntoIterator<Item = Network>) -> Self {
         let protected = Protected::new(domains);
         let hashed = |key: Key| {
@@ -111,7 +117,7 @@ impl Guard {
         }
     }
 
-    /// Lets no line do more than the action of its list.
+    /// Limits the actions that lines name to `strongest`, the action of their list.
     pub fn up_to(self, strongest: Action) -> Self {
         Self { strongest, ..self }
     }
@@ -120,7 +126,7 @@ impl Guard {
     pub fn admit(&self, entry: &mut Entry) -> Result<(), Refusal> {
         match &mut entry.effect {
             Effect::Allow => return Err(Refusal::Allows),
-            // It only holds back other lines of the same list.
+            // `DUNNO` is harmless: it only holds back other lines of the same list.
             Effect::Stop => return Ok(()),
             Effect::Access(action, reply) => {
                 // Discarding ranks below rejecting, but it loses mail without a word.
@@ -135,7 +141,7 @@ impl Guard {
                 }
             }
         }
-        match (self.victim(entry, Author::Stranger), &mut entry.target) {
+        match (self.victim(entry, Author::Untrusted), &mut entry.target) {
             (None, _) => Ok(()),
             (
                 Some(Victim::Name(Shield::PrivateSuffix)),
@@ -148,9 +154,9 @@ impl Guard {
         }
     }
 
-    /// Whom an entry in one of the site's own lists would hit by mistake, if it blocks.
+    /// The legitimate mail that a block in one of the site's own lists would hit, if any.
     pub fn danger(&self, entry: &Entry) -> Option<Victim> {
-        // Under a condition, even `*` is what somebody meant.
+        // A condition shows that a wide entry is meant, even `*`.
         let is_narrowed = match entry.target {
             Target::Anyone => entry.conditions.recipient.is_some(),
             _ if entry.conditions.verified == Some(Verified::No) => true,
@@ -198,6 +204,7 @@ impl Guard {
         }
     }
 
+    /// Why a key with this reach is protected in a field, if it is.
     fn shield(&self, field: Field, key: &Key, reach: Reach, author: Author) -> Option<Shield> {
         let (name, is_domain) = (key.as_str(), key.kind() == KeyKind::Domain);
         let itself = || (reach != Reach::Subdomains).then(|| self.protected.shield(key)).flatten();
@@ -209,13 +216,14 @@ impl Guard {
         let site = (is_domain && Protected::is_major_site(name)).then_some(Shield::MajorSite);
         site.or_else(itself).or_else(below).filter(|shield| match (author, shield) {
             (Author::Site, Shield::OwnDomain) => field != Field::Helo,
-            // `localhost`, `lan` and the like.
-            (Author::Site, Shield::PublicSuffix) => is_known(name),
+            // A site may block made-up top-level names such as `localhost` and `lan`.
+            (Author::Site, Shield::PublicSuffix) => has_known_suffix(name),
             _ => true,
         })
     }
 
-    /// A pattern that is not valid matches nothing; it is reported elsewhere.
+    /// Whether a pattern matches a sample of everyday mail. An invalid pattern matches nothing; it
+    /// is reported elsewhere.
     fn matches_samples(&self, field: Field, pattern: &Pattern, author: Author) -> bool {
         // A whole name is as narrow as a mailbox.
         if author == Author::Site && field == Field::Name && matches!(pattern, Pattern::Text(_)) {
@@ -229,14 +237,14 @@ impl Guard {
         if field.syntax() == Syntax::Text {
             return false;
         }
-        let mut own_addresses = self
-            .own_networks
-            .ends()
-            .filter(|&address| author == Author::Stranger || !NON_ROUTABLE.covers(&address.into()));
+        let mut own_addresses = self.own_networks.ends().filter(|&address| {
+            author == Author::Untrusted || !NON_ROUTABLE.covers(&address.into())
+        });
         if field == Field::Client && own_addresses.any(|address| matches(&address.to_string())) {
             return true;
         }
-        // No real server of a provider greets with the bare domain, and no stranger with the site's.
+        // A site may block HELO forgeries: no real server of a provider greets with the bare
+        // domain, and no outside server with the site's own.
         let spots_forgeries = author == Author::Site && field == Field::Helo;
         let named = self.protected_domains_in(field, pattern, spots_forgeries);
         let domains = self.protected.domains().chain(named.iter().map(String::as_str));
@@ -247,7 +255,8 @@ impl Guard {
         })
     }
 
-    /// Public suffixes cannot be enumerated, so the ones to try are taken from the pattern.
+    /// The protected domains to try a pattern on. Public suffixes cannot be enumerated, so they are
+    /// taken from the pattern's own literals.
     fn protected_domains_in(
         &self,
         field: Field,
@@ -262,7 +271,7 @@ impl Guard {
             let Ok(key) = Key::domain(&name) else { continue };
             match self.protected.shield_below(&name) {
                 // Every lone word passes for a top-level domain, but `*viagra*` names none.
-                Some(Shield::PublicSuffix) if !is_known(&name) => {}
+                Some(Shield::PublicSuffix) if !has_known_suffix(&name) => {}
                 Some(Shield::OwnDomain) if skips_own => {}
                 Some(_) => domains.extend(samples::LABELS.map(|label| format!("{label}.{name}"))),
                 None => {}
@@ -282,21 +291,21 @@ impl Guard {
 #[inline]
 pub fn field_of(entry: &Entry) -> Field {
     match entry.target {
-        _ if entry.conditions.verified.is_some() => entry.field,
-        Target::Anyone if entry.conditions.client.is_some() => Field::Client,
-        Target::Anyone if entry.conditions.helo.is_some() => Field::Helo,
+        Target::Anyone if entry.conditions.verified.is_none() => {
+            ScopeKind::of(&entry.conditions).field_of_anyone()
+        }
         _ => entry.field,
     }
 }
 
 /// Counts the entries of an untrusted list that names no field, to tell which one it supplies.
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct FieldCount {
     networks: u64,
     others: u64,
 }
 
-impl Census {
+impl FieldCount {
     #[inline]
     pub fn add(&mut self, entry: &Entry) {
         let is_network = matches!(entry.target, Target::Network(_) | Target::Anyone)
@@ -314,15 +323,11 @@ impl Census {
         (if supplied.contains(Field::Client) { self.others } else { self.networks }) == 0
     }
 
-    /// Clients if nine entries in ten are networks, so that a few stray lines turn neither a list
-    /// of networks nor one of senders into the other.
+    /// The field that the list supplies: clients if nine entries in ten are networks, else senders.
+    /// So a few stray lines do not change it.
     pub fn field(self) -> Field {
         if self.networks >= (9 * self.others).max(1) { Field::Client } else { Field::Sender }
     }
-}
-
-fn is_known(suffix: &str) -> bool {
-    psl::suffix(suffix.as_bytes()).is_some_and(|suffix| suffix.is_known())
 }
 
 #[cfg(test)]

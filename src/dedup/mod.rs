@@ -77,7 +77,7 @@ impl Job {
 
     /// The buffers of one set of piles, together.
     fn pile_buffer_bytes(&self) -> usize {
-        (self.memory / 32).min(crate::spill::BUCKETS * crate::spill::PIECE_BYTES)
+        (self.memory / 32).min(crate::spill::BUCKETS * crate::spill::PAGE_BYTES)
     }
 
     /// What is left for sets of lines, after the buffers and the program itself.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::Output;
-use crate::spill::pieces;
+use crate::spill::pages;
 
 pub struct Printer<'a> {
     output: &'a mut (dyn Write + Send),
@@ -24,6 +24,6 @@ impl<'a> Printer<'a> {
 
     /// In writes that suit the page cache.
     pub fn print_in_pieces(&mut self, bytes: &[u8]) -> io::Result<()> {
-        pieces(self.written, bytes).try_for_each(|piece| self.print(piece))
+        pages(self.written, bytes).try_for_each(|page| self.print(page))
     }
 }

@@ -1,4 +1,4 @@
-//! One stream of bytes on disk for each pile, written in pieces of one size; see [`PIECE_BYTES`].
+//! One stream of bytes on disk for each pile, written in pieces of one size; see [`PAGE_BYTES`].
 //!
 //! Pieces are made in the order of the input, by one thread at a time. Writing them is the larger
 //! part of the work, so they wait for any thread that has the time.
@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use crate::parallel::lock;
-use crate::spill::{BUCKETS, BucketReader, PIECE_BYTES, Spill};
+use crate::spill::{BUCKETS, BucketReader, PAGE_BYTES, Spill};
 
 pub struct Shelf {
     /// Whole once the writer has finished. Its chunks may end anywhere.
@@ -34,7 +34,7 @@ impl Shelf {
     /// A pile can have only one writer. Pieces are smaller if those of all piles together would
     /// take more than `buffer_bytes`.
     pub fn writer(&self, buffer_bytes: usize) -> ShelfWriter<'_> {
-        let piece_bytes = 1 << (buffer_bytes / BUCKETS).clamp(1, PIECE_BYTES).ilog2();
+        let piece_bytes = 1 << (buffer_bytes / BUCKETS).clamp(1, PAGE_BYTES).ilog2();
         ShelfWriter {
             shelf: self,
             buffers: Box::new(std::array::from_fn(|_| {
@@ -66,7 +66,7 @@ impl Shelf {
         let mut waiting = lock(&self.waiting[usize::from(pile)]);
         let mut due = std::mem::replace(&mut *waiting, next);
         self.spill.extend(pile, &due)?;
-        if (1..=2 * PIECE_BYTES).contains(&due.capacity()) {
+        if (1..=2 * PAGE_BYTES).contains(&due.capacity()) {
             due.clear();
             lock(&self.spares).push(due);
         }

@@ -6,7 +6,7 @@ pub const WORDS: usize = 8;
 pub const BLOCK_BYTES: usize = WORDS * 8;
 /// Far beyond any memory; it keeps sizes from overflowing.
 pub const MAX_BLOCKS: u64 = 1 << 48;
-/// 16 bits a key.
+/// The default load, which is 16 bits a key.
 const DEFAULT_KEYS_PER_BLOCK: f64 = 32.0;
 /// With this many keys in a block, every bit is as good as set.
 const SATURATED_KEYS_PER_BLOCK: f64 = 2048.0;
@@ -19,13 +19,14 @@ pub fn masks(hash: u64) -> [u64; WORDS] {
     std::array::from_fn(|word| 1 << ((bits >> (6 * word)) & 63))
 }
 
-/// Whether a block has all the bits of a hash. There is no branch to mispredict.
+/// Whether a block has all the bits of a hash. It has no branch that could be mispredicted.
 #[inline]
 pub fn covers(word_at: impl Fn(usize) -> u64, hash: u64) -> bool {
     let masks = masks(hash);
     (0..WORDS).fold(0, |missing, word| missing | (masks[word] & !word_at(word))) == 0
 }
 
+/// The block in which a hash has its bits.
 #[inline]
 pub fn block(body: &[u8], hash: u64) -> &[u8; BLOCK_BYTES] {
     let blocks = body.as_chunks().0;
@@ -52,6 +53,8 @@ pub fn merge(block: &mut [u8; BLOCK_BYTES], bits: [u64; WORDS]) {
     }
 }
 
+/// The number of blocks that gives this many keys the false-positive rate, or else the default
+/// load.
 pub fn blocks_for(keys: u64, rate: Option<f64>) -> u64 {
     let keys_per_block = rate.map_or(DEFAULT_KEYS_PER_BLOCK, highest_load_for);
     ((keys as f64 / keys_per_block).ceil() as u64).clamp(1, MAX_BLOCKS)
@@ -72,6 +75,7 @@ pub fn expected_rate(load: f64) -> f64 {
     rate.min(1.0)
 }
 
+/// Inverts [`expected_rate`] by bisection.
 fn highest_load_for(rate: f64) -> f64 {
     let (mut low, mut high) = (0.0, SATURATED_KEYS_PER_BLOCK);
     for _ in 0..32 {

@@ -22,6 +22,7 @@ pub fn value_bits_for(rate: Option<f64>) -> u64 {
     rate.map_or(DEFAULT_VALUE_BITS, |rate| (-rate.log2().floor() as u64).clamp(1, MAX_VALUE_BITS))
 }
 
+/// The parameters of a binary fuse filter. Its values are stored apart, as the body.
 #[derive(Clone, Copy, Debug)]
 pub struct Fuse {
     /// The segments in which a key's first slot can lie. Three more follow them.
@@ -53,7 +54,8 @@ impl Fuse {
         is_valid.then_some(Self { segments, segment_bits, value_bits, seed })
     }
 
-    /// The packed values, and padding so that the last can be read as a whole word.
+    /// The size of the body: the packed values, and padding so that the last can be read as a whole
+    /// word.
     pub fn bytes(self) -> u64 {
         (self.slot_count() * self.value_bits).div_ceil(8) + 7
     }
@@ -74,7 +76,7 @@ impl Fuse {
         (self.segments + SLOTS_PER_KEY as u64 - 1) << self.segment_bits
     }
 
-    /// Mixed again, because a list can supply fingerprints that lie close together.
+    /// Mixes a hash with the seed, because a list can supply fingerprints that lie close together.
     #[inline]
     fn key(&self, hash: u64) -> u64 {
         mix(hash.wrapping_add(self.seed))
@@ -150,13 +152,14 @@ fn word_at(body: &[u8], byte: usize) -> u64 {
     u64::from_le_bytes(*body[byte..].first_chunk().expect("the values are padded"))
 }
 
-/// A layout, and an order in which every key can be given its value.
+/// A filter's parameters, and an order in which every key can be given its value.
 pub struct Solution {
     pub fuse: Fuse,
     peeled: Vec<(u64, usize)>,
 }
 
-/// Takes about 30 bytes a key while it runs.
+/// Finds a filter for the hashes, trying seeds until one peels. It takes about 30 bytes a key while
+/// it runs.
 pub fn solve(hashes: &[u64], value_bits: u64) -> io::Result<Solution> {
     let mut fuse = Fuse::sized_for(hashes.len() as u64, value_bits);
     for attempt in 1..=MAX_ATTEMPTS {
@@ -172,7 +175,8 @@ pub fn solve(hashes: &[u64], value_bits: u64) -> io::Result<Solution> {
 }
 
 impl Solution {
-    /// Writes the values into a zeroed body. In reverse order, a key's own slot is still unused.
+    /// Writes the values into a zeroed body. Keys are taken in the reverse of the peeling order, so
+    /// that each key's own slot is still unused.
     pub fn fill(&self, body: &mut [u8]) {
         for &(key, own) in self.peeled.iter().rev() {
             let (byte, bit) = self.fuse.position(own);

@@ -8,14 +8,15 @@ use memmap2::MmapMut;
 use super::bloom::{self, BLOCK_BYTES, WORDS};
 use super::{Filter, Shape, scale};
 
-/// Folding stops before the false-positive rate would pass this.
+/// Halving stops before the false-positive rate would pass this.
 const GOOD_RATE: f64 = 0.01;
-/// A filter that says "maybe" to more than this share of strangers is not worth its probe.
+/// A filter with a higher false-positive rate is not worth its probe.
 const USELESS_RATE: f64 = 0.5;
 
 type Block = [AtomicU64; WORDS];
 
-/// Its set of keys grows; its size does not. Pages that no key has touched take no memory.
+/// A Bloom filter of fixed size that takes insertions from any thread. Pages that no key has
+/// touched take no memory.
 ///
 /// A key is found by every query that happens after its insertion, in the usual sense: on the
 /// same thread, or after a lock, a channel or a join.
@@ -24,12 +25,13 @@ pub struct GrowingBloom {
 }
 
 impl GrowingBloom {
-    /// 16 bits for each of `keys`.
+    /// Makes a filter with 16 bits for each of `keys`.
     pub fn with_capacity(keys: usize) -> Self {
         Self::with_bytes(bloom::blocks_for(keys as u64, None) as usize * BLOCK_BYTES)
     }
 
-    /// Only a power of two can be folded all the way by [`Self::into_filter`].
+    /// Makes a filter of this size. Only a power of two can be halved all the way by
+    /// [`Self::into_filter`].
     ///
     /// # Panics
     /// If the system refuses the memory, as a `Vec` would.
@@ -64,7 +66,7 @@ impl GrowingBloom {
         super::prefetch(self.block(hash));
     }
 
-    /// Halves the filter for as long as about 1% of false hits or fewer remain.
+    /// Makes an immutable filter, halved as often as its false-positive rate stays within about 1%.
     /// `None` if it is too full to be of use.
     pub fn into_filter(self) -> io::Result<Option<Filter>> {
         if self.rate_when_merging(1) > USELESS_RATE {
@@ -110,7 +112,8 @@ impl GrowingBloom {
         &blocks[scale(hash, blocks.len() as u64)]
     }
 
-    /// A map, unlike an aligned `Vec`, is zeroed lazily and always goes back to the system.
+    /// The map as blocks. A map is used because, unlike an aligned `Vec`, it is zeroed lazily and
+    /// always goes back to the system.
     #[inline]
     #[allow(unsafe_code)]
     fn blocks(&self) -> &[Block] {

@@ -80,6 +80,7 @@ pub struct Filter {
     shape: Shape,
 }
 
+/// The kind and parameters of a filter, as its header stores them.
 #[derive(Clone, Copy, Debug)]
 enum Shape {
     Bloom { blocks: u64 },
@@ -142,8 +143,8 @@ impl Filter {
         }
     }
 
-    /// Has `fill` write the `len` bytes that [`Self::as_bytes`] once gave, and checks their shape.
-    /// Damage to the bits themselves is for the caller's checksum to find.
+    /// Loads a stored filter of `len` bytes, which `fill` writes. It checks the header and length;
+    /// damage to the bits is for the caller's checksum to find.
     pub fn load(len: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<Self> {
         let mut bytes = MmapMut::map_anon(len)?;
         fill(&mut bytes)?;

@@ -50,15 +50,19 @@ pub struct SeenFilter {
     expected_dropped: f64,
 }
 
+/// One of the K filters: `prime` bits from `first_bit` on.
 #[derive(Debug)]
 struct Part {
     first_bit: u64,
     prime: u64,
+    /// One bit as a share of the filter.
     bit_share: f64,
+    /// The share of its bits that are set.
     share_set: f64,
 }
 
 impl Part {
+    /// The byte and the mask of a hash's bit.
     #[inline]
     fn place(&self, hash: u64) -> (usize, u8) {
         let bit = self.first_bit + hash % self.prime;
@@ -79,7 +83,7 @@ pub enum SeenFilterError {
 }
 
 impl SeenFilter {
-    /// `hashes` filters that have at most `bits` bits together.
+    /// Makes `hashes` filters that have at most `bits` bits together.
     pub fn new(bits: u64, hashes: u32) -> Result<Self, SeenFilterError> {
         if !(1..=MAX_HASHES).contains(&hashes) {
             return Err(SeenFilterError::Hashes);
@@ -124,7 +128,7 @@ impl SeenFilter {
         places.all(|(byte, mask)| self.bits[byte] & mask != 0)
     }
 
-    /// The number that stands for an item, for hashing on other threads.
+    /// Hashes an item for [`Self::retain_new`], so that other threads can do this part.
     #[inline]
     pub fn hash(item: &[u8]) -> u64 {
         xxh3_64(item)

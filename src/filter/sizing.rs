@@ -8,6 +8,7 @@ use super::{FilterKind, FilterSpec, MAX_HASHES, Shape, bloom};
 /// The fewest bits that hold a prime-sized filter for each of [`MAX_HASHES`] with little waste.
 const MIN_SEEN_BITS: u64 = 1 << 16;
 
+/// The size of a filter, and how often it is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Size {
     pub bits: u64,
@@ -42,7 +43,7 @@ pub fn seen_bits(entries: u64, rate: f64, hashes: u32) -> u64 {
     (bits.ceil() as u64).max(MIN_SEEN_BITS)
 }
 
-/// What [`super::Filter::build`] makes of this many keys.
+/// The size of the filter that [`super::Filter::build`] makes for this many keys.
 pub fn for_spec(spec: FilterSpec, entries: u64) -> Size {
     let rate = spec.false_positive_rate;
     match spec.kind {

@@ -8,7 +8,7 @@ use crate::address::Key;
 use crate::entry::{Effect, Entry, Field, Reach, Target};
 use crate::wait::Wait;
 
-/// In the order in which a mail server applies them.
+/// The kinds of alias table, in the order in which a mail server applies them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AliasKind {
     /// As in virtual(5).
@@ -17,12 +17,14 @@ pub enum AliasKind {
     Local,
 }
 
+/// An address, and the addresses that its mail is sent on to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alias<'a> {
     /// A mailbox, `user@` for a bare name, or a domain.
     pub key: Key<'a>,
     pub kind: AliasKind,
-    /// One on each line: `user@domain`, `user@`, `@domain`, `\user@` or [`Self::ELSEWHERE`].
+    /// The targets, one on each line: `user@domain`, `user@`, `@domain`, `\user@` or
+    /// [`Self::ELSEWHERE`].
     pub targets: Cow<'a, str>,
     pub source: u32,
     pub line: u64,
@@ -43,14 +45,15 @@ impl<'a> Alias<'a> {
     /// The default of Postfix's `virtual_alias_expansion_limit`.
     pub const MAX_MAILBOXES: usize = 1000;
 
-    /// The targets are the reply. So of two rows for one key the index keeps the first, as
-    /// `postmap` does.
+    /// Turns the alias into a record whose reply holds the targets. An index keeps the first of two
+    /// records that differ only in their reply, so the first row for a key wins, as in `postmap`.
     pub fn into_record(self) -> Record<'a> {
         let effect = Effect::Access(Action::Log, Reply { code: None, text: self.targets });
         let entry = Entry::new(Field::Sender, Target::Key(self.key, self.kind.reach()));
         Record { entry: Entry { effect, ..entry }, source: self.source, line: self.line }
     }
 
+    /// Looks up the alias of a key.
     pub fn find(
         table: &dyn Table,
         key: &Key<'a>,

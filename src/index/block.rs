@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::IndexError;
-use super::record::{Input, Record, decode_stored, is_repeat, put_bytes};
+use super::record::{Decoder, Record, decode_stored, is_repeat, put_bytes};
 use crate::address::Fingerprint;
 use crate::wait::Wait;
 
@@ -37,28 +37,29 @@ impl Position {
     }
 }
 
-/// Ties a block to its build and its place, so that a sound block from elsewhere is refused.
+/// The checksum at the end of a block. Its seed names the build and the block's place, so that an
+/// intact block from elsewhere fails too.
 #[derive(Clone, Copy)]
-pub struct Seal(u64);
+pub struct Checksum(u64);
 
-impl Seal {
+impl Checksum {
     pub fn new(build_id: u64, part: usize, block: usize) -> Self {
         Self(build_id ^ ((part as u64) << 40 | block as u64))
     }
 
-    /// In a layer, a frame is tied to its offset and a block to its slot.
+    /// The checksum in a layer, where `place` is a frame's offset or a block's slot.
     pub fn of_layer(build_id: u64, place: u64) -> Self {
         Self(!build_id ^ place)
     }
 
-    /// Ends the block that began at `start`.
-    pub fn close(self, out: &mut Vec<u8>, start: usize) {
+    /// Appends the checksum of `out[start..]`.
+    pub fn append(self, out: &mut Vec<u8>, start: usize) {
         let checksum = xxh3_64_with_seed(&out[start..], self.0);
         out.extend_from_slice(&checksum.to_le_bytes());
     }
 
-    /// The rows of a block, if its checksum is right.
-    pub fn open(self, block: &[u8]) -> Result<&[u8], IndexError> {
+    /// Returns the block without its checksum, if that is right.
+    pub fn verify(self, block: &[u8]) -> Result<&[u8], IndexError> {
         match block.split_last_chunk::<CHECKSUM_BYTES>() {
             Some((rows, checksum))
                 if xxh3_64_with_seed(rows, self.0).to_le_bytes() == *checksum =>
@@ -70,14 +71,15 @@ impl Seal {
     }
 }
 
-/// A row starts with its slot's last byte, which spares decoding nearly all other rows.
+/// Appends a row: the slot's last byte, then the record. Comparing that byte spares a look-up
+/// decoding nearly all other rows.
 #[inline]
 pub fn put_row(out: &mut Vec<u8>, slot: u64, encoded: &[u8]) {
     out.push(slot as u8);
     put_bytes(out, encoded);
 }
 
-/// The rows of records that have no slot.
+/// Encodes records that have no slot as rows.
 pub fn put_records(records: &[Record]) -> Vec<u8> {
     let (mut rows, mut encoded) = (Vec::new(), Vec::new());
     for record in records {
@@ -88,13 +90,13 @@ pub fn put_records(records: &[Record]) -> Vec<u8> {
     rows
 }
 
-/// Shows the first byte and the encoded record of each row.
+/// Calls `visit` with the first byte and the encoded record of each row.
 #[inline]
 pub fn for_each_row<'a, E: From<IndexError>>(
     rows: &'a [u8],
     mut visit: impl FnMut(u8, &'a [u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut input = Input(rows);
+    let mut input = Decoder(rows);
     while let Some(mark) = input.byte() {
         let Some(encoded) = input.bytes() else {
             return Err(IndexError::Damaged("a row cannot be read").into());
@@ -104,7 +106,7 @@ pub fn for_each_row<'a, E: From<IndexError>>(
     Ok(())
 }
 
-/// Shows the records of those rows for whose first byte and encoded record `is_wanted` holds.
+/// Decodes and visits the rows for whose first byte and encoded record `is_wanted` holds.
 #[inline]
 pub fn for_each_record<'a, E: From<IndexError>>(
     rows: &'a [u8],
@@ -117,7 +119,7 @@ pub fn for_each_record<'a, E: From<IndexError>>(
     })
 }
 
-/// Shows the records that a look-up of the slot finds, and perhaps others.
+/// Visits the records of a slot, apart from repeats. Records of other slots may be among them.
 #[inline]
 pub fn visit_slot(
     rows: &[u8],
@@ -131,18 +133,27 @@ pub fn visit_slot(
     })
 }
 
-/// Shows the rows of the block with this offset, length and seal. False if that would have to wait.
+/// Where a block lies in its file, and how it is verified.
+#[derive(Clone, Copy)]
+pub struct BlockHandle {
+    pub offset: u64,
+    pub length: usize,
+    pub checksum: Checksum,
+}
+
+/// Reads and verifies a block, and visits its rows. Returns false if it may not wait and the block
+/// is not in the page cache.
 #[inline]
 pub fn read_block(
     file: &File,
-    (offset, length, seal): (u64, usize, Seal),
+    BlockHandle { offset, length, checksum }: BlockHandle,
     wait: Wait,
     visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
 ) -> Result<bool, IndexError> {
     let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
     match wait {
         Wait::Allowed => file.read_exact_at(&mut bytes, offset)?,
-        // Whatever went wrong, the read that may wait will find out.
+        // Any failure counts as "would block": the retry that may wait reports the real error.
         Wait::Never => {
             let slices = &mut [IoSliceMut::new(&mut bytes)];
             if preadv2(file, slices, offset, ReadWriteFlags::NOWAIT) != Ok(length) {
@@ -150,5 +161,5 @@ pub fn read_block(
             }
         }
     }
-    visit(seal.open(&bytes)?).map(|()| true)
+    visit(checksum.verify(&bytes)?).map(|()| true)
 }

@@ -9,81 +9,91 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
 
 use super::block::put_records;
-use super::feeder::{Feeder, Hopper};
-use super::layout::{Kind, LayoutWriter, MAX_PART_BITS};
+use super::layout::{LayoutWriter, MAX_PART_BITS, SectionKind};
 use super::part::{DuplicateObserver, Duplicates, PartBuilder};
+use super::sink::{RecordSink, Staging};
 use super::{Draft, Index, IndexError, Summary};
 use crate::filter::{Filter, FilterKind, FilterSpec};
 use crate::parallel::{self, lock};
 use crate::spill::Spill;
 
-/// More would gain nothing: a temporary file in the page cache is as quick.
+/// The memory for records before they move to disk. More would gain nothing, since a temporary file
+/// in the page cache is as quick.
 const SPILL_MEMORY_BYTES: usize = 64 << 20;
-/// A comparison that finds few changes should write nothing, up to some three million entries.
+/// The same for a build that is compared first, so that a small change to a list of up to some
+/// three million entries writes nothing.
 const COMPARED_MEMORY_BYTES: usize = 256 << 20;
+/// The memory that all threads together may use to sort their parts.
 const SORT_MEMORY_BYTES: u64 = 400 << 20;
-/// Larger lists gain little from a shared filter, and would make rebuilding it slow.
-const MAX_RECORDS_BEHIND_FRONT: u64 = 250_000;
+/// Up to this size an index stores its slots, so that the engine can put it behind the filter that
+/// small lists share. Larger lists gain little from that, and would make rebuilding it slow.
+const MAX_RECORDS_WITH_SLOTS: u64 = 250_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct BuildOptions<'a> {
     pub filter: FilterSpec,
-    /// Files each mailbox under its SHA-1 as well, for hashed DNS queries.
+    /// Stores each mailbox under its SHA-1 as well, for hashed DNS queries.
     pub sha1_keys: bool,
     pub on_duplicate: Option<DuplicateObserver<'a>>,
     /// Keeps an entry once for each source that has it, so that a source can be replaced alone.
     pub keeps_repeats: bool,
-    /// [`Builder::difference`] will be asked first.
+    /// Set if [`Builder::difference`] will be called first, which may spare writing the index.
     pub is_compared: bool,
 }
 
+/// Takes records through one [`RecordSink`] for each thread, then writes them as an index.
 pub struct Builder<'a> {
     draft: &'a Draft,
     options: BuildOptions<'a>,
-    pub(super) hopper: Hopper,
+    pub(super) staging: Staging,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(draft: &'a Draft, options: BuildOptions<'a>) -> Self {
         let memory = if options.is_compared { COMPARED_MEMORY_BYTES } else { SPILL_MEMORY_BYTES };
         let spill = Spill::new(draft.folder(), memory);
-        Self { draft, options, hopper: Hopper::new(spill) }
+        Self { draft, options, staging: Staging::new(spill) }
     }
 
-    pub fn feeder(&self) -> Feeder<'_> {
-        Feeder::new(&self.hopper, self.options.sha1_keys)
+    pub fn sink(&self) -> RecordSink<'_> {
+        RecordSink::new(&self.staging, self.options.sha1_keys)
     }
 
-    /// Writes the draft and opens it; a durable one is synced and verified as well. The caller
-    /// fills in the summary's sources, problems and origin. `on_part` is told the number of parts
-    /// each time one is done.
+    /// Writes the index into the draft and opens it. A durable draft is synced and verified too.
+    ///
+    /// The caller fills in the summary's sources, problems and origin. `on_part` is called with the
+    /// total number of parts each time one is done.
     pub fn finish(
         self,
         mut summary: Summary,
         on_part: impl Fn(usize) + Sync,
     ) -> Result<Index, IndexError> {
-        let mut fed = std::mem::take(&mut *lock(&self.hopper.fed));
+        let mut totals = std::mem::take(&mut *lock(&self.staging.totals));
         let layout = LayoutWriter::new(self.draft.file());
-        let part_bits = part_bits(fed.records, self.options.filter.kind);
-        summary.duplicates = self.write_parts(&layout, fed.records, part_bits, on_part)?;
-        summary.entries = fed.entries - summary.duplicates;
-        summary.contents = fed.contents;
+        let part_bits = part_bits(totals.records, self.options.filter.kind);
+        summary.duplicates = self.write_parts(&layout, totals.records, part_bits, on_part)?;
+        summary.entries = totals.entries - summary.duplicates;
+        summary.contents = totals.contents;
         summary.has_sha1_keys = self.options.sha1_keys;
-        layout.add(Kind::Summary, 0, &serde_json::to_vec(&summary).map_err(io::Error::other)?)?;
-        fed.patterns.sort_by_key(|record| (record.source, record.line));
-        layout.add(Kind::Patterns, 0, &put_records(&fed.patterns))?;
-        if !fed.recipients.is_empty() {
-            let mut sorted: Vec<_> = fed.recipients.drain().map(u64::to_be_bytes).collect();
+        layout.add(
+            SectionKind::Summary,
+            0,
+            &serde_json::to_vec(&summary).map_err(io::Error::other)?,
+        )?;
+        totals.patterns.sort_by_key(|record| (record.source, record.line));
+        layout.add(SectionKind::Patterns, 0, &put_records(&totals.patterns))?;
+        if !totals.recipients.is_empty() {
+            let mut sorted: Vec<_> = totals.recipients.drain().map(u64::to_be_bytes).collect();
             sorted.sort_unstable();
-            layout.add(Kind::Recipients, 0, sorted.as_flattened())?;
+            layout.add(SectionKind::Recipients, 0, sorted.as_flattened())?;
         }
-        for (attribute, filter) in self.hopper.attribute_filters.finish().enumerate() {
+        for (attribute, filter) in self.staging.attribute_filters.finish().enumerate() {
             if let Some(filter) = filter? {
-                layout.add(Kind::AttributeFilter, attribute, filter.as_bytes())?;
+                layout.add(SectionKind::AttributeFilter, attribute, filter.as_bytes())?;
             }
         }
         layout.finish(summary.contents.format_version(), part_bits)?;
-        drop(self.hopper.spill);
+        drop(self.staging.spill);
         let index = Index::open(self.draft.file().try_clone()?)?;
         if self.draft.is_durable() {
             self.draft.file().sync_all()?;
@@ -92,7 +102,7 @@ impl<'a> Builder<'a> {
         Ok(index)
     }
 
-    /// Returns the number of duplicates.
+    /// Sorts and writes all parts on several threads. Returns the number of duplicates.
     fn write_parts(
         &self,
         layout: &LayoutWriter,
@@ -104,25 +114,25 @@ impl<'a> Builder<'a> {
         // Small blocks make hits cheap, but each costs four bytes of memory.
         let records_per_block = (records / 2_500_000).clamp(16, 40) as usize;
         let spilled_bytes: u64 =
-            (0..=u8::MAX).map(|bucket| self.hopper.spill.bucket_bytes(bucket)).sum();
+            (0..=u8::MAX).map(|bucket| self.staging.spill.bucket_bytes(bucket)).sum();
         let bytes_per_thread = (2 * spilled_bytes + 32 * records) / parts as u64 + 1;
         let threads = parallel::cores().min((SORT_MEMORY_BYTES / bytes_per_thread) as usize).max(1);
         let (duplicates, has_repeats) = (AtomicU64::new(0), AtomicBool::new(false));
         let file = (self.draft.is_durable() && parts > 1).then(|| self.draft.file());
-        syncing_behind(file, |written| {
+        with_background_sync(file, |written| {
             parallel::for_each(threads, parts, |part: &mut PartBuilder, number| {
                 self.sort_part(part, number, part_bits, true)?;
                 has_repeats.fetch_or(part.has_repeats, Relaxed);
                 duplicates.fetch_add(part.duplicates, Relaxed);
                 part.lay_out(layout.build_id, number, part_bits, records_per_block);
                 let filter = Filter::build(self.options.filter, &part.slots_within_part)?;
-                layout.add(Kind::Filter, number, filter.as_bytes())?;
-                layout.add(Kind::Directory, number, &part.directory)?;
-                layout.add(Kind::Blocks, number, &part.blocks)?;
-                if records <= MAX_RECORDS_BEHIND_FRONT {
+                layout.add(SectionKind::Filter, number, filter.as_bytes())?;
+                layout.add(SectionKind::Directory, number, &part.directory)?;
+                layout.add(SectionKind::Blocks, number, &part.blocks)?;
+                if records <= MAX_RECORDS_WITH_SLOTS {
                     let slots: Vec<_> =
                         part.slots_within_part.iter().map(|slot| slot.to_le_bytes()).collect();
-                    layout.add(Kind::Slots, 0, slots.as_flattened())?;
+                    layout.add(SectionKind::Slots, 0, slots.as_flattened())?;
                 }
                 written();
                 on_part(parts);
@@ -130,12 +140,13 @@ impl<'a> Builder<'a> {
             })
         })?;
         if has_repeats.into_inner() {
-            layout.add(Kind::Repeats, 0, &[])?;
+            layout.add(SectionKind::Repeats, 0, &[])?;
         }
         Ok(duplicates.into_inner())
     }
 
-    /// After the last use, the spill frees the part's records.
+    /// Loads one part's records into `part` and sorts them. With `is_last_use`, they are freed from
+    /// the spill and their duplicates are reported.
     pub(super) fn sort_part(
         &self,
         part: &mut PartBuilder,
@@ -146,7 +157,7 @@ impl<'a> Builder<'a> {
         let BuildOptions { on_duplicate, keeps_repeats, .. } = self.options;
         let duplicates =
             Duplicates { observer: on_duplicate.filter(|_| is_last_use), keeps_repeats };
-        let (buckets, spill) = (1 << (MAX_PART_BITS - part_bits), &self.hopper.spill);
+        let (buckets, spill) = (1 << (MAX_PART_BITS - part_bits), &self.staging.spill);
         part.clear();
         for bucket in (number * buckets..(number + 1) * buckets).map(|bucket| bucket as u8) {
             let add = |chunk: &[u8]| part.add(chunk, duplicates).map_err(io::Error::other);
@@ -156,21 +167,23 @@ impl<'a> Builder<'a> {
     }
 }
 
+/// Chooses the number of parts, as a power of two.
 fn part_bits(records: u64, filter: FilterKind) -> u32 {
-    if records <= MAX_RECORDS_BEHIND_FRONT {
+    if records <= MAX_RECORDS_WITH_SLOTS {
         return 0;
     }
     // A part should sort within the processor's cache, but a compact filter needs a million keys
     // to reach its size.
-    let least_records = match filter {
+    let min_records = match filter {
         FilterKind::Bloom => 1 << 14,
         FilterKind::Compact => 1 << 20,
     };
-    (records / least_records).max(1).ilog2().min(MAX_PART_BITS)
+    (records / min_records).max(1).ilog2().min(MAX_PART_BITS)
 }
 
-/// Keeps the disk busy while `write` computes, so that little is left for the final sync.
-fn syncing_behind(
+/// Runs `write`, and syncs the file in the background whenever it calls its argument, so that
+/// little is left for the final sync.
+fn with_background_sync(
     file: Option<&File>,
     write: impl FnOnce(&(dyn Fn() + Sync)) -> Result<(), IndexError>,
 ) -> Result<(), IndexError> {

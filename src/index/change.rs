@@ -5,29 +5,30 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::record::{Input, put_bytes};
+use super::record::{Decoder, put_bytes};
 use super::{Contents, IndexError, Record, Skips, Summary};
 use crate::address::CANONICAL_VERSION;
 
 const MAGIC: [u8; 8] = *b"\x89BLMCH\r\n";
 const VERSION: u32 = 1;
 
-/// It names no index, so it applies to any table with the same entries. Removals come first.
+/// Records to remove from a table, then records to add. It names no index, so it applies to any
+/// table with the same entries.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
-    /// These three replace those of the [`Summary`].
+    /// This and the next two fields replace those of the table's [`Summary`].
     pub origin: String,
     pub sources: Vec<Arc<str>>,
     pub problems: Skips,
     pub(super) removed: Records,
     pub(super) added: Records,
-    /// Of the whole table afterwards, if known. It is not encoded.
+    /// The contents of the whole table after the change, if known. Not encoded.
     pub(super) contents: Option<Contents>,
-    /// The new number of each old source, if they differ. It is not encoded.
+    /// The new number of each old source; empty if none differs. Not encoded.
     pub(super) renumbered: Vec<u32>,
 }
 
-/// Encoded records, each behind its length. All of them can be decoded.
+/// Encoded records, each after its length. All are known to be decodable.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Records {
     bytes: Vec<u8>,
@@ -48,7 +49,7 @@ impl Records {
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (mut input, mut count) = (Input(bytes), 0);
+        let (mut input, mut count) = (Decoder(bytes), 0);
         while !input.0.is_empty() {
             Record::decode(input.bytes()?)?;
             count += 1;
@@ -57,7 +58,7 @@ impl Records {
     }
 
     pub fn encoded(&self) -> impl Iterator<Item = &[u8]> {
-        let mut input = Input(&self.bytes);
+        let mut input = Decoder(&self.bytes);
         std::iter::from_fn(move || input.bytes())
     }
 
@@ -67,23 +68,24 @@ impl Records {
 }
 
 impl Change {
-    /// One that changes nothing in a table with this summary.
+    /// An empty change to a table with this summary.
     pub fn to(summary: &Summary) -> Self {
         let Summary { origin, sources, problems, .. } = summary.clone();
         Self { origin, sources, problems, ..Self::default() }
     }
 
-    /// As in a compile, it is dropped if its source has the same entry on an earlier line.
+    /// Adds a record. As in a compile, it is dropped if its source has the same entry on an earlier
+    /// line.
     pub fn add(&mut self, record: &Record) {
         self.added.push(record);
     }
 
-    /// Takes the entry out of its source, on whatever line it stands.
+    /// Removes the entry from its source, on whatever line it stands.
     pub fn remove(&mut self, record: &Record) {
         self.remove_line(&Record { line: 0, ..record.clone() });
     }
 
-    /// The same, but only if it stands on just this line.
+    /// Removes the entry from its source, only if it stands on the record's line.
     pub fn remove_line(&mut self, record: &Record) {
         self.removed.push(record);
     }
@@ -105,7 +107,7 @@ impl Change {
         self.len() == 0
     }
 
-    /// Takes over the other's removals and additions.
+    /// Adds the other change's removals and additions to this one.
     pub fn append(&mut self, other: &Self) {
         self.removed.append(&other.removed);
         self.added.append(&other.added);
@@ -123,7 +125,7 @@ impl Change {
         out
     }
 
-    /// The bytes may come from a stranger.
+    /// Decodes and checks bytes that may come from an untrusted feed.
     pub fn decode(bytes: &[u8]) -> Result<Self, IndexError> {
         let sealed =
             bytes.split_last_chunk().filter(|(all, sum)| xxh3_64(all).to_le_bytes() == **sum);
@@ -136,10 +138,11 @@ impl Change {
             let what = format!("has a change of format {format} and canonical form {canonical}");
             return Err(IndexError::Unsupported(what));
         }
-        Self::decode_sections(Input(sections)).ok_or(IndexError::Damaged("a change cannot be read"))
+        Self::decode_sections(Decoder(sections))
+            .ok_or(IndexError::Damaged("a change cannot be read"))
     }
 
-    fn decode_sections(mut input: Input) -> Option<Self> {
+    fn decode_sections(mut input: Decoder) -> Option<Self> {
         let (origin, sources, problems) = serde_json::from_slice(input.bytes()?).ok()?;
         let (removed, added) = (Records::decode(input.bytes()?)?, Records::decode(input.bytes()?)?);
         let change = Self { origin, sources, problems, removed, added, ..Self::default() };

@@ -9,7 +9,7 @@ use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
 use crate::entry::{Conditions, Effect, Entry, Field, Network, Target, Verified, ZoneSetting};
 
-/// A set of forms of target.
+/// A set of the forms that a target can have, as bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Form(u32);
@@ -62,11 +62,13 @@ impl Form {
         Self(self.0 | other.0)
     }
 
+    /// Whether the two sets have a form in common.
     pub fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 }
 
+/// What a `recipient=` condition names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RecipientKind {
@@ -74,6 +76,7 @@ pub enum RecipientKind {
     Mailbox,
 }
 
+/// The length of a network's prefix, and its address family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PrefixLength {
@@ -87,7 +90,8 @@ impl PrefixLength {
         (if network.is_ipv4() { Self::V4 } else { Self::V6 })(network.prefix_len())
     }
 
-    /// The block of this length that holds the address, unless that is of the other family.
+    /// The CIDR block of this length that holds the address. `None` for an address of the other
+    /// family.
     #[inline]
     pub fn block_of(self, address: Network) -> Option<Network> {
         match (address.is_ipv4(), self) {
@@ -97,7 +101,8 @@ impl PrefixLength {
     }
 }
 
-/// One bit for each length, since every probe for a network asks: 33 for IPv4, then 129 for IPv6.
+/// A set of prefix lengths. It is a bit set, because every network look-up reads it: 33 bits for
+/// IPv4, then 129 for IPv6.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "BTreeSet<PrefixLength>", into = "BTreeSet<PrefixLength>")]
 pub struct PrefixSet([u64; 3]);
@@ -105,7 +110,7 @@ pub struct PrefixSet([u64; 3]);
 impl PrefixSet {
     const FIRST_IPV6: u8 = 33;
 
-    /// A word, and a mask for it.
+    /// The index of the word that holds a length's bit, and its mask.
     #[inline]
     fn place(length: PrefixLength) -> (usize, u64) {
         let bit = match length {
@@ -157,7 +162,8 @@ impl From<PrefixSet> for BTreeSet<PrefixLength> {
     }
 }
 
-/// A combination of conditions. The cost of a look-up grows with these, not with their values.
+/// Which conditions an entry has, without their values. A look-up makes one probe for each kind in
+/// use, however many values there are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ScopeKind {
     pub recipient: Option<RecipientKind>,
@@ -190,7 +196,7 @@ impl ScopeKind {
     }
 }
 
-/// All that [`Contents`] keeps of an entry.
+/// The properties of an entry that [`Contents`] records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryKind {
     field: Field,
@@ -233,24 +239,26 @@ impl EntryKind {
     }
 }
 
-/// The kinds of entry in one field. It may name more than a table holds, never less.
+/// The kinds of entry that a table has for one field. It may name more than the table holds, never
+/// less.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldContents {
     pub forms: Form,
-    /// Of the networks' supernets.
+    /// The prefix lengths under which networks are stored; for a range, that of its supernet.
     #[serde(default, skip_serializing_if = "PrefixSet::is_empty")]
     pub prefixes: PrefixSet,
-    /// Of the entries that have conditions.
+    /// The combinations of conditions in use.
     #[serde(rename = "shapes")]
     pub scopes: BTreeSet<ScopeKind>,
     /// Some entry takes its effect from the kind of its list.
     pub has_listed: bool,
     /// Some entry blocks with its list's action in any kind of list.
     pub has_block: bool,
-    /// One of those two has a recipient.
+    /// Some entry that counts for `has_listed` or `has_block` has a `recipient=` condition.
     pub has_listed_for_recipient: bool,
     /// The actions that entries name themselves.
     pub actions: BTreeSet<Action>,
+    /// The `verified=` conditions in use.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub verified: BTreeSet<Verified>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -262,7 +270,7 @@ impl FieldContents {
         self.forms == Form::default()
     }
 
-    /// The forms of key that could match. A hash may stand for any.
+    /// The forms of key that are worth looking up. A hashed entry may stand for a key of any form.
     #[inline]
     pub fn key_forms(&self) -> Form {
         if self.forms.meets(Form::HASHES) { Form::KEYS } else { self.forms }
@@ -289,12 +297,12 @@ impl FieldContents {
     }
 }
 
-/// Indexed by field.
+/// The kinds of entry in a table. Index it with a [`Field`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Contents {
     fields: [FieldContents; Field::ALL.len()],
-    /// Of rbldnsd's files, by source and line.
+    /// The directives and default values of rbldnsd files, by source and line.
     pub zone_settings: BTreeMap<(u32, u64), ZoneSetting>,
 }
 
@@ -329,7 +337,7 @@ impl Contents {
         self.zone_settings.extend(other.zone_settings.clone());
     }
 
-    /// The oldest format whose readers understand all of it.
+    /// The oldest index format that can hold these contents.
     pub fn format_version(&self) -> u32 {
         if !self.zone_settings.is_empty() || self.fields.iter().any(|it| it.has_zone_values) {
             3
@@ -355,7 +363,7 @@ impl Index<Field> for Contents {
     }
 }
 
-/// Format 1 knows senders alone, and has their keys at the top level.
+/// [`Contents`] as JSON. Format 1 knows only senders, so their keys stand at the top level.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     #[serde(flatten)]

@@ -1,28 +1,30 @@
-//! A file that takes its name only when it is whole.
+//! Replacing a file atomically: write under a draft name, sync, rename.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::file::if_found;
+
 const SUFFIX: &str = ".draft";
 
-/// Dropped without [`Draft::commit`], it leaves nothing behind.
+/// A file that is being written. Dropped without [`Draft::commit`], it leaves nothing behind.
 pub struct Draft {
     file: File,
     folder: PathBuf,
-    /// Its own path and the one it is to take.
+    /// The draft's path and the target's. `None` for an unnamed draft, and after the commit.
     names: Option<(PathBuf, PathBuf)>,
 }
 
 impl Draft {
-    /// Waits while another process drafts the same file. The draft's name is fixed, so what a
-    /// killed process left is taken over.
+    /// Starts a draft of `target`, and waits while another process has one. The draft's name is
+    /// fixed, so a file that a killed process left is reused.
     pub fn replacing(target: &Path) -> io::Result<Self> {
         Self::named(target, "")
     }
 
-    /// A second draft of the same file, for which the first need not wait.
+    /// Starts a draft under another name, so that a fold and a compile do not wait for each other.
     pub fn for_fold(target: &Path) -> io::Result<Self> {
         Self::named(target, ".fold")
     }
@@ -37,7 +39,7 @@ impl Draft {
             let file =
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.lock()?;
-            // Whoever held the lock has since renamed or removed the file that we opened.
+            // The previous holder of the lock may have renamed or removed the file that we opened.
             if still_names(&path, &file)? {
                 file.set_len(0)?;
                 return Ok(Self {
@@ -49,7 +51,7 @@ impl Draft {
         }
     }
 
-    /// For an index that only this process will read.
+    /// Starts a temporary file, for an index that only this process will read.
     pub fn unnamed() -> io::Result<Self> {
         let folder = std::env::temp_dir();
         Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, names: None })
@@ -80,6 +82,7 @@ impl Draft {
         self.names.is_some()
     }
 
+    /// Syncs the draft, renames it to the target and syncs the folder.
     pub fn commit(mut self) -> io::Result<()> {
         let Some((path, target)) = &self.names else { return Ok(()) };
         self.file.sync_all()?;
@@ -89,13 +92,11 @@ impl Draft {
     }
 }
 
+/// Whether the path still leads to this open file.
 pub(super) fn still_names(path: &Path, file: &File) -> io::Result<bool> {
     let opened = file.metadata()?;
-    match fs::metadata(path) {
-        Ok(named) => Ok((named.dev(), named.ino()) == (opened.dev(), opened.ino())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error),
-    }
+    let named = if_found(fs::metadata(path))?;
+    Ok(named.is_some_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())))
 }
 
 impl Drop for Draft {

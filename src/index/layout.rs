@@ -12,10 +12,10 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::IndexError;
 use crate::address::CANONICAL_VERSION;
 use crate::parallel::lock;
-use crate::spill::pieces;
+use crate::spill::pages;
 
-/// The latest. An index of senders alone is written as format 1, which every release reads; those
-/// that know no other would take the entries of other fields for senders.
+/// The latest format. An index is written in the oldest format that can hold it, so that older
+/// releases read a list of senders, and refuse one whose other fields they would take for senders.
 pub const FORMAT_VERSION: u32 = 3;
 const MAGIC: [u8; 8] = *b"\x89BLMGT\r\n";
 const HEADER_BYTES: usize = 56;
@@ -32,8 +32,9 @@ pub fn is_index(file: &File) -> io::Result<bool> {
     }
 }
 
+/// What a section holds. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SectionKind {
     Summary = 1,
     Filter = 2,
     Directory = 3,
@@ -42,11 +43,11 @@ pub enum Kind {
     Slots = 6,
     AttributeFilter = 7,
     Recipients = 8,
-    /// Empty. It turns away the readers that know no repeats.
+    /// An empty, required section. It makes releases that do not know repeats refuse the index.
     Repeats = 9,
 }
 
-impl Kind {
+impl SectionKind {
     const KNOWN: std::ops::RangeInclusive<u16> = Self::Summary as u16..=Self::Repeats as u16;
 
     /// Whether verdicts would be wrong for a reader that ignored it.
@@ -55,6 +56,7 @@ impl Kind {
     }
 }
 
+/// Where a section lies in the file, and its checksum.
 #[derive(Clone, Copy, Debug)]
 pub struct Section {
     pub offset: u64,
@@ -78,6 +80,7 @@ impl Section {
     }
 }
 
+/// The header and section table of an index, read and checked.
 pub struct Layout {
     pub build_id: u64,
     pub part_bits: u32,
@@ -128,7 +131,7 @@ impl Layout {
             let (kind, is_required, number) =
                 (row.get_u16_le(), row.get_u16_le() != 0, row.get_u32_le());
             let (offset, length, checksum) = (row.get_u64_le(), row.get_u64_le(), row.get_u64_le());
-            if is_required && !Kind::KNOWN.contains(&kind) {
+            if is_required && !SectionKind::KNOWN.contains(&kind) {
                 return Err(IndexError::Unsupported(format!(
                     "needs a section of unknown kind {kind}"
                 )));
@@ -144,20 +147,20 @@ impl Layout {
         Ok(Self { build_id, part_bits, file_bytes, sections })
     }
 
-    pub fn optional(&self, kind: Kind, number: usize) -> Option<Section> {
+    pub fn optional(&self, kind: SectionKind, number: usize) -> Option<Section> {
         self.sections.get(&(kind as u16, number as u32)).copied()
     }
 
-    pub fn required(&self, kind: Kind, number: usize) -> Result<Section, IndexError> {
+    pub fn required(&self, kind: SectionKind, number: usize) -> Result<Section, IndexError> {
         self.optional(kind, number).ok_or(IndexError::Damaged("a section is missing"))
     }
 }
 
-/// Takes sections from several threads, in any order.
+/// Writes sections from several threads, in any order, and then the table and header.
 pub struct LayoutWriter<'a> {
     file: &'a File,
     pub build_id: u64,
-    /// The end of the last section, and the table so far.
+    /// The end of the last section, and the section table so far.
     written: Mutex<(u64, Vec<u8>)>,
 }
 
@@ -170,7 +173,7 @@ impl<'a> LayoutWriter<'a> {
         }
     }
 
-    pub fn add(&self, kind: Kind, number: usize, bytes: &[u8]) -> io::Result<()> {
+    pub fn add(&self, kind: SectionKind, number: usize, bytes: &[u8]) -> io::Result<()> {
         self.add_numbered(kind as u16, kind.is_required(), number, bytes)
     }
 
@@ -192,9 +195,9 @@ impl<'a> LayoutWriter<'a> {
                 .for_each(|field| table.put_u64_le(field));
             std::mem::replace(end, *end + bytes.len() as u64)
         };
-        for piece in pieces(offset, bytes) {
-            self.file.write_all_at(piece, offset)?;
-            offset += piece.len() as u64;
+        for page in pages(offset, bytes) {
+            self.file.write_all_at(page, offset)?;
+            offset += page.len() as u64;
         }
         Ok(())
     }

@@ -1,26 +1,26 @@
 //! The file on disk: filters to hold in memory, and the exact table that confirms their hits.
 //!
+//! An entry is stored as a *record* under a 64-bit *slot*, the hash of what it matches. The top
+//! bits of a slot choose one of up to 256 *parts*. Each part has a filter, and *blocks* of *rows*
+//! that hold its records. A look-up asks the filter, and on "maybe" reads one block.
+//!
 #![doc = include_str!("format.md")]
 
 mod alias;
-mod attributes;
 mod block;
 mod builder;
 mod change;
 mod contents;
 mod draft;
-mod feeder;
-mod id;
+mod error;
 mod layer;
 mod layout;
 mod part;
 mod reader;
 mod record;
-mod slot;
+mod sink;
 mod summary;
 mod table;
-
-use std::io;
 
 pub use alias::{Alias, AliasKind};
 pub use builder::{BuildOptions, Builder};
@@ -29,31 +29,15 @@ pub use contents::{
     Contents, EntryKind, FieldContents, Form, PrefixLength, PrefixSet, RecipientKind, ScopeKind,
 };
 pub use draft::Draft;
-pub use feeder::Feeder;
-pub use id::EntryId;
+pub use error::{IndexError, MAX_RECORDS_PER_SLOT};
 pub use layer::{Layered, Reread};
 pub use layout::{FORMAT_VERSION, is_index};
-pub use part::{DuplicateObserver, MAX_RECORDS_PER_SLOT};
+pub use part::DuplicateObserver;
 pub use reader::Index;
-pub use record::Record;
-pub use slot::{Lookup, ScopeKey, network_fingerprint};
+pub use record::{EntryId, Record};
+pub use sink::RecordSink;
 pub use summary::{SkippedLine, SkippedLines, Skips, Summary};
-pub use table::{FetchError, Table};
-
-#[derive(Debug, thiserror::Error)]
-pub enum IndexError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("the index is damaged ({0}); compile or copy it again")]
-    Damaged(&'static str),
-    #[error("the index {0}; upgrade bloomgate, or compile the list again with this version")]
-    Unsupported(String),
-    #[error(
-        "one recipient has more than {MAX_RECORDS_PER_SLOT} patterns, or as many ranges overlap, \
-         among them `{0}`; replace them with addresses, domains or CIDR blocks"
-    )]
-    Crowded(String),
-}
+pub use table::{FetchError, Lookup, ScopeKey, Table, network_fingerprint};
 
 #[cfg(test)]
 mod tests;

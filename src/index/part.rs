@@ -2,37 +2,35 @@
 
 use std::collections::hash_map::{Entry as Seen, HashMap};
 
-use super::IndexError;
-use super::block::{Position, Seal, put_row};
-use super::id::Meaning;
-use super::record::{Input, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes};
+use super::block::{Checksum, Position, put_row};
+use super::record::{Decoder, Meaning, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes};
+use super::{IndexError, MAX_RECORDS_PER_SLOT};
 use crate::memory::prefetch;
 
-/// A recipient's patterns share a slot, and so do overlapping ranges. All of them are read together.
-pub const MAX_RECORDS_PER_SLOT: usize = 1000;
-
-/// Is shown a record that stays and a repeat of it that is dropped.
+/// A callback that gets the record that is kept and a duplicate of it.
 pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
 
-/// What becomes of a record that says the same as an earlier one.
+/// What is done with a record that has the same [`Meaning`] as an earlier one.
 #[derive(Clone, Copy)]
 pub struct Duplicates<'a> {
     pub observer: Option<DuplicateObserver<'a>>,
-    /// The first from each further source stays, marked as a repeat.
+    /// Keeps the first duplicate from each further source, marked as a repeat.
     pub keeps_repeats: bool,
 }
 
 const SLOT_BYTES: usize = 8;
-/// A part this large holds the same lines many times over, so they are dropped as it is read.
-const FIRST_SQUEEZE_BYTES: usize = 192 << 20;
+/// A part grows this large only if it holds the same lines many times over, so from here on
+/// duplicates are dropped while it is read.
+const FIRST_COMPACTION_BYTES: usize = 192 << 20;
 
-/// Frames a record for the spill.
+/// Appends a record as the spill holds it: slot, length, bytes.
 #[inline]
 pub fn put_spilled(out: &mut Vec<u8>, slot: u64, encoded: &[u8]) {
     out.extend_from_slice(&slot.to_le_bytes());
     put_bytes(out, encoded);
 }
 
+/// A record's slot, and where its bytes are in [`PartBuilder::spilled`].
 #[derive(Clone, Copy)]
 struct Row {
     slot: u64,
@@ -46,24 +44,25 @@ impl Row {
     }
 }
 
+/// The length of `spilled` once `more` is appended, which must fit a row's offset.
 fn end_after(spilled: &[u8], more: &[u8]) -> std::io::Result<u32> {
     u32::try_from(spilled.len() + more.len())
         .map_err(|_| std::io::Error::other("the list is too large for one index; split it"))
 }
 
-/// One thread's buffers, kept from part to part.
+/// Sorts the records of one part and lays them out. A thread reuses it from part to part.
 #[derive(Default)]
 pub struct PartBuilder {
     spilled: Vec<u8>,
     rows: Vec<Row>,
-    bytes_after_squeeze: usize,
-    /// How many entries were dropped as repeats.
+    bytes_after_compaction: usize,
+    /// How many entries were duplicates.
     pub duplicates: u64,
     pub has_repeats: bool,
     pub blocks: Vec<u8>,
     /// The offset of each block, and of the end of the last.
     pub directory: Vec<u8>,
-    /// Sorted and distinct.
+    /// The slots for the part's filter, sorted and distinct.
     pub slots_within_part: Vec<u64>,
 }
 
@@ -71,18 +70,20 @@ impl PartBuilder {
     pub fn clear(&mut self) {
         self.spilled.clear();
         self.rows.clear();
-        (self.bytes_after_squeeze, self.duplicates, self.has_repeats) = (0, 0, false);
+        (self.bytes_after_compaction, self.duplicates, self.has_repeats) = (0, 0, false);
     }
 
+    /// Adds a chunk of spilled records.
     pub fn add(&mut self, chunk: &[u8], duplicates: Duplicates) -> Result<(), IndexError> {
         self.push(chunk)?;
-        if self.spilled.len() > FIRST_SQUEEZE_BYTES.max(2 * self.bytes_after_squeeze) {
-            self.squeeze(duplicates)?;
+        if self.spilled.len() > FIRST_COMPACTION_BYTES.max(2 * self.bytes_after_compaction) {
+            self.compact(duplicates)?;
         }
         Ok(())
     }
 
-    /// Takes records that have no duplicates, and sorts them. Those of one slot keep their order.
+    /// Adds spilled records that have no duplicates, and sorts them. Those of one slot keep their
+    /// order.
     pub fn add_distinct(&mut self, chunk: &[u8]) -> Result<(), IndexError> {
         self.push(chunk)?;
         self.rows.sort_by_key(|row| row.slot);
@@ -99,7 +100,7 @@ impl PartBuilder {
         self.spilled.extend_from_slice(chunk);
         let mut rest = chunk;
         while let Some((slot, framed)) = rest.split_first_chunk::<SLOT_BYTES>() {
-            let mut input = Input(framed);
+            let mut input = Decoder(framed);
             let length =
                 input.bytes().ok_or(IndexError::Damaged("its temporary file changed"))?.len()
                     as u32;
@@ -113,7 +114,8 @@ impl PartBuilder {
         Ok(())
     }
 
-    fn squeeze(&mut self, duplicates: Duplicates) -> Result<(), IndexError> {
+    /// Drops the duplicates read so far and frees their bytes.
+    fn compact(&mut self, duplicates: Duplicates) -> Result<(), IndexError> {
         self.sort(duplicates)?;
         let mut kept = Vec::new();
         for row in &mut self.rows {
@@ -121,12 +123,12 @@ impl PartBuilder {
             row.start = kept.len() as u32;
             kept.extend_from_slice(encoded);
         }
-        self.bytes_after_squeeze = kept.len();
+        self.bytes_after_compaction = kept.len();
         self.spilled = kept;
         Ok(())
     }
 
-    /// Sorts by slot and drops repeats.
+    /// Sorts by slot and drops duplicates.
     pub fn sort(&mut self, duplicates: Duplicates) -> Result<(), IndexError> {
         self.rows.sort_unstable_by_key(|row| row.slot);
         let (mut kept, mut next) = (0, 0);
@@ -143,8 +145,8 @@ impl PartBuilder {
         Ok(())
     }
 
-    /// Moves to the front of the run the first of all records that differ only in their place or
-    /// reply, and says how many those are.
+    /// Drops the duplicates from a run of rows that share a slot. Moves the rows that stay to the
+    /// front of the run, and returns their number.
     fn keep_first_of_each(
         &mut self,
         run: std::ops::Range<usize>,
@@ -165,7 +167,7 @@ impl PartBuilder {
                 Seen::Vacant(place) => _ = place.insert((record.source, record)),
                 Seen::Occupied(mut seen) => {
                     let (last_source, first) = seen.get_mut();
-                    // A squeeze may have marked and counted it already.
+                    // An earlier compaction may have marked and counted it already.
                     let is_new = !is_repeat(row.encoded(spilled));
                     if is_new && !is_copy {
                         self.duplicates += 1;
@@ -195,7 +197,7 @@ impl PartBuilder {
         Ok(kept)
     }
 
-    /// Fills the public buffers from the sorted records.
+    /// Fills `blocks`, `directory` and `slots_within_part` from the sorted records.
     pub fn lay_out(
         &mut self,
         build_id: u64,
@@ -209,7 +211,7 @@ impl PartBuilder {
         let count = self.rows.len().div_ceil(records_per_block).max(1);
         let mut rows =
             self.rows.iter().map(|row| (row, Position::of(row.slot, part_bits))).peekable();
-        // Sorted rows lie all over the buffer.
+        // Sorted rows are scattered over the buffer, so their bytes are prefetched.
         let mut ahead = self.rows.iter().skip(16).map(|row| row.encoded(&self.spilled));
         for block in 0..count {
             let start = self.blocks.len();
@@ -223,7 +225,7 @@ impl PartBuilder {
                 put_row(&mut self.blocks, row.slot, row.encoded(&self.spilled));
                 self.slots_within_part.push(position.within_part);
             }
-            Seal::new(build_id, part, block).close(&mut self.blocks, start);
+            Checksum::new(build_id, part, block).append(&mut self.blocks, start);
         }
         self.directory.extend_from_slice(&(self.blocks.len() as u32).to_le_bytes());
         self.slots_within_part.dedup();

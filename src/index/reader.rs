@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{Advice, fadvise};
 
-use super::block::{Position, Seal, for_each_record, read_block, visit_slot};
-use super::layout::{Kind, Layout, Section};
+use super::block::{BlockHandle, Checksum, Position, for_each_record, read_block, visit_slot};
+use super::layout::{Layout, Section, SectionKind};
 use super::record::{is_repeat, is_sha1_copy};
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
 use crate::address::{Fingerprint, Key};
@@ -21,11 +21,11 @@ use crate::filter::Filter;
 use crate::parallel;
 use crate::wait::Wait;
 
-/// Reading this many one by one still feels instant.
+/// The most entries that [`Table::entries_with_conditions`] reads one by one.
 pub const MAX_SEARCHED_ENTRIES: u64 = 250_000;
 
-/// Opening costs the same at any size: each part's filter is read when it is first needed, or
-/// by [`Index::load`].
+/// An open index file. Opening costs the same at any size: each part's filter is read when it is
+/// first needed, or by [`Index::load`].
 pub struct Index {
     file: File,
     layout: Layout,
@@ -33,11 +33,13 @@ pub struct Index {
     patterns: Vec<Record<'static>>,
     attribute_filters: [Option<Filter>; Lookup::ATTRIBUTES],
     parts: Box<[OnceLock<Part>]>,
-    /// Read when first needed, which is never while the only delimiter is `+`.
+    /// The sorted fingerprints behind [`Table::names_recipient`]. They are read when first needed,
+    /// which is never while the only delimiter is `+`.
     recipients: OnceLock<Vec<u8>>,
     has_failed: AtomicBool,
 }
 
+/// What is held in memory of one part.
 struct Part {
     filter: Filter,
     /// Ascending offsets into `blocks`: of each block, and of the end.
@@ -62,13 +64,14 @@ fn read_filter(file: &File, section: Section) -> io::Result<Filter> {
 impl Index {
     pub fn open(file: File) -> Result<Self, IndexError> {
         let layout = Layout::read(&file)?;
-        // Reading ahead of a hit would only push useful pages out. Advice may be refused.
+        // Read-ahead would only push useful pages out of the cache. The advice may be refused.
         _ = fadvise(&file, 0, None, Advice::Random);
-        let summary = serde_json::from_slice(&layout.required(Kind::Summary, 0)?.read(&file)?)
-            .map_err(|_| IndexError::Damaged("its summary cannot be read"))?;
+        let summary =
+            serde_json::from_slice(&layout.required(SectionKind::Summary, 0)?.read(&file)?)
+                .map_err(|_| IndexError::Damaged("its summary cannot be read"))?;
         let mut patterns = Vec::new();
         for_each_record(
-            &layout.required(Kind::Patterns, 0)?.read(&file)?,
+            &layout.required(SectionKind::Patterns, 0)?.read(&file)?,
             |_, _| true,
             |record| {
                 patterns.push(record.into_owned());
@@ -77,7 +80,7 @@ impl Index {
         )?;
         let mut attribute_filters: [_; Lookup::ATTRIBUTES] = Default::default();
         for (attribute, filter) in attribute_filters.iter_mut().enumerate() {
-            let section = layout.optional(Kind::AttributeFilter, attribute);
+            let section = layout.optional(SectionKind::AttributeFilter, attribute);
             *filter = section.map(|section| read_filter(&file, section)).transpose()?;
         }
         let parts = (0..1 << layout.part_bits).map(|_| OnceLock::new()).collect();
@@ -97,7 +100,7 @@ impl Index {
         &self.summary
     }
 
-    /// Differs between any two builds.
+    /// A random number that differs between any two builds.
     pub fn build_id(&self) -> u64 {
         self.layout.build_id
     }
@@ -108,10 +111,11 @@ impl Index {
 
     /// The size of the filters and directories, once loaded.
     pub fn memory_bytes(&self) -> u64 {
-        let of_parts =
-            (0..self.parts.len()).flat_map(|part| [(Kind::Filter, part), (Kind::Directory, part)]);
-        let all = of_parts
-            .chain((0..Lookup::ATTRIBUTES).map(|attribute| (Kind::AttributeFilter, attribute)));
+        let of_parts = (0..self.parts.len())
+            .flat_map(|part| [(SectionKind::Filter, part), (SectionKind::Directory, part)]);
+        let all = of_parts.chain(
+            (0..Lookup::ATTRIBUTES).map(|attribute| (SectionKind::AttributeFilter, attribute)),
+        );
         all.filter_map(|(kind, number)| Some(self.layout.optional(kind, number)?.length as u64))
             .sum()
     }
@@ -144,7 +148,8 @@ impl Index {
         })
     }
 
-    /// Shows every entry: patterns without a recipient in their order, the rest by slot.
+    /// Visits every entry: first the patterns without a recipient, in their order, then the rest by
+    /// slot.
     pub fn for_each<E: From<IndexError>>(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), E>,
@@ -159,7 +164,7 @@ impl Index {
         self.parts.len()
     }
 
-    /// Shows the entries of one part, by slot. `bytes` is room to read it into.
+    /// Visits the entries of one part, by slot. `bytes` is the read buffer.
     pub fn for_each_in_part<'a, E: From<IndexError>>(
         &self,
         number: usize,
@@ -170,7 +175,7 @@ impl Index {
         self.for_each_block(number, bytes, |_, _, rows| for_each_record(rows, is_entry, &mut visit))
     }
 
-    /// Shows the number of each block in a part, how many there are, and its rows.
+    /// Calls `visit` for each block of a part, with its number, the number of blocks, and its rows.
     pub(super) fn for_each_block<'a, E: From<IndexError>>(
         &self,
         number: usize,
@@ -179,8 +184,8 @@ impl Index {
     ) -> Result<(), E> {
         let part = self.read_blocks(number, bytes)?;
         for block in 0..part.block_count() {
-            let rows = Seal::new(self.layout.build_id, number, block)
-                .open(&bytes[part.range_of(block)])?;
+            let rows = Checksum::new(self.layout.build_id, number, block)
+                .verify(&bytes[part.range_of(block)])?;
             visit(block, part.block_count(), rows)?;
         }
         Ok(())
@@ -203,30 +208,33 @@ impl Index {
 
     #[cold]
     fn read_part(&self, number: usize) -> Result<Part, IndexError> {
-        let blocks = self.layout.required(Kind::Blocks, number)?;
-        let offsets = self.layout.required(Kind::Directory, number)?.read(&self.file)?;
+        let blocks = self.layout.required(SectionKind::Blocks, number)?;
+        let offsets = self.layout.required(SectionKind::Directory, number)?.read(&self.file)?;
         let directory: Box<[u32]> =
             offsets.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
         let ends_with_blocks = matches!(*directory, [_, .., end] if end as usize == blocks.length);
         if !ends_with_blocks || !directory.is_sorted() {
             return Err(IndexError::Damaged("a directory does not fit its blocks"));
         }
-        let filter = read_filter(&self.file, self.layout.required(Kind::Filter, number)?)?;
+        let filter = read_filter(&self.file, self.layout.required(SectionKind::Filter, number)?)?;
         Ok(Part { filter, directory, blocks })
     }
 
-    /// Its offset in the file, its length and its seal.
+    /// Finds the block that holds a slot.
     #[inline]
-    fn block_of(&self, slot: u64) -> Result<(u64, usize, Seal), IndexError> {
+    fn block_of(&self, slot: u64) -> Result<BlockHandle, IndexError> {
         let position = Position::of(slot, self.layout.part_bits);
         let part = self.part(position.part)?;
         let block = position.block(part.block_count());
-        let (range, seal) =
-            (part.range_of(block), Seal::new(self.layout.build_id, position.part, block));
-        Ok((part.blocks.offset + range.start as u64, range.len(), seal))
+        let range = part.range_of(block);
+        Ok(BlockHandle {
+            offset: part.blocks.offset + range.start as u64,
+            length: range.len(),
+            checksum: Checksum::new(self.layout.build_id, position.part, block),
+        })
     }
 
-    /// Shows the rows of the slot's block. False if that would have to wait.
+    /// Visits the rows of the slot's block. Returns false if that would have to wait.
     #[inline]
     pub(super) fn read_slot(
         &self,
@@ -237,7 +245,7 @@ impl Index {
         read_block(&self.file, self.block_of(slot)?, wait, visit)
     }
 
-    /// What a look-up is told of such a read.
+    /// Turns the result of [`Self::read_slot`] into that of a fetch, and notes a failure.
     pub(super) fn fetched(&self, read: Result<bool, IndexError>) -> Result<(), FetchError> {
         match read {
             Ok(true) => Ok(()),
@@ -254,6 +262,7 @@ impl Index {
     }
 }
 
+/// Whether an attribute has both a value and a filter, and the filter lacks the value.
 #[inline]
 fn rules_out((value, filter): (Option<Fingerprint>, &Option<Filter>)) -> bool {
     value.zip(filter.as_ref()).is_some_and(|(value, filter)| !filter.may_contain(value.0))
@@ -265,7 +274,8 @@ impl Table for Index {
     }
 
     fn may_hold(&self, lookup: &Lookup) -> bool {
-        // The value comes last: the other attributes are the same for every key, so they are cached.
+        // Test the value last: the other attributes are the same for every key of a mail, so their
+        // filter lines are in the cache.
         if lookup
             .attributes()
             .is_some_and(|all| all.into_iter().zip(&self.attribute_filters).rev().any(rules_out))
@@ -280,7 +290,9 @@ impl Table for Index {
     }
 
     fn names_recipient(&self, mailbox: &Key, wait: Wait) -> Result<bool, FetchError> {
-        let Some(section) = self.layout.optional(Kind::Recipients, 0) else { return Ok(false) };
+        let Some(section) = self.layout.optional(SectionKind::Recipients, 0) else {
+            return Ok(false);
+        };
         let sorted = match (self.recipients.get(), wait) {
             (Some(sorted), _) => sorted,
             (None, Wait::Never) => return Err(FetchError::WouldBlock),
@@ -298,7 +310,7 @@ impl Table for Index {
     }
 
     fn read_ahead(&self, slot: Fingerprint) {
-        if let Ok((offset, length, _)) = self.block_of(slot.0) {
+        if let Ok(BlockHandle { offset, length, .. }) = self.block_of(slot.0) {
             _ = fadvise(&self.file, offset, NonZeroU64::new(length as u64), Advice::WillNeed);
         }
     }
@@ -333,7 +345,7 @@ impl Table for Index {
         } else if self.summary.entries > MAX_SEARCHED_ENTRIES {
             return None;
         }
-        // Damage shows where it bears on a verdict.
+        // A damaged block is skipped here; a look-up that needs it reports it.
         _ = self.for_each(|record| {
             let value = Lookup::value_with_conditions(&record.entry);
             found
@@ -344,7 +356,7 @@ impl Table for Index {
     }
 
     fn slots(&self) -> Option<Vec<u64>> {
-        let bytes = self.layout.optional(Kind::Slots, 0)?.read(&self.file);
+        let bytes = self.layout.optional(SectionKind::Slots, 0)?.read(&self.file);
         let bytes = bytes.inspect_err(|_| self.note_failure()).ok()?;
         Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }

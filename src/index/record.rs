@@ -1,9 +1,10 @@
-//! An entry as bytes.
+//! An entry as bytes, and the identities that are hashed from those.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::IndexError;
 use crate::action::{Action, Reply};
@@ -37,7 +38,7 @@ const TEXT: u8 = 9;
 /// The part of a kind that is in the head byte. The rest shares a byte with the field.
 const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
-/// No reach has this number. A byte with it stands before the head of a repeat.
+/// A reach that does not exist. A byte with this value stands before the head of a repeat.
 const REPEAT: u8 = 3 << REACH_SHIFT;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
@@ -70,6 +71,7 @@ impl<'a> Record<'a> {
         Record { entry: self.entry.into_owned(), source: self.source, line: self.line }
     }
 
+    /// Appends the record's bytes, as `format.md` describes them.
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let Entry { field, target, conditions, effect, zone_value } = &self.entry;
@@ -111,7 +113,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Nothing if the bytes are no record.
+    /// Decodes a record, or returns `None` if the bytes are not one.
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, extension, mut input) = split_head(bytes)?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
@@ -143,21 +145,22 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The head byte, the extension byte or zero, and the rest.
+/// Splits a record into its head byte, its extension byte (or zero) and the rest.
 #[inline]
-fn split_head(encoded: &[u8]) -> Option<(u8, u8, Input<'_>)> {
-    let mut input = Input(&encoded[usize::from(is_repeat(encoded))..]);
+fn split_head(encoded: &[u8]) -> Option<(u8, u8, Decoder<'_>)> {
+    let mut input = Decoder(&encoded[usize::from(is_repeat(encoded))..]);
     let head = input.byte()?;
     let extension = if head & HAS_EXTENSION != 0 { input.byte()? } else { 0 };
     Some((head, extension, input))
 }
 
+/// Decodes a record that was read from an index, where a failure means damage.
 #[inline]
 pub fn decode_stored(encoded: &[u8]) -> Result<Record<'_>, IndexError> {
     Record::decode(encoded).ok_or(IndexError::Damaged("a record cannot be read"))
 }
 
-/// Quicker than decoding all.
+/// Reads only the source number of an encoded record, which is quicker than decoding it.
 #[inline]
 pub fn source_of(encoded: &[u8]) -> Option<u32> {
     let (.., mut input) = split_head(encoded)?;
@@ -165,8 +168,8 @@ pub fn source_of(encoded: &[u8]) -> Option<u32> {
     input.number()?.try_into().ok()
 }
 
-/// Marks an encoded record as one that an earlier source has too. Look-ups pass over it, and it
-/// takes the other's place when that is removed.
+/// Marks an encoded record as a repeat: an entry that an earlier source has too. Look-ups skip it,
+/// and it takes the earlier record's place when that is removed.
 pub fn mark_as_repeat(encoded: &mut Vec<u8>) {
     encoded.insert(0, REPEAT | encoded[0] & IS_SHA1_COPY);
 }
@@ -185,7 +188,7 @@ pub fn is_sha1_copy(encoded: &[u8]) -> bool {
     encoded.first().is_some_and(|head| head & IS_SHA1_COPY != 0)
 }
 
-/// The first address, then the last if that is another.
+/// Encodes the first address, then the last if that differs.
 #[inline]
 fn encode_network<'a>(network: &Network, ends: &'a mut SmallVec<[u8; 32]>) -> &'a [u8] {
     let (first, last) = network.ends();
@@ -242,7 +245,7 @@ fn encode_details(conditions: &Conditions, effect: &Effect, out: &mut Vec<u8>) {
     }
 }
 
-fn decode_details<'a>(input: &mut Input<'a>) -> Option<(Conditions<'a>, Effect<'a>)> {
+fn decode_details<'a>(input: &mut Decoder<'a>) -> Option<(Conditions<'a>, Effect<'a>)> {
     let head = input.byte()?;
     let mut conditions = Conditions::default();
     if head & (HAS_MAILBOX | HAS_DOMAIN) != 0 {
@@ -291,7 +294,7 @@ fn encode_zone_value(value: &ZoneValue, out: &mut Vec<u8>) {
     }
 }
 
-fn decode_zone_value<'a>(input: &mut Input<'a>) -> Option<ZoneValue<'a>> {
+fn decode_zone_value<'a>(input: &mut Decoder<'a>) -> Option<ZoneValue<'a>> {
     let head = input.byte()?;
     let mut number = |flag| match head & flag {
         0 => Some(None),
@@ -306,7 +309,7 @@ fn decode_zone_value<'a>(input: &mut Input<'a>) -> Option<ZoneValue<'a>> {
     })
 }
 
-/// LEB128.
+/// Appends a number as LEB128.
 #[inline]
 pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
@@ -316,16 +319,17 @@ pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
+/// Appends the length, then the bytes.
 #[inline]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_number(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }
 
-/// Bytes still to be read. Each method gives nothing if they end too soon.
-pub struct Input<'a>(pub &'a [u8]);
+/// Reads from the front of a byte slice. Each method returns `None` if the bytes end too soon.
+pub struct Decoder<'a>(pub &'a [u8]);
 
-impl<'a> Input<'a> {
+impl<'a> Decoder<'a> {
     #[inline]
     pub fn byte(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()
@@ -353,4 +357,36 @@ impl<'a> Input<'a> {
     fn text(&mut self) -> Option<&'a str> {
         str::from_utf8(self.bytes()?).ok()
     }
+}
+
+/// A hash of what an entry matches: its field, target and conditions. The action, the spelling and
+/// the line are no part of it. It is stored, so it must be the same in every release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EntryId(pub u128);
+
+impl EntryId {
+    pub fn of(entry: &Entry) -> Self {
+        Self(hash(Entry { effect: Effect::Listed, zone_value: None, ..entry.clone() }))
+    }
+}
+
+/// An entry's identity together with its effect, but not its reply. Entries with the same meaning
+/// are duplicates, and a table keeps the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Meaning(u128);
+
+impl Meaning {
+    pub fn of(entry: &Entry) -> Self {
+        let mut entry = entry.clone();
+        if let Effect::Access(_, reply) = &mut entry.effect {
+            *reply = Default::default();
+        }
+        Self(hash(entry))
+    }
+}
+
+fn hash(entry: Entry) -> u128 {
+    let mut bytes = Vec::with_capacity(64);
+    Record { entry, source: 0, line: 0 }.encode(&mut bytes);
+    xxh3_128(&bytes)
 }

@@ -8,18 +8,20 @@ use serde::{Deserialize, Serialize};
 use super::Contents;
 use crate::entry::FieldSet;
 
+/// The counts, sources and skipped lines of a table, stored in it as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub entries: u64,
     /// Lines left out because an earlier one says the same.
     pub duplicates: u64,
     pub contents: Contents,
+    /// The names of the files, by [`Record::source`](super::Record::source).
     pub sources: Vec<Arc<str>>,
     /// Lines that could not be read or were not admitted.
     pub problems: Skips,
     /// Whether mailboxes can be found by their SHA-1 too.
     pub has_sha1_keys: bool,
-    /// Chosen by whoever builds the index, to recognise it later.
+    /// Free text by which whoever built the index can tell what it was built from.
     pub origin: String,
     /// The fields that an untrusted list was allowed to supply.
     #[serde(default, skip_serializing_if = "FieldSet::is_empty")]
@@ -28,7 +30,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn source_name(&self, source: u32) -> Arc<str> {
-        // A copy, for the same reason as the list's name in a citation.
+        // Copy the name: cloning the `Arc` would make all threads write to one counter.
         self.sources.get(source as usize).map_or("", |name| name).into()
     }
 }
@@ -38,6 +40,7 @@ impl Summary {
 #[serde(transparent)]
 pub struct Skips(BTreeMap<String, SkippedLines>);
 
+/// How many lines were skipped for one cause, and the first few as examples.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SkippedLines {
     pub count: u64,
@@ -71,7 +74,7 @@ impl Skips {
         lines.first.truncate(Self::EXAMPLES_PER_CAUSE);
     }
 
-    /// Takes back one line of this cause, and its example if `is_it` finds one.
+    /// Uncounts one line of this cause, and drops the example for which `is_it` holds.
     pub fn remove(&mut self, cause: &str, is_it: impl Fn(&SkippedLine) -> bool) {
         let cause = if self.0.contains_key(cause) { cause } else { Self::OTHER_CAUSES };
         let Some(lines) = self.0.get_mut(cause) else { return };

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::layout::{Kind, LayoutWriter};
+use super::layout::{LayoutWriter, SectionKind};
 use super::*;
 use crate::address::{Digest, Key};
 use crate::entry::{Entry, Reach, Target};
@@ -20,11 +20,11 @@ fn build<'a>(
 ) -> Index {
     let draft = Draft::replacing(path).unwrap();
     let builder = Builder::new(&draft, BuildOptions { filter, ..BuildOptions::default() });
-    let mut feeder = builder.feeder();
+    let mut sink = builder.sink();
     for (line, entry) in (1..).zip(entries) {
-        feeder.add(&Record { entry, source: 0, line }).unwrap();
+        sink.add(&Record { entry, source: 0, line }).unwrap();
     }
-    feeder.finish().unwrap();
+    sink.finish().unwrap();
     let index = builder.finish(Summary::default(), drop).unwrap();
     draft.commit().unwrap();
     index
@@ -113,8 +113,10 @@ fn an_unknown_section_is_refused_only_if_it_is_required() {
     for is_required in [false, true] {
         let file = tempfile::tempfile().unwrap();
         let layout = LayoutWriter::new(&file);
-        layout.add(Kind::Summary, 0, &serde_json::to_vec(&Summary::default()).unwrap()).unwrap();
-        layout.add(Kind::Patterns, 0, &[]).unwrap();
+        layout
+            .add(SectionKind::Summary, 0, &serde_json::to_vec(&Summary::default()).unwrap())
+            .unwrap();
+        layout.add(SectionKind::Patterns, 0, &[]).unwrap();
         layout.add_numbered(999, is_required, 0, b"news").unwrap();
         layout.finish(1, 0).unwrap();
         let error = Index::open(file).err().map(|error| error.to_string());

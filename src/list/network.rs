@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::words::strip_prefix_any_case;
+use crate::address::has_known_suffix;
 use crate::entry::{Network, NetworkError};
 
 /// Whether the word can be an IP address at all. It spares senders the attempt.
@@ -110,9 +111,4 @@ fn has_numeric_labels(word: &str) -> bool {
     let has_name =
         word.split('.').any(|label| label.len() > 3 && label.contains(char::is_alphabetic));
     numbers >= 3 || numbers >= 1 && !has_name
-}
-
-/// Whether the name ends in a top-level domain that exists.
-pub fn has_known_suffix(name: &str) -> bool {
-    psl::suffix(name.to_lowercase().as_bytes()).is_some_and(|suffix| suffix.is_known())
 }

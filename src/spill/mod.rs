@@ -3,40 +3,38 @@
 //! Records are opaque: the caller frames them. Within a bucket, one writer's records keep their
 //! order.
 
-mod reader;
 mod scratch;
 #[cfg(test)]
 mod tests;
-mod writer;
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
 
-pub use reader::BucketReader;
-use scratch::{Scratch, Stretch};
-pub use writer::SpillWriter;
-
+use crate::memory::table_memory;
 use crate::parallel::lock;
+use scratch::{Extent, Scratch};
 
 pub const BUCKETS: usize = 256;
-/// Temporary files, and the output made from them, are written in aligned pieces of this size. Each
-/// is one allocation in the page cache, so the output takes over the memory that the others give up.
-/// In a virtual machine, fresh memory can cost more than all the other work.
-pub const PIECE_BYTES: usize = 32 << 10;
-/// A bucket takes the file in stretches this long, each read and freed by one call.
-const STRETCH_BYTES: usize = 1 << 20;
+/// Temporary files, and the output made from them, are written in aligned pages of this size. Each
+/// is one allocation in the page cache, so the output reuses the memory that freed temporary data
+/// gives up. In a virtual machine, fresh memory can cost more than all the other work.
+pub const PAGE_BYTES: usize = 32 << 10;
+/// A bucket reserves disk space in extents of this size, each read and freed by one call.
+const EXTENT_BYTES: usize = 1 << 20;
 
-/// Cuts bytes that are to be written at `offset` wherever a piece ends.
-pub fn pieces(offset: u64, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let to_piece_end = offset.next_multiple_of(PIECE_BYTES as u64) - offset;
-    let (first, rest) = bytes.split_at(bytes.len().min(to_piece_end as usize));
-    [first].into_iter().filter(|first| !first.is_empty()).chain(rest.chunks(PIECE_BYTES))
+/// Splits bytes that are to be written at `offset` at each multiple of [`PAGE_BYTES`].
+pub fn pages(offset: u64, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let to_page_end = offset.next_multiple_of(PAGE_BYTES as u64) - offset;
+    let (first, rest) = bytes.split_at(bytes.len().min(to_page_end as usize));
+    [first].into_iter().filter(|first| !first.is_empty()).chain(rest.chunks(PAGE_BYTES))
 }
 
+/// 256 buckets of records that many threads can write to.
 pub struct Spill {
     buckets: Box<[Mutex<Bucket>; BUCKETS]>,
     memory_left: AtomicUsize,
@@ -47,15 +45,15 @@ pub struct Spill {
 struct Bucket {
     chunks: Vec<Chunk>,
     bytes: u64,
-    /// The end of the last chunk, not yet written because it is less than a piece.
+    /// The end of the last chunk, not yet written because it is less than a page.
     tail: Vec<u8>,
 }
 
-/// What one hand-over brought is never split between two chunks.
+/// A run of whole records: what a writer flushes at once is never split between two chunks.
 enum Chunk {
     Memory(Bytes),
-    /// And how much of it is filled.
-    File(Stretch, usize),
+    /// An extent, and how many of its bytes are filled.
+    File(Extent, usize),
 }
 
 impl Chunk {
@@ -68,7 +66,8 @@ impl Chunk {
 }
 
 impl Spill {
-    /// Nothing is created in `dir` until the budget is used up, and nothing there ever has a name.
+    /// Makes empty buckets. No file is created in `dir` until the budget is used up, and no file
+    /// there ever has a name.
     pub fn new(dir: &Path, memory_budget: usize) -> Self {
         Self {
             buckets: Box::new(std::array::from_fn(|_| Mutex::default())),
@@ -77,13 +76,24 @@ impl Spill {
         }
     }
 
+    /// Makes a writer. Each thread needs its own.
+    pub fn writer(&self) -> SpillWriter<'_> {
+        SpillWriter { spill: self, buffers: Box::new([const { Vec::new() }; BUCKETS]), bytes: 0 }
+    }
+
+    /// Empties a bucket into a reader.
+    pub fn reader(&self, bucket: u8) -> BucketReader<'_> {
+        let chunks = std::mem::take(&mut *self.bucket(bucket)).chunks.into();
+        BucketReader { spill: self, chunks, position: 0 }
+    }
+
     /// The bytes that finished writers have put into a bucket, until it is drained.
     pub fn bucket_bytes(&self, bucket: u8) -> u64 {
         self.bucket(bucket).bytes
     }
 
-    /// Hands over a bucket in chunks, and frees each after use. They hold whole records unless
-    /// [`Self::extend`] was given parts of them.
+    /// Passes a bucket to `each` chunk by chunk, and frees each chunk after use. Chunks hold whole
+    /// records, unless [`Self::extend`] was given parts of them.
     pub fn drain(
         &self,
         bucket: u8,
@@ -111,37 +121,36 @@ impl Spill {
             .try_for_each(|chunk| each(self.records(chunk, &mut buffer)?))
     }
 
-    /// Writes to the disk what a caller has gathered itself. One that cuts its records apart must
-    /// join them when it reads.
+    /// Appends bytes to a bucket on disk, for a caller with buffers of its own. If it splits a
+    /// record between calls, it must join the parts when it reads.
     pub fn extend(&self, bucket: u8, records: &[u8]) -> io::Result<()> {
         let bucket = &mut *self.bucket(bucket);
         self.append(bucket, records)?;
         self.write_tail(bucket)
     }
 
-    /// Writes whole pieces, and keeps the rest as the tail.
+    /// Appends to a bucket on disk. It writes whole pages, and keeps the rest as the tail.
     fn append(&self, bucket: &mut Bucket, mut records: &[u8]) -> io::Result<()> {
-        let has_room = |last: &Chunk| matches!(last, Chunk::File(stretch, filled) if stretch.capacity - filled >= records.len());
+        let has_room = |last: &Chunk| matches!(last, Chunk::File(extent, filled) if extent.capacity - filled >= records.len());
         if !records.is_empty() && !bucket.chunks.last().is_some_and(has_room) {
             self.write_tail(bucket)?;
-            let capacity = records.len().next_multiple_of(STRETCH_BYTES);
+            let capacity = records.len().next_multiple_of(EXTENT_BYTES);
             bucket.chunks.push(Chunk::File(self.scratch.reserve(capacity), 0));
         }
-        let Some(Chunk::File(stretch, filled)) = bucket.chunks.last_mut() else { return Ok(()) };
+        let Some(Chunk::File(extent, filled)) = bucket.chunks.last_mut() else { return Ok(()) };
         let written = *filled - bucket.tail.len();
         *filled += records.len();
         bucket.bytes += records.len() as u64;
-        if let Some(head) =
-            records.len().checked_sub(*filled % PIECE_BYTES).filter(|&head| head > 0)
+        if let Some(head) = records.len().checked_sub(*filled % PAGE_BYTES).filter(|&head| head > 0)
         {
             let head = records.split_off(..head).expect("it is a part of them");
             if bucket.tail.is_empty() {
-                self.scratch.write(*stretch, written, head)?;
+                self.scratch.write(*extent, written, head)?;
             } else {
                 bucket.tail.extend_from_slice(head);
-                self.scratch.write(*stretch, written, &bucket.tail)?;
+                self.scratch.write(*extent, written, &bucket.tail)?;
                 bucket.tail.clear();
-                bucket.tail.shrink_to(2 * PIECE_BYTES);
+                bucket.tail.shrink_to(2 * PAGE_BYTES);
             }
         }
         bucket.tail.extend_from_slice(records);
@@ -150,13 +159,14 @@ impl Spill {
 
     fn write_tail(&self, bucket: &mut Bucket) -> io::Result<()> {
         match (bucket.chunks.last(), std::mem::take(&mut bucket.tail)) {
-            (Some(&Chunk::File(stretch, filled)), tail) if !tail.is_empty() => {
-                self.scratch.write(stretch, filled - tail.len(), &tail)
+            (Some(&Chunk::File(extent, filled)), tail) if !tail.is_empty() => {
+                self.scratch.write(extent, filled - tail.len(), &tail)
             }
             _ => Ok(()),
         }
     }
 
+    /// Appends to a bucket in memory. The caller has taken the bytes from the budget.
     fn keep(&self, bucket: u8, records: Bytes) -> io::Result<()> {
         let bucket = &mut *self.bucket(bucket);
         self.write_tail(bucket)?;
@@ -165,20 +175,21 @@ impl Spill {
         Ok(())
     }
 
+    /// The bytes of a chunk, read into `buffer` if they are on disk.
     fn records<'a>(&self, chunk: &'a Chunk, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
         match *chunk {
             Chunk::Memory(ref bytes) => Ok(bytes),
-            Chunk::File(stretch, filled) => {
+            Chunk::File(extent, filled) => {
                 buffer.resize(buffer.len().max(filled), 0);
-                self.scratch.read(stretch, 0, &mut buffer[..filled])?;
+                self.scratch.read(extent, 0, &mut buffer[..filled])?;
                 Ok(&buffer[..filled])
             }
         }
     }
 
     fn free(&self, chunk: Chunk) {
-        if let Chunk::File(stretch, _) = chunk {
-            self.scratch.release(stretch);
+        if let Chunk::File(extent, _) = chunk {
+            self.scratch.release(extent);
         }
     }
 
@@ -186,7 +197,95 @@ impl Spill {
         lock(&self.buckets[usize::from(bucket)])
     }
 
+    /// Takes bytes from the memory budget, if it has enough left.
     fn take_memory(&self, bytes: usize) -> bool {
         self.memory_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+    }
+}
+
+/// The size of a huge page. A writer flushes all its buffers when together they would about fill
+/// one.
+const SLAB_BYTES: usize = 2 << 20;
+/// A writer flushes this much early, so that the last record usually still fits the slab.
+const MARGIN_BYTES: usize = 512;
+
+/// Buffers one thread's records, so that they reach the buckets many at a time. The last of them
+/// arrive only with [`Self::finish`].
+pub struct SpillWriter<'a> {
+    spill: &'a Spill,
+    buffers: Box<[Vec<u8>; BUCKETS]>,
+    bytes: usize,
+}
+
+impl SpillWriter<'_> {
+    /// Has `write` append one record to the buffer that it is given.
+    #[inline]
+    pub fn push(&mut self, bucket: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let buffer = &mut self.buffers[usize::from(bucket)];
+        let before = buffer.len();
+        write(buffer);
+        self.bytes += buffer.len() - before;
+        if self.bytes > SLAB_BYTES - MARGIN_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        let fits = self.spill.take_memory(self.bytes);
+        (0..=u8::MAX).zip(*self.buffers).try_for_each(|(bucket, buffer)| match fits {
+            true => self.spill.keep(bucket, buffer.into()),
+            false => self.spill.extend(bucket, &buffer),
+        })
+    }
+
+    /// Moves all buffers to their buckets: into one slab while the budget lasts, otherwise to disk.
+    #[cold]
+    fn flush(&mut self) -> io::Result<()> {
+        let (spill, bytes) = (self.spill, std::mem::take(&mut self.bytes).max(SLAB_BYTES));
+        let mut slab = spill.take_memory(bytes).then(|| self.copy_to_slab(bytes)).transpose()?;
+        for (bucket, buffer) in (0..=u8::MAX).zip(self.buffers.iter_mut()) {
+            match &mut slab {
+                Some(slab) => spill.keep(bucket, slab.split_to(buffer.len()))?,
+                None => spill.append(&mut spill.bucket(bucket), buffer)?,
+            }
+            buffer.clear();
+            // A sorted list fills one buffer after the other, and each would keep its size.
+            buffer.shrink_to(4 * SLAB_BYTES / BUCKETS);
+        }
+        Ok(())
+    }
+
+    fn copy_to_slab(&self, bytes: usize) -> io::Result<Bytes> {
+        let (mut slab, mut start) = (table_memory(bytes)?, 0);
+        for buffer in self.buffers.iter() {
+            slab[start..][..buffer.len()].copy_from_slice(buffer);
+            start += buffer.len();
+        }
+        Ok(Bytes::from_owner(slab))
+    }
+}
+
+/// Reads a bucket as a stream, for a caller that follows many buckets at once. It frees each chunk
+/// once that has been read.
+pub struct BucketReader<'a> {
+    spill: &'a Spill,
+    chunks: VecDeque<Chunk>,
+    /// The read position within the first chunk.
+    position: usize,
+}
+
+impl Read for BucketReader<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Some(chunk) = self.chunks.front() else { return Ok(0) };
+        let (at, len) = (self.position, out.len().min(chunk.len() - self.position));
+        let out = &mut out[..len];
+        match chunk {
+            Chunk::Memory(bytes) => out.copy_from_slice(&bytes[at..at + len]),
+            Chunk::File(extent, _) => self.spill.scratch.read(*extent, at, out)?,
+        }
+        self.position += len;
+        if let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len() == self.position) {
+            self.spill.free(chunk);
+            self.position = 0;
+        }
+        Ok(len)
     }
 }

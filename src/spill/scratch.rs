@@ -9,24 +9,27 @@ use std::{io, thread};
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-/// The kernel lets one thread at a time write to a file.
+/// Extents are spread over this many files, because the kernel lets only one thread at a time write
+/// to a file.
 const FILES: usize = 8;
-/// Bounds the disk space that is no longer needed and not yet freed.
-const MAX_UNSWEPT: usize = 256;
+/// The most extents that may wait to be freed, which bounds the wasted disk space.
+const MAX_QUEUED: usize = 256;
 
-/// Each with its length.
+/// Each file, once it is created, and its reserved length.
 type Files = [(OnceLock<File>, AtomicU64); FILES];
 
+/// Disk space that is reserved and freed in extents.
 pub struct Scratch {
     dir: PathBuf,
     files: Arc<Files>,
     reserved: AtomicUsize,
-    sweeper: OnceLock<mpsc::SyncSender<Stretch>>,
+    /// The queue of the thread that frees extents.
+    released: OnceLock<mpsc::SyncSender<Extent>>,
 }
 
-/// A part of one file.
+/// A range of one file.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct Extent {
     file: usize,
     offset: u64,
     pub capacity: usize,
@@ -38,39 +41,39 @@ impl Scratch {
             dir: dir.to_owned(),
             files: Default::default(),
             reserved: 0.into(),
-            sweeper: OnceLock::new(),
+            released: OnceLock::new(),
         }
     }
 
-    /// For the caller alone. What stays unwritten takes no disk space.
-    pub fn reserve(&self, capacity: usize) -> Stretch {
+    /// Reserves an extent. What stays unwritten takes no disk space.
+    pub fn reserve(&self, capacity: usize) -> Extent {
         let file = self.reserved.fetch_add(1, Relaxed) % FILES;
-        Stretch { file, offset: self.files[file].1.fetch_add(capacity as u64, Relaxed), capacity }
+        Extent { file, offset: self.files[file].1.fetch_add(capacity as u64, Relaxed), capacity }
     }
 
-    pub fn write(&self, stretch: Stretch, at: usize, bytes: &[u8]) -> io::Result<()> {
-        let written = self.file(stretch)?.write_all_at(bytes, stretch.offset + at as u64);
+    pub fn write(&self, extent: Extent, at: usize, bytes: &[u8]) -> io::Result<()> {
+        let written = self.file(extent)?.write_all_at(bytes, extent.offset + at as u64);
         written.map_err(|error| self.explain("write", error))
     }
 
-    pub fn read(&self, stretch: Stretch, at: usize, bytes: &mut [u8]) -> io::Result<()> {
-        let read = self.file(stretch)?.read_exact_at(bytes, stretch.offset + at as u64);
+    pub fn read(&self, extent: Extent, at: usize, bytes: &mut [u8]) -> io::Result<()> {
+        let read = self.file(extent)?.read_exact_at(bytes, extent.offset + at as u64);
         read.map_err(|error| self.explain("read", error))
     }
 
-    /// Frees a stretch, so that pages still in the cache are never written to the disk. Where the
+    /// Frees a extent, so that pages still in the cache are never written to the disk. Where the
     /// file system cannot, the space comes back when the file is closed.
-    pub fn release(&self, stretch: Stretch) {
-        let start_sweeper = || {
-            let ((sender, released), files) = (mpsc::sync_channel(MAX_UNSWEPT), self.files.clone());
-            _ = thread::Builder::new().spawn(move || sweep(&files, &released));
+    pub fn release(&self, extent: Extent) {
+        let start_thread = || {
+            let ((sender, released), files) = (mpsc::sync_channel(MAX_QUEUED), self.files.clone());
+            _ = thread::Builder::new().spawn(move || punch_holes(&files, &released));
             sender
         };
-        _ = self.sweeper.get_or_init(start_sweeper).send(stretch);
+        _ = self.released.get_or_init(start_thread).send(extent);
     }
 
-    fn file(&self, stretch: Stretch) -> io::Result<&File> {
-        let (place, _) = &self.files[stretch.file];
+    fn file(&self, extent: Extent) -> io::Result<&File> {
+        let (place, _) = &self.files[extent.file];
         if let Some(file) = place.get() {
             return Ok(file);
         }
@@ -85,13 +88,14 @@ impl Scratch {
     }
 }
 
-/// Punching a hole can wait for the disk, so it has a thread of its own and joins neighbours.
-fn sweep(files: &Files, released: &mpsc::Receiver<Stretch>) {
-    let end = |stretch: &Stretch| stretch.offset + stretch.capacity as u64;
+/// Frees released extents, adjacent ones in one call. It runs on a thread of its own, since
+/// punching a hole can wait for the disk.
+fn punch_holes(files: &Files, released: &mpsc::Receiver<Extent>) {
+    let end = |extent: &Extent| extent.offset + extent.capacity as u64;
     for first in released {
         let mut batch =
-            Vec::from_iter([first].into_iter().chain(released.try_iter().take(MAX_UNSWEPT)));
-        batch.sort_unstable_by_key(|stretch| (stretch.file, stretch.offset));
+            Vec::from_iter([first].into_iter().chain(released.try_iter().take(MAX_QUEUED)));
+        batch.sort_unstable_by_key(|extent| (extent.file, extent.offset));
         for run in batch.chunk_by(|one, next| (one.file, end(one)) == (next.file, next.offset)) {
             if let Some(file) = files[run[0].file].0.get() {
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

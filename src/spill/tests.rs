@@ -1,6 +1,3 @@
-use std::io::Read;
-
-use super::writer::SLAB_BYTES;
 use super::*;
 
 fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {

@@ -345,7 +345,12 @@ impl<'a> LocalRead<'a> {
         let (SourceJob { cache, list, .. }, path) = (self.job, &*self.local.index_path);
         let draft = cache.draft(self.is_stored().then_some(path))?;
         let job = cache.job(list, &sources, String::new());
-        let job = compile::Job { lengths: &lengths, keeps_repeats: true, ..job };
+        let job = compile::Job {
+            lengths: &lengths,
+            keeps_repeats: true,
+            is_partial: read.len() < files.len(),
+            ..job
+        };
         let mut parsed = job.parse(&draft, table.is_some())?;
         let are_lists = parsed.summary.sources.iter().eq(sources.iter().map(|it| &it.name))
             && self.files.is_sorted_by(|one, other| one.name < other.name);

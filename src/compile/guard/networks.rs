@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use crate::entry::Network;
 
-/// What IANA reserves, apart from the ranges for documentation. In IPv6, only `2000::/3` is routed.
+/// The networks that IANA reserves, apart from those for documentation. In IPv6, only `2000::/3` is
+/// routed.
 pub static NON_ROUTABLE: LazyLock<NetworkSet> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
      192.168.0.0/16 198.18.0.0/15 224.0.0.0/3 ::/3 2001:2::/48 2001:10::/28 4000::/2 8000::/1"
@@ -14,7 +15,7 @@ pub static NON_ROUTABLE: LazyLock<NetworkSet> = LazyLock::new(|| {
         .collect()
 });
 
-/// Wider than an IPv4 /8 or an IPv6 /16.
+/// Whether the network is wider than an IPv4 /8 or an IPv6 /16.
 #[inline]
 pub fn is_too_wide(network: &Network) -> bool {
     let host_bits = if network.first().is_ipv4() { 32 - 8 } else { 128 - 16 };

@@ -1,8 +1,8 @@
-//! Values from everyday mail. A pattern that matches one of them hits innocent people.
+//! Values from everyday mail. A pattern that matches one of them would block legitimate mail.
 
 use crate::entry::Field;
 
-/// Stand for anybody's domain under a suffix.
+/// Labels that stand for anybody's domain under a public suffix.
 pub const LABELS: [&str; 2] = ["hartwell", "b2-joinery"];
 
 const USERS: &[&str] = &[
@@ -20,7 +20,7 @@ const USERS: &[&str] = &[
     "postmaster@",
 ];
 
-/// In the shapes that large senders give their servers' names.
+/// Host names in the shapes that large senders give their servers.
 const SERVERS: &str = "\
 mail-wr1-f54.google.com
 mail-db8eur05on2101.outbound.protection.outlook.com

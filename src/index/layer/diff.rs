@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::table::{Layered, renumber};
-use crate::index::id::Meaning;
 use crate::index::part::{PartBuilder, put_spilled};
-use crate::index::record::{decode_stored, is_sha1_copy, source_of};
-use crate::index::slot::slot_of_row;
+use crate::index::record::{Meaning, decode_stored, is_sha1_copy, source_of};
+use crate::index::table::slot_of_row;
 use crate::index::{Builder, Change, Contents, EntryKind, IndexError, Record, Summary, Table};
 use crate::parallel::{self, lock};
 
-/// Each holds a part of either side in memory.
+/// Each thread holds one part of the table and one of the builder in memory.
 const MAX_THREADS: usize = 4;
 
-/// Says that only some of a table's sources were read again. Their lines must then be right too.
+/// Describes a build that holds only some of a table's sources, so that the others are left alone.
+/// In such a comparison, a new line number counts as a change.
 pub struct Reread {
     /// The new number of each of the table's sources. One that is gone has a number past the last.
     pub renumbered: Vec<u32>,
@@ -22,13 +22,15 @@ pub struct Reread {
     pub numbers: Vec<u32>,
 }
 
+/// Compares a table with the records in a builder.
 struct Comparison<'a> {
     table: &'a Layered,
     reread: Option<&'a Reread>,
-    /// By the number that it has in the table, whether a source is compared. Empty for all.
+    /// Whether each source is compared, by its number in the table. Empty if all are.
     is_compared: Vec<bool>,
 }
 
+/// Why a comparison ends early.
 enum Stop {
     TooLarge,
     Failed(IndexError),
@@ -41,9 +43,11 @@ impl From<IndexError> for Stop {
 }
 
 impl Builder<'_> {
-    /// What turns the table into one with this summary and the records that were fed. An entry that
-    /// has only moved to another line is no change. Nothing if it takes over `max_records`; the
-    /// builder can still finish then.
+    /// Computes the change that gives the table this summary and the builder's records. Without
+    /// `reread`, an entry that has only moved to another line is no change.
+    ///
+    /// Returns `None` if a new index is needed, as for a change of over `max_records`. The builder
+    /// can still finish then.
     pub fn difference(
         &self,
         table: &Layered,
@@ -54,20 +58,21 @@ impl Builder<'_> {
         let mut change = Change::to(summary);
         let comparison = Comparison::new(table, reread, summary.sources.len());
         {
-            let (mut fed, old) = (lock(&self.hopper.fed), table.summary());
-            // The table's parts would be too few for so many.
-            let has_grown = fed.entries > 2 * (old.entries + old.duplicates) + max_records as u64;
-            // Entries name these by number, and a change does not hold them.
-            let settings = &fed.contents.zone_settings;
+            let (mut totals, old) = (lock(&self.staging.totals), table.summary());
+            // A table that has doubled needs more parts, and so a new index.
+            let has_grown =
+                totals.entries > 2 * (old.entries + old.duplicates) + max_records as u64;
+            // Entries refer to zone settings by number, and a change cannot carry them.
+            let settings = &totals.contents.zone_settings;
             if has_grown
                 || *settings != old.contents.zone_settings
                 || reread.is_some() && !settings.is_empty()
             {
                 return Ok(None);
             }
-            fed.patterns.sort_by_key(|record| (record.source, record.line));
-            let old = table.patterns().iter().filter_map(|it| comparison.old(it.clone()));
-            let new = fed.patterns.iter().map(|it| comparison.new_one(it.clone()));
+            totals.patterns.sort_by_key(|record| (record.source, record.line));
+            let old = table.patterns().iter().filter_map(|it| comparison.of_table(it.clone()));
+            let new = totals.patterns.iter().map(|it| comparison.of_builder(it.clone()));
             comparison.compare(&old.collect::<Vec<_>>(), &new.collect::<Vec<_>>(), &mut change);
             if let Some(Reread { renumbered, .. }) = reread
                 && !(0..).zip(renumbered).all(|(old, new)| old == *new)
@@ -94,7 +99,8 @@ impl Builder<'_> {
             Err(Stop::Failed(error)) => return Err(error),
         }
         let mut change = std::mem::take(&mut *lock(&change));
-        change.contents = comparison.contents_after(&change, &lock(&self.hopper.fed).contents)?;
+        change.contents =
+            comparison.contents_after(&change, &lock(&self.staging.totals).contents)?;
         Ok(Some(change))
     }
 }
@@ -111,32 +117,32 @@ impl<'a> Comparison<'a> {
         self.is_compared.get(source as usize).is_none_or(|&is| is)
     }
 
-    /// A record of the table with its new source number, unless it is not compared.
-    fn old<'r>(&self, record: Record<'r>) -> Option<Record<'r>> {
+    /// Gives a record of the table its new source number. `None` if its source is not compared.
+    fn of_table<'r>(&self, record: Record<'r>) -> Option<Record<'r>> {
         let source = renumber(self.reread.map_or(&[], |it| &it.renumbered), record.source);
         self.is_compared(record.source).then_some(Record { source, ..record })
     }
 
-    /// The same for a record of the builder.
-    fn new_one<'r>(&self, record: Record<'r>) -> Record<'r> {
+    /// Gives a record of the builder its new source number.
+    fn of_builder<'r>(&self, record: Record<'r>) -> Record<'r> {
         Record {
             source: renumber(self.reread.map_or(&[], |it| &it.numbers), record.source),
             ..record
         }
     }
 
-    /// The kinds of entry that the table will hold, given those of the builder. Nothing if it loses
-    /// none, which spares reading the sources that are not compared.
+    /// Works out the table's contents after the change, from those of the builder. Returns `None`
+    /// if no kind of entry can have gone, which spares reading the sources that are not compared.
     fn contents_after(
         &self,
         change: &Change,
-        fed: &Contents,
+        totals: &Contents,
     ) -> Result<Option<Contents>, IndexError> {
-        let mut contents = fed.clone();
+        let mut contents = totals.clone();
         if self.reread.is_some() {
-            let mut before = fed.clone();
+            let mut before = totals.clone();
             change.removed().for_each(|record| before.add(EntryKind::of(&record.entry)));
-            if before == *fed {
+            if before == *totals {
                 return Ok(None);
             }
             let mut add = |record: &Record| {
@@ -148,13 +154,14 @@ impl<'a> Comparison<'a> {
             let mut bytes = Vec::new();
             for part in 0..self.table.part_count() {
                 self.table.for_each_row_in_part(part, &mut bytes, |encoded| {
-                    decode_stored(encoded).map(|record| add(&self.table.numbered(record)))
+                    decode_stored(encoded).map(|record| add(&self.table.renumbered(record)))
                 })?;
             }
         }
         Ok(Some(contents))
     }
 
+    /// Loads the table's compared records of one part into `sorted`.
     fn read_part(
         &self,
         part: usize,
@@ -179,6 +186,7 @@ impl<'a> Comparison<'a> {
         sorted.add_distinct(&framed)
     }
 
+    /// Walks both sides of a part slot by slot, and collects the differences.
     fn compare_part(&self, old: &PartBuilder, new: &PartBuilder) -> Result<Change, IndexError> {
         let (mut old, mut new) = (old.rows().peekable(), new.rows().peekable());
         let (mut change, mut before, mut after) = (Change::default(), Vec::new(), Vec::new());
@@ -186,11 +194,11 @@ impl<'a> Comparison<'a> {
             before.clear();
             after.clear();
             while let Some((_, encoded)) = old.next_if(|row| row.0 == slot) {
-                before.extend(self.old(self.table.numbered(decode_stored(encoded)?)));
+                before.extend(self.of_table(self.table.renumbered(decode_stored(encoded)?)));
             }
             while let Some((_, encoded)) = new.next_if(|row| row.0 == slot) {
                 if !is_sha1_copy(encoded) {
-                    after.push(self.new_one(decode_stored(encoded)?));
+                    after.push(self.of_builder(decode_stored(encoded)?));
                 }
             }
             self.compare(&before, &after, &mut change);
@@ -200,8 +208,9 @@ impl<'a> Comparison<'a> {
 
     /// Compares the records of one slot, or the patterns that have none.
     ///
-    /// Lines of different versions say nothing about their order, so all records are replaced
-    /// together. Only among patterns that all do the same does the order not matter.
+    /// Line numbers of different versions cannot be compared, so if any record differs, all are
+    /// replaced, which keeps their order right. They are compared one by one where the order does
+    /// not matter (patterns with the same effect) or the lines are exact (a reread).
     fn compare(&self, old: &[Record], new: &[Record], change: &mut Change) {
         let is_same = |old: &Record, new: &Record| {
             (&old.entry, old.source) == (&new.entry, new.source)

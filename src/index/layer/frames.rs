@@ -1,44 +1,47 @@
 //! A layer, as the sum of its frames. A frame holds the whole new content of each slot that a
 //! change has touched, so a look-up reads either the layer or the index, and never both.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::log::Log;
-use super::places::{Place, Places};
-use crate::index::block::{Seal, for_each_record, put_records};
-use crate::index::record::{Input, put_bytes, put_number};
+use crate::filter::GrowingBloom;
+use crate::index::block::{BlockHandle, Checksum, for_each_record, put_records};
+use crate::index::record::{Decoder, put_bytes, put_number};
 use crate::index::{Index, IndexError, Record, Summary, Table};
 use crate::wait::Wait;
 
 type Patterns = Arc<Vec<Record<'static>>>;
 
-/// What each frame holds in full.
+/// The part of a layer that each frame stores in full, so that only the last frame's counts.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
     pub summary: Summary,
-    /// The number that each stored source number stands for now. Empty while they are the same.
+    /// The current number of each stored source number. Empty while none differs.
     pub numbers: Vec<u32>,
-    /// Where [`Table::names_recipient`] may differ from the index, by fingerprint.
+    /// The answers of [`Table::names_recipient`] that may differ from the index's, by fingerprint.
     pub recipients: BTreeMap<u64, bool>,
-    /// Whether the index's attribute filters may lack something.
+    /// Whether the layer has entries with conditions, which the index's attribute filters lack.
     pub has_conditions: bool,
 }
 
+/// The changes over an index: their log, and what is held in memory to find them.
 #[derive(Clone)]
 pub struct Layer {
     pub log: Log,
-    pub places: Places,
-    /// Nothing while they are those of the index.
+    pub extents: ExtentMap,
+    /// All patterns without a recipient. `None` while they are those of the index.
     pub patterns: Option<Patterns>,
     pub state: Arc<State>,
 }
 
-/// The slots of a frame that is being made.
+/// The encoded slots of a frame that is being built.
 pub struct Blocks {
     build_id: u64,
     bytes: Vec<u8>,
@@ -49,10 +52,10 @@ impl Blocks {
         Self { build_id: base.build_id(), bytes: Vec::new() }
     }
 
-    /// Leaves `rows` empty.
+    /// Appends a slot with its rows, and clears `rows`.
     pub fn push(&mut self, slot: u64, rows: &mut Vec<u8>) {
         if !rows.is_empty() {
-            Seal::of_layer(self.build_id, slot).close(rows, 0);
+            Checksum::of_layer(self.build_id, slot).append(rows, 0);
         }
         self.bytes.extend(slot.to_le_bytes());
         put_bytes(&mut self.bytes, rows);
@@ -60,25 +63,26 @@ impl Blocks {
     }
 }
 
-/// What has been read of some frames.
+/// What the frames read so far add up to.
 struct Replay<'a> {
     base: &'a Index,
-    places: Vec<Place>,
+    extents: Vec<Extent>,
     patterns: Option<Patterns>,
-    /// Only the last is unpacked.
-    packed_state: Vec<u8>,
+    /// The compressed state of the latest frame. Those of earlier frames are never decompressed.
+    compressed_state: Vec<u8>,
 }
 
 const UNREADABLE: IndexError = IndexError::Damaged("its layer cannot be read");
 
 impl<'a> Replay<'a> {
     fn new(base: &'a Index, patterns: Option<Patterns>) -> Self {
-        Self { base, places: Vec::new(), patterns, packed_state: Vec::new() }
+        Self { base, extents: Vec::new(), patterns, compressed_state: Vec::new() }
     }
 
+    /// Reads the frame that stands at `offset` in the log. `None` if it is malformed.
     fn read(&mut self, offset: u32, frame: &[u8]) -> Option<()> {
-        let mut input = Input(frame);
-        input.bytes()?.clone_into(&mut self.packed_state);
+        let mut input = Decoder(frame);
+        input.bytes()?.clone_into(&mut self.compressed_state);
         let (start, gone) = (input.number()? as usize, input.number()? as usize);
         let mut new = Vec::new();
         let keep = |record: Record| {
@@ -95,7 +99,7 @@ impl<'a> Replay<'a> {
         while let Some(slot) = input.0.split_off(..8) {
             let (slot, length) = (u64::from_le_bytes(*slot.first_chunk()?), input.bytes()?.len());
             let offset = offset + (frame.len() - input.0.len() - length) as u32;
-            self.places.push(Place { slot, offset, length: length as u32 });
+            self.extents.push(Extent { slot, offset, length: length as u32 });
         }
         input.0.is_empty().then_some(())
     }
@@ -104,27 +108,29 @@ impl<'a> Replay<'a> {
 impl Layer {
     pub fn empty(base: &Index) -> Self {
         let state = State { summary: base.summary().clone(), ..State::default() }.into();
-        Self { log: Log::new(base.build_id()), places: Places::new(), patterns: None, state }
+        Self { log: Log::new(base.build_id()), extents: ExtentMap::new(), patterns: None, state }
     }
 
-    /// Nothing if the file belongs to another index, or has no whole frame.
+    /// Reads a layer's file. `None` if it belongs to another index, or has no whole frame.
     pub fn open(file: File, base: &Index) -> Result<Option<Self>, IndexError> {
         let mut replay = Replay::new(base, None);
         let read = |offset, frame: &[u8]| replay.read(offset, frame).ok_or(UNREADABLE);
         let log = Log::open(file, base.build_id(), read)?;
-        let Some(log) = log.filter(|_| !replay.packed_state.is_empty()) else { return Ok(None) };
-        let json = zstd::decode_all(&replay.packed_state[..])?;
+        let Some(log) = log.filter(|_| !replay.compressed_state.is_empty()) else {
+            return Ok(None);
+        };
+        let json = zstd::decode_all(&replay.compressed_state[..])?;
         let state = Arc::new(serde_json::from_slice(&json).map_err(|_| UNREADABLE)?);
-        let mut places = Places::new();
-        places.extend(replay.places);
-        Ok(Some(Self { log, places, patterns: replay.patterns, state }))
+        let mut extents = ExtentMap::new();
+        extents.extend(replay.extents);
+        Ok(Some(Self { log, extents, patterns: replay.patterns, state }))
     }
 
     pub fn patterns<'a>(&'a self, base: &'a Index) -> &'a [Record<'static>] {
         self.patterns.as_ref().map_or(base.patterns(), |own| own)
     }
 
-    /// Adds a frame. `patterns` are all of them, unless they stay as they are.
+    /// Appends a frame. `patterns` is the whole new list of patterns, or `None` if it is unchanged.
     pub fn push(
         &mut self,
         base: &Index,
@@ -141,25 +147,27 @@ impl Layer {
 
         let mut replay = Replay::new(base, self.patterns.take());
         replay.read(self.log.push(&frame)?, &frame).ok_or(UNREADABLE)?;
-        self.places.extend(replay.places);
+        self.extents.extend(replay.extents);
         (self.patterns, self.state) = (replay.patterns, state.into());
         Ok(())
     }
 
-    /// Shows the rows of a slot. False if that would have to wait.
+    /// Visits the rows of a slot. Returns false if that would have to wait.
     pub fn read(
         &self,
         base: &Index,
-        Place { slot, offset, length }: Place,
+        Extent { slot, offset, length }: Extent,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
     ) -> Result<bool, IndexError> {
-        let block = (offset.into(), length as usize, Seal::of_layer(base.build_id(), slot));
+        let checksum = Checksum::of_layer(base.build_id(), slot);
+        let block = BlockHandle { offset: offset.into(), length: length as usize, checksum };
         if length == 0 { Ok(true) } else { self.log.read(block, wait, visit) }
     }
 }
 
-/// Where the two begin to differ, how many of the old go, and the rows that take their place.
+/// Encodes the step from `old` to `new` as one splice: its start, the number of records removed,
+/// and the rows inserted.
 fn put_splice(out: &mut Vec<u8>, old: &[Record], new: &[Record]) {
     let start = old.iter().zip(new).take_while(|(old, new)| old == new).count();
     let (old, new) = (&old[start..], &new[start..]);
@@ -167,4 +175,100 @@ fn put_splice(out: &mut Vec<u8>, old: &[Record], new: &[Record]) {
     put_number(out, start as u64);
     put_number(out, (old.len() - end) as u64);
     put_bytes(out, &put_records(&new[..new.len() - end]));
+}
+
+const MIN_SPARE_CAPACITY: usize = 1024;
+
+/// Where the block of a changed slot lies in the layer's file.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub slot: u64,
+    pub offset: u32,
+    /// Zero if the slot is now empty.
+    pub length: u32,
+}
+
+/// The extent of each changed slot. A clone shares nearly all its memory with the original.
+#[derive(Clone)]
+pub struct ExtentMap {
+    /// Sorted runs, the oldest first. Each is less than half as long as the one before it.
+    runs: Vec<Arc<Vec<Extent>>>,
+    /// A filter over the slots. Older clones share it: to them, later slots are only false hits.
+    filter: Arc<GrowingBloom>,
+    /// How many more slots the filter takes before it is rebuilt larger.
+    spare_capacity: usize,
+}
+
+/// Sorts by slot, and keeps only the latest extent of each.
+fn sort(extents: &mut Vec<Extent>) {
+    extents.sort_by_key(|extent| (extent.slot, Reverse(extent.offset)));
+    extents.dedup_by_key(|extent| extent.slot);
+    extents.shrink_to_fit();
+}
+
+impl ExtentMap {
+    pub fn new() -> Self {
+        let filter = GrowingBloom::with_capacity(MIN_SPARE_CAPACITY).into();
+        Self { runs: Vec::new(), filter, spare_capacity: MIN_SPARE_CAPACITY }
+    }
+
+    /// Adds a run, and merges it with the runs of similar length. So each extent is merged only a
+    /// logarithmic number of times.
+    pub fn extend(&mut self, mut new: Vec<Extent>) {
+        match self.spare_capacity.checked_sub(new.len()) {
+            Some(spare_capacity) => self.spare_capacity = spare_capacity,
+            None => {
+                let slots = self.len() + new.len();
+                self.spare_capacity = (slots / 4).max(MIN_SPARE_CAPACITY);
+                self.filter = GrowingBloom::with_capacity(slots + self.spare_capacity).into();
+                self.slots().for_each(|slot| self.filter.insert(slot));
+            }
+        }
+        new.iter().for_each(|extent| self.filter.insert(extent.slot));
+        while let Some(older) = self.runs.pop_if(|older| older.len() <= 2 * new.len()) {
+            new.extend_from_slice(&older);
+        }
+        sort(&mut new);
+        self.runs.extend((!new.is_empty()).then(|| new.into()));
+    }
+
+    /// The number of extents. A slot that has changed several times may count more than once.
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.len()).sum()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = u64> {
+        self.runs.iter().flat_map(|run| run.iter()).map(|extent| extent.slot)
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        (self.len() * size_of::<Extent>() + self.filter.bytes()) as u64
+    }
+
+    #[inline]
+    pub fn prefetch(&self, slot: u64) {
+        self.filter.prefetch(slot);
+    }
+
+    #[inline]
+    pub fn get(&self, slot: u64) -> Option<Extent> {
+        if self.filter.may_contain(slot) { self.search(slot) } else { None }
+    }
+
+    #[inline(never)]
+    fn search(&self, slot: u64) -> Option<Extent> {
+        let mut newest_first = self.runs.iter().rev();
+        newest_first.find_map(|run| Some(run[run.binary_search_by_key(&slot, |it| it.slot).ok()?]))
+    }
+
+    /// The latest extent of each slot in the range, sorted by slot.
+    pub fn within(&self, slots: RangeInclusive<u64>) -> Vec<Extent> {
+        let mut found = Vec::new();
+        for run in &self.runs {
+            let start = run.partition_point(|extent| extent.slot < *slots.start());
+            found.extend(run[start..].iter().take_while(|extent| extent.slot <= *slots.end()));
+        }
+        sort(&mut found);
+        found
+    }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use crate::index::block::{CHECKSUM_BYTES, Seal, read_block};
+use crate::file::if_found;
+use crate::index::block::{BlockHandle, CHECKSUM_BYTES, Checksum, read_block};
 use crate::index::draft::still_names;
 use crate::index::{Draft, IndexError};
 use crate::wait::Wait;
@@ -21,14 +22,15 @@ const HEADER_BYTES: usize = MAGIC.len() + 4 + 8 + CHECKSUM_BYTES;
 const LENGTH_BYTES: usize = 4 + CHECKSUM_BYTES;
 const COPY_BYTES: u64 = 1 << 20;
 
+/// One version's view of a layer's file, and the frames that it has not saved yet.
 #[derive(Clone)]
 pub struct Log {
-    /// Of the index under it.
+    /// The build ID of the index that the layer belongs to.
     build_id: u64,
     file: Option<Arc<File>>,
     /// How much of the file belongs to this version.
     saved: u64,
-    /// What follows that.
+    /// The bytes that follow `saved`, still in memory.
     unsaved: Arc<Vec<u8>>,
 }
 
@@ -37,11 +39,12 @@ impl Log {
         let mut header = MAGIC.to_vec();
         header.put_u32_le(VERSION);
         header.put_u64_le(build_id);
-        Seal::of_layer(0, 0).close(&mut header, 0);
+        Checksum::of_layer(0, 0).append(&mut header, 0);
         Self { build_id, file: None, saved: 0, unsaved: header.into() }
     }
 
-    /// Shows each whole frame and its offset. Nothing if the file belongs to another index.
+    /// Opens a log, and visits each whole frame with its offset. `None` if the file belongs to
+    /// another index.
     pub fn open(
         file: File,
         build_id: u64,
@@ -56,7 +59,7 @@ impl Log {
         let no_header = || IndexError::Damaged("its layer has no header");
         let header = next(HEADER_BYTES)?.ok_or_else(no_header)?;
         let mut fields =
-            Seal::of_layer(0, 0).open(&header)?.strip_prefix(&MAGIC).ok_or_else(no_header)?;
+            Checksum::of_layer(0, 0).verify(&header)?.strip_prefix(&MAGIC).ok_or_else(no_header)?;
         match (fields.get_u32_le(), fields.get_u64_le()) {
             (_, other) if other != build_id => return Ok(None),
             (VERSION, _) => {}
@@ -64,11 +67,11 @@ impl Log {
         }
         let mut saved = HEADER_BYTES as u64;
         while let Some(length) = next(LENGTH_BYTES)? {
-            let seal = Seal::of_layer(build_id, saved);
-            let length = seal.open(&length)?.get_u32_le() as usize + CHECKSUM_BYTES;
+            let checksum = Checksum::of_layer(build_id, saved);
+            let length = checksum.verify(&length)?.get_u32_le() as usize + CHECKSUM_BYTES;
             let Some(frame) = next(length)? else { break };
             let offset = offset_within_limit(saved + LENGTH_BYTES as u64, length)?;
-            visit(offset, seal.open(&frame)?)?;
+            visit(offset, checksum.verify(&frame)?)?;
             saved += (LENGTH_BYTES + length) as u64;
         }
         Ok(Some(Self { build_id, file: Some(file.into()), saved, unsaved: Arc::default() }))
@@ -81,35 +84,34 @@ impl Log {
     /// Adds a frame in memory, and returns its offset.
     pub fn push(&mut self, frame: &[u8]) -> io::Result<u32> {
         let offset = offset_within_limit(self.bytes() + LENGTH_BYTES as u64, frame.len())?;
-        let seal = Seal::of_layer(self.build_id, self.bytes());
+        let checksum = Checksum::of_layer(self.build_id, self.bytes());
         let out = Arc::make_mut(&mut self.unsaved);
         for part in [&(frame.len() as u32).to_le_bytes(), frame] {
             let start = out.len();
             out.extend_from_slice(part);
-            seal.close(out, start);
+            checksum.append(out, start);
         }
         Ok(offset)
     }
 
-    /// Shows the rows of a block inside a frame. False if that would have to wait.
+    /// Visits the rows of a block inside a frame. Returns false if that would have to wait.
     pub fn read(
         &self,
-        (offset, length, seal): (u64, usize, Seal),
+        block: BlockHandle,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
     ) -> Result<bool, IndexError> {
         match &self.file {
-            Some(file) if offset < self.saved => {
-                read_block(file, (offset, length, seal), wait, visit)
-            }
+            Some(file) if block.offset < self.saved => read_block(file, block, wait, visit),
             _ => {
-                let block = &self.unsaved[(offset - self.saved) as usize..][..length];
-                visit(seal.open(block)?).map(|()| true)
+                let bytes = &self.unsaved[(block.offset - self.saved) as usize..][..block.length];
+                visit(block.checksum.verify(bytes)?).map(|()| true)
             }
         }
     }
 
-    /// Appends to the file if that ends where this version does, and otherwise replaces it.
+    /// Saves the unsaved frames. It appends if the file ends where this version does, and otherwise
+    /// replaces the file.
     pub fn save(&self, path: &Path) -> io::Result<Self> {
         let file = match &self.file {
             Some(own) if self.append(own, path)? => own.clone(),
@@ -118,10 +120,10 @@ impl Log {
         Ok(Self { file: Some(file), saved: self.bytes(), unsaved: Arc::default(), ..*self })
     }
 
+    /// Returns false if the file is gone, replaced or of another length.
     fn append(&self, own: &File, path: &Path) -> io::Result<bool> {
-        let file = match File::options().write(true).open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            opened => opened?,
+        let Some(file) = if_found(File::options().write(true).open(path))? else {
+            return Ok(false);
         };
         file.lock()?;
         if !(still_names(path, own)? && file.metadata()?.len() == self.saved) {

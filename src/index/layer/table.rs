@@ -2,23 +2,24 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind::NotFound};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::frames::Layer;
-use super::places::Place;
+use super::frames::{Extent, Layer};
 use crate::address::{Fingerprint, Key};
+use crate::file::if_found;
 use crate::index::block::{Position, for_each_row, visit_slot};
 use crate::index::reader::MAX_SEARCHED_ENTRIES;
 use crate::index::record::{decode_stored, is_repeat, is_sha1_copy};
-use crate::index::slot::slot_of_row;
+use crate::index::table::slot_of_row;
 use crate::index::{
     Contents, FetchError, Index, IndexError, Lookup, Record, ScopeKey, Summary, Table,
 };
 use crate::wait::Wait;
 
-/// One unchanging version of a list. In memory, its layer takes under 20 bytes for each change.
+/// One immutable version of a list: an index, and perhaps a layer of changes over it. In memory,
+/// the layer takes under 20 bytes for each change.
 #[derive(Clone)]
 pub struct Layered {
     pub(super) base: Arc<Index>,
@@ -42,27 +43,24 @@ impl Layered {
         index_path.with_added_extension("layer")
     }
 
-    /// Reads the whole layer, but of the index no more than [`Index::open`] does.
+    /// Opens an index and its layer. It reads the whole layer, but of the index no more than
+    /// [`Index::open`] does.
     pub fn open(index_path: &Path) -> Result<Self, IndexError> {
-        // The layer first: if a fold comes between, the new index holds what the old layer did.
-        let layer = match File::open(Self::layer_path(index_path)) {
-            Err(error) if error.kind() == NotFound => None,
-            opened => Some(opened?),
-        };
+        // Open the layer first: if a fold comes between, the new index holds what the old layer
+        // did.
+        let layer = if_found(File::open(Self::layer_path(index_path)))?;
         let base = Index::open(File::open(index_path)?)?;
         let layer = layer.map(|file| Layer::open(file, &base)).transpose()?.flatten();
         Ok(Self { base: base.into(), layer })
     }
 
-    /// Makes the layer on disk that of this version. The result no longer holds it in memory.
+    /// Writes this version's layer to disk, or removes the file if it has none. Returns the same
+    /// version, with its frames no longer in memory.
     pub fn save(&self, index_path: &Path) -> io::Result<Self> {
         let (path, mut saved) = (Self::layer_path(index_path), self.clone());
         match &mut saved.layer {
             Some(layer) => layer.log = layer.log.save(&path)?,
-            None => match fs::remove_file(path) {
-                Err(error) if error.kind() == NotFound => {}
-                removed => removed?,
-            },
+            None => _ = if_found(fs::remove_file(path))?,
         }
         Ok(saved)
     }
@@ -71,7 +69,7 @@ impl Layered {
         &self.base
     }
 
-    /// Its `duplicates` are those of the index alone.
+    /// The summary of this version. Its `duplicates` count those of the index alone.
     #[inline]
     pub fn summary(&self) -> &Summary {
         self.layer.as_ref().map_or(self.base.summary(), |layer| &layer.state.summary)
@@ -92,7 +90,7 @@ impl Layered {
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        self.base.memory_bytes() + self.layer.as_ref().map_or(0, |it| it.places.memory_bytes())
+        self.base.memory_bytes() + self.layer.as_ref().map_or(0, |it| it.extents.memory_bytes())
     }
 
     /// Whether a look-up or a change has met damage or a failed read.
@@ -110,8 +108,8 @@ impl Layered {
         self.base.verify()
     }
 
-    /// Shows every entry: first the patterns without a recipient, in their order, then the rest,
-    /// of which those that share a slot come together.
+    /// Visits every entry: first the patterns without a recipient, in their order, then the rest.
+    /// Entries that share a slot come together.
     pub fn for_each<E: From<IndexError>>(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), E>,
@@ -126,7 +124,7 @@ impl Layered {
         self.base.part_count()
     }
 
-    /// Shows the entries of one part. `bytes` is room to read it into.
+    /// Visits the entries of one part. `bytes` is the read buffer.
     pub fn for_each_in_part<E: From<IndexError>>(
         &self,
         part: usize,
@@ -135,11 +133,11 @@ impl Layered {
     ) -> Result<(), E> {
         self.for_each_row_in_part(part, bytes, |encoded| match is_repeat(encoded) {
             true => Ok(()),
-            false => visit(self.numbered(decode_stored(encoded)?)),
+            false => visit(self.renumbered(decode_stored(encoded)?)),
         })
     }
 
-    /// Shows a part's records as they are stored, with repeats but without SHA-1 copies.
+    /// Visits the encoded records of one part, with repeats but without SHA-1 copies.
     pub(super) fn for_each_row_in_part<E: From<IndexError>>(
         &self,
         part: usize,
@@ -148,38 +146,39 @@ impl Layered {
     ) -> Result<(), E> {
         let part_bits = self.part_count().ilog2();
         let first = (part as u64).rotate_right(part_bits);
-        let changed = self.places_within(first, first | u64::MAX >> part_bits);
+        let changed = self.extents_within(first, first | u64::MAX >> part_bits);
         let mut waiting = &changed[..];
         self.base.for_each_block(part, bytes, |block, blocks, rows| {
-            let is_here = |it: &&Place| Position::of(it.slot, part_bits).block(blocks) == block;
+            let is_here = |it: &&Extent| Position::of(it.slot, part_bits).block(blocks) == block;
             let here;
             (here, waiting) = waiting.split_at(waiting.iter().take_while(is_here).count());
             for_each_row(rows, |mark, encoded| {
-                // The mark spares hashing nearly all rows.
+                // Comparing the slot's last byte first spares hashing nearly all rows.
                 let is_replaced =
-                    |it: &Place| it.slot as u8 == mark && slot_of_row(encoded) == Some(it.slot);
+                    |it: &Extent| it.slot as u8 == mark && slot_of_row(encoded) == Some(it.slot);
                 match is_sha1_copy(encoded) || here.iter().any(is_replaced) {
                     true => Ok(()),
                     false => visit(encoded),
                 }
             })
         })?;
-        changed.iter().try_for_each(|place| {
-            self.read_rows(place.slot, bytes)?;
+        changed.iter().try_for_each(|extent| {
+            self.read_rows(extent.slot, bytes)?;
             for_each_row(bytes, |_, row| if is_sha1_copy(row) { Ok(()) } else { visit(row) })
         })
     }
 
-    pub(super) fn places_within(&self, first: u64, last: u64) -> Vec<Place> {
-        self.layer.as_ref().map(|layer| layer.places.within(first..=last)).unwrap_or_default()
+    pub(super) fn extents_within(&self, first: u64, last: u64) -> Vec<Extent> {
+        self.layer.as_ref().map(|layer| layer.extents.within(first..=last)).unwrap_or_default()
     }
 
     #[inline]
-    pub(super) fn place_of(&self, slot: u64) -> Option<(&Layer, Place)> {
-        self.layer.as_ref().and_then(|layer| Some((layer, layer.places.get(slot)?)))
+    pub(super) fn extent_of(&self, slot: u64) -> Option<(&Layer, Extent)> {
+        self.layer.as_ref().and_then(|layer| Some((layer, layer.extents.get(slot)?)))
     }
 
-    /// Shows the rows of a slot, and perhaps others. False if that would have to wait.
+    /// Visits the rows of a slot, from the layer or else from the index's block, which holds other
+    /// slots too. Returns false if that would have to wait.
     #[inline]
     fn read_slot(
         &self,
@@ -187,13 +186,13 @@ impl Layered {
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
     ) -> Result<bool, IndexError> {
-        match self.place_of(slot) {
-            Some((layer, place)) => layer.read(&self.base, place, wait, visit),
+        match self.extent_of(slot) {
+            Some((layer, extent)) => layer.read(&self.base, extent, wait, visit),
             None => self.base.read_slot(slot, wait, visit),
         }
     }
 
-    /// Copies the rows of a slot, and perhaps others.
+    /// Copies the rows that [`Self::read_slot`] finds into `rows`.
     pub(super) fn read_rows(&self, slot: u64, rows: &mut Vec<u8>) -> Result<(), IndexError> {
         rows.clear();
         let read = self.read_slot(slot, Wait::Allowed, |found| {
@@ -209,9 +208,9 @@ impl Layered {
         self.layer.as_ref().map_or(&[], |layer| &layer.state.numbers)
     }
 
-    /// A stored record with the number that its source has now.
+    /// Gives a stored record the number that its source has now.
     #[inline]
-    pub(super) fn numbered<'a>(&self, stored: Record<'a>) -> Record<'a> {
+    pub(super) fn renumbered<'a>(&self, stored: Record<'a>) -> Record<'a> {
         Record { source: renumber(self.numbers(), stored.source), ..stored }
     }
 
@@ -220,7 +219,7 @@ impl Layered {
     }
 }
 
-/// A source that `numbers` leaves out keeps its number.
+/// Maps a source number through `numbers`. One that is past its end stays as it is.
 #[inline]
 pub(super) fn renumber(numbers: &[u32], source: u32) -> u32 {
     numbers.get(source as usize).copied().unwrap_or(source)
@@ -232,8 +231,8 @@ impl Table for Layered {
     }
 
     fn may_hold(&self, lookup: &Lookup) -> bool {
-        match self.place_of(lookup.slot.0) {
-            Some((_, place)) => place.length > 0,
+        match self.extent_of(lookup.slot.0) {
+            Some((_, extent)) => extent.length > 0,
             None => self.base.may_hold(lookup),
         }
     }
@@ -251,12 +250,12 @@ impl Table for Layered {
     }
 
     fn prefetch(&self, lookup: &Lookup) {
-        self.layer.iter().for_each(|layer| layer.places.prefetch(lookup.slot.0));
+        self.layer.iter().for_each(|layer| layer.extents.prefetch(lookup.slot.0));
         self.base.prefetch(lookup);
     }
 
     fn read_ahead(&self, slot: Fingerprint) {
-        if self.place_of(slot.0).is_none() {
+        if self.extent_of(slot.0).is_none() {
             self.base.read_ahead(slot);
         }
     }
@@ -267,7 +266,7 @@ impl Table for Layered {
         wait: Wait,
         visit: &mut dyn FnMut(Record),
     ) -> Result<(), FetchError> {
-        let visit = |record: Record| visit(self.numbered(record));
+        let visit = |record: Record| visit(self.renumbered(record));
         self.base.fetched(self.read_slot(slot.0, wait, |rows| visit_slot(rows, slot, visit)))
     }
 
@@ -287,7 +286,7 @@ impl Table for Layered {
         if self.layer.is_none() || of_base.is_empty() && !self.has_new_conditions() {
             return Some(of_base);
         }
-        let changed = self.places_within(0, u64::MAX);
+        let changed = self.extents_within(0, u64::MAX);
         if changed.len() as u64 > MAX_SEARCHED_ENTRIES {
             return None;
         }
@@ -296,7 +295,7 @@ impl Table for Layered {
             slots.chain(changed.iter().map(|it| Fingerprint(it.slot))).collect();
         let mut found = Vec::new();
         for slot in slots {
-            // Damage shows where it bears on a verdict.
+            // A damaged block is skipped here; a look-up that needs it reports it.
             _ = self.fetch(slot, Wait::Allowed, &mut |record| {
                 if let Some(value) = Lookup::value_with_conditions(&record.entry)
                     && values.contains(&value)
@@ -311,7 +310,7 @@ impl Table for Layered {
 
     fn slots(&self) -> Option<Vec<u64>> {
         let mut slots = self.base.slots()?;
-        slots.extend(self.layer.iter().flat_map(|layer| layer.places.slots()));
+        slots.extend(self.layer.iter().flat_map(|layer| layer.extents.slots()));
         Some(slots)
     }
 }

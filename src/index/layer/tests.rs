@@ -50,18 +50,18 @@ fn summary(files: &Files) -> Summary {
     Summary { sources, origin: format!("{files:?}"), ..Summary::default() }
 }
 
-fn fed<'a>(draft: &'a Draft, records: &[Record]) -> Builder<'a> {
+fn totals<'a>(draft: &'a Draft, records: &[Record]) -> Builder<'a> {
     let options = BuildOptions { sha1_keys: true, keeps_repeats: true, ..BuildOptions::default() };
     let builder = Builder::new(draft, options);
-    let mut feeder = builder.feeder();
-    records.iter().for_each(|record| feeder.add(record).unwrap());
-    feeder.finish().unwrap();
+    let mut sink = builder.sink();
+    records.iter().for_each(|record| sink.add(record).unwrap());
+    sink.finish().unwrap();
     builder
 }
 
 fn compile(path: &Path, files: &Files) -> Layered {
     let draft = Draft::replacing(path).unwrap();
-    let index = fed(&draft, &records(files.values())).finish(summary(files), drop).unwrap();
+    let index = totals(&draft, &records(files.values())).finish(summary(files), drop).unwrap();
     draft.commit().unwrap();
     Layered::from(index).save(path).unwrap()
 }
@@ -163,7 +163,7 @@ fn reread_one(random: &mut fastrand::Rng, table: &Layered, files: &mut Files) ->
     let renumbered = before.iter().map(|it| number(it).unwrap_or(files.len() as u32)).collect();
     let reread = Reread { renumbered, numbers: number(&name).into_iter().collect() };
     let draft = Draft::unnamed().unwrap();
-    let builder = fed(&draft, &records(files.get(&name)));
+    let builder = totals(&draft, &records(files.get(&name)));
     builder.difference(table, &summary(files), Some(&reread), 1000).unwrap().unwrap()
 }
 
@@ -172,7 +172,7 @@ fn delta(random: &mut fastrand::Rng, table: &Layered, files: &mut Files) -> Chan
     let at = random.usize(..files.len().max(1));
     files.values_mut().nth(at).into_iter().for_each(|lines| edit(random, lines));
     let draft = Draft::unnamed().unwrap();
-    let builder = fed(&draft, &records(files.values()));
+    let builder = totals(&draft, &records(files.values()));
     let change = builder.difference(table, &summary(files), None, 1000).unwrap().unwrap();
     Change::decode(&change.encode()).unwrap()
 }
@@ -287,13 +287,13 @@ fn one_new_row_at_the_top_is_a_change_of_one_record_in_a_table_of_many_parts() {
     let mut lines: Vec<_> = (1..130_000).map(user).collect();
     let (draft, path) = (Draft::unnamed().unwrap(), folder.path().join("index"));
     let table =
-        Layered::from(fed(&draft, &records([&lines])).finish(Summary::default(), drop).unwrap());
+        Layered::from(totals(&draft, &records([&lines])).finish(Summary::default(), drop).unwrap());
     assert!(table.part_count() > 1);
     lines.insert(0, user(0));
     lines.remove(500);
 
     let draft = Draft::unnamed().unwrap();
-    let builder = fed(&draft, &records([&lines]));
+    let builder = totals(&draft, &records([&lines]));
     assert!(builder.difference(&table, table.summary(), None, 1).unwrap().is_none());
     let change = builder.difference(&table, table.summary(), None, 2).unwrap().unwrap();
     assert_eq!(Vec::from_iter(change.added().map(|it| it.entry)), [user(0)]);

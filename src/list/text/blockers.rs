@@ -3,7 +3,7 @@
 
 use std::net::Ipv4Addr;
 
-use crate::address::Key;
+use crate::address::{Key, has_known_suffix};
 use crate::entry::{Effect, Pattern, Reach, Target};
 use crate::list::notice::Concern;
 use crate::list::tail::{Tail, starts_tail};
@@ -103,7 +103,7 @@ pub fn read_adblock(out: &mut Out) -> Result<(), Cause> {
     let is_sender = || {
         line.starts_with(char::is_alphanumeric)
             && !line.contains(['*', '#', '/', '$'])
-            && (line.contains('@') || network::has_known_suffix(line))
+            && (line.contains('@') || has_known_suffix(line))
     };
     match line.as_bytes() {
         [] | [b'!' | b'[', ..] => Ok(()),
@@ -133,7 +133,7 @@ fn adblock_rule(rule: &str, out: &mut Out) -> Result<(), Cause> {
     let is_whole = |option| matches!(option, "" | "important" | "all" | "doc" | "document");
     let host = pattern.trim_start_matches('|').trim_end_matches('|');
     // Without its end mark a host is only the start of one, unless it has a real top-level domain.
-    let host = host.strip_suffix(['^', '/']).or(network::has_known_suffix(host).then_some(host));
+    let host = host.strip_suffix(['^', '/']).or(has_known_suffix(host).then_some(host));
     let target = host.filter(|_| options.split(',').all(is_whole)).and_then(|host| {
         network::parse(host).map(Target::Network).or_else(|| sender::parse_alone(host).ok())
     });

@@ -126,3 +126,26 @@ fn the_whole_list_decides_its_field_whatever_it_begins_with() {
     let (kept, skipped) = guarded((networks(100_000) + &senders).as_bytes(), &[]);
     assert_eq!((kept.len(), skipped), (20_000, 100_000));
 }
+
+#[test]
+fn a_file_of_which_the_guard_leaves_nothing_does_not_refuse_its_directory() {
+    let site = site_with("[[list]]\nname = 'feed'\nsource = 'shared'\ntrusted = false\n");
+    std::fs::create_dir(site.path("shared")).unwrap();
+    site.write("shared/a.txt", "gmail.com\n");
+    site.write("shared/b.txt", "spam.example\n");
+    let daemon = serve(&site);
+    let mut policy = daemon.policy();
+    assert!(policy.blocks("a@spam.example") && !policy.blocks("a@gmail.com"));
+    assert_eq!(status(&daemon).skipped.count(), 1);
+
+    // Such a file is also read alone, when it is the only one that changes.
+    site.write("next", "co.uk\nfriend@spam.example OK\n");
+    std::fs::rename(site.path("next"), site.path("shared/c.txt")).unwrap();
+    crate::support::wait_for("the new file", || {
+        (status(&daemon).skipped.count() == 3).then_some(())
+    });
+    assert!(policy.blocks("friend@spam.example"));
+
+    site.write("shared/b.txt", "yahoo.com\n");
+    site.run(&["compile", "--state", "unused"]).fails(&["no readable entry"]);
+}

@@ -11,12 +11,12 @@ use xxhash_rust::xxh3::xxh3_64;
 static TABLE: LazyLock<Layered> = LazyLock::new(|| {
     let draft = Draft::unnamed().unwrap();
     let builder = Builder::new(&draft, BuildOptions { sha1_keys: true, ..BuildOptions::default() });
-    let mut feeder = builder.feeder();
+    let mut sink = builder.sink();
     let lines = ["gone@example.com", "kept.example", "/^old/", "a@b.test recipient=c-d@e.test"];
     for (line, text) in (1..).zip(lines) {
-        feeder.add(&Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
+        sink.add(&Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
     }
-    feeder.finish().unwrap();
+    sink.finish().unwrap();
     builder.finish(Summary::default(), drop).unwrap().into()
 });
 

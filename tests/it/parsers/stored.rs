@@ -90,11 +90,11 @@ fn sound_index(kind: FilterKind) -> Vec<u8> {
     let draft = Draft::replacing(&path).unwrap();
     let filter = FilterSpec { kind, false_positive_rate: None };
     let builder = Builder::new(&draft, BuildOptions { filter, ..BuildOptions::default() });
-    let mut feeder = builder.feeder();
+    let mut sink = builder.sink();
     for (line, text) in (1..).zip(LINES) {
-        feeder.add(&Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
+        sink.add(&Record { entry: parse_entry(text).unwrap(), source: 0, line }).unwrap();
     }
-    feeder.finish().unwrap();
+    sink.finish().unwrap();
     builder.finish(Summary::default(), drop).unwrap();
     draft.commit().unwrap();
     let sound = std::fs::read(path).unwrap();

@@ -1,22 +1,30 @@
-//! Applying a change: each slot that it touches is read, edited as a compile would have filled it,
+//! Making the next version of a table: applying a change to its layer, or folding the layer into a
+//! new index.
+//!
+//! Each slot that a change touches is read, edited to hold what a compile would have put there,
 //! and written to the layer.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::frames::{Blocks, Layer, State};
 use super::table::{Layered, renumber};
 use crate::address::Fingerprint;
 use crate::entry::Entry;
+use crate::filter::FilterSpec;
 use crate::index::block::{for_each_row, put_row};
-use crate::index::id::Meaning;
 use crate::index::record::{
-    decode_stored, is_repeat, is_sha1_copy, mark_as_repeat, mark_as_sha1_copy,
+    Meaning, decode_stored, is_repeat, is_sha1_copy, mark_as_repeat, mark_as_sha1_copy,
 };
-use crate::index::slot::slot_of_row;
-use crate::index::{Change, EntryKind, IndexError, Lookup, MAX_RECORDS_PER_SLOT, Record, Table};
+use crate::index::table::slot_of_row;
+use crate::index::{
+    BuildOptions, Builder, Change, Draft, EntryKind, Index, IndexError, Lookup,
+    MAX_RECORDS_PER_SLOT, Record, Table,
+};
+use crate::parallel;
 
-/// A record in a slot.
-pub(super) struct Row<'a> {
+/// A decoded record of a slot.
+struct Row<'a> {
     record: Record<'a>,
     is_sha1_copy: bool,
 }
@@ -35,7 +43,8 @@ struct Edit<'a> {
     encoded: &'a [u8],
 }
 
-/// Takes out the rows that the removals name, adds the others, and sorts all by their place.
+/// Applies removals and additions to the rows of one slot, and sorts them by source and line. A
+/// removal with line 0 matches any line.
 fn edit<'a>(rows: &mut Vec<Row<'a>>, removed: &[Row], added: Vec<Row<'a>>) {
     let key = |row: &Row, line| (row.meaning(), row.record.source, line);
     let removed: HashSet<_> = removed.iter().map(|row| key(row, row.record.line)).collect();
@@ -46,25 +55,26 @@ fn edit<'a>(rows: &mut Vec<Row<'a>>, removed: &[Row], added: Vec<Row<'a>>) {
     rows.sort_by_key(|row| (row.record.source, row.record.line));
 }
 
-/// The slots of a frame, and what they mean for the table's state.
-pub(super) struct SlotWriter {
-    pub state: State,
-    pub blocks: Blocks,
-    /// The reverse of [`State::numbers`].
+/// Builds the next frame: the changed slots, and the state after them.
+struct SlotWriter {
+    state: State,
+    blocks: Blocks,
+    /// The inverse of [`State::numbers`]: the stored number of each source.
     stored_numbers: HashMap<u32, u32>,
     rows: Vec<u8>,
     encoded: Vec<u8>,
 }
 
 impl SlotWriter {
-    pub fn new(table: &Layered, state: State) -> Self {
+    fn new(table: &Layered, state: State) -> Self {
         let stored_numbers = state.numbers.iter().copied().zip(0..).collect();
         let (blocks, (rows, encoded)) = (Blocks::new(&table.base), Default::default());
         Self { state, blocks, stored_numbers, rows, encoded }
     }
 
-    /// Keeps each source's first row of a meaning. Returns the number of entries.
-    pub fn write(&mut self, slot: u64, rows: Vec<Row>) -> Result<u64, IndexError> {
+    /// Writes the new content of a slot. Of duplicates, it keeps the first from each source, and
+    /// marks those of later sources as repeats. Returns the number of entries.
+    fn write(&mut self, slot: u64, rows: Vec<Row>) -> Result<u64, IndexError> {
         let (mut last_sources, mut entries, is_alone) = (HashMap::new(), 0, rows.len() == 1);
         for mut row in rows {
             let source = row.record.source;
@@ -92,15 +102,15 @@ impl SlotWriter {
     }
 }
 
-/// The fingerprint of a recipient for which [`Table::names_recipient`] holds.
+/// The fingerprint of the entry's recipient, if [`Table::names_recipient`] has to know it.
 fn special_recipient(entry: &Entry) -> Option<u64> {
     let recipient = entry.conditions.recipient.as_ref()?;
     recipient.has_other_delimiter().then(|| recipient.fingerprint().0)
 }
 
 impl Layered {
-    /// The next version, which is in memory until it is saved. It costs one read for each entry
-    /// of the change that the table may hold already.
+    /// Returns the table with the change applied. The new frame is in memory until [`Self::save`].
+    /// It costs one read for each entry of the change that the table may hold already.
     pub fn apply(&self, change: &Change) -> Result<Self, IndexError> {
         let mut layer = self.layer.clone().unwrap_or_else(|| Layer::empty(&self.base));
         let mut writer = SlotWriter::new(self, next_state(&layer.state, change));
@@ -130,30 +140,31 @@ impl Layered {
             *entries =
                 (*entries + patterns.len() as u64).saturating_sub(self.patterns().len() as u64);
         }
-        let mut unsure: BTreeSet<_> =
+        let mut maybe_gone: BTreeSet<_> =
             change.removed().filter_map(|record| special_recipient(&record.entry)).collect();
         for Record { entry, .. } in change.added() {
             state.summary.contents.add(EntryKind::of(&entry));
             if let Some(recipient) = special_recipient(&entry) {
                 state.recipients.insert(recipient, true);
-                unsure.remove(&recipient);
+                maybe_gone.remove(&recipient);
             }
         }
-        if !unsure.is_empty() {
-            let mut trial = layer.clone();
-            trial.push(&self.base, state.clone(), None, &blocks)?;
-            let gone = self.with_layer(trial).not_named_among(unsure)?;
+        if !maybe_gone.is_empty() {
+            let mut tentative = layer.clone();
+            tentative.push(&self.base, state.clone(), None, &blocks)?;
+            let gone = self.with_layer(tentative).not_named_among(maybe_gone)?;
             state.recipients.extend(gone.into_iter().map(|recipient| (recipient, false)));
         }
         layer.push(&self.base, state, patterns.as_deref(), &blocks)?;
         Ok(self.with_layer(layer))
     }
 
-    pub(super) fn with_layer(&self, layer: Layer) -> Self {
+    fn with_layer(&self, layer: Layer) -> Self {
         Self { base: self.base.clone(), layer: Some(layer) }
     }
 
-    /// The edits of slots, sorted, and all patterns without a recipient if those change.
+    /// Splits a change into edits sorted by slot, and the new list of patterns without a recipient.
+    /// That list is `None` if it does not change.
     fn edits<'a>(
         &self,
         change: &'a Change,
@@ -195,11 +206,12 @@ impl Layered {
     }
 
     fn may_hold_slot(&self, slot: u64) -> bool {
-        self.place_of(slot).is_some() || self.base.may_hold_slot(slot)
+        self.extent_of(slot).is_some() || self.base.may_hold_slot(slot)
     }
 
-    /// All rows of just this slot, and how many entries they are. `bytes` is room to read them into.
-    pub(super) fn rows_of<'a>(
+    /// Reads the rows of exactly this slot, and counts the entries among them. `bytes` is the read
+    /// buffer.
+    fn rows_of<'a>(
         &self,
         slot: u64,
         numbers: &[u32],
@@ -222,7 +234,8 @@ impl Layered {
         Ok((rows, entries))
     }
 
-    /// No count is kept for a recipient, so this reads the whole table.
+    /// Returns those of the recipients that no entry names. It reads the whole table, since no
+    /// count is kept for a recipient.
     fn not_named_among(&self, mut recipients: BTreeSet<u64>) -> Result<BTreeSet<u64>, IndexError> {
         self.for_each(|record| {
             special_recipient(&record.entry).inspect(|named| _ = recipients.remove(named));
@@ -232,7 +245,7 @@ impl Layered {
     }
 }
 
-/// The state after the change, as far as that does not depend on its records.
+/// The state after the change, apart from what depends on its records.
 fn next_state(old: &State, change: &Change) -> State {
     let mut state = old.clone();
     let (summary, numbers) = (&mut state.summary, &mut state.numbers);
@@ -251,4 +264,77 @@ fn next_state(old: &State, change: &Change) -> State {
         numbers.extend((0..change.sources.len() as u32).filter(|new| !known.contains(new)));
     }
     state
+}
+
+/// A layer below these sizes is never folded, however small its index is.
+const MIN_MEMORY_BYTES: u64 = 256 << 10;
+const MIN_FILE_BYTES: u64 = 1 << 20;
+/// A layer above this size is always folded, since each command reads all of it.
+const MAX_FILE_BYTES: u64 = 128 << 20;
+
+impl Layered {
+    /// Whether the layer should be folded: it has grown to an eighth of the index, in memory or on
+    /// disk. With the usual filter, that is when about 1.5% of the entries have changed.
+    pub fn wants_fold(&self) -> bool {
+        self.layer.as_ref().is_some_and(|layer| {
+            layer.extents.memory_bytes() > (self.base.memory_bytes() / 8).max(MIN_MEMORY_BYTES)
+                || layer.log.bytes()
+                    > (self.base.file_bytes() / 8).clamp(MIN_FILE_BYTES, MAX_FILE_BYTES)
+        })
+    }
+
+    /// Folds index and layer into a new index in the draft. It needs no source, and takes as long
+    /// as a compile.
+    pub fn fold(&self, draft: &Draft, filter: FilterSpec) -> Result<Index, IndexError> {
+        let sha1_keys = self.summary().has_sha1_keys;
+        let options =
+            BuildOptions { filter, sha1_keys, keeps_repeats: true, ..BuildOptions::default() };
+        let (builder, next_part) = (Builder::new(draft, options), AtomicUsize::new(0));
+        let added = parallel::on_threads(parallel::cores().min(self.part_count()), || {
+            let (mut sink, mut bytes) = (builder.sink(), Vec::new());
+            let parts = std::iter::repeat_with(|| next_part.fetch_add(1, Relaxed));
+            for part in parts.take_while(|&part| part < self.part_count()) {
+                if part == 0 {
+                    self.patterns().iter().try_for_each(|record| sink.add(record))?;
+                    for (&(source, line), setting) in &self.contents().zone_settings {
+                        sink.add_setting(source, line, setting.clone());
+                    }
+                }
+                self.for_each_row_in_part(part, &mut bytes, |encoded| {
+                    Ok::<_, IndexError>(sink.add(&self.renumbered(decode_stored(encoded)?))?)
+                })?;
+            }
+            Ok::<_, IndexError>(sink.finish()?)
+        });
+        added.into_iter().collect::<Result<(), _>>()?;
+        builder.finish(self.summary().clone(), drop)
+    }
+
+    /// Moves the changes made since `folded_from` onto `index`, which that version was folded into.
+    /// Returns `None` if this version does not descend from it, or has renumbered its sources.
+    pub fn rebased(&self, folded_from: &Self, index: Index) -> Result<Option<Self>, IndexError> {
+        let (folded, since) = (Self::from(index), folded_from.layer_bytes());
+        if self.is_same(folded_from) {
+            return Ok(Some(folded));
+        }
+        let follows = self.base.build_id() == folded_from.base.build_id()
+            && self.layer_bytes() > since
+            && self.numbers() == folded_from.numbers();
+        let Some(old) = self.layer.as_ref().filter(|_| follows) else { return Ok(None) };
+
+        let then = folded_from.layer.as_ref().map(|layer| &layer.state.recipients);
+        let mut recipients = old.state.recipients.clone();
+        recipients.retain(|recipient, now| then.and_then(|it| it.get(recipient)) != Some(now));
+        let state = State { summary: self.summary().clone(), recipients, ..State::default() };
+        let (mut writer, mut bytes) = (SlotWriter::new(&folded, state), Vec::new());
+        for extent in self.extents_within(0, u64::MAX) {
+            if u64::from(extent.offset) >= since {
+                writer
+                    .write(extent.slot, self.rows_of(extent.slot, self.numbers(), &mut bytes)?.0)?;
+            }
+        }
+        let mut layer = Layer::empty(&folded.base);
+        layer.push(&folded.base, writer.state, Some(self.patterns()), &writer.blocks)?;
+        Ok(Some(folded.with_layer(layer)))
+    }
 }

@@ -1,0 +1,86 @@
+//! What a compile is given, and how it can fail.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::guard::Guard;
+use crate::filter::FilterSpec;
+use crate::index::IndexError;
+use crate::list::{self, ListError, ReadOptions};
+use crate::pattern::MAX_PATTERNS;
+use crate::verdict::one_line;
+
+/// Everything but the sources that decides what an index holds.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct CompileOptions {
+    pub read: ReadOptions,
+    pub filter: FilterSpec,
+    pub sha1_keys: bool,
+    /// Set for an untrusted list.
+    pub guard: Option<Guard>,
+    /// Set if the sources are the mail server's tables, and not lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipients: Option<RecipientTable>,
+}
+
+/// A table of the mail server's that tells where a recipient's mail goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum RecipientTable {
+    Aliases,
+    /// Existing mailboxes, each stored as an alias of itself.
+    Mailboxes,
+}
+
+/// A list file or a compiled index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// What messages and `explain` call it.
+    pub name: Arc<str>,
+}
+
+impl SourceFile {
+    /// The names of an index's own sources, when that index is this source.
+    pub fn names_inside(&self, inner: &[Arc<str>]) -> impl Iterator<Item = Arc<str>> {
+        inner.iter().map(|inner| format!("{inner} in {}", self.name).into())
+    }
+
+    /// The file at the path, or the lists in the directory there.
+    pub fn all_in(path: &Path) -> Result<Vec<Self>, ListError> {
+        let named = |path: PathBuf| Self { name: one_line(&path.to_string_lossy()).into(), path };
+        Ok(list::files(path)?.into_iter().map(named).collect())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error("cannot read {name}: {cause}")]
+    Unreadable { name: Arc<str>, cause: IndexError },
+    #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
+    NoEntry { name: Arc<str>, first_problem: String },
+    #[error("{name} has no readable line; is it a table of aliases or mailboxes? {first_problem}")]
+    NoAlias { name: Arc<str>, first_problem: String },
+    #[error(
+        "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
+         is it a list, and are its format and field set? {first_problem}"
+    )]
+    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: String },
+    #[error(
+        "{name} takes the list past {MAX_PATTERNS} patterns; replace some with addresses and domains"
+    )]
+    TooManyPatterns { name: Arc<str> },
+    #[error("cannot write the index in {}: {cause}", folder.display())]
+    Unwritable { folder: PathBuf, cause: IndexError },
+}
+
+impl CompileError {
+    pub fn unwritable(folder: &Path, cause: impl Into<IndexError>) -> Self {
+        Self::Unwritable { folder: folder.into(), cause: cause.into() }
+    }
+
+    pub(super) fn unreadable(source: &SourceFile, cause: impl Into<IndexError>) -> Self {
+        Self::Unreadable { name: source.name.clone(), cause: cause.into() }
+    }
+}
