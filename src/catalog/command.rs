@@ -1,4 +1,4 @@
-//! Lists and alias tables that a program prints. `docs/sql.md` describes them.
+//! Lists and alias tables that a program prints. `docs/feeds.md` describes them.
 //!
 //! The last good copy is an index with its layer, under `commands/` in the state directory. The
 //! time of the index file is that of the last good run.

@@ -1,4 +1,4 @@
-//! Past hits, and how often each entry has matched. `docs/history.md` describes it.
+//! Past hits, and how often each entry has matched. `docs/monitoring.md` describes it.
 //!
 //! Threads that answer leave each `event` in the `queue`. The `recorder` packs them into a
 //! `block`, which the `writer` appends to a file and `fleet` copies to the other nodes. Any process

@@ -1,4 +1,4 @@
-//! Entries that are added while the daemon runs. `docs/live.md` and `docs/fleet.md` describe them.
+//! Entries that are added while the daemon runs. `docs/live.md` describes them.
 //!
 //! `plan` checks a [`Change`] and turns it into rows, and a `batch` merges those into the `state`.
 //! `list` then writes the new state to disk (`store`, `format`) and publishes a new [`MemTable`],

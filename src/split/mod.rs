@@ -1,5 +1,5 @@
 //! Keeping recipients who fare differently in separate SMTP transactions, since a message gets one
-//! reply. `docs/mailboxes.md` has the rules.
+//! reply. `docs/verdicts.md` has the rules.
 //!
 //! A difference that shows at RCPT is settled there, by [`Splitter`]. One that shows after DATA is
 //! noted in the [`SplitMemory`] and the message is deferred, so that it shows at RCPT on the retry.

@@ -1,4 +1,4 @@
-//! Making the SPF and DKIM checks that a decision asks for. `docs/proof.md` states the rules.
+//! Making the SPF and DKIM checks that a decision asks for. `docs/verdicts.md` states the rules.
 //!
 //! DNS look-ups, hashing and signatures all run on threads of their own, which start with the first
 //! check. So a site that needs no proof pays nothing, and no check holds up other mail.

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use crate::feeds::server::{Server, ok, response};
-use crate::support::manual::blocks_in;
+use crate::support::manual::blocks_for_mta;
 use crate::support::{Daemon, Site, wait_until};
 
 /// The problems that are found with these settings of a mail server, each with its fix.
@@ -141,7 +141,7 @@ fn a_feed_that_is_stale_or_never_loaded_is_found() {
 fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
     let daemon = Site::blocking("spam.example", "").serve(&["policy", "milter", "socketmap"]);
     let manual = |mta: &str, blocks: std::ops::Range<usize>| {
-        let text = blocks_in(&format!("docs/{mta}.md"))[blocks].concat();
+        let text = blocks_for_mta(mta)[blocks].concat();
         let ports = [("10040", "policy"), ("8891", "milter"), ("10041", "socketmap")];
         ports.iter().fold(text, |text, (port, protocol)| {
             let usual = regex::Regex::new(&format!(r"\b{port}\b")).unwrap();

@@ -1,13 +1,13 @@
-//! Each snippet of the manual that is meant for another program is run by a test, or says that it
-//! is not.
+//! The manual's links lead somewhere, and each snippet that is meant for another program is run by
+//! a test or says that it is not.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use regex::Regex;
 use walkdir::WalkDir;
 
-use crate::support::manual::snippet;
+use crate::support::manual::{anchor, snippet};
 
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 /// It must stand in the paragraph before the block.
@@ -17,12 +17,10 @@ const OWN_LANGUAGES: [&str; 6] = ["toml", "text", "csv", "json", "rust", "consol
 /// A shell block with one of these sets up more than bloomgate.
 const SET_UP_COMMANDS: &str = r"\b(apt|cargo install|dnf|docker|podman|systemctl|useradd)\s";
 
-fn files_in(folder: &str, extension: &str) -> Vec<(String, String)> {
+fn files_in(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let paths = WalkDir::new(Path::new(SOURCE).join(folder)).into_iter().flatten();
     let paths = paths.filter(|it| it.path().extension().is_some_and(|it| it == extension));
-    paths
-        .map(|it| (it.file_name().display().to_string(), fs::read_to_string(it.path()).unwrap()))
-        .collect()
+    paths.map(|it| (it.path().to_owned(), fs::read_to_string(it.path()).unwrap())).collect()
 }
 
 /// The blocks that tests ask for with two literal texts.
@@ -56,8 +54,8 @@ fn unaccounted<'a>(page: &'a str, tested: &[String]) -> Vec<&'a str> {
 fn each_snippet_for_another_program_is_run_or_marked() {
     let tested = tested_blocks();
     let pages = [files_in("docs", "md"), files_in("README.md", "md")].concat();
-    let faults = pages.iter().flat_map(|(name, page)| {
-        unaccounted(page, &tested).into_iter().map(move |line| format!("{name}: {line}\n"))
+    let faults = pages.iter().flat_map(|(path, page)| {
+        unaccounted(page, &tested).into_iter().map(move |line| format!("{path:?}: {line}\n"))
     });
     let faults: String = faults.collect();
     assert!(
@@ -71,4 +69,56 @@ fn a_snippet_that_is_neither_is_found() {
     let page = "Not run by anyone:\n\n```exim\na\n```\n\nThis is not run\nby the tests:\n\n```exim\nb\n```\n\n\
                 ```exim\nc\n```\n\n```\nd\n```\n\n```sh\nsystemctl stop e\n```\n\n```toml\nf\n```\n";
     assert_eq!(unaccounted(page, &["c\n".into()]), ["a", "d", "systemctl stop e"]);
+}
+
+/// A page without its fenced blocks.
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+fn has_anchor(page: &str, wanted: &str) -> bool {
+    let text = prose(page);
+    let mut headings = text.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+    headings.any(|(_, heading)| anchor(heading) == wanted)
+}
+
+/// The relative links of a page whose file or anchor does not exist.
+fn broken_links(path: &Path, page: &str) -> Vec<String> {
+    let link = Regex::new(r"`[^`]*`|\]\(([^):]+)\)").unwrap();
+    let text = prose(page);
+    let targets = link.captures_iter(&text).filter_map(|it| Some(it.get(1)?.as_str()));
+    let exists = |target: &str| match target.split_once('#') {
+        None => path.with_file_name(target).exists(),
+        Some(("", wanted)) => has_anchor(page, wanted),
+        Some((file, wanted)) => {
+            fs::read_to_string(path.with_file_name(file)).is_ok_and(|it| has_anchor(&it, wanted))
+        }
+    };
+    targets.filter(|it| !exists(it)).map(str::to_owned).collect()
+}
+
+#[test]
+fn each_link_and_anchor_exists() {
+    let places = ["README.md", "CHANGELOG.md", "docs", "src", "tests/it"];
+    let pages = places.into_iter().flat_map(|it| files_in(it, "md"));
+    let broken = pages.map(|(path, page)| (broken_links(&path, &page), path));
+    assert_eq!(broken.filter(|(links, _)| !links.is_empty()).collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn a_broken_link_or_anchor_is_found() {
+    let page = "# `[a]` b\n\n```sh\n# c\n```\n[1](#a-b) [2](#c) [3](dns.md#zones) [4](dns.md#d)\n\
+                [5](dns.md) [6](e.md) [7](https://example.com/) `[8](f.md)`";
+    let path = Path::new(SOURCE).join("docs/page.md");
+    assert_eq!(broken_links(&path, page), ["#c", "dns.md#d", "e.md"]);
+}
+
+#[test]
+fn each_page_that_the_code_names_exists() {
+    let mention = Regex::new(r"`((?:docs|src)/[\w/-]+\.md)`").unwrap();
+    for (path, source) in ["src", "tests/it", "benches"].iter().flat_map(|it| files_in(it, "rs")) {
+        for (_, [page]) in mention.captures_iter(&source).map(|it| it.extract()) {
+            assert!(Path::new(SOURCE).join(page).exists(), "{path:?} names {page}");
+        }
+    }
 }

@@ -14,7 +14,7 @@ const CLEAN: &str = "good@ham.test";
 
 /// The first block of the manual that holds this text.
 fn manual(text: &str) -> String {
-    blocks_in("docs/postfix.md").into_iter().find(|block| block.contains(text)).unwrap()
+    blocks_in("postfix").into_iter().find(|block| block.contains(text)).unwrap()
 }
 
 /// With the block of the manual that names this port, pointed at the daemon.

@@ -179,8 +179,9 @@ fn compressed_lists_other_formats_and_indexes_are_feeds_too() {
 #[test]
 fn the_manuals_settings_are_valid() {
     let lists = |settings: String| Site::new(&settings, &[]).settings().lists.len();
-    let settings = blocks_in("docs/feeds.md").into_iter().filter(|it| it.contains("[[list]]"));
-    assert_eq!(settings.map(lists).collect::<Vec<_>>(), [1, 1, 1, 3]);
+    let settings = ["feeds", "recipes"].into_iter().flat_map(blocks_in);
+    let settings = settings.filter(|it| it.contains("source = "));
+    assert_eq!(settings.map(lists).collect::<Vec<_>>(), [1; 4]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::support::{Site, tls, wait_until};
 #[test]
 #[ignore = "needs redis-server"]
 fn a_password_comes_from_the_url_or_a_file_and_is_never_shown() {
-    let mut manual = include_str!("../../../docs/fleet.md").lines();
+    let mut manual = include_str!("../../../docs/live.md").lines();
     let user =
         manual.find(|line| line.starts_with("user ")).unwrap().replace("PASSWORD", "s3cret/2");
     let server = Redis::start(&format!("requirepass s3cret/1\n{user}"));

@@ -93,7 +93,7 @@ fn the_image_serves_without_root_reports_its_health_and_upgrades() {
     on_debian_13(None, || {
         let mut image = Image::build();
         image.run("serve").fails(&["allow_from"]);
-        let compose = snippet("containers", "services:").replace("172.22.1.0/24", "127.0.0.0/8");
+        let compose = snippet("daemon", "services:").replace("172.22.1.0/24", "127.0.0.0/8");
         let variables = compose.lines().map(str::trim).filter(|it| it.starts_with("BLOOMGATE_"));
         variables.for_each(|line| image.set(line.split_once(": ").unwrap()));
         assert_eq!(image.health(), 1);
@@ -129,9 +129,9 @@ fn postfix_asks_the_container_and_the_stacks_own_milter_and_defers_while_it_is_a
         let reply = |sender| Smtp::connect(25).send(sender, &["user@example.org"], "").reply;
         let set = |line: &str| format!("postconf \"{}\"\n", line.trim());
         for script in [
-            set(&snippet("containers", "inet:rspamd:9900")),
-            set(&snippet("containers", "inet:antispam:11332")),
-            set("smtpd_milters = inet:rspamd:9900") + &snippet("containers", "postconf -h"),
+            set(&snippet("daemon", "inet:rspamd:9900")),
+            set(&snippet("daemon", "inet:antispam:11332")),
+            set("smtpd_milters = inet:rspamd:9900") + &snippet("daemon", "postconf -h"),
         ] {
             sh(&format!("{script}touch -d 2020-01-01 /etc/postfix/main.cf; postfix reload"));
             for sender in ["pest@example.net", "junk@example.net"] {
@@ -146,7 +146,7 @@ fn postfix_asks_the_container_and_the_stacks_own_milter_and_defers_while_it_is_a
 #[test]
 #[ignore = "needs docker-compose"]
 fn compose_accepts_the_example() {
-    let site = Site::new("", &[("compose.yaml", &snippet("containers", "services:"))]);
+    let site = Site::new("", &[("compose.yaml", &snippet("daemon", "services:"))]);
     let mut compose = Command::new("docker-compose");
     let read = run(compose.arg("--file").arg(site.path("compose.yaml")).arg("config"), "").ok();
     assert_says(&read, &["BLOOMGATE_LISTEN__ALLOW_FROM", "Containerfile"]);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::manual::blocks_in;
+use crate::support::manual::blocks_for_mta;
 use crate::support::{BLOOMGATE, Ran, Site, assert_says};
 
 /// A folder with no settings yet.
@@ -29,7 +29,7 @@ fn protected(site: &Site) -> Vec<String> {
 
 /// The page's first block holds our settings, and `count` more the mail server's.
 fn assert_follows_manual(site: &Site, mta: &str, printed: &str, count: usize) {
-    let blocks = blocks_in(&format!("docs/{mta}.md"));
+    let blocks = blocks_for_mta(mta);
     let (ours, theirs): (Vec<_>, Vec<_>) =
         blocks.iter().partition(|block| block.starts_with("[listen]"));
     for block in &theirs[..count] {

@@ -25,7 +25,7 @@ fn man_pages_and_completions_cover_the_commands() {
 #[test]
 #[ignore = "needs a Git checkout, and compiles the crate once more"]
 fn cargo_installs_it_from_a_repository() {
-    let (site, lines) = (Site::new("", &[]), snippet("install", "--git URL"));
+    let (site, lines) = (Site::new("", &[]), snippet("getting-started", "--git URL"));
     let line = lines.lines().find(|line| line.contains("--git")).unwrap();
     let line = line.split(" #").next().unwrap().replace("URL", "file://$PWD");
     let mut shell = Command::new("sh");

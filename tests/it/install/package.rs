@@ -83,7 +83,7 @@ fn calls_of(command: &str) -> String {
 fn use_the_package(install: &str) {
     sh("test -s /usr/share/man/man1/bloomgate-serve.1.gz
         test -s /usr/share/bash-completion/completions/bloomgate
-        test -s /usr/share/doc/bloomgate/docs/install.md
+        test -s /usr/share/doc/bloomgate/docs/getting-started.md
         bloomgate lint");
     block_a_sender();
     upgrade(install);

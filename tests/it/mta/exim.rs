@@ -16,15 +16,19 @@ fn start_exim() {
 }
 
 fn start_with_policy() -> Daemon {
-    edit(TEMPLATE, "\nbegin acl\n", &format!("\n{}begin acl\n", snippet("exim", "body_visible")));
-    add_below("begin acl", &snippet("exim", "ask_bloomgate:"));
-    add_below("acl_check_rcpt:", &snippet("exim", "=RCPT"));
-    add_below("acl_check_data:", &snippet("exim", "=END-OF-MESSAGE"));
-    add_below("begin routers", &snippet("exim", "bloomgate_quarantine:"));
-    add_below("begin transports", &snippet("exim", "bloomgate_queue:"));
+    edit(
+        TEMPLATE,
+        "\nbegin acl\n",
+        &format!("\n{}begin acl\n", snippet("mail-servers", "body_visible")),
+    );
+    add_below("begin acl", &snippet("mail-servers", "ask_bloomgate:"));
+    add_below("acl_check_rcpt:", &snippet("mail-servers", "=RCPT"));
+    add_below("acl_check_data:", &snippet("mail-servers", "=END-OF-MESSAGE"));
+    add_below("begin routers", &snippet("mail-servers", "bloomgate_quarantine:"));
+    add_below("begin transports", &snippet("mail-servers", "bloomgate_queue:"));
     append(TEMPLATE, ANY_LOGIN);
     start_exim();
-    serve("exim", "policy")
+    serve("mail-servers#exim", "policy")
 }
 
 fn check_each_message_counts_once(daemon: &Daemon) {
@@ -110,7 +114,7 @@ fn dnslists_find_domains_and_mailboxes_through_a_strict_resolver() {
     on_debian(Some("exim"), || {
         let _daemon = serve("dns", "dns");
         write("/etc/exim4/exim4.conf.localmacros", "CHECK_RCPT_LOCAL_ACL_FILE = /etc/exim4/rcpt\n");
-        write("/etc/exim4/rcpt", &snippet("exim", "dnslists"));
+        write("/etc/exim4/rcpt", &snippet("mail-servers", "dnslists"));
         start_exim();
         for sender in [
             LISTED,

@@ -8,10 +8,14 @@ const SETTINGS: &str = "/etc/smtpd.conf";
 fn start_smtpd() -> Daemon {
     prepare_site();
     fs::copy(BLOOMGATE, "/usr/bin/bloomgate").unwrap();
-    edit(SETTINGS, "\nlisten on localhost\n", &format!("\n{}", snippet("opensmtpd", "proc-exec")));
+    edit(
+        SETTINGS,
+        "\nlisten on localhost\n",
+        &format!("\n{}", snippet("mail-servers", "proc-exec")),
+    );
     append(SETTINGS, "match from any for domain example.org action \"local\"\n");
     start("smtpd -d", 25);
-    serve("opensmtpd", "policy")
+    serve("mail-servers#opensmtpd", "policy")
 }
 
 #[test]

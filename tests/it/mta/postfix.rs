@@ -1,7 +1,8 @@
 //! Postfix in its chroot. `crate::postfix` tries many more cases on a bare instance.
 
-use super::sandbox::{append, is_debian_12};
+use super::sandbox::{append, is_debian_12, isolated, try_sh};
 use super::*;
+use crate::support::BLOOMGATE;
 
 /// Postfix pauses for as long as its settings look freshly edited.
 pub fn start_postfix(lines: &str) {
@@ -98,5 +99,39 @@ fn what_init_writes_and_prints_reaches_a_socket_in_the_chroot_and_satisfies_doct
         assert_reply(&send("spammer@example.com", &[USER], "").reply, "550 5.7.1");
         deliver(CLEAN, &[USER], "");
         assert_says(&daemon.run(&["doctor"]).ok(), &["asks the daemon"]);
+    });
+}
+
+/// Runs the `$` lines of a console block. Each line below one must begin a line of its output, up
+/// to an ellipsis or a ref.
+fn follow(block: &str) {
+    let mut output = String::new();
+    for line in block.lines() {
+        if let Some(command) = line.strip_prefix("$ ") {
+            output = try_sh(command).stdout;
+        } else {
+            let start = line.split(" …").next().unwrap().split("(ref ").next().unwrap();
+            assert!(output.lines().any(|it| it.starts_with(start)), "{line}\nis not in\n{output}");
+        }
+    }
+}
+
+/// `install::package` tests the first step, whose files are only copied here.
+#[test]
+#[ignore = "needs root, Postfix and curl"]
+fn the_manuals_first_page_leads_to_a_refused_mail() {
+    isolated(&[], || {
+        let source = env!("CARGO_MANIFEST_DIR");
+        sh(&format!(
+            "ln -sf {BLOOMGATE} /usr/bin/bloomgate; mkdir -p /etc/bloomgate
+            cp -r {source}/packaging/bloomgate.toml {source}/lists /etc/bloomgate"
+        ));
+        start("bloomgate serve", 8891);
+        sh("postconf maillog_file=/var/log/mail.log; newaliases");
+        start("postfix start-fg", 25);
+        sh(&snippet("getting-started", "postconf"));
+        follow(&snippet("getting-started", "curl"));
+        follow(&snippet("getting-started", "bloomgate remove"));
+        assert_says(&sh(&snippet("getting-started", "\nbloomgate init")), &["Kept", "127.0.0.0/8"]);
     });
 }

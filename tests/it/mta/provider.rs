@@ -65,7 +65,7 @@ fn start_dovecot() {
         execute(&format!("useradd --system --user-group {user}"));
     }
     write("/etc/virtual", &for_each_mailbox(|_, mailbox| format!("alias.{mailbox} {mailbox}\n")));
-    write("/var/mail/default.sieve", &snippet("verdicts", "fileinto"));
+    write("/var/mail/default.sieve", &snippet("recipes", "fileinto"));
     execute("chown -R mail:mail /var/mail");
     write("/etc/dovecot/dovecot.conf", include_str!("dovecot.conf"));
     start("/usr/sbin/dovecot -F", 24);

@@ -32,8 +32,8 @@ fn check_quarantine() {
 #[ignore = "needs root and .ci/debian-roots"]
 fn the_milter_carries_out_every_action() {
     on_debian(Some("sendmail"), || {
-        let mut daemon = serve("sendmail", "milter");
-        start_sendmail(&snippet("sendmail", "INPUT_MAIL_FILTER"), "");
+        let mut daemon = serve("mail-servers#sendmail", "milter");
+        start_sendmail(&snippet("mail-servers", "INPUT_MAIL_FILTER"), "");
         check_envelope_headers_and_tags();
         check_other_fields();
         check_splits();
@@ -49,8 +49,8 @@ fn the_milter_carries_out_every_action() {
 #[ignore = "needs root and .ci/debian-roots"]
 fn the_socket_map_judges_the_envelope_sender() {
     on_debian(Some("sendmail"), || {
-        let mut daemon = serve("sendmail", "socketmap");
-        start_sendmail("", &snippet("sendmail", "Kbloomgate"));
+        let mut daemon = serve("mail-servers#sendmail", "socketmap");
+        start_sendmail("", &snippet("mail-servers", "Kbloomgate"));
         for sender in [CLEAN, "", "suspect@example.net"] {
             deliver(sender, &[USER], "");
         }

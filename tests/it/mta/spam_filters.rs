@@ -65,7 +65,7 @@ fn spamassassin_finds_listed_senders() {
     on_debian(None, || {
         let _daemon = serve("dns", "dns");
         start_unbound();
-        append("/etc/spamassassin/local.cf", &snippet("spam-filters", "check_hashbl_emails"));
+        append("/etc/spamassassin/local.cf", &snippet("mail-servers", "check_hashbl_emails"));
         let entry = |(number, (sender, header, _))| {
             let message = message(sender, &format!("{header}\nX-Case: {number}."));
             format!("From mbox@example.org Sat Jan  1 00:00:00 2000\n{message}\n")
@@ -106,8 +106,8 @@ fn rspamd_rejects_listed_senders_over_dns() {
     on_debian(None, || {
         let _daemon = serve("dns", "dns");
         start_rspamd([
-            ("rbl.conf", snippet("spam-filters", "rbls {")),
-            ("rbl_group.conf", snippet("spam-filters", "BLOOMGATE_DOMAIN { weight")),
+            ("rbl.conf", snippet("mail-servers", "rbls {")),
+            ("rbl_group.conf", snippet("mail-servers", "BLOOMGATE_DOMAIN { weight")),
         ]);
         for case @ (sender, header, rule) in CASES {
             let report = rspamc(sender, header);
@@ -128,10 +128,10 @@ fn rspamd_has_a_symbol_for_each_action_over_http() {
         if is_debian_12() {
             return;
         }
-        let _daemon = serve("spam-filters", "http");
+        let _daemon = serve("mail-servers", "http");
         start_rspamd([
-            ("multimap.conf", snippet("spam-filters", "external = true")),
-            ("groups.conf", snippet("spam-filters", "BLOOMGATE_TAG { weight")),
+            ("multimap.conf", snippet("mail-servers", "external = true")),
+            ("groups.conf", snippet("mail-servers", "BLOOMGATE_TAG { weight")),
         ]);
         for (sender, header, _) in CASES.into_iter().filter(|case| case.2.is_some()) {
             assert_says(&rspamc(sender, header), &["Action: reject", "Symbol: BLOOMGATE_"]);

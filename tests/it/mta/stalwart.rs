@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
 }
 
 fn serve_stalwart() -> Daemon {
-    serve_with(&snippet("stalwart", "milter").replace("8891", "0"))
+    serve_with(&snippet("mail-servers#stalwart", "milter").replace("8891", "0"))
 }
 
 #[test]

@@ -332,7 +332,7 @@ fn header_checks_give_the_verdicts_of_postfix() {
     assert_agreement(&all, &several, same_class);
 }
 
-/// "Where verdicts differ from Postfix" in `docs/migration.md`.
+/// The tables of differences in `docs/migration.md`.
 #[test]
 #[ignore = "needs postfix and root"]
 fn the_documented_differences_are_real() {

@@ -1,4 +1,4 @@
-//! The recipes of `docs/sql.md`, against Debian's MariaDB, PostgreSQL and OpenLDAP. The tables have
+//! The recipes of `docs/feeds.md`, against Debian's MariaDB, PostgreSQL and OpenLDAP. The tables have
 //! those columns of each program's own that the recipes use, with the same types.
 
 use std::collections::BTreeSet;
@@ -160,21 +160,21 @@ fn the_recipes_for_mariadb_work() {
             sql("", &format!("CREATE DATABASE {database}; USE {database}; {tables}"));
         }
 
-        sql("", &snippet("sql", "unix_socket"));
-        let service = Service::start(&snippet("sql", r#"utf8mb4", "amavisd""#));
+        sql("", &snippet("feeds", "unix_socket"));
+        let service = Service::start(&snippet("feeds", r#"utf8mb4", "amavisd""#));
         service.assert_verdicts(&VERDICTS);
         sql("amavisd", "DELETE FROM wblist WHERE sid = 1");
         service.assert_follows_and_fits_the_unit();
 
-        sql("", &snippet("sql", "ON spamassassin.userpref"));
-        let service = Service::start(&snippet("sql", r#"utf8mb4", "spamassassin""#));
+        sql("", &snippet("feeds", "ON spamassassin.userpref"));
+        let service = Service::start(&snippet("feeds", r#"utf8mb4", "spamassassin""#));
         service.assert_verdicts(&VERDICTS);
         sql("spamassassin", "DELETE FROM userpref WHERE value LIKE 'j%'");
         service.assert_follows_and_fits_the_unit();
 
-        sql("", &snippet("sql", "ON mailcow.filterconf"));
-        write("/etc/bloomgate/mailcow.cnf", &snippet("sql", "[client]"));
-        let service = Service::start(&snippet("sql", "FROM filterconf"));
+        sql("", &snippet("feeds", "ON mailcow.filterconf"));
+        write("/etc/bloomgate/mailcow.cnf", &snippet("feeds", "[client]"));
+        let service = Service::start(&snippet("feeds", "FROM filterconf"));
         service.assert_verdicts(&VERDICTS);
         let to = |recipient, is_blocked| ("jörg@spam.test", recipient, is_blocked);
         service.assert_verdicts(
@@ -210,15 +210,15 @@ fn the_recipes_for_postgresql_work() {
             sql(database, tables);
         }
 
-        sql("amavisd", &snippet("sql", "CREATE ROLE"));
-        let service = Service::start(&snippet("sql", "convert_from"));
+        sql("amavisd", &snippet("feeds", "CREATE ROLE"));
+        let service = Service::start(&snippet("feeds", "convert_from"));
         service.assert_verdicts(&VERDICTS);
         // One address that is not UTF-8 must not stop the updates.
         sql("amavisd", r"UPDATE mailaddr SET email = 'j\366rg@spam.test' WHERE id = 1");
         service.assert_follows_and_fits_the_unit();
 
-        sql("spamassassin", &snippet("sql", "ON userpref"));
-        let service = Service::start(&snippet("sql", r#""--csv", "spamassassin""#));
+        sql("spamassassin", &snippet("feeds", "ON userpref"));
+        let service = Service::start(&snippet("feeds", r#""--csv", "spamassassin""#));
         service.assert_verdicts(&VERDICTS);
         sql("spamassassin", "DELETE FROM userpref WHERE value LIKE 'j%'");
         service.assert_follows_and_fits_the_unit();
@@ -239,8 +239,9 @@ fn the_recipe_for_ldap_works() {
         start("slapd -d 0 -f /run/slapd.conf -h ldap://127.0.0.1", 389);
 
         write("/etc/block.txt", "bulk.test\n");
-        let service =
-            Service::start(&(snippet("sql", "ldapsearch") + "[[list]]\nsource = '/etc/block.txt'"));
+        let service = Service::start(
+            &(snippet("feeds", "ldapsearch") + "[[list]]\nsource = '/etc/block.txt'"),
+        );
         service.assert_verdicts(&[
             ("bo@bulk.test", "a@own.test", false),
             ("x@bulk.test", "a@own.test", true),

@@ -1,4 +1,4 @@
-//! `docs/proof.md`, for a mail whose checks have all been made.
+//! "Proof" in `docs/verdicts.md`, for a mail whose checks have all been made.
 
 use super::entry::{Effect, Entry, Field};
 use super::facts::{Fact, Kind, mailboxes};
