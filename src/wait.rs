@@ -7,6 +7,13 @@ pub enum Wait {
     Allowed,
 }
 
-/// The answer takes long. Ask again with [`Wait::Allowed`], which never gives this.
+/// Why the answer takes long. Asking again with [`Wait::Allowed`] never gives this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WouldBlock;
+pub enum WouldBlock {
+    /// The kernel has begun to read a block, so asking again soon may succeed without waiting.
+    ReadStarted,
+    /// It needs a read that cannot be made without waiting.
+    Read,
+    /// It needs much computing, such as compiling patterns.
+    Work,
+}

@@ -19,12 +19,14 @@ mod run;
 mod systemd;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::address::Address;
 use crate::catalog::{Catalog, Generation, Status};
+use crate::engine::Counters;
 use crate::explain::{Explanation, Question, QuestionError};
 use crate::history::History;
 use crate::mail::Mail;
@@ -38,6 +40,8 @@ pub use run::run;
 
 /// Look-ups that may wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
+/// How long a look-up polls for a block before it waits on a thread. An SSD needs a fraction of this.
+const MAX_READ_POLLING: Duration = Duration::from_millis(1);
 
 /// How many threads answer. The other cores are left to the kernel's share of the work and to the
 /// mail server; threads that compete with those only add to the wait.
@@ -124,13 +128,34 @@ impl Shared {
         }
     }
 
-    /// Runs a look-up in place, and again off the async workers if it would take long.
+    /// Runs a look-up in place, and again later if it would take long.
     #[inline]
     pub async fn look_up<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
         match ask(Wait::Never) {
             Ok(answer) => answer,
-            Err(WouldBlock) => Box::pin(self.look_up_aside(ask)).await,
+            Err(cause) => Box::pin(self.look_up_again(cause, ask)).await,
         }
+    }
+
+    /// Finishes a look-up that would have blocked. While the kernel reads its block, it lets the other
+    /// connections take their turn and tries again: that costs less than handing over to a thread.
+    pub async fn look_up_again<T>(
+        &self,
+        mut cause: WouldBlock,
+        ask: impl Fn(Wait) -> Result<T, WouldBlock>,
+    ) -> T {
+        if cause != WouldBlock::Work {
+            Counters::count_slow_read();
+        }
+        let started = Instant::now();
+        while cause == WouldBlock::ReadStarted && started.elapsed() < MAX_READ_POLLING {
+            tokio::task::yield_now().await;
+            match ask(Wait::Never) {
+                Ok(answer) => return answer,
+                Err(next) => cause = next,
+            }
+        }
+        self.look_up_aside(ask).await
     }
 
     /// For a look-up that is known to take long.

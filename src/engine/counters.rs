@@ -1,7 +1,7 @@
 //! How the process's look-ups have fared. Nothing is counted for a filter miss, which must stay cheap.
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::parallel::PerThread;
 
@@ -11,7 +11,7 @@ pub struct Counters<Count = u64> {
     pub reads: Count,
     /// Reads that found no record of the key.
     pub false_hits: Count,
-    /// Reads that were put off because they had to wait for the disk.
+    /// Look-ups that were put off because they had to wait for the disk.
     pub slow_reads: Count,
     pub failed_reads: Count,
 }
@@ -20,6 +20,11 @@ pub(super) static COUNTERS: LazyLock<PerThread<Counters<AtomicU64>>> =
     LazyLock::new(PerThread::default);
 
 impl Counters {
+    /// Counts a look-up that had to wait for the disk, once however often it is tried.
+    pub fn count_slow_read() {
+        COUNTERS.own().slow_reads.fetch_add(1, Relaxed);
+    }
+
     pub fn totals() -> Self {
         Self {
             reads: COUNTERS.sum(|one| &one.reads),

@@ -267,7 +267,7 @@ impl ListSet {
         let exempt = &self.site.exempt;
         let is_exempt = |address| {
             let recipient = self.expand(Some(address), Wait::Never, None);
-            let recipient = recipient.unwrap_or_else(|WouldBlock| self.as_written(address));
+            let recipient = recipient.unwrap_or_else(|_| self.as_written(address));
             recipient.routes().any(|route| exempt.of_recipient(route).is_some())
         };
         exempt.of_client(&mail.client).is_some()

@@ -39,7 +39,7 @@ pub struct Recipient {
 
 /// Why an expansion has not been finished.
 enum Unfinished {
-    WouldBlock,
+    WouldBlock(WouldBlock),
     FailedRead(String),
     /// The mail server defers such mail itself, unless its limits are higher.
     TooLarge,
@@ -92,7 +92,7 @@ impl ListSet {
         let mut expansion = Expansion { lists: self, wait, trace, names, replaced };
         let failed_read = match expansion.run(address) {
             Ok(recipient) => return Ok(recipient),
-            Err(Unfinished::WouldBlock) => return Err(WouldBlock),
+            Err(Unfinished::WouldBlock(cause)) => return Err(cause),
             Err(Unfinished::FailedRead(cause)) => Some(cause),
             Err(Unfinished::TooLarge) => None,
         };
@@ -201,7 +201,7 @@ impl<'l> Expansion<'l, '_> {
             if routes > Alias::MAX_MAILBOXES || replaced > MAX_HOPS || size > MAX_NAMES {
                 return Err(Unfinished::TooLarge);
             } else if size > MAX_QUICK_NAMES && self.wait == Wait::Never {
-                return Err(Unfinished::WouldBlock);
+                return Err(Unfinished::WouldBlock(WouldBlock::Work));
             } else if targets.is_empty() {
                 recipient.starts.extend(Some(recipient.names.len()).filter(|&start| start > 0));
                 match waiting.is_empty() {
@@ -382,7 +382,7 @@ impl<'l> Expansion<'l, '_> {
 
 fn read_of<T>(list: &List, result: Result<T, FetchError>) -> Result<T, Unfinished> {
     result.map_err(|error| match error {
-        FetchError::WouldBlock => Unfinished::WouldBlock,
+        FetchError::WouldBlock(cause) => Unfinished::WouldBlock(cause),
         FetchError::Failed(cause) => {
             COUNTERS.own().failed_reads.fetch_add(1, Relaxed);
             Unfinished::FailedRead(format!("list {}: {cause}", list.rules.name))

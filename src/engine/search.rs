@@ -248,10 +248,7 @@ impl<'a, 's> Search<'a, 's> {
                 self.note(|| Step::FalseHit { list: list.rules.name.clone() });
             }
             Ok(()) => {}
-            Err(FetchError::WouldBlock) => {
-                COUNTERS.own().slow_reads.fetch_add(1, Relaxed);
-                return Err(WouldBlock);
-            }
+            Err(FetchError::WouldBlock(cause)) => return Err(cause),
             Err(FetchError::Failed(cause)) => {
                 records.clear();
                 let rank = rank.with_verified(!list.contents(field).verified.is_empty());

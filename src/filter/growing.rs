@@ -79,12 +79,12 @@ impl GrowingBloom {
             group *= 2;
         }
         let blocks = (self.blocks().len() / group) as u64;
-        let mut filter = Filter::empty(Shape::Bloom { blocks })?;
-        for (block, bits) in filter.body_mut().as_chunks_mut().0.iter_mut().zip(self.merged(group))
-        {
-            bloom::merge(block, bits);
-        }
-        Ok(Some(filter))
+        let fill = |body: &mut [u8]| {
+            for (block, bits) in body.as_chunks_mut().0.iter_mut().zip(self.merged(group)) {
+                bloom::merge(block, bits);
+            }
+        };
+        Filter::filled(Shape::Bloom { blocks }, fill).map(Some)
     }
 
     /// The blocks of a filter `group` times smaller.

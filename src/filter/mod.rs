@@ -13,6 +13,7 @@ mod tests;
 
 use std::{fmt, io};
 
+use bytes::Bytes;
 use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +26,11 @@ use crate::memory::prefetch;
 /// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
 pub const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
 
+/// A filter is quickest at an address that is a multiple of this: a block is then one cache line.
+pub const ALIGNMENT: usize = 64;
+
 /// One cache line, so that the blocks behind the header stay aligned.
-const HEADER_BYTES: usize = 64;
+const HEADER_BYTES: usize = ALIGNMENT;
 const BLOOM_TAG: [u8; 8] = *b"bgbloom1";
 const COMPACT_TAG: [u8; 8] = *b"bgfuse41";
 
@@ -74,9 +78,10 @@ impl FilterSpec {
     }
 }
 
-/// An immutable filter. Its memory is a map of its own, which dropping returns to the system.
+/// An immutable filter. Clones share its memory.
+#[derive(Clone)]
 pub struct Filter {
-    bytes: MmapMut,
+    bytes: Bytes,
     shape: Shape,
 }
 
@@ -130,27 +135,21 @@ impl Filter {
         match spec.kind {
             FilterKind::Bloom => {
                 let blocks = bloom::blocks_for(sorted_distinct.len() as u64, rate);
-                let mut filter = Self::empty(Shape::Bloom { blocks })?;
-                bloom::fill(filter.body_mut(), sorted_distinct);
-                Ok(filter)
+                Self::filled(Shape::Bloom { blocks }, |body| bloom::fill(body, sorted_distinct))
             }
             FilterKind::Compact => {
                 let solution = compact::solve(sorted_distinct, compact::value_bits_for(rate))?;
-                let mut filter = Self::empty(Shape::Compact(solution.fuse))?;
-                solution.fill(filter.body_mut());
-                Ok(filter)
+                Self::filled(Shape::Compact(solution.fuse), |body| solution.fill(body))
             }
         }
     }
 
-    /// Loads a stored filter of `len` bytes, which `fill` writes. It checks the header and length;
-    /// damage to the bits is for the caller's checksum to find.
-    pub fn load(len: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<Self> {
-        let mut bytes = MmapMut::map_anon(len)?;
-        fill(&mut bytes)?;
+    /// Takes a stored filter. It checks the header and length; damage to the bits is for the
+    /// caller's checksum to find.
+    pub fn from_bytes(bytes: Bytes) -> io::Result<Self> {
         let shape = bytes.as_chunks().0.first_chunk().and_then(Shape::from_header);
         match shape {
-            Some(shape) if shape.bytes() == len as u64 => Ok(Self { bytes, shape }),
+            Some(shape) if shape.bytes() == bytes.len() as u64 => Ok(Self { bytes, shape }),
             _ => Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "the filter is damaged, or of a kind that this release does not know",
@@ -187,19 +186,18 @@ impl Filter {
         }
     }
 
-    fn empty(shape: Shape) -> io::Result<Self> {
+    /// Makes a filter whose zeroed body `fill` writes. Its memory is a map of its own, which dropping
+    /// returns to the system.
+    fn filled(shape: Shape, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
         let mut bytes = MmapMut::map_anon(shape.bytes().try_into().map_err(io::Error::other)?)?;
         bytes[..HEADER_BYTES].copy_from_slice(shape.header().as_flattened());
-        Ok(Self { bytes, shape })
+        fill(&mut bytes[HEADER_BYTES..]);
+        Ok(Self { bytes: Bytes::from_owner(bytes), shape })
     }
 
     #[inline]
     fn body(&self) -> &[u8] {
         &self.bytes[HEADER_BYTES..]
-    }
-
-    fn body_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[HEADER_BYTES..]
     }
 }
 

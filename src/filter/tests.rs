@@ -15,10 +15,7 @@ fn build(kind: FilterKind, false_positive_rate: Option<f64>, keys: &[u64]) -> Fi
 }
 
 fn load(bytes: &[u8]) -> io::Result<Filter> {
-    Filter::load(bytes.len(), |buffer| {
-        buffer.copy_from_slice(bytes);
-        Ok(())
-    })
+    Filter::from_bytes(bytes.to_vec().into())
 }
 
 const STRANGERS: usize = 300_000;

@@ -4,16 +4,19 @@ use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 
-use rustix::io::{ReadWriteFlags, preadv2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::IndexError;
 use super::record::{Decoder, Record, decode_stored, is_repeat, put_bytes};
 use crate::address::Fingerprint;
-use crate::wait::Wait;
+use crate::wait::{Wait, WouldBlock};
 
 pub const CHECKSUM_BYTES: usize = 8;
+
+/// How a read ended: with a failure, with the reason why it would have to wait, or done.
+pub type BlockRead = Result<Result<(), WouldBlock>, IndexError>;
 
 /// Where a slot lies in an index of `2^part_bits` parts.
 #[derive(Clone, Copy)]
@@ -149,17 +152,20 @@ pub fn read_block(
     BlockHandle { offset, length, checksum }: BlockHandle,
     wait: Wait,
     visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
-) -> Result<bool, IndexError> {
+) -> BlockRead {
     let mut bytes = SmallVec::<[u8; 2048]>::from_elem(0, length);
     match wait {
         Wait::Allowed => file.read_exact_at(&mut bytes, offset)?,
-        // Any failure counts as "would block": the retry that may wait reports the real error.
         Wait::Never => {
             let slices = &mut [IoSliceMut::new(&mut bytes)];
-            if preadv2(file, slices, offset, ReadWriteFlags::NOWAIT) != Ok(length) {
-                return Ok(false);
+            match preadv2(file, slices, offset, ReadWriteFlags::NOWAIT) {
+                Ok(read) if read == length => {}
+                // Linux starts to read the pages that it lacks.
+                Ok(1..) | Err(Errno::AGAIN) => return Ok(Err(WouldBlock::ReadStarted)),
+                // If the file is at fault, the read that may wait reports how.
+                _ => return Ok(Err(WouldBlock::Read)),
             }
         }
     }
-    visit(checksum.verify(&bytes)?).map(|()| true)
+    visit(checksum.verify(&bytes)?).map(Ok)
 }

@@ -24,7 +24,7 @@ const SPILL_MEMORY_BYTES: usize = 64 << 20;
 /// three million entries writes nothing.
 const COMPARED_MEMORY_BYTES: usize = 256 << 20;
 /// The memory that all threads together may use to sort their parts.
-const SORT_MEMORY_BYTES: u64 = 400 << 20;
+const SORT_MEMORY_BYTES: u64 = 700 << 20;
 /// Up to this size an index stores its slots, so that the engine can put it behind the filter that
 /// small lists share. Larger lists gain little from that, and would make rebuilding it slow.
 const MAX_RECORDS_WITH_SLOTS: u64 = 250_000;

@@ -3,23 +3,26 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 
-use super::block::{BlockHandle, Checksum, Position, for_each_record, read_block, visit_slot};
+use super::block::{
+    BlockHandle, BlockRead, Checksum, Position, for_each_record, read_block, visit_slot,
+};
 use super::layout::{Layout, Section, SectionKind};
 use super::record::{is_repeat, is_sha1_copy};
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
 use crate::address::{Fingerprint, Key};
 use crate::entry::Field;
-use crate::filter::Filter;
-use crate::parallel;
-use crate::wait::Wait;
+use crate::filter::{self, Filter};
+use crate::memory::table_memory;
+use crate::parallel::{self, lock};
+use crate::wait::{Wait, WouldBlock};
 
 /// The most entries that [`Table::entries_with_conditions`] reads one by one.
 pub const MAX_SEARCHED_ENTRIES: u64 = 250_000;
@@ -40,25 +43,62 @@ pub struct Index {
 }
 
 /// What is held in memory of one part.
+#[derive(Clone)]
 struct Part {
     filter: Filter,
-    /// Ascending offsets into `blocks`: of each block, and of the end.
-    directory: Box<[u32]>,
+    /// Ascending offsets into `blocks`, of four bytes each: of each block, and of the end.
+    directory: Bytes,
     blocks: Section,
 }
 
 impl Part {
+    fn new(filter: Bytes, directory: Bytes, blocks: Section) -> Result<Self, IndexError> {
+        let part = Self { filter: Filter::from_bytes(filter)?, directory, blocks };
+        let ends_with_blocks =
+            matches!(*part.offsets(), [_, .., end] if offset(end) == blocks.length);
+        match ends_with_blocks && part.offsets().iter().copied().map(offset).is_sorted() {
+            true => Ok(part),
+            false => Err(IndexError::Damaged("a directory does not fit its blocks")),
+        }
+    }
+
+    fn offsets(&self) -> &[[u8; 4]] {
+        self.directory.as_chunks().0
+    }
+
     fn block_count(&self) -> usize {
-        self.directory.len() - 1
+        self.offsets().len() - 1
     }
 
     fn range_of(&self, block: usize) -> Range<usize> {
-        self.directory[block] as usize..self.directory[block + 1] as usize
+        offset(self.offsets()[block])..offset(self.offsets()[block + 1])
     }
 }
 
-fn read_filter(file: &File, section: Section) -> io::Result<Filter> {
-    Filter::load(section.length, |bytes| section.read_into(file, bytes))
+fn offset(stored: [u8; 4]) -> usize {
+    u32::from_le_bytes(stored) as usize
+}
+
+/// Reads sections into one map, each on a cache line's boundary. A map for each would be too small
+/// for huge pages, and nearly every look-up in a large index would then miss the TLB.
+fn read_sections(file: &File, sections: &[Section]) -> Result<Vec<Bytes>, IndexError> {
+    let room = |section: &Section| section.length.next_multiple_of(filter::ALIGNMENT);
+    let mut memory = table_memory(sections.iter().map(room).sum())?;
+    let mut rest = &mut memory[..];
+    let places: Vec<_> = (sections.iter())
+        .map(|section| Mutex::new(rest.split_off_mut(..room(section)).expect("it has room")))
+        .collect();
+    // Threads pay only where there is more than one part.
+    let threads = if sections.len() > 2 { parallel::cores() } else { 1 };
+    parallel::for_each(threads, sections.len(), |(), number| {
+        sections[number].read_into(file, &mut lock(&places[number])[..sections[number].length])
+    })?;
+    let mut memory = Bytes::from_owner(memory);
+    Ok(sections.iter().map(|it| memory.split_to(room(it)).slice(..it.length)).collect())
+}
+
+fn read_filter(file: &File, section: Section) -> Result<Filter, IndexError> {
+    Ok(Filter::from_bytes(read_sections(file, &[section])?.remove(0))?)
 }
 
 impl Index {
@@ -136,12 +176,16 @@ impl Index {
 
     /// Reads and verifies every filter and directory, after which no miss touches the disk.
     pub fn load(&self) -> Result<(), IndexError> {
-        parallel::for_each(parallel::cores(), self.parts.len(), |(), number| {
-            self.part(number).map(drop)
-        })
+        if self.parts.iter().any(|part| part.get().is_none()) {
+            for (place, part) in self.parts.iter().zip(self.read_parts(0..self.parts.len())?) {
+                place.get_or_init(|| part);
+            }
+        }
+        Ok(())
     }
 
-    /// Loads the index and checks every block too.
+    /// Checks every filter, directory and block. It loads nothing for good, so the memory that it
+    /// takes is that of a few parts.
     pub fn verify(&self) -> Result<(), IndexError> {
         parallel::for_each(parallel::cores(), self.parts.len(), |bytes, number| {
             self.read_blocks(number, bytes).map(drop)
@@ -191,8 +235,9 @@ impl Index {
         Ok(())
     }
 
-    fn read_blocks(&self, number: usize, bytes: &mut Vec<u8>) -> Result<&Part, IndexError> {
-        let part = self.part(number)?;
+    /// Reads a part's blocks into `bytes`. A part that was not loaded does not stay in memory.
+    fn read_blocks(&self, number: usize, bytes: &mut Vec<u8>) -> Result<Part, IndexError> {
+        let part = self.parts[number].get().cloned().map_or_else(|| self.read_part(number), Ok)?;
         bytes.resize(part.blocks.length, 0);
         part.blocks.read_into(&self.file, bytes)?;
         Ok(part)
@@ -208,16 +253,20 @@ impl Index {
 
     #[cold]
     fn read_part(&self, number: usize) -> Result<Part, IndexError> {
-        let blocks = self.layout.required(SectionKind::Blocks, number)?;
-        let offsets = self.layout.required(SectionKind::Directory, number)?.read(&self.file)?;
-        let directory: Box<[u32]> =
-            offsets.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        let ends_with_blocks = matches!(*directory, [_, .., end] if end as usize == blocks.length);
-        if !ends_with_blocks || !directory.is_sorted() {
-            return Err(IndexError::Damaged("a directory does not fit its blocks"));
-        }
-        let filter = read_filter(&self.file, self.layout.required(SectionKind::Filter, number)?)?;
-        Ok(Part { filter, directory, blocks })
+        Ok(self.read_parts(number..number + 1)?.remove(0))
+    }
+
+    fn read_parts(&self, numbers: Range<usize>) -> Result<Vec<Part>, IndexError> {
+        let kinds = [SectionKind::Filter, SectionKind::Directory];
+        let sections = (numbers.clone())
+            .flat_map(|number| kinds.map(|kind| self.layout.required(kind, number)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let read = read_sections(&self.file, &sections)?;
+        let part = |(number, [filter, directory]): (usize, &[Bytes; 2])| {
+            let blocks = self.layout.required(SectionKind::Blocks, number)?;
+            Part::new(filter.clone(), directory.clone(), blocks)
+        };
+        numbers.zip(read.as_chunks().0).map(part).collect()
     }
 
     /// Finds the block that holds a slot.
@@ -234,24 +283,20 @@ impl Index {
         })
     }
 
-    /// Visits the rows of the slot's block. Returns false if that would have to wait.
+    /// Visits the rows of the slot's block.
     #[inline]
     pub(super) fn read_slot(
         &self,
         slot: u64,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
-    ) -> Result<bool, IndexError> {
+    ) -> BlockRead {
         read_block(&self.file, self.block_of(slot)?, wait, visit)
     }
 
     /// Turns the result of [`Self::read_slot`] into that of a fetch, and notes a failure.
-    pub(super) fn fetched(&self, read: Result<bool, IndexError>) -> Result<(), FetchError> {
-        match read {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(FetchError::WouldBlock),
-            Err(error) => Err(self.failed(error)),
-        }
+    pub(super) fn fetched(&self, read: BlockRead) -> Result<(), FetchError> {
+        read.map_err(|error| self.failed(error))?.map_err(FetchError::WouldBlock)
     }
 
     #[inline]
@@ -295,7 +340,7 @@ impl Table for Index {
         };
         let sorted = match (self.recipients.get(), wait) {
             (Some(sorted), _) => sorted,
-            (None, Wait::Never) => return Err(FetchError::WouldBlock),
+            (None, Wait::Never) => return Err(FetchError::WouldBlock(WouldBlock::Read)),
             (None, Wait::Allowed) => {
                 let bytes = section.read(&self.file).map_err(|error| self.failed(error.into()))?;
                 self.recipients.get_or_init(|| bytes)

@@ -9,13 +9,13 @@ use super::Contents;
 use super::record::{Record, is_sha1_copy};
 use crate::address::{Fingerprint, HashKind, Key, KeyKind};
 use crate::entry::{Conditions, Entry, Field, Network, Target};
-use crate::wait::Wait;
+use crate::wait::{Wait, WouldBlock};
 
 /// Why a table could not answer.
 #[derive(Debug)]
 pub enum FetchError {
     /// Only with [`Wait::Never`]: ask again where waiting does no harm.
-    WouldBlock,
+    WouldBlock(WouldBlock),
     Failed(String),
 }
 

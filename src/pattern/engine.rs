@@ -41,7 +41,7 @@ impl<T> Compiled<T> {
 
     fn is_ready(&self, text: &[u8], budget: &Budget) -> Result<(), WouldBlock> {
         let is_ready = budget.may_wait() || self.0[usize::from(text.is_ascii())].get().is_some();
-        is_ready.then_some(()).ok_or(WouldBlock)
+        is_ready.then_some(()).ok_or(WouldBlock::Work)
     }
 }
 

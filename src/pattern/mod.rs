@@ -120,7 +120,7 @@ impl PatternSet {
             None if budget.may_wait() => Ok(Self::new(field, patterns.iter().copied())
                 .map(Arc::new)
                 .inspect(|set| CACHE.put(field, patterns, set.clone(), set.steps))),
-            None => Err(WouldBlock),
+            None => Err(WouldBlock::Work),
         }
     }
 

@@ -280,11 +280,11 @@ fn a_search_that_may_not_wait_neither_compiles_nor_works_long() {
     };
     for line in ["/^Subject:.*prize/", "/[a-z]{7}:/"] {
         let set = set_of(Field::Header, line);
-        assert_eq!(hurried(&set, "Subject: prize"), Err(WouldBlock));
+        assert_eq!(hurried(&set, "Subject: prize"), Err(WouldBlock::Work));
         assert_eq!(set.matching("Subject: prize"), [0]);
         assert_eq!(hurried(&set, "Subject: prize"), Ok(vec![0]));
         let long = format!("Subject: {} prize", "x".repeat(60_000));
-        assert_eq!((hurried(&set, &long), set.matching(&long)), (Err(WouldBlock), vec![0]));
+        assert_eq!((hurried(&set, &long), set.matching(&long)), (Err(WouldBlock::Work), vec![0]));
     }
     assert_eq!(hurried(&set_of(Field::Sender, "ab*cd*@*.com"), "abücd@x.com"), Ok(vec![0]));
 

@@ -54,7 +54,7 @@ fn checked(table: Layered, check: Verification) -> Result<Version, IndexError> {
     match check {
         Verification::Header => {}
         Verification::Filters => table.load()?,
-        Verification::Everything => table.verify()?,
+        Verification::Everything => table.load().and_then(|()| table.verify())?,
     }
     Ok(Arc::new(table))
 }

@@ -86,17 +86,18 @@ impl Responder {
         let written = outbox.push(route, |output| {
             append_reply(&self.shared, &query, via(route), Wait::Never, output)
         });
-        if written == Err(WouldBlock) {
-            self.clone().answer_later(route, message.to_vec());
+        if let Err(cause) = written {
+            self.clone().answer_later(route, message.to_vec(), cause);
         }
     }
 
-    fn answer_later(self: Arc<Self>, route: Route, message: Vec<u8>) {
+    fn answer_later(self: Arc<Self>, route: Route, message: Vec<u8>, cause: WouldBlock) {
         let Ok(place) = self.waiting.clone().try_acquire_owned() else { return };
         self.runtime.clone().spawn(async move {
             let (shared, query) =
                 (&self.shared, Query::parse(&message).expect("it was read before"));
-            let bytes = shared.look_up_aside(|wait| reply(shared, &query, via(route), wait)).await;
+            let bytes =
+                shared.look_up_again(cause, |wait| reply(shared, &query, via(route), wait)).await;
             let mut outbox = Outbox::new(&self.socket);
             outbox.push(route, |output| output.extend(bytes));
             outbox.send();

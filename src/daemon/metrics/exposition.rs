@@ -138,7 +138,7 @@ impl Families<'_> {
         [
             ("filter_hits", "Times a filter said maybe and the table was read.", totals.reads),
             ("false_hits", "Filter hits for which the table had no entry.", totals.false_hits),
-            ("disk_reads", "Reads that had to wait for the disk.", totals.slow_reads),
+            ("disk_reads", "Look-ups that had to wait for the disk.", totals.slow_reads),
             ("failed_reads", "Reads that failed or met damage.", totals.failed_reads),
         ]
         .into_iter()

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Log;
 use crate::filter::GrowingBloom;
-use crate::index::block::{BlockHandle, Checksum, for_each_record, put_records};
+use crate::index::block::{BlockHandle, BlockRead, Checksum, for_each_record, put_records};
 use crate::index::record::{Decoder, put_bytes, put_number};
 use crate::index::{Index, IndexError, Record, Summary, Table};
 use crate::wait::Wait;
@@ -152,17 +152,17 @@ impl Layer {
         Ok(())
     }
 
-    /// Visits the rows of a slot. Returns false if that would have to wait.
+    /// Visits the rows of a slot.
     pub fn read(
         &self,
         base: &Index,
         Extent { slot, offset, length }: Extent,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
-    ) -> Result<bool, IndexError> {
+    ) -> BlockRead {
         let checksum = Checksum::of_layer(base.build_id(), slot);
         let block = BlockHandle { offset: offset.into(), length: length as usize, checksum };
-        if length == 0 { Ok(true) } else { self.log.read(block, wait, visit) }
+        if length == 0 { Ok(Ok(())) } else { self.log.read(block, wait, visit) }
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use crate::file::if_found;
-use crate::index::block::{BlockHandle, CHECKSUM_BYTES, Checksum, read_block};
+use crate::index::block::{BlockHandle, BlockRead, CHECKSUM_BYTES, Checksum, read_block};
 use crate::index::draft::still_names;
 use crate::index::{Draft, IndexError};
 use crate::wait::Wait;
@@ -94,18 +94,18 @@ impl Log {
         Ok(offset)
     }
 
-    /// Visits the rows of a block inside a frame. Returns false if that would have to wait.
+    /// Visits the rows of a block inside a frame.
     pub fn read(
         &self,
         block: BlockHandle,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
-    ) -> Result<bool, IndexError> {
+    ) -> BlockRead {
         match &self.file {
             Some(file) if block.offset < self.saved => read_block(file, block, wait, visit),
             _ => {
                 let bytes = &self.unsaved[(block.offset - self.saved) as usize..][..block.length];
-                visit(block.checksum.verify(bytes)?).map(|()| true)
+                visit(block.checksum.verify(bytes)?).map(Ok)
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::frames::{Extent, Layer};
 use crate::address::{Fingerprint, Key};
 use crate::file::if_found;
-use crate::index::block::{Position, for_each_row, visit_slot};
+use crate::index::block::{BlockRead, Position, for_each_row, visit_slot};
 use crate::index::reader::MAX_SEARCHED_ENTRIES;
 use crate::index::record::{decode_stored, is_repeat, is_sha1_copy};
 use crate::index::table::slot_of_row;
@@ -178,14 +178,14 @@ impl Layered {
     }
 
     /// Visits the rows of a slot, from the layer or else from the index's block, which holds other
-    /// slots too. Returns false if that would have to wait.
+    /// slots too.
     #[inline]
     fn read_slot(
         &self,
         slot: u64,
         wait: Wait,
         visit: impl FnOnce(&[u8]) -> Result<(), IndexError>,
-    ) -> Result<bool, IndexError> {
+    ) -> BlockRead {
         match self.extent_of(slot) {
             Some((layer, extent)) => layer.read(&self.base, extent, wait, visit),
             None => self.base.read_slot(slot, wait, visit),
