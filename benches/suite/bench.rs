@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::net::SocketAddr;
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,22 +17,25 @@ use crate::lists::{List, Queries, Query, Shape};
 use crate::load::{self, Load, Sample};
 use crate::protocol::{Protocol, Socket, Transport, ZONE};
 use crate::server::Server;
+use crate::support::resolver;
 
 pub const THOUSAND: u64 = 1_000;
 pub const MILLION: u64 = 1_000_000;
+pub const GIBIBYTE: f64 = (1 << 30) as f64;
 
 pub struct Bench {
     pub binary: PathBuf,
     pub scale: f64,
-    /// Kept from run to run.
+    /// Generated lists and indexes that several rows use. They are kept from run to run.
     pub data: PathBuf,
-    /// Emptied after each row.
+    /// A row's own files, which are deleted after it.
     pub scratch: PathBuf,
     pub real_lists: Vec<PathBuf>,
     pub real_mail: Option<PathBuf>,
 }
 
 impl Bench {
+    /// Applies `--scale` to a number, but takes none below a thousand.
     pub fn scaled(&self, number: u64) -> u64 {
         ((number as f64 * self.scale) as u64).max(number.min(THOUSAND))
     }
@@ -43,16 +48,17 @@ impl Bench {
         self.list(Shape::Mailboxes, entries)
     }
 
+    /// A second, or less in a smoke run.
     pub fn round_time(&self) -> Duration {
         Duration::from_secs_f64(self.scale.clamp(0.1, 1.0))
     }
 
-    /// Of one server in a comparison. Many short turns even out the machine's moods.
+    /// The length of one server's turn in a comparison. Many short turns even out the noise.
     pub fn turn_time(&self) -> Duration {
-        self.round_time() / 3
+        self.round_time() / 4
     }
 
-    /// Open to all, since peers give up root.
+    /// A new folder in `scratch`. All may read it, since peers give up root.
     pub fn folder(&self) -> Result<TempDir> {
         let open = fs::Permissions::from_mode(0o755);
         Ok(tempfile::Builder::new().permissions(open).tempdir_in(&self.scratch)?)
@@ -64,7 +70,7 @@ impl Bench {
     }
 
     pub fn bloomgate(&self, command: &str) -> Timed {
-        self.program(&self.binary).arg(command)
+        self.program(&self.binary).ours().arg(command)
     }
 
     pub fn output(&self) -> PathBuf {
@@ -84,13 +90,23 @@ impl Bench {
         })
     }
 
-    /// One sender a line.
-    pub fn senders(&self, queries: Queries, lines: u64) -> Result<PathBuf> {
+    /// A file with a question for `check` in each line.
+    pub fn questions(&self, queries: Queries, lines: u64) -> Result<PathBuf> {
         let name = format!("{}-asked-{}-{lines}", queries.list.name(), queries.percent_listed);
         let mut query = Query::default();
         generate(self.data.join(name), 0..lines, |n, line| {
             queries.fill(n, &mut query);
-            line.push_str(&query.sender);
+            queries.list.shape.field().push_question(&query.value, line);
+        })
+    }
+
+    /// One text in `scratch` with the entries of all these lists.
+    pub fn joined(&self, lists: &[List]) -> Result<PathBuf> {
+        let entries: u64 = lists.iter().map(|list| list.entries).sum();
+        let mut numbers = lists.iter().flat_map(|list| list.numbers().map(|i| (list.shape, i)));
+        generate(self.scratch.join(format!("joined-{entries}.txt")), 0..entries, |_, line| {
+            let (shape, i) = numbers.next().expect("they were counted");
+            shape.push_entry(i, line);
         })
     }
 
@@ -119,18 +135,21 @@ impl Bench {
         compile.flag("--filter", filter).run()?.finished()
     }
 
-    /// Pipes senders through `check` and holds each verdict against the right one.
+    /// Pipes questions through `check`, and fails if a verdict is wrong.
     pub fn check(&self, check: Timed, queries: Queries, lines: u64) -> Result<Usage> {
-        let usage = check.search().piped_from(&self.senders(queries, lines)?).run()?.finished()?;
+        let usage =
+            check.search().piped_from(&self.questions(queries, lines)?).run()?.finished()?;
         let mut output = BufReader::new(File::open(self.output())?);
-        let (mut query, mut line) = (Query::default(), String::new());
+        let (mut query, mut line, mut question) = (Query::default(), String::new(), String::new());
         for n in 0..lines {
             queries.fill(n, &mut query);
+            question.clear();
+            queries.list.shape.field().push_question(&query.value, &mut question);
             line.clear();
             output.read_line(&mut line)?;
             let verdict = if query.is_listed { "block" } else { "pass" };
-            let is_right = line.trim_end().split('\t').take(2).eq([verdict, &query.sender]);
-            ensure!(is_right, "wrong verdict: {} should {verdict}, not {line:?}", query.sender);
+            let is_right = line.trim_end().split('\t').take(2).eq([verdict, &question]);
+            ensure!(is_right, "wrong verdict: {} should {verdict}, not {line:?}", query.value);
         }
         Ok(usage)
     }
@@ -148,8 +167,8 @@ impl Bench {
             transport: Transport::Inet,
             state: None,
             fleet: None,
-            aliases: None,
-            keeps_history: true,
+            settings: None,
+            resolver: None,
         }
     }
 
@@ -158,7 +177,16 @@ impl Bench {
         self.daemon(&[self.index(load.queries.list)?], &[load.protocol]).serve(load)
     }
 
-    /// The median of alternating rounds, after one short round that does not count.
+    /// Keeps the server busy until it has given this many answers or more, and tells how many.
+    pub fn ask_at_least(&self, server: &Server, load: Load, answers: u64) -> Result<f64> {
+        let mut asked = 0.0;
+        while asked < self.scaled(answers) as f64 {
+            asked += load.run_for(server, self.round_time())?.answers;
+        }
+        Ok(asked)
+    }
+
+    /// Runs the loads in turns, and gives each one's median. A first short round does not count.
     pub fn compare<const N: usize>(&self, runs: [(&Server, Load); N]) -> Result<[Sample; N]> {
         let time = self.turn_time();
         load::alternate(&runs, 1, |(server, load)| load.run_for(server, time / 3))?;
@@ -168,7 +196,7 @@ impl Bench {
     }
 }
 
-/// `bloomgate serve` with default settings, its log going to a file.
+/// How to start `bloomgate serve`. Its log goes to a file.
 pub struct Daemon<'a> {
     bench: &'a Bench,
     lists: Vec<PathBuf>,
@@ -176,8 +204,8 @@ pub struct Daemon<'a> {
     transport: Transport,
     state: Option<PathBuf>,
     fleet: Option<String>,
-    aliases: Option<PathBuf>,
-    keeps_history: bool,
+    settings: Option<String>,
+    resolver: Option<SocketAddr>,
 }
 
 impl Daemon<'_> {
@@ -193,12 +221,14 @@ impl Daemon<'_> {
         Self { fleet: Some(url.into()), ..self }
     }
 
-    pub fn aliases(self, table: PathBuf) -> Self {
-        Self { aliases: Some(table), ..self }
+    /// Gives the daemon a settings file with this text. For DNS, it must name the zone.
+    pub fn settings(self, toml: impl Into<String>) -> Self {
+        Self { settings: Some(toml.into()), ..self }
     }
 
-    pub fn without_history(self) -> Self {
-        Self { keeps_history: false, ..self }
+    /// Gives the daemon this DNS server in place of one that knows no name.
+    pub fn resolver(self, address: SocketAddr) -> Self {
+        Self { resolver: Some(address), ..self }
     }
 
     /// Starts the daemon, and waits until it answers.
@@ -209,7 +239,7 @@ impl Daemon<'_> {
     /// Starts the daemon, without waiting for it.
     pub fn start(&self) -> Result<Server> {
         let home = self.bench.folder()?;
-        let mut command = Server::capped(&self.bench.binary);
+        let mut command = Command::new(&self.bench.binary);
         command.args(["serve", "--state"]).arg(self.state.as_deref().unwrap_or(home.path()));
         for list in &self.lists {
             command.arg("--list").arg(list);
@@ -218,12 +248,18 @@ impl Daemon<'_> {
         for &protocol in &self.protocols {
             let socket = Socket::free(self.transport, home.path(), protocol);
             command.arg(format!("--{}={socket}", protocol.flag()));
-            command.args((protocol == Protocol::Dns).then(|| format!("--zone={ZONE}")));
+            let needs_zone = protocol == Protocol::Dns && self.settings.is_none();
+            command.args(needs_zone.then(|| format!("--zone={ZONE}")));
             sockets.push((protocol, socket));
         }
         command.args(self.fleet.iter().map(|url| format!("--fleet={url}")));
-        command.envs(self.aliases.iter().map(|table| ("BLOOMGATE_RECIPIENTS__ALIASES", table)));
-        command.envs((!self.keeps_history).then_some(("BLOOMGATE_HISTORY__KEEP", "0s")));
+        if let Some(settings) = &self.settings {
+            let file = home.path().join("bloomgate.toml");
+            fs::write(&file, settings)?;
+            command.arg("--config").arg(file);
+        }
+        command.envs(self.resolver.map(|address| (resolver::VARIABLE, address.to_string())));
+        resolver::keep_on_loopback(&mut command).env("no_proxy", "127.0.0.1");
         Server::spawn("bloomgate", &mut command, sockets, home)
     }
 }
@@ -249,7 +285,7 @@ pub fn generate(
     Ok(path)
 }
 
-/// Synced, so that the disk is quiet again before anything is timed.
+/// Writes and syncs a file, so that the disk is quiet again before anything is timed.
 pub fn write_whole(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
@@ -272,4 +308,11 @@ pub fn empty_folder(path: &Path) -> Result<()> {
         fs::remove_dir_all(path)?;
     }
     Ok(fs::create_dir_all(path)?)
+}
+
+/// Makes `link` a symbolic link to `at`, in one step.
+pub fn point(link: &Path, at: &Path) -> Result<()> {
+    let draft = link.with_extension("draft");
+    symlink(at, &draft)?;
+    Ok(fs::rename(draft, link)?)
 }

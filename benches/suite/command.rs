@@ -9,23 +9,28 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use crate::figures::Unit;
+use crate::support::resolver::keep_on_loopback;
 
-/// On the address space of every peer.
+/// The most address space that a peer may take.
 pub const MEMORY_CAP: u64 = 16 << 30;
 const DEFAULT_CAP_SECONDS: f64 = 300.0;
 const STOPPED_BY_TIMEOUT: i32 = 124;
 
+/// A command to be run under GNU time, with its output going to a file.
 pub struct Timed {
     words: Vec<std::ffi::OsString>,
     input: Option<PathBuf>,
     output: PathBuf,
     cap_seconds: f64,
+    /// A peer has a memory cap, and may end with status 1 after an error too.
+    is_peer: bool,
     /// Whether status 1 only means that something was, or was not, found.
     is_search: bool,
     /// Whether its output goes through `wc -l`.
     is_counted: bool,
 }
 
+/// What a run has cost.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub seconds: f64,
@@ -34,7 +39,7 @@ pub struct Usage {
     pub end: End,
 }
 
-/// Unless a program has finished, its time is a lower bound.
+/// How a run ended. Unless the program has finished, its time is a lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Finished,
@@ -50,6 +55,7 @@ impl Timed {
             input: None,
             output,
             cap_seconds: DEFAULT_CAP_SECONDS,
+            is_peer: true,
             is_search: false,
             is_counted: false,
         }
@@ -76,6 +82,11 @@ impl Timed {
         Self { cap_seconds, ..self }
     }
 
+    /// Marks the command as bloomgate's.
+    pub fn ours(self) -> Self {
+        Self { is_peer: false, ..self }
+    }
+
     pub fn search(self) -> Self {
         Self { is_search: true, ..self }
     }
@@ -89,7 +100,8 @@ impl Timed {
         let mut command = Command::new("time");
         command.args(["--quiet", "--format=%U %S %M", "--output"]).arg(&usage_file);
         command.args(["timeout", "--foreground", &self.cap_seconds.to_string()]);
-        command.args(["prlimit", &format!("--as={MEMORY_CAP}")]).args(&self.words);
+        command.arg("prlimit").args(self.is_peer.then(|| format!("--as={MEMORY_CAP}")));
+        keep_on_loopback(command.args(&self.words));
         let output = File::create(&self.output)?;
         command.env("LC_ALL", "C").stdout(output.try_clone()?);
         let wc = || Command::new("wc").arg("-l").stdin(Stdio::piped()).stdout(output).spawn();
@@ -98,8 +110,8 @@ impl Timed {
             command.stdout(pipe);
         }
         let pipe = |file| Command::new("cat").arg(file).stdout(Stdio::piped()).spawn();
-        let mut feeder = self.input.as_ref().map(pipe).transpose()?;
-        if let Some(pipe) = feeder.as_mut().and_then(|cat| cat.stdout.take()) {
+        let mut cat = self.input.as_ref().map(pipe).transpose()?;
+        if let Some(pipe) = cat.as_mut().and_then(|cat| cat.stdout.take()) {
             command.stdin(pipe);
         }
         let started = Instant::now();
@@ -107,7 +119,7 @@ impl Timed {
         let seconds = started.elapsed().as_secs_f64();
         // Closes our ends of the pipes, so that the programs at their other ends finish too.
         drop(command);
-        feeder.into_iter().chain(counter).try_for_each(|mut helper| helper.wait().map(drop))?;
+        cat.into_iter().chain(counter).try_for_each(|mut helper| helper.wait().map(drop))?;
         let result = result.context("cannot run GNU time; benches/run installs it")?;
 
         let errors = String::from_utf8_lossy(&result.stderr);
@@ -115,7 +127,7 @@ impl Timed {
             ["memory exhausted", "out of memory"].map(|it| errors.to_lowercase().contains(it));
         let end = match result.status.code() {
             Some(0) => End::Finished,
-            Some(1) if self.is_search && errors.is_empty() => End::Finished,
+            Some(1) if self.is_search && (errors.is_empty() || !self.is_peer) => End::Finished,
             Some(STOPPED_BY_TIMEOUT) => End::OutOfTime,
             _ if lacks_memory.contains(&true) => End::OutOfMemory,
             _ => bail!("{:?} failed ({}): {errors}", self.words, result.status),
@@ -147,9 +159,9 @@ impl Usage {
         Ok(self)
     }
 
-    /// A cap for a peer that is long enough to prove us `goal` times faster.
+    /// How long a peer must run to prove that this run was `goal` times faster.
     pub fn cap_to_prove(self, goal: f64) -> f64 {
-        (self.seconds * goal * 1.1).max(30.0)
+        (self.seconds * goal * 1.1).max(10.0)
     }
 
     pub fn time(self) -> String {
@@ -161,6 +173,13 @@ impl Usage {
         }
     }
 
+    pub fn time_and_memory(self) -> String {
+        match self.end {
+            End::Finished => format!("{}, {}", self.time(), Unit::Bytes.show(self.peak_bytes)),
+            _ => self.time(),
+        }
+    }
+
     pub const COLUMNS: [&str; 3] = ["Time", "CPU time", "Peak memory"];
 
     pub fn cells(self) -> [String; 3] {
@@ -168,10 +187,10 @@ impl Usage {
     }
 }
 
-/// The middle one of three runs. A run of over four seconds is steady enough to stand alone.
+/// The median of three runs. A run that is stopped, or takes over two seconds, is not repeated.
 pub fn median_run(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
     let mut runs = vec![run()?];
-    if runs[0].seconds < 4.0 {
+    if runs[0].seconds < 2.0 && !runs[0].was_stopped() {
         runs.extend([run()?, run()?]);
     }
     runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));

@@ -1,4 +1,4 @@
-//! The programs that bloomgate is measured against. docs/performance.md describes their set-up.
+//! The programs that bloomgate is measured against.
 
 use std::fs::{self, File};
 use std::net::UdpSocket;
@@ -26,7 +26,7 @@ pub fn rspamd_with(bench: &Bench, maps: &[(&str, &Path)], transport: Transport) 
     start_rspamd(bench, maps.collect(), "", transport)
 }
 
-/// With a map of domains that it asks a web server for all the time.
+/// rspamd with a map of domains that it polls a web server for.
 pub fn rspamd_on_url(bench: &Bench, url: String) -> Result<Server> {
     let map = (r#"type = "from"; filter = "email:domain";"#, url);
     start_rspamd(bench, vec![map], "map_watch_interval = 1s;", Transport::Inet)
@@ -39,7 +39,7 @@ fn start_rspamd(
     options: &str,
     transport: Transport,
 ) -> Result<Server> {
-    // It will not start without a name server. This one is ours and is never asked.
+    // rspamd will not start without a name server. This one is ours and is never asked.
     static NAME_SERVER: OnceLock<UdpSocket> = OnceLock::new();
     let name_server = NAME_SERVER.get_or_init(|| UdpSocket::bind(loopback(0)).expect("a port"));
     let name_server = name_server.local_addr()?;
@@ -103,8 +103,8 @@ pub struct AccessTable<'a> {
     text: PathBuf,
 }
 
-/// With the default size, `postmap` starts again each time the map is full.
-pub const ROOMY_MAP: &str = "lmdb_map_size = 4000000000\n";
+/// A setting for a large map. With the default size, `postmap` starts again each time the map is full.
+pub const LARGE_MAP: &str = "lmdb_map_size = 4000000000\n";
 
 impl<'a> AccessTable<'a> {
     pub fn of(bench: &'a Bench, list: List) -> Result<Self> {
@@ -138,7 +138,7 @@ impl<'a> AccessTable<'a> {
 
     pub fn built(self) -> Result<Self> {
         if !Path::exists(&self.database()) {
-            self.build(ROOMY_MAP, 300.0)?.finished()?;
+            self.build(LARGE_MAP, 300.0)?.finished()?;
         }
         Ok(self)
     }

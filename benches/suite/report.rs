@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use crate::chart::Bar;
 use crate::command::Usage;
-use crate::figures::Unit;
+use crate::figures::{Unit, count};
 
 pub const MET: &str = "met";
 pub const MISSED: &str = "**missed**";
@@ -22,6 +22,18 @@ impl Report {
         self.target(measure, unit.show(value), format!("≥ {}", unit.show(goal)), value >= goal);
     }
 
+    /// A target for the largest of these named values. The measure gets that one's name.
+    pub fn worst_at_most(
+        &mut self,
+        measure: &str,
+        unit: Unit,
+        values: &[(String, f64)],
+        goal: f64,
+    ) {
+        let (name, value) = values.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("some values");
+        self.at_most(&format!("{measure} ({name})"), unit, *value, goal);
+    }
+
     pub fn at_most(&mut self, measure: &str, unit: Unit, value: f64, goal: f64) {
         self.target(measure, unit.show(value), format!("≤ {}", unit.show(goal)), value <= goal);
     }
@@ -31,6 +43,7 @@ impl Report {
         self.versus(Bar { label: measure.into(), times, goal, is_lower_bound: false });
     }
 
+    /// A target of being `goal` times faster than a peer, which may have been stopped.
     pub fn faster(&mut self, measure: &str, ours: Usage, peer: Usage, goal: f64) {
         let times = peer.seconds / ours.seconds;
         self.versus(Bar { label: measure.into(), times, goal, is_lower_bound: peer.was_stopped() });
@@ -57,6 +70,14 @@ impl Report {
     pub fn table(&mut self, labels: &[&str], figures: &[&str]) {
         let rule = [":--|".repeat(labels.len()), "--:|".repeat(figures.len())].concat();
         _ = write!(self.tables, "\n| {} |\n|{rule}\n", [labels, figures].concat().join(" | "));
+    }
+
+    /// Starts a table with a column for each list's size, and then those in `more`.
+    pub fn table_by_size(&mut self, labels: &[&str], sizes: &[u64], more: &[&str]) {
+        let titles: Vec<_> = sizes.iter().map(|size| format!("{} entries", count(*size))).collect();
+        let titles: Vec<_> =
+            titles.iter().map(String::as_str).chain(more.iter().copied()).collect();
+        self.table(labels, &titles);
     }
 
     pub fn line(&mut self, labels: &[&str], figures: impl IntoIterator<Item = String>) {

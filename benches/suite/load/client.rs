@@ -6,12 +6,33 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::lists::{Queries, Query};
+use crate::lists::{Field, Queries, Query};
 use crate::protocol::{Protocol, Socket};
 use crate::server::Server;
 
 /// Numbers the queries of the whole run, so that no cache has seen a query before.
 static NEXT_QUERY: AtomicU64 = AtomicU64::new(0);
+
+/// What a mail server knows of a mail before its header.
+pub struct Envelope<'a> {
+    pub sender: &'a str,
+    pub address: &'a str,
+    pub host: &'a str,
+    pub helo: &'a str,
+}
+
+impl<'a> Envelope<'a> {
+    /// An envelope with this value in this field, and unlisted values in the others.
+    pub fn with(field: Field, value: &'a str) -> Self {
+        let or = |own, unlisted| if field == own { value } else { unlisted };
+        Self {
+            sender: or(Field::Sender, "news@client.test"),
+            address: or(Field::ClientAddress, "192.0.2.7"),
+            host: or(Field::ClientName, "out.client.test"),
+            helo: or(Field::Helo, "out.client.test"),
+        }
+    }
+}
 
 /// One client of a server, with one request under way at a time.
 pub struct Client {
@@ -46,7 +67,7 @@ impl Client {
         ensure!(
             is_blocked == (query.is_listed && !self.asks_floor),
             "wrong verdict: {} was {}",
-            query.sender,
+            query.value,
             if is_blocked { "blocked" } else { "passed" }
         );
         Ok(())

@@ -1,27 +1,30 @@
 //! Clients of the protocols in which a request gets one reply, on a connection that stays open.
 
+use std::borrow::Cow;
 use std::io::Write;
+use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
+use data_encoding::BASE32_NOPAD;
 use memchr::{memchr, memmem};
-use sha2::{Digest, Sha256};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::client::Client;
+use super::client::{Client, Envelope};
 use super::connection::Connection;
-use crate::lists::{Query, Shape};
+use crate::lists::{Field, Query, Shape, mailbox_hash};
 use crate::protocol::{Protocol, Socket, ZONE};
 
 const BATCH: usize = 10_000;
 
-/// The rest of what Postfix 3.7 sends.
+/// The attributes of Postfix 3.7's policy requests that no query changes.
 const POLICY_ATTRIBUTES: &str = "request=smtpd_access_policy\nprotocol_state=RCPT\n\
-    protocol_name=ESMTP\nclient_address=192.0.2.7\nclient_name=out.client.test\n\
-    client_port=40312\nreverse_client_name=out.client.test\nserver_address=192.0.2.25\n\
-    server_port=25\nhelo_name=out.client.test\nrecipient_count=0\nqueue_id=\nsize=2048\n\
+    protocol_name=ESMTP\nclient_port=40312\nserver_address=192.0.2.25\n\
+    server_port=25\nrecipient_count=0\nqueue_id=\nsize=2048\n\
     etrn_domain=\nstress=\nsasl_method=\nsasl_username=\nsasl_sender=\nccert_subject=\n\
     ccert_issuer=\nccert_fingerprint=\nccert_pubkey_fingerprint=\nencryption_protocol=TLSv1.3\n\
     encryption_cipher=TLS_AES_256_GCM_SHA384\nencryption_keysize=256\npolicy_context=\n";
+const ESCAPED_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'=').add(b';');
 
 pub(super) async fn run(client: &mut Client) -> Result<()> {
     let protocol = client.protocol;
@@ -55,49 +58,59 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
 }
 
 fn write_request(client: &Client, queries: &[Query], out: &mut Vec<u8>) -> Result<()> {
-    let Query { sender, recipient, .. } = &queries[0];
+    let (Query { value, recipient, .. }, shape) = (&queries[0], client.queries.list.shape);
     match client.protocol {
-        Protocol::Policy if client.queries.list.shape == Shape::Addresses => {
-            write!(out, "{POLICY_ATTRIBUTES}client_address={sender}\nrecipient={recipient}\n\n")?;
+        Protocol::Policy => {
+            let Envelope { sender, address, host, helo } = Envelope::with(shape.field(), value);
+            write!(
+                out,
+                "{POLICY_ATTRIBUTES}client_address={address}\nclient_name={host}\n\
+                 reverse_client_name={host}\nhelo_name={helo}\ninstance=5f1.{:x}.0\n\
+                 sender={sender}\nrecipient={recipient}\n\n",
+                client.answers
+            )?;
         }
-        Protocol::Policy => write!(
-            out,
-            "{POLICY_ATTRIBUTES}instance=5f1.{:x}.0\nsender={sender}\nrecipient={recipient}\n\n",
-            client.answers
-        )?,
-        Protocol::Socketmap => write!(out, "{}:senders {sender},", sender.len() + 8)?,
-        Protocol::TcpTable => writeln!(out, "get {sender}")?,
+        Protocol::Socketmap => {
+            let map = shape.field().name();
+            write!(out, "{}:{map} {value},", map.len() + 1 + value.len())?;
+        }
+        Protocol::TcpTable => writeln!(out, "get {value}")?,
         Protocol::Http => {
-            write!(out, "GET /v1/check?address={sender} HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
+            write!(out, "GET /v1/check?address={}", utf8_percent_encode(value, ESCAPED_IN_URL))?;
+            if shape.field() != Field::Sender {
+                write!(out, "&field={}", shape.field().name())?;
+            }
+            out.extend_from_slice(b" HTTP/1.1\r\nHost: localhost\r\n\r\n");
         }
         Protocol::HttpBatch => {
-            let senders: Vec<&str> = queries.iter().map(|query| &*query.sender).collect();
+            let senders: Vec<&str> = queries.iter().map(|query| &*query.value).collect();
             let body = format!(r#"{{"addresses":["{}"]}}"#, senders.join(r#"",""#));
             out.extend_from_slice(b"POST /v1/check HTTP/1.1\r\nHost: localhost\r\n");
             out.extend_from_slice(b"Content-Type: application/json\r\n");
             write!(out, "Content-Length: {}\r\n\r\n{body}", body.len())?;
         }
-        Protocol::Dns => write_dns_query(client, sender, out),
+        Protocol::Dns => write_dns_query(client, &dns_name(shape, value), out),
         Protocol::Milter | Protocol::MilterBigHeaders => unreachable!("it has its own client"),
     }
     Ok(())
 }
 
-/// Asks a list of domains for the domain, one of addresses for the address, and any other for the mailbox's hash.
-fn write_dns_query(client: &Client, sender: &str, out: &mut Vec<u8>) {
-    let (user, domain) = sender.split_once('@').unwrap_or(("", sender));
-    let built;
-    let name = if client.queries.list.shape == Shape::Domains {
-        domain
-    } else if user.is_empty() {
-        built = domain.rsplit('.').collect::<Vec<_>>().join(".");
-        &built
-    } else {
-        let user = if domain == "gmail.com" { &user.replace('.', "") } else { user };
-        let hash = Sha256::new().chain_update(user).chain_update("@").chain_update(domain);
-        built = data_encoding::BASE32_NOPAD.encode(&hash.finalize()) + "._email";
-        &built
-    };
+/// The name within the zone that asks about a value of this shape.
+pub fn dns_name(shape: Shape, value: &str) -> Cow<'_, str> {
+    match (shape.field(), value.split_once('@')) {
+        (_, Some((_, domain))) if shape == Shape::Domains => domain.into(),
+        (_, Some(_)) => (BASE32_NOPAD.encode(&mailbox_hash(value)) + "._email").into(),
+        (Field::ClientAddress, _) if value.contains(':') => {
+            let address: Ipv6Addr = value.parse().expect("it was generated");
+            let digits = format!("{:032x}", address.to_bits());
+            digits.chars().rev().flat_map(|digit| ['.', digit]).skip(1).collect()
+        }
+        (Field::ClientAddress, _) => value.rsplit('.').collect::<Vec<_>>().join(".").into(),
+        _ => value.into(),
+    }
+}
+
+fn write_dns_query(client: &Client, name: &str, out: &mut Vec<u8>) {
     out.extend((client.answers as u16).to_be_bytes());
     out.extend([0, 0, 0, 1, 0, 0, 0, 0, 0, 0]);
     for label in name.split('.').chain(ZONE.split('.')) {

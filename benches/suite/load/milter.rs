@@ -5,20 +5,21 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
-use super::client::{Client, block_on};
+use super::client::{Client, Envelope, block_on};
 use super::connection::Connection;
-use crate::lists::{List, Query, Shape};
+use crate::lists::{Field, List, Query, Shape};
 use crate::protocol::Protocol;
 use crate::server::Server;
 
 const OFFER: &[u8] = b"\0\0\0\x0dO\0\0\0\x06\0\0\x01\xff\0\x1f\xff\xff";
 const ABORT_AND_QUIT: &[u8] = b"\0\0\0\x01A\0\0\0\x01Q";
-const CLIENT: &str = "192.0.2.7";
+const LEADING_SPACE: u32 = 0x10_0000;
 const BODY_CHUNK_BYTES: usize = 65_535;
-const SENDER: &str = "$sender";
-const RECIPIENT: &str = "$recipient";
+/// In a packet, these bytes stand for the query's value and its recipient.
+const VALUE: &str = "\x01";
+const RECIPIENT: &str = "\x02";
 
-/// Postfix's own lists, by the stage numbers of the protocol.
+/// The macros that Postfix sends unless the filter asks for others, by stage number.
 const DEFAULT_MACROS: [&str; 7] = [
     "j {daemon_name} {daemon_addr} v _",
     "{tls_version} {cipher} {cipher_bits} {cert_subject} {cert_issuer}",
@@ -28,30 +29,10 @@ const DEFAULT_MACROS: [&str; 7] = [
     "i",
     "i",
 ];
-const MACRO_VALUES: [(&str, &str); 16] = [
-    ("i", "4Xk2Lq0Zb7z9sWd"),
-    ("j", "mx.rcpt.test"),
-    ("v", "Postfix 3.7.11"),
-    ("_", "out.client.test [192.0.2.7]"),
-    ("{daemon_name}", "mx.rcpt.test"),
-    ("{daemon_addr}", "192.0.2.25"),
-    ("{daemon_port}", "25"),
-    ("{client_addr}", "192.0.2.7"),
-    ("{client_name}", "out.client.test"),
-    ("{client_ptr}", "out.client.test"),
-    ("{mail_addr}", SENDER),
-    ("{mail_host}", "client.test"),
-    ("{mail_mailer}", "smtp"),
-    ("{rcpt_addr}", RECIPIENT),
-    ("{rcpt_host}", "rcpt.test"),
-    ("{rcpt_mailer}", "relay"),
-];
-const HEADERS: [&str; 10] = [
+/// The headers of every generated message, apart from From, To and Subject.
+const HEADERS: [&str; 7] = [
     "Received\0from app.client.test (app.client.test [192.0.2.8])\n\tby out.client.test with ESMTPS id 9f2c41d7;\n\tMon, 5 Oct 2026 09:14:03 +0000\0",
     "DKIM-Signature\0v=1; a=ed25519-sha256; c=relaxed/relaxed; d=client.test; s=mail;\n\th=from:to:subject:date:message-id; bh=Zm9yIHRoZSBiZW5jaG1hcmsgb25seSwgbm8gaGFzaA==;\n\tb=dGhpcyBpcyBub3QgYSBzaWduYXR1cmUsIGl0IG9ubHkgaGFzIHRoZSBsZW5ndGggb2Ygb25lLi4uLi4uLg==\0",
-    "From\0\"Customer Service\" <$sender>\0",
-    "To\0<$recipient>\0",
-    "Subject\0Your order has been sent\0",
     "Date\0Mon, 5 Oct 2026 09:14:02 +0000\0",
     "Message-ID\0<20261005091402.7731@client.test>\0",
     "MIME-Version\x001.0\0",
@@ -72,7 +53,7 @@ const END_OF_HEADERS: Stage = Stage(b'N', 6, 0x40, 0x40000);
 const BODY: Stage = Stage(b'B', 5, 0x10, 0x80000);
 const END: Stage = Stage(b'E', 5, 0, 0);
 
-/// A real message, and the client that brings it.
+/// A given message, and the client that brings it.
 pub struct Content {
     pub client: String,
     pub is_client_listed: bool,
@@ -80,102 +61,191 @@ pub struct Content {
     pub body: Vec<u8>,
 }
 
-/// A packet with, at most, one gap for an address.
 struct Packet {
     letter: u8,
-    before: Vec<u8>,
-    gap: fn(&Query) -> &str,
-    after: Vec<u8>,
+    payload: Vec<u8>,
+    /// The places in the payload that hold [`VALUE`] or [`RECIPIENT`].
+    gaps: Vec<usize>,
     wants_reply: bool,
 }
 
 impl Packet {
-    fn new(letter: u8, payload: &[u8], wants_reply: bool) -> Self {
-        let around = |mark: &str| {
-            let at = memchr::memmem::find(payload, mark.as_bytes()).filter(|_| letter != BODY.0)?;
-            Some((&payload[..at], &payload[at + mark.len()..]))
-        };
-        let ((before, after), gap): (_, fn(&Query) -> &str) =
-            match (around(SENDER), around(RECIPIENT)) {
-                (Some(parts), _) => (parts, |query| &query.sender),
-                (_, Some(parts)) => (parts, |query| &query.recipient),
-                _ => ((payload, &[][..]), |_| ""),
-            };
-        Self { letter, before: before.into(), gap, after: after.into(), wants_reply }
-    }
-
     fn write(&self, query: &Query, out: &mut Vec<u8>) {
-        let parts = [&self.before, (self.gap)(query).as_bytes(), &self.after];
-        let length = 1 + parts.iter().map(|part| part.len() as u32).sum::<u32>();
-        out.extend(length.to_be_bytes());
-        out.push(self.letter);
-        parts.iter().for_each(|part| out.extend_from_slice(part));
+        let (start, mut written) = (out.len(), 0);
+        out.extend([0, 0, 0, 0, self.letter]);
+        for &gap in &self.gaps {
+            let is_value = self.payload[gap..].starts_with(VALUE.as_bytes());
+            out.extend_from_slice(&self.payload[written..gap]);
+            out.extend_from_slice(
+                if is_value { &query.value } else { &query.recipient }.as_bytes(),
+            );
+            written = gap + 1;
+        }
+        out.extend_from_slice(&self.payload[written..]);
+        let length = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&length.to_be_bytes());
     }
 }
 
-/// The packets of one message, for a filter that negotiated with `agreement`.
-fn script(agreement: &[u8], protocol: Protocol, content: Option<&Content>) -> Option<Vec<Packet>> {
-    let (flags, mut lists) = agreement.get(13..)?.split_first_chunk()?;
-    let flags = u32::from_be_bytes(*flags);
-    let mut macros = DEFAULT_MACROS;
-    while let Some((stage, rest)) = lists.split_first_chunk() {
-        let end = memchr::memchr(0, rest)?;
-        *macros.get_mut(u32::from_be_bytes(*stage) as usize)? =
-            str::from_utf8(&rest[..end]).ok()?;
-        lists = &rest[end + 1..];
+/// The packets of one message, as far as the filter has agreed to get them.
+struct Script<'a> {
+    flags: u32,
+    macros: [&'a str; 7],
+    envelope: Envelope<'a>,
+    packets: Vec<Packet>,
+}
+
+impl<'a> Script<'a> {
+    /// Reads the filter's reply to [`OFFER`].
+    fn new(agreement: &'a [u8], envelope: Envelope<'a>) -> Option<Self> {
+        let (flags, mut lists) = agreement.get(13..)?.split_first_chunk()?;
+        let mut macros = DEFAULT_MACROS;
+        while let Some((stage, rest)) = lists.split_first_chunk() {
+            let end = memchr::memchr(0, rest)?;
+            *macros.get_mut(u32::from_be_bytes(*stage) as usize)? =
+                str::from_utf8(&rest[..end]).ok()?;
+            lists = &rest[end + 1..];
+        }
+        Some(Self { flags: u32::from_be_bytes(*flags), macros, envelope, packets: Vec::new() })
     }
-    let is_big = protocol == Protocol::MilterBigHeaders;
-    let mut packets = Vec::new();
-    let client = content.map_or(CLIENT, |content| &content.client);
-    let mut add = |Stage(letter, stage, dropped, silent), payload: &[u8]| {
-        // Postfix has no queue id before the first recipient is accepted.
-        let is_known = |name: &&str| *name != "i" || stage > RCPT.1;
-        let mut pairs = char::from(letter).to_string();
-        for name in macros[stage].split(' ').filter(is_known) {
-            let value = MACRO_VALUES.iter().find(|(known, _)| *known == name);
-            pairs.extend(value.iter().flat_map(|(name, value)| [name, "\0", value, "\0"]));
+
+    fn macro_value(&self, name: &str, stage: usize) -> Option<String> {
+        let Envelope { sender, address, host, .. } = self.envelope;
+        let value = match name {
+            // Postfix has no queue id before the first recipient is accepted.
+            "i" if stage > RCPT.1 => "4Xk2Lq0Zb7z9sWd",
+            "j" | "{daemon_name}" => "mx.rcpt.test",
+            "v" => "Postfix 3.7.11",
+            "_" => &format!("{host} [{address}]"),
+            "{daemon_addr}" => "192.0.2.25",
+            "{daemon_port}" => "25",
+            "{client_addr}" => address,
+            "{client_name}" | "{client_ptr}" => host,
+            "{mail_addr}" => sender,
+            "{mail_host}" => "client.test",
+            "{mail_mailer}" => "smtp",
+            "{rcpt_addr}" => RECIPIENT,
+            "{rcpt_host}" => "rcpt.test",
+            "{rcpt_mailer}" => "relay",
+            _ => return None,
+        };
+        Some(format!("{name}\0{value}\0"))
+    }
+
+    /// Adds an event and its macros. The payload is sent as it is, apart from its `gaps`.
+    fn add_bytes(&mut self, event: Stage, payload: Vec<u8>, gaps: Vec<usize>) {
+        let Stage(letter, stage, dropped, silent) = event;
+        let mut macros = char::from(letter).to_string();
+        macros.extend(self.macros[stage].split(' ').filter_map(|it| self.macro_value(it, stage)));
+        let macros = Packet {
+            letter: b'D',
+            gaps: gaps_in(&macros),
+            payload: macros.into(),
+            wants_reply: false,
+        };
+        self.packets.push(macros);
+        if self.flags & dropped == 0 {
+            self.packets.push(Packet {
+                letter,
+                payload,
+                gaps,
+                wants_reply: self.flags & silent == 0,
+            });
         }
-        pairs = pairs.replace(CLIENT, client);
-        if is_big && letter == MAIL.0 {
-            pairs = pairs.replace(SENDER, "b@client.test");
+    }
+
+    fn add(&mut self, event: Stage, payload: &str) {
+        self.add_bytes(event, payload.into(), gaps_in(payload));
+    }
+
+    fn add_envelope(&mut self, shape: Shape) {
+        let Envelope { sender, address, host, helo } = self.envelope;
+        let (family, prefix) = if shape == Shape::Ipv6Networks { (6, "IPv6:") } else { (4, "") };
+        // `pp` is the client's port, 28784, in two bytes.
+        self.add(CONNECT, &format!("{host}\0{family}pp{prefix}{address}\0"));
+        self.add(HELO, &format!("{helo}\0"));
+        self.add(MAIL, &format!("<{sender}>\0SIZE=2048\0"));
+        self.add(RCPT, &format!("<{RECIPIENT}>\0"));
+        self.add(DATA, "");
+    }
+
+    /// What stands before a header's value: the blank after the colon, if the filter asks for it.
+    fn blank(&self) -> &'static str {
+        if self.flags & LEADING_SPACE == 0 { "" } else { " " }
+    }
+
+    fn add_header(&mut self, payload: &str) {
+        self.add(HEADER, &payload.replacen('\0', &format!("\0{}", self.blank()), 1));
+    }
+
+    /// Adds 60 kB of headers.
+    fn add_big_headers(&mut self) {
+        HEADERS[..2].iter().cycle().take(200).for_each(|header| self.add_header(header));
+        let members: Vec<_> = (0..500).map(|n| format!("Member {n} <m{n}@client.test>")).collect();
+        self.add_header(&format!("Cc\0{}\0", members.join(",\n ")));
+    }
+
+    /// Adds a short message that has the query's value in this field.
+    fn add_generated(&mut self, field: Field) {
+        let or = |own, unlisted| if field == own { VALUE } else { unlisted };
+        let (name, from) =
+            (or(Field::Name, "Customer Service"), Envelope::with(field, VALUE).sender);
+        HEADERS[..2].iter().for_each(|header| self.add_header(header));
+        self.add_header(&format!("From\0\"{name}\" <{from}>\0"));
+        self.add_header(&format!("To\0<{RECIPIENT}>\0"));
+        self.add_header(&format!("Subject\0{}\0", or(Field::Subject, "Your order has been sent")));
+        HEADERS[2..].iter().for_each(|header| self.add_header(header));
+        if field == Field::Header {
+            self.add(HEADER, &format!("{VALUE}\0"));
         }
-        packets.push(Packet::new(b'D', pairs.as_bytes(), false));
-        if flags & dropped == 0 {
-            packets.push(Packet::new(letter, payload, flags & silent == 0));
+        self.add(END_OF_HEADERS, "");
+        self.add(
+            BODY,
+            &format!("Follow your parcel at https://{}/parcel\r\n", or(Field::Link, "client.test")),
+        );
+    }
+
+    fn add_content(&mut self, content: &Content) {
+        for (name, value) in &content.headers {
+            let payload = [name, &b"\0"[..], self.blank().as_bytes(), value, b"\0"].concat();
+            self.add_bytes(HEADER, payload, Vec::new());
         }
-    };
-    add(CONNECT, format!("out.client.test\x004\x7f\x01{client}\0").as_bytes());
-    add(HELO, b"out.client.test\0");
-    add(
-        MAIL,
-        format!("<{}>\0SIZE=2048\0", if is_big { "b@client.test" } else { SENDER }).as_bytes(),
-    );
-    add(RCPT, b"<$recipient>\0");
-    add(DATA, b"");
-    if is_big {
-        (0..100)
-            .for_each(|_| HEADERS[..2].iter().for_each(|header| add(HEADER, header.as_bytes())));
-        let crowd: Vec<_> = (0..500).map(|n| format!("Member {n} <m{n}@client.test>")).collect();
-        add(HEADER, format!("Cc\0{}\0", crowd.join(",\n ")).as_bytes());
+        self.add(END_OF_HEADERS, "");
+        for chunk in content.body.chunks(BODY_CHUNK_BYTES) {
+            self.add_bytes(BODY, chunk.into(), Vec::new());
+        }
+    }
+}
+
+fn gaps_in(payload: &str) -> Vec<usize> {
+    memchr::memchr2_iter(VALUE.as_bytes()[0], RECIPIENT.as_bytes()[0], payload.as_bytes()).collect()
+}
+
+/// The packets that bring `content`, or else a generated message, from this client.
+fn packets(agreement: &[u8], client: &Client, content: Option<&Content>) -> Option<Vec<Packet>> {
+    let (shape, has_big_headers) =
+        (client.queries.list.shape, client.protocol == Protocol::MilterBigHeaders);
+    let mut envelope =
+        Envelope::with(shape.field(), if has_big_headers { "b@client.test" } else { VALUE });
+    envelope.address = content.map_or(envelope.address, |content| &content.client);
+    let mut script = Script::new(agreement, envelope)?;
+    script.add_envelope(shape);
+    if has_big_headers {
+        script.add_big_headers();
     }
     match content {
-        Some(it) => it
-            .headers
-            .iter()
-            .for_each(|(name, value)| add(HEADER, &[name, &b"\0"[..], value, b"\0"].concat())),
-        None => HEADERS.iter().for_each(|header| add(HEADER, header.as_bytes())),
+        Some(content) => script.add_content(content),
+        None => script.add_generated(shape.field()),
     }
-    add(END_OF_HEADERS, b"");
-    let body = content.map_or(&b"Your parcel is on its way.\r\n"[..], |content| &content.body);
-    body.chunks(BODY_CHUNK_BYTES).for_each(|chunk| add(BODY, chunk));
-    add(END, b"");
-    Some(packets)
+    script.add(END, "");
+    Some(script.packets)
 }
 
 pub fn packet_length(bytes: &[u8]) -> Option<usize> {
     Some(4 + u32::from_be_bytes(*bytes.first_chunk()?) as usize)
 }
 
+/// Sends one kind of message again and again. Its packets are made at the first negotiation.
 #[derive(Default)]
 struct Session {
     packets: Vec<Packet>,
@@ -183,7 +253,7 @@ struct Session {
 }
 
 impl Session {
-    /// Whether the message is refused. `note` sees each reply, with the letter that it answers.
+    /// Sends the message, and tells whether it is refused. `note` sees each reply, with the letter that it answers.
     async fn send(
         &mut self,
         client: &Client,
@@ -196,9 +266,8 @@ impl Session {
         connection.send(&mut self.out).await?;
         let agreement = connection.receive(packet_length).await?;
         note(b'O', agreement);
-        if self.packets.is_empty() || content.is_some() {
-            self.packets =
-                script(agreement, client.protocol, content).context("bad negotiation")?;
+        if self.packets.is_empty() {
+            self.packets = packets(agreement, client, content).context("bad negotiation")?;
         }
         let mut is_blocked = false;
         for packet in &self.packets {
@@ -229,6 +298,9 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
     let (mut session, mut query) = (Session::default(), Query::default());
     loop {
         client.next_query(&mut query);
+        if client.queries.list.shape.field() == Field::Header {
+            query.value = query.value.replacen(':', "\0", 1);
+        }
         let asked_at = Instant::now();
         let is_blocked = session.send(client, &query, None, |_, _| {}).await?;
         client.check(&query, is_blocked)?;
@@ -238,19 +310,37 @@ pub(super) async fn run(client: &mut Client) -> Result<()> {
     }
 }
 
-/// Sends the messages one after another from an unlisted sender, and tells which are refused.
+/// Sends the messages one after another, and tells which are refused.
 pub fn send_each(server: &Server, mails: &[Content]) -> Result<Vec<bool>> {
-    let list = List { shape: Shape::Domains, first: 0, entries: 1 };
-    let client = Client::new(server, Protocol::Milter, list.queries_with(0), Default::default());
-    let mut session = Session::default();
+    let (client, mut query) = (unlisted_client(server), Query::default());
     block_on(async {
-        let (mut refused, mut query) = (Vec::new(), Query::default());
+        let mut refused = Vec::new();
         for mail in mails {
             client.next_query(&mut query);
-            refused.push(session.send(&client, &query, Some(mail), |_, _| {}).await?);
+            refused.push(Session::default().send(&client, &query, Some(mail), |_, _| {}).await?);
         }
         Ok(refused)
     })
+}
+
+/// Sends a message that must pass until `is_enough`, and tells how often that was.
+pub fn send_until(server: &Server, mail: &Content, is_enough: impl Fn() -> bool) -> Result<u64> {
+    let (mut client, mut query) = (unlisted_client(server), Query::default());
+    let mut session = Session::default();
+    block_on(async {
+        while !is_enough() {
+            client.next_query(&mut query);
+            let is_blocked = session.send(&client, &query, Some(mail), |_, _| {}).await?;
+            client.check(&query, is_blocked)?;
+        }
+        Ok(client.answers)
+    })
+}
+
+/// A client whose envelope senders no list holds.
+fn unlisted_client(server: &Server) -> Client {
+    let list = List { shape: Shape::Domains, first: 0, entries: 1 };
+    Client::new(server, Protocol::Milter, list.queries_with(0), Default::default())
 }
 
 /// What the server replies to a clean message: each packet behind the letter that it answers.

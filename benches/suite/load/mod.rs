@@ -20,8 +20,10 @@ use crate::lists::Queries;
 use crate::protocol::Protocol;
 use crate::server::Server;
 use client::{Client, block_on};
+pub use lookups::dns_name;
 
-pub const ROUNDS: usize = 11;
+pub const ROUNDS: usize = 9;
+/// The longest wait for an answer.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What to ask a server, and over how many connections.

@@ -19,8 +19,9 @@ use crate::server::Server;
 
 const PROTOCOLS: [Protocol; 2] = [Protocol::Milter, Protocol::HttpBatch];
 const LINES_PER_SECOND: u64 = 100;
-/// Past the background check that follows a start or an append.
-const UNTIL_CHECKED: Duration = Duration::from_secs(45);
+/// The background check begins 30 seconds after an append, and has ended by this time.
+const UNTIL_CHECKED: Duration = Duration::from_secs(38);
+const STREAM_SECONDS: f64 = 65.0;
 
 /// A daemon on a copy of a list that can be appended to.
 struct Growing {
@@ -84,24 +85,25 @@ pub const APPENDED: Row = Row {
 fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(100 * MILLION);
     let (mut growing, size) = (Growing::start(bench, list, "huge")?, count(list.entries));
-    let (before, resident_before) =
-        (growing.daemon.written_bytes()?, growing.daemon.resident_bytes());
+    let before = growing.daemon.written_bytes()?;
     growing.append(1)?;
     let seconds = growing.wait_for_last_line()?;
-    sleep(UNTIL_CHECKED);
+    sleep(UNTIL_CHECKED.mul_f64(bench.scale.clamp(0.1, 1.0)));
     let bytes = growing.daemon.written_bytes()? - before;
     report.at_most(&format!("One line appended to {size}: in force"), Unit::Seconds, seconds, 2.0);
     report.headline();
     report.at_most(&format!("One line appended to {size}: written"), Unit::Bytes, bytes, 1e6);
 
+    // Requests take memory too, so the daemon gets them before its size is first read.
+    for protocol in PROTOCOLS {
+        Load::new(protocol, list.queries()).run_for(&growing.daemon, bench.round_time())?;
+    }
+    let resident_before = growing.daemon.resident_bytes();
     growing.append(list.entries / 100)?;
     growing.wait_for_last_line()?;
-    sleep(UNTIL_CHECKED);
-    ensure!(has_layer(&growing.state)?, "the layer is gone");
-    let resident = [resident_before, growing.daemon.resident_bytes()];
     let plain = bench.daemon(&[bench.index(list)?], &PROTOCOLS);
     let plain = plain.serve(Load::new(Protocol::Milter, list.queries()))?;
-    // The kernel may have dropped the index during the waits above.
+    // The kernel may have dropped the index during the wait above.
     for file in fs::read_dir(growing.state.join("cache"))? {
         warm(file?.path())?;
     }
@@ -115,6 +117,8 @@ fn appended(bench: &Bench, report: &mut Report) -> Result<()> {
         let measure = format!("{name} with a 1% layer over {size}: share of the rate");
         report.at_least(&measure, Unit::Percent, with.rate / without.rate, 0.95);
     }
+    ensure!(has_layer(&growing.state)?, "the layer is gone");
+    let resident = [resident_before, growing.daemon.resident_bytes()];
     report.line(&["Resident memory"], resident.map(|bytes| Unit::Bytes.show(bytes)));
     let measure = format!("A 1% layer over {size}: more memory");
     report.at_most(&measure, Unit::Percent, resident[1] / resident[0] - 1.0, 0.15);
@@ -131,11 +135,11 @@ pub const STREAMED: Row = Row {
 
 fn streamed(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(10 * MILLION);
-    let lines = LINES_PER_SECOND * (300.0 * bench.scale.clamp(0.15, 1.0)) as u64;
+    let lines = LINES_PER_SECOND * (STREAM_SECONDS * bench.scale.clamp(0.1, 1.0)) as u64;
     let mut growing = Growing::start(bench, list, "streamed")?;
     let (cpu_before, started) = (growing.daemon.cpu_seconds(), Instant::now());
     let time_of = |line: u64| Duration::from_secs(line) / LINES_PER_SECOND as u32;
-    // Lines come into force in order, so the oldest that is not yet has waited the longest.
+    // Lines come into force in order, so the oldest one that is still missing has waited the longest.
     let (mut oldest, mut delays) = (0, Vec::new());
     for line in 0..lines {
         sleep(time_of(line).saturating_sub(started.elapsed()));

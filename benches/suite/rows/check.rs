@@ -9,7 +9,7 @@ use crate::bench::{Bench, MILLION};
 use crate::command::{Timed, Usage, median_run};
 use crate::figures::count;
 use crate::lists::{Queries, Query};
-use crate::peers::{AccessTable, ROOMY_MAP};
+use crate::peers::{AccessTable, LARGE_MAP};
 use crate::report::Report;
 use crate::row::Row;
 
@@ -32,55 +32,35 @@ fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
         let (queries, text, index) =
             (list.queries_with(percent), bench.text(list)?, bench.index(list)?);
         let ours = median_run(|| bench.check(bench.check_command(&index), queries, lines))?;
+        let (size, share) = (count(list.entries), format!("{percent}%"));
+        report.line(&[&size, &share, "bloomgate, index"], ours.cells());
+        // Only the usual share of listed senders has a target.
+        if percent != 10 {
+            continue;
+        }
         let from_text = median_run(|| {
             _ = fs::remove_dir_all(bench.scratch.join("state"));
             bench.check(bench.check_command(&text), queries, lines)
         })?;
-        // Only the usual share has a target, so the others get a short cap.
-        let cap = |ours: Usage, goal| match percent {
-            10 => ours.cap_to_prove(goal),
-            _ => (2.0 * ours.seconds).max(12.0),
-        };
         let table = AccessTable::of(bench, list)?.built()?;
-        let postmap = table.postmap(ROOMY_MAP)?.args(["-q", "-", &table.name()]);
-        let postmap = run_peer(bench, postmap.cap(cap(ours, 10.0)), queries, lines)?;
-        let grep = run_peer(
-            bench,
-            bench.program("grep").flag("-Fxf", &text).cap(cap(from_text, 2.0)),
-            queries,
-            lines,
-        )?;
-
-        let (size, share) = (count(list.entries), format!("{percent}%"));
-        for (name, usage) in [
-            ("bloomgate, index", ours),
-            ("postmap -q", postmap),
-            ("bloomgate, text", from_text),
-            ("grep -Fxf", grep),
-        ] {
+        let postmap = table.postmap(LARGE_MAP)?.args(["-q", "-", &table.name()]);
+        let postmap = run_peer(bench, postmap.cap(ours.cap_to_prove(10.0)), queries, lines)?;
+        let grep = bench.program("grep").flag("-Fxf", &text).cap(from_text.cap_to_prove(2.0));
+        let grep = run_peer(bench, grep, queries, lines)?;
+        for (name, usage) in
+            [("postmap -q", postmap), ("bloomgate, text", from_text), ("grep -Fxf", grep)]
+        {
             report.line(&[&size, &share, name], usage.cells());
         }
-        if percent == 10 {
-            report.faster(
-                &format!("check, list of {size}, against postmap -q"),
-                ours,
-                postmap,
-                10.0,
-            );
-            report.faster(
-                &format!("check, text list of {size}, against grep"),
-                from_text,
-                grep,
-                2.0,
-            );
-        }
+        report.faster(&format!("check, list of {size}, against postmap -q"), ours, postmap, 10.0);
+        report.faster(&format!("check, text list of {size}, against grep"), from_text, grep, 2.0);
     }
     Ok(())
 }
 
-/// Both peers print the listed senders, in order.
+/// Runs a peer, and checks that it has printed the listed senders, in order.
 fn run_peer(bench: &Bench, peer: Timed, queries: Queries, lines: u64) -> Result<Usage> {
-    let usage = peer.search().piped_from(&bench.senders(queries, lines)?).run()?;
+    let usage = peer.search().piped_from(&bench.questions(queries, lines)?).run()?;
     if !usage.was_stopped() {
         let mut printed = BufReader::new(File::open(bench.output())?).lines();
         let mut query = Query::default();
@@ -88,7 +68,7 @@ fn run_peer(bench: &Bench, peer: Timed, queries: Queries, lines: u64) -> Result<
             queries.fill(n, &mut query);
             if query.is_listed {
                 let line = printed.next().transpose()?.unwrap_or_default();
-                ensure!(line.starts_with(&query.sender), "a peer missed {}", query.sender);
+                ensure!(line.starts_with(&query.value), "a peer missed {}", query.value);
             }
         }
         ensure!(printed.next().is_none(), "a peer found senders that are not listed");

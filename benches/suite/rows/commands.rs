@@ -6,39 +6,38 @@ use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, MILLION, THOUSAND};
 use crate::command::{Timed, Usage, median_run};
-use crate::figures::{Unit, count};
+use crate::figures::Unit;
 use crate::lists::{List, Query};
 use crate::load::Load;
 use crate::protocol::Protocol;
 use crate::report::Report;
 use crate::row::Row;
 
-type Command = fn(&Bench, List) -> Result<Usage>;
-
-enum Expected {
-    Instant,
-    Linear,
-}
-
-const CASES: [(&str, Command, Expected); 12] = [
-    ("check, one address", |bench, list| ask_once(bench, list, "check"), Expected::Instant),
-    ("explain", |bench, list| ask_once(bench, list, "explain"), Expected::Instant),
-    ("status", |bench, list| tell_daemon(bench, list, &["status"]), Expected::Instant),
-    ("doctor", |bench, list| tell_daemon(bench, list, &["doctor"]), Expected::Instant),
-    (
-        "reload, nothing changed",
-        |bench, list| tell_daemon(bench, list, &["reload"]),
-        Expected::Instant,
-    ),
-    ("add", |bench, list| tell_daemon(bench, list, &["add", LIVE_ENTRY]), Expected::Instant),
-    ("remove", |bench, list| tell_daemon(bench, list, &["remove", LIVE_ENTRY]), Expected::Instant),
-    ("check, 1M addresses", check_many, Expected::Linear),
-    ("export", export, Expected::Linear),
-    ("lint", lint, Expected::Linear),
-    ("dedup", dedup, Expected::Linear),
-    ("count", count_lines, Expected::Linear),
-];
 const LIVE_ENTRY: &str = "someone@live.test";
+const ADD: &[&str] = &["add", LIVE_ENTRY];
+const REMOVE: &[&str] = &["remove", LIVE_ENTRY];
+
+/// Commands to a daemon: the title, a command that prepares each run, and the one that is timed.
+const TO_DAEMON: [(&str, &[&str], &[&str]); 6] = [
+    ("status", ADD, &["status"]),
+    ("doctor", ADD, &["doctor"]),
+    ("reload, nothing changed", ADD, &["reload"]),
+    ("remove", ADD, REMOVE),
+    ("add", REMOVE, ADD),
+    ("undo", REMOVE, &["undo"]),
+];
+
+type Measure = fn(&Bench, List) -> Result<Usage>;
+
+/// Commands whose time may grow in proportion to the list.
+const LINEAR: [(&str, Measure); 6] = [
+    ("check, 1M addresses", check_many),
+    ("export", export),
+    ("forget", forget),
+    ("lint", lint),
+    ("dedup", dedup),
+    ("count", count_lines),
+];
 
 pub const COMMANDS: Row = Row {
     name: "commands",
@@ -51,29 +50,43 @@ pub const COMMANDS: Row = Row {
 
 fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [THOUSAND, MILLION, 10 * MILLION, 100 * MILLION].map(|size| bench.mailboxes(size));
-    let titles = lists.map(|list| format!("{} entries", count(list.entries)));
-    report.table(&["Time, and peak memory"], &titles.each_ref().map(String::as_str));
-    for (name, command, expected) in CASES {
+    report.table_by_size(&["Time, and peak memory"], &lists.map(|list| list.entries), &[]);
+    let quick =
+        lists.iter().map(|list| quick_commands(bench, *list)).collect::<Result<Vec<_>>>()?;
+    for (place, (name, largest)) in quick[3].iter().enumerate() {
+        report.line(&[name], quick.iter().map(|usages| usages[place].1.time_and_memory()));
+        report.at_most(&format!("{name}: time at 100M"), Unit::Seconds, largest.seconds, 0.1);
+    }
+    for (name, command) in LINEAR {
         let usages = lists.iter().map(|list| command(bench, *list)).collect::<Result<Vec<_>>>()?;
-        let cells = usages.iter().map(|usage| usage.cells());
-        report.line(&[name], cells.map(|[time, _, memory]| format!("{time}, {memory}")));
-        match expected {
-            Expected::Instant => {
-                report.at_most(
-                    &format!("{name}: time at 100M"),
-                    Unit::Seconds,
-                    usages[3].seconds,
-                    0.1,
-                );
-            }
-            Expected::Linear => {
-                let steps = usages[1..].windows(2).map(|pair| pair[1].seconds / pair[0].seconds);
-                let measure = format!("{name}: most that ten times the entries cost");
-                report.at_most(&measure, Unit::Times, steps.fold(0.0, f64::max), 12.0);
-            }
-        }
+        report.line(&[name], usages.iter().map(|usage| usage.time_and_memory()));
+        let steps = usages[1..].windows(2).map(|pair| pair[1].seconds / pair[0].seconds);
+        let measure = format!("{name}: most that ten times the entries cost");
+        report.at_most(&measure, Unit::Times, steps.fold(0.0, f64::max), 12.0);
     }
     Ok(())
+}
+
+/// Times the commands that should take no longer with a larger list.
+fn quick_commands(bench: &Bench, list: List) -> Result<Vec<(&'static str, Usage)>> {
+    let mut usages = vec![
+        ("check, one address", ask_once(bench, list, "check")?),
+        ("explain", ask_once(bench, list, "explain")?),
+    ];
+    let (state, load) = (bench.folder()?, Load::new(Protocol::Policy, list.queries()));
+    let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
+    let _daemon = daemon.serve(load)?;
+    let run = |words: &[&str]| {
+        let command = bench.bloomgate(words[0]).args(&words[1..]).flag("--state", state.path());
+        command.search().run()?.finished()
+    };
+    for (name, before, timed) in TO_DAEMON {
+        usages.push((
+            name,
+            median_run(|| run(ADD).and_then(|_| run(before)).and_then(|_| run(timed)))?,
+        ));
+    }
+    Ok(usages)
 }
 
 fn ask_once(bench: &Bench, list: List, command: &str) -> Result<Usage> {
@@ -81,32 +94,9 @@ fn ask_once(bench: &Bench, list: List, command: &str) -> Result<Usage> {
     list.queries_with(100).fill(0, &mut query);
     let command = bench.bloomgate(command).flag("--state", bench.scratch.join("state"));
     let command =
-        command.flag("--list", bench.index(list)?).args(["--json", &query.sender]).search();
-    ensure!(command.json()?["verdict"] == "block", "wrong verdict: {} passed", query.sender);
+        command.flag("--list", bench.index(list)?).args(["--json", &query.value]).search();
+    ensure!(command.json()?["verdict"] == "block", "wrong verdict: {} passed", query.value);
     median_run(|| command.run())
-}
-
-/// Each run starts with the live entry there if it is to be removed, and absent if not.
-fn tell_daemon(bench: &Bench, list: List, words: &[&str]) -> Result<Usage> {
-    let (state, load) = (bench.folder()?, Load::new(Protocol::Policy, list.queries()));
-    let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
-    let _daemon = daemon.serve(load)?;
-    let run = |words: &[&str]| {
-        bench
-            .program(&bench.binary)
-            .args(words)
-            .flag("--state", state.path())
-            .search()
-            .run()?
-            .finished()
-    };
-    median_run(|| {
-        run(&["add", LIVE_ENTRY])?;
-        if words[0] != "remove" {
-            run(&["remove", LIVE_ENTRY])?;
-        }
-        run(words)
-    })
 }
 
 fn check_many(bench: &Bench, list: List) -> Result<Usage> {
@@ -120,7 +110,16 @@ fn export(bench: &Bench, list: List) -> Result<Usage> {
     prints_number_of_entries(bench, &export.counted(), list)
 }
 
-/// No entry of a generated list repeats.
+/// `forget` searches the list for an address that it does not hold.
+fn forget(bench: &Bench, list: List) -> Result<Usage> {
+    let forget = bench.bloomgate("forget").arg(LIVE_ENTRY);
+    let (state, load) = (bench.folder()?, Load::new(Protocol::Policy, list.queries()));
+    let daemon = bench.daemon(&[bench.index(list)?], &[load.protocol]).state(state.path());
+    let (_daemon, forget) = (daemon.serve(load)?, forget.flag("--state", state.path()));
+    median_run(|| forget.run()?.finished())
+}
+
+/// `dedup` must print every line, since no entry of a generated list repeats.
 fn dedup(bench: &Bench, list: List) -> Result<Usage> {
     prints_number_of_entries(
         bench,

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::bench::{Bench, MILLION, THOUSAND, write_whole};
+use crate::bench::{Bench, GIBIBYTE, MILLION, THOUSAND, write_whole};
 use crate::command::{Usage, median_run};
 use crate::figures::{Unit, count};
-use crate::peers::{AccessTable, ROOMY_MAP};
+use crate::peers::{AccessTable, LARGE_MAP};
 use crate::report::Report;
 use crate::row::Row;
 
@@ -37,7 +37,7 @@ fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(10 * MILLION);
     let table = AccessTable::of(bench, list)?;
     let stock = table.build("", ten.cap_to_prove(20.0))?;
-    let tuned = table.build(ROOMY_MAP, 300.0)?;
+    let tuned = table.build(LARGE_MAP, 300.0)?;
     for (name, usage) in [("postmap, default settings", stock), ("postmap, 4 GB map", tuned)] {
         report.line(&[name, &count(list.entries)], usage.cells().into_iter().chain(["".into()]));
     }
@@ -52,12 +52,7 @@ fn growth(bench: &Bench, report: &mut Report) -> Result<()> {
     report.at_most("Compile 100M: time over that of 10M", Unit::Times, growth, 12.0);
     report.at_most("Compile 100M: time", Unit::Seconds, hundred.seconds, 55.0);
     report.headline();
-    report.at_most(
-        "Compile 100M: peak memory",
-        Unit::Bytes,
-        hundred.peak_bytes,
-        f64::from(1 << 30),
-    );
+    report.at_most("Compile 100M: peak memory", Unit::Bytes, hundred.peak_bytes, GIBIBYTE);
 
     let (megabytes, started) = (bench.scaled(2_000_000) / THOUSAND, Instant::now());
     let block = vec![1; MILLION as usize];

@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 use crate::bench::{Bench, MILLION, generate};
 use crate::figures::{Unit, count, number_after};
 use crate::lists::{Query, Shape};
-use crate::load::{self, Load, Sample};
+use crate::load::{self, Load, Sample, dns_name};
 use crate::protocol::{Protocol, ZONE};
 use crate::report::Report;
 use crate::row::Row;
 use crate::server::Server;
 use crate::{floor, peers};
 
+const DNSPERF_ROUNDS: usize = 7;
 /// What is listed, and the quickest of rbldnsd's data sets that can hold it.
 const CASES: [(&str, Shape, &str); 3] = [
     ("names", Shape::Domains, "dnset"),
@@ -43,11 +44,7 @@ fn compare(bench: &Bench, report: &mut Report, case: (&str, Shape, &str)) -> Res
     let path = bench.scratch.join(format!("{dataset}-queries"));
     let questions = generate(path, 0..bench.scaled(MILLION), |n, line| {
         load.queries.fill(n, &mut query);
-        match query.sender.split_once('@') {
-            Some((_, domain)) => line.extend([domain, "."]),
-            None => line.extend(query.sender.rsplit('.').flat_map(|octet| [octet, "."])),
-        }
-        line.extend([ZONE, " A"]);
+        line.extend([&dns_name(shape, &query.value), ".", ZONE, " A"]);
     })?;
     let (daemon, rbldnsd) =
         (bench.serve(load)?, load.wait_for(peers::rbldnsd(bench, list, dataset)?)?);
@@ -56,7 +53,7 @@ fn compare(bench: &Bench, report: &mut Report, case: (&str, Shape, &str)) -> Res
 
     // dnsperf cannot tell a hit from a miss, so our own client checks the verdicts.
     let checked = bench.compare(servers.map(|server| (server, load)))?;
-    let timed = load::alternate(&servers, load::ROUNDS, |it| dnsperf(bench, it, &questions))?;
+    let timed = load::alternate(&servers, DNSPERF_ROUNDS, |it| dnsperf(bench, it, &questions))?;
     let timed = timed.map(load::median);
     report.table(&["List", "Client", "Server"], &["Rate", "CPU a request", "Resident memory"]);
     for (client, samples) in [("dnsperf, 100 in flight", timed), ("The suite's, 16", checked)] {
@@ -82,7 +79,7 @@ fn compare(bench: &Bench, report: &mut Report, case: (&str, Shape, &str)) -> Res
 }
 
 fn dnsperf(bench: &Bench, server: &Server, questions: &Path) -> Result<Sample> {
-    let (port, seconds) = (server.port(Protocol::Dns), bench.round_time().as_secs_f64());
+    let (port, seconds) = (server.port(Protocol::Dns), bench.round_time().as_secs_f64() / 2.0);
     let dnsperf = bench.program("dnsperf").flag("-d", questions).flag("-s", "127.0.0.1");
     let dnsperf = dnsperf.flag("-p", port.to_string()).flag("-l", seconds.to_string());
     let cpu_before = server.cpu_seconds();

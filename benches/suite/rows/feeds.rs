@@ -2,21 +2,20 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
-use crate::bench::{Bench, MILLION};
-use crate::command::Usage;
+use crate::bench::{Bench, MILLION, THOUSAND, empty_folder, point};
+use crate::command::{End, Usage};
 use crate::figures::{Unit, count, number_after};
 use crate::lists::{List, Shape};
 use crate::load::Load;
 use crate::peers;
-use crate::protocol::{Protocol, Socket, Transport, loopback};
+use crate::protocol::{Protocol, loopback};
 use crate::report::Report;
 use crate::row::Row;
 use crate::server::Server;
@@ -25,7 +24,7 @@ use crate::support::{free_port, tls, wait_until};
 const TIMEOUT: Duration = Duration::from_secs(300);
 const COLUMNS: [&str; 3] = ["From the first request until in force", "CPU time", "Fetched"];
 
-/// The oldest entries go and new ones are appended, which is the best case for rsync.
+/// A change of a list: its oldest entries go, and new ones are appended.
 #[derive(Clone, Copy)]
 struct Change {
     before: List,
@@ -90,6 +89,8 @@ fn delta(bench: &Bench, report: &mut Report) -> Result<()> {
     let (size, text) = (count(change.before.entries), change.text_bytes(bench)?);
     let web = WebServer::start(bench)?;
     let [base, update] = web.publish(bench, change)?;
+    // No other row needs it.
+    fs::remove_file(bench.text(change.after)?)?;
     report.table(&["The node"], &COLUMNS);
     for (name, is_trusted) in [("trusted", true), ("guarded", false)] {
         let cost = web.follow_with_bloomgate(bench, change, is_trusted)?;
@@ -131,13 +132,55 @@ fn beside_peers(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// With the algorithm that rsync uses between machines. Its CPU time is that of both ends.
+pub const SOURCES: Row = Row {
+    name: "sources",
+    title: "Sources by size",
+    about: "The time from the start of a daemon with no state to its first right answer, and its \
+        peak memory. The directory holds the text, `cat` prints it for the command, and nginx \
+        serves the feeds over HTTPS to a daemon that guards against them.",
+    measure: first_load,
+};
+
+fn first_load(bench: &Bench, report: &mut Report) -> Result<()> {
+    let lists = [THOUSAND, MILLION, 100 * MILLION].map(|entries| bench.mailboxes(entries));
+    let (web, directory) = (WebServer::start(bench)?, bench.scratch.join("www/lists"));
+    let (text, delta_feed) = (directory.join("list.txt"), bench.scratch.join("www/delta"));
+    fs::create_dir_all(&directory)?;
+    let command =
+        format!("name = 'cat'\ncommand = ['cat', {text:?}]\nmax_size = '10 GB'\ntimeout = '5m'");
+    let sources = [
+        ("A directory", format!("[[list]]\nsource = {directory:?}")),
+        ("A command", format!("[[list]]\n{command}")),
+        ("A feed", web.feed("lists/list.txt", false)),
+        ("A delta feed", web.feed("delta/feed.json", false)),
+    ];
+    let mut cells = sources.each_ref().map(|_| Vec::new());
+    let mut published = Vec::new();
+    for list in lists {
+        point(&text, &bench.text(list)?)?;
+        empty_folder(&delta_feed)?;
+        let publish = bench.bloomgate("publish").arg(&text).flag("-o", &delta_feed);
+        published.push(publish.run()?.finished()?.time_and_memory());
+        for ((_, settings), cells) in sources.iter().zip(&mut cells) {
+            let server = bench.daemon(&[], &[Protocol::Milter]).settings(settings).start()?;
+            wait_until_blocked(&server, Protocol::Milter, list)?;
+            cells.push(server.usage(End::Finished).time_and_memory());
+            Load::new(Protocol::Milter, list.queries()).run_for(&server, bench.turn_time())?;
+        }
+    }
+    report.table_by_size(&["Source"], &lists.map(|list| list.entries), &[]);
+    sources.iter().zip(cells).for_each(|((name, _), cells)| report.line(&[name], cells));
+    report.line(&["`publish`, for that feed"], published);
+    Ok(())
+}
+
+/// rsync uses the algorithm that it has between machines. Its CPU time is that of both ends.
 fn follow_with_rsync(bench: &Bench, change: Change) -> Result<Cost> {
     let (zone, after) = (bench.scratch.join("zone"), bench.text(change.after)?);
     fs::copy(bench.text(change.before)?, &zone)?;
     let server = peers::rbldnsd_on(bench, &zone, "dnset")?;
     let server = Load::new(Protocol::Dns, change.removed.queries()).wait_for(server)?;
-    // It tells a new file by a date in whole seconds.
+    // rbldnsd tells a new file by a date in whole seconds.
     sleep(Duration::from_secs(2));
     let rsync = bench.program("rsync").args(["--no-whole-file", "--stats", "--no-human-readable"]);
     let (cpu_before, started) = (server.cpu_seconds(), now());
@@ -201,32 +244,30 @@ impl WebServer {
         Ok([publish(change.before, "before")?, publish(change.after, "after")?])
     }
 
+    /// The settings of a list that is this file of the server.
+    fn feed(&self, file: &str, is_trusted: bool) -> String {
+        format!(
+            "[[list]]\nname = 'feed'\naction = 'reject'\ntrusted = {is_trusted}\n\
+             source = 'https://127.0.0.1:{}/{file}'\nca_file = {:?}\nmax_size = '10 GB'\n",
+            self.tls_port,
+            self.home.join("ca.pem")
+        )
+    }
+
     fn follow_with_bloomgate(
         &self,
         bench: &Bench,
         change: Change,
         is_trusted: bool,
     ) -> Result<Cost> {
-        let (home, manifest) = (bench.folder()?, self.home.join("www/feed.json"));
+        let manifest = self.home.join("www/feed.json");
         point(&manifest, &self.home.join("before"))?;
-        let socket = Socket::free(Transport::Inet, home.path(), Protocol::Milter);
-        let settings = format!(
-            "state_dir = 'state'\n[[list]]\nname = 'feed'\naction = 'reject'\ntrusted = {is_trusted}\n\
-             source = 'https://127.0.0.1:{}/feed.json'\nca_file = '../ca.pem'\n\
-             refresh = '1s'\nmax_size = '10 GB'\n",
-            self.tls_port
-        );
-        let config = home.path().join("bloomgate.toml");
-        fs::write(&config, settings)?;
-        let mut command = Server::capped(&bench.binary);
-        command.args(["serve", &format!("--milter={socket}"), "--config"]).arg(config);
-        command.env("no_proxy", "127.0.0.1");
-        let server =
-            Server::spawn("bloomgate", &mut command, vec![(Protocol::Milter, socket)], home)?;
+        let settings = self.feed("feed.json", is_trusted) + "refresh = '1s'";
+        let server = bench.daemon(&[], &[Protocol::Milter]).settings(settings).start()?;
         self.follow(&server, change, || point(&manifest, &self.home.join("after")))
     }
 
-    /// Over plain HTTP, which spares it the decryption.
+    /// rspamd fetches over plain HTTP, which spares it the decryption.
     fn follow_with_rspamd(&self, bench: &Bench, change: Change) -> Result<Cost> {
         let (map, next) = (self.home.join("www/map"), bench.text(change.after)?);
         point(&map, &bench.text(change.before)?)?;
@@ -245,11 +286,11 @@ impl WebServer {
         switch: impl Fn() -> Result<()>,
     ) -> Result<Cost> {
         wait_until_blocked(node, Protocol::Milter, change.removed)?;
-        // Its other workers and its next requests must be through with the old list.
+        // Waits until the node is idle, so that loading the old list is not counted.
         let mut cpu_before = f64::NEG_INFINITY;
-        while node.cpu_seconds() - cpu_before > 0.2 {
+        while node.cpu_seconds() - cpu_before > 0.15 {
             cpu_before = node.cpu_seconds();
-            sleep(Duration::from_secs(3));
+            sleep(Duration::from_secs(2));
         }
         let (cpu_before, switched) = (node.cpu_seconds(), now());
         switch()?;
@@ -285,13 +326,7 @@ fn wait_until_blocked(server: &Server, protocol: Protocol, list: List) -> Result
     Ok(())
 }
 
-fn point(link: &Path, at: &Path) -> Result<()> {
-    let draft = link.with_extension("draft");
-    symlink(at, &draft)?;
-    Ok(fs::rename(draft, link)?)
-}
-
-/// On the clock of nginx's log.
+/// Seconds since 1970, as in nginx's log.
 fn now() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }

@@ -21,7 +21,7 @@ use crate::server::Server;
 
 const ROUNDS: usize = 3;
 
-/// One list, in bloomgate's lines and as a map with the settings of its multimap rule.
+/// One list in two forms: for bloomgate, and as a map with the settings of its multimap rule.
 struct Pair {
     ours: PathBuf,
     map: PathBuf,
@@ -83,7 +83,7 @@ fn beside_rspamd(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Each `.txt` file is a message. One client in fifty is listed.
+/// Reads each `.txt` file as a message. One client in fifty is listed.
 fn read_mails(folder: &Path, bench: &Bench) -> Result<Vec<Content>> {
     let clients = bench.list(Shape::Networks, MILLION).queries_with(2);
     let (mut mails, mut client) = (Vec::new(), Query::default());
@@ -100,7 +100,7 @@ fn read_mails(folder: &Path, bench: &Bench) -> Result<Vec<Content>> {
         let lines: Vec<_> = body.split(|&byte| byte == b'\n').collect();
         clients.fill(mails.len() as u64, &mut client);
         mails.push(Content {
-            client: client.sender.clone(),
+            client: client.value.clone(),
             is_client_listed: client.is_listed,
             headers: headers
                 .map(|(name, value)| (name.into(), value.trim_ascii_start().into()))
@@ -174,7 +174,7 @@ fn lists(bench: &Bench, mails: &[Content]) -> Result<Vec<Pair>> {
     ])
 }
 
-/// Some hosts that one message links to first, so that real links are among the listed ones.
+/// Some hosts that the messages link to, so that real links are among the listed ones.
 fn linked_hosts(mails: &[Content]) -> Vec<String> {
     let first_host = |mail: &Content| {
         let mut scanner = LinkScanner::default();

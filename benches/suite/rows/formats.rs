@@ -10,12 +10,12 @@ use sha2::Digest;
 
 use crate::bench::{Bench, MILLION, THOUSAND, write_whole};
 use crate::command::{Usage, median_run};
-use crate::figures::{Unit, count};
+use crate::figures::Unit;
 use crate::lists::{List, Shape};
 use crate::report::Report;
 use crate::row::Row;
 
-/// Turns the text of a file into its bytes.
+/// How the text of a file, or each entry, becomes bytes.
 #[derive(Clone, Copy)]
 enum Coding {
     Utf8,
@@ -27,76 +27,131 @@ enum Coding {
     RawFingerprint,
 }
 
-/// Title, file name, `--format`, coding, and the text: before the entries, before each, after
-/// each, between two, and at the end.
-type Format = (&'static str, &'static str, &'static str, Coding, [&'static str; 5]);
+/// How to write a list in one format.
+#[derive(Clone, Copy)]
+struct Format {
+    title: &'static str,
+    file_name: &'static str,
+    /// The value of `--format`.
+    name: &'static str,
+    /// The line for an entry, which stands in place of `%`.
+    line: &'static str,
+    /// The text before the first line, between two lines, and after the last.
+    frame: [&'static str; 3],
+    coding: Coding,
+    shape: Shape,
+    most_entries: u64,
+}
 
-const LINES: [&str; 5] = ["", "", "\n", "", ""];
-const CASES: [Format; 16] = [
-    ("Plain text", "a.txt", "auto", Coding::Utf8, LINES),
-    ("Postfix access", "access", "auto", Coding::Utf8, ["", "", " REJECT no thanks\n", "", ""]),
-    ("Sendmail access", "access", "auto", Coding::Utf8, ["", "From:", "\tREJECT\n", "", ""]),
-    ("SpamAssassin", "a.cf", "auto", Coding::Utf8, ["", "blocklist_from *@", "\n", "", ""]),
-    ("Exim", "senders", "auto", Coding::Utf8, ["", "", ": sends spam\n", "", ""]),
-    ("rspamd map", "a.map", "rspamd", Coding::Utf8, ["", "", " 1 # seen\n", "", ""]),
-    ("rbldnsd dnset", "zone", "dnset", Coding::Utf8, ["", ".", "\n", "", ""]),
-    (
-        "CSV",
-        "a.csv",
-        "auto",
-        Coding::Utf8,
-        ["id,sender,note\n", "7,", ",\"spam, twice\"\n", "", ""],
-    ),
-    ("JSON array", "a.json", "auto", Coding::Utf8, ["[", "\"", "\"", ",", "]"]),
-    ("JSON Lines", "a.jsonl", "auto", Coding::Utf8, ["", "{\"sender\":\"", "\"}\n", "", ""]),
-    ("UTF-16", "a.txt", "auto", Coding::Utf16, ["\u{feff}", "", "\r\n", "", ""]),
-    ("gzip", "a.txt.gz", "auto", Coding::Gzip, LINES),
-    ("zstd", "a.txt.zst", "auto", Coding::Zstd, LINES),
-    ("SHA-1", "a.txt", "auto", Coding::Sha1, LINES),
-    ("SHA-256", "a.txt", "auto", Coding::Sha256, LINES),
-    ("Raw fingerprints", "a.bin", "fingerprints", Coding::RawFingerprint, [""; 5]),
+const PLAIN: Format = Format {
+    title: "Plain text",
+    file_name: "a.txt",
+    name: "auto",
+    line: "%\n",
+    frame: [""; 3],
+    coding: Coding::Utf8,
+    shape: Shape::Domains,
+    most_entries: u64::MAX,
+};
+const IPV4: Format = Format { shape: Shape::Addresses, ..PLAIN };
+const REGEXES: Format = Format { line: "/@%$/ REJECT\n", most_entries: 100_000, ..PLAIN };
+const RPZ_HEAD: &str =
+    "$TTL 300\n@ SOA localhost. root.localhost. 1 1h 15m 30d 2h\n  NS localhost.\n";
+
+#[rustfmt::skip]
+const CASES: [Format; 28] = [
+    PLAIN,
+    Format { title: "Postfix access", file_name: "access", line: "% REJECT no thanks\n", ..PLAIN },
+    Format { title: "Sendmail access", file_name: "access", line: "From:%\tREJECT\n", ..PLAIN },
+    Format { title: "SpamAssassin", file_name: "a.cf", line: "blocklist_from *@%\n", ..PLAIN },
+    Format { title: "Exim", file_name: "senders", line: "%: sends spam\n", ..PLAIN },
+    Format { title: "rspamd map", name: "rspamd", line: "% 1 # seen\n", ..PLAIN },
+    Format { title: "hosts", line: "0.0.0.0 %\n", ..PLAIN },
+    Format { title: "Adblock", name: "adblock", line: "||%^\n", ..PLAIN },
+    Format { title: "RPZ", name: "rpz", line: "% CNAME .\n", frame: [RPZ_HEAD, "", ""], ..PLAIN },
+    Format { title: "Postfix cidr", name: "cidr", line: "%/32 REJECT\n", ..IPV4 },
+    Format { title: "Postfix regexp, up to 100k", name: "regexp", ..REGEXES },
+    Format { title: "Postfix pcre, up to 100k", name: "pcre", ..REGEXES },
+    Format { title: "dnset", name: "dnset", line: ".%\n", ..PLAIN },
+    Format { title: "ip4set", name: "ip4set", ..IPV4 },
+    Format { title: "ip4tset", name: "ip4tset", ..IPV4 },
+    Format { title: "ip4trie", name: "ip4trie", line: "%/32\n", ..IPV4 },
+    Format { title: "ip6tset", name: "ip6tset", shape: Shape::Ipv6Subnets, ..PLAIN },
+    Format { title: "ip6trie", name: "ip6trie", shape: Shape::Ipv6Networks, ..PLAIN },
+    Format { title: "combined", line: ".%\n", frame: ["$DATASET dnset @\n", "", ""], ..PLAIN },
+    Format {
+        title: "CSV", file_name: "a.csv", line: "7,%,\"spam, twice\"\n",
+        frame: ["id,sender,note\n", "", ""], ..PLAIN
+    },
+    Format { title: "JSON", file_name: "a.json", line: "\"%\"", frame: ["[", ",", "]"], ..PLAIN },
+    Format { title: "JSON Lines", file_name: "a.jsonl", line: "{\"sender\":\"%\"}\n", ..PLAIN },
+    Format {
+        title: "UTF-16", line: "%\r\n", frame: ["\u{feff}", "", ""], coding: Coding::Utf16, ..PLAIN
+    },
+    Format { title: "gzip", file_name: "a.txt.gz", coding: Coding::Gzip, ..PLAIN },
+    Format { title: "zstd", file_name: "a.txt.zst", coding: Coding::Zstd, ..PLAIN },
+    Format { title: "SHA-1", coding: Coding::Sha1, ..PLAIN },
+    Format { title: "SHA-256", coding: Coding::Sha256, ..PLAIN },
+    Format {
+        title: "Raw fingerprints", name: "fingerprints", line: "%",
+        coding: Coding::RawFingerprint, ..PLAIN
+    },
 ];
 
 pub const FORMATS: Row = Row {
     name: "formats",
     title: "Formats",
-    about: "Compiling the same entries from each format. Memory and the last column are for the \
-        largest size, which is run once.",
-    measure: beside_plain,
+    about: "Compiling domains, or addresses where the format holds those, from each format. Memory \
+        and the last column are for the largest size, which is run once.",
+    measure: |bench, report| beside_plain(bench, report, &[THOUSAND, MILLION, 10 * MILLION]),
 };
 
-fn beside_plain(bench: &Bench, report: &mut Report) -> Result<()> {
-    let lists = [THOUSAND, MILLION, 100 * MILLION].map(|size| bench.list(Shape::Domains, size));
-    let titles = lists.map(|list| format!("{} entries", count(list.entries)));
-    let titles = [&titles.each_ref().map(String::as_str)[..], &["Peak memory", "Time over plain"]];
-    report.table(&["Format"], &titles.concat());
-    let mut largest: Vec<(&str, Usage)> = Vec::new();
+pub const FORMATS_100M: Row = Row {
+    name: "formats-100m",
+    title: "Formats at 100M",
+    about: "The same with 100M entries. It takes longer than any other row.",
+    measure: |bench, report| beside_plain(bench, report, &[100 * MILLION]),
+};
+
+fn beside_plain(bench: &Bench, report: &mut Report, sizes: &[u64]) -> Result<()> {
+    let sizes: Vec<u64> = sizes.iter().map(|size| bench.scaled(*size)).collect();
+    report.table_by_size(&["Format"], &sizes, &["Peak memory", "Time over plain"]);
+    let (mut plain, mut times, mut memories) = (None, Vec::new(), Vec::new());
     for format in CASES {
-        let usages =
-            lists.iter().map(|it| compile(bench, *it, format)).collect::<Result<Vec<_>>>()?;
-        largest.push((format.0, usages[2]));
-        let slower = Unit::Times.show(usages[2].seconds / largest[0].1.seconds);
-        let memory = Unit::Bytes.show(usages[2].peak_bytes);
-        report.line(&[format.0], usages.iter().map(|usage| usage.time()).chain([memory, slower]));
+        let list = |size: &u64| List {
+            shape: format.shape,
+            first: 0,
+            entries: format.most_entries.min(*size),
+        };
+        let usages = sizes.iter().map(|size| compile(bench, list(size), format));
+        let usages = usages.collect::<Result<Vec<_>>>()?;
+        let largest = usages[usages.len() - 1];
+        let plain: &Usage = plain.get_or_insert(largest);
+        let slower = largest.seconds / plain.seconds;
+        if format.most_entries == PLAIN.most_entries {
+            times.push((format.title.into(), slower));
+            memories.push((format.title.into(), largest.peak_bytes / plain.peak_bytes));
+        }
+        let last_cells = [Unit::Bytes.show(largest.peak_bytes), Unit::Times.show(slower)];
+        report.line(&[format.title], usages.iter().map(|usage| usage.time()).chain(last_cells));
     }
-    let mut worst = |measure: &str, figure: fn(&Usage) -> f64, goal| {
-        let order = |a: &&(_, Usage), b: &&(_, Usage)| figure(&a.1).total_cmp(&figure(&b.1));
-        let (name, usage) = largest.iter().max_by(order).expect("there are formats");
-        let times = figure(usage) / figure(&largest[0].1);
-        report.at_most(&format!("{measure} over plain text's ({name})"), Unit::Times, times, goal);
-    };
-    worst("Slowest format: time", |usage| usage.seconds, 3.0);
-    worst("Largest format: peak memory", |usage| usage.peak_bytes, 1.5);
+    report.worst_at_most("Slowest format: time over plain text's", Unit::Times, &times, 3.0);
+    report.worst_at_most(
+        "Largest format: peak memory over plain text's",
+        Unit::Times,
+        &memories,
+        1.5,
+    );
     Ok(())
 }
 
 fn compile(bench: &Bench, list: List, format: Format) -> Result<Usage> {
-    let (file, index) = (bench.scratch.join(format.1), bench.scratch.join("index"));
+    let (file, index) = (bench.scratch.join(format.file_name), bench.scratch.join("index"));
     write_file(&file, list, format)?;
     let compile =
-        bench.bloomgate("compile").arg(&file).flag("--format", format.2).flag("-o", &index);
+        bench.bloomgate("compile").arg(&file).flag("--format", format.name).flag("-o", &index);
     let run = || compile.run()?.finished();
-    // Three runs of every format at the largest size would take longer than any other row.
+    // Three runs of every format at the largest size would take too long.
     let usage = if list.entries > MILLION { run()? } else { median_run(run)? };
     bench.check(
         bench.check_command(&index),
@@ -108,7 +163,7 @@ fn compile(bench: &Bench, list: List, format: Format) -> Result<Usage> {
 }
 
 fn write_file(path: &Path, list: List, format: Format) -> Result<()> {
-    write_whole(path, |out| match format.3 {
+    write_whole(path, |out| match format.coding {
         Coding::Gzip => {
             let mut packer = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
             write_entries(&mut packer, list, format).and_then(|()| packer.try_finish())
@@ -121,8 +176,9 @@ fn write_file(path: &Path, list: List, format: Format) -> Result<()> {
     })
 }
 
-fn write_entries(out: impl Write, list: List, (.., coding, text): Format) -> io::Result<()> {
-    let [head, before, after, between, tail] = text;
+fn write_entries(out: impl Write, list: List, format: Format) -> io::Result<()> {
+    let Format { frame: [head, between, tail], coding, .. } = format;
+    let (before, after) = format.line.split_once('%').expect("a line has a place for its entry");
     let (mut out, mut entry, mut row) = (BufWriter::new(out), String::new(), String::new());
     for i in list.numbers() {
         entry.clear();

@@ -10,9 +10,10 @@ use bloomgate::history::{CountUpdate, Event, History, Limits, Time};
 use bloomgate::list::parse_entry;
 use bloomgate::verdict::Reference;
 
-use crate::bench::{Bench, MILLION};
+use crate::bench::{Bench, GIBIBYTE, MILLION, THOUSAND};
 use crate::command::{Timed, Usage, median_run};
 use crate::figures::{Unit, count};
+use crate::lists::List;
 use crate::load::{Load, Sample};
 use crate::protocol::{Protocol, Transport};
 use crate::report::Report;
@@ -20,7 +21,7 @@ use crate::row::Row;
 use crate::support::hits::{event, record};
 
 const LIMITS: Limits = Limits { keep: Duration::from_hours(30 * 24), max_bytes: 4 << 30 };
-/// Few enough that the queue sheds none.
+/// The hits between two writes: few enough that the queue drops none.
 const HITS_PER_WRITE: u64 = 10_000;
 
 pub const HISTORY: Row = Row {
@@ -39,7 +40,7 @@ fn cost(bench: &Bench, report: &mut Report) -> Result<()> {
         let daemon =
             || anyhow::Ok(bench.daemon(&[bench.index(list)?], &[load.protocol]).over(transport));
         let on = daemon()?.state(state.path()).serve(load)?;
-        let off = daemon()?.without_history().serve(load)?;
+        let off = daemon()?.settings("history.keep = '0s'").serve(load)?;
         let [with, without] = bench.compare([(&on, load), (&off, load)])?;
         let status =
             bench.bloomgate("status").flag("--state", state.path()).arg("--json").json()?;
@@ -68,12 +69,31 @@ pub const HITS: Row = Row {
 };
 
 fn search(bench: &Bench, report: &mut Report) -> Result<()> {
-    let (hits, state) = (bench.scaled(10 * MILLION), bench.folder()?);
+    let sizes = [THOUSAND, MILLION, 10 * MILLION].map(|hits| bench.scaled(hits));
+    let titles = sizes.map(|hits| format!("{} hits", count(hits)));
+    let runs = sizes.iter().map(|hits| search_among(bench, *hits)).collect::<Result<Vec<_>>>()?;
+    report.table(&["Time, and peak memory"], &titles.each_ref().map(String::as_str));
+    let names = ["explain --ref", "hits, a text that only the oldest has", "report", "forget"];
+    for (place, name) in names.into_iter().enumerate() {
+        report.line(&[name], runs.iter().map(|(usages, _)| usages[place].time_and_memory()));
+    }
+    let for_each_hit = runs.iter().zip(sizes).map(|((_, bytes), hits)| bytes / hits);
+    report.line(&["On disk, for each hit"], for_each_hit.map(|bytes| format!("{bytes} bytes")));
+    let measure = format!("A ref among {}, whole command", titles[2]);
+    report.at_most(&measure, Unit::Seconds, runs[2].0[0].seconds, 0.05);
+    Ok(())
+}
+
+/// Times the four commands on a history of this many hits, and also returns its bytes on disk.
+/// `explain --ref` counts with its slowest of the oldest, the middle and the newest hit.
+fn search_among(bench: &Bench, hits: u64) -> Result<([Usage; 4], u64)> {
+    let state = bench.folder()?;
     fs::write(state.path().join("bloomgate.toml"), "state_dir = '.'")?;
     let history = History::new(state.path(), LIMITS, None);
     let reference = |number| Reference(fastrand::Rng::with_seed(number).u64(..1 << 40));
+    let domain = |number| reference(number).0 % MILLION;
     for number in 0..hits {
-        let event = event(number, fastrand::u64(..MILLION), Time::now());
+        let event = event(number, domain(number), Time::now());
         record(&history, &Event { reference: reference(number), ..event });
         if number % HITS_PER_WRITE == 0 {
             history.maintain();
@@ -82,29 +102,34 @@ fn search(bench: &Bench, report: &mut Report) -> Result<()> {
     history.maintain();
     let status = history.status();
     ensure!(status.shed == 0 && status.error.is_none(), "hits were not kept: {status:?}");
+    drop(history);
 
-    let ask =
-        |name, args: &[&str]| command(bench, name, state.path()).args(args).arg("--json").search();
-    let (of, mut slowest) = (count(hits), 0f64);
-    report.table(&[&format!("Command, on {of} hits")], &Usage::COLUMNS);
-    for (which, number) in [("oldest", 0), ("middle", hits / 2), ("newest", hits - 1)] {
-        let explain = ask("explain", &["--ref", &reference(number).to_string()]);
-        let found = explain.json()?["decisions"].to_string();
+    // Returns the command's cost and its JSON.
+    let run = |name, args: &[&str]| {
+        let command = command(bench, name, state.path()).args(args).arg("--json").search();
+        let usage = median_run(|| command.run()?.finished())?;
+        anyhow::Ok((
+            usage,
+            serde_json::from_slice::<serde_json::Value>(&fs::read(bench.output())?)?,
+        ))
+    };
+    let mut explains = Vec::new();
+    for number in [0, hits / 2, hits - 1] {
+        let (usage, found) = run("explain", &["--ref", &reference(number).to_string()])?;
+        let found = found["decisions"].to_string();
         ensure!(found.contains(&format!("\"u{number}@")), "hit {number} was not found");
-        let usage = median_run(|| explain.run())?;
-        slowest = slowest.max(usage.seconds);
-        report.line(&[&format!("explain --ref, the {which}")], usage.cells());
+        explains.push(usage);
     }
-    let (text, totals) = (ask("hits", &["u0@"]), ask("report", &[]));
-    ensure!(text.json()?["hits"][0]["reference"] == reference(0).to_string(), "u0@ was not found");
-    ensure!(totals.json()?["blocked"] == hits, "the report is wrong");
-    report.line(&["hits, a text that only the oldest has"], text.run()?.cells());
-    report.line(&["report"], totals.run()?.cells());
-    report.at_most(&format!("A ref among {of} hits, whole command"), Unit::Seconds, slowest, 0.05);
-    report.table(&["History"], &["On disk", "For each hit"]);
-    let sizes = [Unit::Bytes.show(status.bytes as f64), format!("{} bytes", status.bytes / hits)];
-    report.line(&[&format!("{of} hits")], sizes);
-    Ok(())
+    explains.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let (search, found) = run("hits", &["u0@"])?;
+    ensure!(found["hits"][0]["reference"] == reference(0).to_string(), "u0@ was not found");
+    let (report, totals) = run("report", &[])?;
+    ensure!(totals["blocked"] == hits, "the report is wrong");
+    let forget = command(bench, "forget", state.path()).arg(format!("u0@d{}.test", domain(0)));
+    let forget = forget.run()?.finished()?;
+    let (_, left) = run("hits", &[&reference(0).to_string()])?;
+    ensure!(left["hits"][0].is_null(), "u0@ was not forgotten");
+    Ok(([explains[2], search, report, forget], status.bytes))
 }
 
 pub const UNUSED: Row = Row {
@@ -115,7 +140,18 @@ pub const UNUSED: Row = Row {
 };
 
 fn unused(bench: &Bench, report: &mut Report) -> Result<()> {
-    let (list, state) = (bench.mailboxes(100 * MILLION), bench.folder()?);
+    let lists = [THOUSAND, MILLION, 100 * MILLION].map(|entries| bench.mailboxes(entries));
+    let usages = lists.iter().map(|list| unused_in(bench, *list)).collect::<Result<Vec<_>>>()?;
+    report.table_by_size(&["Time, and peak memory"], &lists.map(|list| list.entries), &[]);
+    report.line(&["unused"], usages.iter().map(|usage| usage.time_and_memory()));
+    let name = format!("unused, {} entries", count(lists[2].entries));
+    report.at_most(&format!("{name}: time"), Unit::Seconds, usages[2].seconds, 60.0);
+    report.at_most(&format!("{name}: memory"), Unit::Bytes, usages[2].peak_bytes, GIBIBYTE);
+    Ok(())
+}
+
+fn unused_in(bench: &Bench, list: List) -> Result<Usage> {
+    let state = bench.folder()?;
     let settings =
         format!("state_dir = '.'\n[[list]]\nname = 'block'\nsource = {:?}", bench.index(list)?);
     fs::write(state.path().join("bloomgate.toml"), settings)?;
@@ -136,11 +172,5 @@ fn unused(bench: &Bench, report: &mut Report) -> Result<()> {
     // One line tells the period, and one sums up.
     let printed = fs::read_to_string(bench.output())?.trim().parse::<u64>()? - 2;
     ensure!(printed == list.entries - used, "{printed} entries were called unused");
-    let name =
-        format!("unused, {} entries of which {} have matched", count(list.entries), count(used));
-    report.table(&["Command"], &Usage::COLUMNS);
-    report.line(&[&name], usage.cells());
-    report.at_most(&format!("{name}: time"), Unit::Seconds, usage.seconds, 60.0);
-    report.at_most(&format!("{name}: memory"), Unit::Bytes, usage.peak_bytes, (1u64 << 30) as f64);
-    Ok(())
+    Ok(usage)
 }

@@ -1,9 +1,8 @@
 //! Inputs that nothing was tuned for.
 
-use std::fs::{self, File};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Advice, fadvise};
 
 use crate::bench::{Bench, MILLION, generate};
 use crate::command::median_run;
@@ -41,20 +40,6 @@ fn unusual(bench: &Bench, report: &mut Report) -> Result<()> {
         let [sample] = bench.compare([(&bench.serve(load)?, load)])?;
         report.line(&[name], [compile.time(), check.time()].into_iter().chain(sample.cells()));
     }
-
-    let list = bench.mailboxes(100 * MILLION);
-    let load = Load::new(Protocol::Milter, list.queries());
-    let daemon = bench.serve(load)?;
-    let index = bench.index_path(list, "bloom");
-    let evict = || anyhow::Ok(fadvise(File::open(&index)?, 0, None, Advice::DontNeed)?);
-    evict()?;
-    let cold = load.run_for(&daemon, 2 * bench.round_time())?.cells();
-    let check = median_run(|| {
-        evict()?;
-        bench.check(bench.check_command(&index), load.queries, lines)
-    })?;
-    let cells = [String::new(), check.time()].into_iter().chain(cold);
-    report.line(&["100M entries, none in the page cache"], cells);
     Ok(())
 }
 

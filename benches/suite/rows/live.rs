@@ -1,5 +1,6 @@
 //! Entries added at run time, on one machine and in a fleet.
 
+use std::fs;
 use std::net::TcpStream;
 use std::path::Path;
 use std::thread;
@@ -59,10 +60,50 @@ fn entries(bench: &Bench, report: &mut Report) -> Result<()> {
     live.queries.list.queries_with(100).fill(0, &mut query);
     let check =
         bench.bloomgate("check").flag("--state", state.path()).flag("--list", bench.index(list)?);
-    let check = check.args(["--json", &query.sender]).search();
-    ensure!(check.json()?["list"] == "live", "wrong verdict: {} passed", query.sender);
+    let check = check.args(["--json", &query.value]).search();
+    ensure!(check.json()?["list"] == "live", "wrong verdict: {} passed", query.value);
     report.table(&["Command"], &Usage::COLUMNS);
     report.line(&["check, one address, 1M live entries"], median_run(|| check.run())?.cells());
+    Ok(())
+}
+
+pub const CHANGES: Row = Row {
+    name: "changes",
+    title: "Large changes of live entries",
+    about: "Commands on a daemon whose live entries came in one change, of a thousand entries or of \
+        the million that a change may hold. Each is run once, and the memory is that of the \
+        command.",
+    measure: large_changes,
+};
+
+fn large_changes(bench: &Bench, report: &mut Report) -> Result<()> {
+    let (sizes, file) = ([THOUSAND, bench.scaled(MILLION)], bench.mailboxes(THOUSAND));
+    let mut usages = Vec::new();
+    for entries in sizes {
+        let (state, list) = (bench.folder()?, List { first: FIRST, entries, ..file });
+        let [in_file, live] = [file, list].map(|it| Load::new(Protocol::Policy, it.queries()));
+        let daemon = bench.daemon(&[bench.index(file)?], &[live.protocol]).state(state.path());
+        let daemon = daemon.serve(in_file)?;
+        let command = |name| bench.bloomgate(name).flag("--state", state.path());
+        let printed = || fs::read_to_string(bench.output());
+
+        let add = command("add").piped_from(&bench.text(list)?).run()?.finished()?;
+        live.run_for(&daemon, bench.turn_time())?;
+        let listing = command("entries").counted().run()?.finished()?;
+        ensure!(printed()?.trim().parse() == Ok(entries), "{} entries were listed", printed()?);
+        let mut entry = String::new();
+        list.shape.push_entry(FIRST, &mut entry);
+        let history = command("entries").flag("--history", entry).text()?;
+        let change = history.split(' ').next().unwrap_or_default();
+        let forget = command("forget").arg("nobody@live.test").run()?.finished()?;
+        let undo = command("undo").arg(change).run()?.finished()?;
+        ensure!(command("entries").text()?.is_empty(), "`undo` has left entries");
+        usages.push([add, listing, forget, undo]);
+    }
+    report.table_by_size(&["Time, and peak memory"], &sizes, &[]);
+    for (place, name) in ["add", "entries", "forget", "undo"].into_iter().enumerate() {
+        report.line(&[name], usages.iter().map(|usages| usages[place].time_and_memory()));
+    }
     Ok(())
 }
 

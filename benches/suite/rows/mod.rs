@@ -1,7 +1,9 @@
 //! The rows of the benchmark. Each has a section in docs/benchmark-results.md.
 
 mod appended;
+mod billion;
 mod check;
+mod cold;
 mod commands;
 mod compile;
 mod dedup;
@@ -13,6 +15,8 @@ mod history;
 mod inputs;
 mod live;
 mod machine;
+mod mail;
+mod matrix;
 mod networks;
 mod postfix;
 mod protocols;
@@ -23,32 +27,33 @@ mod start;
 
 use crate::row::Row;
 
-/// In the order in which they run. Rows that time a compile come before those that need its index.
+/// In the order in which they run. `billion` needs an empty disk, rows that time a compile come
+/// before those that use its index, and the longest come last.
 pub const ROWS: &[Row] = &[
     machine::MACHINE,
+    billion::BILLION,
     compile::COMPILE,
+    sizes::SIZES,
+    cold::COLD,
+    matrix::MATRIX,
+    mail::MAIL,
+    mail::SLOW_DNS,
     protocols::MILTER,
     protocols::LOOKUPS,
     protocols::HTTP,
     dns::DNS,
     postfix::POSTFIX,
+    fields::FIELDS,
     start::START,
     check::CHECK,
-    sizes::SIZES,
     sizes::COMPACT,
     sizes::RELOAD,
-    feeds::DELTA,
-    feeds::DELTA_PEERS,
-    appended::APPENDED,
-    appended::STREAMED,
-    sources::SQL,
-    sources::EDITS,
     commands::COMMANDS,
     rules::LISTS,
     rules::PATTERNS,
     networks::NETWORKS,
-    fields::FIELDS,
     live::LIVE,
+    live::CHANGES,
     live::FLEET,
     history::HISTORY,
     history::HITS,
@@ -56,7 +61,15 @@ pub const ROWS: &[Row] = &[
     inputs::INPUTS,
     inputs::REAL,
     formats::FORMATS,
+    feeds::SOURCES,
     rules::SCOPED,
-    dedup::DEDUP,
+    appended::APPENDED,
+    appended::STREAMED,
+    sources::SQL,
+    sources::EDITS,
+    feeds::DELTA,
+    feeds::DELTA_PEERS,
     dedup::approximate::APPROXIMATE,
+    dedup::DEDUP,
+    formats::FORMATS_100M,
 ];

@@ -50,7 +50,7 @@ fn beside_rbldnsd(bench: &Bench, report: &mut Report) -> Result<()> {
     cost_for_senders(bench, report)
 }
 
-/// No client of the load is listed, and each of the prefix lengths has to be ruled out.
+/// What networks cost policy requests. No client is listed, so each prefix length is tried.
 fn cost_for_senders(bench: &Bench, report: &mut Report) -> Result<()> {
     let senders = bench.mailboxes(100 * MILLION);
     let networks = bench.list(Shape::Networks, MILLION);

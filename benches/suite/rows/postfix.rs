@@ -86,7 +86,7 @@ fn mail(bench: &Bench, report: &mut Report) -> Result<()> {
 fn sender(list: List, percent_listed: u64) -> String {
     let mut query = Query::default();
     list.queries_with(percent_listed).fill(0, &mut query);
-    query.sender
+    query.value
 }
 
 /// Messages a second, until the last has left the queue. `smtp-source` fails at any refusal.

@@ -75,12 +75,14 @@ fn scoped(bench: &Bench, report: &mut Report) -> Result<()> {
     let lists = [Shape::Mailboxes, Shape::Scoped].map(|shape| bench.list(shape, 100 * MILLION));
     let [plain_load, load] = lists.map(|list| Load::new(Protocol::Policy, list.queries()));
     let usage = bench.compile(lists[1], "bloom")?;
-    // No other row needs these two, and they are the largest files of all.
+    // No other row needs this text or its index, and they take over 10 GB.
     fs::remove_file(bench.text(lists[1])?)?;
     let (plain, scoped) = (bench.serve(plain_load)?, bench.serve(load)?);
     let table = generate(bench.scratch.join("virtual"), lists[1].aliases(), push_alias_row)?;
     let by_alias = Load::new(Protocol::Policy, Queries { has_aliases: true, ..load.queries });
-    let with_aliases = bench.daemon(&[bench.index(lists[1])?], &[load.protocol]).aliases(table);
+    let with_aliases = bench
+        .daemon(&[bench.index(lists[1])?], &[load.protocol])
+        .settings(format!("recipients.aliases = {table:?}"));
     let with_aliases = with_aliases.serve(by_alias)?;
     fs::remove_file(bench.index_path(lists[1], "bloom"))?;
 
@@ -115,7 +117,7 @@ pub fn rate_table(report: &mut Report) {
     report.table(&["Protocol", "Loaded"], &[&Sample::COLUMNS[..], &["Resident memory"]].concat());
 }
 
-/// The second server's rate as a share of the first's.
+/// Adds both runs to a [`rate_table`], and returns the second server's rate as a share of the first's.
 pub fn rate_share(
     bench: &Bench,
     report: &mut Report,

@@ -1,15 +1,14 @@
 //! Serving 100 million entries: rates, memory, the compact filter and reloads.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::bench::{Bench, MILLION, THOUSAND};
+use crate::bench::{Bench, GIBIBYTE, MILLION, THOUSAND, point};
 use crate::command::{Usage, median_run};
-use crate::figures::{Unit, count, number_after};
+use crate::figures::{Unit, number_after};
 use crate::load::{Load, Sample};
 use crate::protocol::Protocol;
 use crate::report::Report;
@@ -30,44 +29,37 @@ pub const SIZES: Row = Row {
 fn sizes(bench: &Bench, report: &mut Report) -> Result<()> {
     use Protocol::{Dns, Http, Milter, Policy, Socketmap, TcpTable};
     let protocols = [Milter, Policy, Socketmap, TcpTable, Http, Dns];
-    let lists = [THOUSAND, 10 * THOUSAND, MILLION, HUGE].map(|entries| bench.mailboxes(entries));
+    let lists = [THOUSAND, MILLION, HUGE].map(|entries| bench.mailboxes(entries));
     let mut daemons = Vec::new();
     for list in lists {
         let daemon = bench.daemon(&[bench.index(list)?], &protocols);
         daemons.push(daemon.serve(Load::new(Milter, list.queries()))?);
     }
-    let titles = lists.map(|list| format!("{} entries", count(list.entries)));
-    report.table(&["Rate, and CPU a request"], &titles.each_ref().map(String::as_str));
+    report.table_by_size(&["Rate, and CPU a request"], &lists.map(|list| list.entries), &[]);
     for protocol in protocols {
         let run = |n: usize| (&daemons[n], Load::new(protocol, lists[n].queries()));
-        let samples: [Sample; 4] = bench.compare(std::array::from_fn(run))?;
+        let samples: [Sample; 3] = bench.compare(std::array::from_fn(run))?;
         let cells = samples.map(Sample::cells).map(|[rate, _, cpu]| format!("{rate}, {cpu}"));
         report.line(&[protocol.flag()], cells);
         if protocol == Milter {
-            let share = samples[3].rate / samples[1].rate;
-            report.at_least("Milter at 100M: share of the rate at 10k", Unit::Percent, share, 0.9);
+            let share = samples[2].rate / samples[0].rate;
+            report.at_least("Milter at 100M: share of the rate at 1k", Unit::Percent, share, 0.9);
         }
     }
     let resident: Vec<f64> = daemons.iter().map(Server::resident_bytes).collect();
     report.line(&["Resident memory"], resident.iter().map(|bytes| Unit::Bytes.show(*bytes)));
-    report.at_most("Resident memory, serving 100M", Unit::Bytes, resident[3], 230e6);
+    report.at_most("Resident memory, serving 100M", Unit::Bytes, resident[2], 230e6);
     report.headline();
 
-    let asked =
-        ask_at_least(bench, &daemons[3], Load::new(Protocol::HttpBatch, lists[3].queries()))?;
+    let asked = bench.ask_at_least(
+        &daemons[2],
+        Load::new(Protocol::HttpBatch, lists[2].queries()),
+        10 * MILLION,
+    )?;
     // The first wrong verdict would have ended the row.
     let measure = format!("Wrong verdicts in {} queries at 100M", Unit::Count.show(asked));
     report.at_most(&measure, Unit::Count, 0.0, 0.0);
     Ok(())
-}
-
-/// Asks ten million times or more, and tells how often.
-fn ask_at_least(bench: &Bench, daemon: &Server, load: Load) -> Result<f64> {
-    let mut asked = 0.0;
-    while asked < bench.scaled(10 * MILLION) as f64 {
-        asked += load.run_for(daemon, bench.round_time())?.answers;
-    }
-    Ok(asked)
 }
 
 pub const COMPACT: Row = Row {
@@ -89,7 +81,7 @@ fn compact(bench: &Bench, report: &mut Report) -> Result<()> {
         let daemon = bench.daemon(&[bench.index_with(list, filter)?], &[load.protocol]);
         let daemon = daemon.state(state.path()).serve(load)?;
         let started = Instant::now();
-        let asked = ask_at_least(bench, &daemon, load)?;
+        let asked = bench.ask_at_least(&daemon, load, 10 * MILLION)?;
         let speed = asked / started.elapsed().as_secs_f64();
         let rate = metric(bench, &daemon, "bloomgate_false_hits_total")? / asked;
         let bytes = loaded_bytes(bench, state.path())?;
@@ -102,7 +94,7 @@ fn compact(bench: &Bench, report: &mut Report) -> Result<()> {
         }
     }
     let measure = "Compact filter: peak memory of the compile";
-    report.at_most(measure, Unit::Bytes, usage.peak_bytes, f64::from(1 << 30));
+    report.at_most(measure, Unit::Bytes, usage.peak_bytes, GIBIBYTE);
     report.table(&["Compile"], &Usage::COLUMNS);
     report.line(&["100M, compact"], usage.cells());
     Ok(())
@@ -132,14 +124,13 @@ fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
     let list = bench.mailboxes(HUGE);
     let indexes = [bench.index_with(list, "compact")?, bench.index(list)?];
     let (text, load) = (bench.text(list)?, Load::new(Protocol::Milter, list.queries()));
-    let [link, draft, state] = ["list", "draft", "state"].map(|name| bench.scratch.join(name));
-    let point_at = |file: &Path| symlink(file, &draft).and_then(|()| fs::rename(&draft, &link));
-    point_at(&indexes[1])?;
+    let [link, state] = ["list", "state"].map(|name| bench.scratch.join(name));
+    point(&link, &indexes[1])?;
     let command = bench.daemon(std::slice::from_ref(&link), &[load.protocol]).state(&state);
     let daemon = command.serve(load)?;
     let swap_to = |file: &Path| -> Result<f64> {
         let before = loaded_bytes(bench, &state)?;
-        point_at(file)?;
+        point(&link, file)?;
         let usage = bench.bloomgate("reload").flag("--state", &state).run()?.finished()?;
         ensure!(loaded_bytes(bench, &state)? != before, "a reload left the old list in place");
         Ok(usage.seconds)
@@ -179,6 +170,8 @@ fn reload(bench: &Bench, report: &mut Report) -> Result<()> {
     report.at_most("20 reloads: memory afterwards, of that before", Unit::Percent, after, 1.1);
 
     drop(daemon);
+    // No later row needs it.
+    fs::remove_file(&indexes[0])?;
     let restart = median_run(|| load.time_start(&mut command.start()?, 120.0)?.finished())?;
     report.at_most("Restart on the unchanged 100M text", Unit::Seconds, restart.seconds, 1.0);
     report.headline();

@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use tempfile::TempDir;
 
 use crate::bench::{Bench, MILLION, THOUSAND};
 use crate::figures::{Unit, count};
@@ -18,10 +19,10 @@ use crate::support::policy::Policy;
 use crate::support::{run, wait_until};
 
 const REFRESH_SECONDS: f64 = 5.0;
-const CHANGES: u64 = 5;
+const CHANGES: u64 = 3;
 const ENTRIES_PER_LIST: u64 = 20;
-/// Longer than the slowest poll.
-const IDLE_SECONDS: f64 = 40.0;
+/// One whole period of the slowest poll.
+const IDLE_SECONDS: f64 = 30.0;
 
 /// A daemon on these settings, whose state is in `folder`.
 fn serve(bench: &Bench, folder: &Path, settings: &str) -> Result<(Server, Policy)> {
@@ -116,10 +117,14 @@ pub const EDITS: Row = Row {
 };
 
 fn many(bench: &Bench, report: &mut Report) -> Result<()> {
-    report.table(&["Lists"], &["All edits in force", "CPU for them", "CPU when idle"]);
+    report.table(&["Lists"], &["All edits in force", "CPU for them"]);
     let most = bench.scaled(5 * THOUSAND);
-    let (few_seconds, _) = edit_together(bench, report, most / 5)?;
-    let (seconds, idle) = edit_together(bench, report, most)?;
+    let (few_seconds, ..) = edit_together(bench, report, most / 5)?;
+    let (seconds, server, _folder) = edit_together(bench, report, most)?;
+    sleep(Duration::from_secs(3));
+    let (before, idle_time) = (server.cpu_seconds(), bench.round_time().mul_f64(IDLE_SECONDS));
+    sleep(idle_time);
+    let idle = (server.cpu_seconds() - before) / idle_time.as_secs_f64();
     let measure =
         format!("CPU for each of {} lists edited together, against a fifth as many", count(most));
     report.at_most(&measure, Unit::Times, seconds / few_seconds / 5.0, 1.5);
@@ -132,8 +137,8 @@ fn many(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Returns the CPU seconds for the edits, and the share of a core afterwards.
-fn edit_together(bench: &Bench, report: &mut Report, lists: u64) -> Result<(f64, f64)> {
+/// Returns the CPU seconds for the edits, the daemon, and the folder of its lists.
+fn edit_together(bench: &Bench, report: &mut Report, lists: u64) -> Result<(f64, Server, TempDir)> {
     let folder = bench.folder()?;
     let sender = |round: u64, list: u64, line: u64| format!("r{round}n{line}@list{list}.example");
     let write_all = |round| {
@@ -156,12 +161,6 @@ fn edit_together(bench: &Bench, report: &mut Report, lists: u64) -> Result<(f64,
     let (seconds, cpu) = (started.elapsed().as_secs_f64(), server.cpu_seconds() - cpu);
     ensure!((0..lists).all(|list| !policy.blocks(&sender(0, list, 0))), "an old line still blocks");
 
-    let idle_time = bench.round_time().mul_f64(IDLE_SECONDS);
-    sleep(Duration::from_secs(3));
-    let before = server.cpu_seconds();
-    sleep(idle_time);
-    let idle = (server.cpu_seconds() - before) / idle_time.as_secs_f64();
-    let cells = [Unit::Seconds.show(seconds), Unit::Seconds.show(cpu), Unit::Percent.show(idle)];
-    report.line(&[&count(lists)], cells);
-    Ok((cpu, idle))
+    report.line(&[&count(lists)], [seconds, cpu].map(|time| Unit::Seconds.show(time)));
+    Ok((cpu, server, folder))
 }

@@ -9,7 +9,7 @@ use crate::command::{Usage, median_run};
 use crate::figures::{Unit, count};
 use crate::lists::{List, Shape};
 use crate::load::Load;
-use crate::peers::{self, AccessTable, ROOMY_MAP};
+use crate::peers::{self, AccessTable, LARGE_MAP};
 use crate::protocol::{Protocol, Transport};
 use crate::report::Report;
 use crate::row::Row;
@@ -17,9 +17,10 @@ use crate::server::Server;
 
 const PEER_CAP_SECONDS: f64 = 40.0;
 
+/// What a start has cost.
 pub struct Start {
     pub usage: Usage,
-    /// After a round of requests.
+    /// The memory after a round of requests.
     pub resident_bytes: f64,
 }
 
@@ -55,7 +56,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
     let rbldnsd = start(bench, dns, || peers::rbldnsd(bench, list, "dnset"))?;
     let rspamd = start(bench, milter, || peers::rspamd(bench, list, Transport::Inet))?;
     let table = AccessTable::of(bench, list)?;
-    let postmap = median_run(|| table.build(ROOMY_MAP, PEER_CAP_SECONDS))?;
+    let postmap = median_run(|| table.build(LARGE_MAP, fresh.usage.cap_to_prove(2.0)))?;
     ensure!(!fresh.usage.was_stopped() && !again.usage.was_stopped(), "bloomgate did not start");
 
     let size = count(list.entries);
@@ -80,6 +81,7 @@ fn at_size(bench: &Bench, report: &mut Report, list: List, is_largest: bool) -> 
     Ok(())
 }
 
+/// Times the start of a server until it answers.
 pub fn start(bench: &Bench, load: Load, spawn: impl Fn() -> Result<Server>) -> Result<Start> {
     let mut last = None;
     let usage = median_run(|| {

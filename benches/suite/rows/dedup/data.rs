@@ -12,15 +12,15 @@ use crate::lists::Shape;
 
 pub struct Data {
     pub path: PathBuf,
-    /// Of the distinct lines, in first-seen order.
+    /// The digest of the distinct lines, in first-seen order.
     pub distinct: Digest,
 }
 
-/// Stands for a sequence of lines.
+/// A checksum of a sequence of lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest {
     pub lines: u64,
-    /// The same for any order.
+    /// The part of the checksum that does not depend on the order.
     pub content: u64,
     order: u64,
 }

@@ -32,14 +32,12 @@ pub struct Job<'a> {
     pub task: Task,
     pub input: &'a Path,
     pub temporary_dir: &'a Path,
-    /// In bytes. `None` is as much as the tool likes.
-    pub memory: Option<u64>,
 }
 
 impl Job<'_> {
     pub fn ours(&self) -> Timed {
         let ours = self.bench.bloomgate(self.task.name()).flag("--temp-dir", self.temporary_dir);
-        ours.args(self.memory.map(|bytes| format!("--memory={bytes}"))).arg(self.input)
+        ours.flag("--memory", "256MiB").arg(self.input)
     }
 
     pub fn by(&self, peer: Peer) -> Timed {
@@ -56,18 +54,16 @@ impl Job<'_> {
     }
 
     fn sort(&self) -> Timed {
-        let memory = self.memory.map_or("50%".into(), |bytes| format!("{bytes}b"));
         let threads = format!("--parallel={}", bloomgate::parallel::cores());
         // Enough to merge all runs in one pass.
         let merge = "--batch-size=512";
-        let sort = self.bench.program("sort").args(["-u", "-S", &memory, &threads, merge]);
+        let sort = self.bench.program("sort").args(["-u", "-S", "50%", &threads, merge]);
         sort.flag("-T", self.temporary_dir).arg(self.input)
     }
 
     fn sql(&self) -> String {
         let quoted = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', "''"));
         let (input, dir) = (quoted(self.input), quoted(self.temporary_dir));
-        let limit = self.memory.map(|bytes| format!("SET memory_limit = '{bytes}B';"));
         let distinct = format!(
             "SELECT DISTINCT line FROM read_csv({input}, columns = {{'line': 'VARCHAR'}}, \
              auto_detect = false, header = false, quote = '', escape = '')"
@@ -78,7 +74,6 @@ impl Job<'_> {
             ),
             Task::Count => format!("SELECT count(*) FROM ({distinct})"),
         };
-        let limit = limit.unwrap_or_default();
-        format!("{limit} SET temp_directory = {dir}; SET preserve_insertion_order = false; {query}")
+        format!("SET temp_directory = {dir}; SET preserve_insertion_order = false; {query}")
     }
 }
