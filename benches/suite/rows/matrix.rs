@@ -40,7 +40,7 @@ pub const MATRIX: Row = Row {
     about: "One list holds all fields in equal parts, except that names, subjects and header lines \
         are patterns, of which a list may have 100,000. IPv4 networks have nine prefix lengths, \
         and IPv6 networks all 128. One value in ten is listed. A milter or policy request also \
-        has unlisted values in its other fields. The figures of `check` are for 100,000 \
+        has unlisted values in its other fields. The figures of `check` are for 500,000 \
         questions, and include its start.",
     measure,
 };
@@ -73,7 +73,7 @@ fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
             growth.push((format!("{title}, {}", protocol.flag()), times));
         }
         let check = |it: &Served| {
-            let lines = bench.scaled(100 * THOUSAND);
+            let lines = bench.scaled(500 * THOUSAND);
             let usage =
                 bench.check(bench.check_command(&it.index), it.parts[part].queries(), lines)?;
             let rate = Unit::PerSecond.show(lines as f64 / usage.seconds);
@@ -89,6 +89,11 @@ fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     );
     report.table_by_size(&["The list"], &sizes, &[]);
     report.line(&["Compile"], served.iter().map(|it| it.compile.time_and_memory()));
+    let ask_once = |it: &Served| {
+        let usage = bench.check(bench.check_command(&it.index), it.parts[0].queries(), 1)?;
+        Ok(usage.time_and_memory())
+    };
+    report.line(&["check, one sender"], served.iter().map(ask_once).collect::<Result<Vec<_>>>()?);
     report.line(&["First start"], served.iter().map(|it| it.start.time_and_memory()));
     let resident = served.iter().map(|it| Unit::Bytes.show(it.daemon.resident_bytes()));
     report.line(&["Resident memory"], resident);
