@@ -1,6 +1,7 @@
 //! The DNS zones of one generation, and what they answer for a name.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -79,24 +80,6 @@ impl Zones {
     pub fn to_answer(&self, query: &Query) -> Option<&Zone> {
         let (last, others) = self.0.split_last()?;
         Some(others.iter().find(|zone| zone.wire.holds(query)).unwrap_or(last))
-    }
-
-    /// Starts to fetch what these queries for IP addresses will read, so that their waits for memory
-    /// overlap. For a name, hashing twice would cost what that saves.
-    #[inline]
-    pub fn prefetch<'a>(&self, queries: impl Iterator<Item = Query<'a>>) {
-        if self.0.iter().all(|zone| zone.address_fields.is_empty()) {
-            return;
-        }
-        let buffer = &mut [0; _];
-        for query in queries {
-            if let Some(zone) = self.to_answer(&query)
-                && let Ok(name) = zone.wire.name_in(&query, buffer)
-                && let Subject::Address(address) = Subject::of(zone.split(name).1)
-            {
-                zone.address_fields.iter().for_each(|field| zone.lists.prefetch(field, address));
-            }
-        }
     }
 
     pub fn status(&self) -> Vec<ZoneStatus> {
@@ -205,6 +188,12 @@ impl Zone {
 
     fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    /// Starts to fetch the memory that a look-up of this address will read.
+    #[inline]
+    pub fn prefetch(&self, address: IpAddr) {
+        self.address_fields.iter().for_each(|field| self.lists.prefetch(field, address));
     }
 
     /// The subzone that holds the name, and the rest of the name. Either may be empty.

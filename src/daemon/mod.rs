@@ -32,7 +32,7 @@ use crate::history::History;
 use crate::mail::Mail;
 use crate::parallel;
 use crate::split::SplitMemory;
-use crate::verdict::Decision;
+use crate::verdict::{Checks, Decision};
 use crate::verify::Prover;
 use crate::wait::{Wait, WouldBlock};
 
@@ -42,6 +42,8 @@ pub use run::run;
 const MAX_DISK_WAITS: usize = 32;
 /// How long a look-up polls for a block before it waits on a thread. An SSD needs a fraction of this.
 const MAX_READ_POLLING: Duration = Duration::from_millis(1);
+/// More look-ups than this in one job would hold up other connections.
+const MAX_INLINE_LOOKUPS: usize = 256;
 
 /// How many threads answer. The other cores are left to the kernel's share of the work and to the
 /// mail server; threads that compete with those only add to the wait.
@@ -55,7 +57,8 @@ pub fn runtime() -> std::io::Result<Runtime> {
     builder.worker_threads(answering_threads()).global_queue_interval(2).enable_all().build()
 }
 
-/// Finds what in `[listen]` or the zones would stop the daemon from starting, and opens no socket.
+/// Checks `[listen]` and the zones for what would stop the daemon from starting. It opens no
+/// socket.
 pub fn check(settings: &crate::config::Settings) -> anyhow::Result<()> {
     settings.check_not_emptied(None)?;
     dns::fit_zones(&mut settings.clone(), &net::Listener::check_all(&settings.listen)?)
@@ -88,13 +91,13 @@ impl Shared {
         }))
     }
 
-    /// It may wait for the disk.
+    /// The state of the lists, the live entries and the history. It may wait for the disk.
     pub fn status(&self) -> Status {
         let (live, history) = (Some(self.live.status()), Some(self.history.status()));
         Status { live, history, ..self.catalog.status() }
     }
 
-    /// It may wait for the disk.
+    /// Explains a verdict, with notes on the live entries. It may wait for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let mut explanation = self.catalog.explain(question)?;
         live::add_notes(&mut explanation, self.live.view().ok());
@@ -117,20 +120,51 @@ impl Shared {
         recipient: Option<&Address<'_>>,
         prover: &mut Prover,
     ) -> Decision {
+        let decide = |mail: &Mail, wait| generation.lists.decide(mail, recipient, wait);
+        self.decide_proven(generation, mail, prover, 1, decide, |decision| decision.wanted).await
+    }
+
+    /// Calls `decide`, and makes the checks that its result has `wanted`, until it wants no more.
+    /// Each call takes about this many `lookups`.
+    #[inline]
+    async fn decide_proven<T>(
+        &self,
+        generation: &Generation,
+        mail: &Mail<'_>,
+        prover: &mut Prover,
+        lookups: usize,
+        decide: impl Fn(&Mail, Wait) -> Result<T, WouldBlock>,
+        wanted: impl Fn(&T) -> Checks,
+    ) -> T {
         loop {
             let proven = prover.with_proof(mail);
-            let decision =
-                self.look_up(|wait| generation.lists.decide(&proven, recipient, wait)).await;
-            if decision.wanted.is_empty() {
-                return decision;
+            let decision = self.look_up_many(lookups, |wait| decide(&proven, wait)).await;
+            match wanted(&decision) {
+                Checks::NONE => return decision,
+                checks => Box::pin(prover.seek(checks, mail, &generation.settings.verifier)).await,
             }
-            Box::pin(prover.seek(decision.wanted, mail, &generation.settings.verifier)).await;
         }
     }
 
     /// Runs a look-up in place, and again later if it would take long.
     #[inline]
-    pub async fn look_up<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
+    pub fn look_up<T>(
+        &self,
+        ask: impl Fn(Wait) -> Result<T, WouldBlock>,
+    ) -> impl Future<Output = T> {
+        self.look_up_many(1, ask)
+    }
+
+    /// The same for a job of this many look-ups. A large one is not tried in place.
+    #[inline]
+    async fn look_up_many<T>(
+        &self,
+        count: usize,
+        ask: impl Fn(Wait) -> Result<T, WouldBlock>,
+    ) -> T {
+        if count > MAX_INLINE_LOOKUPS {
+            return Box::pin(self.look_up_aside(ask)).await;
+        }
         match ask(Wait::Never) {
             Ok(answer) => answer,
             Err(cause) => Box::pin(self.look_up_again(cause, ask)).await,
@@ -158,9 +192,9 @@ impl Shared {
         self.look_up_aside(ask).await
     }
 
-    /// For a look-up that is known to take long.
+    /// Runs a look-up off the async workers, where it may wait for the disk.
     pub async fn look_up_aside<T>(&self, ask: impl Fn(Wait) -> Result<T, WouldBlock>) -> T {
-        let _turn = self.disk.acquire().await;
+        let _permit = self.disk.acquire().await;
         tokio::task::block_in_place(|| ask(Wait::Allowed)).expect("it may wait")
     }
 }

@@ -1,4 +1,4 @@
-//! What a search finds for one fact, and which of two entries is the more specific.
+//! The entries that a search finds for one fact: how they rank, and which of them do not count.
 
 use std::cmp::Reverse;
 
@@ -6,14 +6,21 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::list::List;
 use super::route::RecipientRank;
+use super::rules::{FORWARDING_HEADERS, SiteRules};
 use super::trace::{Reason, Role};
+use crate::action::Action;
 use crate::address::Address;
-use crate::entry::{Conditions, Entry, Network, Verified};
+use crate::entry::{
+    Conditions, DatasetId, DatasetKind, Effect, Entry, Field, Network, Pattern, Target, Verified,
+};
 use crate::index::{EntryId, Record};
 use crate::mail::{Fact, Value};
-use crate::verdict::EntryKey;
+use crate::verdict::{Citation, EntryKey, Hit, Origin};
 
-/// Every order here is the derived one: earlier fields weigh more, and later variants are higher.
+/// Decides between two entries that match the same fact: the higher rank wins.
+///
+/// This order and those of its parts are derived, so earlier fields weigh more and later variants
+/// are higher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub tier: Tier,
@@ -31,6 +38,7 @@ pub struct Tier {
     pub recipient: RecipientRank,
 }
 
+/// How narrowly an entry names the value, from the widest to the narrowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Specificity {
     Anyone,
@@ -85,7 +93,8 @@ impl Rank {
         Self { specificity, ..self }
     }
 
-    /// Counts a `verified=`, which is not part of the scope that an entry is filed under.
+    /// Adds a `verified=` to the count of conditions. It is counted apart, since it is not part of
+    /// the scope that an entry is filed under.
     pub fn with_verified(self, has_it: bool) -> Self {
         Self { conditions: self.conditions + u8::from(has_it), ..self }
     }
@@ -100,15 +109,16 @@ pub struct Candidate<'a> {
     pub record: Record<'static>,
     /// The part of the value that a pattern matched.
     pub matched: Option<String>,
-    /// Why it does not count after all.
+    /// Why the entry does not count, although it matches.
     pub set_aside: Option<Reason>,
-    /// How many steps the trace had when it was found.
+    /// The length of the trace when it was found, which is where its own step goes.
     pub step: usize,
-    /// Whether it counts shows only at the end of the message.
+    /// Its `verified=` can be decided only at the end of the message.
     pub is_pending: bool,
 }
 
-/// It is stored, so it must be the same in every release.
+/// The key under which an entry's hits are counted. It is stored, so it must be the same in every
+/// release.
 pub fn entry_key(list: &str, entry: &Entry) -> EntryKey {
     EntryKey(xxh3_64_with_seed(&EntryId::of(entry).0.to_le_bytes(), xxh3_64(list.as_bytes())))
 }
@@ -122,6 +132,27 @@ impl Candidate<'_> {
     pub fn verified(&self) -> Option<Verified> {
         self.list.verified(&self.record.entry)
     }
+
+    pub fn only_logs(&self) -> bool {
+        self.list.rules.only_logs()
+            || matches!(self.record.entry.effect, Effect::Access(Action::Log, _))
+    }
+
+    /// Whether it is a regex with an action. Of those, the first in a file wins.
+    fn is_ordered(&self) -> bool {
+        let entry = &self.record.entry;
+        matches!(entry.target, Target::Pattern(Pattern::Regex(_))) && entry.effect != Effect::Listed
+    }
+
+    pub fn citation(&self) -> Citation {
+        self.list.cite(&self.record)
+    }
+
+    /// The data set of a candidate from a zone file, unless it has been set aside.
+    fn dataset(&self) -> Option<(DatasetKind, DatasetId)> {
+        let value = self.record.entry.zone_value.as_ref().filter(|_| self.set_aside.is_none())?;
+        Some((value.kind, value.dataset_in(self.record.source)))
+    }
 }
 
 /// A failed read, with the highest rank of what it might have found.
@@ -132,23 +163,205 @@ pub struct FailedRead<'a> {
     pub cause: String,
 }
 
-/// All that the lists have for one fact.
+/// The entries that match one fact, and the reads that failed for it.
 #[derive(Clone)]
 pub struct Matches<'a> {
     pub fact: Fact<'a>,
-    /// The address that was looked up in its place: one inside its SRS wrapper, or behind its hash.
+    /// The address that was looked up in place of the fact's value: one inside its SRS wrapper, or
+    /// the mailbox behind its hash.
     pub inner: Option<Address<'static>>,
     pub candidates: Vec<Candidate<'a>>,
     pub failed_reads: Vec<FailedRead<'a>>,
 }
 
 impl Matches<'_> {
-    /// Of the sender that was looked up.
+    /// The domain of the sender that was looked up.
     pub fn domain(&self) -> Option<&str> {
         match (&self.inner, &self.fact.value) {
             (Some(address), _) | (_, Value::Address(address)) => Some(address.domain()),
             (_, Value::Domain(name)) => Some(name),
             _ => None,
         }
+    }
+
+    /// Marks the candidates that do not count for this fact. They must be in the order found.
+    pub fn set_aside(&mut self, site: &SiteRules) {
+        let mut first_regexes: Vec<usize> = Vec::new();
+        for position in 0..self.candidates.len() {
+            let one = &self.candidates[position];
+            let is_rival = |other: &&Candidate| {
+                other.list.is(one.list)
+                    && other.record.source == one.record.source
+                    && other.record.entry.conditions == one.record.entry.conditions
+                    && other.verified() == one.verified()
+            };
+            let reason = if one.set_aside.is_some() {
+                continue;
+            } else if one.role == Role::Allow && self.fact.origin == Origin::ReverseDns {
+                Some(Reason::UnconfirmedName)
+            } else if one.verified() == Some(Verified::No) && !self.fact.origin.is_from() {
+                Some(Reason::FromOnly)
+            } else if one.is_ordered()
+                && let Some(first) =
+                    first_regexes.iter().map(|&at| &self.candidates[at]).find(is_rival)
+            {
+                Some(Reason::EarlierRegex { line: first.record.line })
+            } else {
+                let only_warns = matches!(one.record.entry.effect, Effect::Access(Action::Log, _));
+                first_regexes.extend((one.is_ordered() && !only_warns).then_some(position));
+                header_objection(one, &self.fact, site)
+                    .or_else(|| self.is_protected_from(one).then_some(Reason::Protected))
+            };
+            self.candidates[position].set_aside = reason;
+        }
+        self.set_aside_within_datasets();
+        let has_own_headers = |read: &FailedRead| read.list.rules.headers.is_some();
+        self.failed_reads
+            .retain(|read| !has_own_headers(read) || can_block_there(read.list, &self.fact, site));
+    }
+
+    /// Whether the candidate is a block of an untrusted list, and the value is one that such lists
+    /// may not block. The rest of that guard runs when the list is compiled.
+    fn is_protected_from(&self, one: &Candidate) -> bool {
+        let Some(protected) = one.list.rules.protected.as_ref().filter(|_| one.role == Role::Block)
+        else {
+            return false;
+        };
+        let hash = if let Target::Hash(digest, _) = &one.record.entry.target {
+            Some(digest)
+        } else {
+            None
+        };
+        match (&self.inner, &self.fact.value) {
+            (Some(address), _) | (_, Value::Address(address)) => protected.spares(address, hash),
+            (_, Value::Domain(name) | Value::Host(name)) => {
+                protected.spares(&Address::from_unquoted(&format!("x@{name}")), hash)
+            }
+            _ => false,
+        }
+    }
+
+    /// The `DUNNO` that ends the search in the list before the candidate at this position.
+    pub fn stop_before(&self, position: usize) -> Option<&Candidate<'_>> {
+        let list = self.candidates[position].list;
+        self.candidates[..position].iter().find(|one| one.role == Role::Stop && one.list.is(list))
+    }
+
+    /// The candidates that no `DUNNO` has stopped, highest first.
+    pub fn reached(&self) -> impl Iterator<Item = &Candidate<'_>> {
+        let all = self.candidates.iter().enumerate();
+        all.filter(|(position, _)| self.stop_before(*position).is_none()).map(|(_, one)| one)
+    }
+
+    /// The highest allow that counts against a block of this list.
+    pub fn allow_against(&self, list: &List) -> Option<&Candidate<'_>> {
+        self.reached()
+            .find(|one| one.role == Role::Allow && (!one.only_logs() || one.list.is(list)))
+    }
+
+    /// Describes a block that matched this fact.
+    pub fn hit(&self, block: &Candidate) -> Hit {
+        let rules = &block.list.rules;
+        let (action, reply) = match &block.record.entry.effect {
+            Effect::Access(action, reply) if reply.text.is_empty() && reply.code.is_none() => {
+                (*action, &rules.reply)
+            }
+            Effect::Access(action, reply) => (*action, reply),
+            _ => (rules.action, &rules.reply),
+        };
+        // Whoever knows only a hash must not learn the address.
+        let unwrapped =
+            self.inner.as_ref().filter(|_| matches!(self.fact.value, Value::Address(_)));
+        Hit {
+            field: self.fact.field,
+            value: self.fact.value.received().into(),
+            origin: self.fact.origin.clone(),
+            unwrapped: unwrapped.map(|inner| inner.received().to_owned()),
+            matched: block.matched.clone(),
+            citation: block.citation(),
+            key: block.key(),
+            action,
+            reply: reply.clone(),
+            is_for_recipient: block.rank.tier.recipient != RecipientRank::Any,
+        }
+    }
+
+    /// Applies rbldnsd's rules to the lines of zone files: each data set answers by itself with its
+    /// narrowest lines, and an exclusion among those wins.
+    fn set_aside_within_datasets(&mut self) {
+        let all = &self.candidates;
+        if all.iter().filter(|one| one.dataset().is_some()).count() < 2 {
+            return;
+        }
+        let order = |one: &Candidate| (self.narrowness(one), one.role == Role::Stop);
+        let winner = |one: &Candidate| {
+            let dataset = one.dataset()?;
+            let rivals =
+                all.iter().filter(|it| it.list.is(one.list) && it.dataset() == Some(dataset));
+            rivals.max_by_key(|it| order(it))
+        };
+        let winners: Vec<_> = all.iter().map(winner).collect();
+        let reason = |(one, winner): (&Candidate, &Option<&Candidate>)| {
+            let winner = (*winner)?;
+            let mut others = winners.iter().flatten().filter(|it| it.list.is(one.list));
+            let is_listed = others.any(|it| it.role != Role::Stop);
+            if order(one) == order(winner) {
+                (one.role == Role::Stop && is_listed).then_some(Reason::OwnDatasetAlone)
+            } else {
+                // A line that an exclusion outranks stays, so that it is logged as stopped.
+                let is_stopped = !is_listed && one.rank < winner.rank;
+                (!is_stopped).then_some(Reason::YieldsInDataset { line: winner.record.line })
+            }
+        };
+        let reasons: Vec<_> = all.iter().zip(&winners).map(reason).collect();
+        for (one, reason) in self.candidates.iter_mut().zip(reasons) {
+            one.set_aside = one.set_aside.take().or(reason);
+        }
+    }
+
+    /// How narrow rbldnsd takes a line to be. An `ip4set` stores a network as single addresses,
+    /// /24s, /16s and /8s, and ranks those.
+    fn narrowness(&self, one: &Candidate) -> Specificity {
+        match (one.dataset(), &one.record.entry.target, self.fact.value.ip()) {
+            (Some((DatasetKind::Octets, _)), Target::Network(network), Some(address))
+                if network.is_ipv4() =>
+            {
+                let blocks = [8, 16, 24].map(|length| Network::from(address).block(length));
+                let widest = blocks.into_iter().find(|block| network.covers(block));
+                widest.map_or(Specificity::EXACT, Specificity::of_network)
+            }
+            _ => one.rank.specificity,
+        }
+    }
+}
+
+/// Whether the list can block this fact. For a sender in a header, that depends on the `headers`
+/// settings.
+pub fn can_block_there(list: &List, fact: &Fact, site: &SiteRules) -> bool {
+    let (Field::Sender, Origin::Header(name)) = (fact.field, &fact.origin) else { return true };
+    let is_name = |header: &str| header.eq_ignore_ascii_case(name);
+    match &list.rules.headers {
+        Some(own) => own.iter().any(|header| is_name(header)),
+        None if list.rules.protected.is_some() && FORWARDING_HEADERS.into_iter().any(is_name) => {
+            false
+        }
+        None => site.headers.iter().any(|header| is_name(header)),
+    }
+}
+
+/// Why a sender entry does not count in the header where the address stands.
+fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Reason> {
+    let (Field::Sender, Origin::Header(_)) = (fact.field, &fact.origin) else { return None };
+    let entry = &one.record.entry;
+    match (&one.list.rules.headers, &entry.effect) {
+        _ if entry.conditions.verified == Some(Verified::No) => None,
+        (None, Effect::Access(action, _))
+            if *action != Action::Tag && entry.conditions.recipient.is_none() =>
+        {
+            Some(Reason::EnvelopeOnly)
+        }
+        // An allow must also hold in a header that only some other list looks at.
+        (None, _) if one.role != Role::Block => None,
+        _ => (!can_block_there(one.list, fact, site)).then_some(Reason::HeaderNotChecked),
     }
 }

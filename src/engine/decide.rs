@@ -8,12 +8,11 @@ use super::disposition::{MessageDecision, RecipientGroup};
 use super::evidence::{Evidence, Truth};
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::for_each_key;
+use super::probe::{Scopes, for_each_key};
 use super::recipient::Recipient;
 use super::resolve::{Resolution, resolve};
 use super::route::{RecipientRank, Route};
-use super::scope::Scopes;
-use super::search::Search;
+use super::search::{Search, Skip};
 use super::trace::{Reason, Role, Step};
 use crate::address::{Address, Digest, Sha256Batch};
 use crate::entry::{Entry, Field, FieldSet, Verified};
@@ -22,9 +21,10 @@ use crate::mail::{Fact, Mail, Value};
 use crate::verdict::Decision;
 use crate::wait::{Wait, WouldBlock};
 
-/// Enough facts to keep a disk busy, and few enough to stay in the processor's cache.
+/// How many facts [`ListSet::decide_each`] hashes together: enough to keep a disk busy, and few
+/// enough to stay in the processor's cache.
 const BATCH: usize = 256;
-/// After so many hits in a batch, its reads no longer try to avoid waiting.
+/// After this many hits in a batch, its reads no longer try to avoid waiting.
 const PROBING_HITS: usize = 4;
 
 impl ListSet {
@@ -81,8 +81,8 @@ impl ListSet {
         )
     }
 
-    /// The matches of the mail's facts in these fields. A relay is not the client of the mail that
-    /// it passes on.
+    /// Looks up the mail's facts in these fields. The client's facts are left out if it is a relay,
+    /// which only passes on the mail of others.
     #[inline]
     fn look_up<'a>(
         &'a self,
@@ -91,8 +91,9 @@ impl ListSet {
         fields: FieldSet,
     ) -> Result<Vec<Matches<'a>>, WouldBlock> {
         let mut found = Vec::new();
-        let is_relayed = || mail.client.address.is_some_and(|address| self.site.is_relay(address));
-        if (fields.contains(Field::Client) || fields.contains(Field::Helo)) && !is_relayed() {
+        if (fields.contains(Field::Client) || fields.contains(Field::Helo))
+            && !self.site.is_relayed(&mail.client)
+        {
             for fact in mail.client.facts().filter(|fact| fields.contains(fact.field)) {
                 search.look_up(&fact, None, &mut found)?;
             }
@@ -104,6 +105,7 @@ impl ListSet {
         Ok(found)
     }
 
+    /// Turns the matches into a decision.
     #[inline]
     fn conclude(&self, found: Vec<Matches>, mail: &Mail, route: Route) -> Decision {
         if found.is_empty() && route.failed_read.is_none() {
@@ -118,12 +120,12 @@ impl ListSet {
         let is_alike_for_all = found.is_empty() && self.requirements().by_recipient.is_empty();
         let resolution = resolve(found, mail, &self.site);
         match route.failed_read {
-            Some(cause) if !is_alike_for_all => resolution.without_mailbox(cause),
+            Some(error) if !is_alike_for_all => resolution.without_mailbox(error),
             _ => resolution,
         }
     }
 
-    /// [`Self::decide`], and each step on the way. It may wait.
+    /// [`Self::decide`], with a record of each step, for `explain`. It may wait.
     pub fn trace(&self, mail: &Mail, recipient: Option<&Address>) -> (Decision, Vec<Step>) {
         let mut steps = Vec::new();
         let recipient = self.expand(recipient, Wait::Allowed, Some(&mut steps));
@@ -164,14 +166,14 @@ impl ListSet {
     /// Whether anything matches the mail outside the slot in which the list files this entry.
     pub fn matches_beyond(
         &self,
-        own: (&List, &Entry),
+        (list, entry): (&List, &Entry),
         mail: &Mail,
         recipient: Option<&Address>,
     ) -> bool {
         let recipient = recipient.map(|address| self.as_written(address)).unwrap_or_default();
         let scopes = Scopes::new(self, &mail.client, recipient.only_route().unwrap_or_default());
         let mut search = Search::new(self, &scopes, Wait::Allowed);
-        search.skipped = Some(own);
+        search.skip = Some(Skip::Slot(list, entry));
         !self
             .look_up(&mut search, mail, self.requirements().selection.fields)
             .expect("it may wait")
@@ -197,9 +199,8 @@ impl ListSet {
             return Ok(MessageDecision::default());
         }
         let for_most = resolve(common.clone(), mail, &self.site);
-        // Recipients who fare alike share their findings, of which a sender can bring thousands.
         let of_client = exempt.of_client(&mail.client);
-        // Nothing if it is that of most recipients.
+        // The resolution for one route, or `None` if it is `for_most`.
         let own_resolution = |route: Route| {
             let mut own =
                 if by_recipient.is_empty() { Vec::new() } else { look_up(route, by_recipient)? };
@@ -211,6 +212,7 @@ impl ListSet {
                 self.resolve_for(own, mail, route)
             }))
         };
+        // Recipients who fare alike share their findings, of which a sender can bring thousands.
         let mut alike = HashMap::<(Option<Resolution>, _), Vec<usize>>::new();
         let each = recipients.iter().map(Some).chain(recipients.is_empty().then_some(None));
         for (position, recipient) in each.enumerate() {
@@ -262,7 +264,7 @@ impl ListSet {
         Ok(domains)
     }
 
-    /// Whether nothing at all could block mail of this client for these recipients.
+    /// Whether the client or all these recipients are exempt, so that nothing can block the mail.
     pub fn exempts(&self, mail: &Mail, recipients: &[Address]) -> bool {
         let exempt = &self.site.exempt;
         let is_exempt = |address| {
@@ -274,8 +276,8 @@ impl ListSet {
             || !recipients.is_empty() && recipients.iter().all(is_exempt)
     }
 
-    /// Shows, in order, what [`Self::decide`] gives for each of the mail's facts alone, with its
-    /// position. The keys of many senders are hashed before any is probed, so that their waits for
+    /// Decides each of the mail's facts alone, and calls `each` with its position and decision, in
+    /// order. The keys of many senders are hashed before any is probed, so that their waits for
     /// memory and for the disk overlap. It may wait.
     pub fn decide_each(
         &self,
@@ -329,7 +331,7 @@ impl ListSet {
                     // The disk can fetch the blocks of the whole batch in the time of a few.
                     for_each_lookup(&hashes[start..], &scopes, |lookup| self.read_ahead(lookup));
                     found.clear();
-                    search.restart();
+                    search.discard_partial();
                     search.wait = Wait::Allowed;
                 }
                 if found.is_empty() && of_client.is_empty() {

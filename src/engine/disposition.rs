@@ -5,8 +5,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::action::Action;
 use crate::verdict::{Checks, Decision, Hit, Verdict};
 
-/// Equal for two verdicts if one reply and one copy of the message can serve both. It is the same
-/// on every node.
+/// What a verdict does to the message. Two recipients have the same treatment if one reply and one
+/// copy of the message can serve both. The number is the same on every node of a fleet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Treatment(pub u32);
 
@@ -35,7 +35,7 @@ impl Treatment {
     }
 }
 
-/// Recipients that share a decision, by their position.
+/// Recipients who share a decision, by their positions in the message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecipientGroup {
     pub recipients: Vec<usize>,
@@ -43,22 +43,24 @@ pub struct RecipientGroup {
     pub is_exempt: bool,
 }
 
-/// Every recipient is in one group, unless nothing was found for any.
+/// The decisions for all recipients of a message. Every recipient is in one group, unless nothing
+/// was found for any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MessageDecision {
     pub groups: Vec<RecipientGroup>,
 }
 
+/// The one answer that a whole message gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition<'a> {
-    /// It holds for all recipients. If one's verdict is unknown, so is the message's.
+    /// This verdict holds for all recipients. If one's verdict is unknown, so is the message's.
     Agreed(Verdict<'a>),
     /// The recipients differ. If they cannot be split, this action is taken for all.
     Conflict { fallback: Action, hit: &'a Hit },
 }
 
 impl MessageDecision {
-    /// The checks that could change it for some recipient.
+    /// The checks that could change the decision for some recipient.
     pub fn wanted(&self) -> Checks {
         self.groups.iter().map(|group| group.decision.wanted).fold(Checks::NONE, Checks::with)
     }
@@ -78,7 +80,7 @@ impl MessageDecision {
         let hit = mildest.expect("two treatments differ, so one is a block");
         let fallback = match hit.action {
             _ if hits.contains(&None) => Action::Tag,
-            // Somebody would lose mail without a word.
+            // A discard would make an exempt recipient lose the mail, with nobody told.
             Action::Discard => Action::Reject,
             action => action,
         };

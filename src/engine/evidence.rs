@@ -5,24 +5,26 @@ use super::rules::SiteRules;
 use super::trace::Role;
 use crate::address::are_aligned;
 use crate::entry::{Field, Verified};
-use crate::mail::{Check, Mail, Signatures};
+use crate::mail::{Check, CheckError, Mail, Signatures};
 use crate::verdict::Checks;
 
+/// Whether a statement about the sender's proof holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Truth<'a> {
     Yes,
     No,
     /// The signatures will tell, at the end of the message.
     Later,
+    /// A check that has not been made, or got no answer, would tell.
     Open(Gap<'a>),
 }
 
-/// Why a question of proof is open.
+/// The checks that are missing to tell whether a sender is proven.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gap<'a> {
     pub unchecked: Checks,
     /// The method of a check that got no answer, and the cause.
-    pub error: Option<(&'static str, &'a str)>,
+    pub error: Option<(&'static str, &'a CheckError)>,
 }
 
 impl Gap<'_> {
@@ -31,11 +33,13 @@ impl Gap<'_> {
     }
 }
 
+/// Answers questions about the proof of one mail's senders.
 pub struct Evidence<'a> {
     pub mail: &'a Mail<'a>,
     pub site: &'a SiteRules,
     /// The mail comes from one of the site's own hosts, behind which nothing can be proven.
     pub is_relayed: bool,
+    /// `From` holds exactly one address.
     pub has_one_author: bool,
 }
 
@@ -43,7 +47,7 @@ impl<'a> Evidence<'a> {
     pub fn new(mail: &'a Mail<'a>, site: &'a SiteRules) -> Self {
         let authors =
             mail.facts.iter().filter(|it| it.field == Field::Sender && it.origin.is_from());
-        let is_relayed = mail.client.address.is_some_and(|address| site.is_relay(address));
+        let is_relayed = site.is_relayed(&mail.client);
         Self { mail, site, is_relayed, has_one_author: authors.count() == 1 }
     }
 
@@ -60,7 +64,8 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Whether SPF and DKIM show this of the sender. Where they cannot be asked they show nothing.
+    /// Whether SPF and DKIM show that the sender is `verified` in this way. Where they cannot be
+    /// checked, the answer is no.
     pub fn is(&self, of: &Matches, verified: Verified) -> Truth<'a> {
         let proof = self.mail.proof.filter(|_| self.mail.client.address.is_some());
         let (Some(proof), Some(domain), false) = (proof, of.domain(), self.is_relayed) else {
@@ -79,21 +84,22 @@ impl<'a> Evidence<'a> {
         let signatures = proof.signatures.seen().iter().enumerate().filter(|_| by_dkim);
         let signatures = signatures
             .map(|(position, one)| ("DKIM", &*one.domain, &one.check, Checks::signature(position)));
-        // Readers differ in which of several authors they show.
+        // A `From` with several authors is never proven, since mail readers differ in which they
+        // show.
         let can_be_proven = !of.fact.origin.is_from() || self.has_one_author;
-        let mut is_whole = spf_domain.is_some() && proof.signatures != Signatures::Unseen;
+        let mut is_fully_checked = spf_domain.is_some() && proof.signatures != Signatures::Unseen;
         let mut gap = Gap::default();
         for (method, name, check, itself) in spf.into_iter().chain(signatures) {
             match check {
                 _ if !can_be_proven || !are_aligned(name, domain) => {}
                 Check::Pass => return if_proven,
                 Check::Fail(_) => {}
-                Check::Unavailable => is_whole = false,
+                Check::Unavailable => is_fully_checked = false,
                 Check::Unchecked => gap.unchecked = gap.unchecked.with(itself),
                 Check::Error(cause) => gap.error = Some((method, cause)),
             }
         }
-        if verified == Verified::No && !is_whole {
+        if verified == Verified::No && !is_fully_checked {
             Truth::No
         } else if by_dkim && proof.signatures == Signatures::Later {
             Truth::Later

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::route::ListReadError;
 use super::rules::{ListKind, ListRules};
 use super::trace::Role;
 use crate::action::Action;
@@ -13,6 +14,7 @@ use crate::verdict::Citation;
 /// A longer regex is cited by its start. Its file and line tell the rest.
 const MAX_CITED_REGEX_BYTES: usize = 160;
 
+/// Why a table cannot be used under a list's settings.
 #[derive(Debug, thiserror::Error)]
 pub enum ListError {
     #[error(transparent)]
@@ -23,11 +25,12 @@ pub enum ListError {
     LineForRecipients(Action),
 }
 
+/// A table, its settings and its compiled patterns. Copies share all of them.
 #[derive(Clone)]
 pub struct List {
     pub(super) rules: Arc<ListRules>,
     pub(super) table: Arc<dyn Table>,
-    /// By field.
+    /// The compiled patterns of each field.
     patterns: Arc<[Option<Patterns>; Field::ALL.len()]>,
     pub(super) zone: Arc<ZoneData>,
 }
@@ -35,7 +38,7 @@ pub struct List {
 /// A list's patterns of one field that name no recipient.
 pub struct Patterns {
     pub set: PatternSet,
-    /// Of each among [`Table::patterns`].
+    /// The position of each pattern of the set in [`Table::patterns`].
     pub positions: Vec<usize>,
 }
 
@@ -52,7 +55,8 @@ impl Patterns {
 }
 
 impl List {
-    /// Prepares the table's patterns, unless `previous` has the same ones.
+    /// Checks the table against the settings and compiles its patterns. Those of `previous` are
+    /// reused if they are the same.
     pub fn new(
         rules: ListRules,
         table: Arc<dyn Table>,
@@ -78,7 +82,8 @@ impl List {
         Ok(Self { rules: Arc::new(rules), table, patterns, zone })
     }
 
-    /// Fails if [`Self::new`] would. `checked` are patterns that have passed before.
+    /// Fails if [`Self::new`] would. Patterns equal to `checked` have passed before, and are not
+    /// compiled again.
     pub fn check(
         rules: &ListRules,
         table: &dyn Table,
@@ -113,6 +118,7 @@ impl List {
         self.zone.dataset(value.and_then(|value| value.dataset_in(record.source)))
     }
 
+    /// Whether the two are copies of one list.
     #[inline]
     pub(super) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.rules, &other.rules)
@@ -137,7 +143,8 @@ impl List {
         Field::ALL.into_iter().filter(|&field| self.parts_for(field).next().is_some()).collect()
     }
 
-    /// What the table holds for a field. `* client=…` and `* helo=…` are filed among the senders.
+    /// The parts of the table's contents that can match a field. `* client=…` and `* helo=…` are
+    /// filed among the senders.
     fn parts_for(&self, field: Field) -> impl Iterator<Item = &FieldContents> {
         let senders = self.contents(Field::Sender);
         let has_anyone = senders.forms.meets(Form::ANYONE)
@@ -156,7 +163,7 @@ impl List {
         contents.has_block || self.rules.kind == ListKind::Block && contents.has_listed
     }
 
-    /// What its entries for a field can do to mail.
+    /// The actions that its entries for a field can take on mail. Logging is not among them.
     pub(super) fn actions(&self, field: Field) -> impl Iterator<Item = Action> {
         let all = self.parts_for(field).flat_map(|part| {
             part.actions
@@ -183,6 +190,11 @@ impl List {
         entry.conditions.verified.or(needs_proof.then_some(Verified::Yes))
     }
 
+    pub(super) fn read_error(&self, cause: &str) -> ListReadError {
+        ListReadError { list: self.rules.name.clone(), cause: cause.into() }
+    }
+
+    /// Names an entry of this list, and where it stands.
     pub fn cite(&self, record: &Record) -> Citation {
         let entry = match &record.entry.target {
             Target::Pattern(Pattern::Regex(source))
@@ -198,7 +210,7 @@ impl List {
             _ => record.entry.to_string(),
         };
         Citation {
-            // A copy: counting references to one name makes all threads wait for each other.
+            // Copy the name: threads that share one reference count would slow each other down.
             list: Arc::from(&*self.rules.name),
             entry,
             source: self.table.source_name(record.source),
@@ -207,7 +219,7 @@ impl List {
     }
 }
 
-/// The versions of a layered table mostly share their patterns. Lines may have moved.
+/// Whether two versions of a table have the same patterns, even if their lines have moved.
 fn are_same<'a>(old: &[Record<'a>], new: &[Record<'a>]) -> bool {
     std::ptr::eq(old, new) || old.iter().map(|it| &it.entry).eq(new.iter().map(|it| &it.entry))
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::list::List;
-use super::requirements::Requirements;
-use super::rules::SiteRules;
-use crate::entry::Field;
+use super::rules::{ListKind, SiteRules};
+use crate::action::Action;
+use crate::entry::{Field, FieldSet, Stage, Verified};
 use crate::filter::GrowingBloom;
 use crate::index::{FieldContents, Form, Lookup, ScopeKind};
+use crate::mail::Selection;
 
 /// With fewer small lists, asking each costs no more than asking a shared filter first.
-const LEAST_LISTS_BEHIND_FRONT: usize = 3;
+const MIN_LISTS_BEHIND_FRONT: usize = 3;
 
+/// All that a decision needs: the lists, the alias tables and the site's rules.
 #[derive(Clone)]
 pub struct ListSet {
     pub(super) site: SiteRules,
@@ -30,28 +32,30 @@ pub struct ListSet {
     requirements: Requirements,
 }
 
+/// The lists that have entries of one field.
 #[derive(Clone, Default)]
 pub struct FieldLists {
-    /// Those behind the front filter come first.
+    /// The first `behind_front` of them are covered by the front filter.
     lists: Vec<List>,
     behind_front: usize,
     pub with_patterns: Vec<List>,
-    /// Of them all.
+    /// The contents of all these lists, merged.
     pub contents: FieldContents,
 }
 
+/// The lists that have entries with one combination of conditions.
 #[derive(Clone, Default)]
 pub struct ScopeLists {
     pub lists: Vec<List>,
-    /// Of them all.
+    /// The forms of entry in any of these lists.
     pub forms: Form,
 }
 
 impl ListSet {
-    /// While `awaits_allow_list` holds, mail that would be blocked is deferred.
+    /// Arranges the lists. While `awaits_allow_list` holds, mail that would be blocked is deferred.
     pub fn new(site: SiteRules, lists: Vec<List>, awaits_allow_list: bool) -> Self {
         let (mut small, mut large, mut slots) = (Vec::new(), Vec::new(), Vec::new());
-        let is_worthwhile = lists.len() >= LEAST_LISTS_BEHIND_FRONT;
+        let is_worthwhile = lists.len() >= MIN_LISTS_BEHIND_FRONT;
         for list in lists {
             match is_worthwhile.then(|| list.table.slots()).flatten() {
                 Some(own) => {
@@ -61,7 +65,7 @@ impl ListSet {
                 None => large.push(list),
             }
         }
-        let front = (small.len() >= LEAST_LISTS_BEHIND_FRONT).then(|| {
+        let front = (small.len() >= MIN_LISTS_BEHIND_FRONT).then(|| {
             let filter = GrowingBloom::with_capacity(slots.iter().map(Vec::len).sum());
             slots.into_iter().flatten().for_each(|slot| filter.insert(slot));
             Arc::new(filter)
@@ -94,7 +98,7 @@ impl ListSet {
         Self { mailboxes, ..self }
     }
 
-    /// The same with more lists, at the cost of a copy that shares all tables and filters.
+    /// A copy with more lists. It shares all tables and filters.
     pub fn with(&self, lists: impl IntoIterator<Item = List>) -> Self {
         let mut wider = self.clone();
         for list in lists {
@@ -104,7 +108,7 @@ impl ListSet {
         wider
     }
 
-    /// Some of the lists, with no front filter unless they are all.
+    /// A subset of the lists. It has no front filter, unless it is the whole set.
     pub(super) fn only(&self, is_wanted: impl Fn(&List) -> bool) -> Self {
         if self.lists.iter().all(&is_wanted) {
             return self.clone();
@@ -132,6 +136,10 @@ impl ListSet {
 
     pub fn lists(&self) -> &[List] {
         &self.lists
+    }
+
+    pub(super) fn contains(&self, list: &List) -> bool {
+        self.lists.iter().any(|own| own.is(list))
     }
 
     pub fn site(&self) -> &SiteRules {
@@ -168,5 +176,92 @@ impl ListSet {
         let FieldLists { lists, behind_front, .. } = self.of_field(field);
         self.front.iter().for_each(|front| front.prefetch(lookup.slot.0));
         lists[*behind_front..].iter().for_each(|list| list.table.prefetch(lookup));
+    }
+}
+
+/// What a mail server must tell us, and let us do, for one set of lists.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Requirements {
+    /// The fields that have entries, and the headers whose addresses can bear on a verdict.
+    pub selection: Selection,
+    /// Some entry does more than log.
+    pub can_block: bool,
+    /// The fields in which an entry that does more than log can match the content of a message.
+    pub enforced: FieldSet,
+    /// The fields whose entries differ between recipients.
+    pub by_recipient: FieldSet,
+    /// Some entry is about the client's address or has `client=`, or networks are exempt.
+    pub client_address: bool,
+    pub helo: bool,
+    /// Some verdict can be a tag.
+    pub tags: bool,
+    /// A DKIM signature can bear on a verdict. That takes the headers as sent, and perhaps the body.
+    pub signatures: bool,
+}
+
+impl Requirements {
+    /// The last SMTP stage that can bear on a verdict.
+    pub fn stage(&self) -> Stage {
+        // Forged tags are found among the headers.
+        let reads_headers =
+            self.tags || self.signatures || !self.selection.sender_headers.is_empty();
+        let least = if reads_headers { Stage::Headers } else { Stage::Envelope };
+        self.selection.fields.iter().map(Field::stage).fold(least, Stage::max)
+    }
+
+    fn add(&mut self, list: &List, site: &SiteRules) {
+        let fields = list.fields();
+        self.selection.fields.extend(fields.iter());
+        self.by_recipient.extend(fields.iter().filter(|&field| list.names_recipients(field)));
+        let scopes = || Field::ALL.into_iter().flat_map(|field| &list.contents(field).scopes);
+        self.client_address |= !site.exempt.networks.is_empty()
+            || fields.contains(Field::Client)
+            || scopes().any(|scope| scope.client.is_some());
+        self.helo |= fields.contains(Field::Helo) || scopes().any(|scope| scope.helo);
+        let senders = list.contents(Field::Sender);
+        let judges_content = fields.iter().any(|field| field.stage() > Stage::Envelope);
+        let asks_for_dkim =
+            list.rules.needs_proof || senders.verified.iter().any(|&how| how != Verified::Spf);
+        self.signatures |= judges_content || asks_for_dkim;
+        self.client_address |= list.rules.needs_proof || !senders.verified.is_empty();
+        let headers = sender_headers(list, site);
+        let blocks_in_headers = !headers.is_empty() || senders.verified.contains(&Verified::No);
+        for field in
+            fields.iter().filter(|&field| !site.dry_run && list.actions(field).next().is_some())
+        {
+            self.can_block = true;
+            self.tags |= list.actions(field).any(|action| action == Action::Tag);
+            self.enforced.extend((field != Field::Sender || blocks_in_headers).then_some(field));
+        }
+        for name in headers {
+            self.selection.add_sender_header(name);
+        }
+        // `From` is needed too: an allow for it can lift these blocks, and forgeries are found
+        // there.
+        if judges_content
+            || asks_for_dkim
+            || senders.forms.meets(Form::ANYONE.with(Form::RECIPIENT_PATTERN))
+                && senders.names_recipients()
+            || list.table.patterns().iter().any(|record| record.entry.is_catch_all())
+        {
+            self.selection.add_sender_header(&"From".into());
+        }
+    }
+}
+
+/// The headers in which the list can block a sender.
+fn sender_headers<'a>(list: &'a List, site: &'a SiteRules) -> &'a [Arc<str>] {
+    let senders = list.contents(Field::Sender);
+    // An empty list counts, so that its first entry needs no other events of the mail server.
+    let is_waiting = list.rules.kind == ListKind::Block && list.fields().is_empty();
+    let has_actions = !senders.actions.is_empty();
+    let reaches_headers = is_waiting
+        || list.has_plain_blocks(senders)
+        || senders.actions.contains(&Action::Tag)
+        || has_actions && senders.names_recipients();
+    match &list.rules.headers {
+        Some(own) if reaches_headers || has_actions => own,
+        None if reaches_headers => &site.headers,
+        _ => &[],
     }
 }

@@ -1,14 +1,19 @@
-//! Where to look for the entries that match a value.
+//! Where to look for the entries that match a value: under which keys and networks, and in which
+//! scopes of conditions.
 
 use std::iter::zip;
 use std::net::IpAddr;
 
-use super::candidate::Specificity;
+use super::candidate::{Specificity, Tier};
+use super::list::List;
+use super::list_set::ListSet;
+use super::route::{RecipientRank, Route};
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
-use crate::entry::{Field, Network, Reach, Target};
-use crate::index::{FieldContents, Form, network_fingerprint};
-use crate::mail::Value;
+use crate::entry::{Conditions, Field, Network, Reach, Target};
+use crate::index::{FieldContents, Form, RecipientKind, ScopeKey, ScopeKind, network_fingerprint};
+use crate::mail::{Client, Value};
 
+/// One key of a value, with the rank that an entry for it gets.
 pub struct RankedKey<'a> {
     pub key: Key<'a>,
     form: Form,
@@ -22,12 +27,13 @@ pub type HashedKeys<'a> = (&'a [RankedKey<'a>], &'a [Digest]);
 
 /// Something to look for in each list that has one of `forms`.
 pub struct Probe<'a> {
-    /// It only says where to look; [`Sought::is`] decides.
+    /// Where to look. [`Sought::is`] decides whether an entry found there matches.
     pub fingerprint: Fingerprint,
     pub forms: Form,
     pub sought: Sought<'a>,
 }
 
+/// What a probe looks for.
 pub enum Sought<'a> {
     /// The key, or its hash of this kind.
     Key(&'a RankedKey<'a>, &'a Digest),
@@ -40,6 +46,7 @@ pub enum Sought<'a> {
 }
 
 impl Sought<'_> {
+    /// Whether an entry with this target is what is sought.
     pub fn is(&self, target: &Target) -> bool {
         match (self, target) {
             (Self::Key(ranked, digest), Target::Key(listed, _)) => {
@@ -61,7 +68,7 @@ impl Sought<'_> {
         }
     }
 
-    /// The highest that an entry found in this way can have.
+    /// The highest specificity that an entry found in this way can have.
     pub fn specificity(&self, contents: &FieldContents) -> Specificity {
         match self {
             Self::Key(ranked, _) => ranked.specificity,
@@ -81,7 +88,7 @@ impl Sought<'_> {
     }
 }
 
-/// Shows each key of an address or a domain that has one of these forms, most specific first.
+/// Visits each key of an address or a domain that has one of these forms, most specific first.
 #[inline]
 pub fn for_each_key<'a, E>(
     value: &'a Value,
@@ -124,7 +131,8 @@ fn address_keys<'a, E>(
     Ok(())
 }
 
-/// `whole` is the specificity of the whole name, if that is not a domain's.
+/// Visits a name and its parent domains. `whole` is the specificity of the name itself, if that is
+/// not a domain's.
 #[inline]
 fn domain_keys<'a, E>(
     name: &'a str,
@@ -149,8 +157,9 @@ fn domain_keys<'a, E>(
     Ok(())
 }
 
-/// Shows each probe for the keys and networks of a value. `contents` are those of all lists
-/// together, and `forms` the forms of key to try.
+/// Visits each probe for the keys and networks of a value. `contents` are those of all lists
+/// together, and `forms` the forms of key to try. `hashed` gives keys that the caller has hashed
+/// already.
 #[inline]
 pub fn for_each_probe<E>(
     (field, value): (Field, &Value),
@@ -198,5 +207,118 @@ pub fn for_each_probe<E>(
             visit(&Probe { fingerprint: digest.fingerprint(), forms, sought })
         }
         _ => for_each_key(value, forms, hashing),
+    }
+}
+
+/// One set of conditions that holds for a mail.
+pub struct Scope<'a> {
+    pub conditions: Conditions<'a>,
+    pub key: ScopeKey,
+    pub kind: ScopeKind,
+    /// The forms of entry that some list may have in this scope.
+    pub forms: Form,
+    pub recipient: RecipientRank,
+}
+
+static NO_CONDITIONS: Scope = Scope {
+    conditions: Conditions { recipient: None, client: None, helo: None, verified: None },
+    key: ScopeKey::NONE,
+    kind: ScopeKind::NONE,
+    forms: Form::ALL,
+    recipient: RecipientRank::Any,
+};
+
+/// The sets of conditions that a mail fulfils, among those that some list uses. Each key is probed
+/// once in each.
+pub struct Scopes<'a> {
+    route: Route<'a>,
+    client: Option<IpAddr>,
+    helo: Option<&'a str>,
+    with_conditions: Vec<Scope<'a>>,
+}
+
+impl<'a> Scopes<'a> {
+    #[inline]
+    pub fn new(lists: &ListSet, client: &Client<'a>, route: Route<'a>) -> Self {
+        let (client, helo) = (client.address.map(|address| address.to_canonical()), client.helo);
+        let mut scopes = Self { route, client, helo, with_conditions: Vec::new() };
+        if !lists.by_scope.is_empty() {
+            scopes.add_those_of(lists);
+        }
+        scopes
+    }
+
+    fn add_those_of(&mut self, lists: &ListSet) {
+        let names = self.route.names;
+        let named_helo = lists.requirements().helo.then(|| Key::domain(self.helo?).ok()).flatten();
+        let address = self.client.map(Network::from);
+        for (&kind, holders) in &lists.by_scope {
+            let client = kind.client.and_then(|length| length.block_of(address?));
+            let helo = named_helo.as_ref().filter(|_| kind.helo);
+            if client.is_some() != kind.client.is_some() || helo.is_some() != kind.helo {
+                continue;
+            }
+            // Each scope multiplies the probes for every key, so drop those that no filter knows.
+            let is_named =
+                |key: &ScopeKey| holders.lists.iter().any(|list| list.table.may_hold_scope(key));
+            if client.is_some_and(|block| !is_named(&ScopeKey::of_client(block))) {
+                continue;
+            }
+            let client = client.and_then(|block| block.as_cidr());
+            let mut add = |key: Option<&'a Key>, recipient| {
+                let conditions = Conditions {
+                    recipient: key.map(Key::borrowed),
+                    client,
+                    helo: helo.cloned(),
+                    verified: None,
+                };
+                let key = ScopeKey::of(&conditions);
+                if client.is_none() && helo.is_none() || is_named(&key) {
+                    let forms = holders.forms;
+                    self.with_conditions.push(Scope { conditions, key, kind, forms, recipient });
+                }
+            };
+            match kind.recipient {
+                None => add(None, RecipientRank::Any),
+                Some(wanted) => names
+                    .iter()
+                    .filter(|name| {
+                        (name.rank == RecipientRank::Domain) == (wanted == RecipientKind::Domain)
+                    })
+                    .for_each(|name| add(Some(&name.key), name.rank)),
+            }
+        }
+    }
+
+    /// The scopes under which some table may have filed an entry.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Scope<'a>> {
+        std::iter::once(&NO_CONDITIONS).chain(&self.with_conditions)
+    }
+
+    /// How closely the conditions name the recipient, if they all hold. `verified=` is left to
+    /// `evidence`.
+    pub fn recipient_rank(&self, conditions: &Conditions) -> Option<RecipientRank> {
+        let Conditions { recipient, client, helo, .. } = conditions;
+        let is_helo = |name: &Key| self.helo.is_some_and(|it| Key::domain(it).as_ref() == Ok(name));
+        let holds = client
+            .is_none_or(|network| self.client.is_some_and(|it| network.contains(&it)))
+            && helo.as_ref().is_none_or(is_helo);
+        holds.then(|| self.rank_among(recipient.as_slice()))?
+    }
+
+    /// The tier of an entry of this list whose own conditions name the recipient this closely.
+    /// Returns `None` if the list is for other recipients.
+    pub fn tier(&self, list: &List, own: RecipientRank) -> Option<Tier> {
+        let recipient = self.rank_among(&list.rules.recipients)?.max(own);
+        Some(Tier { is_final: list.rules.is_final, recipient })
+    }
+
+    /// How closely the keys name the recipient, if they do. No keys name every recipient.
+    fn rank_among(&self, named: &[Key]) -> Option<RecipientRank> {
+        if named.is_empty() {
+            return Some(RecipientRank::Any);
+        }
+        self.route.names.iter().filter(|name| named.contains(&name.key)).map(|name| name.rank).max()
     }
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::counters::COUNTERS;
 use super::list::List;
 use super::list_set::ListSet;
-use super::route::{Name, RecipientRank, Route};
+use super::route::{ListReadError, Name, RecipientRank, Route};
+use super::search::COUNTERS;
 use super::trace::Step;
 use crate::action::Action;
 use crate::address::{Address, Key, KeyKind};
@@ -20,28 +20,29 @@ use crate::wait::{Wait, WouldBlock};
 
 /// The default of Postfix's `virtual_alias_recursion_limit`.
 const MAX_HOPS: usize = 1000;
-/// On all routes together.
+/// The most names on all routes of one recipient together.
 const MAX_NAMES: usize = 50_000;
-/// A larger expansion would hold up other connections.
+/// A larger expansion moves to a thread that may wait, since it would hold up other connections.
 const MAX_QUICK_NAMES: usize = 64;
 /// A longer extension is not passed on, so that no chain of aliases makes it grow for ever.
 const MAX_EXTENSION_BYTES: usize = 256;
 
+/// A recipient with its aliases expanded: one route for each mailbox that it leads to.
 #[derive(Default)]
 pub struct Recipient {
-    /// The routes, back to back.
+    /// The names of all routes, back to back.
     names: SmallVec<[Name; 4]>,
-    /// Where each but the first begins.
+    /// Where each route but the first begins in `names`.
     starts: Vec<usize>,
-    /// The cause of a failed read. The only route is then the address as written.
-    failed_read: Option<String>,
+    /// Set if an alias table could not be read. The only route is then the address as written.
+    failed_read: Option<ListReadError>,
 }
 
 /// Why an expansion has not been finished.
 enum Unfinished {
     WouldBlock(WouldBlock),
-    FailedRead(String),
-    /// The mail server defers such mail itself, unless its limits are higher.
+    FailedRead(ListReadError),
+    /// It passes our limits. The mail server defers such mail itself, unless its own are higher.
     TooLarge,
 }
 
@@ -52,13 +53,14 @@ struct Hop<'a> {
     kinds: &'static [AliasKind],
 }
 
-/// The row for an address.
+/// The row of an alias table that applies to an address.
 struct Row<'l> {
     table: &'l List,
     alias: Alias<'static>,
     matched: Matched,
 }
 
+/// Which form of the address a row was found under.
 #[derive(Clone, Copy, PartialEq)]
 enum Matched {
     Whole,
@@ -68,19 +70,20 @@ enum Matched {
 
 const BOTH_KINDS: &[AliasKind] = &[AliasKind::Virtual, AliasKind::Local];
 
-/// A depth-first search.
+/// The depth-first search that expands one recipient.
 struct Expansion<'l, 't> {
     lists: &'l ListSet,
     wait: Wait,
     trace: Option<&'t mut Vec<Step>>,
-    /// Of the route that is being followed.
+    /// The names on the route that is being followed.
     names: SmallVec<[Name; 4]>,
-    /// The addresses on it that have been replaced, each once at most, which ends every loop.
+    /// The addresses on that route that an alias has replaced. Each is replaced once at most, which
+    /// ends every loop.
     replaced: SmallVec<[(Key<'static>, AliasKind); 2]>,
 }
 
 impl ListSet {
-    /// A trace gets a step for each alias.
+    /// Expands the recipient's aliases. `trace` gets a step for each.
     pub(super) fn expand(
         &self,
         address: Option<&Address>,
@@ -99,13 +102,13 @@ impl ListSet {
         if let Some(trace) = expansion.trace.take() {
             trace.retain(|step| !matches!(step, Step::Alias { .. } | Step::Extension { .. }));
             let too_large = "it leads through too many aliases, or to too many mailboxes";
-            let cause = failed_read.clone().unwrap_or(too_large.into());
+            let cause = failed_read.as_ref().map_or(too_large.into(), ToString::to_string);
             trace.push(Step::NotExpanded { cause });
         }
         Ok(Recipient { failed_read, ..self.as_written(address) })
     }
 
-    /// Without any look-up.
+    /// The recipient as written, without any look-up.
     pub(super) fn as_written(&self, address: &Address) -> Recipient {
         let (names, replaced) = Default::default();
         let mut expansion =
@@ -119,9 +122,9 @@ impl ListSet {
 }
 
 impl Recipient {
-    /// There is at least one.
+    /// The routes, of which there is at least one.
     pub fn routes(&self) -> impl Iterator<Item = Route<'_>> {
-        let (starts, failed_read) = (self.starts.iter().copied(), self.failed_read.as_deref());
+        let (starts, failed_read) = (self.starts.iter().copied(), self.failed_read.as_ref());
         let ends = starts.clone().chain([self.names.len()]);
         let route = move |(start, end)| Route { names: &self.names[start..end], failed_read };
         std::iter::once(0).chain(starts).zip(ends).map(route)
@@ -132,7 +135,7 @@ impl Recipient {
         self.routes().next().filter(|_| self.starts.is_empty())
     }
 
-    /// The route for which `decide` gives the mildest decision; the first of equal ones.
+    /// The route for which `decide` gives the mildest decision, or the first of several such.
     pub fn mildest(
         &self,
         mut decide: impl FnMut(Route) -> Result<Decision, WouldBlock>,
@@ -154,12 +157,13 @@ impl Recipient {
     }
 }
 
+/// How hard a decision is on the mail, mildest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
     Passes,
-    /// For the message, or for a check of its sender.
+    /// It waits for the message, or for a check of its sender.
     Waits,
-    /// It may be a pass.
+    /// A read has failed, so it may still be a pass.
     Unknown,
     Blocks(Action),
 }
@@ -188,7 +192,8 @@ impl<'l> Expansion<'l, '_> {
             None => Cow::Borrowed(written),
         };
         let first = Some(Hop { address, kinds: BOTH_KINDS });
-        // Each with the lengths of `names` and `replaced` before it. No hop is for no address.
+        // The hops to follow, each with the lengths of `names` and `replaced` before it. `None` is
+        // a target without an address.
         let mut waiting: SmallVec<[_; 2]> = smallvec![(first, self.names.len(), 0)];
         let mut recipient = Recipient::default();
         while let Some((hop, names, replaced)) = waiting.pop() {
@@ -214,7 +219,7 @@ impl<'l> Expansion<'l, '_> {
         Ok(recipient)
     }
 
-    /// Adds the names of the address, and gives what replaces it; nothing for a mailbox.
+    /// Adds the address's names to the route, and returns its alias targets. A mailbox has none.
     fn follow<'a>(&mut self, hop: &Hop) -> Result<SmallVec<[Option<Hop<'a>>; 1]>, Unfinished> {
         let (address, key) = (&*hop.address, hop.address.key());
         let split = address.without_extension(&self.lists.site.recipients.delimiter);
@@ -267,7 +272,8 @@ impl<'l> Expansion<'l, '_> {
         Ok(targets)
     }
 
-    /// One target of the row for `alias`. Nothing for a command or a file.
+    /// Builds the hop for one target of the row for `alias`. Returns `None` for a command or a
+    /// file.
     fn target<'a>(
         &self,
         text: &str,
@@ -295,7 +301,7 @@ impl<'l> Expansion<'l, '_> {
         Some(Hop { address: Cow::Owned(address), kinds })
     }
 
-    /// `user` is the address without its extension.
+    /// Finds the first row for the address. `user` is the address without its extension.
     fn row(
         &self,
         address: &Address,
@@ -321,7 +327,9 @@ impl<'l> Expansion<'l, '_> {
         for (key, matched) in mailboxes.chain(bare_names).chain(domain) {
             for table in tables {
                 let found = Alias::find(table.table(), &key, kind, self.wait);
-                if let Some(Alias { key, kind, targets, source, line }) = read_of(table, found)? {
+                if let Some(Alias { key, kind, targets, source, line }) =
+                    checked_read(table, found)?
+                {
                     let (key, targets) = (key.into_owned(), targets.into_owned().into());
                     let alias = Alias { key, kind, targets, source, line };
                     return Ok(Some(Row { table, alias, matched }));
@@ -334,7 +342,7 @@ impl<'l> Expansion<'l, '_> {
     fn is_listed_mailbox(&self, key: &Key) -> Result<bool, Unfinished> {
         for table in &self.lists.mailboxes {
             let found = Alias::find(table.table(), key, AliasKind::Virtual, self.wait);
-            if read_of(table, found)?.is_some() {
+            if checked_read(table, found)?.is_some() {
                 return Ok(true);
             }
         }
@@ -345,7 +353,7 @@ impl<'l> Expansion<'l, '_> {
     fn has_entries(&self, key: &Key) -> Result<bool, Unfinished> {
         for list in self.lists.lists() {
             if list.rules.recipients.contains(key)
-                || read_of(list, list.table.names_recipient(key, self.wait))?
+                || checked_read(list, list.table.names_recipient(key, self.wait))?
             {
                 return Ok(true);
             }
@@ -353,7 +361,8 @@ impl<'l> Expansion<'l, '_> {
         Ok(self.lists.site.exempt.recipients.contains(key))
     }
 
-    /// A user of one local domain is the same user in all of them.
+    /// Adds the address and its domain to the route. A user of one local domain is the same user in
+    /// all of them.
     fn add_names(&mut self, address: &Address) {
         let is_as_written = self.replaced.is_empty();
         self.add_name(address.key(), is_as_written);
@@ -380,12 +389,12 @@ impl<'l> Expansion<'l, '_> {
     }
 }
 
-fn read_of<T>(list: &List, result: Result<T, FetchError>) -> Result<T, Unfinished> {
+fn checked_read<T>(list: &List, result: Result<T, FetchError>) -> Result<T, Unfinished> {
     result.map_err(|error| match error {
         FetchError::WouldBlock(cause) => Unfinished::WouldBlock(cause),
         FetchError::Failed(cause) => {
             COUNTERS.own().failed_reads.fetch_add(1, Relaxed);
-            Unfinished::FailedRead(format!("list {}: {cause}", list.rules.name))
+            Unfinished::FailedRead(list.read_error(&cause))
         }
     })
 }

@@ -1,5 +1,5 @@
-//! The rules: which matching entries count, which blocks stand, and which of those decides.
-//! Nothing here reads a list.
+//! The rules that turn matching entries into a decision: which blocks an allow or a `DUNNO`
+//! cancels, and which of the rest decides. Nothing here reads a list.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -8,179 +8,39 @@ use std::collections::HashSet;
 
 use smallvec::SmallVec;
 
-use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity};
+use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity, can_block_there};
 use super::evidence::{Evidence, Gap, Truth};
 use super::list::List;
 use super::list_set::ListSet;
-use super::route::RecipientRank;
-use super::rules::{FORWARDING_HEADERS, OnError, SiteRules};
-use super::trace::{Reason, Role};
+use super::route::ListReadError;
+use super::rules::{OnError, SiteRules};
+use super::trace::Role;
 use crate::action::Action;
-use crate::address::Address;
-use crate::entry::{Effect, Field, Pattern, Target, Verified};
-use crate::mail::{Fact, Mail, Value};
+use crate::entry::{Field, Verified};
+use crate::mail::{CheckError, Mail};
 use crate::verdict::{
-    Checks, Citation, Decision, EntryKey, Exemption, Finding, Hit, Origin, Outcome, Unknown,
+    Checks, Decision, EntryKey, Exemption, Finding, Hit, Origin, Outcome, Unknown,
 };
 
 /// The hits of a mail, before exemptions and before one of them is chosen.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Resolution {
-    /// Each with what has cancelled it, unless it stands.
+    /// Each hit, with the outcome that cancelled it, or `None` if it stands.
     hits: Vec<(Hit, Option<Outcome>)>,
-    /// What may have hidden a block or an allow: a failed read, or a check without an answer.
-    doubt: Option<String>,
+    uncertainty: Option<Uncertainty>,
     wanted: Checks,
     matched: SmallVec<[EntryKey; 2]>,
 }
 
-impl Candidate<'_> {
-    fn only_logs(&self) -> bool {
-        self.list.rules.only_logs()
-            || matches!(self.record.entry.effect, Effect::Access(Action::Log, _))
-    }
-
-    /// Whether it is a regex with an action, of which the first in a file wins.
-    fn is_ordered(&self) -> bool {
-        let entry = &self.record.entry;
-        matches!(entry.target, Target::Pattern(Pattern::Regex(_))) && entry.effect != Effect::Listed
-    }
-
-    fn citation(&self) -> Citation {
-        self.list.cite(&self.record)
-    }
-}
-
-impl Matches<'_> {
-    /// Marks the candidates that do not count for this fact. They must be in the order found.
-    pub fn set_aside(&mut self, site: &SiteRules) {
-        let mut first_regexes: Vec<usize> = Vec::new();
-        for position in 0..self.candidates.len() {
-            let one = &self.candidates[position];
-            let is_rival = |other: &&Candidate| {
-                other.list.is(one.list)
-                    && other.record.source == one.record.source
-                    && other.record.entry.conditions == one.record.entry.conditions
-                    && other.verified() == one.verified()
-            };
-            let reason = if one.set_aside.is_some() {
-                continue;
-            } else if one.role == Role::Allow && self.fact.origin == Origin::ReverseDns {
-                Some(Reason::UnconfirmedName)
-            } else if one.verified() == Some(Verified::No) && !self.fact.origin.is_from() {
-                Some(Reason::FromOnly)
-            } else if one.is_ordered()
-                && let Some(first) =
-                    first_regexes.iter().map(|&at| &self.candidates[at]).find(is_rival)
-            {
-                Some(Reason::EarlierRegex { line: first.record.line })
-            } else {
-                let only_warns = matches!(one.record.entry.effect, Effect::Access(Action::Log, _));
-                first_regexes.extend((one.is_ordered() && !only_warns).then_some(position));
-                header_objection(one, &self.fact, site)
-                    .or_else(|| self.is_protected_from(one).then_some(Reason::Protected))
-            };
-            self.candidates[position].set_aside = reason;
-        }
-        self.set_aside_within_datasets();
-        let has_own_headers = |read: &FailedRead| read.list.rules.headers.is_some();
-        self.failed_reads
-            .retain(|read| !has_own_headers(read) || can_block_there(read.list, &self.fact, site));
-    }
-
-    /// The part of the guard on untrusted lists that needs the value.
-    fn is_protected_from(&self, one: &Candidate) -> bool {
-        let Some(protected) = one.list.rules.protected.as_ref().filter(|_| one.role == Role::Block)
-        else {
-            return false;
-        };
-        let hash = if let Target::Hash(digest, _) = &one.record.entry.target {
-            Some(digest)
-        } else {
-            None
-        };
-        match (&self.inner, &self.fact.value) {
-            (Some(address), _) | (_, Value::Address(address)) => protected.spares(address, hash),
-            (_, Value::Domain(name) | Value::Host(name)) => {
-                protected.spares(&Address::from_unquoted(&format!("x@{name}")), hash)
-            }
-            _ => false,
-        }
-    }
-
-    /// The `DUNNO` that ends the search in the list before the candidate at this position.
-    fn stop_before(&self, position: usize) -> Option<&Candidate<'_>> {
-        let list = self.candidates[position].list;
-        self.candidates[..position].iter().find(|one| one.role == Role::Stop && one.list.is(list))
-    }
-
-    /// The candidates that no `DUNNO` has stopped, highest first.
-    fn reached(&self) -> impl Iterator<Item = &Candidate<'_>> {
-        let all = self.candidates.iter().enumerate();
-        all.filter(|(position, _)| self.stop_before(*position).is_none()).map(|(_, one)| one)
-    }
-
-    /// The highest allow that counts against a block of this list.
-    fn allow_against(&self, list: &List) -> Option<&Candidate<'_>> {
-        self.reached()
-            .find(|one| one.role == Role::Allow && (!one.only_logs() || one.list.is(list)))
-    }
-
-    fn hit(&self, block: &Candidate) -> Hit {
-        let rules = &block.list.rules;
-        let (action, reply) = match &block.record.entry.effect {
-            Effect::Access(action, reply) if reply.text.is_empty() && reply.code.is_none() => {
-                (*action, &rules.reply)
-            }
-            Effect::Access(action, reply) => (*action, reply),
-            _ => (rules.action, &rules.reply),
-        };
-        // Whoever knows only a hash must not learn the address.
-        let unwrapped =
-            self.inner.as_ref().filter(|_| matches!(self.fact.value, Value::Address(_)));
-        Hit {
-            field: self.fact.field,
-            value: self.fact.value.received().into(),
-            origin: self.fact.origin.clone(),
-            unwrapped: unwrapped.map(|inner| inner.received().to_owned()),
-            matched: block.matched.clone(),
-            citation: block.citation(),
-            key: block.key(),
-            action,
-            reply: reply.clone(),
-            is_for_recipient: block.rank.tier.recipient != RecipientRank::Any,
-        }
-    }
-}
-
-/// Whether the list's blocks count where the fact stands, which a sender's header limits.
-fn can_block_there(list: &List, fact: &Fact, site: &SiteRules) -> bool {
-    let (Field::Sender, Origin::Header(name)) = (fact.field, &fact.origin) else { return true };
-    let is_name = |header: &str| header.eq_ignore_ascii_case(name);
-    match &list.rules.headers {
-        Some(own) => own.iter().any(|header| is_name(header)),
-        None if list.rules.protected.is_some() && FORWARDING_HEADERS.into_iter().any(is_name) => {
-            false
-        }
-        None => site.headers.iter().any(|header| is_name(header)),
-    }
-}
-
-/// Why a sender entry does not count in the header where the address stands.
-fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Reason> {
-    let (Field::Sender, Origin::Header(_)) = (fact.field, &fact.origin) else { return None };
-    let entry = &one.record.entry;
-    match (&one.list.rules.headers, &entry.effect) {
-        _ if entry.conditions.verified == Some(Verified::No) => None,
-        (None, Effect::Access(action, _))
-            if *action != Action::Tag && entry.conditions.recipient.is_none() =>
-        {
-            Some(Reason::EnvelopeOnly)
-        }
-        // An allow must also hold in a header that only some other list looks at.
-        (None, _) if one.role != Role::Block => None,
-        _ => (!can_block_there(one.list, fact, site)).then_some(Reason::HeaderNotChecked),
-    }
+/// What may have hidden a block or an allow.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+enum Uncertainty {
+    #[error(transparent)]
+    Read(ListReadError),
+    #[error("{method} could not be checked: {error}")]
+    Check { method: &'static str, error: CheckError },
+    #[error("the sender has not been checked yet")]
+    Unchecked,
 }
 
 /// An allow or a `DUNNO` that may lift the blocks of other facts, or a failed read that may hide one.
@@ -190,9 +50,9 @@ struct Exception<'r, 'e> {
     rank: Rank,
     is_dunno: bool,
     found: Result<&'r Candidate<'r>, &'r FailedRead<'r>>,
-    /// In any way.
+    /// Whether the sender is proven in any way.
     is_proven: Truth<'e>,
-    /// In a way that is known at RCPT.
+    /// Whether the sender is proven in a way that is known at RCPT.
     is_proven_early: Truth<'e>,
 }
 
@@ -205,16 +65,18 @@ struct Block<'r> {
     is_catch_all: bool,
 }
 
-/// What to make of open questions of proof.
+/// What to assume where a proof is not known yet.
 #[derive(Clone, Copy, PartialEq)]
 enum Guess {
-    /// No entry holds that depends on one.
+    /// No entry that depends on such a proof holds.
     Nothing,
+    /// The allows hold, and the blocks do not.
     Allows,
+    /// The blocks hold, and the allows do not.
     Blocks,
 }
 
-/// A guess, and the questions that it has had to answer.
+/// A guess, and a record of the missing proofs that it has stood in for.
 #[derive(Clone, Copy)]
 struct Guessing<'g, 'e> {
     guess: Guess,
@@ -222,23 +84,25 @@ struct Guessing<'g, 'e> {
 }
 
 impl<'e> Guessing<'_, 'e> {
-    fn takes(self, truth: Truth<'e>, role: Role) -> bool {
+    /// Whether an entry with this role holds, given what is known of its proof.
+    fn holds(self, truth: Truth<'e>, role: Role) -> bool {
         let Truth::Open(gap) = truth else { return truth != Truth::No };
         self.gap.set(self.gap.get().with(gap));
         self.guess == if role == Role::Block { Guess::Blocks } else { Guess::Allows }
     }
 }
 
+/// Resolves one mail under one guess.
 struct Resolver<'r, 'e> {
     evidence: &'r Evidence<'e>,
     guessing: Guessing<'r, 'e>,
     exceptions: Vec<Exception<'r, 'e>>,
 }
 
-/// The candidates must have been through [`Matches::set_aside`].
+/// Applies the rules to the matches of a mail, which must have been through [`Matches::set_aside`].
 ///
-/// Where a question of proof is open, the mail is resolved under each guess. A check is wanted only
-/// if they differ.
+/// If a proof is missing, the mail is resolved under each [`Guess`]. The check is wanted only if
+/// the results differ.
 pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolution {
     for matches in &mut found {
         matches.candidates.retain(|one| one.set_aside.is_none());
@@ -255,7 +119,7 @@ pub fn resolve(mut found: Vec<Matches>, mail: &Mail, site: &SiteRules) -> Resolu
         return plain;
     }
     let (mildest, strictest) = (under(Guess::Allows), under(Guess::Blocks));
-    plain.between(&mildest, &strictest, gap.get())
+    plain.combine(&mildest, &strictest, gap.get())
 }
 
 /// The entries whose conditions hold, as far as that is known.
@@ -280,7 +144,7 @@ fn resolve_under<'e>(
             candidates.retain_mut(|one| {
                 let truth = evidence.holds(of, one);
                 one.is_pending = truth == Truth::Later;
-                guessing.takes(truth, one.role)
+                guessing.holds(truth, one.role)
             });
             of.candidates = candidates;
         }
@@ -295,7 +159,8 @@ fn resolve_under<'e>(
     resolution
 }
 
-/// Those that no block of their own fact outranks. Anyone can forge an SRS wrapper.
+/// The exceptions of one fact that no block of that fact outranks. An address inside an SRS wrapper
+/// has none, since anyone can forge the wrapper.
 fn exceptions<'r, 'e>(of: &'r Matches<'r>, evidence: &Evidence<'e>) -> Vec<Exception<'r, 'e>> {
     if !matches!(of.fact.field, Field::Sender | Field::Client) || of.inner.is_some() {
         return Vec::new();
@@ -380,7 +245,7 @@ impl<'r, 'e> Resolver<'r, 'e> {
                 && (finds_forgeries || can_block_there(read.list, &of.fact, self.evidence.site))
         };
         if let Some(read) = failed_read.or_else(|| failed_reads.find(may_hide_block)) {
-            resolution.doubt = Some(format!("list {}: {}", read.list.rules.name, read.cause));
+            resolution.uncertainty = Some(Uncertainty::Read(read.list.read_error(&read.cause)));
         }
     }
 
@@ -398,8 +263,8 @@ impl<'r, 'e> Resolver<'r, 'e> {
             return false;
         }
         let (origin, specificity) = (&of.fact.origin, rank.specificity);
-        let takes = |truth| self.guessing.takes(truth, Role::Allow);
-        let is_author = || origin.is_from() && self.evidence.has_one_author && takes(is_proven);
+        let holds = |truth| self.guessing.holds(truth, Role::Allow);
+        let is_author = || origin.is_from() && self.evidence.has_one_author && holds(is_proven);
         match (of.fact.field, block.of.fact.field) {
             (Field::Client, _) if *origin == Origin::ReverseDns => false,
             // A network and a host name cannot be ranked, so the exception wins as on a tie.
@@ -413,7 +278,7 @@ impl<'r, 'e> Resolver<'r, 'e> {
                 block.is_catch_all && (*origin == Origin::Envelope || origin.is_from())
             }
             (_, Field::Client | Field::Helo) => {
-                *origin == Origin::Envelope && takes(is_proven_early)
+                *origin == Origin::Envelope && holds(is_proven_early)
             }
             (_, Field::Name) => specificity.is_exact() && is_author(),
             (_, Field::Subject | Field::Header | Field::Link) => is_author(),
@@ -422,12 +287,13 @@ impl<'r, 'e> Resolver<'r, 'e> {
 }
 
 impl Resolution {
-    /// For a recipient whose mailbox is not known, and may block the mail, allow it or be exempt.
-    pub fn without_mailbox(mut self, cause: &str) -> Self {
+    /// Makes the result uncertain, because the recipient's mailbox could not be read. That mailbox
+    /// might block the mail, allow it or be exempt.
+    pub fn without_mailbox(mut self, error: &ListReadError) -> Self {
         for (_, outcome) in &mut self.hits {
             outcome.get_or_insert(Outcome::Uncertain);
         }
-        Self { doubt: Some(cause.into()), wanted: Checks::NONE, ..self }
+        Self { uncertainty: Some(Uncertainty::Read(error.clone())), wanted: Checks::NONE, ..self }
     }
 
     fn standing(&self) -> impl Iterator<Item = &Hit> {
@@ -437,17 +303,18 @@ impl Resolution {
     /// The strongest action, and whether a failed read leaves it in doubt.
     fn effect(&self) -> (Option<Action>, bool) {
         let strongest = self.standing().map(|hit| hit.action).max();
-        (strongest, self.doubt.is_some() && strongest != Some(Action::Reject))
+        (strongest, self.uncertainty.is_some() && strongest != Some(Action::Reject))
     }
 
     fn logged(&self) -> impl Iterator<Item = &Hit> {
         self.hits.iter().filter_map(|(hit, it)| (*it == Some(Outcome::DryRun)).then_some(hit))
     }
 
-    /// Keeps what is certain, given the resolutions under the two other guesses.
-    fn between(mut self, mildest: &Self, strictest: &Self, gap: Gap) -> Self {
+    /// Combines the results of the three guesses. It keeps what is certain, and notes the checks
+    /// that would settle the rest.
+    fn combine(mut self, mildest: &Self, strictest: &Self, gap: Gap) -> Self {
         let differs = self.effect() != mildest.effect() || self.effect() != strictest.effect();
-        // An entry that only logs is on trial, and must show what it would do.
+        // An entry that only logs is being tried out, so its log line must show what it would do.
         let is_on_trial =
             self.effect().0 != Some(Action::Reject) && !mildest.logged().eq(strictest.logged());
         if differs || is_on_trial {
@@ -472,13 +339,13 @@ impl Resolution {
                 *cancelled = Some(outcome.clone());
             }
         }
-        if let Some((method, cause)) = error {
+        if let Some((method, error)) = error {
             let known: HashSet<_> = self.hits.iter().map(|(hit, _)| hit.clone()).collect();
             let more = strictest.standing().filter(|hit| !known.contains(hit));
             self.hits.extend(more.map(|hit| (hit.clone(), Some(Outcome::Uncertain))));
-            self.doubt = Some(format!("{method} could not be checked: {cause}"));
+            self.uncertainty = Some(Uncertainty::Check { method, error: error.clone() });
         } else if differs {
-            self.doubt = Some("the sender has not been checked yet".into());
+            self.uncertainty = Some(Uncertainty::Unchecked);
         }
         self
     }
@@ -490,12 +357,12 @@ impl Resolution {
         // Of equal ones the first is named: the client, then the envelope sender.
         let strongest = standing.map(|(position, (hit, _))| (hit.action, Reverse(position))).max();
         // No hidden entry could be stronger than a rejection that is beyond doubt.
-        let is_beyond_doubt =
+        let is_certain =
             exemption.is_some() || strongest.is_some_and(|(it, _)| it == Action::Reject);
         let is_accepted = site.on_error == OnError::Accept || site.dry_run;
-        let doubt = self.doubt.filter(|_| !is_beyond_doubt);
-        let unknown = doubt.map(|cause| Unknown { cause, is_accepted });
-        let wanted = if is_beyond_doubt { Checks::NONE } else { self.wanted };
+        let uncertainty = self.uncertainty.filter(|_| !is_certain);
+        let unknown = uncertainty.map(|cause| Unknown { cause: cause.to_string(), is_accepted });
+        let wanted = if is_certain { Checks::NONE } else { self.wanted };
         let finding = |(position, (mut hit, cancelled)): (usize, (Hit, Option<Outcome>))| {
             let outcome = match (cancelled, exemption) {
                 (None | Some(Outcome::Pending), Some(exemption)) => Outcome::Exempt(exemption),

@@ -1,6 +1,7 @@
 //! The names under which entries hold for one recipient.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use crate::address::{Key, KeyKind};
 
@@ -9,7 +10,8 @@ use crate::address::{Key, KeyKind};
 pub enum RecipientRank {
     Any,
     Domain,
-    /// Among the names on its route: a tag outranks its user, and an alias its mailbox.
+    /// A mailbox on the route. An earlier one is higher: a tag outranks its user, and an alias its
+    /// mailbox.
     Mailbox {
         position: Reverse<usize>,
     },
@@ -24,17 +26,25 @@ pub struct Name {
     pub is_as_written: bool,
 }
 
+/// A list or an alias table that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("list {list}: {cause}")]
+pub struct ListReadError {
+    pub list: Arc<str>,
+    pub cause: String,
+}
+
 /// The way from a recipient to one mailbox. The default is for no recipient in particular.
 #[derive(Clone, Copy, Default)]
 pub struct Route<'a> {
-    /// In the order met.
+    /// The names along the way, starting with the recipient as written.
     pub names: &'a [Name],
     /// Why the rest of the way is not known.
-    pub failed_read: Option<&'a str>,
+    pub failed_read: Option<&'a ListReadError>,
 }
 
 impl Route<'_> {
-    /// The last on the way.
+    /// The mailbox at the end of the route.
     pub fn mailbox(&self) -> Option<&Key<'static>> {
         self.names.iter().map(|name| &name.key).rfind(|key| key.kind() == KeyKind::Mailbox)
     }

@@ -30,6 +30,7 @@ pub enum OnError {
     Accept,
 }
 
+/// The settings of one list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListRules {
     pub name: Arc<str>,
@@ -39,16 +40,17 @@ pub struct ListRules {
     /// The A record and the TXT template of the entries that have none of their own.
     pub dns_code: Option<Ipv4Addr>,
     pub dns_text: Option<String>,
-    /// It answers in its zones, and judges no mail.
+    /// The list answers in its DNS zones, and judges no mail.
     pub is_dns_only: bool,
     pub is_final: bool,
     /// Its sender allows count as if they had `verified=yes`.
     pub needs_proof: bool,
-    /// In place of the site's.
+    /// The headers in which it checks senders, in place of [`SiteRules::headers`].
     pub headers: Option<Vec<Arc<str>>>,
     /// The mailboxes and domains to which the list applies; all, if there are none.
     pub recipients: Vec<Key<'static>>,
-    /// Whom it may not block, if it is somebody else's list.
+    /// The senders that it may not block. It is set for an untrusted list, and only for such a
+    /// list.
     pub protected: Option<Protected>,
 }
 
@@ -80,6 +82,7 @@ impl ListRules {
 pub const FORWARDING_HEADERS: [&str; 4] =
     ["X-Original-From", "X-Original-Sender", "Resent-From", "Resent-Sender"];
 
+/// The settings that hold for all lists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SiteRules {
     pub headers: Vec<Arc<str>>,
@@ -109,6 +112,12 @@ impl SiteRules {
     pub fn is_relay(&self, client: IpAddr) -> bool {
         self.relays.iter().any(|relay| relay.contains(client))
     }
+
+    /// Whether the mail comes through one of the site's own hosts, which is not its true client.
+    #[inline]
+    pub fn is_relayed(&self, client: &Client) -> bool {
+        client.address.is_some_and(|address| self.is_relay(address))
+    }
 }
 
 /// How the mail server reads a recipient.
@@ -116,9 +125,10 @@ impl SiteRules {
 pub struct RecipientRules {
     /// Each of these characters begins an extension.
     pub delimiter: String,
-    /// Where an alias without a domain holds. With none, at the origin or else everywhere.
+    /// The domains in which an alias without a domain holds. If there are none, it holds at the
+    /// origin, or else everywhere.
     pub local_domains: Vec<String>,
-    /// The domain of a target that has none, in place of that of its alias.
+    /// The domain given to an alias target that has none. If unset, it is that of the alias.
     pub origin: Option<String>,
 }
 
@@ -139,9 +149,11 @@ impl RecipientRules {
     }
 }
 
-/// Catch-alls and stock aliases lead to these, so they are exempt only where they are written.
+/// Users that are exempt only if the mail is addressed to them, and not if an alias leads there.
+/// Catch-alls and stock aliases lead much other mail to them.
 const COMMON_TARGETS: [&str; 3] = ["postmaster@", "abuse@", "root@"];
 
+/// The clients and recipients whose mail is never blocked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exemptions {
     pub authenticated: bool,
@@ -178,7 +190,8 @@ impl Exemptions {
         }
     }
 
-    /// `postmaster+x@` is the postmaster, but `example.com` does not exempt its subdomains.
+    /// Whether a name on the route is exempt. `postmaster+x@` is the postmaster, but `example.com`
+    /// does not exempt its subdomains.
     pub(super) fn of_recipient(&self, route: Route) -> Option<Exemption> {
         let at_own_domain = |key: &Key| {
             let domains = [key, &route.names[0].key].map(|it| it.as_str().rsplit('@').next());

@@ -1,22 +1,22 @@
 //! Collecting the entries that match a fact: each list's filter first, then its table and its
-//! patterns. Which of them count is for `resolve` to say.
+//! patterns.
 
 use std::borrow::Cow;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 
 use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity, Tier};
-use super::counters::COUNTERS;
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::{HashedKeys, Probe, Sought, for_each_probe};
-use super::scope::{Scope, Scopes};
+use super::probe::{HashedKeys, Probe, Scope, Scopes, Sought, for_each_probe};
 use super::trace::{Reason, Role, Step};
 use crate::address::{Address, HashKind, fold_case};
 use crate::entry::{Conditions, Entry, Field, Pattern, Reach, Target};
 use crate::index::{FetchError, Form, Lookup, PrefixLength, Record};
 use crate::mail::{Fact, Value};
+use crate::parallel::PerThread;
 use crate::pattern::PatternSet;
 use crate::text::lossy;
 use crate::wait::{Wait, WouldBlock};
@@ -24,18 +24,58 @@ use crate::wait::{Wait, WouldBlock};
 /// A pattern holds for a whole domain if it matches all these users there.
 const UNRELATED_USERS: [&str; 3] = ["q", "7", "zx4wv9kb2hm5pt8rn3jd6fy"];
 
+/// Totals of the process's look-ups. Nothing is counted for a filter miss, which must stay cheap.
+#[derive(Default)]
+pub struct Counters<Count = u64> {
+    /// Times a filter said "maybe" and the table was read.
+    pub reads: Count,
+    /// Reads that found no record of the key.
+    pub false_hits: Count,
+    /// Look-ups that were put off because they had to wait for the disk.
+    pub slow_reads: Count,
+    pub failed_reads: Count,
+}
+
+pub(super) static COUNTERS: LazyLock<PerThread<Counters<AtomicU64>>> =
+    LazyLock::new(PerThread::default);
+
+impl Counters {
+    /// Counts a look-up that had to wait for the disk, once however often it is tried.
+    pub fn count_slow_read() {
+        COUNTERS.own().slow_reads.fetch_add(1, Relaxed);
+    }
+
+    pub fn totals() -> Self {
+        Self {
+            reads: COUNTERS.sum(|one| &one.reads),
+            false_hits: COUNTERS.sum(|one| &one.false_hits),
+            slow_reads: COUNTERS.sum(|one| &one.slow_reads),
+            failed_reads: COUNTERS.sum(|one| &one.failed_reads),
+        }
+    }
+}
+
+/// Looks up the facts of one mail for one recipient.
 pub struct Search<'a, 's> {
     lists: &'a ListSet,
     scopes: &'s Scopes<'s>,
     pub wait: Wait,
     pub trace: Option<Vec<Step>>,
-    /// A list and one of its entries, whose slot there is not read.
-    pub skipped: Option<(&'s List, &'s Entry<'s>)>,
+    pub skip: Option<Skip<'s>>,
     candidates: Vec<Candidate<'a>>,
     failed_reads: Vec<FailedRead<'a>>,
 }
 
-/// A place that a filter has not ruled out.
+/// What a search leaves unread.
+#[derive(Clone, Copy)]
+pub enum Skip<'s> {
+    /// The slot in which the list files this entry.
+    Slot(&'s List, &'s Entry<'s>),
+    /// All lists of this set.
+    Lists(&'s ListSet),
+}
+
+/// The place in one list where the entries for a probe would be.
 struct Slot<'a, 's> {
     list: &'a List,
     /// The field under which it is filed.
@@ -44,14 +84,14 @@ struct Slot<'a, 's> {
     lookup: &'s Lookup,
 }
 
-/// A value of some field.
+/// A value that is looked up, and its field.
 type Asked<'v> = (Field, &'v Value<'v>);
 
 impl<'a, 's> Search<'a, 's> {
     #[inline]
     pub fn new(lists: &'a ListSet, scopes: &'s Scopes<'s>, wait: Wait) -> Self {
-        let (trace, skipped, candidates, failed_reads) = Default::default();
-        Self { lists, scopes, wait, trace, skipped, candidates, failed_reads }
+        let (trace, skip, candidates, failed_reads) = Default::default();
+        Self { lists, scopes, wait, trace, skip, candidates, failed_reads }
     }
 
     /// Appends the matches of the fact, and of each address wrapped in it, unless there are none.
@@ -63,33 +103,34 @@ impl<'a, 's> Search<'a, 's> {
         found: &mut Vec<Matches<'a>>,
     ) -> Result<(), WouldBlock> {
         self.note_fact(fact, None);
-        self.value((fact.field, &fact.value), hashed)?;
+        self.look_up_value((fact.field, &fact.value), hashed)?;
         match &fact.value {
             Value::Address(address) if fact.field == Field::Sender => {
-                self.hand_over(fact, None, found);
+                self.push_matches(fact, None, found);
                 for inner in address.wrapped() {
                     self.note_fact(fact, Some(&inner));
-                    self.value((fact.field, &Value::Address(inner.clone())), None)?;
-                    self.hand_over(fact, Some(inner), found);
+                    self.look_up_value((fact.field, &Value::Address(inner.clone())), None)?;
+                    self.push_matches(fact, Some(inner), found);
                 }
             }
             Value::Hash(_) => {
-                let mailbox = self.behind_hash()?;
-                self.hand_over(fact, mailbox, found);
+                let mailbox = self.look_up_behind_hash()?;
+                self.push_matches(fact, mailbox, found);
             }
-            _ => self.hand_over(fact, None, found),
+            _ => self.push_matches(fact, None, found),
         }
         Ok(())
     }
 
     /// Forgets what an unfinished look-up has found.
-    pub fn restart(&mut self) {
+    pub fn discard_partial(&mut self) {
         self.candidates.clear();
         self.failed_reads.clear();
     }
 
+    /// Moves what has been collected into `found`, if there is anything.
     #[inline]
-    fn hand_over(
+    fn push_matches(
         &mut self,
         fact: &Fact<'a>,
         inner: Option<Address<'static>>,
@@ -102,15 +143,16 @@ impl<'a, 's> Search<'a, 's> {
         }
     }
 
-    /// An entry that is not hashed itself tells the mailbox, and then every allow for it applies.
-    fn behind_hash(&mut self) -> Result<Option<Address<'static>>, WouldBlock> {
+    /// If a plain entry has matched a hash, returns its mailbox and looks that up instead, so that
+    /// every allow for the mailbox applies.
+    fn look_up_behind_hash(&mut self) -> Result<Option<Address<'static>>, WouldBlock> {
         let mailbox = self.candidates.iter().find_map(|one| match &one.record.entry.target {
             Target::Key(key, _) => Some(Address::parse(key.as_str()).into_owned()),
             _ => None,
         });
         if let Some(mailbox) = &mailbox {
             self.candidates.clear();
-            self.value((Field::Sender, &Value::Address(mailbox.clone())), None)?;
+            self.look_up_value((Field::Sender, &Value::Address(mailbox.clone())), None)?;
             self.candidates
                 .retain(|one| one.role != Role::Block || one.rank.specificity.is_exact());
         }
@@ -118,7 +160,11 @@ impl<'a, 's> Search<'a, 's> {
     }
 
     #[inline]
-    fn value(&mut self, asked: Asked, hashed: Option<HashedKeys>) -> Result<(), WouldBlock> {
+    fn look_up_value(
+        &mut self,
+        asked: Asked,
+        hashed: Option<HashedKeys>,
+    ) -> Result<(), WouldBlock> {
         let (field, lists) = (asked.0, self.lists);
         let own = lists.of_field(field);
         // A trace shows every key of a sender, also those that no list could hold.
@@ -136,7 +182,7 @@ impl<'a, 's> Search<'a, 's> {
         if own.with_patterns.is_empty() && !own.contents.forms.meets(Form::RECIPIENT_PATTERN) {
             return Ok(());
         }
-        self.patterns(asked)
+        self.match_patterns(asked)
     }
 
     /// Tries the probe among the entries of `field`, in each scope and list.
@@ -158,13 +204,17 @@ impl<'a, 's> Search<'a, 's> {
         Ok(())
     }
 
+    /// Whether the slot may hold what the probe seeks, judged without reading the table.
     #[inline]
     fn may_hold(&self, &Slot { list, field, scope, lookup }: &Slot, probe: &Probe) -> bool {
         let contents = list.contents(field);
-        let is_skipped = |(own, entry): (&List, &Entry)| {
-            own.is(list)
-                && entry.conditions.has_scope_of(&scope.conditions)
-                && probe.sought.is(&entry.target)
+        let is_skipped = |skip| match skip {
+            Skip::Slot(own, entry) => {
+                own.is(list)
+                    && entry.conditions.has_scope_of(&scope.conditions)
+                    && probe.sought.is(&entry.target)
+            }
+            Skip::Lists(set) => set.contains(list),
         };
         contents.forms.meets(probe.forms)
             && (scope.kind == Default::default() || contents.scopes.contains(&scope.kind))
@@ -172,11 +222,12 @@ impl<'a, 's> Search<'a, 's> {
                 Sought::Network(_, block) => contents.prefixes.contains(PrefixLength::of(block)),
                 _ => true,
             }
-            && !self.skipped.is_some_and(is_skipped)
             && list.table.may_hold(lookup)
+            && !self.skip.is_some_and(is_skipped)
     }
 
-    /// Kept apart, so that a miss runs through little code.
+    /// Reads a slot and adds its matching entries. It is never inlined, so that a miss runs through
+    /// little code.
     #[inline(never)]
     fn read(&mut self, asked: Asked, slot: &Slot<'a, '_>, probe: &Probe) -> Result<(), WouldBlock> {
         let Slot { list, field, scope, .. } = *slot;
@@ -226,6 +277,8 @@ impl<'a, 's> Search<'a, 's> {
         Ok(())
     }
 
+    /// Fetches the records of a slot that match. A failed read is noted with `rank`, and gives
+    /// none.
     fn fetch(
         &mut self,
         &Slot { list, field, scope, lookup }: &Slot<'a, '_>,
@@ -259,7 +312,7 @@ impl<'a, 's> Search<'a, 's> {
         Ok(records)
     }
 
-    fn patterns(&mut self, asked @ (field, value): Asked) -> Result<(), WouldBlock> {
+    fn match_patterns(&mut self, asked @ (field, value): Asked) -> Result<(), WouldBlock> {
         let own = self.lists.of_field(field);
         if matches!(value, Value::Hash(_)) || matches!(value, Value::Address(it) if it.is_null()) {
             return Ok(());
@@ -270,6 +323,9 @@ impl<'a, 's> Search<'a, 's> {
             });
         }
         for list in &own.with_patterns {
+            if matches!(self.skip, Some(Skip::Lists(set)) if set.contains(list)) {
+                continue;
+            }
             let (patterns, records) =
                 (list.patterns(field).expect("it has some"), list.table.patterns());
             self.add_matching(asked, list, &patterns.set, |at| &records[patterns.positions[at]])?;
@@ -283,7 +339,8 @@ impl<'a, 's> Search<'a, 's> {
         }
     }
 
-    /// `record_at` gives the record of a pattern in the set. They are in the order of their lines.
+    /// Adds the patterns of the set that match, in the order of their lines. `record_at` gives the
+    /// record for a position in the set.
     fn add_matching<'r>(
         &mut self,
         (field, value): Asked,
@@ -313,7 +370,7 @@ impl<'a, 's> Search<'a, 's> {
             if field == Field::Client && matches!(value, Value::Ip(_)) && !spells_address(pattern) {
                 continue;
             }
-            let Some(recipient) = self.scopes.fulfil(conditions) else {
+            let Some(recipient) = self.scopes.recipient_rank(conditions) else {
                 let reason = Reason::OtherConditions;
                 self.note(|| Step::SetAside { citation: list.cite(record), reason });
                 continue;
@@ -397,7 +454,7 @@ impl<'a, 's> Search<'a, 's> {
     }
 }
 
-/// Whether a `*` entry can match it.
+/// Whether a `*` entry can match this value.
 fn may_be_anyone(asked: Asked) -> bool {
     match asked {
         (Field::Sender, Value::Address(address)) => !address.is_null(),
@@ -408,8 +465,8 @@ fn may_be_anyone(asked: Asked) -> bool {
     }
 }
 
-/// For the client and the HELO name, `*` ranks as the entry for what its condition names.
-/// Nothing if the scope names something else.
+/// The rank of a `*` entry. For the client and the HELO name, it ranks as the entry for what its
+/// condition names. Returns `None` if the scope names something else.
 fn rank_of_anyone(field: Field, scope: &Scope, tier: Tier) -> Option<Rank> {
     let (specificity, rest) = match (field, &scope.conditions) {
         (Field::Sender, all) => (Specificity::Anyone, all.clone()),
@@ -425,7 +482,7 @@ fn rank_of_anyone(field: Field, scope: &Scope, tier: Tier) -> Option<Rank> {
     Some(Rank::new(tier, specificity, &rest))
 }
 
-/// The texts that patterns see.
+/// The texts that patterns are matched against.
 fn texts<'v>(value: &'v Value) -> SmallVec<[Cow<'v, [u8]>; 2]> {
     let bytes = |text: Cow<'v, str>| match text {
         Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
@@ -451,6 +508,7 @@ fn spells_address(pattern: &Pattern) -> bool {
     start.is_some_and(|start| start.starts_with(|c: char| c.is_ascii_digit()))
 }
 
+/// Why an entry for a domain does not cover this value, if it does not.
 fn out_of_reach(target: &Target, needed: Reach) -> Option<Reason> {
     let (Target::Key(_, reach) | Target::Hash(_, reach)) = target else { return None };
     match (reach, needed) {

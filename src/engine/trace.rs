@@ -9,6 +9,7 @@ use crate::address::Fingerprint;
 use crate::entry::Field;
 use crate::verdict::{Citation, Origin};
 
+/// What a matching entry does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -53,6 +54,7 @@ pub enum Reason {
     OwnDatasetAlone,
 }
 
+/// One step of a decision. It prints as a line of `explain`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {

@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::candidate::{Candidate, Matches};
+use super::candidate::Matches;
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::for_each_probe;
+use super::probe::{Scopes, for_each_probe};
 use super::resolve::resolve;
 use super::route::Route;
-use super::scope::Scopes;
-use super::search::Search;
+use super::search::{Search, Skip};
 use super::trace::Role;
 use crate::action::Action;
 use crate::address::KeyKind;
@@ -21,9 +20,10 @@ use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
 use crate::wait::{Wait, WouldBlock};
 
-/// They fit into one reply over TCP, whatever their texts.
+/// The most listings in one answer. So many fit into a reply over TCP, whatever their texts.
 const MAX_LISTINGS: usize = 100;
 
+/// The lists that one zone publishes.
 pub struct ZoneLists {
     own: ListSet,
     /// Some list outside the zone has entries, which may be allows.
@@ -50,8 +50,8 @@ impl ZoneLists {
         &self.own
     }
 
-    /// Starts to fetch the memory that a look-up of the address will read: a line for each prefix
-    /// length in use.
+    /// Starts to fetch the memory that a look-up of the address will read: one cache line for each
+    /// prefix length in use.
     #[inline]
     pub fn prefetch(&self, field: Field, address: IpAddr) {
         let (asked, contents) = (Value::Ip(address), &self.own.of_field(field).contents);
@@ -66,9 +66,11 @@ impl ZoneLists {
         );
     }
 
-    /// The decision without exemptions, and an answer for each block that stands, strongest first.
-    /// `all` is the set that this was made from. Other lists are asked only after a hit, so that
-    /// not even the time of a reply tells what they hold.
+    /// Returns the decision, without exemptions, and a listing for each block that stands,
+    /// strongest first.
+    ///
+    /// `all` is the set that this was made from. Its other lists are asked only after a hit, so
+    /// that not even the time of a reply tells what they hold.
     #[inline]
     pub fn look_up(
         &self,
@@ -76,14 +78,38 @@ impl ZoneLists {
         query: ZoneQuery,
         wait: Wait,
     ) -> Result<(Decision, Vec<Listing>), WouldBlock> {
-        let mut found = search(&self.own, query.facts, wait)?;
+        let mut found = search(&self.own, None, query.facts, wait)?;
         if found.is_empty() {
             return Ok(Default::default());
         }
         if self.has_others {
-            found = search(all, query.facts, wait)?;
+            found = self.with_others(found, all, query.facts, wait)?;
         }
         Ok(self.conclude(all, found, query))
+    }
+
+    /// Adds the matches of the lists outside the zone to those of its own.
+    fn with_others<'a>(
+        &self,
+        mut found: Vec<Matches<'a>>,
+        all: &'a ListSet,
+        facts: &[Fact<'a>],
+        wait: Wait,
+    ) -> Result<Vec<Matches<'a>>, WouldBlock> {
+        // Any list may reveal the mailbox behind a hash, which all of them are then asked for.
+        if facts.iter().any(|fact| matches!(fact.value, Value::Hash(_))) {
+            return search(all, None, facts, wait);
+        }
+        for other in search(all, Some(Skip::Lists(&self.own)), facts, wait)? {
+            match found.iter_mut().find(|own| own.fact.field == other.fact.field) {
+                Some(own) => {
+                    own.candidates.extend(other.candidates);
+                    own.failed_reads.extend(other.failed_reads);
+                }
+                None => found.push(other),
+            }
+        }
+        Ok(found)
     }
 
     fn conclude(
@@ -96,14 +122,16 @@ impl ZoneLists {
         for of in &mut found {
             of.candidates.retain(|one| match one.role {
                 Role::Allow => true,
-                _ if self.own.lists().iter().any(|list| list.is(one.list)) => {
+                _ if self.own.contains(one.list) => {
                     one.list.dataset_of(&one.record).subzones().any(|it| it == query.subzone)
                 }
                 role => role == Role::Stop,
             });
             of.set_aside(&all.site);
             let counting = || of.candidates.iter().filter(|one| one.set_aside.is_none());
-            let allows = counting().filter(|one| one.role == Role::Allow && one.always_holds());
+            let allows = counting().filter(|one| {
+                one.role == Role::Allow && one.verified().is_none() && !one.only_logs()
+            });
             let top_allow = allows.map(|one| one.rank).max();
             for one in counting().filter(|one| one.role == Role::Block) {
                 // The decision names one block for each list. Its peers in a zone file answer too.
@@ -137,15 +165,10 @@ impl ZoneLists {
     }
 }
 
-impl Candidate<'_> {
-    fn always_holds(&self) -> bool {
-        self.verified().is_none() && !self.list.rules.only_logs()
-    }
-}
-
 #[inline]
 fn search<'a>(
     lists: &'a ListSet,
+    skip: Option<Skip>,
     facts: &[Fact<'a>],
     wait: Wait,
 ) -> Result<Vec<Matches<'a>>, WouldBlock> {
@@ -156,11 +179,13 @@ fn search<'a>(
     });
     let scopes = Scopes::new(lists, &Client { address, ..Client::default() }, Route::default());
     let (mut search, mut found) = (Search::new(lists, &scopes, wait), Vec::new());
+    search.skip = skip;
     facts.iter().try_for_each(|fact| search.look_up(fact, None, &mut found))?;
     Ok(found)
 }
 
-/// What `$` stands for: the listed domain, or else what was asked. Never the mailbox behind a hash.
+/// What `$` stands for in a TXT template: the listed domain, or else what was asked. It is never
+/// the mailbox behind a hash.
 fn subject(asked: &Value, record: &Record) -> String {
     let kind = record.entry.zone_value.as_ref().map(|value| value.kind);
     match (asked, &record.entry.target) {
@@ -211,7 +236,7 @@ impl List {
     }
 }
 
-/// Clients' rules name these numbers, so they never change.
+/// The default A record for an action. Clients' rules name these numbers, so they never change.
 fn usual_code(action: Action) -> Ipv4Addr {
     let last = match action {
         Action::Reject => 2,

@@ -162,7 +162,7 @@ fn explain_mail(
         add_entries_with_other_conditions(lists, &mut steps);
     }
     let mut notes = missing_attributes(lists, mail, recipient);
-    if mail.client.address.is_some_and(|address| lists.site().is_relay(address)) {
+    if lists.site().is_relayed(&mail.client) {
         let note = "The client is one of the site's `relays`, so its address, host name and HELO are not judged, and an allowed sender counts as proven.";
         notes.push(note.into());
     } else if mail.client.address.is_some() {

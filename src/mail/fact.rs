@@ -9,9 +9,10 @@ use crate::extract::Link;
 use crate::text::lossy;
 use crate::verdict::Origin;
 
-/// Of a subject, name or header line, in logs and replies.
+/// How much of a subject, name or header line is shown in logs and replies.
 const MAX_SHOWN_BYTES: usize = 200;
 
+/// One value that entries can match, and where in the mail it was found.
 #[derive(Clone, Debug)]
 pub struct Fact<'a> {
     pub field: Field,
@@ -21,13 +22,13 @@ pub struct Fact<'a> {
 
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
-    /// The one inside an SRS wrapper is found without help.
+    /// A mail address. If it is an SRS wrapper, the engine also looks up the address inside.
     Address(Address<'a>),
     /// Any sender at this canonical domain. Entries for only some of its mailboxes do not count.
     Domain(Cow<'a, str>),
     /// The mailbox with this hash. Only entries for that very mailbox can block it.
     Hash(Digest),
-    /// As received. A HELO name can be any text.
+    /// A host name as received. A HELO name can be any text.
     Host(Cow<'a, str>),
     Ip(IpAddr),
     /// A decoded name or subject, or an unfolded header line.
@@ -54,7 +55,7 @@ impl<'a> Fact<'a> {
         Self { field: Field::Link, value, origin: Origin::Body }
     }
 
-    /// What a script asks about: an address, a domain, or a client's IP address.
+    /// Parses what a script asks about: an address, a domain, or a client's IP address.
     #[inline]
     pub fn asked(text: &'a str) -> Self {
         let address = Address::parse(text);
@@ -70,7 +71,8 @@ impl<'a> Fact<'a> {
         }
     }
 
-    /// What a person types: the same, a URL, or any value after its field's prefix.
+    /// Parses what a person types: all that [`Self::asked`] takes, a URL, or any value after its
+    /// field's prefix.
     #[inline]
     pub fn typed(text: &'a str) -> Self {
         match Field::split_prefix(text) {
@@ -82,7 +84,8 @@ impl<'a> Fact<'a> {
         }
     }
 
-    /// A name or subject may stand in quotes, and a link may be a whole URL.
+    /// Parses a value of a known field. A name or subject may stand in quotes, and a link may be a
+    /// whole URL.
     pub fn asked_as(field: Field, text: &'a str) -> Self {
         let host = || Value::Host(text.into());
         let unquoted = || match Target::parse_as(field, text) {

@@ -1,10 +1,8 @@
 //! A mail as the engine sees it: a client, and facts that each have a field.
 
-mod body_hash;
-mod budget;
+mod builder;
 mod fact;
 mod forward;
-mod message;
 mod proof;
 mod saved;
 
@@ -15,12 +13,10 @@ use crate::address::{Address, canonical_domain};
 use crate::entry::Field;
 use crate::verdict::Origin;
 
-pub use body_hash::{BodyHasher, BodyHashes};
-pub use budget::MemoryBudget;
+pub use builder::{MailBuilder, MemoryBudget, Overrun, Selection};
 pub use fact::{Fact, Value};
 pub use forward::{EnclosedMail, Enclosure, enclosed_mails, is_forward_subject};
-pub use message::{MailBuilder, Overrun, Selection};
-pub use proof::{Check, Proof, Signature, Signatures};
+pub use proof::{BodyHasher, BodyHashes, Check, CheckError, NoProof, Proof, Signature, Signatures};
 pub use saved::{Excerpt, SavedMail};
 
 /// The host name of a client that has no confirmed one, as Postfix writes it.
@@ -30,21 +26,21 @@ pub const UNKNOWN_HOST: &str = "unknown";
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mail<'a> {
     pub client: Client<'a>,
-    /// All but the client's.
+    /// All facts but those of the client.
     pub facts: &'a [Fact<'a>],
     /// The mail server will ask again, with the headers.
     pub awaits_headers: bool,
-    /// Nothing where proof cannot be sought.
+    /// `None` where proof cannot be sought, as in a DNS query.
     pub proof: Option<&'a Proof>,
 }
 
-/// The machine that sends.
+/// The SMTP client that sends the mail.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Client<'a> {
     pub address: Option<IpAddr>,
     /// The host name that leads back to the address, or [`UNKNOWN_HOST`].
     pub name: Option<&'a str>,
-    /// The name that the address leads to.
+    /// The name that the address leads to, confirmed or not.
     pub reverse_name: Option<&'a str>,
     pub helo: Option<&'a str>,
     pub is_authenticated: bool,
@@ -89,6 +85,7 @@ impl<'a> Mail<'a> {
 }
 
 impl<'a> Client<'a> {
+    /// The client's address, names and HELO, as facts.
     pub fn facts(&self) -> impl Iterator<Item = Fact<'a>> + use<'a> {
         let fact = |field, value, origin| Fact { field, value, origin };
         let host = |field, name: &'a str, origin| fact(field, Value::Host(name.into()), origin);

@@ -6,7 +6,7 @@ use data_encoding::BASE64;
 use mail_parser::MessageParser;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::message::{MailBuilder, Selection};
+use super::builder::{MailBuilder, Selection};
 use super::{BodyHasher, BodyHashes, Client, UNKNOWN_HOST};
 use crate::address::Address;
 use crate::entry::Field;
@@ -22,17 +22,18 @@ const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// All of a saved mail that can bear on a verdict, which is small enough to send to the daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Excerpt {
-    /// With an mbox's `From ` line, if it has one. Its lines end in LF.
+    /// The header, with an mbox's `From ` line if it has one. Its lines end in LF.
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     header: Vec<u8>,
-    /// Nothing if the body is missing or was not read.
+    /// The links, or `None` if the body is missing or was not read.
     links: Option<Result<Vec<Link>, LinkLimit>>,
-    /// Likewise.
+    /// The hashes for DKIM, or `None` likewise.
     pub body_hashes: Option<BodyHashes>,
 }
 
 impl Excerpt {
-    /// Reads past the header only if `wants_body`, and then without keeping the body.
+    /// Reads a saved mail. It reads past the header only if `wants_body`, and then without keeping
+    /// the body.
     pub fn read(input: impl Read, wants_body: bool) -> io::Result<Self> {
         let mut input = BufReader::new(decoded(input));
         let mut header = read_header(&mut input)?;
@@ -111,8 +112,9 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D:
     BASE64.decode(String::deserialize(deserializer)?.as_bytes()).map_err(serde::de::Error::custom)
 }
 
+/// A saved mail as the engine needs it, with the envelope and client that its headers record.
 pub struct SavedMail {
-    /// With the envelope sender, if that was recorded.
+    /// Its facts, including the envelope sender if that was recorded.
     pub message: MailBuilder,
     pub recipient: Option<Address<'static>>,
     /// Where the mail came into the site.
@@ -120,8 +122,8 @@ pub struct SavedMail {
 }
 
 impl SavedMail {
-    /// Takes the envelope, the client and the selected facts. Nothing for a file that is no mail,
-    /// such as the indexes that mail stores keep beside their messages.
+    /// Extracts the envelope, the client and the selected facts. Returns `None` for a file that is
+    /// no mail, such as the indexes that mail stores keep beside their messages.
     pub fn parse(
         excerpt: &Excerpt,
         selection: &Selection,

@@ -13,14 +13,15 @@ use tokio::sync::oneshot;
 use crate::engine::Treatment;
 use crate::live::{FleetOptions, LiveError};
 
-/// Every mail server tries again sooner.
+/// How long a note is kept. Every mail server retries sooner.
 pub const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const STREAM: &str = "bloomgate:v1:splits";
 const MAX_CHANGES: usize = 200_000;
 const CHANGES_PER_READ: usize = 1000;
 const LONGEST_BLOCK_MILLIS: u64 = 1000;
 const QUEUED_WRITES: usize = 4096;
-/// Well within the time that a mail server waits for its milter.
+/// How long a message waits for its notes to be shared. It is well within the time that a mail
+/// server waits for its milter.
 const SHARE_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -31,11 +32,11 @@ pub struct Note {
     pub message: u64,
     pub treatment: Treatment,
     pub yields: bool,
-    /// In Unix time.
+    /// When the note expires, in Unix time.
     pub until: u64,
 }
 
-/// Each starts with the hash of a sender and a recipient.
+/// A change to the notes. The first number is the hash of a sender and a recipient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Note(u64, Note),
@@ -70,13 +71,25 @@ impl Change {
     }
 }
 
-/// Changes, and who waits to hear that they are written.
-type Write = (Vec<Change>, Option<oneshot::Sender<Result<(), String>>>);
+/// Changes to write, and where to report the result if somebody waits for it.
+type Write = (Vec<Change>, Option<oneshot::Sender<Result<(), LiveError>>>);
 
+#[derive(Debug, thiserror::Error)]
+pub enum FleetError {
+    #[error("too many writes wait")]
+    Backlog,
+    #[error("it does not answer")]
+    Timeout,
+    #[error("{}", .0.cause())]
+    Server(LiveError),
+}
+
+/// The queue of changes for the fleet's server.
 pub struct Fleet(SyncSender<Write>);
 
 impl Fleet {
-    /// `apply` is shown the changes of other nodes, and those from before this start.
+    /// Starts the threads that write and read the stream. `apply` gets the changes of other nodes,
+    /// and those from before this start.
     pub fn start(
         options: FleetOptions,
         apply: impl Fn(Change) + Send + 'static,
@@ -90,7 +103,7 @@ impl Fleet {
         thread::Builder::new().name("split-reader".into()).spawn(move || {
             let mut cursor = "0".to_owned();
             loop {
-                // The follower of the live entries tells when the server is away.
+                // An outage is not logged here: the thread that follows the live entries does that.
                 let Err(_) = follow(&options, &node, &mut cursor, &apply);
                 thread::sleep(RETRY_PAUSE);
             }
@@ -98,16 +111,18 @@ impl Fleet {
         Ok(Self(writes))
     }
 
-    /// If it is lost, a recipient may be postponed once more than is needed.
+    /// Sends a change without waiting. If it is lost, a recipient may be postponed once more than
+    /// is needed.
     pub fn tell(&self, change: Change) {
         _ = self.0.try_send((vec![change], None));
     }
 
-    pub async fn share(&self, changes: Vec<Change>) -> Result<(), String> {
+    /// Sends changes, and waits until the server has them.
+    pub async fn share(&self, changes: Vec<Change>) -> Result<(), FleetError> {
         let (done, written) = oneshot::channel();
-        self.0.try_send((changes, Some(done))).map_err(|_| "too many writes wait")?;
+        self.0.try_send((changes, Some(done))).map_err(|_| FleetError::Backlog)?;
         let written = tokio::time::timeout(SHARE_TIMEOUT, written).await;
-        written.ok().and_then(Result::ok).unwrap_or_else(|| Err("it does not answer".into()))
+        written.ok().and_then(Result::ok).ok_or(FleetError::Timeout)?.map_err(FleetError::Server)
     }
 }
 
@@ -143,7 +158,7 @@ fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
         // An idle connection may have broken long ago.
         let reused = idle.take().and_then(|connection| append(connection).ok());
         let written = reused.map_or_else(|| options.connect_to_master().and_then(append), Ok);
-        let result = written.map(|connection| idle = Some(connection)).map_err(|it| it.cause());
+        let result = written.map(|connection| idle = Some(connection));
         if let Some(done) = done {
             _ = done.send(result);
         }

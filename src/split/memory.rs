@@ -9,19 +9,20 @@ use std::time::UNIX_EPOCH;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::fleet::{Change, Fleet, KEPT_FOR, Note};
+use super::fleet::{Change, Fleet, FleetError, KEPT_FOR, Note};
 use super::{MAX_POSTPONED, first_turn};
 use crate::address::Address;
 use crate::engine::Treatment;
 use crate::live::FleetOptions;
 use crate::parallel::lock;
 
-/// Pairs of sender and recipient, in about 15 MB.
+/// The most pairs of sender and recipient that are remembered. They take about 15 MB.
 const MAX_PAIRS: usize = 200_000;
 const MAX_MESSAGES_PER_PAIR: usize = 16;
 const MAX_NOTES_PER_MESSAGE: usize = 1000;
 const SWEEP_SECONDS: u64 = 60;
 
+/// Remembers the treatments of a deferred message's recipients until its retry.
 pub struct SplitMemory {
     notes: Arc<Notes>,
     fleet: Option<Fleet>,
@@ -29,7 +30,7 @@ pub struct SplitMemory {
 
 #[derive(Default)]
 struct Notes {
-    /// Spares nearly all mail the lock.
+    /// Whether the table holds any note. It spares nearly all mail the lock.
     has_any: AtomicBool,
     table: Mutex<Table>,
 }
@@ -49,8 +50,11 @@ pub struct Remembered {
     pub yields: bool,
 }
 
+/// Why recipients who differ cannot be split.
 #[derive(Debug, thiserror::Error)]
 pub enum NotSplit {
+    #[error("the mail server cannot postpone single recipients")]
+    Unsupported,
     #[error("the retry has brought them together again")]
     TriedBefore,
     #[error("too many of them differ")]
@@ -58,14 +62,15 @@ pub enum NotSplit {
     #[error("too many deferred messages wait for their retry")]
     Full,
     #[error("the fleet's server cannot be told: {0}")]
-    Fleet(String),
+    Fleet(FleetError),
 }
 
 fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// Forwarders and BATV may wrap the sender anew for each attempt.
+/// Hashes a sender and a recipient. The sender is unwrapped first, since forwarders and BATV may
+/// wrap it anew for each attempt.
 fn pair_of(sender: &Address, recipient: &Address) -> u64 {
     let original = sender.wrapped().last();
     let untagged = original.as_ref().unwrap_or(sender).mailboxes().pop();
@@ -137,7 +142,9 @@ impl SplitMemory {
         Ok(Self { notes, fleet: fleet.transpose()? })
     }
 
-    /// At RCPT it is not known which message comes, so recipients are alike only if they are for all.
+    /// Looks up a recipient. At RCPT it is not known which message comes, so the treatment combines
+    /// those of all waiting messages, and two recipients are alike only if they are for each of
+    /// them.
     #[inline]
     pub fn recall(&self, sender: &Address, recipient: &Address) -> Option<Remembered> {
         if !self.notes.has_any.load(Relaxed) {
@@ -151,12 +158,13 @@ impl SplitMemory {
         Some(Remembered { treatment, yields: notes.any(|note| note.yields) })
     }
 
-    /// Nobody is held back for others twice.
+    /// Notes that a recipient has been postponed, so that it is not held back for others twice.
     pub fn note_postponed(&self, sender: &Address, recipient: &Address) {
         self.change(Change::Postponed(pair_of(sender, recipient)));
     }
 
-    /// Has these recipients wait for the others on a retry. Tells whether all of them can.
+    /// Makes these recipients wait for the others on a retry. Returns whether that is possible for
+    /// all of them.
     pub fn put_last(&self, sender: &Address, recipients: &[Address], treatment: Treatment) -> bool {
         let pairs: Vec<_> = recipients.iter().map(|one| pair_of(sender, one)).collect();
         if pairs.len() > MAX_POSTPONED || !lock(&self.notes.table).has_room(&pairs) {
@@ -186,8 +194,9 @@ impl SplitMemory {
         self.fleet.iter().for_each(|fleet| fleet.tell(change));
     }
 
-    /// Notes how each recipient of a message fares. Only if that succeeds may it be deferred.
-    /// That is done once, not counting attempts that had no chance of a split.
+    /// Notes how each recipient of a message fares. The message may be deferred only if this
+    /// succeeds, which it does once for a message. An attempt without `had_chance`, in which no
+    /// split was possible, does not count.
     pub async fn remember(
         &self,
         sender: &Address<'_>,

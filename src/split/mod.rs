@@ -14,18 +14,19 @@ use crate::engine::Treatment;
 
 pub use memory::{NotSplit, Remembered, SplitMemory};
 
-/// Postfix counts each 452 as an error, and hangs up at twenty.
+/// The most 452s on one SMTP connection. Postfix counts each as an error, and hangs up at twenty.
 pub const MAX_POSTPONED: usize = 9;
 
-/// Whose turn it is on one SMTP connection.
+/// Decides, for one SMTP connection, which recipients may share a transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Splitter {
-    /// Of the recipients that the current transaction has taken.
+    /// The treatment of the recipients that the current transaction has taken.
     pub taken: Option<Treatment>,
     /// How many recipients were told to come again.
     postponed: usize,
 }
 
+/// Whether a recipient joins the current transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Taken,
@@ -36,13 +37,13 @@ pub enum Admission {
 }
 
 impl Splitter {
-    /// Whether the connection has no 452 left, and some went to other transactions than the one
-    /// that has had this many.
+    /// Whether the connection has no 452 left because other transactions used some. `own` is how
+    /// many the current one has used.
     pub fn are_used_up_by_others(&self, own: usize) -> bool {
         self.postponed == MAX_POSTPONED && own < MAX_POSTPONED
     }
 
-    /// A recipient who `yields` is not taken first.
+    /// Takes or postpones a recipient. One who `yields` is not taken as the first of a transaction.
     #[inline]
     pub fn admit(&mut self, treatment: Treatment, yields: bool) -> Admission {
         if self.taken.map_or(yields, |taken| taken != treatment) && self.postponed < MAX_POSTPONED {
@@ -56,7 +57,7 @@ impl Splitter {
     }
 }
 
-/// For a mail server that keeps it between two requests.
+/// The text that a mail server keeps for us between two policy requests.
 impl fmt::Display for Splitter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.postponed)?;
@@ -77,7 +78,7 @@ impl FromStr for Splitter {
 }
 
 /// The treatment whose recipients go first on the retry: those who get the mail, if the others are
-/// few enough to be postponed. Nothing if no order would do.
+/// few enough to be postponed. Returns `None` if no order would do.
 fn first_turn(treatments: impl Iterator<Item = Treatment>) -> Option<Treatment> {
     let mut all: Vec<_> = treatments.collect();
     all.sort_unstable();

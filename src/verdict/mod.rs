@@ -67,7 +67,7 @@ pub struct Citation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct EntryKey(pub u64);
 
-/// A number in a binary format, and text in JSON, whose readers round large numbers.
+/// It is a number in a binary format, and text in JSON, whose readers round large numbers.
 impl Serialize for EntryKey {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match out.is_human_readable() {
@@ -81,7 +81,7 @@ impl Serialize for EntryKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hit {
     pub field: Field,
-    /// As received; the start of it, for a long subject or header.
+    /// The value as received, or the start of it for a long subject or header.
     #[serde(rename = "address")]
     pub value: String,
     pub origin: Origin,
@@ -126,21 +126,24 @@ pub enum Outcome {
     Pending,
 }
 
+/// A block that matched, and what became of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
     pub hit: Hit,
     pub outcome: Outcome,
 }
 
-/// Everything found about a message. Clean mail gives the default, which allocates nothing.
+/// Everything found about a mail, for one recipient. Clean mail gives the default, which allocates
+/// nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
-    /// Each is worth a log line.
+    /// One for each block that matched, applied or not. Each gets a log line.
     pub findings: Vec<Finding>,
     /// Set when a read or a check failed that could have changed the verdict.
     #[serde(rename = "failure")]
     pub unknown: Option<Unknown>,
-    /// The checks that could change it. Whoever can make them does, and asks again.
+    /// The checks that could change the verdict. A caller who can make them does so, and asks
+    /// again.
     #[serde(skip)]
     pub wanted: Checks,
     /// Every entry that matched, allows and outranked blocks too, each once.
@@ -178,21 +181,23 @@ impl Checks {
     }
 }
 
+/// Why no verdict could be reached.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unknown {
-    /// For the log only: it may name files.
+    /// The cause, for the log only: it may name files.
     pub cause: String,
     /// Whether `on_error` or `dry_run` lets the mail through all the same.
     pub is_accepted: bool,
 }
 
+/// What a [`Decision`] comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict<'a> {
     /// No opinion. Never tell the mail server "OK".
     Pass,
-    /// The hit's action is never [`Action::Log`].
+    /// This hit decides. Its action is never [`Action::Log`].
     Block(&'a Hit),
-    /// To be answered with a temporary failure.
+    /// No verdict, for this cause. The answer is a temporary failure.
     Unknown(&'a str),
 }
 

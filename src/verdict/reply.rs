@@ -15,10 +15,11 @@ use crate::action::Action;
 use crate::entry::Field;
 use crate::scan::ByteSet;
 
-/// With codes, reference and what the mail server adds, a reply stays within SMTP's 512 bytes.
+/// The longest text of a reply. With the codes, the reference and what the mail server adds, it
+/// stays within SMTP's 512 bytes.
 const MAX_TEXT_BYTES: usize = 300;
 
-/// Stands in both the reply and the log line, so that a bounce can be traced.
+/// A random number that stands in both the reply and the log line, so that a bounce can be traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Reference(pub u64);
 
@@ -49,7 +50,7 @@ impl Serialize for Reference {
     }
 }
 
-/// Prints as `550 5.7.1 text`: one printable line, both codes of one class.
+/// A refusal. It prints as `550 5.7.1 text`: one printable line, with both codes of one class.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SmtpReply {
     pub code: u16,
@@ -58,7 +59,7 @@ pub struct SmtpReply {
 }
 
 impl SmtpReply {
-    /// The codes matter for reject and defer; other actions use only the text.
+    /// The reply for a hit. The codes matter for reject and defer; other actions use only the text.
     pub fn for_hit(hit: &Hit, reference: Reference) -> Self {
         let usual = if hit.action == Action::Defer { 450 } else { 550 };
         let code = hit.reply.code.filter(|code| code / 100 == usual / 100).unwrap_or(usual);
@@ -96,7 +97,7 @@ impl Hit {
         } else if self.origin == Origin::Envelope {
             short_line(value.chars(), |c| c.is_alphanumeric() || is_combining_mark(c)).into()
         } else {
-            // Without its accents it would be somebody else's address.
+            // Do not strip accents here: the result would be somebody else's address.
             let (local, domain) = value.split_at(value.rfind('@').map_or(0, |at| at + 1));
             let domain = idna::domain_to_ascii(domain).unwrap_or_else(|_| domain.into());
             short_line(local.chars().chain(domain.chars()), |_| false).into()
@@ -120,8 +121,8 @@ fn split_status(text: &str) -> Option<(&str, &str)> {
     (is_number(subject) && is_number(item)).then_some((detail, rest.trim_start()))
 }
 
-/// Somebody's text as one short line of printable ASCII, fit for a reply or a header. Letters lose
-/// their accents.
+/// Makes untrusted text one short line of printable ASCII, fit for a reply or a header. Letters
+/// lose their accents.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if text.len() <= MAX_TEXT_BYTES && is_plain(text) {
         return text.into();
@@ -129,7 +130,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     short_line(text.nfkd().filter(|&c| !is_combining_mark(c)), |_| false).into()
 }
 
-/// Control characters are escaped. Those beyond ASCII become `?`, unless they are kept.
+/// Cuts the text to length and escapes control characters. Characters beyond ASCII become `?`,
+/// unless `is_kept` holds.
 fn short_line(text: impl Iterator<Item = char>, is_kept: fn(char) -> bool) -> String {
     let mut line = String::new();
     for c in text {
@@ -152,7 +154,7 @@ fn is_plain(text: &str) -> bool {
     !UNPRINTABLE.occurs_in(text)
 }
 
-/// Somebody's text without the tabs, line breaks and escape codes that a terminal would obey.
+/// Escapes the tabs, line breaks and control codes in untrusted text, which a terminal would obey.
 #[inline]
 pub fn one_line(text: &str) -> Cow<'_, str> {
     if is_plain(text) {

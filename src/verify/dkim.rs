@@ -6,33 +6,35 @@ use mail_auth::dkim::{self, Canonicalization};
 use mail_auth::{AuthenticatedMessage, DkimResult, DnsError, Error, MessageAuthenticator};
 
 use crate::address::Address;
-use crate::mail::{BodyHashes, Check, MemoryBudget, Signature};
+use crate::mail::{BodyHashes, Check, CheckError, MemoryBudget, NoProof, Signature};
 
-/// Those further down are passed over.
+/// How many signatures are considered, from the top of the header.
 const MAX_SIGNATURES: usize = 16;
 const MAX_SIGNED_NAMES: usize = 256;
 const MAX_FIELDS: usize = 10_000;
 const MAX_HEADER_BYTES: usize = 2 << 20;
-/// A signature covers the last of each, and a reader may be shown one that was put in above it.
+/// Headers that must not be repeated. A signature covers the last of each, and a reader may be
+/// shown one that was put in above it.
 const SINGLE_HEADERS: [&str; 2] = ["From", "Subject"];
 
+/// The fields of a header, byte for byte as they were sent, and its parsed signatures.
 #[derive(Default)]
 pub struct SignedHeader {
     /// Names and values in turn, without the colons. Lines end in CRLF.
     text: Vec<u8>,
     /// Where each name and its value end.
     ends: Vec<[usize; 2]>,
-    /// Each with its place among the fields.
+    /// The signatures, each with its position among the fields.
     signatures: Vec<(usize, mail_auth::Result<dkim::Signature>)>,
     /// How often each of [`SINGLE_HEADERS`] has come.
     counts: [usize; SINGLE_HEADERS.len()],
-    /// What becomes of every signature, since fields are missing.
+    /// The result for every signature, if a limit has made fields go missing.
     overrun: Option<Check>,
     memory: MemoryBudget,
 }
 
 impl SignedHeader {
-    /// Takes all that follows the colon, with or without the last line end.
+    /// Adds a field. `value` is all that follows the colon, with or without the last line end.
     pub fn add(&mut self, name: &[u8], value: &[u8]) {
         let is = |known: &str| name.trim_ascii().eq_ignore_ascii_case(known.as_bytes());
         for (count, single) in self.counts.iter_mut().zip(SINGLE_HEADERS) {
@@ -40,15 +42,14 @@ impl SignedHeader {
         }
         let bytes = name.len() + value.len();
         if self.ends.len() == MAX_FIELDS || self.text.len() + bytes > MAX_HEADER_BYTES {
-            self.overrun = Some(Check::Fail("the header is too large".into()));
+            self.overrun = Some(Check::Fail(NoProof::HeaderTooLarge));
             return;
         }
         if is("DKIM-Signature") && self.signatures.len() < MAX_SIGNATURES {
             self.signatures.push((self.ends.len(), dkim::Signature::parse(value)));
         }
         if self.overrun.is_some() || !self.memory.take(bytes + 2 * size_of::<[usize; 2]>()) {
-            let cause = || Check::Error("too many large messages are under way".into());
-            self.overrun.get_or_insert_with(cause);
+            self.overrun.get_or_insert(Check::Error(CheckError::Memory));
             return;
         }
         self.text.extend_from_slice(name);
@@ -60,7 +61,7 @@ impl SignedHeader {
         self.ends.push([name_end, self.text.len()]);
     }
 
-    /// Each is unchecked, unless it fails at a glance.
+    /// The signatures. Each is unchecked, unless it fails without any look-up.
     pub fn signatures(&self) -> Vec<Signature> {
         let describe = |(_, parsed): &(usize, mail_auth::Result<dkim::Signature>)| match parsed {
             Ok(signature) => Signature {
@@ -73,38 +74,39 @@ impl SignedHeader {
             },
             Err(error) => Signature {
                 domain: String::new(),
-                check: Check::Fail(format!("the signature cannot be read: {error}")),
+                check: Check::Fail(NoProof::UnreadableSignature(error.to_string())),
             },
         };
         self.signatures.iter().map(describe).collect()
     }
 
-    fn flaw(&self, signature: &dkim::Signature) -> Option<String> {
+    fn flaw(&self, signature: &dkim::Signature) -> Option<NoProof> {
         let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let doubled = SINGLE_HEADERS.iter().zip(self.counts).find(|(_, count)| *count > 1);
         Some(if let Some((name, _)) = doubled {
-            format!("the mail has more than one {name} header")
+            NoProof::RepeatedHeader(name)
         } else if !signature.h.iter().any(|name| name.eq_ignore_ascii_case("From")) {
-            "From is not among the signed headers".into()
+            NoProof::FromUnsigned
         } else if signature.h.len() > MAX_SIGNED_NAMES {
-            format!("the signature names more than {MAX_SIGNED_NAMES} headers")
+            NoProof::TooManySignedHeaders(MAX_SIGNED_NAMES)
         } else if signature.a == Algorithm::RsaSha1 {
-            "the signature rests on SHA-1, which can be forged".into()
+            NoProof::Sha1
         } else if !signature.d.bytes().chain(signature.s.bytes()).all(is_name_byte) {
             // The key must be sought under the very name that is aligned.
-            "the signature's domain or selector is no DNS name".into()
+            NoProof::BadKeyName
         } else {
             return None;
         })
     }
 
-    /// Checks the signature at this position, which must be unchecked.
+    /// Checks the signature at this position, which must be unchecked. Fails if DNS gives no
+    /// answer.
     pub async fn verify(
         &self,
         position: usize,
         body: BodyHashes,
         authenticator: &MessageAuthenticator,
-    ) -> Check {
+    ) -> anyhow::Result<Check> {
         let (place, Ok(signature)) = &self.signatures[position] else {
             unreachable!("one that cannot be read has failed")
         };
@@ -114,8 +116,9 @@ impl SignedHeader {
             Canonicalization::Relaxed => body.relaxed,
         };
         if signature.bh != hash {
-            let or_length = if signature.l > 0 { ", or l= leaves part of it unsigned" } else { "" };
-            return Check::Fail(format!("the body has been changed{or_length}"));
+            let cause =
+                if signature.l > 0 { NoProof::BodyChangedOrUnsigned } else { NoProof::BodyChanged };
+            return Ok(Check::Fail(cause));
         }
         let mut start = 0;
         let field = |&[name_end, end]: &[usize; 2]| {
@@ -132,16 +135,15 @@ impl SignedHeader {
             ..AuthenticatedMessage::default()
         };
         let outputs = authenticator.verify_dkim(&message).await;
-        match outputs.first().map_or(&DkimResult::None, |output| output.result()) {
-            DkimResult::Pass => Check::Pass,
-            DkimResult::TempError(error) => Check::Error(error.to_string()),
+        let cause = match outputs.first().map_or(&DkimResult::None, |output| output.result()) {
+            DkimResult::Pass => return Ok(Check::Pass),
+            DkimResult::TempError(error) => anyhow::bail!("{error}"),
             DkimResult::PermError(Error::Dns(DnsError::RecordNotFound(_))) => {
-                Check::Fail(format!("the domain has no key named {}", signature.s))
+                NoProof::NoKey(signature.s.clone())
             }
-            DkimResult::Fail(Error::Crypto(_)) => {
-                Check::Fail("a signed header has been changed, or the key is another".into())
-            }
-            other => Check::Fail(other.to_string()),
-        }
+            DkimResult::Fail(Error::Crypto(_)) => NoProof::HeaderChanged,
+            other => NoProof::Other(other.to_string()),
+        };
+        Ok(Check::Fail(cause))
     }
 }

@@ -19,17 +19,17 @@ use mail_auth::{MessageAuthenticator, SpfResult};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::mail::Check;
+use crate::mail::{Check, CheckError, NoProof};
 use crate::parallel;
 
 pub use prover::Prover;
 
-/// For one check with all its look-ups. SPF and then DKIM stay within the ten seconds for which
-/// Sendmail waits by default.
+/// The time limit for one check with all its look-ups. SPF and then DKIM stay within the ten
+/// seconds for which Sendmail waits by default.
 const CHECK_TIME: Duration = Duration::from_secs(4);
 /// A query that gets no answer in this time is sent once more.
 const QUERY_TIME: Duration = Duration::from_millis(1900);
-/// Each holds a socket.
+/// The most checks that run at once. Each holds a socket.
 const MAX_CHECKS_AT_ONCE: usize = 512;
 const CACHED_ANSWERS: u64 = 4096;
 const MAX_CACHE_TIME: Duration = Duration::from_secs(3600);
@@ -45,10 +45,10 @@ static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
 pub struct Verifier(Arc<Inner>);
 
 struct Inner {
-    /// In place of the system's.
+    /// The resolver to use in place of the system's.
     resolver: Option<SocketAddr>,
     authenticator: OnceCell<MessageAuthenticator>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl std::fmt::Debug for Verifier {
@@ -59,33 +59,32 @@ impl std::fmt::Debug for Verifier {
 
 impl Verifier {
     pub fn new(resolver: Option<SocketAddr>) -> Self {
-        let turns = Semaphore::new(MAX_CHECKS_AT_ONCE);
-        Self(Arc::new(Inner { resolver, authenticator: OnceCell::new(), turns }))
+        let permits = Semaphore::new(MAX_CHECKS_AT_ONCE);
+        Self(Arc::new(Inner { resolver, authenticator: OnceCell::new(), permits }))
     }
 
     /// Starts a check that concerns this domain. It runs whether or not it is awaited.
-    fn start<F: Future<Output = Check> + Send>(
+    fn start<F: Future<Output = anyhow::Result<Check>> + Send>(
         &self,
         domain: String,
         check: impl FnOnce(MessageAuthenticator) -> F + Send + 'static,
     ) -> impl Future<Output = Check> + Send + 'static {
         let inner = self.0.clone();
-        let in_turn = async move {
-            let _turn = inner.turns.acquire().await;
-            let connect = || async { authenticator(inner.resolver) };
-            match inner.authenticator.get_or_try_init(connect).await {
-                Ok(authenticator) => check(authenticator.clone()).await,
-                Err(error) => Check::Error(format!("{error:#}")),
-            }
+        let limited = async move {
+            let _permit = inner.permits.acquire().await;
+            let connect = || async { new_authenticator(inner.resolver) };
+            let authenticator = inner.authenticator.get_or_try_init(connect).await?;
+            check(authenticator.clone()).await
         };
-        let task = THREADS.spawn(async { tokio::time::timeout(CHECK_TIME, in_turn).await });
+        let task = THREADS.spawn(async { tokio::time::timeout(CHECK_TIME, limited).await });
         async move {
-            match task.await {
-                Ok(Ok(Check::Error(cause))) => Check::Error(format!("{domain}: {cause}")),
-                Ok(Ok(check)) => check,
-                Ok(Err(_)) => Check::Error(format!("{domain}: DNS took too long")),
-                Err(panic) => Check::Error(format!("{domain}: {panic}")),
-            }
+            let cause = match task.await {
+                Ok(Ok(Ok(check))) => return check,
+                Ok(Ok(Err(error))) => format!("{error:#}"),
+                Ok(Err(_)) => return Check::Error(CheckError::Timeout { domain }),
+                Err(panic) => panic.to_string(),
+            };
+            Check::Error(CheckError::Lookup { domain, cause })
         }
     }
 
@@ -94,21 +93,21 @@ impl Verifier {
         self.start(domain.clone(), move |authenticator| async move {
             let question = SpfParameters::new(client, &domain, &helo, "unknown", &sender);
             let cause = match authenticator.check_host(question.into()).await.result() {
-                SpfResult::Pass => return Check::Pass,
-                SpfResult::TempError => return Check::Error("a DNS look-up failed".into()),
-                SpfResult::None => "the domain has no SPF record".into(),
-                SpfResult::PermError => "the domain's SPF record is faulty".into(),
+                SpfResult::Pass => return Ok(Check::Pass),
+                SpfResult::TempError => anyhow::bail!("a DNS look-up failed"),
+                SpfResult::None => NoProof::NoSpfRecord,
+                SpfResult::PermError => NoProof::FaultySpfRecord,
                 SpfResult::Fail | SpfResult::SoftFail | SpfResult::Neutral => {
-                    format!("the domain's SPF record does not permit {client}")
+                    NoProof::NotPermitted(client)
                 }
             };
-            Check::Fail(cause)
+            Ok(Check::Fail(cause))
         })
         .await
     }
 }
 
-fn authenticator(resolver: Option<SocketAddr>) -> anyhow::Result<MessageAuthenticator> {
+fn new_authenticator(resolver: Option<SocketAddr>) -> anyhow::Result<MessageAuthenticator> {
     let servers = match resolver {
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());

@@ -1,4 +1,4 @@
-//! One mail's proof, and what is kept of the mail to add to it.
+//! Making the checks for one mail.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use super::{THREADS, Verifier};
 use crate::mail::{BodyHasher, BodyHashes, Check, Excerpt, Mail, Proof, Signatures};
 use crate::verdict::{Checks, Decision};
 
+/// One mail's proof so far, and the header and body hashes that further checks need.
 #[derive(Default)]
 pub struct Prover {
     proof: Proof,
@@ -31,7 +32,8 @@ enum Body {
 }
 
 impl Prover {
-    /// `awaits_message` if the header will come and its signatures can matter.
+    /// Starts with nothing checked. `awaits_message` says that the header will come, and that its
+    /// signatures can matter.
     #[inline]
     pub fn new(awaits_message: bool) -> Self {
         let signatures = if awaits_message { Signatures::Later } else { Signatures::Unseen };
@@ -56,7 +58,8 @@ impl Prover {
         Mail { proof: Some(&self.proof), ..*mail }
     }
 
-    /// Takes all that follows the colon. It is kept only by a prover that awaits the message.
+    /// Adds a header field, where `value` is all that follows the colon. Only a prover that awaits
+    /// the message keeps it.
     #[inline]
     pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
         if self.proof.signatures == Signatures::Later {
@@ -89,7 +92,7 @@ impl Prover {
         all.filter(|one| one.check == Check::Unchecked).map(|one| &*one.domain)
     }
 
-    /// Without this call the body is passed over.
+    /// Begins to hash the body. Without this call, [`Self::add_body`] does nothing.
     pub fn start_body(&mut self) {
         self.body = Body::Growing(Box::default());
     }
@@ -113,8 +116,9 @@ impl Prover {
         }
     }
 
-    /// Makes SPF if it is wanted, since it may leave no need for the others, and else the wanted
-    /// signatures side by side. The body must be whole if it is read at all.
+    /// Makes some of the wanted checks. SPF goes first and alone, since it may make the others
+    /// needless; otherwise the wanted signatures are checked in parallel. If the body is read at
+    /// all, it must be complete.
     pub async fn seek(&mut self, wanted: Checks, mail: &Mail<'_>, verifier: &Verifier) {
         if wanted.contains(Checks::SPF) {
             self.proof.spf = spf(mail, verifier).await.unwrap_or(Check::Unavailable);
@@ -144,8 +148,8 @@ impl Prover {
         }
     }
 
-    /// Asks until the decision wants no more checks. It waits for DNS, so it is not for a thread
-    /// that answers mail servers.
+    /// Calls `decide`, and makes the checks that it wants, until it wants no more. It blocks on
+    /// DNS, so it is not for a thread that answers mail servers.
     pub fn settle(
         &mut self,
         mail: &Mail,

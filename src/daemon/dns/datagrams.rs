@@ -12,10 +12,12 @@ use nix::sys::socket::{
 
 use crate::protocol::dns::MAX_QUERY_BYTES;
 
-const BATCH: usize = 64;
-/// Room for a burst. The kernel may grant less.
+/// The most datagrams in one system call.
+pub const BATCH: usize = 64;
+/// The size of the receive queue, to hold a burst. The kernel may grant less.
 const QUEUE_BYTES: usize = 4 << 20;
 
+/// The two ends of a query, which its reply must use too.
 #[derive(Clone, Copy)]
 pub struct Route {
     pub peer: SocketAddr,
@@ -49,6 +51,7 @@ impl BatchSocket {
     }
 }
 
+/// The buffers into which one thread receives.
 pub struct Inbox<'a> {
     socket: &'a UdpSocket,
     headers: MultiHeaders<SockaddrStorage>,
@@ -64,7 +67,7 @@ impl<'a> Inbox<'a> {
     }
 
     /// Waits for one datagram, and takes those behind it too.
-    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = (Route, &[u8])> + Clone> {
+    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = (Route, &[u8])>> {
         let (socket, flags) = (self.socket.as_raw_fd(), MsgFlags::MSG_WAITFORONE);
         let mut slices = self.buffers.each_mut().map(|buffer| [IoSliceMut::new(buffer)]);
         let received = recvmmsg(socket, &mut self.headers, slices.iter_mut(), flags, None)?;
@@ -91,6 +94,7 @@ fn route_of(datagram: &RecvMsg<SockaddrStorage>) -> Option<Route> {
     Some(Route { peer, local })
 }
 
+/// The replies that one thread has queued.
 pub struct Outbox<'a> {
     socket: &'a UdpSocket,
     headers: MultiHeaders<SockaddrStorage>,
@@ -114,7 +118,8 @@ impl<'a> Outbox<'a> {
         result
     }
 
-    /// A datagram that cannot be sent at once is lost, as it could be anywhere on its way.
+    /// Sends all that is queued. A datagram that cannot be sent at once is dropped, as it could be
+    /// anywhere on its way.
     pub fn send(&mut self) {
         let mut done = 0;
         while done < self.queued.len() {

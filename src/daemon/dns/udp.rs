@@ -6,19 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::datagrams::{BatchSocket, Inbox, Outbox, Route};
-use super::{Via, append_reply, reply};
+use super::datagrams::{BATCH, BatchSocket, Inbox, Outbox, Route};
+use super::{Request, Via, reply};
 use crate::daemon::net::{AccessControl, COUNTERS};
 use crate::daemon::{Shared, answering_threads};
-use crate::protocol::dns::{Query, Transport};
+use crate::protocol::dns::{NameBuffer, Query, Transport};
 use crate::wait::{Wait, WouldBlock};
 
-/// They share one socket, whose lock would take what more of them gained.
+/// The most threads that answer. They share one socket, whose lock would take what more of them
+/// gained.
 const MAX_THREADS: usize = 4;
-/// Queries that wait for the disk. Any more are dropped, and their clients ask again.
+/// The most queries that wait for the disk. Any more are dropped, and their clients ask again.
 const MAX_WAITING: usize = 4096;
 
 struct Responder {
@@ -56,12 +58,11 @@ fn via(route: Route) -> Via {
 impl Responder {
     fn run(self: Arc<Self>) {
         let (mut inbox, mut outbox) = (Inbox::new(&self.socket), Outbox::new(&self.socket));
+        let mut names = [[0; _]; BATCH];
         loop {
             match inbox.receive() {
                 Ok(datagrams) => {
-                    let queries = datagrams.clone().filter_map(|(_, bytes)| Query::parse(bytes));
-                    self.shared.catalog.peek().zones.prefetch(queries);
-                    datagrams.for_each(|(route, message)| self.answer(route, message, &mut outbox));
+                    self.answer_batch(datagrams, &mut names, &mut outbox);
                     outbox.send();
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -73,35 +74,58 @@ impl Responder {
         }
     }
 
-    /// Strangers get no reply at all, so that a forged source cannot aim one at somebody.
-    fn answer(self: &Arc<Self>, route: Route, message: &[u8], outbox: &mut Outbox) {
-        if !self.access.admits(route.peer.ip()) {
-            COUNTERS.refused.fetch_add(1, Relaxed);
-            return;
+    /// Parses all queries before it answers the first, so that their waits for memory overlap.
+    fn answer_batch<'d>(
+        self: &Arc<Self>,
+        datagrams: impl Iterator<Item = (Route, &'d [u8])>,
+        names: &mut [NameBuffer; BATCH],
+        outbox: &mut Outbox,
+    ) {
+        let generation = self.shared.catalog.peek();
+        let mut requests = SmallVec::<[_; BATCH]>::new();
+        for ((route, message), buffer) in datagrams.zip(names) {
+            if let Some(query) = self.admit(route, message)
+                && let Some(request) = Request::new(&generation, query, via(route), buffer)
+            {
+                request.prefetch();
+                requests.push((route, message, request));
+            }
         }
-        let Some(query) = Query::parse(message) else {
-            COUNTERS.malformed.fetch_add(1, Relaxed);
-            return;
-        };
-        let written = outbox.push(route, |output| {
-            append_reply(&self.shared, &query, via(route), Wait::Never, output)
-        });
-        if let Err(cause) = written {
-            self.clone().answer_later(route, message.to_vec(), cause);
+        for (route, message, request) in &requests {
+            let append = |output: &mut _| request.append_reply(&self.shared, Wait::Never, output);
+            if let Err(cause) = outbox.push(*route, append) {
+                self.clone().answer_later(*route, message.to_vec(), cause);
+            }
         }
     }
 
+    /// Parses a datagram from a client that may ask. Others get no reply at all, so that a forged
+    /// source cannot aim one at somebody.
+    #[inline]
+    fn admit<'d>(&self, route: Route, message: &'d [u8]) -> Option<Query<'d>> {
+        if !self.access.admits(route.peer.ip()) {
+            COUNTERS.refused.fetch_add(1, Relaxed);
+            return None;
+        }
+        let query = Query::parse(message);
+        if query.is_none() {
+            COUNTERS.malformed.fetch_add(1, Relaxed);
+        }
+        query
+    }
+
+    /// Answers a query that has to wait for the disk, off this thread.
     fn answer_later(self: Arc<Self>, route: Route, message: Vec<u8>, cause: WouldBlock) {
-        let Ok(place) = self.waiting.clone().try_acquire_owned() else { return };
+        let Ok(permit) = self.waiting.clone().try_acquire_owned() else { return };
         self.runtime.clone().spawn(async move {
             let (shared, query) =
                 (&self.shared, Query::parse(&message).expect("it was read before"));
             let bytes =
-                shared.look_up_again(cause, |wait| reply(shared, &query, via(route), wait)).await;
+                shared.look_up_again(cause, |wait| reply(shared, query, via(route), wait)).await;
             let mut outbox = Outbox::new(&self.socket);
             outbox.push(route, |output| output.extend(bytes));
             outbox.send();
-            drop(place);
+            drop(permit);
         });
     }
 }

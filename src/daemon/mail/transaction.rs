@@ -14,24 +14,23 @@ use crate::engine::{Disposition, MessageDecision, Requirements, Treatment};
 use crate::entry::{Field, Stage};
 use crate::mail::{Client, Mail, MailBuilder, Overrun, Value};
 use crate::protocol::access::Access;
-use crate::split::{Admission, Splitter};
+use crate::split::{Admission, NotSplit, Splitter};
 use crate::verdict::{Checks, Decision, Origin, SmtpReply, Verdict};
 use crate::verify::Prover;
-use crate::wait::{Wait, WouldBlock};
 
 const MAX_FORGED_TAGS: u32 = 1000;
-/// More look-ups than this would hold up other connections.
-const MAX_INLINE_LOOKUPS: usize = 256;
-/// Senders times recipients, where lists differ between recipients. A mail server that waits too
-/// long for the verdict lets the message through.
+/// The most senders times recipients, where lists differ between recipients. It bounds the time of
+/// a verdict, since a mail server that waits too long lets the message through.
 const MAX_SENDER_LOOKUPS: usize = 10_000;
-/// The same for all facts, of which ordinary mail has hundreds.
+/// The same limit for all facts, of which ordinary mail has hundreds.
 const MAX_LOOKUPS: usize = 1_000_000;
-/// This many senders are looked up for any number of recipients: ten, and two of the envelope.
+/// So many senders are looked up for any number of recipients: ten in headers, and two of the
+/// envelope.
 const USUAL_SENDERS: usize = 12;
 
+/// One SMTP transaction: what is known of its message so far, and the steps that judge it.
 pub struct Transaction {
-    /// A message is judged by the same lists from start to end.
+    /// The lists and settings that judge the message from start to end.
     pub generation: Arc<Generation>,
     pub message: MailBuilder,
     prover: Prover,
@@ -54,7 +53,7 @@ enum Envelope {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Splitting {
     Possible,
-    /// It does, but earlier messages have used up the connection's 452s.
+    /// Possible, but earlier messages have used up this connection's 452s.
     OnAnotherConnection,
     Impossible,
 }
@@ -91,8 +90,8 @@ impl Transaction {
         self.message.add_sender(address, Origin::Envelope);
     }
 
-    /// Judges the envelope for a recipient, who joins the message unless it is refused or it is not
-    /// its turn. Without `splitter`, the mail server cannot split a transaction.
+    /// Judges the envelope for a recipient, who joins the message unless refused or postponed.
+    /// `splitter` is `None` if the mail server cannot split a transaction.
     pub async fn check_recipient(
         &mut self,
         recipient: Address<'_>,
@@ -112,7 +111,7 @@ impl Transaction {
             shared.decide(&self.generation, &mail, Some(&recipient), &mut self.prover).await;
         let is_clean = decision.is_clean();
         let judged = RequestInfo { mail: Some(&mail), ..info };
-        let last_word = match decision.verdict() {
+        let final_reply = match decision.verdict() {
             Verdict::Unknown(_) => Some(RecipientReply::Refuse(SmtpReply::unknown(info.reference))),
             Verdict::Block(hit) if matches!(hit.action, Action::Reject | Action::Defer) => {
                 Some(RecipientReply::Refuse(SmtpReply::for_hit(hit, info.reference)))
@@ -120,7 +119,7 @@ impl Transaction {
             _ => (is_clean && holds_for_all && !awaits_headers && self.message.overrun.is_none())
                 .then_some(RecipientReply::AcceptMessage),
         };
-        if let Some(reply) = last_word {
+        if let Some(reply) = final_reply {
             shared.report(
                 &RequestInfo { recipients: std::slice::from_ref(&recipient), ..judged },
                 &decision,
@@ -168,7 +167,7 @@ impl Transaction {
         }
     }
 
-    /// Takes all that follows the colon.
+    /// Adds a header field, where `value` is all that follows the colon.
     pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
         let (requirements, tag) =
             (self.generation.lists.requirements(), &self.generation.settings.tag_header);
@@ -187,24 +186,24 @@ impl Transaction {
         self.prover.end_header();
         let (lists, message) = (&self.generation.lists, &self.message);
         let mail = Mail { client, ..Mail::of(&message.facts) };
-        let is_relayed = client.address.is_none_or(|address| lists.site().is_relay(address));
-        if self.prover.signers().next().is_none() || is_relayed || lists.exempts(&mail, &[]) {
+        let can_be_proven = client.address.is_some() && !lists.site().is_relayed(&client);
+        if self.prover.signers().next().is_none() || !can_be_proven || lists.exempts(&mail, &[]) {
             return;
         }
         let Ok(lookups) = self.lookups() else { return };
         let everybody = [&message.recipients[..], &self.postponed];
         let ask = |wait| lists.domains_to_prove(&mail, everybody.into_iter().flatten(), wait);
-        let domains = look_up(lookups, shared, ask).await;
+        let domains = shared.look_up_many(lookups, ask).await;
         if !self.prover.signers().any(|one| domains.iter().any(|other| are_aligned(one, other))) {
             return;
         }
-        // Which links will need lifting is not known yet.
+        // With link entries the body is read anyway, and may hold a link that only a proof lifts.
         let mut is_wanted = self.requirements().stage() == Stage::Body;
-        let asking = Asking { generation: &self.generation, mail, lookups, shared };
+        let query = MessageQuery { generation: &self.generation, mail, lookups, shared };
         for recipients in everybody {
             is_wanted = is_wanted
                 || !recipients.is_empty()
-                    && !asking
+                    && !query
                         .decide(recipients, &mut self.prover, Checks::SPF)
                         .await
                         .wanted()
@@ -225,7 +224,8 @@ impl Transaction {
         self.prover.add_body(chunk).await;
     }
 
-    /// A hit that an allow or an exemption has cancelled is logged even if no message follows.
+    /// Logs the hits that an allow or an exemption cancelled at RCPT, for a transaction that ends
+    /// without a message.
     pub fn report_unfinished(&self, info: RequestInfo, shared: &Shared) {
         if let Envelope::Found(position, decision) = &self.envelope
             && decision.verdict() == Verdict::Pass
@@ -236,7 +236,8 @@ impl Transaction {
         }
     }
 
-    /// Judges the whole message for all its recipients, and reports. Nothing if it passes.
+    /// Judges the whole message for all its recipients, and reports the result. Returns `None` if
+    /// it passes.
     pub async fn conclude(
         &mut self,
         client: Client<'_>,
@@ -272,8 +273,8 @@ impl Transaction {
         }
         let decision = match lookups {
             Ok(lookups) => {
-                let asking = Asking { generation: &self.generation, mail, lookups, shared };
-                asking.decide(info.recipients, &mut prover, Checks::ALL).await
+                let query = MessageQuery { generation: &self.generation, mail, lookups, shared };
+                query.decide(info.recipients, &mut prover, Checks::ALL).await
             }
             Err(_) => MessageDecision::default(),
         };
@@ -297,7 +298,9 @@ impl Transaction {
                             text,
                         }));
                     }
-                    Err(cause) => shared.report_split(&info, SplitStep::Failed, Some(&cause)),
+                    Err(cause) => {
+                        shared.report_split(&info, SplitStep::Failed, Some(&cause.to_string()))
+                    }
                 }
                 report_findings(&decision, Some(fallback), &info, shared);
                 shared.count_answer(&info, Verdict::Block(hit));
@@ -319,16 +322,16 @@ impl Transaction {
         decision: &MessageDecision,
         splitting: Splitting,
         shared: &Shared,
-    ) -> Result<(), String> {
+    ) -> Result<(), NotSplit> {
         let sender = self.sender().filter(|_| splitting != Splitting::Impossible);
-        let sender = sender.ok_or("the mail server cannot postpone single recipients")?;
-        let asking = Asking { generation: &self.generation, mail, lookups: usize::MAX, shared };
-        let of_postponed = asking.decide(&self.postponed, prover, Checks::ALL).await;
+        let sender = sender.ok_or(NotSplit::Unsupported)?;
+        let query =
+            MessageQuery { generation: &self.generation, mail, lookups: usize::MAX, shared };
+        let of_postponed = query.decide(&self.postponed, prover, Checks::ALL).await;
         let mut all = treatments(decision, &self.message.recipients);
         all.extend(treatments(&of_postponed, &self.postponed));
         let (message_id, had_chance) = (&self.message.message_id, splitting == Splitting::Possible);
-        let remembered = shared.splits.remember(sender, message_id, &all, had_chance).await;
-        remembered.map_err(|cause| cause.to_string())
+        shared.splits.remember(sender, message_id, &all, had_chance).await
     }
 
     /// How many look-ups the message takes, unless that is too many.
@@ -346,43 +349,26 @@ impl Transaction {
     }
 }
 
-/// A whole message before the engine.
-struct Asking<'a> {
+/// A message that is to be decided for several recipients.
+struct MessageQuery<'a> {
     generation: &'a Generation,
     mail: Mail<'a>,
     lookups: usize,
     shared: &'a Shared,
 }
 
-impl Asking<'_> {
-    /// Makes the checks that the decision wants, as far as they are among the `possible` ones.
+impl MessageQuery<'_> {
+    /// Decides it for these recipients, making those of the wanted checks that are `possible`.
     async fn decide(
         &self,
         recipients: &[Address<'_>],
         prover: &mut Prover,
         possible: Checks,
     ) -> MessageDecision {
-        let Generation { lists, settings, .. } = self.generation;
-        loop {
-            let mail = prover.with_proof(&self.mail);
-            let ask = |wait| lists.decide_message(&mail, recipients, wait);
-            let decision = look_up(self.lookups, self.shared, ask).await;
-            match decision.wanted().among(possible) {
-                Checks::NONE => return decision,
-                wanted => Box::pin(prover.seek(wanted, &self.mail, &settings.verifier)).await,
-            }
-        }
-    }
-}
-
-async fn look_up<T>(
-    lookups: usize,
-    shared: &Shared,
-    ask: impl Fn(Wait) -> Result<T, WouldBlock>,
-) -> T {
-    match lookups {
-        ..=MAX_INLINE_LOOKUPS => shared.look_up(ask).await,
-        _ => Box::pin(shared.look_up_aside(ask)).await,
+        let Self { generation, mail, lookups, shared } = self;
+        let decide = |mail: &Mail, wait| generation.lists.decide_message(mail, recipients, wait);
+        let wanted = |decision: &MessageDecision| decision.wanted().among(possible);
+        shared.decide_proven(generation, mail, prover, *lookups, decide, wanted).await
     }
 }
 
@@ -410,7 +396,8 @@ fn refuse_unchecked(overrun: Overrun, info: &RequestInfo, shared: &Shared) -> Sm
     SmtpReply { code, status: status.into(), text }
 }
 
-/// `fallback` is what all recipients get, if they differ and could not be split.
+/// Reports each group's findings. `fallback` is what all recipients get, if they differ and could
+/// not be split.
 fn report_findings(
     decision: &MessageDecision,
     fallback: Option<Action>,

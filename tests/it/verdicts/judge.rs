@@ -68,8 +68,8 @@ impl Judge {
     fn with_checks<T>(&self, mail: &Mail, ask: impl Fn(&mail::Mail) -> (T, Checks)) -> (T, usize) {
         let result = |check| match check {
             Check::Pass => mail::Check::Pass,
-            Check::Fail => mail::Check::Fail(String::new()),
-            Check::Error => mail::Check::Error(String::new()),
+            Check::Fail => mail::Check::Fail(mail::NoProof::BodyChanged),
+            Check::Error => mail::Check::Error(mail::CheckError::Memory),
         };
         let unchecked = |(domain, _): &(String, _)| Signature {
             domain: domain.clone(),

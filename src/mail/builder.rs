@@ -1,10 +1,10 @@
 //! Gathering the facts and recipients of a whole message, within limits.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
-use super::budget::MemoryBudget;
 use super::fact::{Fact, Value};
 use crate::address::{Address, header_addresses};
 use crate::entry::{Field, FieldSet};
@@ -12,9 +12,10 @@ use crate::extract::{self, Link, LinkLimit, LinkScanner};
 use crate::text::lossy;
 use crate::verdict::Origin;
 
-/// Well below the 60,000 bytes at which Postfix silently cuts a header.
+/// The longest header that names senders. It is well below the 60,000 bytes at which Postfix
+/// silently cuts a header.
 const MAX_SENDER_HEADER_BYTES: usize = 32 << 10;
-/// Of one field: senders, display names or subjects.
+/// The most values of one field: senders, display names or subjects.
 const MAX_VALUES: usize = 1000;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 const MAX_HEADER_LINES: usize = 10_000;
@@ -63,9 +64,10 @@ pub enum Overrun {
     Memory,
 }
 
+/// Collects the facts of a message as its envelope, headers and body arrive.
 #[derive(Default)]
 pub struct MailBuilder {
-    /// The envelope sender first.
+    /// The facts so far, the envelope sender first.
     pub facts: SmallVec<[Fact<'static>; 3]>,
     pub recipients: SmallVec<[Address<'static>; 1]>,
     pub message_id: SmallVec<[u8; 96]>,
@@ -73,6 +75,7 @@ pub struct MailBuilder {
     pub overrun: Option<Overrun>,
     /// For each field, why some of its facts are missing.
     overruns: [Option<Overrun>; Field::ALL.len()],
+    /// Some recipients passed a limit and are missing from `recipients`.
     pub has_lost_recipients: bool,
     /// For each field, the number of its facts and their bytes.
     sizes: [(usize, usize); Field::ALL.len()],
@@ -112,7 +115,8 @@ impl MailBuilder {
         }
     }
 
-    /// For a recipient who cannot be refused alone.
+    /// Adds a recipient who cannot be refused alone. Past a limit, the whole message has an
+    /// overrun.
     pub fn add_recipient(&mut self, address: Address) {
         if let Err(overrun) = self.try_add_recipient(address) {
             (self.overrun, self.has_lost_recipients) = (Some(overrun), true);
@@ -230,7 +234,7 @@ fn limits_of(field: Field) -> (usize, usize) {
     }
 }
 
-/// An address is kept as received and as parsed.
+/// The memory that a fact of this size takes. An address is kept twice: as received and as parsed.
 fn memory_for(bytes: usize) -> usize {
     2 * bytes + size_of::<Fact>()
 }
@@ -245,4 +249,40 @@ fn unfolded_line(name: &[u8], value: &[u8]) -> Vec<u8> {
         start = end + 1;
     }
     line
+}
+
+/// Each message can always use this much, which holds ordinary mail.
+const OWN_BYTES: usize = 16 << 10;
+/// What all messages together can use beyond that.
+const SHARED_BYTES: usize = 64 << 20;
+
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+/// One message's share of the memory for messages under way, which is returned on drop.
+///
+/// A message that finds none left is deferred. Closing its connection instead would make a mail
+/// server that fails open accept it unchecked.
+#[derive(Default)]
+pub struct MemoryBudget {
+    used: usize,
+}
+
+impl MemoryBudget {
+    /// Reserves more bytes. Returns false if the shared memory has run out.
+    #[inline]
+    pub fn take(&mut self, bytes: usize) -> bool {
+        let beyond_own = (self.used + bytes).saturating_sub(OWN_BYTES.max(self.used));
+        let add = |taken| Some(taken + beyond_own).filter(|&total| total <= SHARED_BYTES);
+        let is_granted = beyond_own == 0 || TAKEN.fetch_update(Relaxed, Relaxed, add).is_ok();
+        self.used += if is_granted { bytes } else { 0 };
+        is_granted
+    }
+}
+
+impl Drop for MemoryBudget {
+    fn drop(&mut self) {
+        if self.used > OWN_BYTES {
+            TAKEN.fetch_sub(self.used - OWN_BYTES, Relaxed);
+        }
+    }
 }
