@@ -1,4 +1,4 @@
-//! Keeping the history up beside the lists, and asking it.
+//! The thread that writes the history, and the daemon's queries to it.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -6,13 +6,13 @@ use std::{io, thread};
 
 use super::Shared;
 use crate::catalog::Catalog;
-use crate::history::{self, History, HitsPage, ListTable, Search, UnusedPage, UnusedQuery};
+use crate::history::{self, FirstSeenRecorder, History, HitsPage, Search, UnusedPage, UnusedQuery};
 use crate::parallel::lock;
 
-/// A kill loses the hits of no more than this.
+/// How often hits are written. A kill loses no more than those of one period.
 const WRITE_PERIOD: Duration = Duration::from_millis(500);
-/// A list that changes all the time is looked through for new entries no more often.
-const NOTE_PERIOD: Duration = Duration::from_secs(30);
+/// The shortest time between two searches for new entries, for a list that changes all the time.
+const FIRST_SEEN_PERIOD: Duration = Duration::from_secs(30);
 
 pub fn start(catalog: &Arc<Catalog>) -> io::Result<Arc<History>> {
     let settings = catalog.settings();
@@ -25,30 +25,25 @@ pub fn start(catalog: &Arc<Catalog>) -> io::Result<Arc<History>> {
 }
 
 fn maintain(history: &History, catalog: &Catalog) -> ! {
-    // Weak, so that a replaced list is freed.
-    let (mut noted, mut next_note) = (Vec::new(), Instant::now());
+    let (mut first_seen, mut next_search) = (FirstSeenRecorder::default(), Instant::now());
     loop {
         history.set_limits(catalog.settings().history);
         history.maintain();
         if !history.is_on() {
-            (noted, next_note) = (Vec::new(), Instant::now());
-        } else if Instant::now() >= next_note {
+            (first_seen, next_search) = (FirstSeenRecorder::default(), Instant::now());
+        } else if Instant::now() >= next_search {
             let lists = catalog.tables();
-            let version = |list: &ListTable| Arc::downgrade(&list.table);
-            let is_noted = |(list, noted)| version(list).ptr_eq(noted);
-            if lists.len() != noted.len() || !lists.iter().zip(&noted).all(is_noted) {
-                next_note = Instant::now() + NOTE_PERIOD;
-                // Until it works, the entries count as new.
-                if history::record_first_seen(history, &lists).is_ok() {
-                    noted = lists.iter().map(version).collect();
-                }
+            if !first_seen.is_current(&lists) {
+                next_search = Instant::now() + FIRST_SEEN_PERIOD;
+                // After a failure it is tried again. Until then the entries count as new.
+                _ = first_seen.record(history, &lists);
             }
         }
         thread::sleep(WRITE_PERIOD);
     }
 }
 
-/// These wait for the disk.
+/// Queries to the history. They wait for the disk.
 impl Shared {
     pub fn hits(&self, search: &Search) -> io::Result<HitsPage> {
         self.history.archive()?.hits(search, &self.list_names())
@@ -59,7 +54,7 @@ impl Shared {
     }
 
     pub fn unused(&self, query: &UnusedQuery) -> io::Result<UnusedPage> {
-        /// Each holds all counts in memory, and keeps every core busy.
+        /// Each query holds all counts in memory, and keeps every core busy.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = lock(&ONE_AT_A_TIME);
         let (unused, live) = (self.history.archive()?.unused(query.period)?, self.live.view().ok());

@@ -31,6 +31,6 @@ pub use search::{Cursor, HitRow, HitsPage, PastDecisions, Search};
 pub use time::{Time, in_words, parse_period};
 pub use unused::{
     ListCounts, ListTable, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage, UnusedPeriod,
-    UnusedQuery, UnusedSink, record_first_seen,
+    UnusedQuery, UnusedSink, FirstSeenRecorder,
 };
 pub use writer::Limits;

@@ -1,9 +1,12 @@
 //! The entries that have not matched for some time.
 
 use std::collections::{BinaryHeap, HashMap};
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -304,33 +307,84 @@ impl FirstSeen {
     }
 }
 
-/// Notes the present time for lists and entries that are new, and forgets those that have gone.
-pub fn record_first_seen(history: &History, lists: &[ListTable]) -> io::Result<()> {
-    let mut room = MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
-    let (mut keys, mut itemised) = (Vec::new(), Vec::new());
-    // The smallest first, so that feeds leave room for the lists that people prune.
-    let mut lists: Vec<_> = lists.iter().collect();
-    lists.sort_by_key(|list| list.table.summary().entries);
-    for ListTable { name, table } in lists {
-        keys.push(key_of_list(name));
-        if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
-            room -= table.summary().entries;
-            let walked = table.for_each(|record| {
-                keys.push(entry_key(name, &record.entry));
-                Ok::<_, IndexError>(())
-            });
-            walked.map_err(io::Error::other)?;
-            itemised.push(name.to_string());
-        }
+/// Keeps [`FirstSeen`] up to date, and walks only the lists that have changed since its last pass.
+#[derive(Default)]
+pub struct FirstSeenRecorder {
+    lists: HashMap<Arc<str>, RecordedList>,
+    /// The keys of the last pass, list by list. A nameless file keeps them out of memory.
+    keys: Option<File>,
+}
+
+struct RecordedList {
+    /// Weak, so that a replaced table is freed.
+    version: Weak<Layered>,
+    /// Where its entries stand among the keys, unless it is too large for them to be kept.
+    entries: Option<Range<usize>>,
+}
+
+impl FirstSeenRecorder {
+    /// Whether the last pass saw exactly these versions of the lists.
+    pub fn is_current(&self, lists: &[ListTable]) -> bool {
+        lists.len() == self.lists.len() && lists.iter().all(|list| self.unchanged(list).is_some())
     }
-    keys.sort_unstable();
-    keys.dedup();
-    history.with_writer(|writer| {
-        let (old, now) = (FirstSeen::read(&writer.folder)?, Time::now());
-        if old.times.len() == keys.len() && keys.iter().all(|key| old.times.contains_key(key)) {
-            return Ok(());
+
+    fn unchanged(&self, list: &ListTable) -> Option<&RecordedList> {
+        self.lists.get(&list.name).filter(|it| it.version.as_ptr() == Arc::as_ptr(&list.table))
+    }
+
+    /// The keys of a list's entries, from the last pass if it has not changed since.
+    fn keys_of(&self, list: &ListTable) -> io::Result<Vec<u64>> {
+        let mut keys = Vec::new();
+        match (self.unchanged(list).and_then(|it| it.entries.as_ref()), &self.keys) {
+            (Some(entries), Some(file)) => {
+                keys.resize(entries.len(), 0);
+                let offset = (entries.start * size_of::<u64>()) as u64;
+                file.read_exact_at(bytemuck::cast_slice_mut(&mut keys), offset)?;
+            }
+            _ => {
+                let walked = list.table.for_each(|record| {
+                    keys.push(entry_key(&list.name, &record.entry).0);
+                    Ok::<_, IndexError>(())
+                });
+                walked.map_err(io::Error::other)?;
+            }
         }
-        let rows = keys.iter().map(|&key| [key.0, old.of_entry(key).unwrap_or(now).0]);
-        FirstSeenFile::write(&writer.folder.join(FIRST_SEEN), &itemised, rows)
-    })
+        Ok(keys)
+    }
+
+    /// Notes the present time for lists and entries that are new, and forgets those that have gone.
+    pub fn record(&mut self, history: &History, lists: &[ListTable]) -> io::Result<()> {
+        let last = std::mem::take(self);
+        let mut room = MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
+        let (mut keys, mut itemised, mut recorded) = (Vec::new(), Vec::new(), HashMap::new());
+        // The smallest first, so that feeds leave room for the lists that people prune.
+        let mut lists: Vec<_> = lists.iter().collect();
+        lists.sort_by_key(|list| list.table.summary().entries);
+        for list @ ListTable { name, table } in lists {
+            keys.push(key_of_list(name).0);
+            let (start, mut entries) = (keys.len(), None);
+            if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
+                room -= table.summary().entries;
+                keys.extend(last.keys_of(list)?);
+                entries = Some(start..keys.len());
+                itemised.push(name.to_string());
+            }
+            recorded.insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
+        }
+        let file = history.with_writer(|writer| {
+            let mut file = tempfile::tempfile_in(&writer.folder)?;
+            file.write_all(bytemuck::cast_slice(&keys))?;
+            keys.sort_unstable();
+            keys.dedup();
+            let (old, now) = (FirstSeen::read(&writer.folder)?, Time::now());
+            let first_seen = |key| old.of_entry(EntryKey(key));
+            if old.times.len() != keys.len() || keys.iter().any(|&key| first_seen(key).is_none()) {
+                let rows = keys.iter().map(|&key| [key, first_seen(key).unwrap_or(now).0]);
+                FirstSeenFile::write(&writer.folder.join(FIRST_SEEN), &itemised, rows)?;
+            }
+            Ok(Some(file))
+        })?;
+        *self = Self { lists: recorded, keys: file };
+        Ok(())
+    }
 }

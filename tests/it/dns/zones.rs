@@ -87,6 +87,15 @@ fn a_zone_lists_what_its_own_lists_block_and_every_allow_applies() {
 }
 
 #[test]
+fn a_hit_reads_the_zones_own_list_once() {
+    let zones = "zone = [{ name = 'bl.test', lists = ['ips'] }]";
+    let lists = [("ips", "", "192.0.2.7\n192.0.2.8"), ("allow", "kind = 'allow'", "192.0.2.8")];
+    let daemon = site(zones, &lists).serve(&["dns", "http"]);
+    assert_answers(&daemon, &[("7.2.0.192", LISTED), ("8.2.0.192", NO_NAME)]);
+    assert_says(&crate::sources::metrics(&daemon), &["bloomgate_filter_hits_total 3\n"]);
+}
+
+#[test]
 fn no_name_above_an_address_is_denied() {
     let daemon = serve_one("", "192.0.2.7\n2001:db8::/32\n127.0.0.0/8");
     let names = ["2001:db8::1", "::ffff:192.0.2.7", "::ffff:7f00:2"].map(nibbles);

@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use bloomgate::history::{Archive, Event, History, Limits, Search, Time};
+use bloomgate::catalog::Catalog;
+use bloomgate::history::{Archive, Event, FirstSeenRecorder, History, Limits, Search, Time};
 use bloomgate::verdict::Reference;
+use indicatif::ProgressBar;
 use tempfile::TempDir;
 
+use crate::support::Site;
 use crate::support::hits::{event, key, record};
 
 const DAY: Duration = Duration::from_hours(24);
@@ -27,6 +30,35 @@ pub fn count(archive: &Archive, domain: u64) -> u64 {
 
 fn bytes_in(folder: &Path) -> u64 {
     folder.read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn only_a_list_that_has_changed_is_searched_for_new_entries() {
+    let list = |name: &str, lines: &str| {
+        let site = Site::new(&format!("[[list]]\nsource = '{name}'"), &[(name, lines)]);
+        let catalog = Catalog::start(site.settings(), &ProgressBar::hidden()).unwrap();
+        (catalog.tables().remove(0), site)
+    };
+    let state = TempDir::new().unwrap();
+    let history = History::new(state.path(), LIMITS, None);
+    let stored = || std::fs::read(state.path().join("history/first-seen")).unwrap();
+    let (steady, site) = list("steady", "a.test\nb.test");
+    let (mut lists, mut recorder) = ([list("busy", "c.test").0, steady], FirstSeenRecorder::default());
+    recorder.record(&history, &lists).unwrap();
+    let before = stored();
+    assert!(recorder.is_current(&lists));
+
+    std::fs::write(site.cached_index(), "").unwrap();
+    lists[0] = list("busy", "d.test\ne.test\nf.test").0;
+    assert!(!recorder.is_current(&lists));
+    recorder.record(&history, &lists).unwrap();
+    let after = stored();
+    assert_ne!(after, before);
+
+    assert!(FirstSeenRecorder::default().record(&history, &lists).is_err(), "a walk would fail");
+    lists[1] = list("steady", "a.test\nb.test").0;
+    FirstSeenRecorder::default().record(&history, &lists).unwrap();
+    assert_eq!(stored(), after);
 }
 
 #[test]

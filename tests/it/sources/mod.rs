@@ -40,7 +40,7 @@ fn get(daemon: &Daemon, path: &str, token: &str) -> String {
     answer
 }
 
-fn metrics(daemon: &Daemon) -> String {
+pub fn metrics(daemon: &Daemon) -> String {
     get(daemon, "/metrics", &daemon.read("state/admin.token"))
 }
 
