@@ -20,8 +20,6 @@ pub const MAX_PARTS: usize = 100_000;
 pub const MAX_PARAMETERS: usize = 200;
 /// For a URL up to the end of its host. A path may have any length.
 pub const MAX_URL_BYTES: usize = 64 << 10;
-/// How much of a mail's attached text files is read.
-const MAX_ATTACHED_BYTES: usize = 4 << 20;
 /// No SMTP server takes a longer address.
 const MAX_ADDRESS_BYTES: usize = 512;
 
@@ -61,8 +59,9 @@ struct Usage {
 
 /// The links found so far, and how much of each limit is used.
 ///
-/// Attached text files have a budget of their own, past which they are no longer read: a log file
-/// must neither get a mail refused nor crowd out the links of its text.
+/// Attached plain text has the same limits over again, and past them is no longer read: a log file
+/// must neither get a mail refused nor crowd out the links of its text. Attached HTML opens as a
+/// page with links, so it counts like the mail's own text.
 #[derive(Default)]
 pub struct Links {
     /// Each with its place in the order of appearance.
@@ -73,12 +72,12 @@ pub struct Links {
     inline: Usage,
     attached: Usage,
     parts: usize,
-    pub is_in_attachment: bool,
+    pub is_in_text_file: bool,
 }
 
 impl Links {
     fn usage(&mut self) -> &mut Usage {
-        if self.is_in_attachment { &mut self.attached } else { &mut self.inline }
+        if self.is_in_text_file { &mut self.attached } else { &mut self.inline }
     }
 
     pub fn exceed(&mut self, limit: LinkLimit) {
@@ -102,9 +101,8 @@ impl Links {
     }
 
     pub fn count_text(&mut self, bytes: usize) {
-        let limit = if self.is_in_attachment { MAX_ATTACHED_BYTES } else { MAX_TEXT_BYTES };
         self.usage().text_bytes += bytes;
-        if self.usage().text_bytes > limit {
+        if self.usage().text_bytes > MAX_TEXT_BYTES {
             self.exceed(LinkLimit::Text);
         }
     }
@@ -141,7 +139,7 @@ impl Links {
 
     fn is_new(&mut self, written: impl Hash) -> bool {
         // What an attachment names may have been dropped, so it does not speak for the text.
-        let hash = self.spellings.hasher().hash_one((written, self.is_in_attachment));
+        let hash = self.spellings.hasher().hash_one((written, self.is_in_text_file));
         if !self.takes_text() || !self.spellings.insert(hash) {
             return false;
         }

@@ -423,7 +423,7 @@ impl Body {
             }
             return;
         }
-        links.is_in_attachment = self.headers.is_attachment;
+        links.is_in_text_file = self.headers.is_attachment && self.headers.kind != Kind::Html;
         if !links.takes_text() {
             return self.raw.clear();
         }

@@ -10,7 +10,7 @@ mod received;
 mod text;
 
 pub use header::{display_names, subject};
-pub use link::{Link, LinkLimit};
+pub use link::{Link, LinkLimit, MAX_LINKS};
 pub use mime::LinkScanner;
 pub use received::{Hop, edge_hop};
 

@@ -30,7 +30,7 @@ pub use report::{REPORT_PERIOD, Report};
 pub use search::{Cursor, HitRow, HitsPage, PastDecisions, Search};
 pub use time::{Time, in_words, parse_period};
 pub use unused::{
-    ListCounts, ListTable, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage, UnusedPeriod,
-    UnusedQuery, UnusedSink, FirstSeenRecorder,
+    FirstSeenRecorder, ListCounts, ListTable, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage,
+    UnusedPeriod, UnusedQuery, UnusedSink,
 };
 pub use writer::Limits;

@@ -355,7 +355,8 @@ impl FirstSeenRecorder {
     /// Notes the present time for lists and entries that are new, and forgets those that have gone.
     pub fn record(&mut self, history: &History, lists: &[ListTable]) -> io::Result<()> {
         let last = std::mem::take(self);
-        let mut room = MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
+        let mut room =
+            MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
         let (mut keys, mut itemised, mut recorded) = (Vec::new(), Vec::new(), HashMap::new());
         // The smallest first, so that feeds leave room for the lists that people prune.
         let mut lists: Vec<_> = lists.iter().collect();

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::fact::{Fact, Value};
 use crate::address::{Address, header_addresses};
 use crate::entry::{Field, FieldSet};
-use crate::extract::{self, Link, LinkLimit, LinkScanner};
+use crate::extract::{self, Link, LinkLimit, LinkScanner, MAX_LINKS};
 use crate::text::lossy;
 use crate::verdict::Origin;
 
@@ -229,7 +229,9 @@ impl MailBuilder {
 /// How many facts of a field a message may have, and how many bytes in them.
 fn limits_of(field: Field) -> (usize, usize) {
     match field {
-        Field::Header | Field::Link => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
+        Field::Header => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
+        // Those of the mail's text, and as many from attached text files.
+        Field::Link => (2 * MAX_LINKS, MAX_HEADER_BYTES),
         _ => (MAX_VALUES, MAX_VALUE_BYTES),
     }
 }
@@ -284,5 +286,23 @@ impl Drop for MemoryBudget {
         if self.used > OWN_BYTES {
             TAKEN.fetch_sub(self.used - OWN_BYTES, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attached_log_full_of_hosts_gets_no_mail_refused() {
+        let selection = Selection { fields: FieldSet::of(Field::Link), ..Selection::default() };
+        let log: String = (0..2 * MAX_LINKS).map(|n| format!("http://h{n}.example\n")).collect();
+        let body = format!("--b\nContent-Disposition: attachment\n\n{log}--b\n\nwww.a.example");
+        let mut mail = MailBuilder::default();
+        mail.add_header(b"Content-Type", b" multipart/mixed; boundary=b", &selection);
+        mail.add_body(body.as_bytes(), &selection);
+        mail.end_body();
+        assert_eq!(mail.field_overruns().count(), 0);
+        assert_eq!(mail.facts.last().unwrap().value.received(), "www.a.example");
     }
 }

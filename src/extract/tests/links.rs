@@ -229,6 +229,19 @@ fn memory_does_not_grow_with_attachments_or_text() {
 }
 
 #[test]
+fn padding_hides_no_link_in_an_attachment() {
+    let attached = |kind: &str, padding: &str| {
+        let headers = format!("Content-Type: text/{kind}\nContent-Disposition: attachment");
+        links(MIXED, format!("--b\n{headers}\n\n{padding} http://a.example\n--b--"))
+    };
+    for kind in ["plain", "html"] {
+        assert_eq!(attached(kind, &" ".repeat(5 << 20)).as_deref(), Ok("a.example"));
+    }
+    let hosts: String = (0..MAX_LINKS).map(|n| format!("http://h{n}.example\n")).collect();
+    assert_eq!(attached("html", &hosts), Err(LinkLimit::Links));
+}
+
+#[test]
 fn limits_refuse_a_mail_but_not_for_an_attached_file() {
     let hosts = |count| (0..count).map(|n| format!("http://h{n}.example\n")).collect::<String>();
     assert_eq!(links("", hosts(MAX_LINKS)).unwrap().split(' ').count(), MAX_LINKS);

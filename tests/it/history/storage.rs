@@ -43,7 +43,8 @@ fn only_a_list_that_has_changed_is_searched_for_new_entries() {
     let history = History::new(state.path(), LIMITS, None);
     let stored = || std::fs::read(state.path().join("history/first-seen")).unwrap();
     let (steady, site) = list("steady", "a.test\nb.test");
-    let (mut lists, mut recorder) = ([list("busy", "c.test").0, steady], FirstSeenRecorder::default());
+    let (mut lists, mut recorder) =
+        ([list("busy", "c.test").0, steady], FirstSeenRecorder::default());
     recorder.record(&history, &lists).unwrap();
     let before = stored();
     assert!(recorder.is_current(&lists));
