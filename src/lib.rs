@@ -3,6 +3,7 @@
 //! The modules form layers, described in `docs/architecture.md`: each imports only from the
 //! groups above its own.
 
+pub mod clock;
 pub mod file;
 pub mod memory;
 pub mod parallel;

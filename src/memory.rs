@@ -26,8 +26,9 @@ pub fn prefetch<T>(place: &T) {
     let _ = place;
 }
 
-/// Left alone, glibc raises both thresholds to the largest block that it has seen freed, and keeps
-/// the buffers of a compile for the life of the daemon: 11 MB of 27 after a million entries.
+/// Makes glibc give freed memory back. Left alone, it raises both thresholds to the largest block
+/// that it has seen freed, and keeps the buffers of a compile for the life of the daemon: 11 MB of
+/// 27 after a million entries.
 pub fn keep_little_when_freed() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes no pointer, and sets these two numbers under the allocator's lock.
@@ -37,6 +38,7 @@ pub fn keep_little_when_freed() {
     }
 }
 
+/// Gives the allocator's free pages back to the system.
 pub fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `malloc_trim` takes no pointer and may be called from any thread at any time.

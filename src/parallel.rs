@@ -5,12 +5,15 @@ use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// Each thread holds buffers of its own, and beyond this many the disk sets the pace.
+/// The most threads for one job. Each holds buffers of its own, and beyond this many the disk sets
+/// the pace.
 const MAX_THREADS: usize = 16;
-/// A turn usually comes sooner than a sleeping thread can be woken.
+/// How long a thread spins for its turn before it sleeps. A turn usually comes sooner than a
+/// sleeping thread can be woken.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 const FAILURE_POLL: Duration = Duration::from_millis(20);
 
+/// The number of threads that one job should use.
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }
@@ -44,20 +47,20 @@ pub fn for_each<State: Default, E: Send>(
     results.into_iter().collect()
 }
 
-/// The threads of one step. When one fails, all stop, and its error is the result.
-pub struct Crew {
+/// Threads that work on one job. When one fails, all stop, and its error is the result.
+pub struct ThreadGroup {
     has_failed: AtomicBool,
 }
 
-impl Crew {
+impl ThreadGroup {
     pub fn run(threads: usize, work: impl Fn(&Self) -> io::Result<()> + Sync) -> io::Result<()> {
-        let crew = Self { has_failed: AtomicBool::new(false) };
+        let group = Self { has_failed: AtomicBool::new(false) };
         let first_error = OnceLock::new();
         on_threads(threads, || {
-            // Dropped by a panic as well, so that nobody waits for this thread's turn.
-            let alarm = Alarm(&crew.has_failed);
-            match work(&crew) {
-                Ok(()) => std::mem::forget(alarm),
+            // A panic drops the guard too, so that nobody waits for this thread's turn.
+            let guard = FailureGuard(&group.has_failed);
+            match work(&group) {
+                Ok(()) => std::mem::forget(guard),
                 Err(error) => drop(first_error.set(error)),
             }
         });
@@ -73,15 +76,16 @@ impl Crew {
     }
 }
 
-struct Alarm<'a>(&'a AtomicBool);
+/// Marks its group as failed when it is dropped.
+struct FailureGuard<'a>(&'a AtomicBool);
 
-impl Drop for Alarm<'_> {
+impl Drop for FailureGuard<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Release);
     }
 }
 
-/// A value that is used for number 0, then number 1, and so on.
+/// A value that threads use in a fixed order: for number 0, then number 1, and so on.
 pub struct Turns<T> {
     value: Mutex<T>,
     next: AtomicU64,
@@ -93,9 +97,10 @@ impl<T> Turns<T> {
         Self { value: Mutex::new(value), next: AtomicU64::new(0), advanced: Condvar::new() }
     }
 
+    /// Waits until it is this number's turn, and runs `work` on the value.
     pub fn take<R>(
         &self,
-        crew: &Crew,
+        group: &ThreadGroup,
         number: u64,
         work: impl FnOnce(&mut T) -> io::Result<R>,
     ) -> io::Result<R> {
@@ -106,7 +111,7 @@ impl<T> Turns<T> {
         }
         let mut value = lock(&self.value);
         while !is_due() {
-            crew.check()?;
+            group.check()?;
             let woken = self.advanced.wait_timeout(value, FAILURE_POLL);
             value = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
@@ -122,14 +127,14 @@ impl<T> Turns<T> {
     }
 }
 
-/// A value for each thread, as far as they go round, so that counting does not pass one cache line
-/// from core to core.
+/// A value for each thread, so that counting does not pass one cache line from core to core. Past
+/// 32 threads, some share a value.
 #[derive(Default)]
-pub struct PerThread<T>([Apart<T>; 32]);
+pub struct PerThread<T>([CachePadded<T>; 32]);
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
 impl<T> PerThread<T> {
     #[inline]
@@ -148,7 +153,8 @@ impl<T> PerThread<T> {
     }
 }
 
-/// A panic reaches the caller through the thread's scope; it need not spread by poison.
+/// Locks a mutex and ignores poisoning: a panic reaches the caller through the thread's scope
+/// anyway.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,7 +9,8 @@ use wide::u8x16;
 
 const WINDOW: usize = u64::BITS as usize;
 
-/// Meant to be a `const`, so that its ranges are compiled into each search.
+/// A set of bytes to search for. Make it a `const`, so that its ranges are compiled into each
+/// search.
 #[derive(Clone, Copy)]
 pub struct ByteSet {
     ranges: &'static [RangeInclusive<u8>],
@@ -30,13 +31,13 @@ impl ByteSet {
         self.positions(bytes.as_ref()).next().is_some()
     }
 
-    /// Ascending.
+    /// The positions of the set's bytes, ascending.
     #[inline(always)]
     pub fn positions(self, bytes: &[u8]) -> Positions<'_> {
         Positions { set: self, bytes, next_window: 0, marks: 0 }
     }
 
-    /// The stretches between bytes of the set, empty ones too.
+    /// The ranges between bytes of the set, empty ones too.
     #[inline(always)]
     pub fn pieces(self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let (mut ends, mut start) = (self.positions(bytes), 0);
@@ -49,7 +50,8 @@ impl ByteSet {
         )
     }
 
-    /// A bit for each byte of the window. Reads overlap, so that none goes past its end.
+    /// A bit for each byte of the window, set if the byte is in the set. Reads overlap, so that
+    /// none goes past the window's end.
     #[inline(always)]
     fn marks(self, window: &[u8]) -> u64 {
         let length = window.len();
@@ -83,7 +85,7 @@ pub struct Positions<'a> {
     set: ByteSet,
     bytes: &'a [u8],
     next_window: usize,
-    /// What is left of the window before that.
+    /// The positions still to yield in the window before `next_window`, as bits.
     marks: u64,
 }
 

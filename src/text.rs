@@ -5,7 +5,7 @@ use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// One longer cell does not widen its column for all rows.
+/// The widest that a column gets, so that one long cell does not widen it for all rows.
 const MAX_COLUMN: usize = 60;
 
 /// Drops a byte order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass as they
@@ -20,7 +20,7 @@ pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
 }
 
-/// Rows as lines, with their cells in columns.
+/// Formats rows as lines, with their cells aligned in columns.
 pub fn aligned<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> Vec<String> {
     let (rows, mut widths) = (Vec::from_iter(rows), Vec::new());
     for row in rows.iter().map(Row::as_ref) {

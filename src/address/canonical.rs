@@ -1,4 +1,4 @@
-//! Case, Unicode and punycode.
+//! Case, Unicode and punycode, and what the Public Suffix List says about a domain.
 
 use std::borrow::Cow;
 
@@ -7,9 +7,10 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::scan::ByteSet;
 
+/// The bytes that folding may change. Nearly all names have none.
 const MAY_CHANGE: ByteSet = ByteSet::of(&[b'A'..=b'Z', 0x80..=0xff]);
 
-/// Lower case in Unicode NFC, without invisible marks.
+/// Folds text to lower case in Unicode NFC, without invisible marks.
 #[inline]
 pub fn fold_case(text: &str) -> Cow<'_, str> {
     if MAY_CHANGE.occurs_in(text) { folded(text).into() } else { text.into() }
@@ -34,7 +35,8 @@ fn visible(text: &str) -> Cow<'_, str> {
     if FIRST_BYTES.occurs_in(text) { text.replace(is_invisible, "").into() } else { text.into() }
 }
 
-/// Punycode (UTS 46, non-transitional) in lower case, without a final dot.
+/// The canonical form of a domain: punycode (UTS 46, non-transitional) in lower case, without a
+/// final dot.
 #[inline(always)]
 pub fn canonical_domain(domain: &str) -> Cow<'_, str> {
     if !MAY_CHANGE.occurs_in(domain) {
@@ -44,7 +46,7 @@ pub fn canonical_domain(domain: &str) -> Cow<'_, str> {
     }
 }
 
-/// Label by label, so that an invalid subdomain cannot hide a listed parent.
+/// Encodes a domain label by label, so that an invalid subdomain cannot hide a listed parent.
 fn punycode(domain: &str) -> String {
     let mut name = String::with_capacity(2 * domain.len());
     for label in visible(domain).split(['.', '\u{3002}', '\u{ff0e}', '\u{ff61}']) {
@@ -57,7 +59,7 @@ fn punycode(domain: &str) -> String {
     name
 }
 
-/// False, with nothing added, if the label is not valid.
+/// Appends a label in punycode. Returns false, with nothing added, if the label is not valid.
 fn push_encoded(label: &str, name: &mut String) -> bool {
     let (start, label, keeps_unicode) = (name.len(), label.as_bytes(), |_: &_, _: &_, _| false);
     let (denied, hyphens) = (AsciiDenyList::EMPTY, Hyphens::Allow);
@@ -74,4 +76,36 @@ fn push_encoded(label: &str, name: &mut String) -> bool {
         name.truncate(start);
     }
     result == Ok(ProcessingSuccess::WroteToSink)
+}
+
+/// A domain, then each parent.
+#[inline]
+pub(super) fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(domain), |name| Some(name.split_once('.')?.1))
+}
+
+/// Whether two canonical names have the same registered domain, as in DMARC's relaxed alignment.
+pub fn are_aligned(one: &str, other: &str) -> bool {
+    let owner = |name| psl::domain_str(name).unwrap_or(name);
+    !one.is_empty() && owner(one) == owner(other)
+}
+
+/// Whether the name ends in a top-level domain that exists.
+pub fn has_known_suffix(name: &str) -> bool {
+    psl::suffix(name.to_lowercase().as_bytes()).is_some_and(|suffix| suffix.is_known())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_aligned;
+
+    #[test]
+    fn domains_of_one_owner_are_aligned() {
+        assert!(are_aligned("mail.example.co.uk", "news.example.co.uk"));
+        assert!(are_aligned("example.com", "a.b.example.com"));
+        assert!(!are_aligned("one.co.uk", "other.co.uk"));
+        assert!(!are_aligned("co.uk", "example.co.uk"));
+        assert!(!are_aligned("ann.github.io", "bob.github.io"));
+        assert!(!are_aligned("", ""));
+    }
 }

@@ -9,7 +9,7 @@ use sha2::block_api::compress256;
 
 use super::Key;
 
-/// Eight evenly spread bytes under which something is filed; for a key, the start of its SHA-256.
+/// An evenly spread 64-bit hash. For a key, it is the start of its SHA-256.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(pub u64);
 
@@ -89,7 +89,8 @@ impl Digest {
         Self::from_bytes(bytes)
     }
 
-    /// As DNS lists name a mailbox: a SHA-1 in hex or a SHA-256 in base32, perhaps before `._email`.
+    /// Reads a hash as DNS lists name a mailbox: a SHA-1 in hex or a SHA-256 in base32, perhaps
+    /// before `._email`.
     #[inline]
     pub fn from_dns_name(name: &str) -> Option<Self> {
         let label = name.strip_suffix("._email").unwrap_or(name);
@@ -104,6 +105,7 @@ impl Digest {
         }
     }
 
+    /// The label under which a DNS list is asked for this hash: base32 for SHA-256, else hex.
     pub fn dns_label(&self) -> String {
         match self.kind {
             HashKind::Sha256 => BASE32_NOPAD_NOCASE.encode(self.as_bytes()).to_ascii_lowercase(),
@@ -132,8 +134,8 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Hashes many keys in half the time. The processor works on several at once only if their padded
-/// blocks lie ready, which they never do with one `Sha256` for each.
+/// Hashes many keys in half the time that one `Sha256` for each takes. The processor overlaps the
+/// work on several keys only if their padded blocks lie ready.
 #[derive(Default)]
 pub struct Sha256Batch {
     padded: Vec<u8>,
@@ -142,7 +144,7 @@ pub struct Sha256Batch {
 }
 
 impl Sha256Batch {
-    /// The start value and the padding are those of FIPS 180-4, 5.3.3 and 5.1.1.
+    /// Queues a key. The start value and the padding are those of FIPS 180-4, 5.3.3 and 5.1.1.
     #[inline]
     pub fn push(&mut self, key: &Key) {
         const START: [u32; 8] = [
@@ -160,7 +162,7 @@ impl Sha256Batch {
         self.hashes.push((START, self.padded.len()));
     }
 
-    /// The hashes, in the order of their keys.
+    /// Hashes the queued keys, and yields the hashes in the same order.
     #[inline]
     pub fn drain(&mut self) -> impl Iterator<Item = Digest> {
         let mut start = 0;

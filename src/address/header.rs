@@ -13,8 +13,8 @@ use regex::{Captures, Regex};
 
 use super::token::{Token, Tokens, is_special};
 
-/// What is hidden from the parser inside a word. With `=` goes the start of an encoded word,
-/// which is decoded only after the structure is known.
+/// The characters that are percent-encoded inside a word, to hide them from the parser. `=` is
+/// among them, so that encoded words are decoded only after the structure is known.
 const MASKED: &AsciiSet = &{
     let (mut set, mut marks) = (CONTROLS.add(b'%'), b" \"(),:;<=>@\\".as_slice());
     while let [mark, rest @ ..] = marks {
@@ -28,7 +28,7 @@ const TYPESET_MARKS: &str = "«»‹›“”„‟‘‚＜＞﹤﹥〈〉⟨�
 /// Some of those, and the no-break space, as Windows-1252 writes them.
 const WINDOWS_MARKS: &[u8] = b"\x84\x8b\x91\x93\x94\x9b\xa0\xab\xbb";
 
-/// What stands between a token and the one before it. Of several, the last here counts.
+/// What stands between a token and the one before it. If several do, the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gap {
     None,
@@ -60,6 +60,8 @@ pub fn header_addresses(value: &[u8]) -> Vec<String> {
     found
 }
 
+/// Decodes a header as UTF-8. An invalid byte becomes a typeset mark if it is one in Windows-1252,
+/// and U+FFFD otherwise.
 fn as_text(value: &[u8]) -> Cow<'_, str> {
     let stand_in = |invalid: &[u8]| match invalid {
         [] => "",
@@ -70,7 +72,8 @@ fn as_text(value: &[u8]) -> Cow<'_, str> {
     str::from_utf8(value).map_or_else(|_| mended().collect(), Cow::from)
 }
 
-/// The addresses that the parser finds, and whether any is more than a name.
+/// Parses a tidied header. Returns its addresses, and whether any is a real one and not just a
+/// name.
 fn in_structure(tidy: &str) -> (Vec<String>, bool) {
     let parsed = MessageStream::new(tidy.as_bytes()).parse_address();
     let fields = parsed.as_address().into_iter().flat_map(|all| all.iter());
@@ -82,7 +85,7 @@ fn in_structure(tidy: &str) -> (Vec<String>, bool) {
             continue;
         };
         let address = percent_decode_str(word).decode_utf8_lossy();
-        // Not allowed inside an address, but some mail readers show it decoded.
+        // An encoded word is not allowed inside an address, but some mail readers show it decoded.
         let is_encoded = address.contains("=?");
         if is_encoded {
             found.extend(in_free_text(&decoded(&address)).filter(|inner| *inner != address));
@@ -96,7 +99,7 @@ fn in_structure(tidy: &str) -> (Vec<String>, bool) {
     (found, has_real_one)
 }
 
-/// The address, if the blank between it and an encoded name is missing.
+/// Cuts an address out of a word in which it touches an encoded name.
 fn beside_encoded_words(word: &str) -> Option<String> {
     let (before, after) = word.rsplit_once('@').filter(|_| !word.contains('"'))?;
     let local = before.rsplit_once("?=").map_or(before, |(_, local)| local);
@@ -110,7 +113,7 @@ fn has_dotted_domain(address: &str) -> bool {
     address.rsplit_once('@').is_some_and(|(_, domain)| domain.contains('.'))
 }
 
-/// The words and marks, each with the gap before it.
+/// Splits a header into words and marks, each with the gap before it.
 fn tokens(text: &str) -> Vec<(Gap, Token<'_>)> {
     let (mut all, mut gap, mut reader) = (Vec::new(), Gap::None, Tokens::new(text));
     loop {
@@ -141,7 +144,7 @@ fn is_typeset_mark(c: char) -> bool {
     !c.is_ascii() && TYPESET_MARKS.contains(c)
 }
 
-/// Without the `&lt` or `&#62` at its end.
+/// Removes an HTML entity such as `&lt` or `&#62` from the end of a word.
 fn without_entity(word: &str) -> &str {
     let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'#');
     word.rsplit_once('&')
@@ -155,8 +158,8 @@ fn ends_sentence((_, token): (Gap, Token), next: Gap) -> bool {
         && matches!(token, Token::Atom(word) if word.len() > 1 && word.ends_with('.'))
 }
 
-/// Whether each token is an `@` with a blank beside it, before a real address. It is part of a name
-/// then, as in `Jobs @ example.com, Inc <a@example.org>`.
+/// For each token, whether it is an `@` that is part of a name: it has a blank beside it, and a
+/// real address follows, as in `Jobs @ example.com, Inc <a@example.org>`.
 fn signs_in_names(tokens: &[(Gap, Token)]) -> Vec<bool> {
     let (mut is_loose, mut is_in_brackets, mut last_real) = (vec![false; tokens.len()], false, 0);
     for (at, &(gap, token)) in tokens.iter().enumerate() {
@@ -174,15 +177,16 @@ fn signs_in_names(tokens: &[(Gap, Token)]) -> Vec<bool> {
     is_loose
 }
 
-/// The same header on one line, without comments, with each address as one masked word and with
-/// every `<` closed and followed by a comma. A full stop and a blank end a word if it follows a
-/// name, or if `stops_end_words`.
+/// Rewrites a header for the parser: on one line, without comments, with each address as one masked
+/// word, and with every `<` closed and followed by a comma.
+///
+/// A full stop and a blank end a word if that follows a name, or if `stops_end_words` is set.
 fn tidy(tokens: &[(Gap, Token)], stops_end_words: bool) -> String {
     let mut tidy = String::with_capacity(128);
     let (mut is_in_brackets, mut follows_word) = (false, false);
     let mut previous = (Gap::None, Token::Gap);
-    // Whether the current word has an `@`, and where a gap was closed in it after that.
-    let (mut has_at, mut seam) = (false, None);
+    // Whether the current word has an `@`, and where a gap after that was left out.
+    let (mut has_at, mut closed_gap) = (false, None);
     for (&(gap, token), is_in_name) in tokens.iter().zip(signs_in_names(tokens)) {
         match token {
             _ if is_in_name => continue,
@@ -194,15 +198,15 @@ fn tidy(tokens: &[(Gap, Token)], stops_end_words: bool) -> String {
                 if !previous.1.joins(token) || is_stopped || gap == Gap::Mark && !is_after_at {
                     tidy.push(' ');
                     follows_word = !matches!(previous.1, Token::Gap | Token::Mark(_));
-                    (has_at, seam) = (false, None);
+                    (has_at, closed_gap) = (false, None);
                 } else if has_at && gap != Gap::None && !is_after_at {
-                    seam = seam.or(Some(tidy.len()));
+                    closed_gap = closed_gap.or(Some(tidy.len()));
                 }
                 tidy.extend(utf8_percent_encode(word, MASKED));
             }
             Token::Mark('@') => {
                 // `a@example.com. b@example.net` is two addresses after all.
-                seam.take().into_iter().for_each(|at| tidy.insert(at, ' '));
+                closed_gap.take().into_iter().for_each(|at| tidy.insert(at, ' '));
                 has_at = true;
                 tidy.push('@');
             }
@@ -212,7 +216,7 @@ fn tidy(tokens: &[(Gap, Token)], stops_end_words: bool) -> String {
                 }
                 tidy.push(if mark == '>' { ' ' } else { mark });
                 is_in_brackets = mark == '<' || (is_in_brackets && mark != '>');
-                (has_at, seam) = (false, None);
+                (has_at, closed_gap) = (false, None);
             }
         }
         previous = (gap, token);
@@ -244,7 +248,7 @@ fn decoded(text: &str) -> String {
     done + rest
 }
 
-/// The parser loses the last letters of a base64 word that lacks its padding.
+/// Restores the padding of base64 words. The parser loses the last letters of one that lacks it.
 fn with_padding(text: &str) -> Cow<'_, str> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(\?[Bb]\?)([A-Za-z0-9+/]+)=*\?=").expect("the regex is valid")
@@ -254,14 +258,15 @@ fn with_padding(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// Whatever a reader would take for an address in a name or a comment.
+/// Finds whatever a reader would take for an address in a name or a comment.
 fn in_free_text(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|c| c != '@' && is_special(c) || is_typeset_mark(c));
     let is_address = |word: &&str| word.rfind('@').is_some_and(|at| at > 0 && at + 1 < word.len());
     words.map(without_entity).map(without_punctuation).filter(is_address).map(str::to_owned)
 }
 
-/// Drops what no domain ends in, the other half of a pair of such marks, and invisible marks.
+/// Trims from an address the punctuation that no domain ends in, the matching opening marks, and
+/// invisible marks.
 fn without_punctuation(address: &str) -> &str {
     let is_invisible = |c| matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
     let is_junk = |c: char| {

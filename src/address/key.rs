@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::canonical::with_parents;
 use super::{Address, Bare, DOT, Digest, Fingerprint, HashKind, canonical_domain, syntax};
 use crate::scan::ByteSet;
 
@@ -26,6 +27,8 @@ pub enum KeyKind {
     Null,
 }
 
+/// The canonical text of a mailbox, a domain, a user or the empty sender. Entries and queries meet
+/// in this form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key<'a> {
     kind: KeyKind,
@@ -55,7 +58,7 @@ impl<'a> Key<'a> {
         Self { kind, text: text.into() }
     }
 
-    /// Takes back the text of a key that was stored with its kind.
+    /// Rebuilds a key from its stored kind and text, without checking it.
     pub fn from_stored(kind: KeyKind, text: &'a str) -> Self {
         Self::new(kind, text)
     }
@@ -89,6 +92,7 @@ impl<'a> Key<'a> {
         })
     }
 
+    /// Reads a domain. It refuses what is no valid host name, and numbers.
     #[inline]
     pub fn domain(text: &'a str) -> Result<Self, KeyError> {
         let name = canonical_domain(text);
@@ -99,10 +103,10 @@ impl<'a> Key<'a> {
         Ok(Self::new(KeyKind::Domain, name))
     }
 
-    /// A canonical name, then each parent. Names too long for any entry are left out.
+    /// The keys of a canonical name and of each parent. Names too long for any entry are left out.
     #[inline]
     pub fn domain_and_parents(name: &'a str) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1))
+        with_parents(name)
             .filter(|name| (1..=MAX_DOMAIN_BYTES).contains(&name.len()))
             .map(|name| Self::new(KeyKind::Domain, name))
     }
@@ -143,7 +147,7 @@ impl<'a> Key<'a> {
         Key::new(self.kind, &*self.text)
     }
 
-    /// One more than its dots.
+    /// The number of labels, which is one more than the number of dots.
     #[inline]
     pub fn labels(&self) -> usize {
         DOT.positions(self.text.as_bytes()).count() + 1
@@ -158,9 +162,10 @@ impl<'a> Key<'a> {
     }
 }
 
+/// Parses an address that is not plain ASCII, and refuses a local part that is empty or damaged.
 fn unusual_address(text: &str) -> Result<Address<'_>, KeyError> {
     let address = Address::parse(text);
-    // SMTP cannot carry the first kind, and the second is the trace of a wrong encoding.
+    // SMTP cannot carry a control character, and U+FFFD is the trace of a wrong encoding.
     let is_damage = |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER;
     if address.is_null()
         || address.parsed == "\"\"@"

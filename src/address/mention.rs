@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{Address, Digest, Fingerprint};
 
-/// Where the text names a mailbox, with a fingerprint for each mailbox that may be meant: as it
-/// is written, without its tags, and inside a bounce address. A hash in hex gives its own start.
+/// Finds where a text names mailboxes. Each place comes with a fingerprint for each mailbox that
+/// may be meant: as written, without its tags, and inside a bounce address. A hash in hex counts as
+/// the mailbox that it stands for.
 pub fn mentions(text: &str) -> Vec<(Range<usize>, Fingerprint)> {
     let mut found = Vec::new();
     for (at, sign) in text.match_indices('@').chain(text.match_indices("%40")) {
@@ -29,9 +30,11 @@ pub fn mentions(text: &str) -> Vec<(Range<usize>, Fingerprint)> {
     found
 }
 
-/// Longer than any local part or domain, so that a long text costs linear time.
+/// How far the search goes from an `@`. It is more than any local part or domain has, and keeps the
+/// time linear.
 const MAX_CHARS: usize = 600;
 
+/// Where the local part begins that ends with `before`.
 fn local_start(before: &str) -> usize {
     let back = || before.char_indices().rev().take(MAX_CHARS);
     if before.ends_with('"') {
@@ -55,6 +58,7 @@ fn domain_length(after: &str) -> usize {
     after[..end].trim_end_matches(['.', '-', '_', '\\']).len()
 }
 
+/// The addresses that a local part and a domain may stand for, without regex escapes and prefixes.
 fn spellings(local: &str, domain: &str) -> Vec<String> {
     let domain = domain.replace('\\', "");
     if local.starts_with('"') {

@@ -2,7 +2,6 @@
 //!
 //! List entries and queries go through the same functions here, so the two cannot drift apart.
 
-mod alignment;
 mod canonical;
 mod hash;
 mod header;
@@ -17,15 +16,14 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-pub use alignment::{are_aligned, has_known_suffix};
-pub use canonical::{canonical_domain, fold_case};
+pub use canonical::{are_aligned, canonical_domain, fold_case, has_known_suffix};
 pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;
 pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};
 pub use mention::mentions;
-pub use protected::{Protected, Shield};
-pub use syntax::has_host_name_characters;
+pub use protected::{Protected, Protection};
 use syntax::{Bare, Parts};
+pub use syntax::{bare_ip, has_host_name_characters, parse_ip, parse_peer_ip};
 
 use crate::scan::ByteSet;
 
@@ -121,7 +119,7 @@ impl<'a> Address<'a> {
         syntax::unquote(&self.parsed[..self.at])
     }
 
-    /// The same for the local part of a key.
+    /// Removes the quotes from the local part of a key.
     pub fn unquote(local: &str) -> Cow<'_, str> {
         syntax::unquote(local)
     }
@@ -130,7 +128,8 @@ impl<'a> Address<'a> {
         Address::from_unquoted(&[local, "@", self.domain()].concat()).into_owned()
     }
 
-    /// A recipient without its extension, and the extension, which one of `delimiters` begins.
+    /// Splits a recipient at the first of `delimiters`, into the address without its extension and
+    /// the extension.
     #[inline]
     pub fn without_extension(&self, delimiters: &str) -> Option<(Address<'static>, String)> {
         let local = self.local();
@@ -138,7 +137,7 @@ impl<'a> Address<'a> {
         Some((self.with_local(user), extension.into()))
     }
 
-    /// The address inside its BATV tags, to which bounces are sent.
+    /// The address inside its BATV tags, if it has any.
     #[inline]
     pub fn without_batv(&self) -> Option<Address<'static>> {
         let local = self.local();
@@ -171,6 +170,7 @@ impl<'a> Address<'a> {
         }
     }
 
+    /// The key of a mailbox with this local part at the same domain.
     fn mailbox_named(&self, local: &str) -> Key<'static> {
         let mut text = String::with_capacity(self.parsed.len());
         let domain = if self.is_gmail() {
@@ -242,6 +242,7 @@ impl<'a> Address<'a> {
         std::iter::successors(self.unwrapped(), Address::unwrapped).take(MAX_WRAPPERS)
     }
 
+    /// The address inside the outermost SRS wrapper, if there is one.
     #[inline]
     pub fn unwrapped(&self) -> Option<Address<'static>> {
         let local = self.local();

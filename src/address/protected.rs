@@ -1,10 +1,11 @@
-//! The senders and hosts that somebody else's list may not block.
+//! The senders and hosts that an untrusted list may not block.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use psl::Psl;
 
+use super::canonical::with_parents;
 use super::{Address, Digest, Key, KeyKind};
 
 /// Large mailbox providers and sending services. Their subdomains are theirs too.
@@ -23,7 +24,7 @@ const ROLE_NAMES: &str = "abuse@ admin@ billing@ bounce@ bounces@ contact@ do-no
 
 /// Why a name is protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shield {
+pub enum Protection {
     /// The empty sender.
     Bounces,
     RoleName,
@@ -37,6 +38,7 @@ pub enum Shield {
     OwnDomain,
 }
 
+/// The protected names: the built-in ones, and the site's own domains.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Protected {
     own: Vec<String>,
@@ -57,7 +59,8 @@ impl Protected {
         MAJOR_SITES.iter().copied()
     }
 
-    /// Subdomains count, except those of customers, such as `bucket.s3.amazonaws.com`.
+    /// Whether a host is a major site or one of its subdomains. Those of customers, such as
+    /// `bucket.s3.amazonaws.com`, do not count.
     pub fn is_major_site(host: &str) -> bool {
         with_parents(host).find(|name| MAJOR_SITES.contains(name)).is_some_and(|site| {
             site == host || psl::domain_str(host).is_none_or(|owner| owner == site)
@@ -72,70 +75,68 @@ impl Protected {
         domains.map(|name| Key::new(KeyKind::Domain, name)).chain(roles).chain([Key::NULL])
     }
 
-    /// What forbids blocking the key itself.
-    pub fn shield(&self, key: &Key) -> Option<Shield> {
+    /// Why the key itself may not be blocked, if it is protected.
+    pub fn protection(&self, key: &Key) -> Option<Protection> {
         let name = key.as_str();
         match key.kind() {
-            KeyKind::Null => Some(Shield::Bounces),
+            KeyKind::Null => Some(Protection::Bounces),
             KeyKind::LocalPart => {
-                ROLE_NAMES.split(' ').any(|role| role == name).then_some(Shield::RoleName)
+                ROLE_NAMES.split(' ').any(|role| role == name).then_some(Protection::RoleName)
             }
-            KeyKind::Mailbox => self.is_own(name.rsplit_once('@')?.1).then_some(Shield::OwnDomain),
-            KeyKind::Domain => suffix_shield(name)
-                .filter(|shield| *shield == Shield::PublicSuffix)
-                .or_else(|| self.owner_shield(name)),
+            KeyKind::Mailbox => {
+                self.is_own(name.rsplit_once('@')?.1).then_some(Protection::OwnDomain)
+            }
+            KeyKind::Domain => suffix_protection(name)
+                .filter(|protection| *protection == Protection::PublicSuffix)
+                .or_else(|| self.owner_protection(name)),
         }
     }
 
-    /// What forbids blocking all subdomains of a domain.
-    pub fn shield_below(&self, domain: &str) -> Option<Shield> {
+    /// Why all subdomains of a domain may not be blocked, if they are protected.
+    pub fn protection_below(&self, domain: &str) -> Option<Protection> {
         let holds_own = || self.own.iter().any(|own| is_within(own, domain));
-        suffix_shield(domain)
-            .or_else(|| self.owner_shield(domain))
-            .or_else(|| holds_own().then_some(Shield::OwnDomain))
+        suffix_protection(domain)
+            .or_else(|| self.owner_protection(domain))
+            .or_else(|| holds_own().then_some(Protection::OwnDomain))
     }
 
-    /// Whether an entry that matched the address must be set aside. What a hash stands for, and
-    /// whether a pattern or `user@` hits the site's own people, shows only at this point.
+    /// Whether an untrusted entry that matched the address must be ignored. Only now does it show
+    /// what a hash stands for, and whether a pattern or `user@` hits the site's own people.
     pub fn spares(&self, address: &Address, matched_hash: Option<&Digest>) -> bool {
-        let hides_shielded_domain = |hash: &Digest| {
-            let is_shielded = |key: Key| match key.as_str() == address.domain() {
-                true => self.shield(&key).is_some(),
-                false => self.shield_below(key.as_str()).is_some(),
+        let hides_protected_domain = |hash: &Digest| {
+            let is_protected = |key: Key| match key.as_str() == address.domain() {
+                true => self.protection(&key).is_some(),
+                false => self.protection_below(key.as_str()).is_some(),
             };
-            address.domains().find(|key| key.digest(hash.kind()) == *hash).is_some_and(is_shielded)
+            address.domains().find(|key| key.digest(hash.kind()) == *hash).is_some_and(is_protected)
         };
-        self.is_own(address.domain()) || matched_hash.is_some_and(hides_shielded_domain)
+        self.is_own(address.domain()) || matched_hash.is_some_and(hides_protected_domain)
     }
 
     pub fn is_own(&self, domain: &str) -> bool {
         self.own.iter().any(|own| is_within(domain, own))
     }
 
-    fn owner_shield(&self, domain: &str) -> Option<Shield> {
+    fn owner_protection(&self, domain: &str) -> Option<Protection> {
         if self.is_own(domain) {
-            return Some(Shield::OwnDomain);
+            return Some(Protection::OwnDomain);
         }
-        with_parents(domain).any(|name| PROVIDERS.contains(name)).then_some(Shield::Provider)
+        with_parents(domain).any(|name| PROVIDERS.contains(name)).then_some(Protection::Provider)
     }
-}
-
-fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(domain), |name| Some(name.split_once('.')?.1))
 }
 
 fn is_within(name: &str, domain: &str) -> bool {
     name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
-fn suffix_shield(domain: &str) -> Option<Shield> {
+fn suffix_protection(domain: &str) -> Option<Protection> {
     // Asking about a subdomain also finds the parent of a wildcard rule such as `*.sch.uk`.
     let suffix = psl::List.find(domain.rsplit('.').chain(["_"]).map(str::as_bytes));
     match suffix.typ {
         _ if suffix.len < domain.len() => {
-            TENANT_HOSTS.contains(&domain).then_some(Shield::PrivateSuffix)
+            TENANT_HOSTS.contains(&domain).then_some(Protection::PrivateSuffix)
         }
-        Some(psl::Type::Private) => Some(Shield::PrivateSuffix),
-        Some(psl::Type::Icann) | None => Some(Shield::PublicSuffix),
+        Some(psl::Type::Private) => Some(Protection::PrivateSuffix),
+        Some(psl::Type::Icann) | None => Some(Protection::PublicSuffix),
     }
 }

@@ -1,6 +1,7 @@
 //! The punctuation around one address: brackets, routes, comments and quotes.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 
 use super::KeyError;
 use super::token::{Token, Tokens, is_special};
@@ -19,6 +20,7 @@ const UPPER_CASE: u8 = 4;
 const NOT_IN_HOST_NAME: ByteSet =
     ByteSet::other_than(&[b'a'..=b'z', b'0'..=b'9', b'-'..=b'.', b'_'..=b'_']);
 
+/// The classes of each byte, as a set of the three flags above.
 const CLASSES: [u8; 256] = {
     let mut classes = [0; 256];
     let mut byte = 0;
@@ -40,7 +42,7 @@ fn classes(bytes: &[u8]) -> u8 {
     NOT_IN_HOST_NAME.positions(bytes).fold(0, |seen, at| seen | CLASSES[usize::from(bytes[at])])
 }
 
-/// Whether a blank or a control character from beyond ASCII is in it.
+/// Whether the text holds a blank or a control character from beyond ASCII.
 fn has_wide_blank(text: &str) -> bool {
     const FIRST_BYTES: ByteSet = ByteSet::of(&[0xc2..=0xc2, 0xe1..=0xe3]);
     FIRST_BYTES.positions(text.as_bytes()).any(|at| text[at..].starts_with(is_special))
@@ -74,7 +76,7 @@ impl<'a> Bare<'a> {
         at.filter(|&at| at > 0 && is_bare).map(|at| Self { text, at, classes })
     }
 
-    /// The canonical text, if that takes nothing but lower case.
+    /// The canonical text, if lower-casing ASCII is all that it takes.
     #[inline(always)]
     pub fn in_lower_case(&self) -> Option<Cow<'a, str>> {
         match self.classes {
@@ -94,9 +96,9 @@ pub fn without_brackets(text: &str) -> &str {
     text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(text)
 }
 
-/// An address as far as it has been read.
+/// The part of an address that [`split`] has read so far.
 #[derive(Default)]
-struct Draft {
+struct Partial {
     bare: String,
     at: Option<usize>,
     /// It began with `@`, so a colon will end a source route.
@@ -105,11 +107,11 @@ struct Draft {
 
 /// Splits at the last `@` outside quotes and comments.
 pub fn split(text: &str) -> Parts<'_> {
-    let (mut draft, mut name) = (Draft::default(), Draft::default());
+    let (mut partial, mut name) = (Partial::default(), Partial::default());
     let (mut previous, mut is_apart) = (None::<Token>, false);
     let mut ats_left = Tokens::new(text).filter(|&token| token == Token::Mark('@')).count();
     for token in Tokens::new(text) {
-        let is_last_domain = ats_left == 0 && draft.at.is_some();
+        let is_last_domain = ats_left == 0 && partial.at.is_some();
         match token {
             Token::Gap | Token::Stray(_) => {
                 is_apart = true;
@@ -117,33 +119,35 @@ pub fn split(text: &str) -> Parts<'_> {
             }
             // What stands before `<` is a display name, and what follows `>` is no part of it.
             Token::Mark('<') => {
-                let before = std::mem::take(&mut draft);
+                let before = std::mem::take(&mut partial);
                 name = if before.at.is_some() { before } else { name };
             }
-            Token::Mark('>') if draft.at.is_some() || ats_left == 0 => break,
-            Token::Mark('>') => draft = Draft::default(),
-            Token::Mark(':') if draft.is_route => draft = Draft::default(),
+            Token::Mark('>') if partial.at.is_some() || ats_left == 0 => break,
+            Token::Mark('>') => partial = Partial::default(),
+            Token::Mark(':') if partial.is_route => partial = Partial::default(),
             Token::Mark(_) if is_last_domain => break,
             Token::Mark('@') => {
                 ats_left -= 1;
-                draft.is_route |=
-                    draft.bare.is_empty() && !matches!(previous, Some(Token::Quoted(_)));
-                draft.at = Some(draft.bare.len());
-                draft.bare.push('@');
+                partial.is_route |=
+                    partial.bare.is_empty() && !matches!(previous, Some(Token::Quoted(_)));
+                partial.at = Some(partial.bare.len());
+                partial.bare.push('@');
             }
             _ => {
-                if is_apart && !draft.bare.is_empty() && previous.is_some_and(|p| !p.joins(token)) {
+                if is_apart && !partial.bare.is_empty() && previous.is_some_and(|p| !p.joins(token))
+                {
                     if is_last_domain {
                         break;
                     }
-                    draft.bare.push(' ');
+                    partial.bare.push(' ');
                 }
-                token.push_meaning(&mut draft.bare);
+                token.push_meaning(&mut partial.bare);
             }
         }
         (previous, is_apart) = (Some(token), false);
     }
-    let Draft { bare, at, .. } = if draft.at.is_none() && name.at.is_some() { name } else { draft };
+    let Partial { bare, at, .. } =
+        if partial.at.is_none() && name.at.is_some() { name } else { partial };
     let (local, domain) = match at {
         Some(at) => (&bare[..at], &bare[at + 1..]),
         None => without_at_sign(&bare),
@@ -163,7 +167,8 @@ pub fn split_unquoted(text: &str) -> Parts<'_> {
     }
 }
 
-/// Postfix delivers `host!user` and `user%host` as `user@host`, so they are that address.
+/// Splits an address that has no `@` outside quotes. Postfix delivers `host!user` and `user%host`
+/// as `user@host`, so they are that address.
 fn without_at_sign(text: &str) -> (&str, &str) {
     let bang_path = text.split_once('!').map(|(host, user)| (user, host));
     text.rsplit_once('@').or(bang_path).or(text.rsplit_once('%')).unwrap_or((text, ""))
@@ -216,4 +221,30 @@ pub fn check_entry(text: &str) -> Result<(), KeyError> {
         domain if domain.iter().all(is_word) && is_one_thing(domain) => Ok(()),
         _ => Err(KeyError::Domain),
     }
+}
+
+/// Removes the brackets and the `IPv6:` of an address literal, as far as it has them.
+#[inline]
+pub fn bare_ip(text: &str) -> &str {
+    let text = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    without_ipv6_tag(text)
+}
+
+#[inline]
+fn without_ipv6_tag(text: &str) -> &str {
+    let tagged = text.split_at_checked(5).filter(|(tag, _)| tag.eq_ignore_ascii_case("IPv6:"));
+    tagged.map_or(text, |(_, rest)| rest)
+}
+
+/// Reads an IP address or an address literal. An IPv4-mapped address becomes IPv4.
+#[inline]
+pub fn parse_ip(text: &str) -> Option<IpAddr> {
+    Some(bare_ip(text).parse::<IpAddr>().ok()?.to_canonical())
+}
+
+/// Reads a client's address as mail servers report it: without brackets, but perhaps with `IPv6:`
+/// before it and a `%zone` after it.
+#[inline]
+pub fn parse_peer_ip(text: &str) -> Option<IpAddr> {
+    Some(without_ipv6_tag(text).split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
 }

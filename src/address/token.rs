@@ -17,10 +17,12 @@ pub enum Token<'a> {
     Stray(char),
 }
 
+/// Splits a text into tokens.
 pub struct Tokens<'a> {
     rest: &'a str,
     is_after_at: bool,
-    // A search for a closing mark that has failed once is not made again.
+    // Once the search for a closing mark has failed, it is not made again. That keeps the time
+    // linear.
     quotes_close: bool,
     comments_close: bool,
 }
@@ -81,14 +83,15 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-/// As in Postfix, `sp\am` is `spam`. A backslash never disarms punctuation here.
+/// The length of the atom at the start. As in Postfix, `sp\am` is `spam`, but a backslash does not
+/// escape punctuation.
 fn atom_length(text: &str) -> usize {
     let is_escape = |at: usize| text[at + 1..].starts_with(|c| !is_special(c));
     let end = text.char_indices().find(|&(at, c)| is_special(c) && !(c == '\\' && is_escape(at)));
     end.map_or(text.len(), |(at, _)| at)
 }
 
-/// The bytes after the first that no backslash escapes, each with the length up to and with it.
+/// The bytes after the first that no backslash escapes, each with the offset just past it.
 fn unescaped_bytes(text: &str) -> impl Iterator<Item = (usize, u8)> {
     let mut is_escaped = false;
     (1..).zip(text.bytes()).skip(1).filter(move |&(_, byte)| {
@@ -110,7 +113,8 @@ fn comment_length(text: &str) -> Option<usize> {
     })
 }
 
-/// No literal holds an `@`. Giving up there keeps the search short and hides no address.
+/// The length of the address literal at the start. The search ends at an `@`, which no literal
+/// holds; that keeps it short and hides no address.
 fn literal_length(text: &str) -> Option<usize> {
     let limit = text.find('@').unwrap_or(text.len());
     unescaped_bytes(&text[..limit]).find(|&(_, byte)| byte == b']').map(|(length, _)| length)

@@ -7,8 +7,8 @@ use crate::scan::ByteSet;
 /// Every wrapper has one of these, and few local parts do.
 const SIGNS: ByteSet = ByteSet::of(&[b'+'..=b'+', b'='..=b'=']);
 
-/// The local part with one tag after another removed; nothing if it has no tag. The sender
-/// chooses how deeply tags nest, so steps on the way that no entry could name are left out.
+/// Yields the local part with one tag after another removed; nothing if it has no tag. The sender
+/// chooses how deeply tags nest, so steps that are too long for any entry are skipped.
 #[inline]
 pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
     let mut next = without_tag(local);
@@ -23,6 +23,7 @@ pub fn untagged(local: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Removes one BATV tag or, if there is none, the `+tag`.
 #[inline]
 fn without_tag(local: &str) -> Option<&str> {
     if !SIGNS.occurs_in(local) {
@@ -49,7 +50,7 @@ pub fn without_batv(local: &str) -> Option<&str> {
     Some(user).filter(|user| !user.is_empty())
 }
 
-/// A key digit, a three-digit day and six hex digits.
+/// Whether the text is a BATV `prvs` tag: a key digit, a three-digit day and six hex digits.
 fn is_prvs_tag(text: &str) -> bool {
     let bytes = text.as_bytes();
     bytes.len() == 10
@@ -69,7 +70,7 @@ pub fn srs_origin(local: &str) -> Option<(&str, &str)> {
     (!user.is_empty() && !domain.is_empty()).then_some((user, domain))
 }
 
-/// The part that reads `hash=time=domain=user`.
+/// The part of an SRS address that reads `hash=time=domain=user`.
 fn srs_fields(local: &str) -> Option<&str> {
     const SEPARATORS: [char; 3] = ['=', '+', '-'];
     let after = |name| local.strip_prefix(name)?.strip_prefix(SEPARATORS);
@@ -83,8 +84,8 @@ fn srs_fields(local: &str) -> Option<&str> {
     }
 }
 
-/// A recipient's user and extension, which begins with the first delimiter. Like Postfix, it
-/// leaves the names of the mail system and of mailing lists whole.
+/// Splits a recipient's local part before the first delimiter, into user and extension. Like
+/// Postfix, it leaves the names of the mail system and of mailing lists whole.
 #[inline]
 pub fn split_extension<'a>(local: &'a str, delimiters: &str) -> Option<(&'a str, &'a str)> {
     let at = local.bytes().position(|byte| delimiters.as_bytes().contains(&byte))?;

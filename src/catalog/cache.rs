@@ -316,7 +316,7 @@ impl PendingVersion {
 /// How large a change to the table may be before a new index is the better way. Nothing if it
 /// always is.
 pub fn max_records_for(table: &Layered) -> Option<usize> {
-    let is_worthwhile = table.base().file_bytes() >= LEAST_BYTES_TO_COMPARE && !table.has_failed();
+    let is_worthwhile = table.base().file_bytes() >= LEAST_BYTES_TO_COMPARE && table.is_reusable();
     is_worthwhile.then(|| (table.summary().entries / 4).min(MAX_CHANGED_RECORDS) as usize)
 }
 

@@ -93,7 +93,7 @@ impl CommandSource {
     fn take(&self, job: &SourceJob, CommandOutput { source, stdout }: CommandOutput) -> Result<()> {
         let (path, origin) = (path_of(job.list, job.cache), format!("{:032x}", stdout.hash));
         let (last, origin) = (job.last(), Cache::origin(&origin));
-        let is_current = |last: &Version| last.summary().origin == origin && !last.has_failed();
+        let is_current = |last: &Version| last.summary().origin == origin && last.is_reusable();
         // A daemon may be writing to the same layer.
         let cache = match job.cache.purpose {
             Purpose::Daemon => job.cache,

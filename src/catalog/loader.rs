@@ -143,7 +143,9 @@ impl ListLoader {
                 }
                 let is_damaged = job.last().is_some_and(|last| last.has_failed());
                 let is_newly_damaged = is_damaged && !self.state().stayed_damaged;
-                if !may_read || !(has_changed || is_due || is_newly_damaged) {
+                let has_expired_rows = job.last().is_some_and(|last| last.has_expired_rows())
+                    && self.state().failure.is_none();
+                if !may_read || !(has_changed || is_due || is_newly_damaged || has_expired_rows) {
                     return Ok(None);
                 }
             }

@@ -266,7 +266,7 @@ pub fn gather(
             batch.parse(&mut |line, item| match item {
                 Item::Entry(entry) => seen = handle(Some(line), Ok(entry)),
                 Item::Problem(problem) => seen = handle(Some(line), Err(problem)),
-                Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) => {}
+                Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) | Item::Expiry(_) => {}
             });
             ensure!(seen <= MAX_CHANGE_ENTRIES, LiveError::TooMany { limit: MAX_CHANGE_ENTRIES });
         }

@@ -9,8 +9,8 @@ use super::guard::{self, FieldCount, Refusal};
 use super::{CompileError, CompileOptions};
 use crate::action::Action;
 use crate::entry::{Effect, Entry, FieldSet, Target};
-use crate::index::{Change, Layered, Record, SkippedLine, Skips};
-use crate::list::{Item, Problem};
+use crate::index::{Change, Layered, NextExpiry, Record, SkippedLine, Skips};
+use crate::list::{Item, Problem, ProblemKind};
 use crate::pattern::{self, PatternError};
 
 /// A shorter file is not refused as mostly unreadable, since a few typing mistakes would be most of
@@ -33,7 +33,7 @@ impl LineCount {
     #[inline]
     pub fn add(&mut self, line: u64, item: &Item) {
         self.all += u64::from(std::mem::replace(&mut self.last, line) != line);
-        if !matches!(item, Item::Problem(problem) if problem.doubts_format()) {
+        if !matches!(item, Item::Problem(problem) if problem.kind == ProblemKind::Unreadable) {
             self.readable += u64::from(std::mem::replace(&mut self.last_readable, line) != line);
         }
     }
@@ -83,6 +83,7 @@ impl SourceTally {
 #[derive(Default)]
 pub struct Tally {
     pub field_count: FieldCount,
+    pub next_expiry: NextExpiry,
     /// The first line of each source that was unreadable or not admitted, by source number.
     first_problems: BTreeMap<u32, (u64, Problem)>,
     /// The sources with a readable entry that was not admitted.
@@ -107,7 +108,7 @@ impl Tally {
         if was_entry {
             self.with_refused_entry.insert(source);
         }
-        if problem.doubts_format() {
+        if problem.kind == ProblemKind::Unreadable {
             self.note_if_first(source, line, &problem);
         }
         let skipped = SkippedLine { source: name.clone(), line, text: problem.text };
@@ -122,6 +123,7 @@ impl Tally {
 
     pub fn merge(&mut self, other: Self) {
         self.field_count.merge(other.field_count);
+        self.next_expiry.merge(other.next_expiry);
         self.with_refused_entry.extend(other.with_refused_entry);
         for (source, other) in other.sources {
             let own = self.of(source);
@@ -144,7 +146,9 @@ impl Tally {
         is_partial: bool,
     ) -> Result<Vec<SourceTally>, CompileError> {
         let list_has_entry = is_partial || self.sources.values().any(|source| source.has_entry);
-        for (source, (line, Problem { text, cause })) in std::mem::take(&mut self.first_problems) {
+        for (source, (line, Problem { text, cause, .. })) in
+            std::mem::take(&mut self.first_problems)
+        {
             let name = names.get(source as usize).cloned().unwrap_or_default();
             let first_problem = format!("Line {line}: {text:?}: {cause}");
             let may_be_empty = list_has_entry && self.with_refused_entry.contains(&source);
@@ -172,7 +176,7 @@ pub fn admit(
     if let Item::Entry(entry) = item
         && let Err(cause) = admit_entry(entry, options, supplied, field_count)
     {
-        *item = Item::Problem(Problem { text: Problem::excerpt(&entry.to_string()), cause });
+        *item = Item::Problem(Problem::unreadable(&entry.to_string(), cause));
     }
 }
 
@@ -223,11 +227,11 @@ pub fn admitted(change: &Change, options: &CompileOptions, table: &Layered) -> C
         match item {
             Item::Entry(entry) if is_added => own.add(&Record { entry, source, line }),
             Item::Entry(entry) => own.remove_line(&Record { entry, source, line }),
-            Item::Problem(Problem { text, cause }) if is_added => {
+            Item::Problem(Problem { text, cause, .. }) if is_added => {
                 let source = summary.source_name(source);
                 own.problems.add(cause, SkippedLine { source, line, text });
             }
-            Item::Problem(Problem { text, cause }) => {
+            Item::Problem(Problem { text, cause, .. }) => {
                 own.problems.remove(&cause, |skipped| skipped.text == text);
             }
             _ => {}

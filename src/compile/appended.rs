@@ -97,6 +97,7 @@ impl Appended<'_> {
                 Item::Entry(entry) => change.add(&Record { entry, source: self.number, line }),
                 Item::Problem(problem) => problems.push((line, problem)),
                 Item::Setting(_) => has_new_setting = true,
+                Item::Expiry(time) => change.next_expiry.note(time),
                 Item::Skipped(_) | Item::Notice(_) => {}
             }
         })?;
@@ -107,14 +108,18 @@ impl Appended<'_> {
                 }
                 Item::Problem(it) => tally.problems.remove(&it.cause, |one| one.line == line),
                 Item::Setting(_) => has_new_setting = true,
-                Item::Skipped(_) | Item::Notice(_) => {}
+                Item::Skipped(_) | Item::Notice(_) | Item::Expiry(_) => {}
             }
         }
-        for (line, Problem { text, cause }) in problems {
+        for (line, Problem { text, cause, .. }) in problems {
             tally.problems.add(cause, SkippedLine { source: self.source.name.clone(), line, text });
         }
         tally.lines.replace(&old_lines, &new_lines);
         tally.next_line = new.next_line();
+        // The new lines may bear on earlier ones, as a withdrawal does.
+        if !is_whole && tally.next_line.is_none() {
+            return Ok(None);
+        }
 
         // New lines of another field may change the field that an untrusted list supplies.
         let may_change_field = self.options.guard.is_some()

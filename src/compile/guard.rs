@@ -8,7 +8,7 @@ use std::fmt;
 
 use crate::action::{Action, Reply};
 use crate::address::{
-    Fingerprint, HashKind, Key, KeyKind, Protected, Shield, canonical_domain, has_known_suffix,
+    Fingerprint, HashKind, Key, KeyKind, Protected, Protection, canonical_domain, has_known_suffix,
 };
 use crate::entry::{
     Conditions, Effect, Entry, Field, FieldSet, Network, Pattern, Reach, Syntax, Target, Verified,
@@ -27,7 +27,7 @@ const RULES_VERSION: u32 = 2;
 pub enum Victim {
     EverySender,
     /// Everyone under a protected name.
-    Name(Shield),
+    Name(Protection),
     /// Everyday mail, as a pattern's match on a sample shows.
     Ordinary(Field),
     /// More than an IPv4 /8 or an IPv6 /16.
@@ -40,13 +40,15 @@ impl fmt::Display for Victim {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::EverySender => "every sender",
-            Self::Name(Shield::PrivateSuffix) => "all the unrelated owners under a shared domain",
-            Self::Name(Shield::PublicSuffix) => "a whole public suffix",
-            Self::Name(Shield::Provider) => "a major mailbox provider or sending service",
-            Self::Name(Shield::MajorSite) => "a major web site or mail host",
-            Self::Name(Shield::OwnDomain) => "a domain named in `protect`",
-            Self::Name(Shield::RoleName) => "a common user name at every domain",
-            Self::Name(Shield::Bounces) => "all bounces",
+            Self::Name(Protection::PrivateSuffix) => {
+                "all the unrelated owners under a shared domain"
+            }
+            Self::Name(Protection::PublicSuffix) => "a whole public suffix",
+            Self::Name(Protection::Provider) => "a major mailbox provider or sending service",
+            Self::Name(Protection::MajorSite) => "a major web site or mail host",
+            Self::Name(Protection::OwnDomain) => "a domain named in `protect`",
+            Self::Name(Protection::RoleName) => "a common user name at every domain",
+            Self::Name(Protection::Bounces) => "all bounces",
             Self::Ordinary(Field::Sender) => {
                 "ordinary senders at a public suffix, a major provider or a protected domain"
             }
@@ -144,7 +146,7 @@ impl Guard {
         match (self.victim(entry, Author::Untrusted), &mut entry.target) {
             (None, _) => Ok(()),
             (
-                Some(Victim::Name(Shield::PrivateSuffix)),
+                Some(Victim::Name(Protection::PrivateSuffix)),
                 Target::Key(_, reach @ Reach::Both) | Target::Hash(_, reach @ Reach::Both),
             ) => {
                 *reach = Reach::Itself;
@@ -173,7 +175,7 @@ impl Guard {
     #[inline]
     fn victim(&self, entry: &Entry, author: Author) -> Option<Victim> {
         let field = field_of(entry);
-        let of_key = |key, reach| self.shield(field, key, reach, author).map(Victim::Name);
+        let of_key = |key, reach| self.protection(field, key, reach, author).map(Victim::Name);
         match &entry.target {
             Target::Key(key, reach) => of_key(key, *reach),
             Target::Hash(digest, reach) => of_key(self.by_hash.get(&digest.fingerprint())?, *reach),
@@ -205,19 +207,26 @@ impl Guard {
     }
 
     /// Why a key with this reach is protected in a field, if it is.
-    fn shield(&self, field: Field, key: &Key, reach: Reach, author: Author) -> Option<Shield> {
+    fn protection(
+        &self,
+        field: Field,
+        key: &Key,
+        reach: Reach,
+        author: Author,
+    ) -> Option<Protection> {
         let (name, is_domain) = (key.as_str(), key.kind() == KeyKind::Domain);
-        let itself = || (reach != Reach::Subdomains).then(|| self.protected.shield(key)).flatten();
+        let itself =
+            || (reach != Reach::Subdomains).then(|| self.protected.protection(key)).flatten();
         let has_subdomains = is_domain && reach != Reach::Itself;
-        let below = || has_subdomains.then(|| self.protected.shield_below(name)).flatten();
+        let below = || has_subdomains.then(|| self.protected.protection_below(name)).flatten();
         if field == Field::Sender {
             return itself().or_else(below);
         }
-        let site = (is_domain && Protected::is_major_site(name)).then_some(Shield::MajorSite);
-        site.or_else(itself).or_else(below).filter(|shield| match (author, shield) {
-            (Author::Site, Shield::OwnDomain) => field != Field::Helo,
+        let site = (is_domain && Protected::is_major_site(name)).then_some(Protection::MajorSite);
+        site.or_else(itself).or_else(below).filter(|protection| match (author, protection) {
+            (Author::Site, Protection::OwnDomain) => field != Field::Helo,
             // A site may block made-up top-level names such as `localhost` and `lan`.
-            (Author::Site, Shield::PublicSuffix) => has_known_suffix(name),
+            (Author::Site, Protection::PublicSuffix) => has_known_suffix(name),
             _ => true,
         })
     }
@@ -269,14 +278,18 @@ impl Guard {
         for word in words.chain(["com", "org", "net"]) {
             let name = canonical_domain(word.trim_matches(['.', '>']));
             let Ok(key) = Key::domain(&name) else { continue };
-            match self.protected.shield_below(&name) {
+            match self.protected.protection_below(&name) {
                 // Every lone word passes for a top-level domain, but `*viagra*` names none.
-                Some(Shield::PublicSuffix) if !has_known_suffix(&name) => {}
-                Some(Shield::OwnDomain) if skips_own => {}
+                Some(Protection::PublicSuffix) if !has_known_suffix(&name) => {}
+                Some(Protection::OwnDomain) if skips_own => {}
                 Some(_) => domains.extend(samples::LABELS.map(|label| format!("{label}.{name}"))),
                 None => {}
             }
-            if self.protected.shield(&key).is_some_and(|shield| shield != Shield::PublicSuffix) {
+            if self
+                .protected
+                .protection(&key)
+                .is_some_and(|protection| protection != Protection::PublicSuffix)
+            {
                 domains.insert(name.to_string());
             }
         }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use indicatif::ProgressBar;
 
@@ -11,6 +12,7 @@ use super::admit::{LineCount, SourceTally, Tally, admit, check_pattern};
 use super::aliases::{alias_row, for_each_line, mailbox_row, split_name};
 use super::guard::{FieldCount, Guard};
 use super::{CompileError, CompileOptions, RecipientTable, SourceFile};
+use crate::clock::unix_time;
 use crate::entry::{Entry, FieldSet, Target};
 use crate::index::{
     self, Alias, BuildOptions, Builder, Change, Draft, DuplicateObserver, Index, IndexError,
@@ -19,6 +21,9 @@ use crate::index::{
 use crate::list::{Batch, Item, Problem, Reader};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
+
+/// A list whose rows keep expiring is not due again for this many times as long as reading it took.
+const PAUSE_PER_READING: u32 = 20;
 
 /// A callback that gets a source's name, a line number and the line's item, from several threads
 /// and in any order.
@@ -203,7 +208,7 @@ impl<'a> Job<'a> {
         supplied: Supplied,
     ) -> Result<Parsed<'a>, CompileError> {
         let (Supplied::Known(fields) | Supplied::Guessed(fields)) = supplied;
-        let builder = Builder::new(draft, options);
+        let (builder, started) = (Builder::new(draft, options), Instant::now());
         let unwritable = |cause: io::Error| CompileError::unwritable(draft.folder(), cause);
 
         let sizes =
@@ -231,11 +236,19 @@ impl<'a> Job<'a> {
         }
         let sources = std::mem::take(&mut queue().names);
         queue().next_lines.iter().for_each(|&(source, line)| tally.of(source).next_line = line);
+        let pause = (PAUSE_PER_READING * started.elapsed()).as_secs();
+        let next_expiry = tally.next_expiry.not_before(unix_time() + pause);
         let tallies = tally.into_sources(&sources, self.is_partial)?;
         let problems = SourceTally::problems_of(&tallies);
         let supplied = if self.options.guard.is_some() { fields } else { FieldSet::NONE };
-        let summary =
-            Summary { sources, problems, supplied, origin: self.origin, ..Summary::default() };
+        let summary = Summary {
+            sources,
+            problems,
+            supplied,
+            next_expiry,
+            origin: self.origin,
+            ..Summary::default()
+        };
         Ok(Parsed { summary, tallies, builder, draft, progress: self.progress })
     }
 
@@ -445,6 +458,7 @@ impl<'a> Worker<'a> {
                 self.tally.skip(number, &source.name, line, problem, was_entry)
             }
             Item::Setting(setting) => self.sink.add_setting(number, line, setting),
+            Item::Expiry(time) => self.tally.next_expiry.note(time),
             Item::Skipped(_) | Item::Notice(_) => {}
         }
     }

@@ -13,7 +13,7 @@ use super::{CompileError, CompileOptions, Job, SourceFile};
 use crate::action::Action;
 use crate::entry::{Effect, Entry, Field, Pattern, Target};
 use crate::index::{self, Draft, Index, Record, Table};
-use crate::list::{Acknowledged, Item, Problem};
+use crate::list::{Acknowledged, Item, Problem, ProblemKind};
 use crate::parallel::lock;
 
 /// The most groups of unreadable lines. Causes that quote their line could otherwise make a group
@@ -142,8 +142,9 @@ impl Report {
                     self.add(kind, &cause, Finding { at, other: None });
                 }
             }
-            Item::Problem(problem) if problem.is_switched_off() => ignore(SWITCHED_OFF),
-            Item::Problem(Problem { text, cause }) => {
+            Item::Problem(Problem { kind: ProblemKind::Inactive(reason), .. }) => ignore(*reason),
+            Item::Expiry(_) => {}
+            Item::Problem(Problem { text, cause, .. }) => {
                 let at = Line { file: file.clone(), line, text: text.clone() };
                 self.add(Kind::Unreadable, cause, Finding { at, other: None });
             }
@@ -230,7 +231,6 @@ impl fmt::Display for Kind {
 }
 
 const DUPLICATE: &str = "an earlier line says the same; remove this one";
-const SWITCHED_OFF: &str = "a row that is marked as disabled";
 const GLOB_WITHOUT_AT: &str = "a glob is matched from the start of the address, not of the domain; \
     put *@ before it for domains, or @* after it for users";
 

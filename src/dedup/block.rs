@@ -1,12 +1,12 @@
-//! A stretch of input, split into lines and the keys they are compared by.
+//! A block of input: split into lines and their keys, and printed.
 
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::fields::Layout;
-use super::printer::Printer;
-use crate::address::Key;
+use super::fields::{Layout, push_canonical};
+use super::job::Output;
+use crate::spill::pages;
 
 /// How one input is split and compared.
 #[derive(Clone, Default)]
@@ -18,7 +18,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// How many of these bytes are whole lines.
+    /// The length of the whole lines at the start of `bytes`.
     pub fn whole_lines(&self, bytes: &[u8]) -> usize {
         let mut last = memchr::memrchr(b'\n', bytes);
         if last.is_none() && !matches!(self, Self::Bytes) {
@@ -33,6 +33,7 @@ impl Format {
     }
 }
 
+/// A range of bytes within a block, in half the size of a `Range<usize>`.
 #[derive(Clone, Copy)]
 pub struct Span {
     start: u32,
@@ -51,6 +52,7 @@ impl Span {
     }
 }
 
+/// One line of a block.
 #[derive(Clone, Copy)]
 pub struct Line {
     pub hash: u64,
@@ -60,12 +62,14 @@ pub struct Line {
     pub text: Span,
 }
 
+/// The bytes of a block's lines and of their keys.
 #[derive(Default)]
 pub struct Text {
-    /// Whole lines up to `len`. The rest is room that need not be zeroed again.
+    /// Whole lines up to `len`. The rest is kept, so that it need not be zeroed again.
     pub bytes: Vec<u8>,
     pub len: usize,
     pub format: Format,
+    /// The keys, unless they are the lines themselves.
     made_keys: Vec<u8>,
 }
 
@@ -75,8 +79,8 @@ impl Text {
         if matches!(self.format, Format::Bytes) { &self.bytes } else { &self.made_keys }
     }
 
-    /// Moves the given lines together, over the others, each unbroken run in one piece.
-    /// Their keys are void afterwards.
+    /// Moves the given lines together at the start of the buffer, and returns them. Their keys are
+    /// invalid afterwards.
     fn gather(&mut self, lines: &[Line]) -> &[u8] {
         let mut len = 0;
         for run in lines.chunk_by(|line, next| line.text.end == next.text.start) {
@@ -90,6 +94,7 @@ impl Text {
     }
 }
 
+/// The unit of work of one thread. Blocks are numbered in input order.
 #[derive(Default)]
 pub struct Block {
     pub number: u64,
@@ -100,6 +105,7 @@ pub struct Block {
 }
 
 impl Block {
+    /// Fills `lines` from the text, and hashes their keys.
     pub fn split(&mut self, hash: impl Fn(&[u8]) -> u64) {
         let Self { text: Text { bytes, len, format, made_keys }, lines, .. } = self;
         let bytes = &bytes[..*len];
@@ -144,16 +150,26 @@ impl Block {
     }
 }
 
-/// Appends the canonical form of an address or a domain. Any other text stays as it is, so that
-/// lines which only mention the same address are not taken for one.
-pub fn push_canonical(keys: &mut Vec<u8>, text: &[u8]) {
-    let Ok(text) = str::from_utf8(text) else { return keys.extend_from_slice(text) };
-    let text = text.trim();
-    let bracketed = text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
-    let bare = match bracketed {
-        Some((name, address)) if !name.contains(['@', '#']) => address,
-        _ => text,
-    };
-    let key = Key::parse(bare).ok().filter(|key| key.as_str().contains(['@', '.']));
-    keys.extend_from_slice(key.as_ref().map_or(text, Key::as_str).as_bytes());
+/// Writes the distinct lines to the output.
+pub struct Printer<'a> {
+    output: &'a mut (dyn Write + Send),
+    written: u64,
+}
+
+impl<'a> Printer<'a> {
+    pub fn of(output: Output<'a>) -> Option<Self> {
+        output.map(|output| Self { output, written: 0 })
+    }
+
+    /// Writes and flushes, so that a reader sees these bytes at once.
+    pub fn print(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.written += bytes.len() as u64;
+        self.output.write_all(bytes)?;
+        self.output.flush()
+    }
+
+    /// Prints in aligned pages, which suits the page cache.
+    pub fn print_pages(&mut self, bytes: &[u8]) -> io::Result<()> {
+        pages(self.written, bytes).try_for_each(|page| self.print(page))
+    }
 }

@@ -7,14 +7,15 @@ use std::str::FromStr;
 
 use csv::ByteRecord;
 
-use super::block::push_canonical;
+use crate::address::Key;
 use crate::text::lossy;
 
-/// A tab is hardly ever part of a value, so it wins a tie.
+/// A tab is hardly ever part of a value, so it comes first and wins a tie.
 const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// The delimiter is told from this many rows, and a header must be among them.
 const SAMPLE_ROWS: usize = 32;
 
+/// A column that rows are compared by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Column {
     /// Counted from 1.
@@ -52,10 +53,11 @@ impl Column {
     }
 }
 
+/// The columns to compare, and how rows are split.
 #[derive(Clone, Debug)]
 pub struct Fields {
     pub columns: Vec<Column>,
-    /// Told from each input's first rows if it is not given.
+    /// If `None`, it is detected from each input's first rows.
     pub delimiter: Option<u8>,
 }
 
@@ -71,8 +73,8 @@ pub struct Layout {
 type Rows = Vec<(Range<usize>, ByteRecord)>;
 
 impl Fields {
-    /// Works out a layout from the first lines of an input. `None` asks for more of them, or,
-    /// if these are all, says that the input has no rows.
+    /// Works out a layout from the first lines of an input. Returns `None` if it needs more lines
+    /// or, with `is_all`, if the input has no rows.
     pub(super) fn layout(
         &self,
         sample: &[u8],
@@ -96,7 +98,7 @@ impl Fields {
             let delimiter = likeliest_delimiter(&readings)?;
             readings.retain(|reading| reading.0 == delimiter);
         }
-        // A title can be a column's name too, but the header is wider.
+        // A title above the table may equal a column's name, so prefer a row of several cells.
         let rows = readings.iter().flat_map(|(by, rows)| rows.iter().map(move |row| (*by, row)));
         let fitting = rows.filter_map(|(delimiter, (range, cells))| {
             let indexes = self.columns.iter().map(|column| column.index_in(cells));
@@ -129,7 +131,7 @@ fn first_rows(sample: &[u8], delimiter: u8) -> Rows {
     rows
 }
 
-/// The delimiter that gives the most rows one width. A single column is read as CSV.
+/// The delimiter that gives the most rows the same width. A single column is read as CSV.
 fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
     let score = |rows: &Rows| {
         let widths = || rows.iter().map(|(_, cells)| cells.len()).filter(|&width| width > 1);
@@ -148,10 +150,10 @@ fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
     }
 }
 
-/// Calls `each` with every row that ends within `bytes`, and the place of its text.
+/// Calls `each` with the byte range and the cells of every row that ends within `bytes`.
 fn read_rows(bytes: &[u8], delimiter: u8, mut each: impl FnMut(Range<usize>, &ByteRecord)) {
-    // The parser takes the end of input for the end of a row. A row that has not really ended
-    // runs on into the extra byte.
+    // The parser takes the end of input for the end of a row. The extra byte exposes that: a row
+    // that has not really ended runs on into it.
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
@@ -175,7 +177,8 @@ fn is_blank(cells: &ByteRecord) -> bool {
 }
 
 impl Layout {
-    /// How many bytes of these whole lines are whole rows: a quoted cell can hold line ends.
+    /// The length of the whole rows among these whole lines. They differ where a quoted cell holds
+    /// a line end.
     pub fn whole_rows(&self, lines: &[u8]) -> usize {
         if memchr::memchr(b'"', lines).is_none() {
             return lines.len();
@@ -193,7 +196,8 @@ impl Layout {
         });
     }
 
-    /// A row without all the chosen columns is compared whole, so that notes are not lost.
+    /// Appends a row's key. A row that lacks a chosen column is compared whole, so that notes are
+    /// not lost.
     pub fn push_key(&self, keys: &mut Vec<u8>, cells: &ByteRecord) {
         let is_complete = self.indexes.iter().all(|&index| index < cells.len());
         keys.push(u8::from(is_complete));
@@ -213,4 +217,18 @@ impl Layout {
             cells.iter().for_each(push);
         }
     }
+}
+
+/// Appends the canonical form of an address or a domain. Any other text stays as it is, so that
+/// lines which only mention the same address are not taken for one.
+pub fn push_canonical(keys: &mut Vec<u8>, text: &[u8]) {
+    let Ok(text) = str::from_utf8(text) else { return keys.extend_from_slice(text) };
+    let text = text.trim();
+    let bracketed = text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
+    let bare = match bracketed {
+        Some((name, address)) if !name.contains(['@', '#']) => address,
+        _ => text,
+    };
+    let key = Key::parse(bare).ok().filter(|key| key.as_str().contains(['@', '.']));
+    keys.extend_from_slice(key.as_ref().map_or(text, Key::as_str).as_bytes());
 }

@@ -5,91 +5,98 @@
 //!
 #![doc = include_str!("README.md")]
 
-mod approximate;
 mod block;
-mod exact;
 mod fields;
 mod input;
+mod job;
 mod overflow;
-mod piles;
-mod printer;
+mod partitions;
 mod record;
 mod seen;
 mod set;
-mod shelf;
-mod sift;
-mod sketch;
-mod source;
 #[cfg(test)]
 mod tests;
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io;
 
-pub use approximate::approximate;
-pub use exact::exact;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::filter::SeenFilter;
+use crate::parallel::{ThreadGroup, Turns};
+use block::Printer;
 pub use fields::{Column, Fields};
-pub use source::Source;
+use input::Input;
+pub use input::Source;
+pub use job::{Comparison, Counts, Job, Output};
+use overflow::Overflow;
+use seen::Seen;
 
-/// A line may take an eighth of the memory, but at least this much.
-const MIN_LINE_LIMIT: usize = 1 << 20;
-/// Places within a block have 32 bits.
-const MAX_LINE_LIMIT: usize = 1 << 30;
-const MAX_BLOCK_BYTES: usize = 256 << 10;
-const MIN_BLOCK_BYTES: usize = 64;
+/// Prints each distinct line once, in first-seen order, within `job.memory`.
+///
+/// Lines go into a set and are printed at once. When the set is full, the lines that it does not
+/// hold go to disk, and the distinct ones among them are printed at the end.
+pub fn exact(job: &Job, sources: Vec<Source>, output: Output) -> io::Result<Counts> {
+    let input = Input::new(job, sources)?;
+    let seen = Seen::new(job.set_bytes())?;
+    let overflow = Overflow::new(job, output.is_some());
+    let (admission, printer) = (Turns::new(overflow.writer()), Turns::new(Printer::of(output)));
+    // A random seed, so that no input can be written to crowd one part of the set.
+    let seed = fastrand::u64(..);
 
-/// Where distinct lines go. With `None` they are only counted.
-pub type Output<'a> = Option<&'a mut (dyn Write + Send)>;
+    ThreadGroup::run(job.threads, |group| {
+        let hash = |key: &[u8]| xxh3_64_with_seed(key, seed);
+        let mut expects_repeats = false;
+        input.for_each_block(group, hash, |block| {
+            let (lines, was_full) = (block.lines.len(), seen.is_full());
+            // Dropping known lines before the turn runs in parallel, but it searches twice for each
+            // new line. So it pays only where most lines are repeats.
+            if was_full || expects_repeats {
+                seen.drop_known(block);
+            }
+            let admitted = admission.take(group, block.number, |writer| {
+                let admitted = if was_full { None } else { seen.admit(block)? };
+                writer.push(block, admitted.unwrap_or(0))?;
+                Ok(admitted)
+            })?;
+            overflow.write_queued()?;
+            expects_repeats = block.lines.len() < lines / 3;
+            match admitted {
+                Some(count) => printer.take(group, block.number, |to| block.print(count, to)),
+                None => {
+                    input.wait_for_full_blocks();
+                    Ok(())
+                }
+            }
+        })
+    })?;
 
-/// What makes two lines the same. By default, all their bytes.
-#[derive(Clone, Debug, Default)]
-pub struct Comparison {
-    /// Compare addresses and domains in canonical form.
-    pub addresses: bool,
-    /// Read rows of CSV or TSV, and compare these columns.
-    pub fields: Option<Fields>,
+    let (lines, in_memory) = (input.finish()?, seen.into_count());
+    let on_disk = overflow.resolve(admission.into_inner(), printer.into_inner())?;
+    Ok(Counts { lines, distinct: in_memory + on_disk })
 }
 
-impl Comparison {
-    fn is_bytewise(&self) -> bool {
-        !self.addresses && self.fields.is_none()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Job {
-    pub comparison: Comparison,
-    pub memory: usize,
-    pub threads: usize,
-    /// For what does not fit into `memory`. Files there have no names, so none can be left over.
-    pub temporary_dir: PathBuf,
-}
-
-impl Job {
-    /// Small enough to stay in a core's cache while it is worked on.
-    fn block_bytes(&self) -> usize {
-        (self.memory / 256 / self.threads.max(1)).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES)
-    }
-
-    fn line_limit(&self) -> usize {
-        (self.memory / 8).clamp(MIN_LINE_LIMIT, MAX_LINE_LIMIT)
-    }
-
-    /// The buffers of one set of piles, together.
-    fn pile_buffer_bytes(&self) -> usize {
-        (self.memory / 32).min(crate::spill::BUCKETS * crate::spill::PAGE_BYTES)
-    }
-
-    /// What is left for sets of lines, after the buffers and the program itself.
-    fn set_bytes(&self) -> usize {
-        let buffers = 2 * self.pile_buffer_bytes() + self.threads * 16 * self.block_bytes();
-        let program = (self.memory / 4).min(16 << 20);
-        self.memory.saturating_sub(buffers + program)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-pub struct Counts {
-    pub lines: u64,
-    pub distinct: u64,
+/// Prints each line that `filter` takes for new. `watch` is called with the filter after each
+/// block.
+pub fn approximate(
+    job: &Job,
+    sources: Vec<Source>,
+    output: Output,
+    filter: &mut SeenFilter,
+    watch: impl FnMut(&SeenFilter) + Send,
+) -> io::Result<Counts> {
+    let input = Input::new(job, sources)?;
+    let accepted_before = filter.accepted();
+    let (admission, printer) = (Turns::new((filter, watch)), Turns::new(Printer::of(output)));
+    ThreadGroup::run(job.threads, |group| {
+        input.for_each_block(group, SeenFilter::hash, |block| {
+            admission.take(group, block.number, |(filter, watch)| {
+                filter.retain_new(&mut block.lines, |line| line.hash);
+                watch(filter);
+                Ok(())
+            })?;
+            printer.take(group, block.number, |to| block.print(block.lines.len(), to))
+        })
+    })?;
+    let distinct = admission.into_inner().0.accepted() - accepted_before;
+    Ok(Counts { lines: input.finish()?, distinct })
 }

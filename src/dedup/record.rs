@@ -1,11 +1,11 @@
-//! Byte strings behind their lengths, as the set and the temporary files hold them.
+//! Length-prefixed byte strings, as the set and the temporary files hold them.
 
 use std::io::{self, BufRead};
 
-/// Stands for a length that follows in four bytes.
+/// A first byte that says that the length follows in four bytes.
 const LONG: u8 = u8::MAX;
 
-/// The prefix for a string of this length, and how many of its bytes count.
+/// The length prefix for a string, and how many of its five bytes are used.
 #[inline]
 pub fn prefix(len: usize) -> ([u8; 5], usize) {
     let [a, b, c, d] = (len as u32).to_le_bytes();
@@ -21,7 +21,7 @@ pub fn push(out: &mut Vec<u8>, string: &[u8]) {
     out.extend_from_slice(string);
 }
 
-/// The strings of the whole records at the start of some bytes.
+/// Iterates over the whole records at the start of some bytes.
 pub struct Strings<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Strings<'a> {
@@ -34,7 +34,7 @@ impl<'a> Iterator for Strings<'a> {
     }
 }
 
-/// How many bytes the first record takes, once enough of it is there to tell.
+/// The size of the first record, if enough of it is there to tell.
 #[inline]
 fn first_size(bytes: &[u8]) -> Option<usize> {
     match *bytes {
@@ -44,7 +44,7 @@ fn first_size(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// Makes whole records of chunks that are cut anywhere.
+/// Puts records together from chunks that may be cut anywhere.
 #[derive(Default)]
 pub struct Joiner {
     unfinished: Vec<u8>,
@@ -75,7 +75,7 @@ impl Joiner {
     }
 }
 
-/// Hands the string of the next record to `each`, in as many pieces as the reader needs.
+/// Reads the next record, and passes its string to `each` in one or more pieces.
 #[inline]
 pub fn read(reader: &mut impl BufRead, mut each: impl FnMut(&[u8])) -> io::Result<()> {
     let mut left = match read_array(reader)? {

@@ -3,13 +3,17 @@
 use std::io;
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
+use memmap2::MmapMut;
+
 use super::block::{Block, Line};
 use super::set::{BATCH, Insertion, Set};
-use super::sketch::Sketch;
+use crate::filter::scale;
+use crate::memory::{prefetch, table_memory};
 
-/// How many lines ahead the sketch's memory is asked for.
+/// How many lines ahead the sketch is prefetched.
 const LOOKAHEAD: usize = 32;
 
+/// The distinct lines in memory, shared by all threads.
 pub struct Seen {
     set: RwLock<Set>,
     /// Made when the set is full.
@@ -37,15 +41,15 @@ impl Seen {
         self.set.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Removes the lines that earlier blocks have put into the set, on all threads at once.
+    /// Removes from a block the lines that the set holds already. All threads may do so at once.
     pub fn drop_known(&self, block: &mut Block) {
         let (keys, lines) = (block.text.keys(), &mut block.lines);
         let mut is_known = vec![false; lines.len()];
-        // The lock is let go now and then, for a thread whose turn it is to insert.
-        for suspects in self.suspects(lines).chunks(8 * BATCH) {
+        // Release the lock now and then, for the thread whose turn it is to insert.
+        for candidates in self.candidates(lines).chunks(8 * BATCH) {
             let set = self.set();
-            for batch in suspects.chunks(BATCH) {
-                let starts = set.scout(batch.iter().map(|&n| lines[n].hash));
+            for batch in candidates.chunks(BATCH) {
+                let starts = set.prefetch_batch(batch.iter().map(|&n| lines[n].hash));
                 for (&n, start) in batch.iter().zip(starts) {
                     is_known[n] = set.contains(start, lines[n].hash, &keys[lines[n].key.range()]);
                 }
@@ -60,21 +64,21 @@ impl Seen {
     }
 
     /// The positions of the lines that may be in the set.
-    fn suspects(&self, lines: &[Line]) -> Vec<usize> {
-        let mut suspects = Vec::from_iter(0..lines.len());
-        let Some(sketch) = self.sketch.get() else { return suspects };
+    fn candidates(&self, lines: &[Line]) -> Vec<usize> {
+        let mut candidates = Vec::from_iter(0..lines.len());
+        let Some(sketch) = self.sketch.get() else { return candidates };
         let mut kept = 0;
         for (n, line) in lines.iter().enumerate() {
             lines.get(n + LOOKAHEAD).inspect(|ahead| sketch.prefetch(ahead.hash));
-            suspects[kept] = n;
+            candidates[kept] = n;
             kept += usize::from(sketch.may_contain(line.hash));
         }
-        suspects.truncate(kept);
-        suspects
+        candidates.truncate(kept);
+        candidates
     }
 
-    /// Inserts a block's lines and removes the repeats. Of those left, the returned number are new
-    /// and the others found no room. `None` if the set was full before this block.
+    /// Inserts a block's lines and removes the repeats from it. Returns how many of the remaining
+    /// lines are new; those after them found no room. `None` if the set was full before this block.
     pub fn admit(&self, block: &mut Block) -> io::Result<Option<usize>> {
         let mut set = self.set.write().unwrap_or_else(PoisonError::into_inner);
         let (was_full, len_before) = (set.is_full(), set.len());
@@ -83,7 +87,7 @@ impl Seen {
         for first in (0..lines.len()).step_by(BATCH) {
             set.reserve_batch()?;
             let batch = first..lines.len().min(first + BATCH);
-            let starts = set.scout(lines[batch.clone()].iter().map(|line| line.hash));
+            let starts = set.prefetch_batch(lines[batch.clone()].iter().map(|line| line.hash));
             for (n, start) in batch.zip(starts) {
                 let line = lines[n];
                 lines[kept] = line;
@@ -96,5 +100,54 @@ impl Seen {
             _ = self.sketch.set(Sketch::of(&set, self.sketch_bytes)?);
         }
         Ok((!was_full).then(|| set.len() - len_before))
+    }
+}
+
+/// About three false hits in a hundred.
+const KEYS_PER_WORD: usize = 6;
+
+/// A small Bloom filter over a full set, which recognises most new lines without a search.
+///
+/// A key's bits share one word. That is less exact than the filters of lists, but several times
+/// quicker to fill, and all threads wait for that.
+struct Sketch {
+    words: MmapMut,
+    /// The bits of a hash that the set remembers.
+    hash_mask: u64,
+}
+
+impl Sketch {
+    fn of(set: &Set, max_bytes: usize) -> io::Result<Self> {
+        let words = (set.len() / KEYS_PER_WORD).min(max_bytes / 8).max(1);
+        let mut sketch = Self { words: table_memory(words * 8)?, hash_mask: set.hash_mask() };
+        for hash in set.hashes() {
+            let (word, bits) = sketch.place_of(hash);
+            bytemuck::cast_slice_mut::<u8, u64>(&mut sketch.words)[word] |= bits;
+        }
+        Ok(sketch)
+    }
+
+    #[inline]
+    fn prefetch(&self, hash: u64) {
+        prefetch(&self.words()[self.place_of(hash).0]);
+    }
+
+    #[inline]
+    fn may_contain(&self, hash: u64) -> bool {
+        let (word, bits) = self.place_of(hash);
+        self.words()[word] & bits == bits
+    }
+
+    #[inline]
+    fn words(&self) -> &[u64] {
+        bytemuck::cast_slice(&self.words)
+    }
+
+    #[inline]
+    fn place_of(&self, hash: u64) -> (usize, u64) {
+        let hash = hash & self.hash_mask;
+        let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let bit = |shift: u32| 1 << (mixed >> shift & 63);
+        (scale(hash, self.words().len() as u64), bit(58) | bit(52) | bit(46))
     }
 }

@@ -14,35 +14,40 @@ use crate::memory::{prefetch, table_memory};
 /// How many look-ups wait for memory together.
 pub const BATCH: usize = 64;
 const FIRST_SLOTS: usize = 8 * BATCH;
-/// A slot has 64 bits for a record's offset and the top of its hash.
+/// The largest budget. A slot's 64 bits hold a record's offset and the top of its hash, and this
+/// leaves enough for the hash.
 const MAX_BYTES: u64 = 1 << 35;
-/// Up to here a table is cheap, and growing it less often is what counts.
+/// Below this size a table grows fourfold, not twofold: it is still cheap, and growing it less
+/// often saves time.
 const QUADRUPLED_SLOTS: usize = 1 << 22;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Insertion {
     New,
     Known,
-    /// The key is not there, and no key is taken any more.
+    /// The key is new, but the set is full.
     Refused,
 }
 
 pub struct Set {
-    /// Linear probing. A slot is zero, or the top of a hash above the offset of a record.
+    /// The slots, for linear probing. A slot is zero, or the top of a hash above the offset of a
+    /// record.
     table: MmapMut,
     records: MmapMut,
     offset_mask: u64,
     budget: usize,
     len: usize,
-    /// Offset 0 is unused, so that no slot in use is zero.
+    /// The end of the records. Offset 0 is unused, so that no slot in use is zero.
     end: usize,
-    /// Memory that earlier keys have touched stays resident.
+    /// The largest `end` before the set was emptied. That memory stays resident, so it still counts
+    /// against the budget.
     highest_end: usize,
     is_full: bool,
 }
 
 impl Set {
-    /// The first key is taken even if it is over the budget, up to `longest_key` bytes.
+    /// Makes a set within `budget` bytes. It takes its first key even past the budget, up to
+    /// `longest_key` bytes.
     pub fn new(budget: usize, longest_key: usize) -> io::Result<Self> {
         let budget = (budget as u64).min(MAX_BYTES) as usize;
         let record_bytes = budget.max(longest_key + 32);
@@ -71,12 +76,12 @@ impl Set {
         !self.offset_mask
     }
 
-    /// Those bits for every key, and zero for every free slot.
+    /// The remembered bits of every key's hash, and zero for every free slot.
     pub fn hashes(&self) -> impl Iterator<Item = u64> {
         self.slots().iter().map(|slot| slot & self.hash_mask())
     }
 
-    /// An empty set for about as many keys again.
+    /// Empties the set, and sizes it for about as many keys again.
     pub fn emptied(mut self) -> io::Result<Self> {
         let fitting = (self.len * 5 / 2).max(FIRST_SLOTS);
         if self.slots().len() > fitting + fitting / 4 {
@@ -88,10 +93,10 @@ impl Set {
         Ok(Self { len: 0, end: 1, highest_end, is_full: false, ..self })
     }
 
-    /// For each of up to [`BATCH`] hashes, the slot at which to look for its key. The memory that
-    /// those look-ups need is on its way when this returns.
+    /// Prefetches the memory for up to [`BATCH`] look-ups, and returns the slot at which each
+    /// starts.
     #[inline]
-    pub fn scout(&self, hashes: impl Iterator<Item = u64> + Clone) -> [usize; BATCH] {
+    pub fn prefetch_batch(&self, hashes: impl Iterator<Item = u64> + Clone) -> [usize; BATCH] {
         let slots = self.slots();
         let mut starts = [0; BATCH];
         for (start, hash) in starts.iter_mut().zip(hashes.clone()) {
@@ -104,7 +109,7 @@ impl Set {
             *start = self.next_candidate(*start, hash);
             let offset = (slots[*start] & self.offset_mask) as usize;
             prefetch(&self.records[offset]);
-            // Every other address ends in the next cache line.
+            // About every second mail address ends in the next cache line.
             self.records.get(offset + 40).inspect(|&end| prefetch(end));
         }
         starts
@@ -115,19 +120,21 @@ impl Set {
         self.free_slot_for(start, hash, key).is_none()
     }
 
-    /// Makes room for a batch of insertions. Slots that were scouted before are void.
+    /// Makes room for a batch of insertions, or marks the set as full. It invalidates the slots
+    /// that [`Self::prefetch_batch`] has returned.
     #[inline]
     pub fn reserve_batch(&mut self) -> io::Result<()> {
         let slots = self.slots().len();
         if (self.len + BATCH) * 2 <= slots || self.is_full {
             return Ok(());
         }
-        // The final size is a guess from the keys so far: three quarters full when they run out.
+        // Estimate the final size from the keys so far, so that the table is three quarters full
+        // when the budget runs out.
         let used = self.end.max(self.highest_end) + self.table.len();
-        let most_slots = self.budget / (8 + self.end / self.len.max(1) * 3 / 4);
+        let max_slots = self.budget / (8 + self.end / self.len.max(1) * 3 / 4);
         let addressable = (u64::MAX / (self.offset_mask + 1)).try_into().unwrap_or(usize::MAX);
         let growth = if slots < QUADRUPLED_SLOTS { 4 } else { 2 };
-        let wanted = (slots * growth).min(most_slots).min(addressable);
+        let wanted = (slots * growth).min(max_slots).min(addressable);
         let affordable = wanted.min(self.budget.saturating_sub(used) / 8);
         if affordable > slots + slots / 4 {
             return self.grow(affordable);
@@ -178,7 +185,7 @@ impl Set {
         }
     }
 
-    /// `None` if the key is there already.
+    /// The free slot for a key, or `None` if the key is there already.
     #[inline]
     fn free_slot_for(&self, mut slot: usize, hash: u64, key: &[u8]) -> Option<usize> {
         loop {
@@ -194,7 +201,8 @@ impl Set {
         }
     }
 
-    /// Slots are nearly in hash order, so both tables are walked from left to right.
+    /// Rehashes into a table of `count` slots. Slots are nearly in hash order, so both tables are
+    /// walked from left to right.
     #[cold]
     fn grow(&mut self, count: usize) -> io::Result<()> {
         let mut table = table_memory(count * 8)?;

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::job::MIN_LINE_LIMIT;
 use super::*;
 use crate::filter::SeenFilter;
 

@@ -10,14 +10,15 @@ use crate::address::{Key, KeyKind};
 
 pub const CONDITION_NAMES: [&str; 4] = ["recipient", "client", "helo", "verified"];
 
+/// The conditions of an entry. All that are set must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions<'a> {
     /// A mailbox, which covers its tags, or a domain.
     pub recipient: Option<Key<'a>>,
-    /// Has no bits set beyond its prefix.
+    /// A network, with no bits set beyond its prefix.
     pub client: Option<IpNet>,
     pub helo: Option<Key<'a>>,
-    /// For senders only. An entry is filed where it would be without this.
+    /// For senders only. It has no part in the entry's slot.
     pub verified: Option<Verified>,
 }
 
@@ -47,13 +48,15 @@ impl Verified {
 }
 
 impl<'a> Conditions<'a> {
+    /// Reads the value of `recipient=`: a mailbox or a domain.
     pub fn parse_recipient(text: &'a str) -> Result<Key<'a>, EntryError> {
         // `ann` would be taken for a top-level domain, and match nobody.
         let is_whole = |key: &Key| key.as_str().contains(['.', '@']) || key.as_str() == "localhost";
         Self::parse_printed_recipient(text).ok().filter(is_whole).ok_or(EntryError::Recipient)
     }
 
-    /// Also takes a name without a dot, which stored entries may hold.
+    /// Like [`Self::parse_recipient`], but it also takes a name without a dot, which stored entries
+    /// may hold.
     pub fn parse_printed_recipient(text: &'a str) -> Result<Key<'a>, EntryError> {
         let text = text.strip_prefix("*@").or(text.strip_prefix('@')).unwrap_or(text);
         Key::parse(text)

@@ -8,15 +8,15 @@ const HEX_BRACKET: &str = "\\x3e";
 /// `/source/flags rest`, where any punctuation mark may stand for the slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delimited<'a> {
-    /// With `/` for every `\/`.
+    /// The regex, with each `\/` turned into `/`.
     pub source: Cow<'a, str>,
     pub flags: &'a str,
     pub rest: &'a str,
 }
 
 impl<'a> Delimited<'a> {
-    /// The regex ends at the first delimiter after which a word ends, so that a slash inside it
-    /// seldom needs a backslash.
+    /// Splits a regex from the start of a text. It ends at the first delimiter after which a word
+    /// ends, so that a slash inside it seldom needs a backslash.
     pub fn split(text: &'a str) -> Option<Self> {
         let delimiter = text.bytes().next().filter(u8::is_ascii_punctuation)?;
         let body = &text[1..];
@@ -50,12 +50,13 @@ fn escapes(source: &str) -> impl Iterator<Item = (char, bool)> {
     })
 }
 
-/// Nodes that know no fields skip an entry that names one, but would take a `<name>` that ends a
-/// word for a pasted sender. So such a bracket is printed in hex.
+/// Writes each `>` that ends a word as `\x3e`. An older node of a fleet, which knows no fields,
+/// must skip an entry that names one; but it would take a `<name>` in it for a pasted sender.
 pub(super) fn hide_brackets(regex: String) -> String {
     if regex.contains('<') { respell_word_ends(&regex, ">", HEX_BRACKET) } else { regex }
 }
 
+/// Replaces each unescaped `old` that ends a word with `new`.
 fn respell_word_ends(source: &str, old: &str, new: &str) -> String {
     let mut pieces = source.split(old);
     let mut text = pieces.next().unwrap_or_default().to_owned();
@@ -67,6 +68,7 @@ fn respell_word_ends(source: &str, old: &str, new: &str) -> String {
     text
 }
 
+/// Undoes the escapes that printing a regex adds.
 fn unescape(source: &str) -> Cow<'_, str> {
     let source = unescape_slashes(source);
     if source.contains(HEX_BRACKET) {
@@ -84,6 +86,7 @@ fn unescape_slashes(source: &str) -> Cow<'_, str> {
     escapes(source).flat_map(spelled).collect()
 }
 
+/// Prints a regex between slashes.
 pub(super) fn write(source: &str, f: &mut fmt::Formatter) -> fmt::Result {
     f.write_char('/')?;
     for (c, is_escaped) in escapes(source) {

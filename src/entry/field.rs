@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The order is stored in indexes.
+/// A part of a mail that entries can match. The order of the variants is stored in indexes.
 #[derive(
     Clone,
     Copy,
@@ -125,6 +125,7 @@ impl fmt::Display for Field {
     }
 }
 
+/// A set of fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<Field>", into = "Vec<Field>")]
 pub struct FieldSet(u8);
@@ -194,7 +195,7 @@ impl From<FieldSet> for Vec<Field> {
     }
 }
 
-/// The names with commas between them.
+/// The names, with commas between them.
 impl fmt::Display for FieldSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.iter().map(Field::name).collect::<Vec<_>>().join(", "))

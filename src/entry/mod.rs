@@ -4,7 +4,6 @@ mod conditions;
 mod delimited;
 mod field;
 mod network;
-mod size;
 mod target;
 mod zone;
 
@@ -17,8 +16,7 @@ pub use conditions::{CONDITION_NAMES, Conditions, Verified};
 pub use delimited::Delimited;
 pub use field::{Field, FieldSet, Stage, Syntax};
 pub use network::{Network, NetworkError};
-pub use size::{Oversized, check_pattern_size};
-pub use target::{Pattern, Reach, Target};
+pub use target::{Oversized, Pattern, Reach, Target, check_pattern_size};
 pub use zone::{
     Dataset, DatasetId, DatasetKind, DefaultValue, Listing, MAX_TXT_BYTES, NameServers, Soa,
     ZoneData, ZoneSetting, ZoneValue,
@@ -35,6 +33,7 @@ pub struct Entry<'a> {
     pub zone_value: Option<ZoneValue<'a>>,
 }
 
+/// What an entry does to the mail that it matches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Effect<'a> {
     /// The line names no effect: it blocks in a block list and allows in an allow list.
@@ -86,7 +85,7 @@ impl<'a> Entry<'a> {
         Self { field, target, conditions, effect, zone_value: None }
     }
 
-    /// The same for a target that names no field.
+    /// Like [`Self::new`], in the target's [usual field](Target::usual_field).
     pub fn listed(target: Target<'a>) -> Self {
         Self::new(target.usual_field(), target)
     }
@@ -162,7 +161,8 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
-/// Whether part of a reply could be taken for a comment, a condition, a sender or outer blanks.
+/// Whether a reply must be quoted, because a part could be taken for a comment, a condition or a
+/// sender, or it has outer blanks.
 fn needs_quotes(text: &str) -> bool {
     let is_unsafe_edge = |c: char| c == '"' || !(c.is_ascii_graphic() || c.is_alphanumeric());
     let has_prefix =

@@ -1,4 +1,4 @@
-//! Runs of IP addresses.
+//! IP addresses, CIDR blocks and ranges.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -129,7 +129,7 @@ impl Network {
         }
     }
 
-    /// Nothing for a range that is no CIDR block.
+    /// The network as a CIDR block. `None` for any other range.
     #[inline]
     pub fn as_cidr(&self) -> Option<IpNet> {
         self.is_cidr().then(|| IpNet::new_assert(self.first(), self.prefix_len()))

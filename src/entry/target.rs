@@ -6,9 +6,10 @@ use std::fmt;
 use super::{Delimited, EntryError, Field, Network, Syntax, delimited};
 use crate::address::{Digest, Key, KeyKind};
 
+/// What an entry matches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target<'a> {
-    /// Keys other than domains always have [`Reach::Both`].
+    /// A mailbox, domain, user or `<>`. Keys other than domains always have [`Reach::Both`].
     Key(Key<'a>, Reach),
     /// The hash of a key of any kind.
     Hash(Digest, Reach),
@@ -26,7 +27,7 @@ pub enum Reach {
     Both,
 }
 
-/// Patterns are checked when they are compiled, not here.
+/// A target that matches by a pattern. It is checked when it is compiled, not here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pattern<'a> {
     /// Over the whole address or host name; only `*` and `?` are special.
@@ -53,12 +54,40 @@ impl Pattern<'_> {
     }
 }
 
+const MAX_PATTERN_BYTES: usize = 512 * 1024;
+/// A parser takes kilobytes for each class such as `\w`.
+const MAX_WIDE_CLASSES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Oversized {
+    #[error("the pattern is longer than {MAX_PATTERN_BYTES} bytes; split it over several lines")]
+    Bytes,
+    #[error(
+        "the regex holds more than {MAX_WIDE_CLASSES} classes such as \\w; split it over several lines"
+    )]
+    Classes,
+}
+
+/// Checks what can be told of a pattern's cost without parsing it. Call it before any parser sees
+/// the pattern.
+pub fn check_pattern_size(text: &str) -> Result<(), Oversized> {
+    if text.len() > MAX_PATTERN_BYTES {
+        return Err(Oversized::Bytes);
+    }
+    let is_wide = |escaped: &&str| escaped.starts_with(['w', 'W', 'p', 'P', 'S', 'D']);
+    match text.split('\\').skip(1).filter(is_wide).count() {
+        ..=MAX_WIDE_CLASSES => Ok(()),
+        _ => Err(Oversized::Classes),
+    }
+}
+
 const WILDCARDS: [char; 2] = ['*', '?'];
 
 fn has_wildcard(text: &str) -> bool {
     memchr::memchr2(b'*', b'?', text.as_bytes()).is_some()
 }
 
+/// Whether a printed target may start with this character without quotes or brackets.
 fn starts_plainly(first: char) -> bool {
     first.is_alphanumeric() || matches!(first, '_' | '-' | '+')
 }
@@ -84,6 +113,7 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// Reads the target of a client, HELO or link entry.
     fn host(field: Field, text: &'a str) -> Result<Self, EntryError> {
         let cause = match text.parse() {
             Ok(network) => return Ok(Self::Network(network)),
@@ -127,6 +157,7 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// Reads a target that starts with `*`, `/`, `@` or `.`. `None` if it does not, or is a glob.
     fn with_leading_mark(text: &'a str) -> Option<Result<Self, EntryError>> {
         match text.as_bytes() {
             b"*" => return Some(Ok(Self::Anyone)),
@@ -186,8 +217,8 @@ impl<'a> Target<'a> {
     }
 }
 
-/// A separator after `>` is escaped too. Nodes that know no fields skip such an entry, but would
-/// take a `<name>` that ends a word for a pasted sender.
+/// Puts text in double quotes. A separator after `>` is escaped too: an older node of a fleet,
+/// which knows no fields, would take a `<name>` that ends a word for a pasted sender.
 pub(super) fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {

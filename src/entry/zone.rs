@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+
+use crate::clock::unix_time;
 
 /// A TXT record is cut to this length, as by rbldnsd.
 pub const MAX_TXT_BYTES: usize = 254;
@@ -28,13 +30,13 @@ impl DatasetKind {
     pub const ALL: [Self; 4] = [Self::Octets, Self::Prefixes, Self::Trivial, Self::Names];
 }
 
-/// The DNS answer of one entry. A default value is only referred to, which keeps records small.
+/// The DNS answer of one entry. It refers to a default value by number, which keeps records small.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ZoneValue<'a> {
     pub kind: DatasetKind,
-    /// Counts the `$DATASET` lines of its file from 1. Zero if the file has none.
+    /// The number of its `$DATASET` line in the file, from 1. Zero if the file has none.
     pub dataset: u32,
-    /// Counts the [`ZoneSetting::Default`]s of its file from 1. Zero for none.
+    /// The number of its [`ZoneSetting::Default`] in the file, from 1. Zero for none.
     pub default: u32,
     pub code: Option<Ipv4Addr>,
     /// A template. An empty one means no TXT record.
@@ -46,7 +48,8 @@ impl ZoneValue<'_> {
         ZoneValue { text: self.text.map(|text| text.into_owned().into()), ..self }
     }
 
-    /// Tells the data sets of a list apart. Files without `$DATASET` lines form one together.
+    /// The data set of an entry in this source. All files without `$DATASET` lines form one
+    /// together.
     pub fn dataset_in(&self, source: u32) -> DatasetId {
         (self.dataset > 0).then_some((source, self.dataset))
     }
@@ -57,7 +60,7 @@ impl ZoneValue<'_> {
 pub struct Listing {
     pub code: Ipv4Addr,
     pub text: String,
-    /// In place of the zone's.
+    /// A TTL in place of the zone's.
     pub ttl: Option<u32>,
 }
 
@@ -109,16 +112,17 @@ pub struct ZoneData {
     pub soa: Option<Soa>,
     pub name_servers: Option<NameServers>,
     pub expires: Option<SystemTime>,
-    /// Of entries and settings that stand under no `$DATASET`.
+    /// The data set of entries and settings that stand under no `$DATASET`.
     common: Dataset,
-    /// By source and number, as is the next.
+    /// The other data sets, and the default values, by source and number.
     datasets: BTreeMap<(u32, u32), Dataset>,
     defaults: BTreeMap<(u32, u32), DefaultValue>,
 }
 
+/// The settings of one data set.
 #[derive(Clone, Debug, Default)]
 pub struct Dataset {
-    /// Nothing outside a `combined` file.
+    /// `None` outside a `combined` file.
     subzones: Option<Vec<String>>,
     pub ttl: Option<u32>,
     variables: BTreeMap<char, String>,
@@ -136,7 +140,7 @@ impl ZoneData {
             let or_common = |ttl| if ttl == 0 { data.common.ttl.unwrap_or(0) } else { ttl };
             match setting.clone() {
                 ZoneSetting::Soa(soa) => {
-                    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32;
+                    let now = unix_time() as u32;
                     let serial = if soa.serial == 0 { now } else { soa.serial };
                     data.soa.get_or_insert(Soa { ttl: or_common(soa.ttl), serial, ..soa });
                 }
@@ -173,7 +177,7 @@ impl ZoneData {
         id.and_then(|id| self.datasets.get(&id)).unwrap_or(&self.common)
     }
 
-    /// Those that `$DATASET` lines name, with repeats.
+    /// The subzones that `$DATASET` lines name, with repeats.
     pub fn subzones(&self) -> impl Iterator<Item = &str> {
         self.datasets.values().flat_map(Dataset::subzones)
     }
@@ -194,7 +198,7 @@ impl ZoneData {
 }
 
 impl Dataset {
-    /// The empty name is the zone itself.
+    /// The subzones in which it answers. The empty name is the zone itself.
     pub fn subzones(&self) -> impl Iterator<Item = &str> {
         let named = self.subzones.iter().flatten().map(String::as_str);
         named.chain(self.subzones.is_none().then_some(""))

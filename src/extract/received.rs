@@ -9,6 +9,7 @@
 
 use std::net::IpAddr;
 
+use crate::address::parse_peer_ip;
 use crate::text::lossy;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -191,7 +192,9 @@ fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
         let certain = words.strip_suffix(&["(may", "be", "forged)"]);
         let (name, address) = match *certain.unwrap_or(&words) {
             ["HELO" | "EHLO", ..] => return None,
-            [only] => ("", literal(without_user(only)).or_else(|| ip(without_user(only)))?),
+            [only] => {
+                ("", literal(without_user(only)).or_else(|| parse_peer_ip(without_user(only)))?)
+            }
             [name, address] => (without_user(name), literal(address)?),
             _ => return None,
         };
@@ -214,17 +217,11 @@ fn without_user(word: &str) -> &str {
 
 /// `[192.0.2.7]`, perhaps with a port after it.
 fn literal(word: &str) -> Option<IpAddr> {
-    ip(word.strip_prefix('[')?.split_once(']')?.0)
-}
-
-fn ip(text: &str) -> Option<IpAddr> {
-    let is_tagged = text.get(..5).is_some_and(|tag| tag.eq_ignore_ascii_case("IPv6:"));
-    let text = if is_tagged { &text[5..] } else { text };
-    Some(text.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
+    parse_peer_ip(word.strip_prefix('[')?.split_once(']')?.0)
 }
 
 fn host_name(word: &str) -> Option<String> {
     let name = word.trim_end_matches('.');
-    let is_name = !matches!(name, "" | "unknown" | "<unknown>") && ip(name).is_none();
+    let is_name = !matches!(name, "" | "unknown" | "<unknown>") && parse_peer_ip(name).is_none();
     is_name.then(|| name.to_owned())
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::{Decoder, put_bytes};
-use super::{Contents, IndexError, Record, Skips, Summary};
+use super::{Contents, IndexError, NextExpiry, Record, Skips, Summary};
 use crate::address::CANONICAL_VERSION;
 
 const MAGIC: [u8; 8] = *b"\x89BLMCH\r\n";
@@ -20,6 +20,8 @@ pub struct Change {
     pub origin: String,
     pub sources: Vec<Arc<str>>,
     pub problems: Skips,
+    /// Joins that of the table. Not encoded.
+    pub next_expiry: NextExpiry,
     pub(super) removed: Records,
     pub(super) added: Records,
     /// The contents of the whole table after the change, if known. Not encoded.
@@ -70,8 +72,8 @@ impl Records {
 impl Change {
     /// An empty change to a table with this summary.
     pub fn to(summary: &Summary) -> Self {
-        let Summary { origin, sources, problems, .. } = summary.clone();
-        Self { origin, sources, problems, ..Self::default() }
+        let Summary { origin, sources, problems, next_expiry, .. } = summary.clone();
+        Self { origin, sources, problems, next_expiry, ..Self::default() }
     }
 
     /// Adds a record. As in a compile, it is dropped if its source has the same entry on an earlier
@@ -111,6 +113,7 @@ impl Change {
     pub fn append(&mut self, other: &Self) {
         self.removed.append(&other.removed);
         self.added.append(&other.added);
+        self.next_expiry.merge(other.next_expiry);
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -36,7 +36,7 @@ pub use part::DuplicateObserver;
 pub use reader::Index;
 pub use record::{EntryId, Record};
 pub use sink::RecordSink;
-pub use summary::{SkippedLine, SkippedLines, Skips, Summary};
+pub use summary::{NextExpiry, SkippedLine, SkippedLines, Skips, Summary};
 pub use table::{FetchError, Lookup, ScopeKey, Table, network_fingerprint};
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
+use crate::clock::unix_time;
 use crate::entry::FieldSet;
 
 /// The counts, sources and skipped lines of a table, stored in it as JSON.
@@ -26,6 +27,37 @@ pub struct Summary {
     /// The fields that an untrusted list was allowed to supply.
     #[serde(default, skip_serializing_if = "FieldSet::is_empty")]
     pub supplied: FieldSet,
+    #[serde(default, skip_serializing_if = "NextExpiry::is_never")]
+    pub next_expiry: NextExpiry,
+}
+
+/// The Unix time at which the first of a table's rows expires, if any does. Records hold no expiry,
+/// so from then on the source has to be compiled again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct NextExpiry(Option<u64>);
+
+impl NextExpiry {
+    /// Counts a row that expires at this time.
+    pub fn note(&mut self, time: u64) {
+        self.0 = Some(self.0.map_or(time, |own| own.min(time)));
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|time| self.note(time));
+    }
+
+    pub fn not_before(self, earliest: u64) -> Self {
+        Self(self.0.map(|time| time.max(earliest)))
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.0.is_some_and(|time| time <= unix_time())
+    }
+
+    fn is_never(&self) -> bool {
+        self.0.is_none()
+    }
 }
 
 impl Summary {

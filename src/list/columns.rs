@@ -10,7 +10,8 @@ use crate::entry::{Effect, FieldSet};
 
 const MAX_TITLE_LETTERS: usize = 24;
 
-/// The `columns` setting: each is a title, or a number from 1.
+/// The `columns` setting: which column has which role. Each is named by its title, or by its number
+/// from 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Columns {
@@ -27,6 +28,7 @@ impl Columns {
         self.named().next().is_none()
     }
 
+    /// The columns that are named, each with its meaning.
     pub(super) fn named(&self) -> impl Iterator<Item = (&str, Meaning)> {
         let all = [
             (&self.sender, Meaning::Entry(Clarity::Named, ANY)),
@@ -40,7 +42,7 @@ impl Columns {
     }
 }
 
-/// `sender=value,recipient=object`
+/// Parses `sender=value,recipient=object`.
 impl FromStr for Columns {
     type Err = String;
 
@@ -54,19 +56,20 @@ impl FromStr for Columns {
 
 /// The fields that a kind of value can be in, with the usual one first.
 pub type Kind = &'static [Field];
-/// Only the value tells.
+/// Any field: only the value itself tells.
 pub const ANY: Kind = &[];
 const CLIENT: Kind = &[Client];
 const HELO: Kind = &[Helo];
 const IP: Kind = &[Client, Link];
 const URL: Kind = &[Link, Sender];
 
-/// The fields that such a value is read in, given the list's `field`. Nothing if they exclude it.
+/// The fields in which a kind of value is read, given the fields that the list has `named`. `None`
+/// if those exclude it.
 #[inline]
 pub fn fields_of(kind: Kind, named: FieldSet) -> Option<FieldSet> {
     match kind.first() {
         None => Some(named),
-        // Any part of a subject matches, which is too wide to assume.
+        // Never assume a subject: an entry matches any part of one, which is too wide.
         Some(&usual) if named.is_empty() => (usual != Subject).then_some(FieldSet::of(usual)),
         Some(_) => {
             let both: FieldSet = kind.iter().copied().filter(|&it| named.contains(it)).collect();
@@ -75,8 +78,10 @@ pub fn fields_of(kind: Kind, named: FieldSet) -> Option<FieldSet> {
     }
 }
 
+/// What the cells of a column say about their row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
+    /// The entry itself.
     Entry(Clarity, Kind),
     Recipient,
     /// May say whose entry the row is, or may be the sender's own user name.
@@ -89,7 +94,12 @@ pub enum Meaning {
     Type,
     /// May say whether the row allows or blocks, or may say anything else.
     Status,
+    /// Says whether the row is in use.
     Enabled,
+    /// The time at which the row goes out of use.
+    Expiry,
+    /// Mastodon's `severity`, where `noop` means that the domain is not blocked.
+    Severity,
     /// MISP's `to_ids`.
     ForBlocking,
     /// Is ignored even if it holds addresses.
@@ -108,6 +118,7 @@ pub enum Clarity {
     Named,
 }
 
+/// The meaning of a column title or a JSON field's name.
 pub fn meaning(title: &str) -> Meaning {
     let mut letters = [0; MAX_TITLE_LETTERS];
     // `sender,email` is two titles.
@@ -142,6 +153,11 @@ pub fn meaning(title: &str) -> Meaning {
             | "preference" | "indicatortype" | "ioctype" => Meaning::Type,
             "status" => Meaning::Status,
             "enabled" | "isenabled" | "enable" => Meaning::Enabled,
+            "expire" | "expiry" | "expiration" | "expiresat" | "expireat" | "expiredat"
+            | "expireson" | "expiredate" | "expiretime" | "expirydate" | "expirytime"
+            | "expirationdate" | "expirationtime" | "expirationdatetime" | "validuntil"
+            | "validto" | "until" | "blockeduntil" | "banneduntil" | "notafter" => Meaning::Expiry,
+            "severity" => Meaning::Severity,
             "name" | "subject" | "source" | "reference" | "reporter" | "author" | "tag"
             | "state" | "mx" | "isp" | "registrar" => Meaning::Remark,
             _ => return None,
@@ -159,6 +175,7 @@ pub fn is_sender_title(title: &str) -> bool {
     matches!(meaning(title), Meaning::Entry(..))
 }
 
+/// Whether two titles are the same, apart from case, blanks and punctuation.
 pub fn is_same_title(one: &str, other: &str) -> bool {
     fn letters(title: &str) -> impl Iterator<Item = char> {
         title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
@@ -168,9 +185,11 @@ pub fn is_same_title(one: &str, other: &str) -> bool {
 
 /// What a cell in a type column says.
 pub enum Type {
+    /// The row allows or blocks.
     Side(Effect<'static>),
+    /// The row's value is of this kind.
     Value(Kind),
-    /// Such as a file's hash.
+    /// The value is nothing that a mail is checked for, such as a file's hash.
     NotInMail,
 }
 
@@ -216,7 +235,7 @@ pub fn side(word: &str) -> Option<Effect<'static>> {
     }
 }
 
-/// As databases and spreadsheets write it.
+/// Whether a cell says "no", as databases and spreadsheets write it.
 pub fn says_no(cell: &str) -> bool {
     const WORDS: [&str; 9] =
         ["false", "f", "no", "n", "off", "disabled", "falsch", "faux", "falso"];
@@ -224,8 +243,9 @@ pub fn says_no(cell: &str) -> bool {
         || cell.starts_with('0') && cell.replace(',', ".").parse() == Ok(0.0)
 }
 
-/// Letters and digits in lower case, so that `E-mail address` is `email_address`. A text that
-/// could be a sender is no title, and neither is one in another script.
+/// Normalises a title into `letters`: its letters and digits in lower case, so that `E-mail
+/// address` equals `email_address`. `None` for a text that could be a sender, or is in another
+/// script.
 fn spell<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a str> {
     let mut length = 0;
     let wide = (!title.is_ascii()).then(|| title.nfkc().collect::<String>());

@@ -1,13 +1,15 @@
-//! Telling the format from a file's name and its first lines.
+//! Telling a file's format and fields from its name and its first lines.
 
 use super::csv::Sample;
-use super::name::Name;
 use super::{Fault, Format, Item, ReadOptions, json, text};
+use crate::entry::{Field, FieldSet, Stage};
 
 const PAGE_STARTS: &[&str] =
     &["!doctype", "?xml", "!--", "html", "head", "body", "meta", "title", "script", "div", "h1"];
 const SAMPLE_LINES: usize = 100;
 
+/// Decides the format of a file from the options, its name and its first lines. It refuses files
+/// that are no lists.
 pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, Fault> {
     text::refuse_scripts(head)?;
     refuse_other_files(head)?;
@@ -30,7 +32,8 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
     })
 }
 
-/// Whatever makes sense as lines is read so, unless a header says otherwise.
+/// Whether a file whose name does not tell is a table. Whatever makes sense as lines is read as
+/// lines, unless a header says otherwise.
 fn is_table(head: &str, options: &ReadOptions) -> bool {
     let (mut readable, mut unreadable, mut has_entry, mut is_any_split) = (0, 0, false, false);
     let is_content = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
@@ -40,7 +43,7 @@ fn is_table(head: &str, options: &ReadOptions) -> bool {
         is_any_split |= line.contains([',', ';', '\t', '|']);
         text::parse_line(line, 1, &mut |_, item| {
             has_problem |= matches!(item, Item::Problem(_));
-            // What follows a separator is as likely a cell as a remark.
+            // After a separator, what passed for a remark is as likely to be a cell.
             has_problem |= matches!(item, Item::Notice(_)) && is_split;
             has_entry |= matches!(item, Item::Entry(_));
         });
@@ -60,5 +63,87 @@ fn refuse_other_files(head: &str) -> Result<(), Fault> {
         Err(Fault::Binary)
     } else {
         Ok(())
+    }
+}
+
+/// A file's name, and what it says about the content by the customs of Postfix and other programs.
+pub struct Name {
+    /// In lower case, without folders and without the extension of its compression.
+    pub text: String,
+}
+
+impl Name {
+    /// `path` is that of a file or of a URL.
+    pub fn new(path: &str) -> Self {
+        let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+        Self { text: name.trim_end_matches(".gz").trim_end_matches(".zst").into() }
+    }
+
+    /// Whether any of these is a word of the name.
+    fn has(&self, any: &[&str]) -> bool {
+        self.text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| any.contains(&word))
+    }
+
+    /// Whether it is the name of a Postfix table about one of the subjects, such as
+    /// `client_access`, `check_client_access.pcre` or `10-client-checks`.
+    fn is_table_of(&self, subjects: &[&str]) -> bool {
+        self.has(subjects) && self.has(&["access", "checks", "restrictions"])
+    }
+
+    pub fn is_table(&self) -> bool {
+        let subjects = ["sender", "senders", "client", "clients", "helo", "header", "postscreen"];
+        self.text.split('.').next() == Some("access") || self.is_table_of(&subjects)
+    }
+
+    /// Whether it is the name of an rspamd map. That takes a field from the mail's content, since a
+    /// `.map` of senders or hosts may as well be a table of Postfix.
+    pub fn is_rspamd_map_of(&self, fields: FieldSet) -> bool {
+        let is_content = |field: Field| field.stage() > Stage::Envelope;
+        self.text.ends_with(".map") && fields.iter().any(is_content)
+    }
+
+    pub fn format(&self) -> Option<Format> {
+        Some(match self.text.rsplit_once('.')?.1 {
+            "json" | "jsonl" | "ndjson" => Format::Json,
+            "csv" | "tsv" => Format::Csv,
+            "pcre" => Format::Pcre,
+            "regexp" => Format::Regexp,
+            "inc" => Format::Rspamd,
+            "cidr" => Format::Cidr,
+            "ip4set" => Format::Ip4set,
+            "ip4tset" => Format::Ip4tset,
+            "ip4trie" => Format::Ip4trie,
+            "ip6tset" => Format::Ip6tset,
+            "ip6trie" => Format::Ip6trie,
+            "rpz" => Format::Rpz,
+            _ => return None,
+        })
+    }
+
+    /// The fields of lines that name none: those that are `set`, or else what the name tells.
+    pub fn fields(&self, set: FieldSet) -> Result<FieldSet, Fault> {
+        let is_content = self.is_table_of(&["body"])
+            || self.is_table_of(&["mime", "nested", "attachment", "attachments"]);
+        if is_content {
+            Err(Fault::ContentTable)
+        } else if !set.is_empty() {
+            Ok(set)
+        } else if self.is_table_of(&["helo", "ehlo"]) {
+            Ok(FieldSet::of(Field::Helo))
+        } else if self.is_table_of(&["mx", "ns"]) && !self.has(&["client", "postscreen"])
+            || self.text.starts_with("bogus_mx")
+        {
+            Err(Fault::OtherTable("the MX or name servers of senders"))
+        } else if self.is_table_of(&["client", "clients", "postscreen"]) || self.has(&["fqrdns"]) {
+            Ok(FieldSet::of(Field::Client))
+        } else if self.is_table_of(&["header", "headers"]) {
+            Ok(FieldSet::of(Field::Header))
+        } else if self.is_table_of(&["recipient", "recipients", "rcpt"]) && !self.has(&["sender"]) {
+            Err(Fault::OtherTable("recipients"))
+        } else if self.format() == Some(Format::Cidr) {
+            Ok(FieldSet::of(Field::Client))
+        } else {
+            Ok(FieldSet::NONE)
+        }
     }
 }

@@ -9,13 +9,6 @@ use crate::entry::{EntryError, FieldSet};
 const EXCERPT_CHARS: usize = 100;
 const COLUMNS: &str =
     "--columns or columns = { sender = \"...\", recipient = \"...\", action = \"...\" }";
-const NO_OWNER: &str = "the row has no owner; fill it in, with * for every recipient";
-const CUSTOMER_CELL: &str = "a row with an owner holds one valid address, domain or glob; \
-    correct it, give each its own row, and put anything else into another list";
-const OTHER_DATASET: &str = "generic and acl data sets are not served; \
-    put such records into the parent zone, and name who may ask in the allow_from of the [[zone]]";
-const SWITCHED_OFF: &str =
-    "the row is marked as disabled; if it should apply, change that cell or rename its column";
 
 /// The list as a whole cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +18,7 @@ pub struct ListError {
     fault: Fault,
 }
 
+/// Why a whole list is refused.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     #[error("{0}")]
@@ -136,11 +130,28 @@ impl Fault {
 pub struct Problem {
     /// The start of the line, safe to print.
     pub text: String,
-    /// What is wrong and what to do; the same for every problem of a kind.
+    /// What is wrong and what to do. It is the same for all lines with the same fault.
     pub cause: String,
+    pub kind: ProblemKind,
+}
+
+/// What a problem says about its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemKind {
+    /// Many such lines show that the file is not what it was taken for.
+    Unreadable,
+    /// The fault is in this line alone. What customers type must not get a whole table refused.
+    Isolated,
+    /// The row is out of use on purpose, for this reason.
+    Inactive(&'static str),
 }
 
 impl Problem {
+    /// The problem of a line that cannot be used for this cause.
+    pub fn unreadable(line: &str, cause: String) -> Self {
+        Self { text: Self::excerpt(line), cause, kind: ProblemKind::Unreadable }
+    }
+
     /// The start of a line, without control characters.
     pub fn excerpt(line: &str) -> String {
         let mut chars = line.chars().map(|c| if c.is_control() { ' ' } else { c });
@@ -148,25 +159,22 @@ impl Problem {
         if chars.next().is_some() { start + "..." } else { start }
     }
 
-    /// Whether many such lines show that the file is not what it was taken for. What customers type
-    /// must not get a whole table refused.
-    pub fn doubts_format(&self) -> bool {
-        ![SWITCHED_OFF, NO_OWNER, CUSTOMER_CELL, OTHER_DATASET].contains(&&*self.cause)
-    }
-
-    /// The row is out of use on purpose.
-    pub fn is_switched_off(&self) -> bool {
-        self.cause == SWITCHED_OFF
-    }
-
     pub(super) fn new(line: &str, cause: &Cause) -> Self {
         let first_word = line.split_ascii_whitespace().next().unwrap_or(line);
         let is_garbled = first_word.contains(char::REPLACEMENT_CHARACTER);
         let cause = if is_garbled { &Cause::Encoding } else { cause };
-        Self { text: Self::excerpt(line), cause: cause.to_string() }
+        let kind = match cause {
+            Cause::SwitchedOff => ProblemKind::Inactive("a row that is marked as disabled"),
+            Cause::Expired => ProblemKind::Inactive("a row that has expired"),
+            Cause::Noop => ProblemKind::Inactive("a row whose severity is noop"),
+            Cause::NoOwner | Cause::CustomerCell | Cause::OtherDataset => ProblemKind::Isolated,
+            _ => ProblemKind::Unreadable,
+        };
+        Self { kind, ..Self::unreadable(line, cause.to_string()) }
     }
 }
 
+/// Why one line is not applied as it is written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Cause {
     #[error(transparent)]
@@ -191,13 +199,21 @@ pub(super) enum Cause {
     NoSender,
     #[error("this stands above the header; if it is an entry, move it below")]
     AboveHeader,
-    #[error("{SWITCHED_OFF}")]
+    #[error(
+        "the row is marked as disabled; if it should apply, change that cell or rename its column"
+    )]
     SwitchedOff,
+    #[error("the row has expired; if it should apply, change its date or rename that column")]
+    Expired,
+    #[error(
+        "the row's severity is noop, which blocks nothing; if it should apply, change that cell"
+    )]
+    Noop,
     #[error("the action is unknown; use allow, block or one of an access table, such as REJECT")]
     ActionCell,
     #[error("the row's type is unknown; write allow, block or a kind of value, such as domain")]
     TypeCell,
-    #[error("{NO_OWNER}")]
+    #[error("the row has no owner; fill it in, with * for every recipient")]
     NoOwner,
     #[error(
         "the recipient is no mailbox or domain; write it in full, and join the addresses to a table \
@@ -208,7 +224,10 @@ pub(super) enum Cause {
     LateOwner,
     #[error("the row has more cells than the header; remove the delimiter from its text")]
     ExtraCells,
-    #[error("{CUSTOMER_CELL}")]
+    #[error(
+        "a row with an owner holds one valid address, domain or glob; \
+         correct it, give each its own row, and put anything else into another list"
+    )]
     CustomerCell,
     #[error("this preference cannot be honoured; use whitelist_from and blacklist_from alone")]
     ListPreference,
@@ -244,6 +263,11 @@ pub(super) enum Cause {
          if it is an entry, remove the blanks before it"
     )]
     Indented,
+    #[error(
+        "more than a thousand indented lines continue this one, so none of them is read; \
+         remove the blanks before those that are entries"
+    )]
+    TooManyContinuations,
     #[error(
         "a field's prefix is in lower case and has no blank after its colon, as in subject:\"act now\""
     )]
@@ -289,7 +313,9 @@ pub(super) enum Cause {
     NegatedNetwork,
     #[error("if blocks cannot be honoured; write each network inside as narrowly as it is meant")]
     NetworkIf,
-    #[error("an earlier line cannot be withdrawn; remove both lines")]
+    #[error(
+        "no line shortly above lists just this; remove this line, and the one that it withdraws"
+    )]
     Withdrawal,
     #[error("this setting cannot be read; write {0}")]
     Setting(&'static str),
@@ -305,7 +331,10 @@ pub(super) enum Cause {
     NoDataset,
     #[error("only a combined file has data sets; set format = \"combined\"")]
     NotCombined,
-    #[error("{OTHER_DATASET}")]
+    #[error(
+        "generic and acl data sets are not served; \
+         put such records into the parent zone, and name who may ask in the allow_from of the [[zone]]"
+    )]
     OtherDataset,
     #[error(transparent)]
     Regex(#[from] super::regex::RegexError),

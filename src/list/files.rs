@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use regex::Regex;
 
+use super::detect::Name;
 use super::{Fault, ListError};
 
 /// What editors, package managers, downloads and admins append to a name.
@@ -28,7 +29,7 @@ static NO_LIST: LazyLock<Regex> = LazyLock::new(|| {
     ])
 });
 
-/// What makes a name a backup's only if the name without it is there too: `mx-backup.txt` and
+/// A mark that makes a name a backup's only if the name without it exists too: `mx-backup.txt` and
 /// `senders.1` may be lists.
 static MARK: LazyLock<Regex> = LazyLock::new(|| {
     regex(&[
@@ -51,6 +52,7 @@ pub fn files_left_out(source: &Path) -> Vec<PathBuf> {
     sort_out(source).map(|(_, left_out)| left_out).unwrap_or_default()
 }
 
+/// Splits the files of a directory into lists and others.
 fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
     let failed = |path: &Path, error: io::Error| Fault::Io(error).of(&path.to_string_lossy());
     if !fs::metadata(source).map_err(|e| failed(source, e))?.is_dir() {
@@ -64,14 +66,13 @@ fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
     Ok(paths.into_iter().partition(|path| {
         let name = plain_name(path);
         let original = MARK.replace(&name, "$end");
-        // Opening a pipe would wait for ever. A broken link is an error, as its disk may be away.
+        // Leave out a pipe, since opening it would wait for ever. Keep a broken link, so that it
+        // becomes an error: its disk may be away.
         let is_special = path.metadata().is_ok_and(|file| !file.is_file());
         !is_special && !NO_LIST.is_match(&name) && (original == name || !names.contains(&*original))
     }))
 }
 
-/// In lower case, and without the extension of its compression.
 fn plain_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    name.trim_end_matches(".gz").trim_end_matches(".zst").to_owned()
+    Name::new(&path.to_string_lossy()).text
 }

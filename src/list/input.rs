@@ -23,17 +23,18 @@ pub struct Window {
 }
 
 impl Window {
+    /// Opens an input as bytes, decompressed if need be.
     pub fn binary(input: Input) -> io::Result<Self> {
         Self::new(decompressed(input)?.0, false)
     }
 
-    /// The same input from its start, decoded.
+    /// Reopens the same input from its start, as decoded text.
     pub fn into_text(self) -> io::Result<Self> {
         let whole = Cursor::new(self.bytes).chain(self.input);
         Self::new(Box::new(decoded(whole)), true)
     }
 
-    /// A part of a text in UTF-8 that begins with a line.
+    /// Opens UTF-8 text that starts at the beginning of a line.
     pub fn of_lines(input: Input) -> io::Result<Self> {
         Self::new(input, true)
     }
@@ -44,7 +45,7 @@ impl Window {
         Ok(window)
     }
 
-    /// Random bytes are as good as never this.
+    /// Whether the start of the input is plain text, which random bytes as good as never are.
     pub fn is_plain_text(&self) -> bool {
         let is_text = |c: char| c.is_whitespace() || !(c.is_control() || c == '\u{fffd}');
         let text = lossy(&self.bytes);
@@ -53,7 +54,8 @@ impl Window {
         self.bytes.len() >= 16 && whole.chars().all(is_text)
     }
 
-    /// The start, without a line that is cut, or without a cut cell if it is all one line.
+    /// The start of the input, up to its last whole line or, if it is all one line, its last whole
+    /// cell.
     pub fn head(&self) -> Cow<'_, str> {
         let bytes = &self.bytes;
         let last_end = memchr::memrchr(b'\n', bytes).or(memchr::memrchr2(b',', b';', bytes));
@@ -65,8 +67,9 @@ impl Window {
         self.at_end
     }
 
-    /// The next batch, or nothing at the end. `cut` is told whether the input has ended, and says
-    /// how many bytes make whole lines, or that it needs more. `line` is the number of the first.
+    /// Takes the next batch, or returns `None` at the end. `cut` gets the bytes and whether the
+    /// input has ended, and returns the length of the whole lines, or `None` if it needs more.
+    /// `line` is the number of the batch's first line, for errors.
     pub fn take_whole(
         &mut self,
         line: u64,
@@ -100,7 +103,7 @@ impl Window {
     }
 }
 
-/// The input without its gzip or zstd, and whether it had either.
+/// Unpacks an input that is gzip or zstd. The flag says whether it was.
 pub fn decompressed(mut input: Input) -> io::Result<(Input, bool)> {
     let mut magic = Vec::new();
     input.by_ref().take(4).read_to_end(&mut magic)?;
@@ -114,7 +117,8 @@ pub fn decompressed(mut input: Input) -> io::Result<(Input, bool)> {
     Ok((unpacked, true))
 }
 
-/// A `\r` in the last place is left until the byte after it is known.
+/// Turns each `\r` without a `\n` into `\n`. One in the last place is left until the byte after it
+/// is known.
 pub fn replace_lone_returns(bytes: &mut [u8]) {
     let Some(first) = memchr::memchr(b'\r', bytes) else { return };
     for at in first..bytes.len() - 1 {
@@ -125,4 +129,9 @@ pub fn replace_lone_returns(bytes: &mut [u8]) {
 
 pub fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
+}
+
+/// A `cut` for [`Window::take_whole`] that ends a batch after any line.
+pub fn whole_lines(bytes: &[u8], at_end: bool) -> Result<Option<usize>, Fault> {
+    Ok(if at_end { Some(bytes.len()) } else { memchr::memrchr(b'\n', bytes).map(|at| at + 1) })
 }

@@ -1,9 +1,9 @@
 //! What each column of a table means, from the `columns` setting, the titles and the first rows.
 
+use super::cell::{self, Content};
 use super::columns::{
     ANY, Clarity, Columns, Meaning, Type, is_same_title, meaning, says_no, side, type_of,
 };
-use super::row::{self, Content};
 use super::tail::{Values, split_condition};
 use super::text::is_text_list;
 use super::words::strip_prefix_any_case;
@@ -11,7 +11,7 @@ use super::{Fault, Out, Problem, ReadOptions, Sink};
 use crate::action::Action;
 use crate::entry::{CONDITION_NAMES, Effect, Field, FieldSet};
 
-/// How many rows a layout is told from.
+/// How many rows are sampled to work out a layout.
 pub const SAMPLE_ROWS: usize = 500;
 
 /// The program that a table comes from, as its titles show.
@@ -50,12 +50,13 @@ impl Platform {
     }
 }
 
+/// The meaning of each column of a CSV table, or each field of JSON objects.
 pub struct Layout {
     pub titles: Vec<String>,
     /// One for each column.
     pub meanings: Vec<Meaning>,
     pub platform: Option<Platform>,
-    /// Each row belongs to a customer, who typed its sender.
+    /// Whether each row belongs to a customer, who typed its sender.
     pub has_owners: bool,
     pub fields: FieldSet,
     pub columns: Columns,
@@ -74,14 +75,16 @@ impl Sample<'_> {
         self.filled(column).filter(|cell| test(Content::of(cell))).count()
     }
 
-    /// A note may mention an address now and then.
+    /// Whether most cells of a column pass the test. One is not enough: a note may mention an
+    /// address now and then.
     fn is_mostly(&self, column: usize, test: impl Fn(Content) -> bool) -> bool {
         self.count(column, test) * 2 > self.filled(column).count()
     }
 
-    /// Alone, `OK` under a title may be a row's state. Beside `REJECT` or `block` it allows.
+    /// Whether a column holds actions. Under a title, `OK` alone may be a row's state; it allows
+    /// only beside `REJECT` or `block`.
     fn holds_actions(&self, column: usize, has_title: bool) -> bool {
-        let action = |cell| row::action(cell, Values::Remarks);
+        let action = |cell| cell::action(cell, Values::Remarks);
         let is_telling = |cell: &str, effect| {
             let blocks = matches!(effect, Some(Effect::Block | Effect::Access(Action::Reject, _)));
             cell.starts_with(char::is_alphabetic) && (!has_title || blocks && cell.len() > 1)
@@ -90,7 +93,7 @@ impl Sample<'_> {
             && self.filled(column).any(|cell| is_telling(cell, action(cell)))
     }
 
-    /// Whether any cell allows, or some say "domain" and others "filename".
+    /// Whether a column holds types: some cell allows, or some say "domain" and others "filename".
     fn holds_types(&self, column: usize, has_title: bool) -> bool {
         let types = || self.filled(column).filter_map(type_of);
         types().any(|it| matches!(it, Type::Side(Effect::Allow)))
@@ -101,12 +104,13 @@ impl Sample<'_> {
 }
 
 fn cell(row: &[String], column: usize) -> &str {
-    row.get(column).map_or("", |cell| row::without_null(cell))
+    row.get(column).map_or("", |cell| cell::without_null(cell))
 }
 
 impl Layout {
-    /// `titles` is empty for a table without a header. Only if `may_guess` are entries taken from a
-    /// column whose title does not name them.
+    /// Works out a layout from the titles, which are empty for a table without a header, and the
+    /// first rows. Only with `may_guess` are entries taken from a column whose title does not name
+    /// them.
     pub fn new(
         titles: Vec<String>,
         rows: &[Vec<String>],
@@ -149,12 +153,13 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Where the items of one row go.
     #[inline]
     pub fn out<'a>(&self, line: u64, text: &'a str, sink: Sink<'a>) -> Out<'a> {
         Out { is_allow_list: self.is_allow_list, ..Out::new(line, text, self.fields, sink) }
     }
 
-    /// By its title alone.
+    /// The meaning of a column by its title alone.
     pub fn meaning_of(&self, title: &str) -> Meaning {
         if let Some((_, named)) = self.columns.named().find(|it| is_same_title(it.0, title)) {
             return named;
@@ -178,7 +183,8 @@ impl Layout {
         }
     }
 
-    /// The clearest title that has entries under it; else the one column that holds entries.
+    /// Chooses the column of entries: that with the clearest title and entries under it, or else
+    /// the only one that holds entries.
     fn entry_column(&mut self, sample: &Sample, may_guess: bool) -> Result<Option<usize>, Fault> {
         let all = 0..self.meanings.len();
         let counts: Vec<_> = all.clone().map(|at| sample.count(at, Content::is_entry)).collect();
@@ -206,7 +212,8 @@ impl Layout {
             [] if most == 0 && (all.len() == 1 || !is_text_list(self.fields)) => 0,
             [] => return Err(Fault::WhichColumn(self.describe(all))),
             [first, ref others @ ..]
-                if most == 0 || others.iter().all(|&at| self.takes_turns(at, first, sample)) =>
+                if most == 0
+                    || others.iter().all(|&at| self.alternates_with(at, first, sample)) =>
             {
                 first
             }
@@ -220,8 +227,8 @@ impl Layout {
         Ok(Some(entry))
     }
 
-    /// Whether a column is for entries too, and filled only where the other is empty.
-    fn takes_turns(&self, column: usize, other: usize, sample: &Sample) -> bool {
+    /// Whether a column holds entries too, and is filled only where the other is empty.
+    fn alternates_with(&self, column: usize, other: usize, sample: &Sample) -> bool {
         matches!(self.meanings[column], Meaning::Entry(..))
             && sample
                 .0
@@ -229,7 +236,8 @@ impl Layout {
                 .all(|row| cell(row, column).is_empty() || cell(row, other).is_empty())
     }
 
-    /// amavis keeps its owners in another table, so the title is whatever the query calls them.
+    /// Finds the recipient's column in an amavis table. amavis keeps owners in another table, so
+    /// the title is whatever the query calls them.
     fn find_owner(&mut self) {
         if self.platform == Some(Platform::Amavis) && !self.meanings.contains(&Meaning::Recipient) {
             let users = (0..self.titles.len()).filter(|&at| self.meanings[at] == Meaning::User);
@@ -240,9 +248,10 @@ impl Layout {
         }
     }
 
-    /// A column without a known title still must not turn its allows into blocks.
+    /// Finds the columns that say whether a row allows or blocks. Even one without a known title
+    /// must not have its allows turned into blocks.
     fn settle_actions(&mut self, entry: usize, sample: &Sample) -> Result<(), Fault> {
-        use Meaning::{Remark, Status, Type, Unknown};
+        use Meaning::{Remark, Severity, Status, Type, Unknown};
         let with_entries = sample.0.iter().filter(|row| Content::of(cell(row, entry)).is_entry());
         let with_entries: Vec<_> = with_entries.cloned().collect();
         let sample = Sample(&with_entries);
@@ -250,19 +259,19 @@ impl Layout {
             let is_free = self.platform.is_none() && !self.meanings.contains(&Meaning::Action);
             let has_title = !self.titles.is_empty();
             self.meanings[at] = match self.meanings[at] {
-                Unknown | Remark | Status | Type
+                Unknown | Remark | Status | Severity | Type
                     if is_free && sample.holds_actions(at, has_title) =>
                 {
                     Meaning::Action
                 }
-                Unknown | Meaning::Entry(..)
+                Unknown | Severity | Meaning::Entry(..)
                     if is_free && at != entry && sample.holds_types(at, has_title) =>
                 {
                     Type
                 }
                 meaning => meaning,
             };
-            if let Some(value) = sample.filled(at).find(|cell| self.turns_side(at, cell)) {
+            if let Some(value) = sample.filled(at).find(|cell| self.contradicts_list(at, cell)) {
                 let column = self.describe([at].into_iter());
                 return Err(Fault::UnknownType(column, Problem::excerpt(value)));
             }
@@ -283,7 +292,7 @@ impl Layout {
     }
 
     /// Whether the cell says the opposite of the list, as `false` under `blocked` does.
-    fn turns_side(&self, column: usize, cell: &str) -> bool {
+    fn contradicts_list(&self, column: usize, cell: &str) -> bool {
         let is_ignored = self.meanings[column] == Meaning::Unknown && self.columns.is_empty();
         let title = self.titles.get(column).filter(|title| is_ignored && title.len() > 2);
         let title = title.map(|title| strip_prefix_any_case(title, "is").unwrap_or(title));
@@ -294,7 +303,8 @@ impl Layout {
         })
     }
 
-    /// Passing over a column that says whose entry a row is would apply that entry to everybody.
+    /// Turns the remaining columns into remarks, but refuses the table if one may say whose entry a
+    /// row is. Ignoring that would apply the entry to everybody.
     fn settle_others(&mut self, entry: usize, sample: &Sample) -> Result<(), Fault> {
         let title = |at: usize| self.titles.get(at).map_or("", String::as_str);
         let action = self.meanings.iter().position(|&it| it == Meaning::Action);
@@ -325,7 +335,7 @@ impl Layout {
                 // In a list of machines, a name beside the address only describes it.
                 Meaning::Entry(Clarity::Detail, _) if is_host && at < entry => is_filled,
                 Meaning::Entry(Clarity::Detail, _) => false,
-                Meaning::Entry(..) if self.takes_turns(at, entry, sample) => continue,
+                Meaning::Entry(..) if self.alternates_with(at, entry, sample) => continue,
                 Meaning::User if !names_owner && (has_rules || is_sender || is_host) => is_filled,
                 Meaning::Unknown if self.titles.is_empty() && has_preferences => is_filled,
                 Meaning::Unknown if sample.filled(at).any(is_condition) => true,
@@ -343,6 +353,7 @@ impl Layout {
         Ok(())
     }
 
+    /// Names columns for a message, by title or else by number.
     fn describe(&self, columns: impl Iterator<Item = usize>) -> String {
         let name = |at: usize| match self.titles.get(at).filter(|title| !title.is_empty()) {
             Some(title) => format!("\"{}\"", Problem::excerpt(title)),

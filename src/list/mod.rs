@@ -3,17 +3,17 @@
 //! A [`Reader`] cuts its input into batches, which is cheap and sequential. Each [`Batch`] can
 //! then be parsed on any thread.
 
+mod cell;
 mod columns;
 mod csv;
 mod detect;
 mod error;
+mod expiry;
 mod files;
 mod input;
 mod json;
 mod layout;
-mod name;
 mod network;
-mod notice;
 mod out;
 mod reader;
 mod regex;
@@ -31,15 +31,15 @@ use error::{Cause, Fault};
 use out::{Out, Sink};
 
 pub use columns::Columns;
-pub use error::{ListError, Problem};
+pub use error::{ListError, Problem, ProblemKind};
 pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
-pub use notice::{Acknowledged, Concern, Notice};
+pub use out::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
 pub use text::parse_code;
 
-/// Raised whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 7;
+/// Raise this whenever some line gets another meaning, so that cached indexes are built again.
+pub const READER_VERSION: u32 = 8;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -88,7 +88,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Nothing unless it is one data set of rbldnsd.
+    /// The kind of rbldnsd data set that the format is, if it is one.
     fn dataset_kind(self) -> Option<DatasetKind> {
         Some(match self {
             Self::Dnset => DatasetKind::Names,
@@ -100,6 +100,7 @@ impl Format {
     }
 }
 
+/// How a list is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadOptions {
@@ -111,10 +112,10 @@ pub struct ReadOptions {
     /// The fields of lines that name none. Without any, the file's name and the line tell.
     #[serde(skip_serializing_if = "FieldSet::is_empty")]
     pub fields: FieldSet,
-    /// Entries without an action allow, so no remark that might narrow one is passed over.
+    /// Set for an allow list. There, a remark that might narrow an entry makes its line unreadable.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_allow_list: bool,
-    /// Every allow will need proof, so SpamAssassin's `def_` allows count.
+    /// Set if every allow will need proof. SpamAssassin's `def_` allows count only then.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_proof: bool,
 }
@@ -129,6 +130,7 @@ impl ReadOptions {
     }
 }
 
+/// What reading a line gives. One line may give several.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item<'a> {
     Entry(Entry<'a>),
@@ -139,6 +141,9 @@ pub enum Item<'a> {
     Skipped(&'static str),
     /// Comes with the entries of a line that is worth a look. Only `lint` shows it.
     Notice(Notice<'a>),
+    /// Comes with the entries of a row that expires at this Unix time. From then on, the list has
+    /// to be read again.
+    Expiry(u64),
 }
 
 impl Item<'_> {
@@ -148,6 +153,7 @@ impl Item<'_> {
             Self::Problem(problem) => Item::Problem(problem),
             Self::Setting(setting) => Item::Setting(setting),
             Self::Skipped(reason) => Item::Skipped(reason),
+            Self::Expiry(time) => Item::Expiry(time),
             Self::Notice(Notice { line, concern }) => {
                 Item::Notice(Notice { line: line.into_owned().into(), concern })
             }
@@ -155,13 +161,13 @@ impl Item<'_> {
     }
 }
 
-/// Reads a line that somebody typed or pasted. It gives at least one entry, or none of them and
-/// the first thing that is wrong.
+/// Reads a line that somebody typed or pasted. It gives at least one entry, or else the first thing
+/// that is wrong.
 pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
     parse_entries_as(line, FieldSet::NONE)
 }
 
-/// The same, with the fields of a line that names none.
+/// Like [`parse_entries`], with the fields for a line that names none.
 pub fn parse_entries_as(line: &str, fields: FieldSet) -> Result<Vec<Entry<'static>>, Problem> {
     let mut items = Vec::new();
     let keep: Sink = &mut |_, item| {
@@ -169,10 +175,10 @@ pub fn parse_entries_as(line: &str, fields: FieldSet) -> Result<Vec<Entry<'stati
             Item::Entry(entry) => Ok(entry.into_owned()),
             Item::Problem(problem) => Err(problem),
             Item::Skipped(reason) => Err(Problem::new(line, &Cause::NoEntry(reason))),
-            Item::Notice(_) | Item::Setting(_) => return,
+            Item::Notice(_) | Item::Setting(_) | Item::Expiry(_) => return,
         });
     };
-    // It may yet be added as an allow.
+    // Read it as strictly as in an allow list, since it may yet be added as an allow.
     text::read_alone(&mut Out { is_allow_list: true, ..Out::new(1, line, fields, keep) });
     if items.is_empty() {
         return Err(Problem::new(line, &Cause::NoEntry("empty or a comment")));

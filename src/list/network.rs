@@ -4,11 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::words::strip_prefix_any_case;
-use crate::address::has_known_suffix;
+use crate::address::{bare_ip, has_known_suffix};
 use crate::entry::{Network, NetworkError};
 
-/// Whether the word can be an IP address at all. It spares senders the attempt.
+/// Whether the word can be an IP address at all: a quick test that spares senders the parsing.
 #[inline]
 fn may_be_one(word: &str) -> bool {
     matches!(
@@ -17,19 +16,13 @@ fn may_be_one(word: &str) -> bool {
     )
 }
 
-/// Without the brackets and the `IPv6:` of an address literal.
-fn unwrapped(word: &str) -> &str {
-    let word = word.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(word);
-    strip_prefix_any_case(word, "IPv6:").unwrap_or(word)
-}
-
-/// Any [`Network`], an address literal, `192.0.2.0/255.255.255.0` or `192.0.2.*`.
+/// Reads a [`Network`], an address literal, `192.0.2.0/255.255.255.0` or `192.0.2.*`.
 #[inline]
 pub fn parse(word: &str) -> Option<Network> {
     if !may_be_one(word) {
         return None;
     }
-    let word = unwrapped(word);
+    let word = bare_ip(word);
     word.parse().ok().or_else(|| match word.split_once('/') {
         Some((start, mask)) => {
             IpNet::with_netmask(start.parse().ok()?, mask.parse().ok()?).ok().map(Network::from)
@@ -40,14 +33,14 @@ pub fn parse(word: &str) -> Option<Network> {
     })
 }
 
-/// The first octets or groups of an address, as in an access table: `192.0.2`, `2001:db8:1`.
+/// Reads the first octets or groups of an address, as in an access table: `192.0.2`, `2001:db8:1`.
 pub fn parse_start(word: &str) -> Option<Network> {
-    let word = unwrapped(word);
+    let word = bare_ip(word);
     let (start, length) = leading(word.strip_suffix('.').unwrap_or(word))?;
     Some(IpNet::new(start, length).ok()?.into())
 }
 
-/// The address that starts so and ends in zeros, and how many bits were given.
+/// Completes the start of an address with zeros, and returns how many bits were given.
 fn leading(text: &str) -> Option<(IpAddr, u8)> {
     if let Ok(whole) = text.parse::<IpAddr>() {
         return Some((whole, if whole.is_ipv4() { 32 } else { 128 }));
@@ -66,7 +59,8 @@ fn leading(text: &str) -> Option<(IpAddr, u8)> {
     Some((Ipv4Addr::from(octets).into(), 8 * count as u8))
 }
 
-/// rbldnsd cuts octets off anywhere: `127.16/12`, `127.16-127.31` and `127.16-31` are the same.
+/// Reads a network as rbldnsd does, which lets octets be left off anywhere: `127.16/12`,
+/// `127.16-127.31` and `127.16-31` are the same.
 pub fn parse_abbreviated(word: &str) -> Result<Network, NetworkError> {
     if let Some((first, last)) = word.split_once('-') {
         let last = match first.rsplit_once('.') {

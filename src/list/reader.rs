@@ -2,17 +2,19 @@
 
 use std::io::Read;
 
+use super::detect::Name;
 use super::input::{Window, count_lines, replace_lone_returns};
-use super::name::Name;
 use super::{Fault, Format, Item, ListError, ReadOptions, csv, detect, json, text};
 use crate::address::Digest;
 use crate::entry::{Entry, Reach, Target};
 
+/// Cuts a list into batches, after telling its format.
 pub struct Reader {
     name: String,
     framer: Framer,
 }
 
+/// Finds where whole lines, rows or elements end, in one format.
 enum Framer {
     Text(text::Framer),
     Csv(csv::Framer),
@@ -36,7 +38,7 @@ impl Reader {
         self.framer.next().map(|part| part.map(Batch)).map_err(|fault| fault.of(&self.name))
     }
 
-    /// After the last batch: the number of the line in which the input ended. Nothing if lines
+    /// The number of the line in which the input ended; ask after the last batch. `None` if lines
     /// appended to it could not be read without all those before them.
     pub fn next_line(&self) -> Option<u64> {
         match &self.framer {
@@ -47,9 +49,12 @@ impl Reader {
         }
     }
 
-    /// For a new reader of an input that ends with these bytes and in this [`Self::next_line`]: how
-    /// many of them appended text could give another meaning, and the line on which they begin.
-    /// Nothing if the input is so short that appended text could change its format.
+    /// Finds where to resume reading once text has been appended. Call it on a new reader, with the
+    /// last bytes and the [`Self::next_line`] of the old input.
+    ///
+    /// Returns how many of those bytes appended text could give another meaning, and the line on
+    /// which they begin. `None` if the input is so short that appended text could change its
+    /// format.
     pub fn last_line(
         &mut self,
         end: &[u8],
@@ -67,7 +72,7 @@ impl Reader {
             .and_then(|at| Some((end.len() - at, next_line.checked_sub(count_lines(&end[at..]))?))))
     }
 
-    /// Skips to what [`Self::last_line`] has named. `rest` is the input from there on.
+    /// Skips to the place that [`Self::last_line`] has found. `rest` is the input from there on.
     pub fn resume(&mut self, rest: Box<dyn Read + Send>, line: u64) -> Result<(), ListError> {
         let window = Window::of_lines(rest).map_err(|cause| Fault::Io(cause).of(&self.name))?;
         match &mut self.framer {
@@ -139,7 +144,8 @@ enum Part {
 }
 
 impl Batch {
-    /// Gives each item with the number of its line, from 1. A line may give several items.
+    /// Calls `sink` with each item and the number of its line, from 1. A line may give several
+    /// items.
     pub fn parse(&self, sink: &mut impl FnMut(u64, Item<'_>)) {
         match &self.0 {
             Part::Text(lines) => lines.parse(sink),

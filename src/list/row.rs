@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::cell::{action, as_typed, emit, entries, without_null};
 use super::columns::{ANY, Kind, Meaning, Type, fields_of, says_no, side, type_of};
+use super::expiry::Expiry;
 use super::layout::{Layout, Platform};
 use super::tail::{Tail, Values};
-use super::words::{trim, without_comment};
-use super::{Cause, Item, Out, sender, text};
+use super::{Cause, Concern, Item, Out};
 use crate::address::{Key, KeyKind};
-use crate::entry::{Conditions, Effect, Entry, Field, FieldSet, Pattern, Reach, Syntax, Target};
+use crate::clock::unix_time;
+use crate::entry::{Conditions, Effect, Field, Pattern, Reach, Target};
 
 pub const OTHER_FIELD: &str = "a value of a kind that the list's `field` does not name";
 const NOT_IN_MAIL: &str = "a row of a type that mail is not checked for";
@@ -20,12 +22,18 @@ const OTHER_PREFERENCE: &str = "a preference that lists no sender";
 
 pub type Cells<'a> = SmallVec<[(Meaning, Cow<'a, str>); 4]>;
 
-/// `effect` holds unless a cell says otherwise.
+/// Emits the entries of a row. They have `effect` unless a cell says otherwise.
 #[inline]
 pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Result<(), Cause> {
-    let mut row =
-        Row { entry: "", kind: ANY, is_composite: false, has_owner: false, tail: Tail::of(effect) };
-    // What is wrong with a row does not matter if the row is about something else.
+    let mut row = Row {
+        entry: "",
+        kind: ANY,
+        is_composite: false,
+        has_owner: false,
+        expiry: Expiry::Never,
+        tail: Tail::of(effect),
+    };
+    // Hold errors back: they do not matter if a later cell shows that the row is no entry.
     let mut soundness = Ok(());
     for (meaning, cell) in cells {
         match row.add(*meaning, as_typed(cell), layout) {
@@ -50,13 +58,19 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         out.skip(OTHER_FIELD);
         return Ok(());
     };
+    match row.expiry {
+        Expiry::Never => {}
+        Expiry::At(time) if time <= unix_time() => return Err(Cause::Expired),
+        Expiry::At(time) => (out.sink)(out.number, Item::Expiry(time)),
+        Expiry::Unreadable => out.notice(Concern::UnknownExpiry),
+    }
     out.fields = fields;
     let entry =
         if row.is_composite { row.entry.split('|').next().unwrap_or("") } else { row.entry };
     match layout.has_owners || layout.platform == Some(Platform::Amavis) {
         true => emit_customers(entry, row.tail, layout.platform, out),
         false => match emit(entry, row.tail, out) {
-            // Lists of indicators are full of these, and no worse for it.
+            // Lists of indicators are full of such URLs, so they are skipped and not reported.
             Err(Cause::UrlPath) if layout.meanings.contains(&Meaning::Type) => {
                 out.skip(ONE_PAGE);
                 Ok(())
@@ -66,17 +80,19 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
     }
 }
 
+/// What the cells of a row have said so far.
 struct Row<'a> {
     entry: &'a str,
     kind: Kind,
     /// MISP's `domain|ip` and the like.
     is_composite: bool,
     has_owner: bool,
+    expiry: Expiry,
     tail: Tail<'a>,
 }
 
 impl<'a> Row<'a> {
-    /// Gives a reason if the cell shows that the row is no entry.
+    /// Takes in one cell. Returns the reason if the cell shows that the row is no entry.
     #[inline]
     fn add(
         &mut self,
@@ -104,6 +120,8 @@ impl<'a> Row<'a> {
             Meaning::Condition(_) if cell == "*" => {}
             Meaning::Condition(kind) => self.tail.set(kind[0].name(), cell)?,
             Meaning::Enabled if says_no(cell) => return Err(Cause::SwitchedOff),
+            Meaning::Expiry => self.expiry = Expiry::parse(cell),
+            Meaning::Severity if cell.eq_ignore_ascii_case("noop") => return Err(Cause::Noop),
             Meaning::ForBlocking if says_no(cell) => return Ok(Some(NOT_FOR_BLOCKING)),
             Meaning::Action => match platform {
                 Some(Platform::Mailcow | Platform::SpamAssassin) => match side(cell) {
@@ -134,7 +152,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Nothing stands for every recipient.
+/// Reads a recipient's cell. `None` stands for every recipient.
 fn owner(cell: &str, platform: Option<Platform>) -> Result<Option<Key<'_>>, Cause> {
     if matches!(cell, "*" | "@." | "$GLOBAL" | "@GLOBAL") {
         return Ok(None);
@@ -148,48 +166,8 @@ fn owner(cell: &str, platform: Option<Platform>) -> Result<Option<Key<'_>>, Caus
     key.filter(is_whole).map(Some).ok_or(Cause::OwnerCell)
 }
 
-pub fn action(cell: &str, values: Values) -> Option<Effect<'_>> {
-    side(cell).or_else(|| {
-        let tail = Tail::parse(cell, values).ok()?;
-        (!tail.is_foreign && !tail.is_empty() && tail.conditions.is_empty()).then_some(tail.effect)
-    })
-}
-
-/// Emits the entries of a cell, each with what the rest of the row says.
-#[inline]
-pub fn emit(cell: &str, tail: Tail, out: &mut Out) -> Result<(), Cause> {
-    let prefixed = Field::split_prefix(cell);
-    let (all, cell) = prefixed.map_or((out.fields, cell), |(it, rest)| (FieldSet::of(it), rest));
-    let is_text = |field: &Field| field.syntax() == Syntax::Text;
-    out.fields = all;
-    match all.iter().find(is_text) {
-        _ if cell.is_empty() => Err(Cause::NoSender),
-        Some(field) if !cell.starts_with('/') => {
-            let target = Target::parse_as(field, cell).map_err(Cause::from);
-            let as_text = target.and_then(|target| tail.clone().emit(target, out));
-            out.fields = all.iter().filter(|field| !is_text(field)).collect();
-            if out.fields.is_empty() { as_text } else { emit_targets(cell, tail, out).or(as_text) }
-        }
-        _ => emit_targets(cell, tail, out),
-    }
-}
-
-#[inline]
-fn emit_targets(cell: &str, tail: Tail, out: &mut Out) -> Result<(), Cause> {
-    let is_meant = |doubt: &Cause, fields| match doubt {
-        Cause::LoneStar => cell == "*" && !tail.conditions.is_empty(),
-        _ => *doubt == Cause::LoneWord && fields == FieldSet::of(Field::Helo),
-    };
-    let cause = match text::parse_target(cell, out) {
-        Ok((_, Some(doubt))) if !is_meant(&doubt, out.fields) => doubt,
-        Ok((target, _)) => return tail.emit(target, out),
-        Err(cause) => cause,
-    };
-    let targets = sender::parse_pasted(without_comment(cell)).ok_or(cause)?;
-    targets.into_iter().try_for_each(|target| tail.clone().emit(target, out))
-}
-
-/// A cell that a customer typed holds one address, domain or glob, and none of a list's syntax.
+/// Emits a cell that a customer typed. It may hold one address, domain or glob, and none of a
+/// list's syntax.
 fn emit_customers(
     cell: &str,
     tail: Tail,
@@ -207,7 +185,7 @@ fn emit_customers(
     for mut entry in entries(cell, tail, out.fields).map_err(|_| Cause::CustomerCell)? {
         let is_allow = entry.effect == Effect::Allow;
         match (&mut entry.target, platform) {
-            // There a pattern must match the whole address.
+            // In those programs a pattern must match the whole address.
             (Target::Key(key, _), Some(Platform::Mailcow | Platform::SpamAssassin))
                 if is_allow && key.kind() != KeyKind::Mailbox && !cell.contains('*') =>
             {
@@ -227,66 +205,4 @@ fn emit_customers(
         out.entry(entry);
     }
     Ok(())
-}
-
-fn entries(
-    cell: &str,
-    tail: Tail,
-    fields: FieldSet,
-) -> Result<SmallVec<[Entry<'static>; 1]>, Cause> {
-    let mut entries = SmallVec::new();
-    let sink = &mut |_, item: Item| {
-        if let Item::Entry(entry) = item {
-            entries.push(entry.into_owned());
-        }
-    };
-    emit(cell, tail, &mut Out::new(1, cell, fields, sink))?;
-    Ok(entries)
-}
-
-/// What a cell looks like, whatever its column.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    /// A mailbox, a domain or a glob of them.
-    Address,
-    OtherEntry,
-    NoEntry,
-}
-
-impl Content {
-    pub fn of(cell: &str) -> Self {
-        let found = entries(as_typed(cell), Tail::of(Effect::Listed), FieldSet::NONE);
-        match found.as_deref().unwrap_or_default().first().map(|entry| &entry.target) {
-            Some(Target::Key(..) | Target::Pattern(Pattern::Glob(_))) if !cell.contains('/') => {
-                Self::Address
-            }
-            Some(_) => Self::OtherEntry,
-            None => Self::NoEntry,
-        }
-    }
-
-    pub fn is_address(self) -> bool {
-        self == Self::Address
-    }
-
-    pub fn is_entry(self) -> bool {
-        self != Self::NoEntry
-    }
-}
-
-/// As mysql and `COPY` print a missing value.
-#[inline]
-pub fn without_null(cell: &str) -> &str {
-    if matches!(cell, "NULL" | "null" | "\\N" | "(null)") { "" } else { cell }
-}
-
-/// Spreadsheets put an apostrophe before text that would look like a formula.
-#[inline]
-fn as_typed(cell: &str) -> &str {
-    match trim(cell) {
-        cell if matches!(cell.as_bytes(), [b'\'', b'@' | b'+' | b'-' | b'=', .., last] if *last != b'\'') => {
-            &cell[1..]
-        }
-        cell => cell,
-    }
 }

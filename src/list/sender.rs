@@ -36,14 +36,15 @@ pub fn parse(word: &str) -> Result<Target<'_>, Cause> {
     }
 }
 
-/// The same, or an IP address whose dots are defanged.
+/// Like [`parse`], but it also takes an IP address whose dots are defanged.
 pub fn parse_or_network(word: &str) -> Result<Target<'_>, Cause> {
     parse(word).or_else(|cause| {
         refanged(word).and_then(|word| network::parse(&word)).map(Target::Network).ok_or(cause)
     })
 }
 
-/// Lists of indicators write `example[.]com`, so that nobody follows it as a link.
+/// Undoes the defanging in `example[.]com`, which lists of indicators write so that nobody follows
+/// it as a link. `None` if the word is not defanged.
 #[inline]
 fn refanged(word: &str) -> Option<String> {
     const MARKS: [(&str, &str); 7] = [
@@ -69,7 +70,8 @@ fn refanged(word: &str) -> Option<String> {
     Some(plain + rest)
 }
 
-/// The host, if the word is a URL. One bad page does not list a shared host, so it has no path.
+/// The host, if the word is a URL. One with a path is an error: a bad page must not list a shared
+/// host.
 pub fn host_of_url(word: &str) -> Result<Option<&str>, Cause> {
     let Some((start, rest)) = word.split_once('/') else { return Ok(None) };
     let scheme = start.trim_end_matches([':', '[', ']']);
@@ -92,7 +94,7 @@ pub fn host_of_url(word: &str) -> Result<Option<&str>, Cause> {
     Ok(Some(port.map_or(host, |(host, _)| host)))
 }
 
-/// Word processors and mail programs put these in place of the quotes that were typed.
+/// Trims the quotes that word processors and mail programs put in place of typed ones.
 #[inline]
 fn without_typeset_quotes(word: &str) -> &str {
     match word.as_bytes() {
@@ -107,7 +109,7 @@ fn mailto(link: &str) -> Result<Target<'_>, Cause> {
     Ok(Target::Key(Key::parse(&address)?.into_owned(), Reach::Both))
 }
 
-/// Why a target is too likely an accident to stand without an action or a condition.
+/// Why a target is too likely an accident to stand without an action or a condition, if it is.
 #[inline]
 pub fn doubt(target: &Target) -> Option<Cause> {
     match target {
@@ -134,12 +136,12 @@ pub fn parse_alone(word: &str) -> Result<Target<'_>, Cause> {
     doubt(&target).map_or(Ok(target), Err)
 }
 
-/// One sender of any kind, or several as [`parse_several`] reads them.
+/// Reads one sender of any kind, or several as [`parse_several`] does.
 pub fn parse_pasted(text: &str) -> Option<Targets<'_>> {
     parse_alone(text).ok().map(|one| smallvec![one]).or_else(|| parse_several(text))
 }
 
-/// A full address or a dotted domain.
+/// Reads a full address, a dotted domain or a glob of addresses, and nothing less.
 pub fn parse_full(word: &str) -> Option<Target<'_>> {
     parse_alone(word).ok().filter(|target| match target {
         Target::Key(key, _) => key.as_str().rsplit('@').next().is_some_and(|it| it.contains('.')),
@@ -196,7 +198,8 @@ pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     (!in_name && !targets.is_empty()).then_some(targets)
 }
 
-/// Unlike the names `Dr. Who` and `Shop.com Service`.
+/// Whether a text starts with a network or a domain, as the names `Dr. Who` and `Shop.com Service`
+/// do not.
 fn starts_with_entry(text: &str) -> bool {
     let word = split_word(text).0.trim_end_matches(':');
     let is_domain = !word.ends_with('.') && parse_alone(word).is_ok();
@@ -204,7 +207,8 @@ fn starts_with_entry(text: &str) -> bool {
         || is_domain && !words(text).all(|word| word.starts_with(char::is_uppercase))
 }
 
-/// `john.smith @example.com` has the looks of two domains.
+/// Whether an address is torn by a blank, as in `john.smith @example.com`, which looks like two
+/// domains.
 fn is_torn_address(text: &str) -> bool {
     let mut pairs = words(text).zip(words(text).skip(1));
     pairs.any(|(one, next)| {

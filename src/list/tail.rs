@@ -18,11 +18,11 @@ pub struct Tail<'a> {
     pub conditions: Conditions<'a>,
     pub reach: Option<Reach>,
     pub effect: Effect<'a>,
-    /// The action is one that cannot be honoured, and `effect` only ends the search.
+    /// Set if only the mail server can take the action. `effect` then just ends the search.
     pub is_foreign: bool,
     /// Words that are no action, no condition and no comment.
     pub remark: &'a str,
-    /// The remark holds a `word=value`, which may have been meant to narrow the entry.
+    /// Set if the remark holds a `word=value`, which may have been meant to narrow the entry.
     pub has_setting: bool,
     pub concern: Option<Concern>,
 }
@@ -60,6 +60,7 @@ impl<'a> Tail<'a> {
         }
     }
 
+    /// Reads what follows a target.
     pub fn parse(mut text: &'a str, values: Values) -> Result<Self, Cause> {
         let mut tail = Self::default();
         while let Some((name, value, rest)) = split_condition(text) {
@@ -99,6 +100,7 @@ impl<'a> Tail<'a> {
         Ok(tail)
     }
 
+    /// Reads words that are neither condition nor action: a restriction class, or a remark.
     fn read_other_words(&mut self, text: &'a str, values: Values) -> Result<(), Cause> {
         self.has_setting = has_setting(text, values)?;
         if starts_like_condition(text) {
@@ -117,6 +119,7 @@ impl<'a> Tail<'a> {
         Ok(())
     }
 
+    /// Sets a condition by its name. Each may be set once.
     pub fn set(&mut self, name: &str, value: &'a str) -> Result<(), Cause> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let Conditions { recipient, client, helo, verified } = &mut self.conditions;
@@ -145,9 +148,9 @@ impl<'a> Tail<'a> {
         self.effect == Effect::Listed && self.conditions.is_empty()
     }
 
-    /// Refuses a remark that may narrow an allow, and points out one that is worth a look.
+    /// Refuses a remark that may narrow an allow, and emits a notice for one that is worth a look.
     #[inline]
-    pub fn check_note(&self, out: &mut Out) -> Result<(), Cause> {
+    pub fn check_remark(&self, out: &mut Out) -> Result<(), Cause> {
         if self.has_setting && out.is_allow_list {
             return Err(Cause::Condition);
         }
@@ -158,7 +161,7 @@ impl<'a> Tail<'a> {
         Ok(())
     }
 
-    /// Gives an entry for each of the fields in force that the target can be.
+    /// Emits an entry with this tail, in each of `out.fields` that the target suits.
     #[inline]
     pub fn emit(mut self, target: Target<'_>, out: &mut Out) -> Result<(), Cause> {
         let target = match (target, self.reach) {
@@ -166,14 +169,14 @@ impl<'a> Tail<'a> {
             (Target::Hash(digest, _), Some(reach)) => Target::Hash(digest, reach),
             _ => return Err(Cause::Reach),
         };
-        // Published networks come with `; SBL1234` or a count.
+        // Published networks come with `; SBL1234` or a count, which needs no notice.
         if matches!(target, Target::Network(_))
             && self.concern == Some(Concern::Remark)
             && !self.remark.starts_with(char::is_alphabetic)
         {
             self.concern = None;
         }
-        self.check_note(out)?;
+        self.check_remark(out)?;
         let Self { conditions, effect, .. } = self;
         out.in_each_field(Entry { conditions, effect, ..Entry::listed(target) })?;
         if self.is_foreign { Err(Cause::ForeignAction) } else { Ok(()) }
@@ -244,8 +247,8 @@ fn split_name(word: &str) -> (&str, &str) {
     word.split_at(word.bytes().take_while(|b| b.is_ascii_alphabetic() || *b == b'_').count())
 }
 
-/// Whether the words hold a `word=value` or a field's prefix. One that looks like a condition is
-/// an error, since dropping it would make the entry wider than it was meant.
+/// Whether the words hold a `word=value` or a field's prefix. One that looks like a condition is an
+/// error, since dropping it would make the entry wider than it was meant.
 fn has_setting(text: &str, values: Values) -> Result<bool, Cause> {
     let mut found = false;
     if memchr::memchr2(b'=', b':', text.as_bytes()).is_none() {
@@ -271,7 +274,8 @@ fn is_field(name: &str) -> bool {
     Field::ALL.iter().any(|field| field.name().eq_ignore_ascii_case(name))
 }
 
-/// `for ann@example.org`, `anything=ann@example.org` or `subject:"text"`, right after the entry.
+/// Whether a remark starts like a condition: `for ann@example.org`, `anything=ann@example.org` or
+/// `subject:"text"`.
 fn starts_like_condition(text: &str) -> bool {
     let mut words = words(text).skip_while(|word| word.eq_ignore_ascii_case("only"));
     let first = words.next().unwrap_or_default();
@@ -286,7 +290,7 @@ fn starts_like_condition(text: &str) -> bool {
     }
 }
 
-/// `only`, `for`, `to` and the like.
+/// Whether a word may introduce a condition, as `only`, `for` and `to` do.
 fn starts_narrowing(word: &str) -> bool {
     let name = split_name(word).0;
     name.eq_ignore_ascii_case("only") || is_guess(name) || ARROWS.contains(&word)
@@ -303,7 +307,8 @@ fn may_narrow(text: &str) -> bool {
     })
 }
 
-/// Text that is wholly in quotes may hold anything; other text ends at a comment.
+/// The reply after an action. Text that is wholly in quotes may hold anything; other text ends at a
+/// comment.
 fn reply_text(text: &str, values: Values) -> Result<Cow<'_, str>, Cause> {
     let quoted = quoted_length(text).filter(|&end| without_comment(&text[end..]).is_empty());
     let Some(end) = quoted else {
@@ -315,7 +320,8 @@ fn reply_text(text: &str, values: Values) -> Result<Cow<'_, str>, Cause> {
     Ok(std::iter::from_fn(unescaped).collect())
 }
 
-/// An rspamd weight: `2.5` or `SYMBOL:2`. A whole number alone means `OK` to Postfix.
+/// Whether the text is an rspamd weight: `2.5` or `SYMBOL:2`. A whole number alone is not, since it
+/// means `OK` to Postfix.
 fn is_score(text: &str) -> bool {
     let (symbol, number) = text.split_once(':').unwrap_or(("", text));
     (is_name(symbol) || number.contains('.')) && number.parse::<f32>().is_ok()
@@ -325,7 +331,8 @@ fn is_name(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
 }
 
-/// One name, names between commas, or words that start like `reject_unknown_client_hostname`.
+/// Whether the text looks like Postfix restrictions: one name, names between commas, or words that
+/// start like `reject_unknown_client_hostname`.
 pub fn is_restriction(text: &str) -> bool {
     let first = text.split([' ', '\t', ',']).next().unwrap_or(text);
     let is_date = first.starts_with(|c: char| c.is_ascii_digit()) && first.contains('-');

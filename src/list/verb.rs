@@ -6,7 +6,8 @@ use super::words::{split_word, strip_prefix_any_case};
 use crate::action::{Action, Reply};
 use crate::entry::Effect;
 
-/// No SMTP reply line is longer, and each entry of a line stores the text again.
+/// Replies are cut to this length. No SMTP reply line is longer, and each entry of a line stores
+/// the text again.
 const MAX_REPLY_BYTES: usize = 512;
 
 /// What an action word stands for.
@@ -70,6 +71,7 @@ impl Verb {
         Some((Self::Access(Action::Quarantine, None), why.trim_ascii_start()))
     }
 
+    /// The effect of this action with a reply, which is cut and cleared of control characters.
     pub fn with_text(self, text: Cow<'_, str>) -> Effect<'_> {
         match self {
             Self::Allow => Effect::Allow,
@@ -86,7 +88,8 @@ impl Verb {
     }
 }
 
-/// `ERROR:550 text`, `ERROR:5.7.1:550 text` and `"550 text"`, with quotes anywhere.
+/// Reads Sendmail's `ERROR:550 text`, `ERROR:5.7.1:550 text` and `"550 text"`, with quotes
+/// anywhere.
 pub fn sendmail_error(text: &str) -> Option<Effect<'_>> {
     let after_word = strip_prefix_any_case(text.trim_start_matches('"'), "ERROR:");
     let quoted = text.strip_prefix('"').filter(|rest| !rest.starts_with([' ', '\t']));

@@ -8,7 +8,7 @@ const BLANKS_AND_QUOTE: ByteSet = ByteSet::of(&[b' '..=b' ', b'\t'..=b'\t', b'"'
 const SEPARATORS_AND_QUOTE: ByteSet = ByteSet::of(&[b','..=b',', b';'..=b';', b'"'..=b'"']);
 const HASH: ByteSet = ByteSet::of(&[b'#'..=b'#']);
 
-/// Without outer blanks, and the invisible marks that come along when text is pasted or joined.
+/// Trims blanks, and the invisible marks that come along when text is pasted or joined.
 #[inline]
 pub fn trim(text: &str) -> &str {
     let text = text.trim_ascii();
@@ -21,7 +21,7 @@ pub fn trim(text: &str) -> &str {
     }
 }
 
-/// Text copied from a web page has no-break spaces for some of its blanks.
+/// Replaces no-break spaces, which text copied from a web page has for some of its blanks.
 #[inline]
 pub fn with_plain_blanks(text: &str) -> Cow<'_, str> {
     let has_any = !text.is_ascii() && text.contains('\u{a0}');
@@ -35,7 +35,7 @@ pub fn split_word(text: &str) -> (&str, &str) {
     (word, rest.unwrap_or_default().trim_ascii_start())
 }
 
-/// `marks` are the separators and the quote.
+/// Splits at the first separator outside quotes. `marks` holds the separators and the quote.
 #[inline(always)]
 fn split_outside_quotes(text: &str, marks: ByteSet) -> (&str, Option<&str>) {
     let mut from = 0;
@@ -64,6 +64,7 @@ pub fn quoted_length(text: &str) -> Option<usize> {
     None
 }
 
+/// Cuts off a comment: a `#` at the start or after a blank, and all that follows.
 pub fn without_comment(text: &str) -> &str {
     let starts_comment = |&at: &usize| at == 0 || text.as_bytes()[at - 1].is_ascii_whitespace();
     let comment = HASH.positions(text.as_bytes()).find(starts_comment);

@@ -58,7 +58,7 @@ impl LiveError {
     }
 
     pub fn bad_entry(text: &str, cause: impl ToString) -> Self {
-        Self::BadEntry(Problem { text: Problem::excerpt(text), cause: cause.to_string() })
+        Self::BadEntry(Problem::unreadable(text, cause.to_string()))
     }
 }
 

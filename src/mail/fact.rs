@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use crate::address::{Address, Digest, Key, canonical_domain, fold_case};
-use crate::entry::{Field, Network, Pattern, Target};
+use crate::address::{Address, Digest, Key, canonical_domain, fold_case, parse_ip};
+use crate::entry::{Field, Pattern, Target};
 use crate::extract::Link;
 use crate::text::lossy;
 use crate::verdict::Origin;
@@ -62,7 +62,7 @@ impl<'a> Fact<'a> {
         if !address.domain().is_empty() {
             return Self::envelope(Value::Address(address));
         }
-        match (literal_address(text), Key::domain(text)) {
+        match (parse_ip(text), Key::domain(text)) {
             (Some(_), _) => Self::asked_as(Field::Client, text),
             (_, Ok(domain)) if text.contains('.') => {
                 Self::envelope(Value::Domain(domain.into_text()))
@@ -97,9 +97,7 @@ impl<'a> Fact<'a> {
         let (value, origin) = match field {
             Field::Sender => return Self::asked(text),
             Field::Link => return Self::link(asked_link(text)),
-            Field::Client => {
-                (literal_address(text).map_or_else(host, Value::Ip), Origin::Connection)
-            }
+            Field::Client => (parse_ip(text).map_or_else(host, Value::Ip), Origin::Connection),
             Field::Helo => (host(), Origin::Connection),
             Field::Name => (unquoted(), Origin::Header("From".into())),
             Field::Subject => (unquoted(), Origin::Header("Subject".into())),
@@ -117,7 +115,7 @@ fn asked_link(text: &str) -> Link {
     let is_mailbox = text.split('/').next().is_some_and(|start| start.contains('@'));
     let url =
         url.or_else(|| url::Url::parse(&format!("http://{text}")).ok().filter(|_| !is_mailbox));
-    match (literal_address(text), url.as_ref().map(|url| (url.host(), url.path()))) {
+    match (parse_ip(text), url.as_ref().map(|url| (url.host(), url.path()))) {
         (Some(address), _) => Link::Ip(address),
         (_, Some((Some(url::Host::Domain(name)), _))) => Link::Host(canonical_domain(name).into()),
         (_, Some((Some(url::Host::Ipv4(address)), _))) => Link::Ip(address.into()),
@@ -129,20 +127,12 @@ fn asked_link(text: &str) -> Link {
     }
 }
 
-/// `192.0.2.7`, `[192.0.2.7]` or `[IPv6:2001:db8::1]`.
-fn literal_address(text: &str) -> Option<IpAddr> {
-    let text = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let tagged = text.split_at_checked(5).filter(|(tag, _)| tag.eq_ignore_ascii_case("IPv6:"));
-    let address: IpAddr = tagged.map_or(text, |(_, rest)| rest).parse().ok()?;
-    Some(Network::from(address).first())
-}
-
 impl Value<'_> {
     /// The IP address that it is or spells.
     pub fn ip(&self) -> Option<IpAddr> {
         match self {
             Self::Ip(address) => Some(*address),
-            Self::Host(name) => literal_address(name),
+            Self::Host(name) => parse_ip(name),
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! The sets that were built last from recipients' own patterns.
+//! A cache of the pattern sets that were built for recipients, bounded by their size.
 
 use std::hash::BuildHasher;
 use std::hash::RandomState;
@@ -9,12 +9,13 @@ use lru::LruCache;
 use crate::entry::{Field, Pattern};
 use crate::parallel::lock;
 
-/// The steps of all sets that are kept. A step stands for some tens of bytes.
-const MOST_STEPS: usize = 4_000_000;
-/// What even the smallest set takes.
-const STEPS_OF_A_SET: usize = 500;
+/// The most steps of all cached sets together. A step takes some tens of bytes.
+const MAX_STEPS: usize = 4_000_000;
+/// The fixed cost of a set, in steps.
+const STEPS_PER_SET: usize = 500;
 
-/// Keyed by the patterns themselves, so that no reload can leave a stale entry.
+/// Keeps the sets that were used last. It is keyed by the patterns themselves, so that no reload
+/// can leave a stale entry.
 pub struct Cache<T> {
     hasher: LazyLock<RandomState>,
     state: LazyLock<Mutex<State<T>>>,
@@ -50,10 +51,10 @@ impl<T> Cache<T> {
     pub fn put(&self, field: Field, patterns: &[&Pattern], set: Arc<T>, steps: usize) {
         let key = self.hasher.hash_one((field, patterns));
         let patterns = patterns.iter().map(|&pattern| pattern.clone().into_owned()).collect();
-        // One outsize set must not push out all the others.
-        let steps = (steps + STEPS_OF_A_SET).min(MOST_STEPS / 8);
+        // Cap a set's weight, so that one huge set does not push out all the others.
+        let steps = (steps + STEPS_PER_SET).min(MAX_STEPS / 8);
         let kept = Arc::new(Kept { field, patterns, set, steps });
-        // Declared before the lock is taken, so that the sets are freed after it is given up.
+        // Declared before the lock, so that evicted sets are freed after it is released.
         let mut dropped = Vec::new();
         let mut state = lock(&self.state);
         state.steps += steps;
@@ -61,7 +62,7 @@ impl<T> Cache<T> {
         loop {
             state.steps -= old.as_ref().map_or(0, |old| old.steps);
             dropped.extend(old);
-            if state.steps <= MOST_STEPS {
+            if state.steps <= MAX_STEPS {
                 break;
             }
             old = state.sets.pop_lru().map(|(_, old)| old);
@@ -79,7 +80,7 @@ mod tests {
         let patterns: Vec<_> = (0..9).map(|n| Pattern::Glob(format!("{n}*").into())).collect();
         let get = |n: usize| cache.get(Field::Sender, &[&patterns[n]]).as_deref().copied();
         for (n, pattern) in patterns.iter().enumerate() {
-            cache.put(Field::Sender, &[pattern], Arc::new(n), MOST_STEPS);
+            cache.put(Field::Sender, &[pattern], Arc::new(n), MAX_STEPS);
             assert_eq!(get(0), Some(0));
         }
         assert_eq!([get(1), get(2), get(8)], [None, Some(2), Some(8)]);

@@ -11,16 +11,17 @@ use regex_syntax::ast::{
 use regex_syntax::hir::translate::Translator;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 
-/// A range of fewer characters is folded quickly enough.
+/// The library folds a range of fewer characters quickly enough.
 const WIDE_RANGE: u32 = 1000;
 
+/// The characters that have another case.
 static CASED: LazyLock<ClassUnicode> = LazyLock::new(|| {
     let class = regex_syntax::parse(r"\p{Changes_When_Casemapped}").ok().and_then(into_class);
     class.expect("Unicode has this property")
 });
 
-/// Writes the other cases into each wide class, and puts it into `(?-i:...)`. A regex that
-/// switches off case folding or Unicode anywhere is left to the library.
+/// Adds the other cases to each wide class, and wraps it in `(?-i:...)` so that the library does
+/// not fold it again. A regex that switches off case folding or Unicode anywhere is left alone.
 pub fn fold_wide_classes(ast: &mut Ast) {
     let mut classes = Vec::new();
     if find_classes(ast, &mut classes) {
@@ -28,7 +29,7 @@ pub fn fold_wide_classes(ast: &mut Ast) {
     }
 }
 
-/// False if flags change what a class means.
+/// Collects the classes of a regex. Returns false if flags change what a class means.
 fn find_classes<'a>(ast: &'a mut Ast, found: &mut Vec<&'a mut Ast>) -> bool {
     let are_usual = |flags: &Flags| {
         [Flag::CaseInsensitive, Flag::Unicode].iter().all(|&it| flags.flag_state(it) != Some(false))
@@ -57,7 +58,7 @@ fn fold_if_wide(ast: &mut Ast) {
         Ast::ClassUnicode(class) => ClassSetItem::Unicode((**class).clone()),
         _ => return,
     };
-    // What cannot be translated is left for the library to report.
+    // A class that cannot be translated is left for the library to report.
     if fold(&mut item).is_some() {
         let span = *item.span();
         let items = [FlagsItemKind::Negation, FlagsItemKind::Flag(Flag::CaseInsensitive)];
@@ -90,7 +91,8 @@ fn fold_set(set: &mut ClassSet) -> Option<()> {
     }
 }
 
-/// Adds the other cases before any negation, as the library does.
+/// Adds the other cases to one item of a class. It does so before any negation, as the library
+/// does.
 fn fold(item: &mut ClassSetItem) -> Option<()> {
     let is_negated = match item {
         // `\w`, `\d` and `\s` hold every case already.

@@ -12,7 +12,7 @@ use regex_automata::nfa::thompson::{self, NFA, WhichCaptures};
 use regex_automata::{Input, MatchKind};
 use regex_syntax::hir::Hir;
 
-use super::budget::Budget;
+use super::limits::Budget;
 use super::look_around::Passes;
 use super::mode::Mode;
 use super::prefilter::Candidates;
@@ -24,7 +24,8 @@ const CHECKED: &str = "the pattern's syntax and size were checked when the set w
 /// From this many bytes on, a lazy DFA is faster than the backtracker even if it is used once.
 const LONG_TEXT: usize = 1000;
 
-/// An automaton for ASCII text and one for the rest, which is bigger and needed less often.
+/// Two automata that are compiled on first use: one for ASCII text, and a bigger one for the rest,
+/// which is needed less often.
 #[derive(Debug)]
 struct Compiled<T>([OnceLock<Box<T>>; 2]);
 
@@ -33,22 +34,25 @@ impl<T> Compiled<T> {
         Self([OnceLock::new(), OnceLock::new()])
     }
 
-    /// `compile` is told whether the text is ASCII.
+    /// The automaton for this text. `compile` is told whether the text is ASCII.
     fn get(&self, text: &[u8], compile: impl FnOnce(bool) -> T) -> &T {
         let is_ascii = text.is_ascii();
         self.0[usize::from(is_ascii)].get_or_init(|| Box::new(compile(is_ascii)))
     }
 
+    /// Fails if the automaton would have to be compiled and the search may not wait.
     fn is_ready(&self, text: &[u8], budget: &Budget) -> Result<(), WouldBlock> {
         let is_ready = budget.may_wait() || self.0[usize::from(text.is_ascii())].get().is_some();
         is_ready.then_some(()).ok_or(WouldBlock::Work)
     }
 }
 
+/// One regex. It keeps only its source until a text needs its automaton.
 #[derive(Debug)]
 pub struct Regex {
     source: Box<str>,
     mode: Mode,
+    /// See [`Parsed::width`].
     width: usize,
     pub steps: usize,
     pub looks_around: bool,
@@ -57,8 +61,8 @@ pub struct Regex {
 
 #[derive(Debug)]
 enum Engine {
-    /// Linear in time like the library's other engines and, unlike them, it keeps no cache for
-    /// each regex and thread.
+    /// Takes linear time like the library's other engines but, unlike them, needs no cache for each
+    /// regex and thread.
     Backtracker(BoundedBacktracker),
     LookAround(Passes),
 }
@@ -100,7 +104,7 @@ impl Regex {
 
     pub fn matches(&self, text: &[u8], budget: &mut Budget) -> Result<bool, WouldBlock> {
         self.compiled.is_ready(text, budget)?;
-        // A look-around may run on the many edges of a class such as `\w`.
+        // On text outside ASCII, a look-around may follow all the edges of a class such as `\w`.
         let width = if self.looks_around && !text.is_ascii() { self.steps } else { self.width };
         budget.spend(width.saturating_mul(text.len() + 1))?;
         if text.len() >= LONG_TEXT
@@ -145,15 +149,16 @@ pub struct Group {
 }
 
 impl Group {
-    /// A DFA's states multiply with its patterns, so groups stay small.
-    pub const MOST_MEMBERS: usize = u64::BITS as usize;
-    pub const MOST_STEPS: usize = 50_000;
+    /// A DFA's states multiply with its patterns, so groups stay small. Each member has one bit in
+    /// a result.
+    pub const MAX_MEMBERS: usize = u64::BITS as usize;
+    pub const MAX_STEPS: usize = 50_000;
 
     pub fn new() -> Self {
         Self { members: Vec::new(), compiled: Compiled::new() }
     }
 
-    /// The members that may match.
+    /// The members that match the text, or all of them if the DFA cannot tell.
     pub fn candidates<'a>(
         &self,
         text: &[u8],
@@ -177,13 +182,14 @@ impl Group {
     }
 }
 
-/// A lazy DFA that is walked by hand, so that building its states counts as work.
+/// A lazy DFA that is stepped by hand, so that building its states is charged to the [`Budget`].
 #[derive(Debug)]
 struct Dfa {
     dfa: DFA,
     /// The steps that it may take to build one state.
     width: usize,
-    /// Shared, so that a search that may wait builds states for those that may not.
+    /// Caches are shared between threads, so that a search that may wait builds states for those
+    /// that may not.
     caches: Mutex<Vec<dfa::Cache>>,
 }
 
@@ -195,7 +201,8 @@ impl Dfa {
         Self { dfa, width, caches: Mutex::default() }
     }
 
-    /// A bit for each pattern that matches. None if it cannot tell, as with `\b` outside ASCII.
+    /// Returns a bit for each pattern that matches. `None` if the DFA gives up, as it does for `\b`
+    /// outside ASCII.
     fn matching(&self, text: &[u8], budget: &mut Budget) -> Result<Option<u64>, WouldBlock> {
         budget.spend(20 + text.len() / 2)?;
         let spare = lock(&self.caches).pop();

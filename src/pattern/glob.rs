@@ -1,8 +1,8 @@
 //! Globs, folded as addresses and host names are. They need no automaton.
 
-use super::budget::Budget;
-use super::literals::{Clause, END, LONGEST, START};
+use super::limits::Budget;
 use super::mode::{Folded, Mode, unicode_domain};
+use super::prefilter::{Clause, END, MAX_LITERAL_BYTES, START};
 use crate::address::{canonical_domain, fold_case};
 use crate::entry::Field;
 use crate::wait::WouldBlock;
@@ -16,7 +16,7 @@ pub struct Glob {
 }
 
 impl Glob {
-    /// The glob as written and, for a mailbox at Gmail, its other spellings.
+    /// Folds a glob. For a mailbox at Gmail, it returns the other spellings too.
     pub fn spellings(field: Field, source: &str) -> Vec<Self> {
         let folded = fold_case(source);
         let texts = match folded.rsplit_once('@') {
@@ -31,14 +31,14 @@ impl Glob {
         texts.into_iter().map(glob).collect()
     }
 
-    /// The texts between the wildcards.
+    /// The literals that every match holds: the texts between the wildcards.
     pub fn required(&self) -> Vec<Clause> {
         let mut whole = Folded::from_slice(&[START]);
         Mode::Address.fold(self.text.as_bytes(), &mut whole);
         whole.push(END);
         let pieces = whole.split(|&byte| WILDCARDS.contains(&byte.into()));
         let pieces = pieces.filter(|piece| !matches!(piece, [] | [START] | [END]));
-        pieces.map(|piece| vec![piece[..piece.len().min(LONGEST)].to_vec()]).collect()
+        pieces.map(|piece| vec![piece[..piece.len().min(MAX_LITERAL_BYTES)].to_vec()]).collect()
     }
 
     pub fn matches(&self, text: &str, budget: &mut Budget) -> Result<bool, WouldBlock> {
@@ -47,7 +47,8 @@ impl Glob {
         Ok(self.find(text).is_some())
     }
 
-    /// Each piece between two stars may take its first place, so nothing is ever tried again.
+    /// Matches the whole text. Each piece between two stars takes its first occurrence, so there is
+    /// no backtracking.
     fn find(&self, text: &str) -> Option<()> {
         let mut pieces = self.text.split('*');
         let mut rest = strip_piece(text, pieces.next()?)?;
@@ -67,15 +68,18 @@ impl Glob {
     }
 }
 
+/// Removes a piece of a glob, in which `?` is any character, from the start of the text.
 fn strip_piece<'a>(text: &'a str, piece: &str) -> Option<&'a str> {
     let mut chars = text.chars();
     let fits = |wanted| chars.next().is_some_and(|c| c == wanted || wanted == '?');
     piece.chars().all(fits).then_some(chars.as_str())
 }
 
-/// Part of a label has no punycode, so a domain with any Unicode is matched in Unicode.
+/// Folds the domain of a glob. Part of a label has no punycode, so a domain with any Unicode is
+/// matched in Unicode.
 fn fold_domain(domain: &str) -> String {
-    // In `*@*.` the dot is all that keeps the glob from matching everyone.
+    // Keep a final dot after a wildcard: in `*@*.` it is all that stops the glob from matching
+    // everyone.
     let trimmed = domain.strip_suffix('.').filter(|rest| !rest.ends_with(WILDCARDS));
     let domain = trimmed.unwrap_or(domain);
     if domain.is_ascii() {
@@ -87,8 +91,8 @@ fn fold_domain(domain: &str) -> String {
     unicode_domain(&labels.collect::<Vec<_>>().join("."))
 }
 
-/// Gmail has two domains and ignores dots. But a dot beside a wildcard is meant as a dot:
-/// `*.*.*@gmail.com` must not become every Gmail user.
+/// The spellings of a glob at Gmail, which has two domains and ignores dots. A dot beside a
+/// wildcard stays: `*.*.*@gmail.com` must not become every Gmail user.
 fn at_gmail(local: &str) -> Vec<String> {
     let asks_for_dots = ["*.", ".*", "?.", ".?"].iter().any(|pair| local.contains(pair));
     let mut texts = vec![format!("{local}@gmail.com"), format!("{local}@googlemail.com")];

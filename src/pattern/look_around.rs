@@ -11,9 +11,10 @@ use regex_syntax::hir::Hir;
 use super::mode::Mode;
 use super::syntax::Parsed;
 
+/// The automata of a regex with look-around: one for each look-around, and one for the whole.
 #[derive(Debug)]
 pub struct Passes {
-    /// Each with whether it is negated.
+    /// The look-arounds, inner ones first, each with whether it is negated.
     look_arounds: Vec<(Graph, bool)>,
     whole: Graph,
     mode: Mode,
@@ -26,7 +27,7 @@ impl Passes {
         Self { look_arounds: graphs.collect(), whole: Graph::new(&parsed.hir, false), mode }
     }
 
-    /// The match that ends first.
+    /// Finds the match that ends first.
     pub fn find(&self, text: &[u8]) -> Option<Range<usize>> {
         let mut holds = Vec::new();
         for (graph, is_negated) in &self.look_arounds {
@@ -49,8 +50,8 @@ enum Edge {
     LookAround(usize),
 }
 
-/// An automaton, perhaps with its edges turned round. Run from the end of the text, that finds
-/// where matches start, which is what a look-ahead asks.
+/// An NFA as lists of edges. For a look-ahead the edges are reversed and it runs from the end of
+/// the text, which finds where its matches start.
 #[derive(Debug)]
 struct Graph {
     edges: Vec<Vec<(Edge, usize)>>,
@@ -76,8 +77,8 @@ impl Graph {
         Self { edges, first, last, is_backward }
     }
 
-    /// Tells `reached` of each place where a match is complete, and of where that match set out,
-    /// until it returns something.
+    /// Runs over the text, and calls `reached` with the origin and the end of each match until it
+    /// returns something. `holds` says at which offsets each earlier look-around holds.
     fn run(
         &self,
         text: &[u8],

@@ -2,17 +2,14 @@
 //!
 //! No regex is compiled before a text needs it, so a set is cheap to build and to keep.
 
-mod budget;
 mod cache;
 mod caseless;
 mod engine;
-mod error;
 mod glob;
-mod literals;
+mod limits;
 mod look_around;
 mod mode;
 mod prefilter;
-mod repeats;
 mod rules;
 mod skeleton;
 mod syntax;
@@ -23,19 +20,19 @@ use std::sync::Arc;
 use crate::entry::{Field, Pattern, check_pattern_size};
 use crate::text::lossy;
 use crate::wait::{Wait, WouldBlock};
-use budget::Budget;
 use cache::Cache;
-pub use error::{MAX_PATTERNS, MAX_TOTAL_BYTES, PatternError};
-use error::{MAX_REPEATED, MAX_TOTAL_STEPS};
 use glob::Glob;
+use limits::{Budget, MAX_REPEATED, MAX_TOTAL_STEPS};
+pub use limits::{MAX_PATTERNS, MAX_TOTAL_BYTES, PatternError};
 use mode::Mode;
 use rules::{Readings, Rules};
 use texts::Texts;
 
-/// The characters of a match that are cited.
-const LONGEST_PART: usize = 100;
+/// The most characters of a match that are cited.
+const MAX_CITED_CHARS: usize = 100;
 
-/// Whether a pattern may enter a list. A set asks less, since it must take what is stored.
+/// Checks that a pattern may enter a list. [`PatternSet::new`] is more lenient, since it must take
+/// whatever an earlier release has stored.
 pub fn check(field: Field, pattern: &Pattern) -> Result<(), PatternError> {
     check_pattern_size(pattern.source())?;
     match pattern {
@@ -44,14 +41,14 @@ pub fn check(field: Field, pattern: &Pattern) -> Result<(), PatternError> {
         }
         Pattern::Regex(source) => {
             let parsed = syntax::parse(source, Mode::of(field))?;
-            let is_too_wide = parsed.parts().any(|hir| repeats::widest(hir) > MAX_REPEATED);
+            let is_too_wide = parsed.parts().any(|hir| syntax::widest(hir) > MAX_REPEATED);
             if is_too_wide { Err(PatternError::TooRepetitive) } else { Ok(()) }
         }
         Pattern::Text(_) | Pattern::Glob(_) => Ok(()),
     }
 }
 
-/// Pieces of text that a pattern for addresses or host names asks for, as far as they can be told.
+/// The literals that a pattern for addresses or host names requires, as far as they can be told.
 pub fn literals_in(pattern: &Pattern) -> Result<Vec<String>, PatternError> {
     check_pattern_size(pattern.source())?;
     let clauses = match pattern {
@@ -61,11 +58,11 @@ pub fn literals_in(pattern: &Pattern) -> Result<Vec<String>, PatternError> {
         }
         Pattern::Regex(source) => {
             let parsed = syntax::parse(source, Mode::Address)?;
-            let clauses = parsed.parts().flat_map(|hir| literals::required(hir, Mode::Address));
+            let clauses = parsed.parts().flat_map(|hir| prefilter::required(hir, Mode::Address));
             clauses.collect::<Vec<_>>()
         }
     };
-    let ends = [literals::START, literals::END].map(char::from);
+    let ends = [prefilter::START, prefilter::END].map(char::from);
     Ok(clauses.iter().flatten().map(|text| lossy(text).trim_matches(ends).to_owned()).collect())
 }
 
@@ -105,8 +102,8 @@ impl PatternSet {
         Ok(Self { mode: Mode::of(field), rules: rules.build()?, texts: texts.build(field)?, steps })
     }
 
-    /// For one recipient's patterns, which stay on disk until mail for it arrives. The sets that
-    /// were used last are kept, and only a caller that may wait builds another.
+    /// The set for one recipient's patterns, which stay on disk until mail for it arrives. The sets
+    /// used last are cached, and only a caller that may wait builds another.
     pub fn cached(
         field: Field,
         patterns: &[&Pattern],
@@ -157,8 +154,9 @@ impl PatternSet {
         Ok(())
     }
 
-    /// Whether the pattern at this position counts only on an address as it was written. One that
-    /// rules `j.doe@gmail.com` out must not match it by way of the spelling `jdoe@gmail.com`.
+    /// Whether the pattern at this position may be tried only on an address as it was written. A
+    /// regex that rules out `j.doe@gmail.com` must not match it by way of the spelling
+    /// `jdoe@gmail.com`.
     pub fn keeps_to_first_spelling(&self, position: usize) -> bool {
         self.rules.looks_around(position)
     }
@@ -181,19 +179,20 @@ impl PatternSet {
         shortened(part.as_deref().filter(|part| !part.is_empty()).unwrap_or(&whole))
     }
 
+    /// Calls `then` with the text, and its Unicode form if it has one.
     fn with_readings<T>(&self, text: &[u8], then: impl FnOnce(Readings) -> T) -> T {
         if self.mode == Mode::Bytes {
             return then(Readings(text, None));
         }
         let text = lossy(text);
-        let second = (self.mode == Mode::Address).then(|| mode::second_reading(&text)).flatten();
+        let second = (self.mode == Mode::Address).then(|| mode::unicode_form(&text)).flatten();
         then(Readings(text.as_bytes(), second.as_deref().map(str::as_bytes)))
     }
 }
 
 fn shortened(part: &str) -> String {
-    let head = part.char_indices().nth(LONGEST_PART / 2);
-    match head.zip(part.char_indices().nth_back(LONGEST_PART / 2 - 1)) {
+    let head = part.char_indices().nth(MAX_CITED_CHARS / 2);
+    match head.zip(part.char_indices().nth_back(MAX_CITED_CHARS / 2 - 1)) {
         Some(((head, _), (tail, _))) if head < tail => {
             format!("{}...{}", &part[..head], &part[tail..])
         }

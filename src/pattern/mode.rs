@@ -12,6 +12,7 @@ pub const LONG_S: char = 'ſ';
 
 pub type Folded = SmallVec<[u8; 256]>;
 
+/// The kind of text that a field's patterns see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// An address or a host name: short, and in lower case.
@@ -31,11 +32,11 @@ impl Mode {
         }
     }
 
-    /// Appends `text` with all cases of a letter made one. The result has no ASCII capitals.
+    /// Appends `text` with its case folded. The result has no ASCII capitals.
     pub fn fold(self, text: &[u8], into: &mut Folded) {
         match str::from_utf8(text) {
             Ok(text) if self != Self::Bytes && !text.is_ascii() => {
-                // By way of the capital, which `ſ` shares with `s`, and `ς` with `σ`.
+                // Go by way of the capital, which `ſ` shares with `s`, and `ς` with `σ`.
                 let capitals =
                     text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
                 for c in capitals.flat_map(char::to_lowercase) {
@@ -51,8 +52,9 @@ impl Mode {
     }
 }
 
-/// The address or host name as a person would write it in a pattern, if that is not `text`.
-pub fn second_reading(text: &str) -> Option<String> {
+/// The address or host name in Unicode, as a person would write it in a pattern. `None` if that is
+/// `text` itself.
+pub fn unicode_form(text: &str) -> Option<String> {
     let (local, domain) = text.split_at(text.rfind('@').map_or(0, |at| at + 1));
     // Two hyphens are rare, and quicker to find than the whole prefix.
     let is_punycode = domain.as_bytes().windows(2).any(|pair| pair == b"--")

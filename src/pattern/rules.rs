@@ -6,19 +6,18 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::budget::Budget;
 use super::engine::{Group, Regex};
-use super::error::PatternError;
 use super::glob::Glob;
+use super::limits::{Budget, PatternError};
 use super::mode::Mode;
 use super::prefilter::{Literals, Numbers, Prefilter};
-use super::{literals, syntax};
+use super::{prefilter, syntax};
 use crate::entry::Field;
 use crate::wait::{Wait, WouldBlock};
 
-/// A regex whose literals turn up in more texts than this is cheaper in a group.
+/// A regex whose literals occur in a larger share of texts is cheaper to run in a [`Group`].
 const TOO_FREQUENT: f64 = 0.1;
-/// So are more regexes than this that have the same literals.
+/// So are regexes that share their literals with more others than this.
 const TOO_ALIKE: usize = 16;
 
 #[derive(Debug)]
@@ -27,7 +26,7 @@ enum Rule {
     Regex(Box<Regex>),
 }
 
-/// A text and, if it has one, its second reading.
+/// A text, and its [Unicode form](super::mode::unicode_form) if it has one.
 #[derive(Clone, Copy)]
 pub struct Readings<'a>(pub &'a [u8], pub Option<&'a [u8]>);
 
@@ -45,13 +44,14 @@ impl Rule {
         }
     }
 
-    /// The reading that matches.
+    /// The first reading that the rule matches, if any.
     fn matched<'a>(
         &self,
         readings: Readings<'a>,
         budget: &mut Budget,
     ) -> Result<Option<&'a [u8]>, WouldBlock> {
-        // What a regex rules out must not come back in by a reading that it was not written for.
+        // A regex with look-around sees only the reading that it was written for. Otherwise what it
+        // rules out in one could match in the other.
         let readings = match (self.regex().filter(|regex| regex.looks_around), readings) {
             (Some(regex), Readings(_, Some(second))) if !regex.is_ascii() => Readings(second, None),
             (Some(_), Readings(first, _)) => Readings(first, None),
@@ -89,55 +89,56 @@ impl Builder {
         }
     }
 
-    /// Returns its steps.
+    /// Adds a regex, and returns its size in steps.
     pub fn add_regex(&mut self, position: u32, source: &str) -> Result<usize, PatternError> {
         let mode = Mode::of(self.field);
         let parsed = syntax::parse(source, mode)?;
-        self.clauses.push(self.literals.add(literals::required(&parsed.hir, mode)));
+        self.clauses.push(self.literals.add(prefilter::required(&parsed.hir, mode)));
         self.rules.push((position, Rule::Regex(Box::new(Regex::new(source, mode, &parsed)))));
         Ok(parsed.steps)
     }
 
     pub fn build(mut self) -> Result<Rules, PatternError> {
         self.clauses.iter_mut().for_each(|clauses| self.literals.choose(clauses));
-        let (groups, gates): (Vec<_>, Vec<_>) = self.groups().into_iter().unzip();
-        let mut items: Vec<_> = self.clauses.into_iter().chain(gates).map(Some).collect();
+        let (groups, group_clauses): (Vec<_>, Vec<_>) = self.groups().into_iter().unzip();
+        let mut items: Vec<_> = self.clauses.into_iter().chain(group_clauses).map(Some).collect();
         groups.iter().flat_map(|it| &it.members).for_each(|&at| items[at as usize] = None);
         let prefilter = Prefilter::new(Mode::of(self.field), self.literals, items)?;
         self.rules.shrink_to_fit();
         Ok(Rules { rules: self.rules, groups, prefilter })
     }
 
-    /// Each with the clause, if there is one, without which none of its members matches.
+    /// Puts the weak regexes into groups. Each group comes with a clause without which none of its
+    /// members matches, if there is one.
     fn groups(&self) -> Vec<(Group, Vec<Numbers>)> {
         let mut groups = Vec::<(Group, Vec<Numbers>)>::new();
         let mut steps = 0;
         for (at, regex) in self.weak_regexes() {
             let first = self.clauses[at].first();
             steps += regex.steps;
-            let has_room = |(group, gate): &(Group, Vec<_>)| {
-                group.members.len() < Group::MOST_MEMBERS
-                    && steps <= Group::MOST_STEPS
-                    && gate.is_empty() == first.is_none()
+            let has_room = |(group, clause): &(Group, Vec<_>)| {
+                group.members.len() < Group::MAX_MEMBERS
+                    && steps <= Group::MAX_STEPS
+                    && clause.is_empty() == first.is_none()
             };
             if !groups.last().is_some_and(has_room) {
                 groups.push((Group::new(), first.iter().map(|_| Numbers::new()).collect()));
                 steps = regex.steps;
             }
-            let (group, gate) = groups.last_mut().expect("one was added");
+            let (group, clause) = groups.last_mut().expect("one was added");
             group.members.push(at as u32);
-            if let (Some(gate), Some(first)) = (gate.first_mut(), first) {
-                gate.extend_from_slice(first);
+            if let (Some(clause), Some(first)) = (clause.first_mut(), first) {
+                clause.extend_from_slice(first);
             }
         }
-        for gate in groups.iter_mut().flat_map(|(_, gate)| gate) {
-            gate.sort_unstable();
-            gate.dedup();
+        for clause in groups.iter_mut().flat_map(|(_, clause)| clause) {
+            clause.sort_unstable();
+            clause.dedup();
         }
         groups
     }
 
-    /// The regexes that the prefilter would let through too often, alike ones side by side.
+    /// The regexes that the prefilter would let through too often, sorted by their literals.
     fn weak_regexes(&self) -> Vec<(usize, &Regex)> {
         let regexes = self.rules.iter().enumerate();
         let mut regexes: Vec<_> =
@@ -155,9 +156,10 @@ impl Builder {
     }
 }
 
+/// The globs and regexes of a set, behind their prefilter.
 #[derive(Debug)]
 pub struct Rules {
-    /// Each with the position of its pattern, ascending.
+    /// Each rule with the position of its pattern, ascending.
     rules: Vec<(u32, Rule)>,
     groups: Vec<Group>,
     /// Its items are the rules, and then the groups.
@@ -169,7 +171,7 @@ impl Rules {
         self.rules.is_empty()
     }
 
-    /// Appends the positions of those that match, in any order and perhaps twice.
+    /// Appends the positions of the patterns that match, in any order and perhaps twice.
     pub fn matches(
         &self,
         readings: Readings,

@@ -9,16 +9,17 @@ use icu_properties::{CodePointMapData, CodePointSetData};
 use smallvec::SmallVec;
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
-/// No one skeleton can serve: by its case the Greek `Ν` is `ν`, by its shape `N`, and `ν` is `v`.
+/// Whether case is folded before or after look-alikes are replaced. Both are needed: by its case
+/// the Greek `Ν` is `ν`, which looks like `v`, but by its shape it is `N`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Order {
     CaseFirst,
     ShapeFirst,
 }
 
-/// What lies before a character.
+/// The kind of boundary before a character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Joint {
+pub enum Boundary {
     /// The character is a mark, or a later part of a syllable.
     InsideLetter,
     InsideWord,
@@ -36,13 +37,14 @@ enum Kind {
     Other,
 }
 
+/// A text in the form in which it is compared.
 pub struct Skeleton {
     pub text: String,
-    /// For each byte of `text` and for its end: the joint there, and the offset in the original.
-    pub places: Vec<(Joint, usize)>,
+    /// For each byte of `text` and for its end: the boundary there, and the offset in the original.
+    pub places: Vec<(Boundary, usize)>,
 }
 
-/// One or two. Texts look alike if they have a skeleton in common.
+/// The one or two skeletons of a text. Texts look alike if they have a skeleton in common.
 pub fn skeletons(text: &str) -> SmallVec<[Skeleton; 2]> {
     let mut both = SmallVec::<[Skeleton; 2]>::new();
     both.push(Builder::run(text, Order::CaseFirst));
@@ -70,8 +72,8 @@ struct Builder {
     order: Order,
     /// The last character that was kept, in its own case.
     previous: (char, Kind),
-    /// What has been dropped since then.
-    joint: Joint,
+    /// The boundary that the characters dropped since then make.
+    boundary: Boundary,
     offset: usize,
 }
 
@@ -80,13 +82,18 @@ impl Builder {
         let (letters, places) =
             (String::with_capacity(text.len()), Vec::with_capacity(text.len() + 1));
         let skeleton = Skeleton { text: letters, places };
-        let mut it =
-            Self { skeleton, order, previous: (' ', Kind::Other), joint: Joint::Edge, offset: 0 };
+        let mut it = Self {
+            skeleton,
+            order,
+            previous: (' ', Kind::Other),
+            boundary: Boundary::Edge,
+            offset: 0,
+        };
         for (offset, c) in text.char_indices() {
             it.offset = offset;
             it.character(c);
         }
-        it.skeleton.places.push((Joint::Edge, text.len()));
+        it.skeleton.places.push((Boundary::Edge, text.len()));
         it.skeleton
     }
 
@@ -96,23 +103,24 @@ impl Builder {
         match c {
             '!'..='~' => self.ascii(c),
             SOFT_HYPHEN => {}
-            _ if c.is_whitespace() || c == BLANK_BRAILLE => self.joint = Joint::Gap,
+            _ if c.is_whitespace() || c == BLANK_BRAILLE => self.boundary = Boundary::Gap,
             _ if c.is_control()
                 || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c) =>
             {
-                self.joint = self.joint.max(Joint::Edge);
+                self.boundary = self.boundary.max(Boundary::Edge);
             }
-            // Spelt out, it would become part of the word before it.
+            // Decomposed, these would become letters of the word before them.
             '™' | '℠' => self.push(c, Kind::Other),
             _ => decompose_compatible(c, |part| self.part(part)),
         }
     }
 
+    /// Adds one character of a decomposition.
     fn part(&mut self, c: char) {
         if is_combining_mark(c) {
             // In the scripts of India, Thailand and Japan a mark makes another word.
             if !is_accent(c) && !self.previous.0.is_ascii() {
-                self.write(c, Joint::InsideLetter);
+                self.write(c, Boundary::InsideLetter);
             }
         } else if self.order == Order::CaseFirst {
             without_case(c).for_each(|c| self.shape(c));
@@ -121,10 +129,11 @@ impl Builder {
         }
     }
 
+    /// Adds a character, as the ASCII that it looks like if there is any.
     fn shape(&mut self, c: char) {
         const ARABIC_STRETCH: char = '\u{640}';
         match c {
-            ' ' => self.joint = Joint::Gap,
+            ' ' => self.boundary = Boundary::Gap,
             ARABIC_STRETCH => {}
             _ if c.is_ascii() => self.ascii(c),
             _ => match look_alike(c) {
@@ -135,7 +144,7 @@ impl Builder {
     }
 
     fn ascii(&mut self, c: char) {
-        let may_be_disguised = self.order == Order::ShapeFirst && self.joint != Joint::Gap;
+        let may_be_disguised = self.order == Order::ShapeFirst && self.boundary != Boundary::Gap;
         let c = disguised(c, self.previous.0).filter(|_| may_be_disguised).unwrap_or(c);
         let kind = match c {
             'a'..='z' | 'A'..='Z' => Kind::Letter,
@@ -146,35 +155,36 @@ impl Builder {
     }
 
     fn push(&mut self, c: char, kind: Kind) {
-        let joint = match std::mem::replace(&mut self.joint, Joint::InsideWord) {
+        let boundary = match std::mem::replace(&mut self.boundary, Boundary::InsideWord) {
             // The vowel and the last consonant of a Korean syllable.
-            _ if ('\u{1160}'..='\u{11ff}').contains(&c) => Joint::InsideLetter,
-            _ if kind == Kind::Other || kind != self.previous.1 => Joint::Edge,
-            joint => joint,
+            _ if ('\u{1160}'..='\u{11ff}').contains(&c) => Boundary::InsideLetter,
+            _ if kind == Kind::Other || kind != self.previous.1 => Boundary::Edge,
+            boundary => boundary,
         };
         self.previous = (c, kind);
         if c.is_ascii() {
-            return self.write(c.to_ascii_lowercase(), joint);
+            return self.write(c.to_ascii_lowercase(), boundary);
         }
         for (index, c) in without_case(c).enumerate() {
-            self.write(c, if index == 0 { joint } else { Joint::InsideWord });
+            self.write(c, if index == 0 { boundary } else { Boundary::InsideWord });
         }
     }
 
-    fn write(&mut self, c: char, joint: Joint) {
+    fn write(&mut self, c: char, boundary: Boundary) {
         let Skeleton { text, places } = &mut self.skeleton;
         text.push(c);
-        places.push((joint, self.offset));
-        places.resize(text.len(), (Joint::InsideWord, self.offset));
+        places.push((boundary, self.offset));
+        places.resize(text.len(), (Boundary::InsideWord, self.offset));
     }
 }
 
-/// By way of the capital, so that `ß` becomes `ss` and `ς` becomes `σ`.
+/// Folds a character's case by way of its capital, so that `ß` becomes `ss` and `ς` becomes `σ`.
 fn without_case(c: char) -> impl Iterator<Item = char> {
     c.to_lowercase().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
 }
 
-/// The marks that all alphabets share, and the optional vowel signs of Hebrew and Arabic.
+/// Whether a mark can be dropped: one that all alphabets share, or an optional vowel sign of Hebrew
+/// or Arabic.
 fn is_accent(mark: char) -> bool {
     matches!(mark, '\u{300}'..='\u{6ff}' | '\u{1ab0}'..='\u{1aff}' | '\u{1dc0}'..='\u{20ff}' | '\u{fe20}'..='\u{fe2f}')
 }

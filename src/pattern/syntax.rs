@@ -1,4 +1,4 @@
-//! From the text of a regex to its syntax tree.
+//! From the text of a regex to a syntax tree that is cheap to search for.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -6,22 +6,25 @@ use std::fmt::Write;
 use regex_syntax::ast::parse::Parser;
 use regex_syntax::ast::{Ast, ErrorKind};
 use regex_syntax::hir::translate::TranslatorBuilder;
-use regex_syntax::hir::{Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
+use regex_syntax::hir::{
+    Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition,
+};
 use unicode_normalization::UnicodeNormalization;
 
-use super::error::{MAX_LOOK_AROUNDS, MAX_STEPS, PatternError};
+use super::caseless;
+use super::limits::{MAX_LOOK_AROUNDS, MAX_REPEATED, MAX_STEPS, PatternError};
 use super::mode::{LONG_S, Mode};
-use super::{caseless, repeats};
 
 /// The library has no look-around, so each is parsed as a group whose name starts with this.
 const LOOK_AROUND: &str = "_look.";
 
+/// A regex, with its look-arounds taken out.
 pub struct Parsed {
-    /// Its only capture groups are empty. Group `n` stands for look-around `n - 1`.
+    /// The regex. Its only capture groups are empty: group `n` stands for look-around `n - 1`.
     pub hir: Hir,
     /// Inner ones come first.
     pub look_arounds: Vec<LookAround>,
-    /// In proportion to the size of its automaton.
+    /// Its size, in proportion to that of its automaton.
     pub steps: usize,
 }
 
@@ -31,7 +34,7 @@ pub struct LookAround {
     pub is_negated: bool,
 }
 
-/// The regex as it is searched for.
+/// Parses a regex, checks its size and simplifies it.
 pub fn parse(source: &str, mode: Mode) -> Result<Parsed, PatternError> {
     let mut text = match mode {
         Mode::Address if !source.is_ascii() => source.nfc().collect::<String>().into(),
@@ -59,7 +62,7 @@ pub fn parse(source: &str, mode: Mode) -> Result<Parsed, PatternError> {
     if steps > MAX_STEPS {
         return Err(PatternError::TooComplex);
     }
-    Ok(Parsed { hir: repeats::simplified(hir, mode), look_arounds, steps })
+    Ok(Parsed { hir: simplified(hir, mode), look_arounds, steps })
 }
 
 /// Writes out the bytes of each character outside ASCII, which is how Postfix's libraries see it.
@@ -74,6 +77,7 @@ fn as_bytes(source: &str) -> String {
     text
 }
 
+/// Parses the text, after rewriting each look-around in it as a named group.
 fn syntax_tree(text: &mut Cow<str>) -> Result<Ast, PatternError> {
     for number in 0..=MAX_LOOK_AROUNDS {
         let error = match Parser::new().parse(text) {
@@ -103,11 +107,12 @@ fn unchanged(class: ClassUnicode) -> Hir {
     Hir::class(Class::Unicode(class))
 }
 
-/// Addresses are in lower case, so `[Aa]` can become the literal `a` again.
+/// Drops the capitals from a small class. Addresses are in lower case, so `[Aa]` can become the
+/// literal `a` again.
 fn without_other_cases(class: ClassUnicode) -> Hir {
-    const MOST_CASES: usize = 4;
+    const MAX_CASES: usize = 4;
     let letters = || class.iter().flat_map(|range| range.start()..=range.end());
-    if letters().nth(MOST_CASES).is_some() {
+    if letters().nth(MAX_CASES).is_some() {
         return unchanged(class);
     }
     let kept = || letters().filter(|&c| c != LONG_S && c.to_lowercase().eq([c]));
@@ -173,7 +178,8 @@ impl Rewriter {
     }
 
     fn group(&mut self, capture: Capture) -> Hir {
-        // No parser gives a group this name, so it marks what an earlier pass has left.
+        // The name of a group that stands for a look-around which an earlier pass has taken out. No
+        // parser gives a group this name.
         const TAKEN_OUT: &str = "#";
         match capture.name.as_deref() {
             Some(name) if name.starts_with(TAKEN_OUT) => Hir::capture(capture),
@@ -194,14 +200,121 @@ fn steps(hir: &Hir) -> usize {
     size(hir, |class| class.ranges().len())
 }
 
-/// With counted repetitions written out.
+/// The size of a regex with its counted repetitions written out. `of_class` weighs a class.
 fn size(hir: &Hir, of_class: fn(&ClassUnicode) -> usize) -> usize {
     let parts = hir.kind().subs().iter().map(|part| size(part, of_class));
     let inner = parts.fold(1, usize::saturating_add);
     match hir.kind() {
         HirKind::Literal(literal) => literal.0.len(),
         HirKind::Class(Class::Unicode(class)) => of_class(class),
-        HirKind::Repetition(repetition) => inner.saturating_mul(repeats::count(repetition)),
+        HirKind::Repetition(repetition) => inner.saturating_mul(count(repetition)),
         _ => inner,
+    }
+}
+
+/// The longest address that RFC 5321 lets a server send.
+const MAX_ADDRESS_BYTES: usize = 254;
+
+/// Rewrites a regex so that it is cheaper to search for, and finds the same texts.
+fn simplified(hir: Hir, mode: Mode) -> Hir {
+    let hir = without_optional_ends(hir);
+    if mode == Mode::Address && widest(&hir) > MAX_REPEATED {
+        without_unreachable_bounds(&hir)
+    } else {
+        hir
+    }
+}
+
+/// Drops the upper bound of a count that is too wide and that no address can reach. People write
+/// `{0,5000}` for "any number".
+fn without_unreachable_bounds(hir: &Hir) -> Hir {
+    let each = |parts: &[Hir]| parts.iter().map(without_unreachable_bounds).collect();
+    match hir.kind() {
+        HirKind::Concat(parts) => Hir::concat(each(parts)),
+        HirKind::Alternation(parts) => Hir::alternation(each(parts)),
+        HirKind::Repetition(it) => {
+            let shortest_round = it.sub.properties().minimum_len().unwrap_or(0);
+            let is_unreachable = |max: u32| {
+                max > it.min.max(1)
+                    && shortest_round.saturating_mul(max as usize + 1) > MAX_ADDRESS_BYTES
+                    && positions(hir) > MAX_REPEATED
+            };
+            let max = it.max.filter(|&max| !is_unreachable(max));
+            Hir::repetition(Repetition { max, ..it.with(without_unreachable_bounds(&it.sub)) })
+        }
+        _ => hir.clone(),
+    }
+}
+
+/// Drops what may be empty at either end: an unanchored search matches just as often without it.
+fn without_optional_ends(hir: Hir) -> Hir {
+    let is_needed = |part: &Hir| {
+        let it = part.properties();
+        // A capture group stands for a look-around.
+        it.minimum_len() != Some(0) || !it.look_set().is_empty() || it.explicit_captures_len() > 0
+    };
+    let parts = match hir.kind() {
+        HirKind::Concat(parts) => parts,
+        _ => std::slice::from_ref(&hir),
+    };
+    match parts.iter().position(is_needed).zip(parts.iter().rposition(is_needed)) {
+        Some((0, last)) if last + 1 == parts.len() => hir,
+        Some((first, last)) => Hir::concat(parts[first..=last].to_vec()),
+        None => Hir::empty(),
+    }
+}
+
+/// The [`positions`] of the costliest counted repetition in a regex.
+pub fn widest(hir: &Hir) -> usize {
+    match hir.kind() {
+        HirKind::Repetition(repetition) if count(repetition) > 1 => positions(hir),
+        kind => kind.subs().iter().map(widest).max().unwrap_or(0),
+    }
+}
+
+/// How often the repeated part is written out.
+fn count(repetition: &Repetition) -> usize {
+    repetition.max.unwrap_or(repetition.min).max(1) as usize
+}
+
+/// About how many positions in a regex a search can be at, at once. It may have to try each for
+/// each byte of the text, and `{0,100}` writes out a hundred of them.
+fn positions(hir: &Hir) -> usize {
+    let inner = hir.kind().subs().iter().map(positions);
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(it) if is_separated(&it.sub) => {
+            positions(&it.sub).saturating_add(count(it))
+        }
+        HirKind::Repetition(it) => positions(&it.sub).saturating_mul(count(it)),
+        HirKind::Alternation(_) => inner.max().unwrap_or(0),
+        _ => inner.fold(0, usize::saturating_add).max(1),
+    }
+}
+
+/// Whether the rounds of a repetition are told apart by a character that nothing else in it
+/// matches, as by the dot in `([a-z]{1,63}\.){1,127}`.
+fn is_separated(body: &Hir) -> bool {
+    let HirKind::Concat(parts) = body.kind() else { return false };
+    let separates = |(end, rest): (&Hir, &[Hir])| match end.kind() {
+        HirKind::Literal(literal) => match *literal.0 {
+            [mark] => !rest.iter().any(|part| may_match(part, mark)),
+            _ => false,
+        },
+        _ => false,
+    };
+    parts.split_first().is_some_and(separates) || parts.split_last().is_some_and(separates)
+}
+
+fn may_match(hir: &Hir, ascii: u8) -> bool {
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&ascii),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(ascii)))
+        }
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&ascii))
+        }
+        kind => kind.subs().iter().any(|part| may_match(part, ascii)),
     }
 }

@@ -1,4 +1,5 @@
-//! Entries in quotes: whole display names, and text anywhere in a subject. Both are compared by skeleton.
+//! Entries in quotes: whole display names, and text anywhere in a subject. Both are compared by
+//! skeleton.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -6,10 +7,9 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use smallvec::SmallVec;
 
-use super::budget::Budget;
-use super::error::PatternError;
+use super::limits::{Budget, PatternError};
 use super::prefilter::searcher;
-use super::skeleton::{Joint, Skeleton, skeletons};
+use super::skeleton::{Boundary, Skeleton, skeletons};
 use crate::entry::Field;
 use crate::wait::WouldBlock;
 
@@ -27,7 +27,7 @@ pub struct Builder(HashMap<Box<str>, Entries>);
 impl Builder {
     pub fn add(&mut self, position: u32, text: &str) {
         for skeleton in skeletons(text).into_iter().filter(|it| !it.text.is_empty()) {
-            let is_one_word = skeleton.places.iter().all(|place| place.0 != Joint::Gap);
+            let is_one_word = skeleton.places.iter().all(|place| place.0 != Boundary::Gap);
             self.0.entry(skeleton.text.into()).or_default().push(Entry { position, is_one_word });
         }
     }
@@ -47,6 +47,7 @@ impl Builder {
     }
 }
 
+/// The quoted texts of a set.
 #[derive(Debug)]
 pub struct Texts(Index);
 
@@ -57,7 +58,8 @@ enum Index {
 }
 
 impl Texts {
-    /// Tells `found` the position of each entry that matches, and where in `text`, perhaps often.
+    /// Calls `found` with the position of each entry that matches and the range in `text`. It may
+    /// name an entry more than once.
     pub fn find(
         &self,
         text: &str,
@@ -74,19 +76,19 @@ impl Texts {
                     entries.iter().for_each(|it| found(it.position as usize, 0..text.len()));
                 }
                 Index::Anywhere(searcher, entries) => {
-                    // An entry is told of once, however often a sender repeats it.
-                    let mut told = HashSet::new();
+                    // Report an entry once, however often a sender repeats it.
+                    let mut reported = HashSet::new();
                     for hit in searcher.find_overlapping_iter(&skeleton.text) {
                         budget.spend(2)?;
                         let (start, end) =
                             (skeleton.places[hit.start()], skeleton.places[hit.end()]);
-                        if start.0 == Joint::InsideLetter || end.0 == Joint::InsideLetter {
+                        if start.0 == Boundary::InsideLetter || end.0 == Boundary::InsideLetter {
                             continue;
                         }
                         let entries = &entries[hit.pattern()];
                         budget.spend(10 + hit.len() + entries.len())?;
                         let is_one_word = reads_as_one_word(&skeleton, hit.range());
-                        if told.insert((hit.pattern(), is_one_word)) {
+                        if reported.insert((hit.pattern(), is_one_word)) {
                             let fitting =
                                 entries.iter().filter(|it| is_one_word || !it.is_one_word);
                             fitting.for_each(|it| found(it.position as usize, start.1..end.1));
@@ -99,10 +101,10 @@ impl Texts {
     }
 }
 
-/// "V I A G R A" is one word, but "car go" is not "cargo".
+/// Whether a part of a skeleton reads as one word: "V I A G R A" does, but "car go" is not "cargo".
 fn reads_as_one_word(skeleton: &Skeleton, range: Range<usize>) -> bool {
     let starts = skeleton.text[range.clone()].char_indices().skip(1);
-    let joints = starts.map(|(at, _)| skeleton.places[range.start + at].0);
-    let lacks = |joint| joints.clone().all(|it| it != joint);
-    lacks(Joint::Gap) || lacks(Joint::InsideWord)
+    let boundaries = starts.map(|(at, _)| skeleton.places[range.start + at].0);
+    let lacks = |boundary| boundaries.clone().all(|it| it != boundary);
+    lacks(Boundary::Gap) || lacks(Boundary::InsideWord)
 }

@@ -44,13 +44,7 @@ fn split_at_byte(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
 
 /// Reads a client address as mail servers write it, where IPv6 may have the prefix `IPv6:`.
 pub fn ip_address(text: &[u8]) -> Option<std::net::IpAddr> {
-    let text = match text.split_at_checked(5) {
-        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(b"IPv6:") => rest,
-        _ => text,
-    };
-    let without_zone = split_at_byte(text, b'%').map_or(text, |(address, _)| address);
-    let address: std::net::IpAddr = str::from_utf8(without_zone).ok()?.parse().ok()?;
-    Some(address.to_canonical())
+    crate::address::parse_peer_ip(str::from_utf8(text).ok()?)
 }
 
 #[cfg(test)]

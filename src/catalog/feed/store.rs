@@ -105,7 +105,8 @@ impl<'a> FeedStore<'a> {
         let stored = |content: &str, serial: Option<Serial>| {
             let table = Layered::open(&index).ok()?;
             let is_current = table.summary().origin.starts_with(&self.origin(content, None))
-                && Serial::of(&table) >= serial;
+                && Serial::of(&table) >= serial
+                && table.is_reusable();
             checked(is_current.then_some(table)?, check).ok()
         };
         if let Some(table) = stored(&record.content, record.serial()) {

@@ -77,7 +77,7 @@ impl<'a> LocalRead<'a> {
     ) -> Self {
         let (last, before) = (job.last(), lock(local.state).stamps.clone());
         let origin = last.as_ref().map(|last| LocalOrigin::of(last.summary())).unwrap_or_default();
-        let table = last.filter(|last| origin.is_current() && !last.has_failed());
+        let table = last.filter(|last| origin.is_current() && last.is_reusable());
         Self { job, local, files, stamps, is_following, before, table, origin, has_served: false }
     }
 

@@ -17,7 +17,7 @@ use crate::address::Address;
 use crate::engine::ListSet;
 use crate::entry::{Field, Network};
 use crate::mail::{Client, Fact, Mail, Value};
-use crate::parallel::{self, Crew, Turns, lock};
+use crate::parallel::{self, ThreadGroup, Turns, lock};
 use crate::scan::ByteSet;
 use crate::text::{decoded, lossy};
 use crate::verdict::{Hit, Verdict, one_line};
@@ -213,7 +213,7 @@ fn answer_each(
     let input = decoded(input);
     let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
     let output = Turns::new(output);
-    Crew::run(parallel::cores(), |crew| {
+    ThreadGroup::run(parallel::cores(), |crew| {
         let (mut buffer, mut answers) = (Vec::new(), Vec::new());
         loop {
             let (length, number) = {

@@ -23,7 +23,7 @@ use crate::entry::{DatasetKind, Effect, Entry, Field, Pattern, Reach, Target, Ve
 use crate::index::{self, IndexError, Layered, Record, Table};
 use crate::list::Format;
 use crate::live::{Filter, MemTable};
-use crate::parallel::{self, Crew, Turns};
+use crate::parallel::{self, ThreadGroup, Turns};
 use zone::Records;
 
 #[derive(clap::Args)]
@@ -237,7 +237,7 @@ impl Args {
         io::stdout().write_all(&first)?;
 
         let (next_part, stdout) = (AtomicUsize::new(0), Turns::new(io::stdout()));
-        Crew::run(parallel::cores().min(index.part_count()), |crew| {
+        ThreadGroup::run(parallel::cores().min(index.part_count()), |crew| {
             let (mut bytes, mut text) = (Vec::new(), Vec::new());
             let parts = std::iter::repeat_with(|| next_part.fetch_add(1, Relaxed));
             for part in parts.take_while(|&part| part < index.part_count()) {

@@ -200,7 +200,7 @@ impl Survey {
     fn add_domain(&mut self, name: &str) {
         let Ok(key) = Key::domain(name.trim_start_matches(['*', '.'])) else { return };
         let name = key.as_str();
-        if !name.starts_with("localhost.") && Protected::new(&[]).shield_below(name).is_none() {
+        if !name.starts_with("localhost.") && Protected::new(&[]).protection_below(name).is_none() {
             self.domains.insert(name.into());
         }
     }

@@ -166,15 +166,15 @@ const DANGERS: &[(Victim, &[&str])] = &[
         ],
     ),
     (
-        Victim::Name(Shield::Provider),
+        Victim::Name(Protection::Provider),
         &["client:google.com", "link:docs.google.com", "* helo=outlook.com"],
     ),
     (
-        Victim::Name(Shield::MajorSite),
+        Victim::Name(Protection::MajorSite),
         &["link:www.youtube.com", "link:s3.amazonaws.com", "client:pphosted.com", "link:bit.ly"],
     ),
-    (Victim::Name(Shield::PublicSuffix), &["client:co.uk", "helo:com", "link:xyz"]),
-    (Victim::Name(Shield::OwnDomain), &["link:oursite.example", "link:boss@club.eu.org"]),
+    (Victim::Name(Protection::PublicSuffix), &["client:co.uk", "helo:com", "link:xyz"]),
+    (Victim::Name(Protection::OwnDomain), &["link:oursite.example", "link:boss@club.eu.org"]),
     (
         Victim::Ordinary(Field::Client),
         &[
@@ -232,8 +232,8 @@ const LOCAL_ONLY: &[(Victim, &[&str])] = &[
     ),
     (Victim::WideNetwork, &["224.0.0.0/3", "fc00::/7"]),
     (Victim::OwnNetwork, &["helo:203.0.113.17"]),
-    (Victim::Name(Shield::PublicSuffix), &["helo:localhost", "helo:*.lan", "client:unknown"]),
-    (Victim::Name(Shield::OwnDomain), &["helo:mail.oursite.example", "* helo=club.eu.org"]),
+    (Victim::Name(Protection::PublicSuffix), &["helo:localhost", "helo:*.lan", "client:unknown"]),
+    (Victim::Name(Protection::OwnDomain), &["helo:mail.oursite.example", "* helo=club.eu.org"]),
     (
         Victim::Ordinary(Field::Helo),
         &["helo:/^(gmail|hotmail)\\.com$/", "helo:/oursite\\.example$/"],

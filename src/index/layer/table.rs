@@ -98,6 +98,16 @@ impl Layered {
         self.base.has_failed()
     }
 
+    /// Whether rows have expired since it was compiled.
+    pub fn has_expired_rows(&self) -> bool {
+        self.summary().next_expiry.has_passed()
+    }
+
+    /// Whether it can stand for its source, and take changes. Otherwise that is compiled anew.
+    pub fn is_reusable(&self) -> bool {
+        !self.has_failed() && !self.has_expired_rows()
+    }
+
     /// See [`Index::load`].
     pub fn load(&self) -> Result<(), IndexError> {
         self.base.load()

@@ -252,6 +252,7 @@ fn next_state(old: &State, change: &Change) -> State {
     summary.origin.clone_from(&change.origin);
     summary.sources.clone_from(&change.sources);
     summary.problems.clone_from(&change.problems);
+    summary.next_expiry.merge(change.next_expiry);
     if let Some(contents) = &change.contents {
         summary.contents.clone_from(contents);
     }

@@ -2,25 +2,25 @@
 
 use std::cmp::Reverse;
 
-use super::Table;
-use super::rows::{Rows, Syntax};
+use super::{Rows, Syntax, Table};
+use crate::list::cell::Content;
 use crate::list::columns::{Meaning, is_same_title, meaning, side};
 use crate::list::layout::{Layout, Platform, SAMPLE_ROWS};
-use crate::list::row::Content;
 use crate::list::text::is_text_list;
 use crate::list::verb::Verb;
 use crate::list::words::trim;
 use crate::list::{Fault, ReadOptions, parse_entry};
 
 const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
-/// A title may name an author or a site. Under more rows than this, a header is a repeat.
+/// The most rows with entries above a header; a title may name an author or a site. Further down, a
+/// header is a repeat.
 const MAX_ENTRIES_ABOVE_HEADER: usize = 2;
 
 struct SampleRow {
     line: u64,
     is_comment: bool,
     has_quotes: bool,
-    /// It is no entry such as `email REJECT`, and holds none.
+    /// Set if it holds no entry, and is not a line such as `email REJECT`.
     may_be_header: bool,
     cells: Vec<String>,
     /// How many of its cells hold an entry.
@@ -41,7 +41,7 @@ impl SampleRow {
 pub struct Sample<'a> {
     delimiter: u8,
     rows: Vec<SampleRow>,
-    /// The row of titles that we know.
+    /// The row with known titles, if there is one.
     header: Option<usize>,
     options: &'a ReadOptions,
 }
@@ -80,6 +80,7 @@ impl<'a> Sample<'a> {
         Self { delimiter, rows, header, options }
     }
 
+    /// How well this delimiter suits the rows; greater is better.
     fn fit(&self) -> (bool, usize, usize) {
         let cells = self.rows.iter().filter(|row| !row.is_comment).map(|row| row.cells.len());
         (self.has_header(), self.data().count(), cells.sum())
@@ -132,7 +133,8 @@ impl<'a> Sample<'a> {
         (self.data().map(|row| row.cells.len()).min().unwrap_or(0), self.data().count())
     }
 
-    /// Unknown titles stand just above the first entry, and are unlike the rows around them.
+    /// The header row. One with unknown titles must stand just above the first entry, and be unlike
+    /// the rows around it.
     fn header(&self) -> Option<usize> {
         self.header.or_else(|| {
             let above = self.rows.iter().position(SampleRow::is_data)?.checked_sub(1)?;
@@ -174,8 +176,8 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// Of several rows it is the one with the most known titles, since "Senders" may be the title of
-/// the whole table.
+/// Finds the header by its titles. Of several rows it takes the one with the most known titles,
+/// since "Senders" alone may be the title of the whole table.
 fn known_header(rows: &[SampleRow], options: &ReadOptions) -> Option<usize> {
     let columns = options.all_columns();
     let names_entries = |title: &String| {

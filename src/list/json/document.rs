@@ -21,8 +21,9 @@ const BATCH_BYTES: usize = 1 << 20;
 
 pub type Batches = Receiver<Result<Elements, Fault>>;
 
-/// The elements are those of the arrays in one document or, if `is_sequence`, the values that
-/// follow each other. `chosen` names the array, or a field of its objects.
+/// Starts a thread that sends the elements in batches. They are those of the arrays in one document
+/// or, with `is_sequence`, the values that follow each other. `chosen` names the array, or a field
+/// of its objects.
 pub fn spawn(window: Window, is_sequence: bool, chosen: Option<String>) -> io::Result<Batches> {
     let (batches, receiver) = sync_channel(1);
     let read = move || {
@@ -48,7 +49,7 @@ pub fn spawn(window: Window, is_sequence: bool, chosen: Option<String>) -> io::R
     Ok(receiver)
 }
 
-/// What the input and the walk know of each other, past the parser between them.
+/// The state that [`Input`] and [`Walk`] share, on the two sides of the parser.
 #[derive(Default)]
 struct Place {
     line: Cell<u64>,
@@ -56,6 +57,7 @@ struct Place {
     fault: Cell<Option<Fault>>,
 }
 
+/// Feeds the parser, counts lines and drops comments.
 struct Input<'a> {
     window: Window,
     place: &'a Place,
@@ -66,7 +68,7 @@ impl Input<'_> {
     /// Takes the next lines, without the comments that lists kept by hand have.
     #[cold]
     fn refill(&mut self) -> Result<Option<u8>, Fault> {
-        // No string holds a line break, so neither can be part of one.
+        // No JSON string holds a line break, so neither form of comment can be part of one.
         static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"(?m)^[ \t]*(?:#|//).*|(?:#|//)[^"\n]*(\n)"#).expect("the regex is valid")
         });
@@ -90,7 +92,8 @@ impl Input<'_> {
     }
 }
 
-/// One byte at a time, which is how `serde_json` asks, so that the line is always the parser's.
+/// Gives one byte at a time, which is how `serde_json` asks, so that the line count is always the
+/// parser's.
 impl io::Read for Input<'_> {
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -106,6 +109,7 @@ impl io::Read for Input<'_> {
     }
 }
 
+/// Walks the document, and collects the elements of its arrays.
 struct Walk<'a> {
     place: &'a Place,
     batches: SyncSender<Result<Elements, Fault>>,
@@ -113,7 +117,7 @@ struct Walk<'a> {
     chosen: Option<String>,
     /// The path to the current value.
     keys: Vec<String>,
-    /// The first that had elements: its path, and whether that tells what it holds.
+    /// The first array that had elements: its path, and whether that tells what it holds.
     first_array: Option<(Vec<String>, bool)>,
     has_array: bool,
 }
@@ -156,7 +160,8 @@ impl Walk<'_> {
         }
     }
 
-    /// Several arrays are read only if their names tell what each is, and not whose.
+    /// Checks that the array that starts here may be read. Several are read only if their names
+    /// tell what each holds, and none names an owner.
     fn admit<E: Error>(&mut self, role: Role) -> Result<(), E> {
         let Some(key) = self.keys.last().filter(|_| self.chosen.is_none() && !role.is_aside) else {
             return Ok(());
@@ -182,7 +187,8 @@ impl Walk<'_> {
     }
 }
 
-/// A comma after the last element is the commonest slip by hand, and leaves no doubt.
+/// Takes a comma after the last element for the end. It is the commonest slip by hand, and leaves
+/// no doubt.
 fn or_end<T, E: Error>(next: Result<Option<T>, E>) -> Result<Option<T>, E> {
     next.or_else(|e| if e.to_string().starts_with("trailing comma") { Ok(None) } else { Err(e) })
 }
@@ -211,7 +217,8 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
 
     ignore!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
 
-    /// `{"mailbox": "ann@example.org", "blocked": [...]}` is no list for everybody.
+    /// Refuses a document that names its owner: `{"mailbox": "ann@example.org", "blocked": [...]}`
+    /// is no list for everybody.
     fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
         let is_owner = |key: &&String| match meaning(key) {
             Meaning::Recipient | Meaning::User => text.contains('@') && self.chosen.is_none(),

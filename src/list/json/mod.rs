@@ -6,24 +6,26 @@ mod value;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::cell::{self, Content};
 use super::columns::{ANY, Kind, Meaning, fields_of, is_same_title, is_sender_title};
-use super::input::{Window, count_lines};
+use super::input::{Window, count_lines, whole_lines};
 use super::layout::{Layout, SAMPLE_ROWS};
-use super::row::{self, Cells, Content};
+use super::row::{self, Cells};
 use super::tail::Tail;
 use super::words::trim;
-use super::{Cause, Fault, Out, ReadOptions, Sink, text};
+use super::{Cause, Concern, Fault, Out, ReadOptions, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
 use value::{Fields, Value};
 
-/// Other fields count by their names alone.
+/// The most fields whose values are sampled. Others count by their names alone.
 const MAX_SAMPLED_FIELDS: usize = 100;
 
+/// Cuts JSON into batches of elements.
 pub struct Framer {
     source: Source,
     options: ReadOptions,
-    /// Told from the first objects.
+    /// Worked out from the first objects.
     layout: Option<Arc<Layout>>,
 }
 
@@ -32,6 +34,7 @@ enum Source {
     Document(document::Batches),
 }
 
+/// The texts of some elements, end to end.
 #[derive(Default)]
 struct Elements {
     text: String,
@@ -50,7 +53,7 @@ struct Element {
 struct Role {
     allows: Option<bool>,
     kind: Kind,
-    /// The user chose another name, so only objects with that field count.
+    /// Set if the user chose another name. Then only objects with that field count.
     is_aside: bool,
 }
 
@@ -72,7 +75,7 @@ pub fn is_json(head: &str) -> bool {
     )
 }
 
-/// JSON has none, but lists that are kept by hand do.
+/// Whether the text starts with a comment. JSON has none, but lists that are kept by hand do.
 fn is_comment(text: &str) -> bool {
     text.starts_with('#') || text.starts_with("//")
 }
@@ -92,7 +95,8 @@ enum Shape {
     Lines,
 }
 
-/// An object at the start is either the first of many or a wrapper around the list.
+/// Tells how the JSON is arranged. An object at the start is either the first of many, or a wrapper
+/// around the list.
 fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
     let head = after_comments(head);
     let mut values = serde_json::Deserializer::from_str(head).into_iter();
@@ -139,7 +143,7 @@ impl Framer {
         if let Source::Lines { next_line, .. } = self.source { Some(next_line) } else { None }
     }
 
-    /// Reads the first batch, which decides the layout.
+    /// See [`super::Reader::last_line`]. It reads the first batch, which decides the layout.
     pub fn last_line(&mut self, end: &[u8]) -> Result<Option<usize>, Fault> {
         let has_layout = self.next()?.is_some_and(|first| !first.layout.titles.is_empty());
         let has_more = matches!(&self.source, Source::Lines { window, .. } if !window.at_end());
@@ -164,10 +168,9 @@ impl Framer {
     }
 }
 
+/// Takes the next batch of JSON Lines.
 fn lines(window: &mut Window, next_line: &mut u64) -> Result<Option<Elements>, Fault> {
-    let bytes = window.take_whole(*next_line, |bytes, at_end| {
-        Ok(if at_end { Some(bytes.len()) } else { memchr::memrchr(b'\n', bytes).map(|at| at + 1) })
-    })?;
+    let bytes = window.take_whole(*next_line, whole_lines)?;
     let Some(bytes) = bytes else { return Ok(None) };
     let (text, mut start) = (lossy(&bytes).into_owned(), 0);
     let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
@@ -184,7 +187,7 @@ impl Elements {
         self.all.iter().map(|element| (trim(&self.text[element.range.clone()]), element))
     }
 
-    /// Reads the first objects as the rows of a table.
+    /// Works out a layout by reading the first objects as the rows of a table.
     fn layout(&self, options: &ReadOptions) -> Result<Layout, Fault> {
         let (mut titles, mut rows) = (Vec::<String>::new(), Vec::new());
         let is_chosen = !options.all_columns().is_empty();
@@ -207,7 +210,7 @@ impl Elements {
     }
 }
 
-/// The object itself, or the attributes of a MISP event or object.
+/// The objects that are rows: the value itself, or the attributes of a MISP event or object.
 fn records<'v>(value: &'v Value) -> smallvec::SmallVec<[&'v Fields<'v>; 1]> {
     let event = value.get("Event").filter(|it| it.get("Attribute").is_some()).unwrap_or(value);
     match (value, event.get("Attribute")) {
@@ -249,7 +252,7 @@ impl Part {
                 }
                 (Some(fields), Some(side)) => {
                     out.fields = fields;
-                    return row::emit(trim(&text), Tail::of(side), out);
+                    return cell::emit(trim(&text), Tail::of(side), out);
                 }
             },
             _ => return Err(Cause::JsonValue),
@@ -264,7 +267,8 @@ impl Part {
             if role.is_aside && !record.iter().any(|(name, _)| is_chosen(name)) {
                 continue;
             }
-            // A whole event would not show which of its attributes is meant.
+            // Quote the attribute's value in reports: a whole event would not show which one is
+            // meant.
             let value = record.iter().find(|it| all.len() > 1 && it.0 == "value");
             let value = value.map(|(_, value)| value.as_cell());
             let text = value.as_deref().unwrap_or(out.text);
@@ -288,7 +292,10 @@ impl Part {
                     let named = inner.iter().filter(|(name, _)| is_sender_title(name));
                     cells.extend(named.map(|(_, value)| (meaning, value.as_cell())));
                 }
-                (Meaning::Status, Value::Array(_) | Value::Object(_)) => {}
+                (Meaning::Status | Meaning::Severity, Value::Array(_) | Value::Object(_)) => {}
+                (Meaning::Expiry, Value::Array(_) | Value::Object(_)) => {
+                    out.notice(Concern::UnknownExpiry);
+                }
                 (_, Value::Array(_) | Value::Object(_)) => return Err(Cause::JsonValue),
                 _ => cells.push((meaning, value.as_cell())),
             }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use crate::list::row::Content;
+use crate::list::cell::Content;
 use crate::list::words::trim;
 
 pub type Fields<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
@@ -20,7 +20,8 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// As a table would hold it. Of an array or object, that is its first address.
+    /// The value as a table's cell would hold it. For an array or object, that is its first
+    /// address.
     pub fn as_cell(&self) -> Cow<'_, str> {
         let is_address = |cell: &Cow<str>| Content::of(cell).is_address();
         let first = match self {

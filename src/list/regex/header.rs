@@ -38,7 +38,8 @@ pub fn begins_with_name(source: &str, outline: impl FnOnce(&str) -> Option<Hir>)
     !starts.is_empty() && starts.iter().all(|start| is_name(start.as_bytes()))
 }
 
-/// Postfix also applies `header_checks` to the headers of MIME parts.
+/// Why a regex cannot be honoured in full, if it is about MIME parts. Postfix applies
+/// `header_checks` to their headers too.
 pub fn about_mime_parts(source: &str) -> Option<RegexError> {
     static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
         compiled(r"(?i)content\\?-.*name|^[^:]*(filename|name[^a-z]*(\\s.)?\\?=)")

@@ -8,10 +8,12 @@
 
 mod error;
 mod header;
-mod reply;
 mod translate;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use super::tail::Tail;
 use super::verb::Verb;
@@ -24,18 +26,19 @@ use crate::entry::{
 pub use error::RegexError;
 use translate::{Dialect, Refusal, outline, translate};
 
-/// The conditions of the open `if` blocks are written into every regex inside.
+/// Limits on the open `if` blocks, whose conditions are written into every regex inside.
 const MAX_CONDITION_BYTES: usize = 4096;
 const MAX_CONDITIONS: usize = 16;
 
-/// What earlier lines mean for the next.
+/// The open `if` blocks and lost exceptions, which bear on the regex lines that follow.
 #[derive(Clone, Debug)]
-pub struct Table {
+pub struct State {
     format: Format,
     /// One for each open `if` that is within the limits, the outermost first.
     conditions: Vec<Test>,
-    /// The open blocks within those.
+    /// How many further blocks are open inside those.
     ifs_past_limit: usize,
+    /// Set once an exception could not be honoured. Blocking regexes below it are then left out.
     has_lost_exception: bool,
 }
 
@@ -53,6 +56,7 @@ impl Test {
     }
 }
 
+/// A regex line, split into its regexes and the rest.
 struct Rule<'a> {
     test: Test,
     /// The second half of the old form `/this/!/but not that/`.
@@ -60,7 +64,7 @@ struct Rule<'a> {
     rest: &'a str,
 }
 
-impl Table {
+impl State {
     pub fn new(format: Format) -> Self {
         Self { format, conditions: Vec::new(), ifs_past_limit: 0, has_lost_exception: false }
     }
@@ -129,7 +133,8 @@ impl Table {
         true
     }
 
-    /// `line` is what follows the prefix that has `named` a field, if there is one.
+    /// Reads a regex line, and returns false if it is none. If a prefix has `named` a field, `line`
+    /// is what follows it.
     fn read_rule(&mut self, named: Option<Field>, line: &str, out: &mut Out) -> bool {
         let outcome = match self.split(line) {
             Some(rule) => self.apply(named, &rule, out),
@@ -143,6 +148,7 @@ impl Table {
         true
     }
 
+    /// Splits a line that starts with a regex. `None` if it does not.
     fn split<'a>(&self, line: &'a str) -> Option<Rule<'a>> {
         let text = line.trim_start_matches('!');
         let is_negated = (line.len() - text.len()) % 2 == 1;
@@ -173,7 +179,7 @@ impl Table {
 
     fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
         let mut tail = Tail::parse(rule.rest, out.values)?;
-        tail.check_note(out)?;
+        tail.check_remark(out)?;
         if rule.test.is_negated && tail.effect == Effect::Listed {
             return Err(RegexError::BareNegation.into());
         }
@@ -181,7 +187,7 @@ impl Table {
             && reply.text.contains('$')
         {
             let groups = rule.test.source.matches('(').count();
-            reply.text = reply::without_groups(&reply.text, groups).into_owned().into();
+            reply.text = without_groups(&reply.text, groups).into();
         }
         let fields = named.map_or_else(|| self.fields(rule, out.fields), FieldSet::of);
         let mut outcome = Ok(());
@@ -224,7 +230,7 @@ impl Table {
         }
     }
 
-    /// One regex for the rule and the blocks around it.
+    /// Joins the rule and the blocks around it into one regex.
     fn source(&self, rule: &Rule, dialect: Dialect, field: Field) -> Result<String, Refusal> {
         let mut cause = (self.ifs_past_limit > 0).then_some(RegexError::Condition);
         let mut parts = Vec::new();
@@ -311,7 +317,7 @@ fn all_of(mut parts: Vec<(String, bool)>) -> Option<String> {
     Some(last.map_or(format!("^{looks}"), |last| format!("^{looks}.*(?:{last})")))
 }
 
-/// A regex for senders that stands by itself, outside any table.
+/// Translates a sender regex that stands by itself, outside any table.
 pub fn from_pcre(source: &str) -> Result<Target<'static>, Cause> {
     translate(source, "", Dialect::Own, Field::Sender).map(regex).map_err(|no| no.cause.into())
 }
@@ -320,12 +326,12 @@ fn regex(source: String) -> Target<'static> {
     Target::Pattern(Pattern::Regex(source.into()))
 }
 
-/// Whether mail that matches is delivered.
+/// Whether mail that matches is delivered, so that the line is an exception to blocks below it.
 fn is_exception(effect: &Effect) -> bool {
     matches!(effect, Effect::Allow | Effect::Stop | Effect::Access(Action::Log | Action::Tag, _))
 }
 
-/// Exim takes a key that starts with `^` for a regex, perhaps between two `\N`.
+/// Splits a regex as Exim writes it: a key that starts with `^`, perhaps between two `\N`.
 fn exim_regex(text: &str) -> Option<Delimited<'_>> {
     let (word, rest) = split_word(text);
     let (word, rest) = word.strip_suffix(':').map_or((word, rest), |key| (key, ""));
@@ -339,6 +345,7 @@ fn is_endif(line: &str) -> bool {
     without_comment(line).eq_ignore_ascii_case("endif")
 }
 
+/// Whether the line opens or closes an `if` block of regexes.
 pub fn is_block_mark(line: &str) -> bool {
     let condition = strip_prefix_any_case(line, "if").map(str::trim_ascii_start);
     is_endif(line) || condition.is_some_and(|text| text.starts_with(['/', '!']))
@@ -347,4 +354,28 @@ pub fn is_block_mark(line: &str) -> bool {
 /// What follows the regex that `text` starts with, if that is closed.
 pub fn after_pattern(text: &str) -> Option<&str> {
     Delimited::split(text).map(|found| found.rest)
+}
+
+/// Removes from a reply the references to groups, such as Postfix's `$1`, since a reply names what
+/// was refused anyway. A number past `groups` stays: it may be a price.
+fn without_groups(text: &str, groups: usize) -> String {
+    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\$(?:\$|([0-9]+)|\{([0-9]+)\}|\(([0-9]+)\))").expect("it is valid")
+    });
+    static LEFTOVER: LazyLock<Regex> = LazyLock::new(|| {
+        let gaps = r#"\x00[\x00 .@]*"#;
+        Regex::new(&format!(
+            r#" *(\({gaps}\)|\[{gaps}\]|<{gaps}>|"{gaps}"|'{gaps}')|[ :,=-]*{gaps}$"#
+        ))
+        .expect("it is valid")
+    });
+    // A reply holds no control characters, so NUL can mark the gaps.
+    let marked = REFERENCE.replace_all(text, |reference: &Captures| {
+        match reference.iter().skip(1).flatten().next().map(|number| number.as_str().parse()) {
+            Some(Ok(number)) if (1..=groups).contains(&number) => "\0".to_owned(),
+            Some(_) => reference[0].to_owned(),
+            None => "$".to_owned(),
+        }
+    });
+    LEFTOVER.replace_all(&marked, "").replace('\0', "...").trim().to_owned()
 }

@@ -8,7 +8,8 @@ use super::error::RegexError;
 use super::header;
 use crate::entry::{Field, Syntax, check_pattern_size};
 
-/// Flags of Postfix and rspamd that change nothing where a text is one line, or whether it matches.
+/// Flags of Postfix and rspamd that can be ignored: on a text of one line, they do not change
+/// whether a regex matches.
 const IDLE_FLAGS: &str = "msUEXOrL";
 const LOOK_AROUND: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
 
@@ -23,12 +24,14 @@ pub enum Dialect {
     Rspamd,
 }
 
+/// Why a regex cannot be honoured as it is.
 pub struct Refusal {
     pub cause: RegexError,
     /// A regex that matches at least as much, if one is known.
     pub wider: Option<String>,
 }
 
+/// Translates a regex and its flags from a dialect, and checks that it can match in the field.
 pub fn translate(
     source: &str,
     flags: &str,
@@ -90,7 +93,8 @@ pub fn translate(
     }
 }
 
-/// A translated regex, if it is valid, with an optional group in place of each look-around.
+/// Parses a translated regex for analysis, with an optional group in place of each look-around.
+/// `None` if it is not valid.
 pub fn outline(source: &str) -> Option<Hir> {
     let plain = LOOK_AROUND.iter().fold(source.to_owned(), |text, mark| text.replace(mark, "(|"));
     let hir = ParserBuilder::new().utf8(false).build().parse(&plain).ok();
@@ -171,8 +175,9 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
+    /// Writes a stand-in that matches more than the source does, and notes why.
     fn widen(&mut self, cause: RegexError, stand_in: &str) -> Result<(), RegexError> {
-        // Within a look-around, to match more may be to rule out more.
+        // Inside a look-around, matching more may rule out more, so there is no safe stand-in.
         if self.groups.contains(&true) {
             return Err(cause);
         }
@@ -222,13 +227,14 @@ impl<'a> Translator<'a> {
         if self.eat("?>") { self.widen(RegexError::Feature, "?:") } else { Ok(()) }
     }
 
-    /// A brace that starts no count is an ordinary character.
+    /// Whether the brace just read starts a count. Otherwise it is an ordinary character.
     fn at_count(&self) -> bool {
         let after = self.rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
         after.len() < self.rest.len() && after.starts_with('}')
     }
 
-    /// `single` is where the repeated item starts, if it stands for one character.
+    /// Translates a repetition. `single` is where the repeated item starts, if it stands for one
+    /// character.
     fn repeat(&mut self, mark: char, single: Option<usize>) -> Result<(), RegexError> {
         let start = self.out.len();
         self.out.push(mark);
@@ -247,7 +253,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// A possessive repeat ends only at its upper bound, or where the character does not follow.
+    /// Writes a possessive repeat with look-ahead: it ends only at its upper bound, or where the
+    /// character does not follow.
     fn possess(&mut self, item: usize, count: usize) {
         let count = self.out.split_off(count);
         let item = self.out.split_off(item);
@@ -262,7 +269,7 @@ impl<'a> Translator<'a> {
         };
     }
 
-    /// Returns whether it stands for one character.
+    /// Translates an escape, and returns whether it stands for one character.
     fn escape(&mut self) -> Result<bool, RegexError> {
         let is_octal = matches!(self.rest.as_bytes(), [b'1'..=b'3', b'0'..=b'7', b'0'..=b'7', ..]);
         match self.next()? {
@@ -297,7 +304,7 @@ impl<'a> Translator<'a> {
         Ok(false)
     }
 
-    /// `\<` is the start of a word to POSIX, and a bracket to PCRE.
+    /// Translates `\<` or `\>`, which is the edge of a word to POSIX, and a bracket to PCRE.
     fn angle_bracket(&mut self, c: char) -> Result<bool, RegexError> {
         let edge = if c == '<' { "\\b{start}" } else { "\\b{end}" };
         match self.dialect {
@@ -313,7 +320,7 @@ impl<'a> Translator<'a> {
         Ok(false)
     }
 
-    /// An escape that means the same inside a class and outside.
+    /// Translates an escape that means the same inside a class and outside.
     fn escaped(&mut self, c: char) -> Result<(), RegexError> {
         let has_braces = self.rest.starts_with('{');
         match c {
@@ -344,7 +351,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// The last one or two digits of `\200` or `\xe4`, or none.
+    /// Translates a character code such as `\200` or `\xe4`, of which up to two digits are still to
+    /// be read.
     fn code(&mut self, first: u32, radix: u32) -> Result<(), RegexError> {
         let length = self.rest.chars().take(2).take_while(|c| c.is_digit(radix)).count();
         let (digits, rest) = self.rest.split_at(length);
@@ -357,8 +365,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// The `regex` crate nests classes and has operators in them, so `[`, `&`, `~` and a `-`
-    /// that makes no range need a backslash.
+    /// Translates a class. The `regex` crate nests classes and has operators in them, so `[`, `&`,
+    /// `~` and a `-` that makes no range need a backslash.
     fn class(&mut self) -> Result<(), RegexError> {
         let opening = if self.eat("^") { "[^" } else { "[" };
         self.out.push_str(opening);

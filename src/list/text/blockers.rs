@@ -5,16 +5,16 @@ use std::net::Ipv4Addr;
 
 use crate::address::{Key, has_known_suffix};
 use crate::entry::{Effect, Pattern, Reach, Target};
-use crate::list::notice::Concern;
 use crate::list::tail::{Tail, starts_tail};
 use crate::list::words::{split_word, without_comment, words};
-use crate::list::{Cause, Out, network, sender};
+use crate::list::{Cause, Concern, Out, network, sender};
 
 const LOCAL_NAME: &str = "a hosts line for the machine itself";
 const PAGE_RULE: &str = "an adblock rule for a part of a site, not for a domain";
 const ZONE_SETTING: &str = "a record or setting of the zone itself";
 
-/// `None` if the line has none of the forms that can be told without the rest of the file.
+/// Reads a hosts line, a dnsmasq setting or an adblock rule. `None` if the line has none of the
+/// forms that can be told without the rest of the file.
 #[inline]
 pub fn read(word: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     match word.as_bytes() {
@@ -38,18 +38,20 @@ fn is_local(name: &str) -> bool {
         || name.starts_with("ip6-") && !name.contains('.')
 }
 
+/// Whether a hosts file uses this address to block a name.
 fn is_nowhere(address: &str) -> bool {
     matches!(address, "0.0.0.0" | "::" | "::1")
         || address.starts_with("127.") && address.parse::<Ipv4Addr>().is_ok()
 }
 
+/// Reads a hosts line. `None` if it is none.
 fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let first = split_word(rest).0;
     if !is_nowhere(address) {
         let is_own = is_local(first) && (address.contains(':') || address == "255.255.255.255");
         return is_own.then(|| out.skip(LOCAL_NAME)).map(Ok);
     }
-    // Otherwise the address itself is listed.
+    // If no name follows, the line lists the address itself.
     let is_name = first.starts_with(char::is_alphabetic) || first.contains('.');
     if !is_name || first.starts_with(['#', ';', ':']) || starts_tail(rest, out.values) {
         return None;
@@ -68,7 +70,7 @@ fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> 
     Some(outcome)
 }
 
-/// `address=/example.com/example.net/0.0.0.0`
+/// Reads a line such as `address=/example.com/example.net/0.0.0.0`. `None` if it is none.
 fn dnsmasq(word: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let settings = ["address=/", "server=/", "local=/"];
     let (names, answer) = settings.iter().find_map(|it| word.strip_prefix(it))?.rsplit_once('/')?;
@@ -97,7 +99,7 @@ pub fn is_adblock_rule(line: &str) -> bool {
         || ["##", "#@#", "#?#"].iter().any(|mark| after_sites.starts_with(mark))
 }
 
-/// A line of a file that is known to hold adblock rules.
+/// Reads a line of a file that is known to hold adblock rules.
 pub fn read_adblock(out: &mut Out) -> Result<(), Cause> {
     let line = if out.text.contains("##") { out.text } else { without_comment(out.text) };
     let is_sender = || {
@@ -122,7 +124,7 @@ pub fn read_adblock(out: &mut Out) -> Result<(), Cause> {
     }
 }
 
-/// `||example.com^`, and its exception `@@||example.com^`.
+/// Reads `||example.com^`, or its exception `@@||example.com^`.
 fn adblock_rule(rule: &str, out: &mut Out) -> Result<(), Cause> {
     let (rule, effect) = match rule.strip_prefix("@@") {
         Some(rule) if out.is_allow_list => (rule, Effect::Allow),
@@ -172,7 +174,7 @@ pub fn rpz_origin(head: &str) -> String {
         .map_or(String::new(), |name| format!(".{}", name.trim_end_matches('.')))
 }
 
-/// A line of a response policy zone: `name` is that name alone, and `*.name` its subdomains.
+/// Reads a line of a response policy zone: `name` is that name alone, and `*.name` its subdomains.
 pub fn read_rpz(origin: &str, out: &mut Out) -> Result<(), Cause> {
     let line = out.text.split(';').next().unwrap_or_default();
     let (name, rest) = split_word(without_comment(line));

@@ -13,12 +13,13 @@ use crate::list::{Cause, Concern, Item, Out, network};
 
 const REPEATED: &str = "a network inside an earlier one with the same action";
 
-/// What earlier lines mean for the next.
-pub struct Table {
-    /// Whether Postfix's order is known to be meant. If not, it is only pointed out.
+/// The networks and `if` blocks so far, which bear on the lines that follow.
+pub struct State {
+    /// Whether Postfix's order is known to be meant. If not, an unreachable line counts and gets a
+    /// notice.
     is_certain: bool,
-    /// The outermost networks so far, by first address: the last, and the outcome if it is the
-    /// same throughout.
+    /// The outermost networks so far, by first address. Each has its last address, and its outcome
+    /// if that is the same throughout.
     covered: BTreeMap<IpAddr, (IpAddr, Option<Outcome>)>,
     open_ifs: usize,
     has_lost_exception: bool,
@@ -32,7 +33,7 @@ enum Outcome {
 }
 
 impl Outcome {
-    /// Nothing for a line that Postfix could not have read.
+    /// `None` for an entry that Postfix could not have read.
     fn of(entry: &Entry) -> Option<Self> {
         match entry.effect {
             _ if entry.field != Field::Client || !entry.conditions.is_empty() => None,
@@ -54,12 +55,12 @@ pub fn is_rule(line: &str) -> bool {
     word.contains('/') && network::parse(word).is_some()
 }
 
-impl Table {
+impl State {
     pub fn new(is_certain: bool) -> Self {
         Self { is_certain, covered: BTreeMap::new(), open_ifs: 0, has_lost_exception: false }
     }
 
-    /// `read_line` reads a line as if it stood alone.
+    /// Reads a line in its context. `read_line` reads one as if it stood alone.
     pub fn read(&mut self, out: &mut Out, read_line: impl FnOnce(&mut Out)) {
         let line = out.text;
         let condition =
@@ -94,6 +95,7 @@ impl Table {
         read_line(&mut inner);
     }
 
+    /// Emits an entry, unless an earlier line or an open block keeps Postfix from reaching it.
     fn place(&mut self, mut entry: Entry, out: &mut Out) {
         let (&Target::Network(network), Some(mut outcome)) = (&entry.target, Outcome::of(&entry))
         else {
@@ -122,7 +124,8 @@ impl Table {
         }
     }
 
-    /// What an earlier network says that holds this one. Otherwise this one is added.
+    /// If an earlier network holds this one, returns that one's outcome. Otherwise it records this
+    /// one.
     fn cover(&mut self, network: Network, outcome: Outcome) -> Option<Option<Outcome>> {
         let (first, last) = (network.first(), network.last());
         if let Some((_, &(end, earlier))) = self.covered.range(..=first).next_back()

@@ -31,7 +31,7 @@ const DIRECTIVES: &str = "body clear_headers describe else endif full header if 
     lang loadplugin meta mimeheader priority rawbody redirector_pattern report reuse score \
     shortcircuit test tflags tryplugin uri uridnsbl urirhsbl urirhssub askdns version_tag \
     all_spam_to more_spam_to fold_headers add_header remove_header rewrite_header";
-/// Each stands for all directives that start with it.
+/// Prefixes, each of which stands for all directives that start with it.
 const DIRECTIVE_PREFIXES: &str = "adsp_ allow_ asn_ auto_ bayes_ clear_ dcc_ delist_ dkim_ \
     dns_ enlist_ envelope_ freemail_ hashbl_ internal_ lock_ msa_ normalize_ ok_ originating_ \
     pyzor_ razor_ rbl_ replace_ report_ require_ required_ skip_ spf_ time_ trusted_ txrep_ \
@@ -43,6 +43,7 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     [DIRECTIVES, DIRECTIVE_PREFIXES, SENDMAIL_TAGS].iter().flat_map(|all| all.split(' ')).collect()
 });
 
+/// What a keyword does.
 enum Directive {
     Senders(&'static Effect<'static>, Option<Verified>),
     Withdrawal,
@@ -82,7 +83,7 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
         "from" | "auth" | "from_spf" | "from_dkim" if withdrawn.is_some() => {
             Some(Directive::Withdrawal)
         }
-        // There it only lowers the score.
+        // In SpamAssassin a `def_` allow only lowers the score.
         "from" | "auth" | "from_spf" | "from_dkim" if is_default_allow && !needs_proof => {
             Some(Directive::Other(DEFAULT_ALLOW))
         }
@@ -97,7 +98,7 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
     }
 }
 
-/// `None` if the line starts with no known keyword.
+/// Reads a line that starts with a keyword, or is a title or heading. `None` for any other.
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);
     match directive(word, out.needs_proof) {
@@ -133,13 +134,13 @@ fn author_who_signs(text: &str) -> Option<&str> {
     (signer.is_empty() || are_aligned(&own, &domain(signer))).then_some(author)
 }
 
-/// Each pattern stands alone, as it does in SpamAssassin.
+/// Emits the patterns of a directive. Each stands alone, as it does in SpamAssassin.
 fn senders(text: &str, tail: &Tail, out: &mut Out) -> Result<(), Cause> {
     out.fields = FieldSet::of(Field::Sender);
     let words = words(text).map(|word| word.trim_end_matches(','));
     let outcomes = words.map(|word| {
         let target = sender::parse_alone(word)?;
-        // There a pattern must match the whole address.
+        // In SpamAssassin a pattern must match the whole address.
         let is_mailbox =
             matches!(&target, Target::Key(key, Reach::Both) if key.kind() == KeyKind::Mailbox);
         if !is_mailbox && !word.contains(['*', '?']) {

@@ -7,7 +7,7 @@ use crate::list::columns::{Meaning, meaning, side};
 use crate::list::words::trim;
 use crate::list::{Fault, Problem, ReadOptions, sender};
 
-/// More words than this are a sentence, in which one word tells little.
+/// The most words in a heading. More are a sentence, in which one word tells little.
 const MAX_WORDS: usize = 3;
 const EXCEPTION_STARTS: [&str; 4] = ["except", "exclu", "ignor", "unblock"];
 
@@ -55,12 +55,14 @@ pub fn is_harmless(line: &str, is_allow_list: bool) -> bool {
         || line.strip_suffix(':').is_some_and(is_key) && Section::of(line).suits(is_allow_list)
 }
 
-/// `Allowed:`, `[allowed]` or `Whitelist`, which are headings whatever follows them.
+/// Whether a line is a heading whatever follows it, as `Allowed:`, `[allowed]` and `Whitelist` are.
 fn stands_out(line: &str) -> bool {
     let marked = line.strip_suffix(':').or_else(|| line.strip_prefix('[')?.strip_suffix(']'));
     marked.map_or(line.ends_with("list") && is_key(line), |name| name.split(' ').all(is_key))
 }
 
+/// Refuses a file with a heading that changes what the lines under it mean. Headings of YAML,
+/// Markdown and INI files are not read.
 pub fn refuse_sections(head: &str, options: &ReadOptions) -> Result<(), Fault> {
     let lines = head.lines().filter(|line| !trim(line).is_empty());
     let is_bullet = |line: &str| line.starts_with("- ") || line.starts_with("* ");

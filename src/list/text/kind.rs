@@ -1,6 +1,7 @@
 //! Telling from its first lines what kind of lines a file holds.
 
-use super::{blockers, cidr, logical, rbldnsd};
+use super::logical::{self, Logical};
+use super::{blockers, cidr, rbldnsd};
 use crate::entry::Field;
 use crate::list::tail::{Values, action, is_table_action};
 use crate::list::words::{split_word, trim};
@@ -16,7 +17,8 @@ fn holds_for_most<'a>(lines: impl Iterator<Item = &'a str>, test: impl Fn(&str) 
     lines.take(FIRST_LINES).map(|line| if test(line) { 1 } else { -1 }).sum::<i32>() > 0
 }
 
-/// `is_named_table` says that the file has the name of a Postfix table.
+/// Tells the format of a file of lines. `is_named_table` says that it has the name of a Postfix
+/// table.
 pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
     let first = content(head).next().unwrap_or_default();
     let rules = content(head).filter(|line| !line.starts_with(['!', '[']));
@@ -59,11 +61,11 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
     }
 }
 
-/// The lines vote in their order, until one side is clearly ahead, so that what was appended to a
-/// file does not change how its start is read.
+/// Whether the file is an access table. Its lines vote in order until one side is clearly ahead, so
+/// that what is appended to a file does not change how its start is read.
 fn is_access_table(head: &str) -> bool {
     let (mut lead, mut votes) = (0, 0);
-    logical::for_each(head, 1, Some(Values::Remarks), |_, line, _| {
+    logical::for_each(head, 1, Some(Values::Remarks), |Logical { text: line, .. }| {
         if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
             let is_rule = Field::split_prefix(line).is_none()
                 && !split_word(line).0.ends_with([',', ';'])

@@ -14,8 +14,8 @@ const NOT_IN_PLAIN_WORD: ByteSet =
     ByteSet::other_than(&[b'-'..=b'.', b'0'..=b'9', b'@'..=b'Z', b'_'..=b'_', b'a'..=b'z']);
 const TEXT_FIELDS: FieldSet = FieldSet::of(Field::Name).with(Field::Subject);
 
-/// Reads the line and returns true, if it is an address, a domain or an IPv4 address with nothing
-/// odd about it, as nearly all lines of big lists are. [`read`] would give the same, more slowly.
+/// The fast path: reads the line and returns true if it is a plain address, domain or IPv4 address,
+/// as nearly all lines of big lists are. [`read`] would give the same, more slowly.
 #[inline]
 pub fn read_usual(out: &mut Out) -> bool {
     let line = out.text;
@@ -42,7 +42,7 @@ fn usual_target(word: &str) -> Option<Target<'_>> {
     Target::parse(word).ok().filter(|target| sender::doubt(target).is_none())
 }
 
-/// `example.com REJECT text`, or Exim's `example.com: text`.
+/// The fast path for `example.com REJECT text`, and Exim's `example.com: text`.
 fn read_usual_with_tail(out: &mut Out) -> Option<()> {
     let (word, rest) = out.text.split_at(NOT_IN_PLAIN_WORD.positions(out.text.as_bytes()).next()?);
     let [first, .., b'a'..=b'z', b'a'..=b'z'] = word.as_bytes() else { return None };
@@ -67,6 +67,7 @@ fn read_usual_with_tail(out: &mut Out) -> Option<()> {
     Some(())
 }
 
+/// Reads any line that is not a regex.
 pub fn read(out: &mut Out) -> Result<(), Cause> {
     let line = out.text;
     if let Some((field, rest)) = Field::split_prefix(line) {
@@ -90,7 +91,7 @@ pub fn read(out: &mut Out) -> Result<(), Cause> {
     if out.fields.is_empty() { as_text } else { unnamed(line, out).or(as_text) }
 }
 
-/// What follows a field's prefix or Sendmail's tag.
+/// Reads what follows a field's prefix or Sendmail's tag.
 fn named(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
     out.fields = FieldSet::of(field);
     let (word, rest) = split_word(line);
@@ -101,13 +102,14 @@ fn named(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
         Syntax::Address => entry(line, out),
         Syntax::Host | Syntax::HostOrMailbox => match parse_target(word, out)? {
             (Target::Anyone, _) => Err(EntryError::NoHost(field).into()),
-            // The prefix confirms it.
+            // The prefix shows that even a doubtful target is meant.
             (target, Some(_)) if without_comment(rest).is_empty() => out.listed(target),
             _ => entry(line, out),
         },
     }
 }
 
+/// Reads a line without a field's prefix.
 fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
     // Sendmail's tags, or pasted headers.
     for (tag, field) in
@@ -140,7 +142,8 @@ fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
     }
 }
 
-/// The target, and why it is too likely an accident to stand without an action or a condition.
+/// Reads a target. It comes with a cause if it is too likely an accident to stand without an action
+/// or a condition.
 pub fn parse_target<'a>(
     word: &'a str,
     out: &mut Out,
@@ -153,7 +156,7 @@ pub fn parse_target<'a>(
     if (is_client_list || out.fields.is_empty() && out.values == Values::Actions)
         && let Some(network) = network::parse_start(word)
     {
-        // `192.0.2. 7`
+        // A digit or dot after the blank means a torn address, as in `192.0.2. 7`.
         let rest = out.text.split_once(word).map_or("", |(_, rest)| rest.trim_ascii_start());
         if rest.starts_with(|c: char| c == '.' || c.is_ascii_digit())
             && !starts_tail(rest, out.values)
@@ -184,7 +187,7 @@ pub fn parse_target<'a>(
     Ok((target, doubt))
 }
 
-/// `TARGET [CONDITION...] [ACTION [TEXT] | REMARK]`, or several targets.
+/// Reads `TARGET [CONDITION...] [ACTION [TEXT] | REMARK]`, or several targets.
 fn entry(line: &str, out: &mut Out) -> Result<(), Cause> {
     let (word, rest) = split_word(line);
     if word.ends_with(':')
@@ -195,7 +198,7 @@ fn entry(line: &str, out: &mut Out) -> Result<(), Cause> {
     }
     let (target, doubt) = match parse_target(word, out) {
         Ok(found) => found,
-        Err(cause) => return dressed(line, out).unwrap_or(Err(cause)),
+        Err(cause) => return punctuated(line, out).unwrap_or(Err(cause)),
     };
     let tail = Tail::parse(rest, out.values);
     if let Some(doubt) = doubt {
@@ -205,7 +208,7 @@ fn entry(line: &str, out: &mut Out) -> Result<(), Cause> {
                 tail.emit(target, out)
             }
             _ if without_comment(rest).is_empty() => Err(doubt),
-            other => dressed(line, out).unwrap_or(other.and(Err(Cause::Prose))),
+            other => punctuated(line, out).unwrap_or(other.and(Err(Cause::Prose))),
         };
     }
     match tail {
@@ -213,12 +216,12 @@ fn entry(line: &str, out: &mut Out) -> Result<(), Cause> {
         _ if rest.starts_with(':') && !matches!(target, Target::Network(_)) => {
             exim_pair(line, out).unwrap_or(Err(Cause::Prose))
         }
-        tail => several(line, out).unwrap_or_else(|| remarked(word, target, tail?, out)),
+        tail => several(line, out).unwrap_or_else(|| with_remark(word, target, tail?, out)),
     }
 }
 
-/// Words after an entry are a remark, unless they may be a part of what was meant.
-fn remarked(word: &str, target: Target, tail: Tail, out: &mut Out) -> Result<(), Cause> {
+/// Emits an entry that has a remark, unless the remark may be a part of what was meant.
+fn with_remark(word: &str, target: Target, tail: Tail, out: &mut Out) -> Result<(), Cause> {
     let (next, after) = split_word(tail.remark);
     let next = next.trim_end_matches([',', ';']);
     let is_more = match &target {
@@ -267,7 +270,7 @@ fn starts_with_sender(text: &str) -> bool {
     words.next().is_some_and(|word| sender::parse_full(word).is_some() || word.contains('@'))
 }
 
-/// `!TARGET`, as in Exim's and Postfix's lists of names.
+/// Reads `!TARGET`, as in Exim's and Postfix's lists of names.
 fn exclusion(line: &str, out: &mut Out) -> Result<(), Cause> {
     let (word, rest) = split_word(line);
     if word.is_empty() {
@@ -281,8 +284,8 @@ fn exclusion(line: &str, out: &mut Out) -> Result<(), Cause> {
     }
 }
 
-/// Entries whose first word is none by itself. `None` if the line holds none.
-fn dressed(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
+/// Reads a line whose first word is no entry by itself. `None` if it holds no entry at all.
+fn punctuated(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     exim_pair(line, out).or_else(|| several(line, out)).or_else(|| {
         // The remark begins with a mark that touches the entry.
         let (word, _) = split_word(line);
@@ -291,11 +294,11 @@ fn dressed(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
         let is_whole = !matches!(target, Target::Key(..)) || sender::parse_full(word).is_some();
         let tail = Tail::parse(rest, out.values);
         (is_whole || tail.as_ref().is_ok_and(|tail| tail.remark.is_empty()))
-            .then(|| remarked(word, target, tail?, out))
+            .then(|| with_remark(word, target, tail?, out))
     })
 }
 
-/// `None` if the line is no `key: value`.
+/// Reads Exim's `key: value`. `None` if the line is no such pair.
 fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (key, value) = line.split_once(':')?;
     // A port or a path after a host name belongs to a URL.
@@ -314,7 +317,8 @@ fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     Some(emitted.and(if is_more { Err(Cause::OnlyFirst) } else { Ok(()) }))
 }
 
-/// `None` unless all before the tail is whole senders, or all is networks.
+/// Reads a line with several targets. `None` unless all before the tail is whole senders, or all is
+/// networks.
 fn several(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let bare = without_comment(line);
     let (first, others) = split_word(bare);
@@ -377,8 +381,8 @@ fn networks(text: &str) -> Option<sender::Targets<'_>> {
     words.map(|word| network(word).map(Target::Network)).collect()
 }
 
-/// Where conditions, an action or a marked remark start: only after an address, since a name may
-/// be "Mr Block".
+/// Where the conditions, the action or a marked remark start. That is only after an address, since
+/// a name may be "Mr Block".
 fn start_of_tail(line: &str, values: Values) -> usize {
     let mut rest = line;
     while !rest.is_empty() {
@@ -394,7 +398,7 @@ fn start_of_tail(line: &str, values: Values) -> usize {
     line.len() - rest.len()
 }
 
-/// Without the mark of a Markdown or YAML list, or the `OR` of a search.
+/// Removes the mark of a Markdown or YAML list, or the `OR` of a search.
 pub fn without_bullet(line: &str, values: Values) -> &str {
     let (mark, rest) = split_word(line);
     let number = mark.strip_suffix(['.', ')']).filter(|_| values != Values::Actions);
@@ -407,6 +411,7 @@ pub fn without_bullet(line: &str, values: Values) -> &str {
     }
 }
 
+/// Whether the fields include names or subjects.
 pub fn is_text_list(fields: FieldSet) -> bool {
     fields.overlaps(TEXT_FIELDS)
 }

@@ -14,30 +14,32 @@ const LINE_FEED: ByteSet = ByteSet::of(&[b'\n'..=b'\n']);
 /// Joining looks at the whole line so far, so its cost must be bounded.
 const MAX_CONTINUATIONS: usize = 1000;
 
-/// The length of the longest start of `bytes` that no later line can continue.
+/// Where the last logical line starts, which later lines may continue. If all lines are indented,
+/// it is the last of them.
 pub fn cut(bytes: &[u8]) -> Option<usize> {
-    let starts = memchr::memrchr_iter(b'\n', bytes).map(|at| at + 1);
+    let mut starts = memchr::memrchr_iter(b'\n', bytes).map(|at| at + 1);
     let is_unindented = |&at: &usize| bytes.get(at).is_some_and(|&b| b > b' ' && b != b'#');
-    starts.clone().take(MAX_CONTINUATIONS).find(is_unindented).or(starts.clone().next())
+    starts.clone().find(is_unindented).or(starts.next())
 }
 
-struct Logical<'a> {
-    number: u64,
-    indent: usize,
-    text: Cow<'a, str>,
-    continuations: usize,
+/// A line with its continuations.
+pub struct Logical<'a> {
+    pub number: u64,
+    pub text: Cow<'a, str>,
     /// A continuation that would also have been an entry, with its number.
-    swallowed: Option<(u64, &'a str)>,
+    pub swallowed: Option<(u64, &'a str)>,
+    indent: usize,
+    continuations: usize,
 }
 
-/// Gives each logical line, trimmed, with its number; blank lines and comments are left out.
-/// `joins` is nothing for a format without continuations.
+/// Calls `each` with every logical line, trimmed. Blank lines and comments are left out. `joins` is
+/// `None` for a format without continuations.
 #[inline]
-pub fn for_each<'a>(
-    text: &'a str,
+pub fn for_each(
+    text: &str,
     first_line: u64,
     joins: Option<Values>,
-    mut each: impl FnMut(u64, &str, Option<(u64, &'a str)>),
+    mut each: impl FnMut(&Logical),
 ) {
     let mut open: Option<Logical> = None;
     let mut start = 0;
@@ -55,19 +57,28 @@ pub fn for_each<'a>(
             {
                 continue;
             }
-            each(above.number, &above.text, above.swallowed);
+            each(above);
         }
         open =
             Some(Logical { number, indent, text: line.into(), continuations: 0, swallowed: None });
     }
     if let Some(last) = open {
-        each(last.number, &last.text, last.swallowed);
+        each(&last);
     }
 }
 
 impl<'a> Logical<'a> {
+    /// Whether it has more continuations than are joined, so that `text` is not all of it.
+    #[inline]
+    pub fn is_cut_off(&self) -> bool {
+        self.continuations > MAX_CONTINUATIONS
+    }
+
+    /// Takes an indented line, if it continues this one. Past the limit, all do.
     fn join(&mut self, number: u64, line: &'a str, values: Values) -> bool {
-        if self.continuations == MAX_CONTINUATIONS || !continues(&self.text, line, values) {
+        if self.is_cut_off() {
+            return true;
+        } else if !continues(&self.text, line, values) {
             return false;
         }
         if is_target(without_comment(line)) {
@@ -87,6 +98,7 @@ fn is_target(word: &str) -> bool {
         || sender::parse_alone(word).is_ok()
 }
 
+/// Whether an indented line continues the one above it.
 fn continues(above: &str, line: &str, values: Values) -> bool {
     if regex::is_block_mark(above) || regex::is_block_mark(line) || above.starts_with([';', '-']) {
         return false;

@@ -10,16 +10,15 @@ mod logical;
 mod phrase;
 mod printed;
 mod rbldnsd;
+mod spamassassin;
 
 use std::sync::Arc;
 
 use super::input::{Window, count_lines};
-use super::regex::Table;
 use super::tail::Values;
 use super::words::{trim, with_plain_blanks};
-use super::{Cause, Fault, Format, Item, Out, Sink};
+use super::{Cause, Fault, Format, Item, Out, ReadOptions, Sink, regex};
 use crate::entry::FieldSet;
-use crate::list::ReadOptions;
 use crate::text::lossy;
 
 pub use heading::refuse_sections;
@@ -28,13 +27,15 @@ pub use line::{is_text_list, parse_target};
 pub use printed::read as parse_printed;
 pub use rbldnsd::parse_code;
 
+/// Cuts lines into batches, and keeps what earlier lines mean for later ones.
 pub struct Framer {
     window: Window,
     syntax: Syntax,
     next_line: u64,
-    table: Table,
-    networks: Option<cidr::Table>,
+    regexes: regex::State,
+    networks: Option<cidr::State>,
     zone: Option<rbldnsd::State>,
+    spamassassin: Option<spamassassin::State>,
 }
 
 /// How all lines of a file are read.
@@ -44,15 +45,16 @@ struct Syntax {
     fields: FieldSet,
     is_allow_list: bool,
     needs_proof: bool,
-    /// Of a response policy zone.
+    /// The origin of a response policy zone.
     origin: Arc<str>,
 }
 
+/// A batch of lines.
 pub struct Lines(Content);
 
 enum Content {
     /// Whole lines, with what the lines before them left open.
-    Text { bytes: Vec<u8>, syntax: Syntax, first_line: u64, table: Table },
+    Text { bytes: Vec<u8>, syntax: Syntax, first_line: u64, regexes: regex::State },
     /// The same for a zone file of rbldnsd.
     Zone { bytes: Vec<u8>, syntax: Syntax, first_line: u64, state: rbldnsd::State },
     /// Lines that depend on all before them, and so were parsed in turn.
@@ -68,16 +70,19 @@ impl Framer {
             Format::Access => head.lines().any(cidr::is_rule),
             _ => false,
         };
-        let networks = is_ordered.then(|| cidr::Table::new(format == Format::Cidr));
+        let networks = is_ordered.then(|| cidr::State::new(format == Format::Cidr));
         let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
         let syntax = Syntax { format, fields, is_allow_list, needs_proof, origin: origin.into() };
-        let (table, zone) = (Table::new(format), rbldnsd::State::new(format));
-        Self { window, syntax, next_line: 1, table, networks, zone }
+        let (regexes, zone) = (regex::State::new(format), rbldnsd::State::new(format));
+        let spamassassin = spamassassin::State::new(format, &head);
+        Self { window, syntax, next_line: 1, regexes, networks, zone, spamassassin }
     }
 
     pub fn next_line(&self) -> Option<u64> {
-        let has_state =
-            self.networks.is_some() || self.zone.is_some() || !self.table.is_untouched();
+        let has_state = self.networks.is_some()
+            || self.zone.is_some()
+            || self.spamassassin.as_ref().is_some_and(spamassassin::State::is_used)
+            || !self.regexes.is_untouched();
         (!has_state).then_some(self.next_line)
     }
 
@@ -93,7 +98,8 @@ impl Framer {
     }
 
     pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
-        let (syntax, first_line, table) = (self.syntax.clone(), self.next_line, self.table.clone());
+        let (syntax, first_line, regexes) =
+            (self.syntax.clone(), self.next_line, self.regexes.clone());
         let Some(bytes) = self.window.take_whole(first_line, |bytes, at_end| {
             Ok(if at_end { Some(bytes.len()) } else { logical::cut(bytes) })
         })?
@@ -113,22 +119,31 @@ impl Framer {
             zone.check()?;
             return Ok(Some(Lines(Content::Zone { bytes, syntax, first_line, state })));
         }
+        let mut items = Vec::new();
+        let keep = &mut |number, item: Item| items.push((number, item.into_owned()));
         if let Some(networks) = &mut self.networks {
-            let mut items = Vec::new();
-            let keep = &mut |number, item: Item| items.push((number, item.into_owned()));
             syntax.for_each(&bytes, first_line, keep, |out| {
-                networks.read(out, |out| read(&mut self.table, out));
+                networks.read(out, |out| read(&mut self.regexes, out));
             });
             return Ok(Some(Lines(Content::Parsed(items))));
         }
-        // After the last batch, only `next_line` asks for the table.
-        let is_asked = !self.window.at_end() || self.table.is_untouched();
-        if is_asked && !syntax.has_own_lines() && self.table.may_change(&bytes) {
+        if let Some(state) = self.spamassassin.as_mut().filter(|state| state.is_needed_for(&bytes))
+        {
+            syntax.for_each(&bytes, first_line, keep, |out| {
+                state.read(out, |out| read(&mut self.regexes, out));
+            });
+            state.withdraw_from(&mut items);
+            return Ok(Some(Lines(Content::Parsed(items))));
+        }
+        // Bring the regex state up to date for the next batch. After the last one, only
+        // `next_line` asks for it.
+        let is_asked = !self.window.at_end() || self.regexes.is_untouched();
+        if is_asked && !syntax.has_own_lines() && self.regexes.may_change(&bytes) {
             syntax.for_each(&bytes, first_line, &mut |_, _| {}, |out| {
-                read_regex(&mut self.table, out);
+                read_regex(&mut self.regexes, out);
             });
         }
-        Ok(Some(Lines(Content::Text { bytes, syntax, first_line, table })))
+        Ok(Some(Lines(Content::Text { bytes, syntax, first_line, regexes })))
     }
 }
 
@@ -138,7 +153,7 @@ impl Syntax {
         matches!(self.format, Format::Adblock | Format::Rpz)
     }
 
-    /// Comments are read too, since a setting may stand in one.
+    /// Reads the lines of an rbldnsd file. Comments are read too, since a setting may stand in one.
     fn read_zone(&self, bytes: &[u8], first_line: u64, state: &mut rbldnsd::State, sink: Sink) {
         let text = lossy(bytes);
         for (number, line) in (first_line..).zip(with_plain_blanks(&text).split('\n')) {
@@ -147,7 +162,7 @@ impl Syntax {
         }
     }
 
-    /// Gives each logical line that is neither empty nor a comment.
+    /// Calls `each` for every logical line that is neither empty nor a comment.
     #[inline]
     fn for_each(&self, bytes: &[u8], first_line: u64, sink: Sink, mut each: impl FnMut(&mut Out)) {
         let Self { fields, is_allow_list, needs_proof, .. } = *self;
@@ -158,27 +173,25 @@ impl Syntax {
         };
         let text = lossy(bytes);
         let joins = (!self.has_own_lines()).then_some(values);
-        logical::for_each(
-            &with_plain_blanks(&text),
-            first_line,
-            joins,
-            |number, text, swallowed| {
-                let out =
-                    &mut Out { number, text, fields, values, is_allow_list, needs_proof, sink };
-                each(out);
-                if let Some((number, text)) = swallowed {
-                    Out { number, text, sink: out.sink, ..*out }.problem(&Cause::Indented);
-                }
-            },
-        );
+        logical::for_each(&with_plain_blanks(&text), first_line, joins, |line| {
+            let (number, text) = (line.number, &*line.text);
+            let out = &mut Out { number, text, fields, values, is_allow_list, needs_proof, sink };
+            if line.is_cut_off() {
+                return out.problem(&Cause::TooManyContinuations);
+            }
+            each(out);
+            if let Some((number, text)) = line.swallowed {
+                Out { number, text, sink: out.sink, ..*out }.problem(&Cause::Indented);
+            }
+        });
     }
 }
 
 impl Lines {
     pub fn parse(&self, sink: Sink) {
-        let (bytes, syntax, first_line, mut table) = match &self.0 {
-            Content::Text { bytes, syntax, first_line, table } => {
-                (bytes, syntax, *first_line, table.clone())
+        let (bytes, syntax, first_line, mut regexes) = match &self.0 {
+            Content::Text { bytes, syntax, first_line, regexes } => {
+                (bytes, syntax, *first_line, regexes.clone())
             }
             Content::Zone { bytes, syntax, first_line, state } => {
                 return syntax.read_zone(bytes, *first_line, &mut state.clone(), sink);
@@ -188,7 +201,7 @@ impl Lines {
             }
         };
         if !syntax.has_own_lines() {
-            return syntax.for_each(bytes, first_line, sink, |out| read(&mut table, out));
+            return syntax.for_each(bytes, first_line, sink, |out| read(&mut regexes, out));
         }
         syntax.for_each(bytes, first_line, sink, |out| {
             let outcome = match syntax.format {
@@ -206,7 +219,7 @@ pub fn parse_line(text: &str, number: u64, sink: Sink) {
     read_alone(&mut Out::new(number, text, FieldSet::NONE, sink));
 }
 
-/// The same, with the fields and the kind of list that `out` names.
+/// Like [`parse_line`], with the fields and the kind of list that `out` names.
 #[inline]
 pub fn read_alone(out: &mut Out) {
     let text = with_plain_blanks(out.text);
@@ -214,19 +227,19 @@ pub fn read_alone(out: &mut Out) {
     if memchr::memchr2(b'\n', b'\r', out.text.as_bytes()).is_some() {
         out.problem(&Cause::LineBreak);
     } else if !(out.text.is_empty() || out.text.starts_with('#')) {
-        read(&mut Table::new(Format::Plain), out);
+        read(&mut regex::State::new(Format::Plain), out);
     }
 }
 
 #[inline]
-fn read(table: &mut Table, out: &mut Out) {
+fn read(regexes: &mut regex::State, out: &mut Out) {
     if !line::read_usual(out) {
-        read_any(table, out);
+        read_any(regexes, out);
     }
 }
 
-fn read_any(table: &mut Table, out: &mut Out) {
-    if read_regex(table, out) || out.text.starts_with(';') {
+fn read_any(regexes: &mut regex::State, out: &mut Out) {
+    if read_regex(regexes, out) || out.text.starts_with(';') {
         return;
     }
     if let Err(cause) = line::read(out) {
@@ -237,9 +250,9 @@ fn read_any(table: &mut Table, out: &mut Out) {
 /// Reads the line and returns true, if it is a comment after `//` or belongs to the regex table.
 /// Any other line loses its bullet.
 #[inline]
-fn read_regex(table: &mut Table, out: &mut Out) -> bool {
+fn read_regex(regexes: &mut regex::State, out: &mut Out) -> bool {
     if !line::is_text_list(out.fields) {
         out.text = line::without_bullet(out.text, out.values);
     }
-    out.text.starts_with("//") && out.values != Values::Actions || table.read(out)
+    out.text.starts_with("//") && out.values != Values::Actions || regexes.read(out)
 }

@@ -5,7 +5,7 @@ use crate::list::tail::{Tail, action, split_condition};
 use crate::list::words::{quoted_length, split_word, words};
 use crate::list::{Cause, Concern, Out};
 
-/// `"TEXT" [CONDITION...] [ACTION]`, where one word needs no quotes.
+/// Reads `"TEXT" [CONDITION...] [ACTION]`, where one word needs no quotes.
 pub fn read_quoted(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
     let (text, rest) = split_word(line);
     let tail = Tail::parse(rest, out.values)?;
@@ -16,7 +16,7 @@ pub fn read_quoted(field: Field, line: &str, out: &mut Out) -> Result<(), Cause>
     emit(Target::parse_as(field, text)?, tail, out)
 }
 
-/// A line of a list of names or subjects. Without quotes around its start, it is all text.
+/// Reads a line of a list of names or subjects. Unless it starts with a quote, it is all text.
 pub fn read(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
     if let Some(length) = quoted_length(line) {
         // `"Jane Doe",` as in a list that was copied from a program.
@@ -38,7 +38,7 @@ pub fn read(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
     emit(Target::parse_as(field, text)?, Tail::default(), out)
 }
 
-/// `Invoice #7` and `Order # 7` hold no comment.
+/// Cuts off a comment. `Invoice #7` and `Order # 7` hold none.
 fn without_comment(line: &str) -> &str {
     let starts_comment = |&(at, _): &(usize, &str)| {
         let (before, after) = (&line[..at], &line[at + 1..]);

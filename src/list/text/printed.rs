@@ -6,7 +6,7 @@ use crate::list::sender;
 use crate::list::tail::{Tail, Values};
 use crate::list::words::split_word;
 
-/// Nothing if the line is no printed sender entry.
+/// Reads a sender entry exactly as it prints. `None` for any other line.
 pub fn read(line: &str) -> Option<Entry<'_>> {
     if line.contains(['\n', '\r', '\u{a0}']) {
         return None;

@@ -13,14 +13,15 @@ use crate::entry::{
 use crate::list::words::{split_word, trim};
 use crate::list::{Cause, Concern, Fault, Format, Item, Out, network};
 
-/// Settings stay in memory. Default values past this number are stored with each entry instead.
+/// The most default values that entries refer to. Settings stay in memory, so further ones are
+/// stored with each entry.
 const MAX_SHARED_DEFAULTS: u32 = 1000;
 const MAX_SETTINGS: u32 = 10_000;
 /// What one string of a TXT record holds.
 const MAX_TEXT_BYTES: usize = 255;
 const MAX_NAME_SERVERS: usize = 32;
 
-/// `$TTL 60`, or a default value such as `:127.0.0.2:Listed`.
+/// Whether the line is a setting such as `$TTL 60`, or a default value such as `:127.0.0.2:Listed`.
 pub fn is_setting(line: &str) -> bool {
     line.starts_with('$') || line.starts_with(':') && !line.starts_with("::")
 }
@@ -34,7 +35,7 @@ pub fn is_dataset_line(line: &str) -> bool {
     after_dollar(trim(line)).is_some_and(|it| split_word(it).0.eq_ignore_ascii_case("DATASET"))
 }
 
-/// What the lines so far mean for the next one.
+/// The data set, default value and limits that the lines so far have set.
 #[derive(Clone)]
 pub struct State {
     is_combined: bool,
@@ -46,7 +47,7 @@ pub struct State {
     default: CurrentDefault,
     /// The most addresses that an IPv4 entry may hold.
     max_range: u64,
-    /// Why the whole file is refused.
+    /// Set by a `$TIMESTAMP` in the future, for which the whole file is refused.
     is_from_future: bool,
 }
 
@@ -59,7 +60,7 @@ enum CurrentDefault {
 }
 
 impl State {
-    /// Nothing for a format that is not rbldnsd's.
+    /// `None` for a format that is not rbldnsd's.
     pub fn new(format: Format) -> Option<Self> {
         let is_combined = format == Format::Combined;
         let kind = if is_combined { Err(Cause::NoDataset) } else { Ok(format.dataset_kind()?) };
@@ -163,7 +164,8 @@ impl State {
             return emit(Target::Network(network)).and(outcome);
         }
         match parse_name(word)? {
-            // No line names a top-level domain together with its subdomains, and an entry must print.
+            // Emit two entries: an entry must print as a line, and none names a top-level domain
+            // together with its subdomains.
             Target::Key(key, Reach::Both) if !key.as_str().contains('.') => {
                 emit(Target::Key(key.clone(), Reach::Itself))?;
                 emit(Target::Key(key, Reach::Subdomains))?;
@@ -213,7 +215,8 @@ impl State {
         let kind = kind.split(':').next().unwrap_or(kind);
         if kind == "generic" || kind == "acl" {
             self.kind = Err(Cause::OtherDataset);
-            // It keeps the settings that follow from the data set before it.
+            // Start a data set all the same, so that the settings that follow do not go to the one
+            // before it.
             self.datasets += 1;
             self.set(ZoneSetting::Dataset(Vec::new()), out);
             return Ok(());
@@ -255,7 +258,7 @@ impl State {
     }
 }
 
-/// A value may touch its entry, unless the colon is part of an IPv6 address.
+/// Where a line's target ends. A value may touch it, unless the colon is part of an IPv6 address.
 #[inline]
 fn end_of_target(line: &str) -> usize {
     let bytes = line.as_bytes();
@@ -265,8 +268,9 @@ fn end_of_target(line: &str) -> usize {
     start.and_then(|at| Some(at + line[at..end].find(':')?)).unwrap_or(end)
 }
 
-/// `name` is that name alone, `*.name` its subdomains and `.name` both. Lists of link hosts write
-/// IP addresses as they are asked for, backwards, and lists of mailboxes their hashes.
+/// Reads a `dnset` name: `name` is that name alone, `*.name` its subdomains and `.name` both. Lists
+/// of link hosts write IP addresses backwards, as they are asked for, and lists of mailboxes their
+/// hashes.
 #[inline]
 fn parse_name(word: &str) -> Result<Target<'_>, Cause> {
     if let Some(digest) = Digest::from_dns_name(word) {
@@ -289,7 +293,7 @@ fn parse_name(word: &str) -> Result<Target<'_>, Cause> {
     })
 }
 
-/// The start of an IPv6 address, such as `2.0.0.1.0.d.b.8`.
+/// Reads the start of an IPv6 address in nibbles, such as `2.0.0.1.0.d.b.8`.
 fn parse_nibbles(text: &str) -> Option<Network> {
     let digits: String =
         text.split('.').map(|it| it.parse::<char>().ok()).collect::<Option<_>>()?;
@@ -298,7 +302,7 @@ fn parse_nibbles(text: &str) -> Option<Network> {
     Some(ipnet::IpNet::new(start.into(), length).ok()?.into())
 }
 
-/// `:CODE:TEXT`, `:CODE`, `TEXT`, a comment, or nothing.
+/// Reads `:CODE:TEXT`, `:CODE`, `TEXT`, a comment, or nothing.
 #[inline]
 fn parse_value(text: &str) -> Result<(Option<Ipv4Addr>, Option<&str>), Cause> {
     let Some(value) = text.strip_prefix(':') else {
@@ -309,7 +313,7 @@ fn parse_value(text: &str) -> Result<(Option<Ipv4Addr>, Option<&str>), Cause> {
     Ok((Some(code), text.map(|text| cut(text.trim_ascii_start()))))
 }
 
-/// The address in an A record. `3` is `127.0.0.3`, and so are `127.3` and `127.0.3`.
+/// Reads the address of an A record. `3` is `127.0.0.3`, and so are `127.3` and `127.0.3`.
 pub fn parse_code(text: &str) -> Result<Ipv4Addr, NetworkError> {
     let octets = text.split('.').map(|octet| octet.parse().map_err(|_| NetworkError::Syntax));
     Ok(match octets.collect::<Result<smallvec::SmallVec<[u8; 4]>, _>>()?[..] {
@@ -350,7 +354,7 @@ fn parse_soa(words: &[&str]) -> Option<Soa> {
     })
 }
 
-/// A minus sign switches a server off.
+/// Reads `TTL SERVER...`. A minus sign switches a server off.
 fn parse_name_servers(words: &[&str]) -> Option<NameServers> {
     let (ttl, names) = words.split_first()?;
     let names = names.iter().filter(|name| !name.starts_with('-')).take(MAX_NAME_SERVERS);
@@ -358,7 +362,7 @@ fn parse_name_servers(words: &[&str]) -> Option<NameServers> {
     (!names.is_empty()).then_some(NameServers { ttl: parse_seconds(ttl)?, names })
 }
 
-/// A number, perhaps with one of the units s, m, h, d and w.
+/// Reads a number, perhaps with one of the units s, m, h, d and w.
 fn parse_seconds(word: &str) -> Option<u32> {
     let length = word.trim_end_matches(char::is_alphabetic).len();
     let unit = match &*word[length..].to_ascii_lowercase() {
@@ -372,7 +376,7 @@ fn parse_seconds(word: &str) -> Option<u32> {
     word[..length].parse::<u32>().ok()?.checked_mul(unit)
 }
 
-/// `256` or `/24`.
+/// Reads `256` or `/24` as a number of addresses.
 fn parse_range_size(word: &str) -> Option<u64> {
     match word.strip_prefix('/') {
         Some(length) => Some(1 << Ipv4Addr::BITS.checked_sub(length.parse().ok()?)?),
@@ -380,7 +384,8 @@ fn parse_range_size(word: &str) -> Option<u64> {
     }
 }
 
-/// `yyyy:mm:dd[:hh[:mi[:ss]]]` in UTC, with colons, dashes or neither. `0` and `-` are no time.
+/// Reads `yyyy:mm:dd[:hh[:mi[:ss]]]` in UTC, with colons, dashes or neither. `0` and `-` are no
+/// time.
 fn parse_time(word: &str) -> Option<Option<SystemTime>> {
     if matches!(word, "0" | "-") {
         return Some(None);

@@ -204,3 +204,37 @@ fn switching_off_the_last_row_leaves_an_empty_list() {
     let linted = folder.run("lint block.csv");
     assert!(linted.status == 0 && linted.out.contains("1 ignored"), "{}", linted.out);
 }
+
+#[test]
+fn a_row_that_has_expired_is_reported_and_not_applied() {
+    for title in ["expires", "Expiration Date", "valid_until", "expires_at"] {
+        let table = format!(
+            "email,{title}\na@example.com,2999-01-01\nb@example.com,2020-01-01 10:00\nexample.org,"
+        );
+        read("export.csv", table).assert(&BOTH, &[(3, "has expired")]);
+    }
+    let objects = r#"{"email": "a@example.com", "expires": "soon"}
+        {"email": "b@example.com", "expires": 1600000000}
+        {"email": "example.org", "expires": null}"#;
+    let read = read("export.jsonl", objects);
+    read.assert(&BOTH, &[(2, "has expired")]);
+    assert_eq!(read.notices, [(1, super::Concern::UnknownExpiry)]);
+}
+
+#[test]
+fn a_mastodon_row_with_the_severity_noop_blocks_nothing() {
+    let rows = "a.example,suspend,false,false,,false\nb.example,noop,true,false,,false\n\
+        c.example,silence,false,false,spam,false\n";
+    let header = "#domain,#severity,#reject_media,#reject_reports,#public_comment,#obfuscate\n";
+    let json = r#"[
+        {"domain": "a.example", "severity": "suspend"},
+        {"domain": "b.example", "severity": "noop"},
+        {"domain": "c.example", "severity": "silence"}]"#;
+    for (name, list) in [
+        ("domain_blocks.csv", [header, rows].concat()),
+        ("domain_blocks.csv", header.replace('#', "") + rows),
+        ("domain_blocks", json.into()),
+    ] {
+        read(name, list).assert(&["a.example", "c.example"], &[(3, "noop")]);
+    }
+}

@@ -283,3 +283,33 @@ fn typeset_quotes_mean_what_typed_ones_do() {
         ["a@x.test", "b@x.test OK", "x.test", "c@x.test", "d@x.test", "e@x.test", "f@x.test"];
     read("list", lines).assert_clean(&entries);
 }
+
+#[test]
+fn spamassassin_withdraws_an_earlier_entry_and_no_later_one() {
+    let rules = "blacklist_from a@x.test b@x.test\nwhitelist_from a@x.test c@x.test\n\
+        unblacklist_from A@x.test\nunwelcomelist_from c@x.test\nunblocklist_from d@x.test\n\
+        blocklist_from d@x.test\n";
+    let kept = ["b@x.test BLOCK", "a@x.test OK", "d@x.test BLOCK"];
+    read("local.cf", rules).assert(&kept, &[(5, "withdraws")]);
+}
+
+#[test]
+fn spamassassin_lines_count_only_in_a_branch_that_may_be_taken() {
+    let rules = "if (0)\n  whitelist_from a@x.test\n  if (1)\n    blacklist_from b@x.test\n  endif\n\
+        else\n  blacklist_from c@x.test\nendif\n\
+        if (version >= 4.000000)\n  welcomelist_from d@x.test\nendif\nblacklist_from e@x.test\n";
+    let read = read("local.cf", rules);
+    read.assert_clean(&["c@x.test BLOCK", "d@x.test OK", "e@x.test BLOCK"]);
+    assert_eq!(read.notices, [(10, super::Concern::Conditional)]);
+}
+
+#[test]
+fn a_line_with_too_many_continuations_is_reported_whole() {
+    let table = |count| {
+        format!("a@x.test REJECT go\n{}  b.test\nc@x.test REJECT\n", "  away\n".repeat(count))
+    };
+    assert_eq!(read("sender_access", table(999)).entries.len(), 2);
+    for count in [1000, 5000] {
+        read("sender_access", table(count)).assert(&["c@x.test REJECT"], &[(1, "continue")]);
+    }
+}

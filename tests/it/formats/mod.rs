@@ -59,6 +59,7 @@ fn try_read(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Res
         Item::Problem(problem) => read.problems.push((line, problem.cause)),
         Item::Skipped(reason) => read.skipped.push((line, reason)),
         Item::Setting(_) => read.skipped.push((line, "a zone setting")),
+        Item::Expiry(_) => {}
         Item::Notice(notice) => read.notices.push((line, notice.concern)),
     };
     let result = Reader::new(input, name, options).and_then(|reader| reader.for_each(note));

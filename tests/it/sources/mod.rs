@@ -1,6 +1,7 @@
 //! What the scheduler does for every kind of source, and commands as sources.
 
 mod commands;
+mod expiry;
 mod hangs;
 mod many;
 mod shrinks;

@@ -1,0 +1,8 @@
+//! The time of day, where whole seconds are enough.
+
+use std::time::UNIX_EPOCH;
+
+/// The seconds since 1970.
+pub fn unix_time() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
