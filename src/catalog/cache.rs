@@ -1,4 +1,5 @@
-//! Compiled indexes in the state directory. The folder `cache` may be deleted at any time.
+//! Storing compiled lists in the state directory. A new version is written aside, and takes the
+//! place of the last one only once it is accepted. The folder `cache` may be deleted at any time.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -22,16 +23,17 @@ use crate::pattern::MAX_PATTERNS;
 
 /// The file in the state directory that a daemon locks, and leaves behind.
 pub const DAEMON_LOCK: &str = "daemon.lock";
-/// A smaller index is written again as quickly as a change to it.
+/// An index below this size is rewritten whole, which is as quick as storing a change.
 const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
-/// A change is held in memory.
+/// Limits a change, which is held in memory.
 const MAX_CHANGED_RECORDS: u64 = 2_000_000;
 
+/// Who loads the lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Filters are loaded in full, and each skipped line is logged.
     Daemon,
-    /// Only what the questions touch is read, and other users' folders are left alone.
+    /// Only what the look-ups touch is read, and other users' folders are not written to.
     Cli,
 }
 
@@ -54,6 +56,7 @@ impl Verification {
     }
 }
 
+/// Opens, compiles and stores indexes in one state directory.
 #[derive(Clone)]
 pub struct Cache {
     pub state_dir: PathBuf,
@@ -68,7 +71,7 @@ impl Cache {
         Self { state_dir, purpose, progress, is_read_only: false }
     }
 
-    /// The same, but what is compiled through it goes into temporary files.
+    /// A copy of this cache that compiles into temporary files and stores nothing.
     pub fn read_only(&self) -> Self {
         Self { is_read_only: true, ..self.clone() }
     }
@@ -77,7 +80,7 @@ impl Cache {
         self.state_dir.join(DAEMON_LOCK).exists()
     }
 
-    /// For a daemon that has started.
+    /// A cache for the running daemon, which shows no progress bar.
     pub fn for_daemon(settings: &Settings) -> Self {
         Self::new(settings, Purpose::Daemon, &ProgressBar::hidden())
     }
@@ -93,20 +96,22 @@ impl Cache {
         self.state_dir.join("cache")
     }
 
-    /// Where a source's index is kept; its other files differ in their extension. The name holds
-    /// no version, so that after an upgrade the last good index is still found.
+    /// The path of a source's index. Its other files differ only in their extension. The name holds
+    /// no version, so that the last good index is still found after an upgrade.
     pub fn path_for(&self, source: &Path, options: &CompileOptions) -> PathBuf {
         let mut identity = source.as_os_str().as_encoded_bytes().to_vec();
         identity.extend(identity_of(options));
         self.folder().join(format!("{:032x}.index", xxh3_128(&identity)))
     }
 
-    /// Names an index of these bytes as this version of bloomgate would compile it.
+    /// The origin text for an index of this content. It includes the format and reader versions, so
+    /// that an upgrade compiles the list again.
     pub fn origin(content_hash: &str) -> String {
         format!("{content_hash} {FORMAT_VERSION}.{CANONICAL_VERSION}.{READER_VERSION}")
     }
 
-    /// A command must not leave files that the daemon, as another user, cannot replace.
+    /// Whether files may be stored. A CLI command must not leave files that the daemon, as another
+    /// user, cannot replace.
     pub fn is_ours_to_write(&self) -> bool {
         let mut nearest_first =
             self.state_dir.ancestors().filter_map(|folder| folder.metadata().ok());
@@ -116,7 +121,7 @@ impl Cache {
         !self.is_read_only && (is_own || self.purpose == Purpose::Daemon)
     }
 
-    /// For `path`, or a temporary file if there is none or it is not ours.
+    /// Opens a draft that will replace `path`, or a temporary file if nothing may be stored.
     pub fn draft(&self, path: Option<&Path>) -> Result<Draft> {
         Ok(match path.filter(|_| self.is_ours_to_write()) {
             Some(path) => draft_for(path).map_err(|cause| unwritable(path, cause))?,
@@ -133,7 +138,7 @@ impl Cache {
         Job { origin, progress: self.progress.clone(), ..Job::new(sources, &list.compile) }
     }
 
-    /// Into a draft for `path`, or into a temporary file if there is none or it is not ours.
+    /// Compiles the sources into a new [`Self::draft`].
     pub fn compile(
         &self,
         list: &ListSettings,
@@ -151,7 +156,7 @@ impl Cache {
         Ok((index, draft))
     }
 
-    /// The stored table, checked as far as this cache's purpose asks.
+    /// Opens a stored table. For the daemon it also loads the filters.
     pub fn open(&self, path: &Path) -> Result<Arc<Layered>, IndexError> {
         let table = Layered::open(path)?;
         if !matches!(self.usual_verification(), Verification::Header) {
@@ -160,8 +165,8 @@ impl Cache {
         Ok(Arc::new(table))
     }
 
-    /// The version that the sources hold. If `last` is stored at `path` and differs little from
-    /// that, only the difference will be written.
+    /// Compiles the sources into the next version. If `last` is stored at `path` and differs
+    /// little, only the difference will be written.
     pub fn update(
         &self,
         list: &ListSettings,
@@ -182,7 +187,7 @@ impl Cache {
         PendingVersion::of_index(list, index, draft, Some(path))
     }
 
-    /// The version after a change to the table that is stored at `path`.
+    /// Applies a change to the table that is stored at `path`, giving the next version.
     pub fn apply(
         &self,
         list: &ListSettings,
@@ -213,7 +218,7 @@ impl Cache {
         };
         let in_use: HashSet<_> = settings.lists_and_aliases().filter_map(in_use).collect();
         let folder = self.folder();
-        // As deep as a feed's files lie.
+        // A feed's files lie three levels down.
         for file in WalkDir::new(&self.state_dir).max_depth(3).into_iter().flatten() {
             let path = file.into_path();
             let is_finished = path.parent() == Some(&folder)
@@ -237,7 +242,7 @@ impl Cache {
 /// Removes the files of a folder whose names, up to the first dot, are not in use.
 pub fn remove_all_but(folder: &Path, in_use: &HashSet<String>) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
-        // A draft has no stem, and is left to `Cache::remove_unused`.
+        // A draft's name begins with a dot. `Cache::remove_unused` deals with those.
         let name = file.file_name().to_string_lossy().into_owned();
         if name.split('.').next().is_some_and(|stem| !stem.is_empty() && !in_use.contains(stem))
             && let Err(error) = fs::remove_file(file.path())
@@ -247,11 +252,12 @@ pub fn remove_all_but(folder: &Path, in_use: &HashSet<String>) {
     }
 }
 
+/// The compile options as bytes, for hashing into names and origins.
 pub fn identity_of(options: &CompileOptions) -> Vec<u8> {
     serde_json::to_vec(options).expect("the options are plain data")
 }
 
-/// The file itself, if it is an index that needs no guard and no further keys.
+/// Opens the file if it is an index that can serve without being compiled again.
 pub fn ready_made(path: &Path, options: &CompileOptions) -> Result<Option<Index>, IndexError> {
     let file = File::open(path)?;
     if !index::is_index(&file)? || options.guard.is_some() || options.recipients.is_some() {
@@ -260,7 +266,7 @@ pub fn ready_made(path: &Path, options: &CompileOptions) -> Result<Option<Index>
     Ok(Some(Index::open(file)?).filter(|index| !options.sha1_keys || index.summary().has_sha1_keys))
 }
 
-/// Lists and indexes hold addresses.
+/// Creates a folder that only its owner can read, since lists and indexes hold addresses.
 pub fn create_private(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
@@ -280,18 +286,19 @@ pub fn unwritable(path: &Path, cause: io::Error) -> CompileError {
     CompileError::unwritable(path.parent().unwrap_or(path), cause)
 }
 
-/// A version that can serve under its list's rules. Dropped, it leaves nothing behind.
+/// A new version that has passed its checks, but is not stored yet. Dropping it leaves no file
+/// behind.
 pub struct PendingVersion {
     pub table: Arc<Layered>,
-    /// Of its index, if that is new.
+    /// The draft of its index, if the index is new.
     draft: Option<Draft>,
-    /// Nothing if it is not to be stored.
+    /// Where to store it, if anywhere.
     path: Option<PathBuf>,
 }
 
 impl PendingVersion {
-    /// An index that cannot serve must not take the place of the last good one, and whether its
-    /// patterns and conditions suit the list shows only when they are built.
+    /// Wraps a freshly compiled index. One that is to be stored is first checked against the list's
+    /// rules, so that an index that cannot serve never replaces the last good one.
     pub fn of_index(
         list: &ListSettings,
         index: Index,
@@ -305,6 +312,7 @@ impl PendingVersion {
         Ok(Self { table, draft: Some(draft), path: path.map(Into::into) })
     }
 
+    /// Stores the version, and returns it.
     pub fn commit(self) -> Result<Arc<Layered>> {
         let Some(path) = &self.path else { return Ok(self.table) };
         // A layer names its index, so the old one means nothing once the new index is in place.
@@ -313,14 +321,14 @@ impl PendingVersion {
     }
 }
 
-/// How large a change to the table may be before a new index is the better way. Nothing if it
-/// always is.
+/// The most records that a change to this table may have before a new index is cheaper. `None` if a
+/// new index is always cheaper.
 pub fn max_records_for(table: &Layered) -> Option<usize> {
     let is_worthwhile = table.base().file_bytes() >= LEAST_BYTES_TO_COMPARE && table.is_reusable();
     is_worthwhile.then(|| (table.summary().entries / 4).min(MAX_CHANGED_RECORDS) as usize)
 }
 
-/// An index and its layer as one new index. Changes and compiles may go on while it is made.
+/// Merges an index and its layer into a new index. Changes and compiles may go on meanwhile.
 pub struct Fold {
     from: Arc<Layered>,
     index: Index,
@@ -329,7 +337,7 @@ pub struct Fold {
 }
 
 impl Fold {
-    /// Takes as long as a compile.
+    /// Writes the new index, which takes as long as a compile.
     pub fn run(list: &ListSettings, from: Arc<Layered>, path: &Path) -> Result<Self> {
         let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
         let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
@@ -338,8 +346,8 @@ impl Fold {
         Ok(Self { from, index, draft, path: path.into() })
     }
 
-    /// Stores the version that serves `now` over the new index. Nothing if that one has another
-    /// index by now.
+    /// Stores the new index, with the changes that `now` has had since the fold began. `None` if
+    /// `now` has meanwhile got another index.
     pub fn commit(self, now: &Layered) -> Result<Option<Arc<Layered>>> {
         let Some(table) = now.rebased(&self.from, self.index)? else { return Ok(None) };
         let (table, draft, path) = (Arc::new(table), Some(self.draft), Some(self.path));

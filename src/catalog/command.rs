@@ -30,26 +30,26 @@ use crate::compile::SourceFile;
 use crate::config::{CommandSettings, ListSettings, Settings};
 use crate::parallel::lock;
 
-/// Less is compared in a moment, so it need not wait for its turn.
+/// Output of this size takes the lock for long jobs. Less is compared in a moment.
 const LARGE_OUTPUT_BYTES: u64 = 64 << 20;
 const MAX_STDERR_BYTES: u64 = 4096;
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
 pub struct CommandSource {
     secrets: Secrets,
-    /// Of the last run, without secrets.
+    /// What the last run wrote to standard error, with secrets hidden.
     stderr: Mutex<Option<String>>,
     wants_fold: AtomicBool,
 }
 
-/// What a command has printed, for as long as this is kept.
+/// A command's output as a source file, which exists until this is dropped.
 pub struct CommandOutput {
     pub source: SourceFile,
     stdout: Stdout,
 }
 
 impl CommandOutput {
-    /// For a person at a terminal: the error quotes the program.
+    /// Runs the command for a CLI user, so an error quotes the program's standard error.
     pub fn of(settings: &CommandSettings) -> Result<Self> {
         let command = CommandSource::new(settings);
         command.run(settings).map_err(|error| command.with_stderr(error))
@@ -89,7 +89,7 @@ impl CommandSource {
         }
     }
 
-    /// Serves the output, and stores its difference from the last version.
+    /// Compiles the output, stores its difference from the last version, and serves it.
     fn take(&self, job: &SourceJob, CommandOutput { source, stdout }: CommandOutput) -> Result<()> {
         let (path, origin) = (path_of(job.list, job.cache), format!("{:032x}", stdout.hash));
         let (last, origin) = (job.last(), Cache::origin(&origin));
@@ -109,7 +109,7 @@ impl CommandSource {
                 index_path: path.clone(),
             };
             job.admit_or_keep_last(&note, None)?;
-            // The lines themselves are shown by `status`, since they may be anything at all.
+            // Skipped lines are counted but not logged, since they may hold anything.
             let message = match summary.problems.count() {
                 0 => format!("read {} entries from {}", summary.entries, job.list.source),
                 skipped => format!(
@@ -123,7 +123,7 @@ impl CommandSource {
             job.record_size(note);
         }
         if cache.is_ours_to_write() {
-            // Otherwise the copy merely looks older than it is.
+            // The index's time records this run. If setting it fails, the copy only looks older.
             _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         }
         Ok(())
@@ -141,7 +141,8 @@ impl Source for CommandSource {
         let output = self.run(settings).map_err(|error| match job.cache.purpose {
             Purpose::Cli => self.with_stderr(error),
             Purpose::Daemon if self.stderr().is_none() => error,
-            // This is logged, and no search for secrets finds them all.
+            // This error is logged, so it leaves out standard error, in which a secret may have
+            // been missed.
             Purpose::Daemon => {
                 anyhow!("{error:#}; `bloomgate status` or `bloomgate lint` shows its message")
             }
@@ -194,13 +195,14 @@ pub fn remove_abandoned(settings: &Settings, cache: &Cache) {
     cache::remove_all_but(&folder(cache), &commands.map(stem_of).collect());
 }
 
-/// These are meant for the daemon alone, and the fleet's URL may hold a password.
+/// The variables, by prefix, that a program does not inherit. They are meant for the daemon, and
+/// the fleet's URL may hold a password.
 const OWN_VARIABLES: [&str; 4] = ["BLOOMGATE_", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_"];
 
 /// The process groups that run now.
 static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
 
-/// For the end of the process, after which nobody would hold them to their timeout.
+/// Kills all running commands. The daemon calls this as it exits, since their timeouts end with it.
 pub fn kill_commands() {
     let groups = lock(&GROUPS);
     for group in groups.iter().copied().filter_map(Pid::from_raw) {
@@ -208,14 +210,15 @@ pub fn kill_commands() {
     }
 }
 
-/// What a program has printed. It is in memory, so that an unchanged list writes nothing.
+/// A program's output. It is kept in memory, so that an unchanged list writes nothing to disk.
 struct Stdout {
     file: File,
     bytes: u64,
     hash: u128,
 }
 
-/// Appends the start of the program's standard error to `stderr`, also if it fails.
+/// Runs the program within its limits of time and size, and leaves none of its processes behind.
+/// The start of its standard error is appended to `stderr`, also if it fails.
 fn run_program(command: &CommandSettings, stderr: &mut Vec<u8>) -> Result<Stdout> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (name, mut group) = (command.program_name(), Group::spawn(command)?);
@@ -226,12 +229,13 @@ fn run_program(command: &CommandSettings, stderr: &mut Vec<u8>) -> Result<Stdout
         let listen = async {
             (&mut errors).take(MAX_STDERR_BYTES).read_to_end(stderr).await?;
             tokio::io::copy(&mut errors, &mut tokio::io::sink()).await?;
-            // A helper such as a shared ssh connection may keep it open, so its end means nothing.
+            // A helper such as a shared ssh connection may keep standard error open, so its end is
+            // not waited for.
             std::future::pending().await
         };
         let finish = async {
             let stdout = collect(Receiver::from_owned_fd(OwnedFd::from(out))?, command).await?;
-            // It sleeps at least once, in which the last words on standard error arrive.
+            // This sleeps at least once, so that the last output on standard error is read.
             while {
                 let has_ended = group.has_ended()?;
                 tokio::time::sleep(EXIT_POLL).await;
@@ -272,8 +276,8 @@ async fn collect(mut pipe: Receiver, command: &CommandSettings) -> Result<Stdout
     Ok(Stdout { file, bytes, hash: hasher.digest128() })
 }
 
-/// A program and whatever it starts. The leader is reaped last, so that the group's number cannot
-/// have gone to another process when it is killed.
+/// A program and its process group. The leader is reaped last, so that the group's number cannot
+/// belong to another process when the group is killed.
 struct Group {
     leader: Child,
 }
@@ -302,7 +306,7 @@ impl Group {
     fn end(&mut self) -> io::Result<ExitStatus> {
         if lock(&GROUPS).remove(&(self.leader.id() as i32)) {
             _ = kill_process_group(Pid::from_child(&self.leader), Signal::KILL);
-            // It may have left its group.
+            // The leader may have left its group.
             _ = self.leader.kill();
         }
         self.leader.wait()

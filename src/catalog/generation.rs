@@ -15,13 +15,15 @@ use crate::parallel::lock;
 /// Settings and lists that belong together. A message is judged against one of these.
 pub struct Generation {
     pub settings: Arc<Settings>,
-    /// Those that judge mail.
+    /// The lists that judge mail.
     pub lists: ListSet,
+    /// `lists` and the `dns_only` lists, if there are any of those.
     with_dns_only: Option<ListSet>,
     pub zones: Zones,
     live: Option<List>,
     series: Weak<GenerationSeries>,
-    /// Dropped after `lists`, so that no request is left to free them.
+    /// Declared last and so dropped after `lists`, which keeps a request from being the one that
+    /// frees an index.
     pub(super) source_lists: Arc<SourceLists>,
 }
 
@@ -37,7 +39,7 @@ pub(super) struct SourceLists {
 pub(super) struct ListHandle {
     pub settings: Arc<ListSettings>,
     pub loader: Arc<ListLoader>,
-    /// Nothing for a list that has never loaded.
+    /// `None` for a list that has never loaded.
     pub serving: Option<LoadedList>,
 }
 
@@ -55,7 +57,7 @@ impl ListHandle {
         last.is_some_and(|last| self.serving.as_ref().is_none_or(|own| !own.is_same(last)))
     }
 
-    /// Takes the version that waits, if any, and returns what is to be logged about it.
+    /// Switches to the queued version, if there is one, and returns its log messages.
     fn take_queued(&mut self) -> Vec<String> {
         let mut state = self.loader.state();
         let Some(queued) = state.queued.take() else { return Vec::new() };
@@ -87,7 +89,7 @@ impl SourceLists {
 }
 
 impl Generation {
-    /// With those that answer in DNS alone.
+    /// All lists, including those that answer only in DNS.
     #[inline]
     pub fn all_lists(&self) -> &ListSet {
         self.with_dns_only.as_ref().unwrap_or(&self.lists)
@@ -98,10 +100,10 @@ impl Generation {
     }
 }
 
-/// Follows the catalog for as long as no set needs more of a message than the one before it.
+/// A run of generations in which none needs more of a message than the one before it.
 ///
-/// A connection that has waived parts of its messages can always fall back on this, and so need
-/// not keep old lists in memory while it is idle.
+/// A milter connection agrees once on the events that it gets. It can always use the latest
+/// generation of its series, and so need not keep old lists in memory while it is idle.
 pub struct GenerationSeries(ArcSwap<Generation>);
 
 impl GenerationSeries {
@@ -115,7 +117,7 @@ impl GenerationSeries {
         self.0.load_full()
     }
 
-    /// This series, or a new one if `next` needs more.
+    /// Adds `next` to this series, or starts a new series if `next` needs more of a message.
     fn continued(self: &Arc<Self>, next: Generation) -> Arc<Self> {
         let last = self.latest();
         let (now, before) = (next.lists.requirements(), last.lists.requirements());
@@ -130,7 +132,7 @@ impl GenerationSeries {
     }
 }
 
-/// The current generation. Readers never wait, and writers take turns.
+/// Publishes the current generation. Readers never wait, and writers hold a lock.
 pub(super) struct Generations {
     pub current: ArcSwap<Generation>,
     writer: Mutex<Writer>,
@@ -138,7 +140,7 @@ pub(super) struct Generations {
 
 struct Writer {
     series: Arc<GenerationSeries>,
-    /// Replaced, but perhaps still in use.
+    /// Lists that were replaced, but that a request may still use.
     retired: Vec<Arc<SourceLists>>,
 }
 
@@ -155,7 +157,7 @@ fn generation(
 }
 
 impl Generations {
-    /// With no lists yet.
+    /// Starts with a generation that has no lists.
     pub fn new(settings: Arc<Settings>) -> Self {
         let source_lists = SourceLists::new(&settings, Vec::new());
         let series = GenerationSeries::starting_with(generation(settings, source_lists, None));
@@ -181,12 +183,12 @@ impl Generations {
         );
     }
 
-    /// Puts in force all the versions that wait.
+    /// Publishes every queued version, as one generation.
     pub fn publish_queued(&self) {
         self.set_source_lists(|now| (now.settings.clone(), now.source_lists.handles.clone()));
     }
 
-    /// Puts these lists in force, each in its latest version.
+    /// Publishes these settings and lists, each list in its latest version.
     pub fn replace(&self, settings: Arc<Settings>, handles: Vec<ListHandle>) {
         self.set_source_lists(|_| {
             handles.iter().for_each(|list| list.loader.state().queue_last());
@@ -211,8 +213,8 @@ impl Generations {
         writer.series = series;
     }
 
-    /// The replaced lists that no request uses any more. Closing a large index that has been
-    /// deleted takes long, so the caller drops them where nobody waits.
+    /// Takes out the replaced lists that no request uses any more. Closing a large deleted index is
+    /// slow, so the caller drops them on a thread that nobody waits for.
     pub fn take_unused(&self) -> Vec<Arc<SourceLists>> {
         lock(&self.writer).retired.extract_if(.., |it| Arc::strong_count(it) == 1).collect()
     }

@@ -1,4 +1,9 @@
-//! Holding back a source that has lost so much that it was probably cut short or unmounted.
+//! Holding back a version that has lost so much that its source was probably cut short or
+//! unmounted.
+//!
+//! A hold must outlast the stored index, which goes with the cache or a change of options. So under
+//! `served/` in the state directory, each list from files or a command has a record of its size
+//! and, while it is held back, a copy of the version that serves.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -30,7 +35,7 @@ pub struct SizeChange {
     pub emptied: Option<String>,
 }
 
-/// What the administrator has agreed to.
+/// The shrink that the administrator has agreed to.
 #[derive(Clone, Debug, Default)]
 pub enum AcceptedShrink {
     #[default]
@@ -40,6 +45,7 @@ pub enum AcceptedShrink {
     Anything,
 }
 
+/// The error of a read whose version is held back.
 #[derive(Clone, Debug)]
 pub struct HeldBack {
     list: Arc<str>,
@@ -47,12 +53,13 @@ pub struct HeldBack {
 }
 
 impl AcceptedShrink {
+    /// Fails if the list has emptied or halved, unless that was agreed to.
     pub fn admit(&self, list: &ListSettings, size: SizeChange) -> Result<(), HeldBack> {
         let is_under_half_of = |entries: u64| size.after < entries.div_ceil(2);
         let is_emptied = size.emptied.is_some() && size.before > 0;
         let has_halved = match size.before > MOST_ENTRIES_OF_SMALL_LIST {
             true => size.after <= size.before / 2,
-            // Nobody here has edited a feed, however small it is.
+            // A feed gets no local edits, so even a small one is held back.
             false => list.source.feed().is_some() && is_under_half_of(size.before),
         };
         let is_accepted = match self {
@@ -69,8 +76,8 @@ impl AcceptedShrink {
     }
 }
 
-/// The sizes from which a list has lately doubled at once. That may have been the mistake, and then
-/// the shrink that mends it must go through, also after a restart.
+/// The sizes from which a list has lately doubled in one step. The growth may have been the
+/// mistake, so a shrink back to such a size is not held back, even after a restart.
 pub struct RecentGrowth<'a> {
     list: &'a ListSettings,
     cache: &'a Cache,
@@ -95,14 +102,14 @@ impl<'a> RecentGrowth<'a> {
         size.emptied.is_none() && self.recent().iter().any(is_near)
     }
 
-    /// Is told of each version that is admitted.
+    /// Records the old size if an admitted version has doubled the list.
     pub fn note(&self, &SizeChange { before, after, .. }: &SizeChange) {
         let could_be_held = after > MOST_ENTRIES_OF_SMALL_LIST || self.list.source.feed().is_some();
         if (1..=after / 2).contains(&before) && could_be_held && self.cache.is_ours_to_write() {
             let mut jumps = self.recent();
             jumps.retain(|jump| jump.from < before);
             jumps.push(Jump { from: before, at: SystemTime::now() });
-            // Without the note, a rollback merely needs `accept-shrink`.
+            // If the write fails, a rollback only needs `accept-shrink`.
             _ = cache::write_json(&self.path(), &jumps);
         }
     }
@@ -135,17 +142,18 @@ impl fmt::Display for HeldBack {
 
 impl std::error::Error for HeldBack {}
 
+/// The size of the version that a list last served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SizeRecord {
     pub entries: u64,
-    /// Of the source.
+    /// The size of the source.
     pub bytes: u64,
     /// Where the version is stored, if anywhere.
     pub index_path: PathBuf,
 }
 
 impl SizeRecord {
-    /// Whether it will do in place of a newer one, so that an appended line writes no note.
+    /// Whether `newer` differs so little that it need not be written, as after one appended line.
     pub fn is_near(&self, newer: &Self) -> bool {
         let is_near = |old: u64, new: u64| old.abs_diff(new) <= old / 16;
         is_near(self.entries, newer.entries)
@@ -153,12 +161,14 @@ impl SizeRecord {
             && self.index_path == newer.index_path
     }
 
-    /// Other options may make fewer entries of the same source, which is no shrink.
+    /// Whether the source has lost a quarter of its bytes. Fewer entries alone may come from other
+    /// options, which is no shrink.
     pub fn has_lost_bytes(&self, bytes_now: u64) -> bool {
         bytes_now < self.bytes - self.bytes / 4
     }
 }
 
+/// One list's files under `served/`.
 pub struct HoldStore<'a> {
     list: &'a ListSettings,
     cache: &'a Cache,
@@ -173,7 +183,7 @@ impl<'a> HoldStore<'a> {
         serde_json::from_slice(&fs::read(self.path("json")).ok()?).ok()
     }
 
-    /// Without the note, a hold merely depends on the stored index.
+    /// Stores the record. If that fails, a hold depends on the stored index alone.
     pub fn write(&self, note: &SizeRecord) {
         _ = cache::write_json(&self.path("json"), note);
     }
@@ -183,7 +193,8 @@ impl<'a> HoldStore<'a> {
         self.cache.open(&self.path("index")).ok()
     }
 
-    /// Links to the version's files if they are at `index_path`, and otherwise writes it once.
+    /// Keeps a copy of the version: hard links if its files are at `index_path`, or else a new
+    /// index.
     pub fn keep(&self, version: &Arc<Layered>, index_path: &Path) -> Result<()> {
         if self.cache.purpose != Purpose::Daemon {
             return Ok(());
@@ -217,7 +228,8 @@ impl<'a> HoldStore<'a> {
     }
 }
 
-/// Of the list's name and source, but not of its options.
+/// Names a list's files after its name and source. Its options are left out, so that a hold
+/// outlasts a change to them.
 fn stem_of(list: &ListSettings) -> String {
     let line = list.source.command().map(|command| (&command.program, &command.arguments));
     let path = list.source.path().map(|path| path.to_string_lossy());

@@ -21,19 +21,20 @@ use super::workers::{STALLED_AFTER, Worker};
 use crate::config::{self, ListSettings};
 use crate::parallel::lock;
 
-/// Between two reads of a list.
+/// The least time between two reads of a list.
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// A full disk may have room again, so files that failed are retried even if they stay the same.
 const RETRY_FILES_AFTER: Duration = Duration::from_secs(60);
-/// For the other sources. It doubles with each failure in a row, up to their `refresh`.
+/// The first retry of a feed or command. It doubles with each failure in a row, up to `refresh`.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
-/// What a command's read may sleep beyond its timeout, in killing it or in storing its output.
+/// How long a command's read may sleep beyond its timeout, to kill the program or store its output.
 const AFTER_COMMAND: Duration = Duration::from_secs(60);
-/// Syncing the index of a large source is one long sleep, which is no stall.
+/// Extends the stall limit of a large source, since syncing its index is one long sleep.
 const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 4 << 20;
 
+/// Reads one list's source, and records how each read went and when the next is due.
 pub struct ListLoader {
-    /// Its rules may be out of date.
+    /// The settings that it was made for. Their rules may have been reloaded since.
     made_for: ListSettings,
     pub source: Box<dyn Source>,
     pub context: ListContext,
@@ -84,19 +85,19 @@ impl ListLoader {
         }
     }
 
-    /// Whether a read of it hangs, or waits behind nothing but reads that hang.
+    /// Whether a read of this list hangs, or is queued in a pool whose threads all hang.
     pub fn is_stalled(&self) -> bool {
         let pool = Some(self.state()).filter(|it| it.reads > 0).and_then(|it| it.pool.clone());
         pool.is_some_and(|pool| self.context.read_lock.is_stalled() || pool.is_stalled())
     }
 
-    /// The last version under these settings.
+    /// The last version, prepared for the rules of `list`.
     pub fn serving(&self, list: &ListSettings) -> Result<Option<LoadedList>> {
         let last = self.state().last.clone();
         last.map(|last| last.under(list)).transpose()
     }
 
-    /// Whether a start, a reload or one command is to read the source, after [`Self::open`].
+    /// Whether a start, a reload or a CLI command must read the source after [`Self::open`].
     pub fn is_read_on_load(&self, list: &ListSettings, purpose: Purpose) -> bool {
         let mut state = self.state();
         let is_reload = std::mem::replace(&mut state.was_loaded, true);
@@ -118,9 +119,7 @@ impl ListLoader {
         let outcome = self.guarded(job, || {
             let _guard = job.lock_reads()?;
             self.state().due_at = None;
-            if let Some(path) =
-                job.list.source.path().filter(|_| job.cache.purpose == Purpose::Daemon)
-            {
+            if let Some(path) = job.list.source.path() {
                 self.subscribe(job, path);
                 self.look(job, path);
             }
@@ -170,11 +169,8 @@ impl ListLoader {
         }
     }
 
-    /// Turns a panic into an error, and has the thread watched for a stall.
+    /// Runs `work` under the source's stall limit, and turns a panic into an error.
     fn guarded<T>(&self, job: &SourceJob, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if job.cache.purpose == Purpose::Cli {
-            return work();
-        }
         Worker::set_stall_limit(match &job.list.source {
             config::Source::Local(_) => Some(STALLED_AFTER),
             config::Source::Command(command) => Some(command.timeout + AFTER_COMMAND),
@@ -191,7 +187,8 @@ impl ListLoader {
         STALLED_AFTER + Duration::from_secs(bytes / SLOWEST_SYNC_BYTES_PER_SECOND)
     }
 
-    /// Takes up the stored copy, the first time. The source cannot hang this.
+    /// Opens the stored copy, on the first call only. It does not touch the source, so it cannot
+    /// hang.
     pub fn open(&self, job: &SourceJob) -> Result<()> {
         let is_opened = std::mem::replace(&mut self.state().is_opened, true);
         if is_opened { Ok(()) } else { self.guarded(job, || self.take_stored(job)) }
@@ -210,7 +207,8 @@ impl ListLoader {
                 state.due_at = Some(Instant::now() + jittered(refresh).saturating_sub(age));
             }
         } else if let Some(version) = self.source.stored(job)? {
-            // The files are read next, and may suit the list's rules where their copy does not.
+            // An error is ignored: the files are read next, and may suit the list's rules where the
+            // copy does not.
             _ = job.serve(version, None);
         }
         Ok(())
@@ -221,7 +219,7 @@ impl ListLoader {
         self.state().files.real_path = real_path;
     }
 
-    /// Tells whether the files differ from those that were last read.
+    /// Takes new stamps of the files, and tells whether they differ from those of the last read.
     fn look(&self, job: &SourceJob, path: &Path) -> bool {
         job.shared.watcher.deliver();
         let had_events = std::mem::take(&mut lock(&self.context.activity).is_new);
@@ -234,10 +232,11 @@ impl ListLoader {
         self.state().files.read != stamps
     }
 
-    /// The error as it may be shown.
+    /// Turns an error into a message without secrets.
     pub fn failure_of(&self, error: &anyhow::Error) -> ReadFailure {
         match error.downcast_ref::<HeldBack>() {
-            // Its command must stay whole, though the list's name may be a part of a secret.
+            // No secrets are hidden here: the list's name may be part of one, and the suggested
+            // command must stay whole.
             Some(held) => ReadFailure { cause: held.to_string(), held: Some(held.size.clone()) },
             None => {
                 ReadFailure { cause: self.source.hide_secrets(&format!("{error:#}")), held: None }
@@ -278,7 +277,8 @@ impl ListLoader {
 
         let Some(refresh) = list.source.refresh() else {
             let must_retry = error.is_some() && !is_held || state.stayed_damaged;
-            // A reload may have failed on its new rules alone, which the files need not wait for.
+            // A reload may have failed only because of its new rules, so the files are retried at
+            // once under the old ones.
             let is_retried_now = job.trigger == Trigger::Load && state.was_read;
             let wait = if is_retried_now { Duration::ZERO } else { RETRY_FILES_AFTER };
             state.due_at = must_retry.then_some(now + wait);
@@ -292,7 +292,7 @@ impl ListLoader {
         };
         match failure {
             None => state.fresh_at = Some(SystemTime::now()),
-            // Whoever loads the lists tells of those that fail.
+            // A start or reload reports its own failures.
             Some(_) if job.trigger == Trigger::Load => {}
             Some(ReadFailure { cause, .. }) => {
                 let (name, source) = (&list.rules.name, &list.source);
@@ -308,6 +308,7 @@ impl ListLoader {
     }
 }
 
+/// Logs why a list was not loaded, and what that means for mail.
 pub fn log_refusal(list: &ListSettings, cause: &str, has_version: bool) {
     let outcome = match has_version {
         true => "its last good index serves",
@@ -326,7 +327,7 @@ fn next_wait(refresh: Duration, failures: u32) -> Duration {
     })
 }
 
-/// So that the nodes of a fleet do not all ask at the same moment.
+/// Shortens a wait by up to a fifth, so that the nodes of a fleet do not all ask at once.
 fn jittered(wait: Duration) -> Duration {
     wait.mul_f64(1.0 - fastrand::f64() / 5.0)
 }

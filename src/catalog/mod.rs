@@ -1,4 +1,9 @@
-//! The sources of lists, the scheduler that reads them, and the set of lists that is loaded now.
+//! The lists that are loaded now, and the work that keeps them up to date.
+//!
+//! Files (`local`), feeds and commands implement `source::Source`. A `loader` holds one list's
+//! source and state. The `scheduler` runs reads on `workers`, and publishes their results as a new
+//! `generation`. `cache` stores compiled versions, and `hold` keeps a list that has suddenly shrunk
+//! from serving.
 
 mod cache;
 mod command;
@@ -50,11 +55,11 @@ pub use status::{CommandStatus, FeedStatus, ListState, ListStatus, ReloadStatus,
 pub use workers::WORKER_THREAD;
 pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};
 
-/// Prepares changes aside and publishes each whole. Readers never wait.
+/// All configured lists. A change is prepared aside and published whole, so look-ups never wait.
 pub struct Catalog {
     scheduler: Arc<Scheduler>,
-    /// Held for a reload. Readers whose job outlived theirs are taken again by the next one, so
-    /// that trying again costs no further thread.
+    /// Locked during a reload. It keeps the loaders whose read hung in an earlier reload, so that
+    /// the next reload reuses them and does not lose another thread.
     unfinished: Mutex<Vec<Arc<ListLoader>>>,
     last_reload: Mutex<Option<ReloadStatus>>,
     started_at: SystemTime,
@@ -70,9 +75,9 @@ impl Catalog {
         })
     }
 
-    /// For the daemon. Returns when the local lists are loaded, and asks no feed. A list that is
-    /// refused is served from its last good index, or else left out until it is mended. The start
-    /// fails only if that leaves no list at all.
+    /// Loads the local lists for the daemon, and the stored copies of feeds. A list that is refused
+    /// serves from its last good index, or is left out until it is mended. The start fails only if
+    /// that leaves no list at all.
     pub fn start(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         keep_little_when_freed();
         let catalog = Self::new(
@@ -82,11 +87,11 @@ impl Catalog {
         let settings = catalog.settings();
         let cache = Arc::new(Cache::new(&settings, Purpose::Daemon, progress));
         let lists = handles(&settings, []);
-        let results = catalog.load_all(&lists, &cache, AcceptedShrink::Nothing);
+        let results = catalog.load_all(&lists, &cache);
 
         let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
             let is_local = list.settings.source.path().is_some();
-            // `accept-shrink` needs a daemon.
+            // A hold must not fail the start, since `accept-shrink` needs a running daemon.
             let is_refused = result.as_ref().is_err_and(|error| !error.is::<HeldBack>());
             is_local && is_refused && list.loader.state().last.is_none()
         };
@@ -96,7 +101,7 @@ impl Catalog {
             bail!("list {}: {cause:#}", first.rules.name);
         }
         for (list, result) in lists.iter().zip(&results) {
-            // The scheduler tells of a list that hangs.
+            // The scheduler logs a list that hangs.
             if let Some(error) = result.as_ref().err().filter(|error| !error.is::<Stalled>()) {
                 let has_version = list.loader.state().last.is_some();
                 log_refusal(&list.settings, &list.loader.failure_of(error).cause, has_version);
@@ -108,14 +113,17 @@ impl Catalog {
         Ok(catalog)
     }
 
-    /// For one command: the lists as they are on disk now, and the last good copy of each feed.
+    /// Loads the lists for one CLI command: files as they are now, and the last good copy of each
+    /// feed. It fails if a source hangs.
     pub fn open(settings: Settings, progress: &ProgressBar) -> Result<Arc<Self>> {
         let catalog = Self::new(settings, SharedContext::default());
         let settings = catalog.settings();
-        let cache = Cache::new(&settings, Purpose::Cli, progress);
+        let cache = Arc::new(Cache::new(&settings, Purpose::Cli, progress));
         let lists = handles(&settings, []);
-        for list in &lists {
-            load_for_cli(list, &cache).with_context(|| format!("list {}", list.name()))?;
+        let load =
+            move |shared: &SharedContext, list: &ListHandle| load_for_cli(list, &cache, shared);
+        for (list, result) in lists.iter().zip(catalog.scheduler.read_all(&lists, |_| true, load)) {
+            result.with_context(|| format!("list {}", list.name()))?;
         }
         catalog.scheduler.generations.replace(settings, lists);
         Ok(catalog)
@@ -132,11 +140,12 @@ impl Catalog {
         let mut lists =
             handles(settings, []).into_iter().filter(|it| it.settings.source.command().is_none());
         lists.try_for_each(|list| {
-            load_for_cli(&list, &cache).with_context(|| format!("list {}", list.name()))
+            load_for_cli(&list, &cache, &SharedContext::default())
+                .with_context(|| format!("list {}", list.name()))
         })
     }
 
-    /// Keeps the lists up to date, on threads of its own, until the process ends.
+    /// Starts the threads that keep the lists up to date until the process ends.
     pub fn start_scheduler(&self) -> std::io::Result<()> {
         self.scheduler.spawn()
     }
@@ -145,12 +154,12 @@ impl Catalog {
         self.scheduler.generations.current.load_full()
     }
 
-    /// Cheaper than [`Self::current`], for one request.
+    /// Borrows the current generation for one request. This is cheaper than [`Self::current`].
     pub fn peek(&self) -> arc_swap::Guard<Arc<Generation>> {
         self.scheduler.generations.current.load()
     }
 
-    /// The one that holds the current set.
+    /// The series that holds the current generation.
     pub fn series(&self) -> Arc<GenerationSeries> {
         self.scheduler.generations.series()
     }
@@ -169,9 +178,9 @@ impl Catalog {
         self.scheduler.generations.set_live(list);
     }
 
-    /// Swaps in the settings and every changed list, or changes nothing. A list that has been
-    /// refused ever since the start, that hangs, or whose unchanged command fails stays as it is,
-    /// and does not hold up the others.
+    /// Swaps in the settings and every changed list, or changes nothing. A list keeps its old
+    /// version, without failing the others, if it is held back, hangs, has been refused since the
+    /// start, or comes from an unchanged command that fails.
     pub fn reload(&self, settings: Settings) -> Result<()> {
         let mut unfinished = lock(&self.unfinished);
         let (cache, settings) = (Arc::new(Cache::for_daemon(&settings)), Arc::new(settings));
@@ -193,6 +202,7 @@ impl Catalog {
         Ok(())
     }
 
+    /// Reads `lists`, and sets the version that each is to serve.
     fn load_for_reload(
         &self,
         now: &Generation,
@@ -209,39 +219,21 @@ impl Catalog {
                     || is_refused_since_start && (is_same || old.serving.is_none())
             })
         };
-        let mut results = self.load_all(lists, cache, AcceptedShrink::Nothing);
-        let is_held = |result: &Result<()>| result.as_ref().is_err_and(|it| it.is::<HeldBack>());
-        let check = |lists: &[ListHandle], results: &[Result<()>]| {
-            for (list, result) in lists.iter().zip(results).filter(|(_, it)| !is_held(it)) {
-                if let Some(error) = result.as_ref().err().filter(|it| !may_stay(list, it)) {
-                    bail!("list {}: {}", list.name(), list.loader.failure_of(error).cause);
-                }
-                list.loader
-                    .serving(&list.settings)
-                    .with_context(|| format!("list {}", list.name()))?;
+        let results = self.load_all(lists, cache);
+        for (list, result) in lists.iter_mut().zip(results) {
+            if let Some(error) =
+                result.err().filter(|it| !it.is::<HeldBack>() && !may_stay(list, it))
+            {
+                bail!("list {}: {}", list.name(), list.loader.failure_of(&error).cause);
             }
-            Ok(())
-        };
-        check(lists, &results)?;
-        // Shrinks are taken last, since a reload that fails must not have let one through.
-        for (list, result) in lists.iter().zip(&mut results).filter(|(_, it)| is_held(it)) {
-            *result = self
-                .load_all(std::slice::from_ref(list), cache, AcceptedShrink::Anything)
-                .remove(0);
-        }
-        check(lists, &results)?;
-        for list in lists {
-            list.serving = list.loader.serving(&list.settings)?;
+            let serving = list.loader.serving(&list.settings);
+            list.serving = serving.with_context(|| format!("list {}", list.name()))?;
         }
         Ok(())
     }
 
-    fn load_all(
-        &self,
-        lists: &[ListHandle],
-        cache: &Arc<Cache>,
-        accepted: AcceptedShrink,
-    ) -> Vec<Result<()>> {
+    /// Opens each list's stored copy, and reads those sources that a start or reload must read.
+    fn load_all(&self, lists: &[ListHandle], cache: &Arc<Cache>) -> Vec<Result<()>> {
         let open = |ListHandle { settings, loader, .. }: &ListHandle| {
             loader.open(&loader.job(settings, cache, &self.scheduler.shared, Trigger::Load))
         };
@@ -250,18 +242,31 @@ impl Catalog {
             .filter(|(_, list)| list.loader.is_read_on_load(&list.settings, cache.purpose))
             .unzip();
         let (cache, started) = (cache.clone(), Instant::now());
-        // What a slow command prints comes into force by itself, if its list is serving.
+        // A list that already serves need not wait for its slow command: the scheduler publishes
+        // the output when it comes.
         let waits = |list: &ListHandle| {
             let is_running =
                 list.settings.source.command().is_some() && list.loader.state().last.is_some();
             !is_running || started.elapsed() < STALLED_AFTER
         };
         let read = self.scheduler.read_all(&to_read, waits, move |shared, list| {
-            let job = list.loader.job(&list.settings, &cache, shared, Trigger::Load);
-            list.loader.read_now(&SourceJob { accepted: accepted.clone(), ..job })
+            list.loader.read_now(&list.loader.job(&list.settings, &cache, shared, Trigger::Load))
         });
         places.into_iter().zip(read).for_each(|(place, result)| *place = result);
         results
+    }
+
+    /// For a catalog from [`Self::open`]: a sentence for each list that it has read from the source,
+    /// but that a daemon holds back.
+    pub fn hold_warnings(&self) -> Vec<String> {
+        let warning = |list: &ListHandle| {
+            let (name, held) = (list.name(), list.loader.state().held_by_daemon.clone()?);
+            Some(format!(
+                "This answer is from list {name} as it is now. The daemon holds that version back, \
+                 and may answer otherwise: {held}"
+            ))
+        };
+        self.current().source_lists.handles.iter().filter_map(warning).collect()
     }
 
     /// Records the result of a reload for `status`.
@@ -270,8 +275,8 @@ impl Catalog {
         *lock(&self.last_reload) = Some(ReloadStatus { at: SystemTime::now(), error });
     }
 
-    /// Reads a list now, and takes it although it has shrunk as the version that is held back had.
-    /// Returns the number of its entries.
+    /// Reads a held-back list now, and accepts it if it is about as large as the held version.
+    /// Returns its number of entries.
     pub fn accept_shrink(&self, name: &str) -> Result<u64> {
         let now = self.current();
         let list = (now.handle(name))
@@ -297,7 +302,7 @@ impl Catalog {
         Ok(self.index_of(name).map_or(0, |table| table.summary().entries))
     }
 
-    /// Looks at no source, so none can hang it.
+    /// Reports on every list. It touches no source, so none can hang it.
     pub fn status(&self) -> Status {
         self.scheduler.shared.watcher.deliver();
         let generation = self.current();
@@ -316,7 +321,7 @@ impl Catalog {
         }
     }
 
-    /// Waits for the disk.
+    /// Explains a verdict, with notes on the state of the lists. It waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let generation = self.current();
         let unwrapped = generation.zones.unwrap(question);
@@ -330,10 +335,11 @@ impl Catalog {
         withdraw_dangerous(&mut explanation, &generation.settings.guard);
         generation.zones.explain(generation.all_lists(), question, &mut explanation);
         self.status().add_notes(&mut explanation);
+        explanation.notes.extend(self.hold_warnings());
         Ok(explanation)
     }
 
-    /// Of the lists that serve, without the live entries.
+    /// The tables of the lists that serve, without aliases and live entries.
     pub fn tables(&self) -> Vec<ListTable> {
         self.tables_where(|list| list.compile.recipients.is_none())
     }
@@ -351,7 +357,7 @@ impl Catalog {
         lists.filter_map(table).collect()
     }
 
-    /// Hands on the unused entries of the lists with these names, or of all if there are none.
+    /// Passes to `sink` the unused entries of the named lists, or of all lists if `names` is empty.
     pub fn find_unused(
         &self,
         unused: &UnusedFinder,
@@ -374,7 +380,8 @@ impl Catalog {
     }
 }
 
-/// The lists of these settings, with nothing serving. Each keeps its reader if that is `known`.
+/// Makes a handle, with no version yet, for each list of the settings. A list reuses a `known`
+/// loader that reads the same source in the same way.
 fn handles<'a>(
     settings: &Settings,
     known: impl IntoIterator<Item = &'a Arc<ListLoader>>,
@@ -398,31 +405,34 @@ fn remove_unused(settings: &Settings, cache: &Cache) {
     hold::remove_abandoned(settings, cache);
 }
 
-/// Takes a list that has shrunk as it is, but leaves a daemon's last good copy alone.
-fn load_for_cli(ListHandle { settings, loader, .. }: &ListHandle, cache: &Cache) -> Result<()> {
-    let shared = SharedContext::default();
-    let load = |cache, accepted| {
-        loader.read_now(&SourceJob {
-            accepted,
-            ..loader.job(settings, cache, &shared, Trigger::Load)
-        })
+/// Loads one list for a CLI command. It accepts a list that has shrunk, but then leaves a daemon's
+/// last good copy untouched.
+fn load_for_cli(
+    ListHandle { settings, loader, .. }: &ListHandle,
+    cache: &Cache,
+    shared: &SharedContext,
+) -> Result<()> {
+    let load = |cache: &Cache, accepted| {
+        loader
+            .read_now(&SourceJob { accepted, ..loader.job(settings, cache, shared, Trigger::Load) })
     };
-    loader.open(&loader.job(settings, cache, &shared, Trigger::Load))?;
+    loader.open(&loader.job(settings, cache, shared, Trigger::Load))?;
     if !loader.is_read_on_load(settings, cache.purpose) {
         return Ok(());
     }
-    let read_only = cache.read_only();
     match load(cache, AcceptedShrink::Nothing) {
-        Err(error) if error.is::<HeldBack>() => {
-            load(if cache.has_had_daemon() { &read_only } else { cache }, AcceptedShrink::Anything)
+        Err(error) if error.is::<HeldBack>() && cache.has_had_daemon() => {
+            loader.state().held_by_daemon = error.downcast().ok();
+            load(&cache.read_only(), AcceptedShrink::Anything)
         }
+        Err(error) if error.is::<HeldBack>() => load(cache, AcceptedShrink::Anything),
         // The last good copy stands in for a command that fails, and `status` tells why.
         Err(_) if settings.source.command().is_some() && loader.state().last.is_some() => Ok(()),
         result => result,
     }
 }
 
-/// `add` would refuse these suggestions.
+/// Drops the suggestions that `add` would refuse as dangerous, and notes why.
 fn withdraw_dangerous(Explanation { suggestions, notes, .. }: &mut Explanation, guard: &Guard) {
     suggestions.retain(|Suggestion { kind, entry, .. }| {
         let block = parse_entry(entry).ok().filter(|_| *kind == ListKind::Block);

@@ -21,19 +21,20 @@ use crate::memory::return_freed_memory;
 use crate::parallel::lock;
 
 const ROUND_EVERY: Duration = Duration::from_millis(200);
-/// A round costs time for every list, so the pause after it is this many times as long. Lists that
-/// change together then come into force in a few large batches.
+/// The pause after a round, as a multiple of the round's CPU time. A round visits every list, so
+/// lists that change together are published in a few large batches.
 const PAUSE_PER_ROUND: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// All files are polled for changes that inotify misses, less often the more there are.
 const POLL_TIME_PER_FILE: Duration = Duration::from_millis(10);
 const POLL_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
-/// More would be reloads that have given up on it, each with a thread.
+/// Limits the hung reads of one list. Each reload that gives up on a read leaves a thread behind.
 const MAX_READS_OF_A_LIST: usize = 3;
 
 type LazyMounts = LazyCell<Mounts>;
 
+/// Starts the reads and the maintenance that are due, and publishes their results.
 pub struct Scheduler {
     pub generations: Generations,
     pub shared: SharedContext,
@@ -67,6 +68,7 @@ impl Scheduler {
         self.thread.get().inspect(|thread| thread.unpark());
     }
 
+    /// Visits every list once.
     fn round(self: &Arc<Self>, polled_at: &mut Instant) {
         self.shared.watcher.deliver();
         let (generation, now) = (self.generations.current.load_full(), Instant::now());
@@ -93,7 +95,7 @@ impl Scheduler {
             } else if is_reading {
                 log_if_stalled(list);
             }
-            // With `watch` off, upkeep could bring an edit into force.
+            // With `watch` off, files get no maintenance, since that could publish an edit.
             let is_followed = generation.settings.watch || list.settings.source.path().is_none();
             if may_maintain
                 && is_followed
@@ -130,7 +132,7 @@ impl Scheduler {
         }
     }
 
-    /// Runs `work` as a read of the list, in the lane of its source.
+    /// Queues `work` as a read of the list, in the pool of its source.
     fn submit(
         self: &Arc<Self>,
         list: &ListHandle,
@@ -141,7 +143,7 @@ impl Scheduler {
         let mut state = list.loader.state();
         (state.reads, state.pool) = (state.reads + 1, Some(pool.clone()));
         drop(state);
-        // Without its version, which a job that hangs would keep in memory for good.
+        // The job's handle has no version, which a hung job would keep in memory for good.
         let (scheduler, list) = (self.clone(), ListHandle { serving: None, ..list.clone() });
         pool.run(move || {
             work(&scheduler, &list);
@@ -156,7 +158,7 @@ impl Scheduler {
     fn update(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
         let settings = self.generations.current.load().settings.clone();
         let may_read = settings.watch || list.is_damaged() || list.settings.source.path().is_none();
-        // A reload has read this version, and then failed.
+        // Publishes a version that a reload read before it failed.
         let mut state = list.loader.state();
         if may_read && list.is_behind(state.last.as_ref()) && state.reads == 0 {
             state.queue_last();
@@ -179,8 +181,8 @@ impl Scheduler {
         });
     }
 
-    /// Runs `read` for all these lists side by side, and waits until each has ended or stalled, or
-    /// `waits_for` it no longer.
+    /// Runs `read` for all these lists in parallel. It waits until each has ended or stalled, or
+    /// until `waits_for` gives it up.
     pub fn read_all(
         self: &Arc<Self>,
         lists: &[ListHandle],
@@ -197,7 +199,7 @@ impl Scheduler {
             let (sender, read) = (sender.clone(), read.clone());
             self.submit(list, &mounts, move |scheduler, list| {
                 if sender.send((number, read(&scheduler.shared, list))).is_err() {
-                    // Nobody waits for it any more, so it comes into force with the next round.
+                    // The caller has stopped waiting, so the next round publishes the version.
                     list.loader.state().queue_last();
                 }
             });
@@ -210,7 +212,7 @@ impl Scheduler {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     _ = self.pools.add_threads();
                     let open = lists.iter().zip(&results).filter(|(_, result)| result.is_none());
-                    // Each is asked, since only time in which it is asked counts for a stall.
+                    // `count` polls every list, since a stall is measured only while it is polled.
                     if open.filter(|(list, _)| !list.loader.is_stalled() && waits_for(list)).count()
                         == 0
                     {
@@ -231,6 +233,7 @@ fn log_if_stalled(list: &ListHandle) {
     }
 }
 
+/// Names what a list's reads would hang on: its mount, server or program.
 fn pool_name(list: &ListHandle, mounts: &LazyMounts) -> String {
     match &list.settings.source {
         Source::Local(path) => {
@@ -241,7 +244,7 @@ fn pool_name(list: &ListHandle, mounts: &LazyMounts) -> String {
     }
 }
 
-/// Of the calling thread.
+/// The CPU time of the calling thread.
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

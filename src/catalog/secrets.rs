@@ -16,13 +16,16 @@ use crate::text::decoded;
 /// An argument that stands alone may be a password, unless it is shorter than this.
 const SHORTEST_BARE_SECRET: usize = 8;
 const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth)";
-/// Shorter parts of a path or query are words such as `lists`, which messages use too.
+/// The shortest part of a URL that counts as a secret. Shorter parts are words such as `lists`,
+/// which messages use too.
 const SHORTEST_SECRET_IN_URL: usize = 8;
-/// A shorter start of a secret tells little, and may be a word of the message.
+/// The shortest prefix of a secret that is hidden. A shorter one tells little, and may be an
+/// ordinary word.
 const SHORTEST_START: usize = 8;
 
 static NAMES_SECRET: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{SECRET_NAME}$")));
-/// A secret that its surroundings give away, in the first group that matches.
+/// Matches a value that is labelled as a secret, as in `password=...`. The value is the first group
+/// that matches.
 static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
     let value = r#"(?:'([^']+)'|"([^"]+)"|([^\s'"&]+))"#;
     let forms = [
@@ -42,6 +45,8 @@ fn labelled_in(text: &str) -> impl Iterator<Item = &str> {
     LABELLED.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.as_str()))
 }
 
+/// The strings that no message may show, longest first. A message may quote a server or a program
+/// that repeats one.
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
@@ -119,13 +124,13 @@ pub fn read_token(path: &Path) -> Result<String> {
     Ok(token.into())
 }
 
-/// As they stand in an `Authorization` header.
+/// Encodes a URL's user and password as an `Authorization` header has them.
 fn basic_credentials(user: &str, password: &str) -> String {
     let plain: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
     data_encoding::BASE64_NOPAD.encode(&plain)
 }
 
-/// `secrets` has the longest first.
+/// Replaces each of `secrets`, which are sorted longest first, by `***`.
 fn hide(secrets: &[String], message: &str) -> String {
     secrets.iter().fold(message.into(), |message, secret| {
         // A quoted line is cut short, perhaps in the middle of the secret.

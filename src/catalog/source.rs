@@ -1,4 +1,5 @@
-//! The interface between the scheduler and the places that lists come from.
+//! The interface between the scheduler and the places that lists come from, and the state that a
+//! list keeps between its jobs.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -15,38 +16,41 @@ use crate::engine::List;
 use crate::index::{IndexError, Layered};
 use crate::parallel::lock;
 
-/// Files, a feed or a command. One object serves a list for as long as its name, source and
-/// compile options stay the same. Only `maintain` runs beside another job of the same list.
+/// Where a list comes from: files, a feed or a command. One object serves a list while its name,
+/// source and compile options stay the same. Only `maintain` may run beside another job of the same
+/// list.
 pub trait Source: Send + Sync {
-    /// The last good copy in the state directory. Called once, first, and never touches the source.
+    /// Opens the last good copy in the state directory. It is called once, first, and must not
+    /// touch the source.
     fn stored(&self, job: &SourceJob) -> Result<Option<Version>>;
 
     /// Reads the source. A new version goes through [`SourceJob::admit`] before it replaces anything on
     /// disk, and then to [`SourceJob::serve`].
     fn read(&self, job: &SourceJob) -> Result<ReadOutcome>;
 
-    /// Of the stored copy, for a source that is read at intervals. Asked after `stored`.
+    /// How fresh the stored copy is, for a source that is read at intervals. It is called after
+    /// `stored`.
     fn freshness(&self, _job: &SourceJob) -> Option<Freshness> {
         None
     }
 
-    /// When `maintain` is wanted next. Asked several times a second, so it must not wait.
+    /// When `maintain` should run next. This is called several times a second, so it must not wait.
     fn maintenance_due(&self) -> Option<Instant> {
         None
     }
 
-    /// Long work that reads need not wait for, such as a fold. Its last step is
-    /// [`SourceJob::lock_reads`], and then [`SourceJob::serve`].
+    /// Does long work that reads need not wait for, such as a fold. It calls
+    /// [`SourceJob::lock_reads`] before it serves the result.
     fn maintain(&self, _job: &SourceJob) -> Result<()> {
         Ok(())
     }
 
-    /// For errors and skipped lines, which may quote what a server or a program has said.
+    /// Hides secrets in an error or a skipped line, which may quote a server or a program.
     fn hide_secrets(&self, text: &str) -> String {
         text.into()
     }
 
-    /// What a command said on its last run.
+    /// What a command wrote to standard error on its last run.
     fn stderr(&self) -> Option<String> {
         None
     }
@@ -63,7 +67,7 @@ pub enum ReadOutcome {
 pub struct Freshness {
     /// When the source last confirmed the copy.
     pub at: SystemTime,
-    /// Whether the copy is as good as a new one until its `refresh` is over.
+    /// Whether the next read may wait until the copy is `refresh` old.
     pub may_wait: bool,
 }
 
@@ -77,11 +81,13 @@ pub struct RetryAfter(pub Duration);
     "its source has not answered for {} seconds, as if it were a pipe or on a hung mount",
     STALLED_AFTER.as_secs()
 )]
+/// The error of a read that hangs.
 pub struct Stalled;
 
+/// Why a job runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// A start, a reload or one command. Everything is checked, and no writer is waited for.
+    /// A start, a reload or a CLI command. Every byte is checked, and no writer is waited for.
     Load,
     /// A file event, a poll, a timer or damage.
     Update,
@@ -92,7 +98,7 @@ pub enum Trigger {
 pub struct ListContext {
     pub state: Mutex<LoadState>,
     pub activity: Arc<Mutex<Activity>>,
-    /// Held for a read.
+    /// Held during a read.
     pub read_lock: StallAwareLock,
 }
 
@@ -100,9 +106,11 @@ pub struct ListContext {
 #[derive(Default)]
 pub struct SharedContext {
     pub watcher: Watcher,
+    /// See [`SourceJob::lock_cores`].
     pub cores_lock: StallAwareLock,
 }
 
+/// One read or one maintenance run of a list, with all that a [`Source`] needs for it.
 pub struct SourceJob<'a> {
     pub list: &'a ListSettings,
     pub cache: &'a Cache,
@@ -113,16 +121,17 @@ pub struct SourceJob<'a> {
 }
 
 impl SourceJob<'_> {
-    /// What this source last gave, from `stored` or through [`Self::serve`].
+    /// The source's latest version, from `stored` or from [`Self::serve`].
     pub fn last(&self) -> Option<Version> {
         lock(&self.context.state).last.as_ref().map(|last| last.version.clone())
     }
 
-    /// Of [`Self::last`].
+    /// The number of entries in [`Self::last`].
     pub fn entries(&self) -> u64 {
         self.last().map_or(0, |last| last.summary().entries)
     }
 
+    /// Fails if a version of this size must be held back.
     pub fn admit(&self, size: SizeChange) -> Result<(), HeldBack> {
         let jumps = RecentGrowth::of(self.list, self.cache);
         let admitted = self.accepted.admit(self.list, size.clone());
@@ -131,7 +140,7 @@ impl SourceJob<'_> {
         Ok(())
     }
 
-    /// For `stored`: the version at `index_path`, or else the one that was kept for a hold.
+    /// Opens the version at `index_path`, or else the copy that was kept for a hold.
     pub fn open_stored(&self, index_path: &Path) -> Result<Version, IndexError> {
         let served = HoldStore::of(self.list, self.cache);
         lock(&self.context.state).size_record = served.note();
@@ -139,8 +148,8 @@ impl SourceJob<'_> {
         self.cache.open(index_path).or_else(|error| copy().ok_or(error))
     }
 
-    /// [`Self::admit`] for a version that is not a feed's, and is to be stored at `new.index_path`.
-    /// The hold outlasts the loss of the stored version.
+    /// [`Self::admit`] for files and commands. If the new version is held back, this keeps a copy
+    /// of the last one, so that the hold outlasts the loss of the cache.
     pub fn admit_or_keep_last(
         &self,
         new: &SizeRecord,
@@ -173,7 +182,7 @@ impl SourceJob<'_> {
         Err(held)
     }
 
-    /// Is told of each version that is served after [`Self::admit_or_keep_last`], or has only grown.
+    /// Records the size of a version from files or a command, once it is served.
     pub fn record_size(&self, new: SizeRecord) {
         let is_noted =
             lock(&self.context.state).size_record.as_ref().is_some_and(|old| old.is_near(&new));
@@ -183,7 +192,7 @@ impl SourceJob<'_> {
         }
     }
 
-    /// After a read that has succeeded.
+    /// Drops the copy that was kept for a hold, after a read has succeeded.
     pub(super) fn end_hold(&self) {
         let has_no_copy = std::mem::replace(&mut lock(&self.context.state).has_no_copy, true);
         if !has_no_copy && self.cache.purpose == Purpose::Daemon {
@@ -191,7 +200,7 @@ impl SourceJob<'_> {
         }
     }
 
-    /// Hands over a new version. `message` is logged once it is in force.
+    /// Makes `version` the list's latest. `message` is logged once it is published.
     pub fn serve(&self, version: Version, message: impl Into<Option<String>>) -> Result<()> {
         let previous = lock(&self.context.state).last.clone();
         let serving = LoadedList::new(self.list, version, previous.as_ref())?;
@@ -215,19 +224,19 @@ impl SourceJob<'_> {
             .must_wait_for(file, since.map_or(Duration::ZERO, |it| it.elapsed()))
     }
 
-    /// For `maintain`: has the source read soon, although it does not seem changed.
+    /// Asks for a read soon, although the source does not seem changed.
     pub fn read_again(&self) {
-        // After a read that runs now, which sets this time as it ends.
+        // Waits for a running read, which would overwrite `due_at` as it ends.
         let _guard = self.lock_reads();
         lock(&self.context.state).due_at = Some(Instant::now());
     }
 
-    /// To be held for a large compile or fold. Each takes every core, so they take turns.
+    /// Takes the lock for a large compile or fold. Each uses every core, so they run one at a time.
     pub fn lock_cores(&self) -> LongJobGuard<'_> {
         self.shared.cores_lock.take_for_long_job()
     }
 
-    /// For `maintain`: folds the last version, which is stored at `path`, if its layer is large.
+    /// Folds the last version, which is stored at `path`, if its layer is large.
     pub fn fold(&self, path: &Path) -> Result<()> {
         let cores = self.lock_cores();
         let Some(from) = self.last().filter(|last| last.wants_fold()) else { return Ok(()) };
@@ -240,17 +249,17 @@ impl SourceJob<'_> {
         }
     }
 
-    /// Keeps reads of the list out. A read has this already; `maintain` must first give up its
-    /// [`Self::lock_cores`], for which a read may be waiting.
+    /// Keeps other reads of the list out. A read holds this lock already. `maintain` must first
+    /// release [`Self::lock_cores`], for which a read may be waiting.
     pub fn lock_reads(&self) -> Result<LockGuard<'_>, Stalled> {
         self.context.read_lock.take().ok_or(Stalled)
     }
 }
 
-/// What a source held at one time.
+/// A list's entries as its source held them at one time.
 pub type Version = Arc<Layered>;
 
-/// A version, ready to be asked under a list's rules.
+/// A version, prepared for look-ups under a list's rules.
 #[derive(Clone)]
 pub struct LoadedList {
     pub version: Version,
@@ -259,7 +268,7 @@ pub struct LoadedList {
 }
 
 impl LoadedList {
-    /// Takes over from `previous` what need not be built again.
+    /// Prepares the version. It reuses the compiled patterns of `previous` if they are the same.
     pub fn new(settings: &ListSettings, version: Version, previous: Option<&Self>) -> Result<Self> {
         let list = List::new(settings.rules.clone(), version.clone(), previous.map(|it| &it.list))?;
         let same = previous.filter(|previous| Arc::ptr_eq(&previous.version, &version));
@@ -282,33 +291,36 @@ impl LoadedList {
 /// Why the last read of a source failed.
 #[derive(Clone)]
 pub struct ReadFailure {
-    /// Without secrets.
+    /// The message, with secrets hidden.
     pub cause: String,
-    /// Of the version that is held back, if that is why.
+    /// The size of the version that is held back, if a hold is the cause.
     pub held: Option<SizeChange>,
 }
 
+/// What is known about one list between the jobs that read it.
 #[derive(Default)]
 pub struct LoadState {
     /// The source's latest version. It serves unless the reload that read it has failed.
     pub last: Option<LoadedList>,
-    /// For the next generation.
+    /// The version that the next generation will serve.
     pub queued: Option<LoadedList>,
-    /// To be logged once that is in force.
+    /// Log messages that wait until `queued` is published.
     pub messages: Vec<String>,
     pub failure: Option<ReadFailure>,
+    /// Set when a CLI command has read a version that a daemon would not serve.
+    pub held_by_daemon: Option<HeldBack>,
     /// Whether the stored copy has been looked for.
     pub is_opened: bool,
-    /// Whether a start or a reload has come to it before.
+    /// Whether a start or a reload has handled this list before.
     pub was_loaded: bool,
     /// Whether this process has ever read the source itself.
     pub was_read: bool,
-    /// As it stands in the state directory.
+    /// The size record, as it is stored in the state directory.
     pub size_record: Option<SizeRecord>,
     /// Whether it is known that no copy is kept for a hold.
     pub has_no_copy: bool,
 
-    /// Reads that wait or run, and the lane of the latest.
+    /// The number of reads that are queued or running. `pool` is that of the latest.
     pub reads: usize,
     pub pool: Option<Arc<Pool>>,
     pub is_in_maintenance: bool,
@@ -316,26 +328,26 @@ pub struct LoadState {
     pub is_known_stalled: bool,
     /// When the source is to be read, whether or not it seems changed.
     pub due_at: Option<Instant>,
-    /// The list rests until then, so that a file that grows all the time is read in batches.
+    /// No read starts before this time, so that a file that grows all the time is read in batches.
     pub paused_until: Option<Instant>,
     pub maintenance_paused_until: Option<Instant>,
-    /// In a row.
+    /// The number of failed reads in a row.
     pub failures: u32,
-    /// Damage that outlasted a read is retried only when the next read is due.
+    /// Whether the last read left the index damaged. If so, the damage starts no further read.
     pub stayed_damaged: bool,
     /// When a server or a command last confirmed or replaced the version.
     pub fresh_at: Option<SystemTime>,
     pub files: FileState,
 }
 
-/// The part that only a local source has. Stamps are missing if the source is.
+/// The state of a local source's files. The stamps are `None` while the source is missing.
 #[derive(Default)]
 pub struct FileState {
     /// The source's path without links.
     pub real_path: Option<PathBuf>,
-    /// At the last look.
+    /// The stamps when the files were last looked at.
     pub seen: Option<Stamps>,
-    /// Before the last read that came to an end.
+    /// The stamps from just before the last finished read.
     pub read: Option<Stamps>,
     /// When the source first had to be waited for.
     pub unsettled_since: Option<Instant>,

@@ -19,9 +19,11 @@ use crate::live::LiveStatus;
 use crate::parallel::lock;
 
 const REFRESHES_UNTIL_STALE: u32 = 3;
-/// A file that grows all the time is never quite read, and yet not outdated.
+/// How long after a read a watched list counts as current. A file that grows all the time always
+/// has unread lines, but is not outdated.
 const CURRENT_AFTER_LOAD_FOR: Duration = Duration::from_secs(2);
 
+/// The state of the daemon and its lists.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
@@ -36,7 +38,7 @@ pub struct Status {
     pub lists: Vec<ListStatus>,
     #[serde(default)]
     pub zones: Vec<ZoneStatus>,
-    /// Known to the daemon only.
+    /// `None` unless the daemon has filled it in.
     pub live: Option<LiveStatus>,
     #[serde(default)]
     pub history: Option<HistoryStatus>,
@@ -96,7 +98,7 @@ pub struct ListStatus {
 pub struct CommandStatus {
     #[serde(with = "humantime_serde")]
     pub succeeded_at: Option<SystemTime>,
-    /// Of its last run. It is never logged.
+    /// The standard error of its last run. It is never logged.
     pub stderr: Option<String>,
 }
 
@@ -136,7 +138,7 @@ impl Status {
         edited_at.is_some_and(|edited_at| (read_at..SystemTime::now()).contains(&edited_at))
     }
 
-    /// That as a sentence.
+    /// A sentence that asks for a reload, if the settings file is newer.
     pub fn settings_trouble(&self) -> Option<String> {
         let sentence = "The settings have changed since they were read; run `bloomgate reload`.";
         self.has_newer_settings().then(|| sentence.into())
@@ -240,7 +242,8 @@ pub(super) fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
     }
 }
 
-/// The line that was meant for this sender may be one that could not be read.
+/// Notes the skipped lines that mention a key of the question, since one may have been meant to
+/// match it.
 fn skipped_notes(list: &ListStatus, explanation: &Explanation) -> Vec<String> {
     let is_mentioned = |text: &str| {
         explanation.steps.iter().any(|step| match step {

@@ -29,13 +29,15 @@ const CLOCK_STEP: Duration = Duration::from_secs(2);
 const FRESH_FOR: Duration = Duration::from_millis(750);
 /// How long a file must have stood still, so that it is not read half saved.
 const STILL_FOR: Duration = Duration::from_millis(750);
-/// The longest wait for that.
+/// The longest wait for a file to stand still.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// The same while a writer has it open: a dump may pause between lines, or never close it.
+/// The longest wait while a writer has the file open. A dump may pause between lines, or never
+/// close it.
 const LONGEST_WAIT_WHILE_OPEN: Duration = Duration::from_secs(60);
 /// The size of an inotify event without a name.
 const LEAST_EVENT_BYTES: u64 = 16;
 
+/// The metadata by which a change to a file is noticed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stamp {
     pub name: Arc<str>,
@@ -43,9 +45,10 @@ pub struct Stamp {
     /// Device and inode.
     file: (u64, u64),
     modified: (i64, i64),
-    /// No program can set this one back.
+    /// The ctime, which no program can set back.
     changed: Duration,
-    /// Whether any change after it was taken is sure to give another stamp.
+    /// Whether the file had been unchanged for [`CLOCK_STEP`], so that any later change gives
+    /// another stamp.
     #[serde(skip)]
     pub was_settled: bool,
 }
@@ -76,6 +79,7 @@ impl Stamp {
         })
     }
 
+    /// Whether the file changed so recently that its writer may not be done.
     pub fn is_fresh(&self) -> bool {
         self.changed.abs_diff(now()) < FRESH_FOR
     }
@@ -86,6 +90,7 @@ impl Stamp {
     }
 }
 
+/// The stamps of all files of a source, sorted by name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stamps(Arc<[Stamp]>);
 
@@ -98,7 +103,7 @@ impl Stamps {
         Ok((files, Self(stamps)))
     }
 
-    /// Nothing if the source cannot be looked at.
+    /// Stamps the source's files. `None` if they cannot be listed.
     pub fn of(source: &Path) -> Option<Self> {
         Self::take(source).ok().map(|(_, stamps)| stamps)
     }
@@ -131,7 +136,8 @@ impl Stamps {
 pub struct Activity {
     /// Something happened after the list was last looked at.
     pub is_new: bool,
-    /// By their names in a directory. No name stands for the source as a whole.
+    /// The last write to each file of a directory, by name. The empty name stands for the whole
+    /// source.
     writes: HashMap<OsString, Write>,
 }
 
@@ -146,7 +152,8 @@ impl Activity {
         self.writes.insert(name.into(), Write { at: Instant::now(), is_open });
     }
 
-    /// After a look at the files. `is_unexplained` if they changed although no event had come.
+    /// Forgets old writes, after the files were stamped. `is_unexplained` says that they had
+    /// changed without an event, which counts as a write now.
     pub fn catch_up(&mut self, is_unexplained: bool) {
         self.writes.retain(|_, write| write.is_open || write.at.elapsed() < STILL_FOR);
         if is_unexplained && !self.is_new {
@@ -165,10 +172,10 @@ impl Activity {
     }
 }
 
-/// By the watch on a folder and a name in it. No name stands for all its files.
+/// The lists that follow each name in a watched folder. The empty name stands for all its files.
 type Subscribers = HashMap<(i32, OsString), Vec<Weak<Mutex<Activity>>>>;
 
-/// Without inotify it tells nothing.
+/// Passes inotify events to the lists that they concern. It does nothing if inotify is unavailable.
 #[derive(Default)]
 pub struct Watcher {
     inotify: Option<OwnedFd>,
@@ -212,7 +219,8 @@ impl Watcher {
         let subscribers = lock(&self.subscribers);
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
-        // Only as many as can be waiting now, or a busy file in the folder would keep this going.
+        // Reads only the events that are waiting now, or a busy file in the folder would keep this
+        // loop going.
         let mut left = ioctl_fionread(inotify).unwrap_or(0) / LEAST_EVENT_BYTES;
         while (left > 0 || !events.is_buffer_empty())
             && let Ok(event) = events.next()
@@ -253,6 +261,7 @@ impl Mounts {
         Self(points.map(|point| point.replace("\\040", " ").into()).collect())
     }
 
+    /// The mount point that `path` lies under.
     pub fn holding(&self, path: &Path) -> &Path {
         let above = self.0.iter().filter(|point| path.starts_with(point));
         above.max_by_key(|point| point.as_os_str().len()).map_or(Path::new("/"), |point| point)

@@ -1,6 +1,6 @@
 //! The threads that read sources. A read can hang for good, as on a dead network mount, and no
-//! thread can be stopped from outside. So jobs run in lanes of a few threads each, and whoever
-//! waits for a thread can tell that it has stalled.
+//! thread can be stopped from outside. So jobs run in small pools, and whoever waits for a thread
+//! can tell that it has stalled.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -19,12 +19,12 @@ pub const STALLED_AFTER: Duration = Duration::from_secs(5);
 const THREADS_PER_POOL: usize = 8;
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
-/// One thread, as other threads see it.
+/// A thread that others can check for a stall.
 pub struct Worker {
-    /// The kernel's count of the time that it has run.
+    /// The thread's `schedstat` file, whose text changes whenever the thread has run.
     run_time: Option<File>,
     sample: Mutex<Sample>,
-    /// It does a long job or waits to, and leaves its place in the lane to another thread.
+    /// Set while it runs or awaits a long job. Another thread may then take its place in the pool.
     has_left_pool: AtomicBool,
 }
 
@@ -32,7 +32,7 @@ struct Sample {
     text: [u8; 64],
     at: Instant,
     asleep_for: Duration,
-    /// Nothing while its work has a timeout of its own.
+    /// `None` while its work has a timeout of its own.
     stall_limit: Option<Duration>,
 }
 
@@ -58,7 +58,8 @@ impl Worker {
         *lock(&Self::current().sample) = Sample::new(stall_limit);
     }
 
-    /// Only time during which somebody keeps asking counts, so a suspended machine stalls nothing.
+    /// Whether the thread has not run for its stall limit. Only time during which this is polled
+    /// counts, so that suspending the machine stalls nothing.
     pub fn is_stalled(&self) -> bool {
         let mut sample = lock(&self.sample);
         let Some((stall_limit, file)) = sample.stall_limit.zip(self.run_time.as_ref()) else {
@@ -85,13 +86,14 @@ pub struct StallAwareLock {
 
 pub struct LockGuard<'a>(&'a StallAwareLock);
 
-/// The calling thread's time out of its lane, with the turn unless its holder has stalled.
+/// Keeps the calling thread out of its pool. It holds the lock too, unless the lock's holder had
+/// stalled.
 pub struct LongJobGuard<'a> {
     _guard: Option<LockGuard<'a>>,
 }
 
 impl StallAwareLock {
-    /// Nothing if the holder has stalled.
+    /// Waits for the lock. `None` if its holder has stalled.
     pub fn take(&self) -> Option<LockGuard<'_>> {
         let mut holder = lock(&self.holder);
         while let Some(worker) = &*holder {
@@ -130,7 +132,7 @@ impl Drop for LongJobGuard<'_> {
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// The jobs that would hang together: those of one mount, server or program.
+/// Runs the jobs of one mount, server or program, which would all hang together.
 #[derive(Default)]
 pub struct Pool(Mutex<PoolState>);
 
@@ -138,7 +140,7 @@ pub struct Pool(Mutex<PoolState>);
 struct PoolState {
     waiting: VecDeque<Work>,
     workers: Vec<Arc<Worker>>,
-    /// Threads that are not among the workers yet.
+    /// Threads that were spawned, but have not joined `workers` yet.
     starting: usize,
 }
 
@@ -149,14 +151,14 @@ impl PoolState {
 }
 
 impl Pool {
-    /// `work` must not panic.
+    /// Queues `work`, which must not panic.
     pub fn run(self: &Arc<Self>, work: impl FnOnce() + Send + 'static) {
         lock(&self.0).waiting.push_back(Box::new(work));
-        // The job stays in the queue, and `Pools::add_threads` tries again.
+        // If no thread starts, the job stays queued and `Pools::add_threads` tries again.
         _ = self.add_thread();
     }
 
-    /// Whether no waiting job can begin.
+    /// Whether all its threads have stalled, so that no queued job can begin.
     pub fn is_stalled(&self) -> bool {
         lock(&self.0).in_pool().filter(|worker| worker.is_stalled()).count() >= THREADS_PER_POOL
     }
@@ -195,7 +197,7 @@ impl Pools {
         lock(&self.0).entry(name).or_default().clone()
     }
 
-    /// Fills the places that long jobs have left.
+    /// Starts threads for queued jobs, in the places that long jobs have left.
     pub fn add_threads(&self) -> io::Result<()> {
         lock(&self.0).values().try_for_each(Pool::add_thread)
     }

@@ -22,22 +22,23 @@ use crate::protocol::dns::{self, Query, Subject, is_above_addresses};
 use crate::verdict::{Decision, Origin, Unknown, Verdict};
 use crate::wait::{Wait, WouldBlock};
 
-/// A zone comes before those that it lies in.
+/// All zones, each before any zone that contains it.
 pub struct Zones(Vec<Zone>);
 
+/// One DNS zone, with its lists and what can be told about them in advance.
 pub struct Zone {
     pub settings: ZoneSettings,
     pub wire: dns::Zone,
     name_servers: Vec<Name>,
     lists: ZoneLists,
-    /// Those of the settings' fields that have entries, as is the next.
+    /// The configured fields that have entries: these for names, and the next for IP addresses.
     name_fields: FieldSet,
     address_fields: FieldSet,
     has_ipv6: bool,
     has_names: bool,
     /// Some mailbox is listed as it is, and not by its hash.
     pub has_mailboxes: bool,
-    /// Of `combined` files, each before those that it lies in.
+    /// The subzones of `combined` files, each before any subzone that contains it.
     subzones: Vec<String>,
     /// The zones and subzones in it, without its own name.
     children: Vec<String>,
@@ -57,7 +58,7 @@ pub struct ZoneAnswer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ZoneStatus {
     pub name: Arc<str>,
-    /// Nothing for all lists and the live entries.
+    /// `None` for all lists and the live entries.
     pub lists: Option<Vec<Arc<str>>>,
     pub subzones: Vec<String>,
     pub name_servers: Vec<String>,
@@ -75,7 +76,7 @@ impl Zones {
         Self(zones)
     }
 
-    /// The zone that holds the name, or else one to refuse it.
+    /// The zone that holds the query's name or, if none does, any zone, which will refuse it.
     #[inline]
     pub fn to_answer(&self, query: &Query) -> Option<&Zone> {
         let (last, others) = self.0.split_last()?;
@@ -88,7 +89,8 @@ impl Zones {
         all
     }
 
-    /// The question about the address or domain, if this one is about its name in a zone.
+    /// Turns a question about a name in a zone, such as `7.2.0.192.bl.example`, into one about the
+    /// address or domain that it stands for.
     pub(super) fn unwrap(&self, question: &Question) -> Option<Question> {
         let Input::Address(text) = &question.input else { return None };
         let text = text.trim().trim_end_matches('.').to_ascii_lowercase();
@@ -205,7 +207,7 @@ impl Zone {
         self.subzones.iter().find_map(within).unwrap_or(("", name))
     }
 
-    /// `all` are the lists of the same generation.
+    /// Answers for one name. `all` are the lists of the same generation, whose allows apply.
     #[inline]
     pub fn look_up(
         &self,
@@ -265,7 +267,7 @@ impl Zone {
         self.missing.as_ref().map(|list| format!("list {list} has never loaded"))
     }
 
-    /// A sentence, unless the subject is not listed.
+    /// Says in a sentence what the zone answers. `None` if the subject is not listed.
     fn describe(&self, all: &ListSet, subzone: &str, subject: Subject) -> Option<String> {
         let answer =
             self.look_up(all, (subzone, subject), true, Wait::Allowed).expect("it may wait");

@@ -60,7 +60,7 @@ impl IndexFlags {
     }
 }
 
-/// The files, and the lists in the directories.
+/// Expands directories into the list files in them.
 pub fn source_files(paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
     let each = paths.iter().map(|path| SourceFile::all_in(path));
     Ok(each.collect::<Result<Vec<_>, _>>()?.concat())

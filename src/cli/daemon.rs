@@ -188,6 +188,7 @@ fn row(list: &ListStatus) -> [String; 9] {
     ]
 }
 
+/// The sentences about a list that follow the table.
 fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
     let fetched = list.feed.as_ref().and_then(|feed| feed.fresh_at);
     let fetched = fetched.map(|at| format!("Feed {} was last fetched {}.", list.name, ago(at)));
@@ -197,7 +198,7 @@ fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
     fetched.into_iter().chain(ran).chain(list.trouble()).chain(list.command_message())
 }
 
-/// In its two largest units.
+/// How long ago that was, in its two largest units.
 fn ago(then: SystemTime) -> String {
     let age = Duration::from_secs(then.elapsed().unwrap_or_default().as_secs());
     let text = humantime::format_duration(age).to_string();

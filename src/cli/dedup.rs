@@ -18,7 +18,8 @@ use crate::parallel;
 
 const DEFAULT_MEMORY: ByteSize = ByteSize::mib(256);
 const MIN_MEMORY: ByteSize = ByteSize::mb(1);
-/// With less for each, threads would spend their time on small reads and writes.
+/// The least memory for each thread. With less, threads would spend their time on small reads and
+/// writes.
 const MEMORY_PER_THREAD: usize = 8 << 20;
 const DEFAULT_HASHES: u32 = 7;
 const DEFAULT_RATE: f64 = 1e-6;

@@ -42,7 +42,7 @@ struct Export {
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.location.settings()?;
     let state_dir = &settings.state_dir;
-    // Or a mistyped path would make an empty backup.
+    // Without this check, a mistyped path would make an empty backup.
     ensure!(
         state_dir.try_exists().unwrap_or(true),
         "there is no state directory {}; give the same --config or --state as the daemon has",
@@ -91,7 +91,7 @@ pub fn for_each(
     }
 }
 
-/// A line of a list, with the rest in a comment.
+/// Writes an entry as a line of a list, with its author, time and note in a comment.
 fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
     let mark = if one.is_final { "final, " } else { "" };
     write!(out, "{}  # {mark}by {}", one.entry, one.by)?;
@@ -134,7 +134,7 @@ fn write_end(
     writeln!(out, "{}{note}", if note.is_empty() { "" } else { ": " })
 }
 
-/// One entry on each line, for `grep` and `diff`.
+/// Writes the JSON export with one entry a line, for `grep` and `diff`.
 fn write_export(out: &mut impl Write, view: Option<&View>, filter: Filter) -> Result<()> {
     write!(out, r#"{{"format":{EXPORT_FORMAT},"entries":["#)?;
     let mut separator = "\n";

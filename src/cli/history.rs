@@ -21,7 +21,8 @@ use crate::parallel::lock;
 use crate::text::aligned;
 use crate::verdict::one_line;
 
-/// A longer list is printed as it is found, and not by its lines.
+/// The most entries that `unused` sorts by line. Longer lists are printed in the order of their
+/// index.
 const MAX_SORTED: u64 = 1_000_000;
 
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ pub struct HitsArgs {
     setup: Setup,
 }
 
-/// The history, and the names of the lists. A running daemon first writes what it has seen.
+/// Opens the history, and returns it with the names of the lists. A running daemon first writes
+/// what it has queued.
 pub fn open_history(settings: &Settings) -> Result<(Archive, Vec<Arc<str>>)> {
     let state_dir = &settings.state_dir;
     let (keep, troubles, lists) = match control::ask(state_dir, &Request::FlushHistory) {
@@ -62,7 +64,7 @@ pub fn open_history(settings: &Settings) -> Result<(Archive, Vec<Arc<str>>)> {
     };
     let archive = Archive::open(state_dir, keep)
         .with_context(|| format!("cannot read the history in {}", state_dir.display()))?;
-    // Or a mistyped path would look like a quiet week.
+    // Without this check, a mistyped path would look like a quiet week.
     ensure!(
         archive.has_files() || keep.is_zero(),
         "there is no history in {}; give the same --config or --state as the daemon has",
@@ -162,7 +164,7 @@ pub struct UnusedArgs {
 struct UnusedPrinter {
     is_json: bool,
     now: Time,
-    /// Whether an entry has been printed. Whoever prints holds it.
+    /// Whether an entry has been printed. It is locked while printing.
     has_begun: Mutex<bool>,
 }
 
@@ -192,7 +194,7 @@ pub fn unused(args: UnusedArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The work is done here, so that the daemon's memory and cores are left to mail.
+/// Finds the unused entries in this process, which leaves the daemon's memory and cores to mail.
 fn unused_from_files(
     settings: Settings,
     query: &UnusedQuery,
@@ -237,7 +239,7 @@ impl UnusedPrinter {
         output::print(format_args!("{},\"entries\":[", &head[..head.len() - 1]))
     }
 
-    /// One on each line, for `grep`.
+    /// Prints one entry a line, for `grep`.
     fn entries(&self, group: &[UnusedEntry]) -> io::Result<()> {
         let (mut text, mut age) = (Vec::new(), (None, String::new()));
         for one in group {
@@ -276,7 +278,11 @@ impl UnusedPrinter {
         lists.iter().try_for_each(|ListCounts { list, used, unused, too_new, knows_ages }| {
             let new = format!(", and {too_new} too new to tell");
             let new = if *too_new > 0 { &new } else { "" };
-            let ages = if *knows_ages { "" } else { "; some may have been added lately" };
+            let ages = if *knows_ages {
+                ""
+            } else {
+                "; in a list this large, every entry counts as added when the list last changed"
+            };
             match used + unused + too_new {
                 0 => Ok(()),
                 _ => output::print(format_args!(

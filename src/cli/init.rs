@@ -78,6 +78,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
             format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `{key}` under [recipients].\n")
         }));
     }
+    let remote = survey.networks.iter().filter(|network| !network.addr().is_loopback());
+    let remote: Vec<_> = remote.map(ToString::to_string).collect();
+    if !remote.is_empty() {
+        paragraphs.push(format!(
+            "No mail from `networks` under [exempt] is ever blocked. If outside mail reaches you through\n\
+             a relay or backup MX in {}, take that network out, and leave it in `relays`.\n",
+            remote.join(", ")
+        ));
+    }
     if mta_config.is_none() {
         paragraphs.push(format!(
             "{mta}'s settings were not found, so nothing was taken from them; --mta-config names them.\n"
@@ -180,12 +189,12 @@ impl Setting {
     }
 }
 
-/// A JSON string is a TOML string too.
+/// Quotes a text for TOML, which accepts a JSON string.
 fn quoted(text: impl Display) -> String {
     serde_json::Value::from(text.to_string()).to_string()
 }
 
-/// What differs from the present settings, or from the defaults.
+/// The settings that `init` wants and that differ from the present ones, or from the defaults.
 fn wanted_settings(
     args: &Args,
     protocol: Protocol,
@@ -240,7 +249,7 @@ fn wanted_settings(
     Ok(wanted)
 }
 
-/// Nothing if there is nothing to add.
+/// `present` with the new items of `found` appended. `None` if none is new.
 fn extended<'a, T: PartialEq + Clone + 'a>(
     present: Vec<T>,
     found: impl IntoIterator<Item = &'a T>,

@@ -28,7 +28,8 @@ use crate::live::{
     Change, Live, LiveError, MAX_CHANGE_ENTRIES, Undo, Undone, parse_entry_name, retry_while_busy,
 };
 
-/// An export can be larger than one change may be.
+/// How many entries `--restore` adds in one change, since an export may exceed the limit of a
+/// change.
 const RESTORED_AT_ONCE: usize = 100_000;
 const PROBLEMS_SHOWN: usize = 10;
 const CAVEATS_SHOWN: usize = 20;
@@ -98,7 +99,7 @@ pub fn add(args: AddArgs) -> Result<ExitCode> {
     print(&done, args.json)
 }
 
-/// Where an entry does less than people expect of it.
+/// A hint for an entry that does less than people expect of it.
 fn hint(entry: &Entry, is_allow_list: bool, settings: &Settings) -> Option<&'static str> {
     let is_relay = |address| settings.site.is_relay(address);
     match (entry.field, &entry.target, &entry.effect) {
@@ -228,14 +229,14 @@ pub fn forget(args: ForgetArgs) -> Result<ExitCode> {
     Ok(super::found(!forgotten.still_listed.is_empty()))
 }
 
-/// The person behind `sudo`, if there is one.
+/// Who makes the change: the person behind `sudo`, or else the user.
 pub fn author() -> String {
     let uid = Uid::current();
     let user = User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |user| user.name);
     std::env::var("SUDO_USER").ok().filter(|name| !name.is_empty()).unwrap_or(user)
 }
 
-/// Hands over each entry of the arguments or, without any, of standard input. Fails if one
+/// Passes each entry of the arguments or, without any, of standard input to `take`. Fails if one
 /// cannot be read or is refused.
 pub fn gather(
     arguments: &[String],
@@ -272,7 +273,8 @@ pub fn gather(
         }
     } else {
         for argument in arguments {
-            // It is an address too, and the entry before it would hold for everybody.
+            // A lone condition also parses as an address, and the entry before it would then hold
+            // for everybody.
             let name = argument.split_once('=').map_or("", |(name, _)| name);
             ensure!(
                 !CONDITION_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)),
@@ -339,7 +341,8 @@ pub fn submit(settings: &Settings, request: Request) -> Result<Report> {
     })
 }
 
-/// Without a daemon, only a removal is worth loading the lists for.
+/// Tells which removed entries some list still blocks. Without a daemon, only a removal is worth
+/// loading the lists for.
 fn still_blocked(settings: &Settings, change: &Change) -> Vec<Caveat> {
     if change.remove.is_empty() {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! Arguments and output. Each command has a file of its own.
+//! Arguments and output. Commands that belong together share a file.
 
 mod check;
 mod compile;

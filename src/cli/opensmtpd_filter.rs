@@ -20,7 +20,8 @@ use crate::protocol::opensmtpd::{Effects, Filter, Question, Reply};
 use crate::verdict::{Reference, SmtpReply};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Above the tags and removals for every recipient that smtpd takes.
+/// Limits a reply. It is more than the headers to add and remove for as many recipients as smtpd
+/// takes.
 const MAX_REPLY_BYTES: u64 = 8 << 20;
 
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     result.map(|()| ExitCode::SUCCESS)
 }
 
-/// Returns only when smtpd has gone, since smtpd stops if its filter does.
+/// Serves smtpd until it closes standard input. It must not end sooner, since smtpd stops if its
+/// filter does.
 async fn serve(mut filter: Filter, service: Arc<PolicyClient>) -> Result<()> {
     let (mut stdin, mut input) = (tokio::io::stdin(), vec![0; 64 << 10]);
     let mut under_way = JoinSet::new();
@@ -64,7 +66,7 @@ async fn serve(mut filter: Filter, service: Arc<PolicyClient>) -> Result<()> {
     }
 }
 
-/// smtpd logs it. Unlike `eprintln!`, this cannot panic.
+/// Writes to standard error, which smtpd logs. Unlike `eprintln!`, this cannot panic.
 fn warn(text: &str) {
     _ = writeln!(io::stderr(), "{text}");
 }
@@ -97,6 +99,7 @@ struct PolicyFlags {
     key: Option<PathBuf>,
 }
 
+/// Asks the daemon's policy socket.
 struct PolicyClient {
     flags: PolicyFlags,
     tls: Option<TlsConnector>,
@@ -137,7 +140,7 @@ impl PolicyClient {
         reply
     }
 
-    /// A connection of its own costs little beside an SMTP command, and is never stale.
+    /// Asks over a new connection, which costs little beside an SMTP command and is never stale.
     async fn ask_once(&self, request: &[u8]) -> io::Result<Reply> {
         let (host, port) = match &self.flags.policy {
             Socket::Unix(path) => return exchange(UnixStream::connect(path).await?, request).await,

@@ -14,7 +14,7 @@ pub fn print_json(report: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?)?)
 }
 
-/// Drawn on standard error, and only if that is a terminal.
+/// A progress bar on standard error, which is drawn only if that is a terminal.
 pub fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}");
     ProgressBar::no_length()
@@ -22,7 +22,7 @@ pub fn progress_bar() -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Unlike `print!`, this reports a closed pipe as an error.
+/// Prints the text. Unlike `print!`, it returns an error for a closed pipe and does not panic.
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(write!(io::stdout().lock(), "{text}")?)
 }

@@ -80,7 +80,8 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Nothing if neither an address nor a saved message is named.
+    /// Builds the question for `explain`. `None` if neither an address nor a saved message is
+    /// named.
     pub fn question(
         self,
         address: Option<String>,
@@ -98,7 +99,7 @@ impl Attributes {
     }
 }
 
-/// A file, or standard input for `-`.
+/// Opens a file, or standard input for `-`.
 pub fn open_input(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
@@ -151,8 +152,8 @@ impl Setup {
     }
 }
 
-/// Tells of anything that is left out. If `facts` are given, the catalog can answer for those
-/// alone, and opens much sooner.
+/// Loads the lists and live entries, and warns of anything that is left out. If `facts` are given,
+/// it loads only the live entries for those, which is much quicker.
 pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Catalog>> {
     let is_set_up = !settings.lists.is_empty() || settings.file.is_some();
     let catalog = Catalog::open(settings, &output::progress_bar())?;
@@ -165,6 +166,7 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
             "bloomgate: only live entries count here; give the same --list or --config as the daemon has"
         );
     }
+    catalog.hold_warnings().iter().for_each(|it| eprintln!("bloomgate: {}", one_line(it)));
     for list in catalog.status().lists {
         list.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));
         if let Some(trouble) = list.error.as_ref().and_then(|_| list.trouble()) {
@@ -179,13 +181,14 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
     Ok(catalog)
 }
 
-/// Tells whether there are any live entries.
+/// Adds the stored live entries to the catalog. Returns whether there are any.
 pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
     let view = stored_live(&settings.state_dir)?;
     let is_awaited = warn_if_awaited(&settings, view.as_ref());
     let Some(view) = view else { return Ok(false) };
-    // Any entry of `ann-marie@` tells that it is a mailbox of its own.
+    // With a delimiter such as `-`, any entry for `ann-marie@` shows that it is a mailbox of its
+    // own, so all entries are needed.
     let needs_all = settings.site.recipients.delimiter.contains(|sign| sign != '+');
     let memtable = match facts.filter(|_| !needs_all) {
         Some(facts) => view.memtable_for(keys_of(facts)),
@@ -196,7 +199,7 @@ pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     Ok(!view.page(&Filter::default(), 1)?.entries.is_empty())
 }
 
-/// Tells whether this node has yet to get its fleet's entries.
+/// Warns, and returns true, if this node has yet to get its fleet's entries.
 pub fn warn_if_awaited(settings: &Settings, view: Option<&View>) -> bool {
     let is_awaited = settings.live_options().fleet.is_some() && !view.is_some_and(View::has_synced);
     if is_awaited {
@@ -207,7 +210,7 @@ pub fn warn_if_awaited(settings: &Settings, view: Option<&View>) -> bool {
     is_awaited
 }
 
-/// A trace shows every key that is looked up, whatever the lists hold.
+/// The keys under which these facts are looked up. A trace shows them all, even with no lists.
 fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
     let no_lists = ListSet::new(SiteRules::default(), Vec::new(), false);
     let (_, steps) = no_lists.trace(&Mail::of(facts), None);
@@ -217,7 +220,7 @@ fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
     })
 }
 
-/// The store as it is now, whether or not a daemon is running. Nothing if there is none.
+/// Opens the live store for reading, whether or not a daemon is running. `None` if there is none.
 pub fn stored_live(state_dir: &Path) -> Result<Option<View>> {
     let view = View::open(state_dir)?;
     view.iter().flat_map(|view| &view.repair).for_each(|repair| eprintln!("bloomgate: {repair}"));

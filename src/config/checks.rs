@@ -12,7 +12,7 @@ pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Resul
     serde_json::from_value(word.into()).map_err(D::Error::custom)
 }
 
-/// The same for one word or an array of them.
+/// Like [`choice`], for one word or an array of them.
 pub fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
     let words = one_or_several(input)?.iter().map(|word| word.to_lowercase()).collect();
     serde_json::from_value(words).map_err(D::Error::custom)
@@ -31,13 +31,14 @@ pub fn one_or_several<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>
     })
 }
 
-/// The same for a key that may be left out.
+/// Like [`one_or_several`], for a key that may be left out.
 pub fn some_or_several<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Option<Vec<String>>, D::Error> {
     one_or_several(input).map(Some)
 }
 
+/// Parses each text of an array. An error names the key and the text.
 pub fn parse_each<T>(
     key: &str,
     texts: &[String],
@@ -59,7 +60,7 @@ pub fn check_header_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The value of a key named `headers`.
+/// Checks the value of a key named `headers`.
 pub fn check_headers(names: Option<&[Arc<str>]>) -> Result<()> {
     names.into_iter().flatten().try_for_each(|name| check_header_name(name)).context("headers")
 }

@@ -14,7 +14,7 @@ use crate::address::{Address, Key};
 use crate::engine::ListKind;
 use crate::entry::{Field, FieldSet};
 
-/// Resolvers keep nothing for longer.
+/// The longest TTL. Resolvers cache nothing for longer.
 const MAX_TTL: Duration = Duration::from_hours(7 * 24);
 const DEFAULT_TTL: Duration = Duration::from_mins(1);
 /// The fields whose entries name hosts or addresses.
@@ -58,25 +58,26 @@ pub struct DnsSettings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
-    /// Canonical, without a final dot.
+    /// The zone's canonical name, without a final dot.
     pub name: Arc<str>,
     pub apex: Name,
-    /// Nothing for all lists and the live entries, which only this host may ask about.
+    /// `None` for all lists and the live entries, which only this host may ask about.
     pub lists: Option<Vec<Arc<str>>>,
     /// The fields whose entries answer for a name or a hash.
     pub name_fields: FieldSet,
-    /// The same for an IP address.
+    /// The fields whose entries answer for an IP address.
     pub address_fields: FieldSet,
-    /// Nothing for all whom the socket admits.
+    /// `None` admits everybody whom the socket admits.
     pub allow_from: Option<Vec<Network>>,
     pub ttl: u32,
-    /// These two outrank what a zone file says.
+    /// This and `contact` outrank what a zone file says.
     pub name_servers: Option<Vec<Name>>,
     pub contact: Option<Name>,
 }
 
 impl ZoneSettings {
-    /// A client on a Unix socket has no address, and the file's mode guards that.
+    /// Whether the peer may ask. A peer on a Unix socket has no address, and is left to the
+    /// socket's mode.
     #[inline]
     pub fn admits(&self, peer: Option<IpAddr>) -> bool {
         self.allow_from.as_ref().zip(peer).is_none_or(|(all, peer)| Network::any_holds(all, peer))
@@ -119,7 +120,8 @@ impl DnsSection {
         Ok(DnsSettings { sha1: self.sha1, zones })
     }
 
-    /// A zone of all senders and client addresses. `key` is the one that holds its name.
+    /// Builds a zone that answers for all senders and client addresses. `key` is the setting that
+    /// holds its name.
     fn to_zone(&self, own: &ZoneSection, key: &str) -> Result<ZoneSettings> {
         let zone = &own.name;
         let apex = name(zone).with_context(|| format!("{key}: {zone:?}"))?;
@@ -151,6 +153,7 @@ impl DnsSection {
 }
 
 impl ZoneSection {
+    /// Narrows the zone to the lists and fields that this section names.
     fn publish(&self, zone: ZoneSettings, all: &[ListSettings]) -> Result<ZoneSettings> {
         let choices = || names(all.iter().map(|list| &*list.rules.name).chain([LIVE_LIST]));
         ensure!(!self.lists.is_empty(), "it has no lists; add lists = [...], from {}", choices());
@@ -189,8 +192,8 @@ impl ZoneSection {
 }
 
 impl DnsSettings {
-    /// Fits the zones to the DNS sockets, each given with whether only this host can reach it.
-    /// Others are never told of a list that nobody has chosen to publish.
+    /// Checks the zones against the DNS sockets, each given with whether only this host can reach
+    /// it. Other hosts are only told of lists that the admin has chosen to publish.
     pub fn fit_to(
         &mut self,
         sockets: impl IntoIterator<Item = (String, bool)>,
@@ -224,7 +227,7 @@ fn name(text: &str) -> Result<Name> {
     Ok(Name::from_labels(Key::domain(text.trim())?.as_str().split('.').map(str::as_bytes))?)
 }
 
-/// In a SOA record the local part is the first label, dots and all.
+/// Turns an address into a SOA contact, whose first label is the whole local part.
 fn mailbox(text: &str) -> Result<Name> {
     let address = Address::parse(text.trim());
     let parts = address.parsed().rsplit_once('@').filter(|(_, domain)| !domain.is_empty());

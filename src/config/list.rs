@@ -22,6 +22,7 @@ use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Columns, Format, ReadOptions};
 use crate::live::LIVE_LIST;
 
+/// One list: its rules, where it comes from, and how it is compiled.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListSettings {
     pub rules: ListRules,
@@ -36,6 +37,7 @@ impl ListSettings {
     }
 }
 
+/// One `[[list]]`, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListSection {
@@ -82,7 +84,7 @@ pub struct ListDefaults<'a> {
     pub sha1_keys: bool,
 }
 
-/// A list without a name is called after its file.
+/// Pairs each list with a unique name. A list without one is called after its file.
 pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> {
     let mut taken = HashSet::from([LIVE_LIST.to_owned()]);
     for name in lists.iter().filter_map(|list| list.name.as_ref()) {
@@ -238,7 +240,8 @@ impl ListSection {
     }
 }
 
-/// Clients ignore other addresses, and take 127.0.0.1 for a sign of a broken list (RFC 5782).
+/// Parses a return code from 127.0.0.2 up. Clients ignore other addresses, and take 127.0.0.1 for a
+/// sign of a broken list (RFC 5782).
 fn parse_dns_code(text: &str) -> Result<Ipv4Addr> {
     match crate::list::parse_code(text.trim()) {
         Ok(code) if code.is_loopback() && code > Ipv4Addr::LOCALHOST => Ok(code),
@@ -246,7 +249,7 @@ fn parse_dns_code(text: &str) -> Result<Ipv4Addr> {
     }
 }
 
-/// The text may start with an SMTP code.
+/// Parses a `reply`, which may start with an SMTP code that suits the action.
 fn parse_reply(text: &str, action: Action) -> Result<Reply<'static>> {
     let (first, rest) = text.split_once(' ').unwrap_or((text, ""));
     let Some(code) = first.parse().ok().filter(|code| (400..600).contains(code)) else {

@@ -58,12 +58,12 @@ pub struct ListenSettings {
     tcp_table: Endpoints,
     http: Endpoints,
     dns: Endpoints,
-    /// For sockets that other hosts can reach.
+    /// The networks that may use a socket that other hosts can reach.
     pub allow_from: Vec<Network>,
     pub owner: Option<String>,
     pub group: Option<String>,
     pub mode: FileMode,
-    /// For each socket.
+    /// The limit for each socket.
     pub max_connections: NonZeroUsize,
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
@@ -109,7 +109,7 @@ pub struct TlsSettings {
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
     pub socket: Socket,
-    /// In place of the section's.
+    /// Replaces the section's `allow_from` for this socket.
     pub allow_from: Option<Vec<Network>>,
 }
 
@@ -238,7 +238,7 @@ pub enum Socket {
 }
 
 impl Socket {
-    /// The same with a relative path starting at `base`.
+    /// Resolves a relative path against `base`.
     pub fn within(self, base: &Path) -> Self {
         match self {
             Self::Unix(path) => Self::Unix(base.join(path)),

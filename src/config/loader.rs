@@ -18,11 +18,11 @@ const SYSTEM_STATE: &str = "/var/lib/bloomgate";
 const TOP_KEYS: [&str; 7] =
     ["relays", "state_dir", "on_error", "dry_run", "watch", "tag_header", "protect"];
 
-/// What the command line said. The daemon keeps it, to load the settings again.
+/// Loads the settings as the command line asked. The daemon keeps it for reloads.
 #[derive(Clone, Debug, Default)]
 pub struct SettingsLoader {
     pub config: Option<PathBuf>,
-    /// Used beside the lists of the file.
+    /// Lists named by flags, which come after those of the file.
     pub lists: Vec<(ListKind, PathBuf)>,
     pub read: ReadOptions,
     pub state_dir: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub struct SettingsLoader {
 }
 
 impl SettingsLoader {
-    /// The default file counts only when nothing else says what to do.
+    /// The file to read. The default one is used only if no flag names lists or a state directory.
     fn config_file(&self) -> Option<PathBuf> {
         let default = Path::new(DEFAULT_CONFIG);
         let is_default = self.lists.is_empty()
@@ -99,7 +99,7 @@ impl SettingsLoader {
     }
 }
 
-/// Puts the key first, and counts lists from one.
+/// Rewrites an error so that it starts with its key, and numbers lists from one.
 fn with_place(mut error: ConfigError) -> anyhow::Error {
     let (ConfigError::At { key, .. } | ConfigError::Type { key, .. }) = &mut error else {
         return error.into();
@@ -125,8 +125,8 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
     }
 }
 
-/// A parser quotes the line that it cannot read, and a failed reload is logged. The URL of a feed
-/// or a fleet may hold a password, and so may any line of a command.
+/// Hides the URLs and commands that a parser's error quotes. They may hold passwords, and a failed
+/// reload is logged.
 fn without_secrets(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
     let text = file.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
     let words = text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
@@ -145,7 +145,8 @@ fn without_secrets(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
     if hidden == message { error } else { anyhow::anyhow!(hidden) }
 }
 
-/// So that a trial run needs no root.
+/// The state directory without a settings file. It is the user's own, so that a trial needs no
+/// root.
 fn user_state_dir() -> PathBuf {
     let xdg =
         std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());

@@ -28,12 +28,12 @@ pub use recipients::text_of_table;
 pub use sections::{HttpSettings, LiveSettings, LogFormat, LogLevel, LogSettings};
 pub use source::{CommandSettings, FeedSettings, Source};
 
-/// Everything checked, and every path absolute.
+/// The settings, all checked, and with every path absolute.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The file that was read, if any.
     pub file: Option<PathBuf>,
-    /// It holds nothing at all, as if half saved.
+    /// Whether that file is blank, as if half saved.
     pub has_blank_file: bool,
     pub state_dir: PathBuf,
     pub site: SiteRules,
@@ -64,7 +64,8 @@ impl Settings {
         self.live.options(&self.state_dir, self.dns.sha1)
     }
 
-    /// For a daemon that is to serve these, at its start or in place of `serving`.
+    /// Fails if the settings file is gone or blank, as if half saved. `serving` are the settings
+    /// that a reload would replace.
     pub fn check_not_emptied(&self, serving: Option<&Self>) -> anyhow::Result<()> {
         let had_content = serving.filter(|old| !old.has_blank_file).and_then(|it| it.file.as_ref());
         match (&self.file, had_content) {
@@ -81,7 +82,7 @@ impl Settings {
         }
     }
 
-    /// All that is compiled into an index.
+    /// The lists and the tables of aliases and mailboxes, each of which is compiled into an index.
     pub fn lists_and_aliases(&self) -> impl Iterator<Item = &ListSettings> {
         self.lists.iter().chain(&self.aliases).chain(&self.mailboxes)
     }

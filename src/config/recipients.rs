@@ -51,7 +51,8 @@ fn table_keys<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<TableKeys>, D::
     }
 }
 
-/// The text file of a table as Postfix names it, or the path itself. Nothing for a database.
+/// The path of the text behind a Postfix table name such as `hash:/etc/aliases`. `None` for a
+/// database.
 pub fn text_of_table(name: &str) -> Option<&str> {
     let name = name.trim_start_matches("proxy:");
     match name.split_once(':') {
@@ -84,7 +85,8 @@ impl RecipientsSection {
     }
 }
 
-/// Each is loaded as a list is. It counts as an allow list, since allows are missed without it.
+/// Makes list settings for each table. A table counts as an allow list, since allows would be
+/// missed without it.
 fn tables(
     kind: RecipientTable,
     tables: &[TableKeys],

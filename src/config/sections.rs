@@ -162,6 +162,6 @@ pub enum LogLevel {
     #[serde(alias = "warning")]
     Warn,
     #[default]
+    #[serde(alias = "debug")]
     Info,
-    Debug,
 }

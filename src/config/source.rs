@@ -26,7 +26,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// How often it is read. Nothing for files, which are watched.
+    /// How often it is read. `None` for files, which are watched.
     pub fn refresh(&self) -> Option<Duration> {
         self.feed().map(|feed| feed.refresh).or(self.command().map(|command| command.refresh))
     }
@@ -44,7 +44,7 @@ impl Source {
     }
 }
 
-/// Without any secret.
+/// Shows no secret.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -71,9 +71,9 @@ pub struct FeedSettings {
     /// Any part but the origin may be a secret.
     pub url: Url,
     pub refresh: Duration,
-    /// For one file, with its redirects.
+    /// The time limit for one file, including its redirects.
     pub timeout: Duration,
-    /// Holds both as sent and after decompression.
+    /// Limits the size both as sent and after decompression.
     pub max_size: ByteSize,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
@@ -121,7 +121,7 @@ pub(super) fn public_keys(texts: &[String], base: &Path) -> Result<Vec<PublicKey
     texts.iter().map(|text| public_key(text, base)).collect()
 }
 
-/// A minisign key, or the name of the file that holds one.
+/// Parses a minisign key, or reads it from the file that `text` names.
 fn public_key(text: &str, base: &Path) -> Result<PublicKey> {
     let key_in = |text: &str| text.lines().find_map(|line| PublicKey::from_base64(line).ok());
     let in_file = || std::io::read_to_string(decoded(File::open(base.join(text))?));
@@ -145,7 +145,7 @@ fn duration(key: &str, text: &str) -> Result<Duration> {
     })
 }
 
-/// Without any secret.
+/// Shows only the URL's origin, since the rest may be secret.
 impl fmt::Display for FeedSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.url.origin().ascii_serialization())
@@ -158,7 +158,8 @@ impl fmt::Debug for FeedSettings {
     }
 }
 
-/// A program and its arguments. Unlike the error of a plain array, this one's does not quote them.
+/// A program and its arguments. It is an enum so that serde's error does not quote them, as that of
+/// a plain array would.
 #[derive(Clone, Deserialize)]
 #[serde(
     untagged,
@@ -209,7 +210,7 @@ impl CommandSettings {
         })
     }
 
-    /// What is run, whatever the limits.
+    /// The program, its arguments and its folder, without the limits.
     pub fn line(&self) -> (&Path, &[String], &Path) {
         (&self.program, &self.arguments, &self.folder)
     }
@@ -219,7 +220,7 @@ impl CommandSettings {
     }
 }
 
-/// Without any secret.
+/// Shows only the program's name, since an argument may be secret.
 impl fmt::Display for CommandSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "command:{}", self.program_name())

@@ -25,15 +25,15 @@ const OFF: &str = "No history is kept, since `keep` under [history] is 0s.";
 /// A row of a segment's references holds the offset of the block in these low bits.
 pub(super) const OFFSET_BITS: u32 = 24;
 
-/// For each run, the last block that is in the counts, and its time.
+/// For each run, the number and time of the last block that is in the table of counts.
 pub(super) type Folded = BTreeMap<RunId, (u64, Time)>;
 /// A row is an entry's key, its count and the time of its last hit.
 pub(super) type CountTable = SortedFile<Folded, 3>;
 pub(super) type ReferenceTable = SortedFile<(), 1>;
-/// By the hour, the totals of segments that had to go before their time.
+/// The hourly totals of segments that were deleted early, because of `max_size`.
 pub(super) type Totals = BTreeMap<Time, BlockCounts>;
 
-/// For which time the counts can be trusted.
+/// The time for which hits have been counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coverage {
     pub since: Time,
@@ -55,21 +55,23 @@ pub struct Usage {
 pub(super) struct Segment {
     pub run: RunId,
     pub first: u64,
-    /// For a segment that is not sealed, a reader knows none of these three.
+    /// The last block's number. Until the segment is sealed, a reader knows neither this nor the
+    /// two times.
     pub last: u64,
     pub from: Time,
     pub until: Time,
     pub is_sealed: bool,
 }
 
+/// A read-only view of the history's files.
 pub struct Archive {
     pub(super) folder: PathBuf,
-    /// Nothing older is shown, though its file may stay a little longer.
+    /// No hit before this time is shown, though its file may stay a little longer.
     pub(super) oldest: Time,
-    /// The newest first.
+    /// The segments, newest first.
     pub(super) segments: Vec<Segment>,
     counts: Option<CountTable>,
-    /// Nothing if the daemon has never kept a history here.
+    /// `None` if no daemon has kept a history here.
     pub coverage: Option<Coverage>,
     /// Why any answer may be incomplete, in whole sentences.
     pub notes: Vec<String>,
@@ -86,13 +88,13 @@ impl Segment {
         folder.join(format!("{:016x}-{}.hits", self.run, self.first))
     }
 
-    /// The name tells a reader what is in the segment.
+    /// The path of the table of references. Its name carries the segment's blocks and times.
     pub fn references_path(&self, folder: &Path) -> PathBuf {
         let Self { run, first, last, from, until, .. } = self;
         folder.join(format!("{run:016x}-{first}-{last}-{}-{}.refs", from.0, until.0))
     }
 
-    /// From the name of either file.
+    /// Parses the name of a segment's file, or of its table of references.
     pub fn named(name: &str) -> Option<Self> {
         let (stem, extension) = name.rsplit_once('.')?;
         let (run, numbers) = stem.split_once('-')?;
@@ -122,7 +124,7 @@ impl Segment {
         (self.from, self.until) = (self.from.min(block.from), self.until.max(block.until));
     }
 
-    /// Empty if it has been deleted meanwhile.
+    /// Reads the segment's bytes. They are empty if it has been deleted meanwhile.
     pub fn read(&self, folder: &Path) -> io::Result<Vec<u8>> {
         Ok(if_found(fs::read(self.path(folder)))?.unwrap_or_default())
     }
@@ -160,7 +162,8 @@ impl Segment {
         table.find(start..=start | mask).ok()?.into_iter().map(read).collect()
     }
 
-    /// Shows the blocks that hold any of the references. Without a sound table, it reads them all.
+    /// Visits the blocks that hold any of the references. Without a sound table, it reads all
+    /// blocks.
     pub fn for_each_with(
         &self,
         folder: &Path,
@@ -181,7 +184,7 @@ impl Segment {
     }
 }
 
-/// A file that holds one value. Nothing if it is missing, or both of its copies are damaged.
+/// Reads a file that holds one value. `None` if it is missing, or both copies in it are damaged.
 pub(super) fn read_value<T: Serialize + for<'a> Deserialize<'a>>(
     path: &Path,
 ) -> io::Result<Option<T>> {
@@ -214,19 +217,19 @@ impl Archive {
         self.coverage.is_some() || !self.segments.is_empty()
     }
 
-    /// With what the daemon knows to be missing.
+    /// Adds the daemon's warnings about missing hits.
     pub fn with_notes(mut self, troubles: Vec<String>) -> Self {
         self.notes.extend(troubles);
         self
     }
 
-    /// Those that may hold something from this time on.
+    /// The segments that may hold a hit from `since` on.
     pub(super) fn segments_since(&self, since: Time) -> impl Iterator<Item = &Segment> {
         let since = since.max(self.oldest);
         self.segments.iter().take_while(move |segment| segment.until >= since)
     }
 
-    /// Shows each count that is not in the table yet, and tells whether some are missing.
+    /// Visits each count that is not folded into the table yet. Returns whether some are missing.
     fn for_each_unfolded(&self, mut visit: impl FnMut(EntryKey, u64, Time)) -> io::Result<bool> {
         let folded = self.counts.as_ref().and_then(|table| table.header.as_ref());
         let mut has_gaps = false;
@@ -237,7 +240,7 @@ impl Archive {
         Ok(has_gaps)
     }
 
-    /// Leaves out the entries that have never matched.
+    /// The usage of those of the entries that have ever matched.
     pub fn usage_of(&self, keys: &[EntryKey]) -> io::Result<HashMap<EntryKey, Usage>> {
         let mut all: HashMap<_, _> = keys.iter().map(|&key| (key, Usage::default())).collect();
         for (key, usage) in &mut all {
@@ -255,7 +258,7 @@ impl Archive {
         Ok(all)
     }
 
-    /// That of every entry that has matched, and whether some are missing.
+    /// The usage of every entry that has matched, and whether some counts are missing.
     pub(super) fn all_usage(&self) -> io::Result<(HashMap<EntryKey, Usage>, bool)> {
         let (mut all, mut is_damaged) = (HashMap::<_, Usage>::new(), false);
         if let Some(table) = &self.counts {
@@ -270,7 +273,7 @@ impl Archive {
     }
 }
 
-/// Shows the entries' counts in the blocks after number `done`, and tells whether some are missing.
+/// Visits the entries' counts in the blocks after number `done`. Returns whether some are missing.
 pub(super) fn for_each_count(
     segment: &Segment,
     folder: &Path,

@@ -1,4 +1,5 @@
-//! What a node has seen in a moment: the unit that is written, checksummed and shared.
+//! Blocks: one node's hits of a moment. A block is the unit that is written, checksummed and
+//! shared.
 
 use std::collections::HashMap;
 use std::ops::AddAssign;
@@ -13,14 +14,14 @@ use crate::entry::Field;
 use crate::verdict::{EntryKey, Reference};
 
 const REFERENCE_BYTES: usize = 5;
-/// Well above what the queue puts into one block.
+/// Limits the decompressed events of a block. The queue stays well below it.
 const MAX_EVENTS_BYTES: usize = 16 << 20;
 /// No block has a larger number or count, so that sums of them cannot overflow.
 const MAX_NUMBER: u64 = 1 << 40;
 /// Hits repeat themselves so much that higher levels gain little.
 const COMPRESSION_LEVEL: i32 = 1;
 
-/// One run of one daemon. It is random, so a copied state directory does not share it.
+/// Identifies one run of one daemon. It is random, so a copied state directory does not share it.
 pub type RunId = u64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -34,25 +35,25 @@ pub struct Block<'a> {
     pub node: &'a str,
     /// An encoded [`BlockCounts`].
     pub summary: &'a [u8],
-    /// Those of the events, so that they can be indexed without the rest.
+    /// The events' references, stored apart so that they can be indexed without decompressing.
     pub references: &'a [u8],
-    /// Encoded and compressed.
+    /// The events, encoded and compressed.
     pub events: &'a [u8],
 }
 
 /// The counts of a block, which do not depend on its events being kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BlockCounts {
-    /// How many messages or look-ups each entry has matched, and those that it has decided.
+    /// For each entry, how many messages or look-ups it has matched, and how many it has decided.
     pub entries: HashMap<EntryKey, (u64, Counts)>,
     pub totals: HashMap<OutcomeClass, u64>,
-    /// Events that were left out.
+    /// The number of events that were counted but not stored.
     pub shed: u64,
-    /// Some entries were left out too.
+    /// Whether the counts of some entries were dropped too.
     pub is_partial: bool,
 }
 
-/// What a report tells apart.
+/// One row of a report's totals: an outcome and its cause.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OutcomeClass {
     pub outcome: MessageOutcome,
@@ -60,7 +61,7 @@ pub struct OutcomeClass {
     pub cause: Option<(Arc<str>, Field)>,
 }
 
-/// Ordered by what a report cares about most.
+/// Decisions by their outcome. The order of the fields is the order in which reports rank them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Counts {
     pub blocked: u64,
@@ -81,7 +82,7 @@ impl Counts {
         }
     }
 
-    /// In the order of [`Self::TITLES`].
+    /// The counts in the order of [`Self::TITLES`].
     pub fn columns(self) -> [u64; 4] {
         [self.blocked, self.tagged, self.dry_run, self.lookups]
     }
@@ -120,7 +121,7 @@ impl BlockCounts {
     }
 }
 
-/// What it means that so many events were left out.
+/// Words for the number of events that were counted but not stored.
 pub fn describe_shed(events: u64) -> String {
     format!(
         "the details of {events} hits were shed, for a slow disk or `max_size`, but they are counted"
@@ -148,8 +149,8 @@ pub fn events(mut bytes: &[u8]) -> impl Iterator<Item = Event<'static>> {
     })
 }
 
-/// The sound blocks of one run, each with its offset. A sender, who does not know the run, cannot
-/// have a text of theirs taken for a block after damage.
+/// The sound blocks of one run, each with its offset. After damage, the scan could find a forged
+/// block in a sender's text, but a sender cannot know the run.
 pub fn blocks(bytes: &[u8], run: RunId) -> impl Iterator<Item = (usize, Block<'_>)> {
     let all = frame::frames(bytes).filter_map(|(at, payload)| Some((at, Block::decode(payload)?)));
     all.filter(move |(_, block)| block.run == run)

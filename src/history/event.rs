@@ -14,7 +14,7 @@ use crate::live::LIVE_LIST;
 use crate::mail;
 use crate::verdict::{self, EntryKey, Reference, one_line};
 
-/// Of each text that a sender chooses.
+/// The most that is stored of each text that a sender chooses.
 const MAX_TEXT_BYTES: usize = 400;
 
 /// Whether a text of a hit names an address that is to be forgotten.
@@ -54,12 +54,12 @@ pub struct Event<'a> {
     pub at: Time,
     pub reference: Reference,
     pub protocol: Cow<'a, str>,
-    /// Nothing if no block stands, or if a later event tells the end.
+    /// `None` if no block applied, or if a later event gives the outcome.
     pub outcome: Option<MessageOutcome>,
     /// What else happened, such as a read that failed.
     pub note: Option<Cow<'a, str>>,
     pub client: Option<IpAddr>,
-    /// With commas between them.
+    /// The recipients, separated by commas.
     pub recipient: Option<Cow<'a, str>>,
     pub queue_id: Option<Cow<'a, str>>,
     pub message_id: Option<Cow<'a, str>>,
@@ -82,7 +82,7 @@ pub struct StoredFinding<'a> {
     pub key: EntryKey,
     pub citation: StoredCitation<'a>,
     pub action: Action,
-    /// In the log's word.
+    /// What became of the finding, in the word that the log uses.
     pub outcome: Cow<'a, str>,
     /// The entry that allowed the value, or ended the search.
     pub by: Option<StoredCitation<'a>>,
@@ -199,7 +199,7 @@ impl Display for StoredCitation<'_> {
 }
 
 impl Event<'_> {
-    /// Those of the mail itself, which all its findings share.
+    /// The texts of the mail itself, which all its findings share.
     pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
         let details = [&self.note, &self.recipient, &self.queue_id, &self.message_id];
         let facts = self.facts.iter().map(|fact| &*fact.value);
@@ -226,7 +226,7 @@ impl Event<'_> {
         format!("{}{}", if is_open { "not refused at this step: " } else { "" }, one_line(&line))
     }
 
-    /// The headline, every fact and every finding.
+    /// Writes the headline, every fact and every finding.
     pub(super) fn describe(&self, node: &str, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { at, reference, protocol, .. } = self;
         let mut line = |text: &dyn Display| writeln!(f, "{}", one_line(&text.to_string()));

@@ -15,7 +15,8 @@ const MAX_SEARCH_BYTES: usize = 8192;
 const MAX_REFERENCES: usize = 100;
 const MAX_TERMS: usize = 8;
 
-/// As in a reply, the log, or a bounce that has wrapped, quoted or encoded the line; or all alone.
+/// Matches a reference alone, or as it stands in a reply, in the log, or in a bounce that has
+/// wrapped, quoted or encoded the line.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     let encoded = r"=20|=0[AD]|&nbsp;|&gt;|&#[0-9]+;|</?[a-z][^<>@]*>";
     let gap = format!(r#"(?:[\s=:>"]|[45][0-9]{{2}}[ -](?:[45]\.[0-9.]+ )?|{encoded})+"#);
@@ -24,11 +25,12 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ADDRESS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[\w.+=-]+@[\w-]+(?:\.[\w-]+)+").expect("it is valid"));
-/// Tells a piece of a reply or of a header, in which only the addresses matter.
+/// Recognises a pasted reply or header, of which only the addresses are searched for.
 static PASTED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:^|\s)[45][0-9]{2}[ -]|<[^<>]+@|mailto:").expect("it is valid")
 });
 
+/// Which hits a search wants.
 pub enum SearchFilter {
     All,
     References(Vec<Reference>),
@@ -38,7 +40,8 @@ pub enum SearchFilter {
 
 pub struct Term {
     matcher: Matcher,
-    /// So that `ann@example.org` does not find `joann@example.org`.
+    /// An address must match from its start, so that `ann@example.org` does not find
+    /// `joann@example.org`.
     is_address: bool,
 }
 
@@ -49,7 +52,7 @@ pub fn entry_in(text: &str) -> Option<(Entry<'static>, String)> {
     Some((entry, spelling))
 }
 
-/// Each once. Quoted-printable may have broken the line anywhere.
+/// The distinct references in a text. Quoted-printable may have broken a line anywhere.
 pub fn references_in(text: &str) -> Vec<Reference> {
     let text = text.replace("=\r\n", "").replace("=\n", "");
     let found = REFERENCE.captures_iter(&text).take(MAX_REFERENCES);
@@ -90,7 +93,8 @@ impl Term {
 }
 
 impl SearchFilter {
-    /// The readings to try in turn. Ten hex digits may also be a queue id.
+    /// The interpretations of a text, in the order to try them. Ten hex digits may be a reference
+    /// or a queue id.
     pub fn readings(text: &str) -> Vec<Self> {
         let text = text.trim();
         if text.is_empty() {
@@ -122,7 +126,7 @@ impl SearchFilter {
         choices.iter().any(|terms| terms.iter().all(|term| term.matcher.is_match(bytes)))
     }
 
-    /// Judges the event as if it had only these findings.
+    /// Whether the event would match if it had only these findings.
     pub fn takes(&self, event: &Event, findings: &[StoredFinding]) -> bool {
         let texts = || event.texts().chain(findings.iter().flat_map(StoredFinding::texts));
         let holds = |term: &Term| texts().any(|text| term.is_in(text));

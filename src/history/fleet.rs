@@ -1,7 +1,7 @@
 //! Copying blocks between the nodes of a fleet, so that each has the hits of all.
 //!
-//! The server's stream is only a short passage. A node sends its new blocks at once, and tells from
-//! time to time which blocks it has. One that lacks some asks for them, of any node that has them.
+//! The server's stream holds only the latest messages. A node sends its new blocks at once, and
+//! regularly announces which blocks it has. A node that lacks some asks any node that has them.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -25,38 +25,29 @@ const MAX_MESSAGES: usize = 64;
 const MESSAGE_BYTES: usize = 128 << 10;
 const WAIT_MILLIS: u64 = 250;
 const ANNOUNCE_PERIOD: Duration = Duration::from_secs(10);
-/// After this, a question is put again, perhaps to another node.
+/// After this time, an unanswered request is sent again, perhaps to another node.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A node is known by its current run. Messages of an unknown kind are passed over.
+/// A message on the stream. Nodes are identified by their current run, and skip messages that they
+/// cannot decode.
 #[derive(Serialize, Deserialize)]
 enum FleetMessage<'a> {
     /// The last block that the sender has of each run. If it has just joined, the others answer.
-    Have {
-        heads: HashMap<RunId, u64>,
-        has_joined: bool,
-    },
-    Want {
-        of: RunId,
-        run: RunId,
-        after: u64,
-    },
+    Have { heads: HashMap<RunId, u64>, has_joined: bool },
+    /// Asks the node `of` for the blocks of `run` after a number.
+    Want { of: RunId, run: RunId, after: u64 },
     /// All that the sender has of the run after one number and up to another.
-    Blocks {
-        run: RunId,
-        after: u64,
-        last: u64,
-        frames: &'a [u8],
-    },
+    Blocks { run: RunId, after: u64, last: u64, frames: &'a [u8] },
 }
 
+/// One connection to the fleet's server.
 struct Exchange<'a> {
     history: &'a History,
     connection: Connection,
     /// What each node is known to have, and when it was last heard.
     peers: HashMap<RunId, (HashMap<RunId, u64>, Instant)>,
-    /// The open question: to which node, about which run, and since when.
+    /// The unanswered request: to which node, for which run, and since when.
     asked: Option<(RunId, RunId, Instant)>,
     announced_at: Instant,
     /// The last block of this run that was sent or announced.
@@ -69,17 +60,13 @@ pub fn share(history: Arc<History>) -> io::Result<()> {
     lock(&history.status).fleet_error = Some("this node has not reached the server yet".into());
     let keep_sharing = move || {
         loop {
-            let (error, is_refused) = match options.connect_to_master() {
-                Err(error) => (error.cause(), false),
-                Ok(connection) => match Exchange::run(&history, connection) {
-                    Err(error) if error.code() == Some("NOPERM") => (refusal(), true),
-                    Err(error) => (LiveError::from(error).cause(), false),
-                },
-            };
+            let connection = options.connect_to_master().map_err(ShareError::Unavailable);
+            let Err(error) = connection.and_then(|it| Ok(Exchange::run(&history, it)?));
             let cause = format!("{}: {error}", options.url);
             let before = lock(&history.status).fleet_error.replace(cause.clone());
-            // An outage is logged with the live entries, but a refusal may concern hits alone.
-            if is_refused && before.as_ref() != Some(&cause) {
+            // The live entries log an outage. Only a refusal is logged here, since it may concern
+            // hits alone.
+            if matches!(error, ShareError::Forbidden) && before.as_ref() != Some(&cause) {
                 tracing::warn!("hits are not shared with the fleet at {cause}");
             }
             thread::sleep(RETRY_PAUSE);
@@ -88,12 +75,27 @@ pub fn share(history: Arc<History>) -> io::Result<()> {
     thread::Builder::new().name("history-fleet".into()).spawn(keep_sharing).map(drop)
 }
 
-fn refusal() -> String {
-    format!("its ACL must give this user the key {STREAM}, with +xadd, +xread and +xtrim")
+#[derive(Debug, thiserror::Error)]
+enum ShareError {
+    #[error("its ACL must give this user the key {STREAM}, with +xadd, +xread and +xtrim")]
+    Forbidden,
+    #[error("{}", .0.cause())]
+    Unavailable(LiveError),
+}
+
+impl From<RedisError> for ShareError {
+    fn from(error: RedisError) -> Self {
+        if error.code() == Some("NOPERM") {
+            Self::Forbidden
+        } else {
+            Self::Unavailable(error.into())
+        }
+    }
 }
 
 impl<'a> Exchange<'a> {
-    /// A disk that fails shows in the history's status, and counts here as one that has nothing.
+    /// Exchanges blocks until the connection fails. A disk error shows in the history's status, and
+    /// is treated here as having no blocks.
     fn run(history: &'a History, connection: Connection) -> Result<Infallible, RedisError> {
         let mut exchange = Self {
             history,
@@ -144,7 +146,7 @@ impl<'a> Exchange<'a> {
         self.send(&FleetMessage::Have { heads, has_joined })
     }
 
-    /// Returns the number that the blocks reach.
+    /// Sends the next blocks of a run, and returns the number of the last.
     fn send_blocks(&mut self, run: RunId, after: u64) -> Result<u64, RedisError> {
         let read =
             self.history.with_writer(|writer| writer.blocks_after(run, after, MESSAGE_BYTES));
@@ -209,7 +211,7 @@ impl<'a> Exchange<'a> {
         self.peers.retain(|_, (_, heard_at)| heard_at.elapsed() < 3 * ANNOUNCE_PERIOD);
         match self.asked {
             Some((.., since)) if since.elapsed() < ANSWER_TIME => return Ok(()),
-            // It is not asked again until it tells what it has.
+            // A silent node is not asked again until its next announcement.
             Some((silent, ..)) => (_, self.asked) = (self.peers.remove(&silent), None),
             None => {}
         }

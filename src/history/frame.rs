@@ -59,7 +59,7 @@ pub fn frames(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     })
 }
 
-/// Nothing if no sound frame can be read there.
+/// Reads the payload of the frame at `offset`. `None` if no sound frame is there.
 pub fn read_at(file: &File, offset: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; HEAD_BYTES];
     file.read_exact_at(&mut bytes, offset).ok()?;
@@ -68,7 +68,7 @@ pub fn read_at(file: &File, offset: u64) -> Option<Vec<u8>> {
     payload_at_start(&bytes).map(Vec::from)
 }
 
-/// The file has mode 600, and gets its name only when it is whole and synced.
+/// Replaces a file atomically, with mode 600.
 pub fn replace_file(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -88,7 +88,7 @@ pub fn replace_file(
     File::open(folder)?.sync_all()
 }
 
-/// Nothing if the file does not exist.
+/// Turns "not found" into `None`.
 pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -100,10 +100,10 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Damaged;
 
-/// An unchanging file: a header, a copy of it, and pages of rows that are sorted by their first
-/// number. The last page is never full, so a cut shows.
+/// An immutable file: a header, a copy of it, and pages of rows sorted by their first number. The
+/// last page is never full, so that truncation is noticed.
 pub struct SortedFile<Header, const N: usize> {
-    /// Nothing if both copies are damaged. No row can be found then.
+    /// `None` if both copies are damaged. No row can be read then.
     pub header: Option<Header>,
     file: File,
     start: u64,
@@ -139,7 +139,7 @@ impl<Header: Serialize + DeserializeOwned, const N: usize> SortedFile<Header, N>
         })
     }
 
-    /// Nothing if there is no such file.
+    /// `None` if there is no such file.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let Some(file) = if_found(File::open(path))? else { return Ok(None) };
         let copy = || {

@@ -1,8 +1,8 @@
 //! Past hits, and how often each entry has matched. `docs/monitoring.md` describes it.
 //!
-//! Threads that answer leave each `event` in the `queue`. The `recorder` packs them into a
-//! `block`, which the `writer` appends to a file and `fleet` copies to the other nodes. Any process
-//! reads those files as an [`Archive`], for `search`, `report` and `unused`.
+//! The threads that answer mail put each `event` into the `queue`. The `recorder` packs events into
+//! a `block`, which the `writer` appends to a file and `fleet` copies to the other nodes. Any
+//! process can read those files as an [`Archive`], for `search`, `report` and `unused`.
 
 mod archive;
 mod block;

@@ -1,4 +1,4 @@
-//! Where answering threads leave their hits. It touches no file, and is bounded.
+//! The bounded, in-memory queue in which the threads that answer mail leave their hits.
 
 use std::mem;
 use std::sync::Mutex;
@@ -11,12 +11,12 @@ use super::time::Time;
 use crate::parallel::{PerThread, lock};
 use crate::verdict::EntryKey;
 
-/// A batch is full at this many bytes of events, or this many entries.
+/// A pending block is full at this many bytes of events, or this many entries.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_ENTRIES: usize = 4096;
-/// For each thread. Past that, events are shed and only counts are kept.
+/// The most full blocks that a thread may queue. Past that, events are dropped and only counted.
 const MAX_BATCHES: usize = 128;
-/// In the one batch that then takes all counts.
+/// The most entries in the open block, which then takes all further counts.
 const MAX_ENTRIES: usize = 200_000;
 const SEEN_SLOTS: usize = 1 << 16;
 
@@ -25,19 +25,19 @@ pub type MessageResult = (OutcomeClass, Option<EntryKey>);
 
 /// What one decision adds to the counts.
 pub struct CountUpdate<'a> {
-    /// The same for all decisions about one message, which then counts once.
+    /// Identifies the message, so that several decisions about it count once.
     pub transaction: Option<u64>,
     pub matched: &'a [EntryKey],
     pub outcome: Option<MessageResult>,
 }
 
-/// The makings of one block.
+/// The counts and events that will become one block.
 #[derive(Default)]
 pub struct PendingBlock {
     pub summary: BlockCounts,
     pub references: Vec<u8>,
     pub events: Vec<u8>,
-    /// Of the earliest and the latest event.
+    /// The times of the earliest and the latest event.
     pub span: Option<(Time, Time)>,
 }
 
@@ -78,6 +78,7 @@ impl PendingBlock {
 }
 
 impl Queue {
+    /// Whether `subject` has not been counted for this transaction yet.
     fn is_first(&self, transaction: Option<u64>, subject: u64) -> bool {
         transaction.is_none_or(|transaction| {
             let mark = transaction ^ subject.wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -123,9 +124,9 @@ impl Queue {
         all.filter(|batch| !batch.summary.is_empty() || !batch.events.is_empty()).collect()
     }
 
-    /// Keeps the counts of a batch that could not be written, and sheds its events.
+    /// Queues again the counts of a block that could not be written, and drops its events.
     pub fn put_back(&self, PendingBlock { summary, references, .. }: PendingBlock) {
-        // The writer's own slot may be shared with a thread that answers, so it is not held long.
+        // A thread that answers mail may share this slot, so it is locked for one entry at a time.
         let own = || lock(self.threads.own());
         for (&key, &(matches, decided)) in &summary.entries {
             own().open.count(key, matches, decided);

@@ -1,4 +1,5 @@
-//! The daemon's side of the history: it takes hits without waiting, and writes them in its own time.
+//! The daemon's side of the history. It takes hits without waiting, and writes them in the
+//! background.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -41,10 +42,10 @@ pub struct HistoryStatus {
     pub is_catching_up: bool,
 }
 
-/// An [`IsErased`] for all erasures so far.
-/// Gives the test for erased addresses as it is now, or nothing if there are none.
+/// Returns the current test for erased addresses, or `None` if nothing has been erased.
 type ErasureFilter = Box<dyn Fn() -> Option<Box<IsErased<'static>>> + Send>;
 
+/// Records this node's hits, and stores those of other nodes.
 pub struct History {
     state_dir: PathBuf,
     pub(super) run: RunId,
@@ -53,7 +54,6 @@ pub struct History {
     is_on: AtomicBool,
     queue: Queue,
     disk: Mutex<Disk>,
-    /// With the time of the latest erasure.
     erasure_filter: Mutex<Option<ErasureFilter>>,
     /// Set by an erasure, until no block that was read before it can still be sent.
     pub(super) must_empty_stream: AtomicBool,
@@ -62,7 +62,7 @@ pub struct History {
 
 struct Disk {
     limits: Limits,
-    /// It is opened again after a failure.
+    /// `None` after a failure, until the next write opens it again.
     writer: Option<ArchiveWriter>,
     /// How many blocks this run has written.
     written: u64,
@@ -96,7 +96,7 @@ impl fmt::Display for HistoryStatus {
 }
 
 impl History {
-    /// It touches no file yet, and starts no thread.
+    /// Creates a history without touching a file or starting a thread.
     pub fn new(state_dir: &Path, limits: Limits, fleet: Option<FleetOptions>) -> Self {
         let node = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let history = Self {
@@ -127,7 +127,7 @@ impl History {
         self.is_on.load(Relaxed)
     }
 
-    /// Never waits for the disk. Without an event, the decision is only counted.
+    /// Queues a decision, without waiting for the disk. Without an event, it is only counted.
     pub fn record(&self, update: CountUpdate, event: Option<&Event>) {
         self.queue.push(update, event);
     }
@@ -136,8 +136,8 @@ impl History {
         lock(&self.status).clone()
     }
 
-    /// Gives the work a writer, with all that was recorded so far on disk. Nothing is done while
-    /// the history is off, but its files are deleted.
+    /// Writes the queue to disk, and then runs `work`. While the history is off, it deletes the
+    /// files instead.
     pub(super) fn with_writer<T: Default>(
         &self,
         work: impl FnOnce(&mut ArchiveWriter) -> io::Result<T>,

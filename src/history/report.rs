@@ -19,7 +19,7 @@ pub const REPORT_PERIOD: Duration = Duration::from_hours(7 * 24);
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 const TOP_ENTRIES: usize = 10;
-/// While the top entries are sought, the lower half goes whenever there are this many.
+/// Bounds the search for the top entries. At this many candidates, the lower half is dropped.
 const MAX_CANDIDATES: usize = 400_000;
 const STYLE: &str = "body{font:15px/1.45 system-ui,sans-serif;color:#1d2530;background:#fff;\
     max-width:760px;margin:24px auto;padding:0 16px}h1{font-size:24px;margin:0}\
@@ -38,7 +38,7 @@ pub struct Report {
     #[serde(flatten)]
     pub total: Counts,
     pub outcomes: BTreeMap<MessageOutcome, u64>,
-    /// These three have the largest first.
+    /// This table and the next two are sorted with the largest first.
     pub lists: Vec<Row>,
     pub fields: Vec<Row>,
     pub top_entries: Vec<TopEntry>,
@@ -70,7 +70,7 @@ pub struct Bar {
     pub counts: Counts,
 }
 
-/// With commas between thousands.
+/// Formats a number with commas between thousands.
 pub fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -119,7 +119,7 @@ impl Report {
         format!("{} message{} blocked", grouped(blocked), if blocked == 1 { "" } else { "s" })
     }
 
-    /// Such as `2027-01-02 09:14 to 2027-01-09 09:14 UTC`.
+    /// The period in words, such as `2027-01-02 09:14 to 2027-01-09 09:14 UTC`.
     pub fn period(&self) -> String {
         let [since, until] =
             [self.since, self.until].map(|it| it.to_string()[..16].replace('T', " "));
@@ -254,7 +254,7 @@ impl fmt::Display for Report {
 }
 
 impl Archive {
-    /// The newest first.
+    /// Visits the blocks from `since` on, newest first.
     fn for_each_block_since(&self, since: Time, mut visit: impl FnMut(Block)) -> io::Result<()> {
         self.segments_since(since).try_for_each(|segment| {
             segment.for_each_block_backwards(&self.folder, |block| {
@@ -322,7 +322,7 @@ impl Archive {
         })
     }
 
-    /// Counts the best candidates again, exactly, and finds out what they say.
+    /// Counts the best candidates again exactly, and finds their text in the stored events.
     fn top_entries(
         &self,
         since: Time,
@@ -352,11 +352,11 @@ impl Archive {
         Ok(named)
     }
 
-    /// `first` is the time of the earliest hit that is counted.
+    /// Notes on what the report may lack. `first` is the time of the earliest hit that is counted.
     fn report_notes(&self, wanted: Time, since: Time, first: Time, shed: u64) -> Vec<String> {
         let mut notes = self.notes.clone();
         match self.coverage {
-            // Those from before are other nodes', or from before a long stop.
+            // The earlier hits are other nodes', or come from before a long stop.
             Some(coverage) if coverage.since > since.max(first) => notes.push(format!(
                 "This node has been counting since {}. Earlier hits are included as far as it has them.",
                 coverage.since
@@ -380,7 +380,8 @@ impl Archive {
     }
 }
 
-/// In the order of [`Counts::TITLES`]. Look-ups are no messages, so the chart leaves them out.
+/// The colours of the first three [`Counts::TITLES`]. Look-ups are no messages, so the chart leaves
+/// them out.
 const COLOURS: [&str; 3] = ["#b3372f", "#e09f1f", "#6f8fb3"];
 const WIDTH: f64 = 760.0;
 const HEIGHT: f64 = 180.0;

@@ -33,17 +33,17 @@ pub struct Search {
     pub limit: usize,
     /// Whether to read on past the page, for [`HitsPage::total`].
     pub counts_all: bool,
-    /// After this time, the page ends early.
+    /// The page ends early once the search has taken this long.
     pub time_limit: Option<Duration>,
 }
 
-/// The place of a hit in the order of all. Each node has the same.
+/// A hit's position in the order of all hits, which is the same on every node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     at: Time,
     run: RunId,
     block: u64,
-    /// Among the block's findings.
+    /// The position among the block's findings.
     position: u64,
 }
 
@@ -81,9 +81,9 @@ pub struct EntryUsage {
 pub struct HitsPage {
     /// The newest first.
     pub hits: Vec<HitRow>,
-    /// Nothing on the last page.
+    /// `None` on the last page.
     pub next: Option<Cursor>,
-    /// Of this page and those after it, if that was asked for.
+    /// The number of hits on this page and all later ones, if that was asked for.
     pub total: Option<u64>,
     /// The counts of the entry that the text names, and of those on this page.
     pub entries: Vec<EntryUsage>,
@@ -124,20 +124,24 @@ impl Serialize for Cursor {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("give the `next` of the page before")]
+pub struct BadCursor;
+
 impl FromStr for Cursor {
-    type Err = &'static str;
+    type Err = BadCursor;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let numbers = text.split('-').map(|part| u64::from_str_radix(part, 16).ok());
         match numbers.collect::<Option<Vec<_>>>().as_deref() {
             Some(&[at, run, block, position]) => Ok(Self { at: Time(at), run, block, position }),
-            _ => Err("give the `next` of the page before"),
+            _ => Err(BadCursor),
         }
     }
 }
 
 impl<T> SearchRows<T> {
-    /// Keeps the newest, and one more to tell that there are more.
+    /// Keeps the newest `limit` rows, and one more to show that another page exists.
     fn trim(&mut self, limit: usize) {
         self.rows.sort_by_key(|(cursor, _)| Reverse(*cursor));
         self.rows.truncate(limit.saturating_add(1));
@@ -145,7 +149,8 @@ impl<T> SearchRows<T> {
 }
 
 impl Archive {
-    /// `rows_of` makes the rows of an event, each with its position among the event's findings.
+    /// Collects one page of rows. `rows_of` turns an event into rows, each with its position among
+    /// the event's findings.
     fn find<T>(
         &self,
         search: &Search,
@@ -206,7 +211,7 @@ impl Archive {
         Ok(found)
     }
 
-    /// By the first reading of the text that finds something.
+    /// Tries each interpretation of the search text, until one finds something.
     fn find_any<T>(
         &self,
         search: &Search,
@@ -222,7 +227,7 @@ impl Archive {
         Ok(found)
     }
 
-    /// `lists` are the names of those in which the text may be an entry.
+    /// Finds one page of hits. If the text is an entry, its counts in `lists` are added.
     pub fn hits(&self, search: &Search, lists: &[Arc<str>]) -> io::Result<HitsPage> {
         let SearchRows { rows, next, total } =
             self.find_any(search, |filter, node, mut event| {

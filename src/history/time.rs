@@ -67,17 +67,24 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-/// How far back a `--since` reaches: a span, or a day or time in UTC.
-pub fn parse_period(text: &str) -> Result<Duration, &'static str> {
+#[derive(Debug, thiserror::Error)]
+pub enum PeriodError {
+    #[error("that is in the future; times are UTC")]
+    InFuture,
+    #[error("write a span such as 2h or 7d, or a day such as 2026-12-29")]
+    Unreadable,
+}
+
+/// Reads a `--since` value, which is a span, or a day or time in UTC, as the span back from now.
+pub fn parse_period(text: &str) -> Result<Duration, PeriodError> {
     let start = [text.into(), format!("{text}T00:00:00")];
     match start.iter().find_map(|it| humantime::parse_rfc3339_weak(it).ok()) {
-        Some(start) => start.elapsed().map_err(|_| "that is in the future; times are UTC"),
-        None => humantime::parse_duration(text)
-            .map_err(|_| "write a span such as 2h or 7d, or a day such as 2026-12-29"),
+        Some(start) => start.elapsed().map_err(|_| PeriodError::InFuture),
+        None => humantime::parse_duration(text).map_err(|_| PeriodError::Unreadable),
     }
 }
 
-/// In its largest unit up to days, as people say it.
+/// A span in its largest unit up to days, such as `3 hours`.
 pub fn in_words(span: Duration) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (size, unit) =

@@ -1,4 +1,5 @@
-//! The entries that have not matched for some time.
+//! The entries that have not matched for some time, and when each was first loaded, so that a new
+//! entry is not called unused.
 
 use std::collections::{BinaryHeap, HashMap};
 use std::fs::File;
@@ -24,24 +25,24 @@ use crate::parallel::{self, lock};
 use crate::verdict::EntryKey;
 
 pub const UNUSED_PERIOD: Duration = Duration::from_hours(180 * 24);
-/// Entries are handed on in groups of this many.
+/// Entries are passed to the sink in groups of this many.
 const GROUP: usize = 4096;
-/// Of a larger list, only the time of the list itself is kept.
+/// A larger list gets no time for each entry. All its entries count as added at its last change.
 const MAX_LIST_ENTRIES: u64 = 250_000;
 const MAX_ENTRIES: u64 = 1_000_000;
 
-/// Ordered by list, file and line.
+/// An entry without a hit in the period. They sort by list, file and line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct UnusedEntry {
     pub list: Arc<str>,
     pub source: Arc<str>,
-    /// Zero for an entry that stands in no file.
+    /// Zero if its line is not known, or it stands in no file.
     pub line: u64,
     pub entry: String,
     /// Its hits before the period.
     pub count: u64,
     pub last_hit: Option<Time>,
-    /// It has not matched since: its last hit, or when watching it began.
+    /// The latest of its last hit, its addition and the start of counting.
     pub unused_since: Time,
 }
 
@@ -52,7 +53,7 @@ pub struct ListCounts {
     pub unused: u64,
     /// Added within the period, so it is too early to tell.
     pub too_new: u64,
-    /// False for a list so large that the age of single entries is not kept.
+    /// False for a list so large that all its entries count as added at its last change.
     pub knows_ages: bool,
 }
 
@@ -61,14 +62,14 @@ pub struct ListCounts {
 pub struct UnusedPeriod {
     pub since: Time,
     pub watching_since: Time,
-    /// The first tells how long it has been watching.
+    /// The first note tells for how long hits have been counted.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnusedQuery {
     pub period: Duration,
-    /// Empty for all.
+    /// The names of the lists to go through. Empty for all.
     pub lists: Vec<String>,
     /// How many entries to pass over.
     pub offset: usize,
@@ -86,6 +87,7 @@ pub struct UnusedPage {
     pub lists: Vec<ListCounts>,
 }
 
+/// Tells used entries from unused ones, with all counts in memory.
 pub struct UnusedFinder {
     pub window: UnusedPeriod,
     now: Time,
@@ -129,7 +131,8 @@ impl Archive {
 }
 
 impl UnusedFinder {
-    /// Counts an entry. If it is unused, returns its earlier hits, and since when it has had none.
+    /// Adds an entry to `counts`. If it is unused, returns its earlier hits, and since when it has
+    /// had none.
     fn judge(
         &self,
         key: EntryKey,
@@ -151,14 +154,14 @@ impl UnusedFinder {
         None
     }
 
-    /// Hands on a list's unused entries, in no order.
+    /// Passes a list's unused entries to `sink`, in no order.
     pub fn in_table(
         &self,
-        ListTable { name, table }: &ListTable,
+        list @ ListTable { name, table }: &ListTable,
         sink: UnusedSink,
     ) -> io::Result<ListCounts> {
-        let (knows_ages, of_list) =
-            (self.first_seen.knows_entries_of(name), self.first_seen.of_list(name));
+        let (knows_ages, changed_at) =
+            (self.first_seen.knows_entries_of(name), self.first_seen.time_of(list.version_key()));
         let total =
             Mutex::new(ListCounts { list: name.to_string(), knows_ages, ..Default::default() });
         // The patterns, which stand in no part, come last.
@@ -167,12 +170,13 @@ impl UnusedFinder {
             table.part_count() + 1,
             |bytes: &mut Vec<u8>, part| {
                 let (mut counts, mut group) = (ListCounts::default(), Vec::new());
-                // Copies, since threads that count references to one name wait for each other.
+                // Each thread copies the names, since sharing one reference count would make them
+                // wait for each other.
                 let (list, mut sources) =
                     (Arc::<str>::from(&**name), HashMap::<_, Arc<str>>::new());
                 let mut visit = |Record { entry, source, line }: Record| {
                     let key = entry_key(name, &entry);
-                    let added = if knows_ages { self.first_seen.of_entry(key) } else { of_list };
+                    let added = if knows_ages { self.first_seen.time_of(key) } else { changed_at };
                     if let Some(found) = self.judge(key, added, &mut counts) {
                         let source =
                             sources.entry(source).or_insert_with(|| table.source_name(source));
@@ -202,7 +206,7 @@ impl UnusedFinder {
         Ok(lock(&total).clone())
     }
 
-    /// The same for the live entries, which make up the list of this name.
+    /// Like [`Self::in_table`], for the live entries.
     pub fn in_live(&self, name: &str, view: &View, sink: UnusedSink) -> io::Result<ListCounts> {
         let mut counts = ListCounts { list: name.into(), knows_ages: true, ..Default::default() };
         let (list, mut filter) = (Arc::from(name), Filter::default());
@@ -220,7 +224,8 @@ impl UnusedFinder {
         }
     }
 
-    /// `walk` hands the unused entries of all lists to the sink, and returns the lists' counts.
+    /// Collects one sorted page. `walk` passes the unused entries of all lists to the sink, and
+    /// returns the lists' counts.
     pub fn page(
         &self,
         &UnusedQuery { offset, limit, .. }: &UnusedQuery,
@@ -270,7 +275,8 @@ pub struct ListTable {
     pub table: Arc<Layered>,
 }
 
-/// The header names the lists of which it has every entry. A row is a key and a time.
+/// The header names the lists whose entries all have a row. A row is the key of an entry, or of a
+/// large list's version, and when it was first seen.
 type FirstSeenFile = SortedFile<Vec<String>, 2>;
 
 #[derive(Default)]
@@ -279,12 +285,20 @@ pub(super) struct FirstSeen {
     times: HashMap<EntryKey, Time>,
 }
 
-fn key_of_list(name: &str) -> EntryKey {
-    EntryKey(xxh3_64(name.as_bytes()))
+impl ListTable {
+    /// Identifies the list with its present content, so that any change gives another key.
+    fn version_key(&self) -> EntryKey {
+        let version = match &*self.table.summary().origin {
+            "" => format!("{} {:?}", self.name, self.table.base().build_id()),
+            origin => format!("{} {origin}", self.name),
+        };
+        EntryKey(xxh3_64(version.as_bytes()))
+    }
 }
 
 impl FirstSeen {
-    /// What is damaged counts as new, which makes nothing look unused.
+    /// Reads the times. An entry whose row is damaged counts as new, so damage makes nothing look
+    /// unused.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let Some(table) = FirstSeenFile::open(&folder.join(FIRST_SEEN))? else {
             return Ok(Self::default());
@@ -297,12 +311,7 @@ impl FirstSeen {
         self.itemised.iter().any(|name| name == list)
     }
 
-    /// Nothing if the daemon has not loaded it yet.
-    pub fn of_list(&self, list: &str) -> Option<Time> {
-        self.times.get(&key_of_list(list)).copied()
-    }
-
-    pub fn of_entry(&self, key: EntryKey) -> Option<Time> {
+    pub fn time_of(&self, key: EntryKey) -> Option<Time> {
         self.times.get(&key).copied()
     }
 }
@@ -362,13 +371,14 @@ impl FirstSeenRecorder {
         let mut lists: Vec<_> = lists.iter().collect();
         lists.sort_by_key(|list| list.table.summary().entries);
         for list @ ListTable { name, table } in lists {
-            keys.push(key_of_list(name).0);
             let (start, mut entries) = (keys.len(), None);
             if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
                 room -= table.summary().entries;
                 keys.extend(last.keys_of(list)?);
                 entries = Some(start..keys.len());
                 itemised.push(name.to_string());
+            } else {
+                keys.push(list.version_key().0);
             }
             recorded.insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
         }
@@ -378,8 +388,8 @@ impl FirstSeenRecorder {
             keys.sort_unstable();
             keys.dedup();
             let (old, now) = (FirstSeen::read(&writer.folder)?, Time::now());
-            let first_seen = |key| old.of_entry(EntryKey(key));
-            if old.times.len() != keys.len() || keys.iter().any(|&key| first_seen(key).is_none()) {
+            let first_seen = |key| old.time_of(EntryKey(key));
+            if old.itemised != itemised || old.times.len() != keys.len() || keys.iter().any(|&key| first_seen(key).is_none()) {
                 let rows = keys.iter().map(|&key| [key, first_seen(key).unwrap_or(now).0]);
                 FirstSeenFile::write(&writer.folder.join(FIRST_SEEN), &itemised, rows)?;
             }

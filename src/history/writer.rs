@@ -20,11 +20,11 @@ use crate::verdict::EntryKey;
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
-/// About ten million entries.
+/// Limits the table of counts to about ten million entries.
 const MAX_COUNTS_BYTES: u64 = 256 << 20;
 /// Bounds the memory of a fold, and what a reader of the counts has to add up.
 const MAX_UNFOLDED_BYTES: u64 = 32 << 20;
-/// A daemon that was stopped for longer has not been watching.
+/// After a longer stop, coverage starts afresh.
 const MAX_PAUSE: Duration = Duration::from_hours(7 * 24);
 /// A run is remembered for this long, so that its blocks are not fetched and counted twice.
 const RUN_MEMORY: Duration = Duration::from_hours(800 * 24);
@@ -39,7 +39,7 @@ pub struct Limits {
 pub struct ArchiveWriter {
     pub folder: PathBuf,
     pub limits: Limits,
-    /// Each with the bytes of its files.
+    /// The segments, each with the size of its files.
     segments: Vec<(Segment, u64)>,
     /// For each run, the number of the last block that this node has had.
     heads: HashMap<RunId, u64>,
@@ -47,13 +47,13 @@ pub struct ArchiveWriter {
     coverage: Coverage,
 }
 
-/// What it takes on the disk; nothing if it is missing.
+/// The space that a file takes on disk, or zero if it is missing.
 fn disk_bytes(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |file| file.len().max(file.blocks() * 512))
 }
 
 impl ArchiveWriter {
-    /// Seals what an earlier writer has left open.
+    /// Opens the folder, and seals the segments that an earlier writer left open.
     pub fn open(folder: PathBuf, limits: Limits, own: RunId) -> io::Result<Self> {
         match DirBuilder::new().mode(0o700).create(&folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -126,7 +126,7 @@ impl ArchiveWriter {
         self.heads.get(&run).copied().unwrap_or(0)
     }
 
-    /// Of the runs that it still has blocks of.
+    /// The last block number of each run that still has a segment.
     pub fn heads(&self) -> HashMap<RunId, u64> {
         self.segments.iter().map(|(it, _)| (it.run, self.head(it.run))).collect()
     }
@@ -146,7 +146,7 @@ impl ArchiveWriter {
         MAX_SEGMENT_BYTES.min(self.limits.max_bytes / 16)
     }
 
-    /// Its number must be above the head of its run.
+    /// Appends a block, whose number must be above the head of its run.
     pub fn append(&mut self, block: &Block) -> io::Result<()> {
         let Block { run, number, from, until, .. } = *block;
         if number != self.head(run) + 1 {
@@ -162,7 +162,7 @@ impl ArchiveWriter {
             self.segments.len() - 1
         });
         let (segment, size) = &mut self.segments[position];
-        // Opened each time, so that nothing is written to a file that was deleted.
+        // The file is opened each time, so that nothing is written to one that was deleted.
         let mut options = File::options();
         options.append(true).create(open.is_none()).mode(0o600);
         options.open(segment.path(&self.folder))?.write_all(&bytes)?;
@@ -183,7 +183,8 @@ impl ArchiveWriter {
         Ok(())
     }
 
-    /// About so many bytes of a run's blocks after a number, and the number that they reach.
+    /// Reads about `bytes` of a run's blocks after number `after`. Returns them, and the number of
+    /// the last.
     pub fn blocks_after(&self, run: RunId, after: u64, bytes: usize) -> io::Result<(Vec<u8>, u64)> {
         let mut frames = Vec::new();
         for (segment, _) in self.segments.iter().filter(|(it, _)| it.run == run && it.last > after)
@@ -230,7 +231,8 @@ impl ArchiveWriter {
         Ok(())
     }
 
-    /// Segments are deleted whole, so each holds a small part of both limits.
+    /// Seals the segments that are full or old. Segments are deleted whole, so each may hold only a
+    /// sixteenth of either limit.
     fn seal_due(&mut self) -> io::Result<()> {
         let (full, old) = (self.segment_bytes(), Time::now().minus(DAY.min(self.limits.keep / 16)));
         self.seal_each(|segment, bytes| bytes >= full || segment.from < old)
@@ -270,7 +272,8 @@ impl ArchiveWriter {
         if is_lossy || is_damaged { self.note_loss(Time::now()) } else { Ok(()) }
     }
 
-    /// A table that has outgrown its share of the bytes loses the quarter with the oldest hits.
+    /// The time before which counts are dropped. A table that has outgrown its share of the bytes
+    /// loses the quarter with the oldest hits.
     fn oldest_count_to_keep(&self, table: &CountTable) -> Time {
         if table.bytes <= MAX_COUNTS_BYTES.min(self.limits.max_bytes / 4) {
             return Time(0);
@@ -292,8 +295,7 @@ impl ArchiveWriter {
         Ok(())
     }
 
-    /// Deletes a segment before its time, and keeps its totals for reports. Tells how many events
-    /// went with it.
+    /// Deletes a segment early, but keeps its totals for reports. Returns the number of its events.
     fn evict(&mut self, position: usize) -> io::Result<u64> {
         let mut events = 0;
         let path = self.folder.join(TOTALS);
@@ -310,10 +312,10 @@ impl ArchiveWriter {
         write_value(&path, &totals.split_off(&oldest)).map(|()| events)
     }
 
-    /// Does whatever is due, and tells how many events had to go before their time.
+    /// Seals, folds and deletes what is due. Returns the number of events that were deleted early.
     pub fn maintain(&mut self) -> io::Result<u64> {
         self.seal_due()?;
-        // The table is written anew, so it waits until that is little beside the segments.
+        // A fold rewrites the whole table, so it waits until the new segments outweigh the table.
         let worthwhile = disk_bytes(&self.folder.join(COUNTS)).min(MAX_UNFOLDED_BYTES);
         if self.unfolded().map(|(_, bytes)| bytes).sum::<u64>() > worthwhile {
             self.fold()?;
@@ -362,7 +364,7 @@ impl ArchiveWriter {
     }
 }
 
-/// Two sorted sequences of counts as one, with one row for each key.
+/// Merges two sorted sequences of counts, with one row for each key.
 fn merged(
     old: impl Iterator<Item = [u64; 3]>,
     new: Vec<[u64; 3]>,

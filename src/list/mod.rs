@@ -42,7 +42,18 @@ pub use text::parse_code;
 pub const READER_VERSION: u32 = 8;
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -88,6 +99,10 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn is_rbldnsd(self) -> bool {
+        self == Self::Combined || self.dataset_kind().is_some()
+    }
+
     /// The kind of rbldnsd data set that the format is, if it is one.
     fn dataset_kind(self) -> Option<DatasetKind> {
         Some(match self {

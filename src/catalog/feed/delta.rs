@@ -1,5 +1,5 @@
-//! Following a delta feed: by its changes where they lead from the copy at hand, and otherwise
-//! from its base. Nothing is stored before the current state has been reached and checked.
+//! Following a delta feed: by its changes if they lead on from the stored copy, and otherwise from
+//! its base. Nothing is stored until the current state has been reached and checked.
 
 use std::borrow::Cow;
 use std::io::{Read, Write};
@@ -20,8 +20,8 @@ use crate::compile::admitted;
 use crate::config::FeedSettings;
 use crate::index::{Change, Draft, Index, Layered};
 
-/// A smaller list is compiled again at each change. That is as quick, and the guard sees all of it
-/// when it decides which field the list supplies.
+/// A guarded list below this size is compiled again at each change. That is as quick, and lets the
+/// guard see all entries when it decides which field the list supplies.
 const LEAST_ENTRIES_GUARDED_BY_CHANGES: u64 = 10_000;
 
 /// The URL of a file that lies beside `feed.json`. It keeps the query, which may be a key.
@@ -32,16 +32,16 @@ pub fn beside(manifest: &Url, name: &str) -> Url {
     url
 }
 
-/// The copy at hand.
+/// The stored copy, to which changes can be applied.
 pub struct CurrentCopy<'a> {
     record: &'a FeedRecord,
     published: Version,
-    /// Nothing if the published table serves.
+    /// The table compiled from `published`. `None` if `published` itself serves.
     compiled: Option<Version>,
 }
 
 impl<'a> CurrentCopy<'a> {
-    /// Nothing if there is none to build on.
+    /// `None` if the stored copy is not that of a delta feed, or cannot be opened.
     pub fn open(store: &FeedStore, record: &'a FeedRecord, serving: Version) -> Option<Self> {
         record.delta.as_ref()?;
         Some(match store.has_compiled(&serving, record) {
@@ -60,13 +60,13 @@ pub enum Fetched<'a> {
     Changes(DeltaUpdate<'a>),
 }
 
-/// The copy at hand with changes that are not stored yet.
+/// The stored copy with changes that are not on disk yet.
 pub struct DeltaUpdate<'a> {
     pub record: &'a FeedRecord,
     /// How many entries they add or remove.
     pub changed: usize,
     serving: PendingVersion,
-    /// Nothing if that is the one that serves.
+    /// The published table. `None` if that is `serving` itself.
     published: Option<Layered>,
 }
 
@@ -79,7 +79,7 @@ impl DeltaUpdate<'_> {
         self.published.iter().chain([self.table()]).any(Layered::wants_fold)
     }
 
-    /// The published table goes first, since the other can be made from it again.
+    /// Stores both tables. The published one goes first, since the other can be made from it again.
     pub fn commit(self, store: &FeedStore) -> Result<Version> {
         let [path, _] = store.paths(self.record);
         self.published.map(|it| it.save(&path)).transpose().with_context(|| store.unwritable())?;
@@ -97,11 +97,13 @@ pub struct DeltaFiles<'a> {
     pub client: &'a FeedClient<'a>,
     pub feed: &'a FeedSettings,
     pub manifest: &'a Manifest,
-    /// Of `feed.json`.
+    /// The URL of `feed.json`.
     pub url: &'a Url,
 }
 
 impl DeltaFiles<'_> {
+    /// Fetches the changes since `current` or, if they are of no use, the base and the changes
+    /// since that.
     pub fn fetch<'a>(
         &self,
         job: &SourceJob,
@@ -155,7 +157,8 @@ impl DeltaFiles<'_> {
         answer.save(file.size, out)
     }
 
-    /// Together with an index of `size` bytes, they must keep within `max_size`.
+    /// Downloads these changes. Together with an index of `size` bytes, they must fit in
+    /// `max_size`.
     fn changes(&self, steps: &[ChangeFile], mut size: u64) -> Result<Vec<Change>> {
         let fetch = |ChangeFile { file, .. }: &ChangeFile| {
             let (mut packed, mut bytes, bad) = (Vec::new(), Vec::new(), || BadFile(file.clone()));
@@ -225,7 +228,7 @@ fn check_sum(file: &FileRef, content: impl Read) -> Result<()> {
     }
 }
 
-/// The table that is stored at `path`, after the changes as `adapt` makes them.
+/// Applies the changes to the table that is stored at `path`, each after `adapt` has rewritten it.
 fn pending<'a>(
     job: &SourceJob,
     table: &Layered,

@@ -21,7 +21,7 @@ use crate::index;
 use crate::list::decompressed;
 
 const MAX_REDIRECTS: usize = 5;
-/// A compressed file may be compressed once more on its way.
+/// How often an answer may be compressed: once as a file, and once more by HTTP.
 const MAX_LAYERS: usize = 2;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// Dates count whole seconds, and most servers make their `ETag` of the date and the length.
@@ -33,18 +33,18 @@ const BUFFER_BYTES: usize = 1 << 18;
 pub struct Validators {
     etag: Option<String>,
     last_modified: Option<String>,
-    /// The hash of the URL that gave them, if a redirect led there. They hold for no other.
+    /// The hash of the URL that gave them, if a redirect led there. They are sent to no other URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     redirected_to: Option<u64>,
 }
 
-/// An answer other than the file.
+/// An HTTP status that brings no file.
 #[derive(Debug, thiserror::Error)]
 #[error("the server answered {0}{advice}", advice = self.advice())]
 pub struct UnexpectedStatus(StatusCode);
 
 impl UnexpectedStatus {
-    /// Object stores answer 403 for a name that they lack.
+    /// Whether the file is missing. Object stores answer 403 for a name that they lack.
     pub fn means_no_such_file(&self) -> bool {
         matches!(self.0, StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::FORBIDDEN)
     }
@@ -55,7 +55,8 @@ impl UnexpectedStatus {
     }
 }
 
-/// Made for each refresh, so that a renewed token or `ca_file` counts and no thread idles in between.
+/// The HTTP client of one refresh. It is made anew each time, so that a renewed token or `ca_file`
+/// is used and no thread idles in between.
 pub struct FeedClient<'a> {
     feed: &'a FeedSettings,
     http: blocking::Client,
@@ -72,7 +73,7 @@ impl<'a> FeedClient<'a> {
         self.get_if_changed(url, None)?.context("the server answered 304 unasked")
     }
 
-    /// Nothing if the server confirms the known file.
+    /// Asks for the file. `None` if the server confirms that the `known` one is current.
     pub fn get_if_changed(
         &self,
         url: &Url,
@@ -95,7 +96,8 @@ impl<'a> FeedClient<'a> {
         }
     }
 
-    /// Asked by date alone, most servers also say "not modified" of an older file that was put back.
+    /// Whether a "not modified" hides an older file that was put back. Most servers answer so when
+    /// they are asked by date alone.
     fn is_rolled_back(&self, url: &Url, known: &Validators, confirmation: &Response) -> bool {
         let date_in = |response: &Response| text_of(response.headers(), header::LAST_MODIFIED);
         let ask = || date_in(&self.follow(Method::HEAD, url, None).ok()?.0);
@@ -104,8 +106,8 @@ impl<'a> FeedClient<'a> {
         known.etag.is_none() && known.last_modified.as_ref().is_some_and(differs)
     }
 
-    /// Redirects are followed here, so that each step decides anew whether it gets the credentials
-    /// and the validators. Returns the last answer and its URL.
+    /// Sends a request and follows its redirects, deciding at each step whether credentials and
+    /// validators go along. Returns the last response and its URL.
     fn follow(
         &self,
         method: Method,
@@ -145,7 +147,7 @@ impl<'a> FeedClient<'a> {
         bail!("the server redirects more than {MAX_REDIRECTS} times")
     }
 
-    /// Credentials go to the source's own host and port, and nowhere else.
+    /// Builds a request, with credentials only if it goes to the source's own host and port.
     fn request(&self, method: Method, mut url: Url) -> blocking::RequestBuilder {
         let source = &self.feed.url;
         let is_home = url.origin() == source.origin();
@@ -154,7 +156,8 @@ impl<'a> FeedClient<'a> {
             _ = url.set_username(source.username());
             _ = url.set_password(source.password());
         }
-        // A signature is made of a list's bytes as its publisher wrote them.
+        // A signature covers the bytes as the publisher wrote them, so a signed list is asked for
+        // unencoded.
         let encodings = if self.feed.public_keys.is_empty() { "gzip, zstd" } else { "identity" };
         let request = self.http.request(method, url).header(header::ACCEPT_ENCODING, encodings);
         match self.token.as_ref().filter(|_| is_home) {
@@ -194,7 +197,8 @@ fn date_of(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
     httpdate::parse_http_date(&text_of(headers, name)?).ok()
 }
 
-/// None for a file that was written so lately that it could change again and keep them.
+/// The answer's validators. They are left empty for a file so new that it could change again and
+/// keep them.
 fn validators(headers: &HeaderMap, redirected_to: Option<u64>) -> Validators {
     let dates = date_of(headers, header::DATE).zip(date_of(headers, header::LAST_MODIFIED));
     let distance = |(now, written): (SystemTime, _)| {
@@ -208,7 +212,7 @@ fn validators(headers: &HeaderMap, redirected_to: Option<u64>) -> Validators {
     Validators { etag, last_modified, redirected_to }
 }
 
-/// A date is counted from the server's own clock.
+/// The wait that `Retry-After` asks for. A date is measured against the server's own clock.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let until_date = || {
         let now = date_of(headers, header::DATE).unwrap_or_else(SystemTime::now);
@@ -225,7 +229,7 @@ pub struct Download<'a> {
     feed: &'a FeedSettings,
     response: Response,
     pub validators: Validators,
-    /// After redirects.
+    /// The URL that answered, after redirects.
     pub url: Url,
 }
 
@@ -249,8 +253,8 @@ impl Download<'_> {
         copy(feed, Limited::boxed(self.body()?, feed.max_size), file).map(drop)
     }
 
-    /// Writes the file as it lies on the server. Of one that is longer than `limit`, it writes
-    /// one byte more than that.
+    /// Writes the file without HTTP's content encoding. It stops one byte past `limit`, so that the
+    /// caller can tell that the file is too long.
     pub fn save(self, limit: u64, out: impl Write) -> Result<()> {
         let encoding = text_of(self.response.headers(), header::CONTENT_ENCODING);
         let (feed, mut body) =
@@ -261,7 +265,7 @@ impl Download<'_> {
         copy(feed, Box::new(body.take(limit.saturating_add(1))), out).map(drop)
     }
 
-    /// For a small file, which messages call `name`.
+    /// Reads a small file into memory. Messages call it `name`.
     pub fn bytes(self, name: &str, limit: ByteSize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.save(limit.0, &mut bytes)?;
@@ -275,8 +279,8 @@ impl Download<'_> {
     }
 }
 
-/// Leaves nothing for the list reader to decompress, since that knows no limit. Returns the size
-/// and whether it was compressed.
+/// Decompresses the list fully, within `max_size`, since the list reader would know no limit.
+/// Returns its size, and whether it was compressed.
 pub fn unpack_list(feed: &FeedSettings, mut body: Body, file: &File) -> Result<(u64, bool)> {
     for layer in 0..=MAX_LAYERS {
         let (inner, was_compressed) = decompressed(Limited::boxed(body, feed.max_size))
@@ -291,7 +295,7 @@ pub fn unpack_list(feed: &FeedSettings, mut body: Body, file: &File) -> Result<(
     bail!("the answer is compressed over and over")
 }
 
-/// Unlike [`io::copy`], it tells a failed read from a failed write.
+/// Copies the body. Unlike [`io::copy`], it reports a failed read and a failed write differently.
 fn copy(feed: &FeedSettings, body: Body, mut out: impl Write) -> Result<u64> {
     let (mut body, mut size) = (BufReader::with_capacity(BUFFER_BYTES, body), 0);
     while let piece @ [_, ..] = body.fill_buf().map_err(|error| body_failure(feed, error))? {
@@ -319,7 +323,7 @@ fn body_failure(feed: &FeedSettings, error: io::Error) -> anyhow::Error {
     anyhow!("the answer is cut off or damaged: {}", anyhow::Error::new(error).root_cause())
 }
 
-/// In UTF-8 or UTF-16. JSON shows by itself whether it is whole.
+/// Whether the file ends with a line break, in UTF-8 or UTF-16, or as JSON does.
 fn ends_a_line(file: &File, size: u64) -> io::Result<bool> {
     let mut last = [0];
     file.read_exact_at(&mut last, size - 1)?;
@@ -336,7 +340,7 @@ impl TooLarge {
     }
 }
 
-/// Unlike [`Read::take`], it fails at the limit.
+/// A reader that fails past its limit, where [`Read::take`] would just end.
 struct Limited {
     inner: Body,
     read: u64,

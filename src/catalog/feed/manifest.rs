@@ -23,7 +23,8 @@ const LONGEST_NAME: usize = 200;
 pub struct Serial(pub u64);
 
 impl Serial {
-    /// A table of a delta feed has it as the last word of its origin.
+    /// Reads the serial from the last word of a table's origin. `None` unless it is a delta feed's
+    /// table.
     pub fn of(table: &Layered) -> Option<Self> {
         table.summary().origin.rsplit_once(" serial=")?.1.parse().ok().map(Self)
     }
@@ -36,7 +37,7 @@ impl Serial {
         Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
     }
 
-    /// Later than `last`, whatever the clock says.
+    /// A serial for the present time that is later than `last`, even if the clock has gone back.
     pub fn after(last: Option<Self>) -> Self {
         let now = Self::at(SystemTime::now());
         match last {
@@ -46,6 +47,7 @@ impl Serial {
     }
 }
 
+/// The content of `feed.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     #[serde(rename = "bloomgate_feed")]
@@ -58,7 +60,7 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
     pub base: BaseFile,
-    /// The oldest first. Those before the base are for nodes that are a little behind.
+    /// The changes, oldest first. Those before the base are for nodes that are a little behind.
     pub changes: Vec<ChangeFile>,
 }
 
@@ -110,7 +112,8 @@ impl FileRef {
 pub struct Mismatch;
 
 impl Manifest {
-    /// Tells it, even if it is damaged, from a list in JSON that has the same name.
+    /// Whether a file is a manifest, even a damaged one, and not a JSON list that happens to have
+    /// its name.
     pub fn is_one(start: &[u8]) -> bool {
         memchr::memmem::find(start, br#""bloomgate_feed""#).is_some()
     }
@@ -128,7 +131,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Names and checksums become parts of URLs and paths.
+    /// Checks names and checksums, which become parts of URLs and paths.
     fn check(&self) -> Result<()> {
         ensure!(self.file_names().all(is_plain_name), "it names a file that is not beside it");
         ensure!(is_plain_name(&self.name), "its name is not plain");
@@ -139,7 +142,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// One change a line, so that people can read it.
+    /// Encodes it with one change a line, so that people can read it.
     pub fn to_json(&self) -> Vec<u8> {
         let json = serde_json::to_string(self).expect("it is plain data");
         (json.replace(r#"{"from""#, "\n{\"from\"").replace(r#""base":"#, "\n\"base\":") + "\n")
@@ -164,7 +167,7 @@ impl Manifest {
         Some(&self.changes[first..])
     }
 
-    /// The table after the changes, which must be the current state.
+    /// Applies the changes, and checks that they lead to the state that this manifest describes.
     pub fn applied(&self, table: &Layered, changes: &[Change]) -> Result<Layered> {
         let table = changes.iter().try_fold(table.clone(), |table, change| table.apply(change))?;
         self.check_is(&table)?;

@@ -1,6 +1,6 @@
 //! Lists that are fetched over https. `docs/feeds.md` describes them.
 //!
-//! `refresh` decides whether an answer may serve, `delta` follows a feed that `publish` has
+//! `Refresh` decides whether an answer may serve, `delta` follows a feed that `publish` has
 //! written, `download` speaks HTTP, and `store` keeps the last good copy.
 //!
 #![doc = include_str!("format.md")]
@@ -31,11 +31,11 @@ use crate::index::{Layered, Summary};
 use delta::{CurrentCopy, DeltaFiles, Fetched};
 use download::{Download, FeedClient, unpack_list};
 use manifest::{MANIFEST, Manifest, Serial};
-use signature::{Signature, Signed};
+use signature::{NoSignature, Signature, Signed};
 use store::{FeedRecord, FeedStore, Position};
 
-/// For this many times its `refresh` after a node has last seen a `feed.json`, and at most this
-/// long, an older one is taken to come from a stale cache or a mirror that lags.
+/// How long an older `feed.json` is blamed on a stale cache or a lagging mirror, and refused: this
+/// many `refresh` periods after the last good one, but at most this time.
 const STALE_FOR: (u32, Duration) = (10, Duration::from_secs(600));
 
 pub struct FeedSource {
@@ -91,13 +91,13 @@ impl Source for FeedSource {
         self.wants_fold.load(Relaxed).then(Instant::now)
     }
 
-    /// A fold that fails or is cut short is tried again after the next change.
+    /// Folds the stored tables. A fold that fails is tried again after the next change.
     fn maintain(&self, job: &SourceJob) -> Result<()> {
         self.wants_fold.store(false, Relaxed);
         delta::fold(job, &self.store(job))
     }
 
-    /// A server may repeat the request in its answer.
+    /// Hides the URL's secrets and the token, since a server may repeat the request in its answer.
     fn hide_secrets(&self, text: &str) -> String {
         Secrets::of_feed(&self.settings).hide(text)
     }
@@ -109,6 +109,7 @@ pub fn remove_abandoned(settings: &Settings, cache: &Cache) {
     store::remove_abandoned(cache, feeds.map(|(list, feed)| FeedStore::new(list, feed, cache)));
 }
 
+/// One request to a feed, and the checks before its answer replaces the last good copy.
 struct Refresh<'a> {
     job: &'a SourceJob<'a>,
     feed: &'a FeedSettings,
@@ -117,19 +118,20 @@ struct Refresh<'a> {
 
 /// What the source's URL has given.
 struct Received {
-    /// Decompressed.
+    /// The answer, decompressed.
     file: NamedTempFile,
     manifest: Option<Manifest>,
-    /// Beside which the files of a delta feed lie.
+    /// The URL beside which the files of a delta feed lie.
     url: Url,
     record: FeedRecord,
 }
 
 impl Refresh<'_> {
-    /// Returns whether the copy may want a fold now.
+    /// Updates the copy, and returns whether it may need a fold.
     fn run(&self) -> Result<bool> {
         let last = self.store.record().unwrap_or_default();
-        // Without a sound copy the whole list is asked for, and that mends everything.
+        // Without a sound copy the request is unconditional, and the whole list replaces what is
+        // stored.
         let sound = last.as_ref().filter(|last| self.serve_stored(last).unwrap_or(false));
         let sound = sound.filter(|sound| sound.satisfies(self.feed));
         let known = sound.filter(|sound| sound.is_from(self.feed));
@@ -207,23 +209,21 @@ impl Refresh<'_> {
             }
         };
         let manifest = self.manifest_in(file.reopen()?, last)?;
-        // A redirect with a query is to one object of a store, and has no neighbours.
+        // A redirect with a query leads to one object of a store, beside which no other files lie.
         let has_moved = end.query().is_none() && end.path().ends_with(&format!("/{MANIFEST}"));
         let url = if manifest.is_some() && has_moved { end } else { self.feed.url.clone() };
 
         let verify = |sent: NamedTempFile| -> Result<Signed> {
             let name = manifest.as_ref().and_then(|manifest| manifest.signature.as_deref());
             let place = name.map_or_else(|| signature::url_for(&url), |it| delta::beside(&url, it));
-            let if_missing = match name {
-                Some(_) => "its signature is missing, as on a mirror that is half copied",
-                None => "public_key is set, and there is no signature",
-            };
+            let if_missing =
+                if name.is_some() { NoSignature::NotCopied } else { NoSignature::Unsigned };
             let signature = Signature::fetch(client, &place, if_missing)?;
             let keys = &self.feed.public_keys;
             // Some stores compress a file after it was signed.
             let signed = signature.verify(keys, sent.reopen()?);
             let signed = signed.or_else(|_| signature.verify(keys, file.reopen()?))?;
-            // A delta feed has its serial and its name for that.
+            // A delta feed is protected against replays by its serial and name instead.
             let last = last.filter(|last| last.delta.is_none());
             let last = last.and_then(|last| last.signed_for(self.feed));
             last.map_or(Ok(()), |last| signed.check_follows(last, self.feed)).map(|()| signed)
@@ -232,7 +232,7 @@ impl Refresh<'_> {
         Ok(Received { file, manifest, url, record })
     }
 
-    /// Nothing if the answer is a list.
+    /// Parses the answer as a delta feed's manifest. `None` if it is an ordinary list.
     fn manifest_in(&self, answer: File, last: Option<&FeedRecord>) -> Result<Option<Manifest>> {
         if self.feed.file_name() != MANIFEST {
             return Ok(None);
@@ -246,6 +246,7 @@ impl Refresh<'_> {
         Manifest::parse(&json).map(Some)
     }
 
+    /// Refuses a manifest that is older than the copy or, if signed, belongs to another feed.
     fn check_follows(&self, manifest: &Manifest, last: &FeedRecord) -> Result<()> {
         let Some(Position { name, serial }) = &last.delta else { return Ok(()) };
         let is_older = manifest.serial < *serial;
@@ -275,7 +276,8 @@ impl Refresh<'_> {
         Ok(())
     }
 
-    /// Brings the copy of a delta feed to the state that `record` is about.
+    /// Brings the copy of a delta feed to the state that `record` describes. Returns whether it may
+    /// need a fold.
     fn catch_up(
         &self,
         files: &DeltaFiles,
@@ -308,7 +310,7 @@ impl Refresh<'_> {
         }
     }
 
-    /// Makes a whole list the copy.
+    /// Replaces the copy with a whole new list.
     fn replace(
         &self,
         list: NamedTempFile,
@@ -323,7 +325,7 @@ impl Refresh<'_> {
         self.serve(version, format!("fetched {} entries from {}", record.entries, self.feed))
     }
 
-    /// Returns its number of entries, unless it is held back.
+    /// Returns the new version's number of entries, or fails if it is held back.
     fn admit(&self, next: &Layered, last: Option<&FeedRecord>) -> Result<u64> {
         let serving = self.job.last().map(|version| version.summary().entries);
         let before = serving.or(last.map(|last| last.entries)).unwrap_or(0);

@@ -22,14 +22,23 @@ pub fn url_for(file: &Url) -> Url {
     url
 }
 
+/// What it means that the server has no signature file.
+#[derive(Debug, thiserror::Error)]
+pub enum NoSignature {
+    #[error("its signature is missing, as on a mirror that is half copied")]
+    NotCopied,
+    #[error("public_key is set, and there is no signature")]
+    Unsigned,
+}
+
 pub struct Signature(SignatureBox);
 
-/// What a signature that holds has said about a copy.
+/// What a valid signature said about a copy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signed {
     /// The public key, as `public_key` writes it.
     key: String,
-    /// These two are from the trusted comment, where minisign puts them unless told otherwise.
+    /// This and `file` come from the trusted comment, where minisign puts them by default.
     timestamp: Option<u64>,
     file: Option<String>,
 }
@@ -42,7 +51,7 @@ impl Signature {
             .map_err(|cause| anyhow!("its signature is not in minisign's format: {cause}"))
     }
 
-    pub fn fetch(client: &FeedClient, url: &Url, if_missing: &'static str) -> Result<Self> {
+    pub fn fetch(client: &FeedClient, url: &Url, if_missing: NoSignature) -> Result<Self> {
         let answer = client.get(url).map_err(|error| {
             match error.downcast_ref().is_some_and(UnexpectedStatus::means_no_such_file) {
                 true => error.context(if_missing),
@@ -86,7 +95,8 @@ impl Signed {
             "its signature is older than that of the copy that serves, or names no time; \
              to go back to an old list, the publisher must sign it again"
         );
-        // Names with a date in them change each time, and so tell nothing.
+        // The name is compared only if it was the URL's own, since a name with a date in it changes
+        // each time.
         if let (Some(file), Some(own)) = (&self.file, &last.file)
             && *own == feed.file_name()
         {
@@ -99,7 +109,7 @@ impl Signed {
 pub struct SigningKey(SecretKey);
 
 impl SigningKey {
-    /// Asks on the terminal for the password of a key that has one.
+    /// Reads a secret key. If it has a password, this asks for that on the terminal.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let text = std::fs::read_to_string(path)?;

@@ -30,11 +30,12 @@ use crate::index::{IndexError, Layered};
 const RECORD: &str = "record.json";
 const INDEX: &str = "index";
 const INCOMING: &str = "incoming";
-/// In an origin, in place of the hash of a list that could no longer be read.
+/// Stands in an origin in place of the content hash, when the stored list could no longer be read.
 const SALVAGED: &str = "salvaged";
-/// A feed that is taken out of the settings for a while keeps its copy.
+/// How long the copy of a feed is kept after the feed has left the settings.
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-/// For the copy of a delta feed, of which a reader of version 1 would serve the base alone.
+/// The record version of a delta feed's copy. A reader of version 1 must refuse it, since it would
+/// serve the base without its changes.
 const VERSION: u32 = 2;
 
 /// Whether the index was made from an older index, so that the list must be fetched again.
@@ -63,10 +64,11 @@ fn checked(table: Layered, check: Verification) -> Result<Version, IndexError> {
 pub struct Prepared {
     pub table: Version,
     list: NamedTempFile,
-    /// Nothing if the publisher's own index serves.
+    /// `None` if the list is an index that serves as it is.
     compiled: Option<PendingVersion>,
 }
 
+/// One feed's folder.
 pub struct FeedStore<'a> {
     list: &'a ListSettings,
     feed: &'a FeedSettings,
@@ -79,7 +81,8 @@ fn root(cache: &Cache) -> PathBuf {
 }
 
 impl<'a> FeedStore<'a> {
-    /// A new password or key in the URL's query keeps the copy; another place does not.
+    /// Names the folder after the list and the URL's origin and path, so that a new password or
+    /// query keeps the copy.
     pub fn new(list: &'a ListSettings, feed: &'a FeedSettings, cache: &'a Cache) -> Self {
         let identity = format!("{}\n{feed}{}", list.rules.name, feed.url.path());
         let folder = root(cache).join(format!("{:032x}", xxh3_128(identity.as_bytes())));
@@ -99,7 +102,7 @@ impl<'a> FeedStore<'a> {
         self.folder.join(&record.content).exists()
     }
 
-    /// The copy as this version and these settings compile it.
+    /// Opens the copy, and compiles it again if the release or the settings have changed.
     pub fn open(&self, record: &FeedRecord, check: Verification) -> Result<Version> {
         let index = self.folder.join(INDEX);
         let stored = |content: &str, serial: Option<Serial>| {
@@ -124,7 +127,8 @@ impl<'a> FeedStore<'a> {
             ensure!(is_sound, "the stored list is damaged");
             self.compile(&path, self.origin(&record.content, serial))?.commit()
         };
-        // The older index holds the same entries, and passes the guard again on the way.
+        // If the stored list is lost, the old index is compiled instead. It holds the same entries,
+        // and they pass the guard again.
         let salvage = || {
             let older = Layered::open(&index)?;
             ensure!(is_salvaged(&older) || Serial::of(&older) >= record.serial(), "it is behind");
@@ -159,7 +163,7 @@ impl<'a> FeedStore<'a> {
             .with_context(|| self.unwritable())
     }
 
-    /// A file for an answer.
+    /// Creates a temporary file for a download.
     pub fn incoming(&self) -> Result<NamedTempFile> {
         let file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(&self.folder);
         file.with_context(|| self.unwritable())
@@ -177,7 +181,8 @@ impl<'a> FeedStore<'a> {
         Ok(Prepared { table, list, compiled: None })
     }
 
-    /// If this is cut short anywhere, the old record still names the old list.
+    /// Stores a new copy. The record is written last, so after a crash the old record still names
+    /// the old list.
     pub fn commit(&self, prepared: Prepared, record: &FeedRecord) -> Result<Version> {
         let Prepared { table, list, compiled } = prepared;
         let keep = || {
@@ -204,11 +209,13 @@ impl<'a> FeedStore<'a> {
             Some("") => true,
             stem => name == RECORD || stem == Some(&record.content),
         };
-        // What stays is removed next time, and the new version must serve by all means.
+        // A failure is ignored, since the new version must serve. What is left is removed next
+        // time.
         _ = self.remove_files(|name| !is_kept(name));
         Ok(())
     }
 
+    /// Writes the record.
     pub fn confirm(&self, record: &FeedRecord) -> Result<()> {
         cache::write_json(&self.folder.join(RECORD), record).with_context(|| self.unwritable())
     }
@@ -246,7 +253,8 @@ impl<'a> FeedStore<'a> {
         SourceFile { path: path.into(), name: self.source_name() }
     }
 
-    /// The origin, and of the path only the extension, which hints at the format.
+    /// The name under which entries are cited: the URL's origin, and the extension, which hints at
+    /// the format. The rest of the path may be secret.
     fn source_name(&self) -> Arc<str> {
         let path = self.feed.url.path().trim_end_matches(".gz").trim_end_matches(".zst");
         let is_word =
@@ -272,6 +280,7 @@ pub fn remove_abandoned<'a>(cache: &Cache, in_use: impl Iterator<Item = FeedStor
     }
 }
 
+/// The content of `record.json`: what is known about the last good copy.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FeedRecord {
     version: u32,
@@ -281,7 +290,7 @@ pub struct FeedRecord {
     #[serde(with = "humantime_serde")]
     pub fresh_at: SystemTime,
     pub validators: Validators,
-    /// Of the whole URL, for which alone the validators hold.
+    /// The hash of the whole URL. The validators hold for no other.
     url_hash: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed: Option<Signed>,
@@ -297,7 +306,7 @@ pub struct Position {
 }
 
 impl FeedRecord {
-    /// For an answer that has just come, and whose list is not known yet.
+    /// A record for an answer that has just come. Its content and entries are filled in later.
     pub fn new(feed: &FeedSettings, validators: Validators, signed: Option<Signed>) -> Self {
         let (content, fresh_at, url_hash) = (String::new(), SystemTime::now(), url_hash(feed));
         Self {
@@ -312,7 +321,7 @@ impl FeedRecord {
         }
     }
 
-    /// For an answer that holds the same list as `old`.
+    /// Takes over the content of `old`, for an answer that holds the same list.
     pub fn confirming(self, old: &Self) -> Self {
         let Self { version, content, entries, delta, .. } = old.clone();
         Self { version, content, entries, delta, ..self }
@@ -342,7 +351,7 @@ impl FeedRecord {
         self.signed.as_ref().filter(|signed| signed.is_trusted_by(feed))
     }
 
-    /// Whether the settings would take this copy from the server.
+    /// Whether the copy is signed as the settings demand.
     pub fn satisfies(&self, feed: &FeedSettings) -> bool {
         feed.public_keys.is_empty() || self.signed_for(feed).is_some()
     }

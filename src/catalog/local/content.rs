@@ -20,14 +20,14 @@ use crate::index::{Skips, Summary};
 use crate::parallel;
 
 const PIECE_BYTES: u64 = 128 << 10;
-/// Fewer are hashed sooner than a thread starts.
+/// Fewer pieces are hashed on one thread, which is quicker than starting more.
 const LEAST_PIECES_SHARED: usize = 16;
 
 /// A hash of the start of a file, which can be extended at the cost of the new bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrefixHash {
     pub length: u64,
-    /// The sum of the hashes of its whole pieces, so that all cores can help.
+    /// The sum of the hashes of its whole pieces. A sum lets all cores hash in any order.
     pieces: u64,
     /// The hash of its last bytes, as many as a piece has.
     end: u64,
@@ -48,7 +48,7 @@ impl PrefixHash {
         Self::default().extended(file, length)
     }
 
-    /// That of a longer start, if the file still begins with this.
+    /// Extends the hash to `length` bytes, assuming that the bytes hashed so far are unchanged.
     pub fn extended(self, file: &File, length: u64) -> io::Result<Self> {
         let (first, sum) = (self.length / PIECE_BYTES, AtomicU64::new(self.pieces));
         let count = (length / PIECE_BYTES - first) as usize;
@@ -61,11 +61,13 @@ impl PrefixHash {
         Ok(Self { length, pieces: sum.into_inner(), end: hash_end(file, length)? })
     }
 
-    /// Quick at any size. Of the edits further up, it notices those that change the length.
+    /// Compares only the last piece, so it is quick at any size. It notices an earlier edit only if
+    /// that changed the length.
     pub fn ends_as_before(self, file: &File) -> bool {
         hash_end(file, self.length).is_ok_and(|end| end == self.end)
     }
 
+    /// Whether the file still begins with the hashed bytes. It reads them all.
     pub fn is_start_of(self, file: &File) -> bool {
         self.ends_as_before(file) && Self::of(file, self.length).is_ok_and(|now| now == self)
     }
@@ -76,16 +78,16 @@ impl PrefixHash {
 pub struct FileExtent {
     pub name: Arc<str>,
     pub content: PrefixHash,
-    /// Nothing unless each of the files is one source of the table, as an index need not be.
+    /// `None` unless each file is one source of the table. A compiled index may be several.
     pub tally: Option<SourceTally>,
 }
 
 /// The [`Summary::origin`] of a local list. It is stored together with each change.
 #[derive(Default, Serialize, Deserialize)]
 pub struct LocalOrigin {
-    /// Of the way in which lists are compiled.
+    /// The versions of the index format and the list reader.
     version: String,
-    /// In the order of their names, in which they are compiled.
+    /// Sorted by name, which is the order in which they are compiled.
     pub files: Vec<FileExtent>,
 }
 
@@ -95,12 +97,12 @@ impl LocalOrigin {
         Self { version: Cache::origin(""), files }
     }
 
-    /// With no files if it is that of another kind of table.
+    /// Parses a table's origin. That of another kind of table gives no files.
     pub fn of(summary: &Summary) -> Self {
         serde_json::from_str(&summary.origin).unwrap_or_default()
     }
 
-    /// Whether this release would make the same of the same bytes.
+    /// Whether this release would compile the same bytes into the same entries.
     pub fn is_current(&self) -> bool {
         self.version == Cache::origin("")
     }
@@ -122,8 +124,7 @@ impl LocalOrigin {
     }
 }
 
-/// The contents of files that had stood still, so that they need not be read while they keep
-/// their stamps.
+/// The hashes of settled files, so that a file need not be read again while it keeps its stamp.
 #[derive(Default)]
 pub struct HashCache {
     known: HashMap<Arc<str>, (Stamp, PrefixHash)>,
@@ -140,13 +141,14 @@ impl HashCache {
         self.known.get(&stamp.name).is_some_and(|known| (&known.0, known.1) == (stamp, content))
     }
 
-    /// For a content that was hashed in full after the stamp was taken.
+    /// Records a hash that was made in full after the stamp was taken.
     pub fn note(&mut self, stamp: &Stamp, content: PrefixHash) {
         self.is_changed |= !self.knows(stamp, content);
         self.known.insert(stamp.name.clone(), (stamp.clone(), content));
     }
 
-    /// The copy to store, if it has changed. It forgets the files that the origin does not name.
+    /// Returns a copy to store if anything has changed, and forgets the files that `origin` does
+    /// not name.
     pub fn take_changed(&mut self, origin: &LocalOrigin) -> Option<Self> {
         std::mem::take(&mut self.is_changed).then(|| {
             let named = origin.files.iter().filter_map(|file| self.known.remove_entry(&file.name));
@@ -155,7 +157,7 @@ impl HashCache {
         })
     }
 
-    /// If this fails, the files are merely read again next time.
+    /// Stores the hashes. If that fails, the files are only read again next time.
     pub fn write(&self, path: &Path) {
         _ = cache::write_json(path, &self.known);
     }

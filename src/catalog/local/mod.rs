@@ -49,7 +49,7 @@ impl Source for LocalSource {
         }
         for _ in 0..ATTEMPTS {
             if self.attempt(job, false)? == ReadOutcome::Done {
-                // What was read of a file that has grown since may end in half a line.
+                // If the file grew during the read, the part that was read may end in half a line.
                 if lock(&self.state).has_grown_meanwhile {
                     _ = self.attempt(job, true);
                 }
@@ -81,11 +81,11 @@ impl LocalSource {
         LocalList { source: &self.path, index_path, state: &self.state }
     }
 
-    /// See [`LocalRead::is_following`].
+    /// Tries one read. For `is_following`, see [`LocalRead::is_following`].
     fn attempt(&self, job: &SourceJob, is_following: bool) -> Result<ReadOutcome> {
         let (source, name) = (&*self.path, self.path.display());
         let (files, stamps) = match Stamps::take(source) {
-            // An editor may have moved it away to save it.
+            // An editor may have moved the file away to save it.
             Err(_) if job.must_wait_for(source) => return Ok(ReadOutcome::Unsettled),
             taken => taken?,
         };
@@ -95,7 +95,7 @@ impl LocalSource {
         ensure!(was_pipe || !is_pipe, "{name} is no longer a file; put the list back in its place");
         let reading = LocalRead::new(job, self.local(job), &files, &stamps, is_following);
         match reading.run(is_pipe) {
-            // What was read may have been half saved.
+            // The files changed during the read, so the error may come from a half-saved file.
             Err(_) if !is_pipe && !Stamps::of(source).is_some_and(|it| it.may_extend(&stamps)) => {
                 Ok(ReadOutcome::Unsettled)
             }

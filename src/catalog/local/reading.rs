@@ -14,31 +14,34 @@ use crate::catalog::cache::{self, PendingVersion, Purpose, Verification, max_rec
 use crate::catalog::hold::SizeRecord;
 use crate::catalog::source::{ReadOutcome, SourceJob, Trigger, Version};
 use crate::catalog::watch::{Stamp, Stamps};
+use crate::catalog::workers::Worker;
 use crate::compile::{self, Appended, SourceFile};
 use crate::index::{Change, Layered, Reread, Skips};
 use crate::parallel::lock;
 
-/// A smaller source compiles in a moment, so it need not wait for its turn.
+/// A source of this size takes the lock for long jobs. A smaller one compiles in a moment.
 const LARGE_SOURCE_BYTES: u64 = 8 << 20;
-/// A file that grows, but can only be compiled in full, gets a tenth of the time.
+/// The pause after a long compile, as a multiple of its time. A growing file that must be compiled
+/// in full so takes a tenth of the time at most.
 const PAUSE_PER_COMPILE: u32 = 9;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Lines that follow each other more closely are not logged one by one.
+/// Appends that follow each other within this time are not logged.
 const QUIET_GROWTH: Duration = Duration::from_secs(10);
 
+/// One read of a local source.
 pub struct LocalRead<'a> {
     job: &'a SourceJob<'a>,
     local: LocalList<'a>,
     files: &'a [SourceFile],
     stamps: &'a Stamps,
-    /// It may trust that a file which has grown and ends as it did is otherwise the same, and
-    /// leave half a line for later. Otherwise it checks and takes every byte.
+    /// If set, a file that has grown and whose old end is unchanged is assumed to be unedited, and
+    /// half a line is left for later. Otherwise every byte is checked and read.
     is_following: bool,
-    /// Of the last reading.
+    /// The stamps at the last read.
     before: Option<Stamps>,
     /// The version that may be built upon.
     table: Option<Version>,
-    /// Of the last version, whether or not that is sound.
+    /// The origin of the last version, even if that version is damaged or outdated.
     origin: LocalOrigin,
     has_served: bool,
 }
@@ -55,9 +58,9 @@ struct Compared<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FileChange {
     Same,
-    /// With its content up to the new length.
+    /// Lines were appended. This is the hash up to the new length.
     Grown(PrefixHash),
-    /// Or new.
+    /// The file was edited, or is new.
     Edited,
     /// It may be half written, so it has not been looked at.
     Unsettled,
@@ -130,10 +133,14 @@ impl<'a> LocalRead<'a> {
         self.job.cache.purpose == Purpose::Daemon || self.stamps.total_bytes() >= SMALL_BYTES
     }
 
-    /// A second reading would find it empty, or wait for ever.
+    /// Reads a pipe, the first time only. A second read would find it empty, or wait for ever.
     fn read_pipe(mut self) -> Result<ReadOutcome> {
         if self.before.is_none() {
             let SourceJob { cache, list, .. } = self.job;
+            if cache.purpose == Purpose::Cli {
+                // The user has started the pipe's writer, which may take as long as it likes.
+                Worker::set_stall_limit(None);
+            }
             let (index, _) = cache.compile(list, self.files, String::new(), None)?;
             self.serve(Arc::new(index.into()), "compiled")?;
             lock(self.local.state).stamps = Some(self.stamps.clone());
@@ -141,7 +148,7 @@ impl<'a> LocalRead<'a> {
         Ok(ReadOutcome::Done)
     }
 
-    /// Nothing unless the source is an index that can serve as it is.
+    /// Serves the source as it is, if it is a ready-made index. `None` otherwise.
     fn read_index(&mut self) -> Result<Option<ReadOutcome>> {
         let [source] = self.files else { return Ok(None) };
         let index = match cache::ready_made(&source.path, &self.job.list.compile) {
@@ -154,7 +161,8 @@ impl<'a> LocalRead<'a> {
             Some(last) if last.base().build_id() == index.build_id() && !last.has_failed() => {
                 return Ok(Some(ReadOutcome::Done));
             }
-            // It cannot be rebuilt here, so damage must show before it replaces a sound list.
+            // A ready-made index cannot be rebuilt here, so it is verified in full before it
+            // replaces a sound list.
             Some(_) => Verification::Everything,
             None => self.job.cache.usual_verification(),
         };
@@ -163,6 +171,7 @@ impl<'a> LocalRead<'a> {
         self.serve(table, "loaded").map(|()| Some(ReadOutcome::Done))
     }
 
+    /// Finds out how a file differs from what the table holds of it.
     fn compare(&self, source: &'a SourceFile, stamp: &'a Stamp) -> Result<Compared<'a>> {
         let mut compared =
             Compared { source, stamp, length: stamp.size, state: FileChange::Edited };
@@ -184,7 +193,8 @@ impl<'a> LocalRead<'a> {
         // Hashing a large file that is being rewritten would be in vain.
         let may_hash = stamp.size < SMALL_BYTES || !is_written || is_suspect;
         if let Some(old) = old.filter(|old| old.length <= stamp.size && (is_trusted || may_hash)) {
-            // First, so that the check covers the old bytes that this reads again.
+            // Extending the hash reads some old bytes again, so it comes before the check that they
+            // are unchanged.
             let length = compared.length.max(old.length);
             let new = (length > old.length).then(|| old.extended(&file, length));
             let is_start = match is_trusted {
@@ -198,22 +208,22 @@ impl<'a> LocalRead<'a> {
                 return Ok(Compared { length, state, ..compared });
             }
         }
-        // What the check has found was not written just now.
+        // An edit that the background check found is old, so it is not waited for.
         if is_written && !is_suspect {
             compared.state = FileChange::Unsettled;
         }
         Ok(compared)
     }
 
-    /// The table, if a change may be put over it.
+    /// The table, if changes may be applied to it.
     fn changeable(&self) -> Option<Version> {
-        // With `watch` off there is no upkeep, so a reload compiles where that would fold.
+        // With `watch` off nothing folds a large layer, so a reload compiles instead.
         let is_reload =
             self.job.trigger == Trigger::Load && self.job.cache.purpose == Purpose::Daemon;
         self.table.clone().filter(|table| !(is_reload && table.wants_fold()))
     }
 
-    /// Serves the new lines of all files that allow it, whatever becomes of the others.
+    /// Serves the lines that were appended, without waiting for files that need a compile.
     fn take_appended(&mut self, files: &mut [Compared]) -> Result<()> {
         let Some(table) = self.changeable() else { return Ok(()) };
         let (summary, mut taken) = (table.summary(), Vec::new());
@@ -271,7 +281,7 @@ impl<'a> LocalRead<'a> {
         cache.apply(self.job.list, table, change, &self.local.index_path)
     }
 
-    /// Whether the compile that is needed would come too soon.
+    /// Whether the compile must wait, for a writer or for the pause after the last compile.
     fn must_wait(&self, files: &[Compared]) -> bool {
         let is_unsettled = |file: &Compared| match file.state {
             FileChange::Grown(_) => self.job.must_wait_for(&file.source.path),
@@ -291,7 +301,8 @@ impl<'a> LocalRead<'a> {
                 && lock(self.local.state).compile_pause.as_ref().is_some_and(is_paused)
     }
 
-    /// False if a file was edited meanwhile. That it has grown does no harm.
+    /// Compiles the changed files, or all, and serves the result. Returns false if a file was
+    /// edited meanwhile. Mere growth does no harm.
     fn compile(&mut self, files: &[Compared]) -> Result<bool> {
         let changed: Vec<_> = files.iter().filter(|file| file.state != FileChange::Same).collect();
         let bytes = |files: &[&Compared]| files.iter().map(|file| file.length).sum::<u64>();
@@ -325,8 +336,8 @@ impl<'a> LocalRead<'a> {
         Ok(true)
     }
 
-    /// Parses the files in `read`. With a table they are the changed ones, and it gives nothing if
-    /// a change to that table will not do.
+    /// Compiles the files in `read`. Without a table the result is a new index. With one, `read`
+    /// are the changed files and the result is a change to it, or `None` if a change will not do.
     fn prepare(
         &self,
         files: &[Compared],
@@ -395,9 +406,11 @@ impl<'a> LocalRead<'a> {
         })
     }
 
+    /// Fails if the new version must be held back.
     fn admit(&self, table: &Layered) -> Result<()> {
         let after = table.summary().entries;
-        // Who removes the last entry by hand leaves the comments.
+        // An admin who removes the last entry by hand leaves the comments, so such a file is not
+        // "emptied".
         let has_comment = |file: &SourceFile| {
             let mut start = [0; 4096];
             File::open(&file.path).and_then(|mut it| it.read(&mut start)).is_ok()
@@ -419,7 +432,7 @@ impl<'a> LocalRead<'a> {
         SizeRecord { entries, bytes, index_path: self.local.index_path.clone() }
     }
 
-    /// Serves a version, and says all that there is to say about it.
+    /// Serves a version, and logs its size, its skipped lines and the files that were left out.
     fn serve(&mut self, table: Version, how: &str) -> Result<()> {
         self.log_skipped(&table.summary().problems, None);
         let name = &self.job.list.rules.name;
@@ -442,7 +455,7 @@ impl<'a> LocalRead<'a> {
         format!("{how} {} entries from {}", table.summary().entries, self.local.source.display())
     }
 
-    /// Leaves out what has been said of the `old` ones, and in that case the mere counts too.
+    /// Logs skipped lines. Given the `old` ones, it logs only new lines, and no totals.
     fn log_skipped(&self, problems: &Skips, old: Option<&Skips>) {
         let said: Vec<_> = old.iter().flat_map(|old| old.messages()).collect();
         let is_news = |it: &String| !(said.contains(it) || old.is_some() && it.starts_with("and "));

@@ -1,4 +1,4 @@
-//! What is known about a local source between reads, and the work that no read waits for.
+//! What is known about a local source between reads, and its maintenance.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -14,23 +14,25 @@ use crate::catalog::watch::{Stamp, Stamps};
 use crate::compile::SourceFile;
 use crate::parallel::lock;
 
-/// A source of fewer bytes is hashed whenever it changes, and a command compiles it faster than
-/// it could store the result safely.
+/// A source below this size is hashed in full at each change. A CLI command does not store its
+/// index, since compiling it is quicker than syncing it.
 pub const SMALL_BYTES: u64 = 1 << 20;
-/// Leaves time to compile, within the minute in which an edit above appended lines must show.
+/// How long after an append the whole file is checked for edits. This leaves time to compile within
+/// the minute in which such an edit must show.
 const CHECK_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct LocalState {
-    /// At the first read.
+    /// Whether the source was a pipe when it was first read.
     pub is_pipe: Option<bool>,
-    /// Of the files when the last version was read or confirmed.
+    /// The stamps of the files when the last version was read or confirmed.
     pub stamps: Option<Stamps>,
     pub hashes: HashCache,
     /// Files that the check has found edited, although they end as they did.
     pub edited: HashSet<Arc<str>>,
     pub has_grown_meanwhile: bool,
-    /// After a long compile of these files: the time until which their growth starts no other.
+    /// After a long compile: the files' stamps, and the time until which mere growth starts no
+    /// other compile.
     pub compile_pause: Option<(Stamps, Instant)>,
     pub grown_at: Option<Instant>,
     /// When the last line of a file, which had no end, is to be looked at again.
@@ -44,13 +46,13 @@ impl LocalState {
         [self.read_due, self.check_due, self.fold_due].into_iter().flatten().min()
     }
 
-    /// Unless one is planned already.
+    /// Plans a check for hidden edits, unless one is planned already.
     pub fn plan_check(&mut self) {
         self.check_due.get_or_insert_with(|| Instant::now() + CHECK_AFTER);
     }
 }
 
-/// A source, and where its table is stored.
+/// A local source with its state, and the path of its stored table.
 pub struct LocalList<'a> {
     pub source: &'a Path,
     pub index_path: PathBuf,
@@ -62,7 +64,8 @@ impl LocalList<'_> {
         self.index_path.with_extension("stamps")
     }
 
-    /// Reads all of the content, unless the memo knows it.
+    /// Whether the file begins with `content`. It reads all those bytes, unless the hash cache
+    /// knows the answer.
     pub fn begins_with(&self, file: &File, stamp: &Stamp, content: PrefixHash) -> bool {
         if lock(self.state).hashes.knows(stamp, content) {
             return true;
@@ -88,6 +91,7 @@ impl LocalList<'_> {
         }
     }
 
+    /// Does what is due: another look at half a line, a check for edits, or a fold.
     pub fn maintain(&self, job: &SourceJob) -> Result<()> {
         let is_due = |due: fn(&mut LocalState) -> &mut Option<Instant>| {
             due(&mut lock(self.state)).take_if(|due| *due <= Instant::now()).is_some()
@@ -104,8 +108,8 @@ impl LocalList<'_> {
         Ok(())
     }
 
-    /// Looks for edits that appended lines have hidden. A source that cannot be read is for the
-    /// next read to report.
+    /// Hashes the files in full, to find edits that came together with appended lines. An
+    /// unreadable source is left for the next read to report.
     fn check(&self, job: &SourceJob) {
         let Some((last, (files, stamps))) = job.last().zip(Stamps::take(self.source).ok()) else {
             return;

@@ -13,6 +13,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::setup::{Attributes, Setup, open_catalog};
+use crate::action::Action;
 use crate::address::Address;
 use crate::engine::ListSet;
 use crate::entry::{Field, Network};
@@ -24,7 +25,7 @@ use crate::verdict::{Hit, Verdict, one_line};
 use crate::verify::{Prover, Verifier};
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// Few enough to stay in the processor's cache.
+/// The lines that are judged together, few enough to stay in the processor's cache.
 const LINES_AT_ONCE: usize = 256;
 const MAX_LINE_BYTES: usize = 1 << 20;
 const LINE_ENDS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'\r'..=b'\r']);
@@ -81,6 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(super::found(checker.has_blocked.into_inner()))
 }
 
+/// Judges addresses or messages, and remembers what the exit status needs.
 struct Checker<'a> {
     lists: &'a ListSet,
     verifier: &'a Verifier,
@@ -152,8 +154,12 @@ impl Checker<'_> {
         if let Verdict::Block(hit) = verdict {
             column(&hit.citation.list);
             // The line may be about a sender, and the hit about the client that came with it.
-            if matches!(checked, Checked::Message { .. }) || hit.field != Field::Sender {
+            let is_tag = hit.action == Action::Tag;
+            if matches!(checked, Checked::Message { .. }) || hit.field != Field::Sender || is_tag {
                 column(&hit.fact());
+            }
+            if is_tag {
+                column("tagged only");
             }
         }
         if let Checked::Message { logged: Some(hit), .. } = checked {
@@ -169,7 +175,7 @@ enum Checked<'a> {
     Message {
         /// Where it is saved.
         place: &'a str,
-        /// What would block it if that did more than log.
+        /// The hit of an entry that only logs, and would otherwise block it.
         logged: Option<&'a Hit>,
     },
 }
@@ -203,8 +209,8 @@ fn print_json(verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
-/// Has `answer` append its output for the lines that are not blank. Whatever has arrived is
-/// answered at once, so a script can ask and wait.
+/// Answers the non-blank lines of `input` on all cores, and writes the answers in order. Whatever
+/// has arrived is answered at once, so a script can ask and wait.
 fn answer_each(
     input: impl Read + Send,
     output: impl Write + Send,

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use crate::address::Key;
 use crate::entry::{Entry, Field, Network, Reach, Target};
 
-/// Allows of lists that the zone does not publish, by their numbers. Others will read the file, so
-/// it names only those that lift a block in it.
+/// The allows of lists that the zone does not publish, by their numbers. Others will read the zone
+/// file, so it names only those that lift a block in it.
 #[derive(Default)]
 pub struct PrivateAllows {
     hidden: HashSet<usize>,
@@ -33,7 +33,8 @@ impl PrivateAllows {
         }
     }
 
-    /// An allow that is wider than the block loses to it, and stays hidden.
+    /// Reveals the allows that lie within a block. A wider allow loses to the block, and stays
+    /// hidden.
     pub fn reveal_within(&mut self, block: &Target) {
         if self.hidden.is_empty() {
             return;
@@ -64,7 +65,8 @@ fn name_of(target: &Target) -> Option<String> {
     }
 }
 
-/// They also outrank narrower blocks, which no exclusion does. Such blocks are left out.
+/// The allows of final lists. They outrank narrower blocks too, which no exclusion does, so those
+/// blocks are left out.
 #[derive(Default)]
 pub struct FinalAllows {
     /// The domains whose subdomains are allowed.

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
 use super::entries;
 use super::setup::{Setup, open_catalog, stored_live};
@@ -32,7 +34,7 @@ pub struct Args {
     sources: Vec<PathBuf>,
     /// What to print for each address and domain
     #[arg(long = "as", value_name = "FORM", value_enum, default_value = "plain")]
-    form: Form,
+    output: Output,
     /// Leave out globs, regexes and texts, which have no hash
     #[arg(long)]
     without_patterns: bool,
@@ -46,7 +48,33 @@ pub struct Args {
     setup: Setup,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+/// The value of `--as`.
+#[derive(Clone, Copy)]
+enum Output {
+    Entries(Form),
+    /// A zone file for rbldnsd.
+    Zone(Format),
+}
+
+impl ValueEnum for Output {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<Output>> = LazyLock::new(|| {
+            let forms = Form::value_variants().iter().copied().map(Output::Entries);
+            let zones = Format::value_variants().iter().copied().filter(|it| it.is_rbldnsd());
+            forms.chain(zones.map(Output::Zone)).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        match self {
+            Self::Entries(form) => form.to_possible_value(),
+            Self::Zone(format) => format.to_possible_value(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Form {
     /// Canonical entries
     Plain,
@@ -56,17 +84,12 @@ enum Form {
     Sha256,
     /// Raw 8-byte fingerprints, which `--format fingerprints` reads
     Binary,
-    /// A zone file for rbldnsd, with the domains
-    Dnset,
-    /// The same with the IPv4 networks, as are the next two
-    Ip4set,
-    Ip4tset,
-    Ip4trie,
-    /// The same with the IPv6 networks, as is the next
-    Ip6tset,
-    Ip6trie,
-    /// The same with all of these, and a data set for each list
-    Combined,
+}
+
+/// Prints lists entry by entry.
+struct EntryPrinter {
+    form: Form,
+    without_patterns: bool,
 }
 
 struct Exported {
@@ -76,22 +99,23 @@ struct Exported {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(
-        args.form != Form::Binary || !io::stdout().is_terminal(),
+        !matches!(args.output, Output::Entries(Form::Binary)) || !io::stdout().is_terminal(),
         "the output is binary; send it to a file with > FILE"
     );
     let (catalog, lists) = open(&args)?;
-    if let Some(format) = args.form.zone_format() {
-        return write_zone(&args, format, &catalog, &lists);
-    }
+    let printer = match args.output {
+        Output::Zone(format) => return write_zone(&args, format, &catalog, &lists),
+        Output::Entries(form) => EntryPrinter { form, without_patterns: args.without_patterns },
+    };
     ensure!(args.zone.is_none(), "--zone needs a form of rbldnsd, such as --as combined");
     // Everything is checked first, so that a refusal leaves no half of a list behind.
     check_merge(&lists)?;
-    lists.iter().try_for_each(|list| args.check_form(list))?;
-    let left_out = lists.iter().map(|list| args.print(list)).sum::<io::Result<u64>>()?;
+    lists.iter().try_for_each(|list| printer.check_form(list))?;
+    let left_out = lists.iter().map(|list| printer.print(list)).sum::<io::Result<u64>>()?;
     if left_out > 0 {
         eprintln!("bloomgate: patterns left out: {left_out}");
     }
-    if args.form != Form::Plain && lists.iter().any(Exported::has_networks) {
+    if printer.form != Form::Plain && lists.iter().any(Exported::has_networks) {
         eprintln!("bloomgate: networks have no hash, and are printed as they are");
     }
     Ok(ExitCode::SUCCESS)
@@ -126,7 +150,7 @@ fn write_zone(
     Ok(ExitCode::SUCCESS)
 }
 
-/// The live entries that are final form a list of their own.
+/// The live entries as up to two lists, since the final ones rank differently.
 fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
     let mut by_finality = BTreeMap::<_, Vec<_>>::new();
     entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
@@ -151,7 +175,7 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
         let names: Vec<_> = settings.lists.iter().map(|list| list.rules.name.clone()).collect();
         settings.lists.retain(|list| *list.rules.name == **name);
         ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
-    } else if args.form.zone_format().is_none() && !settings.lists.is_empty() {
+    } else if matches!(args.output, Output::Entries(_)) && !settings.lists.is_empty() {
         // Merged with the others, their lines would judge mail.
         settings.lists.retain(|list| !list.rules.is_dns_only);
         ensure!(!settings.lists.is_empty(), "every list has dns_only; choose one with --name");
@@ -211,8 +235,8 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
     Ok(())
 }
 
-impl Args {
-    /// Threads put parts of the index into words side by side, and take turns to write them.
+impl EntryPrinter {
+    /// Prints a list. Threads format parts of the index in parallel, and write them in order.
     /// Returns the number of patterns that were left out.
     fn print(&self, list: &Exported) -> io::Result<u64> {
         let (index, left_out) = (&list.index, AtomicU64::new(0));
@@ -222,7 +246,8 @@ impl Args {
         };
         let mut first = Vec::new();
         index.patterns().iter().for_each(|record| add(record.clone(), &mut first));
-        // An exclusion of rbldnsd wins a tie, which in a plain list the earlier line does.
+        // In rbldnsd an exclusion wins a tie, and in a plain list the earlier line does, so
+        // exclusions come first.
         let mut has_exclusions = false;
         if list.has_zone_values() {
             let read = index.for_each(|record| {
@@ -280,8 +305,9 @@ fn is_exclusion(entry: &Entry) -> bool {
     entry.effect == Effect::Stop && entry.zone_value.is_some()
 }
 
-/// An `ip4set` ranks a network by the /8s, /16s, /24s and single addresses that make it up. A plain
-/// list comes to the same if exclusions are cut into those, and blocks are CIDR networks.
+/// Splits a network of an `ip4set` so that a plain list ranks it the same way. An `ip4set` ranks by
+/// /8s, /16s, /24s and single addresses, so exclusions are cut into those, and blocks into CIDR
+/// networks.
 fn for_each_piece(record: Record, mut visit: impl FnMut(Record)) {
     let network = match record.entry.target {
         Target::Network(it) if it.is_ipv4() && is_ranked_by_octets(&record.entry) => it,
@@ -324,8 +350,8 @@ impl Exported {
         Field::ALL.into_iter().any(|field| contents[field].forms.meets(index::Form::NETWORK))
     }
 
-    /// The entries of an allow list must still allow when they are read as a block list, and
-    /// those that need proof must still need it.
+    /// Writes into the entry what its list's rules say, so that an allow still allows, and still
+    /// needs proof, when the export is read as a block list.
     fn with_own_effect<'a>(&self, mut entry: Entry<'a>) -> Entry<'a> {
         if (self.rules.kind, &entry.effect) == (ListKind::Allow, &Effect::Listed) {
             entry.effect = Effect::Allow;
@@ -339,19 +365,6 @@ impl Exported {
 }
 
 impl Form {
-    fn zone_format(self) -> Option<Format> {
-        Some(match self {
-            Self::Dnset => Format::Dnset,
-            Self::Ip4set => Format::Ip4set,
-            Self::Ip4tset => Format::Ip4tset,
-            Self::Ip4trie => Format::Ip4trie,
-            Self::Ip6tset => Format::Ip6tset,
-            Self::Ip6trie => Format::Ip6trie,
-            Self::Combined => Format::Combined,
-            _ => return None,
-        })
-    }
-
     fn append(self, entry: Entry, out: &mut Vec<u8>) {
         let target = match self {
             Self::Fingerprints | Self::Binary => hashed(entry.target, HashKind::Fingerprint),
@@ -366,7 +379,7 @@ impl Form {
     }
 }
 
-/// A hash cannot be turned into one of another kind, except by shortening a SHA-256.
+/// Hashes a key. A hash stays as it is, except that a SHA-256 can be cut to a fingerprint.
 fn hashed(target: Target, kind: HashKind) -> Target {
     match target {
         Target::Key(key, reach) => Target::Hash(key.digest(kind), reach),

@@ -57,6 +57,7 @@ struct Exclusion {
     place: String,
 }
 
+/// Collects the data sets of one zone file, and prints them.
 pub struct ZoneWriter<'a> {
     format: Format,
     lists: &'a [(Records<'a>, List)],
@@ -68,8 +69,8 @@ pub struct ZoneWriter<'a> {
     has_plain_allows: bool,
     /// The positions of the exclusions that an `ip4set` would split, by their supernets.
     uneven: HashMap<Network, Vec<usize>>,
-    /// By origin, which only a `combined` file keeps apart, and by the name of their type.
-    sections: BTreeMap<(Option<Origin>, &'static str), Section>,
+    /// The data sets by origin, which only a `combined` file keeps apart, and by type.
+    sections: BTreeMap<(Option<Origin>, Format), Section>,
     left_out: u64,
 }
 
@@ -108,7 +109,7 @@ impl<'a> ZoneWriter<'a> {
         }
         // Everything is checked first, so that a refusal leaves no half of a zone behind.
         let exclusions = (writer.sections.iter())
-            .map(|((_, kind), section)| writer.exclusions_of(kind, section))
+            .map(|((_, kind), section)| writer.exclusions_of(*kind, section))
             .collect::<Result<Vec<_>>>()?;
         writer.print(&exclusions, &mut io::BufWriter::new(io::stdout().lock()))?;
         Ok(writer.left_out)
@@ -177,15 +178,16 @@ impl<'a> ZoneWriter<'a> {
         let lines = section.blocks.entry((code, template(&text))).or_default();
         lines.extend(words(kind, &entry.target, false)?.iter().flat_map(|word| [word, "\n"]));
         ensure!(
-            section.blocks.len() == 1 || !kind.ends_with("tset"),
-            "an {kind} has one code and text for all entries; use --as {}",
-            kind.replace("tset", "trie")
+            section.blocks.len() == 1 || !matches!(kind, Format::Ip4tset | Format::Ip6tset),
+            "an {} has one code and text for all entries; use --as {}",
+            name_of(kind),
+            name_of(family(kind))
         );
         Ok(())
     }
 
     /// The type of data set that takes the entry.
-    fn kind_for(&self, entry: &Entry) -> Option<&'static str> {
+    fn kind_for(&self, entry: &Entry) -> Option<Format> {
         let is_ipv4 = match &entry.target {
             Target::Network(network) => Some(network.is_ipv4()),
             Target::Key(key, _) if key.kind() == KeyKind::Domain => None,
@@ -195,19 +197,19 @@ impl<'a> ZoneWriter<'a> {
         let fields = |it: &ZoneSettings| is_ipv4.map_or(it.name_fields, |_| it.address_fields);
         self.zone.map_or(FieldSet::ALL, fields).contains(entry.field).then_some(())?;
         Some(match (self.format, is_ipv4) {
-            (Format::Dnset | Format::Combined, None) => "dnset",
-            (Format::Combined, Some(true)) if is_ranked_by_octets(entry) => "ip4set",
-            (Format::Ip4set, Some(true)) => "ip4set",
-            (Format::Ip4trie | Format::Combined, Some(true)) => "ip4trie",
-            (Format::Ip4tset, Some(true)) => "ip4tset",
-            (Format::Ip6trie | Format::Combined, Some(false)) => "ip6trie",
-            (Format::Ip6tset, Some(false)) => "ip6tset",
+            (Format::Dnset | Format::Combined, None) => Format::Dnset,
+            (Format::Combined, Some(true)) if is_ranked_by_octets(entry) => Format::Ip4set,
+            (Format::Ip4set, Some(true)) => Format::Ip4set,
+            (Format::Ip4trie | Format::Combined, Some(true)) => Format::Ip4trie,
+            (Format::Ip4tset, Some(true)) => Format::Ip4tset,
+            (Format::Ip6trie | Format::Combined, Some(false)) => Format::Ip6trie,
+            (Format::Ip6tset, Some(false)) => Format::Ip6tset,
             _ => return None,
         })
     }
 
-    /// Whether a block within an exclusion counts depends on the type, if that exclusion is split.
-    fn check_nesting(&self, kind: &str, origin: Origin, block: &Entry) -> Result<()> {
+    /// Fails if the block lies in an exclusion that this type of data set would rank differently.
+    fn check_nesting(&self, kind: Format, origin: Origin, block: &Entry) -> Result<()> {
         let Target::Network(inner) = block.target else { return Ok(()) };
         let lengths = (0..=inner.prefix_len()).filter(|_| !self.uneven.is_empty());
         let around = lengths.filter_map(|length| self.uneven.get(&inner.block(length))).flatten();
@@ -215,7 +217,7 @@ impl<'a> ZoneWriter<'a> {
             let Target::Network(outer) = entry.target else { continue };
             let was_by_octets = own.is_some() && is_ranked_by_octets(entry);
             let is_kept = match kind {
-                "ip4set" => was_by_octets,
+                Format::Ip4set => was_by_octets,
                 _ => !was_by_octets && outer.is_cidr(),
             };
             ensure!(
@@ -223,19 +225,19 @@ impl<'a> ZoneWriter<'a> {
                     || own.is_some_and(|it| it != origin)
                     || outer == inner
                     || !outer.covers(&inner),
-                "it lies within the exception `{entry}` ({place}), and an {kind} would rank the two \
-                 otherwise; use --as combined, or write the exception around it"
+                "it lies within the exception `{entry}` ({place}), and an {} would rank the two \
+                 otherwise; use --as combined, or write the exception around it",
+                name_of(kind)
             );
         }
         Ok(())
     }
 
-    fn exclusions_of(&self, kind: &str, section: &Section) -> Result<String> {
+    fn exclusions_of(&self, kind: Format, section: &Section) -> Result<String> {
         let mut lines = String::new();
         let needed = self.exclusions.iter().enumerate().filter(|it| !self.private.hides(it.0));
         for (_, Exclusion { entry, origin, place }) in needed {
-            // `ip4`, `ip6` or `dns`.
-            let is_of_family = self.kind_for(entry).is_some_and(|own| own[..3] == kind[..3]);
+            let is_of_family = self.kind_for(entry).is_some_and(|own| family(own) == family(kind));
             let applies = origin.is_none_or(|origin| section.origins.contains(&origin));
             if is_of_family && applies && section.fields.contains(entry.field) {
                 ensure!(
@@ -255,7 +257,12 @@ impl<'a> ZoneWriter<'a> {
         for (((_, kind), section), exclusions) in self.sections.iter().zip(exclusions) {
             if self.format == Format::Combined {
                 let names = section.subzones.iter().map(|it| if it.is_empty() { "@" } else { it });
-                writeln!(out, "$DATASET {kind} {}", names.collect::<Vec<_>>().join(" "))?;
+                writeln!(
+                    out,
+                    "$DATASET {} {}",
+                    name_of(*kind),
+                    names.collect::<Vec<_>>().join(" ")
+                )?;
             }
             let ttl = section.ttl.or(self.zone.map(|zone| zone.ttl));
             ttl.iter().try_for_each(|ttl| writeln!(out, "$TTL {ttl}"))?;
@@ -300,7 +307,7 @@ fn template(text: &str) -> String {
 }
 
 /// The target as this type of data set writes it, on one line or several.
-fn words(kind: &str, target: &Target, is_excluded: bool) -> Result<Vec<String>> {
+fn words(kind: Format, target: &Target, is_excluded: bool) -> Result<Vec<String>> {
     let network = match target {
         Target::Key(key, Reach::Itself) => return Ok(vec![key.to_string()]),
         Target::Key(key, Reach::Subdomains) => return Ok(vec![format!("*.{key}")]),
@@ -313,21 +320,34 @@ fn words(kind: &str, target: &Target, is_excluded: bool) -> Result<Vec<String>> 
     };
     let (first, last, is_single) = (network.first(), network.last(), network.span() == 0);
     Ok(vec![match (kind, first) {
-        ("ip4tset", _) if is_single && !is_excluded => first.to_string(),
-        ("ip4tset", _) => bail!("an ip4tset holds single addresses alone; use --as ip4trie"),
-        ("ip6tset", _) if is_single && is_excluded => first.to_string(),
-        ("ip6tset", IpAddr::V6(start))
+        (Format::Ip4tset, _) if is_single && !is_excluded => first.to_string(),
+        (Format::Ip4tset, _) => bail!("an ip4tset holds single addresses alone; use --as ip4trie"),
+        (Format::Ip6tset, _) if is_single && is_excluded => first.to_string(),
+        (Format::Ip6tset, IpAddr::V6(start))
             if !is_excluded && network.is_cidr() && network.prefix_len() == 64 =>
         {
             let [a, b, c, d, ..] = start.segments();
             format!("{a:x}:{b:x}:{c:x}:{d:x}")
         }
-        ("ip6tset", _) => {
+        (Format::Ip6tset, _) => {
             bail!("an ip6tset lists /64s and excludes single addresses; use --as ip6trie")
         }
-        // It refuses /0.
-        ("ip4set", _) if network.prefix_len() == 0 => format!("{first}-{last}"),
-        _ if kind == "ip4set" || network.is_cidr() => network.to_string(),
+        // An `ip4set` refuses /0.
+        (Format::Ip4set, _) if network.prefix_len() == 0 => format!("{first}-{last}"),
+        _ if kind == Format::Ip4set || network.is_cidr() => network.to_string(),
         _ => return Ok(network.cidr_blocks().map(|block| block.to_string()).collect()),
     }])
+}
+
+fn name_of(kind: Format) -> String {
+    format!("{kind:?}").to_lowercase()
+}
+
+/// The most general type of data set for the same sort of entries: names, IPv4 or IPv6.
+fn family(kind: Format) -> Format {
+    match kind {
+        Format::Ip4set | Format::Ip4tset => Format::Ip4trie,
+        Format::Ip6tset => Format::Ip6trie,
+        other => other,
+    }
 }

@@ -25,10 +25,11 @@ const TRUSTED_NETWORK: &str = "this looks like a trusted network, but an allowed
     client and HELO blocks only; to spare its mail every list, put it in `networks` under [exempt]";
 const UNPROVEN: &str = "the allow lifts a block of the client or HELO name only if SPF proves the \
                      sender; add client= with the sender's network, or verified=yes if it has SPF";
-/// Each allow is tried against this many.
+/// The most blocks that each allow is tried against.
 const MAX_BLOCKS: usize = 20;
 
 impl Comparison<'_> {
+    /// Reports an allow that undoes an earlier table's block, or that looks like a trusted network.
     /// `has_rival` is false if no other entry matches the same mail.
     pub(super) fn examine_allow(&self, record: &Record, has_rival: bool) {
         let entry = &record.entry;
@@ -124,7 +125,8 @@ fn is_private(address: IpAddr) -> bool {
     }
 }
 
-/// One value that a regex is likely to match. It shows what can happen, never what always does.
+/// Makes up one value that a regex is likely to match. It shows what can happen, not what always
+/// does.
 fn example(entry: &Entry) -> Option<String> {
     let Pattern::Regex(source) = entry.pattern()? else { return None };
     let text = spelt_out(&regex_syntax::parse(source).ok()?);
@@ -152,6 +154,8 @@ fn spelt_out(hir: &Hir) -> String {
     }
 }
 
+/// Reports sender allows that lift a `* client=` or `* helo=` block only with proof, and do not say
+/// so.
 pub fn find_unproven(lists: &[LintedList], report: &Report) -> Result<(), IndexError> {
     let is_client_block = |list: &LintedList, Entry { target, conditions, effect, .. }: &Entry| {
         *target == Target::Anyone

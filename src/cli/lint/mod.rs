@@ -41,6 +41,7 @@ pub struct Args {
     /// Show every finding, not only the first ten of each cause
     #[arg(long)]
     all: bool,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -53,11 +54,12 @@ struct LintedList {
     records: Records,
 }
 
+/// A list's entries, by where they come from.
 enum Records {
     Files(Arc<Layered>),
-    /// Those that are not acknowledged, in the order of their slots.
+    /// The live entries that are not acknowledged, in the order of their slots.
     Live(Vec<Record<'static>>),
-    /// Its lines are not the user's to correct.
+    /// A feed, whose lines are not the user's to correct.
     Feed(Arc<Layered>),
 }
 
@@ -168,16 +170,9 @@ impl Linter<'_> {
         let output = settings.source.command().map(CommandOutput::of).transpose()?;
         let (index, ignored) = match &settings.source {
             Source::Local(_) | Source::Command(_) => {
-                let mut sources = Vec::from_iter(output.as_ref().map(|it| it.source.clone()));
-                sources.extend(
-                    settings
-                        .source
-                        .path()
-                        .map(SourceFile::all_in)
-                        .transpose()?
-                        .into_iter()
-                        .flatten(),
-                );
+                let files = settings.source.path().map(SourceFile::all_in).transpose()?;
+                let sources =
+                    files.unwrap_or_else(|| output.iter().map(|it| it.source.clone()).collect());
                 match self.read(settings, &sources)? {
                     Some(Reading { index, ignored }) => (Some(Arc::new(index.into())), ignored),
                     None => return Ok(()),
@@ -206,7 +201,8 @@ impl Linter<'_> {
         Ok(())
     }
 
-    /// Nothing if a file has no readable line, which is a finding like those lines themselves.
+    /// Compiles and checks a list's files. `None` if a file is too unreadable to load, which is
+    /// reported as a finding.
     fn read(&self, settings: &ListSettings, sources: &[SourceFile]) -> Result<Option<Reading>> {
         let rules = &settings.rules;
         let lists_block =
@@ -233,8 +229,8 @@ impl Linter<'_> {
     }
 }
 
-/// Notes what is wrong with each entry, and counts them. The list holds those that do not expire,
-/// since another entry decides "always" only if it stays. Final ones do not rank as that list does.
+/// Checks each live entry, and returns them as a list with their number. The list leaves out
+/// entries that expire, since they cannot always decide, and final ones, which rank differently.
 fn load_live(
     view: &View,
     settings: &Settings,

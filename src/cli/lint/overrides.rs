@@ -20,7 +20,7 @@ pub const OVERRIDDEN: &str = "another entry always decides in its place; remove 
 const COVERED: &str =
     "a wider entry already does the same; remove this one, unless it is there to outrank an allow";
 
-/// The lists at a site that judges every client and recipient.
+/// The lists as one set, with no client or recipient exempt.
 pub fn without_exemptions(lists: &[LintedList]) -> ListSet {
     let exempt = Exemptions { authenticated: false, recipients: Vec::new(), networks: Vec::new() };
     let site = SiteRules { exempt, relays: Vec::new(), ..SiteRules::default() };
@@ -92,8 +92,8 @@ impl Comparison<'_> {
         }
     }
 
-    /// Nearly every entry of a large list is the only one to match its mail. A trace costs ten
-    /// times as much as finding that out.
+    /// Checks one entry. It first rules out rivals cheaply, since nearly every entry of a large
+    /// list has none, and a trace costs ten times as much.
     fn judge(&self, (record, has_neighbour): Neighboured) {
         let has_rival = has_neighbour || self.may_have_rival(&record.entry);
         if has_rival {
@@ -102,7 +102,8 @@ impl Comparison<'_> {
         self.examine_allow(&record, has_rival);
     }
 
-    /// Outside the entry's own slot. A rival must win for every value, so one of them tells.
+    /// Whether an entry of another slot may match the same mail. A rival must win for every value,
+    /// so trying one value is enough.
     fn may_have_rival(&self, entry: &Entry) -> bool {
         let ([filler, _], own) = (&FILLERS, (&self.list.list, entry));
         !matches!(entry.target, Target::Key(..) | Target::Network(_))
@@ -126,7 +127,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// The entry that makes this one needless for a value.
+    /// Finds the entry that makes this one needless for one value.
     fn rival(&self, record: &Record, value: &str, filler: &Filler) -> Option<(Kind, Citation)> {
         let entry = &record.entry;
         let trace = |mail: &Mail, recipient: Option<&Address>| self.set.trace(mail, recipient);
@@ -201,7 +202,7 @@ fn has_text_of(entry: &Entry, other: &Entry) -> bool {
     PatternSet::new(entry.field, [own]).is_ok_and(|set| !set.matching(&**text).is_empty())
 }
 
-/// Entries that do share one follow each other in the index.
+/// Whether two entries may share a slot. Those that do are neighbours in the index.
 fn may_share_slot(one: &Entry, other: &Entry) -> bool {
     match (&one.target, &other.target) {
         (Target::Key(key, _), Target::Key(other_key, _)) => key == other_key,

@@ -18,7 +18,7 @@ pub struct LintResult {
     /// The first few of each cause.
     findings: Vec<Shown>,
     causes: Vec<Counted>,
-    /// Live entries that were added with `--force`. They do not count.
+    /// Findings on live entries that were added with `--force`. They do not count towards `total`.
     acknowledged: Vec<Shown>,
     pub total: u64,
     /// Why some lists cannot be loaded.
@@ -28,7 +28,7 @@ pub struct LintResult {
 #[derive(Serialize)]
 pub struct ListSummary {
     name: Arc<str>,
-    /// Nothing for a feed that has never loaded.
+    /// `None` for a feed that has never loaded.
     entries: Option<u64>,
     /// Lines that are left out and are no findings, by reason.
     ignored: BTreeMap<String, u64>,
@@ -94,7 +94,7 @@ fn arranged(report: Report) -> (Vec<Shown>, Vec<Counted>) {
     (findings, causes)
 }
 
-/// A whole file has no text, and a live entry no line.
+/// Cites a finding's place. A whole file has no text, and a live entry has no line.
 fn place(Line { file, line, text }: &Line) -> String {
     match line {
         0 if text.is_empty() => file.to_string(),

@@ -22,7 +22,7 @@ const NOT_ABOUT_SENDERS: &str = "most regexes of this file name no @, yet all ar
 const NO_HEADER_NAMED: &str = "most regexes of this file name no header, so they are tried on all \
     header lines; for one header, put them between `if /^Received:/` and `endif`";
 
-/// Files whose regexes were probably written for another part of a mail than they are tried on.
+/// Reports files whose regexes were probably written for another field than they are tried on.
 pub fn find_misplaced(own: &LintedList, is_field_set: bool, report: &Report) {
     let mut files = BTreeMap::<_, (usize, Vec<_>)>::new();
     for record in own.patterns() {
@@ -47,7 +47,7 @@ pub fn find_misplaced(own: &LintedList, is_field_set: bool, report: &Report) {
     }
 }
 
-/// Regexes that block, and that stand word for word in an allow list.
+/// Reports blocking regexes that stand word for word in an allow list.
 pub fn find_allowed(own: &LintedList, lists: &[LintedList], report: &Report) {
     let outranks = |rules: &ListRules| {
         (rules.kind, own.rules().kind) == (ListKind::Allow, ListKind::Block)
@@ -73,7 +73,8 @@ pub fn find_allowed(own: &LintedList, lists: &[LintedList], report: &Report) {
     }
 }
 
-/// Among a file's regexes with actions, those after a catch-all or after their own twin.
+/// Reports regexes with actions that come after a catch-all, or after the same regex, in their
+/// file.
 pub fn find_shadowed(own: &LintedList, report: &Report) -> Result<()> {
     for field in Field::ALL {
         let ordered: Vec<_> = (own.patterns().iter())

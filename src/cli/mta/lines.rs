@@ -41,7 +41,8 @@ pub fn milters(present: &str, spelled: &Socket) -> String {
     }
 }
 
-/// The sandboxed daemon can make no file in a mail server's folders.
+/// Instructions for a systemd socket unit, since the sandboxed daemon cannot create a socket in a
+/// mail server's folders.
 pub fn for_socket_unit(mta: Mta, path: &Path) -> String {
     let unit = format!("bloomgate-{}.socket", mta.protocol());
     let group = match mta {

@@ -13,7 +13,8 @@ use clap::ValueEnum;
 
 use crate::config::Protocol;
 
-/// A wider network is no site's own, and exempting it would switch bloomgate off.
+/// The shortest prefix that is taken for a site's own network. Exempting a wider one would switch
+/// bloomgate off.
 pub const SHORTEST_OWN_PREFIX: u8 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -25,7 +26,7 @@ pub enum Mta {
 }
 
 impl Mta {
-    /// The one that the manual recommends.
+    /// The protocol that the manual recommends for this server.
     pub fn protocol(self) -> Protocol {
         match self {
             Self::Postfix | Self::Sendmail => Protocol::Milter,
@@ -49,7 +50,7 @@ impl Mta {
         places.iter().map(PathBuf::from).find(|place| place.exists())
     }
 
-    /// As `--mta` takes it.
+    /// Its name as `--mta` takes it.
     pub fn keyword(self) -> String {
         self.to_string().to_lowercase()
     }

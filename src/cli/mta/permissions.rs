@@ -9,7 +9,7 @@ use nix::unistd::{Gid, User, getgrouplist};
 
 use crate::config::DEFAULT_CONFIG;
 
-/// As in the packaged unit: its `User`, and what its `ProtectHome` and `PrivateTmp` hide.
+/// The `User` of the packaged unit, and the folders that its `ProtectHome` and `PrivateTmp` hide.
 const UNIT_USER: &str = "bloomgate";
 const HIDDEN_BY_UNIT: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 

@@ -10,9 +10,9 @@ use crate::config::Socket;
 
 pub struct Postfix {
     parameters: HashMap<String, String>,
-    /// By `service/type/parameter`.
+    /// The `-o` options of `master.cf`, by `service/type/parameter`.
     overrides: HashMap<String, String>,
-    /// Those that run smtpd.
+    /// The services that run smtpd.
     pub services: Vec<Service>,
 }
 
@@ -48,7 +48,7 @@ fn postconf(folder: &Path, flags: &str) -> Result<HashMap<String, String>> {
 }
 
 impl Postfix {
-    /// `config` is `main.cf` or its folder.
+    /// Reads the set-up. `config` is `main.cf` or its folder.
     pub fn read(config: &Path) -> Result<Self> {
         let config = std::path::absolute(config)?;
         let folder = config.parent().filter(|_| !config.is_dir()).unwrap_or(&config);

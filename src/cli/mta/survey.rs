@@ -22,9 +22,10 @@ const DOMAIN_PARAMETERS: [&str; 5] = [
     "virtual_alias_domains",
     "virtual_mailbox_domains",
 ];
-/// In the default of `alias_maps`, on machines without NIS too.
+/// A table that the default `alias_maps` names, even on machines without NIS.
 const STOCK_NIS_ALIASES: &str = "nis:mail.aliases";
 
+/// What bloomgate's settings can take from a mail server's.
 #[derive(Default)]
 pub struct Survey {
     pub domains: BTreeSet<String>,
@@ -39,7 +40,7 @@ pub struct Survey {
 /// The mail server's tables for one key of `[recipients]`.
 #[derive(Default)]
 pub struct Tables {
-    /// Their text, in the order in which the mail server asks them.
+    /// The text files that the daemon can read, in the order in which the mail server asks them.
     pub usable: Vec<PathBuf>,
     /// The others, each with the reason.
     pub unusable: Vec<String>,
@@ -66,7 +67,7 @@ impl Tables {
         }
     }
 
-    /// The usable ones, then those of the present ones that are not among them.
+    /// The usable tables, followed by those of `present` that are not among them.
     pub fn with(&self, present: &[&Path]) -> Vec<PathBuf> {
         let others = present.iter().filter(|own| !self.usable.iter().any(|it| it == *own));
         self.usable.iter().cloned().chain(others.map(PathBuf::from)).collect()
@@ -74,7 +75,8 @@ impl Tables {
 }
 
 impl Survey {
-    /// Each with its key in `[recipients]`, and the files that the settings name there.
+    /// The alias and mailbox tables, each with its key in `[recipients]` and the files that the
+    /// settings name there.
     pub fn tables<'a>(
         &'a self,
         settings: Option<&'a Settings>,
@@ -88,7 +90,7 @@ impl Survey {
         ]
     }
 
-    /// For a daemon with this settings file and state directory.
+    /// Surveys Postfix, for a daemon with this settings file and state directory.
     pub fn of_postfix(postfix: &Postfix, config: Option<&Path>, state_dir: Option<&Path>) -> Self {
         let mut survey = Self::default();
         for parameter in DOMAIN_PARAMETERS {
@@ -116,7 +118,8 @@ impl Survey {
         for parameter in ["virtual_alias_maps"].into_iter().chain(local) {
             survey.aliases.add(postfix, parameter, config, state_dir);
         }
-        // Only such a delimiter occurs in the names of mailboxes. local(8) always splits at it.
+        // Mailbox names are needed only with a delimiter other than `+`, which may be part of a
+        // name. local(8) always splits at it.
         if rules.delimiter.contains(|sign| sign != '+') {
             survey.mailboxes.add(postfix, "virtual_mailbox_maps", config, state_dir);
         }
@@ -134,7 +137,7 @@ impl Survey {
         RecipientRules {
             delimiter: signs.filter(|&sign| RecipientRules::can_delimit(sign)).collect(),
             local_domains: domains("mydestination"),
-            // On Debian it is a file.
+            // On Debian, `myorigin` names a file.
             origin: domains("myorigin").into_iter().next(),
         }
     }
@@ -149,7 +152,8 @@ impl Survey {
         (all.len() > present.len()).then_some(all)
     }
 
-    /// The other servers have no list of networks that is as plain to read, so only domains count.
+    /// Surveys another mail server. Only domains are taken, since its networks are not as plain to
+    /// read.
     pub fn of_text(mta: Mta, config: &Path) -> Result<Self> {
         let text = read_uncommented(config)?;
         let lists = match mta {
@@ -171,7 +175,8 @@ impl Survey {
         Ok(survey)
     }
 
-    /// With the content of files and text tables in place of their names.
+    /// The items of a list parameter, with the keys of files and text tables in place of their
+    /// names.
     fn items(&mut self, postfix: &Postfix, parameter: &str) -> Vec<String> {
         let mut items = Vec::new();
         for word in words(postfix.get(parameter)) {
@@ -196,7 +201,8 @@ impl Survey {
         text.lines().filter_map(|line| Some(words(line).next()?.into())).collect()
     }
 
-    /// Postfix makes `com` the `mydomain` of a host named example.com, so suffixes are left out.
+    /// Adds a domain, unless it is a public suffix: Postfix makes `com` the `mydomain` of a host
+    /// named example.com.
     fn add_domain(&mut self, name: &str) {
         let Ok(key) = Key::domain(name.trim_start_matches(['*', '.'])) else { return };
         let name = key.as_str();

@@ -68,14 +68,14 @@ struct Enqueue(format::Style);
 
 impl<S: Subscriber> Layer<S> for Enqueue {
     fn enabled(&self, metadata: &Metadata, _: layer::Context<S>) -> bool {
-        let least = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG];
+        let least = [Level::ERROR, Level::WARN, Level::INFO];
         metadata.is_event()
             && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
             && *metadata.level() <= least[usize::from(LEVEL.load(Relaxed))]
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::DEBUG)
+        Some(LevelFilter::INFO)
     }
 
     fn on_event(&self, event: &Event, _: layer::Context<S>) {

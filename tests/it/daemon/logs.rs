@@ -26,6 +26,12 @@ fn a_cancelled_hit_is_logged_once_with_its_cause() {
 }
 
 #[test]
+fn the_level_debug_is_another_word_for_info() {
+    let level = |word| Site::blocking("", &format!("log.level = '{word}'")).settings().log.level;
+    assert!(level("debug") == level("info") && level("debug") != level("warn"));
+}
+
+#[test]
 fn addresses_stay_text() {
     let daemon = Site::blocking("spam.test", "").serve(&["milter"]);
     let reply = daemon.milter().send(Mail::from(NASTY)).verdict;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::delta::stored_entries;
 use super::publisher::Publisher;
 use super::*;
-use crate::support::wait_until;
+use crate::support::{assert_says, wait_until};
 
 #[test]
 fn a_change_is_written_as_a_change_and_an_unchanged_source_writes_nothing() {
@@ -30,6 +30,22 @@ fn a_change_is_written_as_a_change_and_an_unchanged_source_writes_nothing() {
     let [step] = &second.changes[..] else { panic!("{second:?}") };
     assert_eq!((step.from, step.to, step.changed), (first.serial, second.serial, 12));
     assert!(step.file.size < 600, "{step:?}");
+}
+
+#[test]
+fn skipped_lines_are_reported_and_not_published() {
+    let (publisher, bad) = (Publisher::new(), "not@@one says the boss\n");
+    let first = domains(0..1000) + bad;
+    for list in [first.clone(), first + "new.test\n" + bad, domains(5..1000) + bad] {
+        publisher.site.write("list.txt", list);
+        assert_says(&publisher.run("list.txt -o www").stderr, &["skipped", "not@@one"]);
+    }
+    assert_eq!(publisher.manifest().changes.len(), 2);
+    for name in publisher.files() {
+        let bytes = fs::read(publisher.file(&name)).unwrap();
+        let bytes = zstd::decode_all(&bytes[..]).unwrap_or(bytes);
+        assert!(!String::from_utf8_lossy(&bytes).contains("not@@one"), "{name}");
+    }
 }
 
 #[test]

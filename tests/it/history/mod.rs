@@ -186,6 +186,30 @@ fn an_entry_that_is_younger_than_the_period_is_not_called_unused() {
 }
 
 #[test]
+fn a_new_entry_of_a_list_too_large_to_date_each_is_not_called_unused() {
+    // So small a history has room for the ages of 7,812 entries.
+    let lines: String = (0..8000).map(|number| format!("d{number}.test\n")).collect();
+    let site = Site::blocking(&lines, "history.max_size = '1 MB'");
+    let serve_until_noted = || {
+        let read = || std::fs::read(site.path("state/history/first-seen")).ok();
+        let (before, mut daemon) = (read(), site.serve(&["policy"]));
+        wait_until("the list to be noted", || read() != before);
+        daemon.stop();
+    };
+    let counts =
+        |since: &str| json_of(&site, &["unused", "block", "--since", since])["lists"][0].clone();
+    serve_until_noted();
+    assert!(counts("1ms")["unused"] == 8000 && counts("1ms")["knows_ages"] == false);
+
+    let before_edit = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
+    site.write("block.txt", lines + "new.test\n");
+    assert_eq!(counts(&before_edit)["too_new"], 8001);
+    serve_until_noted();
+    assert_eq!(counts(&before_edit)["too_new"], 8001);
+    assert_eq!(counts("1ms")["unused"], 8001);
+}
+
+#[test]
 fn a_report_counts_messages_and_calls_only_blocked_mail_blocked() {
     let lines = "spam.test\nboss@spam.test OK\ntag.test TAG\nwarn.test WARN\nhold.test HOLD\n\
                  subject:\"<script>\"\n";

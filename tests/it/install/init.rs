@@ -136,6 +136,7 @@ fn postfixs_networks_domains_and_other_milters_are_kept() {
         "mysql:",
         "10.0.0.0/8 in",
         "0.0.0.0/0 in",
+        "backup MX in 192.0.2.1/32, take",
     ] {
         assert!(printed.contains(told), "{told} is not in {printed}");
     }

@@ -43,6 +43,21 @@ fn a_pipe_that_nobody_writes_to_fails_a_reload_and_piles_up_no_threads() {
     wait_until("the pipe's list", || daemon.policy().blocks("piped@spam.test"));
 }
 
+#[test]
+fn a_command_waits_for_a_slow_pipe() {
+    let site = Site::new("", &[]);
+    run(Command::new("mkfifo").arg(site.path("pipe")), "").ok();
+    thread::scope(|scope| {
+        let check = scope.spawn(|| site.run(&["check", "--list", "pipe", "a@spam.test"]));
+        let mut pipe = fs::File::options().write(true).open(site.path("pipe")).unwrap();
+        // Longer than a file may take to answer.
+        thread::sleep(Duration::from_secs(7));
+        pipe.write_all(b"a@spam.test\n").unwrap();
+        drop(pipe);
+        assert_says(&check.join().unwrap().stdout, &["block"]);
+    });
+}
+
 /// `real` shown at `mount` through FUSE.
 struct Mount(Site, Child);
 
@@ -96,6 +111,9 @@ fn a_hung_mount_stops_only_its_own_lists() {
     mount.signal(Signal::STOP);
     wait_for_state(&site, "0", ListState::LastGood);
     daemon.stop();
+    for command in ["check", "explain"] {
+        site.run(&[command, "new@spam.test"]).fails(&["list 0", "has not answered"]);
+    }
     assert!(site.serve(&["policy"]).policy().blocks("new@spam.test"));
 }
 

@@ -11,8 +11,7 @@ const COMMAND: &str =
 
 #[test]
 fn a_list_that_halves_is_held_back_across_restarts_until_it_is_accepted() {
-    let lifts: [&[&str]; 2] = [&["reload"], &["accept-shrink", "block"]];
-    for (settings, lift) in [(FILE, 0), (DIRECTORY, 1), (COMMAND, 0), (COMMAND, 1)] {
+    for settings in [FILE, DIRECTORY, COMMAND] {
         let site = Site::new(settings, &[("lists/block.txt", &senders(0..2000))]);
         let mut daemon = site.serve(&["policy", "http"]);
         replace(&site, "lists/block.txt", senders(0..20));
@@ -27,7 +26,10 @@ fn a_list_that_halves_is_held_back_across_restarts_until_it_is_accepted() {
         let mut daemon = site.serve(&["policy"]);
         wait_for_state(&site, "block", ListState::HeldBack);
         assert!(daemon.policy().blocks(LAST), "{settings}");
-        site.run(lifts[lift]).ok();
+        site.configure(&format!("{settings}\nreply = 'Go away'"));
+        site.run(&["reload"]).fails(&["held back", "accept-shrink block"]);
+        assert_says(&daemon.policy().sender(LAST), &["Go away"]);
+        site.run(&["accept-shrink", "block"]).ok();
         assert!(!daemon.policy().blocks(LAST), "{settings}");
         assert_eq!(status(&site, "block").state, ListState::Current);
         daemon.stop();
@@ -154,6 +156,20 @@ fn no_other_command_lifts_a_hold() {
     site.run(&["compile"]).ok();
     site.run(&["check", LAST]).ok();
     assert!(site.serve(&["policy"]).policy().blocks(LAST));
+}
+
+#[test]
+fn a_command_that_reads_a_held_list_says_that_the_daemon_answers_otherwise() {
+    let site = Site::new(FILE, &[("lists/block.txt", &senders(0..2000))]);
+    let mut daemon = site.serve(&["policy"]);
+    assert_eq!(site.run(&["check", LAST]).stderr, "");
+    replace(&site, "lists/block.txt", senders(0..20));
+    let warning = ["The daemon holds that version back", "from 2000 to 20", "accept-shrink block"];
+    let checked = site.run(&["check", LAST]);
+    assert_says(&checked.stderr, &warning);
+    assert!(checked.stdout.starts_with("pass") && daemon.policy().blocks(LAST));
+    daemon.stop();
+    assert_says(&site.run(&["explain", LAST]).stdout, &warning);
 }
 
 #[test]

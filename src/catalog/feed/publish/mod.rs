@@ -33,14 +33,16 @@ pub use super::signature::{Signature, SigningKey};
 const MAX_CHANGES_AFTER_BASE: usize = 100;
 const COMPRESSION_LEVEL: i32 = 3;
 
-/// The names that [`Publisher::new_file`] gives, and their drafts. No other file is ever removed.
+/// Matches the names that [`Publisher::new_file`] gives, and their drafts. No other file is ever
+/// removed.
 static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[0-9]{10,}-[0-9a-f]{8}\.(index|change|minisig)$|^\.([0-9]{10,}-|feed\.json)")
         .expect("the regex is valid")
 });
 
+/// One run of `bloomgate publish`.
 pub struct Publisher<'a> {
-    /// As they were given, and the files that they stand for.
+    /// The paths as the user gave them. `sources` are the files that they stand for.
     pub paths: &'a [PathBuf],
     pub sources: &'a [SourceFile],
     /// Whether a source that has become empty is meant so.
@@ -59,7 +61,7 @@ pub struct PublishReport {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
-    /// Of the state that was published before.
+    /// The entries of the state that was published before.
     pub entries_before: Option<u64>,
     /// The change that was written.
     pub change: Option<ChangeReport>,
@@ -98,7 +100,8 @@ impl Publisher<'_> {
             "the feed in {} is signed; give --key, or remove its {MANIFEST} to stop signing",
             self.folder.display()
         );
-        // Whoever can write in the folder must not get to choose what is signed.
+        // The old feed is built on only if this key signed it, or whoever can write in the folder
+        // could choose what is signed.
         let mut report = PublishReport::default();
         let mut note = |cause: &anyhow::Error| report.new_start = Some(format!("{cause:#}"));
         let own = found
@@ -123,7 +126,7 @@ impl Publisher<'_> {
         })
     }
 
-    /// On the folder itself, so that a run that has nothing to write leaves no trace.
+    /// Locks the folder itself, so that a run with nothing to write leaves no file behind.
     fn lock(&self) -> io::Result<File> {
         fs::create_dir_all(self.folder)?;
         let folder = File::open(self.folder)?;
@@ -140,7 +143,8 @@ impl Publisher<'_> {
         Ok(Some((Manifest::parse(&json).with_context(advice)?, json)))
     }
 
-    /// The usual name is the same again if the folder is lost, and differs between any two folders.
+    /// The feed's name. The default is made from the folder's path, so it survives the loss of the
+    /// folder and differs between folders.
     fn name(&self, last: Option<&Manifest>) -> Result<String> {
         if let Some(name) = self.name.or(last.map(|last| &*last.name)) {
             ensure!(
@@ -168,11 +172,11 @@ impl Publisher<'_> {
         verified.ok().map(drop).context("the feed was not signed with this key")
     }
 
-    /// The list as it is published, checked as a node would check it.
+    /// Opens the published list, and checks it as a node would.
     fn open(&self, manifest: &Manifest) -> Result<Layered> {
         let checked = |file: &FileRef| {
             let mut content = self.open_file(&file.name)?;
-            // An earlier run has checked a file that has not been touched since it began.
+            // A file that has not changed since the last run was checked by that run.
             let is_checked = Serial::at(changed_at(&content.metadata()?)) < manifest.serial;
             ensure!(is_checked || file.describes(&content)?, "{} is damaged", file.name);
             content.rewind()?;
@@ -183,6 +187,11 @@ impl Publisher<'_> {
         let steps = manifest.steps_from(manifest.base.serial).context("a change is missing")?;
         let changes = steps.iter().map(read).collect::<Result<Vec<_>>>()?;
         let base = Index::open(checked(&manifest.base.file)?)?;
+        let skipped: u64 = changes.iter().map(|it| it.problems.count()).sum();
+        ensure!(
+            skipped + base.summary().problems.count() == 0,
+            "the feed held the text of skipped lines"
+        );
         let table = manifest.applied(&base.into(), &changes)?;
         ensure!(table.summary().origin.starts_with(&self.index_flags()), "the flags have changed");
         Ok(table)
@@ -205,7 +214,8 @@ impl Publisher<'_> {
             && change.len() <= max_records(last)
         {
             sources.check_unchanged()?;
-            change.origin = self.origin_text(&origin, serial);
+            change.origin = self.origin_text(origin, serial);
+            report.skipped = std::mem::take(&mut change.problems);
             return self.write_change(last, table, &change, serial, report);
         }
 
@@ -216,7 +226,9 @@ impl Publisher<'_> {
         sources.check_unchanged()?;
         let are_lists = parsed.summary.sources.iter().eq(sources.files.iter().map(|it| &it.name));
         let origin = sources.origin(are_lists.then(|| std::mem::take(&mut parsed.tallies)));
-        parsed.summary.origin = self.origin_text(&origin, serial);
+        parsed.summary.origin = self.origin_text(origin, serial);
+        // A skipped line may hold anything, such as a private remark, so none is published.
+        report.skipped = std::mem::take(&mut parsed.summary.problems);
         if let Some((last, table)) = &published {
             let change = parsed.difference(table, None, max_records(last))?;
             if let Some(path) = emptied
@@ -237,7 +249,7 @@ impl Publisher<'_> {
         // Whether its patterns fit together shows only when they are built.
         List::check(&ListRules::new("", ListKind::Block), &index, &[])?;
         let (entries, file) = (index.summary().entries, self.finish(base)?);
-        (report.skipped, report.base_bytes) = (index.summary().problems.clone(), Some(file.size));
+        report.base_bytes = Some(file.size);
         Ok(Manifest {
             format: manifest::FORMAT,
             name: String::new(),
@@ -249,7 +261,7 @@ impl Publisher<'_> {
         })
     }
 
-    /// Writes a new base as well if the changes since the last one have piled up.
+    /// Writes a change, and a new base too if the changes since the last one have piled up.
     fn write_change(
         &self,
         last: &Manifest,
@@ -266,7 +278,6 @@ impl Publisher<'_> {
         let packed = zstd::encode_all(&change.encode()[..], COMPRESSION_LEVEL)?;
         let file = self.write(self.new_file(serial, ".change")?, &packed)?;
         let removed = change.removed().count();
-        report.skipped = change.problems.clone();
         report.change =
             Some(ChangeReport { added: change.len() - removed, removed, bytes: file.size });
 
@@ -282,7 +293,7 @@ impl Publisher<'_> {
             steps.len() > times * MAX_CHANGES_AFTER_BASE
                 || steps.iter().map(|step| step.changed).sum::<u64>() > times as u64 * limit
         };
-        // Those before the base stay for a while, for nodes that are a little behind.
+        // Changes from before the base stay for a while, for nodes that are a little behind.
         while exceed(&manifest.changes, 2) && manifest.changes.len() > 1 {
             manifest.changes.remove(0);
         }
@@ -301,7 +312,7 @@ impl Publisher<'_> {
             manifest.signature = Some(file.name.clone());
             self.write(file, &key.sign(&manifest.to_json())?)?;
         }
-        // Setting a file's time to what it is changes its ctime, from which `keep` counts.
+        // `keep` counts from a file's ctime, so each file that is no longer named is touched.
         let named: HashSet<_> = manifest.file_names().collect();
         for name in last.into_iter().flat_map(Manifest::file_names).filter(|it| !named.contains(it))
         {
@@ -332,14 +343,15 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// What only a new base can change. A table's origin begins with it.
+    /// The options that only a new base can change. A table's origin begins with them.
     fn index_flags(&self) -> String {
         let CompileOptions { filter, sha1_keys, .. } = self.options;
         serde_json::json!([filter, sha1_keys]).to_string()
     }
 
-    fn origin_text(&self, origin: &PublishedOrigin, serial: Serial) -> String {
-        let json = serde_json::to_string(origin).expect("it is plain data");
+    fn origin_text(&self, origin: PublishedOrigin, serial: Serial) -> String {
+        let json =
+            serde_json::to_string(&origin.without_skipped_lines()).expect("it is plain data");
         serial.added_to(&format!("{}{json}", self.index_flags()))
     }
 
@@ -348,7 +360,8 @@ impl Publisher<'_> {
         serde_json::Deserializer::from_str(rest).into_iter().next()?.ok()
     }
 
-    /// Its name is never given twice, so that no cache can hold other bytes under it.
+    /// Starts a file under a name that is never used twice, so that no cache can hold other bytes
+    /// under it.
     fn new_file(&self, serial: Serial, extension: &str) -> Result<NewFile> {
         let name = format!("{:010}-{:08x}{extension}", serial.0, fastrand::u32(..));
         let draft =
@@ -372,7 +385,7 @@ impl Publisher<'_> {
     }
 }
 
-/// No program can set this time back.
+/// The file's ctime, which no program can set back.
 fn changed_at(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
 }

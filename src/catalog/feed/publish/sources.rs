@@ -28,7 +28,14 @@ pub struct PublishedOrigin {
 }
 
 impl PublishedOrigin {
-    /// A file that had content and has none `now`, or one of the `paths` that is such a directory.
+    pub fn without_skipped_lines(mut self) -> Self {
+        let tallies = self.files.iter_mut().filter_map(|file| file.tally.as_mut());
+        tallies.for_each(|tally| tally.problems = Default::default());
+        self
+    }
+
+    /// Finds a file that had content and is empty `now`, or a directory among `paths` that has lost
+    /// all its files.
     pub fn emptied(&self, paths: &[PathBuf], now: &[SourceFile]) -> Option<PathBuf> {
         let filled = self.files.iter().filter(|file| file.content.length > 0);
         let filled: HashSet<_> = filled.map(|file| Path::new(&*file.name)).collect();
@@ -43,23 +50,24 @@ impl PublishedOrigin {
     }
 }
 
+/// The files of this run, hashed and compared with those of the last run.
 pub struct Sources<'a> {
     pub files: Vec<SourceFile>,
     /// How much of each is read.
     pub lengths: Vec<u64>,
-    /// Of each file, when it was hashed. Empty if some source can be read only once.
+    /// Each file's metadata and hash. Empty if some source, such as a pipe, can be read only once.
     hashed: Vec<(Metadata, PrefixHash)>,
     /// The extents of the last time, if each file still begins with its own.
     earlier: Option<Vec<FileExtent>>,
     options: &'a CompileOptions,
 }
 
-/// Differs if the same bytes could give other entries.
+/// Identifies the release and the options, under which the same bytes give the same entries.
 fn version(options: &CompileOptions) -> String {
     Cache::origin(&format!("{:016x}", xxh3_64(&identity_of(options))))
 }
 
-/// A change names a source by its number. So that the others keep theirs, a file that is gone
+/// Orders the files so that each keeps its number, by which changes name it. A file that is gone
 /// leaves an empty source with no name.
 fn numbered_as_before(files: &[SourceFile], table: Option<&Layered>) -> Vec<SourceFile> {
     let names = table.iter().flat_map(|table| &table.summary().sources);
@@ -72,7 +80,7 @@ fn numbered_as_before(files: &[SourceFile], table: Option<&Layered>) -> Vec<Sour
     all
 }
 
-/// All of the file, unless its last line is still being written.
+/// How much of the file to read: all of it, unless its last line is still being written.
 fn length_to_read(file: &File, now: &Metadata, options: &CompileOptions) -> io::Result<u64> {
     let whole = whole_lines(file, now.len(), options)?.unwrap_or(now.len());
     if whole < now.len() && now.modified()?.elapsed().is_ok_and(|age| age < PAUSE) {
@@ -82,7 +90,7 @@ fn length_to_read(file: &File, now: &Metadata, options: &CompileOptions) -> io::
 }
 
 impl<'a> Sources<'a> {
-    /// `table` is what is published, and `origin` its origin.
+    /// Hashes the files. `table` is the published list, and `origin` tells what it was made from.
     pub fn look_at(
         files: &[SourceFile],
         options: &'a CompileOptions,
@@ -129,7 +137,7 @@ impl<'a> Sources<'a> {
         Ok(())
     }
 
-    /// With the tallies of a compile whose sources are just these files.
+    /// The origin for these files. `tallies` come from a compile that had exactly these sources.
     pub fn origin(&self, tallies: Option<Vec<SourceTally>>) -> PublishedOrigin {
         let mut tallies = tallies.into_iter().flatten();
         let extent = |(file, (_, content)): (&SourceFile, &(_, PrefixHash))| FileExtent {
@@ -141,8 +149,8 @@ impl<'a> Sources<'a> {
         PublishedOrigin { version: version(self.options), files }
     }
 
-    /// The change that appended lines make, for which nothing else is parsed. It is empty if there
-    /// are none. Nothing if the files must be compared with the table in full.
+    /// Parses only the appended lines, into a change that may be empty. `None` if the files must be
+    /// compared with the table in full.
     pub fn appended(&self, table: &Layered) -> Option<(Change, PublishedOrigin)> {
         let (mut change, mut files) = (Change::to(table.summary()), self.earlier.clone()?);
         for (number, (old, &(_, content))) in files.iter_mut().zip(&self.hashed).enumerate() {
@@ -152,8 +160,8 @@ impl<'a> Sources<'a> {
             let (source, bytes) = (&self.files[number], old.content.length..content.length);
             let lines = Appended { source, number: number as u32, bytes, options: self.options };
             let (own, tally) = lines.read(old.tally.as_ref()?, table.summary()).ok()??;
-            // The table's line numbers are of many versions, so they can neither find a line that
-            // is taken back nor order a new one among its rivals.
+            // The table's line numbers come from many versions, so they cannot find a withdrawn
+            // line or order a new one among others of its slot.
             if own.removed().next().is_some() {
                 return None;
             }
@@ -169,7 +177,8 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// False if the record only repeats an earlier one. Nothing if it has a rival, as a pattern may.
+/// True if the record's slot is empty, and false if the record repeats an earlier one. `None` if it
+/// is a pattern or shares the slot with a different entry, so that order matters.
 fn is_first_in_slot(record: &Record, table: &Layered) -> Option<bool> {
     let (lookup, mut others) = (Lookup::of(&record.entry)?, Vec::new());
     let mut note = |old: Record| {
