@@ -70,6 +70,8 @@ fn spellings(local: &str, domain: &str) -> Vec<String> {
     let after_sign = local.rsplit_once('=').map(|(_, rest)| rest);
     let mut locals = vec![&*local, bare];
     locals.extend(after_sign);
+    // What stands before a wildcard of a glob or regex is no part of the mailbox.
+    locals.extend(local.rsplit_once(['*', '?']).map(|(_, rest)| rest));
     locals.dedup();
     let mut all: Vec<_> = locals.iter().map(|local| format!("{local}@{domain}")).collect();
     // VERP: `bounce-ann=example.org@lists.example`.
@@ -98,6 +100,9 @@ mod tests {
             "write to 'ann@site.test.'",
             "x.test recipient=ann+shop@site.test OK",
             "link:ann@site.test",
+            "*ann@site.test*",
+            "bounce*ann@site.test",
+            r"header:/^From.*ann@site\.test/",
             "\"ann\"@site.test",
             r"/^(bob@x|ann@site\.test)$/",
             r"/\bann@site\.test\b/",

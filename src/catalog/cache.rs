@@ -17,6 +17,7 @@ use crate::address::CANONICAL_VERSION;
 use crate::compile::{CompileError, CompileOptions, Job, SourceFile, Update};
 use crate::config::{ListSettings, Settings};
 use crate::engine::List;
+use crate::file::if_found;
 use crate::index::{self, Change, Draft, FORMAT_VERSION, Index, IndexError, Layered, Table};
 use crate::list::READER_VERSION;
 use crate::pattern::MAX_PATTERNS;
@@ -27,6 +28,10 @@ pub const DAEMON_LOCK: &str = "daemon.lock";
 const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
 /// Limits a change, which is held in memory.
 const MAX_CHANGED_RECORDS: u64 = 2_000_000;
+/// Ends the origin of a table that [`Cache::update`] has made by a diff.
+const DIFFED: &str = " diffed";
+/// Comes before the last word of the origin of a delta feed's table.
+pub const SERIAL: &str = " serial=";
 
 /// Who loads the lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,7 +185,10 @@ impl Cache {
         let index = match last.and_then(|last| Some((last, max_records_for(last)?))) {
             None => job.run(&draft)?,
             Some((last, max_records)) => match job.update(last, &draft, max_records)? {
-                Update::Change(change) => return self.apply(list, last, &change, path),
+                Update::Change(mut change) => {
+                    change.origin += DIFFED;
+                    return self.apply(list, last, &change, path);
+                }
                 Update::Index(index) => *index,
             },
         };
@@ -230,9 +238,7 @@ impl Cache {
                 true => fs::remove_file(&path),
                 false => Draft::remove_if_abandoned(&path),
             };
-            if let Err(error) = removed.as_ref()
-                && error.kind() != io::ErrorKind::NotFound
-            {
+            if let Err(error) = if_found(removed) {
                 tracing::warn!("cannot remove {}: {error}", path.display());
             }
         }
@@ -353,4 +359,16 @@ impl Fold {
         let (table, draft, path) = (Arc::new(table), Some(self.draft), Some(self.path));
         PendingVersion { table, draft, path }.commit().map(Some)
     }
+}
+
+/// Whether the table's line numbers are those of its source. A diff, as for a command or a delta
+/// feed, leaves an entry that has only moved with its old number.
+pub fn has_true_lines(table: &Layered) -> bool {
+    let origin = &table.summary().origin;
+    !origin.ends_with(DIFFED) && !origin.trim_end_matches(char::is_numeric).ends_with(SERIAL)
+}
+
+/// The origin that was given to [`Cache::update`] for this table.
+pub fn content_origin(table: &Layered) -> &str {
+    table.summary().origin.trim_end_matches(DIFFED)
 }

@@ -93,7 +93,8 @@ impl CommandSource {
     fn take(&self, job: &SourceJob, CommandOutput { source, stdout }: CommandOutput) -> Result<()> {
         let (path, origin) = (path_of(job.list, job.cache), format!("{:032x}", stdout.hash));
         let (last, origin) = (job.last(), Cache::origin(&origin));
-        let is_current = |last: &Version| last.summary().origin == origin && last.is_reusable();
+        let is_current =
+            |last: &Version| cache::content_origin(last) == origin && last.is_reusable();
         // A daemon may be writing to the same layer.
         let cache = match job.cache.purpose {
             Purpose::Daemon => job.cache,

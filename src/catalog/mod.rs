@@ -47,7 +47,7 @@ use status::list_status;
 use watch::Watcher;
 use workers::STALLED_AFTER;
 
-pub use cache::DAEMON_LOCK;
+pub use cache::{DAEMON_LOCK, has_true_lines};
 pub use command::{CommandOutput, kill_commands};
 pub use feed::publish;
 pub use generation::{Generation, GenerationSeries};
@@ -349,9 +349,11 @@ impl Catalog {
         let lists = generation.source_lists.handles.iter();
         let lists = lists.filter(|list| is_wanted(&list.settings));
         let table = |list: &ListHandle| {
+            let table = list.serving.as_ref()?.version.clone();
             Some(ListTable {
                 name: list.name().clone(),
-                table: list.serving.as_ref()?.version.clone(),
+                has_true_lines: has_true_lines(&table),
+                table,
             })
         };
         lists.filter_map(table).collect()

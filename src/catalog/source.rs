@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
-use super::cache::{Cache, Fold, Purpose};
+use super::cache::{Cache, Fold, Purpose, has_true_lines};
 use super::hold::{AcceptedShrink, HeldBack, HoldStore, RecentGrowth, SizeChange, SizeRecord};
 use super::watch::{Activity, Stamps, Watcher};
 use super::workers::{LockGuard, LongJobGuard, Pool, STALLED_AFTER, StallAwareLock};
@@ -271,6 +271,7 @@ impl LoadedList {
     /// Prepares the version. It reuses the compiled patterns of `previous` if they are the same.
     pub fn new(settings: &ListSettings, version: Version, previous: Option<&Self>) -> Result<Self> {
         let list = List::new(settings.rules.clone(), version.clone(), previous.map(|it| &it.list))?;
+        let list = list.with_true_lines(has_true_lines(&version));
         let same = previous.filter(|previous| Arc::ptr_eq(&previous.version, &version));
         Ok(Self { since: same.map_or(SystemTime::now(), |it| it.since), version, list })
     }

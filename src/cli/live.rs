@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::daemon::control::{self, ControlError};
 use crate::daemon::live::{
-    self, Caveat, Forgotten, Intents, OnDanger, Report, Request, erase_hits, parse_mailbox,
+    self, Caveat, Forgotten, Intents, OnDanger, Report, Request, parse_mailbox,
 };
 use crate::engine::ListKind;
 use crate::entry::{CONDITION_NAMES, Effect, Entry, Field, Syntax, Target};
@@ -219,11 +219,10 @@ pub fn forget(args: ForgetArgs) -> Result<ExitCode> {
     let (mailbox, by) = (parse_mailbox(&args.address)?, author());
     let request = control::Request::Forget { address: args.address, by: by.clone() };
     let forgotten: Forgotten = through_daemon(&settings, &request, |live| {
-        let removed = live.forget(&mailbox, &by)?;
-        let fleet = settings.live_options().fleet;
-        erase_hits(live, &History::new(&settings.state_dir, settings.history, fleet))?;
+        let history =
+            History::new(&settings.state_dir, settings.history, settings.live_options().fleet);
         let catalog = Catalog::open(settings.clone(), &output::progress_bar()).ok();
-        Ok(Forgotten::new(&mailbox, removed, &settings, catalog.as_deref()))
+        live::forget(&mailbox, &by, live, &history, &settings, catalog.as_deref())
     })?;
     output::report(&forgotten, args.json)?;
     Ok(super::found(!forgotten.still_listed.is_empty()))

@@ -36,7 +36,7 @@ fn maintain(history: &History, catalog: &Catalog) -> ! {
             if !first_seen.is_current(&lists) {
                 next_search = Instant::now() + FIRST_SEEN_PERIOD;
                 // After a failure it is tried again. Until then the entries count as new.
-                _ = first_seen.record(history, &lists);
+                _ = history.record_first_seen(&mut first_seen, &lists);
             }
         }
         thread::sleep(WRITE_PERIOD);

@@ -205,7 +205,7 @@ impl Matches<'_> {
                 && let Some(first) =
                     first_regexes.iter().map(|&at| &self.candidates[at]).find(is_rival)
             {
-                Some(Reason::EarlierRegex { line: first.record.line })
+                Some(Reason::EarlierRegex { line: first.list.cited_line(first.record.line) })
             } else {
                 let only_warns = matches!(one.record.entry.effect, Effect::Access(Action::Log, _));
                 first_regexes.extend((one.is_ordered() && !only_warns).then_some(position));
@@ -310,7 +310,7 @@ impl Matches<'_> {
             } else {
                 // A line that an exclusion outranks stays, so that it is logged as stopped.
                 let is_stopped = !is_listed && one.rank < winner.rank;
-                (!is_stopped).then_some(Reason::YieldsInDataset { line: winner.record.line })
+                (!is_stopped).then_some(Reason::YieldsInDataset { line: winner.list.cited_line(winner.record.line) })
             }
         };
         let reasons: Vec<_> = all.iter().zip(&winners).map(reason).collect();

@@ -33,6 +33,8 @@ pub struct List {
     /// The compiled patterns of each field.
     patterns: Arc<[Option<Patterns>; Field::ALL.len()]>,
     pub(super) zone: Arc<ZoneData>,
+    /// False if its entries may have moved since their line numbers were stored.
+    has_true_lines: bool,
 }
 
 /// A list's patterns of one field that name no recipient.
@@ -79,7 +81,17 @@ impl List {
         };
         let settings = table.contents().zone_settings.iter();
         let zone = ZoneData::new(settings.map(|(&(source, _), setting)| (source, setting))).into();
-        Ok(Self { rules: Arc::new(rules), table, patterns, zone })
+        Ok(Self { rules: Arc::new(rules), table, patterns, zone, has_true_lines: true })
+    }
+
+    /// The same list, which cites no line numbers unless `has_true_lines`.
+    pub fn with_true_lines(self, has_true_lines: bool) -> Self {
+        Self { has_true_lines, ..self }
+    }
+
+    /// The number to cite for a stored line, or 0 for none.
+    pub fn cited_line(&self, stored: u64) -> u64 {
+        if self.has_true_lines { stored } else { 0 }
     }
 
     /// Fails if [`Self::new`] would. Patterns equal to `checked` have passed before, and are not
@@ -198,7 +210,7 @@ impl List {
     pub fn cite(&self, record: &Record) -> Citation {
         let entry = match &record.entry.target {
             Target::Pattern(Pattern::Regex(source))
-                if source.len() > MAX_CITED_REGEX_BYTES && record.line != 0 =>
+                if source.len() > MAX_CITED_REGEX_BYTES && self.cited_line(record.line) != 0 =>
             {
                 let start = &source[..source.floor_char_boundary(MAX_CITED_REGEX_BYTES)];
                 let start = Pattern::Regex(format!("{}…", start.trim_end_matches('\\')).into());
@@ -214,7 +226,7 @@ impl List {
             list: Arc::from(&*self.rules.name),
             entry,
             source: self.table.source_name(record.source),
-            line: record.line,
+            line: self.cited_line(record.line),
         }
     }
 }

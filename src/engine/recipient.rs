@@ -265,7 +265,7 @@ impl<'l> Expansion<'l, '_> {
                 alias: address.parsed().into(),
                 targets: targets.iter().map(name).collect(),
                 source: row.table.table.source_name(row.alias.source),
-                line: row.alias.line,
+                line: row.table.cited_line(row.alias.line),
             });
         }
         self.replaced.push((key.into_owned(), row.alias.kind));

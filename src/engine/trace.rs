@@ -154,7 +154,8 @@ impl Display for Step {
                 let other = "a command, file or list of its own";
                 let names: Vec<_> =
                     targets.iter().map(|it| it.as_deref().unwrap_or(other)).collect();
-                write!(f, "{alias} leads to {} ({source}:{line})", names.join(", "))
+                let line = if *line == 0 { String::new() } else { format!(":{line}") };
+                write!(f, "{alias} leads to {} ({source}{line})", names.join(", "))
             }
             Self::Extension { address, user } => {
                 write!(f, "{address} is no known mailbox, and is read as {user} with an extension")
@@ -182,8 +183,10 @@ impl Display for Reason {
             Self::Unproven => f.write_str("needs proof of the sender, and there is none"),
             Self::NoForgery => f.write_str("holds only where SPF and DKIM were both checked and neither proves the sender"),
             Self::FromOnly => f.write_str("has verified=no, which concerns From alone"),
+            Self::YieldsInDataset { line: 0 } => write!(f, "yields to another line of its data set, as in rbldnsd"),
             Self::YieldsInDataset { line } => write!(f, "yields to line {line} of its data set, as in rbldnsd"),
             Self::OwnDatasetAlone => f.write_str("excludes from its own data set alone"),
+            Self::EarlierRegex { line: 0 } => write!(f, "comes after another regex, and the first match wins"),
             Self::EarlierRegex { line } => write!(f, "comes after the regex in line {line}, and the first match wins"),
         }
     }

@@ -138,19 +138,23 @@ impl ZoneLists {
                 let is_peer = one.record.entry.zone_value.is_some() && Some(one.rank) > top_allow;
                 let subject = query.wants_text.then(|| subject(&of.fact.value, &one.record));
                 let listing = one.list.listing(&one.record, subject.as_deref());
-                let place = (one.record.source, one.record.line);
+                let line = one.list.cited_line(one.record.line);
+                // Without a line, only its key tells an entry from the others of its source.
+                let place = (one.record.source, line, (line == 0).then(|| one.key()));
                 blocks.push((of.fact.field, one.list, place, is_peer, listing));
             }
         }
         let mut decision = resolve(found, &Mail::of(query.facts), &all.site).settle(None, all);
         let mut listings = Vec::new();
-        for (field, list, (source, line), is_peer, listing) in blocks {
+        for (field, list, (source, line, key), is_peer, listing) in blocks {
             let stands = |Finding { hit, outcome }: &&Finding| {
                 let cited = &hit.citation;
                 matches!(outcome, Outcome::Applied | Outcome::Outweighed)
                     && (hit.field, &cited.list) == (field, &list.rules.name)
                     && (is_peer
-                        || cited.line == line && cited.source == list.table.source_name(source))
+                        || cited.line == line
+                            && key.is_none_or(|key| key == hit.key)
+                            && cited.source == list.table.source_name(source))
             };
             let finding = decision.findings.iter().find(stands);
             listings.extend(finding.map(|it| (Reverse(it.hit.action), listing)));

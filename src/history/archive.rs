@@ -12,8 +12,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockCounts, RunId, blocks};
-use super::frame::{self, Damaged, SortedFile, if_found};
+use super::frame::{self, Damaged, SortedFile};
 use super::time::Time;
+use crate::file::if_found;
 use crate::verdict::{EntryKey, Reference};
 
 pub const FOLDER: &str = "history";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Event, MessageOutcome};
+use super::event::{Event, IsErased, MessageOutcome, StoredItem};
 use super::frame;
 use super::time::Time;
 use crate::entry::Field;
@@ -182,23 +182,37 @@ impl<'a> Block<'a> {
         zstd::bulk::decompress(self.events, size).unwrap_or_default()
     }
 
-    /// Appends the block without some of its events, and tells how many those were.
-    pub fn put_without(&self, is_dropped: impl Fn(&Event) -> bool, out: &mut Vec<u8>) -> u64 {
-        let (mut references, mut kept, mut dropped) = (Vec::new(), Vec::new(), 0);
+    /// Appends the block without the events and counts that are erased, and tells what those were.
+    pub fn put_without(&self, is_erased: &IsErased, out: &mut Vec<u8>) -> Dropped {
+        let (mut block, mut dropped) = (*self, Dropped::default());
+        let (mut references, mut kept) = (Vec::new(), Vec::new());
         for event in events(&self.decompressed()) {
-            if is_dropped(&event) {
-                dropped += 1;
+            if event.names(is_erased) {
+                dropped.events += 1;
             } else {
                 put_reference(event.reference, &mut references);
                 frame::encode(&event, &mut kept);
             }
         }
-        match dropped {
-            0 => self.put_frame(out),
-            _ => {
-                Block { references: &references, events: &compress(&kept), ..*self }.put_frame(out)
-            }
+        if dropped.events > 0 {
+            kept = compress(&kept);
+            (block.references, block.events) = (&references, &kept);
         }
+        let (mut counts, mut summary) = (self.summary(), Vec::new());
+        let is_erased = |&key: &_, _: &mut _| is_erased(StoredItem::Count(key, self.from.into()));
+        dropped.counts = counts.entries.extract_if(is_erased).count();
+        if dropped.counts > 0 {
+            frame::encode(&counts, &mut summary);
+            block.summary = &summary;
+        }
+        block.put_frame(out);
         dropped
     }
+}
+
+/// What an erasure took out of a block.
+#[derive(Default, PartialEq, Eq)]
+pub struct Dropped {
+    pub events: u64,
+    pub counts: usize,
 }

@@ -17,15 +17,18 @@ use crate::verdict::{self, EntryKey, Reference, one_line};
 /// The most that is stored of each text that a sender chooses.
 const MAX_TEXT_BYTES: usize = 400;
 
-/// Whether a text of a hit names an address that is to be forgotten.
-pub type IsErased<'a> = dyn Fn(&str, TextKind) -> bool + 'a;
+/// Whether something in the history is about an address that is to be forgotten.
+pub type IsErased<'a> = dyn Fn(StoredItem) -> bool + 'a;
 
+/// Something in the history that may be about an address.
 #[derive(Clone, Copy)]
-pub enum TextKind {
-    /// Any text, with the time of its hit.
-    SeenAt(SystemTime),
+pub enum StoredItem<'a> {
+    /// Any text of a hit, with the time of the hit.
+    Text(&'a str, SystemTime),
     /// A live entry that matched. It is older than the hit.
-    LiveEntry,
+    LiveEntry(&'a str),
+    /// An entry's count, with a time at which it was counted.
+    Count(EntryKey, SystemTime),
 }
 
 /// What became of a message, as reports count it.
@@ -168,7 +171,7 @@ impl<'a> StoredFinding<'a> {
         matches!(&*self.outcome, "applied" | "not-split")
     }
 
-    fn citations(&self) -> impl Iterator<Item = &StoredCitation<'_>> {
+    pub(super) fn citations(&self) -> impl Iterator<Item = &StoredCitation<'_>> {
         [Some(&self.citation), self.by.as_ref()].into_iter().flatten()
     }
 
@@ -209,8 +212,8 @@ impl Event<'_> {
     pub(super) fn names(&self, is_erased: &IsErased) -> bool {
         let mut all = self.texts().chain(self.findings.iter().flat_map(StoredFinding::texts));
         let mut cited = self.findings.iter().flat_map(StoredFinding::citations);
-        all.any(|text| is_erased(text, TextKind::SeenAt(self.at.into())))
-            || cited.any(|it| it.list == LIVE_LIST && is_erased(&it.entry, TextKind::LiveEntry))
+        all.any(|text| is_erased(StoredItem::Text(text, self.at.into())))
+            || cited.any(|it| it.list == LIVE_LIST && is_erased(StoredItem::LiveEntry(&it.entry)))
     }
 
     /// What became of the mail, and why, in one line.

@@ -2,7 +2,7 @@
 //! it costs only what it held.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
@@ -10,6 +10,8 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::file::if_found;
 
 /// Its last byte is the version of the format.
 const MAGIC: &[u8; 4] = b"bgh1";
@@ -86,14 +88,6 @@ pub fn replace_file(
     draft.as_file().sync_all()?;
     draft.persist(path)?;
     File::open(folder)?.sync_all()
-}
-
-/// Turns "not found" into `None`.
-pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 /// A page of a table fails its checksum, or is missing.

@@ -21,7 +21,8 @@ mod writer;
 pub use archive::{Archive, Coverage, FOLDER, Usage};
 pub use block::{Counts, OutcomeClass};
 pub use event::{
-    Event, IsErased, MessageOutcome, StoredCitation, StoredFact, StoredFinding, TextKind, shortened,
+    Event, IsErased, MessageOutcome, StoredCitation, StoredFact, StoredFinding, StoredItem,
+    shortened,
 };
 pub use fleet::share;
 pub use queue::{CountUpdate, MessageResult};

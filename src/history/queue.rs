@@ -39,6 +39,8 @@ pub struct PendingBlock {
     pub events: Vec<u8>,
     /// The times of the earliest and the latest event.
     pub span: Option<(Time, Time)>,
+    /// Dates the counts, which may have no event, so that an erasure can tell that they are older.
+    pub first_count_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ impl PendingBlock {
     }
 
     fn count(&mut self, key: EntryKey, matches: u64, decided: Counts) {
+        self.first_count_at.get_or_insert_with(Time::now);
         let BlockCounts { entries, is_partial, .. } = &mut self.summary;
         if entries.len() < MAX_ENTRIES || entries.contains_key(&key) {
             let own = entries.entry(key).or_default();
@@ -125,13 +128,15 @@ impl Queue {
     }
 
     /// Queues again the counts of a block that could not be written, and drops its events.
-    pub fn put_back(&self, PendingBlock { summary, references, .. }: PendingBlock) {
+    pub fn put_back(&self, PendingBlock { summary, references, first_count_at, .. }: PendingBlock) {
         // A thread that answers mail may share this slot, so it is locked for one entry at a time.
         let own = || lock(self.threads.own());
         for (&key, &(matches, decided)) in &summary.entries {
             own().open.count(key, matches, decided);
         }
-        let kept = &mut own().open.summary;
+        let open = &mut own().open;
+        open.first_count_at = first_count_at.or(open.first_count_at);
+        let kept = &mut open.summary;
         kept.add_totals(&summary);
         kept.shed += summary.shed + count_references(&references);
         kept.is_partial |= summary.is_partial;

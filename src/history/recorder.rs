@@ -3,7 +3,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
@@ -11,12 +12,14 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, FOLDER};
-use super::block::{Block, RunId, blocks, compress, describe_shed};
+use super::block::{Block, Dropped, RunId, blocks, compress, describe_shed};
 use super::event::{Event, IsErased};
-use super::frame::{self, if_found};
+use super::frame;
 use super::queue::{CountUpdate, PendingBlock, Queue};
 use super::time::{Time, in_words};
+use super::unused::{FirstSeenRecorder, ListTable, restart_ages};
 use super::writer::{ArchiveWriter, Limits};
+use crate::file::if_found;
 use crate::live::FleetOptions;
 use crate::parallel::lock;
 
@@ -182,6 +185,7 @@ impl History {
         let (mut summary, now) = (Vec::new(), Time::now());
         frame::encode(&batch.summary, &mut summary);
         let (from, until) = batch.span.unwrap_or((now, now));
+        let from = from.min(batch.first_count_at.unwrap_or(from));
         writer.append(&Block {
             run: self.run,
             number,
@@ -217,6 +221,13 @@ impl History {
         self.status()
     }
 
+    /// Notes when each entry of these lists was first loaded.
+    pub fn record_first_seen(&self, recorder: &mut FirstSeenRecorder, lists: &[ListTable]) -> io::Result<()> {
+        let loaded = std::mem::take(recorder).collect(lists, self.status().max_bytes)?;
+        *recorder = self.with_writer(|writer| loaded.store(&writer.folder))?;
+        Ok(())
+    }
+
     pub fn archive(&self) -> io::Result<Archive> {
         let status = self.flush();
         let archive = Archive::open(&self.state_dir, status.keep)?;
@@ -249,8 +260,8 @@ impl History {
             for (_, block) in blocks(frames, run) {
                 match &is_erased {
                     Some(is_erased) => {
-                        let dropped = block.put_without(|it| it.names(is_erased), &mut kept);
-                        self.must_empty_stream.fetch_or(dropped > 0, Relaxed);
+                        let dropped = block.put_without(is_erased, &mut kept);
+                        self.must_empty_stream.fetch_or(dropped != Dropped::default(), Relaxed);
                     }
                     None => block.put_frame(&mut kept),
                 }
@@ -259,11 +270,14 @@ impl History {
         })
     }
 
-    /// Drops every hit that names an erased address, here and in the fleet's stream, and tells how
-    /// many there were. The counts stay.
+    /// Drops every hit and every entry's count that is about an erased address, here and in the
+    /// fleet's stream, and returns the number of hits. The totals stay.
     pub fn erase(&self, is_erased: &IsErased) -> io::Result<u64> {
         let dropped = match self.state_dir.join(FOLDER).try_exists()? {
-            true => self.with_writer(|writer| writer.erase(is_erased))?,
+            true => self.with_writer(|writer| {
+                restart_ages(&writer.folder, is_erased)?;
+                writer.erase(is_erased)
+            })?,
             false => 0,
         };
         if let Some(fleet) = &self.fleet {

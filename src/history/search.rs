@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -271,6 +272,22 @@ impl Archive {
         }));
         notes.extend(rows.is_empty().then(|| self.why_not_found(text)));
         Ok(PastDecisions { decisions: rows.into_iter().map(|(_, row)| row).collect(), notes })
+    }
+
+    /// The keys of the entries that stored hits cite, and whose text `is_wanted`.
+    pub fn cited_entries(&self, is_wanted: impl Fn(&str) -> bool) -> io::Result<HashSet<EntryKey>> {
+        let mut keys = HashSet::new();
+        for segment in &self.segments {
+            segment.for_each_block(&self.folder, |block| {
+                for finding in events(&block.decompressed()).flat_map(|event| event.findings) {
+                    let cited = finding.citations().filter(|it| is_wanted(&it.entry));
+                    keys.extend(
+                        cited.filter_map(|it| Some(entry_key(&it.list, &entry_in(&it.entry)?.0))),
+                    );
+                }
+            })?;
+        }
+        Ok(keys)
     }
 
     fn why_not_found(&self, text: &str) -> String {

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::archive::{Archive, FIRST_SEEN, Usage};
+use super::event::{IsErased, StoredItem};
 use super::frame::SortedFile;
-use super::recorder::History;
 use super::time::{Time, in_words};
 use crate::engine::entry_key;
 use crate::index::{IndexError, Layered, Record, Table};
@@ -157,7 +157,7 @@ impl UnusedFinder {
     /// Passes a list's unused entries to `sink`, in no order.
     pub fn in_table(
         &self,
-        list @ ListTable { name, table }: &ListTable,
+        list @ ListTable { name, table, has_true_lines }: &ListTable,
         sink: UnusedSink,
     ) -> io::Result<ListCounts> {
         let (knows_ages, changed_at) =
@@ -180,6 +180,7 @@ impl UnusedFinder {
                     if let Some(found) = self.judge(key, added, &mut counts) {
                         let source =
                             sources.entry(source).or_insert_with(|| table.source_name(source));
+                        let line = if *has_true_lines { line } else { 0 };
                         group.push(UnusedEntry::new(&list, source, line, entry.to_string(), found));
                     }
                     if group.len() == GROUP {
@@ -273,6 +274,8 @@ impl UnusedEntry {
 pub struct ListTable {
     pub name: Arc<str>,
     pub table: Arc<Layered>,
+    /// False if its entries may have moved since their line numbers were stored.
+    pub has_true_lines: bool,
 }
 
 /// The header names the lists whose entries all have a row. A row is the key of an entry, or of a
@@ -361,41 +364,71 @@ impl FirstSeenRecorder {
         Ok(keys)
     }
 
-    /// Notes the present time for lists and entries that are new, and forgets those that have gone.
-    pub fn record(&mut self, history: &History, lists: &[ListTable]) -> io::Result<()> {
-        let last = std::mem::take(self);
-        let mut room =
-            MAX_ENTRIES.min(history.status().max_bytes / 8 / size_of::<[u64; 2]>() as u64);
-        let (mut keys, mut itemised, mut recorded) = (Vec::new(), Vec::new(), HashMap::new());
-        // The smallest first, so that feeds leave room for the lists that people prune.
+    /// Collects the keys to be dated, within an eighth of the history's `max_bytes`.
+    pub(super) fn collect(self, lists: &[ListTable], max_bytes: u64) -> io::Result<LoadedKeys> {
+        let mut room = MAX_ENTRIES.min(max_bytes / 8 / size_of::<[u64; 2]>() as u64);
+        let mut loaded = LoadedKeys::default();
+        // The smallest come first, so that feeds leave room for the lists that people prune.
         let mut lists: Vec<_> = lists.iter().collect();
         lists.sort_by_key(|list| list.table.summary().entries);
-        for list @ ListTable { name, table } in lists {
-            let (start, mut entries) = (keys.len(), None);
+        for list @ ListTable { name, table, .. } in lists {
+            let (start, mut entries) = (loaded.keys.len(), None);
             if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
                 room -= table.summary().entries;
-                keys.extend(last.keys_of(list)?);
-                entries = Some(start..keys.len());
-                itemised.push(name.to_string());
+                loaded.keys.extend(self.keys_of(list)?);
+                loaded.itemised.push(name.to_string());
+                entries = Some(start..loaded.keys.len());
             } else {
-                keys.push(list.version_key().0);
+                loaded.keys.push(list.version_key().0);
             }
-            recorded.insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
+            loaded.lists.insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
         }
-        let file = history.with_writer(|writer| {
-            let mut file = tempfile::tempfile_in(&writer.folder)?;
-            file.write_all(bytemuck::cast_slice(&keys))?;
-            keys.sort_unstable();
-            keys.dedup();
-            let (old, now) = (FirstSeen::read(&writer.folder)?, Time::now());
-            let first_seen = |key| old.time_of(EntryKey(key));
-            if old.itemised != itemised || old.times.len() != keys.len() || keys.iter().any(|&key| first_seen(key).is_none()) {
-                let rows = keys.iter().map(|&key| [key, first_seen(key).unwrap_or(now).0]);
-                FirstSeenFile::write(&writer.folder.join(FIRST_SEEN), &itemised, rows)?;
-            }
-            Ok(Some(file))
-        })?;
-        *self = Self { lists: recorded, keys: file };
-        Ok(())
+        Ok(loaded)
     }
+}
+
+/// The keys of what is loaded now, list by list.
+#[derive(Default)]
+pub(super) struct LoadedKeys {
+    keys: Vec<u64>,
+    /// The lists whose entries all have a key here.
+    itemised: Vec<String>,
+    lists: HashMap<Arc<str>, RecordedList>,
+}
+
+impl LoadedKeys {
+    /// Stores the present time for the keys that are new, and forgets those that have gone.
+    pub fn store(self, folder: &Path) -> io::Result<FirstSeenRecorder> {
+        let Self { mut keys, itemised, lists } = self;
+        let mut file = tempfile::tempfile_in(folder)?;
+        file.write_all(bytemuck::cast_slice(&keys))?;
+        keys.sort_unstable();
+        keys.dedup();
+        let (old, now) = (FirstSeen::read(folder)?, Time::now());
+        let first_seen = |key| old.time_of(EntryKey(key));
+        if old.itemised != itemised
+            || old.times.len() != keys.len()
+            || keys.iter().any(|&key| first_seen(key).is_none())
+        {
+            let rows = keys.iter().map(|&key| [key, first_seen(key).unwrap_or(now).0]);
+            FirstSeenFile::write(&folder.join(FIRST_SEEN), &itemised, rows)?;
+        }
+        Ok(FirstSeenRecorder { lists, keys: Some(file) })
+    }
+}
+
+/// Makes the entries whose counts are erased new again, so that they do not look long unused.
+pub(super) fn restart_ages(folder: &Path, is_erased: &IsErased) -> io::Result<()> {
+    let (path, now) = (folder.join(FIRST_SEEN), Time::now());
+    let Some(table) = FirstSeenFile::open(&path)? else { return Ok(()) };
+    let restarted =
+        |[key, at]: [u64; 2]| match is_erased(StoredItem::Count(EntryKey(key), Time(at).into())) {
+            true => [key, now.0],
+            false => [key, at],
+        };
+    FirstSeenFile::write(
+        &path,
+        &table.header.clone().unwrap_or_default(),
+        table.rows(&mut false).map(restarted),
+    )
 }

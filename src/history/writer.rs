@@ -12,9 +12,10 @@ use super::archive::{
     Segment, TOTALS, Totals, for_each_count, read_value, write_value,
 };
 use super::block::{Block, RunId, blocks, count_references};
-use super::event::IsErased;
-use super::frame::{self, DRAFT_PREFIX, frames, if_found, replace_file};
+use super::event::{IsErased, StoredItem};
+use super::frame::{self, DRAFT_PREFIX, frames, replace_file};
 use super::time::Time;
+use crate::file::if_found;
 use crate::verdict::EntryKey;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -344,14 +345,14 @@ impl ArchiveWriter {
         sealed.map(|(position, (it, _))| (position, it.until)).min_by_key(|&(_, until)| until)
     }
 
-    /// Tells how many events it has dropped.
+    /// Drops the events and counts that are erased, and returns the number of events.
     pub fn erase(&mut self, is_erased: &IsErased) -> io::Result<u64> {
         let mut total = 0;
         for position in 0..self.segments.len() {
             let (segment, mut kept, mut dropped) = (self.segments[position].0, Vec::new(), 0);
             let bytes = segment.read(&self.folder)?;
             for (_, block) in blocks(&bytes, segment.run) {
-                dropped += block.put_without(|event| event.names(is_erased), &mut kept);
+                dropped += block.put_without(is_erased, &mut kept).events;
             }
             // Damaged bytes cannot be searched, so they go too.
             if kept != bytes {
@@ -360,7 +361,17 @@ impl ArchiveWriter {
             }
             total += dropped;
         }
-        Ok(total)
+        self.erase_folded(is_erased).map(|()| total)
+    }
+
+    fn erase_folded(&mut self, is_erased: &IsErased) -> io::Result<()> {
+        let (path, mut is_damaged) = (self.folder.join(COUNTS), false);
+        let Some(table) = CountTable::open(&path)? else { return Ok(()) };
+        let is_kept = |&[key, _, at]: &[u64; 3]| {
+            !is_erased(StoredItem::Count(EntryKey(key), Time(at).into()))
+        };
+        CountTable::write(&path, &self.folded, table.rows(&mut is_damaged).filter(is_kept))?;
+        if is_damaged { self.note_loss(Time::now()) } else { Ok(()) }
     }
 }
 

@@ -106,7 +106,7 @@ impl WriteBatch {
     }
 
     /// Writes an erasure for the mailbox, and returns the entries in force that this removes.
-    pub fn forget(&mut self, mailbox: &Key, by: &str) -> Vec<String> {
+    pub fn forget(&mut self, mailbox: &Key, related: &[u64], by: &str) -> Vec<String> {
         let (own, state, now) = (Erasures::of(mailbox), self.state.clone(), self.now);
         let (mut stamp, mut lines) = (now, Vec::new());
         for row in state.rows_from("").filter(|row| own.are_named_in(&row.to_wire())) {
@@ -117,7 +117,7 @@ impl WriteBatch {
         }
         let earlier = state.erasures.erased_since(mailbox.as_str(), stamp);
         let stamp = earlier.map_or(stamp, Timestamp::next);
-        self.merge_all(vec![(None, vec![erasure(mailbox, stamp, by)])]);
+        self.merge_all(vec![(None, vec![erasure(mailbox, related, stamp, by)])]);
         lines
     }
 

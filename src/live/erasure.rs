@@ -34,7 +34,7 @@ impl FromIterator<Row> for Erasures {
 impl Erasures {
     /// A set that holds only this mailbox, and matches text of any age.
     pub fn of(mailbox: &Key) -> Self {
-        Self::from_iter([erasure(mailbox, Timestamp::LAST, "")])
+        Self::from_iter([erasure(mailbox, &[], Timestamp::LAST, "")])
     }
 
     pub fn latest(&self) -> Option<Timestamp> {
@@ -78,6 +78,11 @@ impl Erasures {
         self.find(text, written).map(|(_, erased)| erased).max()
     }
 
+    /// Whether `hash` was given as `related` to an erasure at or after `written`.
+    pub fn has_erased_related(&self, hash: u64, written: Timestamp) -> bool {
+        self.times.get(&Fingerprint(hash)).is_some_and(|erased| written <= *erased)
+    }
+
     /// Whether the text names a forgotten address at all.
     pub fn are_named_in(&self, text: &str) -> bool {
         self.erased_since(text, Timestamp::FIRST).is_some()
@@ -103,10 +108,11 @@ impl Erasures {
 }
 
 /// The row that erases this mailbox.
-pub(super) fn erasure(mailbox: &Key, stamp: Timestamp, by: &str) -> Row {
+pub(super) fn erasure(mailbox: &Key, related: &[u64], stamp: Timestamp, by: &str) -> Row {
     // An entry may name the address by either hash.
     let hashes = [HashKind::Sha256, HashKind::Sha1].map(|kind| mailbox.digest(kind).fingerprint());
-    let hashes = BASE64URL_NOPAD.encode(hashes.map(|hash| hash.0.to_be_bytes()).as_flattened());
+    let hashes = hashes.iter().map(|hash| &hash.0).chain(related);
+    let hashes = BASE64URL_NOPAD.encode(&Vec::from_iter(hashes.flat_map(|it| it.to_be_bytes())));
     Row {
         needed_until: Timestamp::LAST,
         ..Row::removal(ERASURE_PREFIX.to_owned() + &hashes, by, stamp)

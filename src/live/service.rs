@@ -161,9 +161,16 @@ impl Live {
     }
 
     /// Erases the mailbox from the store and the fleet's server. Returns the entries that this
-    /// removed.
-    pub fn forget(&self, mailbox: &Key, by: &str) -> Result<Vec<String>, LiveError> {
-        let lines = self.change(by, Consistency::Latest, &|batch| Ok(batch.forget(mailbox, by)))?;
+    /// removed. `related` are the hashes under which other files keep something about it. They
+    /// reach every node with the erasure.
+    pub fn forget(
+        &self,
+        mailbox: &Key,
+        related: &[u64],
+        by: &str,
+    ) -> Result<Vec<String>, LiveError> {
+        let lines =
+            self.change(by, Consistency::Latest, &|batch| Ok(batch.forget(mailbox, related, by)))?;
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)

@@ -493,11 +493,11 @@ fn an_erasure_outranks_a_clock_that_is_ahead_and_a_new_entry_outranks_the_erasur
         Row::from_wire(&format!("\tann@site.test\t{ahead}\t\troot\t{ahead}\t\t\twhy")).unwrap();
     let merge = || subject.write(|batch| batch.merge_all(vec![(None, vec![old.clone()])]));
     merge();
-    assert_eq!(subject.live.forget(&ann, "tester").unwrap(), ["ann@site.test"]);
+    assert_eq!(subject.live.forget(&ann, &[], "tester").unwrap(), ["ann@site.test"]);
     merge();
     assert_eq!(subject.lines(), [""; 0]);
     subject.live.apply(adding(["ann@site.test OK"])).unwrap();
     merge();
-    subject.live.forget(&Key::parse("bob@site.test").unwrap(), "tester").unwrap();
+    subject.live.forget(&Key::parse("bob@site.test").unwrap(), &[], "tester").unwrap();
     assert_eq!(subject.lines(), ["ann@site.test OK"]);
 }

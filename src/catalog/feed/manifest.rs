@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::catalog::cache::SERIAL;
 use crate::config::FeedSettings;
 use crate::index::{Change, Layered};
 
@@ -26,11 +27,11 @@ impl Serial {
     /// Reads the serial from the last word of a table's origin. `None` unless it is a delta feed's
     /// table.
     pub fn of(table: &Layered) -> Option<Self> {
-        table.summary().origin.rsplit_once(" serial=")?.1.parse().ok().map(Self)
+        table.summary().origin.rsplit_once(SERIAL)?.1.parse().ok().map(Self)
     }
 
     pub fn added_to(self, origin: &str) -> String {
-        format!("{origin} serial={}", self.0)
+        format!("{origin}{SERIAL}{}", self.0)
     }
 
     pub fn at(time: SystemTime) -> Self {

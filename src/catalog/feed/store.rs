@@ -25,6 +25,7 @@ use crate::catalog::source::Version;
 use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
 use crate::engine::List;
+use crate::file::if_found;
 use crate::index::{IndexError, Layered};
 
 const RECORD: &str = "record.json";
@@ -333,9 +334,8 @@ impl FeedRecord {
 
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let unreadable = || format!("cannot read {}", path.display());
-        let json = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            json => json.with_context(unreadable)?,
+        let Some(json) = if_found(fs::read(path)).with_context(unreadable)? else {
+            return Ok(None);
         };
         let record: Self = serde_json::from_slice(&json).with_context(unreadable)?;
         ensure!(record.version <= VERSION, "another version of bloomgate wrote {}", path.display());

@@ -16,7 +16,7 @@ use indicatif::ProgressBar;
 use super::output;
 use super::setup::{Setup, stored_live};
 use crate::action::Action;
-use crate::catalog::{Catalog, CommandOutput};
+use crate::catalog::{Catalog, CommandOutput, has_true_lines};
 use crate::cli::entries;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
@@ -186,7 +186,8 @@ impl Linter<'_> {
         };
         self.summaries.push(ListSummary::new(settings, index.as_deref(), ignored));
         if let Some(index) = index {
-            let list = List::new(settings.rules.clone(), index.clone(), None)?;
+            let list = List::new(settings.rules.clone(), index.clone(), None)?
+                .with_true_lines(has_true_lines(&index));
             let records = match settings.source {
                 Source::Feed(_) => Records::Feed(index),
                 _ => Records::Files(index),

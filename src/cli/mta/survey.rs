@@ -109,6 +109,7 @@ impl Survey {
             };
             match network {
                 Some(network) if item.starts_with('!') => excluded.push(network),
+                Some(network) if survey.networks.contains(&network) => {}
                 Some(network) if is_usable(&network) => survey.networks.push(network),
                 _ => _ = survey.left_out.insert(format!("{item} in mynetworks")),
             }

@@ -1,26 +1,28 @@
 //! Forgetting an address, and finding where it still stands.
 
-use std::fmt;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{fmt, thread};
 
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{Key, KeyKind};
+use crate::address::{HashKind, Key, KeyKind};
 use crate::catalog::Catalog;
 use crate::config::{LIVE_LIST, Settings, Source};
-use crate::engine::{ListSet, Step};
-use crate::history::{History, IsErased, ListTable, TextKind};
-use crate::index::{IndexError, Table};
-use crate::list::{MAX_LINE_BYTES, decompressed, files};
-use crate::live::{Erasures, Live, LiveError, View};
+use crate::engine::{ListSet, Step, entry_key};
+use crate::entry::{Entry, Target};
+use crate::history::{Archive, History, IsErased, ListTable, StoredItem};
+use crate::index::{IndexError, Record, Table};
+use crate::list::{MAX_LINE_BYTES, decompressed, files, parse_entry};
+use crate::live::{Erasures, Filter, Live, LiveError, View};
 use crate::mail::{Fact, Mail};
 use crate::text::{decoded, lossy};
+use crate::verdict::EntryKey;
 
 const PLACES_PER_FILE: usize = 100;
 const FOLLOW_PERIOD: Duration = Duration::from_millis(500);
@@ -53,15 +55,31 @@ pub fn parse_mailbox(text: &str) -> Result<Key<'static>, LiveError> {
     key.map(Key::into_owned).ok_or_else(|| LiveError::bad_entry(text, cause))
 }
 
+/// Erases the mailbox from the live entries and the history, and tells where it may remain.
+pub fn forget(
+    mailbox: &Key,
+    by: &str,
+    live: &Live,
+    history: &History,
+    settings: &Settings,
+    catalog: Option<&Catalog>,
+) -> Result<Forgotten, LiveError> {
+    let keys = Search::new(mailbox).entry_keys(mailbox, &live.view()?, settings, catalog)?;
+    let removed = live.forget(mailbox, &Vec::from_iter(keys.iter().map(|key| key.0)), by)?;
+    erase_hits(live, history)?;
+    Ok(Forgotten::new(mailbox, removed, settings, catalog))
+}
+
 fn erased_in(view: View) -> Box<IsErased<'static>> {
-    Box::new(move |text, kind| match kind {
-        TextKind::SeenAt(at) => view.erasures().erased_since(text, at.into()).is_some(),
-        TextKind::LiveEntry => view.is_erased_entry(text),
+    Box::new(move |item| match item {
+        StoredItem::Text(text, at) => view.erasures().erased_since(text, at.into()).is_some(),
+        StoredItem::LiveEntry(entry) => view.is_erased_entry(entry),
+        StoredItem::Count(key, at) => view.erasures().has_erased_related(key.0, at.into()),
     })
 }
 
 /// Takes every forgotten address out of the stored hits. It is quick unless there is a new erasure.
-pub fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
+fn erase_hits(live: &Live, history: &History) -> Result<(), LiveError> {
     live.propagate_erasures(|view| history.erase(&erased_in(view)).map(drop))
 }
 
@@ -88,7 +106,7 @@ pub(super) fn follow_erasures(live: Arc<Live>, history: Arc<History>) -> io::Res
 impl Forgotten {
     /// Searches every list file, and the catalog's copies of feeds and command output, for the
     /// mailbox.
-    pub fn new(
+    fn new(
         mailbox: &Key,
         removed: Vec<String>,
         settings: &Settings,
@@ -140,6 +158,63 @@ impl Search {
         Self { own: Erasures::of(mailbox), label }
     }
 
+    /// The keys under which the history may count an entry, present or past, that names the mailbox.
+    /// Other nodes learn only hashes, so they could not find these themselves.
+    fn entry_keys(
+        &self,
+        mailbox: &Key,
+        view: &View,
+        settings: &Settings,
+        catalog: Option<&Catalog>,
+    ) -> Result<BTreeSet<EntryKey>, LiveError> {
+        let key_of = |list: &str, text: &str| Some(entry_key(list, &parse_entry(text).ok()?));
+        let mut live: Vec<_> =
+            view.history("", usize::MAX).into_iter().map(|it| it.entry).collect();
+        live.extend(
+            view.page(&Filter::default(), usize::MAX)?.entries.into_iter().map(|it| it.entry),
+        );
+        live.retain(|text| self.own.are_named_in(text));
+        let mut keys: BTreeSet<_> =
+            live.iter().filter_map(|text| key_of(LIVE_LIST, text)).collect();
+
+        // A damaged list or history must not keep the address from being erased elsewhere.
+        for ListTable { name, table, .. } in catalog.map(Catalog::tables).unwrap_or_default() {
+            _ = table.for_each(|Record { entry, .. }| {
+                if self.is_named_by(&entry) {
+                    keys.insert(entry_key(&name, &entry));
+                }
+                Ok::<_, IndexError>(())
+            });
+        }
+        if let Ok(archive) = Archive::open(&settings.state_dir, Duration::MAX) {
+            keys.extend(
+                archive.cited_entries(|text| self.own.are_named_in(text)).unwrap_or_default(),
+            );
+            // A line that has left its list, and whose hits have expired, can only be guessed.
+            let hashes = [HashKind::Sha256, HashKind::Sha1, HashKind::Fingerprint]
+                .map(|kind| mailbox.digest(kind).to_string());
+            let texts = [&hashes[..], &[mailbox.to_string(), format!("link:{mailbox}")]].concat();
+            let lists = settings.lists.iter().map(|list| &*list.rules.name).chain([LIVE_LIST]);
+            let guesses: Vec<_> = lists
+                .flat_map(|list| texts.iter().filter_map(move |text| key_of(list, text)))
+                .collect();
+            keys.extend(archive.usage_of(&guesses).unwrap_or_default().into_keys());
+        }
+        Ok(keys)
+    }
+
+    fn is_named_by(&self, entry: &Entry) -> bool {
+        // These cases spare printing nearly every entry of a large list.
+        match &entry.target {
+            Target::Key(key, _) if entry.conditions.is_empty() => {
+                self.label.find(key.as_str().as_bytes()).is_some()
+                    && self.own.are_named_in(key.as_str())
+            }
+            Target::Hash(..) | Target::Network(_) if entry.conditions.is_empty() => false,
+            _ => self.own.are_named_in(&entry.to_string()),
+        }
+    }
+
     fn is_named_in(&self, line: &mut [u8]) -> bool {
         line.make_ascii_lowercase();
         (!line.is_ascii() || self.label.find(line).is_some()) && self.own.are_named_in(&lossy(line))
@@ -164,7 +239,8 @@ impl Search {
         copy.table.for_each(|record| {
             if found.len() < most && self.is_named_in(&mut record.entry.to_string().into_bytes()) {
                 let source = copy.table.source_name(record.source);
-                found.push(Place { list: copy.name.clone(), source, line: record.line });
+                let line = if copy.has_true_lines { record.line } else { 0 };
+                found.push(Place { list: copy.name.clone(), source, line });
             }
             Ok(())
         })
@@ -203,7 +279,10 @@ impl fmt::Display for Forgotten {
             )?;
         }
         for Place { list, source, line } in &self.still_listed {
-            writeln!(f, "  {source}:{line} (list {list})")?;
+            match line {
+                0 => writeln!(f, "  {source} (list {list})")?,
+                _ => writeln!(f, "  {source}:{line} (list {list})")?,
+            }
         }
         self.elsewhere.iter().try_for_each(|sentence| writeln!(f, "{sentence}"))
     }

@@ -27,7 +27,7 @@ use crate::parallel::lock;
 
 pub use caveat::{Caveat, Intents};
 pub use danger::{Danger, OnDanger, is_acknowledged};
-pub use forget::{Forgotten, erase_hits, parse_mailbox};
+pub use forget::{Forgotten, forget, parse_mailbox};
 
 /// After a change of this many entries, freed memory is returned to the system.
 const LARGE_CHANGE: usize = 10_000;
@@ -155,11 +155,11 @@ impl Handle {
     }
 
     pub fn forget(&self, address: &str, by: &str) -> Result<Forgotten, LiveError> {
-        let mailbox = parse_mailbox(address)?;
-        let removed = self.live.forget(&mailbox, by)?;
-        erase_hits(&self.live, &self.history)?;
+        let (mailbox, settings) = (parse_mailbox(address)?, self.catalog.settings());
+        let forgotten =
+            forget(&mailbox, by, &self.live, &self.history, &settings, Some(&self.catalog))?;
         tracing::info!("live entries, by {by}: an address was forgotten");
-        Ok(Forgotten::new(&mailbox, removed, &self.catalog.settings(), Some(&self.catalog)))
+        Ok(forgotten)
     }
 
     /// Takes up the current settings, after a reload.

@@ -49,6 +49,14 @@ fn skipped_lines_are_reported_and_not_published() {
 }
 
 #[test]
+fn an_entry_of_a_delta_feed_is_cited_without_the_line_that_it_once_had() {
+    let publisher = Publisher::of("first.test\nsecond.test\n");
+    publisher.publish("second.test\nthird.test\n");
+    let cited = publisher.node("").run(&["explain", "a@second.test"]).stdout;
+    assert!(cited.contains("list.txt") && !cited.contains("list.txt:"), "{cited}");
+}
+
+#[test]
 fn old_files_stay_for_a_while_and_strangers_for_ever() {
     let publisher = Publisher::new();
     let first = publisher.publish(&domains(0..10));

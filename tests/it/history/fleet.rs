@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bloomgate::history::{History, Time, share};
+use bloomgate::history::{History, StoredItem, Time, share};
 
 use super::storage::{LIMITS, count, found, plain_text};
 use super::{column, json_of, unused};
@@ -78,7 +78,8 @@ fn an_erased_hit_leaves_the_server_and_does_not_return_from_an_absent_node() {
     let [here, absent] = sites.each_ref().map(|site| {
         Arc::new(History::new(&site.path(""), LIMITS, site.settings().live_options().fleet))
     });
-    let is_erased = |text: &str, _| text.starts_with("u1@");
+    let is_erased =
+        |item: StoredItem| matches!(item, StoredItem::Text(text, _) if text.starts_with("u1@"));
     (0..3).for_each(|number| record(&absent, &event(number, 7, Time::now())));
     share(here.clone()).unwrap();
     wait_until("the server", || here.status().fleet_error.is_none());

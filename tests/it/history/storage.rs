@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bloomgate::catalog::Catalog;
-use bloomgate::history::{Archive, Event, FirstSeenRecorder, History, Limits, Search, Time};
+use bloomgate::history::{Archive, Event, FirstSeenRecorder, History, Limits, Search, StoredItem, Time};
 use bloomgate::verdict::Reference;
 use indicatif::ProgressBar;
 use tempfile::TempDir;
@@ -45,14 +45,14 @@ fn only_a_list_that_has_changed_is_searched_for_new_entries() {
     let (steady, site) = list("steady", "a.test\nb.test");
     let (mut lists, mut recorder) =
         ([list("busy", "c.test").0, steady], FirstSeenRecorder::default());
-    recorder.record(&history, &lists).unwrap();
+    history.record_first_seen(&mut recorder, &lists).unwrap();
     let before = stored();
     assert!(recorder.is_current(&lists));
 
     std::fs::write(site.cached_index(), "").unwrap();
     lists[0] = list("busy", "d.test\ne.test\nf.test").0;
     assert!(!recorder.is_current(&lists));
-    recorder.record(&history, &lists).unwrap();
+    history.record_first_seen(&mut recorder, &lists).unwrap();
     let after = stored();
     assert_ne!(after, before);
 
@@ -93,6 +93,22 @@ fn old_hits_leave_the_disk_and_their_entry_keeps_its_count() {
     assert_eq!([1, 2, 3].map(|number| found(&archive, number).len()), [0, 1, 1]);
     assert_eq!(count(&archive, 7), 3);
     assert_eq!([7, 30].map(|days| archive.report(days * DAY).unwrap().total.blocked), [1, 2]);
+}
+
+#[test]
+fn an_erased_count_goes_from_the_table_and_from_the_blocks() {
+    let state = TempDir::new().unwrap();
+    let history = History::new(state.path(), LIMITS, None);
+    for (number, days) in [(1, 31), (2, 29), (3, 0)] {
+        for domain in [7, 8] {
+            record(&history, &event(number, domain, Time::now().minus(days * DAY)));
+        }
+        history.maintain();
+    }
+    history.erase(&|item| matches!(item, StoredItem::Count(it, _) if it == key(7))).unwrap();
+    let archive = archive(state.path());
+    assert_eq!([7, 8].map(|domain| count(&archive, domain)), [0, 3]);
+    assert_eq!(archive.report(DAY).unwrap().total.blocked, 2);
 }
 
 #[test]
@@ -173,7 +189,14 @@ fn an_erased_address_leaves_every_file_and_other_hits_stay() {
         record(&history, &event);
     }
     assert!(on_disk().contains("gone@x.test"));
-    assert_eq!(history.erase(&|text, _| text.contains("gone@x.test")).unwrap(), 9);
+    assert_eq!(
+        history
+            .erase(
+                &|item| matches!(item, StoredItem::Text(text, _) if text.contains("gone@x.test"))
+            )
+            .unwrap(),
+        9
+    );
     assert!(!on_disk().contains("gone@x.test"));
     let archive = history.archive().unwrap();
     assert_eq!([0, 1, 4, 2003, 2999].map(|number| found(&archive, number).len()), [1, 0, 1, 0, 1]);

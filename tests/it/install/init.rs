@@ -121,7 +121,7 @@ fn postfixs_networks_domains_and_other_milters_are_kept() {
     let main_cf = format!(
         "myhostname = ours.co.uk\nmydestination = $myhostname, localhost.$mydomain, localhost\n\
          virtual_alias_maps = hash:{}\nvirtual_mailbox_domains = mysql:/etc/domains.cf\n\
-         mynetworks = 127.0.0.0/8 [::1]/128, !10.0.0.9 10.0.0.0/8\n  192.0.2.1 0.0.0.0/0\n\
+         mynetworks = 127.0.0.0/8 [::ffff:127.0.0.0]/104 [::1]/128, !10.0.0.9 10.0.0.0/8\n  192.0.2.1 0.0.0.0/0\n\
          smtpd_milters = inet:localhost:8891",
         site.path("virtual").display()
     );

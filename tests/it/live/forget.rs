@@ -75,6 +75,30 @@ fn hits_are_erased_with_and_without_a_daemon() {
 }
 
 #[test]
+fn the_counts_of_its_entries_are_erased_wherever_those_stand() {
+    let own = format!("pest.test recipient={ADDRESS}");
+    for has_daemon in [false, true] {
+        let site = Site::blocking(&format!("{ADDRESS} OK\n{own}\nother.test\n"), "");
+        let daemon = site.serve(&["policy"]);
+        let globs = [format!("*{ADDRESS}*"), format!("*x*{ADDRESS}")];
+        site.run(&["add", &globs[0], &globs[1]]).ok();
+        let mut policy = daemon.policy();
+        for sender in [ADDRESS, "x-zelda@erased.test", "a@other.test"] {
+            policy.sender(sender);
+        }
+        policy.ask(&[("sender", "a@pest.test"), ("recipient", ADDRESS)]);
+        let is_counted = |entry: &str| site.run(&["hits", entry]).ok().contains("has matched");
+        let erased = [ADDRESS, &own, &globs[0], &globs[1]];
+        assert_eq!(erased.map(is_counted), [true; 4]);
+
+        let _daemon = Some(daemon).filter(|_| has_daemon);
+        assert_says(&site.run(&["forget", ADDRESS]).stdout, &["2 removed"]);
+        assert_eq!(erased.map(is_counted), [false; 4]);
+        assert!(is_counted("other.test") && entries(&site).is_empty());
+    }
+}
+
+#[test]
 fn no_byte_of_the_address_stays_and_only_a_new_entry_brings_it_back() {
     for has_daemon in [false, true] {
         let site = Site::new("", &[]);

@@ -49,6 +49,18 @@ fn only_the_difference_is_written_and_it_serves_after_a_restart_while_the_comman
 }
 
 #[test]
+fn a_row_that_a_diff_may_have_moved_is_cited_without_a_number() {
+    let site = scripted("cat rows", "");
+    site.write("rows", senders(0..30_000));
+    let daemon = site.serve(&["policy"]);
+    let cited = || site.run(&["explain", "a500@spam.test"]).stdout;
+    assert_says(&cited(), &["command:sh:501"]);
+    replace(&site, "rows", senders(100..30_001));
+    wait_until("the new row", || daemon.policy().blocks("a30000@spam.test"));
+    assert!(cited().contains("command:sh") && !cited().contains("command:sh:"), "{}", cited());
+}
+
+#[test]
 fn a_large_layer_is_folded_in_the_background() {
     let site = scripted("cat rows", "");
     site.write("rows", senders(0..30_000));

@@ -40,7 +40,8 @@ fn a_damaged_store_is_restored_or_refused_and_never_misread() {
         live.apply(Change { by: "tester".into(), add, remove }).unwrap();
         if round == 0 {
             // This writes the files anew, so they hold blocks as well as commits.
-            live.forget(&bloomgate::address::Key::parse("a@b.test").unwrap(), "tester").unwrap();
+            live.forget(&bloomgate::address::Key::parse("a@b.test").unwrap(), &[], "tester")
+                .unwrap();
         }
         states.push(contents(live.view().unwrap()));
     }

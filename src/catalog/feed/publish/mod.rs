@@ -23,6 +23,7 @@ use super::manifest::{self, BaseFile, ChangeFile, FileRef, MANIFEST, is_plain_na
 use super::signature;
 use crate::compile::{CompileOptions, Job, SourceFile};
 use crate::engine::{List, ListKind, ListRules};
+use crate::file::if_found;
 use crate::index::{Change, Draft, Index, Layered, Skips, Table};
 use sources::{PublishedOrigin, Sources};
 
@@ -135,9 +136,9 @@ impl Publisher<'_> {
 
     fn read_manifest(&self) -> Result<Option<(Manifest, Vec<u8>)>> {
         let path = self.folder.join(MANIFEST);
-        let json = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            json => json.with_context(|| format!("cannot read {}", path.display()))?,
+        let unreadable = || format!("cannot read {}", path.display());
+        let Some(json) = if_found(fs::read(&path)).with_context(unreadable)? else {
+            return Ok(None);
         };
         let advice = || format!("choose another folder, or remove {}", path.display());
         Ok(Some((Manifest::parse(&json).with_context(advice)?, json)))
