@@ -34,6 +34,7 @@ pub mod protocol;
 pub mod engine;
 
 pub mod history;
+pub mod learn;
 
 pub mod config;
 pub mod explain;

@@ -1,6 +1,7 @@
 //! What a request is judged against, and the one pointer through which it is published.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 
@@ -10,6 +11,9 @@ use super::zones::Zones;
 use crate::compile::RecipientTable;
 use crate::config::{ListSettings, Settings};
 use crate::engine::{List, ListSet};
+use crate::entry::Target;
+use crate::index::IndexError;
+use crate::learn::Site;
 use crate::parallel::lock;
 
 /// Settings and lists that belong together. A message is judged against one of these.
@@ -21,6 +25,7 @@ pub struct Generation {
     with_dns_only: Option<ListSet>,
     pub zones: Zones,
     live: Option<List>,
+    learned: Option<List>,
     series: Weak<GenerationSeries>,
     /// Declared last and so dropped after `lists`, which keeps a request from being the one that
     /// frees an index.
@@ -32,6 +37,7 @@ pub(super) struct SourceLists {
     pub handles: Vec<ListHandle>,
     set: ListSet,
     dns_only: Vec<List>,
+    own_domains: OnceLock<HashSet<String>>,
 }
 
 /// One configured list, and what serves of it.
@@ -84,7 +90,7 @@ impl SourceLists {
         let set = ListSet::new(settings.site.clone(), for_mail, handles.iter().any(is_awaited))
             .with_aliases(serving(Some(RecipientTable::Aliases)))
             .with_mailboxes(serving(Some(RecipientTable::Mailboxes)));
-        Arc::new(Self { handles, set, dns_only })
+        Arc::new(Self { handles, set, dns_only, own_domains: OnceLock::new() })
     }
 }
 
@@ -93,6 +99,27 @@ impl Generation {
     #[inline]
     pub fn all_lists(&self) -> &ListSet {
         self.with_dns_only.as_ref().unwrap_or(&self.lists)
+    }
+
+    /// The domains of the site's aliases and mailboxes. The first call reads those tables whole.
+    pub fn own_domains(&self) -> &HashSet<String> {
+        self.source_lists.own_domains.get_or_init(|| {
+            let rules = &self.settings.site.recipients;
+            let mut hosts: HashSet<_> =
+                rules.local_domains.iter().chain(&rules.origin).cloned().collect();
+            let handles = self.source_lists.handles.iter();
+            let tables = handles.filter(|it| it.settings.compile.recipients.is_some());
+            for table in tables.filter_map(|it| it.serving.as_ref()) {
+                // A table that cannot be read is reported, and read again, as any list is.
+                _ = table.version.for_each(|record| {
+                    if let Target::Key(key, _) = &record.entry.target {
+                        hosts.extend(key.as_str().rsplit('@').next().map(String::from));
+                    }
+                    Ok::<_, IndexError>(())
+                });
+            }
+            Site::domains_of(hosts.iter().map(String::as_str))
+        })
     }
 
     pub(super) fn handle(&self, name: &str) -> Option<&ListHandle> {
@@ -148,19 +175,33 @@ fn generation(
     settings: Arc<Settings>,
     source_lists: Arc<SourceLists>,
     live: Option<List>,
+    learned: Option<List>,
 ) -> Generation {
     let lists = source_lists.set.with(live.clone());
     let with_dns_only =
         (!source_lists.dns_only.is_empty()).then(|| lists.with(source_lists.dns_only.clone()));
     let zones = Zones::new(&settings.dns, with_dns_only.as_ref().unwrap_or(&lists));
-    Generation { settings, lists, with_dns_only, zones, live, series: Weak::new(), source_lists }
+    // Learned entries judge the site's own mail only, so no zone lists them.
+    let lists = if learned.is_some() { lists.with(learned.clone()) } else { lists };
+    let with_dns_only = with_dns_only.map(|lists| lists.with(learned.clone()));
+    Generation {
+        settings,
+        lists,
+        with_dns_only,
+        zones,
+        live,
+        learned,
+        series: Weak::new(),
+        source_lists,
+    }
 }
 
 impl Generations {
     /// Starts with a generation that has no lists.
     pub fn new(settings: Arc<Settings>) -> Self {
         let source_lists = SourceLists::new(&settings, Vec::new());
-        let series = GenerationSeries::starting_with(generation(settings, source_lists, None));
+        let series =
+            GenerationSeries::starting_with(generation(settings, source_lists, None, None));
         let current = ArcSwap::new(series.latest());
         Self { current, writer: Mutex::new(Writer { series, retired: Vec::new() }) }
     }
@@ -174,12 +215,12 @@ impl Generations {
         }
     }
 
-    pub fn set_live(&self, live: List) {
+    pub fn set_live(&self, live: List, learned: Option<List>) {
         let mut writer = lock(&self.writer);
         let now = self.current.load_full();
         self.swap(
             &mut writer,
-            generation(now.settings.clone(), now.source_lists.clone(), Some(live)),
+            generation(now.settings.clone(), now.source_lists.clone(), Some(live), learned),
         );
     }
 
@@ -203,7 +244,10 @@ impl Generations {
         let messages: Vec<_> = handles.iter_mut().flat_map(ListHandle::take_queued).collect();
         let source_lists = SourceLists::new(&settings, handles);
         writer.retired.push(now.source_lists.clone());
-        self.swap(&mut writer, generation(settings, source_lists, now.live.clone()));
+        self.swap(
+            &mut writer,
+            generation(settings, source_lists, now.live.clone(), now.learned.clone()),
+        );
         messages.iter().for_each(|message| tracing::info!("{message}"));
     }
 

@@ -33,6 +33,7 @@ use crate::config::{LIVE_LIST, ListSettings, Settings};
 use crate::engine::{List, ListKind};
 use crate::explain::{Explanation, Question, QuestionError, Suggestion, explain};
 use crate::history::{ListCounts, ListTable, UnusedFinder, UnusedSink};
+use crate::learn::Objection;
 use crate::list::parse_entry;
 use crate::live::View;
 use crate::memory::{keep_little_when_freed, return_freed_memory};
@@ -174,8 +175,8 @@ impl Catalog {
     }
 
     /// Puts a new version of the live entries in force before it returns.
-    pub fn set_live(&self, list: List) {
-        self.scheduler.generations.set_live(list);
+    pub fn set_live(&self, list: List, learned: Option<List>) {
+        self.scheduler.generations.set_live(list, learned);
     }
 
     /// Swaps in the settings and every changed list, or changes nothing. A list keeps its old
@@ -333,6 +334,8 @@ impl Catalog {
             &generation.settings.verifier,
         )?;
         withdraw_dangerous(&mut explanation, &generation.settings.guard);
+        let site = || generation.settings.site_for_learning(generation.own_domains());
+        explanation.warn_of(Objection::Own, |entry| site().owns(entry));
         generation.zones.explain(generation.all_lists(), question, &mut explanation);
         self.status().add_notes(&mut explanation);
         explanation.notes.extend(self.hold_warnings());

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::output;
 use super::setup::{Location, open_input, stored_live, warn_if_awaited};
 use crate::entry::Conditions;
-use crate::live::{EventKind, Filter, LiveEntry, LiveEvent, View};
+use crate::live::{EventKind, Filter, Lists, LiveEntry, LiveEvent, View};
 use crate::text::decoded;
 
 const EXPORT_FORMAT: u32 = 1;
@@ -23,6 +23,9 @@ pub struct Args {
     /// Only the entries with this recipient=
     #[arg(long, value_name = "ADDRESS", conflicts_with = "history")]
     recipient: Option<String>,
+    /// Only those of this list
+    #[arg(long, value_enum, default_value = "both", conflicts_with = "history")]
+    list: Lists,
     /// Show who changed what and when, oldest first
     #[arg(long)]
     history: bool,
@@ -34,9 +37,11 @@ pub struct Args {
 }
 
 #[derive(Deserialize)]
-struct Export {
+pub struct Export {
     format: u32,
-    entries: Vec<LiveEntry>,
+    pub entries: Vec<LiveEntry>,
+    #[serde(default)]
+    pub good_mail: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -51,7 +56,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (view, text) = (stored_live(state_dir)?, args.text.unwrap_or_default());
     // `add --restore --replace` would empty the fleet with such a backup.
     if warn_if_awaited(&settings, view.as_ref()) && args.json && !args.history {
-        let first = view.as_ref().map(|view| view.page(&Filter::default(), 1)).transpose()?;
+        let first = view
+            .as_ref()
+            .map(|view| view.page(&Filter { lists: Lists::Both, ..Filter::default() }, 1))
+            .transpose()?;
         ensure!(
             first.is_some_and(|page| !page.entries.is_empty()),
             "the backup would be empty; make it on a node that `bloomgate status` shows in step"
@@ -67,7 +75,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     } else {
         let recipient = args.recipient.as_deref().map(Conditions::parse_recipient).transpose()?;
-        let filter = Filter { recipient: recipient.map(|key| key.into_owned()), text, after: None };
+        let recipient = recipient.map(|key| key.into_owned());
+        let filter = Filter { recipient, text, after: None, lists: args.list };
         match args.json {
             true => write_export(&mut out, view.as_ref(), filter)?,
             false => for_each(view.as_ref(), filter, |entry| write_line(&mut out, entry))?,
@@ -94,6 +103,7 @@ pub fn for_each(
 /// Writes an entry as a line of a list, with its author, time and note in a comment.
 fn write_line(out: &mut impl Write, one: &LiveEntry) -> io::Result<()> {
     let mark = if one.is_final { "final, " } else { "" };
+    let mark = if one.is_learned { "learned " } else { mark };
     write!(out, "{}  # {mark}by {}", one.entry, one.by)?;
     one.added.iter().try_for_each(|added| write!(out, " at {added}"))?;
     write_end(out, one)
@@ -112,6 +122,9 @@ fn write_event(out: &mut impl Write, event: &LiveEvent) -> io::Result<()> {
         write!(out, "{}{} to ", before.entry, final_mark(before.is_final))?;
     }
     write!(out, "{}{}", event.entry, final_mark(event.is_final))?;
+    if event.is_learned {
+        write!(out, " (learned)")?;
+    }
     if event.more > 0 {
         write!(out, " and changed {} more", event.more)?;
     }
@@ -138,16 +151,23 @@ fn write_end(
 fn write_export(out: &mut impl Write, view: Option<&View>, filter: Filter) -> Result<()> {
     write!(out, r#"{{"format":{EXPORT_FORMAT},"entries":["#)?;
     let mut separator = "\n";
+    let is_whole =
+        filter.text.is_empty() && filter.recipient.is_none() && filter.lists != Lists::Live;
+    let good_mail = view.filter(|_| is_whole).map(View::good_mail_rows).unwrap_or_default();
     for_each(view, filter, |entry| {
         out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
         Ok(serde_json::to_writer(&mut *out, entry)?)
     })?;
-    Ok(writeln!(out, "\n]}}")?)
+    write!(out, "\n]")?;
+    if !good_mail.is_empty() {
+        write!(out, ",\n\"good_mail\":{}", serde_json::to_string_pretty(&good_mail)?)?;
+    }
+    Ok(writeln!(out, "}}")?)
 }
 
-pub fn read_export(path: &Path) -> Result<Vec<LiveEntry>> {
+pub fn read_export(path: &Path) -> Result<Export> {
     let input = open_input(path)?;
-    let Export { format, entries } = serde_json::from_reader(BufReader::new(decoded(input)))?;
+    let export @ Export { format, .. } = serde_json::from_reader(BufReader::new(decoded(input)))?;
     ensure!(format == EXPORT_FORMAT, "it has format {format}; upgrade bloomgate");
-    Ok(entries)
+    Ok(export)
 }

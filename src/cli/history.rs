@@ -17,6 +17,7 @@ use crate::history::{
     Archive, HistoryStatus, HitRow, HitsPage, ListCounts, REPORT_PERIOD, Search, Time,
     UNUSED_PERIOD, UnusedEntry, UnusedPage, UnusedPeriod, UnusedQuery, in_words, parse_period,
 };
+use crate::live::LEARNED_LIST;
 use crate::parallel::lock;
 use crate::text::aligned;
 use crate::verdict::one_line;
@@ -54,7 +55,7 @@ pub fn open_history(settings: &Settings) -> Result<(Archive, Vec<Arc<str>>)> {
             (
                 settings.history.keep,
                 Vec::from_iter(troubles),
-                names.chain([LIVE_LIST.into()]).collect(),
+                names.chain([LIVE_LIST.into(), LEARNED_LIST.into()]).collect(),
             )
         }
         answer => {

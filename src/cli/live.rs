@@ -130,9 +130,14 @@ fn hint(entry: &Entry, is_allow_list: bool, settings: &Settings) -> Option<&'sta
 }
 
 fn restore(path: &Path, replaces: bool, settings: &Settings) -> Result<Report> {
-    let all = entries::read_export(path).with_context(|| {
-        format!("cannot read {} as the output of `bloomgate entries --json`", path.display())
-    })?;
+    let entries::Export { entries: all, good_mail: rows, .. } = entries::read_export(path)
+        .with_context(|| {
+            format!("cannot read {} as the output of `bloomgate entries --json`", path.display())
+        })?;
+    if !rows.is_empty() {
+        let request = control::Request::RestoreGoodMail { rows: rows.clone(), by: author() };
+        through_daemon(settings, &request, |live| live.restore_good_mail(&rows, &author()))?;
+    }
     let mut total = Report::default();
     if replaces {
         let change = Change { by: author(), add: all, remove: Vec::new() };

@@ -11,6 +11,7 @@ mod export;
 mod generate;
 mod history;
 mod init;
+mod learn;
 mod lint;
 mod live;
 mod mta;
@@ -51,6 +52,8 @@ enum Command {
     Unused(history::UnusedArgs),
     /// Block or allow senders at once, without editing a file
     Add(live::AddArgs),
+    /// Learn entries from reported spam, and from good mail what to spare
+    Learn(learn::Args),
     /// Take back entries made with `add`
     Remove(live::RemoveArgs),
     /// Take back a change to the live entries
@@ -99,6 +102,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => history::report(args),
         Command::Unused(args) => history::unused(args),
         Command::Add(args) => live::add(args),
+        Command::Learn(args) => learn::run(args),
         Command::Remove(args) => live::remove(args),
         Command::Undo(args) => live::undo(args),
         Command::Forget(args) => live::forget(args),

@@ -15,7 +15,7 @@ use crate::engine::{List, ListKind, ListSet, SiteRules, Step};
 use crate::entry::Field;
 use crate::explain::{Input, Question};
 use crate::list::{Columns, Format, ReadOptions, decompressed};
-use crate::live::{Filter, View};
+use crate::live::{Filter, Lists, View};
 use crate::mail::{Excerpt, Fact, Mail};
 use crate::verdict::one_line;
 
@@ -195,8 +195,9 @@ pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
         None => view.memtable(false),
     };
     let memtable = memtable.awaited(is_awaited);
-    catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?);
-    Ok(!view.page(&Filter::default(), 1)?.entries.is_empty())
+    let learned = settings.learned_list(&memtable)?;
+    catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?, learned);
+    Ok(!view.page(&Filter { lists: Lists::Both, ..Filter::default() }, 1)?.entries.is_empty())
 }
 
 /// Warns, and returns true, if this node has yet to get its fleet's entries.

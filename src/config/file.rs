@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::checks::{check_header_name, check_headers, choice, parse_each};
 use super::dns::{DnsSection, ZoneSection};
+use super::learn::LearnSection;
 use super::list::{ListDefaults, ListSection, name_each};
 use super::recipients::RecipientsSection;
 use super::sections::HistorySection;
@@ -46,6 +47,7 @@ pub struct SettingsFile {
     zone: Vec<ZoneSection>,
     http: HttpSettings,
     live: LiveSettings,
+    learn: LearnSection,
     history: HistorySection,
     verify: VerifySection,
 }
@@ -138,6 +140,7 @@ impl SettingsFile {
             log: self.log,
             http: self.http,
             live: self.live,
+            learn: self.learn.into_settings().context("[learn]")?,
             history: self.history.into_limits().context("[history]")?,
             verifier: self.verify.into_verifier()?,
         })

@@ -20,6 +20,7 @@ use crate::engine::{ListKind, ListRules};
 use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Columns, Format, ReadOptions};
+use crate::live::LEARNED_LIST;
 use crate::live::LIVE_LIST;
 
 /// One list: its rules, where it comes from, and how it is compiled.
@@ -86,7 +87,7 @@ pub struct ListDefaults<'a> {
 
 /// Pairs each list with a unique name. A list without one is called after its file.
 pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> {
-    let mut taken = HashSet::from([LIVE_LIST.to_owned()]);
+    let mut taken = HashSet::from([LIVE_LIST, LEARNED_LIST].map(String::from));
     for name in lists.iter().filter_map(|list| list.name.as_ref()) {
         ensure!(
             !name.is_empty() && !name.contains(char::is_control),

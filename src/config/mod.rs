@@ -3,6 +3,7 @@
 mod checks;
 mod dns;
 mod file;
+mod learn;
 mod list;
 mod listen;
 mod loader;
@@ -21,6 +22,7 @@ use crate::verify::Verifier;
 pub use crate::live::LIVE_LIST;
 pub use dns::{DnsSettings, ZoneSettings};
 pub use file::DEFAULT_TAG_HEADER;
+pub use learn::LearnSettings;
 pub use list::ListSettings;
 pub use listen::{Endpoint, FileMode, ListenSettings, Network, Protocol, Socket, TlsSettings};
 pub use loader::{DEFAULT_CONFIG, SettingsLoader};
@@ -55,6 +57,7 @@ pub struct Settings {
     pub dns: DnsSettings,
     pub http: HttpSettings,
     pub live: LiveSettings,
+    pub learn: LearnSettings,
     pub history: Limits,
     pub verifier: Verifier,
 }

@@ -14,6 +14,7 @@ use super::net::{Connection, with_short_path};
 use super::reload::Reloader;
 use crate::explain::Question;
 use crate::history::UnusedQuery;
+use crate::learn::Lesson;
 use crate::live::{Change, Undo};
 
 pub use super::reload::Reloaded;
@@ -35,6 +36,10 @@ pub enum Request {
     Live(live::Request),
     /// Makes the additions the only live entries. Answered with [`crate::live::Tally`].
     ReplaceLive(Change),
+    /// Answered with [`crate::learn::Outcome`].
+    Learn(Lesson),
+    /// Adds the memory of good mail from a backup. Answered with `()`.
+    RestoreGoodMail { rows: Vec<String>, by: String },
     /// Answered with [`crate::live::Undone`].
     Undo { what: Undo, by: String },
     /// Answered with [`live::Forgotten`].
@@ -146,6 +151,8 @@ fn answer(line: &[u8], reloader: &Reloader) -> anyhow::Result<Vec<u8>> {
         Request::FlushHistory => done((shared.history.flush(), shared.list_names())),
         Request::Unused(query) => done(shared.unused(&query)?),
         Request::ReplaceLive(change) => done(shared.live.replace_all(change)?),
+        Request::Learn(lesson) => done(shared.live.learn(&lesson)?),
+        Request::RestoreGoodMail { rows, by } => done(shared.live.restore_good_mail(&rows, &by)?),
         Request::Undo { what, by } => done(shared.live.undo(&what, &by)?),
         Request::Forget { address, by } => done(shared.live.forget(&address, &by)?),
         Request::Explain(question) => done(shared.explain(&question)?),

@@ -34,6 +34,8 @@ pub struct Rank {
 /// The part of a rank that can be compared between facts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tier {
+    /// A person wrote the entry, as opposed to `learn`.
+    pub is_written: bool,
     pub is_final: bool,
     pub recipient: RecipientRank,
 }

@@ -11,6 +11,7 @@ use super::route::{RecipientRank, Route};
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
 use crate::entry::{Conditions, Field, Network, Reach, Target};
 use crate::index::{FieldContents, Form, RecipientKind, ScopeKey, ScopeKind, network_fingerprint};
+use crate::live::LEARNED_LIST;
 use crate::mail::{Client, Value};
 
 /// One key of a value, with the rank that an entry for it gets.
@@ -311,7 +312,7 @@ impl<'a> Scopes<'a> {
     /// Returns `None` if the list is for other recipients.
     pub fn tier(&self, list: &List, own: RecipientRank) -> Option<Tier> {
         let recipient = self.rank_among(&list.rules.recipients)?.max(own);
-        Some(Tier { is_final: list.rules.is_final, recipient })
+        Some(Tier { is_written: &*list.rules.name != LEARNED_LIST, is_final: list.rules.is_final, recipient })
     }
 
     /// How closely the keys name the recipient, if they do. No keys name every recipient.

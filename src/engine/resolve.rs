@@ -17,6 +17,7 @@ use super::rules::{OnError, SiteRules};
 use super::trace::Role;
 use crate::action::Action;
 use crate::entry::{Field, Verified};
+use crate::live::LEARNED_LIST;
 use crate::mail::{CheckError, Mail};
 use crate::verdict::{
     Checks, Decision, EntryKey, Exemption, Finding, Hit, Origin, Outcome, Unknown,
@@ -156,6 +157,13 @@ fn resolve_under<'e>(
     let (resolver, mut resolution) =
         (Resolver { evidence, guessing, exceptions }, Resolution::default());
     found.iter().for_each(|matches| resolver.add(matches, &mut resolution));
+    // A person's block decides, even if it is milder than a learned one.
+    let is_learned = |hit: &Hit| &*hit.citation.list == LEARNED_LIST;
+    if resolution.standing().any(|hit| !is_learned(hit)) {
+        for (_, outcome) in resolution.hits.iter_mut().filter(|(hit, _)| is_learned(hit)) {
+            outcome.get_or_insert(Outcome::Outweighed);
+        }
+    }
     resolution
 }
 
@@ -217,7 +225,14 @@ impl<'r, 'e> Resolver<'r, 'e> {
             let (hit, is_catch_all) = (of.hit(one), one.record.entry.is_catch_all());
             let block = Block { of, list: one.list, rank: one.rank, is_catch_all };
             let own_allow = of.allow_against(one.list).filter(|allow| allow.rank >= one.rank);
-            let exception = of.stop_before(position).or(own_allow);
+            // A person's `DUNNO` in any list stops a learned entry.
+            let written_stop = of.reached().find(|other| {
+                !one.rank.tier.is_written
+                    && other.rank.tier.is_written
+                    && other.role == Role::Stop
+                    && !other.only_logs()
+            });
+            let exception = of.stop_before(position).or(own_allow).or(written_stop);
             let lifted_by = self.lifting(block).find_map(|exception| exception.found.ok());
             let hidden_in = (failed_reads.clone().find(|read| read.rank >= one.rank))
                 .or_else(|| self.lifting(block).find_map(|exception| exception.found.err()));
@@ -256,6 +271,16 @@ impl<'r, 'e> Resolver<'r, 'e> {
     /// Whether an exception for one fact cancels a block of another.
     fn lifts(&self, exception: &Exception<'r, 'e>, block: Block) -> bool {
         let &Exception { of, list, rank, is_dunno, is_proven, is_proven_early, .. } = exception;
+        if rank.tier.is_written && !block.rank.tier.is_written {
+            // A person's allow of the sender or the client needs no proof against a learned entry.
+            let origin = &of.fact.origin;
+            let is_client = *origin == Origin::Connection;
+            return !list.rules.only_logs()
+                && match is_dunno {
+                    true => is_client && block.of.fact.field == Field::Client,
+                    false => is_client || *origin == Origin::Envelope || origin.is_from(),
+                };
+        }
         if std::ptr::eq(of, block.of)
             || rank.tier < block.rank.tier
             || (is_dunno || list.rules.only_logs()) && !list.is(block.list)

@@ -79,7 +79,7 @@ pub fn explain(
             let fact = typed_fact(text.trim())?;
             let (mail, recipient) = (mail.with_only(&fact), recipient.as_ref());
             let mut explanation =
-                explain_mail(lists, &mail, recipient, live, (Prover::default(), verifier));
+                explain_mail(lists, (&mail, None), recipient, live, (Prover::default(), verifier));
             explanation.notes.extend(difference_in_header(
                 lists,
                 &mail,
@@ -113,8 +113,13 @@ fn explain_saved(
         return Err(QuestionError::TooLarge(overrun.to_string()));
     }
     let mail = Mail { client: saved.client(given), ..Mail::of(&message.facts) };
-    let mut explanation =
-        explain_mail(lists, &mail, recipient.as_ref(), live, (Prover::of_saved(excerpt), verifier));
+    let mut explanation = explain_mail(
+        lists,
+        (&mail, Some(excerpt)),
+        recipient.as_ref(),
+        live,
+        (Prover::of_saved(excerpt), verifier),
+    );
     let needs = lists.requirements();
     let lacks_links = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
     explanation.needs_body |= lacks_links;
@@ -150,7 +155,7 @@ fn typed_fact(text: &str) -> Result<Fact<'_>, QuestionError> {
 
 fn explain_mail(
     lists: &ListSet,
-    mail: &Mail,
+    (mail, saved): (&Mail, Option<&Excerpt>),
     recipient: Option<&Address>,
     live: ListRules,
     (mut prover, verifier): (Prover, &Verifier),
@@ -184,7 +189,7 @@ fn explain_mail(
     Explanation {
         verdict: decision.verdict().name().into(),
         recipient: recipient.map(|address| address.received().into()),
-        suggestions: suggestions(lists, mail, recipient, &decision, live),
+        suggestions: suggestions(lists, (mail, saved), recipient, &decision, live),
         decision,
         steps,
         notes,

@@ -6,20 +6,32 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::address::{Address, Key};
+use super::Explanation;
+use crate::address::{Address, Key, KeyKind};
 use crate::engine::{List, ListKind, ListRules, ListSet};
 use crate::entry::{Effect, Entry, Field, Pattern, Reach, Syntax, Target};
+use crate::learn::{self, Candidate, Context, Objection};
+use crate::list::parse_entry;
 use crate::live::MemTable;
-use crate::mail::{Fact, Mail, UNKNOWN_HOST, Value};
+use crate::mail::{Excerpt, Fact, Mail, UNKNOWN_HOST, Value};
 use crate::text::lossy;
 use crate::verdict::{Decision, Hit, Origin, Outcome, Verdict};
 
+const MAX_SUGGESTIONS: usize = 20;
+
+/// An entry that would turn a verdict round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suggestion {
     pub kind: ListKind,
     pub field: Field,
     pub entry: String,
     pub origin: Origin,
+    /// Which mail it would match, such as "all mail through this mailing list".
+    #[serde(default)]
+    pub reach: String,
+    /// A sentence on why `learn` would never make this block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// An entry as a command's last argument. A sender chooses its text, and it is pasted into a shell.
@@ -38,58 +50,95 @@ impl Suggestion {
 impl fmt::Display for Suggestion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let verb = if self.kind == ListKind::Allow { "allow" } else { "block" };
-        let command = Self::command(self.kind, &self.entry);
-        match self.field {
-            Field::Sender => write!(f, "To {verb} the {} address: {command}", self.origin),
-            field => write!(f, "To {verb} the {field}: {command}"),
-        }
+        let warning = self.warning.as_ref().map(|it| format!("  # {it}")).unwrap_or_default();
+        write!(f, "To {verb} {}: {}{warning}", self.reach, Self::command(self.kind, &self.entry))
     }
 }
 
-/// The likeliest first. Each is tried out in a list with the rules `live`, since an exemption or a
-/// higher-ranking entry can leave it without effect.
+impl Explanation {
+    /// Warns of each suggested block for which `applies` holds, and puts it behind the others.
+    pub fn warn_of(&mut self, objection: Objection, applies: impl Fn(&Entry) -> bool) {
+        let blocks = self.suggestions.iter_mut().filter(|it| it.kind == ListKind::Block);
+        for one in blocks.filter(|it| it.warning.is_none()) {
+            let is_meant = parse_entry(&one.entry).is_ok_and(|entry| applies(&entry));
+            one.warning = is_meant.then(|| warning(objection));
+        }
+        self.suggestions.sort_by_key(|it| it.warning.is_some());
+    }
+}
+
+fn warning(objection: Objection) -> String {
+    format!("Careful: this is never learned, because {objection}.")
+}
+
+/// The best first. `saved` is the mail's text, if there is one. Each entry is tried out in a list
+/// with the rules `live`, since an exemption or a higher-ranking entry can leave it without effect.
 pub fn suggestions(
     lists: &ListSet,
-    mail: &Mail,
+    (mail, saved): (&Mail, Option<&Excerpt>),
     recipient: Option<&Address>,
     decision: &Decision,
     live: ListRules,
 ) -> Vec<Suggestion> {
-    let (kind, effect, facts) = match decision.verdict() {
+    // The mail has only the facts that some list could match.
+    let whole = saved.and_then(|excerpt| learn::parse(excerpt, lists.site()));
+    let whole = Mail { facts: whole.as_ref().map_or(mail.facts, |it| &it.message.facts), ..*mail };
+    let (kind, effect, tried) = match decision.verdict() {
         Verdict::Unknown(_) => return Vec::new(),
         Verdict::Block(_) => (ListKind::Allow, Effect::Allow, to_allow(mail, decision)),
-        Verdict::Pass => (ListKind::Block, Effect::Listed, to_block(mail)),
+        Verdict::Pass => (ListKind::Block, Effect::Listed, to_block(&whole, saved, recipient)),
     };
-    let tried: Vec<_> = facts
-        .iter()
-        .filter_map(|(fact, listed)| Some((fact, entry_for(fact.field, listed)?)))
-        .collect();
-    let entries = tried.iter().map(|(_, entry)| Entry { effect: effect.clone(), ..entry.clone() });
-    let Ok(trial) = List::new(live, Arc::new(MemTable::of(entries)), None) else {
-        return Vec::new();
+    let mut seen = HashSet::new();
+    let has_effect = |one: &Candidate| {
+        // Each blocked fact of a mail may need an allow of its own.
+        let is_needed = |other: &&Candidate| kind == ListKind::Allow || other.entry == one.entry;
+        let entries = tried.iter().filter(is_needed);
+        let entries = entries.map(|it| Entry { effect: effect.clone(), ..it.entry.clone() });
+        List::new(live.clone(), Arc::new(MemTable::of(entries)), None).is_ok_and(|trial| {
+            let decision =
+                lists.with([trial]).decide_waiting(&mail.with_only(&one.fact), recipient);
+            (decision.verdict() == Verdict::Pass) == (kind == ListKind::Allow)
+        })
     };
-    let (lists, mut seen) = (lists.with([trial]), HashSet::new());
-    let has_effect = |(fact, _): &(&Fact, Entry)| {
-        let decision = lists.decide_waiting(&mail.with_only(fact), recipient);
-        (decision.verdict() == Verdict::Pass) == (kind == ListKind::Allow)
-    };
-    let effective =
-        tried.into_iter().filter(has_effect).filter(|(_, entry)| seen.insert(entry.clone()));
-    let suggestion = |(fact, entry): (&Fact, Entry)| Suggestion {
+    let distinct = tried.iter().filter(|one| seen.insert(&one.entry)).take(MAX_SUGGESTIONS);
+    let suggestion = |one: &Candidate| Suggestion {
         kind,
-        field: fact.field,
-        entry: entry.to_string(),
-        origin: fact.origin.clone(),
+        field: one.entry.field,
+        entry: one.entry.to_string(),
+        origin: one.fact.origin.clone(),
+        reach: reach(one),
+        warning: one.objection.map(warning),
     };
-    effective.map(suggestion).collect()
+    distinct.filter(|one| has_effect(one)).map(suggestion).collect()
 }
 
-/// Each fact that is blocked, and the value in it that is listed.
-fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<(Fact<'a>, Value<'a>)> {
+/// Which mail an entry would match, in words.
+fn reach(one: &Candidate) -> String {
+    let is_sender = one.entry.field == Field::Sender;
+    let words = match (one.entry.field, &one.entry.target, one.objection) {
+        (Field::Link, Target::Network(_), _) => "all mail that links to this host",
+        (Field::Link, ..) if one.is_mailbox() => "all mail that links to this address",
+        (Field::Link, ..) => "all mail that links to this domain",
+        (.., Some(Objection::MailingList)) => "all mail through this mailing list",
+        (.., Some(Objection::Relay)) => "all mail through this relay or forwarder",
+        (.., Some(Objection::BulkMailer)) => "mail of other customers of this bulk mailer too",
+        _ if is_sender && one.is_mailbox() => return format!("the {} address", one.fact.origin),
+        (Field::Sender, ..) => "all senders at this domain",
+        (Field::Client, Target::Network(_), _) => "all mail from this client",
+        (Field::Client, ..) => "all mail from clients in this domain",
+        (Field::Helo, ..) => "all mail from clients with this HELO name",
+        (Field::Name, ..) => "all mail with this display name",
+        (Field::Subject | Field::Header, ..) => "all mail with this text in its subject",
+    };
+    words.into()
+}
+
+/// For each fact that is blocked, an entry for the value in it that is listed.
+fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<Candidate<'a>> {
     let findings = decision.findings.iter();
     let standing =
         findings.filter(|one| matches!(one.outcome, Outcome::Applied | Outcome::Outweighed));
-    let pairs = standing.map(|finding| {
+    let pairs = standing.filter_map(|finding| {
         let Hit { field, value, origin, unwrapped, .. } = &finding.hit;
         // A hit has only the start of a long text.
         let is_same = |fact: &&Fact| fact.field == *field && fact.value.received() == **value;
@@ -104,27 +153,39 @@ fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<(Fact<'a>, Value
             (_, Some(address)) if is_nameless => Value::Ip(address),
             _ => fact.value.clone(),
         };
-        (fact, listed)
+        Some(Candidate::new(entry_for(*field, &listed)?, fact, None))
     });
     pairs.collect()
 }
 
-/// Its senders if it has any, since a client or a link may serve many, and the value to list.
-fn to_block<'a>(mail: &Mail<'a>) -> Vec<(Fact<'a>, Value<'a>)> {
-    let mut facts =
-        if mail.facts.is_empty() { mail.client.facts().collect() } else { mail.facts.to_vec() };
-    if facts.iter().any(|fact| fact.field == Field::Sender) {
-        facts.retain(|fact| fact.field == Field::Sender);
+/// What `learn` would make of the mail, and the senders that it would spare. A question about one
+/// value of another field gets an entry for just that value.
+fn to_block<'a>(
+    mail: &Mail<'a>,
+    saved: Option<&Excerpt>,
+    recipient: Option<&Address>,
+) -> Vec<Candidate<'a>> {
+    let mut context = Context::of(mail, saved);
+    recipient.into_iter().for_each(|address| context.spare(address, Objection::Own));
+    let mut ranked = learn::candidates(mail, &context);
+    if saved.is_some() || mail.facts.iter().any(|fact| fact.field == Field::Sender) {
+        ranked.retain(|it| {
+            it.objection.is_none() || it.entry.field == Field::Sender && it.is_mailbox()
+        });
+        return ranked;
     }
-    // Bulk mailers use a new envelope sender for every message, so From comes first.
-    facts.sort_by_key(|fact| !fact.origin.is_from());
-    let with_original = |fact: Fact<'a>| {
-        let original =
-            if let Value::Address(it) = &fact.value { it.wrapped().last() } else { None };
-        let listed = original.map_or(fact.value.clone(), Value::Address);
-        (fact, listed)
+    let facts =
+        if mail.facts.is_empty() { mail.client.facts().collect() } else { mail.facts.to_vec() };
+    let exact = |fact: Fact<'a>| {
+        let objection = match &fact.value {
+            Value::Host(host) if fact.value.ip().is_none() => {
+                learn::objection_to_host(&host.to_lowercase())
+            }
+            _ => ranked.iter().find(|it| it.fact.field == fact.field).and_then(|it| it.objection),
+        };
+        Some(Candidate::new(entry_for(fact.field, &fact.value)?, fact, objection))
     };
-    facts.into_iter().map(with_original).collect()
+    facts.into_iter().filter_map(exact).collect()
 }
 
 /// Nothing for `<>`, a bare domain, a header line, or a value too broken to be an entry.
@@ -132,7 +193,9 @@ fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
     let target = match (value, value.ip()) {
         (_, Some(address)) => Target::Network(address.into()),
         (Value::Address(address), _) if !address.local().is_empty() => Target::Key(
-            Key::parse(address.mailboxes().pop()?.as_str()).ok()?.into_owned(),
+            (Key::parse(address.mailboxes().pop()?.as_str()).ok())
+                .filter(|key| key.kind() == KeyKind::Mailbox)?
+                .into_owned(),
             Reach::Both,
         ),
         (Value::Host(name), _) if name != UNKNOWN_HOST => {
@@ -147,5 +210,5 @@ fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
         }
         _ => return None,
     };
-    Some(Entry::new(field, target))
+    Some(Entry::new(field, target)).filter(learn::reads_back)
 }

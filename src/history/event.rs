@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::time::Time;
 use crate::action::Action;
 use crate::entry::Field;
-use crate::live::LIVE_LIST;
+use crate::live::is_stored_list;
 use crate::mail;
 use crate::verdict::{self, EntryKey, Reference, one_line};
 
@@ -213,7 +213,7 @@ impl Event<'_> {
         let mut all = self.texts().chain(self.findings.iter().flat_map(StoredFinding::texts));
         let mut cited = self.findings.iter().flat_map(StoredFinding::citations);
         all.any(|text| is_erased(StoredItem::Text(text, self.at.into())))
-            || cited.any(|it| it.list == LIVE_LIST && is_erased(StoredItem::LiveEntry(&it.entry)))
+            || cited.any(|it| is_stored_list(&it.list) && is_erased(StoredItem::LiveEntry(&it.entry)))
     }
 
     /// What became of the mail, and why, in one line.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Timestamp;
 use super::erasure::{Erasures, erasure};
+use super::good_mail::is_memory;
 use super::history::{ChangeOrigin, HistoryStep};
 use super::memtable::Edits;
 use super::row::Row;
@@ -166,7 +167,7 @@ impl WriteBatch {
             }
             self.remove(old);
         }
-        if new.listing.is_some() || new.is_erasure() || remembers_removals {
+        if new.listing.is_some() || new.is_erasure() || is_memory(&new.key) || remembers_removals {
             self.insert(&new);
         }
         self.record(old, new);

@@ -22,6 +22,9 @@ pub struct LiveEntry {
     /// Whether it outranks other entries as those of a final list do.
     #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
+    /// Whether it is in the list `learned`, below all that a person wrote.
+    #[serde(rename = "learned", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_learned: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -34,6 +34,8 @@ pub struct LiveEvent {
     pub entry: String,
     #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
+    #[serde(rename = "learned", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_learned: bool,
     pub note: String,
     pub expires: Option<Timestamp>,
     /// The entry that was changed or removed.
@@ -134,8 +136,8 @@ impl HistoryStep {
             (Some(before), None) => (EventKind::Removed, before.clone()),
             (None, None) => (EventKind::Forgot, LiveEntry::new("an address")),
         };
-        let LiveEntry { entry, is_final, note, expires, .. } = shown;
+        let LiveEntry { entry, is_final, is_learned, note, expires, .. } = shown;
         let (before, more) = (before.filter(|_| self.more.is_none()), self.more.unwrap_or(0));
-        LiveEvent { at, by, change, kind, entry, is_final, note, expires, before, more }
+        LiveEvent { at, by, change, kind, entry, is_final, is_learned, note, expires, before, more }
     }
 }

@@ -132,7 +132,16 @@ impl LiveList {
             Some(_) => (LiveState::Current, current.last_error.clone()),
         };
         let (entries, fields) = (current.memtable.entries(), current.memtable.fields());
-        LiveStatus { state, entries, fields, error, repair: current.repair.clone(), fleet: None }
+        let learned = current.memtable.learned().map_or(0, |table| table.entries());
+        LiveStatus {
+            state,
+            entries,
+            learned,
+            fields,
+            error,
+            repair: current.repair.clone(),
+            fleet: None,
+        }
     }
 
     /// Publishes a new memtable if a pattern has expired, or else waits a while for that. It does

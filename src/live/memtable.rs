@@ -58,6 +58,8 @@ pub struct MemTable {
     pub(super) is_awaited: bool,
     /// The time at which expired entries were last taken out.
     pub(super) as_of: Timestamp,
+    /// The learned entries, if there are any. They are never patterns.
+    learned: Option<Arc<MemTable>>,
 }
 
 /// The difference between two memtables.
@@ -71,6 +73,8 @@ pub struct Edits {
     /// The slots of recipients who have gained patterns, and whose limits must be checked.
     pattern_slots: BTreeSet<u64>,
     encoded: Vec<u8>,
+    /// Those for [`MemTable::learned`].
+    learned: Option<Box<Edits>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -92,6 +96,7 @@ impl Edits {
             slotless,
             pattern_slots,
             encoded,
+            learned: None,
         }
     }
 
@@ -109,9 +114,13 @@ impl Edits {
     }
 
     fn add_row(&mut self, row: &Row, now: Timestamp, direction: Direction) {
-        let mut start = None;
+        let (mut start, own_now) = (None, self.now);
+        let edits = match row.is_learned() {
+            true => self.learned.get_or_insert_with(|| Self::new(false, own_now).into()),
+            false => self,
+        };
         for (_, listing) in row.layers().filter(|(_, listing)| now < listing.end()) {
-            self.add_listing(row, listing, start.replace(listing.end()), direction);
+            edits.add_listing(row, listing, start.replace(listing.end()), direction);
         }
     }
 
@@ -206,6 +215,7 @@ impl MemTable {
             sha1_keys,
             is_awaited: false,
             as_of,
+            learned: None,
         }
     }
 
@@ -222,6 +232,10 @@ impl MemTable {
     /// Marks the table as incomplete, as on a node that has never had its fleet's entries.
     pub fn awaited(self, is_awaited: bool) -> Self {
         Self { is_awaited, ..self }
+    }
+
+    pub fn learned(&self) -> Option<&Arc<Self>> {
+        self.learned.as_ref()
     }
 
     pub fn entries(&self) -> usize {
@@ -264,7 +278,15 @@ impl MemTable {
             next = next.with_patterns_at(edits.now);
         }
         let is_empty = next.kinds.is_empty();
-        if is_empty { Self::empty(self.sha1_keys, edits.now) } else { next }
+        let learned = match &edits.learned {
+            Some(edits) => {
+                let empty = || Self::empty(false, edits.now).into();
+                let learned = self.learned.clone().unwrap_or_else(empty).with(edits);
+                (!learned.kinds.is_empty()).then(|| learned.into())
+            }
+            None => self.learned.clone(),
+        };
+        Self { learned, ..if is_empty { Self::empty(self.sha1_keys, edits.now) } else { next } }
     }
 
     /// Builds a filter with room to grow by half, so that each key is inserted only a few times in

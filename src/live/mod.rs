@@ -14,7 +14,9 @@ mod error;
 mod fleet;
 mod format;
 mod format_1;
+mod good_mail;
 mod history;
+mod learned;
 mod list;
 mod memtable;
 mod plan;
@@ -33,7 +35,9 @@ pub use change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_entry_name}
 pub use erasure::Erasures;
 pub use error::LiveError;
 pub use fleet::{FleetOptions, FleetUrl};
+pub use good_mail::GoodMail;
 pub use history::{EventKind, LiveEvent};
+pub use learned::Learning;
 pub use memtable::{FINAL_SOURCE, MemTable};
 pub use plan::check_note;
 pub use row::{PANEL_AUTHOR, Row};
@@ -42,10 +46,17 @@ pub use status::{FleetStatus, LiveState, LiveStatus, Repair};
 pub use store::retry_while_busy;
 pub use timestamp::Timestamp;
 pub use undo::{Undo, Undone};
-pub use view::{Filter, Page, View};
+pub use view::{Filter, Lists, Page, View};
 
 #[cfg(test)]
 mod tests;
 
 /// The name of the list that holds the entries made with `add`.
 pub const LIVE_LIST: &str = "live";
+/// The name of the list that holds the entries made with `learn`.
+pub const LEARNED_LIST: &str = "learned";
+
+/// Whether the list's entries are in the live store, and so in no file.
+pub fn is_stored_list(name: &str) -> bool {
+    name == LIVE_LIST || name == LEARNED_LIST
+}

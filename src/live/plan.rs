@@ -90,11 +90,18 @@ impl<'a> Plan<'a> {
             {
                 (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
             }
+            if new.listing.is_none() && old.as_ref().is_none_or(|old| old.in_force(now).is_none()) {
+                let learned = batch.get(&row::learned_key(&new.key));
+                if let Some(learned) = learned.filter(|row| row.in_force(now).is_some()) {
+                    (new.key, old) = (learned.key.clone(), Some(learned));
+                }
+            }
             // The same entry, where version 0.2 kept it.
             let earlier = earlier.remove(&new.key);
             let mut in_force: Vec<_> =
                 old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
-            let below = in_force.first().filter(|_| self.replaces == Replaces::Nothing);
+            let can_cover = self.replaces == Replaces::Nothing && !new.is_learned();
+            let below = in_force.first().filter(|_| can_cover);
             let is_covering = match below {
                 Some(old) if is_renewal(&new, old) => {
                     old.clone().uncovered().iter().for_each(|below| _ = cover(&mut new, below));
@@ -282,7 +289,13 @@ fn addition<'a>(
     let by = if wanted.by.is_empty() { author.into() } else { wanted.by.clone() };
     // A backup tells whose entry it is by the author.
     let is_from_panel = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
-    let key = row::panel_key(&key).filter(|_| is_from_panel).unwrap_or(key);
+    let key = match wanted.is_learned {
+        true if wanted.is_final || entry.pattern().is_some() => {
+            return Err(refuse("a learned entry is neither final nor a pattern".into()));
+        }
+        true => row::learned_key(&key),
+        false => row::panel_key(&key).filter(|_| is_from_panel).unwrap_or(key),
+    };
     let expires = wanted.expires.filter(|&end| end < Timestamp::LAST);
     let row = Row {
         key,

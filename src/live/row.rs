@@ -17,6 +17,11 @@ const PANEL_MARK: &str = " panel";
 const FINAL_MARK: &str = " final=yes";
 /// Begins the key of an erasure. Older nodes take its row for a removal, and pass it on.
 pub const ERASURE_PREFIX: &str = "\terased ";
+/// Begins the key of a learned entry. No recipient begins with a blank.
+pub const LEARNED_PREFIX: &str = " learned ";
+/// Takes the place of the tabs before a learned entry's listing. Version 0.4 reads all that as the
+/// author of a removal, so it passes the row on, and neither applies nor shows it.
+const LEARNED_MARK: char = '\x1c';
 /// Stands before each field of the covered entries. They follow the note, which older nodes pass
 /// on as it is.
 const COVER_MARK: char = '\x1f';
@@ -107,6 +112,17 @@ pub fn panel_key(key: &str) -> Option<String> {
     Some([recipient, PANEL_MARK, "\t", subject].concat())
 }
 
+/// The key under which the entry is learned that staff keep under this one.
+pub fn learned_key(key: &str) -> String {
+    [LEARNED_PREFIX, key].concat()
+}
+
+/// All keys under which an entry can be stored, given that of staff.
+pub fn keys_beside(key: String) -> impl Iterator<Item = String> {
+    let others = [panel_key(&key), Some(learned_key(&key))];
+    [key].into_iter().chain(others.into_iter().flatten())
+}
+
 /// Splits an entry into its row's key, as staff store it, and its [`Listing::action`].
 pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
     let recipient = entry.conditions.recipient.as_ref().map_or("", Key::as_str);
@@ -121,7 +137,7 @@ pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
 /// The address or domain that the row with this key lists, if that is all that it says. Returns
 /// `None` for patterns, hashes, quoted names, other fields and entries with conditions.
 pub fn plain_sender(key: &str) -> Option<&str> {
-    let subject = key.strip_prefix('\t')?;
+    let subject = key.strip_prefix(LEARNED_PREFIX).unwrap_or(key).strip_prefix('\t')?;
     let is_plain = !subject.bytes().any(|byte| b" *?/\"<:".contains(&byte))
         && subject.bytes().any(|byte| b".@".contains(&byte))
         && !subject.ends_with(|c: char| c == '.' || c.is_ascii_digit());
@@ -193,6 +209,10 @@ impl Row {
         Some(self.listing.as_ref()?.line(self.subject()))
     }
 
+    pub fn is_learned(&self) -> bool {
+        self.key.starts_with(LEARNED_PREFIX)
+    }
+
     pub fn has_panel_key(&self) -> bool {
         self.key.split_once('\t').is_some_and(|(owner, _)| owner.ends_with(PANEL_MARK))
     }
@@ -200,7 +220,8 @@ impl Row {
     /// Whether a control panel made the entry. Version 0.2 stored those under staff keys, where
     /// only the author tells.
     pub fn is_from_panel(&self) -> bool {
-        self.has_panel_key() || self.by.starts_with(PANEL_AUTHOR) && !self.key.starts_with('\t')
+        self.has_panel_key()
+            || self.by.starts_with(PANEL_AUTHOR) && !self.key.starts_with(['\t', ' '])
     }
 
     pub fn in_force(&self, now: Timestamp) -> Option<&Listing> {
@@ -211,6 +232,7 @@ impl Row {
         let mut entries = self.layers().map(|(by, listing)| LiveEntry {
             entry: listing.line(self.subject()),
             is_final: listing.is_final(),
+            is_learned: self.is_learned(),
             note: listing.note.clone(),
             expires: listing.expires,
             by: by.into(),
@@ -240,7 +262,8 @@ impl Row {
     pub fn value(&self) -> String {
         let mut text =
             format!("{}\t{}\t{}", self.stamp.millis(), Deadline(self.needed_until), self.by);
-        self.listing.iter().for_each(|listing| listing.write(&mut text, '\t'));
+        let separator = if self.is_learned() { LEARNED_MARK } else { '\t' };
+        self.listing.iter().for_each(|listing| listing.write(&mut text, separator));
         for (by, listing) in &self.covered {
             _ = write!(text, "{COVER_MARK}{by}");
             listing.write(&mut text, COVER_MARK);
@@ -250,7 +273,7 @@ impl Row {
 
     pub fn from_parts(key: &str, value: &str) -> Option<Self> {
         let (top, below) = value.split_once(COVER_MARK).unzip();
-        let mut fields = top.unwrap_or(value).split('\t').peekable();
+        let mut fields = top.unwrap_or(value).split(['\t', LEARNED_MARK]).peekable();
         let (stamp, needed_until) = (parse_time(fields.next()?)?, parse_time(fields.next()?)?);
         let mut row = Self { needed_until, ..Self::removal(key.into(), fields.next()?, stamp) };
         if fields.peek().is_some() {

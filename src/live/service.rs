@@ -7,7 +7,9 @@ use std::{io, thread};
 
 use super::batch::{FleetWrite, WriteBatch};
 use super::fleet::{Consistency, Fleet};
+use super::good_mail;
 use super::history::ChangeOrigin;
+use super::learned::Learning;
 use super::list::{LiveList, Load};
 use super::plan::{Plan, Replaces, check_note};
 use super::{
@@ -156,6 +158,20 @@ impl Live {
         self.change(&plan.by, consistency, &|batch| Ok(plan.execute(batch)))
     }
 
+    /// Changes the learned entries and the memory of good mail. In a fleet, `work` is run again
+    /// if another node wrote first.
+    pub fn learn<T>(&self, by: &str, work: &dyn Fn(&mut Learning) -> T) -> Result<T, LiveError> {
+        self.change(by, Consistency::Latest, &|batch| Ok(Learning::run(batch, by, work)))
+    }
+
+    /// Adds what [`View::good_mail_rows`] gave, and keeps all that the store has.
+    pub fn restore_good_mail(&self, rows: &[String], by: &str) -> Result<(), LiveError> {
+        self.change(by, Consistency::Latest, &|batch| {
+            good_mail::restore(batch, rows);
+            Ok(())
+        })
+    }
+
     pub fn undo(&self, what: &Undo, by: &str) -> Result<Undone, LiveError> {
         self.change(by, Consistency::Latest, &|batch| what.execute(batch, by))
     }
@@ -170,7 +186,10 @@ impl Live {
         by: &str,
     ) -> Result<Vec<String>, LiveError> {
         let lines =
-            self.change(by, Consistency::Latest, &|batch| Ok(batch.forget(mailbox, related, by)))?;
+            self.change(by, Consistency::Latest, &|batch| {
+let lines = batch.forget(mailbox, related, by);
+Learning::run(batch, by, |learning| learning.good_mail.forget(mailbox));
+Ok(lines) })?;
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)

@@ -87,6 +87,12 @@ impl State {
         self.maps[ROWS].scan(key, Row::from_parts)
     }
 
+    /// The rows whose keys begin with this.
+    pub fn rows_under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = Row> + use<'a> {
+        let prefix = prefix.to_owned();
+        self.rows_from(&prefix).take_while(move |row| row.key.starts_with(&prefix))
+    }
+
     pub fn rows_for<'a>(&'a self, recipient: &'a str) -> impl Iterator<Item = Row> {
         self.rows_from(recipient).take_while(|row| row::is_for(&row.key, recipient))
     }

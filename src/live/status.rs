@@ -13,6 +13,9 @@ pub struct LiveStatus {
     #[serde(default)]
     pub state: LiveState,
     pub entries: usize,
+    /// The entries of the list `learned`, which `entries` does not count.
+    #[serde(default)]
+    pub learned: usize,
     /// The fields that the entries can match.
     #[serde(default)]
     pub fields: FieldSet,
@@ -107,6 +110,9 @@ impl fmt::Display for LiveStatus {
             write!(f, " ({})", self.fields)?;
         }
         self.write_error().iter().try_for_each(|it| write!(f, "; the last change failed: {it}"))?;
+        if self.learned > 0 {
+            write!(f, "\nlearned entries: {}", self.learned)?;
+        }
         self.trouble().iter().try_for_each(|trouble| write!(f, "\nNOT READY: {trouble}"))?;
         self.repair.iter().try_for_each(|repair| write!(f, "\nat {} {repair}", repair.at))?;
         self.fleet.iter().try_for_each(|fleet| write!(f, "\n{fleet}"))

@@ -39,11 +39,16 @@ impl Undo {
             Self::Change(id) => all.find(|step| step.change().as_ref() == Some(id)),
             Self::Entry(text) => {
                 let key = row::split(&parse_entry_name(text)?, false).0;
-                let keys = [row::panel_key(&key), Some(key)];
-                all.find(|step| keys.iter().flatten().any(|key| *key == step.key))
+                let keys: Vec<_> = row::keys_beside(key).collect();
+                all.find(|step| keys.contains(&step.key))
             }
         };
         let refuse = |cause: String| Err(LiveError::CannotUndo(cause));
+        let good_mail = state.good_mail_added_by(by).filter(|_| *self == Self::Last);
+        if good_mail.is_some() && good_mail >= found.as_ref().map(|step| step.origin.at) {
+            let cause = "your last change learned good mail; learn that mail with --spam to take it back, or name another change";
+            return refuse(cause.into());
+        }
         let Some(last) = found else { return refuse("the history holds no such change".into()) };
         let origin = last.origin.clone();
         match (self, last.change()) {

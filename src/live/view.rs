@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::memtable::Edits;
-use super::row::{self, Row};
+use super::row::{self, LEARNED_PREFIX, Row};
 use super::state::{ROWS, State};
 use super::{
     Erasures, LiveEntry, LiveError, LiveEvent, MemTable, Repair, Timestamp, parse_entry_name, store,
@@ -31,6 +31,18 @@ pub struct Filter {
     pub text: String,
     /// The [`Page::next`] of the page before.
     pub after: Option<String>,
+    pub lists: Lists,
+}
+
+/// Which of the store's two lists to show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Lists {
+    /// The entries that people have added
+    #[default]
+    Live,
+    /// The entries that `learn` has made
+    Learned,
+    Both,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,12 +80,23 @@ impl View {
         row.at(self.now)?.into_entry()
     }
 
-    /// Up to `limit` entries in force: the general ones in alphabetical order, then each recipient's.
+    /// Up to `limit` entries in force: the general ones in alphabetical order, then each recipient's,
+    /// and then the learned ones in the same order.
     pub fn page(&self, filter: &Filter, limit: usize) -> Result<Page, LiveError> {
         let (recipient, after) =
             (filter.recipient.as_ref().map(Key::as_str), filter.after.as_deref());
-        let rows = self.state.rows_from(recipient.max(after).unwrap_or_default());
-        let rows = rows.take_while(|row| recipient.is_none_or(|it| row::is_for(&row.key, it)));
+        let is_past_live = after.is_some_and(|key| key.starts_with(LEARNED_PREFIX));
+        let live = self.state.rows_from(recipient.max(after).unwrap_or_default());
+        let live = live.take_while(|row| {
+            filter.lists != Lists::Learned
+                && !is_past_live
+                && recipient.is_none_or(|it| row::is_for(&row.key, it))
+        });
+        let prefix = row::learned_key(&recipient.map(|it| format!("{it}\t")).unwrap_or_default());
+        let learned = self.state.rows_from(after.filter(|_| is_past_live).unwrap_or(&prefix));
+        let learned =
+            learned.take_while(|row| filter.lists != Lists::Live && row.key.starts_with(&prefix));
+        let rows = live.filter(|row| !row.is_learned()).chain(learned);
         let is_found = searcher(&filter.text);
         let is_wanted = |top: &LiveEntry| {
             [top].into_iter().chain(&top.covers).any(|it| is_found([&it.entry, &it.note, &it.by]))
@@ -102,14 +125,18 @@ impl View {
     /// If staff and a panel have one each, the action decides.
     pub fn get(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
         let found = self.rows_of(line)?.filter_map(|row| self.entry(row));
-        Ok(found.min_by_key(|one| one.entry != line))
+        Ok(found.filter(|one| !one.is_learned).min_by_key(|one| one.entry != line))
     }
 
-    /// The rows for this line: the one of staff and the one of a panel.
+    /// The same in the list `learned`.
+    pub fn get_learned(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
+        Ok(self.rows_of(line)?.filter(Row::is_learned).find_map(|row| self.entry(row)))
+    }
+
+    /// The rows for this line: that of staff, that of a panel and the learned one.
     fn rows_of(&self, line: &str) -> Result<impl Iterator<Item = Row>, LiveError> {
         let (key, _) = row::split(&parse_entry_name(line)?, false);
-        let keys = [Some(key.clone()), row::panel_key(&key)].into_iter().flatten();
-        Ok(keys.filter_map(|key| self.state.row(&key)))
+        Ok(row::keys_beside(key).filter_map(|key| self.state.row(&key)))
     }
 
     /// Whether the entry names a forgotten address, and was not added again. A node of the fleet

@@ -57,6 +57,15 @@ impl Excerpt {
         Ok(excerpt)
     }
 
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        let links = self.links.iter().flatten().flatten().map(|link| match link {
+            Link::Host(text) | Link::Mailto(text) => size_of::<Link>() + text.len(),
+            Link::Ip(_) => size_of::<Link>(),
+        });
+        self.header.len() + links.sum::<usize>()
+    }
+
     pub fn has_body(&self) -> bool {
         self.links.is_some()
     }

@@ -14,6 +14,7 @@ mod history;
 mod http;
 mod install;
 mod layers;
+mod learn;
 mod limits;
 mod live;
 mod manual;

@@ -13,6 +13,7 @@ mod fields;
 mod formats;
 mod history;
 mod inputs;
+mod learn;
 mod live;
 mod machine;
 mod mail;
@@ -52,6 +53,7 @@ pub const ROWS: &[Row] = &[
     rules::LISTS,
     rules::PATTERNS,
     networks::NETWORKS,
+    learn::LEARN,
     live::LIVE,
     live::CHANGES,
     live::FLEET,

@@ -16,7 +16,7 @@ use crate::daemon::live::{OnDanger, Request, entry_as};
 use crate::engine::ListKind;
 use crate::entry::Effect;
 use crate::list::parse_entries;
-use crate::live::{Change, Filter, LiveEntry, LiveError, Page, Undo};
+use crate::live::{Change, Filter, Lists, LiveEntry, LiveError, Page, Undo};
 
 impl From<LiveError> for Refusal {
     fn from(error: LiveError) -> Self {
@@ -127,7 +127,7 @@ pub async fn list(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
         let [search, after, limit] = parameters::read(&uri, ["search", "after", "limit"])?;
         let (text, after) =
             (search.text()?.unwrap_or_default().into(), after.text()?.map(Into::into));
-        let filter = Filter { recipient: None, text, after };
+        let filter = Filter { recipient: None, text, after, lists: Lists::Both };
         let Page { entries, next } = shared.live.view()?.page(&filter, limit.as_limit()?)?;
         let entries: Vec<_> = entries.into_iter().map(Listed::new).collect::<Result<_, _>>()?;
         Ok(json(

@@ -6,6 +6,7 @@ mod body;
 mod check;
 mod entries;
 mod history;
+mod learn;
 mod metered;
 mod origin;
 mod page;
@@ -59,7 +60,11 @@ struct Client {
 impl Client {
     /// For the history of live entries.
     fn name(self) -> String {
-        let token = if self.caller == Caller::Admin { "admin" } else { "panel" };
+        let token = match self.caller {
+            Caller::Admin => "admin",
+            Caller::Learner => "learn",
+            _ => "panel",
+        };
         match (self.peer.ip, self.peer.uid) {
             (Some(ip), _) => format!("{token} token from {ip}"),
             (_, Some(uid)) => format!("{token} token from uid {uid}"),

@@ -10,8 +10,8 @@ use axum::middleware::{self, Next};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 
 use super::answer::{Answer, JSON, Refusal, typed};
-use super::token::Caller::{self, Admin, Anyone, Panel, Reader};
-use super::{Client, batch, check, entries, history, page, panel, reports};
+use super::token::Caller::{self, Admin, Anyone, Learner, Panel, Reader};
+use super::{Client, batch, check, entries, history, learn, page, panel, reports};
 use crate::daemon::Shared;
 
 const RECIPIENT_ENTRIES: &str = "/v1/recipients/{recipient}/entries";
@@ -56,6 +56,7 @@ fn api() -> Vec<Route> {
         route(Method::GET, "/v1/history", Reader, entries::history),
         route(Method::POST, "/v1/undo", Admin, entries::undo),
         route(Method::POST, "/v1/forget", Admin, entries::forget),
+        route(Method::POST, "/v1/learn", Learner, learn::learn),
         route(Method::GET, RECIPIENT_ENTRIES, Panel, panel::get),
         route(Method::PUT, RECIPIENT_ENTRIES, Panel, panel::put),
         route(Method::DELETE, RECIPIENT_ENTRIES, Panel, panel::delete),
@@ -105,6 +106,7 @@ mod tests {
             Anyone => json!([{}, {"panel": []}, {"read": []}, {"admin": []}]),
             Reader => json!([{"read": []}, {"admin": []}]),
             Panel => json!([{"panel": []}, {"admin": []}]),
+            Learner => json!([{"learn": []}, {"admin": []}]),
             Admin => json!([{"admin": []}]),
         };
         let served: BTreeMap<_, _> = api()

@@ -22,15 +22,18 @@ pub enum Caller {
     Panel,
     /// Support staff, who can search and explain, and change nothing.
     Reader,
+    /// A mail store, which reports mail for one mailbox at a time and can read nothing.
+    Learner,
     /// May do what any other may.
     Admin,
 }
 
 /// The callers that have a token, and its file.
-const FILES: [(Caller, &str); 3] = [
+const FILES: [(Caller, &str); 4] = [
     (Caller::Admin, "admin.token"),
     (Caller::Panel, "panel.token"),
     (Caller::Reader, "read.token"),
+    (Caller::Learner, "learn.token"),
 ];
 
 /// In the order of [`FILES`].

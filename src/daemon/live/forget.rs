@@ -19,7 +19,7 @@ use crate::entry::{Entry, Target};
 use crate::history::{Archive, History, IsErased, ListTable, StoredItem};
 use crate::index::{IndexError, Record, Table};
 use crate::list::{MAX_LINE_BYTES, decompressed, files, parse_entry};
-use crate::live::{Erasures, Filter, Live, LiveError, View};
+use crate::live::{Erasures, Filter, Live, LiveError, View, is_stored_list};
 use crate::mail::{Fact, Mail};
 use crate::text::{decoded, lossy};
 use crate::verdict::EntryKey;
@@ -229,7 +229,7 @@ impl Search {
             _ => None,
         });
         citations
-            .filter(|it| &*it.list != LIVE_LIST && self.own.are_named_in(&it.entry))
+            .filter(|it| !is_stored_list(&it.list) && self.own.are_named_in(&it.entry))
             .map(|it| Place { list: it.list, source: it.source, line: it.line })
             .collect()
     }

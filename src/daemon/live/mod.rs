@@ -18,9 +18,10 @@ use crate::engine::{List, ListKind, Step};
 use crate::entry::{Effect, Entry};
 use crate::explain::Explanation;
 use crate::history::History;
+use crate::learn::{Lesson, Objection, Outcome};
 use crate::live::{
-    Change, Live, LiveEntry, LiveError, LiveStatus, Tally, Timestamp, Undo, Undone, View,
-    check_note, retry_while_busy,
+    Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, Tally, Timestamp, Undo, Undone,
+    View, check_note, retry_while_busy,
 };
 use crate::memory::return_freed_memory;
 use crate::parallel::lock;
@@ -100,8 +101,12 @@ pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
         let (catalog, previous) = (catalog.clone(), Mutex::new(None));
         Live::open(settings.live_options(), move |memtable| {
             let mut previous = lock(&previous);
-            match List::new(catalog.settings().live.rules(), memtable, previous.as_ref()) {
-                Ok(list) => catalog.set_live(previous.insert(list).clone()),
+            let settings = catalog.settings();
+            let lists = settings.learned_list(&memtable).and_then(|learned| {
+                Ok((List::new(settings.live.rules(), memtable, previous.as_ref())?, learned))
+            });
+            match lists {
+                Ok((live, learned)) => catalog.set_live(previous.insert(live).clone(), learned),
                 Err(error) => tracing::error!("cannot put the live entries in force: {error}"),
             }
         })
@@ -148,6 +153,18 @@ impl Handle {
         result.inspect(|tally| log(&by, tally))
     }
 
+    pub fn learn(&self, lesson: &Lesson) -> Result<Outcome, LiveError> {
+        let generation = self.catalog.current();
+        let site = generation.settings.site_for_learning(generation.own_domains());
+        let outcome = lesson.learn(&self.live, &site)?;
+        tracing::info!("learned entries, by {}: {}", lesson.by, outcome.summary());
+        Ok(outcome)
+    }
+
+    pub fn restore_good_mail(&self, rows: &[String], by: &str) -> Result<(), LiveError> {
+        self.live.restore_good_mail(rows, by)
+    }
+
     pub fn undo(&self, what: &Undo, by: &str) -> Result<Undone, LiveError> {
         let result = self.live.undo(what, by);
         return_freed_memory();
@@ -186,20 +203,26 @@ fn log(by: &str, tally: &Tally) {
     tracing::info!("live entries, by {by}: {tally}");
 }
 
-/// Adds a note on who added each live entry that matched, and why. Without a readable store the
-/// notes are left out.
+/// Adds a note on who added each live entry that matched, and why. It also warns of suggestions that
+/// would hit good mail. Without a readable store it adds nothing.
 pub fn add_notes(explanation: &mut Explanation, view: Option<View>) {
+    let Some(view) = view else { return };
+    explanation.warn_of(Objection::GoodMail, |entry| view.has_good_mail_for(entry));
     for step in &explanation.steps {
         if let Step::Match { citation, .. } | Step::SetAside { citation, .. } = step
-            && &*citation.list == LIVE_LIST
-            && let Some(Ok(Some(one))) = view.as_ref().map(|view| view.get(&citation.entry))
+            && let Ok(Some(one)) = match &*citation.list {
+                LIVE_LIST => view.get(&citation.entry),
+                LEARNED_LIST => view.get_learned(&citation.entry),
+                _ => continue,
+            }
         {
             let until = one.expires.map(|end| format!(", until {end}")).unwrap_or_default();
             let end = if one.note.is_empty() { ".".into() } else { format!(": {}", one.note) };
             let covered =
                 one.covers.first().map(|below| format!(" Then `{}` is back.", below.entry));
             let covered = covered.unwrap_or_default();
-            let remark = format!("`{}` was added by {}{until}{end}{covered}", one.entry, one.by);
+            let verb = if one.is_learned { "learned" } else { "added" };
+            let remark = format!("`{}` was {verb} by {}{until}{end}{covered}", one.entry, one.by);
             if !explanation.notes.contains(&remark) {
                 explanation.notes.push(remark);
             }

@@ -56,9 +56,9 @@ fn only_a_list_that_has_changed_is_searched_for_new_entries() {
     let after = stored();
     assert_ne!(after, before);
 
-    assert!(FirstSeenRecorder::default().record(&history, &lists).is_err(), "a walk would fail");
+    assert!(history.record_first_seen(&mut FirstSeenRecorder::default(), &lists).is_err(), "a walk would fail");
     lists[1] = list("steady", "a.test\nb.test").0;
-    FirstSeenRecorder::default().record(&history, &lists).unwrap();
+    history.record_first_seen(&mut FirstSeenRecorder::default(), &lists).unwrap();
     assert_eq!(stored(), after);
 }
 

@@ -1,0 +1,243 @@
+//! The entries that would stop a mail, best first, each with what speaks against it.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use super::Objection;
+use super::context::{Context, is_private, mailbox};
+use super::shared::{self, owner};
+use crate::address::{Address, Key, KeyKind};
+use crate::engine::SiteRules;
+use crate::entry::{Entry, Field, Network, Reach, Target};
+use crate::list::parse_entry;
+use crate::mail::{Excerpt, Fact, Mail, SavedMail, Selection, UNKNOWN_HOST, Value};
+use crate::verdict::Origin;
+
+/// A mail that links to more unknown sites is a digest or quotes other people.
+const MAX_LINKED_SITES: usize = 4;
+/// Of a mail's senders, and of its links.
+const MAX_FACTS: usize = 50;
+/// One IPv6 machine can choose its address within this.
+const IPV6_HOST_PREFIX: u8 = 64;
+
+#[derive(Clone, Debug)]
+pub struct Candidate<'a> {
+    pub entry: Entry<'static>,
+    /// The fact that it would match.
+    pub fact: Fact<'a>,
+    pub objection: Option<Objection>,
+    /// A domain that, if good mail has shown it, speaks for the entry too: that of a client's
+    /// name, or of an address that may be forged.
+    pub(super) guarantor: Option<String>,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(entry: Entry<'static>, fact: Fact<'a>, objection: Option<Objection>) -> Self {
+        Self { entry, fact, objection, guarantor: None }
+    }
+
+    pub fn is_mailbox(&self) -> bool {
+        matches!(&self.entry.target, Target::Key(key, _) if key.kind() == KeyKind::Mailbox)
+    }
+}
+
+/// Whether an entry's line means that entry. A sender chooses the text, and may write `*@gmail.com`.
+pub fn reads_back(entry: &Entry) -> bool {
+    parse_entry(&entry.to_string()).is_ok_and(|read| read == *entry)
+}
+
+/// Reads the senders and links of a saved mail, whatever the lists need.
+pub fn parse(excerpt: &Excerpt, site: &SiteRules) -> Option<SavedMail> {
+    let fields = [Field::Sender, Field::Link].into_iter().collect();
+    let mut selection = Selection { fields, sender_headers: site.headers.clone() };
+    selection.add_sender_header(&"From".into());
+    SavedMail::parse(excerpt, &selection, |address| site.is_relay(address))
+}
+
+pub(super) fn network_of(address: IpAddr) -> Network {
+    let network = Network::from(address);
+    if network.is_ipv4() { network } else { network.block(IPV6_HOST_PREFIX) }
+}
+
+/// Senders, then their domains, links and the client; those with an objection come last.
+pub fn candidates<'a>(mail: &Mail<'a>, context: &Context) -> Vec<Candidate<'a>> {
+    let mut chooser = Chooser { mail, context, unconfirmed: HashSet::new(), found: Vec::new() };
+    chooser.add_senders();
+    chooser.add_links();
+    chooser.add_client();
+    let (mut found, mut seen) = (chooser.found, HashSet::new());
+    // Of two that are the same, the one with an objection counts.
+    let objected: HashSet<_> =
+        found.iter().filter(|it| it.objection.is_some()).map(|it| it.entry.clone()).collect();
+    found.retain(|it| {
+        it.objection.is_some() == objected.contains(&it.entry) && seen.insert(it.entry.clone())
+    });
+    found.sort_by_key(|it| {
+        (it.objection.is_some(), it.entry.field != Field::Sender, !it.is_mailbox())
+    });
+    found
+}
+
+struct Chooser<'m, 'a> {
+    mail: &'m Mail<'a>,
+    context: &'m Context,
+    /// The owners of the `From` domains for which nothing vouches.
+    unconfirmed: HashSet<String>,
+    found: Vec<Candidate<'a>>,
+}
+
+impl<'a> Chooser<'_, 'a> {
+    fn add(
+        &mut self,
+        fact: &Fact<'a>,
+        target: Target,
+        objection: Option<Objection>,
+        guarantor: Option<&str>,
+    ) {
+        let entry = Entry::new(fact.field, target).into_owned();
+        if reads_back(&entry) {
+            let guarantor = guarantor.map(String::from);
+            self.found.push(Candidate { entry, fact: fact.clone(), objection, guarantor });
+        }
+    }
+
+    fn host_objection(&self, host: &str) -> Option<Objection> {
+        self.context.domains.get(owner(host)).copied().or_else(|| shared::objection(host))
+    }
+
+    fn add_mailbox(&mut self, fact: &Fact<'a>, address: &Address, known: Option<Objection>) {
+        let (text, domain) = (mailbox(address), address.domain());
+        let Some(key) = Key::parse(&text).ok().filter(|key| key.kind() == KeyKind::Mailbox) else {
+            return;
+        };
+        let of_domain = self.host_objection(domain).filter(|objection| match objection {
+            Objection::Provider | Objection::Institution => shared::is_role(&key),
+            _ => true,
+        });
+        let objection = known.or(self.context.addresses.get(&text).copied()).or(of_domain);
+        let may_be_forged = self.unconfirmed.contains(owner(domain))
+            && shared::objection(domain) != Some(Objection::Provider);
+        self.add(
+            fact,
+            Target::Key(key, Reach::Both),
+            objection,
+            may_be_forged.then(|| owner(domain)),
+        );
+    }
+
+    fn add_domain(&mut self, fact: &Fact<'a>, host: &str, doubt: Option<Objection>) {
+        if let Ok(key) = Key::domain(owner(host)) {
+            self.add(
+                fact,
+                Target::Key(key, Reach::Both),
+                self.host_objection(host).or(doubt),
+                None,
+            );
+        }
+    }
+
+    fn links(&self) -> impl Iterator<Item = &'a Fact<'a>> + use<'a> {
+        self.mail.facts.iter().filter(|fact| fact.field == Field::Link)
+    }
+
+    fn add_senders(&mut self) {
+        let original = |fact: &'a Fact<'a>| match &fact.value {
+            Value::Address(it) if fact.field == Field::Sender && !it.local().is_empty() => {
+                Some((fact, it.wrapped().last().unwrap_or_else(|| it.clone().into_owned())))
+            }
+            _ => None,
+        };
+        let mut senders: Vec<_> =
+            self.mail.facts.iter().filter_map(original).take(MAX_FACTS).collect();
+        // Bulk mailers use a new envelope sender for every message, so From comes first.
+        senders.sort_by_key(|(fact, _)| !fact.origin.is_from());
+        let owners = |is_wanted: fn(&Origin) -> bool| -> HashSet<String> {
+            let wanted = senders.iter().filter(|(fact, _)| is_wanted(&fact.origin));
+            wanted.map(|(_, address)| owner(address.domain()).into()).collect()
+        };
+        let (authors, envelope) = (owners(Origin::is_from), owners(|it| *it == Origin::Envelope));
+        // A list or a bulk mailer hides the first envelope, and has checked the author itself.
+        if self.context.envelope.is_none() && !envelope.is_empty() {
+            let is_confirmed = |domain: &String| {
+                envelope.contains(domain)
+                    || self.context.signers.contains(domain)
+                    || self.mail.client.name.is_some_and(|name| owner(name) == domain)
+            };
+            self.unconfirmed = authors.iter().filter(|it| !is_confirmed(it)).cloned().collect();
+        }
+        for (fact, address) in &senders {
+            let known = self.context.envelope.filter(|_| fact.origin == Origin::Envelope);
+            let is_author = senders.iter().any(|it| it.0.origin.is_from() && it.1 == *address);
+            self.add_mailbox(fact, address, known.filter(|_| !is_author));
+        }
+        for (fact, address) in &senders {
+            let domain = owner(address.domain());
+            let is_linked =
+                |link: &Fact| matches!(&link.value, Value::Host(it) if owner(it) == domain);
+            let is_confirmed = !self.unconfirmed.contains(domain)
+                && (authors.contains(domain) || self.links().any(is_linked));
+            self.add_domain(
+                fact,
+                address.domain(),
+                (!is_confirmed).then_some(Objection::Unconfirmed),
+            );
+        }
+    }
+
+    fn add_links(&mut self) {
+        let unknown = self.links().filter_map(|fact| match &fact.value {
+            Value::Host(host) if self.host_objection(host).is_none() => Some(owner(host)),
+            _ => None,
+        });
+        let is_digest = unknown.collect::<HashSet<_>>().len() > MAX_LINKED_SITES;
+        let senders: Vec<_> = (self.found.iter().filter(|it| it.objection.is_none()))
+            .map(|it| it.entry.target.to_string())
+            .collect();
+        for fact in self.links().take(MAX_FACTS) {
+            let many = is_digest.then_some(Objection::ManyLinks);
+            match &fact.value {
+                Value::Address(address) => self.add_mailbox(fact, address, many),
+                Value::Ip(address) => {
+                    let objection = is_private(*address).then_some(Objection::Own).or(many);
+                    self.add(fact, Target::Network(network_of(*address)), objection, None);
+                }
+                // Phishing links to the site whose name it has put in From.
+                Value::Host(host) if self.unconfirmed.contains(owner(host)) => {
+                    self.add_domain(fact, host, Some(Objection::Unconfirmed));
+                }
+                Value::Host(host) => {
+                    let is_senders = senders.iter().any(|it| it == owner(host));
+                    self.add_domain(fact, host, many.filter(|_| !is_senders));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn add_client(&mut self) {
+        let client = self.mail.client;
+        let Some((address, fact)) = client.address.zip(client.facts().next()) else { return };
+        let name = client.name.filter(|name| *name != UNKNOWN_HOST).map(str::to_ascii_lowercase);
+        // Exchange records no host name.
+        let claimed = client.reverse_name.or(client.helo.filter(|_| client.name.is_none()));
+        let claimed =
+            name.clone().or(claimed.map(str::to_ascii_lowercase)).filter(|it| it.contains('.'));
+        let is_spammers = |name: &str| {
+            let mut learnable = self.found.iter().filter(|it| it.objection.is_none());
+            learnable.any(|it| it.entry.target.to_string() == owner(name))
+        };
+        let is_relay = is_private(address)
+            || self.context.has_earlier_hop && name.as_deref().is_some_and(|it| !is_spammers(it));
+        let objection = (self.context.client)
+            .or_else(|| {
+                self.host_objection(claimed.as_deref()?).filter(|it| *it != Objection::Forged)
+            })
+            .or(is_relay.then_some(Objection::Relay));
+        self.add(
+            &fact,
+            Target::Network(network_of(address)),
+            objection,
+            name.as_deref().map(owner),
+        );
+    }
+}

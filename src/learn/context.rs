@@ -1,0 +1,248 @@
+//! What a mail's header tells of its way: a mailing list, a forwarder, a bulk mailer, a forgery.
+//!
+//! A spammer can write any of these headers, so they are believed only where that spares something.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Objection;
+use super::shared::{self, owner};
+use crate::address::{Address, canonical_domain, header_addresses};
+use crate::extract::edge_hop;
+use crate::mail::{Excerpt, Mail, Value};
+use crate::text::lossy;
+
+/// Where the site's own servers record the recipient.
+const DELIVERY_HEADERS: [&str; 5] =
+    ["delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "original-recipient"];
+/// Only the programs that run discussion lists write these.
+const LIST_HEADERS: [&str; 4] = ["list-post", "mailing-list", "x-mailing-list", "x-beenthere"];
+/// Newsletters carry these too.
+const NEWSLETTER_HEADERS: [&str; 5] =
+    ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
+const FORWARDER_HEADERS: [&str; 4] =
+    ["x-forwarded-to", "x-forwarded-for", "resent-from", "resent-sender"];
+/// Of each kind of header. A longer list of recipients adds nothing.
+const MAX_ADDRESSES: usize = 100;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
+static HOST: LazyLock<Regex> = LazyLock::new(|| regex(r"[a-z0-9-]+(\.[a-z0-9-]+)+"));
+static RECEIVED_FOR: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?-u:\s)for(?-u:\s)+<?([!-:=?A-~]+@[a-z0-9.-]+)"));
+/// The envelope senders of Mailman, Majordomo, Sympa, ezmlm and mlmmj.
+static LIST_SENDER: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^owner-|.[-+](bounces|owner|request|return)($|[-+])"));
+/// An envelope sender that is made for one message or one recipient (VERP).
+static VERP: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^(bounces?|return|msprvs1)($|[-+=._])|=[a-z0-9-]+\.[a-z]"));
+
+#[derive(Debug, Default)]
+pub struct Context {
+    /// Mailboxes that are not the spammer's, as [`mailbox`] spells them.
+    pub(super) addresses: HashMap<String, Objection>,
+    /// Likewise, the [`owner`]s of hosts.
+    pub(super) domains: HashMap<String, Objection>,
+    /// Why the envelope sender is not the spammer's.
+    pub(super) envelope: Option<Objection>,
+    pub(super) client: Option<Objection>,
+    /// The client passed on what a host outside its own network had given it.
+    pub(super) has_earlier_hop: bool,
+    /// The owners of the domains in DKIM signatures, which are not checked.
+    pub(super) signers: Vec<String>,
+}
+
+/// An address without its tags.
+pub(super) fn mailbox(address: &Address) -> String {
+    address.mailboxes().pop().expect("an address has a key").to_string()
+}
+
+pub(super) fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(ip) => {
+            let is_carrier_grade = matches!(ip.octets(), [100, 64..128, ..]);
+            ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carrier_grade
+        }
+        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
+    }
+}
+
+/// A mail's top-level headers.
+pub(super) struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
+
+impl<'a> Headers<'a> {
+    pub fn of(excerpt: Option<&'a Excerpt>) -> Self {
+        Self(excerpt.map(Excerpt::headers).unwrap_or_default())
+    }
+
+    pub fn raw(&self, names: &[&str]) -> impl Iterator<Item = &'a [u8]> {
+        let is_named =
+            |name: &[u8]| names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
+        self.0.iter().filter(move |(name, _)| is_named(name)).map(|(_, value)| value.trim_ascii())
+    }
+
+    fn lower_case(&self, names: &[&str]) -> impl Iterator<Item = String> {
+        self.raw(names).map(|value| lossy(value).to_ascii_lowercase())
+    }
+
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.raw(names).next().is_some()
+    }
+
+    pub fn addresses(&self, names: &[&str]) -> Vec<Address<'static>> {
+        let all = self.raw(names).flat_map(header_addresses).take(MAX_ADDRESSES);
+        all.map(|text| Address::parse(&text).into_owned()).collect()
+    }
+
+    /// The recipients that servers have recorded. Below the topmost `for`, the sender may write.
+    pub fn delivered_to(&self) -> Vec<Address<'static>> {
+        let named =
+            |value: String| Some(Address::parse(&RECEIVED_FOR.captures(&value)?[1]).into_owned());
+        let mut all = self.addresses(&DELIVERY_HEADERS);
+        all.extend(self.lower_case(&["received"]).take(MAX_ADDRESSES).filter_map(named));
+        all
+    }
+}
+
+impl Context {
+    /// Without the `saved` mail, only its envelope and its senders tell anything.
+    pub fn of(mail: &Mail, saved: Option<&Excerpt>) -> Self {
+        let (headers, mut context) = (Headers::of(saved), Self::default());
+        let author = mail.facts.iter().find_map(|fact| match &fact.value {
+            Value::Address(address) if fact.origin.is_from() => Some(address),
+            _ => None,
+        });
+        let delivered_to = headers.delivered_to();
+        delivered_to.iter().for_each(|address| context.spare(address, Objection::Own));
+        if mail.client.is_authenticated {
+            context.client = Some(Objection::Own);
+            author.into_iter().for_each(|address| context.spare(address, Objection::Own));
+        }
+        context.read_way(&headers, mail.envelope_sender(), author);
+        context.read_proof(&headers, mail.envelope_sender(), author);
+        for address in headers.addresses(&["to", "cc"]) {
+            // A spammer who hides the recipients often writes to himself.
+            let is_authors = author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
+            if !is_authors || delivered_to.is_empty() {
+                context.spare(&address, Objection::Recipient);
+            }
+        }
+        if let Some(client) = mail.client.address {
+            let is_client = |value: &&[u8]| {
+                edge_hop([*value].into_iter(), |_| false).is_some_and(|hop| hop.address == client)
+            };
+            let below = headers.raw(&["received"]).skip_while(|value| !is_client(value));
+            context.has_earlier_hop =
+                edge_hop(below, |ip| ip == client || is_private(ip)).is_some();
+        }
+        context
+    }
+
+    /// Spares the address and its domain. The first objection to each stands.
+    pub fn spare(&mut self, address: &Address, objection: Objection) {
+        self.addresses.entry(mailbox(address)).or_insert(objection);
+        self.spare_host(address.domain(), objection);
+    }
+
+    /// A provider's domain says nothing about its other mailboxes.
+    fn spare_host(&mut self, host: &str, objection: Objection) {
+        if !host.is_empty() && shared::objection(host) != Some(Objection::Provider) {
+            self.domains.entry(owner(host).into()).or_insert(objection);
+        }
+    }
+
+    /// Finds the mailing list, forwarder or bulk mailer that brought the mail.
+    fn read_way(
+        &mut self,
+        headers: &Headers,
+        envelope: Option<&Address>,
+        author: Option<&Address>,
+    ) {
+        let envelope = envelope.filter(|address| !address.is_null());
+        let original =
+            envelope.map(|it| it.wrapped().last().unwrap_or_else(|| it.clone().into_owned()));
+        let is_authors = original
+            .as_ref()
+            .zip(author)
+            .is_some_and(|(one, other)| owner(one.domain()) == owner(other.domain()));
+        let local = original.as_ref().map(Address::local).unwrap_or_default();
+        let is_bulk_mailers = original
+            .as_ref()
+            .is_some_and(|it| shared::objection(it.domain()) == Some(Objection::BulkMailer));
+        let is_list = headers
+            .lower_case(&LIST_HEADERS)
+            .any(|value| !value.starts_with("no ") && value != "no")
+            || headers.lower_case(&["precedence"]).any(|value| value == "list") && !is_authors
+            || headers.has(&["list-id"]) && !is_authors && !is_bulk_mailers
+            || headers.has(&["list-id"]) && headers.has(&["x-original-from", "x-original-sender"])
+            || LIST_SENDER.is_match(&local) && !is_authors;
+
+        let resenders = headers.addresses(&FORWARDER_HEADERS);
+        resenders.iter().for_each(|address| self.spare(address, Objection::Reporter));
+        let wrapper =
+            envelope.filter(|it| it.unwrapped().is_some() || it.local().contains("+caf_="));
+        wrapper.into_iter().for_each(|it| self.spare_host(it.domain(), Objection::Relay));
+        if wrapper.is_some() || !resenders.is_empty() {
+            self.client.get_or_insert(Objection::Relay);
+        }
+        if local.contains("+caf_=") {
+            // Gmail forwards under the address of its own user.
+            self.envelope = Some(Objection::Relay);
+        } else if is_list {
+            self.envelope = Some(Objection::MailingList);
+            let senders = headers.addresses(&["sender"]);
+            let is_lists = |it: &&Address| !is_authors || author.is_some_and(|own| own != *it);
+            for address in original.iter().chain(&senders).filter(is_lists) {
+                self.spare(address, Objection::MailingList);
+            }
+            let values =
+                headers.lower_case(&LIST_HEADERS).chain(headers.lower_case(&NEWSLETTER_HEADERS));
+            for value in values.take(MAX_ADDRESSES) {
+                for host in HOST.find_iter(&value).take(MAX_ADDRESSES) {
+                    self.spare_host(host.as_str(), Objection::MailingList);
+                }
+            }
+        } else if let Some(original) = &original
+            && !is_authors
+            && (is_bulk_mailers || VERP.is_match(&local) || headers.has(&["feedback-id"]))
+        {
+            self.envelope = Some(Objection::BulkMailer);
+            self.spare(original, Objection::BulkMailer);
+        }
+        self.client = self.client.or(self.envelope);
+    }
+
+    /// Spares the senders that a server on the way has found to be forged.
+    fn read_proof(
+        &mut self,
+        headers: &Headers,
+        envelope: Option<&Address>,
+        author: Option<&Address>,
+    ) {
+        let results: String = headers.lower_case(&["authentication-results"]).collect();
+        let spf = headers.lower_case(&["received-spf"]).next().unwrap_or_default();
+        let fails_spf = ["fail", "softfail"]
+            .iter()
+            .any(|word| spf.starts_with(word) || results.contains(&format!("spf={word}")));
+        let is_signed = results.contains("dmarc=pass") || results.contains("dkim=pass");
+        if results.contains("dmarc=fail") || fails_spf && !is_signed {
+            author.into_iter().for_each(|address| self.spare(address, Objection::Forged));
+        }
+        if fails_spf && is_signed {
+            // A forwarder that keeps the envelope breaks SPF, and leaves the signature whole.
+            self.client.get_or_insert(Objection::Relay);
+        } else if fails_spf {
+            envelope.into_iter().for_each(|address| self.spare(address, Objection::Forged));
+        }
+        let signer = |value: String| {
+            let domain = value.split(';').find_map(|tag| tag.trim().strip_prefix("d="))?;
+            Some(owner(&canonical_domain(domain.trim())).to_owned())
+        };
+        self.signers = headers.lower_case(&["dkim-signature"]).filter_map(signer).collect();
+    }
+}

@@ -1,0 +1,356 @@
+//! Turning reports into learned entries and into the memory of good mail.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::candidate::{Candidate, candidates, network_of, parse};
+use super::context::{Context, Headers, mailbox};
+use super::input::{Form, Report};
+use super::shared::{self, owner, with_parents};
+use super::{Objection, Outcome};
+use crate::address::{Address, Key};
+use crate::compile::guard::Guard;
+use crate::engine::SiteRules;
+use crate::entry::{Conditions, Effect, Entry, Field, Target};
+use crate::live::{Learning, Live, LiveError, View};
+use crate::mail::{Client, Mail, Value};
+use crate::text::lossy;
+use crate::verdict::one_line;
+
+/// The site's learned entries. Past this, and past a recipient's quota, the oldest go.
+const MAX_SITE_ENTRIES: usize = 200_000;
+/// What is remembered of one good mail, so that one cannot push out all others.
+const MAX_REMEMBERED: usize = 200;
+/// Of each part of a note.
+const MAX_NOTE_CHARS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    Spam,
+    Ham,
+}
+
+/// Reports that are learned in one change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lesson {
+    pub class: Class,
+    /// The mailbox for which alone they count.
+    pub recipient: Option<String>,
+    pub by: String,
+    pub reports: Vec<Report>,
+}
+
+/// What learning must know of the site.
+pub struct Site<'a> {
+    pub rules: &'a SiteRules,
+    pub guard: &'a Guard,
+    /// Those of its aliases and mailboxes.
+    pub domains: &'a HashSet<String>,
+    pub keep: Duration,
+    /// How many learned entries one recipient can have.
+    pub quota: usize,
+}
+
+impl Site<'_> {
+    /// Whether the entry would hit the site's own domains or networks.
+    pub fn owns(&self, entry: &Entry) -> bool {
+        let is_named = |key: &Key| {
+            let host = key.as_str().rsplit('@').next().unwrap_or_default();
+            shared::objection(host) != Some(Objection::Provider)
+                && with_parents(host).any(|name| self.domains.contains(name))
+        };
+        self.guard.danger(entry).is_some()
+            || matches!(&entry.target, Target::Key(key, _) if is_named(key))
+    }
+
+    /// The set for [`Self::domains`].
+    pub fn domains_of<'d>(hosts: impl Iterator<Item = &'d str>) -> HashSet<String> {
+        hosts.filter(|host| host.contains('.')).map(|host| owner(host).into()).collect()
+    }
+}
+
+/// The text under which good mail remembers what an entry would match, whatever the field.
+fn shown_as(entry: &Entry) -> String {
+    entry.target.to_string()
+}
+
+/// The text under which good mail remembers a domain that it was delivered to.
+fn own_domain(host: &str) -> String {
+    format!("own {}", owner(host))
+}
+
+impl View {
+    /// Whether the site's good mail has shown what the entry would match.
+    pub fn has_good_mail_for(&self, entry: &Entry) -> bool {
+        self.good_mail().has(None, &shown_as(entry))
+    }
+}
+
+/// A report, read against the site's settings.
+struct Sample<'a> {
+    report: &'a Report,
+    /// Tells this mail from others, in whatever folder it is saved.
+    identity: String,
+    note: String,
+    /// All that it shows: its senders first, and its links last.
+    shown: Vec<String>,
+    /// For spam: each entry, its objection and its guarantor.
+    offers: Vec<(Entry<'static>, Option<Objection>, Option<String>)>,
+}
+
+impl<'a> Sample<'a> {
+    fn of(report: &'a Report, class: Class, recipient: Option<&Key>, site: &Site) -> Option<Self> {
+        let saved = parse(&report.mail, site.rules)?;
+        let mail =
+            Mail { client: saved.client(Client::default()), ..Mail::of(&saved.message.facts) };
+        let headers = Headers::of(Some(&report.mail));
+        let first =
+            |name| headers.raw(std::slice::from_ref(&name)).next().map(|it| lossy(it).into_owned());
+        let identity =
+            ["message-id", "from", "date", "subject"].map(|it| first(it).unwrap_or_default());
+        let cut = |text: &str| one_line(text).chars().take(MAX_NOTE_CHARS).collect::<String>();
+        let start = report.place.char_indices().rev().nth(MAX_NOTE_CHARS).map_or(0, |it| it.0);
+        let mut note = format!("reported in {}", one_line(&report.place[start..]));
+        note.extend(first("message-id").map(|id| format!(", Message-ID {}", cut(&id))));
+        note.retain(|c| !c.is_control());
+        let offers = match class {
+            Class::Spam => offers(report, &mail, recipient, site),
+            Class::Ham => Vec::new(),
+        };
+        let identity = identity.iter().flat_map(|it| it.split_whitespace()).collect();
+        Some(Self { report, identity, note, shown: shown_by(&mail, &headers), offers })
+    }
+
+    fn remembered(&self) -> impl Iterator<Item = &String> {
+        self.shown.iter().take(MAX_REMEMBERED).chain([&self.identity])
+    }
+}
+
+fn offers(
+    report: &Report,
+    mail: &Mail,
+    recipient: Option<&Key>,
+    site: &Site,
+) -> Vec<(Entry<'static>, Option<Objection>, Option<String>)> {
+    let mut context = Context::of(mail, Some(&report.mail));
+    let mailbox = recipient.map(|key| key.example("postmaster", ""));
+    mailbox.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Own));
+    report.reporters.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Reporter));
+    let offer = |one: Candidate| {
+        let is_spams = match report.form {
+            Form::Whole => true,
+            Form::Quoted => one.entry.field == Field::Sender && one.is_mailbox(),
+            Form::Headerless => one.entry.field == Field::Link && !one.is_mailbox(),
+            Form::Bounce => return None,
+        };
+        let objection = (one.objection)
+            .or_else(|| site.owns(&one.entry).then_some(Objection::Own))
+            .or((!is_spams).then_some(Objection::Quoted));
+        Some((one.entry, objection, one.guarantor))
+    };
+    candidates(mail, &context).into_iter().filter_map(offer).collect()
+}
+
+/// The [`shown_as`] of every entry that could be learned and would hit this mail or a reply to it.
+fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
+    let of_address = |address: &Address| {
+        let all = [address.clone().into_owned()].into_iter().chain(address.wrapped());
+        all.flat_map(|it| [mailbox(&it), owner(it.domain()).into()]).collect()
+    };
+    let of_value = |value: &Value| match value {
+        Value::Address(address) => of_address(address),
+        Value::Host(host) => vec![owner(&host.to_ascii_lowercase()).into()],
+        Value::Ip(address) => vec![Target::Network(network_of(*address)).to_string()],
+        _ => Vec::new(),
+    };
+    let of_field = |field| mail.facts.iter().filter(move |fact| fact.field == field);
+    let mut shown: Vec<String> =
+        of_field(Field::Sender).flat_map(|it| of_value(&it.value)).collect();
+    let client = mail.client.facts().filter(|fact| fact.field == Field::Client);
+    shown.extend(client.flat_map(|fact| of_value(&fact.value)));
+    shown.extend(headers.delivered_to().iter().map(|address| own_domain(address.domain())));
+    shown.extend(headers.addresses(&["to", "cc"]).iter().take(20).flat_map(of_address));
+    shown.extend(of_field(Field::Link).flat_map(|fact| of_value(&fact.value)));
+    let mut seen = HashSet::new();
+    shown.retain(|text| text.contains(['.', ':']) && seen.insert(text.clone()));
+    shown
+}
+
+fn for_recipient<'a>(entry: &Entry<'a>, recipient: Option<&'a Key>) -> Entry<'a> {
+    let conditions =
+        Conditions { recipient: recipient.map(Key::borrowed), ..Conditions::default() };
+    Entry { conditions, ..entry.clone() }
+}
+
+impl Lesson {
+    /// When this returns, the change is on disk and in force.
+    pub fn learn(&self, live: &Live, site: &Site) -> Result<Outcome, LiveError> {
+        let parse =
+            |text| Conditions::parse_recipient(text).map_err(|it| LiveError::bad_entry(text, it));
+        let recipient = self.recipient.as_deref().map(parse).transpose()?;
+        let recipient = recipient.as_ref();
+        let sample = |report| Sample::of(report, self.class, recipient, site);
+        let samples: Vec<_> = self.reports.iter().filter_map(sample).collect();
+        live.learn(&self.by, &|store| {
+            let outcome = Outcome { messages: samples.len(), ..Outcome::new(self.class) };
+            let mut learner = Learner { store, recipient, site, outcome };
+            match self.class {
+                Class::Spam => learner.learn_spam(&samples),
+                Class::Ham => learner.learn_ham(&samples),
+            }
+            learner.outcome
+        })
+    }
+}
+
+/// One change to the store.
+struct Learner<'a, 's> {
+    store: &'a mut Learning<'s>,
+    recipient: Option<&'a Key<'a>>,
+    site: &'a Site<'a>,
+    outcome: Outcome,
+}
+
+impl Learner<'_, '_> {
+    /// The site's good mail speaks for every recipient.
+    fn has_shown(&mut self, text: &str) -> bool {
+        let memory = &mut self.store.good_mail;
+        memory.has(None, text) || self.recipient.is_some() && memory.has(self.recipient, text)
+    }
+
+    fn objection(
+        &mut self,
+        entry: &Entry,
+        guarantor: Option<&str>,
+        has_ham: bool,
+    ) -> Option<Objection> {
+        let text = shown_as(entry);
+        let host = text.rsplit_once('@').map(|(_, host)| host);
+        let is_providers =
+            host.is_some_and(|it| shared::objection(it) == Some(Objection::Provider));
+        if !is_providers && self.has_shown(&own_domain(host.unwrap_or(&text))) {
+            Some(Objection::Own)
+        } else if self.has_shown(&text) || guarantor.is_some_and(|it| self.has_shown(it)) {
+            Some(Objection::GoodMail)
+        } else {
+            (!has_ham && host.is_none()).then_some(Objection::NoGoodMailYet)
+        }
+    }
+
+    fn learn_spam(&mut self, samples: &[Sample]) {
+        let recipient = self.recipient;
+        for sample in samples {
+            if self.store.good_mail.has(recipient, &sample.identity) {
+                sample
+                    .remembered()
+                    .for_each(|text| self.store.good_mail.take_back(recipient, text));
+                let place = &sample.report.place;
+                self.outcome
+                    .notes
+                    .push(format!("{place} was learned as good mail; that is taken back."));
+            }
+        }
+        let memory = &self.store.good_mail;
+        let has_ham = !memory.is_empty(None) || !memory.is_empty(recipient);
+        let (mut seen, mut new) = (HashSet::new(), Vec::new());
+        for Sample { report, note, offers, .. } in samples {
+            if report.form == Form::Bounce {
+                let note = "is a bounce, which tells nothing sure about a spammer.";
+                self.outcome.notes.push(format!("{} {note}", report.place));
+            }
+            for (entry, objection, guarantor) in offers {
+                if seen.contains(entry) {
+                    continue;
+                }
+                let own = for_recipient(entry, recipient);
+                match objection.or_else(|| self.objection(entry, guarantor.as_deref(), has_ham)) {
+                    Some(objection) => _ = self.outcome.spared.insert(entry.to_string(), objection),
+                    None => {
+                        seen.insert(entry);
+                        if self.store.add(&own, note, self.site.keep) {
+                            self.outcome.learned.insert(own.to_string(), report.place.clone());
+                            new.push(entry);
+                        } else {
+                            self.outcome.known += 1;
+                        }
+                    }
+                }
+            }
+        }
+        seen.iter().for_each(|entry| _ = self.outcome.spared.remove(&entry.to_string()));
+        if recipient.is_none() && !new.is_empty() {
+            let texts: Vec<_> = new.iter().map(|entry| shown_as(entry)).collect();
+            let shown = self.store.good_mail.recipients_who_have(&texts);
+            shown.iter().for_each(|(recipient, position)| self.except(new[*position], recipient));
+        }
+        if !new.is_empty() {
+            self.keep_within_limit();
+        }
+    }
+
+    fn learn_ham(&mut self, samples: &[Sample]) {
+        let recipient = self.recipient;
+        for sample in samples {
+            if self.store.good_mail.has(recipient, &sample.identity) {
+                self.outcome.known += 1;
+            } else {
+                sample.remembered().for_each(|text| self.store.good_mail.add(recipient, text));
+            }
+        }
+        let shown = samples.iter().flat_map(|sample| &sample.shown);
+        // A learned domain covers its subdomains, whoever owns them.
+        let shown: BTreeSet<&str> = shown
+            .flat_map(|text| {
+                with_parents(text).take(if text.contains('@') { 1 } else { usize::MAX })
+            })
+            .collect();
+        let is_hit =
+            |entry: &Entry| entry.effect != Effect::Stop && shown.contains(&*shown_as(entry));
+        let stored = match recipient {
+            None => self.store.all_entries(),
+            Some(_) => self.store.entries_of(recipient),
+        };
+        for entry in stored.into_iter().map(|(entry, _)| entry).filter(is_hit) {
+            self.store.remove(&entry);
+            self.outcome.withdrawn.push(entry.to_string());
+        }
+        let Some(recipient) = recipient else { return };
+        for text in shown {
+            for field in [Field::Sender, Field::Link, Field::Client] {
+                let Ok(target) = Target::parse_as(field, text) else { continue };
+                let entry = Entry::new(field, target);
+                if self.store.has(&entry) {
+                    self.except(&entry, recipient);
+                }
+            }
+        }
+        self.keep_within_limit();
+    }
+
+    /// Keeps an entry of the site from holding for one recipient.
+    fn except(&mut self, entry: &Entry, recipient: &Key) {
+        let exception = Entry { effect: Effect::Stop, ..for_recipient(entry, Some(recipient)) };
+        if self.store.add(&exception, "good mail of this recipient has shown it", self.site.keep) {
+            self.outcome.exceptions.push(exception.to_string());
+        }
+    }
+
+    fn keep_within_limit(&mut self) {
+        let limit = if self.recipient.is_some() { self.site.quota } else { MAX_SITE_ENTRIES };
+        let mut entries = self.store.entries_of(self.recipient);
+        let excess = entries.len().saturating_sub(limit);
+        if excess > 0 {
+            entries.sort_by_key(|(_, expires)| *expires);
+            for (entry, _) in &entries[..excess] {
+                self.store.remove(entry);
+                self.outcome.learned.remove(&entry.to_string());
+            }
+            let note =
+                format!("There is room for {limit} learned entries, so the {excess} oldest went.");
+            self.outcome.notes.push(note);
+        }
+    }
+}

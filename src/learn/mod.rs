@@ -1,0 +1,70 @@
+//! Learning entries from reported mail. `docs/learning.md` describes it.
+//!
+//! `input` reads files into [`Report`]s. `context` reads from a mail's header how it travelled,
+//! and `candidate` ranks the entries that would stop it, each with any [`Objection`]; `explain`
+//! suggests from the same ranking. `lesson` weighs them against good mail and stores the result,
+//! which an [`Outcome`] tells.
+
+mod candidate;
+mod context;
+mod input;
+mod lesson;
+mod outcome;
+mod shared;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use candidate::{Candidate, candidates, parse, reads_back};
+pub use context::Context;
+pub use input::{Report, for_each_message};
+pub use lesson::{Class, Lesson, Site};
+pub use outcome::Outcome;
+pub use shared::objection as objection_to_host;
+
+/// Why an entry is never learned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Objection {
+    GoodMail,
+    NoGoodMailYet,
+    Own,
+    Recipient,
+    Reporter,
+    Provider,
+    BulkMailer,
+    SharedHost,
+    WellKnown,
+    Institution,
+    MailingList,
+    Relay,
+    Forged,
+    Unconfirmed,
+    ManyLinks,
+    Quoted,
+}
+
+/// A clause that can follow "because".
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::GoodMail => "good mail has shown it",
+            Self::NoGoodMailYet => "only single addresses are learned until some good mail is",
+            Self::Own => "it is the site's own",
+            Self::Recipient => "the mail was addressed to it",
+            Self::Reporter => "it belongs to whoever passed the mail on",
+            Self::Provider => "all users of a mail provider share it",
+            Self::BulkMailer => "all customers of a bulk mailer share it",
+            Self::SharedHost => "it is a link shortener or a host with many users",
+            Self::WellKnown => "it is a well-known name, which spam only borrows",
+            Self::Institution => "it belongs to a government or a university",
+            Self::MailingList => "it belongs to a mailing list",
+            Self::Relay => "it is a relay or forwarder, which carries others' mail too",
+            Self::Forged => "the sender is forged, as the mail's SPF or DMARC result shows",
+            Self::Unconfirmed => "nothing shows that the mail really came from there",
+            Self::ManyLinks => "the mail links to many sites, and some may be innocent",
+            Self::Quoted => "an inline forward mixes the spam with the reporter's own text",
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Mail as people save and forward it.
+
+use super::*;
+
+fn from(name: &str) -> String {
+    mail(&format!("{name}@gmail.com"), "mail.google.com [192.0.2.1]", "", "From here on\n")
+}
+
+fn addresses(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| format!("{name}@gmail.com")).collect()
+}
+
+#[test]
+fn maildirs_and_mboxes_are_read_without_their_bookkeeping() {
+    let site = site("", &[]);
+    for (path, name) in [
+        ("Maildir/cur/1:2,S", "a"),
+        ("Maildir/.Sub/new/2", "b"),
+        ("Maildir/tmp/3", "unfinished"),
+        ("Maildir/cur/4:2,ST", "deleted"),
+        ("Maildir/dovecot.index.cache", "index"),
+    ] {
+        site.write(path, from(name));
+    }
+    site.write("Maildir/notes.txt", "no mail\n");
+    let moved =
+        format!("From - Sat Jan 02 10:00:00 2027\nX-Mozilla-Status: 0009\n{}", from("moved"));
+    let thunderbird = format!("From \n{}\n{moved}\nFrom \n{}", from("c"), from("d"));
+    site.write("Junk", thunderbird.replace('\n', "\r\n"));
+    site.write(
+        "mutt",
+        ["e", "f"]
+            .map(|it| format!("From x@y.test Sat Jan  2 10:00:00 2027\n{}\n", from(it)))
+            .concat(),
+    );
+    site.write("saved.eml", format!("\u{feff}{}", from("g").replace('\n', "\r\n")));
+    let text = learn(&site, &["--spam", "Maildir", "Junk", "mutt", "saved.eml"], "");
+    assert_says(&text, &["7 spam messages", "from mutt:2", "no mail: 1."]);
+    assert_eq!(learned(&site), addresses(&["a", "b", "c", "d", "e", "f", "g"]));
+
+    site.write("Maildir/.Junk/cur/5", from("c"));
+    assert_says(&learn(&site, &["--ham", "Maildir"], ""), &[".Junk was skipped"]);
+    assert_eq!(learned(&site), addresses(&["c", "d", "e", "f", "g"]));
+}
+
+#[test]
+fn a_file_that_is_no_mail_is_named_and_nothing_is_learned() {
+    let site = site("", &[("spam.eml", &spam()), ("list.txt", "a@b.test\n"), ("empty", "")]);
+    for name in ["list.txt", "empty", "missing"] {
+        site.run(&["learn", "--spam", "spam.eml", name]).fails(&["nothing was learned", name]);
+    }
+    assert_eq!(learned(&site), [""; 0]);
+}
+
+#[test]
+fn a_forward_teaches_its_spam_and_never_the_colleague() {
+    let outer = |headers: &str, text: &str| {
+        let text = format!("{text}\n-- \nhttps://firm.test/");
+        mail("bea@firm.test", "mx.firm.test [192.0.2.5]", headers, &text)
+    };
+    let enclosing = |kind: &str, parts: &[String]| {
+        let parts: String = parts.iter().map(|part| format!("--b\n{part}\n")).collect();
+        outer(&format!("Content-Type: multipart/{kind}; boundary=b\n"), &format!("{parts}--b--"))
+    };
+    let attached = |mail: String| format!("Content-Type: message/rfc822\n\n{mail}");
+    let eml = format!(
+        "Content-Type: application/octet-stream; name=a.eml\nContent-Transfer-Encoding: base64\n\n{}",
+        data_encoding::BASE64_MIME.encode(from("z").as_bytes())
+    );
+    let quoted = "---------- Forwarded message ---------\nFrom: <win@prize.test>\nSubject: Hello\n";
+    for (message, wanted) in [
+        (enclosing("mixed", &[attached(spam()), eml]), [&FROM_SPAM[..], &["z@gmail.com"]].concat()),
+        (enclosing("report; report-type=feedback-report", &[attached(spam())]), FROM_SPAM.into()),
+        (enclosing("report; report-type=delivery-status", &[attached(spam())]), vec![]),
+        (outer("Subject: Fwd: Hello\n", quoted), vec!["win@prize.test"]),
+        (outer("Subject: WG: Hello\n", "http://claim.test/"), vec!["link:claim.test"]),
+    ] {
+        let site = site("", &[]);
+        learn(&site, &["--spam"], &message);
+        assert_eq!(learned(&site), wanted, "{message}");
+    }
+}
