@@ -1,33 +1,38 @@
 //! `bloomgate explain`
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::history::open_history;
 use super::output;
-use super::setup::{Attributes, Setup};
-use super::setup::{open_catalog, stored_live};
+use super::setup::{Attributes, Setup, open_catalog, open_input, stored_live};
+use crate::config::Settings;
 use crate::daemon::control::{self, ControlError, Request};
 use crate::daemon::live;
-use crate::explain::{Explanation, Input, Question};
+use crate::explain::{Details, Explanation, Input, MAX_BOUNCE_BYTES, Question};
 use crate::history::StoredFinding;
+use crate::list::decompressed;
 use crate::mail::Fact;
 use crate::verdict::Verdict;
 
-/// A bounce gives its reasons before the mail that it returns.
-const MAX_BOUNCE_BYTES: u64 = 1 << 20;
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// An address, a domain, <>, an IP address, or a value with a prefix such as link:example.com
+    /// An address, a domain, <>, an IP address, a value with a prefix such as link:example.com,
+    /// or an SMTP reply or log line
     #[arg(required_unless_present_any = ["message", "reference"])]
     address: Option<String>,
-    /// A saved mail, or - for standard input
+    /// A saved mail, or - for standard input. Of a forward or a bounce, the enclosed mail is judged
     #[arg(long, value_name = "FILE", conflicts_with = "address")]
     message: Option<PathBuf>,
+    /// Judge this mail of the message: 0 for the message itself, 1 for the first in it
+    #[arg(long, value_name = "NUMBER", requires = "message")]
+    mail: Option<usize>,
+    /// Show the fingerprint of each key, and false hits in the filters
+    #[arg(long)]
+    fingerprints: bool,
     /// Show what decided at the time: a ref, a bounce (- for standard input), an address or an entry
     #[arg(long = "ref", value_name = "REF", conflicts_with_all = ["address", "message", "Attributes"])]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
@@ -45,19 +50,41 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(text) = &args.reference {
         return explain_past(&args.setup, text, args.json);
     }
-    let question = args.attributes.question(args.address, args.message.as_deref())?;
-    let explanation = explain(&args.setup, question.expect("clap requires one of the two"))?;
-    output::report(&explanation, args.json)?;
+    let settings = args.setup.settings()?;
+    let details = Details { mail: args.mail, ..args.attributes.details() };
+    let question = question(args.address.as_deref(), args.message.as_deref(), details, &settings)?;
+    let explanation =
+        explain(&args.setup, settings, question.expect("clap requires one of the two"))?;
+    match args.json {
+        true => output::print_json(&explanation)?,
+        false => output::print(explanation.text(args.fingerprints))?,
+    }
     Ok(match explanation.decision.verdict() {
         Verdict::Unknown(_) => ExitCode::from(super::FAILED),
         verdict => super::found(verdict != Verdict::Pass),
     })
 }
 
+/// The question about a text or a saved message. Nothing if neither is given.
+pub fn question(
+    text: Option<&str>,
+    message: Option<&Path>,
+    details: Details,
+    settings: &Settings,
+) -> Result<Option<Question>> {
+    let history = || open_history(settings).map(|(archive, _)| archive).map_err(io::Error::other);
+    let Some(path) = message else {
+        return Ok(text.map(|text| Question::of_text(text, details, &history)).transpose()?);
+    };
+    let input = open_input(path).and_then(decompressed);
+    let (input, _) = input.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Some(Question::of_message(input, details, &history)?))
+}
+
 fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
     let mut bytes = Vec::new();
     match text {
-        "-" => _ = io::stdin().take(MAX_BOUNCE_BYTES).read_to_end(&mut bytes)?,
+        "-" => _ = io::stdin().take(MAX_BOUNCE_BYTES as u64).read_to_end(&mut bytes)?,
         _ => bytes.extend(text.as_bytes()),
     }
     let text = String::from_utf8_lossy(&bytes);
@@ -72,8 +99,7 @@ fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
 }
 
 /// The daemon knows what is really loaded, so it is asked first.
-fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
-    let settings = setup.settings()?;
+fn explain(setup: &Setup, settings: Settings, question: Question) -> Result<Explanation> {
     let state_dir = settings.state_dir.clone();
     let ask = || control::ask(&state_dir, &Request::Explain(question.clone()));
     let note = match (!setup.names_lists()).then(ask) {
@@ -88,7 +114,7 @@ fn explain(setup: &Setup, question: Question) -> Result<Explanation> {
     };
     let named = match &question.input {
         Input::Address(text) => Some([Fact::typed(text.trim())]),
-        Input::Message(_) => None,
+        Input::Message(_) | Input::Recorded(_) => None,
     };
     let mut explanation =
         open_catalog(settings, named.as_ref().map(|it| &it[..]))?.explain(&question)?;

@@ -6,17 +6,17 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::output;
 use crate::catalog::Catalog;
 use crate::config::{DEFAULT_CONFIG, Settings, SettingsLoader};
 use crate::engine::{List, ListKind, ListSet, SiteRules, Step};
 use crate::entry::Field;
-use crate::explain::{Input, Question};
-use crate::list::{Columns, Format, ReadOptions, decompressed};
+use crate::explain::Details;
+use crate::list::{Columns, Format, ReadOptions};
 use crate::live::{Filter, Lists, View};
-use crate::mail::{Excerpt, Fact, Mail};
+use crate::mail::{Fact, Mail};
 use crate::verdict::one_line;
 
 /// For commands that only talk to the daemon.
@@ -80,22 +80,9 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Builds the question for `explain`. `None` if neither an address nor a saved message is
-    /// named.
-    pub fn question(
-        self,
-        address: Option<String>,
-        message: Option<&Path>,
-    ) -> Result<Option<Question>> {
-        let read = |path| {
-            let input = open_input(path).and_then(decompressed);
-            let excerpt = input.and_then(|(input, _)| Excerpt::read(input, true));
-            excerpt.with_context(|| format!("cannot read {}", path.display()))
-        };
-        let input = message.map(read).transpose()?.map(Input::Message);
+    pub fn details(self) -> Details {
         let Self { recipient, client, client_name, helo } = self;
-        let input = input.or(address.map(Input::Address));
-        Ok(input.map(|input| Question { input, recipient, client, client_name, helo }))
+        Details { recipient, client, client_name, helo, mail: None }
     }
 }
 

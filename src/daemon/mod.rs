@@ -5,6 +5,7 @@
 
 pub mod control;
 pub mod dns;
+pub mod doctor;
 mod history;
 pub mod http;
 pub mod live;

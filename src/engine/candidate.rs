@@ -312,7 +312,9 @@ impl Matches<'_> {
             } else {
                 // A line that an exclusion outranks stays, so that it is logged as stopped.
                 let is_stopped = !is_listed && one.rank < winner.rank;
-                (!is_stopped).then_some(Reason::YieldsInDataset { line: winner.list.cited_line(winner.record.line) })
+                (!is_stopped).then_some(Reason::YieldsInDataset {
+                    line: winner.list.cited_line(winner.record.line),
+                })
             }
         };
         let reasons: Vec<_> = all.iter().zip(&winners).map(reason).collect();

@@ -312,7 +312,11 @@ impl<'a> Scopes<'a> {
     /// Returns `None` if the list is for other recipients.
     pub fn tier(&self, list: &List, own: RecipientRank) -> Option<Tier> {
         let recipient = self.rank_among(&list.rules.recipients)?.max(own);
-        Some(Tier { is_written: &*list.rules.name != LEARNED_LIST, is_final: list.rules.is_final, recipient })
+        Some(Tier {
+            is_written: &*list.rules.name != LEARNED_LIST,
+            is_final: list.rules.is_final,
+            recipient,
+        })
     }
 
     /// How closely the keys name the recipient, if they do. No keys name every recipient.

@@ -1,47 +1,98 @@
-//! What an administrator asks `explain`, and how it is answered.
+//! What an administrator asks `explain`: an address, a message, or a line from a bounce or a log.
 
-use std::collections::HashSet;
+use std::io::{self, Read};
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
+use mail_parser::MessageParser;
+use percent_encoding::percent_decode_str;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::explanation::Explanation;
-use super::suggestion::suggestions;
-use crate::address::{Address, are_aligned};
-use crate::engine::{ListRules, ListSet, Reason, Role, SiteRules, Step};
+use super::recorded::RecordedMail;
+use crate::address::{Address, Key};
 use crate::entry::Field;
-use crate::index::{Lookup, ScopeKey};
-use crate::mail::{
-    Check, Client, Excerpt, Fact, Mail, Proof, SavedMail, Selection, Signatures, Value,
-};
-use crate::verdict::{Decision, Origin, Verdict};
-use crate::verify::{Prover, Verifier};
-use crate::wait::Wait;
+use crate::history::{Archive, references_in};
+use crate::mail::{Enclosure, Excerpt, Fact, Value, enclosed_mails, is_forward_subject};
+use crate::text::{decoded, lossy};
 
-/// For each list. Many mailboxes may have listed one sender.
-const MAX_WITH_OTHER_CONDITIONS: usize = 10;
+/// Enclosed mails are sought in so much of a message.
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+/// A bounce gives its reasons, with the ref, before the mail that it returns.
+pub const MAX_BOUNCE_BYTES: usize = 1 << 20;
+const MAX_MAILS: usize = 50;
+/// How many forwards of a forward are followed.
+const MAX_FORWARDS: usize = 4;
+const MAX_SHOWN_CHARS: usize = 80;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
+static SMTP_REPLY: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"^(?:[^"<]*\s)?[45][0-9]{2}[ -].*@"#));
+static HEADER_LINE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\w-]+:(?:\s|<)"));
+/// The parts of an envelope, as Postfix and Sendmail log them or an SMTP client sends them.
+static LOGGED_PART: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?i)(?:^|\s)(from|to|helo|mail from)(?:=|: ?)<([^<>]*)>"));
+static LOGGED_CLIENT: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?:\bfrom |\bclient=)([\w.-]+)\[([0-9a-fA-F.:]+)\]"));
+static NAME_AND_ADDRESS: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"^(?:"[^"]*"|[^<>@"]*?)\s*<([^<>]+@[^<>]+)>$"#));
+static QUOTED_TEXT: LazyLock<Regex> = LazyLock::new(|| regex(r#""(?:[^"\\]|\\(?s:.))*""#));
+
+/// Opens the history. It is called only for a text that may name a stored hit.
+pub type OpenHistory<'a> = &'a dyn Fn() -> io::Result<Archive>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Input {
     /// An envelope sender, a domain, a client's address, or any value after its field's prefix.
     Address(String),
-    /// A saved mail, or its headers.
-    Message(Excerpt),
+    /// A saved message, and after it the mails that it encloses.
+    Message(Vec<MailExcerpt>),
+    /// The mail of a stored hit.
+    Recorded(RecordedMail),
+}
+
+/// A message, or one of the mails in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MailExcerpt {
+    pub title: MailTitle,
+    pub excerpt: Excerpt,
+}
+
+/// What tells the mails of one message apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MailTitle {
+    /// Nothing for the message itself.
+    pub enclosure: Option<Enclosure>,
+    /// Empty if there is none, as is the subject.
+    pub from: String,
+    pub subject: String,
+}
+
+/// What the asker knows of the mail besides the input. It overrides what the input shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    pub recipient: Option<String>,
+    pub client: Option<IpAddr>,
+    /// The client's confirmed host name.
+    pub client_name: Option<String>,
+    pub helo: Option<String>,
+    /// The position of the mail to judge in [`Input::Message`].
+    pub mail: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     #[serde(flatten)]
     pub input: Input,
-    pub recipient: Option<String>,
-    pub client: Option<IpAddr>,
-    /// The client's confirmed host name.
-    pub client_name: Option<String>,
-    pub helo: Option<String>,
+    #[serde(flatten)]
+    pub details: Details,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum QuestionError {
     #[error(
         "{0:?} is neither an address nor a domain; write user@example.com, example.com, <>, an IP address, or a field and its value, such as link:example.com"
@@ -51,277 +102,232 @@ pub enum QuestionError {
         "the message names no sender; give it with its headers, as \"show source\" or \"save as\" does"
     )]
     NoSender,
+    #[error(
+        "the quoted mail shows no sender's address; ask for that mail to be forwarded as an attachment"
+    )]
+    NoQuotedSender,
+    #[error("the message holds no mail number {0}; the message itself is number 0")]
+    NoSuchMail(usize),
+    /// With the history's own words.
+    #[error("{0}")]
+    NoHit(String),
     #[error("{0}; ask about single addresses")]
     TooLarge(String),
+    #[error("the message cannot be read: {0}")]
+    Read(#[from] io::Error),
+    #[error("the history cannot be searched: {0}")]
+    History(io::Error),
 }
 
-/// What to read of a saved mail: also the usual sender headers that no list checks, so that a trace
-/// can say so.
-fn selection(lists: &ListSet) -> Selection {
-    let mut selection = lists.requirements().selection.clone();
-    SiteRules::default().headers.iter().for_each(|name| selection.add_sender_header(name));
-    selection
-}
+impl Question {
+    /// Tells from a typed or pasted text what it is.
+    pub fn of_text(
+        text: &str,
+        details: Details,
+        history: OpenHistory,
+    ) -> Result<Self, QuestionError> {
+        let text = text.trim();
+        let input = if Field::split_prefix(text).is_some() && !text.contains('\n') {
+            Input::Address(text.into())
+        } else if text.contains('\n') && !SMTP_REPLY.is_match(text) && !is_one_address(text) {
+            return Self::of_message(text.as_bytes(), details, history);
+        } else if !references_in(text).is_empty() {
+            Input::Recorded(RecordedMail::find(history, text)?)
+        } else if HEADER_LINE.is_match(text) && !SMTP_REPLY.is_match(text) && !text.contains("=<") {
+            return Self::of_message(text.as_bytes(), details, history);
+        } else if let Some(question) = Self::of_log_line(text, &details) {
+            return Ok(question);
+        } else if SMTP_REPLY.is_match(text) {
+            Input::Recorded(RecordedMail::find(history, text)?)
+        } else {
+            Input::Address(pasted_address(text)?)
+        };
+        Ok(Self { input, details })
+    }
 
-/// It may wait. `live` holds for the entries that it suggests.
-pub fn explain(
-    lists: &ListSet,
-    question: &Question,
-    live: ListRules,
-    verifier: &Verifier,
-) -> Result<Explanation, QuestionError> {
-    let (name, helo) = (question.client_name.as_deref(), question.helo.as_deref());
-    let client = Client { address: question.client, name, helo, ..Client::default() };
-    let (mail, recipient) =
-        (Mail { client, ..Mail::default() }, question.recipient.as_deref().map(Address::parse));
-    match &question.input {
-        Input::Address(text) => {
-            let fact = typed_fact(text.trim())?;
-            let (mail, recipient) = (mail.with_only(&fact), recipient.as_ref());
-            let mut explanation =
-                explain_mail(lists, (&mail, None), recipient, live, (Prover::default(), verifier));
-            explanation.notes.extend(difference_in_header(
-                lists,
-                &mail,
-                recipient,
-                &explanation.decision,
-            ));
-            if fact.field != Field::Sender
-                && !lists.requirements().selection.fields.contains(fact.field)
-            {
-                explanation.notes.push(format!("No list has {} entries.", fact.field));
+    /// Reads a saved message. If it quotes the ref of a stored hit, the question is about that hit.
+    pub fn of_message(
+        message: impl Read,
+        details: Details,
+        history: OpenHistory,
+    ) -> Result<Self, QuestionError> {
+        let (mut message, mut start) = (decoded(message), Vec::new());
+        message.by_ref().take(MAX_SEARCHED_BYTES).read_to_end(&mut start)?;
+        let excerpt = Excerpt::read(start.chain(message), true)?;
+        let mut mails = vec![MailExcerpt { title: MailTitle::of(None, &start), excerpt }];
+
+        let text = lossy(&start[..start.len().min(MAX_BOUNCE_BYTES)]);
+        if details.mail.is_none() && !references_in(&text).is_empty() {
+            match RecordedMail::find(history, &text) {
+                Ok(mut mail) => {
+                    mail.hit.is_from_message = !mails[0].title.from.is_empty();
+                    return Ok(Self { input: Input::Recorded(mail), details });
+                }
+                // Lines of a reply or a log, which hold nothing else to judge.
+                Err(error)
+                    if mails[0].title.from.is_empty() && enclosed_mails(&start).is_empty() =>
+                {
+                    return Err(error);
+                }
+                // Any mail may speak of a "ref" with ten digits.
+                Err(_) => {}
             }
-            Ok(explanation)
         }
-        Input::Message(excerpt) => explain_saved(lists, excerpt, client, recipient, live, verifier),
+        add_enclosed(&start, MAX_FORWARDS, &mut mails)?;
+        Ok(Self { input: Input::Message(mails), details })
+    }
+
+    /// The envelope that a line of a mail server's log shows, if it shows a sender.
+    fn of_log_line(line: &str, given: &Details) -> Option<Self> {
+        let part = |names: &[&str]| {
+            let mut parts = LOGGED_PART.captures_iter(line).map(|it| it.extract().1);
+            let found = parts.find(|[name, _]| names.contains(&&*name.to_ascii_lowercase()));
+            found.map(|[_, value]| value.to_owned())
+        };
+        let input = Input::Address(format!("<{}>", part(&["from", "mail from"])?));
+        let mut details = given.clone();
+        details.recipient = details.recipient.or_else(|| part(&["to"]));
+        details.helo = details.helo.or_else(|| part(&["helo"]));
+        if let Some(client) = LOGGED_CLIENT.captures(line).filter(|_| given.client.is_none()) {
+            details.client = client[2].parse().ok();
+            details.client_name.get_or_insert(client[1].into());
+        }
+        Some(Self { input, details })
     }
 }
 
-fn explain_saved(
-    lists: &ListSet,
-    excerpt: &Excerpt,
-    given: Client,
-    recipient: Option<Address>,
-    live: ListRules,
-    verifier: &Verifier,
-) -> Result<Explanation, QuestionError> {
-    let is_relay = |address| lists.site().is_relay(address);
-    let saved = SavedMail::parse(excerpt, &selection(lists), is_relay);
-    let saved = saved.ok_or(QuestionError::NoSender)?;
-    let (message, recipient) = (&saved.message, recipient.or(saved.recipient.clone()));
-    if let Some(overrun) = message.overrun.or(message.field_overruns().map(|it| it.1).next()) {
-        return Err(QuestionError::TooLarge(overrun.to_string()));
+/// Adds the mails in a message. One that is a forward itself comes after the mails in it.
+fn add_enclosed(message: &[u8], forwards: usize, mails: &mut Vec<MailExcerpt>) -> io::Result<()> {
+    for mail in enclosed_mails(message) {
+        let title = MailTitle::of(Some(mail.enclosure), &mail.raw);
+        if forwards > 0 && is_forward_subject(&title.subject) {
+            add_enclosed(&mail.raw, forwards - 1, mails)?;
+        }
+        if mails.len() == MAX_MAILS {
+            break;
+        }
+        mails.push(MailExcerpt { title, excerpt: Excerpt::read(&*mail.raw, true)? });
     }
-    let mail = Mail { client: saved.client(given), ..Mail::of(&message.facts) };
-    let mut explanation = explain_mail(
-        lists,
-        (&mail, Some(excerpt)),
-        recipient.as_ref(),
-        live,
-        (Prover::of_saved(excerpt), verifier),
-    );
-    let needs = lists.requirements();
-    let lacks_links = needs.selection.fields.contains(Field::Link) && !excerpt.has_body();
-    explanation.needs_body |= lacks_links;
-    let has_envelope = message.facts.first().is_some_and(|fact| fact.origin == Origin::Envelope);
-    let seeks_client = (needs.client_address || needs.helo) && given.address.is_none();
-    let notes = [
-        (!has_envelope).then(|| {
-            "The message has no Return-Path, so its envelope sender was not checked.".into()
-        }),
-        lacks_links.then(|| "The message has no body, so no link was checked.".into()),
-        seeks_client.then(|| match &saved.hop {
-            Some(hop) => format!(
-                "The client {} is taken from a Received line; if that is a server of your own, add it to `relays`.",
-                hop.address
-            ),
-            None => "No Received line shows which client brought the message to this site.".into(),
-        }),
-    ];
-    explanation.notes.extend(notes.into_iter().flatten());
-    Ok(explanation)
+    Ok(())
 }
 
-fn typed_fact(text: &str) -> Result<Fact<'_>, QuestionError> {
+impl MailTitle {
+    fn of(enclosure: Option<Enclosure>, raw: &[u8]) -> Self {
+        let start = raw.trim_ascii_start();
+        let start = [&start[..start.len().min(MAX_BOUNCE_BYTES)], b"\n"].concat();
+        let header = MessageParser::new().parse_headers(&start);
+        let author = header.as_ref().and_then(|it| it.from()?.first());
+        let from = author.and_then(|it| it.address().or(it.name()));
+        let subject = header.as_ref().and_then(|it| it.subject());
+        let [from, subject] = [from, subject].map(|text| shown(text.unwrap_or_default()));
+        Self { enclosure, from, subject }
+    }
+}
+
+fn shown(text: &str) -> String {
+    match text.char_indices().nth(MAX_SHOWN_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+/// Whether nothing but its quoted part holds what no address can.
+fn is_one_address(text: &str) -> bool {
+    let bare = text.strip_prefix('<').and_then(|it| it.strip_suffix('>')).unwrap_or(text);
+    let unquoted = QUOTED_TEXT.replace_all(bare, "q");
+    // A source route, `@relay:user@domain`, and an address literal, `user@[IPv6:…]`, have colons.
+    let mailbox = unquoted.strip_prefix('@').and_then(|it| it.split_once(':')).map(|it| it.1);
+    let mailbox = mailbox.unwrap_or(&unquoted).split("@[").next().unwrap_or_default();
+    !unquoted.contains(char::is_whitespace)
+        && !mailbox.contains([',', ';', ':', '<', '>', '(', ')', '"'])
+}
+
+/// The value to ask about, without the name or `mailto:` that was pasted with it.
+fn pasted_address(text: &str) -> Result<String, QuestionError> {
+    let named = NAME_AND_ADDRESS.captures(text).filter(|_| !text.starts_with('<'));
+    let value = named.map_or(text, |it| it.extract::<1>().1[0]);
+    let link = value.trim_start_matches('<').split_at_checked("mailto:".len());
+    let value = match link.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("mailto:")) {
+        Some((_, link)) => {
+            percent_decode_str(link.split(['?', '>']).next().unwrap_or(link)).decode_utf8_lossy()
+        }
+        None => value.into(),
+    };
+    let is_sound = match Fact::typed(&value) {
+        Fact { field: Field::Sender, value: Value::Address(address), .. } => {
+            is_one_address(&value) && has_sound_domain(&address)
+        }
+        _ => true,
+    };
+    if is_sound { Ok(value.into()) } else { Err(QuestionError::NoAddress(shown(text))) }
+}
+
+fn has_sound_domain(address: &Address) -> bool {
+    let domain = address.domain();
+    domain.is_empty() || domain.starts_with('[') || Key::domain(domain).is_ok()
+}
+
+/// The fact that an [`Input::Address`] names.
+pub(super) fn typed_fact(text: &str) -> Result<Fact<'_>, QuestionError> {
     match Fact::typed(text) {
         Fact { value: Value::Address(_), field: Field::Sender, .. }
             if !text.contains(['@', '!', '%']) && text != "<>" =>
         {
-            Err(QuestionError::NoAddress(text.chars().take(80).collect()))
+            Err(QuestionError::NoAddress(shown(text)))
         }
         fact => Ok(fact),
     }
 }
 
-fn explain_mail(
-    lists: &ListSet,
-    (mail, saved): (&Mail, Option<&Excerpt>),
-    recipient: Option<&Address>,
-    live: ListRules,
-    (mut prover, verifier): (Prover, &Verifier),
-) -> Explanation {
-    prover.settle(mail, verifier, |mail| lists.decide_waiting(mail, recipient));
-    let (mail, signatures) = (&prover.with_proof(mail), prover.proof().signatures.seen());
-    let (decision, mut steps) = lists.trace(mail, recipient);
-    if decision.findings.is_empty() {
-        add_entries_with_other_conditions(lists, &mut steps);
-    }
-    let mut notes = missing_attributes(lists, mail, recipient);
-    if lists.site().is_relayed(&mail.client) {
-        let note = "The client is one of the site's `relays`, so its address, host name and HELO are not judged, and an allowed sender counts as proven.";
-        notes.push(note.into());
-    } else if mail.client.address.is_some() {
-        notes.extend(checks_made(lists, mail, recipient, prover.proof()));
-    }
-    if let Verdict::Block(hit) = decision.verdict() {
-        notes.extend(
-            (hit.field != Field::Sender).then(|| allow_without_effect(&steps, hit.field)).flatten(),
-        );
-        notes.extend(
-            lists.site().exempt.describe().map(|spared| format!("Exempt from this: {spared}.")),
-        );
-    }
-    if lists.awaits_allow_list() {
-        notes.push(
-            "An allow list or alias table has not loaded yet; until it has, blocked mail is deferred.".into(),
-        );
-    }
-    Explanation {
-        verdict: decision.verdict().name().into(),
-        recipient: recipient.map(|address| address.received().into()),
-        suggestions: suggestions(lists, (mail, saved), recipient, &decision, live),
-        decision,
-        steps,
-        notes,
-        needs_body: signatures.iter().any(|one| one.check == Check::Unavailable),
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// What SPF and each signature have shown, if some entry could have a use for that.
-fn checks_made(
-    lists: &ListSet,
-    mail: &Mail,
-    recipient: Option<&Address>,
-    proof: &Proof,
-) -> Vec<String> {
-    let domains = lists.domains_to_prove(mail, recipient.into_iter(), Wait::Allowed);
-    let domains = domains.expect("it may wait");
-    let needs = lists.requirements();
-    if domains.is_empty() || !(needs.signatures || needs.client_address || needs.helo) {
-        return Vec::new();
+    fn ask(text: &str) -> Result<Question, QuestionError> {
+        Question::of_text(text, Details::default(), &|| Err(io::Error::other("history")))
     }
-    let line = |method: &str, domain: &str, check: &Check| {
-        if domain.is_empty() {
-            format!("{method}: {check}.")
-        } else if domains.iter().any(|sender| are_aligned(sender, domain)) {
-            format!("{method} for {domain}: {check}.")
-        } else {
-            format!(
-                "{method} for {domain}: not checked, since it is not aligned with the listed sender."
-            )
+
+    #[test]
+    fn an_address_is_taken_out_of_what_was_pasted_around_it() {
+        for (text, address) in [
+            ("mailto:a%2Bb@x.test?subject=Hi", "a+b@x.test"),
+            ("<MAILTO:a@x.test>", "a@x.test"),
+            ("Doe, Jane <a@x.test>", "a@x.test"),
+            ("\"b@y.test\" <mailto:a@x.test>", "a@x.test"),
+            ("MAIL FROM:<a@x.test> SIZE=100", "<a@x.test>"),
+            ("\"a 550 b\"@x.test", "\"a 550 b\"@x.test"),
+            ("a@[IPv6:2001:db8::1]", "a@[IPv6:2001:db8::1]"),
+            ("2001:db8::1", "2001:db8::1"),
+            ("subject:550 off @ ref 0123456789", "subject:550 off @ ref 0123456789"),
+        ] {
+            assert_eq!(ask(text).unwrap().input, Input::Address(address.into()), "{text}");
         }
-    };
-    let mut lines = Vec::from_iter(mail.spf_domain().map(|name| line("SPF", &name, &proof.spf)));
-    match &proof.signatures {
-        _ if !needs.signatures => {}
-        Signatures::Seen(all) if all.is_empty() => {
-            lines.push("DKIM: the mail is not signed.".into())
-        }
-        Signatures::Seen(all) => {
-            lines.extend(all.iter().map(|it| line("DKIM", &it.domain, &it.check)))
-        }
-        _ => lines.push("DKIM: not checked, for want of the message.".into()),
     }
-    lines
-}
 
-/// Each step with the field of the fact that it concerns.
-fn with_fields(steps: &[Step]) -> impl Iterator<Item = (Field, &Step)> {
-    steps.iter().scan(Field::Sender, |current, step| {
-        if let Step::Fact { field, .. } = step {
-            *current = *field;
+    #[test]
+    fn text_that_is_no_address_is_refused() {
+        for text in
+            ["please block a@x.test", "a@x.test, b@y.test", "a@x.test;", "a@x..test", "to:a@x.test"]
+        {
+            assert!(matches!(ask(text), Err(QuestionError::NoAddress(_))), "{text}");
         }
-        Some((*current, step))
-    })
-}
+    }
 
-/// An entry is filed under its conditions too, so no look-up comes across these.
-fn add_entries_with_other_conditions(lists: &ListSet, steps: &mut Vec<Step>) {
-    let value_of = |(field, step): (Field, &Step)| match step {
-        Step::Key { fingerprint, key } if key != "*" => {
-            Some(Lookup::new(field, *fingerprint, ScopeKey::NONE).value)
+    #[test]
+    fn a_reply_is_sought_in_the_history_and_a_log_line_gives_its_envelope() {
+        for text in ["550 5.7.1 Sender a@x.test is blocked", "Error: no (ref 0123456789)"] {
+            assert!(matches!(ask(text), Err(QuestionError::History(_))), "{text}");
         }
-        _ => None,
-    };
-    let values: HashSet<_> = with_fields(steps).filter_map(value_of).collect();
-    for list in lists.lists() {
-        let cited = list
-            .table()
-            .entries_with_conditions(&values)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(value, it)| (value, list.cite(&it)));
-        let is_met = |citation: &_| {
-            steps.iter().any(|step| matches!(step, Step::Match { citation: own, .. } | Step::SetAside { citation: own, .. } if own == citation))
+        let line = "NOQUEUE: reject: RCPT from mx.x.test[192.0.2.7]: 554 5.7.1 <a@x.test>: No; \
+                    from=<a@x.test> to=<b@y.test> proto=ESMTP helo=<pc>";
+        let details = Details {
+            recipient: Some("b@y.test".into()),
+            client: "192.0.2.7".parse().ok(),
+            client_name: Some("mx.x.test".into()),
+            helo: Some("pc".into()),
+            mail: None,
         };
-        let unmet: Vec<_> =
-            cited.filter(|(_, it)| !is_met(it)).take(MAX_WITH_OTHER_CONDITIONS).collect();
-        for (value, citation) in unmet {
-            let key_at = with_fields(steps).position(|step| value_of(step) == Some(value));
-            let step = Step::SetAside { citation, reason: Reason::OtherConditions };
-            steps.insert(key_at.map_or(steps.len(), |at| at + 1), step);
-        }
+        let wanted = Question { input: Input::Address("<a@x.test>".into()), details };
+        assert_eq!(ask(line).unwrap(), wanted);
     }
-}
-
-fn missing_attributes(lists: &ListSet, mail: &Mail, recipient: Option<&Address>) -> Vec<String> {
-    let needs = lists.requirements();
-    let missing = [
-        (!needs.by_recipient.is_empty() && recipient.is_none(), "recipient"),
-        (needs.client_address && mail.client.address.is_none(), "client"),
-        (needs.helo && mail.client.helo.is_none(), "HELO name"),
-    ];
-    let note = |what| format!("The verdict can depend on the {what}, and none was given.");
-    missing.into_iter().filter(|(is_missing, _)| *is_missing).map(|(_, what)| note(what)).collect()
-}
-
-/// Whoever has allowed a sender expects its mail to arrive.
-fn allow_without_effect(steps: &[Step], blocked: Field) -> Option<String> {
-    let allow = with_fields(steps).find_map(|step| match step {
-        (Field::Sender, Step::Match { citation, role: Role::Allow }) => Some(citation),
-        _ => None,
-    })?;
-    let sender = match blocked {
-        Field::Client | Field::Helo => "the envelope sender",
-        Field::Name => "the whole address in From",
-        _ => "the one address in From",
-    };
-    let means = match blocked {
-        Field::Client | Field::Helo => "SPF or a client= condition",
-        _ => "SPF, DKIM or a client= condition",
-    };
-    Some(format!(
-        "The sender is allowed by {allow}, but anyone can write an address. A {blocked} block yields only to an allow of {sender} that is proven by {means}."
-    ))
-}
-
-/// People list what their mail reader shows, which may be in `From` alone.
-fn difference_in_header(
-    lists: &ListSet,
-    mail: &Mail,
-    recipient: Option<&Address>,
-    in_envelope: &Decision,
-) -> Option<String> {
-    let (Verdict::Block(hit), [fact]) = (in_envelope.verdict(), mail.facts) else { return None };
-    if hit.field != Field::Sender || matches!(&fact.value, Value::Address(it) if it.is_null()) {
-        return None;
-    }
-    let in_from = Fact { origin: Origin::Header("From".into()), ..fact.clone() };
-    let (in_header, steps) = lists.trace(&mail.with_only(&in_from), recipient);
-    let reason = steps.iter().find_map(|step| match step {
-        Step::SetAside { citation, reason } if *citation == hit.citation => Some(reason),
-        _ => None,
-    })?;
-    (in_header.verdict() == Verdict::Pass)
-        .then(|| format!("With this address in From alone, mail passes: the entry {reason}."))
 }

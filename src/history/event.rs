@@ -213,7 +213,8 @@ impl Event<'_> {
         let mut all = self.texts().chain(self.findings.iter().flat_map(StoredFinding::texts));
         let mut cited = self.findings.iter().flat_map(StoredFinding::citations);
         all.any(|text| is_erased(StoredItem::Text(text, self.at.into())))
-            || cited.any(|it| is_stored_list(&it.list) && is_erased(StoredItem::LiveEntry(&it.entry)))
+            || cited
+                .any(|it| is_stored_list(&it.list) && is_erased(StoredItem::LiveEntry(&it.entry)))
     }
 
     /// What became of the mail, and why, in one line.

@@ -24,6 +24,7 @@ pub use event::{
     Event, IsErased, MessageOutcome, StoredCitation, StoredFact, StoredFinding, StoredItem,
     shortened,
 };
+pub use filter::references_in;
 pub use fleet::share;
 pub use queue::{CountUpdate, MessageResult};
 pub use recorder::{History, HistoryStatus};

@@ -222,7 +222,11 @@ impl History {
     }
 
     /// Notes when each entry of these lists was first loaded.
-    pub fn record_first_seen(&self, recorder: &mut FirstSeenRecorder, lists: &[ListTable]) -> io::Result<()> {
+    pub fn record_first_seen(
+        &self,
+        recorder: &mut FirstSeenRecorder,
+        lists: &[ListTable],
+    ) -> io::Result<()> {
         let loaded = std::mem::take(recorder).collect(lists, self.status().max_bytes)?;
         *recorder = self.with_writer(|writer| loaded.store(&writer.folder))?;
         Ok(())

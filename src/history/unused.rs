@@ -381,7 +381,9 @@ impl FirstSeenRecorder {
             } else {
                 loaded.keys.push(list.version_key().0);
             }
-            loaded.lists.insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
+            loaded
+                .lists
+                .insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
         }
         Ok(loaded)
     }

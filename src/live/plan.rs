@@ -1,6 +1,6 @@
 //! Checks a requested change, and works out the rows that it writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::batch::WriteBatch;
 use super::row::{self, Listing, MAX_ENTRY_BYTES, PANEL_AUTHOR, Row};
@@ -36,6 +36,9 @@ pub struct Plan<'a> {
     /// For a removal, a second key to try if the first has no entry. A text such as `shop*.example`
     /// names the stored entry that prints like that, or else the one that it means when typed.
     typed_keys: HashMap<String, String>,
+    /// The keys that the change removes. An entry that it also adds is edited: the new one takes
+    /// the place of the old, and does not cover it.
+    removed_keys: HashSet<String>,
     expired: usize,
 }
 
@@ -59,7 +62,8 @@ impl<'a> Plan<'a> {
                 None => expired += 1,
             }
         }
-        let mut typed_keys = HashMap::new();
+        let (mut typed_keys, mut removed_keys) = (HashMap::new(), HashSet::new());
+        let has_additions = !requested.is_empty();
         for text in remove {
             let printed = parse_entry_name(&text)?;
             let key = row::split(&printed, false).0;
@@ -68,11 +72,12 @@ impl<'a> Plan<'a> {
             {
                 typed_keys.insert(key.clone(), row::split(typed, false).0);
             }
+            removed_keys.extend(has_additions.then(|| key.clone()));
             requested.push(Row::removal(key, &by, now));
         }
         requested.sort_by(|one, other| one.key.cmp(&other.key));
         requested.dedup_by(|later, first| later.key == first.key);
-        Ok(Self { by, replaces, requested, typed_keys, expired })
+        Ok(Self { by, replaces, requested, typed_keys, removed_keys, expired })
     }
 
     /// Writes the requested rows into the batch, and counts what they change.
@@ -103,7 +108,7 @@ impl<'a> Plan<'a> {
             let can_cover = self.replaces == Replaces::Nothing && !new.is_learned();
             let below = in_force.first().filter(|_| can_cover);
             let is_covering = match below {
-                Some(old) if is_renewal(&new, old) => {
+                Some(old) if is_renewal(&new, old) || self.removed_keys.contains(&new.key) => {
                     old.clone().uncovered().iter().for_each(|below| _ = cover(&mut new, below));
                     false
                 }

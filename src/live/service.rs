@@ -128,7 +128,18 @@ impl Live {
 
     /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, change: Change) -> Result<Tally, LiveError> {
-        self.execute(&Plan::new(change, Replaces::Nothing)?)
+        Ok(self.apply_with_id(change)?.0)
+    }
+
+    /// Like [`Self::apply`], and also gives the name under which the change can be undone. A change
+    /// that has altered nothing has none.
+    pub fn apply_with_id(&self, change: Change) -> Result<(Tally, Option<String>), LiveError> {
+        let plan = Plan::new(change, Replaces::Nothing)?;
+        self.change(&plan.by, Consistency::CaughtUp, &|batch| {
+            let tally = plan.execute(batch);
+            let has_altered = tally.added + tally.updated + tally.removed > 0;
+            Ok((tally, batch.origin.as_ref().filter(|_| has_altered).map(|origin| origin.id())))
+        })
     }
 
     /// Makes the additions of the change the only entries that panels have for this recipient.
@@ -150,12 +161,7 @@ impl Live {
     }
 
     fn execute(&self, plan: &Plan) -> Result<Tally, LiveError> {
-        let consistency = if plan.replaces == Replaces::Nothing {
-            Consistency::CaughtUp
-        } else {
-            Consistency::Latest
-        };
-        self.change(&plan.by, consistency, &|batch| Ok(plan.execute(batch)))
+        self.change(&plan.by, Consistency::Latest, &|batch| Ok(plan.execute(batch)))
     }
 
     /// Changes the learned entries and the memory of good mail. In a fleet, `work` is run again
@@ -185,11 +191,11 @@ impl Live {
         related: &[u64],
         by: &str,
     ) -> Result<Vec<String>, LiveError> {
-        let lines =
-            self.change(by, Consistency::Latest, &|batch| {
-let lines = batch.forget(mailbox, related, by);
-Learning::run(batch, by, |learning| learning.good_mail.forget(mailbox));
-Ok(lines) })?;
+        let lines = self.change(by, Consistency::Latest, &|batch| {
+            let lines = batch.forget(mailbox, related, by);
+            Learning::run(batch, by, |learning| learning.good_mail.forget(mailbox));
+            Ok(lines)
+        })?;
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)

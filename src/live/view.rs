@@ -150,20 +150,19 @@ impl View {
         })
     }
 
-    /// The latest `limit` events whose entry, note, author or change holds the text, newest first.
+    /// The latest `limit` of [`Self::events`].
     pub fn history(&self, text: &str, limit: usize) -> Vec<LiveEvent> {
+        self.events(text).take(limit).collect()
+    }
+
+    /// The events whose entry, note, author or change holds the text, newest first.
+    pub fn events(&self, text: &str) -> impl Iterator<Item = LiveEvent> {
         let is_found = searcher(text);
-        let is_wanted = |event: &LiveEvent| {
+        let is_wanted = move |event: &LiveEvent| {
             is_found([&event.entry, &event.note, &event.by])
                 || event.change.as_deref() == Some(text)
         };
-        self.state
-            .steps()
-            .rev()
-            .map(|step| step.into_event())
-            .filter(is_wanted)
-            .take(limit)
-            .collect()
+        self.state.steps().rev().map(|step| step.into_event()).filter(is_wanted)
     }
 
     pub fn erasures(&self) -> &Erasures {

@@ -1,8 +1,7 @@
 //! `bloomgate doctor`
 
-mod lists;
+mod dangers;
 mod mta;
-mod report;
 mod sender;
 mod zones;
 
@@ -11,14 +10,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::explain::question;
 use super::mta::MtaFlags;
 use super::output;
 use super::setup::{Attributes, Location};
 use crate::catalog::Status;
 use crate::config::{Protocol, Settings, Socket};
 use crate::daemon::control::{self, ControlError, Request};
+use crate::daemon::doctor::{self, Report};
 use crate::explain::Question;
-use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,10 +39,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let question = args.attributes.question(args.address, args.message.as_deref())?;
     let mut report = Report::default();
     match args.location.settings() {
-        Ok(settings) => examine(&settings, &args.mta, question, &mut report)?,
+        Ok(settings) => {
+            let (details, message) = (args.attributes.details(), args.message.as_deref());
+            let question = question(args.address.as_deref(), message, details, &settings)?;
+            examine(&settings, &args.mta, question, &mut report)?;
+        }
         Err(error) => {
             report.problem(format!("{error:#}"), "correct the file, then run `bloomgate reload`")
         }
@@ -74,14 +77,12 @@ fn examine(
         .map(|(protocol, socket)| Ok((protocol, socket.parse()?)))
         .collect::<Result<Vec<(Protocol, Socket)>>>()?;
 
-    lists::check_daemon(&status, report);
+    doctor::check_daemon(&status, report);
     mta::check(mta, &listeners, settings, &status, report);
-    lists::check_lists(&status, settings, report);
+    doctor::check_lists(&status, settings, report);
     zones::check(&status.zones, &listeners, report);
-    status.live.iter().for_each(|live| lists::check_live(live, report));
-    if let Err(error) = lists::check_live_entries(settings, report) {
+    if let Err(error) = dangers::check(settings, report) {
         report.note(format!("the live entries are not checked: {error:#}"));
     }
-    lists::check_exemptions(settings, report);
     question.map_or(Ok(()), |question| sender::check(question, settings, report))
 }

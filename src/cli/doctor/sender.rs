@@ -1,19 +1,20 @@
 //! Why one sender, other value or message got through, according to the running daemon.
 
+use std::io;
+
 use anyhow::Result;
 
-use super::report::{Level, Report};
 use crate::action::Action;
 use crate::address::{Key, KeyKind};
 use crate::compile::guard::Guard;
 use crate::config::Settings;
 use crate::daemon::control::{self, Request};
-use crate::engine::{ListKind, Reason, Step};
+use crate::daemon::doctor::{Level, Report};
+use crate::engine::ListKind;
 use crate::entry::{Entry, Field, Reach, Stage, Target};
-use crate::explain::{Explanation, Input, Question, Suggestion};
-use crate::mail::Excerpt;
+use crate::explain::{Cause, Explanation, Input, Question, Suggestion};
 use crate::mail::{Fact, Value};
-use crate::verdict::{Exemption, Finding, Outcome, Verdict};
+use crate::verdict::Verdict;
 
 pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Result<()> {
     let ask =
@@ -24,6 +25,9 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
     let explain_pass = |explanation: &Explanation, report: &mut Report| {
         explain_pass(explanation, typed.as_ref(), &settings.guard, report)
     };
+    if let Some(judged) = explanation.mail.and_then(|position| explanation.mails.get(position)) {
+        report.note(format!("this is about {judged}"));
+    }
     match explanation.decision.verdict() {
         Verdict::Block(hit) if hit.action == Action::Tag => report.problem(
             format!("{} is only tagged by {}, so its mail is delivered", hit.fact(), hit.citation),
@@ -67,8 +71,9 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
         && address.contains('@')
         && matches!(explanation.decision.verdict(), Verdict::Block(hit) if hit.field == Field::Sender)
     {
-        let excerpt = Excerpt::read(format!("From: {address}\n").as_bytes(), false)?;
-        let in_from = ask(Question { input: Input::Message(excerpt), ..question })?;
+        let (header, no_history) =
+            (format!("From: {address}\n"), || Err(io::ErrorKind::NotFound.into()));
+        let in_from = ask(Question::of_message(header.as_bytes(), question.details, &no_history)?)?;
         if in_from.decision.verdict() == Verdict::Pass {
             explain_pass(&in_from, report);
         }
@@ -82,7 +87,7 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
     Ok(())
 }
 
-/// `typed` is the value that was asked about, unless that was a whole message.
+/// Reports each cause of a pass with its fix. `typed` is the value that was asked about, unless that was a whole message.
 fn explain_pass(
     explanation: &Explanation,
     typed: Option<&Fact>,
@@ -90,74 +95,18 @@ fn explain_pass(
     report: &mut Report,
 ) {
     let block_it = || block_it(explanation, typed, guard);
-    let mut is_explained = !explanation.decision.findings.is_empty();
-    for Finding { hit, outcome } in &explanation.decision.findings {
-        let fix = match outcome {
-            Outcome::Allowed(by) | Outcome::Stopped(by) => {
-                format!(
-                    "remove or narrow {} ({}), or block the {} with a more specific entry",
-                    by.entry,
-                    by.place(),
-                    hit.field
-                )
-            }
-            Outcome::Exempt(Exemption::Authenticated) => {
-                "set authenticated = false under [exempt]".into()
-            }
-            Outcome::Exempt(Exemption::Network) => {
-                "take that network out of `networks` under [exempt]".into()
-            }
-            Outcome::Exempt(Exemption::Recipient) => {
-                "take it out of `recipients` under [exempt]".into()
-            }
-            Outcome::DryRun => {
-                "remove `dry_run`, and give that list or line the action reject".into()
-            }
-            Outcome::Uncertain | Outcome::Pending | Outcome::Applied | Outcome::Outweighed => {
-                "see `bloomgate status`".into()
-            }
-        };
-        report.problem(
-            format!("{} matches {}, but passes ({outcome})", hit.fact(), hit.citation),
-            fix,
-        );
+    for Cause { text, next_step, fixes } in &explanation.causes {
+        let command = fixes.first().map(|fix| format!(": {fix}")).unwrap_or_default();
+        report.problem(text, next_step.clone().unwrap_or_else(block_it) + &command);
     }
-    let mut fact: Option<(String, _)> = None;
-    for step in &explanation.steps {
-        match step {
-            Step::Fact { field: Field::Sender, received, origin, .. } => {
-                fact = Some((received.trim_matches(['<', '>']).into(), origin))
-            }
-            Step::Fact { field, received, origin, .. } => {
-                fact = Some((format!("{field} {received:?}"), origin))
-            }
-            // An allow that does not count lets nothing through.
-            Step::SetAside { reason: Reason::UnconfirmedName, .. } => {}
-            Step::SetAside { citation, reason } => {
-                let (address, origin) = fact.clone().expect("a trace starts with its fact");
-                let (place, fix) = match reason {
-                    Reason::EnvelopeOnly | Reason::HeaderNotChecked => (
-                        format!("{address} in {origin}"),
-                        format!(
-                            "set headers = [\"From\", \"Sender\", \"Reply-To\"] for list {}, then run `bloomgate reload`",
-                            citation.list
-                        ),
-                    ),
-                    _ => (address, block_it()),
-                };
-                report.problem(format!("{place} passes, because {citation} {reason}"), fix);
-                is_explained = true;
-            }
-            _ => {}
-        }
-    }
-    if !is_explained {
+    if explanation.causes.is_empty() {
         let what = typed.map_or("message", |fact| fact.field.name());
         report.problem(format!("no entry matches the {what}"), block_it());
         explanation.notes.iter().for_each(|note| report.note(note));
     }
 }
 
+/// The fix for a value that no entry blocks: the command that adds one, or why there is none.
 fn block_it(explanation: &Explanation, typed: Option<&Fact>, guard: &Guard) -> String {
     let run = |entry: &str| format!("run: {}", Suggestion::command(ListKind::Block, entry));
     let is_asked = |one: &&Suggestion| typed.is_none_or(|fact| fact.field == one.field);

@@ -1,8 +1,8 @@
 //! Whether the DNS zones can be asked, and answer.
 
-use super::report::{Level, Report};
 use crate::catalog::ZoneStatus;
 use crate::config::{Protocol, Socket};
+use crate::daemon::doctor::{Level, Report};
 
 pub fn check(zones: &[ZoneStatus], listeners: &[(Protocol, Socket)], report: &mut Report) {
     let sockets = || listeners.iter().filter(|it| it.0 == Protocol::Dns).map(|it| &it.1);

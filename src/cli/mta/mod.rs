@@ -13,10 +13,6 @@ use clap::ValueEnum;
 
 use crate::config::Protocol;
 
-/// The shortest prefix that is taken for a site's own network. Exempting a wider one would switch
-/// bloomgate off.
-pub const SHORTEST_OWN_PREFIX: u8 = 7;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Mta {
     Postfix,

@@ -9,9 +9,10 @@ use regex::Regex;
 
 use super::permissions::unreadable_by_daemon;
 use super::postfix::{Postfix, words};
-use super::{Mta, SHORTEST_OWN_PREFIX, read_uncommented};
+use super::{Mta, read_uncommented};
 use crate::address::{Key, Protected};
 use crate::config::{ListSettings, Settings, text_of_table};
+use crate::daemon::doctor::SHORTEST_OWN_PREFIX;
 use crate::engine::RecipientRules;
 use crate::entry::{Conditions, Network};
 

@@ -11,7 +11,7 @@ pub const JSON: &str = "application/json";
 
 pub type Answer = Result<Response, Refusal>;
 
-/// Sent as `{"error": message}`.
+/// A failed request. It is sent as `{"error": message}`.
 #[derive(Debug, Serialize)]
 pub struct Refusal {
     #[serde(skip)]
@@ -40,6 +40,7 @@ impl IntoResponse for Refusal {
     }
 }
 
+/// A response with this `Content-Type`.
 pub fn typed(content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -56,8 +57,8 @@ pub fn json(value: &impl Serialize) -> Response {
     }
 }
 
-/// For work that may wait for the disk or take a while, which must not hold up mail.
-pub async fn aside(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
+/// Runs work that may wait for the disk or take a while on another thread, so that it holds up no mail.
+pub async fn off_thread(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
     let failed = |_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "see the daemon's log");
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }

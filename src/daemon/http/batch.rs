@@ -12,7 +12,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::Client;
-use super::answer::{Answer, JSON, aside, typed};
+use super::answer::{Answer, JSON, off_thread, typed};
 use super::body::JsonBody;
 use super::check::{Attributes, Checked};
 use super::token::Caller;
@@ -77,7 +77,7 @@ pub async fn many(
     body: JsonBody,
 ) -> Answer {
     let turn = shared.http.batches.clone().acquire_owned().await;
-    aside(move || {
+    off_thread(move || {
         let _turn = turn;
         answer(&shared, caller, &body)
     })

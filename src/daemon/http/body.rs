@@ -38,7 +38,7 @@ pub async fn read_body(mut body: Body, limit: ByteSize) -> Result<Vec<u8>, Refus
 pub struct JsonBody<const MAX_MIB: u64 = 16>(Vec<u8>);
 
 impl<const MAX_MIB: u64> JsonBody<MAX_MIB> {
-    /// Whatever `Content-Type` says, since `curl -d` names a form.
+    /// Parses the body as JSON whatever `Content-Type` says, since `curl -d` calls it a form.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Refusal> {
         serde_json::from_slice(self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0))
             .map_err(|error| Refusal::bad_request(format!("cannot use the JSON body: {error}")))

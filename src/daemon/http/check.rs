@@ -22,17 +22,17 @@ use crate::mail::{self, Fact, Mail, Value};
 use crate::verdict::{Decision, Verdict};
 use crate::verify::Prover;
 
-/// As long as a header may be, since rspamd takes a refusal for a pass.
+/// A key may be as long as a whole header, since rspamd takes a refusal for a pass.
 const MAX_KEY: ByteSize = ByteSize::mib(1);
 
-/// All that a caller without a token learns: no entry, file or note.
+/// The answer for one value. It names no entry, file or note, since it needs no token.
 #[derive(Serialize)]
 pub struct Checked<'a> {
     verdict: &'static str,
     address: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     action: Option<Action>,
-    /// Of what is listed, which may be the client or HELO name that came with the question.
+    /// The field of what is listed, which may be the client or HELO name that came with the question.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<Field>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -8,15 +8,17 @@ use axum::http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::{Answer, Refusal, aside, json};
+use super::answer::{Answer, Refusal, json, off_thread};
 use super::body::JsonBody;
+use super::lines::{EntryEffect, LineReader};
 use super::{Client, parameters};
 use crate::daemon::Shared;
-use crate::daemon::live::{OnDanger, Request, entry_as};
+use crate::daemon::live::{OnDanger, Request};
 use crate::engine::ListKind;
-use crate::entry::Effect;
-use crate::list::parse_entries;
-use crate::live::{Change, Filter, Lists, LiveEntry, LiveError, Page, Undo};
+use crate::entry::Field;
+use crate::live::{
+    Change, Filter, Lists, LiveEntry, LiveError, PANEL_AUTHOR, Page, Timestamp, Undo, View,
+};
 
 impl From<LiveError> for Refusal {
     fn from(error: LiveError) -> Self {
@@ -42,15 +44,23 @@ impl From<LiveError> for Refusal {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wish {
+struct ChangeRequest {
     #[serde(default)]
     add: Vec<String>,
+    /// More entries to add, as the text of a list file.
+    text: Option<String>,
+    /// Whether to add the rest of `text` if some of its lines cannot be used.
+    #[serde(default)]
+    skip_unusable: bool,
     #[serde(default)]
     remove: Vec<String>,
     #[serde(rename = "as")]
     kind: Option<ListKind>,
+    field: Option<Field>,
+    recipient: Option<String>,
     #[serde(rename = "for", default, with = "humantime_serde")]
     lifetime: Option<Duration>,
+    until: Option<Timestamp>,
     note: Option<String>,
     #[serde(default)]
     force: bool,
@@ -58,25 +68,35 @@ struct Wish {
     is_final: bool,
 }
 
-impl Wish {
+impl ChangeRequest {
     fn into_request(self, by: String) -> Result<Request, Refusal> {
-        if self.add.is_empty() && self.remove.is_empty() {
-            return Err(Refusal::bad_request("name some entries in `add` or `remove`"));
+        if self.lifetime.is_some() && self.until.is_some() {
+            return Err(Refusal::bad_request("give either `for` or `until`"));
         }
+        let reader = LineReader::new(self.kind, self.field, self.recipient.as_deref())?;
         let mut add = Vec::new();
         for line in &self.add {
-            for entry in parse_entries(line).map_err(LiveError::BadEntry)? {
-                add.push(entry_as(entry, self.kind)?);
-            }
+            add.extend(reader.line(line).map_err(LiveError::BadEntry)?);
         }
-        let change = Change { by, add, remove: self.remove };
-        let on_danger = if self.force { OnDanger::Force } else { OnDanger::Refuse };
+        if let Some(text) = &self.text {
+            let lines = reader.text(text)?;
+            if !self.skip_unusable {
+                lines.unusable.refuse()?;
+            }
+            add.extend(lines.entries.into_iter().map(|(_, entry)| entry));
+        }
+        if add.is_empty() && self.remove.is_empty() {
+            return Err(Refusal::bad_request(
+                "name some entries in `add` or `remove`, or in `text`",
+            ));
+        }
+        add.iter_mut().for_each(|entry| entry.expires = self.until);
         Ok(Request {
-            change,
+            change: Change { by, add, remove: self.remove },
             note: self.note,
             lifetime: self.lifetime,
             is_final: self.is_final,
-            on_danger,
+            on_danger: if self.force { OnDanger::Force } else { OnDanger::Refuse },
         })
     }
 }
@@ -86,8 +106,11 @@ pub async fn change(
     Extension(client): Extension<Client>,
     body: JsonBody,
 ) -> Answer {
-    aside(move || Ok(json(&shared.live.apply(body.parse::<Wish>()?.into_request(client.name())?)?)))
-        .await
+    off_thread(move || {
+        let request = body.parse::<ChangeRequest>()?.into_request(client.name())?;
+        Ok(json(&shared.live.apply(request)?))
+    })
+    .await
 }
 
 pub async fn remove(
@@ -99,56 +122,76 @@ pub async fn remove(
     let remove =
         vec![entry.text()?.ok_or_else(|| entry.refuse("name the entry to remove"))?.into()];
     let change = Change { by: client.name(), add: Vec::new(), remove };
-    aside(move || Ok(json(&shared.live.apply(Request { change, ..Request::default() })?))).await
+    off_thread(move || Ok(json(&shared.live.apply(Request { change, ..Request::default() })?)))
+        .await
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct EntryRow {
     #[serde(flatten)]
     entry: LiveEntry,
-    /// Nothing for a `DUNNO` line.
-    #[serde(rename = "as")]
-    kind: Option<ListKind>,
-}
-
-impl Listed {
-    fn new(entry: LiveEntry) -> Result<Self, LiveError> {
-        let kind = match entry.parsed()?.effect {
-            Effect::Allow => Some(ListKind::Allow),
-            Effect::Stop => None,
-            Effect::Listed | Effect::Block | Effect::Access(..) => Some(ListKind::Block),
-        };
-        Ok(Self { entry, kind })
-    }
+    #[serde(flatten)]
+    effect: EntryEffect,
+    /// A control panel has made it. Staff can remove such an entry, but not change it.
+    panel: bool,
 }
 
 pub async fn list(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let [search, after, limit] = parameters::read(&uri, ["search", "after", "limit"])?;
         let (text, after) =
             (search.text()?.unwrap_or_default().into(), after.text()?.map(Into::into));
-        let filter = Filter { recipient: None, text, after, lists: Lists::Both };
-        let Page { entries, next } = shared.live.view()?.page(&filter, limit.as_limit()?)?;
-        let entries: Vec<_> = entries.into_iter().map(Listed::new).collect::<Result<_, _>>()?;
-        Ok(json(
-            &json!({ "entries": entries, "next": next, "total": shared.live.status().entries }),
-        ))
+        let (filter, view) =
+            (Filter { text, after, lists: Lists::Both, recipient: None }, shared.live.view()?);
+        let Page { entries, next } = view.page(&filter, limit.as_limit()?)?;
+        let settings = shared.catalog.settings();
+        let row = |entry: LiveEntry| {
+            let effect = EntryEffect::of(&entry.parsed()?, &settings);
+            Ok(EntryRow { effect, panel: entry.by.starts_with(PANEL_AUTHOR), entry })
+        };
+        let entries: Vec<_> = entries.into_iter().map(row).collect::<Result<_, LiveError>>()?;
+        let total = shared.live.status().entries;
+        let matching = match (&filter.after, &next) {
+            (None, None) => entries.len(),
+            _ if filter.text.is_empty() => total,
+            _ => count_entries(&view, filter)?,
+        };
+        Ok(json(&json!({ "entries": entries, "next": next, "total": total, "matching": matching })))
     })
     .await
 }
 
+/// Counts a page at a time, so that a million entries are never in memory together.
+fn count_entries(view: &View, filter: Filter) -> Result<usize, LiveError> {
+    let (mut filter, mut count) = (Filter { after: None, ..filter }, 0);
+    loop {
+        let Page { entries, next } = view.page(&filter, parameters::MAX_ROWS)?;
+        count += entries.len();
+        match next {
+            Some(_) => filter.after = next,
+            None => return Ok(count),
+        }
+    }
+}
+
 pub async fn history(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
-        let [search, limit] = parameters::read(&uri, ["search", "limit"])?;
-        let search = search.text()?.unwrap_or_default();
-        Ok(json(&json!({ "events": shared.live.view()?.history(&search, limit.as_limit()?) })))
+    off_thread(move || {
+        let [search, offset, limit, total] =
+            parameters::read(&uri, ["search", "offset", "limit", "total"])?;
+        let (search, view) = (search.text()?.unwrap_or_default(), shared.live.view()?);
+        let (offset, limit) = (offset.parse()?.unwrap_or(0), limit.as_limit()?);
+        let mut events: Vec<_> = view.events(&search).skip(offset).take(limit + 1).collect();
+        let next = (events.len() > limit).then(|| offset + limit);
+        events.truncate(limit);
+        let total = total.parse()?.unwrap_or(false).then(|| view.events(&search).count());
+        Ok(json(&json!({ "events": events, "next": next, "total": total })))
     })
     .await
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct UndoWish {
+struct UndoRequest {
     change: Option<String>,
     entry: Option<String>,
 }
@@ -158,10 +201,10 @@ pub async fn undo(
     Extension(client): Extension<Client>,
     body: JsonBody,
 ) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let what = match body.parse()? {
-            UndoWish { change: Some(id), entry: None } => Undo::Change(id),
-            UndoWish { change: None, entry: Some(entry) } => Undo::Entry(entry),
+            UndoRequest { change: Some(id), entry: None } => Undo::Change(id),
+            UndoRequest { change: None, entry: Some(entry) } => Undo::Entry(entry),
             _ => return Err(Refusal::bad_request("give either `change` or `entry`")),
         };
         Ok(json(&shared.live.undo(&what, &client.name())?))
@@ -171,7 +214,7 @@ pub async fn undo(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ForgetWish {
+struct ForgetRequest {
     address: String,
 }
 
@@ -181,8 +224,8 @@ pub async fn forget(
     Extension(client): Extension<Client>,
     body: JsonBody,
 ) -> Answer {
-    aside(move || {
-        Ok(json(&shared.live.forget(&body.parse::<ForgetWish>()?.address, &client.name())?))
+    off_thread(move || {
+        Ok(json(&shared.live.forget(&body.parse::<ForgetRequest>()?.address, &client.name())?))
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! Routes that ask the history.
+//! Routes that search the stored hits.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 
-use super::answer::{Answer, Refusal, aside, json, typed};
+use super::answer::{Answer, Refusal, json, off_thread, typed};
 use super::parameters::{self, Parameter};
 use crate::daemon::Shared;
 use crate::history::{REPORT_PERIOD, Search, Time, UNUSED_PERIOD, UnusedQuery, parse_period};
@@ -31,7 +31,7 @@ fn period(since: Parameter) -> Result<Option<Duration>, Refusal> {
 }
 
 pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let [text, since, after, limit, total] =
             parameters::read(&uri, ["search", "since", "after", "limit", "total"])?;
         let counts_all = total.parse()?.unwrap_or(false);
@@ -47,18 +47,8 @@ pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     .await
 }
 
-/// For `/v1/explain`.
-pub fn explain(shared: &Shared, text: &str) -> Answer {
-    let explained = shared.history.archive()?.explain(text)?;
-    let Some(first) = explained.decisions.first() else {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, explained.to_string().trim()));
-    };
-    let (headline, text) = (first.event.headline(), explained.to_string());
-    Ok(json(&super::reports::Explained { headline, text, explanation: explained }))
-}
-
 pub async fn report(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let [since, format] = parameters::read(&uri, ["since", "format"])?;
         let report = shared.history.archive()?.report(period(since)?.unwrap_or(REPORT_PERIOD))?;
         match format.text()?.as_deref().unwrap_or("json") {
@@ -78,7 +68,7 @@ pub async fn report(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
 }
 
 pub async fn unused(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let [since, list, offset, limit] =
             parameters::read(&uri, ["since", "list", "offset", "limit"])?;
         let query = UnusedQuery {

@@ -5,15 +5,17 @@ mod batch;
 mod body;
 mod check;
 mod entries;
+mod explain;
 mod history;
 mod learn;
+mod lines;
 mod metered;
 mod origin;
 mod page;
 mod panel;
 pub mod parameters;
-mod reports;
 mod routes;
+mod status;
 mod token;
 
 use std::convert::Infallible;
@@ -58,7 +60,7 @@ struct Client {
 }
 
 impl Client {
-    /// For the history of live entries.
+    /// The author of its changes, in the history of live entries.
     fn name(self) -> String {
         let token = match self.caller {
             Caller::Admin => "admin",
@@ -83,14 +85,14 @@ pub fn start(catalog: &Arc<Catalog>) -> Result<Handle> {
 }
 
 impl Handle {
-    /// Reads the tokens again. They are in force once the result is called.
+    /// Reads the token files again. Calling the result puts the new tokens in force.
     pub fn prepare_tokens(&self, state_dir: &Path) -> Result<impl FnOnce() + use<'_>> {
         let tokens = Arc::new(Tokens::load(state_dir)?);
         Ok(|| self.tokens.store(tokens))
     }
 }
 
-/// Serves one connection. Access, TLS, idle time and draining are already taken care of.
+/// Serves one connection. `net` has dealt with access, TLS, idle time and shutdown.
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
     let peer = connection.peer();
     let service = service_fn(|request| respond(request, peer, &shared));
@@ -117,6 +119,7 @@ async fn respond(
     Ok(response)
 }
 
+/// Tells who is asking, and refuses requests that another web site may have caused.
 fn admit(request: &Request<Incoming>, shared: &Shared) -> Result<Caller, Refusal> {
     let headers = request.headers();
     // A link to the page may stand anywhere.

@@ -5,7 +5,8 @@ use axum::response::Response;
 
 use super::answer::typed;
 
-/// Nothing from elsewhere, no inline code, no frame around it, and no markup from strings.
+/// The content security policy: nothing from other sites, no inline code, no frame around the page,
+/// and no markup from strings.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -31,7 +32,9 @@ pub const FILES: &[File] = &[
     File { path: "/", ..beside_page!("text/html", "index.html") },
     beside_page!("text/css", "style.css"),
     beside_page!("image/svg+xml", "icon.svg"),
+    beside_page!("text/javascript", "add.js"),
     beside_page!("text/javascript", "api.js"),
+    beside_page!("text/javascript", "change.js"),
     beside_page!("text/javascript", "chart.js"),
     beside_page!("text/javascript", "dom.js"),
     beside_page!("text/javascript", "entries.js"),
@@ -39,6 +42,9 @@ pub const FILES: &[File] = &[
     beside_page!("text/javascript", "hits.js"),
     beside_page!("text/javascript", "lists.js"),
     beside_page!("text/javascript", "main.js"),
+    beside_page!("text/javascript", "outcome.js"),
+    beside_page!("text/javascript", "pager.js"),
+    beside_page!("text/javascript", "report.js"),
 ];
 
 impl File {

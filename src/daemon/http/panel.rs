@@ -8,7 +8,7 @@ use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 
-use super::answer::{Answer, Refusal, aside, json};
+use super::answer::{Answer, Refusal, json, off_thread};
 use super::body::JsonBody;
 use super::token::Caller;
 use super::{Client, parameters};
@@ -30,16 +30,19 @@ impl<S: Send + Sync> FromRequestParts<S> for Recipient {
         parameters::read(&parts.uri, [])?;
         let path = Path::<String>::from_request_parts(parts, state).await;
         let Path(text) = path.map_err(Refusal::bad_request)?;
-        let key = Conditions::parse_recipient(text.trim()).ok();
-        // A login name without its domain would be taken for a domain, and never match.
-        let key = key.filter(|key| key.as_str().contains(['@', '.'])).ok_or_else(|| {
-            Refusal::bad_request(format!("{text:?} is no recipient; name a mailbox or a domain"))
-        })?;
-        Ok(Self(key.into_owned()))
+        parse_recipient(&text).map(Self)
     }
 }
 
-/// The name for the history, which also tells that the entries are a panel's. It takes `?user=`
+pub fn parse_recipient(text: &str) -> Result<Key<'static>, Refusal> {
+    let key = Conditions::parse_recipient(text.trim()).ok();
+    // A login name without its domain would be taken for a domain, and never match.
+    key.filter(|key| key.as_str().contains(['@', '.'])).map(Key::into_owned).ok_or_else(|| {
+        Refusal::bad_request(format!("{text:?} is no recipient; name a mailbox or a domain"))
+    })
+}
+
+/// The author of a change, whose name also marks the entries as a panel's. It takes `?user=`
 /// out of the request, so it must come before the extractors that refuse parameters.
 pub struct Author(String);
 
@@ -102,6 +105,7 @@ fn filled(field: &Option<String>) -> Option<&str> {
     field.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
+/// Reads one value of a field, and refuses any list syntax around it.
 fn target(field: Field, text: &str) -> anyhow::Result<Target<'static>> {
     let line = match (field, Target::parse_as(field, text)) {
         (Field::Sender, Ok(Target::Anyone)) => return Ok(Target::Anyone),
@@ -132,7 +136,7 @@ fn target(field: Field, text: &str) -> anyhow::Result<Target<'static>> {
     Ok(entry.target)
 }
 
-/// As [`target`] reads it back, and without quotes where that is possible.
+/// Writes a value so that [`target`] reads it back, without quotes where that is possible.
 fn spelling(field: Field, own: &Target) -> String {
     match own {
         Target::Pattern(Pattern::Text(text))
@@ -209,7 +213,7 @@ impl Rule {
 }
 
 pub async fn get(State(shared): State<Arc<Shared>>, Recipient(recipient): Recipient) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let stored = shared.live.view()?.panel_entries(&recipient);
         Ok(json(&Rules { entries: stored.into_iter().map(Rule::of).collect::<Result<_, _>>()? }))
     })
@@ -222,7 +226,7 @@ pub async fn put(
     Recipient(recipient): Recipient,
     body: JsonBody,
 ) -> Answer {
-    aside(move || {
+    off_thread(move || {
         let read = |(position, rule): (usize, &Rule)| {
             let refuse = |cause| Refusal::bad_request(format!("entries[{position}]: {cause}"));
             rule.to_entry(&recipient).map_err(refuse)
@@ -239,5 +243,5 @@ pub async fn delete(
     Author(by): Author,
     Recipient(recipient): Recipient,
 ) -> Answer {
-    aside(move || Ok(json(&shared.live.replace(&recipient, Vec::new(), &by)?))).await
+    off_thread(move || Ok(json(&shared.live.replace(&recipient, Vec::new(), &by)?))).await
 }

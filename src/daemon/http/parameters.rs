@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::answer::Refusal;
 
 const USUAL_ROWS: usize = 100;
-const MAX_ROWS: usize = 10_000;
+pub const MAX_ROWS: usize = 10_000;
 
 /// One parameter, still encoded.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use axum::routing::{MethodFilter, MethodRouter, get, on};
 
 use super::answer::{Answer, JSON, Refusal, typed};
 use super::token::Caller::{self, Admin, Anyone, Learner, Panel, Reader};
-use super::{Client, batch, check, entries, history, learn, page, panel, reports};
+use super::{Client, batch, check, entries, explain, history, learn, lines, page, panel, status};
 use crate::daemon::Shared;
 
 const RECIPIENT_ENTRIES: &str = "/v1/recipients/{recipient}/entries";
@@ -40,19 +40,22 @@ fn api() -> Vec<Route> {
         route(Method::POST, "/v1/check", Anyone, batch::many),
         route(Method::GET, "/v1/map", Anyone, check::map),
         route(Method::POST, "/v1/map", Anyone, check::map),
-        route(Method::GET, "/healthz", Anyone, reports::health),
-        route(Method::GET, "/readyz", Anyone, reports::readiness),
-        route(Method::GET, "/metrics", Anyone, reports::metrics),
+        route(Method::GET, "/v1/caller", Anyone, status::caller),
+        route(Method::GET, "/healthz", Anyone, status::health),
+        route(Method::GET, "/readyz", Anyone, status::readiness),
+        route(Method::GET, "/metrics", Anyone, status::metrics),
         route(Method::GET, "/openapi.json", Anyone, || async { typed(JSON, OPENAPI) }),
-        route(Method::POST, "/v1/explain", Reader, reports::explain),
-        route(Method::GET, "/v1/status", Reader, reports::status),
+        route(Method::POST, "/v1/explain", Reader, explain::explain),
+        route(Method::GET, "/v1/status", Reader, status::status),
+        route(Method::GET, "/v1/doctor", Reader, status::doctor),
         route(Method::GET, "/v1/hits", Reader, history::hits),
         route(Method::GET, "/v1/report", Reader, history::report),
         route(Method::GET, "/v1/unused", Reader, history::unused),
-        route(Method::GET, "/v1/timeline", Reader, reports::timeline),
+        route(Method::GET, "/v1/timeline", Reader, status::timeline),
         route(Method::GET, "/v1/entries", Reader, entries::list),
         route(Method::POST, "/v1/entries", Admin, entries::change),
         route(Method::DELETE, "/v1/entries", Admin, entries::remove),
+        route(Method::POST, "/v1/entries/preview", Admin, lines::preview),
         route(Method::GET, "/v1/history", Reader, entries::history),
         route(Method::POST, "/v1/undo", Admin, entries::undo),
         route(Method::POST, "/v1/forget", Admin, entries::forget),

@@ -40,7 +40,7 @@ const FILES: [(Caller, &str); 4] = [
 pub struct Tokens(Vec<String>);
 
 impl Tokens {
-    /// Makes those that are missing.
+    /// Reads the token files, and creates those that are missing.
     pub fn load(state_dir: &Path) -> Result<Self> {
         let mut tokens = Vec::new();
         for (_, name) in FILES {
@@ -72,6 +72,12 @@ impl Tokens {
 }
 
 impl Caller {
+    /// The name of its token's file, without `.token`.
+    pub fn token_name(self) -> Option<&'static str> {
+        FILES.into_iter().find(|(caller, _)| *caller == self)?.1.strip_suffix(".token")
+    }
+
+    /// Refuses a caller who may do less than `least`. `what` is the subject of the refusal.
     pub fn require(self, least: Self, what: &str) -> Result<(), Refusal> {
         let file = FILES.into_iter().find(|(caller, _)| *caller == least);
         let Some((_, file)) = file.filter(|_| self != least && self != Self::Admin) else {
@@ -111,7 +117,7 @@ fn make(path: &Path) -> Result<String> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(io::Error::other)?;
     let token = HEXLOWER.encode(&secret);
-    // Born with mode 600, and under its name only once it is whole.
+    // The file has mode 600 from the start, and gets its name only when it is complete.
     let mut file = NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
     writeln!(file, "{token}")?;
     file.as_file().sync_all()?;

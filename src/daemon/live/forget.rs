@@ -19,7 +19,7 @@ use crate::entry::{Entry, Target};
 use crate::history::{Archive, History, IsErased, ListTable, StoredItem};
 use crate::index::{IndexError, Record, Table};
 use crate::list::{MAX_LINE_BYTES, decompressed, files, parse_entry};
-use crate::live::{Erasures, Filter, Live, LiveError, View, is_stored_list};
+use crate::live::{Erasures, Filter, LEARNED_LIST, Live, LiveError, View, is_stored_list};
 use crate::mail::{Fact, Mail};
 use crate::text::{decoded, lossy};
 use crate::verdict::EntryKey;
@@ -174,8 +174,11 @@ impl Search {
             view.page(&Filter::default(), usize::MAX)?.entries.into_iter().map(|it| it.entry),
         );
         live.retain(|text| self.own.are_named_in(text));
-        let mut keys: BTreeSet<_> =
-            live.iter().filter_map(|text| key_of(LIVE_LIST, text)).collect();
+        let mut keys: BTreeSet<_> = live
+            .iter()
+            .flat_map(|text| [LIVE_LIST, LEARNED_LIST].map(|list| key_of(list, text)))
+            .flatten()
+            .collect();
 
         // A damaged list or history must not keep the address from being erased elsewhere.
         for ListTable { name, table, .. } in catalog.map(Catalog::tables).unwrap_or_default() {
@@ -194,7 +197,11 @@ impl Search {
             let hashes = [HashKind::Sha256, HashKind::Sha1, HashKind::Fingerprint]
                 .map(|kind| mailbox.digest(kind).to_string());
             let texts = [&hashes[..], &[mailbox.to_string(), format!("link:{mailbox}")]].concat();
-            let lists = settings.lists.iter().map(|list| &*list.rules.name).chain([LIVE_LIST]);
+            let lists = settings
+                .lists
+                .iter()
+                .map(|list| &*list.rules.name)
+                .chain([LIVE_LIST, LEARNED_LIST]);
             let guesses: Vec<_> = lists
                 .flat_map(|list| texts.iter().filter_map(move |text| key_of(list, text)))
                 .collect();

@@ -4,6 +4,7 @@ use std::array::from_fn;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::action::Action;
 use crate::config::Protocol;
 use crate::parallel::PerThread;
 use crate::verdict::Verdict;
@@ -12,25 +13,26 @@ use crate::verdict::Verdict;
 const BUCKET_MICROSECONDS: [u64; 10] =
     [2, 10, 50, 250, 1_000, 5_000, 25_000, 100_000, 1_000_000, 10_000_000];
 
-/// Numbers of verdicts, in the order of [`Tally::VERDICTS`].
+/// Numbers of verdicts, in the order of [`Tally::VERDICTS`], and then of the blocks that only tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally(pub(super) [u64; 3]);
+pub struct Tally(pub(super) [u64; 4]);
 
 impl Tally {
     pub(super) const VERDICTS: [&str; 3] = ["pass", "block", "unknown"];
 
     #[inline]
-    fn position(verdict: Verdict) -> usize {
+    fn positions(verdict: Verdict) -> &'static [usize] {
         match verdict {
-            Verdict::Pass => 0,
-            Verdict::Block(_) => 1,
-            Verdict::Unknown(_) => 2,
+            Verdict::Pass => &[0],
+            Verdict::Block(hit) if hit.action == Action::Tag => &[1, 3],
+            Verdict::Block(_) => &[1],
+            Verdict::Unknown(_) => &[2],
         }
     }
 
     #[inline]
     pub fn count(&mut self, verdict: Verdict) {
-        self.0[Self::position(verdict)] += 1;
+        Self::positions(verdict).iter().for_each(|&at| self.0[at] += 1);
     }
 
     pub(super) fn plus(self, other: Self) -> Self {
@@ -44,7 +46,7 @@ impl Tally {
 
 #[derive(Default)]
 struct Counters {
-    verdicts: [AtomicU64; 3],
+    verdicts: [AtomicU64; 4],
     nanoseconds: AtomicU64,
     buckets: [AtomicU64; BUCKET_MICROSECONDS.len() + 1],
 }
@@ -68,7 +70,9 @@ impl Answers {
     pub fn add_one(&self, protocol: Protocol, verdict: Verdict, latency: Duration) {
         let (counters, nanoseconds) = (self.own(protocol), latency.as_nanos() as u64);
         let exceeded = BUCKET_MICROSECONDS.iter().take_while(|&&bound| nanoseconds > bound * 1000);
-        counters.verdicts[Tally::position(verdict)].fetch_add(1, Relaxed);
+        for &at in Tally::positions(verdict) {
+            counters.verdicts[at].fetch_add(1, Relaxed);
+        }
         counters.nanoseconds.fetch_add(nanoseconds, Relaxed);
         counters.buckets[exceeded.count()].fetch_add(1, Relaxed);
     }
@@ -115,10 +119,10 @@ mod tests {
             for microseconds in [2, 3, 11_000_000] {
                 answers.add_one(Protocol::Dns, Verdict::Pass, Duration::from_micros(microseconds));
             }
-            answers.add_many(Protocol::Http, Tally([0, 2, 1]));
+            answers.add_many(Protocol::Http, Tally([0, 2, 1, 0]));
         });
-        assert_eq!(answers.tally(Protocol::Dns), Tally([120, 0, 0]));
-        assert_eq!(answers.total(), Tally([120, 80, 40]));
+        assert_eq!(answers.tally(Protocol::Dns), Tally([120, 0, 0, 0]));
+        assert_eq!(answers.total(), Tally([120, 80, 40, 0]));
         let mut latency = answers.latency(Protocol::Dns);
         latency.buckets.retain(|&(_, count)| count > 0);
         assert_eq!(latency.buckets, [(2e-6, 40), (1e-5, 40), (f64::INFINITY, 40)]);

@@ -43,6 +43,8 @@ struct Bar {
     at: SystemTime,
     pass: u64,
     block: u64,
+    /// Those of the blocks that only tag.
+    tag: u64,
     unknown: u64,
 }
 
@@ -104,10 +106,11 @@ impl Slots {
                 *sum = sum.plus(tally);
             }
         }
-        let bar = |(number, Tally([pass, block, unknown]))| Bar {
+        let bar = |(number, Tally([pass, block, unknown, tag]))| Bar {
             at: UNIX_EPOCH + Duration::from_secs(number * step_seconds),
             pass,
             block,
+            tag,
             unknown,
         };
         Chart { step_seconds, bars: (first..).zip(tallies).map(bar).collect() }
@@ -121,11 +124,11 @@ mod tests {
     #[test]
     fn verdicts_fall_into_the_bar_of_their_time_and_old_ones_drop_out() {
         let mut slots = Slots::default();
-        slots.close(3600, Tally([100, 0, 0]));
-        slots.close(3610, Tally([101, 1, 0]));
-        slots.close(3660, Tally([103, 1, 0]));
-        slots.close(7190, Tally([103, 1, 0]));
-        let chart = slots.chart(Span::named("1h").unwrap(), 7195, Tally([103, 1, 5]));
+        slots.close(3600, Tally([100, 0, 0, 0]));
+        slots.close(3610, Tally([101, 1, 0, 0]));
+        slots.close(3660, Tally([103, 1, 0, 0]));
+        slots.close(7190, Tally([103, 1, 0, 0]));
+        let chart = slots.chart(Span::named("1h").unwrap(), 7195, Tally([103, 1, 5, 0]));
         let counts: Vec<_> =
             chart.bars.iter().map(|bar| [bar.pass, bar.block, bar.unknown]).collect();
         assert_eq!((counts[0], counts[59]), ([3, 1, 0], [0, 0, 5]));

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use bloomgate::catalog::Catalog;
-use bloomgate::history::{Archive, Event, FirstSeenRecorder, History, Limits, Search, StoredItem, Time};
+use bloomgate::history::{
+    Archive, Event, FirstSeenRecorder, History, Limits, Search, StoredItem, Time,
+};
 use bloomgate::verdict::Reference;
 use indicatif::ProgressBar;
 use tempfile::TempDir;
@@ -56,7 +58,10 @@ fn only_a_list_that_has_changed_is_searched_for_new_entries() {
     let after = stored();
     assert_ne!(after, before);
 
-    assert!(history.record_first_seen(&mut FirstSeenRecorder::default(), &lists).is_err(), "a walk would fail");
+    assert!(
+        history.record_first_seen(&mut FirstSeenRecorder::default(), &lists).is_err(),
+        "a walk would fail"
+    );
     lists[1] = list("steady", "a.test\nb.test").0;
     history.record_first_seen(&mut FirstSeenRecorder::default(), &lists).unwrap();
     assert_eq!(stored(), after);

@@ -78,7 +78,7 @@ impl Browser {
     }
 
     /// What a person sees of the first element that the selector finds.
-    fn text(&self, selector: &str) -> String {
+    pub fn text(&self, selector: &str) -> String {
         let element = format!("document.querySelector({selector:?})");
         let text = self.evaluate(&format!("{element}?.checkVisibility() && {element}.innerText"));
         text.as_str().unwrap_or_default().into()
@@ -88,8 +88,53 @@ impl Browser {
         wait_until(&format!("{text:?} in {selector}"), || self.text(selector).contains(text));
     }
 
+    pub fn count(&self, selector: &str) -> u64 {
+        self.evaluate(&format!("document.querySelectorAll({selector:?}).length")).as_u64().unwrap()
+    }
+
+    pub fn value(&self, selector: &str) -> Value {
+        self.evaluate(&format!("document.querySelector({selector:?}).value"))
+    }
+
     pub fn click(&self, selector: &str) {
-        let found = self.call("/element", json!({"using": "css selector", "value": selector}));
+        self.click_times(selector, &[1]);
+    }
+
+    /// Waits until the element can be seen, and clicks on that spot with each of these click counts.
+    pub fn click_times(&self, selector: &str, counts: &[u32]) {
+        let centre = format!(
+            "(element => {{
+                if (!element?.checkVisibility()) return null;
+                element.scrollIntoView({{ block: 'center' }});
+                const box = element.getBoundingClientRect();
+                const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
+                return element.contains(document.elementFromPoint(x, y)) ? {{ x, y }} : null;
+            }})(document.querySelector({selector:?}))"
+        );
+        let at = wait_for(selector, || Some(self.evaluate(&centre)).filter(Value::is_object));
+        for (count, kind) in
+            counts.iter().flat_map(|it| [(it, "mousePressed"), (it, "mouseReleased")])
+        {
+            let event = json!({
+                "type": kind, "x": at["x"], "y": at["y"], "button": "left", "clickCount": count,
+            });
+            self.devtools("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    /// Presses the button whose name, for a screen reader, begins so.
+    pub fn press_button(&self, name: &str) {
+        self.click(&format!("button[aria-label^={name:?}]"));
+    }
+
+    pub fn fill(&self, selector: &str, text: &str) {
+        self.click(selector);
+        self.paste(text);
+    }
+
+    pub fn choose(&self, select: &str, value: &str) {
+        let option = format!("{select} option[value={value:?}]");
+        let found = self.call("/element", json!({"using": "css selector", "value": option}));
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.call(&format!("/element/{id}/click"), json!({}));
     }
@@ -132,6 +177,12 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let script = json!({"script": "return document.body.innerText", "args": []});
+            let request = self.client.post(format!("{}/execute/sync", self.url));
+            let shown = request.body(script.to_string()).send().and_then(|reply| reply.text());
+            eprintln!("The page shows:\n{}", shown.unwrap_or_default().replace("\\n", "\n"));
+        }
         _ = self.client.delete(&self.url).send();
         _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
         _ = self.driver.wait();

@@ -7,12 +7,12 @@ mod sockets;
 
 use nix::unistd::User;
 
-use super::report::{Level, Report};
 use crate::catalog::Status;
 use crate::cli::mta::permissions::{Access, barrier};
 use crate::cli::mta::postfix::Postfix;
 use crate::cli::mta::{Mta, MtaFlags, read_uncommented};
 use crate::config::{Protocol, Settings, Socket};
+use crate::daemon::doctor::{Level, Report};
 use crate::entry::{Field, FieldSet, Stage};
 use sockets::leads_to;
 
@@ -95,7 +95,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn access(&mut self, socket: &Socket, user: &str) {
+    /// Checks that a user of the mail server can open a Unix socket.
+    fn check_access(&mut self, socket: &Socket, user: &str) {
         let (Socket::Unix(path), Ok(Some(user))) = (socket, User::from_name(user)) else { return };
         let name = &user.name;
         if !path.exists() {

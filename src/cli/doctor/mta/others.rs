@@ -50,7 +50,7 @@ impl Checker<'_> {
             Mta::Opensmtpd => &["opensmtpd", "_smtpd", "smtpd"],
             Mta::Sendmail | Mta::Postfix => &[],
         };
-        users.iter().for_each(|user| self.access(socket, user));
+        users.iter().for_each(|user| self.check_access(socket, user));
         let shown = match mta {
             Mta::Exim if !text.contains("END-OF-MESSAGE") => fields_until(Stage::Envelope),
             Mta::Exim if !has_line(r"(?m)^\s*message_body_visible\b") => {

@@ -1,62 +1,117 @@
-//! Postfix, service by service.
+//! Whether each of Postfix's smtpd services asks the daemon.
 
 use anyhow::Result;
 
 use super::sockets::{regex, sockets_in};
 use super::{Checker, Listener, fields_until};
-use crate::cli::doctor::report::Level;
 use crate::cli::mta::lines;
 use crate::cli::mta::postfix::{Postfix, Service, words};
 use crate::config::{Protocol, Socket};
+use crate::daemon::doctor::Level;
 use crate::entry::{Field, FieldSet, Stage};
 use crate::protocol::socketmap;
 
 const RESTRICTIONS: [&str; 7] =
     ["client", "helo", "sender", "relay", "recipient", "data", "end_of_data"];
 
+/// How a service uses the daemon. Services that are alike in this share their findings.
+#[derive(PartialEq)]
+enum Hook<'a> {
+    Missing { cause: String, fix: String },
+    Milter { socket: &'a Socket, has_proxy_filter: bool },
+    Restriction { socket: &'a Socket, shown: FieldSet },
+}
+
 impl<'a> Checker<'a> {
     pub fn postfix(&mut self, postfix: &Postfix) {
-        let hooks: Vec<_> = postfix.services.iter().map(|it| self.hook_of(postfix, it)).collect();
         if postfix.services.is_empty() {
             self.report.problem("Postfix runs no smtpd service", "enable `smtp` in master.cf");
         }
-        for (service, hook) in postfix.services.iter().zip(&hooks) {
-            let who = format!("Postfix's service {}", service.name);
-            let Some((protocol, socket)) = hook else {
-                let matters = service.is_port_25() || hooks.iter().all(Option::is_none);
-                let (cause, fix) = self.missing_hook(postfix, service);
-                let level = if matters { Level::Problem } else { Level::Note };
-                self.report.add(level, format!("{who} does not ask this daemon: {cause}"), fix);
-                continue;
+        let mut groups: Vec<(Hook, Vec<&Service>)> = Vec::new();
+        for service in &postfix.services {
+            let hook = self.hook_of(postfix, service);
+            match groups.iter_mut().find(|(other, _)| *other == hook) {
+                Some((_, services)) => services.push(service),
+                None => groups.push((hook, vec![service])),
+            }
+        }
+        let is_never_asked = groups.iter().all(|(hook, _)| matches!(hook, Hook::Missing { .. }));
+        for (hook, services) in groups {
+            let names: Vec<_> = services.iter().map(|service| &*service.name).collect();
+            let who = match &names[..] {
+                [name] => format!("Postfix's service {name}"),
+                _ => format!("each of Postfix's services {}", names.join(", ")),
             };
-            self.report.ok(format!("{who} asks the daemon at {socket}"));
-            self.access(socket, postfix.get("mail_owner"));
-            let setting = |parameter| postfix.get_for(service, parameter);
-            if *protocol != Protocol::Milter {
-                let shown = self.shown_by_restrictions(postfix, service);
-                self.check_shown(&who, shown, &self.see_init());
-                continue;
+            match hook {
+                Hook::Missing { cause, fix } => {
+                    let matters = is_never_asked || services.iter().any(|it| it.is_port_25());
+                    let level = if matters { Level::Problem } else { Level::Note };
+                    let finding = match &names[..] {
+                        [_] => format!("{who} does not ask this daemon: {cause}"),
+                        _ => format!(
+                            "Postfix's services {} do not ask this daemon: {cause}",
+                            names.join(", ")
+                        ),
+                    };
+                    self.report.add(level, finding, fix);
+                }
+                Hook::Restriction { socket, shown } => {
+                    self.check_socket(postfix, &who, socket);
+                    self.check_shown(&who, shown, &self.see_init());
+                }
+                Hook::Milter { socket, has_proxy_filter } => {
+                    self.check_socket(postfix, &who, socket);
+                    if has_proxy_filter {
+                        self.check_shown(
+                            &format!("{who}, which has smtpd_proxy_filter,"),
+                            fields_until(Stage::Envelope),
+                            "also set smtpd_milters for the smtpd service behind the proxy",
+                        );
+                    }
+                    services.iter().for_each(|service| self.note_milter_gaps(postfix, service));
+                }
             }
-            if !setting("smtpd_proxy_filter").is_empty() {
-                self.check_shown(
-                    &format!("{who}, which has smtpd_proxy_filter,"),
-                    fields_until(Stage::Envelope),
-                    "also set smtpd_milters for the smtpd service behind the proxy",
-                );
+        }
+    }
+
+    fn check_socket(&mut self, postfix: &Postfix, who: &str, socket: &Socket) {
+        self.report.ok(format!("{who} asks the daemon at {socket}"));
+        self.check_access(socket, postfix.get("mail_owner"));
+    }
+
+    /// Notes the settings by which some mail can get past the milter.
+    fn note_milter_gaps(&mut self, postfix: &Postfix, service: &Service) {
+        let setting = |parameter| postfix.get_for(service, parameter);
+        if !setting("smtpd_milter_maps").is_empty() {
+            self.report.note("smtpd_milter_maps gives some clients other milters, or none");
+        }
+        if setting("milter_default_action") == "accept"
+            || setting("smtpd_milters").contains("default_action=accept")
+        {
+            self.report.note(
+                "the default action is accept, so mail passes unchecked while the daemon is down",
+            );
+        }
+    }
+
+    fn hook_of(&self, postfix: &Postfix, service: &Service) -> Hook<'a> {
+        match self.listener_of(postfix, service) {
+            None => {
+                let (cause, fix) = self.missing_hook(postfix, service);
+                Hook::Missing { cause, fix }
             }
-            if !setting("smtpd_milter_maps").is_empty() {
-                self.report.note("smtpd_milter_maps gives some clients other milters, or none");
+            Some((Protocol::Milter, socket)) => {
+                let has_proxy_filter = !postfix.get_for(service, "smtpd_proxy_filter").is_empty();
+                Hook::Milter { socket, has_proxy_filter }
             }
-            if setting("milter_default_action") == "accept"
-                || setting("smtpd_milters").contains("default_action=accept")
-            {
-                self.report.note("the default action is accept, so mail passes unchecked while the daemon is down");
+            Some((_, socket)) => {
+                Hook::Restriction { socket, shown: self.shown_by_restrictions(postfix, service) }
             }
         }
     }
 
     /// The listener that a service asks; the milter, if it asks several.
-    fn hook_of(&self, postfix: &Postfix, service: &Service) -> Option<&'a Listener> {
+    fn listener_of(&self, postfix: &Postfix, service: &Service) -> Option<&'a Listener> {
         let ours_in = |list: &str, is_milter: bool| {
             let mut found = self.listeners_in(list, postfix, service).into_iter();
             found.find(|(protocol, _)| (*protocol == Protocol::Milter) == is_milter)
@@ -75,7 +130,7 @@ impl<'a> Checker<'a> {
         resolved.filter_map(|socket| self.listener_at(&socket)).collect()
     }
 
-    /// A policy service is told the envelope, and a table one value.
+    /// The fields that its restrictions pass on: a policy service gets the envelope, a table one value.
     fn shown_by_restrictions(&self, postfix: &Postfix, service: &Service) -> FieldSet {
         let mut shown = FieldSet::NONE;
         for word in regex(r"[\s,{}]+").split(&restrictions(postfix, service)) {
@@ -91,6 +146,7 @@ impl<'a> Checker<'a> {
         shown
     }
 
+    /// Why a service does not ask the daemon, and the fix.
     fn missing_hook(&self, postfix: &Postfix, service: &Service) -> (String, String) {
         if has_no_milters(postfix, service) {
             let cause = "receive_override_options holds no_milters".into();
@@ -125,7 +181,7 @@ impl<'a> Checker<'a> {
             }
             (Some(Ok(milters)), Some(_)) => {
                 format!(
-                    "set `-o {{ smtpd_milters = {milters} }}` for it in master.cf, then run `postfix reload`"
+                    "set `-o {{ smtpd_milters = {milters} }}` for each such service in master.cf, then run `postfix reload`"
                 )
             }
         };
@@ -133,7 +189,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// All that a service applies, and all restriction classes.
+/// The text of all restrictions that a service applies, and of all restriction classes.
 fn restrictions(postfix: &Postfix, service: &Service) -> String {
     let lists =
         RESTRICTIONS.map(|stage| postfix.get_for(service, &format!("smtpd_{stage}_restrictions")));

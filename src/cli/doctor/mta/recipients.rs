@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::catalog::Status;
-use crate::cli::doctor::report::{Level, Report};
 use crate::cli::mta::postfix::Postfix;
 use crate::cli::mta::survey::Survey;
 use crate::config::Settings;
+use crate::daemon::doctor::{Level, Report};
 
 pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &mut Report) {
     let survey = Survey::of_postfix(postfix, settings.file.as_deref(), Some(&settings.state_dir));

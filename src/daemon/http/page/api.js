@@ -3,11 +3,20 @@
 
 const TOKEN_KEY = "bloomgate token";
 
-/** Tells `signed-out` when the daemon refuses the token, and `changed` after an edit. */
+/** Fires `token-refused` when the daemon refuses the token, and `changed` after a change. */
 export const events = new EventTarget();
 
-/** A change was refused since it needs `force`. */
-export class Dangerous extends Error {}
+/** The daemon has refused a request. The message is its own. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
 
 export function hasToken() {
   return sessionStorage.getItem(TOKEN_KEY) !== null;
@@ -24,39 +33,71 @@ export function forgetToken() {
 
 /**
  * @template Answer
- * @param {"GET" | "POST" | "DELETE"} method
  * @param {string} path Relative, so that the page works below a proxy's prefix.
- * @param {object} [body]
+ * @param {RequestInit} options
  * @returns {Promise<Answer>}
  */
-export async function request(method, path, body) {
-  const headers = {
-    Authorization: `Bearer ${encodeURI(sessionStorage.getItem(TOKEN_KEY) ?? "")}`,
-    "Content-Type": "application/json",
-  };
-  const response = await fetch(path, { method, headers, body: JSON.stringify(body) }).catch(() => {
+async function request(path, options) {
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  const headers = { Authorization: `Bearer ${encodeURI(token ?? "")}` };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The daemon does not answer.");
   });
   if (response.ok) return response.json();
-  if (response.status === 401) events.dispatchEvent(new Event("signed-out"));
-  const refusal = await response.json().catch(() => ({ error: `HTTP status ${response.status}` }));
-  throw response.status === 409 ? new Dangerous(refusal.error) : new Error(refusal.error);
+  if (response.status === 401) {
+    // A slow answer to an old token must not undo a new sign-in.
+    if (token === sessionStorage.getItem(TOKEN_KEY)) {
+      events.dispatchEvent(new Event("token-refused"));
+    }
+    throw new Refusal(401, "That was not done, since the token had changed. Try again.");
+  }
+  // A proxy in front answers in its own words.
+  const inPlace = { error: `The daemon does not answer (HTTP status ${response.status}).` };
+  throw new Refusal(response.status, (await response.json().catch(() => inPlace)).error);
 }
 
 /**
- * Makes a loader whose slow answer never replaces a newer one.
+ * @template Answer
+ * @param {string} path
+ * @param {Record<string, string | number | boolean | null>} parameters Empty ones are left out.
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Answer>}
+ */
+export function get(path, parameters, signal) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  // URLSearchParams would write a blank as +, which the daemon refuses as ambiguous.
+  const query = given.map(([name, value]) => `${name}=${encodeURIComponent(String(value))}`);
+  return request(`${path}?${query.join("&")}`, { signal });
+}
+
+/**
+ * @template Answer
+ * @param {string} path
+ * @param {object | string} body JSON, or a text as it is.
+ * @returns {Promise<Answer>}
+ */
+export function post(path, body) {
+  const text = typeof body === "string" ? body : JSON.stringify(body);
+  return request(path, { method: "POST", body: text });
+}
+
+/**
+ * Makes a function that asks and then draws. An answer that a later question has overtaken is
+ * dropped, and so is its error.
  * @template Answer
  * @param {() => Promise<Answer>} ask
  * @param {(answer: Answer) => void} draw
  * @returns {() => Promise<void>}
  */
 export function loader(ask, draw) {
-  let [asked, drawn] = [0, 0];
+  let latest = 0;
   return async () => {
-    const turn = ++asked;
-    const answer = await ask();
-    if (turn < drawn) return;
-    drawn = turn;
-    draw(answer);
+    const turn = ++latest;
+    try {
+      const answer = await ask();
+      if (turn === latest) draw(answer);
+    } catch (error) {
+      if (turn === latest) throw error;
+    }
   };
 }

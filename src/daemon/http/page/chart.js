@@ -1,15 +1,16 @@
 // Verdicts over time, as stacked bars.
 
-import { loader, request } from "./api.js";
+import { get } from "./api.js";
 import { byId, count, element, quiet, show } from "./dom.js";
 
-/** @typedef {{ at: string, pass: number, block: number, unknown: number }} Bar */
+/** @typedef {{ at: string, pass: number, block: number, tag: number, unknown: number }} Bar */
 /** @typedef {{ step_seconds: number, bars: Bar[] }} Timeline */
 
 /** From the bottom of a bar to its top. */
 const SERIES = /** @type {const} */ ([
   { verdict: "block", words: "blocked", tone: "bad" },
-  { verdict: "unknown", words: "unknown", tone: "warn" },
+  { verdict: "tag", words: "tagged", tone: "warn" },
+  { verdict: "unknown", words: "unknown", tone: "plain" },
   { verdict: "pass", words: "passed", tone: "passed" },
 ]);
 
@@ -19,7 +20,7 @@ const span = byId("span", HTMLSelectElement);
 const clock = (bar) => new Date(bar.at).toLocaleTimeString(undefined, { timeStyle: "short" });
 
 /** @param {Bar} bar */
-const height = (bar) => bar.pass + bar.block + bar.unknown;
+const height = (bar) => bar.pass + bar.block + bar.tag + bar.unknown;
 
 /**
  * @param {Bar} bar
@@ -58,4 +59,11 @@ function draw({ step_seconds, bars }) {
   );
 }
 
-export const loadChart = loader(() => request("GET", `v1/timeline?span=${span.value}`), draw);
+/** @param {AbortSignal} signal */
+export async function loadChart(signal) {
+  /** @type {Timeline} */
+  const timeline = await get("v1/timeline", { span: span.value }, signal);
+  // The daemon counts a tag as a block too, though the mail is delivered.
+  for (const bar of timeline.bars) bar.block -= bar.tag;
+  draw(timeline);
+}

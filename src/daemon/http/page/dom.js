@@ -78,20 +78,50 @@ export function button(text, subject, onclick) {
 }
 
 /**
+ * A button that changes something. It ignores the second click of a double click, and any click
+ * while its work goes on, since another button may have taken its place by then.
+ * @param {string} text
+ * @param {string} subject
+ * @param {() => Promise<unknown>} work
+ */
+export function changeButton(text, subject, work) {
+  const made = button(text, subject, () => {});
+  made.classList.add("for-admin");
+  made.onclick = (event) => event.detail <= 1 && whileBusy(made, work);
+  return made;
+}
+
+/**
+ * Marks a control as busy until the work is done. One that is busy already starts no more work.
+ * @param {HTMLElement} control
+ * @param {() => Promise<unknown>} work
+ */
+async function whileBusy(control, work) {
+  if (control.ariaBusy) return;
+  control.ariaBusy = "true";
+  await work().finally(() => {
+    control.ariaBusy = null;
+  });
+}
+
+/**
  * @param {string[]} headings An empty one stands above buttons.
- * @param {Child[][]} rows
+ * @param {Child[][]} rows A row of one cell spans the table.
  * @param {string} ifEmpty
  */
 export function table(headings, rows, ifEmpty) {
   if (rows.length === 0) return quiet(ifEmpty);
-  /** @type {(made: HTMLElement, column: number) => HTMLElement} */
-  const labelled = (made, column) => {
-    made.dataset.label = headings[column];
+  /** @type {(made: HTMLElement, column: number, line: HTMLElement[]) => HTMLElement} */
+  const labelled = (made, column, line) => {
+    if (line.length > 1) made.dataset.label = headings[column];
     return made;
   };
   const unseen = element("span", { className: "unseen" }, "Actions");
   const head = headings.map((text) => element("th", { scope: "col" }, text || unseen));
-  const body = rows.map((row) => row.map((content) => element("td", {}, content)));
+  const body = rows.map((row) => {
+    const colSpan = row.length > 1 ? 1 : headings.length;
+    return row.map((content) => element("td", { colSpan }, content));
+  });
   const line = (/** @type {HTMLElement[]} */ cells) => element("tr", {}, ...cells.map(labelled));
   return element(
     "table",
@@ -113,7 +143,9 @@ export function show(part, ...children) {
   const focused = part.contains(document.activeElement) && document.activeElement?.ariaLabel;
   part.replaceChildren(...fresh.childNodes);
   const same = [...part.querySelectorAll("button")].find((one) => one.ariaLabel === focused);
-  same?.focus({ preventScroll: true });
+  // At the last page, "Next" can no longer take the focus, and "Previous" gets it.
+  const next = same?.disabled ? same.parentElement?.querySelector("button:enabled") : same;
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
 }
 
 /**
@@ -126,6 +158,12 @@ export function say(message, tone, text) {
   message.replaceChildren(...present(sentence(text)));
 }
 
+/** @param {unknown} error */
+export function errorText(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return text.replace(/^[a-z]+\b(?= )/, (word) => word[0].toUpperCase() + word.slice(1));
+}
+
 /**
  * Does something that the user asked for, and shows why if it fails.
  * @param {HTMLElement} message
@@ -136,25 +174,47 @@ export async function attempt(message, work) {
   try {
     await work();
   } catch (error) {
-    say(message, "bad", error instanceof Error ? error.message : String(error));
+    say(message, "bad", errorText(error));
   }
 }
 
 /**
  * @param {HTMLFormElement} form
  * @param {HTMLElement} message
- * @param {(event: SubmitEvent) => Promise<void>} work
+ * @param {() => Promise<void>} work
  */
 export function onSubmit(form, message, work) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    attempt(message, () => work(event));
+    whileBusy(form, () => attempt(message, work));
+  });
+}
+
+/**
+ * Makes Enter submit the form of a text area. Shift and Enter give a new line.
+ * @param {HTMLTextAreaElement} area
+ */
+export function submitOnEnter(area) {
+  area.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    area.form?.requestSubmit();
   });
 }
 
 /** @param {number} number */
 export function count(number) {
   return number.toLocaleString("en");
+}
+
+/**
+ * A number with its noun.
+ * @param {number} number
+ * @param {string} one
+ * @param {string} many
+ */
+export function plural(number, one, many) {
+  return `${count(number)} ${number === 1 ? one : many}`;
 }
 
 /**

@@ -1,105 +1,235 @@
-// Why a value or a message is blocked, and buttons that change it.
+// Why a value or a mail is blocked, and the buttons that change that.
 
-import { loader, request } from "./api.js";
-import { attempt, button, byId, code, element, onSubmit, quiet, sentence, show } from "./dom.js";
-import { change } from "./entries.js";
+import { events, loader, post } from "./api.js";
+import { change, toastError } from "./change.js";
+import {
+  attempt,
+  button,
+  byId,
+  changeButton,
+  code,
+  element,
+  moment,
+  onSubmit,
+  quiet,
+  say,
+  sentence,
+  show,
+  submitOnEnter,
+} from "./dom.js";
+import { ACTIONS } from "./outcome.js";
 
-/** @typedef {string | { header: string }} Origin */
-/** @typedef {{ kind: "block" | "allow", field: string, entry: string, origin: Origin }} Suggestion */
+/** @typedef {{ kind: keyof typeof FIXES, entry: string }} Fix */
+/** @typedef {{ text: string, next_step: string | null, fixes: Fix[] }} Cause */
+/** @typedef {{ enclosure: string | null, from: string, subject: string }} MailTitle */
+/** @typedef {{ at: string, reference: string, headline: string, is_from_message: boolean }} PastHit */
+/**
+ * @typedef {object} Suggestion
+ * @property {"block" | "allow"} kind
+ * @property {string} field
+ * @property {string} entry
+ * @property {string | { header: string }} origin
+ * @property {string} [reach]
+ * @property {string | null} [warning]
+ */
 /**
  * @typedef {object} Explanation
- * @property {keyof typeof VERDICTS} verdict
- * @property {string} headline
+ * @property {"pass" | "block" | "unknown"} verdict
+ * @property {{ hit: { action: import("./outcome.js").Action }, outcome: unknown }[]} findings
+ * @property {Cause[]} causes
+ * @property {string | null} recipient
+ * @property {string | null} client
+ * @property {string | null} helo
+ * @property {MailTitle[]} mails
+ * @property {number | null} mail
+ * @property {PastHit | null} past
  * @property {string} text
  * @property {string[]} notes
- * @property {boolean} needs_body
  * @property {Suggestion[]} suggestions
  */
-/** @typedef {Partial<Record<(typeof CONDITIONS)[number], string | null>>} Given */
 
-const VERDICTS = {
-  pass: { tone: "good", title: "Not blocked" },
-  block: { tone: "bad", title: "Blocked" },
-  unknown: { tone: "warn", title: "Unknown" },
+const DETAILS = ["recipient", "client", "client_name", "helo"];
+/** Each kind of fix: its button, and what is said when it is done. */
+const FIXES = {
+  remove: ["Remove", "Removed"],
+  allow: ["Allow", "Allowed"],
+  final_allow: ["Allow as final", "Allowed as final"],
 };
-const CONDITIONS = /** @type {const} */ (["recipient", "client", "client_name", "helo"]);
-/** Unlike a header's name, it has no blank after its colon. */
-export const FIELD_PREFIX = /^(sender|client|helo|name|subject|header|link):\S/;
 
 const form = byId("ask", HTMLFormElement);
 const subject = byId("subject", HTMLTextAreaElement);
 const message = byId("ask-message", HTMLElement);
 const result = byId("explanation", HTMLElement);
 
-/** @param {boolean} withBody */
-function question(withBody) {
-  const text = subject.value.trim();
-  const isMessage = !FIELD_PREFIX.test(text) && (text.includes("\n") || /^[\w-]+:\s/.test(text));
-  const source = withBody ? text : text.split("\n\n")[0];
-  const asked = isMessage ? { message: `${source}\n` } : { address: text };
-  const given = CONDITIONS.map((name) => [name, byId(name, HTMLInputElement).value.trim() || null]);
-  return { ...asked, ...Object.fromEntries(given) };
+/** The question whose answer is shown. Later edits of the form do not alter it.
+ * @type {{ text: string, mail?: number, fingerprints?: boolean } | null} */
+let question = null;
+
+const ask = loader(async () => question && post("v1/explain", question), draw);
+
+/** @param {{ mail?: number, fingerprints?: boolean }} options */
+function askAgain(options) {
+  question &&= { ...question, ...options };
+  return attempt(message, ask);
+}
+
+/**
+ * A button that changes an entry, with the entry and some remarks beside it.
+ * @param {string} label
+ * @param {string} entry
+ * @param {() => Promise<void>} work
+ * @param {...import("./dom.js").Child} remarks
+ */
+function offer(label, entry, work, ...remarks) {
+  const follow = () => work().then(() => result.focus(), toastError);
+  const about = element("div", {}, code(entry), ...remarks);
+  return element("li", { className: "offer" }, changeButton(label, entry, follow), about);
+}
+
+/** @param {Fix} fix */
+function offerFix({ kind, entry }) {
+  const [label, done] = FIXES[kind];
+  const request =
+    kind === "remove"
+      ? { remove: [entry] }
+      : { add: [entry], as: "allow", final: kind !== "allow" };
+  return offer(label, entry, () => change(request, `${done} \`${entry}\``));
 }
 
 /** @param {Suggestion} suggestion */
-function offer({ kind, field, entry, origin }) {
-  const follow = async () => {
-    await change({ add: [entry], as: kind }, message);
-    await ask();
-    result.focus();
-  };
+function offerSuggestion({ kind, field, entry, origin, reach, warning }) {
+  const [label, done] = kind === "block" ? ["Block", "Blocked"] : ["Allow", "Allowed"];
   const place = typeof origin === "string" ? "envelope sender" : `in ${origin.header}`;
+  const facts = [field === "sender" ? place : field, reach, "for all recipients"];
+  return offer(
+    label,
+    entry,
+    () => change({ add: [entry], as: kind }, `${done} \`${entry}\``),
+    quiet(facts.filter(Boolean).join(" · ")),
+    warning && element("div", { className: "trouble warn" }, "Careful: ", ...sentence(warning)),
+  );
+}
+
+/**
+ * @param {Explanation} explanation
+ * @returns {[import("./dom.js").Tone, string]}
+ */
+function heading({ verdict, findings, causes }) {
+  const applied = findings.find(({ outcome }) => outcome === "applied")?.hit;
+  if (verdict === "unknown") return ["warn", "Unknown, so mail is deferred"];
+  if (applied?.action === "tag") return ACTIONS.tag;
+  if (applied) return ["bad", `Blocked: ${ACTIONS[applied.action][1].toLowerCase()}`];
+  if (findings.some(({ outcome }) => outcome === "dry_run")) return ["warn", ACTIONS.log[1]];
+  return causes.length > 0 ? ["warn", "Listed, but not blocked"] : ["good", "Not blocked"];
+}
+
+/** @param {Cause} cause */
+function drawCause({ text, next_step, fixes }) {
+  const label = element("strong", {}, "Next step: ");
   return element(
-    "li",
-    { className: "buttons" },
-    button(kind === "block" ? "Block" : "Allow", entry, () => attempt(message, follow)),
-    code(entry),
-    quiet(`${field === "sender" ? place : field}, for all recipients`),
+    "div",
+    { className: "cause" },
+    element("p", {}, ...sentence(text)),
+    next_step && element("p", { className: "next-step" }, label, ...sentence(`${next_step}.`)),
+    fixes.length > 0 && element("ul", {}, ...fixes.map(offerFix)),
+  );
+}
+
+/**
+ * Which of a message's mails was judged, with a button for each of the others.
+ * @param {Explanation} explanation
+ */
+function drawMails({ mails, mail }) {
+  const rows = mails.map(({ enclosure, from, subject }, position) => {
+    const name = enclosure ? `the ${enclosure} mail` : "the outer message";
+    const title = element("div", {}, `${name} from `, code(from), subject && quiet(code(subject)));
+    const choice =
+      position === mail
+        ? element("strong", {}, "Judged:")
+        : button("Judge", `${name} from ${from}`, () => askAgain({ mail: position }));
+    return (from || position === mail) && element("li", { className: "offer" }, choice, title);
+  });
+  return mails.length > 0 && element("ul", { id: "mails" }, ...rows);
+}
+
+/** @param {PastHit} past */
+function drawPast({ at, reference, headline, is_from_message }) {
+  const other = () => askAgain({ mail: 0 });
+  return element(
+    "div",
+    { id: "past" },
+    element("p", {}, "The mail with ref ", code(reference), ", judged by the present lists."),
+    quiet("Then, at ", moment(at), ": ", ...sentence(headline)),
+    is_from_message && button("Judge the pasted message itself", "instead", other),
   );
 }
 
 /** @param {Explanation} explanation */
-function draw({ verdict, headline, text, notes, suggestions }) {
-  const { tone, title } = VERDICTS[verdict];
-  const summary = [element("h3", {}, title), element("p", {}, ...sentence(headline))];
-  const remarks = notes.map((note) => quiet(...sentence(note)));
-  show(
-    result,
-    element("div", { className: `verdict ${tone}` }, ...summary, ...remarks),
-    suggestions.length > 0 && element("ul", { className: "rows" }, ...suggestions.map(offer)),
-    element("details", {}, element("summary", {}, "Every key tried"), element("pre", {}, text)),
+function drawTrace({ text }) {
+  const open = result.querySelector("details")?.open ?? false;
+  const isShown = question?.fingerprints ?? false;
+  const toggle = () => askAgain({ fingerprints: !isShown });
+  return element(
+    "details",
+    { open },
+    element("summary", {}, "Every key tried"),
+    element("pre", {}, text),
+    button(isShown ? "Hide fingerprints" : "Show fingerprints", "of the keys", toggle),
   );
 }
 
-/** A message's body stays in the browser, unless a list has links. */
-async function explanation() {
-  /** @type {Explanation} */
-  const answer = await request("POST", "v1/explain", question(false));
-  return answer.needs_body ? request("POST", "v1/explain", question(true)) : answer;
+/** @param {Explanation | null} explanation */
+function draw(explanation) {
+  if (!explanation) return show(result);
+  const { causes, recipient, client, helo, past, notes, suggestions } = explanation;
+  const [tone, title] = heading(explanation);
+  const given = Object.entries({ recipient, client, HELO: helo }).filter(([, value]) => value);
+  const details = given.flatMap(([name, value], position) => [
+    `${position > 0 ? ", " : "Judged with "}${name} `,
+    code(value ?? ""),
+  ]);
+  show(
+    result,
+    drawMails(explanation),
+    past && drawPast(past),
+    element(
+      "div",
+      { className: `verdict ${tone}` },
+      element("h3", {}, title),
+      causes.length === 0 && element("p", {}, "No entry blocks it."),
+      ...causes.map(drawCause),
+      details.length > 0 && quiet(...details),
+    ),
+    suggestions.length > 0 &&
+      element("ul", { id: "suggestions", className: "rows" }, ...suggestions.map(offerSuggestion)),
+    notes.length > 0 && element("div", {}, ...notes.map((note) => quiet(...sentence(note)))),
+    drawTrace(explanation),
+  );
 }
 
-const ask = loader(explanation, draw);
-
 /**
- * Fills in the form and asks.
+ * Asks about a text alone, without the details that an earlier question has left in the form.
  * @param {string} text
- * @param {Given} given
  */
-export function explain(text, given) {
+export function explain(text) {
+  form.reset();
   subject.value = text;
-  for (const name of CONDITIONS) byId(name, HTMLInputElement).value = given[name] ?? "";
   form.requestSubmit();
   subject.focus();
 }
 
 onSubmit(form, message, () => {
+  const details = DETAILS.map((name) => [name, byId(name, HTMLInputElement).value.trim() || null]);
+  question = { text: subject.value, ...Object.fromEntries(details) };
   show(result);
   return ask();
 });
+submitOnEnter(subject);
 
-subject.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    form.requestSubmit();
-  }
+// An answer must not stay beside a question that it does not answer.
+form.addEventListener("input", () => {
+  question = null;
+  say(message, "plain", "");
+  ask();
 });
+events.addEventListener("changed", () => askAgain({}));

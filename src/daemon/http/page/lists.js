@@ -1,9 +1,8 @@
-// Each list's health, and the sum of it in the page's header.
+// The lists, with what `bloomgate doctor` finds about them and about the settings.
 
-import { loader, request } from "./api.js";
-import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js";
+import { get } from "./api.js";
+import { badge, byId, code, element, moment, plural, quiet, sentence, show } from "./dom.js";
 
-/** @typedef {import("./dom.js").Tone} Tone */
 /** @typedef {{ count: number, first: { source: string, line: number, text: string }[] }} Skipped */
 /**
  * @typedef {object} List
@@ -18,43 +17,31 @@ import { badge, byId, code, count, element, moment, quiet, show } from "./dom.js
  * @property {string[]} fields
  * @property {Record<string, Skipped>} skipped
  * @property {string | null} loaded_at
- * @property {string | null} error
- * @property {{ stderr: string | null } | null} command
- * @property {{ is_stale: boolean, last_error: string | null } | null} feed
  */
 /**
- * @typedef {object} Status
- * @property {boolean} dry_run
- * @property {{ error: string | null } | null} last_reload
- * @property {List[]} lists
- * @property {{ state: string, error: string | null, fleet: { error: string | null } | null }} live
+ * @typedef {object} Finding
+ * @property {"ok" | "note" | "problem"} level
+ * @property {string} finding
+ * @property {string | null} fix
+ * @property {string} [list]
  */
 
-const STATES = /** @type {const} */ ({
-  current: ["good", "Current"],
-  outdated: ["warn", "Changed on disk"],
-  held_back: ["bad", "Held back"],
-  last_good: ["bad", "Last good copy"],
-  damaged: ["bad", "Damaged"],
-  never_loaded: ["bad", "Never loaded"],
-});
+/** What to call a list that has a problem, by its state. */
+const STATES = {
+  current: "Needs attention",
+  outdated: "Changed on disk",
+  held_back: "Held back",
+  last_good: "Last good copy",
+  damaged: "Damaged",
+  never_loaded: "Never loaded",
+};
 
-const health = byId("health", HTMLElement);
-const part = byId("lists", HTMLElement);
-
-/**
- * @param {List} list
- * @returns {readonly [Tone, string]}
- */
-function condition({ state, feed }) {
-  if (state === "current" && feed?.is_stale) return ["warn", "Stale"];
-  if (state === "current" && feed?.last_error) return ["warn", "Last fetch failed"];
-  return STATES[state];
-}
-
-/** @param {string | null | undefined} text */
-function trouble(text) {
-  return text && element("p", { className: "trouble bad" }, text);
+/** @param {Finding} finding */
+function drawFinding({ level, finding, fix }) {
+  const text = sentence(finding[0].toUpperCase() + finding.slice(1));
+  if (level === "note") return quiet(...text);
+  const advice = fix && element("p", {}, element("strong", {}, "Fix: "), ...sentence(fix));
+  return element("div", { className: "message bad problem" }, element("p", {}, ...text), advice);
 }
 
 /** @param {List} list */
@@ -64,62 +51,61 @@ function skippedLines({ name, skipped }) {
   const examples = causes.flatMap(([cause, { first }]) =>
     first.map(({ source, line, text }) => quiet(`${source}:${line}: `, code(text), `: ${cause}`)),
   );
-  const title = `${count(total)} ${total === 1 ? "line" : "lines"} skipped`;
   const id = `skipped-${name}`;
   const open = document.getElementById(id)?.hasAttribute("open") ?? false;
-  const summary = element("summary", { className: "trouble warn" }, title);
+  const summary = element("summary", {}, `${plural(total, "line", "lines")} skipped`);
   return total > 0 && element("details", { id, open }, summary, ...examples);
 }
 
-/** @param {List} list */
-function row(list) {
+/**
+ * @param {List} list
+ * @param {Finding[]} findings Those about this list.
+ */
+function row(list, findings) {
   const action = list.kind === "allow" && list.action !== "log" ? "allow" : list.action;
   const effect = list.holds_aliases ? "aliases" : list.dns_only ? "DNS only" : action;
-  const size = `${count(list.entries)} ${list.entries === 1 ? "entry" : "entries"}`;
-  const facts = ["", effect, size, ...(list.fields.length > 0 ? [list.fields.join(", ")] : [])];
+  const facts = ["", effect, plural(list.entries, "entry", "entries"), list.fields.join(", ")];
+  const name = element("strong", {}, list.name);
+  const hasProblem = findings.some(({ level }) => level === "problem");
   return element(
     "li",
     {},
     element(
       "div",
       { className: "heading" },
-      element("span", {}, element("strong", {}, list.name), facts.join(" · ")),
-      badge(...condition(list)),
+      element("span", {}, name, facts.join(" · ").replace(/ · $/, "")),
+      hasProblem ? badge("bad", STATES[list.state]) : badge("good", "Current"),
     ),
     quiet(list.source, list.loaded_at && " · loaded ", list.loaded_at && moment(list.loaded_at)),
-    trouble(list.error),
-    trouble(list.feed?.last_error),
-    list.command?.stderr && quiet("The command said: ", code(list.command.stderr)),
+    ...findings.map(drawFinding),
     skippedLines(list),
   );
 }
 
-/** @param {Status} status */
-function draw({ dry_run, last_reload, lists, live }) {
-  const unwell = lists.filter((list) => condition(list)[0] !== "good").length;
-  const warnings = [
-    dry_run && "Dry run: nothing is blocked",
-    last_reload?.error && "The last reload failed",
-    live.state !== "current" && `Live entries are ${live.state}: blocks are deferred`,
-    live.error && "Live entries cannot be saved",
-    live.fleet?.error && "Out of step with the fleet",
-    unwell > 0 && `${unwell} ${unwell === 1 ? "list needs" : "lists need"} attention`,
-  ].flatMap((text) => (text ? [badge("warn", text), " "] : []));
-  show(health, ...(warnings.length > 0 ? warnings : [badge("good", "All lists are current")]));
+/** @param {AbortSignal} signal */
+export async function loadLists(signal) {
+  /** @type {[{ lists: List[] }, { findings: Finding[] }]} */
+  const [{ lists }, doctor] = await Promise.all([
+    get("v1/status", {}, signal),
+    get("v1/doctor", {}, signal),
+  ]);
+  const findings = doctor.findings.filter(({ level }) => level !== "ok");
+  const problems = findings.filter(({ level }) => level === "problem").length;
+  const summary = badge("bad", plural(problems, "problem", "problems"));
   show(
-    part,
-    trouble(last_reload?.error && `The last reload failed: ${last_reload.error}`),
-    trouble(live.error && `Live entries: ${live.error}`),
-    trouble(live.fleet?.error && `Fleet: ${live.fleet.error}`),
-    lists.length > 0
-      ? element("ul", { className: "rows" }, ...lists.map(row))
-      : quiet("No list is configured."),
+    byId("health", HTMLElement),
+    problems > 0
+      ? element("a", { href: "#overview" }, summary)
+      : badge("good", "Lists and settings are fine"),
   );
-}
-
-export const loadLists = loader(() => request("GET", "v1/status"), draw);
-
-/** @param {unknown} error Why the page could not be brought up to date. */
-export function showOutage(error) {
-  show(health, badge("bad", error instanceof Error ? error.message : String(error)));
+  /** @param {string | undefined} name */
+  const about = (name) => findings.filter(({ list }) => list === name);
+  const general = about(undefined);
+  const rows = lists.map((list) => row(list, about(list.name)));
+  show(
+    byId("lists", HTMLElement),
+    ...general.filter(({ level }) => level === "problem").map(drawFinding),
+    rows.length > 0 ? element("ul", { className: "rows" }, ...rows) : quiet("No list is set up."),
+    ...general.filter(({ level }) => level === "note").map(drawFinding),
+  );
 }

@@ -2,21 +2,18 @@
 
 use std::time::Duration;
 
-use super::report::{Level, Report};
+use super::{Level, Report};
 use crate::action::Action;
 use crate::catalog::{ListState, ListStatus, Status};
-use crate::cli::entries;
-use crate::cli::mta::SHORTEST_OWN_PREFIX;
-use crate::cli::setup::stored_live;
 use crate::config::Settings;
-use crate::daemon::live::{Danger, is_acknowledged};
-use crate::engine::ListKind;
+use crate::engine::{ListKind, ListRules};
 use crate::entry::Field;
-use crate::explain::shell_word;
-use crate::live::{Filter, LiveStatus};
+use crate::live::LiveStatus;
 
-const DANGERS_SHOWN: usize = 10;
+/// A wider network is no site's own, and exempting it would switch bloomgate off.
+pub const SHORTEST_OWN_PREFIX: u8 = 7;
 
+/// Checks that the daemon runs the installed version with the present settings.
 pub fn check_daemon(status: &Status, report: &mut Report) {
     let version = env!("CARGO_PKG_VERSION");
     match status.version == version {
@@ -45,7 +42,7 @@ pub fn check_daemon(status: &Status, report: &mut Report) {
     }
 }
 
-pub fn check_live(status @ LiveStatus { repair, fleet, .. }: &LiveStatus, report: &mut Report) {
+fn check_live(status @ LiveStatus { repair, fleet, .. }: &LiveStatus, report: &mut Report) {
     if let Some(trouble) = status.trouble() {
         report.problem(trouble, "the daemon takes the entries up by itself once it can get them");
     }
@@ -76,70 +73,51 @@ pub fn check_live(status @ LiveStatus { repair, fleet, .. }: &LiveStatus, report
     }
 }
 
-pub fn check_live_entries(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
-    let mut dangerous = Vec::new();
-    entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
-        let danger = one.parsed().ok().and_then(|entry| Danger::of(&entry, &settings.guard));
-        dangerous.extend(danger.map(|danger| (danger, one.clone())));
-        Ok(())
-    })?;
-    dangerous.sort_by_key(|(_, one)| is_acknowledged(one));
-    for (danger, one) in dangerous.iter().take(DANGERS_SHOWN) {
-        let finding = format!("the live entry `{}`, by {}, would {danger}", one.entry, one.by);
-        let remove = format!("run: bloomgate remove {}", shell_word(&one.entry));
-        match is_acknowledged(one) {
-            true => report.add(Level::Note, format!("{finding}; it was forced"), remove),
-            false => report.problem(finding, format!("add it again with --force, or {remove}")),
-        }
-    }
-    if dangerous.len() > DANGERS_SHOWN {
-        report.note("more live entries are dangerous; `bloomgate lint --all` shows them");
-    }
-    Ok(())
-}
-
+/// Checks each list, the store of live entries, and the exemptions from them all.
 pub fn check_lists(status: &Status, settings: &Settings, report: &mut Report) {
     for list in &status.lists {
-        check_state(list, report);
-        list.command_message().into_iter().for_each(|message| report.note(message));
-        check_action(list, report);
-        if let Some(first) = list.skipped.messages().next() {
-            let (name, count) = (&list.name, list.skipped.count());
-            match list.feed {
-                Some(_) => {
-                    report.note(format!("feed {name} has skipped lines ({count}), such as {first}"))
-                }
-                None => report.problem(
-                    format!("list {name} has skipped lines ({count}), such as {first}"),
-                    match list.holds_aliases {
-                        true => "correct them; the daemon's log has more of them",
-                        false => "`bloomgate lint` shows each of them",
-                    },
-                ),
-            }
-        }
+        let rules = settings.lists.iter().map(|it| &it.rules).find(|it| it.name == list.name);
+        report.about_list(&list.name, |report| {
+            check_state(list, report);
+            list.command_message().into_iter().for_each(|message| report.note(message));
+            check_action(list, report);
+            check_skipped(list, report);
+            rules.into_iter().for_each(|rules| check_scope(list, rules, settings, report));
+        });
     }
-    for rules in settings
-        .lists
-        .iter()
-        .map(|list| &list.rules)
-        .filter(|it| it.kind == ListKind::Block && !it.is_dns_only)
-    {
-        let headers = rules.headers.as_ref().unwrap_or(&settings.site.headers);
-        let has_senders = (status.lists.iter().find(|list| list.name == rules.name))
-            .is_none_or(|list| list.fields.is_empty() || list.fields.contains(Field::Sender));
-        if has_senders && !headers.iter().any(|header| header.eq_ignore_ascii_case("From")) {
-            report.problem(
-                format!(
-                    "list {} is not checked against From, the address that mail readers show",
-                    rules.name
-                ),
-                "add \"From\" to `headers`, or remove that key",
-            );
-        }
-        if !rules.recipients.is_empty() {
-            report.note(format!("list {} applies only to its `recipients`", rules.name));
-        }
+    status.live.iter().for_each(|live| check_live(live, report));
+    check_exemptions(settings, report);
+}
+
+fn check_skipped(list: &ListStatus, report: &mut Report) {
+    let Some(first) = list.skipped.messages().next() else { return };
+    let finding =
+        format!("{} has skipped lines ({}), such as {first}", list.name, list.skipped.count());
+    let fix = match list.holds_aliases {
+        true => "correct them; the daemon's log has more of them",
+        false => "correct them; `bloomgate lint` shows each of them",
+    };
+    match list.feed {
+        Some(_) => report.note(format!("feed {finding}")),
+        None => report.problem(format!("list {finding}"), fix),
+    }
+}
+
+/// Checks which headers and recipients a block list applies to.
+fn check_scope(list: &ListStatus, rules: &ListRules, settings: &Settings, report: &mut Report) {
+    if rules.kind != ListKind::Block || rules.is_dns_only {
+        return;
+    }
+    let (name, headers) = (&list.name, rules.headers.as_ref().unwrap_or(&settings.site.headers));
+    let has_senders = list.fields.is_empty() || list.fields.contains(Field::Sender);
+    if has_senders && !headers.iter().any(|header| header.eq_ignore_ascii_case("From")) {
+        report.problem(
+            format!("list {name} is not checked against From, the address that mail readers show"),
+            "add \"From\" to `headers`, or remove that key",
+        );
+    }
+    if !rules.recipients.is_empty() {
+        report.note(format!("list {name} applies only to its `recipients`"));
     }
 }
 
@@ -147,7 +125,11 @@ fn check_state(list: &ListStatus, report: &mut Report) {
     let (name, feed) = (&list.name, list.feed.as_ref());
     let error = list.cause();
     let cause = error.map_or(String::new(), |error| format!(": {error}"));
-    let retry = "remove the cause, then run `bloomgate reload`";
+    let retry = match (feed, &list.command) {
+        (Some(_), _) => "check the feed's address in `source`, and its server; the daemon keeps trying, and `bloomgate reload` tries at once".into(),
+        (_, Some(_)) => "make its `command` work, then run `bloomgate reload`".into(),
+        _ => format!("restore or correct {}, then run `bloomgate reload`", list.source),
+    };
     match list.state {
         ListState::Outdated => report.problem(
             format!("the running list {name} is older than {}", list.source),
@@ -194,7 +176,7 @@ fn check_action(list: &ListStatus, report: &mut Report) {
     report.add(level, format!("list {} {effect}", list.name), fix);
 }
 
-pub fn check_exemptions(settings: &Settings, report: &mut Report) {
+fn check_exemptions(settings: &Settings, report: &mut Report) {
     let exempt = &settings.site.exempt;
     for network in exempt.networks.iter().filter(|it| it.prefix_len() < SHORTEST_OWN_PREFIX) {
         report.problem(

@@ -1,4 +1,6 @@
-//! What `doctor` has found.
+//! The findings of `doctor`, and the checks that it shares with the admin page.
+
+mod checks;
 
 use std::fmt;
 
@@ -6,7 +8,9 @@ use serde::Serialize;
 
 use crate::verdict::one_line;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+pub use checks::{SHORTEST_OWN_PREFIX, check_daemon, check_lists};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
@@ -20,6 +24,9 @@ struct Finding {
     level: Level,
     finding: String,
     fix: Option<String>,
+    /// The name of the list that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -29,11 +36,11 @@ pub struct Report {
 
 impl Report {
     pub fn ok(&mut self, finding: impl Into<String>) {
-        self.push(Finding { level: Level::Ok, finding: finding.into(), fix: None });
+        self.push(Finding { level: Level::Ok, finding: finding.into(), fix: None, list: None });
     }
 
     pub fn note(&mut self, finding: impl Into<String>) {
-        self.push(Finding { level: Level::Note, finding: finding.into(), fix: None });
+        self.push(Finding { level: Level::Note, finding: finding.into(), fix: None, list: None });
     }
 
     pub fn problem(&mut self, finding: impl Into<String>, fix: impl Into<String>) {
@@ -41,7 +48,14 @@ impl Report {
     }
 
     pub fn add(&mut self, level: Level, finding: impl Into<String>, fix: impl Into<String>) {
-        self.push(Finding { level, finding: finding.into(), fix: Some(fix.into()) });
+        self.push(Finding { level, finding: finding.into(), fix: Some(fix.into()), list: None });
+    }
+
+    /// Runs checks whose findings are all about one list.
+    fn about_list(&mut self, name: &str, check: impl FnOnce(&mut Self)) {
+        let start = self.findings.len();
+        check(self);
+        self.findings[start..].iter_mut().for_each(|finding| finding.list = Some(name.into()));
     }
 
     fn push(&mut self, finding: Finding) {
@@ -57,7 +71,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for Finding { level, finding, fix } in &self.findings {
+        for Finding { level, finding, fix, .. } in &self.findings {
             let label = match level {
                 Level::Ok => "ok",
                 Level::Note => "note",
