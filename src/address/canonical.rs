@@ -80,7 +80,7 @@ fn push_encoded(label: &str, name: &mut String) -> bool {
 
 /// A domain, then each parent.
 #[inline]
-pub(super) fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
+pub fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(domain), |name| Some(name.split_once('.')?.1))
 }
 

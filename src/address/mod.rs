@@ -16,7 +16,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-pub use canonical::{are_aligned, canonical_domain, fold_case, has_known_suffix};
+pub use canonical::{are_aligned, canonical_domain, fold_case, has_known_suffix, with_parents};
 pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;
 pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::Objection;
-use crate::address::{Key, Protected, Shield};
+use crate::address::{Key, Protected, Protection, with_parents};
 
 /// The sections of `shared.txt`.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,11 +34,6 @@ static PROTECTED: LazyLock<Protected> = LazyLock::new(|| Protected::new(&[]));
 /// The first label of the suffixes that only governments and universities can register under.
 const INSTITUTIONS: [&str; 9] = ["gov", "gouv", "gob", "govt", "go", "mil", "int", "edu", "ac"];
 
-/// A canonical name, then each parent.
-pub fn with_parents(host: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(host), |name| Some(name.split_once('.')?.1))
-}
-
 /// The domain that one customer has registered or rented, or the host itself if it has none.
 pub fn owner(host: &str) -> &str {
     let is_tenant = |name: &&str| {
@@ -63,8 +58,8 @@ pub fn objection(host: &str) -> Option<Objection> {
             Some(Kind::Whole(objection)) => Some(*objection),
             _ => None,
         };
-    let protected = || match PROTECTED.shield_below(owner) {
-        Some(Shield::Provider) => Some(Objection::Provider),
+    let protected = || match PROTECTED.protection_below(owner) {
+        Some(Protection::Provider) => Some(Objection::Provider),
         Some(_) => Some(Objection::SharedHost),
         None => Protected::is_major_site(host).then_some(Objection::WellKnown),
     };
@@ -79,7 +74,7 @@ pub fn is_role(mailbox: &Key) -> bool {
     let local = mailbox.as_str().rfind('@').map_or("", |at| &mailbox.as_str()[..=at]);
     local.contains("noreply")
         || local.contains("no-reply")
-        || Key::parse(local).is_ok_and(|key| PROTECTED.shield(&key).is_some())
+        || Key::parse(local).is_ok_and(|key| PROTECTED.protection(&key).is_some())
 }
 
 #[cfg(test)]

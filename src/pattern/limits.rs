@@ -63,7 +63,7 @@ impl Budget {
     #[inline]
     pub fn spend(&mut self, steps: usize) -> Result<(), WouldBlock> {
         if let Some(left) = &mut self.left {
-            *left = left.checked_sub(steps).ok_or(WouldBlock)?;
+            *left = left.checked_sub(steps).ok_or(WouldBlock::Work)?;
         }
         Ok(())
     }

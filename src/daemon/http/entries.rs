@@ -90,7 +90,7 @@ impl ChangeRequest {
                 "name some entries in `add` or `remove`, or in `text`",
             ));
         }
-        add.iter_mut().for_each(|entry| entry.expires = self.until);
+        add.iter_mut().for_each(|entry| entry.expires = self.until.or(entry.expires));
         Ok(Request {
             change: Change { by, add, remove: self.remove },
             note: self.note,

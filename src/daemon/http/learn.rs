@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::{Extension, Request, State};
 use bytesize::ByteSize;
 
-use super::answer::{Answer, Refusal, aside, json};
+use super::answer::{Answer, Refusal, json, off_thread};
 use super::body::read_body;
 use super::token::Caller;
 use super::{Client, parameters};
@@ -35,7 +35,7 @@ pub async fn learn(
         client.caller.require(Caller::Admin, "learning for more than one mailbox")?;
     }
     let body = read_body(request.into_body(), MAX_BODY).await?;
-    aside(move || {
+    off_thread(move || {
         let mut reports = Vec::new();
         let visit = |number: Option<u64>, raw: Vec<u8>| {
             let place =

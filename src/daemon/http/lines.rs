@@ -1,7 +1,9 @@
 //! Reading typed or pasted lines as live entries, and showing beforehand how they are read.
 
+use std::collections::HashMap;
 use std::io::Cursor;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
@@ -51,7 +53,7 @@ struct Fault {
 }
 
 impl Faults {
-    fn add(&mut self, line: u64, Problem { text, cause }: Problem) {
+    fn add(&mut self, line: u64, Problem { text, cause, .. }: Problem) {
         self.count += 1;
         if self.first.len() < FAULTS_SHOWN {
             self.first.push(Fault { line, text, cause });
@@ -106,6 +108,7 @@ impl LineReader {
         };
         let input = Box::new(Cursor::new(text.to_owned()));
         let mut reader = Reader::new(input, "the text", &options).map_err(Refusal::bad_request)?;
+        let mut expiries = HashMap::new();
         while let Some(batch) = reader.next_batch().map_err(Refusal::bad_request)? {
             batch.parse(&mut |line, item| match item {
                 Item::Entry(entry) => match self.live_entry(entry, kind) {
@@ -113,17 +116,21 @@ impl LineReader {
                     Err(problem) => lines.unusable.add(line, problem),
                 },
                 Item::Problem(problem) => lines.unusable.add(line, problem),
+                Item::Expiry(at) => _ = expiries.insert(line, UNIX_EPOCH + Duration::from_secs(at)),
                 Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) => {}
             });
             if lines.entries.len() > MAX_CHANGE_ENTRIES {
                 return Err(LiveError::TooMany { limit: MAX_CHANGE_ENTRIES }.into());
             }
         }
+        for (line, entry) in &mut lines.entries {
+            entry.expires = expiries.get(line).map(|&at| at.into());
+        }
         Ok(lines)
     }
 
     fn live_entry(&self, entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, Problem> {
-        let problem = |cause| Problem { text: Problem::excerpt(&entry.to_string()), cause };
+        let problem = |cause| Problem::unreadable(&entry.to_string(), cause);
         let recipient = match (&entry.conditions.recipient, &self.recipient) {
             (Some(own), Some(wanted)) if own != wanted => {
                 return Err(problem(format!("it names another recipient than {wanted}")));
@@ -201,8 +208,9 @@ pub async fn preview(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answe
         for (line, stored) in entries {
             let entry = stored.parsed()?;
             if let Some(danger) = Danger::of(&entry, &settings.guard) {
-                let text = Problem::excerpt(&stored.entry);
-                preview.dangerous.add(line, Problem { text, cause: format!("it would {danger}") });
+                preview
+                    .dangerous
+                    .add(line, Problem::unreadable(&stored.entry, format!("it would {danger}")));
             }
             if preview.entries.len() < ENTRIES_SHOWN {
                 let (reach, effect) = (reach(&entry), EntryEffect::of(&entry, &settings));
