@@ -8,10 +8,7 @@ use crate::live::forget::ADDRESS;
 use crate::support::{Daemon, Site, assert_says, run, wait_until};
 
 fn released(site: &Site, args: &[&str]) -> Command {
-    let program = std::env::var_os("RELEASED_BLOOMGATE");
-    let mut command = Command::new(program.expect("set RELEASED_BLOOMGATE=$(.ci/released)"));
-    command.args(site.command(args).get_args());
-    command
+    site.command_of_release("0.3.0", args)
 }
 
 fn run_released(site: &Site, args: &[&str]) -> String {

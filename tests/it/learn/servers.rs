@@ -62,13 +62,8 @@ fn what_one_node_learns_counts_on_all() {
 #[test]
 #[ignore = "needs redis-server and the released program"]
 fn a_released_node_passes_learned_rows_on_and_ignores_them() {
-    let program = std::env::var_os("RELEASED_BLOOMGATE").expect("set it to $(.ci/released)");
     let (server, old) = (Redis::start(""), Site::new("", &[]));
-    let released = |args: &[&str]| {
-        let mut command = std::process::Command::new(&program);
-        command.args(old.command(args).get_args());
-        command
-    };
+    let released = |args: &[&str]| old.command_of_release("0.4.0", args);
     let old_node = old
         .spawn(released(&["serve", "--policy=inet:127.0.0.1:0", "--fleet", &server.url()]))
         .ready();

@@ -88,6 +88,14 @@ impl Site {
         self.in_folder(command)
     }
 
+    /// [`Self::command`] with an earlier release, which `.ci/released` builds.
+    pub fn command_of_release(&self, version: &str, args: &[&str]) -> Command {
+        let folder = std::env::var_os("RELEASES").expect("set RELEASES=$(.ci/released)");
+        let mut command = Command::new(PathBuf::from(folder).join(version));
+        command.args(self.command(args).get_args());
+        self.in_folder(command)
+    }
+
     /// Settings that speak of a resolver choose their own.
     fn in_folder(&self, mut command: Command) -> Command {
         let settings = fs::read_to_string(self.path("bloomgate.toml")).unwrap_or_default();
