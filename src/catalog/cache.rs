@@ -152,7 +152,7 @@ impl Cache {
         path: Option<&Path>,
     ) -> Result<(Arc<Index>, Draft)> {
         let draft = self.draft(path)?;
-        let index = self.usual_verification().of(self.job(list, sources, origin).run(&draft)?)?;
+        let index = Arc::new(self.job(list, sources, origin).run(&draft)?);
         // An index that cannot serve must not take the place of the last good one, and whether
         // its patterns and conditions suit the list shows only when they are built.
         if draft.is_durable() {
@@ -348,7 +348,6 @@ impl Fold {
         let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
         let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
         let index = from.fold(&draft, list.compile.filter).map_err(unwritable)?;
-        index.load()?;
         Ok(Self { from, index, draft, path: path.into() })
     }
 

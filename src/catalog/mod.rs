@@ -88,7 +88,7 @@ impl Catalog {
         let settings = catalog.settings();
         let cache = Arc::new(Cache::new(&settings, Purpose::Daemon, progress));
         let lists = handles(&settings, []);
-        let results = catalog.load_all(&lists, &cache);
+        let results = catalog.load_all(&lists, &cache, AcceptedShrink::Nothing);
 
         let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
             let is_local = list.settings.source.path().is_some();
@@ -220,21 +220,40 @@ impl Catalog {
                     || is_refused_since_start && (is_same || old.serving.is_none())
             })
         };
-        let results = self.load_all(lists, cache);
-        for (list, result) in lists.iter_mut().zip(results) {
-            if let Some(error) =
-                result.err().filter(|it| !it.is::<HeldBack>() && !may_stay(list, it))
-            {
-                bail!("list {}: {}", list.name(), list.loader.failure_of(&error).cause);
+        let mut results = self.load_all(lists, cache, AcceptedShrink::Nothing);
+        let is_held = |result: &Result<()>| result.as_ref().is_err_and(|it| it.is::<HeldBack>());
+        let check = |lists: &[ListHandle], results: &[Result<()>]| {
+            for (list, result) in lists.iter().zip(results).filter(|(_, it)| !is_held(it)) {
+                if let Some(error) = result.as_ref().err().filter(|it| !may_stay(list, it)) {
+                    bail!("list {}: {}", list.name(), list.loader.failure_of(error).cause);
+                }
+                list.loader
+                    .serving(&list.settings)
+                    .with_context(|| format!("list {}", list.name()))?;
             }
-            let serving = list.loader.serving(&list.settings);
-            list.serving = serving.with_context(|| format!("list {}", list.name()))?;
+            Ok(())
+        };
+        check(lists, &results)?;
+        // Shrinks are taken last, since a reload that fails must not have let one through.
+        for (list, result) in lists.iter().zip(&mut results).filter(|(_, it)| is_held(it)) {
+            *result = self
+                .load_all(std::slice::from_ref(list), cache, AcceptedShrink::Anything)
+                .remove(0);
+        }
+        check(lists, &results)?;
+        for list in lists {
+            list.serving = list.loader.serving(&list.settings)?;
         }
         Ok(())
     }
 
     /// Opens each list's stored copy, and reads those sources that a start or reload must read.
-    fn load_all(&self, lists: &[ListHandle], cache: &Arc<Cache>) -> Vec<Result<()>> {
+    fn load_all(
+        &self,
+        lists: &[ListHandle],
+        cache: &Arc<Cache>,
+        accepted: AcceptedShrink,
+    ) -> Vec<Result<()>> {
         let open = |ListHandle { settings, loader, .. }: &ListHandle| {
             loader.open(&loader.job(settings, cache, &self.scheduler.shared, Trigger::Load))
         };
@@ -251,7 +270,8 @@ impl Catalog {
             !is_running || started.elapsed() < STALLED_AFTER
         };
         let read = self.scheduler.read_all(&to_read, waits, move |shared, list| {
-            list.loader.read_now(&list.loader.job(&list.settings, &cache, shared, Trigger::Load))
+            let job = list.loader.job(&list.settings, &cache, shared, Trigger::Load);
+            list.loader.read_now(&SourceJob { accepted: accepted.clone(), ..job })
         });
         places.into_iter().zip(read).for_each(|(place, result)| *place = result);
         results

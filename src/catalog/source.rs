@@ -202,6 +202,10 @@ impl SourceJob<'_> {
 
     /// Makes `version` the list's latest. `message` is logged once it is published.
     pub fn serve(&self, version: Version, message: impl Into<Option<String>>) -> Result<()> {
+        if self.cache.purpose == Purpose::Daemon {
+            // From now on a miss must not touch the disk.
+            version.load()?;
+        }
         let previous = lock(&self.context.state).last.clone();
         let serving = LoadedList::new(self.list, version, previous.as_ref())?;
         let mut state = lock(&self.context.state);

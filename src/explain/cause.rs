@@ -11,7 +11,7 @@ use crate::address::{Address, Key, KeyKind};
 use crate::engine::{List, ListKind, ListRules, ListSet, Reason, Step};
 use crate::entry::{Conditions, Effect, Entry, Field, Reach, Target};
 use crate::list::parse_entry;
-use crate::live::{FINAL_SOURCE, LIVE_LIST, MemTable};
+use crate::live::{FINAL_SOURCE, LEARNED_LIST, LIVE_LIST, MemTable, is_stored_list};
 use crate::mail::Mail;
 use crate::verdict::{Citation, Decision, Exemption, Finding, Hit, Outcome, Verdict};
 
@@ -103,6 +103,9 @@ impl Judged<'_> {
             _ => "to let it through",
         };
         let other_way = match &allow {
+            _ if &*citation.list == LEARNED_LIST => {
+                ", or learn the mail as good, so that it is not learned again"
+            }
             Some(_) if is_final => ", or add a final allow, since that entry is final",
             Some(_) if hit.is_for_recipient => {
                 ", or allow it for this recipient, since a recipient's own entry outranks a general allow"
@@ -175,6 +178,9 @@ impl Judged<'_> {
             Outcome::DryRun if self.lists.site().dry_run => {
                 in_settings("remove `dry_run` from the settings")
             }
+            Outcome::DryRun if &*citation.list == LEARNED_LIST => {
+                in_settings("set action = \"tag\" under [learn]")
+            }
             Outcome::DryRun
                 if self.rules_of(citation).is_some_and(|it| it.action == Action::Log) =>
             {
@@ -243,12 +249,13 @@ fn check_header(citation: &Citation, header: &str) -> String {
 fn in_words(citation: &Citation) -> String {
     match &*citation.list {
         LIVE_LIST => format!("the live entry `{}`", citation.entry),
+        LEARNED_LIST => format!("the learned entry `{}`", citation.entry),
         _ => format!("`{}` at {}", citation.entry, citation.place()),
     }
 }
 
 /// Nothing for an entry that stands in a file or a feed.
 fn removal(citation: &Citation) -> Option<Fix> {
-    (&*citation.list == LIVE_LIST)
+    is_stored_list(&citation.list)
         .then(|| Fix { kind: FixKind::Remove, entry: citation.entry.clone() })
 }

@@ -24,6 +24,8 @@ pub struct Explanation {
     /// The client's address and HELO name, if the mail was judged with them.
     pub client: Option<std::net::IpAddr>,
     pub helo: Option<String>,
+    /// Whether a saved message was judged, which can also be learned.
+    pub is_message: bool,
     /// The message and the mails in it. Empty unless it encloses some.
     pub mails: Vec<MailTitle>,
     /// The position of the one that was judged.

@@ -196,6 +196,7 @@ impl Explainer<'_> {
             recipient: recipient.map(|address| address.received().into()),
             client: mail.client.address,
             helo: mail.client.helo.map(Into::into),
+            is_message: saved.is_some(),
             mails: Vec::new(),
             mail: None,
             past: None,

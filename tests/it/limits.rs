@@ -6,7 +6,7 @@ use std::process::Command;
 use bloomgate::config::Socket;
 
 use crate::support::milter::Mail;
-use crate::support::{Daemon, Ran, Site, connect, run};
+use crate::support::{Daemon, Ran, Site, assert_says, connect, run};
 
 const LISTED: &str = "a@spam.test";
 const MIB: usize = 1 << 20;
@@ -54,7 +54,9 @@ fn endless_continuations_and_nesting_lose_no_entry_in_silence() {
     let continued =
         |count| format!("b.test REJECT a\n{}spam.test\n", " more words\n".repeat(count));
     assert_blocks(check(&continued(1000), LISTED));
-    check(&continued(20_000), LISTED).fails(&["unreadable", "Line 1002"]);
+    let endless = check(&continued(20_000), LISTED);
+    assert_says(&endless.stderr, &["block.txt:1:", "more than a thousand indented lines"]);
+    assert_blocks(endless);
     let nested = format!("[\"spam.test\", {}{}]", "[".repeat(200_000), "]".repeat(200_000));
     assert_blocks(check(&nested, LISTED));
 }

@@ -134,23 +134,32 @@ struct EntryRow {
     effect: EntryEffect,
     /// A control panel has made it. Staff can remove such an entry, but not change it.
     panel: bool,
+    /// It is learned, and a live entry names the same value. A removal would take that one.
+    outranked: bool,
 }
 
 pub async fn list(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     off_thread(move || {
-        let [search, after, limit] = parameters::read(&uri, ["search", "after", "limit"])?;
+        let [search, after, limit, list] =
+            parameters::read(&uri, ["search", "after", "limit", "list"])?;
         let (text, after) =
             (search.text()?.unwrap_or_default().into(), after.text()?.map(Into::into));
-        let (filter, view) =
-            (Filter { text, after, lists: Lists::Both, recipient: None }, shared.live.view()?);
+        let status = shared.live.status();
+        let (lists, total) = match list.text()?.as_deref() {
+            None | Some("live") => (Lists::Live, status.entries),
+            Some("learned") => (Lists::Learned, status.learned),
+            Some("both") => (Lists::Both, status.entries + status.learned),
+            Some(_) => return Err(list.refuse("write live, learned or both")),
+        };
+        let (filter, view) = (Filter { text, after, lists, recipient: None }, shared.live.view()?);
         let Page { entries, next } = view.page(&filter, limit.as_limit()?)?;
         let settings = shared.catalog.settings();
         let row = |entry: LiveEntry| {
-            let effect = EntryEffect::of(&entry.parsed()?, &settings);
-            Ok(EntryRow { effect, panel: entry.by.starts_with(PANEL_AUTHOR), entry })
+            let effect = EntryEffect::of(&entry, &settings)?;
+            let outranked = entry.is_learned && view.get(&entry.entry)?.is_some();
+            Ok(EntryRow { effect, outranked, panel: entry.by.starts_with(PANEL_AUTHOR), entry })
         };
         let entries: Vec<_> = entries.into_iter().map(row).collect::<Result<_, LiveError>>()?;
-        let total = shared.live.status().entries;
         let matching = match (&filter.after, &next) {
             (None, None) => entries.len(),
             _ if filter.text.is_empty() => total,

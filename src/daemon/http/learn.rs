@@ -13,9 +13,17 @@ use super::{Client, parameters};
 use crate::address::KeyKind;
 use crate::daemon::Shared;
 use crate::entry::Conditions;
-use crate::learn::{Class, Lesson, Report, for_each_message};
+use crate::learn::{Class, Lesson, Outcome, Report, for_each_message};
 
 const MAX_BODY: ByteSize = ByteSize::mib(64);
+
+#[derive(serde::Serialize)]
+struct WithText {
+    #[serde(flatten)]
+    outcome: Outcome,
+    /// What `bloomgate learn` prints.
+    text: String,
+}
 
 pub async fn learn(
     State(shared): State<Arc<Shared>>,
@@ -51,7 +59,7 @@ pub async fn learn(
         let outcome = shared.live.learn(&lesson)?;
         // What was spared would tell a mailbox's owner whom the site corresponds with.
         Ok(match client.caller {
-            Caller::Admin => json(&outcome),
+            Caller::Admin => json(&WithText { text: outcome.to_string(), outcome }),
             _ => json(&serde_json::json!({"as": class, "messages": outcome.messages})),
         })
     })

@@ -156,16 +156,16 @@ pub struct EntryEffect {
 }
 
 impl EntryEffect {
-    pub fn of(entry: &Entry, settings: &Settings) -> Self {
-        let (kind, action) = match entry.effect {
+    pub fn of(entry: &LiveEntry, settings: &Settings) -> Result<Self, LiveError> {
+        let usual =
+            if entry.is_learned { settings.learn.action } else { settings.live.rules().action };
+        let (kind, action) = match entry.parsed()?.effect {
             Effect::Allow => (Some(ListKind::Allow), None),
             Effect::Stop => (None, None),
             Effect::Access(action, _) => (Some(ListKind::Block), Some(action)),
-            Effect::Listed | Effect::Block => {
-                (Some(ListKind::Block), Some(settings.live.rules().action))
-            }
+            Effect::Listed | Effect::Block => (Some(ListKind::Block), Some(usual)),
         };
-        Self { kind, action }
+        Ok(Self { kind, action })
     }
 }
 
@@ -213,7 +213,7 @@ pub async fn preview(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answe
                     .add(line, Problem::unreadable(&stored.entry, format!("it would {danger}")));
             }
             if preview.entries.len() < ENTRIES_SHOWN {
-                let (reach, effect) = (reach(&entry), EntryEffect::of(&entry, &settings));
+                let (reach, effect) = (reach(&entry), EntryEffect::of(&stored, &settings)?);
                 preview.entries.push(PreviewedEntry { line, entry: stored.entry, reach, effect });
             }
         }

@@ -25,7 +25,7 @@ fn check_prints_a_line_for_each_address_and_says_whether_any_is_blocked() {
 #[test]
 fn check_says_when_an_entry_only_tags() {
     let said = Site::blocking("news.test TAG", "").run(&["check", "a@news.test"]).stdout;
-    assert_eq!(said, "block\ta@news.test\tblock\tsender a@news.test\ttagged only\n");
+    assert_eq!(said, "block\ta@news.test\tblock\ta@news.test\ttagged only\n");
 }
 
 #[test]

@@ -69,7 +69,9 @@ fn explain_suggests_only_entries_that_would_change_the_verdict() {
     assert!(suggests(&["a@spam.example"]) && suggests(&["a@nice.spam.example"]));
     assert!(!suggests(&["friend@spam.example"]));
     assert!(!suggests(&["a@clean.example", "--recipient", "postmaster@r.test"]));
-    assert!(!suggests(&["x@y.example", "--recipient", "ann@r.test"]));
+    let own = site.run(&["explain", "x@y.example", "--recipient", "ann@r.test"]).stdout;
+    assert_says(&own, &["add --as allow 'x@y.example recipient=ann@r.test'"]);
+    assert_eq!(own.matches("bloomgate add").count(), 1, "{own}");
 }
 
 #[test]

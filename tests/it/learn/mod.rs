@@ -176,10 +176,12 @@ fn one_mailboxs_reports_count_for_it_alone() {
 fn a_forgotten_address_leaves_entries_and_the_memory_of_good_mail() {
     let (site, address) = (site("", &[]), crate::live::forget::ADDRESS);
     let from = |address| mail(address, "unknown [192.0.2.1]", "", "");
-    learn(&site, &["--spam"], &from(address));
+    // So that the domain is not learned too.
+    learn(&site, &["--ham"], &from("colleague@erased.test"));
+    assert_says(&learn(&site, &["--spam"], &from(address)), &["learned zelda@"]);
     learn(&site, &["--ham", "--recipient", address], &ham());
     site.run(&["forget", address]).ok();
-    assert!(files_with_traces(&site.path("state")).is_empty());
+    assert_eq!(files_with_traces(&site.path("state")), [""; 0]);
 
     assert_says(&learn(&site, &["--spam"], &from("pal@friend.test")), &["spared pal@friend.test"]);
     site.run(&["forget", "pal@friend.test"]).ok();

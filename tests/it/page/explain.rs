@@ -37,6 +37,7 @@ fn answers_name_the_cause_and_their_buttons_do_what_they_say() {
         why_judges_the_whole_mail_again,
         a_block_that_outranks_an_allow_has_a_next_step,
         a_pass_of_a_listed_sender_has_a_next_step,
+        a_pasted_mail_is_learned_and_withdrawn,
     ] {
         case(&session, &postfix);
     }
@@ -204,4 +205,23 @@ fn a_pass_of_a_listed_sender_has_a_next_step(session: &Session, postfix: &Postfi
     assert!(!browser.text("#explanation").contains(&fingerprint));
     browser.press_button("Show fingerprints");
     browser.wait_for_text("#explanation pre", &fingerprint);
+}
+
+fn a_pasted_mail_is_learned_and_withdrawn(session: &Session, _: &Postfix) {
+    let browser = &session.browser;
+    session.ask("From: win@prize.test\nSubject: A prize\n\nText", "Not blocked");
+    browser.press_button("Learn as spam");
+    browser.wait_for_text("#toast", "learned win@prize.test");
+    browser.wait_for_text(".verdict", "remove the learned entry");
+
+    session.go_to("entries");
+    browser.fill("#entries-search", "prize.test");
+    browser.wait_for_text("#entry-rows", "learned");
+    assert_says(&browser.text("#entry-rows .warn"), &["tag"]);
+    assert_eq!(browser.count("#entry-rows [aria-label^='Edit win@']"), 0, "it would then reject");
+
+    session.go_to("overview");
+    browser.press_button("Learn as good mail");
+    browser.wait_for_text("#toast", "withdrew win@prize.test");
+    browser.wait_for_text(".verdict", "Not blocked");
 }

@@ -16,7 +16,7 @@ fn trouble_is_told_plainly_and_no_input_is_lost() {
     let server = Server::new(response("404 Not Found", "", ""));
     let settings = format!(
         "[[list]]\nsource = 'good.txt'\n[[list]]\nsource = 'gone.txt'\n[[list]]\nsource = 'junk.txt'\n\
-         [[list]]\nsource = 'typo.txt'\n[[list]]\nname = 'feed'\nsource = '{}'\n",
+         [[list]]\nsource = 'typo.txt'\n[[list]]\nname = 'feed'\naction = 'reject'\nsource = '{}'\n",
         server.url("/")
     );
     let junk = "a.test\nb.test\nc.test\n".to_owned() + &"no@@entry\n".repeat(37);

@@ -126,7 +126,7 @@ fn a_fold_that_cannot_be_written_leaves_the_layer_serving() {
         // To append to a layer takes neither call.
         let tamper = Tamper::with(&daemon, &[&format!("{call}:error=ENOSPC:when=1+")]);
         daemon.append("block.txt", &String::from_iter((1..=5).map(|it| Edition(it).text() + "\n")));
-        daemon.log_line("its upkeep failed: cannot write");
+        daemon.log_line("its maintenance failed: cannot write");
         drop(tamper);
         assert!(Edition(5).is_served(|sender| policy.blocks(sender)));
         let stored = Layered::open(&daemon.cached_index()).unwrap();

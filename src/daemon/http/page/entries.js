@@ -1,4 +1,4 @@
-// The table of live entries, with editing and removing, and the table of their changes.
+// The table of live and learned entries, with editing and removing, and the table of their changes.
 
 import { get } from "./api.js";
 import { change, toastError, undoButton } from "./change.js";
@@ -20,10 +20,11 @@ import { PAGE_ROWS, pager } from "./pager.js";
 /** @typedef {{ as: "block" | "allow" | null, action: import("./outcome.js").Action | null }} Effect */
 /** @typedef {{ entry: string, note?: string, expires?: string | null, by: string }} Stored */
 /** @typedef {{ added: string, final?: boolean, panel: boolean, covers?: Stored[] }} Details */
-/** @typedef {Stored & Effect & Details} Entry */
+/** @typedef {Stored & Effect & Details & { learned?: boolean, outranked: boolean }} Entry */
 /** @typedef {Stored & { at: string, deed: string, change: string | null, more: number }} Change */
 
 const search = byId("entries-search", HTMLInputElement);
+const lists = byId("entries-list", HTMLSelectElement);
 const place = byId("entry-rows", HTMLElement);
 
 /** The entry that is being edited, and its form.
@@ -107,19 +108,20 @@ async function remove(entry, position) {
  * @param {number} position
  */
 function entryRow(stored, position) {
-  const { entry, note, expires, by, added, covers, panel } = stored;
-  if (editing?.entry.entry === entry && editing.entry.by === by) return [editing.form];
+  const { entry, note, expires, by, added, covers, panel, learned, outranked } = stored;
+  if (editing?.entry.entry === entry && editing.entry.by === by && !learned) return [editing.form];
   const isRemoved = entry === removed?.entry.entry && added === removed.entry.added;
   const below = covers?.[0];
+  const origin = outranked ? "learned; a live entry outranks it" : "learned";
   const edit = button("Edit", entry, () => startEditing(stored));
   const actions = element(
     "div",
     { className: "buttons for-admin" },
-    !panel && edit,
-    changeButton("Remove", entry, () => remove(stored, position).catch(toastError)),
+    !panel && !learned && edit,
+    !outranked && changeButton("Remove", entry, () => remove(stored, position).catch(toastError)),
   );
   return [
-    element(isRemoved ? "del" : "div", {}, code(entry)),
+    element(isRemoved ? "del" : "div", {}, code(entry), learned && quiet(origin)),
     isRemoved ? badge("plain", "removed") : effectBadge(stored),
     note,
     element("div", {}, moment(added), quiet(by)),
@@ -143,11 +145,12 @@ const entryPages = pager(place, "entries", async (after) => {
   /** @type {{ entries: Entry[], next: string | null, matching: number }} */
   const { entries, next, matching } = await get("v1/entries", {
     search: search.value.trim(),
+    list: lists.value,
     limit: PAGE_ROWS,
     after,
   });
   const headings = ["Entry", "Effect", "Note", "Added", "Expires", ""];
-  const ifEmpty = search.value ? "No live entry matches." : "None yet. They take effect at once.";
+  const ifEmpty = search.value ? "No entry matches." : "None yet. They take effect at once.";
   const draw = () => [table(headings, withRemoved(entries).map(entryRow), ifEmpty)];
   return { rows: entries.length, next, total: matching, draw };
 });
@@ -197,8 +200,10 @@ place.addEventListener(
   },
   { capture: true },
 );
-search.addEventListener("input", () => {
-  removed = null;
-  entryPages.first();
-  changePages.first();
-});
+for (const control of [search, lists]) {
+  control.addEventListener("input", () => {
+    removed = null;
+    entryPages.first();
+    changePages.first();
+  });
+}

@@ -1,7 +1,7 @@
 // Why a value or a mail is blocked, and the buttons that change that.
 
 import { events, loader, post } from "./api.js";
-import { change, toastError } from "./change.js";
+import { change, toast, toastError } from "./change.js";
 import {
   attempt,
   button,
@@ -42,6 +42,7 @@ import { ACTIONS } from "./outcome.js";
  * @property {string | null} helo
  * @property {MailTitle[]} mails
  * @property {number | null} mail
+ * @property {boolean} is_message
  * @property {PastHit | null} past
  * @property {string} text
  * @property {string[]} notes
@@ -106,7 +107,27 @@ function offerSuggestion({ kind, field, entry, origin, reach, warning }) {
     entry,
     () => change({ add: [entry], as: kind }, `${done} \`${entry}\``),
     quiet(facts.filter(Boolean).join(" · ")),
-    warning && element("div", { className: "trouble warn" }, "Careful: ", ...sentence(warning)),
+    warning && element("div", { className: "trouble warn" }, ...sentence(warning)),
+  );
+}
+
+/**
+ * The buttons that report a pasted message to `learn`.
+ * @param {string} text
+ */
+function drawLearning(text) {
+  /** @param {"spam" | "ham"} kind */
+  const learn = async (kind) => {
+    /** @type {{ text: string }} */
+    const outcome = await post(`v1/learn?as=${kind}`, text);
+    toast("plain", outcome.text.trim());
+    events.dispatchEvent(new Event("changed"));
+  };
+  return element(
+    "div",
+    { id: "learning", className: "buttons" },
+    changeButton("Learn as spam", "for the whole site", () => learn("spam").catch(toastError)),
+    changeButton("Learn as good mail", "for the whole site", () => learn("ham").catch(toastError)),
   );
 }
 
@@ -202,6 +223,7 @@ function draw(explanation) {
     ),
     suggestions.length > 0 &&
       element("ul", { id: "suggestions", className: "rows" }, ...suggestions.map(offerSuggestion)),
+    explanation.is_message && question && drawLearning(question.text),
     notes.length > 0 && element("div", {}, ...notes.map((note) => quiet(...sentence(note)))),
     drawTrace(explanation),
   );
