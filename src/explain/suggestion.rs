@@ -68,7 +68,8 @@ impl Explanation {
 }
 
 fn warning(objection: Objection) -> String {
-    format!("Careful: this is never learned, because {objection}.")
+    let when = if objection == Objection::ReportedOnce { "not" } else { "never" };
+    format!("Careful: this is {when} learned, because {objection}.")
 }
 
 /// The best first. `saved` is the mail's text, if there is one. Each entry is tried out in a list
@@ -170,7 +171,8 @@ fn to_block<'a>(
     let mut ranked = learn::candidates(mail, &context);
     if saved.is_some() || mail.facts.iter().any(|fact| fact.field == Field::Sender) {
         ranked.retain(|it| {
-            it.objection.is_none() || it.entry.field == Field::Sender && it.is_mailbox()
+            it.objection.is_none_or(|objection| objection == Objection::ReportedOnce)
+                || it.entry.field == Field::Sender && it.is_mailbox()
         });
         return ranked;
     }

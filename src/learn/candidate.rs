@@ -174,14 +174,29 @@ impl<'a> Chooser<'_, 'a> {
             let domain = owner(address.domain());
             let is_linked =
                 |link: &Fact| matches!(&link.value, Value::Host(it) if owner(it) == domain);
-            let is_confirmed = !self.unconfirmed.contains(domain)
-                && (authors.contains(domain) || self.links().any(is_linked));
-            self.add_domain(
-                fact,
-                address.domain(),
-                (!is_confirmed).then_some(Objection::Unconfirmed),
-            );
+            let is_linked = self.links().any(is_linked);
+            let is_client = self.mail.client.name.is_some_and(|name| owner(name) == domain);
+            let is_proven = is_client || self.context.signers.iter().any(|it| it == domain);
+            let doubt =
+                if self.unconfirmed.contains(domain) || !authors.contains(domain) && !is_linked {
+                    Some(Objection::Unconfirmed)
+                } else if self.context.is_web_mail
+                    || is_client && self.context.has_earlier_hop && !is_linked
+                {
+                    Some(Objection::Provider)
+                } else {
+                    (!is_linked && !is_proven).then_some(Objection::ReportedOnce)
+                };
+            self.add_domain(fact, address.domain(), doubt);
         }
+    }
+
+    /// Whether a sender's domain has the same name as the host, under any suffix, and was taken
+    /// for a provider.
+    fn is_providers(&self, host: &str) -> bool {
+        let name = |domain: &str| domain.split('.').next().map(String::from);
+        let providers = self.found.iter().filter(|it| it.objection == Some(Objection::Provider));
+        providers.map(|it| name(&it.entry.target.to_string())).any(|it| it == name(owner(host)))
     }
 
     fn add_links(&mut self) {
@@ -204,6 +219,10 @@ impl<'a> Chooser<'_, 'a> {
                 // Phishing links to the site whose name it has put in From.
                 Value::Host(host) if self.unconfirmed.contains(owner(host)) => {
                     self.add_domain(fact, host, Some(Objection::Unconfirmed));
+                }
+                // The provider's own footer.
+                Value::Host(host) if self.is_providers(host) => {
+                    self.add_domain(fact, host, Some(Objection::Provider));
                 }
                 Value::Host(host) => {
                     let is_senders = senders.iter().any(|it| it == owner(host));

@@ -10,7 +10,7 @@ use regex::Regex;
 
 use super::Objection;
 use super::shared::{self, owner};
-use crate::address::{Address, canonical_domain, header_addresses};
+use crate::address::{Address, canonical_domain, has_known_suffix, header_addresses};
 use crate::extract::edge_hop;
 use crate::mail::{Excerpt, Mail, Value};
 use crate::text::lossy;
@@ -25,6 +25,8 @@ const NEWSLETTER_HEADERS: [&str; 5] =
     ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
 const FORWARDER_HEADERS: [&str; 4] =
     ["x-forwarded-to", "x-forwarded-for", "resent-from", "resent-sender"];
+const TRACE_HEADERS: [&str; 5] =
+    ["received", "message-id", "in-reply-to", "references", "x-originating-ip"];
 /// Of each kind of header. A longer list of recipients adds nothing.
 const MAX_ADDRESSES: usize = 100;
 
@@ -53,7 +55,10 @@ pub struct Context {
     pub(super) client: Option<Objection>,
     /// The client passed on what a host outside its own network had given it.
     pub(super) has_earlier_hop: bool,
-    /// The owners of the domains in DKIM signatures, which are not checked.
+    /// A person wrote it in a provider's web mail.
+    pub(super) is_web_mail: bool,
+    /// The owners of the domains in DKIM signatures, which are not checked, and of an envelope
+    /// sender that has passed SPF.
     pub(super) signers: Vec<String>,
 }
 
@@ -99,6 +104,17 @@ impl<'a> Headers<'a> {
         all.map(|text| Address::parse(&text).into_owned()).collect()
     }
 
+    /// The hosts and IP addresses on a mail's way, and those of the mails that it answers.
+    pub fn hosts(&self) -> Vec<String> {
+        let values = self.lower_case(&TRACE_HEADERS).take(MAX_ADDRESSES);
+        let hosts =
+            |value: String| Vec::from_iter(HOST.find_iter(&value).map(|it| it.as_str().to_owned()));
+        values
+            .flat_map(hosts)
+            .filter(|it| has_known_suffix(it) || it.parse::<IpAddr>().is_ok())
+            .collect()
+    }
+
     /// The recipients that servers have recorded. Below the topmost `for`, the sender may write.
     pub fn delivered_to(&self) -> Vec<Address<'static>> {
         let named =
@@ -125,6 +141,8 @@ impl Context {
         }
         context.read_way(&headers, mail.envelope_sender(), author);
         context.read_proof(&headers, mail.envelope_sender(), author);
+        context.is_web_mail = headers.has(&["x-originating-ip"])
+            || headers.lower_case(&["received"]).any(|value| value.contains(" with http"));
         for address in headers.addresses(&["to", "cc"]) {
             // A spammer who hides the recipients often writes to himself.
             let is_authors = author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
@@ -244,5 +262,7 @@ impl Context {
             Some(owner(&canonical_domain(domain.trim())).to_owned())
         };
         self.signers = headers.lower_case(&["dkim-signature"]).filter_map(signer).collect();
+        let passed = envelope.filter(|_| spf.starts_with("pass") || results.contains("spf=pass"));
+        self.signers.extend(passed.map(|address| owner(address.domain()).to_owned()));
     }
 }

@@ -1,6 +1,6 @@
 //! Turning reports into learned entries and into the memory of good mail.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use super::context::{Context, Headers, mailbox};
 use super::input::{Form, Report};
 use super::shared::{self, owner};
 use super::{Objection, Outcome};
-use crate::address::{Address, Key, with_parents};
+use crate::address::{Address, Key, KeyKind, with_parents};
 use crate::compile::guard::Guard;
 use crate::engine::SiteRules;
 use crate::entry::{Conditions, Effect, Entry, Field, Target};
@@ -23,6 +23,8 @@ use crate::verdict::one_line;
 const MAX_SITE_ENTRIES: usize = 200_000;
 /// What is remembered of one good mail, so that one cannot push out all others.
 const MAX_REMEMBERED: usize = 200;
+/// Of a spam that links to more sites than its sender's and these, some are likely innocent.
+const MAX_NEW_SITES: usize = 2;
 /// Of each part of a note.
 const MAX_NOTE_CHARS: usize = 100;
 
@@ -95,10 +97,40 @@ struct Sample<'a> {
     /// Tells this mail from others, in whatever folder it is saved.
     identity: String,
     note: String,
-    /// All that it shows: its senders first, and its links last.
+    /// All that it shows: its senders first, then its links, and the hosts on its way last.
     shown: Vec<String>,
-    /// For spam: each entry, its objection and its guarantor.
-    offers: Vec<(Entry<'static>, Option<Objection>, Option<String>)>,
+    /// Empty for good mail.
+    offers: Vec<Offer>,
+}
+
+/// A [`Candidate`] that has outlived its mail.
+struct Offer {
+    entry: Entry<'static>,
+    objection: Option<Objection>,
+    guarantor: Option<String>,
+}
+
+fn is_domain(entry: &Entry) -> bool {
+    matches!(&entry.target, Target::Key(key, _) if key.kind() == KeyKind::Domain)
+}
+
+/// The reported sender addresses, by the owner of their domain.
+#[derive(Default)]
+struct ReportedSenders(HashMap<String, HashSet<String>>);
+
+impl ReportedSenders {
+    fn add(&mut self, entry: &Entry) {
+        let text = shown_as(entry);
+        if let (Field::Sender, Some((_, host))) = (entry.field, text.rsplit_once('@')) {
+            self.0.entry(owner(host).into()).or_default().insert(text.clone());
+        }
+    }
+
+    /// Whether an address at the domain is reported that these offers do not name.
+    fn has_other_than(&self, offers: &[Offer], domain: &str) -> bool {
+        let mut known = self.0.get(domain).into_iter().flatten();
+        known.any(|address| offers.iter().all(|it| shown_as(&it.entry) != *address))
+    }
 }
 
 impl<'a> Sample<'a> {
@@ -129,12 +161,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn offers(
-    report: &Report,
-    mail: &Mail,
-    recipient: Option<&Key>,
-    site: &Site,
-) -> Vec<(Entry<'static>, Option<Objection>, Option<String>)> {
+fn offers(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) -> Vec<Offer> {
     let mut context = Context::of(mail, Some(&report.mail));
     let mailbox = recipient.map(|key| key.example("postmaster", ""));
     mailbox.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Own));
@@ -146,10 +173,12 @@ fn offers(
             Form::Headerless => one.entry.field == Field::Link && !one.is_mailbox(),
             Form::Bounce => return None,
         };
-        let objection = (one.objection)
+        // A later report can lift the last of these, so it must hide no other.
+        let objection = (one.objection.filter(|it| *it != Objection::ReportedOnce))
             .or_else(|| site.owns(&one.entry).then_some(Objection::Own))
-            .or((!is_spams).then_some(Objection::Quoted));
-        Some((one.entry, objection, one.guarantor))
+            .or((!is_spams).then_some(Objection::Quoted))
+            .or(one.objection);
+        Some(Offer { entry: one.entry, objection, guarantor: one.guarantor })
     };
     candidates(mail, &context).into_iter().filter_map(offer).collect()
 }
@@ -174,6 +203,11 @@ fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
     shown.extend(headers.delivered_to().iter().map(|address| own_domain(address.domain())));
     shown.extend(headers.addresses(&["to", "cc"]).iter().take(20).flat_map(of_address));
     shown.extend(of_field(Field::Link).flat_map(|fact| of_value(&fact.value)));
+    let of_host = |host: String| match host.parse() {
+        Ok(address) => of_value(&Value::Ip(address)),
+        Err(_) => vec![owner(&host).into()],
+    };
+    shown.extend(headers.hosts().into_iter().flat_map(of_host));
     let mut seen = HashSet::new();
     shown.retain(|text| text.contains(['.', ':']) && seen.insert(text.clone()));
     shown
@@ -240,6 +274,41 @@ impl Learner<'_, '_> {
         }
     }
 
+    /// What stands against each of a report's offers, given what the store knows.
+    fn objections(
+        &mut self,
+        offers: &[Offer],
+        senders: &ReportedSenders,
+        has_ham: bool,
+    ) -> Vec<Option<Objection>> {
+        let judge = |Offer { entry, objection, guarantor }: &Offer| {
+            let mut by_store = || self.objection(entry, guarantor.as_deref(), has_ham);
+            match objection {
+                Some(Objection::ReportedOnce) => by_store()
+                    .or(objection.filter(|_| !senders.has_other_than(offers, &shown_as(entry)))),
+                _ => objection.or_else(by_store),
+            }
+        };
+        let mut objections: Vec<_> = offers.iter().map(judge).collect();
+        let is_senders = |link: &Entry| {
+            offers
+                .iter()
+                .any(|it| it.entry.field == Field::Sender && it.entry.target == link.target)
+        };
+        let other_sites =
+            offers.iter().zip(&mut objections).filter(|(Offer { entry, .. }, objection)| {
+                objection.is_none()
+                    && entry.field == Field::Link
+                    && is_domain(entry)
+                    && !is_senders(entry)
+            });
+        let other_sites: Vec<_> = other_sites.map(|(_, objection)| objection).collect();
+        if other_sites.len() > MAX_NEW_SITES {
+            other_sites.into_iter().for_each(|it| *it = Some(Objection::ManyLinks));
+        }
+        objections
+    }
+
     fn learn_spam(&mut self, samples: &[Sample]) {
         let recipient = self.recipient;
         for sample in samples {
@@ -255,21 +324,29 @@ impl Learner<'_, '_> {
         }
         let memory = &self.store.good_mail;
         let has_ham = !memory.is_empty(None) || !memory.is_empty(recipient);
-        let (mut seen, mut new) = (HashSet::new(), Vec::new());
+        let (mut seen, mut new, mut senders) =
+            (HashSet::new(), Vec::new(), ReportedSenders::default());
+        let mut all_offers = samples.iter().flat_map(|sample| &sample.offers);
+        if all_offers.any(|it| it.objection == Some(Objection::ReportedOnce)) {
+            self.store.entries_of(recipient).iter().for_each(|(entry, _)| senders.add(entry));
+        }
         for Sample { report, note, offers, .. } in samples {
             if report.form == Form::Bounce {
                 let note = "is a bounce, which tells nothing sure about a spammer.";
                 self.outcome.notes.push(format!("{} {note}", report.place));
             }
-            for (entry, objection, guarantor) in offers {
+            for (Offer { entry, .. }, objection) in
+                offers.iter().zip(self.objections(offers, &senders, has_ham))
+            {
                 if seen.contains(entry) {
                     continue;
                 }
                 let own = for_recipient(entry, recipient);
-                match objection.or_else(|| self.objection(entry, guarantor.as_deref(), has_ham)) {
+                match objection {
                     Some(objection) => _ = self.outcome.spared.insert(entry.to_string(), objection),
                     None => {
                         seen.insert(entry);
+                        senders.add(entry);
                         if self.store.add(&own, note, self.site.keep) {
                             self.outcome.learned.insert(own.to_string(), report.place.clone());
                             new.push(entry);

@@ -41,6 +41,7 @@ pub enum Objection {
     Relay,
     Forged,
     Unconfirmed,
+    ReportedOnce,
     ManyLinks,
     Quoted,
 }
@@ -63,6 +64,7 @@ impl fmt::Display for Objection {
             Self::Relay => "it is a relay or forwarder, which carries others' mail too",
             Self::Forged => "the sender is forged, as the mail's SPF or DMARC result shows",
             Self::Unconfirmed => "nothing shows that the mail really came from there",
+            Self::ReportedOnce => "it may be forged, and no other address there has been reported",
             Self::ManyLinks => "the mail links to many sites, and some may be innocent",
             Self::Quoted => "an inline forward mixes the spam with the reporter's own text",
         })

@@ -24,7 +24,7 @@ fn mail(from: &str, client: &str, headers: &str, text: &str) -> String {
 }
 
 fn spam() -> String {
-    mail("win@prize.test", "unknown [203.0.113.9]", "", "See https://go.claim.test/now")
+    mail("win@prize.test", "mx.prize.test [203.0.113.9]", "", "See https://go.claim.test/now")
 }
 
 fn ham() -> String {
@@ -214,7 +214,7 @@ fn the_learn_token_reports_for_one_mailbox_and_nothing_else() {
     let mut learner = Api::anyone(&daemon);
     learner.token = Some(daemon.read("state/learn.token").trim().into());
     assert_eq!(learner.get("/v1/entries").status, 403);
-    let page = Api::reader(&daemon).get("/v1/entries?limit=5").ok();
+    let page = Api::reader(&daemon).get("/v1/entries?limit=5&list=learned").ok();
     assert_eq!(page["entries"][4]["learned"], true);
     assert_eq!(daemon.run(&["entries", "--recipient", ANN]).ok().lines().count(), 4);
 }

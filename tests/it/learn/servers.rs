@@ -50,7 +50,7 @@ fn what_one_node_learns_counts_on_all() {
     learn(&sites[1], &["--ham"], &linking("shop.test"));
     let [a, b] = sites.map(|site| join(&site, &server));
     let text = "http://news.test/ http://shop.test/ http://claim.test/";
-    learn(&a, &["--spam"], &mail("win@prize.test", "unknown [203.0.113.9]", "", text));
+    learn(&a, &["--spam"], &mail("win@prize.test", "mx.prize.test [203.0.113.9]", "", text));
     wait_until("the entries", || learned(&b) == FROM_SPAM);
 
     learn(&b, &["--ham"], &linking("claim.test"));

@@ -104,12 +104,12 @@ impl Browser {
     pub fn click_times(&self, selector: &str, counts: &[u32]) {
         let centre = format!(
             "(element => {{
-                if (!element?.checkVisibility()) return null;
+                if (!element) return null;
                 element.scrollIntoView({{ block: 'center' }});
                 const box = element.getBoundingClientRect();
                 const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
                 return element.contains(document.elementFromPoint(x, y)) ? {{ x, y }} : null;
-            }})(document.querySelector({selector:?}))"
+            }})([...document.querySelectorAll({selector:?})].find(it => it.checkVisibility()))"
         );
         let at = wait_for(selector, || Some(self.evaluate(&centre)).filter(Value::is_object));
         for (count, kind) in

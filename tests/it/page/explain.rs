@@ -209,6 +209,7 @@ fn a_pass_of_a_listed_sender_has_a_next_step(session: &Session, postfix: &Postfi
 
 fn a_pasted_mail_is_learned_and_withdrawn(session: &Session, _: &Postfix) {
     let browser = &session.browser;
+    browser.open(&session.api.url);
     session.ask("From: win@prize.test\nSubject: A prize\n\nText", "Not blocked");
     browser.press_button("Learn as spam");
     browser.wait_for_text("#toast", "learned win@prize.test");

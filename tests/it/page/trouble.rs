@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Session;
 use super::browser::ENTER;
-use crate::feeds::server::{Server, response};
+use crate::feeds::server::{AUTHORITY, Server, response};
 use crate::http::Api;
 use crate::support::{Signal, Site, assert_says};
 
@@ -16,7 +16,7 @@ fn trouble_is_told_plainly_and_no_input_is_lost() {
     let server = Server::new(response("404 Not Found", "", ""));
     let settings = format!(
         "[[list]]\nsource = 'good.txt'\n[[list]]\nsource = 'gone.txt'\n[[list]]\nsource = 'junk.txt'\n\
-         [[list]]\nsource = 'typo.txt'\n[[list]]\nname = 'feed'\naction = 'reject'\nsource = '{}'\n",
+         [[list]]\nsource = 'typo.txt'\n[[list]]\nname = 'feed'\naction = 'reject'\nca_file = 'ca.pem'\nsource = '{}'\n",
         server.url("/")
     );
     let junk = "a.test\nb.test\nc.test\n".to_owned() + &"no@@entry\n".repeat(37);
@@ -24,6 +24,7 @@ fn trouble_is_told_plainly_and_no_input_is_lost() {
         ("good.txt", "spam.test\n"),
         ("gone.txt", "gone.test\n"),
         ("junk.txt", &junk),
+        ("ca.pem", &AUTHORITY.pem()),
         ("typo.txt", "fine.test\nbad@@typo\n"),
     ];
     let session = Session::open(&Site::new(&settings, &files));

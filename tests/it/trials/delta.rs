@@ -115,8 +115,9 @@ fn whichever_call_fails_a_node_keeps_a_whole_state_and_catches_up() {
                             .then_some(feed.last_error.is_some())
                     });
                 drop(tamper);
+                // A fetched version comes into force in the scheduler's next round.
+                wait_until(&rule, || is_refused || node.policy().blocks(&edition.next().sender(0)));
                 let in_force = edition.or_next(&mut node.policy());
-                assert!(is_refused || in_force != edition, "{rule}");
                 refused += u32::from(is_refused);
 
                 withdraw(&publisher);

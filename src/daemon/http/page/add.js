@@ -1,6 +1,6 @@
 // The form that adds live entries, and the preview of how its lines are read.
 
-import { loader, post } from "./api.js";
+import { events, loader, post } from "./api.js";
 import { change } from "./change.js";
 import {
   attempt,
@@ -91,6 +91,7 @@ form.addEventListener("input", ({ target }) => {
   timer = setTimeout(() => attempt(message, loadPreview), TYPING_PAUSE_MILLISECONDS);
 });
 submitOnEnter(text);
+events.addEventListener("signed-in", () => attempt(message, loadPreview));
 
 onSubmit(form, message, async () => {
   clearTimeout(timer);

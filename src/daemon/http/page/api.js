@@ -3,7 +3,7 @@
 
 const TOKEN_KEY = "bloomgate token";
 
-/** Fires `token-refused` when the daemon refuses the token, and `changed` after a change. */
+/** Fires `signed-in`, `token-refused`, and `changed` after a change of entries. */
 export const events = new EventTarget();
 
 /** The daemon has refused a request. The message is its own. */

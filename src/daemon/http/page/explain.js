@@ -26,10 +26,8 @@ import { ACTIONS } from "./outcome.js";
 /**
  * @typedef {object} Suggestion
  * @property {"block" | "allow"} kind
- * @property {string} field
  * @property {string} entry
- * @property {string | { header: string }} origin
- * @property {string} [reach]
+ * @property {string} reach
  * @property {string | null} [warning]
  */
 /**
@@ -98,15 +96,13 @@ function offerFix({ kind, entry }) {
 }
 
 /** @param {Suggestion} suggestion */
-function offerSuggestion({ kind, field, entry, origin, reach, warning }) {
+function offerSuggestion({ kind, entry, reach, warning }) {
   const [label, done] = kind === "block" ? ["Block", "Blocked"] : ["Allow", "Allowed"];
-  const place = typeof origin === "string" ? "envelope sender" : `in ${origin.header}`;
-  const facts = [field === "sender" ? place : field, reach, "for all recipients"];
   return offer(
     label,
     entry,
     () => change({ add: [entry], as: kind }, `${done} \`${entry}\``),
-    quiet(facts.filter(Boolean).join(" · ")),
+    quiet(`${reach}, for all recipients`),
     warning && element("div", { className: "trouble warn" }, ...sentence(warning)),
   );
 }

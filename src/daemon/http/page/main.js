@@ -99,6 +99,7 @@ async function enter() {
   }
   signIn.reset();
   setSignedIn(true);
+  events.dispatchEvent(new Event("signed-in"));
   showView();
   refresh();
   byId("subject", HTMLElement).focus();
