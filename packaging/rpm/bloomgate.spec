@@ -33,6 +33,7 @@ install -D -m 644 -t %{buildroot}/etc/bloomgate/lists lists/*.txt
 install -D -m 644 -t %{buildroot}%{unitdir} systemd/*
 install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate README.md CHANGELOG.md
 install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate/docs docs/*.*
+install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate/monitoring monitoring/*
 install -D -m 644 -t %{buildroot}/usr/share/licenses/bloomgate LICENSE
 install -d %{buildroot}/var/lib/bloomgate
 

@@ -17,7 +17,7 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::daemon::control::Request;
 use crate::entry::Conditions;
-use crate::learn::{Class, Lesson, Outcome, Report, for_each_message};
+use crate::learn::{Choice, Class, Lesson, Outcome, Report, for_each_message};
 use crate::list::decompressed;
 use crate::parallel;
 use crate::verdict::one_line;
@@ -26,17 +26,12 @@ use crate::verdict::one_line;
 const UNREAD_BYTES: usize = 8 << 20;
 /// One change takes reports of about this size, well within what the control socket takes.
 const LESSON_BYTES: usize = 96 << 20;
-/// In lower case. Good mail is not sought in these subfolders.
-const JUNK_FOLDERS: [&str; 8] = [
-    "junk",
-    "spam",
-    "trash",
-    "junk e-mail",
-    "junk email",
-    "bulk mail",
-    "deleted items",
-    "deleted messages",
-];
+/// Good mail is not sought in a subfolder whose name holds one of these words for junk, trash or
+/// quarantine. They are in lower case, and end before a letter that IMAP would encode.
+const JUNK_WORDS: &str = "junk|spam|trash|bulk|deleted|quarant|unerw|papierkorb|schte elemente|\
+    schte objekte|sirable|pourriel|corbeille|supprim|no deseado|papelera|eliminad|indesiderat|\
+    cestino|eliminata|lixo|ongewenst|prullen|verwijderd|papperskorg|ppost|nsket|roskapost|kosz|\
+    &bceepwqwbdw-|спам|корзина";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("class").required(true))]
@@ -64,8 +59,8 @@ pub struct Args {
 struct Unread {
     place: String,
     raw: Vec<u8>,
-    /// It is a file that the command line names, so it must be a mail.
-    is_named: bool,
+    /// A file that the command line names must be a mail.
+    choice: Choice,
 }
 
 struct Run<'a> {
@@ -124,7 +119,7 @@ fn is_bookkeeping(entry: &DirEntry) -> bool {
 fn is_junk(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy().to_lowercase();
     let is_folder = entry.file_type().is_dir() || !name.contains('.');
-    is_folder && name.split('.').any(|part| JUNK_FOLDERS.contains(&part))
+    is_folder && JUNK_WORDS.split('|').any(|word| name.contains(word))
 }
 
 impl Run<'_> {
@@ -166,7 +161,8 @@ impl Run<'_> {
         let visit = |number: Option<u64>, raw: Vec<u8>| {
             let place = number.map_or(name.into(), |number| format!("{name}:{number}"));
             self.unread_bytes += raw.len();
-            self.unread.push(Unread { place, raw, is_named: is_named && number.is_none() });
+            let choice = if is_named && number.is_none() { Choice::Single } else { Choice::Bulk };
+            self.unread.push(Unread { place, raw, choice });
             if self.unread_bytes >= UNREAD_BYTES { self.parse_unread() } else { Ok(()) }
         };
         for_each_message(decompressed(file).with_context(|| name.to_owned())?.0, visit)
@@ -178,13 +174,13 @@ impl Run<'_> {
         self.unread_bytes = 0;
         let parsed: Vec<_> = unread.iter().map(|_| OnceLock::new()).collect();
         let Ok(()) = parallel::for_each(parallel::cores(), unread.len(), |(), at| {
-            let Unread { raw, place, .. } = &unread[at];
-            parsed[at].get_or_init(|| Report::read(raw, place, class));
+            let Unread { raw, place, choice } = &unread[at];
+            parsed[at].get_or_init(|| Report::read(raw, place, class, *choice));
             Ok::<_, std::convert::Infallible>(())
         });
         for (message, reports) in unread.iter().zip(parsed) {
             let reports = reports.into_inner().unwrap_or_default();
-            if reports.is_empty() && message.is_named {
+            if reports.is_empty() && message.choice == Choice::Single {
                 return Err(anyhow!("{} {}", one_line(&message.place), Report::NO_MAIL));
             }
             self.not_mail += usize::from(reports.is_empty());

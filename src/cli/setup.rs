@@ -168,7 +168,7 @@ pub fn open_catalog(settings: Settings, facts: Option<&[Fact]>) -> Result<Arc<Ca
     Ok(catalog)
 }
 
-/// Adds the stored live entries to the catalog. Returns whether there are any.
+/// Adds the stored live entries to the catalog. Returns whether the store holds anything.
 pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let settings = catalog.settings();
     let view = stored_live(&settings.state_dir)?;
@@ -184,7 +184,8 @@ pub fn load_live(catalog: &Catalog, facts: Option<&[Fact]>) -> Result<bool> {
     let memtable = memtable.awaited(is_awaited);
     let learned = settings.learned_list(&memtable)?;
     catalog.set_live(List::new(settings.live.rules(), Arc::new(memtable), None)?, learned);
-    Ok(!view.page(&Filter { lists: Lists::Both, ..Filter::default() }, 1)?.entries.is_empty())
+    Ok(!view.good_mail().is_empty(None)
+        || !view.page(&Filter { lists: Lists::Both, ..Filter::default() }, 1)?.entries.is_empty())
 }
 
 /// Warns, and returns true, if this node has yet to get its fleet's entries.

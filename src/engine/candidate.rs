@@ -271,7 +271,7 @@ impl Matches<'_> {
             Effect::Access(action, reply) => (*action, reply),
             _ => (rules.action, &rules.reply),
         };
-        // Whoever knows only a hash must not learn the address.
+        // Name the inner address only if the question held an address, and not a hash.
         let unwrapped =
             self.inner.as_ref().filter(|_| matches!(self.fact.value, Value::Address(_)));
         Hit {

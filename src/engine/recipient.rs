@@ -42,7 +42,7 @@ pub struct Recipient {
 enum Unfinished {
     WouldBlock(WouldBlock),
     FailedRead(ListReadError),
-    /// It passes our limits. The mail server defers such mail itself, unless its own are higher.
+    /// The aliases expand beyond our limits. The mail server defers such mail itself, unless its own are higher.
     TooLarge,
 }
 

@@ -381,7 +381,7 @@ impl Resolution {
             (&lists.site, self.hits.iter().enumerate().filter(|(_, it)| it.1.is_none()));
         // Of equal ones the first is named: the client, then the envelope sender.
         let strongest = standing.map(|(position, (hit, _))| (hit.action, Reverse(position))).max();
-        // No hidden entry could be stronger than a rejection that is beyond doubt.
+        // An exemption or a rejection is final, even if a failed read has hidden entries.
         let is_certain =
             exemption.is_some() || strongest.is_some_and(|(it, _)| it == Action::Reject);
         let is_accepted = site.on_error == OnError::Accept || site.dry_run;

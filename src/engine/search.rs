@@ -255,7 +255,7 @@ impl<'a, 's> Search<'a, 's> {
             let specificity = match record.entry.target {
                 Target::Anyone if is_verified && asked.0 != Field::Sender => continue,
                 Target::Network(network) => Specificity::of_network(network),
-                // Such a block is an entry of the client or the HELO name, and not of the sender.
+                // A block of `* client=` or `* helo=` counts for that field, not for the sender.
                 Target::Anyone
                     if scope.kind.field_of_anyone() != asked.0
                         && !is_verified

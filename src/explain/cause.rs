@@ -1,5 +1,6 @@
 //! Why a mail fares as it does, and the next step for whoever wants that changed.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::suggestion::shell_word;
 use crate::action::Action;
 use crate::address::{Address, Key, KeyKind};
-use crate::engine::{List, ListKind, ListRules, ListSet, Reason, Step};
+use crate::engine::{List, ListKind, ListRules, ListSet, Reason, Role, Step};
 use crate::entry::{Conditions, Effect, Entry, Field, Reach, Target};
 use crate::list::parse_entry;
 use crate::live::{FINAL_SOURCE, LEARNED_LIST, LIVE_LIST, MemTable, is_stored_list};
@@ -24,6 +25,8 @@ pub struct Cause {
     pub next_step: Option<String>,
     /// The changes of live entries that take that step, of which any one will do.
     pub fixes: Vec<Fix>,
+    /// An allow matches, and no block does.
+    pub is_allow: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,19 +71,22 @@ impl Judged<'_> {
         match decision.verdict() {
             Verdict::Unknown(cause) => {
                 let next_step = Some("run `bloomgate doctor`".into());
-                vec![Cause { text: cause.into(), next_step, fixes: Vec::new() }]
+                vec![Cause { text: cause.into(), next_step, fixes: Vec::new(), is_allow: false }]
             }
             Verdict::Block(hit) => {
                 let others =
                     decision.findings.iter().filter(|it| it.outcome == Outcome::Outweighed);
                 let hits = [hit].into_iter().chain(others.map(|it| &it.hit));
-                let mut causes: Vec<_> = hits.map(|hit| self.cause_of_block(hit)).collect();
-                causes.dedup();
-                causes
+                let mut seen = HashSet::new();
+                let hits = hits.filter(|hit| {
+                    seen.insert((hit.key, hit.value.trim_matches(['<', '>']).to_owned()))
+                });
+                hits.map(|hit| self.cause_of_block(hit)).collect()
             }
             Verdict::Pass => {
                 let cancelled = decision.findings.iter().map(|it| self.cause_of_pass(it));
-                cancelled.chain(self.blocks_set_aside(steps)).collect()
+                let causes: Vec<_> = cancelled.chain(self.blocks_set_aside(steps)).collect();
+                if causes.is_empty() { Vec::from_iter(first_allow(steps)) } else { causes }
             }
         }
     }
@@ -117,6 +123,7 @@ impl Judged<'_> {
             text: format!("{} matches {citation}{part}", hit.fact()),
             next_step: Some(format!("{goal}, remove {}{other_way}", in_words(citation))),
             fixes: removal(citation).into_iter().chain(allow).collect(),
+            is_allow: false,
         }
     }
 
@@ -191,7 +198,7 @@ impl Judged<'_> {
                 "find out with `bloomgate doctor` what is amiss".into()
             }
         };
-        Cause { text, next_step: Some(format!("to block it, {step}")), fixes }
+        Cause { text, next_step: Some(format!("to block it, {step}")), fixes, is_allow: false }
     }
 
     /// The block entries that name a value of the mail, and yet do not count for it.
@@ -215,7 +222,7 @@ impl Judged<'_> {
                         _ => (String::new(), None),
                     };
                     let text = format!("{value}{place} passes, because {citation} {reason}");
-                    let cause = Cause { text, next_step, fixes: Vec::new() };
+                    let cause = Cause { text, next_step, fixes: Vec::new(), is_allow: false };
                     if !causes.contains(&cause) {
                         causes.push(cause);
                     }
@@ -233,6 +240,19 @@ impl Judged<'_> {
             Effect::Listed => self.rules_of(citation).is_none_or(|it| it.kind == ListKind::Block),
         }
     }
+}
+
+/// The allow that matches a mail which nothing blocks.
+fn first_allow(steps: &[Step]) -> Option<Cause> {
+    steps.iter().find_map(|step| match step {
+        Step::Match { citation, role: Role::Allow } => Some(Cause {
+            text: format!("no entry blocks it, and it is allowed by {citation}"),
+            next_step: None,
+            fixes: Vec::from_iter(removal(citation)),
+            is_allow: true,
+        }),
+        _ => None,
+    })
 }
 
 /// The step that makes an entry count for the addresses in a header.

@@ -78,7 +78,7 @@ impl Explanation {
 
     fn cause_lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
-        for (position, Cause { text, next_step, fixes }) in self.causes.iter().enumerate() {
+        for (position, Cause { text, next_step, fixes, .. }) in self.causes.iter().enumerate() {
             lines.extend((position > 0).then(|| format!("also: {text}")));
             lines.extend(next_step.iter().map(|step| format!("  next step: {step}")));
             lines.extend(fixes.iter().map(|fix| format!("    {fix}")));
@@ -130,7 +130,7 @@ impl Display for MailTitle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self.enclosure {
             None => "the outer message",
-            Some(Enclosure::Attached) => "the attached mail",
+            Some(Enclosure::Attached | Enclosure::Unreadable) => "the attached mail",
             Some(Enclosure::Quoted) => "the quoted mail",
             Some(Enclosure::Reported) => "the reported mail",
             Some(Enclosure::Returned) => "the returned mail",

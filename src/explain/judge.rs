@@ -8,11 +8,13 @@ use super::question::{Details, Input, MailExcerpt, Question, QuestionError, type
 use super::recorded::RecordedMail;
 use super::suggestion::suggestions;
 use crate::address::{Address, are_aligned};
-use crate::engine::{ListRules, ListSet, Reason, Role, SiteRules, Step};
+use crate::engine::{ListKind, ListRules, ListSet, Reason, Role, SiteRules, Step};
 use crate::entry::{Field, Stage};
 use crate::index::{Lookup, ScopeKey};
+use crate::learn::is_report;
 use crate::mail::{
     Check, Client, Enclosure, Excerpt, Fact, Mail, Proof, SavedMail, Selection, Signatures, Value,
+    is_forward_subject,
 };
 use crate::verdict::{Decision, Origin, Verdict};
 use crate::verify::{Prover, Verifier};
@@ -84,13 +86,26 @@ impl Explainer<'_> {
         mails: &[MailExcerpt],
         chosen: Option<usize>,
     ) -> Result<Explanation, QuestionError> {
+        let is_doubtful = |mail: &MailExcerpt| {
+            mail.title.enclosure == Some(Enclosure::Quoted) && !is_report(&mails[0].excerpt)
+        };
         let position = chosen.unwrap_or_else(|| match mails {
             // A spam can attach or quote an innocent mail.
+            [outer, inner, ..]
+                if is_doubtful(inner) && !is_forward_subject(&outer.title.subject) =>
+            {
+                0
+            }
             [outer, _, ..] if !self.has_blocked_origin(outer) => 1,
             _ => 0,
         });
-        let explanation =
-            self.saved(mails.get(position).ok_or(QuestionError::NoSuchMail(position))?)?;
+        let judged = mails.get(position).ok_or(QuestionError::NoSuchMail(position))?;
+        let mut explanation = self.saved(judged)?;
+        if is_doubtful(judged) {
+            let warning = "Careful: the outer message came from outside the site, and a spam can quote an innocent mail.";
+            let blocks = explanation.suggestions.iter_mut().filter(|it| it.kind == ListKind::Block);
+            blocks.for_each(|it| _ = it.warning.get_or_insert(warning.into()));
+        }
         if mails.len() == 1 {
             return Ok(explanation);
         }
@@ -118,6 +133,9 @@ impl Explainer<'_> {
         &self,
         mail @ MailExcerpt { title, excerpt }: &MailExcerpt,
     ) -> Result<Explanation, QuestionError> {
+        if title.enclosure == Some(Enclosure::Unreadable) {
+            return Err(QuestionError::OutlookFile);
+        }
         let is_quoted = title.enclosure == Some(Enclosure::Quoted);
         if is_quoted && !title.from.contains('@') && !title.from.ends_with('…') {
             return Err(QuestionError::NoQuotedSender);

@@ -16,4 +16,5 @@ pub use example::{FILLERS, Filler, matching_anything};
 pub use explanation::Explanation;
 pub use judge::explain;
 pub use question::{Details, Input, MAX_BOUNCE_BYTES, Question, QuestionError};
+pub use recorded::RecallError;
 pub use suggestion::{Suggestion, shell_word};

@@ -9,10 +9,11 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::recorded::RecordedMail;
+use super::recorded::{OpenHistory, RecallError, RecordedMail};
 use crate::address::{Address, Key};
 use crate::entry::Field;
-use crate::history::{Archive, references_in};
+use crate::history::references_in;
+use crate::list::without_typeset_quotes;
 use crate::mail::{Enclosure, Excerpt, Fact, Value, enclosed_mails, is_forward_subject};
 use crate::text::{decoded, lossy};
 
@@ -34,15 +35,19 @@ static SMTP_REPLY: LazyLock<Regex> =
 static HEADER_LINE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\w-]+:(?:\s|<)"));
 /// The parts of an envelope, as Postfix and Sendmail log them or an SMTP client sends them.
 static LOGGED_PART: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?i)(?:^|\s)(from|to|helo|mail from)(?:=|: ?)<([^<>]*)>"));
+    LazyLock::new(|| regex(r"(?i)(?:^|\s)(from|f|to|helo|mail from)(?:=|: ?)<([^<>]*)>"));
+/// Exim's line for a mail that has arrived.
+static EXIM_ARRIVAL: LazyLock<Regex> = LazyLock::new(|| regex(r"\s<= (\S+@\S+)"));
+static EXIM_CLIENT: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\bH=([\w.-]+ )?(?:\(([^()\s]+)\) )?\[([0-9a-fA-F.:]+)\]"));
+/// What stands before an address in a log line or a policy request.
+static ATTRIBUTE_NAME: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?i)^(address|sender|from|recipient|to|sasl_username|sasl_sender)="));
 static LOGGED_CLIENT: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:\bfrom |\bclient=)([\w.-]+)\[([0-9a-fA-F.:]+)\]"));
 static NAME_AND_ADDRESS: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"^(?:"[^"]*"|[^<>@"]*?)\s*<([^<>]+@[^<>]+)>$"#));
 static QUOTED_TEXT: LazyLock<Regex> = LazyLock::new(|| regex(r#""(?:[^"\\]|\\(?s:.))*""#));
-
-/// Opens the history. It is called only for a text that may name a stored hit.
-pub type OpenHistory<'a> = &'a dyn Fn() -> io::Result<Archive>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -108,15 +113,16 @@ pub enum QuestionError {
     NoQuotedSender,
     #[error("the message holds no mail number {0}; the message itself is number 0")]
     NoSuchMail(usize),
-    /// With the history's own words.
-    #[error("{0}")]
-    NoHit(String),
+    #[error(transparent)]
+    Recall(#[from] RecallError),
+    #[error(
+        "the attached mail is an Outlook .msg file, which cannot be read; ask for it as an .eml file"
+    )]
+    OutlookFile,
     #[error("{0}; ask about single addresses")]
     TooLarge(String),
     #[error("the message cannot be read: {0}")]
     Read(#[from] io::Error),
-    #[error("the history cannot be searched: {0}")]
-    History(io::Error),
 }
 
 impl Question {
@@ -130,9 +136,17 @@ impl Question {
         let input = if Field::split_prefix(text).is_some() && !text.contains('\n') {
             Input::Address(text.into())
         } else if text.contains('\n') && !SMTP_REPLY.is_match(text) && !is_one_address(text) {
-            return Self::of_message(text.as_bytes(), details, history);
+            let first_logged = text.lines().find_map(|line| Self::of_log_line(line, &details));
+            match first_logged.filter(|_| !text.lines().any(|line| HEADER_LINE.is_match(line))) {
+                Some(question) if references_in(text).is_empty() => return Ok(question),
+                _ => return Self::of_message(text.as_bytes(), details, history),
+            }
         } else if !references_in(text).is_empty() {
-            Input::Recorded(RecordedMail::find(history, text)?)
+            match RecordedMail::find(history, text) {
+                Ok(mail) => Input::Recorded(mail),
+                // The hit has expired, and the line may still show the envelope.
+                Err(error) => return Self::of_log_line(text, &details).ok_or(error.into()),
+            }
         } else if HEADER_LINE.is_match(text) && !SMTP_REPLY.is_match(text) && !text.contains("=<") {
             return Self::of_message(text.as_bytes(), details, history);
         } else if let Some(question) = Self::of_log_line(text, &details) {
@@ -167,7 +181,7 @@ impl Question {
                 Err(error)
                     if mails[0].title.from.is_empty() && enclosed_mails(&start).is_empty() =>
                 {
-                    return Err(error);
+                    return Err(error.into());
                 }
                 // Any mail may speak of a "ref" with ten digits.
                 Err(_) => {}
@@ -184,13 +198,21 @@ impl Question {
             let found = parts.find(|[name, _]| names.contains(&&*name.to_ascii_lowercase()));
             found.map(|[_, value]| value.to_owned())
         };
-        let input = Input::Address(format!("<{}>", part(&["from", "mail from"])?));
+        let arrived = || Some(EXIM_ARRIVAL.captures(line)?[1].to_owned());
+        let input =
+            Input::Address(format!("<{}>", part(&["from", "f", "mail from"]).or_else(arrived)?));
         let mut details = given.clone();
         details.recipient = details.recipient.or_else(|| part(&["to"]));
         details.helo = details.helo.or_else(|| part(&["helo"]));
         if let Some(client) = LOGGED_CLIENT.captures(line).filter(|_| given.client.is_none()) {
             details.client = client[2].parse().ok();
             details.client_name.get_or_insert(client[1].into());
+        } else if let Some(client) = EXIM_CLIENT.captures(line).filter(|_| given.client.is_none()) {
+            let [name, helo] =
+                [1, 2].map(|at| client.get(at).map(|it| it.as_str().trim().to_owned()));
+            details.client = client[3].parse().ok();
+            details.helo = details.helo.or(helo).or(name.clone());
+            details.client_name = details.client_name.or(name);
         }
         Some(Self { input, details })
     }
@@ -244,6 +266,8 @@ fn is_one_address(text: &str) -> bool {
 
 /// The value to ask about, without the name or `mailto:` that was pasted with it.
 fn pasted_address(text: &str) -> Result<String, QuestionError> {
+    let text = without_typeset_quotes(text);
+    let text = &text[ATTRIBUTE_NAME.find(text).map_or(0, |it| it.end())..];
     let named = NAME_AND_ADDRESS.captures(text).filter(|_| !text.starts_with('<'));
     let value = named.map_or(text, |it| it.extract::<1>().1[0]);
     let link = value.trim_start_matches('<').split_at_checked("mailto:".len());
@@ -316,7 +340,10 @@ mod tests {
     #[test]
     fn a_reply_is_sought_in_the_history_and_a_log_line_gives_its_envelope() {
         for text in ["550 5.7.1 Sender a@x.test is blocked", "Error: no (ref 0123456789)"] {
-            assert!(matches!(ask(text), Err(QuestionError::History(_))), "{text}");
+            assert!(
+                matches!(ask(text), Err(QuestionError::Recall(RecallError::History(_)))),
+                "{text}"
+            );
         }
         let line = "NOQUEUE: reject: RCPT from mx.x.test[192.0.2.7]: 554 5.7.1 <a@x.test>: No; \
                     from=<a@x.test> to=<b@y.test> proto=ESMTP helo=<pc>";

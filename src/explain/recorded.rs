@@ -1,13 +1,26 @@
 //! The mail of a stored hit, put together again so that the present lists can judge it.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 
-use super::question::{OpenHistory, QuestionError};
 use crate::address::{Address, Digest};
 use crate::entry::Field;
-use crate::history::{Event, StoredFact, Time, references_in};
+use crate::history::{Archive, Event, StoredFact, Time, references_in};
 use crate::mail::{Client, Fact, Value};
 use crate::verdict::Origin;
+
+/// Opens the history. It is called only for a text that may name a stored hit.
+pub type OpenHistory<'a> = &'a dyn Fn() -> io::Result<Archive>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecallError {
+    /// With the history's own words.
+    #[error("no such hit is found. {0}")]
+    NoHit(String),
+    #[error("the history cannot be searched: {0}")]
+    History(#[from] io::Error),
+}
 
 /// What the history knows of a mail.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,14 +37,14 @@ pub struct PastHit {
     pub at: Time,
     pub reference: String,
     pub headline: String,
-    /// Its ref stood in a whole message, which can be judged in its place as mail number 0.
+    /// Whether the ref came from a whole message, which can itself be judged as mail number 0.
     pub is_from_message: bool,
 }
 
 impl RecordedMail {
     /// The latest hit with a ref that the text holds or, if it holds none, with its addresses.
-    pub(super) fn find(history: OpenHistory, text: &str) -> Result<Self, QuestionError> {
-        let found = history().and_then(|all| all.explain(text)).map_err(QuestionError::History)?;
+    pub(super) fn find(history: OpenHistory, text: &str) -> Result<Self, RecallError> {
+        let found = history()?.explain(text)?;
         let references = references_in(text);
         let events = found.decisions.iter().map(|it| &it.event);
         let events =
@@ -43,9 +56,7 @@ impl RecordedMail {
         };
         let has_decided = |event: &Event| event.findings.iter().any(|it| it.has_decided());
         let event = events.min_by_key(|it| (named_recipient(it).is_none(), !has_decided(it)));
-        let event = event.ok_or_else(|| {
-            QuestionError::NoHit(format!("no such hit is found. {}", found.notes.join(" ")))
-        })?;
+        let event = event.ok_or_else(|| RecallError::NoHit(found.notes.join(" ")))?;
         Ok(Self {
             hit: PastHit {
                 at: event.at,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Explanation;
+use crate::action::Action;
 use crate::address::{Address, Key, KeyKind};
 use crate::engine::{List, ListKind, ListRules, ListSet};
 use crate::entry::{Effect, Entry, Field, Pattern, Reach, Syntax, Target};
@@ -84,33 +85,58 @@ pub fn suggestions(
     // The mail has only the facts that some list could match.
     let whole = saved.and_then(|excerpt| learn::parse(excerpt, lists.site()));
     let whole = Mail { facts: whole.as_ref().map_or(mail.facts, |it| &it.message.facts), ..*mail };
-    let (kind, effect, tried) = match decision.verdict() {
-        Verdict::Unknown(_) => return Vec::new(),
-        Verdict::Block(_) => (ListKind::Allow, Effect::Allow, to_allow(mail, decision)),
-        Verdict::Pass => (ListKind::Block, Effect::Listed, to_block(&whole, saved, recipient)),
-    };
-    let mut seen = HashSet::new();
-    let has_effect = |one: &Candidate| {
-        // Each blocked fact of a mail may need an allow of its own.
-        let is_needed = |other: &&Candidate| kind == ListKind::Allow || other.entry == one.entry;
-        let entries = tried.iter().filter(is_needed);
-        let entries = entries.map(|it| Entry { effect: effect.clone(), ..it.entry.clone() });
-        List::new(live.clone(), Arc::new(MemTable::of(entries)), None).is_ok_and(|trial| {
-            let decision =
-                lists.with([trial]).decide_waiting(&mail.with_only(&one.fact), recipient);
-            (decision.verdict() == Verdict::Pass) == (kind == ListKind::Allow)
-        })
-    };
-    let distinct = tried.iter().filter(|one| seen.insert(&one.entry)).take(MAX_SUGGESTIONS);
-    let suggestion = |one: &Candidate| Suggestion {
-        kind,
-        field: one.entry.field,
-        entry: one.entry.to_string(),
-        origin: one.fact.origin.clone(),
-        reach: reach(one),
-        warning: one.objection.map(warning),
-    };
-    distinct.filter(|one| has_effect(one)).map(suggestion).collect()
+    let trial = Trial { lists, mail, recipient, live };
+    let allows = || trial.effective(ListKind::Allow, &to_allow(mail, decision));
+    let blocks = || trial.effective(ListKind::Block, &to_block(&whole, saved, recipient));
+    match decision.verdict() {
+        Verdict::Unknown(_) => Vec::new(),
+        Verdict::Block(hit) if hit.action == Action::Tag => [allows(), blocks()].concat(),
+        Verdict::Block(_) => allows(),
+        Verdict::Pass => blocks(),
+    }
+}
+
+/// Tries entries out on a mail.
+struct Trial<'a> {
+    lists: &'a ListSet,
+    mail: &'a Mail<'a>,
+    recipient: Option<&'a Address<'a>>,
+    live: ListRules,
+}
+
+impl Trial<'_> {
+    /// Those of the entries that would let the mail pass, or keep it out.
+    fn effective(&self, kind: ListKind, tried: &[Candidate]) -> Vec<Suggestion> {
+        let Self { lists, mail, recipient, live } = self;
+        let effect = if kind == ListKind::Allow { Effect::Allow } else { Effect::Listed };
+        let mut seen = HashSet::new();
+        let has_effect = |one: &Candidate| {
+            // Each blocked fact of a mail may need an allow of its own.
+            let is_needed =
+                |other: &&Candidate| kind == ListKind::Allow || other.entry == one.entry;
+            let entries = tried.iter().filter(is_needed);
+            let entries = entries.map(|it| Entry { effect: effect.clone(), ..it.entry.clone() });
+            List::new(live.clone(), Arc::new(MemTable::of(entries)), None).is_ok_and(|trial| {
+                let decision =
+                    lists.with([trial]).decide_waiting(&mail.with_only(&one.fact), *recipient);
+                match decision.verdict() {
+                    Verdict::Pass => kind == ListKind::Allow,
+                    Verdict::Block(hit) if hit.action == Action::Tag => false,
+                    _ => kind == ListKind::Block,
+                }
+            })
+        };
+        let distinct = tried.iter().filter(|one| seen.insert(&one.entry)).take(MAX_SUGGESTIONS);
+        let suggestion = |one: &Candidate| Suggestion {
+            kind,
+            field: one.entry.field,
+            entry: one.entry.to_string(),
+            origin: one.fact.origin.clone(),
+            reach: reach(one),
+            warning: one.objection.map(warning),
+        };
+        distinct.filter(|one| has_effect(one)).map(suggestion).collect()
+    }
 }
 
 /// Which mail an entry would match, in words.
@@ -146,7 +172,7 @@ fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<Candidate<'a>> {
         let whole = (field.syntax() == Syntax::Text).then(|| mail.facts.iter().find(is_same));
         let fact = (whole.flatten().cloned())
             .unwrap_or_else(|| Fact { origin: origin.clone(), ..Fact::asked_as(*field, value) });
-        // No allow holds for a name that anyone can claim.
+        // An unconfirmed or unknown host name cannot be allowed, so the address is offered.
         let is_nameless =
             *field == Field::Client && (*origin == Origin::ReverseDns || value == UNKNOWN_HOST);
         let listed = match (unwrapped, mail.client.address) {
@@ -169,7 +195,9 @@ fn to_block<'a>(
     let mut context = Context::of(mail, saved);
     recipient.into_iter().for_each(|address| context.spare(address, Objection::Own));
     let mut ranked = learn::candidates(mail, &context);
-    if saved.is_some() || mail.facts.iter().any(|fact| fact.field == Field::Sender) {
+    let is_address =
+        |fact: &Fact| fact.field == Field::Sender && !matches!(fact.value, Value::Domain(_));
+    if saved.is_some() || mail.facts.iter().any(is_address) {
         ranked.retain(|it| {
             it.objection.is_none_or(|objection| objection == Objection::ReportedOnce)
                 || it.entry.field == Field::Sender && it.is_mailbox()
@@ -180,7 +208,7 @@ fn to_block<'a>(
         if mail.facts.is_empty() { mail.client.facts().collect() } else { mail.facts.to_vec() };
     let exact = |fact: Fact<'a>| {
         let objection = match &fact.value {
-            Value::Host(host) if fact.value.ip().is_none() => {
+            Value::Host(host) | Value::Domain(host) if fact.value.ip().is_none() => {
                 learn::objection_to_host(&host.to_lowercase())
             }
             _ => ranked.iter().find(|it| it.fact.field == fact.field).and_then(|it| it.objection),
@@ -190,7 +218,7 @@ fn to_block<'a>(
     facts.into_iter().filter_map(exact).collect()
 }
 
-/// Nothing for `<>`, a bare domain, a header line, or a value too broken to be an entry.
+/// Nothing for `<>`, a header line, or a value too broken to be an entry.
 fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
     let target = match (value, value.ip()) {
         (_, Some(address)) => Target::Network(address.into()),
@@ -200,7 +228,7 @@ fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
                 .into_owned(),
             Reach::Both,
         ),
-        (Value::Host(name), _) if name != UNKNOWN_HOST => {
+        (Value::Host(name) | Value::Domain(name), _) if name != UNKNOWN_HOST => {
             Target::Key(Key::domain(name).ok()?.into_owned(), Reach::Both)
         }
         (Value::Text(text), _)

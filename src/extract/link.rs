@@ -244,7 +244,7 @@ pub fn parse_host(written: &str) -> Option<Link> {
         Err(_) => return None,
     };
     let name = canonical_domain(&name);
-    // Only the parents of a longer name can be listed.
+    // Drop leading labels until the name is short enough to be listed.
     let mut parents = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
     let name = parents.find(|name| name.len() <= MAX_DOMAIN_BYTES)?.trim_start_matches('.');
     (!name.is_empty()).then(|| Link::Host(name.to_owned()))

@@ -17,7 +17,7 @@ pub struct Hop {
     pub address: IpAddr,
     /// The client's host name, if it is known to resolve back to the address.
     pub name: Option<String>,
-    /// Its host name otherwise.
+    /// Its reverse name, if that is not confirmed.
     pub reverse_name: Option<String>,
     /// The server looked for a confirmed name and found none. Some never say.
     pub is_nameless: bool,

@@ -9,7 +9,7 @@ use super::shared::{self, owner};
 use crate::address::{Address, Key, KeyKind};
 use crate::engine::SiteRules;
 use crate::entry::{Entry, Field, Network, Reach, Target};
-use crate::list::parse_entry;
+use crate::list::parse_entries;
 use crate::mail::{Excerpt, Fact, Mail, SavedMail, Selection, UNKNOWN_HOST, Value};
 use crate::verdict::Origin;
 
@@ -43,7 +43,7 @@ impl<'a> Candidate<'a> {
 
 /// Whether an entry's line means that entry. A sender chooses the text, and may write `*@gmail.com`.
 pub fn reads_back(entry: &Entry) -> bool {
-    parse_entry(&entry.to_string()).is_ok_and(|read| read == *entry)
+    parse_entries(&entry.to_string()).is_ok_and(|read| read == std::slice::from_ref(entry))
 }
 
 /// Reads the senders and links of a saved mail, whatever the lists need.
@@ -237,8 +237,8 @@ impl<'a> Chooser<'_, 'a> {
         let client = self.mail.client;
         let Some((address, fact)) = client.address.zip(client.facts().next()) else { return };
         let name = client.name.filter(|name| *name != UNKNOWN_HOST).map(str::to_ascii_lowercase);
-        // Exchange records no host name.
-        let claimed = client.reverse_name.or(client.helo.filter(|_| client.name.is_none()));
+        // A name that is not confirmed is good enough to spare the client.
+        let claimed = client.reverse_name.or(client.helo);
         let claimed =
             name.clone().or(claimed.map(str::to_ascii_lowercase)).filter(|it| it.contains('.'));
         let is_spammers = |name: &str| {
@@ -248,8 +248,10 @@ impl<'a> Chooser<'_, 'a> {
         let is_relay = is_private(address)
             || self.context.has_earlier_hop && name.as_deref().is_some_and(|it| !is_spammers(it));
         let objection = (self.context.client)
-            .or_else(|| {
-                self.host_objection(claimed.as_deref()?).filter(|it| *it != Objection::Forged)
+            .or_else(|| match self.host_objection(claimed.as_deref()?)? {
+                Objection::Forged => None,
+                Objection::WellKnown | Objection::SharedHost => Some(Objection::Provider),
+                other => Some(other),
             })
             .or(is_relay.then_some(Objection::Relay));
         self.add(

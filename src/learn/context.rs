@@ -25,6 +25,7 @@ const NEWSLETTER_HEADERS: [&str; 5] =
     ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
 const FORWARDER_HEADERS: [&str; 4] =
     ["x-forwarded-to", "x-forwarded-for", "resent-from", "resent-sender"];
+const REPORT_MAILBOXES: [&str; 6] = ["abuse", "spam", "junk", "phish", "postmaster", "report"];
 const TRACE_HEADERS: [&str; 5] =
     ["received", "message-id", "in-reply-to", "references", "x-originating-ip"];
 /// Of each kind of header. A longer list of recipients adds nothing.
@@ -104,6 +105,17 @@ impl<'a> Headers<'a> {
         all.map(|text| Address::parse(&text).into_owned()).collect()
     }
 
+    /// Whether a mail server has written the mail, to tell of a delivery.
+    pub fn show_a_bounce(&self) -> bool {
+        let is_from = |name: &str| self.addresses(&["from"]).iter().any(|it| it.local() == name);
+        let is_automatic = self.raw(&["return-path"]).any(|value| value == b"<>")
+            && (is_from("postmaster") || self.has(&["auto-submitted"]));
+        is_automatic
+            || is_from("mailer-daemon")
+            || self.has(&["x-failed-recipients"])
+            || self.lower_case(&["content-type"]).any(|value| value.contains("delivery-status"))
+    }
+
     /// The hosts and IP addresses on a mail's way, and those of the mails that it answers.
     pub fn hosts(&self) -> Vec<String> {
         let values = self.lower_case(&TRACE_HEADERS).take(MAX_ADDRESSES);
@@ -123,6 +135,17 @@ impl<'a> Headers<'a> {
         all.extend(self.lower_case(&["received"]).take(MAX_ADDRESSES).filter_map(named));
         all
     }
+}
+
+/// Whether a mail was written within the site, or to a mailbox for reports.
+pub fn is_report(mail: &Excerpt) -> bool {
+    let headers = Headers::of(Some(mail));
+    let (authors, recipients) = (headers.addresses(&["from"]), headers.addresses(&["to"]));
+    edge_hop(headers.raw(&["received"]), is_private).is_none_or(|hop| hop.is_authenticated)
+        || recipients.iter().any(|to| {
+            REPORT_MAILBOXES.iter().any(|name| to.local().contains(name))
+                || authors.iter().any(|from| from.domain() == to.domain())
+        })
 }
 
 impl Context {

@@ -7,9 +7,9 @@ use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Class;
-use super::context::Headers;
+use super::context::{Headers, is_report};
 use crate::extract;
-use crate::mail::{Enclosure, Excerpt, enclosed_mails, is_forward_subject};
+use crate::mail::{EnclosedMail, Enclosure, Excerpt, enclosed_mails, is_forward_subject};
 use crate::text::{decoded, lossy};
 
 /// The rest of a larger message is passed over. Its header and its text come first.
@@ -44,15 +44,45 @@ pub(super) enum Form {
     Headerless,
     /// The mail that it returns is the site's own, or a forgery of that.
     Bounce,
+    /// It passes on a mail in a file that cannot be read.
+    Unreadable,
+    /// Good mail whose links may be those of a mail that it encloses.
+    Enclosing,
+}
+
+impl Form {
+    /// What the reporter should know, after the report's name.
+    pub fn remark(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Whole | Self::Enclosing => return None,
+            Self::Quoted => "was read as an inline forward; one as an attachment tells more.",
+            Self::Headerless => {
+                "seems to be a forward, and quotes no sender; ask for the spam as an attachment."
+            }
+            Self::Bounce => "is a bounce, which tells nothing sure about a spammer.",
+            Self::Unreadable => {
+                "attaches an Outlook .msg file, which cannot be read; ask for the spam as an .eml file."
+            }
+        })
+    }
+}
+
+/// How a message came to be learned.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    /// Somebody has picked this very message.
+    Single,
+    /// It is one of a folder or an mbox.
+    Bulk,
 }
 
 impl Report {
     /// Follows the name of an input that has no reports.
     pub const NO_MAIL: &str = "is no mail: it has no From or Received header; save the message with its headers, as an .eml file or an mbox";
 
-    /// The reports in one message: the mails that it encloses, or else itself. Good mail counts
-    /// with all that it encloses. There are none if it is no mail.
-    pub fn read(message: &[u8], place: &str, class: Class) -> Vec<Self> {
+    /// The reports in one message: the mails that it encloses, or else itself. There are none if
+    /// it is no mail.
+    pub fn read(message: &[u8], place: &str, class: Class, choice: Choice) -> Vec<Self> {
         let Ok(outer) = Excerpt::read(message, true) else { return Vec::new() };
         let headers = Headers::of(Some(&outer));
         let is_binary = message.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0);
@@ -61,31 +91,41 @@ impl Report {
         {
             return Vec::new();
         }
-        let (enclosed, mut reports) = (enclosed_mails(message), Vec::new());
-        let is_bounce = enclosed.iter().any(|mail| mail.enclosure == Enclosure::Returned)
-            || headers.addresses(&["from"]).iter().any(|it| it.local() == "mailer-daemon");
+        let subject = headers.raw(&["subject"]).next().map(extract::subject).unwrap_or_default();
+        let mut enclosed = enclosed_mails(message);
+        let has = |kind| enclosed.iter().any(|mail| mail.enclosure == kind);
+        let form = match class {
+            Class::Ham if enclosed.is_empty() => Form::Whole,
+            Class::Ham => Form::Enclosing,
+            _ if has(Enclosure::Returned) || headers.show_a_bounce() => Form::Bounce,
+            _ if has(Enclosure::Unreadable) => Form::Unreadable,
+            _ if is_forward_subject(&subject) => Form::Headerless,
+            _ => Form::Whole,
+        };
+        enclosed.retain(|mail| match (mail.enclosure, class) {
+            (Enclosure::Returned | Enclosure::Unreadable, _) => false,
+            // An inbox also holds the spam that colleagues have asked about.
+            (_, Class::Ham) => choice == Choice::Single,
+            // Any spam can quote the header of an innocent mail.
+            (Enclosure::Quoted, _) => form == Form::Headerless || is_report(&outer),
+            _ => true,
+        });
         let people = headers.addresses(&["from", "sender", "reply-to", "return-path", "to", "cc"]);
         let people = people.into_iter().chain(headers.delivered_to());
         let reporters: Vec<_> = people.map(|address| address.parsed().to_owned()).collect();
         let report = |mail, form, reporters| Self { place: place.into(), mail, form, reporters };
-        for mail in enclosed.iter().filter(|_| !is_bounce) {
+        let inner = |mail: &EnclosedMail| {
             let form = if mail.enclosure == Enclosure::Quoted { Form::Quoted } else { Form::Whole };
-            let excerpt = Excerpt::read(&mail.raw[..], true);
-            reports.extend(excerpt.map(|it| report(it, form, reporters.clone())));
-        }
-        let subject = headers.raw(&["subject"]).next().map(extract::subject).unwrap_or_default();
-        let form = match class {
-            Class::Ham => Form::Whole,
-            _ if !reports.is_empty() => return reports,
-            _ if is_bounce => Form::Bounce,
-            _ if is_forward_subject(&subject) => Form::Headerless,
-            _ => Form::Whole,
+            Some(report(Excerpt::read(&mail.raw[..], true).ok()?, form, reporters.clone()))
         };
-        reports.push(report(
-            outer,
-            form,
-            if form == Form::Headerless { reporters } else { Vec::new() },
-        ));
+        let mut reports: Vec<_> = enclosed.iter().filter_map(inner).collect();
+        if class == Class::Ham || reports.is_empty() {
+            reports.push(report(
+                outer,
+                form,
+                if form == Form::Headerless { reporters } else { Vec::new() },
+            ));
+        }
         reports
     }
 

@@ -99,6 +99,9 @@ struct Sample<'a> {
     note: String,
     /// All that it shows: its senders first, then its links, and the hosts on its way last.
     shown: Vec<String>,
+    /// The same with the links, if it encloses another mail. Those withdraw entries, but are not
+    /// remembered.
+    doubtful: Vec<String>,
     /// Empty for good mail.
     offers: Vec<Offer>,
 }
@@ -153,7 +156,14 @@ impl<'a> Sample<'a> {
             Class::Ham => Vec::new(),
         };
         let identity = identity.iter().flat_map(|it| it.split_whitespace()).collect();
-        Some(Self { report, identity, note, shown: shown_by(&mail, &headers), offers })
+        let (mut shown, mut doubtful) = (shown_by(&mail, &headers), Vec::new());
+        if report.form == Form::Enclosing {
+            let own: Vec<_> =
+                mail.facts.iter().filter(|it| it.field != Field::Link).cloned().collect();
+            doubtful =
+                std::mem::replace(&mut shown, shown_by(&Mail { facts: &own, ..mail }, &headers));
+        }
+        Some(Self { report, identity, note, shown, doubtful, offers })
     }
 
     fn remembered(&self) -> impl Iterator<Item = &String> {
@@ -168,10 +178,10 @@ fn offers(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) ->
     report.reporters.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Reporter));
     let offer = |one: Candidate| {
         let is_spams = match report.form {
-            Form::Whole => true,
+            Form::Whole | Form::Enclosing => true,
             Form::Quoted => one.entry.field == Field::Sender && one.is_mailbox(),
             Form::Headerless => one.entry.field == Field::Link && !one.is_mailbox(),
-            Form::Bounce => return None,
+            Form::Bounce | Form::Unreadable => return None,
         };
         // A later report can lift the last of these, so it must hide no other.
         let objection = (one.objection.filter(|it| *it != Objection::ReportedOnce))
@@ -319,7 +329,7 @@ impl Learner<'_, '_> {
                 let place = &sample.report.place;
                 self.outcome
                     .notes
-                    .push(format!("{place} was learned as good mail; that is taken back."));
+                    .push(format!("{place} was learned as good mail; that is taken back. If it is good, learn it with --ham again, since undo cannot."));
             }
         }
         let memory = &self.store.good_mail;
@@ -331,10 +341,8 @@ impl Learner<'_, '_> {
             self.store.entries_of(recipient).iter().for_each(|(entry, _)| senders.add(entry));
         }
         for Sample { report, note, offers, .. } in samples {
-            if report.form == Form::Bounce {
-                let note = "is a bounce, which tells nothing sure about a spammer.";
-                self.outcome.notes.push(format!("{} {note}", report.place));
-            }
+            let remark = report.form.remark().map(|it| format!("{} {it}", report.place));
+            self.outcome.notes.extend(remark);
             for (Offer { entry, .. }, objection) in
                 offers.iter().zip(self.objections(offers, &senders, has_ham))
             {
@@ -377,7 +385,7 @@ impl Learner<'_, '_> {
                 sample.remembered().for_each(|text| self.store.good_mail.add(recipient, text));
             }
         }
-        let shown = samples.iter().flat_map(|sample| &sample.shown);
+        let shown = samples.iter().flat_map(|sample| sample.shown.iter().chain(&sample.doubtful));
         // A learned domain covers its subdomains, whoever owns them.
         let shown: BTreeSet<&str> = shown
             .flat_map(|text| {
@@ -415,18 +423,23 @@ impl Learner<'_, '_> {
         }
     }
 
+    /// Blocks and exceptions each have the whole quota, so that good mail pushes out no report.
     fn keep_within_limit(&mut self) {
         let limit = if self.recipient.is_some() { self.site.quota } else { MAX_SITE_ENTRIES };
-        let mut entries = self.store.entries_of(self.recipient);
-        let excess = entries.len().saturating_sub(limit);
-        if excess > 0 {
-            entries.sort_by_key(|(_, expires)| *expires);
-            for (entry, _) in &entries[..excess] {
-                self.store.remove(entry);
-                self.outcome.learned.remove(&entry.to_string());
+        let entries = self.store.entries_of(self.recipient).into_iter();
+        let (exceptions, blocks): (Vec<_>, Vec<_>) =
+            entries.partition(|(entry, _)| entry.effect == Effect::Stop);
+        for (mut entries, what) in [(blocks, "learned entries"), (exceptions, "exceptions")] {
+            let excess = entries.len().saturating_sub(limit);
+            if excess == 0 {
+                continue;
             }
-            let note =
-                format!("There is room for {limit} learned entries, so the {excess} oldest went.");
+            entries.sort_by_key(|(_, expires)| *expires);
+            entries[..excess].iter().for_each(|(entry, _)| self.store.remove(entry));
+            let gone: HashSet<_> = entries[..excess].iter().map(|it| it.0.to_string()).collect();
+            self.outcome.learned.retain(|entry, _| !gone.contains(entry));
+            self.outcome.exceptions.retain(|entry| !gone.contains(entry));
+            let note = format!("There is room for {limit} {what}, so the {excess} oldest went.");
             self.outcome.notes.push(note);
         }
     }

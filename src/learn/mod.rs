@@ -17,8 +17,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use candidate::{Candidate, candidates, parse, reads_back};
-pub use context::Context;
-pub use input::{Report, for_each_message};
+pub use context::{Context, is_report};
+pub use input::{Choice, Report, for_each_message};
 pub use lesson::{Class, Lesson, Site};
 pub use outcome::Outcome;
 pub use shared::objection as objection_to_host;

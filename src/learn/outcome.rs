@@ -49,6 +49,10 @@ impl Outcome {
     pub fn summary(&self) -> String {
         let Self { messages, known, .. } = self;
         let plural = if *messages == 1 { "" } else { "s" };
+        let excepted = match self.exceptions.len() {
+            0 => String::new(),
+            count => format!(", {count} excepted for this recipient"),
+        };
         match self.class {
             Class::Spam => format!(
                 "{messages} spam message{plural}: {} learned, {known} already there, {} spared",
@@ -56,9 +60,9 @@ impl Outcome {
                 self.spared.len()
             ),
             Class::Ham => format!(
-                "{messages} good message{plural}: {} remembered, {known} already there, {} withdrawn",
+                "{messages} good message{plural}: {} remembered, {known} already there, {} withdrawn{excepted}",
                 messages - known,
-                self.withdrawn.len() + self.exceptions.len()
+                self.withdrawn.len()
             ),
         }
     }

@@ -36,6 +36,7 @@ pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
 pub use out::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
+pub use sender::without_typeset_quotes;
 pub use text::parse_code;
 
 /// Raise this whenever some line gets another meaning, so that cached indexes are built again.

@@ -115,7 +115,7 @@ impl<'a> Row<'a> {
             Meaning::Recipient => {
                 (conditions.recipient, self.has_owner) = (owner(cell, platform)?, true)
             }
-            // Only a JSON field that the first objects did not have is still undecided.
+            // Refuse a user field that first appears after the sampled JSON objects.
             Meaning::User if layout.columns.is_empty() => return Err(Cause::LateOwner),
             Meaning::Condition(_) if cell == "*" => {}
             Meaning::Condition(kind) => self.tail.set(kind[0].name(), cell)?,

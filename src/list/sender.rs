@@ -96,7 +96,7 @@ pub fn host_of_url(word: &str) -> Result<Option<&str>, Cause> {
 
 /// Trims the quotes that word processors and mail programs put in place of typed ones.
 #[inline]
-fn without_typeset_quotes(word: &str) -> &str {
+pub fn without_typeset_quotes(word: &str) -> &str {
     match word.as_bytes() {
         [..0x80, .., ..0x80] => word,
         _ => word.trim_matches(|c| matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»' | '‹' | '›')),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Timestamp;
 use super::erasure::{Erasures, erasure};
-use super::good_mail::is_memory;
 use super::history::{ChangeOrigin, HistoryStep};
 use super::memtable::Edits;
 use super::row::Row;
+use super::row::is_memory;
 use super::sorted_map::{Editor, Updates};
 use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
 use crate::address::Key;

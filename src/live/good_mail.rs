@@ -18,13 +18,11 @@ use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use sha2::{Digest, Sha256};
 
 use super::batch::WriteBatch;
-use super::row::Row;
+use super::row::{MARKS_PREFIX, Row, SECRET_PREFIX, is_memory};
 use super::state::State;
 use super::{Timestamp, View};
 use crate::address::Key;
 
-const SECRET_PREFIX: &str = " secret\t";
-const MARKS_PREFIX: &str = " good ";
 const ID_DIGITS: usize = 6;
 const HASH_CHARS: usize = 8;
 const SITE_BUCKETS: u16 = 2048;
@@ -57,10 +55,6 @@ pub struct GoodMail {
     secrets: Vec<String>,
     buckets: HashMap<String, Bucket>,
     has_grown: bool,
-}
-
-pub(super) fn is_memory(key: &str) -> bool {
-    key.starts_with(MARKS_PREFIX) || key.starts_with(SECRET_PREFIX)
 }
 
 fn marks_in(row: &Row) -> impl Iterator<Item = Mark> {

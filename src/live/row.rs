@@ -19,6 +19,13 @@ const FINAL_MARK: &str = " final=yes";
 pub const ERASURE_PREFIX: &str = "\terased ";
 /// Begins the key of a learned entry. No recipient begins with a blank.
 pub const LEARNED_PREFIX: &str = " learned ";
+/// These begin the keys of the memory of good mail.
+pub const SECRET_PREFIX: &str = " secret\t";
+pub const MARKS_PREFIX: &str = " good ";
+
+pub fn is_memory(key: &str) -> bool {
+    key.starts_with(MARKS_PREFIX) || key.starts_with(SECRET_PREFIX)
+}
 /// Takes the place of the tabs before a learned entry's listing. Version 0.4 reads all that as the
 /// author of a removal, so it passes the row on, and neither applies nor shows it.
 const LEARNED_MARK: char = '\x1c';

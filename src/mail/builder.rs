@@ -255,7 +255,7 @@ fn unfolded_line(name: &[u8], value: &[u8]) -> Vec<u8> {
 
 /// Each message can always use this much, which holds ordinary mail.
 const OWN_BYTES: usize = 16 << 10;
-/// What all messages together can use beyond that.
+/// The memory that all messages share once they exceed [`OWN_BYTES`].
 const SHARED_BYTES: usize = 64 << 20;
 
 static TAKEN: AtomicUsize = AtomicUsize::new(0);

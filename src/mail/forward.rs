@@ -21,7 +21,7 @@ const MAX_LINES_SEARCHED: usize = 2000;
 const LABELS: [(&str, &str); 5] = [
     (
         "From",
-        "from|von|de|da|van|från|fra|od|lähettäjä|feladó|kimden|от|від|από|发件人|寄件者|差出人|보낸 사람|보낸사람",
+        "from|von|de|da|van|från|fra|od|lähettäjä|feladó|kimden|от|від|από|发件人|寄件者|差出人|보낸 사람|보낸사람|gönderen|mittente|nadawca|šalje|pošiljatelj|de la|expeditor|expeditorul|saatja|отправитель|відправник|від кого|odosielateľ|odesílatel|afsender|avsender|avsändare",
     ),
     (
         "Subject",
@@ -44,7 +44,7 @@ fn regex(pattern: &str) -> Regex {
 
 static FORWARD_SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)^\s*(\[[^\]]*\]\s*)*\[?(fwd?|wg|tr|rv|enc|i|doorst|vb|vs|vl|pd|ilt|转发|轉寄|転送|전달)\s*[:：]",
+        r"(?i)^\s*(\[[^\]]*\]\s*)*\[?(fwd?|wg|tr|rv|enc|i|doorst|vb|vs|vl|pd|ilt|İlt|转发|轉寄|転送|전달)\s*[:：]",
     )
 });
 static REPLY_SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
@@ -53,7 +53,7 @@ static REPLY_SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
 /// The line with which a mail reader announces a forwarded mail.
 static FORWARD_LINE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        "(?i)forwarded|weitergeleitet|transféré|réexpédié|reenviado|encaminhad|inoltrato|doorgestuurd|vidarebefordrat|videresendt|przekazan|přeposlan|пересылаем|пересланн|转发|転送",
+        "(?i)forwarded|weitergeleitet|transféré|réexpédié|reenviado|encaminhad|inoltrato|doorgestuurd|vidarebefordrat|videresendt|przekazan|přeposlan|пересылаем|переслан|переадресован|ilet|proslije|redirec|preposlan|továbbít|välitet|转发|転送",
     )
 });
 /// The line with which Exim, qmail, Exchange or Sendmail announces a returned mail.
@@ -68,6 +68,18 @@ static HEADER_LINE: LazyLock<Regex> =
 /// Outlook's `Name [mailto:address]` and `<address<mailto:address>>`.
 static MAILTO: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?i)(?:<[^<>]*)?[<\[]mailto:([^<>\[\]\s]+)[>\]](?:\s*>)?"));
+/// The one line in which Yahoo names a forwarded mail's author, or Outlook's `On …, "Name" <address> wrote:`.
+static ATTRIBUTION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"^(?:\s*-{3,}[^-]+-{3,}[^<>]*<([^<>\s]+@[^<>\s]+)>|[^<>]*\d[^<>]*<([^<>\s]+@[^<>\s]+)>[^<>]*:\s*$)"#,
+    )
+});
+/// Outlook shows `Sender` and `From` in one line, with the author last.
+static ON_BEHALF_OF: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)\*?\b(on behalf of|im auftrag von|de la part de|en nombre de|namens|per conto di)\b\*? ",
+    )
+});
 static END_OF_HTML_LINE: LazyLock<Regex> = LazyLock::new(|| regex("(?i)</(div|tr)>"));
 
 /// How a mail stands in the message that is about it.
@@ -82,6 +94,8 @@ pub enum Enclosure {
     Reported,
     /// In a bounce.
     Returned,
+    /// As an Outlook `.msg` file, which cannot be read. The mail is empty.
+    Unreadable,
 }
 
 /// A mail inside another.
@@ -105,7 +119,9 @@ pub fn enclosed_mails(message: &[u8]) -> Vec<EnclosedMail> {
     let mut contents = Contents::default();
     contents.gather(&outer, 0);
     let is_bounce = outer.is_bounce();
-    if contents.mails.is_empty() {
+    if contents.mails.is_empty() && contents.has_outlook_file {
+        return vec![EnclosedMail { enclosure: Enclosure::Unreadable, raw: Vec::new() }];
+    } else if contents.mails.is_empty() {
         let subject = outer.header.subject().unwrap_or_default();
         let mut texts = contents.texts.into_iter().filter_map(decoded_text);
         return Vec::from_iter(texts.find_map(|text| quoted_mail(&text, subject, is_bounce)));
@@ -155,9 +171,12 @@ impl<'a> Part<'a> {
             || raw("From").is_some_and(|from| BOUNCE_SENDER.is_match(from))
     }
 
+    fn is_named(&self, extension: &str) -> bool {
+        self.header.attachment_name().is_some_and(|it| it.to_ascii_lowercase().ends_with(extension))
+    }
+
     fn is_mail(&self) -> bool {
-        let name = self.header.attachment_name().unwrap_or_default();
-        name.to_ascii_lowercase().ends_with(".eml")
+        self.is_named(".eml")
             || matches!(
                 self.media_type(),
                 Some(("message", "rfc822" | "global" | "global-headers") | (_, "rfc822-headers"))
@@ -194,6 +213,7 @@ impl<'a> Part<'a> {
 struct Contents<'a> {
     mails: Vec<Vec<u8>>,
     texts: Vec<&'a [u8]>,
+    has_outlook_file: bool,
 }
 
 impl<'a> Contents<'a> {
@@ -211,7 +231,9 @@ impl<'a> Contents<'a> {
                 }
             }
             None | Some(("text", "plain" | "html")) => self.texts.push(part.raw),
-            Some(_) => {}
+            Some((_, subtype)) => {
+                self.has_outlook_file |= subtype == "vnd.ms-outlook" || part.is_named(".msg");
+            }
         }
     }
 
@@ -262,6 +284,11 @@ fn quoted_mail(text: &str, outer_subject: &str, is_bounce: bool) -> Option<Enclo
         for (name, value) in &headers {
             // The text has been decoded already.
             if !name.to_ascii_lowercase().starts_with("content-") || has("Received") {
+                let value = ON_BEHALF_OF
+                    .split(value)
+                    .filter(|it| *name == "From" && it.contains('@'))
+                    .last()
+                    .unwrap_or(value);
                 raw.extend([name, ": ", MAILTO.replace_all(value, "<$1>").trim(), "\n"]);
             }
         }
@@ -270,7 +297,14 @@ fn quoted_mail(text: &str, outer_subject: &str, is_bounce: bool) -> Option<Enclo
         raw.extend(body.skip_while(|line| line.trim().is_empty()).flat_map(|line| [line, "\n"]));
         return Some(EnclosedMail { enclosure, raw: raw.into_bytes() });
     }
-    None
+    let attributed = |(at, line): (usize, &&str)| {
+        let author = ATTRIBUTION.captures(line)?.iter().skip(1).flatten().next()?.as_str();
+        let raw = || format!("From: <{author}>\n\n{}\n", lines[at + 1..].join("\n"));
+        // A reply is introduced in the same way.
+        (is_forward_subject(outer_subject) || FORWARD_LINE.is_match(line))
+            .then(|| EnclosedMail { enclosure: Enclosure::Quoted, raw: raw().into_bytes() })
+    };
+    lines.iter().enumerate().find_map(attributed)
 }
 
 fn without_quote_marks(mut line: &str) -> &str {
@@ -308,7 +342,8 @@ fn header_line(line: &str) -> Option<(&str, &str)> {
     let lower = label.to_lowercase();
     match LABELS.iter().find(|(_, labels)| labels.split('|').any(|known| known == lower)) {
         Some((name, _)) => Some((name, value)),
-        None => (label.is_ascii() && !label.contains(' ')).then_some((label, value)),
+        None if label.contains(' ') => None,
+        None => Some((if label.is_ascii() { label } else { "X-Quoted" }, value)),
     }
 }
 
@@ -377,6 +412,8 @@ mod tests {
             "*De :* Prize <win@spam.test>\n*Envoyé :* lundi\n*À :* Ann\n*Objet :* Prize\n",
             "-------- Forwarded Message --------\nSubject: \tA long\nsubject\nDate: \tMon\nFrom: \tPrize <win@spam.test>\n",
             "> Begin forwarded message:\n> \n> From: Prize <win@spam.test>\n> Subject: Prize\n",
+            "Kimden: Prize <win@spam.test>\nGönderildi: Pazartesi\nKime: Ann\nKonu: Prize\n",
+            "From: b@esp.test <b@esp.test> On Behalf Of Prize <win@spam.test>\nSent: Monday\nSubject: Prize\n",
             "发件人：Prize <win@spam.test>\n发送时间：2027\n主题：Prize\n",
         ] {
             let text = format!("Is this real?\n\n{quote}\nhttp://a.test/\n");
@@ -389,6 +426,17 @@ mod tests {
         }
         let html = "Content-Type: text/html\n\n<div>Look</div><div><b>From:</b> Prize &lt;win@spam.test&gt;<br><b>Sent:</b> Monday<br><b>Subject:</b> Prize</div>";
         assert_eq!(found(&format!("{COLLEAGUE}{html}")), [(Quoted, "win@spam.test".into())]);
+    }
+
+    #[test]
+    fn a_forward_that_names_the_author_in_one_line_is_found_and_a_reply_is_not() {
+        let outlook = "On 28/10/2026 12:46, \"Prize\" <win@spam.test> wrote:\n\n    Text\n";
+        let yahoo =
+            " ----- Forwarded Message ----- From: Prize <win@spam.test>To: <ann@own.test>\nText\n";
+        for text in [outlook, yahoo] {
+            assert_eq!(found(&format!("{COLLEAGUE}\n{text}")), [(Quoted, "win@spam.test".into())]);
+        }
+        assert_eq!(found(&format!("From: ann@own.test\nSubject: Re: Prize\n\n{outlook}")), []);
     }
 
     #[test]

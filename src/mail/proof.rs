@@ -18,7 +18,7 @@ pub struct Proof {
 /// The mail's DKIM signatures, as far as they are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Signatures {
-    /// Nobody will show us the message.
+    /// The protocol does not carry the message, so DKIM cannot be checked.
     #[default]
     Unseen,
     /// The mail server will ask again, with the message.

@@ -17,7 +17,7 @@ use crate::wait::{Wait, WouldBlock};
 
 /// A regex whose literals occur in a larger share of texts is cheaper to run in a [`Group`].
 const TOO_FREQUENT: f64 = 0.1;
-/// So are regexes that share their literals with more others than this.
+/// A regex runs in a `Group` too if more than this many others share its literals.
 const TOO_ALIKE: usize = 16;
 
 #[derive(Debug)]

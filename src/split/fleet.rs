@@ -129,7 +129,7 @@ impl Fleet {
 fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
     let mut idle = None;
     for (changes, done) in queue {
-        // Its message has been answered meanwhile, and was not deferred.
+        // Skip the write if its message has been answered without a deferral meanwhile.
         if done.as_ref().is_some_and(oneshot::Sender::is_closed) {
             continue;
         }

@@ -32,7 +32,7 @@ pub enum Admission {
     Taken,
     /// To be answered with 452.
     Postponed,
-    /// It differs from the others, and the connection has had its share of 452s.
+    /// Accepted though its verdict differs, because the connection has reached its limit of 452s.
     TakenThoughDifferent,
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::dns::client::{Udp, ZONE};
 use crate::http::Api;
 use crate::support::milter::Mail;
-use crate::support::{Daemon, Site};
+use crate::support::{Daemon, Site, assert_says};
 
 /// Whatever is obeyed in one of these lets `FORGED` start a line, or leaves a control character.
 const TEXTS: [&str; 8] = [
@@ -87,6 +87,19 @@ fn terminals_get_text(daemon: &Daemon, text: &str) {
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["address"], sender);
 }
 
+/// Markup, a format string and a formula must arrive as written, or else escaped.
+fn markup_stays_text(daemon: &Daemon, text: &str) {
+    if !text.contains(char::is_control) {
+        assert_says(&daemon.policy().sender("a@reply.test"), &[text]);
+        // libmilter's replies are format strings.
+        let reply = daemon.milter().send(Mail::from("<a@reply.test>")).verdict;
+        assert_says(&reply, &[&text.replace('%', "%%")]);
+    }
+    let page = daemon.run(&["report", "--html"]).ok();
+    assert!(!page.contains("<script"), "{page}");
+    assert_eq!(page.contains("&lt;script"), text.contains("<script"), "{page}");
+}
+
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
@@ -96,6 +109,7 @@ fn users_text_stays_text() {
     for text in TEXTS {
         let daemon = serve(text);
         mail_servers_get_text(&daemon, text);
+        markup_stays_text(&daemon, text);
         terminals_get_text(&daemon, text);
         assert_is_text("metrics", &Api::anyone(&daemon).get("/metrics").text);
         daemon.log_line("protocol=dns");

@@ -10,13 +10,15 @@ use mail_parser::{DateTime, MessageParser};
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use super::live::retry;
 use crate::bench::Bench;
 use crate::command::{Timed, median_run};
 use crate::figures::{Unit, count};
-use crate::protocol::{free_port, loopback};
+use crate::protocol::loopback;
 use crate::report::Report;
 use crate::row::Row;
-use crate::server::{Server, retry};
+use crate::server::Server;
+use crate::support::free_port;
 
 const ROUND: usize = 10;
 

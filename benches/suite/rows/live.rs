@@ -159,7 +159,7 @@ fn fleet(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {

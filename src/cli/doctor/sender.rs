@@ -95,7 +95,7 @@ fn explain_pass(
     report: &mut Report,
 ) {
     let block_it = || block_it(explanation, typed, guard);
-    for Cause { text, next_step, fixes } in &explanation.causes {
+    for Cause { text, next_step, fixes, .. } in &explanation.causes {
         let command = fixes.first().map(|fix| format!(": {fix}")).unwrap_or_default();
         report.problem(text, next_step.clone().unwrap_or_else(block_it) + &command);
     }

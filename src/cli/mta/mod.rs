@@ -69,7 +69,7 @@ pub struct MtaFlags {
     #[arg(long, value_enum)]
     mta: Option<Mta>,
     /// Its main.cf, exim.conf, smtpd.conf or sendmail.cf, if that is not in the usual place
-    #[arg(long, value_name = "FILE", requires = "mta")]
+    #[arg(long, value_name = "FILE")]
     mta_config: Option<PathBuf>,
 }
 
@@ -78,7 +78,17 @@ impl MtaFlags {
     pub fn find(&self) -> Option<(Mta, Option<PathBuf>)> {
         let installed =
             || Mta::value_variants().iter().copied().find(|mta| mta.usual_config().is_some());
-        let mta = self.mta.or_else(installed)?;
+        let by_name = || {
+            let name = self.mta_config.as_ref()?.file_name()?.to_string_lossy();
+            let names = [
+                ("main.cf", Mta::Postfix),
+                ("exim", Mta::Exim),
+                ("smtpd", Mta::Opensmtpd),
+                ("sendmail", Mta::Sendmail),
+            ];
+            names.into_iter().find(|(start, _)| name.starts_with(start)).map(|(_, mta)| mta)
+        };
+        let mta = self.mta.or_else(by_name).or_else(installed)?;
         Some((mta, self.mta_config.clone().or_else(|| mta.usual_config())))
     }
 }

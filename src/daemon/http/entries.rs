@@ -134,7 +134,7 @@ struct EntryRow {
     effect: EntryEffect,
     /// A control panel has made it. Staff can remove such an entry, but not change it.
     panel: bool,
-    /// It is learned, and a live entry names the same value. A removal would take that one.
+    /// Whether it is a learned entry under a live one, which a removal would take instead.
     outranked: bool,
 }
 

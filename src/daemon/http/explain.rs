@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::answer::{Answer, Refusal, json, off_thread};
 use super::body::JsonBody;
 use crate::daemon::Shared;
-use crate::explain::{Details, Question, QuestionError};
+use crate::explain::{Details, Question, QuestionError, RecallError};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,8 +42,8 @@ struct WithText<T> {
 impl From<QuestionError> for Refusal {
     fn from(error: QuestionError) -> Self {
         match error {
-            QuestionError::NoHit(_) => Self::new(StatusCode::NOT_FOUND, error),
-            QuestionError::History(cause) => cause.into(),
+            QuestionError::Recall(RecallError::NoHit(_)) => Self::new(StatusCode::NOT_FOUND, error),
+            QuestionError::Recall(RecallError::History(cause)) => cause.into(),
             _ => Self::bad_request(error),
         }
     }

@@ -13,7 +13,7 @@ use super::{Client, parameters};
 use crate::address::KeyKind;
 use crate::daemon::Shared;
 use crate::entry::Conditions;
-use crate::learn::{Class, Lesson, Outcome, Report, for_each_message};
+use crate::learn::{Choice, Class, Lesson, Outcome, Report, for_each_message};
 
 const MAX_BODY: ByteSize = ByteSize::mib(64);
 
@@ -46,9 +46,10 @@ pub async fn learn(
     off_thread(move || {
         let mut reports = Vec::new();
         let visit = |number: Option<u64>, raw: Vec<u8>| {
-            let place =
-                number.map_or("a request".into(), |it| format!("message {it} of a request"));
-            reports.extend(Report::read(&raw, &place, class));
+            let place = number
+                .map_or("an uploaded mail".into(), |it| format!("mail {it} of an uploaded mbox"));
+            let choice = if number.is_some() { Choice::Bulk } else { Choice::Single };
+            reports.extend(Report::read(&raw, &place, class, choice));
             io::Result::Ok(())
         };
         for_each_message(&body[..], visit).map_err(Refusal::bad_request)?;

@@ -36,6 +36,8 @@ pub struct LineReader {
 pub struct Lines {
     pub entries: Vec<(u64, LiveEntry)>,
     pub unusable: Faults,
+    /// Titles, directives and the like, which are left out on purpose.
+    skipped: Faults,
 }
 
 /// The lines with one kind of fault: how many there are, and the first few.
@@ -93,13 +95,13 @@ impl LineReader {
     pub fn text(&self, text: &str) -> Result<Lines, Refusal> {
         let mut lines = Lines::default();
         if !text.trim().contains(['\n', '\r']) {
-            match self.line(text.trim()) {
+            match self.line(text.trim()).and_then(|it| self.unambiguous(text.trim(), it)) {
                 Ok(entries) => lines.entries.extend(entries.into_iter().map(|entry| (1, entry))),
                 Err(problem) => lines.unusable.add(1, problem),
             }
             return Ok(lines);
         }
-        // As in a block list, a line may allow.
+        // Read it as a block list, in which `OK` still allows, unless allows were asked for.
         let kind = self.kind.filter(|&kind| kind == ListKind::Allow);
         let options = ReadOptions {
             fields: self.fields,
@@ -108,7 +110,7 @@ impl LineReader {
         };
         let input = Box::new(Cursor::new(text.to_owned()));
         let mut reader = Reader::new(input, "the text", &options).map_err(Refusal::bad_request)?;
-        let mut expiries = HashMap::new();
+        let (mut expiries, texts) = (HashMap::new(), Vec::from_iter(text.lines()));
         while let Some(batch) = reader.next_batch().map_err(Refusal::bad_request)? {
             batch.parse(&mut |line, item| match item {
                 Item::Entry(entry) => match self.live_entry(entry, kind) {
@@ -117,7 +119,11 @@ impl LineReader {
                 },
                 Item::Problem(problem) => lines.unusable.add(line, problem),
                 Item::Expiry(at) => _ = expiries.insert(line, UNIX_EPOCH + Duration::from_secs(at)),
-                Item::Skipped(_) | Item::Notice(_) | Item::Setting(_) => {}
+                Item::Skipped(reason) => {
+                    let text = texts.get(line as usize - 1).unwrap_or(&"");
+                    lines.skipped.add(line, Problem::unreadable(text, reason.into()));
+                }
+                Item::Notice(_) | Item::Setting(_) => {}
             });
             if lines.entries.len() > MAX_CHANGE_ENTRIES {
                 return Err(LiveError::TooMany { limit: MAX_CHANGE_ENTRIES }.into());
@@ -127,6 +133,30 @@ impl LineReader {
             entry.expires = expiries.get(line).map(|&at| at.into());
         }
         Ok(lines)
+    }
+
+    /// Refuses a pasted address that list syntax has made into something else.
+    fn unambiguous(&self, line: &str, entries: Vec<LiveEntry>) -> Result<Vec<LiveEntry>, Problem> {
+        let is_named = line.ends_with('>') && line.find('<').is_some_and(|at| at > 0);
+        let is_wide = |entry: &Entry| {
+            entry.field == Field::Sender
+                && !matches!(&entry.target, Target::Key(key, _) if key.kind() == KeyKind::Mailbox)
+        };
+        let cause = match entries.iter().filter_map(|it| it.parsed().ok()).next_back() {
+            Some(entry) if is_named && is_wide(&entry) => "a list reads this address as a pattern",
+            Some(entry)
+                if line.starts_with('!')
+                    && entry.effect != Effect::Listed
+                    && self.kind == Some(ListKind::Block) =>
+            {
+                "in a list, a leading ! lifts a block"
+            }
+            _ => return Ok(entries),
+        };
+        Err(Problem::unreadable(
+            line,
+            format!("{cause}; to block just this address, paste it under Overview"),
+        ))
     }
 
     fn live_entry(&self, entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, Problem> {
@@ -185,6 +215,7 @@ struct Preview {
     /// The first few.
     entries: Vec<PreviewedEntry>,
     unusable: Faults,
+    skipped: Faults,
     dangerous: Faults,
 }
 
@@ -201,10 +232,10 @@ struct PreviewedEntry {
 pub async fn preview(State(shared): State<Arc<Shared>>, body: JsonBody) -> Answer {
     off_thread(move || {
         let PreviewRequest { text, kind, field, recipient } = body.parse()?;
-        let Lines { entries, unusable } =
+        let Lines { entries, unusable, skipped } =
             LineReader::new(kind, field, recipient.as_deref())?.text(&text)?;
         let settings = shared.catalog.settings();
-        let mut preview = Preview { count: entries.len(), unusable, ..Preview::default() };
+        let mut preview = Preview { count: entries.len(), unusable, skipped, ..Preview::default() };
         for (line, stored) in entries {
             let entry = stored.parsed()?;
             if let Some(danger) = Danger::of(&entry, &settings.guard) {

@@ -19,9 +19,9 @@ use crate::wait::Wait;
 
 /// How many of a change's additions, and how many of its removals, are examined.
 const ENTRIES_EXAMINED: usize = 1000;
-/// How many recipients' allows a caveat names.
-const ALLOWS_NAMED: usize = 3;
-/// How many sample mails are tried against recipients' allows, for all blocks of a change.
+/// How many recipients' entries a caveat names.
+const RIVALS_NAMED: usize = 3;
+/// How many sample mails are tried against recipients' entries, for all blocks or allows of a change.
 const MAX_TRIALS: usize = 100_000;
 
 /// One entry of a change whose verdict is not the intended one, and why.
@@ -81,11 +81,12 @@ impl Intents {
             }
         };
         let mut caveats: Vec<_> = self.0.iter().filter_map(caveat).collect();
-        let blocks = self.0.iter().filter(|(_, intent)| *intent == Intent::Block);
         let told: HashSet<_> = caveats.iter().map(|caveat| caveat.entry.clone()).collect();
-        let blocks =
-            blocks.map(|(subject, _)| subject).filter(|it| !told.contains(&it.to_string()));
-        caveats.extend(beaten_by_own_allows(blocks, &generation.lists));
+        for (intent, rival) in [(Intent::Block, Role::Allow), (Intent::Allow, Role::Block)] {
+            let added = self.0.iter().filter(|it| it.1 == intent).map(|(subject, _)| subject);
+            let added = added.filter(|it| !told.contains(&it.to_string()));
+            caveats.extend(beaten_by_recipients(added, rival, &generation.lists));
+        }
         caveats
     }
 }
@@ -154,21 +155,22 @@ fn still_blocked(
     }
 }
 
-/// Finds the recipients whose own allows beat the new blocks. Their entries are filed under the
+/// Finds the recipients whose own entries, of the `rival` role, beat the new ones. Their entries are filed under the
 /// recipient, so each table is searched once, and the engine confirms what is found.
-fn beaten_by_own_allows<'a>(
-    blocks: impl Iterator<Item = &'a Entry<'a>>,
+fn beaten_by_recipients<'a>(
+    added: impl Iterator<Item = &'a Entry<'a>>,
+    rival: Role,
     lists: &ListSet,
 ) -> Vec<Caveat> {
-    let is_for_several = |block: &&Entry| {
-        lists.requirements().by_recipient.contains(block.field)
-            && block.conditions.recipient.as_ref().is_none_or(|it| it.kind() == KeyKind::Domain)
+    let is_for_several = |new: &&Entry| {
+        lists.requirements().by_recipient.contains(new.field)
+            && new.conditions.recipient.as_ref().is_none_or(|it| it.kind() == KeyKind::Domain)
     };
-    let blocks: Vec<_> = blocks.filter(is_for_several).map(|it| (it, values(it, lists))).collect();
-    if blocks.is_empty() {
+    let added: Vec<_> = added.filter(is_for_several).map(|it| (it, values(it, lists))).collect();
+    if added.is_empty() {
         return Vec::new();
     }
-    let all: HashSet<_> = blocks.iter().flat_map(|(_, values)| values).copied().collect();
+    let all: HashSet<_> = added.iter().flat_map(|(_, values)| values).copied().collect();
     let (mut by_value, mut of_lists) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     let mut unsearched = Vec::new();
     for list in lists.lists() {
@@ -180,57 +182,72 @@ fn beaten_by_own_allows<'a>(
         };
         for (value, record) in found {
             let Entry { conditions, effect, .. } = record.entry;
-            if conditions.recipient.is_some() && list.role_of(&effect) == Role::Allow {
+            if conditions.recipient.is_some() && list.role_of(&effect) == rival {
                 by_value.entry(value).or_default().push(conditions);
             }
         }
     }
-    let trials = MAX_TRIALS / blocks.len();
-    let caveat = |(block, values): &(&Entry, Vec<Fingerprint>)| {
+    let trials = MAX_TRIALS / added.len();
+    let caveat = |(new, values): &(&Entry, Vec<Fingerprint>)| {
         let candidates = values.iter().filter_map(|value| by_value.get(value)).flatten();
         let mut beaten_by = Vec::new();
         for conditions in of_lists.iter().chain(candidates).take(trials) {
-            let allow = allow_under(block, conditions, lists);
-            beaten_by.extend(allow.filter(|allow| !beaten_by.contains(allow)));
-            if beaten_by.len() > ALLOWS_NAMED {
+            let found = rival_under(new, conditions, rival, lists);
+            beaten_by.extend(found.filter(|it| !beaten_by.contains(it)));
+            if beaten_by.len() > RIVALS_NAMED {
                 break;
             }
         }
         let mut large = unsearched.iter().copied();
-        describe_own_allows(
-            block,
+        describe_rivals(
+            new,
+            rival,
             &beaten_by,
-            large.find(|it| it.table().contents()[block.field].names_recipients()),
+            large.find(|it| {
+                rival == Role::Allow && it.table().contents()[new.field].names_recipients()
+            }),
         )
     };
-    blocks.iter().filter_map(caveat).collect()
+    added.iter().filter_map(caveat).collect()
 }
 
-/// The fingerprints under which an entry that overlaps the block can be filed.
-fn values(block: &Entry, lists: &ListSet) -> Vec<Fingerprint> {
+/// The fingerprints under which an entry that overlaps the new one can be filed.
+fn values(new: &Entry, lists: &ListSet) -> Vec<Fingerprint> {
     let [_, filler] = &FILLERS;
-    let Some(sample) = filler.values(block).into_iter().next() else { return Vec::new() };
-    let (_, steps) = filler.with_mail((block, &sample), &[], |mail, _| lists.trace(mail, None));
+    let Some(sample) = filler.values(new).into_iter().next() else { return Vec::new() };
+    let (_, steps) = filler.with_mail((new, &sample), &[], |mail, _| lists.trace(mail, None));
     let keys = steps.into_iter().filter_map(|step| match step {
         Step::Key { fingerprint, .. } => Some(fingerprint),
         _ => None,
     });
-    let value = |key| Lookup::new(block.field, key, ScopeKey::NONE).value;
+    let value = |key| Lookup::new(new.field, key, ScopeKey::NONE).value;
     keys.chain([Lookup::PATTERNS]).map(value).collect()
 }
 
-/// The allow that cancels the block for a mail that meets these conditions too.
-fn allow_under(block: &Entry, conditions: &Conditions, lists: &ListSet) -> Option<Citation> {
-    let ([_, filler], own) = (&FILLERS, &block.conditions);
+/// The entry that beats the new one for a mail that meets these conditions too.
+fn rival_under(
+    new: &Entry,
+    conditions: &Conditions,
+    rival: Role,
+    lists: &ListSet,
+) -> Option<Citation> {
+    let ([_, filler], own) = (&FILLERS, &new.conditions);
     let mut conditions = conditions.clone();
     conditions.client = conditions.client.or(own.client);
     conditions.helo = conditions.helo.or(own.helo.as_ref().map(Key::borrowed));
-    let narrowed = Entry { conditions, ..block.clone() };
-    let sample = filler.values(block).into_iter().next()?;
+    let narrowed = Entry { conditions, ..new.clone() };
+    let sample = filler.values(new).into_iter().next()?;
     let decision = filler.with_mail((&narrowed, &sample), &[], |mail, recipient| {
         lists.decide(mail, recipient, Wait::Allowed).ok()
     })?;
-    let subject = block.to_string();
+    if rival == Role::Block {
+        return decision
+            .verdict()
+            .hit()
+            .filter(|hit| hit.is_for_recipient)
+            .map(|hit| hit.citation.clone());
+    }
+    let subject = new.to_string();
     decision.findings.into_iter().find_map(|finding| {
         match (finding.hit.citation, finding.outcome) {
             (own, Outcome::Allowed(by))
@@ -243,16 +260,17 @@ fn allow_under(block: &Entry, conditions: &Conditions, lists: &ListSet) -> Optio
     })
 }
 
-fn describe_own_allows(
-    block: &Entry,
-    allows: &[Citation],
+fn describe_rivals(
+    new: &Entry,
+    rival: Role,
+    rivals: &[Citation],
     unsearched: Option<&List>,
 ) -> Option<Caveat> {
-    let word = if block.field.stage() == Stage::Envelope { "from" } else { "with" };
-    let (cause, finding) = match allows.first() {
+    let word = if new.field.stage() == Stage::Envelope { "from" } else { "with" };
+    let (cause, finding) = match rivals.first() {
         Some(first) => {
-            let named: Vec<_> = allows.iter().take(ALLOWS_NAMED).map(Citation::to_string).collect();
-            let more = if allows.len() > ALLOWS_NAMED { ", and more" } else { "" };
+            let named: Vec<_> = rivals.iter().take(RIVALS_NAMED).map(Citation::to_string).collect();
+            let more = if rivals.len() > RIVALS_NAMED { ", and more" } else { "" };
             (first.clone(), format!("by {}{more}", named.join(", by ")))
         }
         None => {
@@ -262,8 +280,12 @@ fn describe_own_allows(
             (Citation { list: name, entry: String::new(), source, line: 0 }, finding)
         }
     };
+    let (fate, aim) = match rival {
+        Role::Allow => ("still reaches the recipients who allow it", "block"),
+        _ => ("is still kept from the recipients who block it", "allow"),
+    };
     let message = format!(
-        "mail {word} {block} still reaches the recipients who allow it {finding}; to block it for them too, add it with --final"
+        "mail {word} {new} {fate} {finding}; to {aim} it for them too, add it with --final"
     );
-    Some(Caveat { entry: block.to_string(), cause, message, allow: None })
+    Some(Caveat { entry: new.to_string(), cause, message, allow: None })
 }

@@ -159,7 +159,7 @@ impl Session for Milter<'_> {
             (Event::Macros(macros), _) => self.told.learn(macros),
             (Event::Connect { name, address }, _) => {
                 match &mut self.stalwart {
-                    // Its name for the client is not confirmed, and may be the HELO name.
+                    // Ignore Stalwart's name for the client, which is not confirmed and may be the HELO.
                     Some(stalwart) => stalwart.client = address,
                     None => set(&mut self.told.name, name),
                 }

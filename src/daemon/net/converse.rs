@@ -21,7 +21,7 @@ pub enum Progress {
 
 /// One connection's side of a protocol.
 pub trait Session: Send {
-    /// What completes a request that the client ended by closing its side instead.
+    /// Appended to finish the last request when the client closes its side.
     const TERMINATOR: &[u8] = b"";
     /// What one read usually brings. The buffer grows if a read fills it.
     const INPUT_BYTES: usize = 1024;

@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 const MAX_READ_BYTES: usize = 64 << 10;
 
 pub struct Stream {
-    /// Nothing only after it has failed to register anew.
+    /// `None` only if registering the socket again has failed.
     socket: Option<AsyncFd<Socket>>,
     /// Set for good once the client has let answers pile up.
     awaits_room: bool,

@@ -103,7 +103,7 @@ impl<'a> Sample<'a> {
         let mut from_data = self.rows.iter().skip_while(|row| !row.is_data());
         let is_even = from_data.all(|row| row.is_comment || row.cells.len() == width);
         let has_titles = self.header().is_some_and(|at| self.rows[at].filled() == width);
-        // As lines, such rows would list the owner in their first column.
+        // Find rows that begin with their owner. Read as plain lines, they would block the owner.
         let has_owner = |row: &SampleRow| {
             let says_side =
                 |cell: &String| side(cell).is_some() && (row.entries > 1 || cell.contains('_'));

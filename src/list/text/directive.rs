@@ -47,7 +47,7 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
 enum Directive {
     Senders(&'static Effect<'static>, Option<Verified>),
     Withdrawal,
-    /// It lists something, or may, that is not read.
+    /// A directive that is not supported, and may list entries.
     Unread(Concern),
     Other(&'static str),
 }

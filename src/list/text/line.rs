@@ -351,7 +351,7 @@ fn several(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     }
     // Every target is emitted before a foreign action is reported.
     let emitted = targets.into_iter().map(|it| tail.clone().emit(it, out)).reduce(Result::and);
-    // Such lines are long, so the report quotes the word.
+    // Report each bad word and not the whole line, which is long.
     for text in bad {
         Out { text, sink: out.sink, ..*out }.problem(&Cause::BadTerm);
     }

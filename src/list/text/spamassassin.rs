@@ -24,7 +24,7 @@ fn line_start(source: &str) -> Regex {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Branch {
     Taken,
-    /// As good as taken, though an `else` after it may count too.
+    /// The condition is probably true. An `else` branch is read too.
     Likely,
     /// It depends on the SpamAssassin that reads the file.
     Unknown,

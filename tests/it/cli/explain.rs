@@ -85,3 +85,36 @@ fn explain_names_an_entry_whose_conditions_are_not_met() {
     let text = site.run(&["explain", "a@other.example", "--recipient", "ann@r.test"]).ok();
     assert!(!text.contains("does not count"), "{text}");
 }
+
+#[test]
+fn an_address_is_found_in_whatever_was_pasted_around_it() {
+    let site = Site::blocking("bob@spam.test\nhelo:bot.test", "");
+    site.serve(&["policy"]).stop();
+    for text in [
+        "“bob@spam.test”",
+        "sender=bob@spam.test",
+        "address=<bob@spam.test>",
+        "2027-01-02 1tX-0A <= bob@spam.test H=mx.test [192.0.2.1] P=esmtp",
+        "H=(pc.bot.test) [192.0.2.1] F=<a@clean.test> rejected RCPT <ann@own.test>",
+        "qmgr[1]: 4X: from=<bob@spam.test>, size=1\nqmgr[1]: 4X: removed",
+        "reject: RCPT from x[192.0.2.1]: 550 5.7.1 No (ref 0123456789); from=<a@clean.test> helo=<bot.test>",
+    ] {
+        let ran = site.run(&["explain", text]);
+        assert!(ran.stdout.starts_with("block (reject)"), "{text}: {ran:?}");
+    }
+}
+
+#[test]
+fn a_tagged_sender_a_domain_and_an_allowed_sender_have_their_next_steps() {
+    let site =
+        Site::blocking("news.test TAG\npartner.test OK\nown@x.test recipient=ann@r.test", "");
+    let explain = |text| site.run(&["explain", text]).stdout;
+    assert_says(&explain("a@news.test"), &["add --as allow 'a@news.test'", "add 'a@news.test'"]);
+    assert_says(&explain("new.test"), &["all senders at this domain: bloomgate add 'new.test'"]);
+    assert_says(&explain("a@partner.test"), &["it is allowed by", "block.txt:2"]);
+    let added = site.run(&["add", "--as=allow", "own@x.test"]);
+    assert_says(
+        &(added.stdout + &added.stderr),
+        &["still kept from the recipients", "block.txt:3"],
+    );
+}

@@ -3,12 +3,13 @@ use std::fs::File;
 use rustix::fs::{Advice, fadvise};
 
 use super::CLEAN;
+use crate::http::Api;
 use crate::support::milter::Mail;
 use crate::support::{Daemon, Site, wait_until};
 
 fn with_large_list(settings: &str) -> (Daemon, File) {
     let lines: String = (0..30_000).map(|number| format!("u{number}@spam.test\n")).collect();
-    let daemon = Site::blocking(&lines, settings).serve(&["milter", "policy"]);
+    let daemon = Site::blocking(&lines, settings).serve(&["milter", "policy", "http"]);
     let files = walkdir::WalkDir::new(daemon.path("state/cache")).into_iter().flatten();
     let index = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     (daemon, File::options().write(true).open(index.path()).unwrap())
@@ -18,12 +19,17 @@ fn with_large_list(settings: &str) -> (Daemon, File) {
 fn hits_are_found_with_a_cold_page_cache() {
     let (daemon, index) = with_large_list("");
     let (mut milter, mut policy) = (daemon.milter(), daemon.policy());
+    // Only clean pages can be dropped.
+    index.sync_all().unwrap();
     for number in 0..20 {
         fadvise(&index, 0, None, Advice::DontNeed).unwrap();
         assert!(policy.blocks(&format!("u{number}@spam.test")));
         let headers = &[("From", &*format!("u1{number}@spam.test"))];
         assert!(milter.send(Mail { headers, ..Mail::from(CLEAN) }).is_rejected());
     }
+    let metrics = Api::admin(&daemon).get("/metrics").text;
+    let waits = metrics.lines().find_map(|it| it.strip_prefix("bloomgate_disk_reads_total "));
+    assert_ne!(waits.unwrap(), "0", "no look-up has waited for the disk");
 }
 
 #[test]

@@ -80,3 +80,44 @@ fn a_forward_teaches_its_spam_and_never_the_colleague() {
         assert_eq!(learned(&site), wanted, "{message}");
     }
 }
+
+#[test]
+fn what_only_looks_like_a_report_teaches_nothing_about_a_third_party() {
+    let outside =
+        |headers, text: &str| mail("crook@gmail.com", "x.google.com [192.0.2.5]", headers, text);
+    let quote = "---------- Forwarded message ---------\nFrom: <boss@firm.test>\nSubject: Hello\n";
+    let outlook = "--b\nContent-Type: application/octet-stream; name=a.msg\n\nx\n--b--";
+    for (message, wanted, said) in [
+        (outside("", quote), &["crook@gmail.com"][..], "1 learned"),
+        (outside("Content-Type: multipart/mixed; boundary=b\n", outlook), &[], "Outlook .msg"),
+        (
+            outside("Content-Type: multipart/report; report-type=delivery-status\n", ""),
+            &[],
+            "a bounce",
+        ),
+        (outside("Subject: Fwd: Look\n", ""), &[], "quotes no sender"),
+    ] {
+        let site = site("", &[]);
+        assert_says(&learn(&site, &["--spam"], &message), &[said]);
+        assert_eq!(learned(&site), wanted, "{message}");
+    }
+}
+
+#[test]
+fn an_inbox_does_not_whitewash_the_spam_that_it_holds_in_forwards_and_junk_folders() {
+    let text = format!("--b\nContent-Type: message/rfc822\n\n{}\n--b--", spam());
+    let forward = mail(
+        "bea@firm.test",
+        "x [192.0.2.5]",
+        "Content-Type: multipart/mixed; boundary=b\n",
+        &text,
+    );
+    let site =
+        site("", &[("Maildir/cur/1", &forward), ("Maildir/.Unerw&APw-nscht/cur/2", &spam())]);
+    assert_says(&learn(&site, &["--ham", "Maildir"], ""), &["1 good message:"]);
+    learn(&site, &["--spam"], &spam());
+    assert_eq!(learned(&site), FROM_SPAM);
+    // Named by itself, it is a report of the mail that it attaches.
+    learn(&site, &["--ham", "Maildir/cur/1"], "");
+    assert_eq!(learned(&site), [""; 0]);
+}

@@ -112,6 +112,14 @@ fn the_form_takes_a_field_a_recipient_and_consent_to_a_danger(
     assert!(delivers(postfix, "pal@spam.test", ANN));
     assert!(!delivers(postfix, "pal@spam.test", "bo@rcpt.test"));
 
+    assert_eq!(browser.value("#kind"), "allow", "the next partner must not be blocked");
+    browser.choose("#kind", "block");
+    for (pasted, cause) in
+        [("Prize <*@shop.test>", "as a pattern"), ("!u002@many.test", "lifts a block")]
+    {
+        browser.fill("#entry", pasted);
+        browser.wait_for_text("#preview", cause);
+    }
     browser.choose("#field", "subject");
     submit("act now", "subject:\"act now\"");
     let reply = postfix.client("").send("a@clean.test", &[ANN], "Subject: Act now!\n").reply;

@@ -53,7 +53,7 @@ fn a_tag_and_a_warning_are_shown_as_what_happened(session: &Session, postfix: &P
     session.ask("a@watched.test", "Logged, delivered");
     session.go_to("hits");
     browser.wait_for_text("#hit-rows", "Tagged, delivered");
-    assert_says(&browser.text("#hit-rows"), &["Logged, delivered"]);
+    assert_says(&browser.text("#hit-rows"), &["Only logged"]);
     assert_eq!(browser.count("#hit-rows .bad"), 0);
 }
 

@@ -23,7 +23,7 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
     let [own_signs, their_signs] =
         [ours, theirs].map(|it| BTreeSet::from_iter(it.delimiter.chars()));
     if own_signs != their_signs {
-        // Such a Postfix takes few addresses with a plus, or leaves them to a server behind it.
+        // Only a note if Postfix has no delimiter and ours is the default, since little mail differs.
         let is_default = ours.delimiter == "+" && theirs.delimiter.is_empty();
         report.add(
             if is_default { Level::Note } else { level },

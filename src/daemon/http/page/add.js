@@ -20,7 +20,7 @@ import { effectBadge } from "./entries.js";
 /** @typedef {import("./entries.js").Effect & { line: number, entry: string, reach: string }} Line */
 /** @typedef {{ line: number, text: string, cause: string }} Fault */
 /** @typedef {{ count: number, first: Fault[] }} Faults */
-/** @typedef {{ count: number, entries: Line[], unusable: Faults, dangerous: Faults }} Preview */
+/** @typedef {{ count: number, entries: Line[], unusable: Faults, skipped: Faults, dangerous: Faults }} Preview */
 
 const TYPING_PAUSE_MILLISECONDS = 250;
 
@@ -59,7 +59,7 @@ function draw(preview) {
   byId("skip-label", HTMLElement).hidden = !(preview?.unusable.count && preview.count);
   byId("force-label", HTMLElement).hidden = !preview?.dangerous.count;
   if (!preview) return show(byId("preview", HTMLElement));
-  const { count: total, entries, unusable, dangerous } = preview;
+  const { count: total, entries, unusable, skipped, dangerous } = preview;
   const rows = entries.map((one) =>
     element("li", { className: "buttons" }, effectBadge(one), code(one.entry), quiet(one.reach)),
   );
@@ -67,6 +67,7 @@ function draw(preview) {
     byId("preview", HTMLElement),
     drawFaults(unusable, "bad", `${plural(unusable.count, "line", "lines")} cannot be used`),
     drawFaults(dangerous, "warn", plural(dangerous.count, "dangerous entry", "dangerous entries")),
+    drawFaults(skipped, "plain", `${plural(skipped.count, "line is", "lines are")} left out`),
     quiet(`Read as ${plural(total, "entry", "entries")}${total > 0 ? ":" : "."}`),
     element("ul", {}, ...rows),
     total > entries.length && quiet(`and ${count(total - entries.length)} more`),
@@ -110,8 +111,10 @@ onSubmit(form, message, async () => {
   if (preview.dangerous.count > 0 && !force.checked) {
     throw new Error("Nothing was changed. Write a narrower entry, or tick “I mean it”.");
   }
-  await change(request, preview.count === 1 ? `Saved \`${preview.entries[0].entry}\`` : "Saved");
+  const [{ entry, as }] = preview.entries;
+  const effect = { block: " as a block", allow: " as an allow", dunno: "" }[as ?? "dunno"];
+  await change(request, preview.count === 1 ? `Saved \`${entry}\`${effect}` : "Saved");
   form.reset();
-  nameButton();
+  kind.value = request.as;
   await loadPreview();
 });

@@ -83,6 +83,8 @@ export async function change(request, done) {
   events.dispatchEvent(new Event("changed"));
 }
 
+events.addEventListener("signed-in", () => show(place));
+
 // Undo is within reach of the keyboard wherever the focus is.
 document.addEventListener("keydown", (event) => {
   if (event.altKey && event.code === "KeyU") place.querySelector("button")?.focus();

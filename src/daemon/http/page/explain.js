@@ -20,7 +20,7 @@ import {
 import { ACTIONS } from "./outcome.js";
 
 /** @typedef {{ kind: keyof typeof FIXES, entry: string }} Fix */
-/** @typedef {{ text: string, next_step: string | null, fixes: Fix[] }} Cause */
+/** @typedef {{ text: string, next_step: string | null, fixes: Fix[], is_allow: boolean }} Cause */
 /** @typedef {{ enclosure: string | null, from: string, subject: string }} MailTitle */
 /** @typedef {{ at: string, reference: string, headline: string, is_from_message: boolean }} PastHit */
 /**
@@ -61,7 +61,7 @@ const message = byId("ask-message", HTMLElement);
 const result = byId("explanation", HTMLElement);
 
 /** The question whose answer is shown. Later edits of the form do not alter it.
- * @type {{ text: string, mail?: number, fingerprints?: boolean } | null} */
+ * @type {{ text: string, recipient?: string | null, mail?: number, fingerprints?: boolean } | null} */
 let question = null;
 
 const ask = loader(async () => question && post("v1/explain", question), draw);
@@ -108,22 +108,30 @@ function offerSuggestion({ kind, entry, reach, warning }) {
 }
 
 /**
- * The buttons that report a pasted message to `learn`.
- * @param {string} text
+ * The buttons that report a pasted message to `learn`, if that would read the mail that is judged.
+ * @param {Explanation} explanation
  */
-function drawLearning(text) {
+function drawLearning({ is_message, mails, mail }) {
+  const isClear = mail === null || (mails.length === 2 && mails[mail].enclosure === "attached");
+  if (!question || !is_message || !isClear) return null;
+  const { text, recipient } = question;
+  const reach = `for ${recipient ?? "all recipients"}`;
   /** @param {"spam" | "ham"} kind */
   const learn = async (kind) => {
     /** @type {{ text: string }} */
-    const outcome = await post(`v1/learn?as=${kind}`, text);
+    const outcome = await post(
+      `v1/learn?as=${kind}&recipient=${encodeURIComponent(recipient ?? "")}`,
+      text,
+    );
     toast("plain", outcome.text.trim());
     events.dispatchEvent(new Event("changed"));
   };
   return element(
     "div",
-    { id: "learning", className: "buttons" },
-    changeButton("Learn as spam", "for the whole site", () => learn("spam").catch(toastError)),
-    changeButton("Learn as good mail", "for the whole site", () => learn("ham").catch(toastError)),
+    { id: "learning", className: "buttons for-admin" },
+    changeButton("Learn as spam", reach, () => learn("spam").catch(toastError)),
+    changeButton("Learn as good mail", reach, () => learn("ham").catch(toastError)),
+    quiet(reach),
   );
 }
 
@@ -137,6 +145,7 @@ function heading({ verdict, findings, causes }) {
   if (applied?.action === "tag") return ACTIONS.tag;
   if (applied) return ["bad", `Blocked: ${ACTIONS[applied.action][1].toLowerCase()}`];
   if (findings.some(({ outcome }) => outcome === "dry_run")) return ["warn", ACTIONS.log[1]];
+  if (causes[0]?.is_allow) return ["good", "Not blocked: allowed"];
   return causes.length > 0 ? ["warn", "Listed, but not blocked"] : ["good", "Not blocked"];
 }
 
@@ -219,7 +228,7 @@ function draw(explanation) {
     ),
     suggestions.length > 0 &&
       element("ul", { id: "suggestions", className: "rows" }, ...suggestions.map(offerSuggestion)),
-    explanation.is_message && question && drawLearning(question.text),
+    drawLearning(explanation),
     notes.length > 0 && element("div", {}, ...notes.map((note) => quiet(...sentence(note)))),
     drawTrace(explanation),
   );

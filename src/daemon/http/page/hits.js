@@ -31,7 +31,7 @@ const OUTCOMES = {
   "exempt-authenticated": ["plain", "Exempt: logged in"],
   "exempt-network": ["plain", "Exempt network"],
   "exempt-recipient": ["plain", "Exempt recipient"],
-  "logged-only": ACTIONS.log,
+  "logged-only": ["plain", "Only logged"],
   outweighed: ["plain", "Also matched"],
   "awaiting-headers": ["plain", "Decided later"],
   "not-split": ["warn", "Recipients differ"],

@@ -88,7 +88,7 @@ async function enter() {
     const caller = await get("v1/caller", {}, AbortSignal.timeout(ANSWER_MILLISECONDS));
     if (caller.token !== "admin" && caller.token !== "read") {
       throw new Error(
-        "That is the token for control panels, which cannot open this page. Use the one in `admin.token`, or in `read.token` to look without changing.",
+        "That is the token for control panels or for learning, which cannot open this page. Use the one in `admin.token`, or in `read.token` to look without changing.",
       );
     }
     main.classList.toggle("read-only", caller.token === "read");
