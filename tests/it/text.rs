@@ -91,9 +91,9 @@ fn terminals_get_text(daemon: &Daemon, text: &str) {
 fn markup_stays_text(daemon: &Daemon, text: &str) {
     if !text.contains(char::is_control) {
         assert_says(&daemon.policy().sender("a@reply.test"), &[text]);
-        // libmilter's replies are format strings.
+        // The client reads a reply as Postfix does, where `%%` stands for `%`.
         let reply = daemon.milter().send(Mail::from("<a@reply.test>")).verdict;
-        assert_says(&reply, &[&text.replace('%', "%%")]);
+        assert_says(&reply, &[text]);
     }
     let page = daemon.run(&["report", "--html"]).ok();
     assert!(!page.contains("<script"), "{page}");

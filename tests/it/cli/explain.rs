@@ -112,6 +112,7 @@ fn a_tagged_sender_a_domain_and_an_allowed_sender_have_their_next_steps() {
     assert_says(&explain("a@news.test"), &["add --as allow 'a@news.test'", "add 'a@news.test'"]);
     assert_says(&explain("new.test"), &["all senders at this domain: bloomgate add 'new.test'"]);
     assert_says(&explain("a@partner.test"), &["it is allowed by", "block.txt:2"]);
+    let _daemon = site.serve(&["policy"]);
     let added = site.run(&["add", "--as=allow", "own@x.test"]);
     assert_says(
         &(added.stdout + &added.stderr),

@@ -168,7 +168,8 @@ fn one_mailboxs_reports_count_for_it_alone() {
 
     let more = mail("a@more.test", "unknown [192.0.2.8]", "", "http://more.test/");
     assert_says(&learn(&site, &["--spam", "--recipient", ANN], &more), &["room for 6"]);
-    assert_eq!(site.run(&["entries", "--recipient", ANN]).ok().lines().count(), 6);
+    let entries = site.run(&["entries", "--recipient", ANN]).ok();
+    assert_eq!((entries.lines().count(), entries.matches("DUNNO").count()), (8, 2), "{entries}");
     assert_eq!(both(&more), ["tag learned", "pass"]);
 }
 

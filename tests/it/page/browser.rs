@@ -42,11 +42,16 @@ impl Browser {
         command.arg("--port=0").env("TMPDIR", folder.path()).stdout(File::create(&log).unwrap());
         let driver = command.process_group(0).spawn().expect("chromedriver");
         let mut browser = Self { driver, client: client(), url: String::new(), _folder: folder };
-        browser.url = wait_for("chromedriver's port", || {
+        let url = wait_for("chromedriver's port", || {
+            // It ends if the port that it got for IPv6 is taken for IPv4.
+            if browser.driver.try_wait().unwrap().is_some() {
+                browser.driver = command.spawn().expect("chromedriver");
+            }
             let text = fs::read_to_string(&log).ok()?;
             let (port, _) = text.split_once("successfully on port ")?.1.split_once('.')?;
             Some(format!("http://127.0.0.1:{port}/session"))
         });
+        browser.url = url;
         // Chromium does not start as root with its sandbox on.
         let flags = FLAGS.into_iter().chain(geteuid().is_root().then_some("--no-sandbox"));
         let wanted = json!({

@@ -8,6 +8,7 @@ mod history;
 mod lists;
 mod mail;
 mod postfix;
+mod reports;
 mod settings;
 mod stored;
 mod zones;
@@ -104,4 +105,9 @@ fn settings_and_tables_survive_mutation() {
 #[test]
 fn feed_manifests_survive_mutation() {
     survives("feed", 3000, feed::check);
+}
+
+#[test]
+fn reported_mail_and_pasted_text_survive_mutations() {
+    survives("reports", 2000, reports::check);
 }

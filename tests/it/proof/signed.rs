@@ -171,7 +171,8 @@ fn only_aligned_and_unaltered_mail_lifts_a_block() {
 fn the_recipes_of_the_manual_work() {
     isolated(&["unbound"], || {
         start_unbound();
-        let recipes = ["verified=yes", "verified=no TAG", "name:"].map(|it| snippet("recipes", it));
+        let recipes = ["example.com  verified=yes", "verified=no TAG", "name:"]
+            .map(|it| snippet("recipes", it));
         let lines = recipes.join("\n") + "\nlink:files.test\n";
         let daemon = Site::blocking(&lines, "[verify]\nresolver = '127.0.0.1'").serve(&["milter"]);
         let postfix = postfix(&daemon, "smtpd_data_restrictions=check_client_access static:HOLD");
