@@ -41,7 +41,7 @@ pub enum Transport {
     Unix,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Socket {
     Inet(SocketAddr),
     Unix(PathBuf),
