@@ -247,7 +247,8 @@ impl Daemon<'_> {
         let mut sockets = Vec::new();
         for &protocol in &self.protocols {
             // The kernel may offer the same free port twice.
-            let mut offers = std::iter::repeat_with(|| Socket::free(self.transport, home.path(), protocol));
+            let mut offers =
+                std::iter::repeat_with(|| Socket::free(self.transport, home.path(), protocol));
             let is_new = |it: &Socket| !sockets.iter().any(|(_, taken)| taken == it);
             let socket = offers.find(is_new).expect("the offers never end");
             command.arg(format!("--{}={socket}", protocol.flag()));

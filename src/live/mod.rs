@@ -39,6 +39,7 @@ pub use good_mail::GoodMail;
 pub use history::{EventKind, LiveEvent};
 pub use learned::Learning;
 pub use memtable::{FINAL_SOURCE, MemTable};
+pub use plan::OldNotes;
 pub use plan::check_note;
 pub use row::{PANEL_AUTHOR, Row};
 pub use service::{Live, LiveOptions};

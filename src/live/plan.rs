@@ -26,10 +26,18 @@ pub enum Replaces<'a> {
     All,
 }
 
+/// What becomes of the note of an entry that is added again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OldNotes {
+    Replaced,
+    Kept,
+}
+
 /// A change whose entries have been checked.
 pub struct Plan<'a> {
     pub by: String,
     pub replaces: Replaces<'a>,
+    pub old_notes: OldNotes,
     /// The requested rows, sorted, one for each key. They get their final stamp when they are
     /// written.
     requested: Vec<Row>,
@@ -77,7 +85,15 @@ impl<'a> Plan<'a> {
         }
         requested.sort_by(|one, other| one.key.cmp(&other.key));
         requested.dedup_by(|later, first| later.key == first.key);
-        Ok(Self { by, replaces, requested, typed_keys, removed_keys, expired })
+        Ok(Self {
+            by,
+            replaces,
+            old_notes: OldNotes::Replaced,
+            requested,
+            typed_keys,
+            removed_keys,
+            expired,
+        })
     }
 
     /// Writes the requested rows into the batch, and counts what they change.
@@ -105,6 +121,13 @@ impl<'a> Plan<'a> {
             let earlier = earlier.remove(&new.key);
             let mut in_force: Vec<_> =
                 old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
+            if self.old_notes == OldNotes::Kept
+                && let (Some(new), Some(Row { listing: Some(old), .. })) =
+                    (&mut new.listing, in_force.first())
+                && new.action == old.action
+            {
+                new.note.clone_from(&old.note);
+            }
             let can_cover = self.replaces == Replaces::Nothing && !new.is_learned();
             let below = in_force.first().filter(|_| can_cover);
             let is_covering = match below {

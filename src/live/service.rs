@@ -11,7 +11,7 @@ use super::good_mail;
 use super::history::ChangeOrigin;
 use super::learned::Learning;
 use super::list::{LiveList, Load};
-use super::plan::{Plan, Replaces, check_note};
+use super::plan::{OldNotes, Plan, Replaces, check_note};
 use super::{
     Change, FleetOptions, LiveError, LiveStatus, MemTable, Tally, Timestamp, Undo, Undone, View,
 };
@@ -128,13 +128,18 @@ impl Live {
 
     /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, change: Change) -> Result<Tally, LiveError> {
-        Ok(self.apply_with_id(change)?.0)
+        Ok(self.apply_with_id(change, OldNotes::Replaced)?.0)
     }
 
     /// Like [`Self::apply`], and also gives the name under which the change can be undone. A change
     /// that has altered nothing has none.
-    pub fn apply_with_id(&self, change: Change) -> Result<(Tally, Option<String>), LiveError> {
-        let plan = Plan::new(change, Replaces::Nothing)?;
+    pub fn apply_with_id(
+        &self,
+        change: Change,
+        old_notes: OldNotes,
+    ) -> Result<(Tally, Option<String>), LiveError> {
+        let mut plan = Plan::new(change, Replaces::Nothing)?;
+        plan.old_notes = old_notes;
         self.change(&plan.by, Consistency::CaughtUp, &|batch| {
             let tally = plan.execute(batch);
             let has_altered = tally.added + tally.updated + tally.removed > 0;

@@ -103,21 +103,27 @@ pub const FORMATS: Row = Row {
     title: "Formats",
     about: "Compiling domains, or addresses where the format holds those, from each format. Memory \
         and the last column are for the largest size, which is run once.",
-    measure: |bench, report| beside_plain(bench, report, &[THOUSAND, MILLION, 10 * MILLION]),
+    measure: |bench, report| {
+        beside_plain(bench, report, &CASES, &[THOUSAND, MILLION, 10 * MILLION])
+    },
 };
 
 pub const FORMATS_100M: Row = Row {
     name: "formats-100m",
     title: "Formats at 100M",
-    about: "The same with 100M entries. It takes longer than any other row.",
-    measure: |bench, report| beside_plain(bench, report, &[100 * MILLION]),
+    about: "The same with 100M entries, for one format of each kind of reader.",
+    measure: |bench, report| {
+        let titles = ["Plain text", "Postfix access", "ip4set", "CSV", "JSON", "zstd"];
+        let cases = Vec::from_iter(CASES.into_iter().filter(|it| titles.contains(&it.title)));
+        beside_plain(bench, report, &cases, &[100 * MILLION])
+    },
 };
 
-fn beside_plain(bench: &Bench, report: &mut Report, sizes: &[u64]) -> Result<()> {
+fn beside_plain(bench: &Bench, report: &mut Report, cases: &[Format], sizes: &[u64]) -> Result<()> {
     let sizes: Vec<u64> = sizes.iter().map(|size| bench.scaled(*size)).collect();
     report.table_by_size(&["Format"], &sizes, &["Peak memory", "Time over plain"]);
     let (mut plain, mut times, mut memories) = (None, Vec::new(), Vec::new());
-    for format in CASES {
+    for &format in cases {
         let list = |size: &u64| List {
             shape: format.shape,
             first: 0,

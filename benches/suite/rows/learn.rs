@@ -18,7 +18,7 @@ use crate::protocol::loopback;
 use crate::report::Report;
 use crate::row::Row;
 use crate::server::Server;
-use crate::support::free_port;
+use crate::support::{free_port, wait_until};
 
 const ROUND: usize = 10;
 
@@ -197,16 +197,18 @@ impl Bayes {
         let name_server = UdpSocket::bind(loopback(0))?;
         let (dns, folder) = (name_server.local_addr()?, home.path().display().to_string());
         fs::write(home.path().join("init.lua"), "require('global_functions')()\n")?;
+        let cache = bench.data.display();
         let settings = format!(
             r#"lua = "{folder}/init.lua";
             options {{
                 filters = ""; disable_monitoring = true; disable_hyperscan = true;
-                pidfile = "{folder}/pid"; tempdir = "{folder}"; hs_cache_dir = "{folder}";
+                pidfile = "{folder}/pid"; tempdir = "{folder}"; hs_cache_dir = "{cache}";
                 url_tld = "$SHAREDIR/effective_tld_names.dat";
                 classify_headers = ["User-Agent", "X-Mailer", "Content-Type", "X-MimeOLE"];
                 dns {{ nameserver = ["{dns}"]; }}
             }}
             logging {{ type = "console"; level = "error"; }}
+            lang_detection {{ languages_enable = ["en"]; }}
             actions {{ reject = 15; }}
             redis {{ servers = "{store}"; timeout = 10s; }}
             .include "$CONFDIR/statistic.conf"
@@ -222,8 +224,10 @@ impl Bayes {
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()?;
         let url = format!("http://{controller}");
-        let answered = retry(|| Ok(client.get(format!("{url}/ping")).send()?));
-        rspamd.ensure_running().and(answered)?;
+        wait_until("rspamd's controller", || {
+            rspamd.ensure_running().is_err() || client.get(format!("{url}/ping")).send().is_ok()
+        });
+        rspamd.ensure_running()?;
         Ok(Self { client, url, _servers: (rspamd, redis, name_server) })
     }
 

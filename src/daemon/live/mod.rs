@@ -20,8 +20,8 @@ use crate::explain::Explanation;
 use crate::history::History;
 use crate::learn::{Lesson, Objection, Outcome};
 use crate::live::{
-    Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, PANEL_AUTHOR, Tally, Timestamp,
-    Undo, Undone, View, check_note, retry_while_busy,
+    Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, OldNotes, Tally, Timestamp, Undo,
+    Undone, View, check_note, retry_while_busy,
 };
 use crate::memory::return_freed_memory;
 use crate::parallel::lock;
@@ -67,20 +67,18 @@ pub struct Request {
 }
 
 impl Request {
-    /// An entry that is `stored` already keeps its note, unless the request has another or comes
-    /// from a backup.
-    pub fn into_change(mut self, guard: &Guard, stored: Option<View>) -> Result<Change, LiveError> {
+    /// An entry that is stored already keeps its note, unless the request has another or comes from
+    /// a backup.
+    pub fn old_notes(&self) -> OldNotes {
+        let is_kept = self.note.is_none() && self.on_danger != OnDanger::Keep;
+        if is_kept { OldNotes::Kept } else { OldNotes::Replaced }
+    }
+
+    pub fn into_change(mut self, guard: &Guard) -> Result<Change, LiveError> {
         // Check the note before it is copied for each entry.
         self.note.as_deref().map_or(Ok(()), check_note)?;
         let expires = self.lifetime.map(|lifetime| Timestamp::now().after(lifetime));
-        let stored = stored.filter(|_| self.note.is_none() && self.on_danger != OnDanger::Keep);
         for entry in &mut self.change.add {
-            let old = stored.as_ref().and_then(|view| view.get(&entry.entry).ok()?);
-            if let Some(old) =
-                old.filter(|old| old.entry == entry.entry && !old.by.starts_with(PANEL_AUTHOR))
-            {
-                entry.note = old.note;
-            }
             entry.is_final |= self.is_final;
             entry.expires = expires.or(entry.expires);
             self.note.iter().for_each(|note| entry.note.clone_from(note));
@@ -133,10 +131,11 @@ pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
 impl Handle {
     /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, request: Request) -> Result<Report, LiveError> {
-        let change = request.into_change(&self.catalog.settings().guard, self.view().ok())?;
+        let old_notes = request.old_notes();
+        let change = request.into_change(&self.catalog.settings().guard)?;
         let (intents, by) = (Intents::of(&change), change.by.clone());
         let size = change.add.len() + change.remove.len();
-        let result = self.live.apply_with_id(change);
+        let result = self.live.apply_with_id(change, old_notes);
         if size >= LARGE_CHANGE {
             return_freed_memory();
         }

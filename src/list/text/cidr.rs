@@ -18,9 +18,9 @@ pub struct State {
     /// Whether Postfix's order is known to be meant. If not, an unreachable line counts and gets a
     /// notice.
     is_certain: bool,
-    /// The outermost networks so far, by first address. Each has its last address, and its outcome
-    /// if that is the same throughout.
-    covered: BTreeMap<IpAddr, (IpAddr, Option<Outcome>)>,
+    /// IPv4 stands apart, since small keys make a large table several times faster to read.
+    ipv4: Covered<u32>,
+    ipv6: Covered<u128>,
     open_ifs: usize,
     has_lost_exception: bool,
 }
@@ -57,7 +57,13 @@ pub fn is_rule(line: &str) -> bool {
 
 impl State {
     pub fn new(is_certain: bool) -> Self {
-        Self { is_certain, covered: BTreeMap::new(), open_ifs: 0, has_lost_exception: false }
+        Self {
+            is_certain,
+            ipv4: Covered::default(),
+            ipv6: Covered::default(),
+            open_ifs: 0,
+            has_lost_exception: false,
+        }
     }
 
     /// Reads a line in its context. `read_line` reads one as if it stood alone.
@@ -124,18 +130,44 @@ impl State {
         }
     }
 
+    fn cover(&mut self, network: Network, outcome: Outcome) -> Option<Option<Outcome>> {
+        match (network.first(), network.last()) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => {
+                self.ipv4.add(first.into(), last.into(), outcome)
+            }
+            (first, last) => {
+                let bits = |address| match address {
+                    IpAddr::V4(address) => address.to_ipv6_mapped().into(),
+                    IpAddr::V6(address) => address.into(),
+                };
+                self.ipv6.add(bits(first), bits(last), outcome)
+            }
+        }
+    }
+}
+
+/// The outermost networks so far, by first address. Each has its last address, and its outcome if
+/// that is the same throughout.
+#[derive(Default)]
+struct Covered<A>(BTreeMap<A, (A, Option<Outcome>)>);
+
+impl<A: Copy + Ord> Covered<A> {
     /// If an earlier network holds this one, returns that one's outcome. Otherwise it records this
     /// one.
-    fn cover(&mut self, network: Network, outcome: Outcome) -> Option<Option<Outcome>> {
-        let (first, last) = (network.first(), network.last());
-        if let Some((_, &(end, earlier))) = self.covered.range(..=first).next_back()
+    fn add(&mut self, first: A, last: A, outcome: Outcome) -> Option<Option<Outcome>> {
+        if let Some((_, &(end, earlier))) = self.0.range(..=first).next_back()
             && end >= last
         {
             return Some(earlier);
         }
-        let inner = self.covered.extract_if(first..=last, |_, (end, _)| *end <= last);
-        let others = inner.filter(|(_, (_, earlier))| *earlier != Some(outcome)).count();
-        self.covered.insert(first, (last, (others == 0).then_some(outcome)));
+        let inner =
+            (first < last).then(|| self.0.extract_if(first..=last, |_, (end, _)| *end <= last));
+        let others = inner
+            .into_iter()
+            .flatten()
+            .filter(|(_, (_, earlier))| *earlier != Some(outcome))
+            .count();
+        self.0.insert(first, (last, (others == 0).then_some(outcome)));
         None
     }
 }
