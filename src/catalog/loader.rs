@@ -228,7 +228,9 @@ impl ListLoader {
         job.shared.watcher.deliver();
         let is_unexplained = job.trigger == Trigger::Update && before != stamps && !had_events;
         lock(&self.context.activity).catch_up(is_unexplained);
-        Worker::set_stall_limit(Some(self.stall_limit()));
+        // A stall ends a command, so it waits longer, as a busy machine may need.
+        let patience = if job.cache.purpose == Purpose::Cli { 6 } else { 1 };
+        Worker::set_stall_limit(Some(patience * self.stall_limit()));
         self.state().files.read != stamps
     }
 

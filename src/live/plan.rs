@@ -126,7 +126,11 @@ impl<'a> Plan<'a> {
                     (&mut new.listing, in_force.first())
                 && new.action == old.action
             {
-                new.note.clone_from(&old.note);
+                // The new note is at most the mark of a forced entry.
+                new.note = match old.note.contains(&new.note) {
+                    true => old.note.clone(),
+                    false => format!("{} {}", old.note, new.note).trim_start().into(),
+                };
             }
             let can_cover = self.replaces == Replaces::Nothing && !new.is_learned();
             let below = in_force.first().filter(|_| can_cover);
