@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::cache::{Cache, Fold, Purpose, has_true_lines};
 use super::hold::{AcceptedShrink, HeldBack, HoldStore, RecentGrowth, SizeChange, SizeRecord};
@@ -204,7 +204,8 @@ impl SourceJob<'_> {
     pub fn serve(&self, version: Version, message: impl Into<Option<String>>) -> Result<()> {
         if self.cache.purpose == Purpose::Daemon {
             // From now on a miss must not touch the disk.
-            version.load()?;
+            let folder = self.cache.state_dir.display();
+            version.load().with_context(|| format!("cannot load its index in {folder}"))?;
         }
         let previous = lock(&self.context.state).last.clone();
         let serving = LoadedList::new(self.list, version, previous.as_ref())?;
