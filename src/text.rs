@@ -4,9 +4,15 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use regex::Regex;
 
 /// The widest that a column gets, so that one long cell does not widen it for all rows.
 const MAX_COLUMN: usize = 60;
+
+/// Compiles a regex that stands in the source.
+pub fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
 
 /// Drops a byte order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass as they
 /// are, valid or not.

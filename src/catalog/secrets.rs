@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 
 use crate::config::FeedSettings;
-use crate::text::decoded;
+use crate::text::{decoded, regex};
 
 /// An argument that stands alone may be a password, unless it is shorter than this.
 const SHORTEST_BARE_SECRET: usize = 8;
@@ -36,10 +36,6 @@ static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
     ];
     regex(&forms.join("|"))
 });
-
-fn regex(text: &str) -> Regex {
-    Regex::new(text).expect("the regex is valid")
-}
 
 fn labelled_in(text: &str) -> impl Iterator<Item = &str> {
     LABELLED.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.as_str()))

@@ -15,7 +15,7 @@ use crate::entry::Field;
 use crate::history::references_in;
 use crate::list::without_typeset_quotes;
 use crate::mail::{Enclosure, Excerpt, Fact, Value, enclosed_mails, is_forward_subject};
-use crate::text::{decoded, lossy};
+use crate::text::{decoded, lossy, regex};
 
 /// Enclosed mails are sought in so much of a message.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
@@ -25,10 +25,6 @@ const MAX_MAILS: usize = 50;
 /// How many forwards of a forward are followed.
 const MAX_FORWARDS: usize = 4;
 const MAX_SHOWN_CHARS: usize = 80;
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
 
 static SMTP_REPLY: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"^(?:[^"<]*\s)?[45][0-9]{2}[ -].*@"#));

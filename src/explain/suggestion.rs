@@ -82,12 +82,15 @@ pub fn suggestions(
     decision: &Decision,
     live: ListRules,
 ) -> Vec<Suggestion> {
-    // The mail has only the facts that some list could match.
-    let whole = saved.and_then(|excerpt| learn::parse(excerpt, lists.site()));
-    let whole = Mail { facts: whole.as_ref().map_or(mail.facts, |it| &it.message.facts), ..*mail };
     let trial = Trial { lists, mail, recipient, live };
     let allows = || trial.effective(ListKind::Allow, &to_allow(mail, decision));
-    let blocks = || trial.effective(ListKind::Block, &to_block(&whole, saved, recipient));
+    let blocks = || {
+        // The mail has only the facts that some list could match.
+        let whole = saved.and_then(|excerpt| learn::parse(excerpt, lists.site()));
+        let whole =
+            Mail { facts: whole.as_ref().map_or(mail.facts, |it| &it.message.facts), ..*mail };
+        trial.effective(ListKind::Block, &to_block(&whole, saved, recipient))
+    };
     match decision.verdict() {
         Verdict::Unknown(_) => Vec::new(),
         Verdict::Block(hit) if hit.action == Action::Tag => [allows(), blocks()].concat(),

@@ -13,7 +13,7 @@ use super::shared::{self, owner};
 use crate::address::{Address, canonical_domain, has_known_suffix, header_addresses};
 use crate::extract::edge_hop;
 use crate::mail::{Excerpt, Mail, Value};
-use crate::text::lossy;
+use crate::text::{lossy, regex};
 
 /// Where the site's own servers record the recipient.
 const DELIVERY_HEADERS: [&str; 5] =
@@ -30,10 +30,6 @@ const TRACE_HEADERS: [&str; 5] =
     ["received", "message-id", "in-reply-to", "references", "x-originating-ip"];
 /// Of each kind of header. A longer list of recipients adds nothing.
 const MAX_ADDRESSES: usize = 100;
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
 
 static HOST: LazyLock<Regex> = LazyLock::new(|| regex(r"[a-z0-9-]+(\.[a-z0-9-]+)+"));
 static RECEIVED_FOR: LazyLock<Regex> =

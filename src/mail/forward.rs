@@ -12,6 +12,8 @@ use memchr::memmem;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use crate::text::regex;
+
 const MAX_MULTIPART_DEPTH: usize = 8;
 const MAX_PARTS: usize = 1000;
 /// A quoted header stands near the top of a text, below the forwarder's own words.
@@ -37,10 +39,6 @@ const LABELS: [(&str, &str); 5] = [
     ),
     ("Reply-To", "reply-to|antwort an|répondre à|responder a|rispondi a|antwoord aan"),
 ];
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
 
 static FORWARD_SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
     regex(
