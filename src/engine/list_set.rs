@@ -11,8 +11,8 @@ use crate::filter::GrowingBloom;
 use crate::index::{FieldContents, Form, Lookup, ScopeKind};
 use crate::mail::Selection;
 
-/// With fewer small lists, asking each costs no more than asking a shared filter first.
-const MIN_LISTS_BEHIND_FRONT: usize = 3;
+/// The fewest small lists that get a shared filter. With fewer, asking each costs no more.
+const MIN_LISTS_TO_SHARE_FILTER: usize = 3;
 
 /// All that a decision needs: the lists, the alias tables and the site's rules.
 #[derive(Clone)]
@@ -22,10 +22,10 @@ pub struct ListSet {
     lists: Vec<List>,
     /// Tables of [`crate::index::Alias`] rows, in the order in which they are asked.
     pub(super) aliases: Vec<List>,
-    /// Tables with such a row for each of the site's mailboxes.
+    /// Tables with an alias row for each of the site's mailboxes.
     pub(super) mailboxes: Vec<List>,
     /// One filter over the slots of all small lists.
-    front: Option<Arc<GrowingBloom>>,
+    shared_filter: Option<Arc<GrowingBloom>>,
     by_field: [FieldLists; Field::ALL.len()],
     /// The lists that have each combination of conditions.
     pub(super) by_scope: BTreeMap<ScopeKind, ScopeLists>,
@@ -35,9 +35,9 @@ pub struct ListSet {
 /// The lists that have entries of one field.
 #[derive(Clone, Default)]
 pub struct FieldLists {
-    /// The first `behind_front` of them are covered by the front filter.
+    /// The first `small_lists` of them are covered by the shared filter.
     lists: Vec<List>,
-    behind_front: usize,
+    small_lists: usize,
     pub with_patterns: Vec<List>,
     /// The contents of all these lists, merged.
     pub contents: FieldContents,
@@ -55,7 +55,7 @@ impl ListSet {
     /// Arranges the lists. While `awaits_allow_list` holds, mail that would be blocked is deferred.
     pub fn new(site: SiteRules, lists: Vec<List>, awaits_allow_list: bool) -> Self {
         let (mut small, mut large, mut slots) = (Vec::new(), Vec::new(), Vec::new());
-        let is_worthwhile = lists.len() >= MIN_LISTS_BEHIND_FRONT;
+        let is_worthwhile = lists.len() >= MIN_LISTS_TO_SHARE_FILTER;
         for list in lists {
             match is_worthwhile.then(|| list.table.slots()).flatten() {
                 Some(own) => {
@@ -65,7 +65,7 @@ impl ListSet {
                 None => large.push(list),
             }
         }
-        let front = (small.len() >= MIN_LISTS_BEHIND_FRONT).then(|| {
+        let shared_filter = (small.len() >= MIN_LISTS_TO_SHARE_FILTER).then(|| {
             let filter = GrowingBloom::with_capacity(slots.iter().map(Vec::len).sum());
             slots.into_iter().flatten().for_each(|slot| filter.insert(slot));
             Arc::new(filter)
@@ -77,14 +77,14 @@ impl ListSet {
             lists,
             aliases,
             mailboxes,
-            front,
+            shared_filter,
             by_field,
             by_scope,
             requirements,
         };
         small.into_iter().for_each(|list| set.push(list));
-        if set.front.is_some() {
-            set.by_field.iter_mut().for_each(|field| field.behind_front = field.lists.len());
+        if set.shared_filter.is_some() {
+            set.by_field.iter_mut().for_each(|field| field.small_lists = field.lists.len());
         }
         large.into_iter().for_each(|list| set.push(list));
         set
@@ -108,7 +108,7 @@ impl ListSet {
         wider
     }
 
-    /// A subset of the lists. It has no front filter, unless it is the whole set.
+    /// A subset of the lists. It has no shared filter, unless it is the whole set.
     pub(super) fn only(&self, is_wanted: impl Fn(&List) -> bool) -> Self {
         if self.lists.iter().all(&is_wanted) {
             return self.clone();
@@ -159,13 +159,13 @@ impl ListSet {
         &self.by_field[field as usize]
     }
 
-    /// The field's lists that the front filter does not rule out.
+    /// The field's lists that the shared filter does not rule out.
     #[inline]
     pub(super) fn to_ask(&self, field: Field, lookup: &Lookup) -> &[List] {
-        let FieldLists { lists, behind_front, .. } = self.of_field(field);
-        match &self.front {
-            Some(front) if *behind_front > 0 && !front.may_contain(lookup.slot.0) => {
-                &lists[*behind_front..]
+        let FieldLists { lists, small_lists, .. } = self.of_field(field);
+        match &self.shared_filter {
+            Some(filter) if *small_lists > 0 && !filter.may_contain(lookup.slot.0) => {
+                &lists[*small_lists..]
             }
             _ => lists,
         }
@@ -173,9 +173,9 @@ impl ListSet {
 
     #[inline]
     pub(super) fn prefetch(&self, field: Field, lookup: &Lookup) {
-        let FieldLists { lists, behind_front, .. } = self.of_field(field);
-        self.front.iter().for_each(|front| front.prefetch(lookup.slot.0));
-        lists[*behind_front..].iter().for_each(|list| list.table.prefetch(lookup));
+        let FieldLists { lists, small_lists, .. } = self.of_field(field);
+        self.shared_filter.iter().for_each(|filter| filter.prefetch(lookup.slot.0));
+        lists[*small_lists..].iter().for_each(|list| list.table.prefetch(lookup));
     }
 }
 

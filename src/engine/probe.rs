@@ -4,13 +4,17 @@
 use std::iter::zip;
 use std::net::IpAddr;
 
+use smallvec::SmallVec;
+
 use super::candidate::{Specificity, Tier};
 use super::list::List;
 use super::list_set::ListSet;
 use super::route::{RecipientRank, Route};
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
 use crate::entry::{Conditions, Field, Network, Reach, Target};
-use crate::index::{FieldContents, Form, RecipientKind, ScopeKey, ScopeKind, network_fingerprint};
+use crate::index::{
+    BlockKey, FieldContents, Form, Lookup, PrefixLength, RecipientKind, ScopeKey, ScopeKind,
+};
 use crate::live::LEARNED_LIST;
 use crate::mail::{Client, Value};
 
@@ -40,9 +44,11 @@ pub enum Sought<'a> {
     Key(&'a RankedKey<'a>, &'a Digest),
     /// The mailbox with this hash, whether it is listed plainly or hashed.
     Hash(&'a Digest),
-    /// The networks that hold the address and have this supernet.
-    Network(IpAddr, Network),
+    /// The networks that hold this address, and whose supernet has this prefix length.
+    Network(&'a Network, PrefixLength),
+    /// The `*` entries.
     Anyone,
+    /// All patterns that name one recipient.
     RecipientPatterns,
 }
 
@@ -61,8 +67,8 @@ impl Sought<'_> {
                 (listed.kind() == HashKind::Sha1) == (asked.kind() == HashKind::Sha1)
                     && asked.as_bytes().starts_with(listed.as_bytes())
             }
-            (Self::Network(address, block), Target::Network(network)) => {
-                network.contains(*address) && network.supernet() == *block
+            (Self::Network(address, length), Target::Network(network)) => {
+                network.overlaps(address) && PrefixLength::of(*network) == *length
             }
             (Self::Anyone, Target::Anyone) | (Self::RecipientPatterns, Target::Pattern(_)) => true,
             _ => false,
@@ -74,11 +80,14 @@ impl Sought<'_> {
         match self {
             Self::Key(ranked, _) => ranked.specificity,
             Self::Hash(_) => Specificity::EXACT,
-            // A range may be far smaller than its supernet.
-            Self::Network(_, block) if contents.forms.meets(Form::RANGE) => {
-                Specificity::of_network(*block).max(Specificity::SMALLEST_NETWORK)
+            Self::Network(address, length) => {
+                let of_block = Specificity::of_network(address.block(length.bits()));
+                // A range may be far smaller than its supernet.
+                match contents.forms.meets(Form::RANGE) {
+                    true => of_block.max(Specificity::SMALLEST_NETWORK),
+                    false => of_block,
+                }
             }
-            Self::Network(_, block) => Specificity::of_network(*block),
             Self::Anyone => Specificity::Anyone,
             Self::RecipientPatterns => Specificity::AllowPattern,
         }
@@ -158,14 +167,35 @@ fn domain_keys<'a, E>(
     Ok(())
 }
 
-/// Visits each probe for the keys and networks of a value. `contents` are those of all lists
-/// together, and `forms` the forms of key to try. `hashed` gives keys that the caller has hashed
-/// already.
+/// The fingerprints of the CIDR blocks that hold one address.
+type Blocks = SmallVec<[(PrefixLength, Fingerprint); 32]>;
+
+/// Hashes the block around an address for each prefix length in use, longest first, and starts to
+/// fetch their cache lines of the filters, so that the waits for memory overlap.
+#[inline]
+pub fn prefetch_blocks(lists: &ListSet, field: Field, address: Network) -> Blocks {
+    let lengths = lists.of_field(field).contents.prefixes.longest_first();
+    // All keys are written before any is hashed: reading one straight back stalls the processor.
+    let mut keys = SmallVec::<[_; 32]>::new();
+    for length in lengths {
+        keys.extend(length.block_of(address).map(|block| (length, BlockKey::of(block))));
+    }
+    let hash = |(length, key): &(PrefixLength, BlockKey)| {
+        let fingerprint = key.fingerprint();
+        lists.prefetch(field, &Lookup::new(field, fingerprint, ScopeKey::NONE));
+        (*length, fingerprint)
+    };
+    keys.iter().map(hash).collect()
+}
+
+/// Visits each probe for the keys and networks of a value. `forms` are the forms of key to try, and
+/// `hashed` gives keys that the caller has hashed already.
 #[inline]
 pub fn for_each_probe<E>(
+    lists: &ListSet,
     (field, value): (Field, &Value),
+    forms: Form,
     hashed: Option<HashedKeys>,
-    (contents, forms): (&FieldContents, Form),
     mut visit: impl FnMut(&Probe) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut under = |key: &RankedKey, sha256: &Digest| {
@@ -177,7 +207,7 @@ pub fn for_each_probe<E>(
             })
         };
         probe(sha256, key.form.with(Form::SHA256_HASH))?;
-        match contents.forms.meets(Form::SHA1_HASH) {
+        match lists.of_field(field).contents.forms.meets(Form::SHA1_HASH) {
             true => probe(&key.key.digest(HashKind::Sha1), Form::SHA1_HASH),
             false => Ok(()),
         }
@@ -188,15 +218,10 @@ pub fn for_each_probe<E>(
     let hashing = |key: RankedKey| under(&key, &key.key.digest(HashKind::Sha256));
     match (value, value.ip()) {
         (_, Some(address)) => {
-            let single = Network::from(address);
-            let blocks = contents.prefixes.longest_first().filter_map(|it| it.block_of(single));
-            blocks.into_iter().try_for_each(|block| {
-                let sought = Sought::Network(address, block);
-                visit(&Probe {
-                    fingerprint: network_fingerprint(block),
-                    forms: Form::NETWORK,
-                    sought,
-                })
+            let address = &Network::from(address);
+            prefetch_blocks(lists, field, *address).iter().try_for_each(|&(length, fingerprint)| {
+                let sought = Sought::Network(address, length);
+                visit(&Probe { fingerprint, forms: Form::NETWORK, sought })
             })
         }
         (Value::Host(name), _) => {
@@ -244,12 +269,13 @@ impl<'a> Scopes<'a> {
         let (client, helo) = (client.address.map(|address| address.to_canonical()), client.helo);
         let mut scopes = Self { route, client, helo, with_conditions: Vec::new() };
         if !lists.by_scope.is_empty() {
-            scopes.add_those_of(lists);
+            scopes.add_used_by(lists);
         }
         scopes
     }
 
-    fn add_those_of(&mut self, lists: &ListSet) {
+    /// Adds a scope for each combination of conditions that the lists use and the mail fulfils.
+    fn add_used_by(&mut self, lists: &ListSet) {
         let names = self.route.names;
         let named_helo = lists.requirements().helo.then(|| Key::domain(self.helo?).ok()).flatten();
         let address = self.client.map(Network::from);

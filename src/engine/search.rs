@@ -14,14 +14,14 @@ use super::probe::{HashedKeys, Probe, Scope, Scopes, Sought, for_each_probe};
 use super::trace::{Reason, Role, Step};
 use crate::address::{Address, HashKind, fold_case};
 use crate::entry::{Conditions, Entry, Field, Pattern, Reach, Target};
-use crate::index::{FetchError, Form, Lookup, PrefixLength, Record};
+use crate::index::{FetchError, Form, Lookup, Record};
 use crate::mail::{Fact, Value};
 use crate::parallel::PerThread;
 use crate::pattern::PatternSet;
 use crate::text::lossy;
 use crate::wait::{Wait, WouldBlock};
 
-/// A pattern holds for a whole domain if it matches all these users there.
+/// Made-up users. A pattern counts as covering a whole domain if it matches all of them there.
 const UNRELATED_USERS: [&str; 3] = ["q", "7", "zx4wv9kb2hm5pt8rn3jd6fy"];
 
 /// Totals of the process's look-ups. Nothing is counted for a filter miss, which must stay cheap.
@@ -78,7 +78,7 @@ pub enum Skip<'s> {
 /// The place in one list where the entries for a probe would be.
 struct Slot<'a, 's> {
     list: &'a List,
-    /// The field under which it is filed.
+    /// The field under which the entries are filed.
     field: Field,
     scope: &'s Scope<'s>,
     lookup: &'s Lookup,
@@ -170,9 +170,7 @@ impl<'a, 's> Search<'a, 's> {
         // A trace shows every key of a sender, also those that no list could hold.
         let is_traced = self.trace.is_some() && field == Field::Sender;
         let forms = if is_traced { Form::KEYS } else { own.contents.key_forms() };
-        for_each_probe(asked, hashed, (&own.contents, forms), |probe| {
-            self.probe(asked, field, probe)
-        })?;
+        for_each_probe(lists, asked, forms, hashed, |probe| self.probe(asked, field, probe))?;
         if lists.of_field(Field::Sender).contents.forms.meets(Form::ANYONE) && may_be_anyone(asked)
         {
             let probe =
@@ -219,7 +217,7 @@ impl<'a, 's> Search<'a, 's> {
         contents.forms.meets(probe.forms)
             && (scope.kind == Default::default() || contents.scopes.contains(&scope.kind))
             && match probe.sought {
-                Sought::Network(_, block) => contents.prefixes.contains(PrefixLength::of(block)),
+                Sought::Network(_, length) => contents.prefixes.contains(length),
                 _ => true,
             }
             && list.table.may_hold(lookup)
@@ -446,7 +444,7 @@ impl<'a, 's> Search<'a, 's> {
             Sought::Key(ranked, digest) if digest.kind() != HashKind::Sha1 => {
                 ranked.key.to_string()
             }
-            Sought::Network(_, block) => block.to_string(),
+            Sought::Network(address, length) => address.block(length.bits()).to_string(),
             Sought::Anyone => "*".into(),
             _ => return,
         };

@@ -1,13 +1,12 @@
 //! What a DNS zone lists: the blocks of its own lists, less the allows of all lists.
 
 use std::cmp::Reverse;
-use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::candidate::Matches;
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::{Scopes, for_each_probe};
+use super::probe::{Scopes, prefetch_blocks};
 use super::resolve::resolve;
 use super::route::Route;
 use super::search::{Search, Skip};
@@ -15,7 +14,7 @@ use super::trace::Role;
 use crate::action::Action;
 use crate::address::KeyKind;
 use crate::entry::{Dataset, DatasetKind, Effect, Field, Listing, Target};
-use crate::index::{Form, Lookup, Record, ScopeKey};
+use crate::index::Record;
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
 use crate::wait::{Wait, WouldBlock};
@@ -54,16 +53,7 @@ impl ZoneLists {
     /// prefix length in use.
     #[inline]
     pub fn prefetch(&self, field: Field, address: IpAddr) {
-        let (asked, contents) = (Value::Ip(address), &self.own.of_field(field).contents);
-        let Ok(()) = for_each_probe::<Infallible>(
-            (field, &asked),
-            None,
-            (contents, Form::NETWORK),
-            |probe| {
-                self.own.prefetch(field, &Lookup::new(field, probe.fingerprint, ScopeKey::NONE));
-                Ok(())
-            },
-        );
+        prefetch_blocks(&self.own, field, address.into());
     }
 
     /// Returns the decision, without exemptions, and a listing for each block that stands,

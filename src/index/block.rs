@@ -144,8 +144,8 @@ pub struct BlockHandle {
     pub checksum: Checksum,
 }
 
-/// Reads and verifies a block, and visits its rows. Returns false if it may not wait and the block
-/// is not in the page cache.
+/// Reads and verifies a block, and visits its rows. Gives [`WouldBlock`] if it may not wait and
+/// the block is not in the page cache.
 #[inline]
 pub fn read_block(
     file: &File,

@@ -87,7 +87,14 @@ pub enum PrefixLength {
 impl PrefixLength {
     #[inline]
     pub fn of(network: Network) -> Self {
-        (if network.is_ipv4() { Self::V4 } else { Self::V6 })(network.prefix_len())
+        let bits = network.prefix_len();
+        if network.is_ipv4() { Self::V4(bits) } else { Self::V6(bits) }
+    }
+
+    #[inline]
+    pub fn bits(self) -> u8 {
+        let (Self::V4(bits) | Self::V6(bits)) = self;
+        bits
     }
 
     /// The CIDR block of this length that holds the address. `None` for an address of the other

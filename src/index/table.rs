@@ -14,7 +14,8 @@ use crate::wait::{Wait, WouldBlock};
 /// Why a table could not answer.
 #[derive(Debug)]
 pub enum FetchError {
-    /// Only with [`Wait::Never`]: ask again where waiting does no harm.
+    /// The answer needs the disk and the caller passed [`Wait::Never`]. Ask again on a thread that
+    /// may wait.
     WouldBlock(WouldBlock),
     Failed(String),
 }
@@ -23,7 +24,8 @@ pub enum FetchError {
 pub trait Table: Send + Sync {
     fn contents(&self) -> &Contents;
 
-    /// Whether it is an allow list that has not loaded yet, so that blocks have to be deferred.
+    /// Whether the table stands in for an allow list that has not loaded yet. Blocks are then
+    /// deferred.
     fn is_awaited(&self) -> bool {
         false
     }
@@ -59,7 +61,7 @@ pub trait Table: Send + Sync {
     /// The records that have no slot: patterns without a recipient.
     fn patterns(&self) -> &[Record<'static>];
 
-    /// The name of [`Record::source`].
+    /// The file name that a [`Record::source`] number stands for.
     fn source_name(&self, source: u32) -> Arc<str>;
 
     /// Whether the records of this source outrank as those of a final list do.
@@ -97,7 +99,7 @@ impl ScopeKey {
     pub fn of(conditions: &Conditions) -> Self {
         Self([
             conditions.recipient.as_ref().map(Key::fingerprint),
-            conditions.client.map(|block| network_fingerprint(block.into())),
+            conditions.client.map(|block| BlockKey::of(block.into()).fingerprint()),
             conditions.helo.as_ref().map(Key::fingerprint),
         ])
     }
@@ -105,7 +107,7 @@ impl ScopeKey {
     /// The key of a `client=` condition with no other.
     #[inline]
     pub fn of_client(block: Network) -> Self {
-        Self([None, Some(network_fingerprint(block)), None])
+        Self([None, Some(BlockKey::of(block).fingerprint()), None])
     }
 
     fn is_empty(&self) -> bool {
@@ -113,14 +115,24 @@ impl ScopeKey {
     }
 }
 
-/// The fingerprint of a CIDR block.
-#[inline]
-pub fn network_fingerprint(block: Network) -> Fingerprint {
-    const IPV4_MAPPED: u128 = 0xffff << 32;
-    let start = block.ends().0 | if block.is_ipv4() { IPV4_MAPPED } else { 0 };
-    let mut bytes = [block.prefix_len(); 17];
-    bytes[1..].copy_from_slice(&start.to_be_bytes());
-    Fingerprint(xxh3_64(&bytes))
+/// The text that is hashed for a CIDR block: its prefix length, then its address as IPv6.
+#[derive(Clone, Copy)]
+pub struct BlockKey([u8; 17]);
+
+impl BlockKey {
+    #[inline]
+    pub fn of(block: Network) -> Self {
+        const IPV4_MAPPED: u128 = 0xffff << 32;
+        let start = block.ends().0 | if block.is_ipv4() { IPV4_MAPPED } else { 0 };
+        let mut bytes = [block.prefix_len(); 17];
+        bytes[1..].copy_from_slice(&start.to_be_bytes());
+        Self(bytes)
+    }
+
+    #[inline]
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(xxh3_64(&self.0))
+    }
 }
 
 /// Computes the slot of an encoded record, at the cost of a hash.
@@ -177,7 +189,7 @@ impl Lookup {
         Some(match &entry.target {
             Target::Key(key, _) => key.fingerprint(),
             Target::Hash(digest, _) => digest.fingerprint(),
-            Target::Network(network) => network_fingerprint(network.supernet()),
+            Target::Network(network) => BlockKey::of(network.supernet()).fingerprint(),
             Target::Anyone => Self::ANYONE,
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
             Target::Pattern(_) => return None,

@@ -1,15 +1,16 @@
-//! Folding the case of wide classes such as `[a\S]`. The regex library would visit each of their up
-//! to a million characters, though only three thousand have another case.
+//! Shortcuts for ignoring case, where the regex library would be slow to do so.
 
 use std::sync::LazyLock;
 
 use regex_syntax::ast::{
     Ast, ClassBracketed, ClassSet, ClassSetItem, ClassSetRange, ClassSetUnion, ClassUnicodeKind,
-    ClassUnicodeOpKind, Flag, Flags, FlagsItem, FlagsItemKind, Group, GroupKind, Literal,
+    ClassUnicodeOpKind, Concat, Flag, Flags, FlagsItem, FlagsItemKind, Group, GroupKind, Literal,
     LiteralKind,
 };
 use regex_syntax::hir::translate::Translator;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
+
+use super::mode::Mode;
 
 /// The library folds a range of fewer characters quickly enough.
 const WIDE_RANGE: u32 = 1000;
@@ -20,13 +21,56 @@ static CASED: LazyLock<ClassUnicode> = LazyLock::new(|| {
     class.expect("Unicode has this property")
 });
 
-/// Adds the other cases to each wide class, and wraps it in `(?-i:...)` so that the library does
-/// not fold it again. A regex that switches off case folding or Unicode anywhere is left alone.
-pub fn fold_wide_classes(ast: &mut Ast) {
+/// Folds the case of wide classes such as `[a\S]`, and of plain text if the regex will only see lower
+/// case. Each is then wrapped in `(?-i:...)`, so that the library does not fold it again: it would
+/// visit each of up to a million characters of a class, and make a class of each letter of a text.
+///
+/// A regex that switches off case folding or Unicode anywhere is left alone.
+pub fn fold_case(ast: &mut Ast, mode: Mode) {
     let mut classes = Vec::new();
     if find_classes(ast, &mut classes) {
         classes.into_iter().for_each(fold_if_wide);
+        if mode == Mode::Address {
+            lower_ascii_runs(ast);
+        }
     }
+}
+
+/// Puts each run of ASCII characters into lower case.
+fn lower_ascii_runs(ast: &mut Ast) {
+    let is_ascii = |ast: &Ast| matches!(ast, Ast::Literal(literal) if literal.c.is_ascii());
+    match ast {
+        Ast::Repetition(repetition) => lower_ascii_runs(&mut repetition.ast),
+        Ast::Group(group) => lower_ascii_runs(&mut group.ast),
+        Ast::Alternation(choices) => choices.asts.iter_mut().for_each(lower_ascii_runs),
+        Ast::Concat(concat) => {
+            let mut parts = std::mem::take(&mut concat.asts).into_iter().peekable();
+            while let Some(mut part) = parts.next() {
+                if is_ascii(&part) {
+                    let rest = std::iter::from_fn(|| parts.next_if(is_ascii));
+                    let mut asts: Vec<_> = std::iter::once(part).chain(rest).collect();
+                    for ast in &mut asts {
+                        if let Ast::Literal(literal) = ast {
+                            literal.c.make_ascii_lowercase();
+                        }
+                    }
+                    part = case_sensitive(Ast::concat(Concat { span: concat.span, asts }));
+                } else {
+                    lower_ascii_runs(&mut part);
+                }
+                concat.asts.push(part);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Wraps a part of a regex in `(?-i:...)`.
+fn case_sensitive(ast: Ast) -> Ast {
+    let span = *ast.span();
+    let items = [FlagsItemKind::Negation, FlagsItemKind::Flag(Flag::CaseInsensitive)];
+    let flags = Flags { span, items: items.map(|kind| FlagsItem { span, kind }).into() };
+    Ast::group(Group { span, kind: GroupKind::NonCapturing(flags), ast: Box::new(ast) })
 }
 
 /// Collects the classes of a regex. Returns false if flags change what a class means.
@@ -60,11 +104,7 @@ fn fold_if_wide(ast: &mut Ast) {
     };
     // A class that cannot be translated is left for the library to report.
     if fold(&mut item).is_some() {
-        let span = *item.span();
-        let items = [FlagsItemKind::Negation, FlagsItemKind::Flag(Flag::CaseInsensitive)];
-        let flags = Flags { span, items: items.map(|kind| FlagsItem { span, kind }).into() };
-        let class = Box::new(Ast::class_bracketed(bracketed(item, false)));
-        *ast = Ast::group(Group { span, kind: GroupKind::NonCapturing(flags), ast: class });
+        *ast = case_sensitive(Ast::class_bracketed(bracketed(item, false)));
     }
 }
 
@@ -165,7 +205,7 @@ mod tests {
             };
             let mut ast = Parser::new().parse(text).unwrap();
             let expected = translate(&ast);
-            fold_wide_classes(&mut ast);
+            fold_case(&mut ast, Mode::Unicode);
             assert!(translate(&ast) == expected, "{text}");
         }
     }

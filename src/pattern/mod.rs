@@ -15,9 +15,11 @@ mod skeleton;
 mod syntax;
 mod texts;
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
 
 use crate::entry::{Field, Pattern, check_pattern_size};
+use crate::parallel;
 use crate::text::lossy;
 use crate::wait::{Wait, WouldBlock};
 use cache::Cache;
@@ -25,11 +27,15 @@ use glob::Glob;
 use limits::{Budget, MAX_REPEATED, MAX_TOTAL_STEPS};
 pub use limits::{MAX_PATTERNS, MAX_TOTAL_BYTES, PatternError};
 use mode::Mode;
-use rules::{Readings, Rules};
+use rules::{AnalysedRegex, Readings, Rules};
 use texts::Texts;
 
 /// The most characters of a match that are cited.
 const MAX_CITED_CHARS: usize = 100;
+/// How many patterns are analysed before they are added to a set, which bounds the memory for that.
+const BATCH: usize = 8192;
+/// How many regexes one thread analyses at a time. That takes a few milliseconds.
+const SHARE: usize = 256;
 
 /// Checks that a pattern may enter a list. [`PatternSet::new`] is more lenient, since it must take
 /// whatever an earlier release has stored.
@@ -80,26 +86,39 @@ impl PatternSet {
         field: Field,
         patterns: impl IntoIterator<Item = &'a Pattern<'a>>,
     ) -> Result<Self, PatternError> {
+        Self::build(field, &Vec::from_iter(patterns))
+    }
+
+    fn build(field: Field, patterns: &[&Pattern]) -> Result<Self, PatternError> {
+        if patterns.len() > MAX_PATTERNS {
+            return Err(PatternError::TooMany);
+        }
+        patterns.iter().try_for_each(|pattern| check_pattern_size(pattern.source()))?;
+        if patterns.iter().map(|pattern| pattern.source().len()).sum::<usize>() > MAX_TOTAL_BYTES {
+            return Err(PatternError::TooLarge);
+        }
+        let (mode, mut steps) = (Mode::of(field), 0);
         let (mut rules, mut texts) = (rules::Builder::new(field), texts::Builder::default());
-        let (mut bytes, mut steps) = (0, 0);
-        for (position, pattern) in (0..).zip(patterns) {
-            if position as usize == MAX_PATTERNS {
-                return Err(PatternError::TooMany);
+        for (first, batch) in (0..).step_by(BATCH).zip(patterns.chunks(BATCH)) {
+            let mut regexes = analyse_regexes(batch, mode)?;
+            for (position, pattern) in (first..).zip(batch) {
+                match pattern {
+                    Pattern::Glob(source) => rules.add_glob(position, source),
+                    Pattern::Text(text) => texts.add(position, text),
+                    Pattern::Regex(_) => {
+                        let analysed = regexes.next().expect("each regex was analysed");
+                        steps += analysed.regex.steps;
+                        rules.add_regex(position, analysed);
+                        continue;
+                    }
+                }
+                steps += pattern.source().len();
             }
-            check_pattern_size(pattern.source())?;
-            let mut own_steps = pattern.source().len();
-            match pattern {
-                Pattern::Glob(source) => rules.add_glob(position, source),
-                Pattern::Regex(source) => own_steps = rules.add_regex(position, source)?,
-                Pattern::Text(text) => texts.add(position, text),
-            }
-            bytes += pattern.source().len();
-            steps += own_steps;
-            if bytes > MAX_TOTAL_BYTES || steps > MAX_TOTAL_STEPS {
+            if steps > MAX_TOTAL_STEPS {
                 return Err(PatternError::TooLarge);
             }
         }
-        Ok(Self { mode: Mode::of(field), rules: rules.build()?, texts: texts.build(field)?, steps })
+        Ok(Self { mode, rules: rules.build()?, texts: texts.build(field)?, steps })
     }
 
     /// The set for one recipient's patterns, which stay on disk until mail for it arrives. The sets
@@ -121,7 +140,7 @@ impl PatternSet {
         }
     }
 
-    /// The positions of the patterns that match, ascending. It may take long.
+    /// The positions of the patterns that match, ascending. This may take long.
     pub fn matching(&self, text: impl AsRef<[u8]>) -> Vec<usize> {
         let mut found = Vec::new();
         self.matches(text.as_ref(), Wait::Allowed, &mut found).expect("it may wait");
@@ -188,6 +207,24 @@ impl PatternSet {
         let second = (self.mode == Mode::Address).then(|| mode::unicode_form(&text)).flatten();
         then(Readings(text.as_bytes(), second.as_deref().map(str::as_bytes)))
     }
+}
+
+/// Analyses the regexes among the patterns, on all cores if they are many. The order is kept.
+fn analyse_regexes(
+    patterns: &[&Pattern],
+    mode: Mode,
+) -> Result<impl Iterator<Item = AnalysedRegex>, PatternError> {
+    let sources = patterns.iter().filter(|pattern| matches!(pattern, Pattern::Regex(_)));
+    let sources: Vec<_> = sources.map(|pattern| pattern.source()).collect();
+    let shares: Vec<_> = sources.chunks(SHARE).map(|it| (it, OnceLock::new())).collect();
+    let threads = if shares.len() > 1 { parallel::cores() } else { 1 };
+    let Ok(()) = parallel::for_each(threads, shares.len(), |(), number| {
+        let (sources, analysed) = &shares[number];
+        analysed.get_or_init(|| sources.iter().map(|it| AnalysedRegex::new(it, mode)).collect());
+        Ok::<_, Infallible>(())
+    });
+    let analysed = shares.into_iter().filter_map(|(_, analysed)| analysed.into_inner());
+    Ok(analysed.collect::<Result<Vec<Vec<_>>, _>>()?.into_iter().flatten())
 }
 
 fn shortened(part: &str) -> String {

@@ -10,7 +10,7 @@ use super::engine::{Group, Regex};
 use super::glob::Glob;
 use super::limits::{Budget, PatternError};
 use super::mode::Mode;
-use super::prefilter::{Literals, Numbers, Prefilter};
+use super::prefilter::{Clause, Literals, Numbers, Prefilter};
 use super::{prefilter, syntax};
 use crate::entry::Field;
 use crate::wait::{Wait, WouldBlock};
@@ -70,6 +70,20 @@ impl Rule {
     }
 }
 
+/// A regex with the literals that it requires.
+pub struct AnalysedRegex {
+    pub regex: Box<Regex>,
+    clauses: Vec<Clause>,
+}
+
+impl AnalysedRegex {
+    pub fn new(source: &str, mode: Mode) -> Result<Self, PatternError> {
+        let parsed = syntax::parse(source, mode)?;
+        let clauses = prefilter::required(&parsed.hir, mode);
+        Ok(Self { regex: Box::new(Regex::new(source, mode, &parsed)), clauses })
+    }
+}
+
 pub struct Builder {
     field: Field,
     rules: Vec<(u32, Rule)>,
@@ -89,13 +103,9 @@ impl Builder {
         }
     }
 
-    /// Adds a regex, and returns its size in steps.
-    pub fn add_regex(&mut self, position: u32, source: &str) -> Result<usize, PatternError> {
-        let mode = Mode::of(self.field);
-        let parsed = syntax::parse(source, mode)?;
-        self.clauses.push(self.literals.add(prefilter::required(&parsed.hir, mode)));
-        self.rules.push((position, Rule::Regex(Box::new(Regex::new(source, mode, &parsed)))));
-        Ok(parsed.steps)
+    pub fn add_regex(&mut self, position: u32, AnalysedRegex { regex, clauses }: AnalysedRegex) {
+        self.clauses.push(self.literals.add(clauses));
+        self.rules.push((position, Rule::Regex(regex)));
     }
 
     pub fn build(mut self) -> Result<Rules, PatternError> {

@@ -44,7 +44,7 @@ pub fn parse(source: &str, mode: Mode) -> Result<Parsed, PatternError> {
     let mut ast = syntax_tree(&mut text)?;
     let is_unicode = mode != Mode::Bytes;
     if is_unicode || source.starts_with("(?u)") {
-        caseless::fold_wide_classes(&mut ast);
+        caseless::fold_case(&mut ast, mode);
     }
     let hir = TranslatorBuilder::new()
         .case_insensitive(true)

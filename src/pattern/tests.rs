@@ -49,6 +49,8 @@ fn patterns_mean_what_users_expect() {
         ("zq.*@gmail.com", "Zq.Pest+x@googlemail.com", true),
         ("zq.*@googlemail.com", "zq.pest@gmail.com", true),
         (r"/^AB[0-9]{2}@/", "ab12+tag@example.com", true),
+        (r"/^\x41(Bc|De)+K[S-T]x?\.Ü@/", "abcdeks.ü@example.com", true),
+        (r"/^(?-i)Ab@/", "ab@example.com", false),
         (r"/[A-Z]{3}\@/", "abc@example.com", true),
         (r"/@BÜCHER\.test$/", "a@xn--bcher-kva.test", true),
         (r"/@xn--/", "a@bücher.test", true),

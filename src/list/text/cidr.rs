@@ -2,8 +2,7 @@
 //!
 //! The two differ only for a line inside an earlier network, so such a line is left out.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::collections::HashMap;
 
 use crate::action::Action;
 use crate::entry::{Effect, Entry, Field, Network, Target};
@@ -13,18 +12,20 @@ use crate::list::{Cause, Concern, Item, Out, network};
 
 const REPEATED: &str = "a network inside an earlier one with the same action";
 
-/// The networks and `if` blocks so far, which bear on the lines that follow.
+/// The networks and open `if` blocks of the lines read so far.
 pub struct State {
     /// Whether Postfix's order is known to be meant. If not, an unreachable line counts and gets a
     /// notice.
     is_certain: bool,
-    /// IPv4 stands apart, since small keys make a large table several times faster to read.
-    ipv4: Covered<u32>,
-    ipv6: Covered<u128>,
+    /// IPv4 has its own map, since short keys take a third of the memory.
+    ipv4: Reached<5>,
+    ipv6: Reached<17>,
     open_ifs: usize,
+    /// A negated line that lets mail through was left out, so later lines must not block.
     has_lost_exception: bool,
 }
 
+/// What a line does to the clients that reach it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     Allow,
@@ -59,8 +60,8 @@ impl State {
     pub fn new(is_certain: bool) -> Self {
         Self {
             is_certain,
-            ipv4: Covered::default(),
-            ipv6: Covered::default(),
+            ipv4: Reached::default(),
+            ipv6: Reached::default(),
             open_ifs: 0,
             has_lost_exception: false,
         }
@@ -117,62 +118,74 @@ impl State {
         } else if self.has_lost_exception && !outcome.delivers() {
             return out.problem(&RegexError::AfterLostException.into());
         }
-        match self.cover(network, outcome) {
-            None => out.entry(entry),
-            Some(earlier) if self.is_certain && earlier == Some(outcome) => out.skip(REPEATED),
-            Some(_) if self.is_certain => out.problem(&Cause::Unreached),
-            Some(earlier) => {
-                if earlier != Some(outcome) {
-                    out.notice(Concern::NetworkOrder);
-                }
+        match self.record(network, outcome) {
+            Earlier::None => out.entry(entry),
+            Earlier::Same if self.is_certain => out.skip(REPEATED),
+            Earlier::Same => out.entry(entry),
+            Earlier::Different if self.is_certain => out.problem(&Cause::Unreached),
+            Earlier::Different => {
+                out.notice(Concern::NetworkOrder);
                 out.entry(entry);
             }
         }
     }
 
-    fn cover(&mut self, network: Network, outcome: Outcome) -> Option<Option<Outcome>> {
-        match (network.first(), network.last()) {
-            (IpAddr::V4(first), IpAddr::V4(last)) => {
-                self.ipv4.add(first.into(), last.into(), outcome)
-            }
-            (first, last) => {
-                let bits = |address| match address {
-                    IpAddr::V4(address) => address.to_ipv6_mapped().into(),
-                    IpAddr::V6(address) => address.into(),
-                };
-                self.ipv6.add(bits(first), bits(last), outcome)
-            }
+    /// Records a line's network, and tells whether earlier lines hold all of it.
+    fn record(&mut self, network: Network, outcome: Outcome) -> Earlier {
+        let mut record = |block: Network| match block.is_ipv4() {
+            true => self.ipv4.record(block, outcome),
+            false => self.ipv6.record(block, outcome),
+        };
+        if network.is_cidr() {
+            return record(network);
         }
+        network.cidr_blocks().map(|block| record(block.into())).fold(Earlier::Same, Earlier::max)
     }
 }
 
-/// The outermost networks so far, by first address. Each has its last address, and its outcome if
-/// that is the same throughout.
+/// The outcome of the earlier lines that hold a network, compared with its own. For a range, the
+/// greatest among its CIDR blocks counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Earlier {
+    Same,
+    Different,
+    None,
+}
+
+/// The CIDR blocks of one family that Postfix can reach. A key is the prefix length and then the
+/// address, `KEY_BYTES` in all.
 #[derive(Default)]
-struct Covered<A>(BTreeMap<A, (A, Option<Outcome>)>);
+struct Reached<const KEY_BYTES: usize> {
+    outcomes: HashMap<[u8; KEY_BYTES], Outcome>,
+    /// The prefix lengths in use, ascending.
+    lengths: Vec<u8>,
+}
 
-impl<A: Copy + Ord> Covered<A> {
-    /// If an earlier network holds this one, returns that one's outcome. Otherwise it records this
-    /// one.
-    fn add(&mut self, first: A, last: A, outcome: Outcome) -> Option<Option<Outcome>> {
-        if let Some((_, &(end, earlier))) = self.0.range(..=first).next_back()
-            && end >= last
-        {
-            return Some(earlier);
+impl<const KEY_BYTES: usize> Reached<KEY_BYTES> {
+    /// Records a block unless an earlier one holds it. So of the blocks that hold an address, the
+    /// narrowest is always the first in the file.
+    fn record(&mut self, block: Network, outcome: Outcome) -> Earlier {
+        let own_length = block.prefix_len();
+        let key = |length| {
+            let mut key = [length; KEY_BYTES];
+            key[1..].copy_from_slice(&block.block(length).ends().0.to_le_bytes()[..KEY_BYTES - 1]);
+            key
+        };
+        let wide_enough = &self.lengths[..self.lengths.partition_point(|&it| it <= own_length)];
+        match wide_enough.iter().rev().find_map(|&length| self.outcomes.get(&key(length))) {
+            Some(&earlier) if earlier == outcome => return Earlier::Same,
+            Some(_) => return Earlier::Different,
+            None => {}
         }
-        let inner =
-            (first < last).then(|| self.0.extract_if(first..=last, |_, (end, _)| *end <= last));
-        let others = inner
-            .into_iter()
-            .flatten()
-            .filter(|(_, (_, earlier))| *earlier != Some(outcome))
-            .count();
-        self.0.insert(first, (last, (others == 0).then_some(outcome)));
-        None
+        if wide_enough.last() != Some(&own_length) {
+            self.lengths.insert(wide_enough.len(), own_length);
+        }
+        self.outcomes.insert(key(own_length), outcome);
+        Earlier::None
     }
 }
 
-/// The text from its network on, if only negation signs stand before that.
+/// Strips the negation signs before a network. `None` if no network follows them.
 fn split_pattern(text: &str) -> Option<&str> {
     let text = text.trim_start_matches(['!', ' ', '\t']);
     network::parse(split_word(text).0).map(|_| text)
