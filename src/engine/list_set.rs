@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::list::List;
 use super::rules::{ListKind, SiteRules};
 use crate::action::Action;
+use crate::address::Fingerprint;
 use crate::entry::{Field, FieldSet, Stage, Verified};
 use crate::filter::GrowingBloom;
-use crate::index::{FieldContents, Form, Lookup, ScopeKind};
+use crate::index::{FieldContents, Form, Lookup, ScopeKey, ScopeKind};
 use crate::mail::Selection;
 
 /// The fewest small lists that get a shared filter. With fewer, asking each costs no more.
@@ -171,6 +172,22 @@ impl ListSet {
         }
     }
 
+    /// Asks the filters of all the field's lists, as [`crate::index::Table::may_hold_each`] does.
+    #[inline]
+    pub(super) fn may_hold_each(&self, field: Field, keys: &[Fingerprint]) -> u32 {
+        let FieldLists { lists, small_lists, .. } = self.of_field(field);
+        let mut bits = 0;
+        if let Some(filter) = self.shared_filter.as_ref().filter(|_| *small_lists > 0) {
+            for (at, &key) in keys.iter().enumerate() {
+                let slot = Lookup::new(field, key, ScopeKey::NONE).slot;
+                bits |= u32::from(filter.may_contain(slot.0)) << at;
+            }
+        }
+        let large = lists[*small_lists..].iter();
+        large.fold(bits, |bits, list| bits | list.table.may_hold_each(field, keys))
+    }
+
+    /// Starts to fetch the memory that a look-up will read.
     #[inline]
     pub(super) fn prefetch(&self, field: Field, lookup: &Lookup) {
         let FieldLists { lists, small_lists, .. } = self.of_field(field);

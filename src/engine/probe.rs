@@ -4,7 +4,6 @@
 use std::iter::zip;
 use std::net::IpAddr;
 
-use smallvec::SmallVec;
 
 use super::candidate::{Specificity, Tier};
 use super::list::List;
@@ -12,9 +11,7 @@ use super::list_set::ListSet;
 use super::route::{RecipientRank, Route};
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
 use crate::entry::{Conditions, Field, Network, Reach, Target};
-use crate::index::{
-    BlockKey, FieldContents, Form, Lookup, PrefixLength, RecipientKind, ScopeKey, ScopeKind,
-};
+use crate::index::{FieldContents, Form, PrefixLength, RecipientKind, ScopeKey, ScopeKind, network_fingerprint};
 use crate::live::LEARNED_LIST;
 use crate::mail::{Client, Value};
 
@@ -167,35 +164,37 @@ fn domain_keys<'a, E>(
     Ok(())
 }
 
-/// The fingerprints of the CIDR blocks that hold one address.
-type Blocks = SmallVec<[(PrefixLength, Fingerprint); 32]>;
-
-/// Hashes the block around an address for each prefix length in use, longest first, and starts to
-/// fetch their cache lines of the filters, so that the waits for memory overlap.
+/// Visits the prefix lengths in use, longest first and up to 32 at a time, together with the
+/// fingerprints of the CIDR blocks of those lengths that hold the address.
 #[inline]
-pub fn prefetch_blocks(lists: &ListSet, field: Field, address: Network) -> Blocks {
-    let lengths = lists.of_field(field).contents.prefixes.longest_first();
-    // All keys are written before any is hashed: reading one straight back stalls the processor.
-    let mut keys = SmallVec::<[_; 32]>::new();
-    for length in lengths {
-        keys.extend(length.block_of(address).map(|block| (length, BlockKey::of(block))));
+pub fn for_each_block_group<E>(
+    contents: &FieldContents,
+    address: Network,
+    mut visit: impl FnMut(&[PrefixLength], &[Fingerprint]) -> Result<(), E>,
+) -> Result<(), E> {
+    const GROUP: usize = u32::BITS as usize;
+    let (mut lengths, mut keys) = ([PrefixLength::V4(0); GROUP], [Fingerprint(0); GROUP]);
+    let mut count = 0;
+    for length in contents.prefixes.longest_first() {
+        let Some(block) = length.block_of(address) else { continue };
+        (lengths[count], keys[count]) = (length, network_fingerprint(block));
+        count += 1;
+        if count == GROUP {
+            visit(&lengths, &keys)?;
+            count = 0;
+        }
     }
-    let hash = |(length, key): &(PrefixLength, BlockKey)| {
-        let fingerprint = key.fingerprint();
-        lists.prefetch(field, &Lookup::new(field, fingerprint, ScopeKey::NONE));
-        (*length, fingerprint)
-    };
-    keys.iter().map(hash).collect()
+    if count == 0 { Ok(()) } else { visit(&lengths[..count], &keys[..count]) }
 }
 
-/// Visits each probe for the keys and networks of a value. `forms` are the forms of key to try, and
-/// `hashed` gives keys that the caller has hashed already.
+/// Visits each probe for the keys of a value that is no IP address. `contents` are those of all
+/// lists together, and `forms` the forms of key to try. `hashed` gives keys that the caller has
+/// hashed already.
 #[inline]
 pub fn for_each_probe<E>(
-    lists: &ListSet,
     (field, value): (Field, &Value),
-    forms: Form,
     hashed: Option<HashedKeys>,
+    (contents, forms): (&FieldContents, Form),
     mut visit: impl FnMut(&Probe) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut under = |key: &RankedKey, sha256: &Digest| {
@@ -207,7 +206,7 @@ pub fn for_each_probe<E>(
             })
         };
         probe(sha256, key.form.with(Form::SHA256_HASH))?;
-        match lists.of_field(field).contents.forms.meets(Form::SHA1_HASH) {
+        match contents.forms.meets(Form::SHA1_HASH) {
             true => probe(&key.key.digest(HashKind::Sha1), Form::SHA1_HASH),
             false => Ok(()),
         }
@@ -216,19 +215,12 @@ pub fn for_each_probe<E>(
         return zip(keys, hashes).try_for_each(|(key, sha256)| under(key, sha256));
     }
     let hashing = |key: RankedKey| under(&key, &key.key.digest(HashKind::Sha256));
-    match (value, value.ip()) {
-        (_, Some(address)) => {
-            let address = &Network::from(address);
-            prefetch_blocks(lists, field, *address).iter().try_for_each(|&(length, fingerprint)| {
-                let sought = Sought::Network(address, length);
-                visit(&Probe { fingerprint, forms: Form::NETWORK, sought })
-            })
-        }
-        (Value::Host(name), _) => {
+    match value {
+        Value::Host(name) => {
             let whole = (field == Field::Client).then_some(Specificity::EXACT);
             domain_keys(&canonical_domain(name), whole, forms, hashing)
         }
-        (Value::Hash(digest), _) => {
+        Value::Hash(digest) => {
             let (forms, sought) = (Form::MAILBOX.with(Form::HASHES), Sought::Hash(digest));
             visit(&Probe { fingerprint: digest.fingerprint(), forms, sought })
         }
@@ -321,6 +313,12 @@ impl<'a> Scopes<'a> {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Scope<'a>> {
         std::iter::once(&NO_CONDITIONS).chain(&self.with_conditions)
+    }
+
+    /// Whether some entry with conditions that hold may have one of these forms.
+    #[inline]
+    pub fn have_conditions_on(&self, forms: Form) -> bool {
+        self.with_conditions.iter().any(|scope| scope.forms.meets(forms))
     }
 
     /// How closely the conditions name the recipient, if they all hold. `verified=` is left to

@@ -10,10 +10,10 @@ use smallvec::{SmallVec, smallvec};
 use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity, Tier};
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::{HashedKeys, Probe, Scope, Scopes, Sought, for_each_probe};
+use super::probe::{HashedKeys, Probe, Scope, Scopes, Sought, for_each_block_group, for_each_probe};
 use super::trace::{Reason, Role, Step};
 use crate::address::{Address, HashKind, fold_case};
-use crate::entry::{Conditions, Entry, Field, Pattern, Reach, Target};
+use crate::entry::{Conditions, Entry, Field, Network, Pattern, Reach, Target};
 use crate::index::{FetchError, Form, Lookup, Record};
 use crate::mail::{Fact, Value};
 use crate::parallel::PerThread;
@@ -170,7 +170,12 @@ impl<'a, 's> Search<'a, 's> {
         // A trace shows every key of a sender, also those that no list could hold.
         let is_traced = self.trace.is_some() && field == Field::Sender;
         let forms = if is_traced { Form::KEYS } else { own.contents.key_forms() };
-        for_each_probe(lists, asked, forms, hashed, |probe| self.probe(asked, field, probe))?;
+        match asked.1.ip() {
+            Some(address) => self.probe_networks(asked, &address.into())?,
+            None => for_each_probe(asked, hashed, (&own.contents, forms), |probe| {
+                self.probe(asked, field, probe)
+            })?,
+        }
         if lists.of_field(Field::Sender).contents.forms.meets(Form::ANYONE) && may_be_anyone(asked)
         {
             let probe =
@@ -181,6 +186,22 @@ impl<'a, 's> Search<'a, 's> {
             return Ok(());
         }
         self.match_patterns(asked)
+    }
+
+    /// Tries the CIDR block around the address for each prefix length in use. There may be over a
+    /// hundred, so the filters first rule out whole groups of them.
+    fn probe_networks(&mut self, asked: Asked, address: &Network) -> Result<(), WouldBlock> {
+        let (field, lists) = (asked.0, self.lists);
+        // A trace shows every block, and entries with conditions lie in other slots.
+        let tries_all = self.trace.is_some() || self.scopes.have_conditions_on(Form::NETWORK);
+        for_each_block_group(&lists.of_field(field).contents, *address, |lengths, keys| {
+            let maybe = if tries_all { u32::MAX } else { lists.may_hold_each(field, keys) };
+            (0..keys.len()).filter(|at| maybe >> at & 1 == 1).try_for_each(|at| {
+                let sought = Sought::Network(address, lengths[at]);
+                let probe = Probe { fingerprint: keys[at], forms: Form::NETWORK, sought };
+                self.probe(asked, field, &probe)
+            })
+        })
     }
 
     /// Tries the probe among the entries of `field`, in each scope and list.

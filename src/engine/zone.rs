@@ -1,12 +1,13 @@
 //! What a DNS zone lists: the blocks of its own lists, less the allows of all lists.
 
 use std::cmp::Reverse;
+use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::candidate::Matches;
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::{Scopes, prefetch_blocks};
+use super::probe::{Scopes, for_each_block_group};
 use super::resolve::resolve;
 use super::route::Route;
 use super::search::{Search, Skip};
@@ -14,7 +15,7 @@ use super::trace::Role;
 use crate::action::Action;
 use crate::address::KeyKind;
 use crate::entry::{Dataset, DatasetKind, Effect, Field, Listing, Target};
-use crate::index::Record;
+use crate::index::{Lookup, Record, ScopeKey};
 use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
 use crate::wait::{Wait, WouldBlock};
@@ -53,7 +54,13 @@ impl ZoneLists {
     /// prefix length in use.
     #[inline]
     pub fn prefetch(&self, field: Field, address: IpAddr) {
-        prefetch_blocks(&self.own, field, address.into());
+        let contents = &self.own.of_field(field).contents;
+        let Ok(()) = for_each_block_group::<Infallible>(contents, address.into(), |_, keys| {
+            for &key in keys {
+                self.own.prefetch(field, &Lookup::new(field, key, ScopeKey::NONE));
+            }
+            Ok(())
+        });
     }
 
     /// Returns the decision, without exemptions, and a listing for each block that stands,

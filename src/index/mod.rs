@@ -37,7 +37,7 @@ pub use reader::Index;
 pub use record::{EntryId, Record};
 pub use sink::RecordSink;
 pub use summary::{NextExpiry, SkippedLine, SkippedLines, Skips, Summary};
-pub use table::{BlockKey, FetchError, Lookup, ScopeKey, Table};
+pub use table::{FetchError, Lookup, ScopeKey, Table, network_fingerprint};
 
 #[cfg(test)]
 mod tests;

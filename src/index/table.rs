@@ -33,6 +33,14 @@ pub trait Table: Send + Sync {
     /// Asks the filters. False means that the slot is certainly empty.
     fn may_hold(&self, lookup: &Lookup) -> bool;
 
+    /// Asks the filters about up to 32 keys without conditions, so that their waits for memory
+    /// overlap. Returns a bit for each key whose slot may hold something.
+    fn may_hold_each(&self, field: Field, keys: &[Fingerprint]) -> u32 {
+        let lookups = keys.iter().map(|&key| Lookup::new(field, key, ScopeKey::NONE));
+        lookups.clone().for_each(|lookup| self.prefetch(&lookup));
+        lookups.rev().fold(0, |bits, lookup| bits << 1 | u32::from(self.may_hold(&lookup)))
+    }
+
     /// Asks the attribute filters. False means that no record with a slot has these conditions.
     fn may_hold_scope(&self, _scope: &ScopeKey) -> bool {
         true
@@ -99,7 +107,7 @@ impl ScopeKey {
     pub fn of(conditions: &Conditions) -> Self {
         Self([
             conditions.recipient.as_ref().map(Key::fingerprint),
-            conditions.client.map(|block| BlockKey::of(block.into()).fingerprint()),
+            conditions.client.map(|block| network_fingerprint(block.into())),
             conditions.helo.as_ref().map(Key::fingerprint),
         ])
     }
@@ -107,7 +115,7 @@ impl ScopeKey {
     /// The key of a `client=` condition with no other.
     #[inline]
     pub fn of_client(block: Network) -> Self {
-        Self([None, Some(BlockKey::of(block).fingerprint()), None])
+        Self([None, Some(network_fingerprint(block)), None])
     }
 
     fn is_empty(&self) -> bool {
@@ -115,24 +123,14 @@ impl ScopeKey {
     }
 }
 
-/// The text that is hashed for a CIDR block: its prefix length, then its address as IPv6.
-#[derive(Clone, Copy)]
-pub struct BlockKey([u8; 17]);
-
-impl BlockKey {
-    #[inline]
-    pub fn of(block: Network) -> Self {
-        const IPV4_MAPPED: u128 = 0xffff << 32;
-        let start = block.ends().0 | if block.is_ipv4() { IPV4_MAPPED } else { 0 };
-        let mut bytes = [block.prefix_len(); 17];
-        bytes[1..].copy_from_slice(&start.to_be_bytes());
-        Self(bytes)
-    }
-
-    #[inline]
-    pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint(xxh3_64(&self.0))
-    }
+/// The fingerprint of a CIDR block.
+#[inline]
+pub fn network_fingerprint(block: Network) -> Fingerprint {
+    const IPV4_MAPPED: u128 = 0xffff << 32;
+    let start = block.ends().0 | if block.is_ipv4() { IPV4_MAPPED } else { 0 };
+    let mut bytes = [block.prefix_len(); 17];
+    bytes[1..].copy_from_slice(&start.to_be_bytes());
+    Fingerprint(xxh3_64(&bytes))
 }
 
 /// Computes the slot of an encoded record, at the cost of a hash.
@@ -189,7 +187,7 @@ impl Lookup {
         Some(match &entry.target {
             Target::Key(key, _) => key.fingerprint(),
             Target::Hash(digest, _) => digest.fingerprint(),
-            Target::Network(network) => BlockKey::of(network.supernet()).fingerprint(),
+            Target::Network(network) => network_fingerprint(network.supernet()),
             Target::Anyone => Self::ANYONE,
             Target::Pattern(_) if entry.conditions.recipient.is_some() => Self::PATTERNS,
             Target::Pattern(_) => return None,
