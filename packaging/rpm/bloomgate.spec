@@ -27,13 +27,12 @@ install -D -m 644 -t %{buildroot}/usr/share/man/man1 man/*
 install -D -m 644 completions/bloomgate.bash %{buildroot}/usr/share/bash-completion/completions/bloomgate
 install -D -m 644 -t %{buildroot}/usr/share/zsh/site-functions completions/_bloomgate
 install -D -m 644 -t %{buildroot}/usr/share/fish/vendor_completions.d completions/bloomgate.fish
+install -d %{buildroot}/usr/share/doc
+cp -r doc %{buildroot}/usr/share/doc/bloomgate
 cd "%{checkout}"
 install -D -m 644 -t %{buildroot}/etc/bloomgate packaging/bloomgate.toml
 install -D -m 644 -t %{buildroot}/etc/bloomgate/lists lists/*.txt
 install -D -m 644 -t %{buildroot}%{unitdir} systemd/*
-install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate README.md CHANGELOG.md
-install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate/docs docs/*.*
-install -D -m 644 -t %{buildroot}/usr/share/doc/bloomgate/monitoring monitoring/*
 install -D -m 644 -t %{buildroot}/usr/share/licenses/bloomgate LICENSE
 install -d %{buildroot}/var/lib/bloomgate
 

@@ -99,8 +99,12 @@ fn broken_links(path: &Path, page: &str) -> Vec<String> {
 
 #[test]
 fn each_link_and_anchor_exists() {
-    let places = ["README.md", "CHANGELOG.md", "docs", "src", "tests/it"];
-    let pages = places.into_iter().flat_map(|it| files_in(it, "md"));
+    assert_links_exist(&["README.md", "CHANGELOG.md", "docs", "src", "tests/it"]);
+}
+
+/// Checks the pages in these files and folders. A relative path starts at the checkout.
+pub fn assert_links_exist(places: &[&str]) {
+    let pages = places.iter().flat_map(|it| files_in(it, "md"));
     let broken = pages.map(|(path, page)| (broken_links(&path, &page), path));
     assert_eq!(broken.filter(|(links, _)| !links.is_empty()).collect::<Vec<_>>(), []);
 }

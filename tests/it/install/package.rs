@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 
+use crate::manual::assert_links_exist;
 use crate::mta::sandbox::{isolated, sh, try_sh};
 use crate::support::manual::snippet;
 use crate::support::postfix::Postfix;
@@ -85,6 +86,7 @@ fn use_the_package(install: &str) {
         test -s /usr/share/bash-completion/completions/bloomgate
         test -s /usr/share/doc/bloomgate/docs/getting-started.md
         bloomgate lint");
+    assert_links_exist(&["/usr/share/doc/bloomgate"]);
     block_a_sender();
     upgrade(install);
 }
