@@ -2,6 +2,9 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::{XattrFlags, setxattr};
 
 use crate::feeds::server::{Server, ok, response};
 use crate::support::manual::blocks_for_mta;
@@ -177,6 +180,42 @@ fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
 }
 
 #[test]
+fn included_files_are_followed() {
+    let daemon = Site::blocking("spam.example", "").serve(&["policy", "milter"]);
+    let folder = daemon.path("mta").display().to_string();
+    for (mta, blocks, main_file) in [
+        ("exim", 1..7, ".include_if_exists FOLDER/none\n.include ours"),
+        ("exim", 1..7, "DIR = FOLDER\nBG = DIR/ours\n.ifndef BG\nBG = none\n.endif\n.include BG"),
+        ("exim", 1..7, "BG = none\nBG == ours\n.include FOLDER/main.cf\n.include \"FOLDER/BG\""),
+        ("opensmtpd", 1..2, "include \"FOLDER/ours\" # the filter"),
+        ("opensmtpd", 1..2, "file = \"FOLDER/ours\"\ninclude $file"),
+        ("sendmail", 1..2, "include(`FOLDER/ours')dnl"),
+    ] {
+        let lines = blocks_for_mta(mta)[blocks].concat();
+        let (usual, protocol) =
+            if mta == "sendmail" { ("8891", "milter") } else { ("10040", "policy") };
+        let lines = lines.replacen(usual, &daemon.port(protocol).to_string(), 1);
+        daemon.write("mta/ours", lines);
+        let main_file = main_file.replace("FOLDER", &folder);
+        assert_found(problems_with(&daemon, mta, &main_file, &[]), &[]);
+        let commented_out = format!("#{}", main_file.replace('\n', "\n#"));
+        assert_found(problems_with(&daemon, mta, &commented_out, &[]), &["names no"]);
+    }
+}
+
+/// Gives a file the ACL `u::rw,g::-,o::-`, with this mask and one entry for a user or a group.
+fn set_acl(file: &Path, (tag, id): (u16, u32), mask: u16) {
+    let mut entries = [(1, 6, 0), (4, 0, 0), (tag, 6, id), (0x10, mask, 0), (0x20, 0, 0)];
+    entries.sort();
+    let mut bytes = 2_u32.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        bytes.extend([tag, permissions].map(u16::to_le_bytes).concat());
+        bytes.extend(u32::to_le_bytes(id));
+    }
+    setxattr(file, "system.posix_acl_access", &bytes, XattrFlags::empty()).unwrap();
+}
+
+#[test]
 #[ignore = "needs Postfix"]
 fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
     let sockets =
@@ -214,6 +253,17 @@ fn a_postfix_that_misses_the_daemon_or_cannot_open_it_is_found() {
         ("smtpd_milters = unix:/bg.sock", "", &["user postfix cannot open"]),
     ] {
         assert_found(found(main_cf, options), expected);
+    }
+    let postfix = nix::unistd::User::from_name("postfix").unwrap().unwrap();
+    let (user, group) = ((2, postfix.uid.as_raw()), (8, postfix.gid.as_raw()));
+    for (entry, mask, expected) in [
+        (user, 6, &[][..]),
+        (group, 6, &[]),
+        (user, 4, &["cannot open"]),
+        ((2, user.1 + 1), 6, &["cannot open"]),
+    ] {
+        set_acl(&queue.join("bg.sock"), entry, mask);
+        assert_found(found("smtpd_milters = unix:bg.sock", ""), expected);
     }
     fs::set_permissions(queue.join("bg.sock"), Permissions::from_mode(0o666)).unwrap();
     assert_found(found("smtpd_milters = unix:bg.sock", ""), &[]);

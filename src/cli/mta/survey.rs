@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
-use regex::Regex;
 
+use super::Mta;
+use super::config_file::{read_uncommented, read_with_includes};
 use super::permissions::unreadable_by_daemon;
 use super::postfix::{Postfix, words};
-use super::{Mta, read_uncommented};
 use crate::address::{Key, Protected};
 use crate::config::{ListSettings, Settings, text_of_table};
 use crate::daemon::doctor::SHORTEST_OWN_PREFIX;
 use crate::engine::RecipientRules;
 use crate::entry::{Conditions, Network};
+use crate::text::regex;
 
 const DOMAIN_PARAMETERS: [&str; 5] = [
     "mydomain",
@@ -157,7 +158,7 @@ impl Survey {
     /// Surveys another mail server. Only domains are taken, since its networks are not as plain to
     /// read.
     pub fn of_text(mta: Mta, config: &Path) -> Result<Self> {
-        let text = read_uncommented(config)?;
+        let text = read_with_includes(mta, config)?;
         let lists = match mta {
             Mta::Exim => {
                 r"(?m)^(?:domainlist\s+(?:local|relay_to)_domains|MAIN_(?:LOCAL|RELAY_TO)_DOMAINS)\s*=(.*)"
@@ -166,7 +167,7 @@ impl Survey {
             Mta::Sendmail | Mta::Postfix => r"(?m)^[CF]w(.*)",
         };
         let mut survey = Self::default();
-        for list in Regex::new(lists)?.captures_iter(&text) {
+        for list in regex(lists).captures_iter(&text) {
             for word in list[1].split([' ', '\t', ':', ';', ',', '"', '{', '}']) {
                 match word.starts_with('/') {
                     true => survey.keys_in(word).iter().for_each(|key| survey.add_domain(key)),

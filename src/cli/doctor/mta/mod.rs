@@ -8,9 +8,10 @@ mod sockets;
 use nix::unistd::User;
 
 use crate::catalog::Status;
-use crate::cli::mta::permissions::{Access, barrier};
+use crate::cli::mta::config_file::read_with_includes;
+use crate::cli::mta::permissions::{Access, denied_at};
 use crate::cli::mta::postfix::Postfix;
-use crate::cli::mta::{Mta, MtaFlags, read_uncommented};
+use crate::cli::mta::{Mta, MtaFlags};
 use crate::config::{Protocol, Settings, Socket};
 use crate::daemon::doctor::{Level, Report};
 use crate::entry::{Field, FieldSet, Stage};
@@ -43,7 +44,7 @@ pub fn check(
             checker.postfix(&postfix);
             recipients::check(&postfix, settings, status, checker.report);
         }),
-        _ => read_uncommented(&config).map(|text| checker.text(&text, &config)),
+        _ => read_with_includes(mta, &config).map(|text| checker.text(&text, &config)),
     };
     if let Err(error) = checked {
         report.problem(
@@ -104,9 +105,9 @@ impl<'a> Checker<'a> {
                 format!("{} has been removed", path.display()),
                 "run `systemctl restart bloomgate`",
             );
-        } else if let Some(barrier) = barrier(&user, path, Access::Write) {
+        } else if let Some(obstacle) = denied_at(&user, path, Access::Write) {
             self.report.problem(
-                format!("user {name} cannot open {socket}: the mode of {} forbids it", barrier.display()),
+                format!("user {name} cannot open {socket}: the mode of {} forbids it", obstacle.display()),
                 format!("give {name} access, for instance by adding it to that file's group; or use an inet socket"),
             );
         }

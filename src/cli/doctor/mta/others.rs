@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::sockets::{regex, sockets_in};
+use super::sockets::sockets_in;
 use super::{Checker, Listener, fields_until};
 use crate::cli::mta::Mta;
 use crate::config::Protocol;
 use crate::entry::{Field, FieldSet, Stage};
+use crate::text::regex;
 
 impl Checker<'_> {
     pub fn text(&mut self, text: &str, config: &Path) {

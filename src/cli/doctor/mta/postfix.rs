@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::sockets::{regex, sockets_in};
+use super::sockets::sockets_in;
 use super::{Checker, Listener, fields_until};
 use crate::cli::mta::lines;
 use crate::cli::mta::postfix::{Postfix, Service, words};
@@ -10,6 +10,7 @@ use crate::config::{Protocol, Socket};
 use crate::daemon::doctor::Level;
 use crate::entry::{Field, FieldSet, Stage};
 use crate::protocol::socketmap;
+use crate::text::regex;
 
 const RESTRICTIONS: [&str; 7] =
     ["client", "helo", "sender", "relay", "recipient", "data", "end_of_data"];

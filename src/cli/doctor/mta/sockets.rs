@@ -6,12 +6,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::config::Socket;
+use crate::text::regex;
 
-pub fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
-
-/// In the spellings of all four mail servers.
+/// Finds the sockets that a text names, in the spellings of all four mail servers.
 pub fn sockets_in(text: &str) -> Vec<Socket> {
     static SPELLINGS: LazyLock<Regex> = LazyLock::new(|| {
         regex(
