@@ -135,6 +135,8 @@ impl Report {
         let texts = self.read_acknowledgements(sources)?;
         let (ignored, duplicates) = (Mutex::new(BTreeMap::new()), Mutex::new(Group::default()));
         let ignore = |reason| *lock(&ignored).entry(reason).or_default() += 1;
+        // The first line of each file that has content and is skipped.
+        let first_skipped = Mutex::new(BTreeMap::<Arc<str>, u64>::new());
         let on_item = |file: &Arc<str>, line, item: &Item| match item {
             Item::Entry(entry) => {
                 if let Some((kind, cause)) = objection(entry, guard, lists_block) {
@@ -148,7 +150,13 @@ impl Report {
                 let at = Line { file: file.clone(), line, text: text.clone() };
                 self.add(Kind::Unreadable, cause, Finding { at, other: None });
             }
-            Item::Skipped(reason) => ignore(reason),
+            Item::Skipped(reason) if TITLES.contains(reason) => ignore(reason),
+            Item::Skipped(reason) => {
+                ignore(reason);
+                let mut files = lock(&first_skipped);
+                let first = files.entry(file.clone()).or_insert(line);
+                *first = line.min(*first);
+            }
             Item::Setting(_) => ignore("a setting or default value of a DNS zone"),
             Item::Notice(notice) => {
                 let at = Line { file: file.clone(), line, text: Problem::excerpt(&notice.line) };
@@ -171,7 +179,14 @@ impl Report {
             on_duplicate: Some(&on_duplicate),
             ..Job::new(sources, options)
         };
-        let index = job.run(&draft)?;
+        let parsed = job.parse(&draft, false)?;
+        for (file, tally) in parsed.summary.sources.iter().zip(&parsed.tallies) {
+            if let Some(&line) = lock(&first_skipped).get(file).filter(|_| !tally.has_entry) {
+                let at = Line { file: file.clone(), line, text: String::new() };
+                self.add(Kind::Doubtful, ALL_IGNORED, Finding { at, other: None });
+            }
+        }
+        let index = parsed.write()?;
         self.add_duplicates(std::mem::take(&mut lock(&duplicates)), &index);
         Ok(Reading { index, ignored: std::mem::take(&mut lock(&ignored)) })
     }
@@ -230,6 +245,10 @@ impl fmt::Display for Kind {
     }
 }
 
+/// The reasons for skipping a line that an empty list may well have.
+const TITLES: [&str; 3] = ["a title or header", "a column title", "a heading"];
+const ALL_IGNORED: &str = "the file has no entry, since all its lines are ignored; \
+    check that it is the right file, and its format and field";
 const DUPLICATE: &str = "an earlier line says the same; remove this one";
 const GLOB_WITHOUT_AT: &str = "a glob is matched from the start of the address, not of the domain; \
     put *@ before it for domains, or @* after it for users";

@@ -94,11 +94,13 @@ fn arranged(report: Report) -> (Vec<Shown>, Vec<Counted>) {
     (findings, causes)
 }
 
-/// Cites a finding's place. A whole file has no text, and a live entry has no line.
+/// Formats a finding's place. A finding about a whole file has no text, and a live entry has no
+/// line number.
 fn place(Line { file, line, text }: &Line) -> String {
     match line {
         0 if text.is_empty() => file.to_string(),
         0 => format!("{file}: `{text}`"),
+        _ if text.is_empty() => format!("{file}:{line}"),
         _ => format!("{file}:{line}: `{text}`"),
     }
 }

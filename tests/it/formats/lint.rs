@@ -237,3 +237,31 @@ fn regexes_that_seem_to_be_for_another_field_are_doubtful() {
         assert_eq!(of(lines, flags), [""; 0], "{lines} {flags}");
     }
 }
+
+#[test]
+fn a_file_whose_lines_are_all_ignored_is_doubtful_and_an_empty_list_is_not() {
+    for (text, is_doubtful) in [
+        ("# rules\nscore FOO 5\nrequired_score 5\n", true),
+        ("# rules\n127.0.0.1 localhost\n::1 localhost\n", true),
+        ("# lint: ok file\nscore FOO 5\n", false),
+        ("score FOO 5\nblacklist_from a@spam.test\n", false),
+        ("", false),
+        ("# none yet\n\n", false),
+        ("[]", false),
+        ("email\n", false),
+        ("email,note\n", false),
+        ("email,enabled\na@spam.test,0\n", false),
+    ] {
+        let folder = Folder::with(&[("one", text), ("other", "b@spam.test")]);
+        for lists in ["one", "."] {
+            let ran = folder.run(&format!("lint {lists}"));
+            let is_found = ran.out.contains("one:2: doubtful: the file has no entry");
+            assert_eq!(
+                (is_found, ran.status),
+                (is_doubtful, is_doubtful.into()),
+                "{text}{}",
+                ran.out
+            );
+        }
+    }
+}
