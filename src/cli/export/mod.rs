@@ -90,6 +90,10 @@ enum Form {
 struct EntryPrinter {
     form: Form,
     without_patterns: bool,
+    /// How many patterns have been left out.
+    left_out: AtomicU64,
+    /// How many lines of a hashed export have a readable condition or reply text.
+    readable: AtomicU64,
 }
 
 struct Exported {
@@ -105,15 +109,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (catalog, lists) = open(&args)?;
     let printer = match args.output {
         Output::Zone(format) => return write_zone(&args, format, &catalog, &lists),
-        Output::Entries(form) => EntryPrinter { form, without_patterns: args.without_patterns },
+        Output::Entries(form) => EntryPrinter {
+            form,
+            without_patterns: args.without_patterns,
+            left_out: 0.into(),
+            readable: 0.into(),
+        },
     };
     ensure!(args.zone.is_none(), "--zone needs a form of rbldnsd, such as --as combined");
     // Everything is checked first, so that a refusal leaves no half of a list behind.
     check_merge(&lists)?;
     lists.iter().try_for_each(|list| printer.check_form(list))?;
-    let left_out = lists.iter().map(|list| printer.print(list)).sum::<io::Result<u64>>()?;
+    lists.iter().try_for_each(|list| printer.print(list))?;
+    let (left_out, readable) = (printer.left_out.into_inner(), printer.readable.into_inner());
     if left_out > 0 {
         eprintln!("bloomgate: patterns left out: {left_out}");
+    }
+    if readable > 0 {
+        eprintln!(
+            "bloomgate: conditions and reply texts have no hash, and may name people; \
+             before you share the export, read the lines that have them: {readable}"
+        );
     }
     if printer.form != Form::Plain && lists.iter().any(Exported::has_networks) {
         eprintln!("bloomgate: networks have no hash, and are printed as they are");
@@ -237,12 +253,10 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
 
 impl EntryPrinter {
     /// Prints a list. Threads format parts of the index in parallel, and write them in order.
-    /// Returns the number of patterns that were left out.
-    fn print(&self, list: &Exported) -> io::Result<u64> {
-        let (index, left_out) = (&list.index, AtomicU64::new(0));
-        let add = |record: Record, text: &mut Vec<u8>| match record.entry.target {
-            Target::Pattern(_) if self.without_patterns => _ = left_out.fetch_add(1, Relaxed),
-            _ => self.form.append(list.with_own_effect(record.entry), text),
+    fn print(&self, list: &Exported) -> io::Result<()> {
+        let index = &list.index;
+        let add = |record: Record, text: &mut Vec<u8>| {
+            self.append(list.with_own_effect(record.entry), text)
         };
         let mut first = Vec::new();
         index.patterns().iter().for_each(|record| add(record.clone(), &mut first));
@@ -280,8 +294,19 @@ impl EntryPrinter {
             }
             Ok(())
         })?;
-        io::stdout().flush()?;
-        Ok(left_out.into_inner())
+        io::stdout().flush()
+    }
+
+    /// Appends an entry's line to `text`, unless it is a pattern that is to be left out.
+    fn append(&self, entry: Entry, text: &mut Vec<u8>) {
+        if self.without_patterns && matches!(entry.target, Target::Pattern(_)) {
+            self.left_out.fetch_add(1, Relaxed);
+            return;
+        }
+        if self.form != Form::Plain && has_readable_details(&entry) {
+            self.readable.fetch_add(1, Relaxed);
+        }
+        self.form.append(entry, text);
     }
 
     fn check_form(&self, list: &Exported) -> Result<()> {
@@ -301,6 +326,15 @@ impl EntryPrinter {
     }
 }
 
+/// Whether the entry says more about somebody than its target, which is all that a hash hides.
+fn has_readable_details(Entry { conditions, effect, .. }: &Entry) -> bool {
+    conditions.recipient.is_some()
+        || conditions.client.is_some()
+        || conditions.helo.is_some()
+        || matches!(effect, Effect::Access(_, reply) if !reply.text.is_empty())
+}
+
+/// Whether the entry is a `!` line of an rbldnsd zone file.
 fn is_exclusion(entry: &Entry) -> bool {
     entry.effect == Effect::Stop && entry.zone_value.is_some()
 }

@@ -57,6 +57,14 @@ fn a_hash_is_that_of_the_canonical_key_and_keeps_its_reach() {
 }
 
 #[test]
+fn a_hashed_export_warns_of_the_lines_that_stay_readable() {
+    let folder = Folder::with(&[("block", BLOCK), ("bare", "a@spam.test\nheld.test HOLD")]);
+    assert!(folder.run("export block --as sha256").err.contains("lines that have them: 3"));
+    assert_eq!(folder.run("export block").err, "");
+    assert_eq!(folder.run("export bare --as sha256").err, "");
+}
+
+#[test]
 fn patterns_keep_their_order_and_are_not_dropped_silently() {
     let folder = Folder::with(&[("block", &format!("{BLOCK}{PATTERNS}"))]);
     assert_eq!(folder.run("compile block -o index").status, 0);
