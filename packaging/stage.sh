@@ -20,7 +20,7 @@ gzip -9n "$stage"/release/man/*
 # The manual keeps the layout of the checkout, so that its links work.
 mkdir "$stage/release/doc"
 (
-    cd "$source"
+    cd "$source" || exit
     cp -r ./*.md LICENSE docs monitoring "$stage/release/doc"
     find src tests/it -name '*.md' -exec cp --parents -t "$stage/release/doc" {} +
 )

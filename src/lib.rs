@@ -24,7 +24,6 @@ pub mod index;
 pub mod list;
 pub mod pattern;
 pub mod verdict;
-pub mod verify;
 
 pub mod compile;
 pub mod live;
@@ -32,6 +31,7 @@ pub mod mail;
 pub mod protocol;
 
 pub mod engine;
+pub mod verify;
 
 pub mod history;
 pub mod learn;

@@ -35,9 +35,10 @@ pub struct CompileArgs {
     location: Location,
 }
 
-/// How lists become an index.
+// The flags that say how lists become an index.
 #[derive(clap::Args)]
-pub struct IndexFlags {
+struct IndexFlags {
+    /// The kind of filter that is kept in memory
     #[arg(long, value_enum, default_value_t)]
     filter: FilterKind,
     /// The share of clean look-ups that may cost a disk read
@@ -51,7 +52,7 @@ pub struct IndexFlags {
 }
 
 impl IndexFlags {
-    pub fn options(&self) -> Result<CompileOptions> {
+    fn options(&self) -> Result<CompileOptions> {
         let filter =
             FilterSpec { kind: self.filter, false_positive_rate: self.false_positive_rate };
         filter.validate()?;
@@ -61,7 +62,7 @@ impl IndexFlags {
 }
 
 /// Expands directories into the list files in them.
-pub fn source_files(paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
+fn source_files(paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
     let each = paths.iter().map(|path| SourceFile::all_in(path));
     Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
 }
@@ -93,7 +94,7 @@ pub fn compile(args: CompileArgs) -> Result<ExitCode> {
     let index = std::sync::Arc::new(
         Job { progress: output::progress_bar(), ..Job::new(&sources, &options) }.run(&draft)?,
     );
-    // Whether its patterns fit together shows only when they are built.
+    // Load the index before committing it: only then are its patterns compiled together.
     List::new(ListRules::new("", ListKind::Block), index.clone(), None)?;
     draft.commit().with_context(cannot_write)?;
 
@@ -179,6 +180,7 @@ pub fn publish(args: PublishArgs) -> Result<ExitCode> {
         progress: output::progress_bar(),
     };
     let report = publisher.run()?;
+    // Clears the progress bar before anything is printed.
     drop(publisher);
 
     report.skipped.messages().for_each(|message| eprintln!("bloomgate: skipped {message}"));

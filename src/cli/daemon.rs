@@ -63,7 +63,9 @@ pub fn serve(args: ServeArgs) -> Result<ExitCode> {
         ("listen.dns", args.dns),
     ] {
         let sockets: Vec<_> = sockets.into_iter().map(|it| it.within(&here).to_string()).collect();
-        loader.overrides.extend((!sockets.is_empty()).then(|| (key, sockets.into())));
+        if !sockets.is_empty() {
+            loader.overrides.push((key, sockets.into()));
+        }
     }
     loader.overrides.extend(args.zone.map(|zone| ("dns.zone", zone.into())));
     loader.overrides.extend(args.fleet.map(|url| ("live.fleet", url.into())));
@@ -153,11 +155,14 @@ fn status_lines(status: &Status) -> Vec<String> {
         .chain(live.lines().map(String::from))
         .chain(history)
         .collect();
-    lines.extend(remarks.first().map(|_| String::new()));
+    if !remarks.is_empty() {
+        lines.push(String::new());
+    }
     lines.extend(remarks);
     lines
 }
 
+/// A list's cells in the table of `status`.
 fn row(list: &ListStatus) -> [String; 9] {
     let action = match list.kind {
         _ if list.holds_aliases => "aliases",
@@ -198,7 +203,7 @@ fn remarks(list: &ListStatus) -> impl Iterator<Item = String> {
     fetched.into_iter().chain(ran).chain(list.trouble()).chain(list.command_message())
 }
 
-/// How long ago that was, in its two largest units.
+/// Formats the age of a time in its two largest units, such as `3h 5m ago`.
 fn ago(then: SystemTime) -> String {
     let age = Duration::from_secs(then.elapsed().unwrap_or_default().as_secs());
     let text = humantime::format_duration(age).to_string();

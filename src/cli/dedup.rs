@@ -1,4 +1,4 @@
-//! `bloomgate dedup` and `count`.
+//! `bloomgate dedup` and `count`: printing or counting distinct lines.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -68,13 +68,14 @@ pub struct DedupArgs {
 }
 
 #[derive(Serialize)]
-pub(super) struct Report {
+struct Report {
     #[serde(flatten)]
-    pub counts: Counts,
+    counts: Counts,
     #[serde(flatten)]
     loss: Option<Loss>,
 }
 
+/// What `--approximate` may have dropped.
 #[derive(Serialize)]
 struct Loss {
     expected_dropped: f64,
@@ -89,9 +90,9 @@ pub fn dedup(args: DedupArgs) -> anyhow::Result<ExitCode> {
 }
 
 impl DedupArgs {
-    pub(super) fn find_distinct(&self, output: Output) -> anyhow::Result<Report> {
+    fn find_distinct(&self, output: Output) -> anyhow::Result<Report> {
         if let Some(dir) = &self.temp_dir {
-            // Otherwise a mistyped name would come to light only once memory is full.
+            // Try the folder now, or a mistyped name would show only once memory is full.
             let advice = || format!("cannot write to {}; give another --temp-dir", dir.display());
             tempfile::tempfile_in(dir).with_context(advice)?;
         }

@@ -1,4 +1,4 @@
-//! `bloomgate entries`, and the export that it writes.
+//! `bloomgate entries`: printing the live entries or their history, and the JSON backup of them.
 
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
@@ -36,6 +36,7 @@ pub struct Args {
     location: Location,
 }
 
+/// The backup that `entries --json` writes and `add --restore` reads.
 #[derive(Deserialize)]
 pub struct Export {
     format: u32,
@@ -86,6 +87,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Visits the live entries that pass the filter, a page at a time. `view` is `None` if there is no
+/// store.
 pub fn for_each(
     view: Option<&View>,
     mut filter: Filter,
@@ -138,6 +141,7 @@ fn final_mark(is_final: bool) -> &'static str {
     if is_final { " (final)" } else { "" }
 }
 
+/// Ends a line with the entry's expiry, the entry that it temporarily covers, and its note.
 fn write_end(
     out: &mut impl Write,
     LiveEntry { expires, covers, note, .. }: &LiveEntry,

@@ -1,4 +1,4 @@
-//! `bloomgate explain`
+//! `bloomgate explain`: showing the reasons for a verdict, now or in the past.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-/// The question about a text or a saved message. Nothing if neither is given.
+/// Builds the question about a text or a saved message. `None` if neither is given.
 pub fn question(
     text: Option<&str>,
     message: Option<&Path>,
@@ -81,6 +81,7 @@ pub fn question(
     Ok(Some(Question::of_message(input, details, &history)?))
 }
 
+/// Carries out `--ref`: prints the decisions in the history that the text refers to.
 fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
     let mut bytes = Vec::new();
     match text {
@@ -98,7 +99,8 @@ fn explain_past(setup: &Setup, text: &str, as_json: bool) -> Result<ExitCode> {
     Ok(super::found(same.flat_map(|it| &it.event.findings).any(StoredFinding::has_decided)))
 }
 
-/// The daemon knows what is really loaded, so it is asked first.
+/// Asks the daemon, which knows what is really loaded. Reads the files instead if the flags name
+/// lists, or the daemon cannot be asked.
 fn explain(setup: &Setup, settings: Settings, question: Question) -> Result<Explanation> {
     let state_dir = settings.state_dir.clone();
     let ask = || control::ask(&state_dir, &Request::Explain(question.clone()));

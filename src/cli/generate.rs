@@ -1,4 +1,4 @@
-//! `bloomgate generate`
+//! `bloomgate generate`: writing the man pages and shell completions.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use clap_complete::Shell;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Gets the folders man and completions
+    /// Where to write the folders man and completions
     folder: PathBuf,
 }
 

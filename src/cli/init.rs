@@ -1,4 +1,4 @@
-//! `bloomgate init`
+//! `bloomgate init`: writing a starter set-up, and printing the lines for the mail server.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -70,23 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => write_starter(&config, &wanted)?,
         Some(_) => describe_additions(&config, &wanted),
     }];
-    paragraphs.extend(survey.left_out.iter().map(|item| {
-        format!("Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n")
-    }));
-    for (key, tables, _) in survey.tables(None) {
-        paragraphs.extend(tables.unusable.iter().map(|table| {
-            format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `{key}` under [recipients].\n")
-        }));
-    }
-    let remote = survey.networks.iter().filter(|network| !network.addr().is_loopback());
-    let remote: Vec<_> = remote.map(ToString::to_string).collect();
-    if !remote.is_empty() {
-        paragraphs.push(format!(
-            "No mail from `networks` under [exempt] is ever blocked. If outside mail reaches you through\n\
-             a relay or backup MX in {}, take that network out, and leave it in `relays`.\n",
-            remote.join(", ")
-        ));
-    }
+    paragraphs.extend(survey_warnings(mta, &survey));
     if mta_config.is_none() {
         paragraphs.push(format!(
             "{mta}'s settings were not found, so nothing was taken from them; --mta-config names them.\n"
@@ -117,6 +101,33 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The paragraphs about what could not be taken from the mail server, or needs a second look.
+fn survey_warnings(mta: Mta, survey: &Survey) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    for item in &survey.left_out {
+        paragraphs.push(format!(
+            "Not taken from {mta}: {item}. Add to `protect` or `networks` by hand what belongs there.\n"
+        ));
+    }
+    for (key, tables, _) in survey.tables(None) {
+        paragraphs.extend(tables.unusable.iter().map(|table| {
+            format!("The daemon cannot use {table}. For lists per mailbox, name a text copy in `{key}` under [recipients].\n")
+        }));
+    }
+    let remote = survey.networks.iter().filter(|network| !network.addr().is_loopback());
+    let remote: Vec<_> = remote.map(ToString::to_string).collect();
+    if !remote.is_empty() {
+        paragraphs.push(format!(
+            "No mail from `networks` under [exempt] is ever blocked. If outside mail reaches you through\n\
+             a relay or backup MX in {}, take that network out, and leave it in `relays`.\n",
+            remote.join(", ")
+        ));
+    }
+    paragraphs
+}
+
+/// Chooses where the mail server is to reach the daemon: at `--socket`, at a configured listener, or
+/// at the usual port. It avoids the ports of Postfix's other milters.
 fn choose_socket(
     args: &Args,
     protocol: Protocol,
@@ -133,15 +144,15 @@ fn choose_socket(
     let endpoints = present.map_or(&[][..], |settings| settings.listen.endpoints(protocol));
     // OpenDKIM and OpenDMARC are often given the same ports.
     let milters = postfix.map_or("", |postfix| postfix.get("smtpd_milters"));
-    let is_anothers = |socket: &Socket| {
+    let is_other_milters = |socket: &Socket| {
         let Socket::Inet { host, port, .. } = socket else { return false };
         let is_in_use = |error: io::Error| error.kind() == io::ErrorKind::AddrInUse;
         milters.contains(&format!(":{port}"))
-            && present.is_some_and(is_stopped)
+            && present.is_some_and(is_daemon_stopped)
             && TcpListener::bind((host.as_str(), *port)).is_err_and(is_in_use)
     };
     let mut sockets = endpoints.iter().map(|endpoint| &endpoint.socket);
-    if let Some(socket) = sockets.find(|socket| !socket.is_tls() && !is_anothers(socket)) {
+    if let Some(socket) = sockets.find(|socket| !socket.is_tls() && !is_other_milters(socket)) {
         return Ok(socket.clone());
     }
     let mut socket = lines::usual_socket(protocol);
@@ -153,7 +164,7 @@ fn choose_socket(
     Ok(socket)
 }
 
-fn is_stopped(settings: &Settings) -> bool {
+fn is_daemon_stopped(settings: &Settings) -> bool {
     let answer = control::ask::<IgnoredAny>(&settings.state_dir, &Request::Listeners);
     matches!(answer, Err(ControlError::NoDaemon(_)))
 }
@@ -163,10 +174,12 @@ const STARTER_LISTS: [(&str, &str); 2] = [
     ("lists/allow.txt", include_str!("../../lists/allow.txt")),
 ];
 
-/// A line of the settings.
+/// A line of `bloomgate.toml`.
 struct Setting {
+    /// Empty for a key above the first section.
     section: &'static str,
     key: &'static str,
+    /// The value as TOML.
     value: String,
 }
 
@@ -233,7 +246,7 @@ fn wanted_settings(
         wanted.push(Setting::text("recipients", "delimiter", &theirs.delimiter));
     }
     for (key, tables, loaded) in survey.tables(present) {
-        let all = tables.with(&loaded);
+        let all = tables.merged_with(&loaded);
         if all != loaded {
             wanted.push(Setting::array("recipients", key, all.iter().map(|it| it.display())));
         }
@@ -258,11 +271,14 @@ fn extended<'a, T: PartialEq + Clone + 'a>(
     (!new.is_empty()).then(|| [present, new].concat())
 }
 
+/// Writes the starter settings with `wanted` filled in, and the starter lists. Returns what to tell
+/// the user.
 fn write_starter(config: &Path, wanted: &[Setting]) -> Result<String> {
     let fill_in = |line: &str| {
         let key = line.trim_start_matches('#').split(" = ").next();
         match wanted.iter().find(|setting| Some(setting.key) == key) {
             Some(setting) => setting.line() + "\n",
+            // The starter's milter socket is commented out if another protocol is used.
             None if key == Some(Protocol::Milter.name()) => format!("#{line}\n"),
             None => format!("{line}\n"),
         }
@@ -285,11 +301,13 @@ fn write_starter(config: &Path, wanted: &[Setting]) -> Result<String> {
     Ok(report)
 }
 
+/// Writes a new file, and fails if it exists.
 fn create(path: &Path, text: &str) -> io::Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
     File::create_new(path)?.write_all(text.as_bytes())
 }
 
+/// Tells the user what to set in settings that exist already.
 fn describe_additions(config: &Path, wanted: &[Setting]) -> String {
     let describe = |setting: &Setting| match setting.section {
         "" => format!("{}    # above the first [section]\n", setting.line()),

@@ -80,7 +80,7 @@ pub fn add(args: AddArgs) -> Result<ExitCode> {
     let read = ReadOptions { is_allow_list, ..args.read.options() };
     let (mut add, mut hints) = (Vec::new(), BTreeSet::new());
     let parse = |line: &str| parse_entries_as(line, read.fields);
-    gather(&args.entries, &read, parse, |entry| {
+    read_entries(&args.entries, &read, parse, |entry| {
         hints.extend(hint(&entry, is_allow_list, &settings));
         add.push(live::entry_as(entry, args.kind)?);
         Ok(())
@@ -129,6 +129,7 @@ fn hint(entry: &Entry, is_allow_list: bool, settings: &Settings) -> Option<&'sta
     }
 }
 
+/// Carries out `add --restore`. With `replaces`, entries that the backup lacks are removed.
 fn restore(path: &Path, replaces: bool, settings: &Settings) -> Result<Report> {
     let entries::Export { entries: all, good_mail: rows, .. } = entries::read_export(path)
         .with_context(|| {
@@ -173,12 +174,12 @@ pub struct RemoveArgs {
 pub fn remove(args: RemoveArgs) -> Result<ExitCode> {
     let settings = args.location.settings()?;
     let (mut remove, read) = (Vec::new(), args.read.options());
-    // A stored entry is named as it is printed, even if nobody could type it so today.
+    // Accept an entry as `entries` prints it, even if `add` would now refuse that spelling.
     let parse = |text: &str| match parse_entry_name(text) {
         Ok(printed) if read.fields.is_empty() => Ok(vec![printed]),
         _ => parse_entries_as(text, read.fields),
     };
-    gather(&args.entries, &read, parse, |entry| {
+    read_entries(&args.entries, &read, parse, |entry| {
         remove.push(entry.to_string());
         Ok(())
     })?;
@@ -242,7 +243,7 @@ pub fn author() -> String {
 
 /// Passes each entry of the arguments or, without any, of standard input to `take`. Fails if one
 /// cannot be read or is refused.
-pub fn gather(
+fn read_entries(
     arguments: &[String],
     read: &ReadOptions,
     parse: impl Fn(&str) -> Result<Vec<Entry<'static>>, Problem>,
@@ -315,7 +316,7 @@ pub fn through_daemon<T: DeserializeOwned>(
     request: &control::Request,
     without_daemon: impl Fn(&Live) -> Result<T, LiveError>,
 ) -> Result<T> {
-    static HAS_TOLD: Once = Once::new();
+    static WARN_ONCE: Once = Once::new();
     let state_dir = &settings.state_dir;
     // A daemon that is starting or stopping has the store open, and no socket.
     let done = retry_while_busy(|| match control::ask(state_dir, request) {
@@ -323,7 +324,7 @@ pub fn through_daemon<T: DeserializeOwned>(
             let live = Live::open_once(settings.live_options())?;
             live.status().repair.iter().for_each(|repair| eprintln!("bloomgate: {repair}"));
             let done = without_daemon(&live)?;
-            HAS_TOLD.call_once(|| {
+            WARN_ONCE.call_once(|| {
                 eprintln!(
                     "bloomgate: no daemon is running with the state directory {}; the change is kept \
                      there for the next start. If yours is running, give the same --config or --state \
@@ -338,7 +339,8 @@ pub fn through_daemon<T: DeserializeOwned>(
     Ok(done??)
 }
 
-pub fn submit(settings: &Settings, request: Request) -> Result<Report> {
+/// Applies a change to the live entries.
+fn submit(settings: &Settings, request: Request) -> Result<Report> {
     through_daemon(settings, &control::Request::Live(request.clone()), |live| {
         let change = request.clone().into_change(&settings.guard)?;
         let (tally, change) = live.apply_with_id(change, request.old_notes())?;
@@ -360,6 +362,7 @@ fn still_blocked(settings: &Settings, change: &Change) -> Vec<Caveat> {
     caveats.inspect_err(warn).unwrap_or_default()
 }
 
+/// Prints the result of `add` or `remove`.
 fn print(report: &Report, as_json: bool) -> Result<ExitCode> {
     if as_json {
         output::print_json(report)?;

@@ -1,4 +1,5 @@
-//! Arguments and output. Commands that belong together share a file.
+//! The command line: parsing arguments, running a command and printing its result. Commands that
+//! belong together share a file.
 
 mod check;
 mod compile;
@@ -26,6 +27,7 @@ use clap::{Parser, Subcommand};
 
 /// The exit status of a command that found a blocked sender or a fault.
 const FOUND: u8 = 1;
+/// The exit status after an error or an unknown verdict.
 const FAILED: u8 = 2;
 
 /// Tells a mail server whether a sender is on a blacklist, and why
@@ -93,6 +95,7 @@ enum Command {
     Generate(generate::Args),
 }
 
+/// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(args) => daemon::serve(args),
@@ -131,7 +134,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Status 1 if something was found, otherwise 0.
+/// The exit status of a command that has run: [`FOUND`] if it found something, otherwise 0.
 fn found(is_found: bool) -> ExitCode {
     if is_found { ExitCode::from(FOUND) } else { ExitCode::SUCCESS }
 }

@@ -27,6 +27,7 @@ pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(write!(io::stdout().lock(), "{text}")?)
 }
 
+/// Prints a command's result as JSON or as text.
 pub fn report(
     report: &(impl serde::Serialize + std::fmt::Display),
     as_json: bool,

@@ -19,7 +19,7 @@ use crate::live::{Filter, Lists, View};
 use crate::mail::{Fact, Mail};
 use crate::verdict::one_line;
 
-/// For commands that only talk to the daemon.
+// The flags that find the settings and the daemon, for commands that take no lists.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Set-up")]
 pub struct Location {
@@ -31,6 +31,7 @@ pub struct Location {
     state: Option<PathBuf>,
 }
 
+// The flags that say how to read the lists that a command is given.
 #[derive(clap::Args)]
 pub struct ReadFlags {
     /// How the lists given to this command are written
@@ -42,11 +43,12 @@ pub struct ReadFlags {
     /// What the columns of a table are, such as sender=value,recipient=object,action=option
     #[arg(long, value_name = "ROLE=NAME,...")]
     columns: Option<Columns>,
-    /// What their lines are about, where a line names no field (repeatable)
+    /// The field of those lists' lines, where a line names none (repeatable)
     #[arg(long, value_enum, value_delimiter = ',')]
     field: Vec<Field>,
 }
 
+// The flags that choose the settings, or name lists in their place.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Set-up")]
 pub struct Setup {
@@ -62,7 +64,7 @@ pub struct Setup {
     read: ReadFlags,
 }
 
-/// What else is known about a message.
+// The flags that give the recipient and the client of the mail that is asked about.
 #[derive(clap::Args)]
 pub struct Attributes {
     /// Judge for mail to this mailbox
@@ -71,10 +73,10 @@ pub struct Attributes {
     /// The address of the machine that sends
     #[arg(long, value_name = "IP")]
     pub client: Option<IpAddr>,
-    /// Its host name
+    /// That machine's host name
     #[arg(long, value_name = "NAME")]
     pub client_name: Option<String>,
-    /// The name that it gives in HELO
+    /// The name that the machine gives in HELO
     #[arg(long, value_name = "NAME")]
     pub helo: Option<String>,
 }
@@ -199,7 +201,8 @@ pub fn warn_if_awaited(settings: &Settings, view: Option<&View>) -> bool {
     is_awaited
 }
 
-/// The keys under which these facts are looked up. A trace shows them all, even with no lists.
+/// The keys under which these facts are looked up. They are taken from a trace, which shows every
+/// key even if there are no lists.
 fn keys_of(facts: &[Fact]) -> impl Iterator<Item = String> {
     let no_lists = ListSet::new(SiteRules::default(), Vec::new(), false);
     let (_, steps) = no_lists.trace(&Mail::of(facts), None);

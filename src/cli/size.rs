@@ -1,4 +1,4 @@
-//! `bloomgate size`
+//! `bloomgate size`: working out how large a filter must be.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use super::output::print_json;
 use crate::filter::sizing::{self, Size};
 use crate::filter::{FilterKind, FilterSpec};
 
-/// Above this, sizes in bits would overflow.
+/// The largest count that is accepted. Above it, sizes in bits would overflow.
 const MAX_COUNT: f64 = 1e15;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     json: bool,
 }
 
-/// A kind is absent if it does not fit into the given memory.
+/// The size of each kind of filter. `None` for a kind that does not fit into `--memory`.
 #[derive(Serialize)]
 struct Report {
     entries: u64,

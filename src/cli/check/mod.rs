@@ -1,4 +1,4 @@
-//! `bloomgate check`
+//! `bloomgate check`: printing a verdict for each value or saved mail.
 
 mod messages;
 
@@ -25,7 +25,7 @@ use crate::verdict::{Hit, Verdict, one_line};
 use crate::verify::{Prover, Verifier};
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// The lines that are judged together, few enough to stay in the processor's cache.
+/// How many lines are judged together: few enough to stay in the processor's cache.
 const LINES_AT_ONCE: usize = 256;
 const MAX_LINE_BYTES: usize = 1 << 20;
 const LINE_ENDS: ByteSet = ByteSet::of(&[b'\n'..=b'\n', b'\r'..=b'\r']);
@@ -90,11 +90,14 @@ struct Checker<'a> {
     recipient: Option<&'a Address<'a>>,
     is_json: bool,
     has_blocked: AtomicBool,
+    /// The cause of the first unknown verdict.
     failure: OnceLock<String>,
+    /// Guards the warning about a line that is not one address.
     warning: Once,
 }
 
 impl Checker<'_> {
+    /// Judges each text, and appends one line for it to `out`.
     fn addresses(&self, texts: &[&str], out: &mut Vec<u8>) {
         let facts: Vec<_> = texts.iter().copied().map(Fact::typed).collect();
         // `Name,user@example.com` has been read as one mailbox with an odd name, which will pass.
@@ -131,6 +134,7 @@ impl Checker<'_> {
         );
     }
 
+    /// Appends the line for one verdict to `out`, and notes the verdict for the exit status.
     #[inline]
     fn report(&self, verdict: Verdict, checked: Checked, out: &mut Vec<u8>) {
         match verdict {
@@ -153,7 +157,7 @@ impl Checker<'_> {
         column(name);
         if let Verdict::Block(hit) = verdict {
             column(&hit.citation.list);
-            // The line may be about a sender, and the hit about the client that came with it.
+            // Name the fact too, unless it is the sender that was asked about.
             let is_tag = hit.action == Action::Tag;
             if matches!(checked, Checked::Message { .. }) || hit.field != Field::Sender || is_tag {
                 column(&hit.fact());
@@ -169,13 +173,14 @@ impl Checker<'_> {
     }
 }
 
+/// What a verdict is about.
 #[derive(Clone, Copy)]
 enum Checked<'a> {
     Address(&'a str),
     Message {
-        /// Where it is saved.
+        /// Where the mail is saved.
         place: &'a str,
-        /// The hit of an entry that only logs, and would otherwise block it.
+        /// The hit of an entry that only logs, and would otherwise block the mail.
         logged: Option<&'a Hit>,
     },
 }
@@ -219,7 +224,7 @@ fn answer_each(
     let input = decoded(input);
     let chunks = Mutex::new((Chunks { input, unfinished: Vec::new(), at_end: false }, 0));
     let output = Turns::new(output);
-    ThreadGroup::run(parallel::cores(), |crew| {
+    ThreadGroup::run(parallel::cores(), |group| {
         let (mut buffer, mut answers) = (Vec::new(), Vec::new());
         loop {
             let (length, number) = {
@@ -228,15 +233,16 @@ fn answer_each(
                 (length, std::mem::replace(count, *count + 1))
             };
             answers.clear();
-            for_some_lines(&buffer[..length], |lines| answer(lines, &mut answers));
-            output.take(crew, number, |output| {
+            for_each_batch(&buffer[..length], |lines| answer(lines, &mut answers));
+            output.take(group, number, |output| {
                 output.write_all(&answers).and_then(|()| output.flush())
             })?;
         }
     })
 }
 
-fn for_some_lines(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
+/// Visits the trimmed, non-blank lines in batches of [`LINES_AT_ONCE`].
+fn for_each_batch(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
     let text = lossy(bytes);
     let mut lines = Vec::with_capacity(LINES_AT_ONCE);
     for line in LINE_ENDS.pieces(text.as_bytes()) {
@@ -249,6 +255,7 @@ fn for_some_lines(bytes: &[u8], mut visit: impl FnMut(&[&str])) {
     visit(&lines);
 }
 
+/// Cuts an input into chunks of whole lines.
 struct Chunks<R> {
     input: R,
     /// The start of a line whose end has not arrived.
@@ -257,7 +264,8 @@ struct Chunks<R> {
 }
 
 impl<R: Read> Chunks<R> {
-    /// Puts whole lines at the start of the buffer, and says how many bytes they take.
+    /// Puts whole lines at the start of the buffer, and returns their length in bytes. `None` after
+    /// the end of the input.
     fn next(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
         // Stays set if a read fails, so that no other thread reads on.
         if std::mem::replace(&mut self.at_end, true) {

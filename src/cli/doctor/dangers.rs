@@ -1,4 +1,4 @@
-//! Live entries that hit far more mail than anybody can have meant.
+//! Checks for live entries that match far more mail than anybody can have meant.
 
 use crate::cli::entries;
 use crate::cli::setup::stored_live;

@@ -1,4 +1,4 @@
-//! `bloomgate doctor`
+//! `bloomgate doctor`: checking a running set-up, and printing a fix for each problem.
 
 mod dangers;
 mod mta;

@@ -1,4 +1,4 @@
-//! Why one sender, other value or message got through, according to the running daemon.
+//! Asks the running daemon why a sender, another value or a message got through.
 
 use std::io;
 
@@ -50,7 +50,8 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
         Verdict::Unknown(_) => report.problem(explanation.headline(), "see `bloomgate status`"),
         Verdict::Pass => explain_pass(&explanation, report),
     }
-    // Domain lists are read as senders unless they say otherwise.
+    // A list of domains lists senders unless it names a field, so the admin may have listed this
+    // host name as a sender by mistake.
     if let Some(Fact { field, value: Value::Host(name), .. }) = &typed
         && explanation.decision.findings.is_empty()
         && let input = Input::Address(format!("sender:{name}"))
@@ -65,7 +66,8 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
             ),
         );
     }
-    // People list what their mail reader shows, which may be in `From` alone.
+    // The address is blocked as an envelope sender. Try it in `From` too, since people list what
+    // their mail reader shows.
     if let Some(Fact { field: Field::Sender, value: Value::Address(address), .. }) = &typed
         && let address = address.received()
         && address.contains('@')
@@ -87,36 +89,37 @@ pub fn check(question: Question, settings: &Settings, report: &mut Report) -> Re
     Ok(())
 }
 
-/// Reports each cause of a pass with its fix. `typed` is the value that was asked about, unless that was a whole message.
+/// Reports each cause of a pass with its fix. `typed` is the value that was asked about, or `None`
+/// for a whole message.
 fn explain_pass(
     explanation: &Explanation,
     typed: Option<&Fact>,
     guard: &Guard,
     report: &mut Report,
 ) {
-    let block_it = || block_it(explanation, typed, guard);
+    let how_to_block = || how_to_block(explanation, typed, guard);
     for Cause { text, next_step, fixes, .. } in &explanation.causes {
         let command = fixes.first().map(|fix| format!(": {fix}")).unwrap_or_default();
-        report.problem(text, next_step.clone().unwrap_or_else(block_it) + &command);
+        report.problem(text, next_step.clone().unwrap_or_else(how_to_block) + &command);
     }
     if explanation.causes.is_empty() {
         let what = typed.map_or("message", |fact| fact.field.name());
-        report.problem(format!("no entry matches the {what}"), block_it());
+        report.problem(format!("no entry matches the {what}"), how_to_block());
         explanation.notes.iter().for_each(|note| report.note(note));
     }
 }
 
 /// The fix for a value that no entry blocks: the command that adds one, or why there is none.
-fn block_it(explanation: &Explanation, typed: Option<&Fact>, guard: &Guard) -> String {
+fn how_to_block(explanation: &Explanation, typed: Option<&Fact>, guard: &Guard) -> String {
     let run = |entry: &str| format!("run: {}", Suggestion::command(ListKind::Block, entry));
     let is_asked = |one: &&Suggestion| typed.is_none_or(|fact| fact.field == one.field);
     if let Some(suggestion) = explanation.suggestions.iter().find(is_asked) {
         return run(&suggestion.entry);
     }
     // An entry is suggested only if it is safe and turns the verdict.
-    let in_vain = "a live entry would not block it either, or would hit others too; look for an \
+    let no_entry_helps = "a live entry would not block it either, or would hit others too; look for an \
         allow in `bloomgate explain`, and at `dry_run`, `relays`, [exempt] and [live]";
-    let Some(Fact { field, value, .. }) = typed else { return in_vain.into() };
+    let Some(Fact { field, value, .. }) = typed else { return no_entry_helps.into() };
     let canonical = value.canonical();
     match (field, Key::parse(canonical.trim_start_matches('@'))) {
         (Field::Header, _) => "write a regex for it, as in header:/^List-Id:.*news/".into(),
@@ -132,6 +135,6 @@ fn block_it(explanation: &Explanation, typed: Option<&Fact>, guard: &Guard) -> S
                 None => run(&entry.to_string()),
             }
         }
-        _ => in_vain.into(),
+        _ => no_entry_helps.into(),
     }
 }

@@ -1,19 +1,20 @@
-//! Whether the DNS zones can be asked, and answer.
+//! Checks that each DNS zone has a socket and can answer.
 
 use crate::catalog::ZoneStatus;
 use crate::config::{Protocol, Socket};
 use crate::daemon::doctor::{Level, Report};
 
 pub fn check(zones: &[ZoneStatus], listeners: &[(Protocol, Socket)], report: &mut Report) {
-    let sockets = || listeners.iter().filter(|it| it.0 == Protocol::Dns).map(|it| &it.1);
-    let is_public = sockets().any(|socket| {
+    let sockets: Vec<_> =
+        listeners.iter().filter(|(protocol, _)| *protocol == Protocol::Dns).collect();
+    let is_public = sockets.iter().any(|(_, socket)| {
         matches!(socket, Socket::Inet { host, port: 53, .. }
             if host.parse().is_ok_and(|ip: std::net::IpAddr| !ip.is_loopback()))
     });
     for zone in zones {
         let name = &zone.name;
         match &zone.error {
-            _ if sockets().next().is_none() => report.problem(
+            _ if sockets.is_empty() => report.problem(
                 format!("zone {name} has no socket"),
                 "add dns = \"inet:127.0.0.1:5300\" under [listen], then restart the daemon",
             ),

@@ -8,14 +8,15 @@ use anyhow::{Result, ensure};
 use crate::address::Key;
 use crate::entry::{Entry, Field, Network, Reach, Target};
 
-/// The allows of lists that the zone does not publish, by their numbers. Others will read the zone
-/// file, so it names only those that lift a block in it.
+/// The allows of lists that the zone does not publish, each known by its position among the
+/// exclusions. Other people will read the zone file, so an allow stays hidden unless it lifts a
+/// block in that file.
 #[derive(Default)]
 pub struct PrivateAllows {
     hidden: HashSet<usize>,
-    /// Each network under both its ends, with its span.
+    /// The position and span of each allowed network, under its first and its last address.
     by_end: BTreeMap<IpAddr, Vec<(usize, u128)>>,
-    /// Each name under itself and its parents, with whether it is itself.
+    /// The position of each allowed name, under that name (`true`) and its parents (`false`).
     by_name: HashMap<String, Vec<(usize, bool)>>,
 }
 
@@ -57,6 +58,7 @@ impl PrivateAllows {
     }
 }
 
+/// The name under which a zone file lists a key or a hash.
 fn name_of(target: &Target) -> Option<String> {
     match target {
         Target::Key(key, _) => Some(key.as_str().into()),
@@ -89,7 +91,8 @@ impl FinalAllows {
         Ok(())
     }
 
-    /// Whether one of them covers the block, which is not final.
+    /// Whether a final allow covers this block, which must not be final itself. Fails if one covers
+    /// only a part of the block.
     pub fn cancel(&self, Entry { field, target, .. }: &Entry) -> Result<bool> {
         match target {
             Target::Key(key, _) if !self.parents.is_empty() => {

@@ -1,4 +1,4 @@
-//! `bloomgate export`
+//! `bloomgate export`: printing lists as canonical lines, as hashes or as a zone file.
 
 mod allows;
 mod zone;
@@ -96,7 +96,8 @@ struct EntryPrinter {
     readable: AtomicU64,
 }
 
-struct Exported {
+/// A list that is to be exported.
+struct ExportedList {
     rules: ListRules,
     index: Arc<Layered>,
 }
@@ -131,7 +132,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
              before you share the export, read the lines that have them: {readable}"
         );
     }
-    if printer.form != Form::Plain && lists.iter().any(Exported::has_networks) {
+    if printer.form != Form::Plain && lists.iter().any(ExportedList::has_networks) {
         eprintln!("bloomgate: networks have no hash, and are printed as they are");
     }
     Ok(ExitCode::SUCCESS)
@@ -141,7 +142,7 @@ fn write_zone(
     args: &Args,
     format: Format,
     catalog: &Catalog,
-    lists: &[Exported],
+    lists: &[ExportedList],
 ) -> Result<ExitCode> {
     let generation = catalog.current();
     let zones = &generation.settings.dns.zones;
@@ -150,7 +151,7 @@ fn write_zone(
         let zone = zones.iter().find(|it| it.name.eq_ignore_ascii_case(name.trim_end_matches('.')));
         zone.with_context(|| format!("no zone is named {name:?}; choose from {names:?}"))
     });
-    let serving = |it: &Exported| {
+    let serving = |it: &ExportedList| {
         let mut all = generation.all_lists().lists().iter();
         all.find(|list| list.rules().name == it.rules.name).cloned()
     };
@@ -170,7 +171,7 @@ fn write_zone(
 fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
     let mut by_finality = BTreeMap::<_, Vec<_>>::new();
     entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
-        // A later version on another node may have added it.
+        // Skip an entry that only a later version, on another node, can parse.
         if let Ok(entry) = one.parsed() {
             by_finality.entry(one.is_final).or_default().push(Record { entry, source: 0, line: 0 });
         }
@@ -183,7 +184,8 @@ fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
     by_finality.into_iter().map(list).collect()
 }
 
-fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
+/// Loads the lists that the arguments choose.
+fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<ExportedList>)> {
     let mut loader = args.setup.loader();
     loader.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
     let mut settings = loader.load()?;
@@ -192,7 +194,7 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
         settings.lists.retain(|list| *list.rules.name == **name);
         ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
     } else if matches!(args.output, Output::Entries(_)) && !settings.lists.is_empty() {
-        // Merged with the others, their lines would judge mail.
+        // Leave out DNS-only lists: in one file with the others, their lines would judge mail.
         settings.lists.retain(|list| !list.rules.is_dns_only);
         ensure!(!settings.lists.is_empty(), "every list has dns_only; choose one with --name");
     }
@@ -200,19 +202,19 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
     let catalog = open_catalog(settings, Some(&[]))?;
     let with_index = |ListSettings { rules, .. }| {
         let missing = || format!("feed {} has no copy yet; start the daemon", rules.name);
-        Ok(Exported { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
+        Ok(ExportedList { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
     };
     let lists = lists.into_iter().map(with_index).collect::<Result<_>>()?;
     Ok((catalog, lists))
 }
 
 /// Refuses lists whose lines would mean something else in one file.
-fn check_merge(lists: &[Exported]) -> Result<()> {
+fn check_merge(lists: &[ExportedList]) -> Result<()> {
     if matches!(lists, [one] if one.index.summary().sources.len() < 2 && !one.has_zone_values()) {
         return Ok(());
     }
     let mut files_with_ordered_regexes = BTreeMap::new();
-    for (number, Exported { rules, index }) in lists.iter().enumerate() {
+    for (number, ExportedList { rules, index }) in lists.iter().enumerate() {
         let first = &lists[0].rules;
         ensure!(
             (rules.action, rules.is_final, &rules.headers, &rules.recipients)
@@ -253,7 +255,7 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
 
 impl EntryPrinter {
     /// Prints a list. Threads format parts of the index in parallel, and write them in order.
-    fn print(&self, list: &Exported) -> io::Result<()> {
+    fn print(&self, list: &ExportedList) -> io::Result<()> {
         let index = &list.index;
         let add = |record: Record, text: &mut Vec<u8>| {
             self.append(list.with_own_effect(record.entry), text)
@@ -276,7 +278,7 @@ impl EntryPrinter {
         io::stdout().write_all(&first)?;
 
         let (next_part, stdout) = (AtomicUsize::new(0), Turns::new(io::stdout()));
-        ThreadGroup::run(parallel::cores().min(index.part_count()), |crew| {
+        ThreadGroup::run(parallel::cores().min(index.part_count()), |group| {
             let (mut bytes, mut text) = (Vec::new(), Vec::new());
             let parts = std::iter::repeat_with(|| next_part.fetch_add(1, Relaxed));
             for part in parts.take_while(|&part| part < index.part_count()) {
@@ -290,7 +292,7 @@ impl EntryPrinter {
                     Ok::<_, IndexError>(())
                 });
                 read.map_err(io::Error::other)?;
-                stdout.take(crew, part as u64, |stdout| stdout.write_all(&text))?;
+                stdout.take(group, part as u64, |stdout| stdout.write_all(&text))?;
             }
             Ok(())
         })?;
@@ -309,7 +311,8 @@ impl EntryPrinter {
         self.form.append(entry, text);
     }
 
-    fn check_form(&self, list: &Exported) -> Result<()> {
+    /// Fails if the list has an entry that the chosen form cannot hold.
+    fn check_form(&self, list: &ExportedList) -> Result<()> {
         if self.form == Form::Plain || self.form != Form::Binary && self.without_patterns {
             return Ok(());
         }
@@ -358,10 +361,12 @@ fn for_each_piece(record: Record, mut visit: impl FnMut(Record)) {
     }
 }
 
+/// Whether the entry comes from an `ip4set`.
 fn is_ranked_by_octets(entry: &Entry) -> bool {
     entry.zone_value.as_ref().is_some_and(|value| value.kind == DatasetKind::Octets)
 }
 
+/// Whether a bare fingerprint says all that the entry does.
 fn fits_binary(entry: &Entry) -> bool {
     let has_fingerprint = match &entry.target {
         Target::Key(_, Reach::Both) => true,
@@ -374,7 +379,7 @@ fn fits_binary(entry: &Entry) -> bool {
         && entry.effect == Effect::Listed
 }
 
-impl Exported {
+impl ExportedList {
     fn has_zone_values(&self) -> bool {
         Field::ALL.into_iter().any(|field| self.index.contents()[field].has_zone_values)
     }

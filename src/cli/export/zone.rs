@@ -18,7 +18,7 @@ use crate::entry::{
 use crate::index::{Layered, Record};
 use crate::list::Format;
 
-/// Stands for `$` while a template is filled in.
+/// A placeholder for the queried name or address, which is `$` in an rbldnsd template.
 const SUBJECT: &str = "\0";
 
 /// Where blocks come from: the number of a list, and a data set in it.
@@ -50,10 +50,12 @@ struct Section {
     blocks: BTreeMap<(Ipv4Addr, String), String>,
 }
 
-/// An allow, which holds in every section, or a `DUNNO` of one origin.
+/// A `!` line of the output: an allow or a `DUNNO`.
 struct Exclusion {
     entry: Entry<'static>,
+    /// Where a `DUNNO` holds. `None` for an allow, which holds in every section.
     origin: Option<Origin>,
+    /// The file and line, for error messages.
     place: String,
 }
 
@@ -63,12 +65,12 @@ pub struct ZoneWriter<'a> {
     lists: &'a [(Records<'a>, List)],
     zone: Option<&'a ZoneSettings>,
     exclusions: Vec<Exclusion>,
-    private: PrivateAllows,
-    finals: FinalAllows,
-    /// Some allow is not final, and would lose to a final block.
+    private_allows: PrivateAllows,
+    final_allows: FinalAllows,
+    /// Whether there is an allow that is not final, and so would lose to a final block.
     has_plain_allows: bool,
     /// The positions of the exclusions that an `ip4set` would split, by their supernets.
-    uneven: HashMap<Network, Vec<usize>>,
+    splittable: HashMap<Network, Vec<usize>>,
     /// The data sets by origin, which only a `combined` file keeps apart, and by type.
     sections: BTreeMap<(Option<Origin>, Format), Section>,
     left_out: u64,
@@ -82,15 +84,15 @@ impl<'a> ZoneWriter<'a> {
         lists: &'a [(Records<'a>, List)],
         zone: Option<&'a ZoneSettings>,
     ) -> Result<u64> {
-        let (exclusions, private, finals, uneven, sections) = Default::default();
+        let (exclusions, private_allows, final_allows, splittable, sections) = Default::default();
         let mut writer = Self {
             format,
             lists,
             zone,
             exclusions,
-            private,
-            finals,
-            uneven,
+            private_allows,
+            final_allows,
+            splittable,
             sections,
             has_plain_allows: false,
             left_out: 0,
@@ -115,11 +117,13 @@ impl<'a> ZoneWriter<'a> {
         Ok(writer.left_out)
     }
 
+    /// Whether the zone lists the blocks of this list.
     fn is_published(&self, list: &List) -> bool {
         let names = self.zone.and_then(|zone| zone.lists.as_ref());
         names.is_none_or(|names| names.contains(&list.rules().name))
     }
 
+    /// Adds an entry of list `number`. All allows and `DUNNO`s must be added before any block.
     fn add(&mut self, number: usize, role: Role, record: &Record) -> Result<()> {
         let (list, entry) = (&self.lists[number].1, &record.entry);
         if role != Role::Allow && !self.is_published(list) {
@@ -135,9 +139,9 @@ impl<'a> ZoneWriter<'a> {
             return Ok(());
         };
         match (role, list.rules().is_final) {
-            (Role::Allow, true) => self.finals.add(entry)?,
+            (Role::Allow, true) => self.final_allows.add(entry)?,
             (Role::Allow, false) => self.has_plain_allows = true,
-            (Role::Block, false) if self.finals.cancel(entry)? => return Ok(()),
+            (Role::Block, false) if self.final_allows.cancel(entry)? => return Ok(()),
             (Role::Block, true) => ensure!(
                 !self.has_plain_allows,
                 "it is final, which a zone file cannot say; export its list by itself with --name"
@@ -150,10 +154,10 @@ impl<'a> ZoneWriter<'a> {
             if let Target::Network(network) = entry.target
                 && !(network.is_cidr() && (network.prefix_len() % 8 == 0 || !network.is_ipv4()))
             {
-                self.uneven.entry(network.supernet()).or_default().push(self.exclusions.len());
+                self.splittable.entry(network.supernet()).or_default().push(self.exclusions.len());
             }
             if !self.is_published(list) {
-                self.private.add(self.exclusions.len(), &entry.target);
+                self.private_allows.add(self.exclusions.len(), &entry.target);
             }
             let (entry, place) =
                 (entry.clone().into_owned(), list.cite(record).place().to_string());
@@ -162,7 +166,7 @@ impl<'a> ZoneWriter<'a> {
             return Ok(());
         }
         self.check_nesting(kind, origin, entry)?;
-        self.private.reveal_within(&entry.target);
+        self.private_allows.reveal_within(&entry.target);
         let (is_combined, dataset) = (self.format == Format::Combined, list.dataset_of(record));
         let section = self.sections.entry((is_combined.then_some(origin), kind)).or_default();
         if section.origins.insert(origin) {
@@ -186,7 +190,7 @@ impl<'a> ZoneWriter<'a> {
         Ok(())
     }
 
-    /// The type of data set that takes the entry.
+    /// The type of data set that takes the entry. `None` if the format or the zone has none for it.
     fn kind_for(&self, entry: &Entry) -> Option<Format> {
         let is_ipv4 = match &entry.target {
             Target::Network(network) => Some(network.is_ipv4()),
@@ -195,7 +199,9 @@ impl<'a> ZoneWriter<'a> {
             _ => return None,
         };
         let fields = |it: &ZoneSettings| is_ipv4.map_or(it.name_fields, |_| it.address_fields);
-        self.zone.map_or(FieldSet::ALL, fields).contains(entry.field).then_some(())?;
+        if !self.zone.map_or(FieldSet::ALL, fields).contains(entry.field) {
+            return None;
+        }
         Some(match (self.format, is_ipv4) {
             (Format::Dnset | Format::Combined, None) => Format::Dnset,
             (Format::Combined, Some(true)) if is_ranked_by_octets(entry) => Format::Ip4set,
@@ -211,8 +217,9 @@ impl<'a> ZoneWriter<'a> {
     /// Fails if the block lies in an exclusion that this type of data set would rank differently.
     fn check_nesting(&self, kind: Format, origin: Origin, block: &Entry) -> Result<()> {
         let Target::Network(inner) = block.target else { return Ok(()) };
-        let lengths = (0..=inner.prefix_len()).filter(|_| !self.uneven.is_empty());
-        let around = lengths.filter_map(|length| self.uneven.get(&inner.block(length))).flatten();
+        let lengths = (0..=inner.prefix_len()).filter(|_| !self.splittable.is_empty());
+        let around =
+            lengths.filter_map(|length| self.splittable.get(&inner.block(length))).flatten();
         for Exclusion { entry, origin: own, place } in around.map(|&at| &self.exclusions[at]) {
             let Target::Network(outer) = entry.target else { continue };
             let was_by_octets = own.is_some() && is_ranked_by_octets(entry);
@@ -233,9 +240,11 @@ impl<'a> ZoneWriter<'a> {
         Ok(())
     }
 
+    /// Formats the `!` lines that a section needs.
     fn exclusions_of(&self, kind: Format, section: &Section) -> Result<String> {
         let mut lines = String::new();
-        let needed = self.exclusions.iter().enumerate().filter(|it| !self.private.hides(it.0));
+        let needed =
+            self.exclusions.iter().enumerate().filter(|it| !self.private_allows.hides(it.0));
         for (_, Exclusion { entry, origin, place }) in needed {
             let is_of_family = self.kind_for(entry).is_some_and(|own| family(own) == family(kind));
             let applies = origin.is_none_or(|origin| section.origins.contains(&origin));
@@ -280,6 +289,7 @@ impl<'a> ZoneWriter<'a> {
         out.flush()
     }
 
+    /// Prints the `$SOA`, `$NS` and `$TIMESTAMP` lines.
     fn print_settings(&self, out: &mut impl Write) -> io::Result<()> {
         let lists = self.lists.iter().map(|it| &it.1).filter(|list| self.is_published(list));
         let trusted = || lists.clone().filter(|list| list.is_trusted()).map(List::zone_data);
@@ -300,7 +310,7 @@ impl<'a> ZoneWriter<'a> {
     }
 }
 
-/// The template that gives this text, in which [`SUBJECT`] stands for `$`.
+/// Turns a text back into an rbldnsd template: [`SUBJECT`] becomes `$`, and `$` is escaped.
 fn template(text: &str) -> String {
     let text = text.replace('$', "$$").replace(SUBJECT, "$").replace(char::is_control, " ");
     if text.starts_with('=') { format!("={text}") } else { text }

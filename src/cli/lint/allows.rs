@@ -1,5 +1,5 @@
-//! Allows that do less than their author expects, often because Postfix reads them differently:
-//! there the first match wins, and `OK` skips the restrictions after it.
+//! Finds allows that do not do what their author expects, often because Postfix reads them
+//! differently: there the first match wins, and `OK` skips the restrictions after it.
 
 use std::net::IpAddr;
 
@@ -51,7 +51,7 @@ impl Comparison<'_> {
             self.report.add(Kind::Doubtful, UNDOES_BLOCK, finding);
         }
         let (Target::Network(network), true) = (&entry.target, is_network) else { return };
-        // An OK in postscreen's table skips nothing that comes later, as here.
+        // An OK in postscreen's table skips no later restriction in Postfix either.
         if self.list.list.table().source_name(record.source).contains("postscreen") {
             return;
         }
@@ -61,7 +61,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// The blocks of its own field that the allow lifts for made-up mail.
+    /// The blocks of the allow's own field that it cancels, found by judging made-up mail.
     fn cancelled_by(&self, record: &Record) -> Vec<Hit> {
         let (entry, own) = (&record.entry, self.list.list.cite(record));
         let decide = |mail: &Mail, recipient: Option<&Address>| {
@@ -104,6 +104,7 @@ impl Comparison<'_> {
             && fields.all(|field| !matches!(field, Field::Client | Field::Helo))
     }
 
+    /// Whether the network is narrow enough for `[exempt]`, and not there yet.
     fn could_be_exempted(&self, network: &Network) -> bool {
         let mut exempt = self.site.exempt.networks.iter();
         !is_too_wide(network)
@@ -112,7 +113,7 @@ impl Comparison<'_> {
 }
 
 impl LintedList {
-    /// Whether its `OK` lines may have come from Postfix.
+    /// Whether the list may be a Postfix access table.
     fn is_table(&self) -> bool {
         matches!(self.records, Records::Files(_)) && self.rules().kind == ListKind::Block
     }
@@ -129,7 +130,7 @@ fn is_private(address: IpAddr) -> bool {
 /// does.
 fn example(entry: &Entry) -> Option<String> {
     let Pattern::Regex(source) = entry.pattern()? else { return None };
-    let text = spelt_out(&regex_syntax::parse(source).ok()?);
+    let text = sample_text(&regex_syntax::parse(source).ok()?);
     Some(match text.find('@') {
         None if entry.field == Field::Sender => format!("q@{text}"),
         Some(0) if entry.field == Field::Sender => format!("q{text}"),
@@ -137,7 +138,8 @@ fn example(entry: &Entry) -> Option<String> {
     })
 }
 
-fn spelt_out(hir: &Hir) -> String {
+/// Builds a text that the regex is likely to match, with one round of each repetition.
+fn sample_text(hir: &Hir) -> String {
     match hir.kind() {
         HirKind::Literal(literal) => lossy(&literal.0).into(),
         HirKind::Class(Class::Unicode(class)) => {
@@ -146,10 +148,10 @@ fn spelt_out(hir: &Hir) -> String {
             let first = class.iter().next().map(|range| range.start());
             ['q', '7'].into_iter().find(has).or(first).into_iter().collect()
         }
-        HirKind::Repetition(repeated) => spelt_out(&repeated.sub),
-        HirKind::Capture(group) => spelt_out(&group.sub),
-        HirKind::Concat(parts) => parts.iter().map(spelt_out).collect(),
-        HirKind::Alternation(choices) => choices.iter().take(1).map(spelt_out).collect(),
+        HirKind::Repetition(repeated) => sample_text(&repeated.sub),
+        HirKind::Capture(group) => sample_text(&group.sub),
+        HirKind::Concat(parts) => parts.iter().map(sample_text).collect(),
+        HirKind::Alternation(choices) => choices.iter().take(1).map(sample_text).collect(),
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => String::new(),
     }
 }

@@ -1,4 +1,4 @@
-//! `bloomgate lint`
+//! `bloomgate lint`: reporting unreadable, needless and dangerous lines.
 
 mod allows;
 mod overrides;
@@ -90,11 +90,13 @@ impl LintedList {
     }
 }
 
+/// The line that a citation refers to. A live entry is cited by its list, since it has no file.
 fn cited_line(Citation { list, entry, source, line }: &Citation) -> Line {
     let file = if &**list == LIVE_LIST { list } else { source };
     Line { file: file.clone(), line: *line, text: Problem::excerpt(entry) }
 }
 
+/// Loads the lists one by one, and collects their findings.
 struct Linter<'a> {
     settings: &'a Settings,
     report: Report,
@@ -125,17 +127,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         summaries: Vec::new(),
     };
     // One broken list does not hide what is wrong with the next.
-    let errors: Vec<_> = (settings.lists.iter())
-        .filter_map(|list| {
-            linter.add(list).with_context(|| format!("list {}", list.rules.name)).err()
-        })
-        .chain(settings.aliases.iter().chain(&settings.mailboxes).filter_map(|table| {
-            let output = CommandOutput::of(table.source.command()?);
-            output.with_context(|| format!("list {}", table.rules.name)).err()
-        }))
-        .chain(crate::daemon::check(&settings).err())
-        .map(|error| format!("{error:#}"))
-        .collect();
+    let mut errors = Vec::new();
+    for list in &settings.lists {
+        errors.extend(linter.add(list).with_context(|| format!("list {}", list.rules.name)).err());
+    }
+    for table in settings.aliases.iter().chain(&settings.mailboxes) {
+        let output = table.source.command().map(CommandOutput::of).transpose();
+        errors.extend(output.with_context(|| format!("list {}", table.rules.name)).err());
+    }
+    errors.extend(crate::daemon::check(&settings).err());
+    let errors = errors.iter().map(|error| format!("{error:#}")).collect();
     let acknowledged = Report::new(shown_per_cause);
     if let Some(view) = &view {
         let (list, count) = load_live(view, &settings, &linter.report, &acknowledged)?;
@@ -166,6 +167,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Linter<'_> {
+    /// Loads a list, and checks each of its lines by itself.
     fn add(&mut self, settings: &ListSettings) -> Result<()> {
         let output = settings.source.command().map(CommandOutput::of).transpose()?;
         let (index, ignored) = match &settings.source {
@@ -240,7 +242,7 @@ fn load_live(
 ) -> Result<(LintedList, u64)> {
     let (mut lasting, mut to_compare, mut count) = (Vec::new(), Vec::new(), 0);
     entries::for_each(Some(view), Filter::default(), |one| {
-        // A later version on another node may have added it.
+        // Skip an entry that only a later version, on another node, can parse.
         let Ok(entry) = one.parsed() else { return Ok(()) };
         count += 1;
         if let Some((kind, cause)) = objection(&entry, settings) {
@@ -259,6 +261,7 @@ fn load_live(
     Ok((LintedList { list, records: Records::Live(to_compare) }, count))
 }
 
+/// What is wrong with a live entry by itself, if anything.
 fn objection(entry: &Entry, settings: &Settings) -> Option<(Kind, String)> {
     if let Some(danger) = Danger::of(entry, &settings.guard) {
         let fix = "remove it, or add it again with --force if that is meant";

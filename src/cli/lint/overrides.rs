@@ -1,5 +1,6 @@
-//! Entries that never decide. No rule of precedence is repeated here: for each entry the engine
-//! is asked about mail that the entry matches, and its trace says who wins.
+//! Finds entries that never decide, because another entry overrides or covers them. The rules of
+//! precedence are not repeated here: the engine is asked about made-up mail that an entry matches,
+//! and its trace says which entry wins.
 
 use indicatif::ProgressBar;
 
@@ -27,6 +28,7 @@ pub fn without_exemptions(lists: &[LintedList]) -> ListSet {
     ListSet::new(site, lists.iter().map(|one| one.list.clone()).collect(), false)
 }
 
+/// Compares each entry of the local and live lists with all lists, and reports the needless ones.
 pub fn find(
     lists: &[LintedList],
     site: &SiteRules,
@@ -36,32 +38,32 @@ pub fn find(
     let set = without_exemptions(lists);
     progress.set_message("comparing");
     for list in lists {
-        let judge = Comparison { set: &set, site, lists, list, report };
+        let comparison = Comparison { set: &set, site, lists, list, report };
         match &list.records {
             Records::Files(table) => {
-                // It was compiled just now, and has no layer.
+                // The table was compiled just now, so it has no layer.
                 let index = table.base();
                 progress.reset();
                 progress.set_length(index.part_count() as u64);
                 parallel::for_each(parallel::cores(), list.patterns().len(), |(), number| {
-                    judge.judge((list.patterns()[number].clone(), false));
+                    comparison.check(&list.patterns()[number], false);
                     Ok::<_, IndexError>(())
                 })?;
                 parallel::for_each(parallel::cores(), index.part_count(), |bytes, number| {
                     let mut last = None;
                     index.for_each_in_part(number, bytes, |record| {
-                        judge.follow(&mut last, record);
+                        comparison.advance(&mut last, record);
                         Ok::<_, IndexError>(())
                     })?;
-                    last.into_iter().for_each(|last| judge.judge(last));
+                    comparison.finish(last);
                     progress.inc(1);
                     Ok::<_, IndexError>(())
                 })?;
             }
             Records::Live(records) => {
                 let mut last = None;
-                records.iter().for_each(|record| judge.follow(&mut last, record.clone()));
-                last.into_iter().for_each(|last| judge.judge(last));
+                records.iter().for_each(|record| comparison.advance(&mut last, record.clone()));
+                comparison.finish(last);
             }
             Records::Feed(_) => {}
         }
@@ -79,27 +81,39 @@ pub struct Comparison<'a> {
     pub report: &'a Report,
 }
 
-/// A record, and whether another one may share its slot.
-type Neighboured<'a> = (Record<'a>, bool);
+/// A record that waits to be checked until the next one is known.
+struct Pending<'a> {
+    record: Record<'a>,
+    /// Whether another record may share its slot.
+    shares_slot: bool,
+}
 
 impl Comparison<'_> {
-    /// Takes the next record in the order of slots, and judges the one before it.
-    fn follow<'r>(&self, last: &mut Option<Neighboured<'r>>, record: Record<'r>) {
-        let is_neighbour =
-            last.as_ref().is_some_and(|(last, _)| may_share_slot(&last.entry, &record.entry));
-        if let Some((last, has_neighbour)) = last.replace((record, is_neighbour)) {
-            self.judge((last, has_neighbour || is_neighbour));
+    /// Takes the next record in the order of slots, and checks the one before it.
+    fn advance<'r>(&self, last: &mut Option<Pending<'r>>, record: Record<'r>) {
+        let shares_slot =
+            last.as_ref().is_some_and(|last| may_share_slot(&last.record.entry, &record.entry));
+        if let Some(last) = last.replace(Pending { record, shares_slot }) {
+            self.check(&last.record, last.shares_slot || shares_slot);
         }
     }
 
-    /// Checks one entry. It first rules out rivals cheaply, since nearly every entry of a large
-    /// list has none, and a trace costs ten times as much.
-    fn judge(&self, (record, has_neighbour): Neighboured) {
-        let has_rival = has_neighbour || self.may_have_rival(&record.entry);
-        if has_rival {
-            self.examine(&record);
+    /// Checks the last record that [`Self::advance`] was given.
+    fn finish(&self, last: Option<Pending>) {
+        if let Some(Pending { record, shares_slot }) = last {
+            self.check(&record, shares_slot);
         }
-        self.examine_allow(&record, has_rival);
+    }
+
+    /// Checks one entry against its rivals, the other entries that match the same mail. It first
+    /// rules them out cheaply, since nearly every entry of a large list has none, and a trace costs
+    /// ten times as much.
+    fn check(&self, record: &Record, shares_slot: bool) {
+        let has_rival = shares_slot || self.may_have_rival(&record.entry);
+        if has_rival {
+            self.examine(record);
+        }
+        self.examine_allow(record, has_rival);
     }
 
     /// Whether an entry of another slot may match the same mail. A rival must win for every value,
@@ -115,6 +129,7 @@ impl Comparison<'_> {
             })
     }
 
+    /// Reports the entry if the same rival makes it needless for every made-up value.
     fn examine(&self, record: &Record) {
         let mut rivals = FILLERS.iter().flat_map(|filler| {
             filler.values(&record.entry).into_iter().map(|value| self.rival(record, &value, filler))
@@ -143,12 +158,12 @@ impl Comparison<'_> {
             _ => None,
         });
         let own_role = matches.clone().find(|(one, _)| is_own(one))?.1;
-        let offer = decision
+        let finding = decision
             .findings
             .iter()
             .find(|found| found.hit.citation.list == *name && is_same_fact(&found.hit));
         let rival_entry = |rival: &Citation| parse_entry(&rival.entry).ok();
-        let (kind, rival) = match (own_role, offer.map(|o| (&o.hit.citation, &o.outcome))) {
+        let (kind, rival) = match (own_role, finding.map(|it| (&it.hit.citation, &it.outcome))) {
             (Role::Allow, _) => match decision.verdict() {
                 Verdict::Block(hit) if is_same_fact(hit) => (Kind::Overridden, &hit.citation),
                 _ => return None,
@@ -165,21 +180,23 @@ impl Comparison<'_> {
                 }
                 _ => (Kind::Overridden, winner),
             },
+            // The entry wins. It is needless if a wider one would do the same without it.
             _ => {
                 let does_same = |rival: &Citation| {
                     rival_entry(rival).is_some_and(|rival| {
                         (&rival.effect, &rival.conditions) == (&entry.effect, &entry.conditions)
                     })
                 };
-                let is_in_accord = |(one, role): (&Citation, Role)| {
+                let agrees = |(one, role): (&Citation, Role)| {
                     role == Role::Block && (one.list != *name || is_own(one) || does_same(one))
                 };
                 let is_wider = |one: &Citation| {
-                    let is_twin = || rival_entry(one).is_some_and(|it| has_text_of(entry, &it));
-                    one.list == *name && !is_own(one) && !is_twin()
+                    let has_same_text =
+                        || rival_entry(one).is_some_and(|it| has_text_of(entry, &it));
+                    one.list == *name && !is_own(one) && !has_same_text()
                 };
                 let rival = matches.clone().find(|(one, _)| is_wider(one))?.0;
-                (Kind::Covered, matches.all(is_in_accord).then_some(rival)?)
+                (Kind::Covered, matches.all(agrees).then_some(rival)?)
             }
         };
         // A text also matches look-alike letters, which no regex that matched here need do.

@@ -1,4 +1,4 @@
-//! The report, as text and as JSON.
+//! The result of `lint`, as text and as JSON.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,11 +15,11 @@ use crate::index::Layered;
 pub struct LintResult {
     settings: Option<PathBuf>,
     lists: Vec<ListSummary>,
-    /// The first few of each cause.
-    findings: Vec<Shown>,
-    causes: Vec<Counted>,
+    /// The first few findings of each cause.
+    findings: Vec<ShownFinding>,
+    causes: Vec<CauseCount>,
     /// Findings on live entries that were added with `--force`. They do not count towards `total`.
-    acknowledged: Vec<Shown>,
+    acknowledged: Vec<ShownFinding>,
     pub total: u64,
     /// Why some lists cannot be loaded.
     pub errors: Vec<String>,
@@ -28,11 +28,11 @@ pub struct LintResult {
 #[derive(Serialize)]
 pub struct ListSummary {
     name: Arc<str>,
-    /// `None` for a feed that has never loaded.
+    /// The number of entries. `None` for a feed that has never loaded.
     entries: Option<u64>,
     /// Lines that are left out and are no findings, by reason.
     ignored: BTreeMap<String, u64>,
-    /// The files of its directory that are not read.
+    /// The files of the list's directory that are not read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     left_out: Vec<String>,
 }
@@ -45,7 +45,7 @@ struct Cause {
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct ShownFinding {
     #[serde(flatten)]
     finding: Finding,
     #[serde(flatten)]
@@ -53,7 +53,7 @@ struct Shown {
 }
 
 #[derive(Serialize)]
-struct Counted {
+struct CauseCount {
     #[serde(flatten)]
     cause: Cause,
     count: u64,
@@ -82,13 +82,16 @@ impl ListSummary {
     }
 }
 
-fn arranged(report: Report) -> (Vec<Shown>, Vec<Counted>) {
+/// Splits a report into its findings, sorted by place, and the count of each cause.
+fn findings_and_counts(report: Report) -> (Vec<ShownFinding>, Vec<CauseCount>) {
     let (mut findings, mut causes) = (Vec::new(), Vec::new());
     for ((kind, text), Group { count, first }) in report.into_groups() {
         let (cause, fix) = text.split_once("; ").unwrap_or((&text, "correct or remove it"));
         let cause = Cause { kind, cause: cause.into(), fix: fix.into() };
-        causes.push(Counted { cause: cause.clone(), count, shown: first.len() as u64 });
-        findings.extend(first.into_iter().map(|finding| Shown { finding, cause: cause.clone() }));
+        causes.push(CauseCount { cause: cause.clone(), count, shown: first.len() as u64 });
+        findings.extend(
+            first.into_iter().map(|finding| ShownFinding { finding, cause: cause.clone() }),
+        );
     }
     findings.sort_by(|one, other| one.finding.cmp(&other.finding));
     (findings, causes)
@@ -113,14 +116,15 @@ impl LintResult {
         acknowledged: Report,
         errors: Vec<String>,
     ) -> Self {
-        let ((findings, causes), (acknowledged, _)) = (arranged(report), arranged(acknowledged));
+        let ((findings, causes), (acknowledged, _)) =
+            (findings_and_counts(report), findings_and_counts(acknowledged));
         let total = causes.iter().map(|counted| counted.count).sum();
         Self { settings, lists, findings, causes, acknowledged, total, errors }
     }
 
     fn write_total(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut by_kind = BTreeMap::<Kind, u64>::new();
-        for Counted { cause, count, .. } in &self.causes {
+        for CauseCount { cause, count, .. } in &self.causes {
             *by_kind.entry(cause.kind).or_default() += count;
         }
         let counts: Vec<_> =
@@ -137,14 +141,14 @@ impl LintResult {
 
 impl fmt::Display for LintResult {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for Shown { finding: Finding { at, other }, cause } in &self.findings {
+        for ShownFinding { finding: Finding { at, other }, cause } in &self.findings {
             writeln!(f, "{}: {cause}", place(at))?;
             other.iter().try_for_each(|other| writeln!(f, "    see {}", place(other)))?;
         }
-        for Shown { finding, cause: Cause { kind, cause, .. } } in &self.acknowledged {
+        for ShownFinding { finding, cause: Cause { kind, cause, .. } } in &self.acknowledged {
             writeln!(f, "{}: {kind}, but acknowledged: {cause}", place(&finding.at))?;
         }
-        for Counted { cause, count, shown } in self.causes.iter().filter(|c| c.count > c.shown) {
+        for CauseCount { cause, count, shown } in self.causes.iter().filter(|c| c.count > c.shown) {
             writeln!(f, "and {} more (--all shows them): {cause}", count - shown)?;
         }
         for ListSummary { name, entries, ignored, left_out } in &self.lists {

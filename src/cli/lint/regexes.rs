@@ -1,5 +1,5 @@
-//! Regexes that never decide, or seem to be for another field. No mail stands for all that a regex
-//! matches, so their texts are compared.
+//! Finds regexes that never decide, or seem to be for another field. No made-up mail stands for all
+//! that a regex matches, so the regexes themselves are compared.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -89,20 +89,20 @@ pub fn find_shadowed(own: &LintedList, report: &Report) -> Result<()> {
         // `/./` leaves an empty subject or name to the lines below it.
         let for_empty = if field.syntax() == Syntax::Text { set.matching("") } else { Vec::new() };
         let is_for_empty = |position| for_empty.binary_search(&position).is_ok();
-        let (mut catch_alls, mut twins) = (HashMap::new(), HashMap::new());
+        let (mut catch_alls, mut earlier_regexes) = (HashMap::new(), HashMap::new());
         for (position, &(record, regex)) in ordered.iter().enumerate() {
-            let rivalry = (record.source, &record.entry.conditions);
-            let catch_all = (catch_alls.get(&rivalry))
+            let scope = (record.source, &record.entry.conditions);
+            let catch_all = (catch_alls.get(&scope))
                 .filter(|&&first| is_for_empty(first) || !is_for_empty(position));
-            if let Some(&first) = twins.get(&(rivalry, regex)).or(catch_all) {
+            if let Some(&first) = earlier_regexes.get(&(scope, regex)).or(catch_all) {
                 let other = Some(own.line(ordered[first].0));
                 report.add(Kind::Overridden, SHADOWED, Finding { at: own.line(record), other });
             } else if matches!(record.entry.effect, Effect::Access(Action::Log, _)) {
                 // The search goes on after a line that only logs.
             } else if for_anything.binary_search(&position).is_ok() {
-                catch_alls.insert(rivalry, position);
+                catch_alls.insert(scope, position);
             } else {
-                twins.insert((rivalry, regex), position);
+                earlier_regexes.insert((scope, regex), position);
             }
         }
     }

@@ -65,7 +65,7 @@ impl Expander {
             if let Some(directive) = self.include.captures(line) {
                 let included = path.with_file_name(self.expand(&directive[1]));
                 // A missing file is optional, or its directive stands under an unmet `.ifdef`.
-                if included.try_exists().unwrap_or(true) {
+                if included.is_file() || included.try_exists().is_err() {
                     self.append_file(&included)?;
                 }
             } else {

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::config::Socket;
 
+/// The settings of a Postfix instance.
 pub struct Postfix {
+    /// The parameters of `main.cf`, with defaults filled in and `$names` expanded.
     parameters: HashMap<String, String>,
     /// The `-o` options of `master.cf`, by `service/type/parameter`.
     overrides: HashMap<String, String>,
@@ -16,8 +18,9 @@ pub struct Postfix {
     pub services: Vec<Service>,
 }
 
+/// A service in `master.cf`.
 pub struct Service {
-    /// As `postconf` writes it, such as `smtp/inet`.
+    /// The name and type as `postconf` writes them, such as `smtp/inet`.
     pub name: String,
     pub is_chrooted: bool,
 }
@@ -35,6 +38,7 @@ pub fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ' ', '\t']).filter(|word| !word.is_empty())
 }
 
+/// Runs `postconf`, and returns the `name = value` pairs that it prints.
 fn postconf(folder: &Path, flags: &str) -> Result<HashMap<String, String>> {
     // An ordinary user's PATH lacks sbin.
     let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/usr/local/sbin";
@@ -68,15 +72,17 @@ impl Postfix {
         Ok(Self { parameters, overrides: postconf(folder, "-Px")?, services })
     }
 
+    /// The value of a parameter, or an empty text if Postfix does not know it.
     pub fn get(&self, parameter: &str) -> &str {
         self.parameters.get(parameter).map_or("", String::as_str)
     }
 
-    /// The value of an `-o` in `master.cf`.
+    /// The value that an `-o` in `master.cf` gives a parameter for this service, if any.
     pub fn overridden(&self, service: &Service, parameter: &str) -> Option<&str> {
         self.overrides.get(&format!("{}/{parameter}", service.name)).map(String::as_str)
     }
 
+    /// The value of a parameter that is in force for this service.
     pub fn get_for(&self, service: &Service, parameter: &str) -> &str {
         self.overridden(service, parameter).unwrap_or(self.get(parameter))
     }
@@ -91,7 +97,7 @@ impl Postfix {
             .join(path.strip_prefix("/").ok().filter(|_| service.is_chrooted).unwrap_or(path))
     }
 
-    /// How `main.cf` must name one of our sockets.
+    /// Returns one of the daemon's sockets as `main.cf` must name it. Fails if a chroot hides it.
     pub fn spell(&self, socket: &Socket) -> Result<Socket> {
         let Socket::Unix(path) = socket else { return Ok(socket.clone()) };
         // A relative path starts at the queue, with a chroot or without.

@@ -32,10 +32,11 @@ const STOCK_NIS_ALIASES: &str = "nis:mail.aliases";
 pub struct Survey {
     pub domains: BTreeSet<String>,
     pub networks: Vec<IpNet>,
+    /// `None` for other servers than Postfix.
     pub recipients: Option<RecipientRules>,
     pub aliases: Tables,
     pub mailboxes: Tables,
-    /// What the administrator may want to add by hand.
+    /// The domains, networks and tables that could not be taken, for the administrator to add.
     pub left_out: BTreeSet<String>,
 }
 
@@ -44,11 +45,12 @@ pub struct Survey {
 pub struct Tables {
     /// The text files that the daemon can read, in the order in which the mail server asks them.
     pub usable: Vec<PathBuf>,
-    /// The others, each with the reason.
+    /// The tables that the daemon cannot read, each with the reason.
     pub unusable: Vec<String>,
 }
 
 impl Tables {
+    /// Adds each table that a parameter names, as usable or unusable.
     fn add(
         &mut self,
         postfix: &Postfix,
@@ -70,7 +72,7 @@ impl Tables {
     }
 
     /// The usable tables, followed by those of `present` that are not among them.
-    pub fn with(&self, present: &[&Path]) -> Vec<PathBuf> {
+    pub fn merged_with(&self, present: &[&Path]) -> Vec<PathBuf> {
         let others = present.iter().filter(|own| !self.usable.iter().any(|it| it == *own));
         self.usable.iter().cloned().chain(others.map(PathBuf::from)).collect()
     }
@@ -105,9 +107,9 @@ impl Survey {
             let network = Conditions::parse_client(&item.replace(['!', '[', ']'], "")).ok();
             let is_usable = |network: &IpNet| {
                 network.prefix_len() >= SHORTEST_OWN_PREFIX
-                    && !excluded
-                        .iter()
-                        .any(|hole: &IpNet| network.contains(hole) || hole.contains(network))
+                    && !excluded.iter().any(|exception: &IpNet| {
+                        network.contains(exception) || exception.contains(network)
+                    })
             };
             match network {
                 Some(network) if item.starts_with('!') => excluded.push(network),
@@ -145,7 +147,8 @@ impl Survey {
         }
     }
 
-    /// The present relays and the networks that they do not cover. Nothing if they cover all.
+    /// Returns `present`, followed by the surveyed networks that it does not cover. `None` if it
+    /// covers them all.
     pub fn relays_with(&self, present: &[Network]) -> Option<Vec<Network>> {
         let is_covered = |new: &Network| {
             present.iter().any(|old| old.contains(new.first()) && old.contains(new.last()))
@@ -196,6 +199,7 @@ impl Survey {
         items
     }
 
+    /// The first word of each line of a file.
     fn keys_in(&mut self, path: &str) -> Vec<String> {
         let Ok(text) = read_uncommented(path.as_ref()) else {
             self.left_out.insert(format!("{path}, which cannot be read"));

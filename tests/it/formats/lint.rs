@@ -252,16 +252,10 @@ fn a_file_whose_lines_are_all_ignored_is_doubtful_and_an_empty_list_is_not() {
         ("email,note\n", false),
         ("email,enabled\na@spam.test,0\n", false),
     ] {
-        let folder = Folder::with(&[("one", text), ("other", "b@spam.test")]);
-        for lists in ["one", "."] {
-            let ran = folder.run(&format!("lint {lists}"));
-            let is_found = ran.out.contains("one:2: doubtful: the file has no entry");
-            assert_eq!(
-                (is_found, ran.status),
-                (is_doubtful, is_doubtful.into()),
-                "{text}{}",
-                ran.out
-            );
+        let folder = Folder::with(&[("dir/one", text), ("dir/other", "b@spam.test")]);
+        let expected = if is_doubtful { &["dir/one:2 doubtful"][..] } else { &[] };
+        for lists in ["dir/one", "dir"] {
+            assert_eq!(findings(&folder, lists), expected, "{text}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The built binary, in a temporary folder.
+//! Running the built program in a temporary folder.
 
 use std::fs::{self, File, Permissions};
 use std::ops::Deref;
@@ -30,7 +30,7 @@ impl Site {
         site
     }
 
-    /// With these lines in `block.txt`, as the list `block`, after further settings.
+    /// Makes a site with these settings and one list, `block`, which has these lines in `block.txt`.
     pub fn blocking(lines: &str, settings: &str) -> Self {
         let list = "[[list]]\nname = 'block'\nsource = 'block.txt'\n";
         Self::new(&format!("{settings}\n{list}"), &[("block.txt", lines)])
@@ -75,7 +75,7 @@ impl Site {
         std::io::Write::write_all(&mut self.appending(name), text.as_bytes()).unwrap();
     }
 
-    /// For `main.cf`: Postfix pauses for as long as that looks freshly edited.
+    /// Writes a file and dates it back. Postfix pauses while its `main.cf` looks freshly edited.
     pub fn write_long_ago(&self, name: &str, content: impl AsRef<[u8]>) {
         self.write(name, content);
         File::open(self.path(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
@@ -96,7 +96,8 @@ impl Site {
         self.in_folder(command)
     }
 
-    /// Settings that speak of a resolver choose their own.
+    /// Makes the command run in this folder. Its DNS look-ups stay on loopback, unless the settings
+    /// name a resolver.
     fn in_folder(&self, mut command: Command) -> Command {
         let settings = fs::read_to_string(self.path("bloomgate.toml")).unwrap_or_default();
         if settings.contains("resolver") {
@@ -147,7 +148,7 @@ impl Site {
     }
 }
 
-/// Killed when it is dropped. Its log is printed if the test is failing.
+/// A running daemon. Dropping it kills it, and prints its log if the test is failing.
 pub struct Daemon {
     site: Site,
     child: Child,
@@ -163,6 +164,7 @@ impl Deref for Daemon {
 }
 
 impl Daemon {
+    /// Waits until the daemon has logged that it is ready.
     pub fn ready(mut self) -> Self {
         wait_until("the daemon to be ready", || {
             assert_eq!(self.child.try_wait().unwrap(), None, "the daemon has ended");
@@ -171,7 +173,7 @@ impl Daemon {
         self
     }
 
-    /// Lines arrive a moment after the answer that they tell of: see [`Self::log_line`].
+    /// The log so far. A line arrives a moment after its answer, so use [`Self::log_line`] to wait.
     pub fn log(&self) -> String {
         self.read(&self.log)
     }
@@ -217,6 +219,7 @@ impl Daemon {
         status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
+    /// How many files the daemon has open.
     pub fn descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
     }
@@ -233,7 +236,7 @@ impl Daemon {
         wait_for("the daemon to end", || self.child.try_wait().unwrap())
     }
 
-    /// SIGTERM, and a clean exit.
+    /// Sends SIGTERM, and asserts that the daemon exits cleanly.
     pub fn stop(&mut self) {
         self.signal(Signal::TERM);
         assert!(self.wait().success());

@@ -10,6 +10,7 @@ use bloomgate::history::{
 use bloomgate::list::parse_entry;
 use bloomgate::verdict::{EntryKey, Reference};
 
+/// The key of the entry `d{domain}.test` in the list `block`.
 pub fn key(domain: u64) -> EntryKey {
     entry_key("block", &parse_entry(&format!("d{domain}.test")).unwrap())
 }
@@ -27,7 +28,7 @@ pub fn event(number: u64, domain: u64, at: Time) -> Event<'static> {
         note: None,
         client: Some([192, 0, 2, 7].into()),
         recipient: Some("ann@example.org".into()),
-        // Something that does not compress.
+        // A random ID keeps the events from compressing to nothing.
         queue_id: Some(format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into()),
         message_id: None,
         facts: vec![fact.clone()],

@@ -5,13 +5,13 @@ use std::io::{Read, Write};
 
 use super::Stream;
 
-/// Version, actions and flags.
+/// The version, actions and protocol flags of the option negotiation.
 pub type Offer = [u32; 3];
 
 pub const POSTFIX: Offer = [6, 0x1FF, 0x1F_FFFF];
 pub const STALWART: Offer = [6, 0xFF, 0x42];
 
-/// Each event, the flag that waives it, and the flag that waives its reply.
+/// Each event's letter, the flag that turns the event off, and the flag that turns its reply off.
 const EVENTS: [(u8, u32, u32); 9] = [
     (b'C', 0x1, 0x1000),
     (b'H', 0x2, 0x2000),
@@ -29,7 +29,7 @@ const BODY_CHUNK: usize = 65_535;
 
 #[derive(Clone, Copy)]
 pub struct Mail<'a> {
-    /// As typed after `MAIL FROM:`.
+    /// The sender as typed after `MAIL FROM:`.
     pub sender: &'a str,
     pub recipients: &'a [&'a str],
     pub headers: &'a [(&'a str, &'a str)],
@@ -65,7 +65,7 @@ impl<'a> Mail<'a> {
         format!("{name}\0{family}\x10\x10{client}\0")
     }
 
-    /// What Postfix gives for a macro that tells of the client.
+    /// The value that Postfix gives a macro about the client. `None` for other macros.
     fn client_macro(&self, name: &str) -> Option<String> {
         let Self { client, host, .. } = *self;
         let reverse = self.reverse.unwrap_or(host);
@@ -92,7 +92,7 @@ pub struct Handled {
     pub refused_positions: Vec<usize>,
     /// `accept`, `discard`, or the reply that refused the message or its last recipient.
     pub verdict: String,
-    /// Each packet's letter, then its strings with blanks between them.
+    /// The changes to the message, each as its packet's letter and strings, joined by blanks.
     pub edits: Vec<String>,
     pub round_trips: usize,
 }
@@ -106,7 +106,7 @@ impl Handled {
 pub struct Milter {
     stream: Box<dyn Stream>,
     pub agreed: Offer,
-    /// The names that the milter asked for, by stage.
+    /// The names of the macros that the milter asked for, by stage.
     macros: HashMap<u32, String>,
     /// The letter of each event that has been sent.
     pub events: String,
@@ -159,13 +159,13 @@ impl Milter {
 
     /// Sends an event as agreed. Returns a verdict, unless the milter wants to go on.
     pub fn event(&mut self, letter: u8, payload: &[u8], handled: &mut Handled) -> Option<String> {
-        let &(_, waived, silent) = EVENTS.iter().find(|event| event.0 == letter).unwrap();
-        if self.agreed[2] & waived != 0 || letter == b'B' && self.skips_body {
+        let &(_, no_event, no_reply) = EVENTS.iter().find(|event| event.0 == letter).unwrap();
+        if self.agreed[2] & no_event != 0 || letter == b'B' && self.skips_body {
             return None;
         }
         self.write(letter, payload);
         self.events.push(letter.into());
-        if self.agreed[2] & silent != 0 {
+        if self.agreed[2] & no_reply != 0 {
             return None;
         }
         handled.round_trips += 1;
@@ -190,7 +190,8 @@ impl Milter {
         self.send_content(mail, envelope)
     }
 
-    /// Leaves the verdict empty if the message goes on.
+    /// Sends the events from the connection to the last recipient. The verdict is left empty if the
+    /// message goes on.
     pub fn send_envelope(&mut self, mail: Mail) -> Handled {
         let mut handled = Handled::default();
         let greeting = [(0, b'C', mail.connect_event()), (1, b'H', format!("{}\0", mail.helo))];
@@ -204,7 +205,7 @@ impl Milter {
         self.send_addresses(mail, handled)
     }
 
-    /// One more message on the same SMTP connection.
+    /// Sends one more message on the same SMTP connection.
     pub fn send_next(&mut self, mail: Mail) -> Handled {
         let envelope = self.send_addresses(mail, Handled::default());
         self.send_content(mail, envelope)

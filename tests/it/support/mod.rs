@@ -26,6 +26,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const BLOOMGATE: &str = env!("CARGO_BIN_EXE_bloomgate");
 
+/// Repeats `attempt` until it returns something. Panics after [`PATIENCE`].
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
@@ -41,7 +42,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
-/// For programs that cannot be given port 0, as the daemon can.
+/// Finds a free port, for programs that do not accept port 0 as the daemon does.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
@@ -49,21 +50,21 @@ pub fn free_port() -> u16 {
 /// A command that has ended.
 #[derive(Debug)]
 pub struct Ran {
-    /// -1 after a signal.
+    /// The exit status, or -1 after a signal.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Ran {
-    /// Its output, if it has succeeded.
+    /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.status, 0, "{self:?}");
         self.stdout
     }
 
-    /// Asserts that it has failed with an error that holds each of these texts.
+    /// Asserts that the command failed with an error that holds each of these texts.
     #[track_caller]
     pub fn fails(self, wanted: &[&str]) {
         assert_eq!(self.status, 2, "{self:?}");
@@ -76,6 +77,7 @@ pub fn assert_says(text: &str, wanted: &[&str]) {
     wanted.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
 
+/// Runs a command to its end, with this standard input.
 pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
     resolver::keep_on_loopback(command);
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -93,7 +95,7 @@ pub trait Stream: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Stream for T {}
 
-/// Reads give up after [`PATIENCE`].
+/// Connects to a socket. Reads give up after [`PATIENCE`].
 pub fn connect(socket: &Socket) -> Box<dyn Stream> {
     match socket {
         Socket::Unix(path) => {

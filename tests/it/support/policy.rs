@@ -29,7 +29,7 @@ impl Policy {
         action != "DUNNO"
     }
 
-    /// The answer, without its leading `action=`.
+    /// Sends an RCPT request, and returns the answer without its leading `action=`.
     pub fn ask(&mut self, attributes: &[(&str, &str)]) -> String {
         let mut request = String::from("request=smtpd_access_policy\nprotocol_state=RCPT\n");
         request.extend(attributes.iter().map(|(name, value)| format!("{name}={value}\n")));

@@ -22,8 +22,8 @@ proxymap unix - - n - - proxymap
 postlog unix-dgram n - n - 1 postlogd
 ";
 
-/// While the socket is bound and does not listen, Postfix can bind its port, but no other test is
-/// given it.
+/// Reserves a port. While the socket is bound and does not listen, Postfix can bind the port too,
+/// but no other test is given it.
 fn reserve_port() -> (Socket, u16) {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();
@@ -32,21 +32,22 @@ fn reserve_port() -> (Socket, u16) {
     (socket, port)
 }
 
-/// Takes mail for `rcpt.test`.
+/// A running Postfix, which takes mail for `rcpt.test`.
 pub struct Postfix {
     pub folder: Site,
     pub port: u16,
-    /// Those of [`Self::with_listeners`].
+    /// The ports of the extra listeners of [`Self::with_listeners`].
     pub further_ports: Vec<u16>,
 }
 
 impl Postfix {
-    /// With these further lines in `main.cf`.
+    /// Starts Postfix with these further lines in `main.cf`.
     pub fn start(lines: &str) -> Self {
         Self::with_listeners(lines, &[], "")
     }
 
-    /// With a further SMTP port for each of these `-o` options, and more lines in `master.cf`.
+    /// Starts Postfix with a further SMTP port for each of these `-o` options, and with `services`
+    /// added to `master.cf`.
     pub fn with_listeners(lines: &str, options: &[String], services: &str) -> Self {
         let folder = Site::new("", &[]);
         let (_reserved, mut ports): (Vec<_>, Vec<_>) =
@@ -65,8 +66,8 @@ impl Postfix {
              relay_transport=discard\nsmtpd_peername_lookup=no\nin_flow_delay=0\n\
              smtpd_error_sleep_time=0\nsmtpd_authorized_xclient_hosts=127.0.0.1\n"
         );
-        // Each process warns of a setting that stands twice. So does postlogd, which then waits for
-        // ever if the other warnings have filled its own socket.
+        // Drop the settings that `lines` repeats. Each process would warn of them, and postlogd
+        // hangs on its own warning once the others have filled its socket.
         let name = |line: &str| line.split('=').next().map(|name| name.trim().to_owned());
         let is_kept = |line: &&str| lines.lines().all(|other| name(other) != name(line));
         let settings = settings.split_inclusive('\n').filter(is_kept).chain([lines, "\n"]);

@@ -8,16 +8,18 @@ use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::TXT;
 use hickory_proto::rr::{RData, Record};
 
+/// The environment variable that sets `[verify] resolver`.
 pub const VARIABLE: &str = "BLOOMGATE_VERIFY__RESOLVER";
 
-/// It fails for names that hold `broken`, and is silent for those that hold `silent`.
+/// A DNS server. It answers SERVFAIL for names that hold `broken`, and does not answer for those
+/// that hold `silent`.
 pub struct Resolver {
     pub address: SocketAddr,
     asked: Arc<Mutex<Vec<String>>>,
 }
 
 impl Resolver {
-    /// With these names and their TXT records. No other name exists.
+    /// Starts a server with these names and their TXT records. No other name exists.
     pub fn start(records: &'static [(&str, &str)]) -> Self {
         let (socket, asked) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Arc::default());
         let resolver = Self { address: socket.local_addr().unwrap(), asked: Arc::clone(&asked) };

@@ -9,6 +9,7 @@ use super::PATIENCE;
 
 pub struct Smtp(BufReader<TcpStream>);
 
+/// The server's replies to one mail.
 #[derive(Debug)]
 pub struct Sent {
     /// The reply to each RCPT.
@@ -22,7 +23,7 @@ impl Smtp {
         Self::connect_from(Ipv4Addr::LOCALHOST, port, "client.test")
     }
 
-    /// From another address of this machine.
+    /// Connects from another address of this machine.
     pub fn connect_from(address: Ipv4Addr, port: u16, helo: &str) -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddr::from((address, 0)).into()).unwrap();
@@ -63,7 +64,7 @@ impl Smtp {
         assert!(reply.starts_with(code), "{line}: {reply}");
     }
 
-    /// Addresses are given without angle brackets, and each header line ends in `\n`.
+    /// Sends a mail. Addresses are given without angle brackets, and each header line ends in `\n`.
     pub fn send(&mut self, sender: &str, recipients: &[&str], headers: &str) -> Sent {
         self.send_message(sender, recipients, &format!("{headers}\ntext\n"))
     }

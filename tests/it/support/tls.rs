@@ -29,7 +29,7 @@ pub fn self_signed() -> Identity {
 }
 
 impl Site {
-    /// As `NAME.pem` and `NAME.key`.
+    /// Writes a certificate and its key as `NAME.pem` and `NAME.key`.
     pub fn write_identity(&self, name: &str, identity: &Identity) {
         self.write(&format!("{name}.pem"), identity.cert.pem());
         self.write(&format!("{name}.key"), identity.signing_key.serialize_pem());

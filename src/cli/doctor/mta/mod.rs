@@ -1,4 +1,4 @@
-//! Whether the mail server asks the daemon, and can.
+//! Checks that the mail server is set up to ask the daemon, and can reach it.
 
 mod others;
 mod postfix;
@@ -54,28 +54,34 @@ pub fn check(
     }
 }
 
+/// The fields that are known by this stage of SMTP.
 fn fields_until(stage: Stage) -> FieldSet {
     Field::ALL.into_iter().filter(|field| field.stage() <= stage).collect()
 }
 
+/// Compares a mail server's settings with the daemon's listeners and lists.
 struct Checker<'a> {
     mta: Mta,
     listeners: &'a [Listener],
     status: &'a Status,
+    /// Whether some list is checked against sender headers such as `From`.
     wants_headers: bool,
     report: &'a mut Report,
 }
 
 impl<'a> Checker<'a> {
+    /// The daemon's listener that a socket in the mail server's settings leads to.
     fn listener_at(&self, named: &Socket) -> Option<&'a Listener> {
         self.listeners.iter().find(|(_, ours)| leads_to(named, ours))
     }
 
+    /// The fix that refers the user to `bloomgate init`.
     fn see_init(&self) -> String {
         format!("`bloomgate init --mta {}` prints what to add", self.mta.keyword())
     }
 
-    /// Reports what is listed but cannot match, since the mail server tells only of `shown`.
+    /// Reports the entries that cannot match, since the mail server passes on only the fields in
+    /// `shown`. `who` names the server or service.
     fn check_shown(&mut self, who: &str, shown: FieldSet, fix: &str) {
         if self.wants_headers && !shown.contains(Field::Header) {
             let finding = format!(

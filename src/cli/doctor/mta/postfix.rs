@@ -1,4 +1,4 @@
-//! Whether each of Postfix's smtpd services asks the daemon.
+//! Checks that each of Postfix's smtpd services asks the daemon.
 
 use anyhow::Result;
 
@@ -12,10 +12,11 @@ use crate::entry::{Field, FieldSet, Stage};
 use crate::protocol::socketmap;
 use crate::text::regex;
 
+/// The stages that have a parameter `smtpd_STAGE_restrictions`.
 const RESTRICTIONS: [&str; 7] =
     ["client", "helo", "sender", "relay", "recipient", "data", "end_of_data"];
 
-/// How a service uses the daemon. Services that are alike in this share their findings.
+/// How a service asks the daemon. Services with equal hooks are reported together.
 #[derive(PartialEq)]
 enum Hook<'a> {
     Missing { cause: String, fix: String },
@@ -111,7 +112,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// The listener that a service asks; the milter, if it asks several.
+    /// The listener that a service asks. If it asks several, the milter is preferred.
     fn listener_of(&self, postfix: &Postfix, service: &Service) -> Option<&'a Listener> {
         let ours_in = |list: &str, is_milter: bool| {
             let mut found = self.listeners_in(list, postfix, service).into_iter();
@@ -123,6 +124,7 @@ impl<'a> Checker<'a> {
             .or_else(|| ours_in(&restrictions(postfix, service), false))
     }
 
+    /// The daemon's listeners that a parameter's value names, as this service resolves paths.
     fn listeners_in(&self, text: &str, postfix: &Postfix, service: &Service) -> Vec<&'a Listener> {
         let resolved = sockets_in(text).into_iter().map(|socket| match socket {
             Socket::Unix(path) => Socket::Unix(postfix.resolve(service, &path)),
@@ -131,7 +133,8 @@ impl<'a> Checker<'a> {
         resolved.filter_map(|socket| self.listener_at(&socket)).collect()
     }
 
-    /// The fields that its restrictions pass on: a policy service gets the envelope, a table one value.
+    /// The fields that a service's restrictions pass to the daemon. A policy service gets the
+    /// envelope, and a table gets one value.
     fn shown_by_restrictions(&self, postfix: &Postfix, service: &Service) -> FieldSet {
         let mut shown = FieldSet::NONE;
         for word in regex(r"[\s,{}]+").split(&restrictions(postfix, service)) {
@@ -154,12 +157,12 @@ impl<'a> Checker<'a> {
             return (cause, "remove that word, then run `postfix reload`".into());
         }
         let present = postfix.get_for(service, "smtpd_milters");
-        let is_chroot_trap = sockets_in(present)
+        let names_socket_outside_chroot = sockets_in(present)
             .iter()
             .any(|it| matches!(it, Socket::Unix(_)) && self.listener_at(it).is_some());
         let cause = match present {
             "" => "smtpd_milters is empty".into(),
-            _ if is_chroot_trap && service.is_chrooted => {
+            _ if names_socket_outside_chroot && service.is_chrooted => {
                 format!(
                     "it runs in a chroot, so it looks for {present} under {}",
                     postfix.queue().display()
@@ -171,7 +174,7 @@ impl<'a> Checker<'a> {
             .listeners
             .iter()
             .find(|(protocol, socket)| *protocol == Protocol::Milter && !socket.is_tls());
-        let others = if is_chroot_trap { "" } else { present };
+        let others = if names_socket_outside_chroot { "" } else { present };
         let milters: Option<Result<_>> =
             milter.map(|(_, socket)| Ok(lines::milters(others, &postfix.spell(socket)?)));
         let fix = match (milters, postfix.overridden(service, "smtpd_milters")) {

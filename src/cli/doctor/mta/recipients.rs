@@ -1,4 +1,4 @@
-//! Whether the daemon reads recipients, and knows the site's own hosts, as Postfix does.
+//! Checks that the daemon reads recipients, and knows the site's own hosts, as Postfix does.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,14 +15,14 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
         &settings.site.recipients,
         survey.recipients.as_ref().unwrap_or(&settings.site.recipients),
     );
-    // No verdict depends on these until some entry names a recipient.
+    // No verdict depends on the [recipients] settings until some entry names a recipient.
     let level = if status.names_recipients { Level::Problem } else { Level::Note };
     let set =
         |line: String| format!("set `{line}` under [recipients], then run `bloomgate reload`");
 
-    let [own_signs, their_signs] =
+    let [own_delimiters, their_delimiters] =
         [ours, theirs].map(|it| BTreeSet::from_iter(it.delimiter.chars()));
-    if own_signs != their_signs {
+    if own_delimiters != their_delimiters {
         // Only a note if Postfix has no delimiter and ours is the default, since little mail differs.
         let is_default = ours.delimiter == "+" && theirs.delimiter.is_empty();
         report.add(
@@ -49,7 +49,7 @@ pub fn check(postfix: &Postfix, settings: &Settings, status: &Status, report: &m
             report.add(
                 level,
                 format!("the daemon lacks Postfix's {key} in {}, so {effect}", table.display()),
-                set(format!("{key} = {:?}", tables.with(&loaded))),
+                set(format!("{key} = {:?}", tables.merged_with(&loaded))),
             );
         }
         // A table that Postfix does not name may be an export of one that the daemon cannot read.
