@@ -34,6 +34,7 @@ install -D -m 644 -t %{buildroot}/etc/bloomgate packaging/bloomgate.toml
 install -D -m 644 -t %{buildroot}/etc/bloomgate/lists lists/*.txt
 install -D -m 644 -t %{buildroot}%{unitdir} systemd/*
 install -D -m 644 -t %{buildroot}/usr/share/licenses/bloomgate LICENSE
+ln -sf ../../licenses/bloomgate/LICENSE %{buildroot}/usr/share/doc/bloomgate/LICENSE
 install -d %{buildroot}/var/lib/bloomgate
 
 %pre
