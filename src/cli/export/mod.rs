@@ -1,4 +1,4 @@
-//! `bloomgate export`
+//! `bloomgate export`: printing lists as canonical lines, as hashes or as a zone file.
 
 mod allows;
 mod zone;
@@ -90,9 +90,14 @@ enum Form {
 struct EntryPrinter {
     form: Form,
     without_patterns: bool,
+    /// How many patterns have been left out.
+    left_out: AtomicU64,
+    /// How many lines of a hashed export have a readable condition or reply text.
+    readable: AtomicU64,
 }
 
-struct Exported {
+/// A list that is to be exported.
+struct ExportedList {
     rules: ListRules,
     index: Arc<Layered>,
 }
@@ -105,17 +110,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (catalog, lists) = open(&args)?;
     let printer = match args.output {
         Output::Zone(format) => return write_zone(&args, format, &catalog, &lists),
-        Output::Entries(form) => EntryPrinter { form, without_patterns: args.without_patterns },
+        Output::Entries(form) => EntryPrinter {
+            form,
+            without_patterns: args.without_patterns,
+            left_out: 0.into(),
+            readable: 0.into(),
+        },
     };
     ensure!(args.zone.is_none(), "--zone needs a form of rbldnsd, such as --as combined");
     // Everything is checked first, so that a refusal leaves no half of a list behind.
     check_merge(&lists)?;
     lists.iter().try_for_each(|list| printer.check_form(list))?;
-    let left_out = lists.iter().map(|list| printer.print(list)).sum::<io::Result<u64>>()?;
+    lists.iter().try_for_each(|list| printer.print(list))?;
+    let (left_out, readable) = (printer.left_out.into_inner(), printer.readable.into_inner());
     if left_out > 0 {
         eprintln!("bloomgate: patterns left out: {left_out}");
     }
-    if printer.form != Form::Plain && lists.iter().any(Exported::has_networks) {
+    if readable > 0 {
+        eprintln!(
+            "bloomgate: conditions and reply texts have no hash, and may name people; \
+             before you share the export, read the lines that have them: {readable}"
+        );
+    }
+    if printer.form != Form::Plain && lists.iter().any(ExportedList::has_networks) {
         eprintln!("bloomgate: networks have no hash, and are printed as they are");
     }
     Ok(ExitCode::SUCCESS)
@@ -125,7 +142,7 @@ fn write_zone(
     args: &Args,
     format: Format,
     catalog: &Catalog,
-    lists: &[Exported],
+    lists: &[ExportedList],
 ) -> Result<ExitCode> {
     let generation = catalog.current();
     let zones = &generation.settings.dns.zones;
@@ -134,7 +151,7 @@ fn write_zone(
         let zone = zones.iter().find(|it| it.name.eq_ignore_ascii_case(name.trim_end_matches('.')));
         zone.with_context(|| format!("no zone is named {name:?}; choose from {names:?}"))
     });
-    let serving = |it: &Exported| {
+    let serving = |it: &ExportedList| {
         let mut all = generation.all_lists().lists().iter();
         all.find(|list| list.rules().name == it.rules.name).cloned()
     };
@@ -154,7 +171,7 @@ fn write_zone(
 fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
     let mut by_finality = BTreeMap::<_, Vec<_>>::new();
     entries::for_each(stored_live(&settings.state_dir)?.as_ref(), Filter::default(), |one| {
-        // A later version on another node may have added it.
+        // Skip an entry that only a later version, on another node, can parse.
         if let Ok(entry) = one.parsed() {
             by_finality.entry(one.is_final).or_default().push(Record { entry, source: 0, line: 0 });
         }
@@ -167,7 +184,8 @@ fn live_lists<'a>(settings: &Settings) -> Result<Vec<(Records<'a>, List)>> {
     by_finality.into_iter().map(list).collect()
 }
 
-fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
+/// Loads the lists that the arguments choose.
+fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<ExportedList>)> {
     let mut loader = args.setup.loader();
     loader.lists.extend(args.sources.iter().map(|path| (ListKind::Block, path.clone())));
     let mut settings = loader.load()?;
@@ -176,7 +194,7 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
         settings.lists.retain(|list| *list.rules.name == **name);
         ensure!(!settings.lists.is_empty(), "no list is named {name:?}; choose from {names:?}");
     } else if matches!(args.output, Output::Entries(_)) && !settings.lists.is_empty() {
-        // Merged with the others, their lines would judge mail.
+        // Leave out DNS-only lists: in one file with the others, their lines would judge mail.
         settings.lists.retain(|list| !list.rules.is_dns_only);
         ensure!(!settings.lists.is_empty(), "every list has dns_only; choose one with --name");
     }
@@ -184,19 +202,19 @@ fn open(args: &Args) -> Result<(Arc<Catalog>, Vec<Exported>)> {
     let catalog = open_catalog(settings, Some(&[]))?;
     let with_index = |ListSettings { rules, .. }| {
         let missing = || format!("feed {} has no copy yet; start the daemon", rules.name);
-        Ok(Exported { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
+        Ok(ExportedList { index: catalog.index_of(&rules.name).with_context(missing)?, rules })
     };
     let lists = lists.into_iter().map(with_index).collect::<Result<_>>()?;
     Ok((catalog, lists))
 }
 
 /// Refuses lists whose lines would mean something else in one file.
-fn check_merge(lists: &[Exported]) -> Result<()> {
+fn check_merge(lists: &[ExportedList]) -> Result<()> {
     if matches!(lists, [one] if one.index.summary().sources.len() < 2 && !one.has_zone_values()) {
         return Ok(());
     }
     let mut files_with_ordered_regexes = BTreeMap::new();
-    for (number, Exported { rules, index }) in lists.iter().enumerate() {
+    for (number, ExportedList { rules, index }) in lists.iter().enumerate() {
         let first = &lists[0].rules;
         ensure!(
             (rules.action, rules.is_final, &rules.headers, &rules.recipients)
@@ -237,12 +255,10 @@ fn check_merge(lists: &[Exported]) -> Result<()> {
 
 impl EntryPrinter {
     /// Prints a list. Threads format parts of the index in parallel, and write them in order.
-    /// Returns the number of patterns that were left out.
-    fn print(&self, list: &Exported) -> io::Result<u64> {
-        let (index, left_out) = (&list.index, AtomicU64::new(0));
-        let add = |record: Record, text: &mut Vec<u8>| match record.entry.target {
-            Target::Pattern(_) if self.without_patterns => _ = left_out.fetch_add(1, Relaxed),
-            _ => self.form.append(list.with_own_effect(record.entry), text),
+    fn print(&self, list: &ExportedList) -> io::Result<()> {
+        let index = &list.index;
+        let add = |record: Record, text: &mut Vec<u8>| {
+            self.append(list.with_own_effect(record.entry), text)
         };
         let mut first = Vec::new();
         index.patterns().iter().for_each(|record| add(record.clone(), &mut first));
@@ -262,7 +278,7 @@ impl EntryPrinter {
         io::stdout().write_all(&first)?;
 
         let (next_part, stdout) = (AtomicUsize::new(0), Turns::new(io::stdout()));
-        ThreadGroup::run(parallel::cores().min(index.part_count()), |crew| {
+        ThreadGroup::run(parallel::cores().min(index.part_count()), |group| {
             let (mut bytes, mut text) = (Vec::new(), Vec::new());
             let parts = std::iter::repeat_with(|| next_part.fetch_add(1, Relaxed));
             for part in parts.take_while(|&part| part < index.part_count()) {
@@ -276,15 +292,27 @@ impl EntryPrinter {
                     Ok::<_, IndexError>(())
                 });
                 read.map_err(io::Error::other)?;
-                stdout.take(crew, part as u64, |stdout| stdout.write_all(&text))?;
+                stdout.take(group, part as u64, |stdout| stdout.write_all(&text))?;
             }
             Ok(())
         })?;
-        io::stdout().flush()?;
-        Ok(left_out.into_inner())
+        io::stdout().flush()
     }
 
-    fn check_form(&self, list: &Exported) -> Result<()> {
+    /// Appends an entry's line to `text`, unless it is a pattern that is to be left out.
+    fn append(&self, entry: Entry, text: &mut Vec<u8>) {
+        if self.without_patterns && matches!(entry.target, Target::Pattern(_)) {
+            self.left_out.fetch_add(1, Relaxed);
+            return;
+        }
+        if self.form != Form::Plain && has_readable_details(&entry) {
+            self.readable.fetch_add(1, Relaxed);
+        }
+        self.form.append(entry, text);
+    }
+
+    /// Fails if the list has an entry that the chosen form cannot hold.
+    fn check_form(&self, list: &ExportedList) -> Result<()> {
         if self.form == Form::Plain || self.form != Form::Binary && self.without_patterns {
             return Ok(());
         }
@@ -301,6 +329,15 @@ impl EntryPrinter {
     }
 }
 
+/// Whether the entry says more about somebody than its target, which is all that a hash hides.
+fn has_readable_details(Entry { conditions, effect, .. }: &Entry) -> bool {
+    conditions.recipient.is_some()
+        || conditions.client.is_some()
+        || conditions.helo.is_some()
+        || matches!(effect, Effect::Access(_, reply) if !reply.text.is_empty())
+}
+
+/// Whether the entry is a `!` line of an rbldnsd zone file.
 fn is_exclusion(entry: &Entry) -> bool {
     entry.effect == Effect::Stop && entry.zone_value.is_some()
 }
@@ -324,10 +361,12 @@ fn for_each_piece(record: Record, mut visit: impl FnMut(Record)) {
     }
 }
 
+/// Whether the entry comes from an `ip4set`.
 fn is_ranked_by_octets(entry: &Entry) -> bool {
     entry.zone_value.as_ref().is_some_and(|value| value.kind == DatasetKind::Octets)
 }
 
+/// Whether a bare fingerprint says all that the entry does.
 fn fits_binary(entry: &Entry) -> bool {
     let has_fingerprint = match &entry.target {
         Target::Key(_, Reach::Both) => true,
@@ -340,7 +379,7 @@ fn fits_binary(entry: &Entry) -> bool {
         && entry.effect == Effect::Listed
 }
 
-impl Exported {
+impl ExportedList {
     fn has_zone_values(&self) -> bool {
         Field::ALL.into_iter().any(|field| self.index.contents()[field].has_zone_values)
     }

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
-use regex::Regex;
 
+use super::Mta;
+use super::config_file::{read_uncommented, read_with_includes};
 use super::permissions::unreadable_by_daemon;
 use super::postfix::{Postfix, words};
-use super::{Mta, read_uncommented};
 use crate::address::{Key, Protected};
 use crate::config::{ListSettings, Settings, text_of_table};
 use crate::daemon::doctor::SHORTEST_OWN_PREFIX;
 use crate::engine::RecipientRules;
 use crate::entry::{Conditions, Network};
+use crate::text::regex;
 
 const DOMAIN_PARAMETERS: [&str; 5] = [
     "mydomain",
@@ -31,10 +32,11 @@ const STOCK_NIS_ALIASES: &str = "nis:mail.aliases";
 pub struct Survey {
     pub domains: BTreeSet<String>,
     pub networks: Vec<IpNet>,
+    /// `None` for other servers than Postfix.
     pub recipients: Option<RecipientRules>,
     pub aliases: Tables,
     pub mailboxes: Tables,
-    /// What the administrator may want to add by hand.
+    /// The domains, networks and tables that could not be taken, for the administrator to add.
     pub left_out: BTreeSet<String>,
 }
 
@@ -43,11 +45,12 @@ pub struct Survey {
 pub struct Tables {
     /// The text files that the daemon can read, in the order in which the mail server asks them.
     pub usable: Vec<PathBuf>,
-    /// The others, each with the reason.
+    /// The tables that the daemon cannot read, each with the reason.
     pub unusable: Vec<String>,
 }
 
 impl Tables {
+    /// Adds each table that a parameter names, as usable or unusable.
     fn add(
         &mut self,
         postfix: &Postfix,
@@ -69,7 +72,7 @@ impl Tables {
     }
 
     /// The usable tables, followed by those of `present` that are not among them.
-    pub fn with(&self, present: &[&Path]) -> Vec<PathBuf> {
+    pub fn merged_with(&self, present: &[&Path]) -> Vec<PathBuf> {
         let others = present.iter().filter(|own| !self.usable.iter().any(|it| it == *own));
         self.usable.iter().cloned().chain(others.map(PathBuf::from)).collect()
     }
@@ -104,9 +107,9 @@ impl Survey {
             let network = Conditions::parse_client(&item.replace(['!', '[', ']'], "")).ok();
             let is_usable = |network: &IpNet| {
                 network.prefix_len() >= SHORTEST_OWN_PREFIX
-                    && !excluded
-                        .iter()
-                        .any(|hole: &IpNet| network.contains(hole) || hole.contains(network))
+                    && !excluded.iter().any(|exception: &IpNet| {
+                        network.contains(exception) || exception.contains(network)
+                    })
             };
             match network {
                 Some(network) if item.starts_with('!') => excluded.push(network),
@@ -144,7 +147,8 @@ impl Survey {
         }
     }
 
-    /// The present relays and the networks that they do not cover. Nothing if they cover all.
+    /// Returns `present`, followed by the surveyed networks that it does not cover. `None` if it
+    /// covers them all.
     pub fn relays_with(&self, present: &[Network]) -> Option<Vec<Network>> {
         let is_covered = |new: &Network| {
             present.iter().any(|old| old.contains(new.first()) && old.contains(new.last()))
@@ -157,7 +161,7 @@ impl Survey {
     /// Surveys another mail server. Only domains are taken, since its networks are not as plain to
     /// read.
     pub fn of_text(mta: Mta, config: &Path) -> Result<Self> {
-        let text = read_uncommented(config)?;
+        let text = read_with_includes(mta, config)?;
         let lists = match mta {
             Mta::Exim => {
                 r"(?m)^(?:domainlist\s+(?:local|relay_to)_domains|MAIN_(?:LOCAL|RELAY_TO)_DOMAINS)\s*=(.*)"
@@ -166,7 +170,7 @@ impl Survey {
             Mta::Sendmail | Mta::Postfix => r"(?m)^[CF]w(.*)",
         };
         let mut survey = Self::default();
-        for list in Regex::new(lists)?.captures_iter(&text) {
+        for list in regex(lists).captures_iter(&text) {
             for word in list[1].split([' ', '\t', ':', ';', ',', '"', '{', '}']) {
                 match word.starts_with('/') {
                     true => survey.keys_in(word).iter().for_each(|key| survey.add_domain(key)),
@@ -195,6 +199,7 @@ impl Survey {
         items
     }
 
+    /// The first word of each line of a file.
     fn keys_in(&mut self, path: &str) -> Vec<String> {
         let Ok(text) = read_uncommented(path.as_ref()) else {
             self.left_out.insert(format!("{path}, which cannot be read"));

@@ -237,3 +237,25 @@ fn regexes_that_seem_to_be_for_another_field_are_doubtful() {
         assert_eq!(of(lines, flags), [""; 0], "{lines} {flags}");
     }
 }
+
+#[test]
+fn a_file_whose_lines_are_all_ignored_is_doubtful_and_an_empty_list_is_not() {
+    for (text, is_doubtful) in [
+        ("# rules\nscore FOO 5\nrequired_score 5\n", true),
+        ("# rules\n127.0.0.1 localhost\n::1 localhost\n", true),
+        ("# lint: ok file\nscore FOO 5\n", false),
+        ("score FOO 5\nblacklist_from a@spam.test\n", false),
+        ("", false),
+        ("# none yet\n\n", false),
+        ("[]", false),
+        ("email\n", false),
+        ("email,note\n", false),
+        ("email,enabled\na@spam.test,0\n", false),
+    ] {
+        let folder = Folder::with(&[("dir/one", text), ("dir/other", "b@spam.test")]);
+        let expected = if is_doubtful { &["dir/one:2 doubtful"][..] } else { &[] };
+        for lists in ["dir/one", "dir"] {
+            assert_eq!(findings(&folder, lists), expected, "{text}");
+        }
+    }
+}
