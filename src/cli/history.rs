@@ -16,6 +16,7 @@ use crate::daemon::control::{self, ControlError, Request};
 use crate::history::{
     Archive, HistoryStatus, HitRow, HitsPage, ListCounts, REPORT_PERIOD, Search, Time,
     UNUSED_PERIOD, UnusedEntry, UnusedPage, UnusedPeriod, UnusedQuery, in_words, parse_period,
+    parse_since,
 };
 use crate::live::LEARNED_LIST;
 use crate::parallel::lock;
@@ -31,8 +32,8 @@ pub struct HitsArgs {
     /// A ref, a whole bounce line, an address, an entry, or any text of a hit
     text: Vec<String>,
     /// How far back, such as 2h, 7d or 2026-12-29 [default: all that is kept]
-    #[arg(long, value_name = "TIME", value_parser = parse_period)]
-    since: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    since: Option<Time>,
     /// Show no more than the latest N
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
@@ -78,7 +79,7 @@ pub fn hits(args: HitsArgs) -> Result<ExitCode> {
     let (archive, lists) = open_history(&args.setup.settings()?)?;
     let search = Search {
         text: args.text.join(" "),
-        since: args.since.map(|period| Time::now().minus(period)).unwrap_or_default(),
+        since: args.since.unwrap_or_default(),
         limit: args.limit as usize,
         ..Search::default()
     };
@@ -153,8 +154,8 @@ pub struct UnusedArgs {
     #[arg(value_name = "LIST")]
     names: Vec<String>,
     /// For how long an entry must not have matched [default: 180d]
-    #[arg(long, value_name = "TIME", value_parser = parse_period)]
-    since: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    since: Option<Time>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -171,8 +172,8 @@ struct UnusedPrinter {
 
 pub fn unused(args: UnusedArgs) -> Result<ExitCode> {
     let settings = args.setup.settings()?;
-    let period = args.since.unwrap_or(UNUSED_PERIOD);
-    let query = UnusedQuery { period, lists: args.names, offset: 0, limit: MAX_SORTED as usize };
+    let since = args.since.unwrap_or(Time::now().minus(UNUSED_PERIOD));
+    let query = UnusedQuery { since, lists: args.names, offset: 0, limit: MAX_SORTED as usize };
     let printer = UnusedPrinter { is_json: args.json, now: Time::now(), has_begun: false.into() };
     // A daemon that was started with --list knows lists that the settings do not name.
     let ask = || control::ask::<UnusedPage>(&settings.state_dir, &Request::Unused(query.clone()));
@@ -201,7 +202,7 @@ fn unused_from_files(
     query: &UnusedQuery,
     printer: &UnusedPrinter,
 ) -> Result<()> {
-    let mut unused = open_history(&settings)?.0.unused(query.period)?;
+    let mut unused = open_history(&settings)?.0.unused(query.since)?;
     let (live, configured) = (stored_live(&settings.state_dir)?, settings.lists.clone());
     let catalog = Catalog::open(settings, &output::progress_bar())?;
     let tables = catalog.tables();
@@ -277,7 +278,7 @@ impl UnusedPrinter {
             return output::print(format_args!("\n],\"total\":{total},\"lists\":{lists}}}\n"));
         }
         lists.iter().try_for_each(|ListCounts { list, used, unused, too_new, knows_ages }| {
-            let new = format!(", and {too_new} too new to tell");
+            let new = format!(", and {too_new} not watched for long enough");
             let new = if *too_new > 0 { &new } else { "" };
             let ages = if *knows_ages {
                 ""

@@ -57,7 +57,7 @@ impl Shared {
         /// Each query holds all counts in memory, and keeps every core busy.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = lock(&ONE_AT_A_TIME);
-        let (unused, live) = (self.history.archive()?.unused(query.period)?, self.live.view().ok());
+        let (unused, live) = (self.history.archive()?.unused(query.since)?, self.live.view().ok());
         unused.page(query, |sink| {
             self.catalog.find_unused(&unused, &query.lists, live.as_ref(), sink)
         })

@@ -21,7 +21,10 @@ pub const FOLDER: &str = "history";
 pub(super) const COUNTS: &str = "counts";
 pub(super) const COVERAGE: &str = "watch";
 pub(super) const FIRST_SEEN: &str = "first-seen";
+pub(super) const PAUSES: &str = "pauses";
 pub(super) const TOTALS: &str = "totals";
+/// How often a running daemon stores [`Coverage::alive_at`].
+pub(super) const ALIVE_PERIOD: Duration = Duration::from_hours(1);
 const OFF: &str = "No history is kept, since `keep` under [history] is 0s.";
 /// A row of a segment's references holds the offset of the block in these low bits.
 pub(super) const OFFSET_BITS: u32 = 24;
@@ -33,6 +36,8 @@ pub(super) type CountTable = SortedFile<Folded, 3>;
 pub(super) type ReferenceTable = SortedFile<(), 1>;
 /// The hourly totals of segments that were deleted early, because of `max_size`.
 pub(super) type Totals = BTreeMap<Time, BlockCounts>;
+/// The start and the end of a time in which no daemon ran.
+pub(super) type Pause = (Time, Time);
 
 /// The time for which hits have been counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +81,13 @@ pub struct Archive {
     pub coverage: Option<Coverage>,
     /// Why any answer may be incomplete, in whole sentences.
     pub notes: Vec<String>,
+}
+
+impl Coverage {
+    /// The pause that lasts until `now`, if the daemon has not been heard of for too long.
+    pub(super) fn pause_until(&self, now: Time) -> Option<Pause> {
+        (now.since(self.alive_at) > 2 * ALIVE_PERIOD).then_some((self.alive_at, now))
+    }
 }
 
 impl Usage {

@@ -8,6 +8,7 @@ mod archive;
 mod block;
 mod event;
 mod filter;
+mod first_seen;
 mod fleet;
 mod frame;
 mod queue;
@@ -25,14 +26,15 @@ pub use event::{
     shortened,
 };
 pub use filter::references_in;
+pub use first_seen::{FirstSeenRecorder, ListTable};
 pub use fleet::share;
 pub use queue::{CountUpdate, MessageResult};
 pub use recorder::{History, HistoryStatus};
 pub use report::{REPORT_PERIOD, Report};
 pub use search::{Cursor, HitRow, HitsPage, PastDecisions, Search};
-pub use time::{Time, in_words, parse_period};
+pub use time::{Time, in_words, parse_period, parse_since};
 pub use unused::{
-    FirstSeenRecorder, ListCounts, ListTable, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage,
-    UnusedPeriod, UnusedQuery, UnusedSink,
+    ListCounts, UNUSED_PERIOD, UnusedEntry, UnusedFinder, UnusedPage, UnusedPeriod, UnusedQuery,
+    UnusedSink,
 };
 pub use writer::Limits;

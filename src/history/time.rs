@@ -75,13 +75,26 @@ pub enum PeriodError {
     Unreadable,
 }
 
-/// Reads a `--since` value, which is a span, or a day or time in UTC, as the span back from now.
-pub fn parse_period(text: &str) -> Result<Duration, PeriodError> {
+/// Reads a `--since` value, which is a span, or a day or time in UTC, as the span back from `now`.
+fn period_before(now: Time, text: &str) -> Result<Duration, PeriodError> {
     let start = [text.into(), format!("{text}T00:00:00")];
     match start.iter().find_map(|it| humantime::parse_rfc3339_weak(it).ok()) {
-        Some(start) => start.elapsed().map_err(|_| PeriodError::InFuture),
+        Some(start) => {
+            SystemTime::from(now).duration_since(start).map_err(|_| PeriodError::InFuture)
+        }
         None => humantime::parse_duration(text).map_err(|_| PeriodError::Unreadable),
     }
+}
+
+/// Reads a `--since` value as the length of the period.
+pub fn parse_period(text: &str) -> Result<Duration, PeriodError> {
+    period_before(Time::now(), text)
+}
+
+/// Reads a `--since` value as the start of the period.
+pub fn parse_since(text: &str) -> Result<Time, PeriodError> {
+    let now = Time::now();
+    period_before(now, text).map(|period| now.minus(period))
 }
 
 /// A span in its largest unit up to days, such as `3 hours`.

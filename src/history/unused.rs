@@ -1,24 +1,17 @@
-//! The entries that have not matched for some time, and when each was first loaded, so that a new
-//! entry is not called unused.
+//! Finding the entries that were watched for a whole period, and did not match in it.
 
 use std::collections::{BinaryHeap, HashMap};
-use std::fs::File;
-use std::io::{self, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::io;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::archive::{Archive, FIRST_SEEN, Usage};
-use super::event::{IsErased, StoredItem};
-use super::frame::SortedFile;
+use super::archive::{Archive, PAUSES, Pause, Usage, read_value};
+use super::first_seen::{FirstSeen, ListTable};
 use super::time::{Time, in_words};
 use crate::engine::entry_key;
-use crate::index::{IndexError, Layered, Record, Table};
+use crate::index::{IndexError, Record, Table};
 use crate::list::parse_entry;
 use crate::live::{Filter, View};
 use crate::parallel::{self, lock};
@@ -27,9 +20,6 @@ use crate::verdict::EntryKey;
 pub const UNUSED_PERIOD: Duration = Duration::from_hours(180 * 24);
 /// Entries are passed to the sink in groups of this many.
 const GROUP: usize = 4096;
-/// A larger list gets no time for each entry. All its entries count as added at its last change.
-const MAX_LIST_ENTRIES: u64 = 250_000;
-const MAX_ENTRIES: u64 = 1_000_000;
 
 /// An entry without a hit in the period. They sort by list, file and line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,7 +41,7 @@ pub struct ListCounts {
     pub list: String,
     pub used: u64,
     pub unused: u64,
-    /// Added within the period, so it is too early to tell.
+    /// Entries without a hit that were watched for less than the period.
     pub too_new: u64,
     /// False for a list so large that all its entries count as added at its last change.
     pub knows_ages: bool,
@@ -68,7 +58,7 @@ pub struct UnusedPeriod {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnusedQuery {
-    pub period: Duration,
+    pub since: Time,
     /// The names of the lists to go through. Empty for all.
     pub lists: Vec<String>,
     /// How many entries to pass over.
@@ -81,7 +71,7 @@ pub struct UnusedPage {
     #[serde(flatten)]
     pub window: UnusedPeriod,
     pub entries: Vec<UnusedEntry>,
-    /// The offset of the next page. Nothing on the last.
+    /// The offset of the next page. `None` on the last page.
     pub next: Option<usize>,
     pub total: u64,
     pub lists: Vec<ListCounts>,
@@ -99,7 +89,8 @@ pub struct UnusedFinder {
 pub type UnusedSink<'a> = &'a (dyn Fn(Vec<UnusedEntry>) -> io::Result<()> + Sync);
 
 impl Archive {
-    pub fn unused(&self, period: Duration) -> io::Result<UnusedFinder> {
+    /// Prepares to find the entries that have not matched since `wanted`.
+    pub fn unused(&self, wanted: Time) -> io::Result<UnusedFinder> {
         let (now, coverage) = (Time::now(), self.coverage);
         let coverage = coverage.ok_or_else(|| {
             io::Error::other(
@@ -107,49 +98,71 @@ impl Archive {
                  has, and see `keep` under [history]",
             )
         })?;
-        let (since, (usage, is_damaged)) = (now.minus(period), self.all_usage()?);
-        let (watched, asked) = (in_words(now.since(coverage.since)), in_words(period));
-        let mut notes = vec![match coverage.since > since {
+        let (usage, is_damaged) = self.all_usage()?;
+        // A lost hit may have been any entry's only one, so watching starts again after a loss.
+        let lost_at = if is_damaged { Some(now) } else { coverage.lost_at };
+        let watching_since = coverage.since.max(lost_at.unwrap_or_default());
+        let mut pauses: Vec<Pause> = read_value(&self.folder.join(PAUSES))?.unwrap_or_default();
+        pauses.extend(coverage.pause_until(now));
+        pauses.retain(|&(_, end)| end > watching_since);
+        let since = extended_by_pauses(wanted, &pauses);
+
+        let paused = pauses.iter().map(|&(start, end)| end.since(start.max(watching_since))).sum();
+        let watched = in_words(now.since(watching_since).saturating_sub(paused));
+        let asked = in_words(now.since(wanted));
+        let mut notes = vec![match watching_since > since {
             true => format!(
-                "Watching for only {watched}, since {}, and not for the {asked} asked about.",
-                coverage.since
+                "Watching for only {watched}, since {watching_since}, and not for the {asked} asked \
+                 about, so no entry is called unused. Ask about a shorter period, or again later."
             ),
             false => format!(
-                "Watching for {watched}, since {}. These entries have not matched in {asked}.",
-                coverage.since
+                "Watching for {watched}, since {watching_since}. These entries were in force and \
+                 have not matched in {asked}."
             ),
         }];
-        let lost_at =
-            if is_damaged { Some(now) } else { coverage.lost_at.filter(|at| *at > since) };
-        notes.extend(lost_at.map(|at| {
-            format!("Some hits before {at} were lost, so an entry here may have matched after all.")
-        }));
+        if since < wanted {
+            let paused = in_words(wanted.since(since));
+            notes.push(format!("The daemon was stopped for {paused}, which does not count."));
+        }
+        if let Some(at) = lost_at.filter(|&at| at > since) {
+            notes.push(format!("Some hits before {at} were lost, so watching began again then."));
+        }
         notes.extend(self.notes.iter().cloned());
-        let window = UnusedPeriod { since, watching_since: coverage.since, notes };
+        let window = UnusedPeriod { since, watching_since, notes };
         Ok(UnusedFinder { window, now, usage, first_seen: FirstSeen::read(&self.folder)? })
     }
 }
 
+/// Moves the start of a period back by the length of each pause in it. `pauses` are oldest first.
+fn extended_by_pauses(since: Time, pauses: &[Pause]) -> Time {
+    pauses.iter().rfold(
+        since,
+        |since, &(start, end)| {
+            if end > since { since.minus(end.since(start)) } else { since }
+        },
+    )
+}
+
 impl UnusedFinder {
     /// Adds an entry to `counts`. If it is unused, returns its earlier hits, and since when it has
-    /// had none.
+    /// had none. `added` is `None` for an entry that no daemon has loaded yet.
     fn judge(
         &self,
         key: EntryKey,
         added: Option<Time>,
         counts: &mut ListCounts,
     ) -> Option<(Option<Usage>, Time)> {
-        let (UnusedPeriod { since, watching_since, .. }, added) =
-            (&self.window, added.unwrap_or(self.now));
+        let since = self.window.since;
+        let watched_since = added.unwrap_or(self.now).max(self.window.watching_since);
         let usage = self.usage.get(&key).copied();
         let last_hit = usage.map(|usage| usage.last_hit).unwrap_or_default();
-        if usage.is_some() && last_hit >= *since {
+        if usage.is_some() && last_hit >= since {
             counts.used += 1;
-        } else if added > *since && watching_since <= since {
+        } else if watched_since > since {
             counts.too_new += 1;
         } else {
             counts.unused += 1;
-            return Some((usage, added.max(*watching_since).max(last_hit)));
+            return Some((usage, watched_since.max(last_hit)));
         }
         None
     }
@@ -270,167 +283,14 @@ impl UnusedEntry {
     }
 }
 
-/// A list that is kept in an index.
-pub struct ListTable {
-    pub name: Arc<str>,
-    pub table: Arc<Layered>,
-    /// False if its entries may have moved since their line numbers were stored.
-    pub has_true_lines: bool,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The header names the lists whose entries all have a row. A row is the key of an entry, or of a
-/// large list's version, and when it was first seen.
-type FirstSeenFile = SortedFile<Vec<String>, 2>;
-
-#[derive(Default)]
-pub(super) struct FirstSeen {
-    itemised: Vec<String>,
-    times: HashMap<EntryKey, Time>,
-}
-
-impl ListTable {
-    /// Identifies the list with its present content, so that any change gives another key.
-    fn version_key(&self) -> EntryKey {
-        let version = match &*self.table.summary().origin {
-            "" => format!("{} {:?}", self.name, self.table.base().build_id()),
-            origin => format!("{} {origin}", self.name),
-        };
-        EntryKey(xxh3_64(version.as_bytes()))
+    #[test]
+    fn time_without_a_daemon_does_not_count_as_watched() {
+        let pauses = [(Time(10), Time(20)), (Time(50), Time(80))];
+        let starts = [90, 70, 45].map(|since| extended_by_pauses(Time(since), &pauses));
+        assert_eq!(starts, [Time(90), Time(40), Time(5)]);
     }
-}
-
-impl FirstSeen {
-    /// Reads the times. An entry whose row is damaged counts as new, so damage makes nothing look
-    /// unused.
-    pub fn read(folder: &Path) -> io::Result<Self> {
-        let Some(table) = FirstSeenFile::open(&folder.join(FIRST_SEEN))? else {
-            return Ok(Self::default());
-        };
-        let times = table.rows(&mut false).map(|[key, at]| (EntryKey(key), Time(at))).collect();
-        Ok(Self { itemised: table.header.unwrap_or_default(), times })
-    }
-
-    pub fn knows_entries_of(&self, list: &str) -> bool {
-        self.itemised.iter().any(|name| name == list)
-    }
-
-    pub fn time_of(&self, key: EntryKey) -> Option<Time> {
-        self.times.get(&key).copied()
-    }
-}
-
-/// Keeps [`FirstSeen`] up to date, and walks only the lists that have changed since its last pass.
-#[derive(Default)]
-pub struct FirstSeenRecorder {
-    lists: HashMap<Arc<str>, RecordedList>,
-    /// The keys of the last pass, list by list. A nameless file keeps them out of memory.
-    keys: Option<File>,
-}
-
-struct RecordedList {
-    /// Weak, so that a replaced table is freed.
-    version: Weak<Layered>,
-    /// Where its entries stand among the keys, unless it is too large for them to be kept.
-    entries: Option<Range<usize>>,
-}
-
-impl FirstSeenRecorder {
-    /// Whether the last pass saw exactly these versions of the lists.
-    pub fn is_current(&self, lists: &[ListTable]) -> bool {
-        lists.len() == self.lists.len() && lists.iter().all(|list| self.unchanged(list).is_some())
-    }
-
-    fn unchanged(&self, list: &ListTable) -> Option<&RecordedList> {
-        self.lists.get(&list.name).filter(|it| it.version.as_ptr() == Arc::as_ptr(&list.table))
-    }
-
-    /// The keys of a list's entries, from the last pass if it has not changed since.
-    fn keys_of(&self, list: &ListTable) -> io::Result<Vec<u64>> {
-        let mut keys = Vec::new();
-        match (self.unchanged(list).and_then(|it| it.entries.as_ref()), &self.keys) {
-            (Some(entries), Some(file)) => {
-                keys.resize(entries.len(), 0);
-                let offset = (entries.start * size_of::<u64>()) as u64;
-                file.read_exact_at(bytemuck::cast_slice_mut(&mut keys), offset)?;
-            }
-            _ => {
-                let walked = list.table.for_each(|record| {
-                    keys.push(entry_key(&list.name, &record.entry).0);
-                    Ok::<_, IndexError>(())
-                });
-                walked.map_err(io::Error::other)?;
-            }
-        }
-        Ok(keys)
-    }
-
-    /// Collects the keys to be dated, within an eighth of the history's `max_bytes`.
-    pub(super) fn collect(self, lists: &[ListTable], max_bytes: u64) -> io::Result<LoadedKeys> {
-        let mut room = MAX_ENTRIES.min(max_bytes / 8 / size_of::<[u64; 2]>() as u64);
-        let mut loaded = LoadedKeys::default();
-        // The smallest come first, so that feeds leave room for the lists that people prune.
-        let mut lists: Vec<_> = lists.iter().collect();
-        lists.sort_by_key(|list| list.table.summary().entries);
-        for list @ ListTable { name, table, .. } in lists {
-            let (start, mut entries) = (loaded.keys.len(), None);
-            if table.summary().entries <= room.min(MAX_LIST_ENTRIES) {
-                room -= table.summary().entries;
-                loaded.keys.extend(self.keys_of(list)?);
-                loaded.itemised.push(name.to_string());
-                entries = Some(start..loaded.keys.len());
-            } else {
-                loaded.keys.push(list.version_key().0);
-            }
-            loaded
-                .lists
-                .insert(name.clone(), RecordedList { version: Arc::downgrade(table), entries });
-        }
-        Ok(loaded)
-    }
-}
-
-/// The keys of what is loaded now, list by list.
-#[derive(Default)]
-pub(super) struct LoadedKeys {
-    keys: Vec<u64>,
-    /// The lists whose entries all have a key here.
-    itemised: Vec<String>,
-    lists: HashMap<Arc<str>, RecordedList>,
-}
-
-impl LoadedKeys {
-    /// Stores the present time for the keys that are new, and forgets those that have gone.
-    pub fn store(self, folder: &Path) -> io::Result<FirstSeenRecorder> {
-        let Self { mut keys, itemised, lists } = self;
-        let mut file = tempfile::tempfile_in(folder)?;
-        file.write_all(bytemuck::cast_slice(&keys))?;
-        keys.sort_unstable();
-        keys.dedup();
-        let (old, now) = (FirstSeen::read(folder)?, Time::now());
-        let first_seen = |key| old.time_of(EntryKey(key));
-        if old.itemised != itemised
-            || old.times.len() != keys.len()
-            || keys.iter().any(|&key| first_seen(key).is_none())
-        {
-            let rows = keys.iter().map(|&key| [key, first_seen(key).unwrap_or(now).0]);
-            FirstSeenFile::write(&folder.join(FIRST_SEEN), &itemised, rows)?;
-        }
-        Ok(FirstSeenRecorder { lists, keys: Some(file) })
-    }
-}
-
-/// Makes the entries whose counts are erased new again, so that they do not look long unused.
-pub(super) fn restart_ages(folder: &Path, is_erased: &IsErased) -> io::Result<()> {
-    let (path, now) = (folder.join(FIRST_SEEN), Time::now());
-    let Some(table) = FirstSeenFile::open(&path)? else { return Ok(()) };
-    let restarted =
-        |[key, at]: [u64; 2]| match is_erased(StoredItem::Count(EntryKey(key), Time(at).into())) {
-            true => [key, now.0],
-            false => [key, at],
-        };
-    FirstSeenFile::write(
-        &path,
-        &table.header.clone().unwrap_or_default(),
-        table.rows(&mut false).map(restarted),
-    )
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::archive::{
-    COUNTS, COVERAGE, CountTable, Coverage, FIRST_SEEN, Folded, OFFSET_BITS, ReferenceTable,
-    Segment, TOTALS, Totals, for_each_count, read_value, write_value,
+    ALIVE_PERIOD, COUNTS, COVERAGE, CountTable, Coverage, FIRST_SEEN, Folded, OFFSET_BITS, PAUSES,
+    Pause, ReferenceTable, Segment, TOTALS, Totals, for_each_count, read_value, write_value,
 };
 use super::block::{Block, RunId, blocks, count_references};
 use super::event::{IsErased, StoredItem};
@@ -110,8 +110,18 @@ impl ArchiveWriter {
         self.seal(self.segments.len() - 1)
     }
 
+    /// Stores the coverage up to now, and the pause since it was last stored, if there was one.
     fn save_coverage(&mut self) -> io::Result<()> {
-        self.coverage.alive_at = Time::now();
+        let now = Time::now();
+        if let Some(pause) = self.coverage.pause_until(now) {
+            let path = self.folder.join(PAUSES);
+            let mut pauses: Vec<Pause> = read_value(&path)?.unwrap_or_default();
+            // After a failed write of the coverage, the same pause is found again.
+            pauses.retain(|&(start, end)| end > self.coverage.since && start != pause.0);
+            pauses.push(pause);
+            write_value(&path, &pauses)?;
+        }
+        self.coverage.alive_at = now;
         write_value(&self.folder.join(COVERAGE), &self.coverage)
     }
 
@@ -138,7 +148,7 @@ impl ArchiveWriter {
     }
 
     pub fn bytes(&self) -> u64 {
-        let tables = [COUNTS, COVERAGE, TOTALS, FIRST_SEEN];
+        let tables = [COUNTS, COVERAGE, PAUSES, TOTALS, FIRST_SEEN];
         let tables = tables.map(|name| disk_bytes(&self.folder.join(name)));
         self.segments.iter().map(|(_, bytes)| bytes).chain(&tables).sum()
     }
@@ -334,7 +344,7 @@ impl ArchiveWriter {
         if self.oldest_sealed().is_none() && self.bytes() > self.limits.max_bytes {
             self.seal_each(|_, _| true)?;
         }
-        if now.since(self.coverage.alive_at) > HOUR {
+        if now.since(self.coverage.alive_at) > ALIVE_PERIOD {
             self.save_coverage()?;
         }
         Ok(evicted)

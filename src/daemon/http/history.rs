@@ -8,9 +8,11 @@ use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 
 use super::answer::{Answer, Refusal, json, off_thread, typed};
-use super::parameters::{self, Parameter};
+use super::parameters;
 use crate::daemon::Shared;
-use crate::history::{REPORT_PERIOD, Search, Time, UNUSED_PERIOD, UnusedQuery, parse_period};
+use crate::history::{
+    REPORT_PERIOD, Search, Time, UNUSED_PERIOD, UnusedQuery, parse_period, parse_since,
+};
 
 /// A search that takes longer ends its page early, and says where to go on.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -26,10 +28,6 @@ impl From<io::Error> for Refusal {
     }
 }
 
-fn period(since: Parameter) -> Result<Option<Duration>, Refusal> {
-    since.text()?.map(|text| parse_period(&text).map_err(|cause| since.refuse(cause))).transpose()
-}
-
 pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     off_thread(move || {
         let [text, since, after, limit, total] =
@@ -37,7 +35,7 @@ pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
         let counts_all = total.parse()?.unwrap_or(false);
         Ok(json(&shared.hits(&Search {
             text: text.text()?.unwrap_or_default().into(),
-            since: period(since)?.map(|period| Time::now().minus(period)).unwrap_or_default(),
+            since: since.parse_with(parse_since)?.unwrap_or_default(),
             after: after.parse()?,
             limit: limit.as_limit()?,
             counts_all,
@@ -50,7 +48,8 @@ pub async fn hits(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
 pub async fn report(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     off_thread(move || {
         let [since, format] = parameters::read(&uri, ["since", "format"])?;
-        let report = shared.history.archive()?.report(period(since)?.unwrap_or(REPORT_PERIOD))?;
+        let period = since.parse_with(parse_period)?.unwrap_or(REPORT_PERIOD);
+        let report = shared.history.archive()?.report(period)?;
         match format.text()?.as_deref().unwrap_or("json") {
             "json" => Ok(json(&report)),
             "text" => Ok(typed("text/plain; charset=utf-8", report.to_string())),
@@ -72,7 +71,7 @@ pub async fn unused(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
         let [since, list, offset, limit] =
             parameters::read(&uri, ["since", "list", "offset", "limit"])?;
         let query = UnusedQuery {
-            period: period(since)?.unwrap_or(UNUSED_PERIOD),
+            since: since.parse_with(parse_since)?.unwrap_or(Time::now().minus(UNUSED_PERIOD)),
             lists: list.text()?.into_iter().map(Into::into).collect(),
             offset: offset.parse()?.unwrap_or(0),
             limit: limit.as_limit()?,

@@ -62,7 +62,14 @@ impl<'a> Parameter<'a> {
     }
 
     pub fn parse<T: FromStr<Err: Display>>(self) -> Result<Option<T>, Refusal> {
-        self.text()?.map(|text| text.parse().map_err(|error| self.refuse(error))).transpose()
+        self.parse_with(str::parse)
+    }
+
+    pub fn parse_with<T, E: Display>(
+        self,
+        parse: fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Refusal> {
+        self.text()?.map(|text| parse(&text).map_err(|error| self.refuse(error))).transpose()
     }
 
     /// How many rows to answer with.

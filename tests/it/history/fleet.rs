@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bloomgate::history::{History, StoredItem, Time, share};
 
 use super::storage::{LIMITS, count, found, plain_text};
-use super::{column, json_of, unused};
+use super::{column, json_of};
 use crate::fleet::server::Redis;
 use crate::support::hits::{event, record};
 use crate::support::{Site, assert_says, wait_until};
@@ -18,6 +18,7 @@ fn site(server: &Redis) -> Site {
 #[ignore = "needs redis-server"]
 fn any_node_finds_and_counts_the_hits_of_all_also_of_one_that_has_gone() {
     let mut server = Redis::start("");
+    let used = |site: &Site| json_of(site, &["unused"])["lists"][0]["used"].clone();
     let [a, b, late] = [(); 3].map(|()| site(&server));
     let (on_a, on_b) = (a.serve(&["policy"]), b.serve(&["policy"]));
     on_a.log_line("in step");
@@ -30,12 +31,12 @@ fn any_node_finds_and_counts_the_hits_of_all_also_of_one_that_has_gone() {
     assert!(on_a.policy().blocks("x@c.test"));
     wait_until("a note", || b.run(&["unused"]).ok().contains("may be missing"));
     server.resume();
-    wait_until("the hit from the outage", || unused(&b, "1d") == ["idle.test"]);
+    wait_until("the hit from the outage", || used(&b) == 3);
 
     drop(on_a);
     server.ask::<()>("FLUSHALL");
     let _on_late = late.serve(&["policy"]);
-    wait_until("a new node to catch up", || unused(&late, "1d") == ["idle.test"]);
+    wait_until("a new node to catch up", || used(&late) == 3);
     assert_says(&late.run(&["report"]).ok(), &["Earlier hits are included"]);
     let _on_a = a.serve(&["policy"]);
     for site in [&a, &b, &late] {

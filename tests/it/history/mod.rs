@@ -4,7 +4,7 @@ mod fleet;
 pub mod storage;
 
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -24,6 +24,12 @@ fn column(site: &Site, args: &[&str], array: &str, name: &str) -> Vec<Value> {
 
 fn unused(site: &Site, since: &str) -> Vec<Value> {
     column(site, &["unused", "--since", since], "entries", "entry")
+}
+
+/// Waits until the daemon has dated the entries, and returns the time as a value for `--since`.
+pub fn start_of_watching(site: &Site) -> String {
+    wait_until("the entries to be noted", || site.path("state/history/first-seen").exists());
+    humantime::format_rfc3339_micros(SystemTime::now()).to_string()
 }
 
 fn reference_in(reply: &str) -> &str {
@@ -145,6 +151,7 @@ fn counts_follow_an_entry_whose_line_moves_and_cover_allows() {
     let site = Site::blocking(lines, "");
     let daemon = site.serve(&["policy", "milter"]);
     site.run(&["add", "live-idle.test", "live-used.test"]).ok();
+    let since = start_of_watching(&site);
     let mut policy = daemon.policy();
     for sender in ["a@spam.test", "boss@spam.test", "a@live-used.test"] {
         policy.sender(sender);
@@ -160,12 +167,9 @@ fn counts_follow_an_entry_whose_line_moves_and_cover_allows() {
 
     assert_eq!(column(&site, &["hits", "spam.test"], "entries", "count"), [3]);
     assert_eq!(column(&site, &["hits", "lone@friend.test"], "entries", "count"), [1]);
-    assert_eq!(unused(&site, "180d"), ["idle.test", "/^idle[0-9]@/", "far.test", "live-idle.test"]);
-    let text = site.run(&["unused"]).ok();
-    assert_says(
-        &text,
-        &["not for the 180 days", "block.txt:5: idle.test", "# block: 3 unused, 3 used"],
-    );
+    assert_eq!(unused(&site, &since), ["idle.test", "/^idle[0-9]@/", "far.test", "live-idle.test"]);
+    let text = site.run(&["unused", "--since", &since]).ok();
+    assert_says(&text, &["block.txt:5: idle.test", "# block: 3 unused, 3 used"]);
     site.run(&["unused", "blok"]).fails(&["there are: block, live"]);
 }
 
@@ -173,15 +177,16 @@ fn counts_follow_an_entry_whose_line_moves_and_cover_allows() {
 fn an_entry_that_is_younger_than_the_period_is_not_called_unused() {
     let site = Site::blocking("old.test\n", "");
     let mut daemon = site.serve(&["policy"]);
-    wait_until("the entries to be noted", || site.path("state/history/first-seen").exists());
-    let started = std::time::Instant::now();
-    std::thread::sleep(Duration::from_millis(300));
-    let period = |less| format!("{}ms", started.elapsed().as_millis() - less);
+    let since = start_of_watching(&site);
     site.write("block.txt", "new.test\nold.test\n");
     site.run(&["add", "new-live.test"]).ok();
     daemon.stop();
-    // The command's own start counts towards the period.
-    wait_until("a quick enough answer", || unused(&site, &period(0)) == ["old.test"]);
+    assert_eq!(unused(&site, &since), ["old.test"]);
+    assert!(unused(&site, "180d").is_empty());
+    assert_says(
+        &site.run(&["unused"]).ok(),
+        &["not for the 180 days", "a shorter period", "0 unused, 0 used, and 2 not watched"],
+    );
     assert_eq!(unused(&site, "1ms"), ["old.test", "new-live.test"]);
 }
 
@@ -201,7 +206,7 @@ fn a_new_entry_of_a_list_too_large_to_date_each_is_not_called_unused() {
     serve_until_noted();
     assert!(counts("1ms")["unused"] == 8000 && counts("1ms")["knows_ages"] == false);
 
-    let before_edit = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
+    let before_edit = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
     site.write("block.txt", lines + "new.test\n");
     assert_eq!(counts(&before_edit)["too_new"], 8001);
     serve_until_noted();

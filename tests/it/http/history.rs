@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Api, Site};
+use crate::history::start_of_watching;
 use crate::support::assert_says;
 
 #[test]
@@ -10,6 +11,7 @@ fn hits_and_unused_entries_come_in_pages_with_counts() {
     let lines: String = (0..25).map(|number| format!("d{number}.test\n")).collect();
     let daemon = Site::blocking(&lines, "").serve(&["http", "policy"]);
     let (api, mut policy) = (Api::reader(&daemon), daemon.policy());
+    let since = start_of_watching(&daemon);
     (0..23).for_each(|number| assert!(policy.blocks(&format!("u{number}@d{}.test", number % 2))));
 
     let (mut senders, mut after) = (Vec::new(), String::new());
@@ -25,9 +27,9 @@ fn hits_and_unused_entries_come_in_pages_with_counts() {
         Vec::from_iter((0..23).rev().map(|n| json!(format!("u{n}@d{}.test", n % 2))))
     );
 
-    let page = api.get("/v1/unused?limit=20").ok();
+    let page = api.get(&format!("/v1/unused?since={since}&limit=20")).ok();
     assert_eq!([&page["total"], &page["next"], &page["entries"][0]["line"]], [23, 20, 3]);
-    let page = api.get("/v1/unused?limit=20&offset=20&list=block").ok();
+    let page = api.get(&format!("/v1/unused?since={since}&limit=20&offset=20&list=block")).ok();
     assert_eq!((&page["entries"][2]["entry"], &page["next"]), (&json!("d24.test"), &json!(null)));
     api.get("/v1/unused?list=blok").refused(400, "there are: block, live");
     api.get("/v1/hits?after=1").refused(400, "the page before");

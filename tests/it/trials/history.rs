@@ -78,7 +78,7 @@ fn damage_to_the_history_loses_only_the_damaged_part_and_invents_nothing() {
         // The cut end of an open segment looks like a block that is still being written.
         let is_short = counts.sum::<u64>() < HITS;
         if is_short && !is_segment {
-            let notes = archive.unused(Duration::MAX).unwrap().window.notes.concat();
+            let notes = archive.unused(Time::default()).unwrap().window.notes.concat();
             assert!(notes.contains("were lost"), "round {round}, {name:?}: {notes}");
         }
         let outcome = if lost > 0 {
