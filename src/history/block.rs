@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Event, IsErased, MessageOutcome, StoredItem};
+use super::event::{Event, IsErased, MessageOutcome, Prefilter, StoredItem};
 use super::frame;
 use super::time::Time;
 use crate::entry::Field;
@@ -183,18 +183,23 @@ impl<'a> Block<'a> {
     }
 
     /// Appends the block without the events and counts that are erased, and tells what those were.
-    pub fn put_without(&self, is_erased: &IsErased, out: &mut Vec<u8>) -> Dropped {
+    pub fn put_without(
+        &self,
+        is_erased: &IsErased,
+        prefilter: &Prefilter,
+        out: &mut Vec<u8>,
+    ) -> Dropped {
         let (mut block, mut dropped) = (*self, Dropped::default());
-        let (mut references, mut kept) = (Vec::new(), Vec::new());
-        for event in events(&self.decompressed()) {
-            if event.names(is_erased) {
-                dropped.events += 1;
-            } else {
-                put_reference(event.reference, &mut references);
-                frame::encode(&event, &mut kept);
+        let (mut references, mut kept, bytes) = (Vec::new(), Vec::new(), self.decompressed());
+        if prefilter(&bytes) && events(&bytes).any(|event| event.names(is_erased)) {
+            for event in events(&bytes) {
+                if event.names(is_erased) {
+                    dropped.events += 1;
+                } else {
+                    put_reference(event.reference, &mut references);
+                    frame::encode(&event, &mut kept);
+                }
             }
-        }
-        if dropped.events > 0 {
             kept = compress(&kept);
             (block.references, block.events) = (&references, &kept);
         }

@@ -18,7 +18,9 @@ use crate::verdict::{self, EntryKey, Reference, one_line};
 const MAX_TEXT_BYTES: usize = 400;
 
 /// Whether something in the history is about an address that is to be forgotten.
-pub type IsErased<'a> = dyn Fn(StoredItem) -> bool + 'a;
+pub type IsErased<'a> = dyn Fn(StoredItem) -> bool + Sync + 'a;
+/// A quick test of a block's encoded events. If it returns false, they are not decoded.
+pub type Prefilter<'a> = dyn Fn(&[u8]) -> bool + Sync + 'a;
 
 /// Something in the history that may be about an address.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, FOLDER};
 use super::block::{Block, Dropped, RunId, blocks, compress, describe_shed};
-use super::event::{Event, IsErased};
+use super::event::{Event, IsErased, Prefilter};
 use super::first_seen::{FirstSeenRecorder, ListTable, restart_ages};
 use super::frame;
 use super::queue::{CountUpdate, PendingBlock, Queue};
@@ -264,7 +264,7 @@ impl History {
             for (_, block) in blocks(frames, run) {
                 match &is_erased {
                     Some(is_erased) => {
-                        let dropped = block.put_without(is_erased, &mut kept);
+                        let dropped = block.put_without(is_erased, &|_| true, &mut kept);
                         self.must_empty_stream.fetch_or(dropped != Dropped::default(), Relaxed);
                     }
                     None => block.put_frame(&mut kept),
@@ -276,11 +276,11 @@ impl History {
 
     /// Drops every hit and every entry's count that is about an erased address, here and in the
     /// fleet's stream, and returns the number of hits. The totals stay.
-    pub fn erase(&self, is_erased: &IsErased) -> io::Result<u64> {
+    pub fn erase(&self, is_erased: &IsErased, prefilter: &Prefilter) -> io::Result<u64> {
         let dropped = match self.state_dir.join(FOLDER).try_exists()? {
             true => self.with_writer(|writer| {
                 restart_ages(&writer.folder, is_erased)?;
-                writer.erase(is_erased)
+                writer.erase(is_erased, prefilter)
             })?,
             false => 0,
         };

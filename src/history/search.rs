@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -13,12 +14,13 @@ use serde::{Serialize, Serializer};
 
 use super::archive::{Archive, Usage};
 use super::block::{Block, RunId, events};
-use super::event::{Event, StoredCitation, StoredFinding};
+use super::event::{Event, Prefilter, StoredCitation, StoredFinding};
 use super::filter::{SearchFilter, entry_in, references_in};
 use super::time::Time;
 use crate::action::Action;
 use crate::engine::entry_key;
 use crate::entry::Field;
+use crate::parallel::{self, lock};
 use crate::verdict::{EntryKey, Reference};
 
 /// How many decisions `explain` shows for an address or an entry.
@@ -275,19 +277,31 @@ impl Archive {
     }
 
     /// The keys of the entries that stored hits cite, and whose text `is_wanted`.
-    pub fn cited_entries(&self, is_wanted: impl Fn(&str) -> bool) -> io::Result<HashSet<EntryKey>> {
-        let mut keys = HashSet::new();
-        for segment in &self.segments {
-            segment.for_each_block(&self.folder, |block| {
-                for finding in events(&block.decompressed()).flat_map(|event| event.findings) {
-                    let cited = finding.citations().filter(|it| is_wanted(&it.entry));
-                    keys.extend(
-                        cited.filter_map(|it| Some(entry_key(&it.list, &entry_in(&it.entry)?.0))),
-                    );
+    pub fn cited_entries(
+        &self,
+        prefilter: &Prefilter,
+        is_wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> HashSet<EntryKey> {
+        let keys = Mutex::new(HashSet::new());
+        let search = |block: Block| {
+            let bytes = block.decompressed();
+            if !prefilter(&bytes) {
+                return;
+            }
+            for finding in events(&bytes).flat_map(|event| event.findings) {
+                for cited in finding.citations().filter(|it| is_wanted(&it.entry)) {
+                    let key =
+                        entry_in(&cited.entry).map(|(entry, _)| entry_key(&cited.list, &entry));
+                    lock(&keys).extend(key);
                 }
-            })?;
-        }
-        Ok(keys)
+            }
+        };
+        let Ok(()) = parallel::for_each(parallel::cores(), self.segments.len(), |(), position| {
+            // A segment that cannot be read is left out. The erasure itself then fails on it.
+            _ = self.segments[position].for_each_block(&self.folder, search);
+            Ok::<_, Infallible>(())
+        });
+        std::mem::take(&mut lock(&keys))
     }
 
     fn why_not_found(&self, text: &str) -> String {

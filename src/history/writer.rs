@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::archive::{
@@ -12,10 +13,11 @@ use super::archive::{
     Pause, ReferenceTable, Segment, TOTALS, Totals, for_each_count, read_value, write_value,
 };
 use super::block::{Block, RunId, blocks, count_references};
-use super::event::{IsErased, StoredItem};
+use super::event::{IsErased, Prefilter, StoredItem};
 use super::frame::{self, DRAFT_PREFIX, frames, replace_file};
 use super::time::Time;
 use crate::file::if_found;
+use crate::parallel::{self, lock};
 use crate::verdict::EntryKey;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -356,19 +358,29 @@ impl ArchiveWriter {
     }
 
     /// Drops the events and counts that are erased, and returns the number of events.
-    pub fn erase(&mut self, is_erased: &IsErased) -> io::Result<u64> {
+    pub fn erase(&mut self, is_erased: &IsErased, prefilter: &Prefilter) -> io::Result<u64> {
+        let rewritten = Mutex::new(Vec::new());
+        parallel::for_each(
+            parallel::cores(),
+            self.segments.len(),
+            |kept: &mut Vec<u8>, position| {
+                let (segment, mut dropped) = (self.segments[position].0, 0);
+                let bytes = segment.read(&self.folder)?;
+                kept.clear();
+                for (_, block) in blocks(&bytes, segment.run) {
+                    dropped += block.put_without(is_erased, prefilter, kept).events;
+                }
+                // Damaged bytes cannot be searched, so they go too.
+                if *kept != bytes {
+                    replace_file(&segment.path(&self.folder), |out| out.write_all(kept))?;
+                    lock(&rewritten).push((position, dropped));
+                }
+                io::Result::Ok(())
+            },
+        )?;
         let mut total = 0;
-        for position in 0..self.segments.len() {
-            let (segment, mut kept, mut dropped) = (self.segments[position].0, Vec::new(), 0);
-            let bytes = segment.read(&self.folder)?;
-            for (_, block) in blocks(&bytes, segment.run) {
-                dropped += block.put_without(is_erased, &mut kept).events;
-            }
-            // Damaged bytes cannot be searched, so they go too.
-            if kept != bytes {
-                replace_file(&segment.path(&self.folder), |out| out.write_all(&kept))?;
-                self.seal(position)?;
-            }
+        for &(position, dropped) in lock(&rewritten).iter() {
+            self.seal(position)?;
             total += dropped;
         }
         self.erase_folded(is_erased).map(|()| total)

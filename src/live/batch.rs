@@ -91,7 +91,7 @@ impl WriteBatch {
     pub fn merge_all(&mut self, changes: Vec<(Option<ChangeOrigin>, Vec<Row>)>) {
         let erasures = changes.iter().flat_map(|(_, rows)| rows).filter(|row| row.is_erasure());
         if erasures.fold(false, |is_new, row| self.erasures.add(row) | is_new) {
-            self.erase();
+            self.erase(&Erasures::default());
         }
         for (origin, rows) in changes {
             self.origin = origin;
@@ -110,7 +110,8 @@ impl WriteBatch {
     pub fn forget(&mut self, mailbox: &Key, related: &[u64], by: &str) -> Vec<String> {
         let (own, state, now) = (Erasures::of(mailbox), self.state.clone(), self.now);
         let (mut stamp, mut lines) = (now, Vec::new());
-        for row in state.rows_from("").filter(|row| own.are_named_in(&row.to_wire())) {
+        let names_it = |row: &Row| own.censor(row.clone()).as_ref() != Some(row);
+        for row in own.candidate_rows(&state).filter(names_it) {
             // The row may come from a node whose clock is ahead.
             stamp = stamp.max(row.stamp);
             let is_about_it = |row: &Row| own.are_named_in(&row.key);
@@ -118,7 +119,10 @@ impl WriteBatch {
         }
         let earlier = state.erasures.erased_since(mailbox.as_str(), stamp);
         let stamp = earlier.map_or(stamp, Timestamp::next);
-        self.merge_all(vec![(None, vec![erasure(mailbox, related, stamp, by)])]);
+        let row = erasure(mailbox, related, stamp, by);
+        self.erasures.add(&row);
+        self.erase(&own);
+        self.merge_all(vec![(None, vec![row])]);
         lines
     }
 
@@ -128,10 +132,10 @@ impl WriteBatch {
         self.steps = steps;
     }
 
-    /// Takes the forgotten addresses out of every row and step.
-    fn erase(&mut self) {
+    /// Takes the forgotten addresses out of every row and step that passes the prefilter of `only`.
+    fn erase(&mut self, only: &Erasures) {
         let state = self.state.clone();
-        for old in state.rows_from("") {
+        for old in only.candidate_rows(&state) {
             let kept = self.erasures.censor(old.clone());
             if kept.as_ref() != Some(&old) {
                 self.remove(&old);
@@ -139,6 +143,9 @@ impl WriteBatch {
             }
         }
         self.history.extend(state.maps[HISTORY].scan("", |key, value| {
+            if !only.may_be_in(value.as_bytes()) {
+                return None;
+            }
             let kept = HistoryStep::parse(value)
                 .and_then(|step| Some(step.censored(&self.erasures)?.value()));
             (kept.as_deref() != Some(value)).then(|| (key.to_owned(), kept))

@@ -88,7 +88,7 @@ fn an_erased_hit_leaves_the_server_and_does_not_return_from_an_absent_node() {
     wait_until("the hit to be sent", || dump().contains("u1@d8.test"));
 
     here.set_erasure_filter(Box::new(move || Some(Box::new(is_erased))));
-    assert_eq!(here.erase(&is_erased).unwrap(), 1);
+    assert_eq!(here.erase(&is_erased, &|_| true).unwrap(), 1);
     assert!(!dump().contains("u1@"));
     share(absent).unwrap();
     wait_until("the absent node's hits", || count(&here.archive().unwrap(), 7) == 3);

@@ -110,7 +110,9 @@ fn an_erased_count_goes_from_the_table_and_from_the_blocks() {
         }
         history.maintain();
     }
-    history.erase(&|item| matches!(item, StoredItem::Count(it, _) if it == key(7))).unwrap();
+    history
+        .erase(&|item| matches!(item, StoredItem::Count(it, _) if it == key(7)), &|_| true)
+        .unwrap();
     let archive = archive(state.path());
     assert_eq!([7, 8].map(|domain| count(&archive, domain)), [0, 3]);
     assert_eq!(archive.report(DAY).unwrap().total.blocked, 2);
@@ -197,7 +199,8 @@ fn an_erased_address_leaves_every_file_and_other_hits_stay() {
     assert_eq!(
         history
             .erase(
-                &|item| matches!(item, StoredItem::Text(text, _) if text.contains("gone@x.test"))
+                &|item| matches!(item, StoredItem::Text(text, _) if text.contains("gone@x.test")),
+                &|_| true
             )
             .unwrap(),
         9

@@ -155,3 +155,31 @@ fn forget_names_the_rows_of_a_command_that_hold_the_address_as_recipient() {
     let said = daemon.run(&["forget", ADDRESS]);
     assert!(said.status == 1 && said.stdout.contains(":2 (list sql)"), "{said:?}");
 }
+
+#[test]
+fn forget_names_the_entries_of_a_compiled_list() {
+    let lines = format!("a.test\n{ADDRESS}\npest.test recipient={ADDRESS}\n");
+    let site = Site::new("[[list]]\nname = 'built'\nsource = 'built.index'", &[("in.txt", &lines)]);
+    site.run(&["compile", "in.txt", "-o", "built.index"]).ok();
+    let said = site.run(&["forget", ADDRESS]);
+    assert_says(&said.stdout, &["in.txt:2 (list built)", "in.txt:3 (list built)"]);
+    assert_eq!(said.stdout.matches("(list built)").count(), 2, "{said:?}");
+}
+
+#[test]
+fn the_address_goes_from_the_file_names_in_learned_notes() {
+    let site = Site::new("", &[]);
+    let paths = [format!("from {ADDRESS}.eml"), "vmail/erased.test/zelda/cur/1".into()];
+    for (number, path) in paths.iter().enumerate() {
+        site.write(
+            path,
+            format!("From: pest{number}@spammer.test\nSubject: offer {number}\n\nBuy.\n"),
+        );
+        site.run(&["learn", "--spam", path]).ok();
+    }
+    let notes = || site.run(&["entries", "--json"]).ok();
+    assert_says(&notes(), &[&paths[0], &paths[1]]);
+    site.run(&["forget", ADDRESS]).ok();
+    assert_says(&notes(), &["from (forgotten).eml", "vmail/(forgotten)/cur/1"]);
+    assert_eq!(files_with_traces(&site.path("state")), [""; 0]);
+}
