@@ -126,7 +126,7 @@ impl<'a> Plan<'a> {
                     (&mut new.listing, in_force.first())
                 && new.action == old.action
             {
-                // The new note is at most the mark of a forced entry.
+                // The new note is at most a line's remark, and the mark of a forced entry.
                 new.note = match old.note.contains(&new.note) {
                     true => old.note.clone(),
                     false => format!("{} {}", old.note, new.note).trim_start().into(),

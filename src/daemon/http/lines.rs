@@ -14,7 +14,7 @@ use crate::action::Action;
 use crate::address::{Key, KeyKind};
 use crate::config::Settings;
 use crate::daemon::Shared;
-use crate::daemon::live::{Danger, entry_as};
+use crate::daemon::live::{Danger, entry_as, remark};
 use crate::engine::ListKind;
 use crate::entry::{Conditions, Effect, Entry, Field, FieldSet, Pattern, Reach, Target};
 use crate::list::{Item, Problem, ReadOptions, Reader, parse_entries_as};
@@ -85,10 +85,12 @@ impl LineReader {
         Ok(Self { kind, fields: field.map_or(FieldSet::NONE, FieldSet::of), recipient })
     }
 
-    /// Reads one line as `bloomgate add` reads an argument.
+    /// Reads one line as `bloomgate add` reads an argument. Its remark becomes the entries' note.
     pub fn line(&self, line: &str) -> Result<Vec<LiveEntry>, Problem> {
         let entries = parse_entries_as(line, self.fields)?;
-        entries.into_iter().map(|entry| self.live_entry(entry, self.kind)).collect()
+        let note = remark(line, self.fields);
+        let noted = |entry| LiveEntry { note: note.clone(), ..entry };
+        entries.into_iter().map(|entry| self.live_entry(entry, self.kind).map(noted)).collect()
     }
 
     /// Reads several lines as a list file, and a single one as [`Self::line`] does.
@@ -129,8 +131,14 @@ impl LineReader {
                 return Err(LiveError::TooMany { limit: MAX_CHANGE_ENTRIES }.into());
             }
         }
-        for (line, entry) in &mut lines.entries {
-            entry.expires = expiries.get(line).map(|&at| at.into());
+        // A line may hold many entries, and its remark is looked for once.
+        for of_line in lines.entries.chunk_by_mut(|one, next| one.0 == next.0) {
+            let line = of_line[0].0;
+            let note = remark(texts.get(line as usize - 1).unwrap_or(&""), self.fields);
+            for (_, entry) in of_line {
+                entry.expires = expiries.get(&line).map(|&at| at.into());
+                entry.note.clone_from(&note);
+            }
         }
         Ok(lines)
     }

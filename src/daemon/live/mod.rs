@@ -15,10 +15,11 @@ use crate::catalog::Catalog;
 use crate::compile::guard::Guard;
 use crate::config::LIVE_LIST;
 use crate::engine::{List, ListKind, Step};
-use crate::entry::{Effect, Entry};
+use crate::entry::{Effect, Entry, FieldSet};
 use crate::explain::Explanation;
 use crate::history::History;
 use crate::learn::{Lesson, Objection, Outcome};
+use crate::list::parse_entries_as;
 use crate::live::{
     Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, OldNotes, Tally, Timestamp, Undo,
     Undone, View, check_note, retry_while_busy,
@@ -32,6 +33,10 @@ pub use forget::{Forgotten, forget, parse_mailbox};
 
 /// After a change of this many entries, freed memory is returned to the system.
 const LARGE_CHANGE: usize = 10_000;
+/// A longer remark is cut, so that it fits into a note.
+const MAX_REMARK_BYTES: usize = 500;
+/// How many `#` of a line are tried as the start of its remark.
+const MAX_REMARK_STARTS: usize = 8;
 
 /// The daemon's live entries, for the control socket and HTTP. All methods but [`Self::status`] may
 /// block.
@@ -57,7 +62,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub change: Change,
-    /// If set, it replaces the note of every addition.
+    /// The note for every addition. It stands before an addition's own note.
     pub note: Option<String>,
     pub lifetime: Option<Duration>,
     #[serde(default)]
@@ -81,7 +86,10 @@ impl Request {
         for entry in &mut self.change.add {
             entry.is_final |= self.is_final;
             entry.expires = expires.or(entry.expires);
-            self.note.iter().for_each(|note| entry.note.clone_from(note));
+            if let Some(note) = self.note.as_deref().filter(|note| !note.is_empty()) {
+                let separator = if entry.note.is_empty() { "" } else { "; " };
+                entry.note = [note, separator, &entry.note].concat();
+            }
         }
         self.on_danger.apply(&mut self.change.add, guard)?;
         Ok(self.change)
@@ -101,6 +109,18 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
         _ => {}
     }
     Ok(LiveEntry::new(entry))
+}
+
+/// The text after the `#` that starts a line's remark, as a note. It is empty if there is none.
+pub fn remark(line: &str, fields: FieldSet) -> String {
+    let entries = |text: &str| parse_entries_as(text.trim(), fields).ok();
+    let starts = line.match_indices('#').map(|(at, _)| at);
+    let starts = starts.filter(|&at| line[..at].ends_with([' ', '\t']));
+    // A `#` within a regex, a subject or a reply is none: the entries would change without it.
+    let is_remark = |&at: &usize| entries(&line[..at]).is_some_and(|it| Some(it) == entries(line));
+    let start = starts.take(MAX_REMARK_STARTS).find(is_remark);
+    let text = start.map_or("", |at| line[at + 1..].trim());
+    text[..text.floor_char_boundary(MAX_REMARK_BYTES)].replace(char::is_control, " ")
 }
 
 /// Opens the live entries and puts them in force. Call it after the lists are loaded and before any

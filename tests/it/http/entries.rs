@@ -222,3 +222,16 @@ fn a_final_entry_beats_the_allows_of_recipients_which_a_plain_one_names() {
     let rule = json!({"sender": "mail.test", "action": "allow", "final": true});
     panel.put(ALICE, json!({"entries": [rule]})).refused(400, "final");
 }
+
+#[test]
+fn the_remark_of_a_line_becomes_its_note() {
+    let daemon = Site::blocking("", "").serve(&["http"]);
+    let api = Api::admin(&daemon);
+    let text = "a.test # ticket\t#7\nb.test\nsubject:\"win #1 now\" # seen twice\n";
+    api.post("/v1/entries", json!({"text": text})).ok();
+    api.post("/v1/entries", json!({"text": "c.test # own", "note": "shared"})).ok();
+    let page = api.get("/v1/entries").ok();
+    let notes = page["entries"].as_array().unwrap().iter().map(|it| it["note"].as_str());
+    let notes: Vec<_> = notes.map(Option::unwrap_or_default).collect();
+    assert_eq!(notes, ["ticket #7", "", "shared; own", "seen twice"]);
+}

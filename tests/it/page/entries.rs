@@ -50,6 +50,7 @@ fn pasted_lines_are_read_as_a_file(session: &Session, postfix: &Postfix) {
     browser.click("#skip");
     browser.click("#add-button");
     browser.wait_for_text("#toast", "199 added");
+    assert_eq!(stored(session, "u003")["note"], "asked for by boss@good.test");
     assert!(!delivers(postfix, "u200@many.test", ANN) && delivers(postfix, "boss@good.test", ANN));
     let reply = postfix.client("").send("u005@many.test", &[ANN], "").reply;
     assert!(reply.contains("Go away (ref") && !reply.contains("u006"), "{reply}");
@@ -121,7 +122,9 @@ fn the_form_takes_a_field_a_recipient_and_consent_to_a_danger(
         browser.wait_for_text("#preview", cause);
     }
     browser.choose("#field", "subject");
+    browser.click("#final");
     submit("act now", "subject:\"act now\"");
+    assert_eq!(stored(session, "act%20now")["final"], true);
     let reply = postfix.client("").send("a@clean.test", &[ANN], "Subject: Act now!\n").reply;
     assert!(reply.starts_with("550"), "{reply}");
 

@@ -28,7 +28,7 @@ const form = byId("add", HTMLFormElement);
 const text = byId("entry", HTMLTextAreaElement);
 const kind = byId("kind", HTMLSelectElement);
 const message = byId("add-message", HTMLElement);
-const [skip, force] = ["skip", "force"].map((id) => byId(id, HTMLInputElement));
+const [skip, force, final] = ["skip", "force", "final"].map((id) => byId(id, HTMLInputElement));
 
 /** What both the preview and the change read. */
 function lines() {
@@ -60,9 +60,10 @@ function draw(preview) {
   byId("force-label", HTMLElement).hidden = !preview?.dangerous.count;
   if (!preview) return show(byId("preview", HTMLElement));
   const { count: total, entries, unusable, skipped, dangerous } = preview;
-  const rows = entries.map((one) =>
-    element("li", { className: "buttons" }, effectBadge(one), code(one.entry), quiet(one.reach)),
-  );
+  const rows = entries.map((one) => {
+    const effect = effectBadge({ ...one, final: final.checked });
+    return element("li", { className: "buttons" }, effect, code(one.entry), quiet(one.reach));
+  });
   show(
     byId("preview", HTMLElement),
     drawFaults(unusable, "bad", `${plural(unusable.count, "line", "lines")} cannot be used`),
@@ -100,6 +101,7 @@ onSubmit(form, message, async () => {
     ...lines(),
     for: byId("lifetime", HTMLSelectElement).value || null,
     note: byId("note", HTMLInputElement).value.trim() || null,
+    final: final.checked,
     force: force.checked,
     skip_unusable: skip.checked,
   };
