@@ -93,7 +93,7 @@ pub fn hits(args: HitsArgs) -> Result<ExitCode> {
 
 fn hit_lines(page: &HitsPage, search: &Search) -> Vec<String> {
     let titles = ["TIME", "REF", "RESULT", "VALUE", "RECIPIENT", "ENTRY"].map(String::from);
-    let mut hit_lines = match page.hits.is_empty() {
+    let mut lines = match page.hits.is_empty() {
         true => vec!["No hit is found.".into()],
         false => aligned([titles].into_iter().chain(page.hits.iter().rev().map(hit_row))),
     };
@@ -106,8 +106,11 @@ fn hit_lines(page: &HitsPage, search: &Search) -> Vec<String> {
         .next
         .map(|_| format!("These are the latest {}; raise --limit for more.", search.limit));
     let remarks: Vec<_> = counts.chain(more).chain(page.notes.iter().cloned()).collect();
-    hit_lines.extend(remarks.first().map(|_| String::new()).into_iter().chain(remarks));
-    hit_lines
+    if !remarks.is_empty() {
+        lines.push(String::new());
+    }
+    lines.extend(remarks);
+    lines
 }
 
 fn hit_row(hit: &HitRow) -> [String; 6] {

@@ -71,7 +71,7 @@ pub enum ControlError {
     Denied(PathBuf),
     #[error("the daemon did not answer: {0}")]
     Broken(io::Error),
-    /// The daemon's own words.
+    /// The daemon has answered with this error message.
     #[error("{0}")]
     Failed(String),
 }

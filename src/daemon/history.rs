@@ -11,7 +11,7 @@ use crate::parallel::lock;
 
 /// How often hits are written. A kill loses no more than those of one period.
 const WRITE_PERIOD: Duration = Duration::from_millis(500);
-/// The shortest time between two searches for new entries, for a list that changes all the time.
+/// The shortest time between two searches for new entries, since a list may change all the time.
 const FIRST_SEEN_PERIOD: Duration = Duration::from_secs(30);
 
 pub fn start(catalog: &Arc<Catalog>) -> io::Result<Arc<History>> {

@@ -1,7 +1,7 @@
 //! Listeners, signals and metrics: the process around the catalog.
 //!
 //! `net` accepts and limits connections for every protocol, `mail` holds the conversations with
-//! mail servers, and `report` tells of every decision.
+//! mail servers, and `report` logs and counts every decision.
 
 pub mod control;
 pub mod dns;
@@ -39,9 +39,10 @@ use crate::wait::{Wait, WouldBlock};
 
 pub use run::run;
 
-/// Look-ups that may wait for the disk at one time, each on a thread of its own.
+/// The most look-ups that wait for the disk at one time, each on a thread of its own.
 const MAX_DISK_WAITS: usize = 32;
-/// How long a look-up polls for a block before it waits on a thread. An SSD needs a fraction of this.
+/// How long a look-up polls for a block before it waits on a thread. An SSD needs a fraction of
+/// this.
 const MAX_READ_POLLING: Duration = Duration::from_millis(1);
 /// More look-ups than this in one job would hold up other connections.
 const MAX_INLINE_LOOKUPS: usize = 256;
@@ -112,7 +113,7 @@ impl Shared {
         Ok(explanation)
     }
 
-    /// The verdict for one recipient, after the checks of the sender that it takes.
+    /// Decides for one recipient, and first makes any SPF or DKIM check that the verdict needs.
     #[inline]
     pub async fn decide(
         &self,
@@ -125,7 +126,8 @@ impl Shared {
         self.decide_proven(generation, mail, prover, 1, decide, |decision| decision.wanted).await
     }
 
-    /// Calls `decide`, and makes the checks that its result has `wanted`, until it wants no more.
+    /// Calls `decide`, makes the SPF and DKIM checks that `wanted` finds in its result, and repeats
+    /// until none is wanted.
     /// Each call takes about this many `lookups`.
     #[inline]
     async fn decide_proven<T>(
@@ -156,7 +158,7 @@ impl Shared {
         self.look_up_many(1, ask)
     }
 
-    /// The same for a job of this many look-ups. A large one is not tried in place.
+    /// Like [`Self::look_up`], for a job of `count` look-ups. A large one is not tried in place.
     #[inline]
     async fn look_up_many<T>(
         &self,
@@ -172,8 +174,9 @@ impl Shared {
         }
     }
 
-    /// Finishes a look-up that would have blocked. While the kernel reads its block, it lets the other
-    /// connections take their turn and tries again: that costs less than handing over to a thread.
+    /// Finishes a look-up that would have blocked. While the kernel reads its block, it lets the
+    /// other connections take their turn and tries again: that costs less than handing over to a
+    /// thread.
     pub async fn look_up_again<T>(
         &self,
         mut cause: WouldBlock,

@@ -43,11 +43,11 @@ impl Reloader {
         Self { shared, sockets, loader, at_start, access_controls, one_at_a_time: Mutex::default() }
     }
 
-    /// Blocks until the new set serves, or has failed and changed nothing.
+    /// Reloads, and blocks until the new settings and lists serve. A failure changes nothing.
     pub fn reload(&self) -> Result<Reloaded> {
         let _turn = lock(&self.one_at_a_time);
         systemd::reloading();
-        let result = systemd::with_patience(|| self.swap());
+        let result = systemd::with_extended_timeout(|| self.swap());
         self.shared.catalog.note_reload(result.as_ref().err());
         match result {
             Ok(mut warnings) => {
@@ -71,7 +71,7 @@ impl Reloader {
         }
     }
 
-    /// Tells the log and systemd what is serving, and returns it.
+    /// Sends a summary of the lists to the log and to systemd, and returns the summary.
     pub fn announce(&self, event: &str) -> String {
         let lists = self.shared.catalog.status().lists;
         let entries: u64 = lists.iter().map(|list| list.entries).sum();
@@ -102,7 +102,7 @@ impl Reloader {
             .iter()
             .map(|access| access.prepare(&settings.listen))
             .collect::<Result<_>>()?;
-        let (warnings, level) = (self.left_for_restart(&settings), settings.log.level);
+        let (warnings, level) = (self.restart_warnings(&settings), settings.log.level);
         let apply_tokens = self.shared.http.prepare_tokens(&settings.state_dir)?;
         self.shared.catalog.reload(settings)?;
         // From here on nothing may fail.
@@ -113,7 +113,8 @@ impl Reloader {
         Ok(warnings)
     }
 
-    fn left_for_restart(&self, new: &Settings) -> Vec<String> {
+    /// A warning for each changed setting that only a restart puts in force.
+    fn restart_warnings(&self, new: &Settings) -> Vec<String> {
         let old = &self.at_start;
         let sockets = |listen: &ListenSettings| -> Vec<_> {
             listen.all().map(|(protocol, endpoint)| (protocol, endpoint.socket.clone())).collect()

@@ -13,7 +13,8 @@ use crate::history::{self, CountUpdate, Event, MessageOutcome, OutcomeClass, Tim
 use crate::text::lossy;
 use crate::verdict::{Decision, Outcome, Verdict};
 
-/// The history keeps no more facts of one mail, nor more findings besides the one that decides.
+/// The most facts, and the most findings, that the history keeps of one mail. The deciding finding
+/// is always kept.
 const MAX_RECORDED: usize = 100;
 
 impl Shared {
@@ -40,7 +41,8 @@ impl Shared {
         self.record(info, &Decision::default(), None, Some(format!("recipients differ: {note}")));
     }
 
-    /// Tells of mail that is deferred or refused because its facts could not all be looked up.
+    /// Logs and records mail that is deferred or refused because its facts could not all be looked
+    /// up.
     pub fn report_unchecked(&self, info: &RequestInfo, result: &str, cause: &str) {
         log_unchecked(info, result, cause);
         let class = OutcomeClass { outcome: MessageOutcome::Unchecked, cause: None };
@@ -52,7 +54,8 @@ impl Shared {
         );
     }
 
-    /// For an answer that rests on several decisions.
+    /// Logs, counts and records the findings, but does not count an answer. One answer may rest on
+    /// several decisions.
     #[inline]
     pub fn report_findings(&self, info: &RequestInfo, decision: &Decision) {
         if decision.is_clean() {
@@ -75,7 +78,8 @@ impl Shared {
         self.record(info, decision, outcome(info, decision), note);
     }
 
-    /// Leaves it out of the log and of the history's details, which a flood would have to itself.
+    /// Counts the findings without logging or storing them, so that a flood crowds out no other
+    /// hits.
     pub fn count_findings(&self, info: &RequestInfo, decision: &Decision) {
         for finding in &decision.findings {
             self.metrics.count_finding(&LoggedHit { info, finding });
@@ -83,7 +87,7 @@ impl Shared {
         self.count_entries(info, decision);
     }
 
-    /// Tells the history which entries have matched, and no more.
+    /// Adds the matched entries to the history's counts, and stores no details.
     #[inline]
     pub fn count_entries(&self, info: &RequestInfo, decision: &Decision) {
         if !decision.matched.is_empty() && self.history.is_on() {
@@ -132,7 +136,8 @@ impl Shared {
     }
 }
 
-/// What the decision adds to reports. Nothing if a later one about the whole message will tell.
+/// What the decision adds to reports. `None` if it adds nothing, or if a later decision about the
+/// whole message will give the outcome.
 fn outcome(info: &RequestInfo, decision: &Decision) -> Option<history::MessageResult> {
     let first =
         |is_it: fn(&Outcome) -> bool| decision.findings.iter().find(|it| is_it(&it.outcome));
@@ -142,7 +147,7 @@ fn outcome(info: &RequestInfo, decision: &Decision) -> Option<history::MessageRe
         _ if is_lookup => return None,
         Verdict::Block(hit) => (MessageOutcome::of(info.unsplit.unwrap_or(hit.action)), Some(hit)),
         Verdict::Unknown(_) => (MessageOutcome::Unchecked, None),
-        // It gets the treatment of the other recipients, and is counted with them.
+        // This recipient gets the treatment of the other recipients, and is counted with them.
         Verdict::Pass if info.unsplit.is_some() => return None,
         Verdict::Pass => match first(|it| *it == Outcome::DryRun) {
             Some(finding) => (MessageOutcome::DryRun, Some(&finding.hit)),
@@ -166,7 +171,7 @@ fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
     (!bytes.is_empty()).then(|| lossy(bytes))
 }
 
-fn known(bytes: &[u8]) -> Option<impl tracing::Value> {
+fn log_value(bytes: &[u8]) -> Option<impl tracing::Value> {
     text(bytes).map(display)
 }
 
@@ -188,37 +193,37 @@ fn log_hit(logged: &LoggedHit) {
         by_source = by.map(|by| display(by.place())),
         client = info.client.map(display),
         recipient = info.recipient().as_deref(),
-        queue_id = known(info.queue_id),
-        message_id = known(info.message_id),
+        queue_id = log_value(info.queue_id),
+        message_id = log_value(info.message_id),
         protocol = info.protocol.name(),
         "ref" = %info.reference,
         "hit"
     );
 }
 
-/// Tells of mail whose facts could not all be looked up.
+/// Logs mail whose facts could not all be looked up.
 pub fn log_unchecked(info: &RequestInfo, result: &str, cause: &str) {
     let what = if info.protocol == Protocol::Dns { "query" } else { "mail" };
     tracing::warn!(
         client = info.client.map(display),
         recipient = info.recipient().as_deref(),
-        queue_id = known(info.queue_id),
-        message_id = known(info.message_id),
+        queue_id = log_value(info.queue_id),
+        message_id = log_value(info.message_id),
         protocol = info.protocol.name(),
         "ref" = %info.reference,
         "{what} {result}: {cause}"
     );
 }
 
-/// Tells of a step in keeping recipients apart.
+/// Logs a step in keeping recipients apart.
 fn log_split(info: &RequestInfo, step: SplitStep, cause: Option<&str>) {
     tracing::info!(
         step = step.name(),
         cause,
         client = info.client.map(display),
         recipient = info.recipient().as_deref(),
-        queue_id = known(info.queue_id),
-        message_id = known(info.message_id),
+        queue_id = log_value(info.queue_id),
+        message_id = log_value(info.message_id),
         protocol = info.protocol.name(),
         "ref" = %info.reference,
         "split"

@@ -12,7 +12,7 @@ use crate::config::Protocol;
 use crate::mail::Mail;
 use crate::verdict::{Citation, Exemption, Finding, Outcome, Reference};
 
-/// A line names no more recipients than this.
+/// The most recipients that a log line or a stored hit names.
 const MAX_LOGGED_RECIPIENTS: usize = 20;
 
 /// What is known about a request.
@@ -20,22 +20,23 @@ const MAX_LOGGED_RECIPIENTS: usize = 20;
 pub struct RequestInfo<'a> {
     pub protocol: Protocol,
     pub started: Instant,
-    /// To be repeated in a refusal.
+    /// The `ref` that the log and the SMTP reply share.
     pub reference: Reference,
     pub client: Option<IpAddr>,
     pub recipients: &'a [Address<'a>],
-    /// Empty if unknown, as is the next.
+    /// Empty if unknown.
     pub queue_id: &'a [u8],
+    /// Empty if unknown.
     pub message_id: &'a [u8],
     /// What the recipients got in place of their own treatment, since they could not be split.
     pub unsplit: Option<Action>,
     pub mail: Option<&'a Mail<'a>>,
-    /// The same for all requests about one message. Empty if unknown.
+    /// The mail server's name for the message, which all requests about it share. Empty if unknown.
     pub transaction: &'a [u8],
 }
 
 impl<'a> RequestInfo<'a> {
-    /// One that starts now.
+    /// A request that starts now, with a new reference and no details.
     #[inline]
     pub fn new(protocol: Protocol) -> Self {
         Self {
@@ -57,7 +58,7 @@ impl<'a> RequestInfo<'a> {
         self.recipient_text(Cow::Borrowed)
     }
 
-    /// The same, with each as `show` gives it.
+    /// Like [`Self::recipient`], but passes each address through `show`.
     pub fn recipient_text(&self, show: fn(&'a str) -> Cow<'a, str>) -> Option<Cow<'a, str>> {
         let mut names = self.recipients.iter().map(|address| show(address.received()));
         if self.recipients.len() <= 1 {
@@ -70,7 +71,8 @@ impl<'a> RequestInfo<'a> {
         })
     }
 
-    /// A number for its message. Two mail servers may use one name, so the sender is part of it.
+    /// A hash that identifies the message. It includes the sender, since two mail servers may give
+    /// their messages the same name.
     pub fn transaction(&self) -> Option<u64> {
         let sender = self.mail.and_then(Mail::envelope_sender).map_or("", Address::parsed);
         let seed = xxh3_64_with_seed(sender.as_bytes(), 0);

@@ -1,4 +1,4 @@
-//! The life of the daemon, from its first signal handler to its last log line.
+//! Starting the daemon, handling its signals, and stopping it.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -25,8 +25,8 @@ const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(loader: SettingsLoader, progress: ProgressBar) -> Result<()> {
-    // Until the runtime listens for it, SIGHUP would end the process. It asks for nothing yet,
-    // since the settings are read only after that.
+    // Until the runtime listens for it, SIGHUP would end the process. Ignoring it until then loses
+    // nothing, since the settings are read later.
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // This changes the environment, so it comes before the first thread.
     let inherited = Inherited::take()?;
@@ -39,13 +39,13 @@ pub fn run(loader: SettingsLoader, progress: ProgressBar) -> Result<()> {
     result
 }
 
-/// A daemon that has lost a thread of its own would look healthy, and do only a part of its work.
-/// It ends instead, so that it is restarted.
+/// Makes a panic in a background thread end the process, so that it is restarted. Without that
+/// thread the daemon would look healthy, and do only a part of its work.
 fn end_on_background_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        // The panic of a request or a job fails that alone, as does that of its unnamed helpers.
+        // A panic in a request or a job, or in an unnamed thread of one, fails only that.
         let is_caught = |name: &str| name.starts_with("tokio") || name == WORKER_THREAD;
         if !std::thread::current().name().is_none_or(is_caught) {
             kill_commands();
@@ -81,7 +81,8 @@ async fn serve(
     let mut server = Server::new(&settings.listen, listeners.len());
     tokio::spawn(systemd::feed_watchdog());
 
-    let starting = spawn_blocking(move || systemd::with_patience(|| start(settings, progress)));
+    let starting =
+        spawn_blocking(move || systemd::with_extended_timeout(|| start(settings, progress)));
     let shared = tokio::select! {
         started = starting => started??,
         () = &mut stop => return Ok(()),
@@ -158,7 +159,7 @@ fn answer_on(
     }
 }
 
-/// Held for as long as the daemon runs; the kernel releases it however the process ends.
+/// Creates and locks the state directory. The kernel releases the lock however the process ends.
 fn lock(state_dir: &Path) -> Result<File> {
     let folder = state_dir.display();
     let open = || {
@@ -185,7 +186,7 @@ mod tests {
 
     use super::*;
 
-    /// It runs itself again, as the process in which a thread of this name panics.
+    /// The test starts itself again as a child process, in which a thread of the given name panics.
     #[test]
     fn a_panic_ends_the_daemon_unless_its_job_reports_it() {
         const NAME: &str = "PANICKING_THREAD";

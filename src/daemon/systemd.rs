@@ -26,21 +26,21 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping]);
 }
 
-/// Does work that may outlast systemd's timeout, such as compiling a large list.
-pub fn with_patience<T>(work: impl FnOnce() -> T) -> T {
+/// Runs long work, such as compiling a large list, and keeps extending systemd's timeout for it.
+pub fn with_extended_timeout<T>(work: impl FnOnce() -> T) -> T {
     let extend = || notify(&[NotifyState::ExtendTimeoutUsec(EXTEND_BY.as_micros() as u32)]);
     extend();
-    let pleading = tokio::spawn(async move {
+    let extending = tokio::spawn(async move {
         loop {
             tokio::time::sleep(EXTEND_EVERY).await;
             extend();
         }
     });
-    let _ended_on_return = tokio_util::task::AbortOnDropHandle::new(pleading);
+    let _ended_on_return = tokio_util::task::AbortOnDropHandle::new(extending);
     work()
 }
 
-/// Runs on the workers that answer mail, so it falls silent if they hang.
+/// Pings systemd's watchdog. It runs on the threads that answer mail, so it stops if they hang.
 pub async fn feed_watchdog() {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return };
     loop {

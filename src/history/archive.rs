@@ -158,12 +158,13 @@ impl Segment {
         Ok(())
     }
 
-    /// The number of the last block of its run that is in the counts.
+    /// The number of the last block of this segment's run that is in the table of counts.
     pub fn folded_in(&self, folded: &Folded) -> u64 {
         folded.get(&self.run).map_or(0, |&(number, _)| number)
     }
 
-    /// The payloads of the blocks that its table names for a reference.
+    /// The payloads of the blocks that hold a reference, found through the segment's table. `None`
+    /// if the table is missing or damaged.
     fn indexed(&self, folder: &Path, wanted: Reference) -> Option<Vec<Vec<u8>>> {
         let table = ReferenceTable::open(&self.references_path(folder)).ok()??;
         let (start, mask) = (wanted.0 << OFFSET_BITS, (1 << OFFSET_BITS) - 1);

@@ -18,7 +18,7 @@ const REFERENCE_BYTES: usize = 5;
 const MAX_EVENTS_BYTES: usize = 16 << 20;
 /// No block has a larger number or count, so that sums of them cannot overflow.
 const MAX_NUMBER: u64 = 1 << 40;
-/// Hits repeat themselves so much that higher levels gain little.
+/// The zstd level. Hits repeat themselves so much that higher levels gain little.
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// Identifies one run of one daemon. It is random, so a copied state directory does not share it.
@@ -121,7 +121,7 @@ impl BlockCounts {
     }
 }
 
-/// Words for the number of events that were counted but not stored.
+/// A phrase for notes, on the number of events that were counted but not stored.
 pub fn describe_shed(events: u64) -> String {
     format!(
         "the details of {events} hits were shed, for a slow disk or `max_size`, but they are counted"

@@ -14,7 +14,7 @@ use crate::live::is_stored_list;
 use crate::mail;
 use crate::verdict::{self, EntryKey, Reference, one_line};
 
-/// The most that is stored of each text that a sender chooses.
+/// The most bytes that are stored of each text that a sender chooses.
 const MAX_TEXT_BYTES: usize = 400;
 
 /// Whether something in the history is about an address that is to be forgotten.
@@ -49,7 +49,7 @@ pub enum MessageOutcome {
     Exempt,
     /// Deferred or refused because it could not be checked.
     Unchecked,
-    /// No message: DNS, HTTP or a table has answered "listed".
+    /// DNS, HTTP or a table has answered "listed", so no message is known.
     Lookup,
 }
 

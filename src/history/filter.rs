@@ -10,7 +10,7 @@ use crate::entry::Entry;
 use crate::list::parse_entry;
 use crate::verdict::Reference;
 
-/// No stored text is longer, so nothing longer can be found.
+/// The longest text that is searched for. No stored text is longer.
 const MAX_SEARCH_BYTES: usize = 8192;
 const MAX_REFERENCES: usize = 100;
 const MAX_TERMS: usize = 8;
@@ -40,8 +40,8 @@ pub enum SearchFilter {
 
 pub struct Term {
     matcher: Matcher,
-    /// An address must match from its start, so that `ann@example.org` does not find
-    /// `joann@example.org`.
+    /// Whether the term is an address. One must match from its start, so that `ann@example.org`
+    /// does not find `joann@example.org`.
     is_address: bool,
 }
 
@@ -95,7 +95,7 @@ impl Term {
 impl SearchFilter {
     /// The interpretations of a text, in the order to try them. Ten hex digits may be a reference
     /// or a queue id.
-    pub fn readings(text: &str) -> Vec<Self> {
+    pub fn interpretations(text: &str) -> Vec<Self> {
         let text = text.trim();
         if text.is_empty() {
             return vec![Self::All];
@@ -127,7 +127,7 @@ impl SearchFilter {
     }
 
     /// Whether the event would match if it had only these findings.
-    pub fn takes(&self, event: &Event, findings: &[StoredFinding]) -> bool {
+    pub fn matches(&self, event: &Event, findings: &[StoredFinding]) -> bool {
         let texts = || event.texts().chain(findings.iter().flat_map(StoredFinding::texts));
         let holds = |term: &Term| texts().any(|text| term.is_in(text));
         match self {

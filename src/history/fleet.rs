@@ -20,7 +20,7 @@ use super::recorder::{History, STREAM, empty_stream};
 use crate::live::LiveError;
 use crate::parallel::lock;
 
-/// Together these bound the stream at about 10 MB.
+/// The number and the size of messages together bound the stream at about 10 MB.
 const MAX_MESSAGES: usize = 64;
 const MESSAGE_BYTES: usize = 128 << 10;
 const WAIT_MILLIS: u64 = 250;
@@ -33,11 +33,12 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// cannot decode.
 #[derive(Serialize, Deserialize)]
 enum FleetMessage<'a> {
-    /// The last block that the sender has of each run. If it has just joined, the others answer.
+    /// The last block that the sender has of each run. If `has_joined`, the others answer with
+    /// theirs.
     Have { heads: HashMap<RunId, u64>, has_joined: bool },
     /// Asks the node `of` for the blocks of `run` after a number.
     Want { of: RunId, run: RunId, after: u64 },
-    /// All that the sender has of the run after one number and up to another.
+    /// All blocks that the sender has of `run`, after number `after` and up to `last`.
     Blocks { run: RunId, after: u64, last: u64, frames: &'a [u8] },
 }
 

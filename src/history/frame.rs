@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::file::if_found;
 
-/// Its last byte is the version of the format.
+/// Begins every frame. Its last byte is the version of the format.
 const MAGIC: &[u8; 4] = b"bgh1";
 /// The magic, the payload's length and its checksum.
 const HEAD_BYTES: usize = 16;
@@ -133,7 +133,7 @@ impl<Header: Serialize + DeserializeOwned, const N: usize> SortedFile<Header, N>
         })
     }
 
-    /// `None` if there is no such file.
+    /// Opens a table and reads its header. Returns `None` if there is no such file.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let Some(file) = if_found(File::open(path))? else { return Ok(None) };
         let copy = || {

@@ -39,7 +39,7 @@ pub struct PendingBlock {
     pub events: Vec<u8>,
     /// The times of the earliest and the latest event.
     pub span: Option<(Time, Time)>,
-    /// Dates the counts, which may have no event, so that an erasure can tell that they are older.
+    /// When the first count was added. Counts may have no event, and an erasure needs their age.
     pub first_count_at: Option<Time>,
 }
 
@@ -51,7 +51,8 @@ struct PendingBlocks {
 
 pub struct Queue {
     threads: PerThread<Mutex<PendingBlocks>>,
-    /// Hashes of what recent transactions have been counted for. A newer one takes an older's slot.
+    /// A hash for each entry and outcome that a recent message was counted for. A new hash
+    /// overwrites the one in its slot.
     seen: Box<[AtomicU64]>,
 }
 
@@ -101,7 +102,7 @@ impl Queue {
         for &key in matched.iter().filter(|key| self.is_first(transaction, key.0)) {
             open.count(key, 1, Counts::default());
         }
-        // A message is blocked once, even if it is in different ways for its recipients.
+        // A message counts as blocked once, even if its recipients block it with different actions.
         let kind = |class: &OutcomeClass| {
             if class.outcome.is_blocked() { 0 } else { class.outcome as u64 }
         };

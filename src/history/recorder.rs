@@ -36,9 +36,9 @@ pub struct HistoryStatus {
     pub oldest: Option<Time>,
     /// Since the start, the hits that were counted but whose details were not kept.
     pub shed: u64,
-    /// Why it cannot be written now.
+    /// Why the history cannot be written now.
     pub error: Option<String>,
-    /// Why it cannot be shared now.
+    /// Why the history cannot be shared with the fleet now.
     pub fleet_error: Option<String>,
     /// Whether another node has hits that are still to be fetched.
     #[serde(default)]
@@ -203,7 +203,8 @@ impl History {
         Ok(())
     }
 
-    /// Writes what was recorded, and deletes what is past the limits. A failure shows in the status.
+    /// Writes what was recorded, and deletes what is past the limits. A failure shows in the
+    /// status.
     pub fn maintain(&self) {
         let kept = self.with_writer(|writer| {
             let evicted = writer.maintain()?;
@@ -293,8 +294,8 @@ impl History {
     }
 }
 
-/// Deleting single entries would leave their bytes in the server's dump. No block is lost, since
-/// nodes ask each other for those that they lack.
+/// Empties the fleet's stream, since deleting single messages would leave their bytes in the
+/// server's dump. No block is lost, since nodes ask each other for those that they lack.
 pub(super) fn empty_stream(connection: &mut redis::Connection) -> redis::RedisResult<()> {
     redis::cmd("XTRIM").arg((STREAM, "MAXLEN", 0)).exec(connection)
 }

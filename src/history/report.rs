@@ -43,7 +43,7 @@ pub struct Report {
     pub fields: Vec<Row>,
     pub top_entries: Vec<TopEntry>,
     pub step_seconds: u64,
-    /// The oldest first, one for each hour or day in UTC.
+    /// One bar for each hour or day in UTC, oldest first.
     pub bars: Vec<Bar>,
     pub notes: Vec<String>,
 }
@@ -147,8 +147,8 @@ impl Report {
             writeln!(f, "<tr><td>{}<td>{}", outcome.name(), grouped(count))?;
         }
         writeln!(f, "</table>")?;
-        let tables = self.tables().into_iter().filter(|(_, rows)| !rows.is_empty());
-        tables.into_iter().try_for_each(|(title, rows)| self.write_table(title, &rows, f))?;
+        let mut tables = self.tables().into_iter().filter(|(_, rows)| !rows.is_empty());
+        tables.try_for_each(|(title, rows)| self.write_table(title, &rows, f))?;
         writeln!(
             f,
             "<p><br><small>A message counts once, however many recipients it has. \
@@ -385,7 +385,7 @@ impl Archive {
 const COLOURS: [&str; 3] = ["#b3372f", "#e09f1f", "#6f8fb3"];
 const WIDTH: f64 = 760.0;
 const HEIGHT: f64 = 180.0;
-/// Room for the numbers on the left.
+/// The width of the chart's left margin, which holds its scale.
 const MARGIN: f64 = 70.0;
 const MAX_LABELS: usize = 8;
 

@@ -28,7 +28,7 @@ const EXPLAINED_EVENTS: usize = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    /// Empty for all hits.
+    /// What to search for. An empty text finds all hits.
     pub text: String,
     pub since: Time,
     /// The [`HitsPage::next`] of the page before.
@@ -82,7 +82,7 @@ pub struct EntryUsage {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HitsPage {
-    /// The newest first.
+    /// The hits, newest first.
     pub hits: Vec<HitRow>,
     /// `None` on the last page.
     pub next: Option<Cursor>,
@@ -103,7 +103,7 @@ pub struct NodeEvent {
 /// Past decisions in full.
 #[derive(Clone, Debug, Serialize)]
 pub struct PastDecisions {
-    /// The newest first.
+    /// The decisions, newest first.
     pub decisions: Vec<NodeEvent>,
     pub notes: Vec<String>,
 }
@@ -221,7 +221,7 @@ impl Archive {
         rows_of: impl Fn(&SearchFilter, &str, Event<'static>) -> Vec<(usize, T)>,
     ) -> io::Result<SearchRows<T>> {
         let mut found = SearchRows { rows: Vec::new(), next: None, total: 0 };
-        for filter in SearchFilter::readings(&search.text) {
+        for filter in SearchFilter::interpretations(&search.text) {
             found = self.find(search, &filter, |node, event| rows_of(&filter, node, event))?;
             if !found.rows.is_empty() {
                 break;
@@ -236,7 +236,7 @@ impl Archive {
             self.find_any(search, |filter, node, mut event| {
                 let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
                 let findings = findings
-                    .filter(|(_, finding)| filter.takes(&event, std::slice::from_ref(finding)));
+                    .filter(|(_, finding)| filter.matches(&event, std::slice::from_ref(finding)));
                 findings
                     .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
                     .collect()
@@ -265,7 +265,7 @@ impl Archive {
     pub fn explain(&self, text: &str) -> io::Result<PastDecisions> {
         let search = Search { text: text.into(), limit: EXPLAINED_EVENTS, ..Search::default() };
         let SearchRows { rows, next, .. } = self.find_any(&search, |filter, node, event| {
-            let is_wanted = filter.takes(&event, &event.findings);
+            let is_wanted = filter.matches(&event, &event.findings);
             Vec::from_iter(is_wanted.then(|| (0, NodeEvent { node: node.into(), event })))
         })?;
         let mut notes = self.notes.clone();

@@ -25,7 +25,7 @@ impl Time {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 
-    /// The start of its hour or day, in UTC.
+    /// Rounds down to a multiple of `step`, such as the start of the hour or day in UTC.
     pub(super) fn floor(self, step: Duration) -> Self {
         Self(self.0 - self.0 % step.as_micros() as u64)
     }

@@ -34,7 +34,7 @@ const RUN_MEMORY: Duration = Duration::from_hours(800 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Zero keeps nothing at all.
+    /// How long hits are kept. Zero keeps nothing at all, not even counts.
     pub keep: Duration,
     pub max_bytes: u64,
 }
@@ -91,6 +91,7 @@ impl ArchiveWriter {
         Ok(writer)
     }
 
+    /// Adds a segment that is on disk already, and seals it if it is open. `own` is this run.
     fn take_over(&mut self, mut segment: Segment, own: RunId) -> io::Result<()> {
         if segment.is_sealed {
             self.segments.push((segment, 0));
@@ -127,6 +128,7 @@ impl ArchiveWriter {
         write_value(&self.folder.join(COVERAGE), &self.coverage)
     }
 
+    /// Stores that some hits before this time have gone uncounted.
     fn note_loss(&mut self, before: Time) -> io::Result<()> {
         if before <= self.coverage.since {
             return Ok(());
@@ -135,6 +137,7 @@ impl ArchiveWriter {
         self.save_coverage()
     }
 
+    /// The number of the last block that this node has had of a run, or 0.
     pub fn head(&self, run: RunId) -> u64 {
         self.heads.get(&run).copied().unwrap_or(0)
     }
@@ -213,6 +216,7 @@ impl ArchiveWriter {
         Ok((frames, self.head(run)))
     }
 
+    /// Reads the size of a segment's files from the disk again.
     fn measure(&mut self, position: usize) {
         let (segment, bytes) = &mut self.segments[position];
         let files = [segment.path(&self.folder), segment.references_path(&self.folder)];

@@ -21,7 +21,8 @@ const QUEUE_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy)]
 pub struct Route {
     pub peer: SocketAddr,
-    /// The address that was asked, if the socket has several. A client ignores a reply from another.
+    /// The local address that was asked, if the socket has several. A client ignores a reply from
+    /// any other.
     local: Option<IpAddr>,
 }
 

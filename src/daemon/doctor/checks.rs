@@ -10,7 +10,7 @@ use crate::engine::{ListKind, ListRules};
 use crate::entry::Field;
 use crate::live::LiveStatus;
 
-/// A wider network is no site's own, and exempting it would switch bloomgate off.
+/// The shortest prefix of a site's own network. Exempting a wider one would switch bloomgate off.
 pub const SHORTEST_OWN_PREFIX: u8 = 7;
 
 /// Checks that the daemon runs the installed version with the present settings.

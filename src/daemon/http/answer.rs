@@ -57,7 +57,7 @@ pub fn json(value: &impl Serialize) -> Response {
     }
 }
 
-/// Runs work that may wait for the disk or take a while on another thread, so that it holds up no mail.
+/// Runs slow or blocking work on another thread, so that it holds up no mail.
 pub async fn off_thread(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
     let failed = |_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "see the daemon's log");
     tokio::task::spawn_blocking(work).await.map_err(failed)?

@@ -24,14 +24,14 @@ use crate::entry::Field;
 use crate::mail::{self, Fact};
 use crate::verify::Prover;
 
-/// After this, the senders of a batch that still need SPF stay unknown.
+/// After this time, the senders of a batch that still need SPF stay unknown.
 const PROOF_TIME: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 100_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Batch<'a> {
-    #[serde(borrow, deserialize_with = "not_too_many")]
+    #[serde(borrow, deserialize_with = "bounded_addresses")]
     addresses: Vec<Text<'a>>,
     #[serde(default)]
     field: Field,
@@ -41,11 +41,13 @@ struct Batch<'a> {
     helo: Option<String>,
 }
 
-/// Borrowed from the body unless it has escapes.
+/// A JSON string, borrowed from the body unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-fn not_too_many<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Vec<Text<'a>>, D::Error> {
+fn bounded_addresses<'de: 'a, 'a, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Vec<Text<'a>>, D::Error> {
     struct Bounded;
 
     impl<'de> Visitor<'de> for Bounded {

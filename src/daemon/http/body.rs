@@ -15,7 +15,7 @@ use super::parameters;
 
 const BODY_TIME: Duration = Duration::from_secs(30);
 
-/// The whole body, within bounds of size and time.
+/// Reads the whole body, within limits of size and time.
 pub async fn read_body(mut body: Body, limit: ByteSize) -> Result<Vec<u8>, Refusal> {
     let mut bytes = Vec::new();
     let read = async {

@@ -22,7 +22,7 @@ use crate::mail::{self, Fact, Mail, Value};
 use crate::verdict::{Decision, Verdict};
 use crate::verify::Prover;
 
-/// A key may be as long as a whole header, since rspamd takes a refusal for a pass.
+/// The longest key of `/v1/map`. It fits any header, since rspamd takes a refusal for a pass.
 const MAX_KEY: ByteSize = ByteSize::mib(1);
 
 /// The answer for one value. It names no entry, file or note, since it needs no token.
@@ -32,7 +32,8 @@ pub struct Checked<'a> {
     address: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     action: Option<Action>,
-    /// The field of what is listed, which may be the client or HELO name that came with the question.
+    /// The field of what is listed, which may be the client or HELO name that came with the
+    /// question.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<Field>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,7 +118,7 @@ pub async fn one(
     Ok(response)
 }
 
-/// For rspamd's external maps, to which status 200 means "listed" and the body names a symbol.
+/// Answers rspamd's external maps, to which status 200 means "listed" and the body names a symbol.
 pub async fn map(State(shared): State<Arc<Shared>>, request: Request) -> Answer {
     let uri = request.uri().clone();
     let [key, field, symbol] = parameters::read(&uri, ["key", "field", "symbol"])?;

@@ -1,4 +1,4 @@
-//! Live entries, written as lines of a list.
+//! Routes that list and change live entries, which are written as lines of a list.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -132,7 +132,7 @@ struct EntryRow {
     entry: LiveEntry,
     #[serde(flatten)]
     effect: EntryEffect,
-    /// A control panel has made it. Staff can remove such an entry, but not change it.
+    /// Whether a control panel made the entry. Staff can remove such an entry, but not change it.
     panel: bool,
     /// Whether it is a learned entry under a live one, which a removal would take instead.
     outranked: bool,
@@ -170,7 +170,8 @@ pub async fn list(State(shared): State<Arc<Shared>>, uri: Uri) -> Answer {
     .await
 }
 
-/// Counts a page at a time, so that a million entries are never in memory together.
+/// Counts the matching entries a page at a time, so that a million entries are never in memory
+/// together.
 fn count_entries(view: &View, filter: Filter) -> Result<usize, LiveError> {
     let (mut filter, mut count) = (Filter { after: None, ..filter }, 0);
     loop {
@@ -227,7 +228,7 @@ struct ForgetRequest {
     address: String,
 }
 
-/// The address is in the body, so that no proxy logs it.
+/// Forgets an address. It comes in the body, so that no proxy logs it.
 pub async fn forget(
     State(shared): State<Arc<Shared>>,
     Extension(client): Extension<Client>,

@@ -49,7 +49,7 @@ impl From<QuestionError> for Refusal {
     }
 }
 
-/// The body may be large, since a whole message comes with its attachments.
+/// Explains a verdict. The body may be large, since a whole message comes with its attachments.
 pub async fn explain(State(shared): State<Arc<Shared>>, body: JsonBody<64>) -> Answer {
     off_thread(move || {
         let request: ExplainRequest = body.parse()?;
@@ -83,7 +83,7 @@ fn parse_client(text: &str) -> Result<IpAddr, Refusal> {
     })
 }
 
-/// What was decided at the time.
+/// Answers with the stored decisions that the text names, as they were made.
 fn past(shared: &Shared, text: &str) -> Answer {
     let past = shared.history.archive()?.explain(text)?;
     let Some(latest) = past.decisions.first() else {

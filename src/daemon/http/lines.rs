@@ -62,7 +62,7 @@ impl Faults {
         }
     }
 
-    /// Fails if there are any, and names them.
+    /// Fails if any line has this fault, and names the first few.
     pub fn refuse(&self) -> Result<(), Refusal> {
         if self.count == 0 {
             return Ok(());
@@ -186,10 +186,10 @@ impl LineReader {
 /// What a live entry does to the mail that it matches.
 #[derive(Serialize)]
 pub struct EntryEffect {
-    /// Nothing for a `DUNNO` line.
+    /// `None` for a `DUNNO` line.
     #[serde(rename = "as")]
     kind: Option<ListKind>,
-    /// Nothing unless it is a block.
+    /// `None` unless the entry blocks.
     action: Option<Action>,
 }
 
@@ -220,7 +220,7 @@ struct PreviewRequest {
 #[derive(Default, Serialize)]
 struct Preview {
     count: usize,
-    /// The first few.
+    /// The first few entries.
     entries: Vec<PreviewedEntry>,
     unusable: Faults,
     skipped: Faults,

@@ -9,12 +9,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::daemon::net::Connection;
 
-/// Up to this, a request or an answer is not worth counting.
+/// The bytes of a request or an answer that do not count towards the budget.
 const USUAL_BYTES: usize = 16 << 10;
 
 pub struct Metered {
     connection: Connection,
-    /// What has come in since the last whole answer, or the answer that is going out.
+    /// The bytes read since the last whole answer, or the size of the answer that is going out.
     held: usize,
 }
 

@@ -41,13 +41,13 @@ use answer::Refusal;
 use metered::Metered;
 use token::{Caller, Tokens};
 
-/// The request line and all headers.
+/// The most bytes in the request line and all headers together.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// What all HTTP connections share.
 pub struct Handle {
     tokens: ArcSwap<Tokens>,
-    /// Batches that may be worked on at one time.
+    /// Limits how many batches are checked at one time.
     batches: Arc<Semaphore>,
     router: OnceLock<TowerToHyperService<Router>>,
 }
@@ -60,7 +60,7 @@ struct Client {
 }
 
 impl Client {
-    /// The author of its changes, in the history of live entries.
+    /// The name under which the client's changes stand in the history of live entries.
     fn name(self) -> String {
         let token = match self.caller {
             Caller::Admin => "admin",

@@ -22,7 +22,7 @@ pub fn is_from_another_site(headers: &HeaderMap) -> bool {
 /// The name in `Host`, if it is not among `ours` and an outsider could own it.
 pub fn foreign_host<'a>(headers: &'a HeaderMap, ours: &[String]) -> Option<&'a str> {
     let authority = text(headers.get(header::HOST)?);
-    // Nothing with a dot is left of an IPv6 address.
+    // Of an IPv6 address this leaves a part without dots, which counts as ours.
     let name = authority.split(':').next().unwrap_or_default();
     let is_ours = !name.contains('.')
         || name.parse::<Ipv4Addr>().is_ok()

@@ -100,7 +100,7 @@ enum RuleAction {
     Dunno,
 }
 
-/// Forms send a field that was left blank as an empty text.
+/// The field's text, or `None` if it is blank. Forms send a blank field as an empty text.
 fn filled(field: &Option<String>) -> Option<&str> {
     field.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use super::answer::Refusal;
 
-const USUAL_ROWS: usize = 100;
+const DEFAULT_ROWS: usize = 100;
 pub const MAX_ROWS: usize = 10_000;
 
 /// One parameter, still encoded.
@@ -42,8 +42,8 @@ pub fn read<'a, const N: usize>(
 }
 
 impl<'a> Parameter<'a> {
-    /// Nothing if it is missing or empty. A `+` before a bare `@` is a plus, since form encoders
-    /// write `%40`. Any other might stand for a blank, and is refused.
+    /// The decoded value, or `None` if it is missing or empty. A `+` before a bare `@` is a plus,
+    /// since form encoders write `%40`. Any other `+` might stand for a blank, and is refused.
     pub fn text(self) -> Result<Option<Cow<'a, str>>, Refusal> {
         let Some(encoded) = self.encoded.filter(|text| !text.is_empty()) else { return Ok(None) };
         if encoded.rsplit('@').next().is_some_and(|rest| rest.contains('+')) {
@@ -74,7 +74,7 @@ impl<'a> Parameter<'a> {
 
     /// How many rows to answer with.
     pub fn as_limit(self) -> Result<usize, Refusal> {
-        match self.parse()?.unwrap_or(USUAL_ROWS) {
+        match self.parse()?.unwrap_or(DEFAULT_ROWS) {
             rows @ 1..=MAX_ROWS => Ok(rows),
             _ => Err(self.refuse(format!("ask for 1 to {MAX_ROWS} rows"))),
         }

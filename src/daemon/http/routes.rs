@@ -20,18 +20,19 @@ const OPENAPI: &str = include_str!("../../../docs/openapi.json");
 struct Route {
     method: Method,
     path: &'static str,
-    least: Caller,
+    /// The caller whose token the route needs. The admin's token always does too.
+    needs: Caller,
     handler: MethodRouter<Arc<Shared>>,
 }
 
 fn route<T: 'static>(
     method: Method,
     path: &'static str,
-    least: Caller,
+    needs: Caller,
     handler: impl Handler<T, Arc<Shared>>,
 ) -> Route {
     let filter = MethodFilter::try_from(method.clone()).expect("a usual method");
-    Route { method, path, least, handler: on(filter, handler) }
+    Route { method, path, needs, handler: on(filter, handler) }
 }
 
 fn api() -> Vec<Route> {
@@ -68,11 +69,11 @@ fn api() -> Vec<Route> {
 
 pub fn router(shared: Arc<Shared>) -> Router {
     let mut router = Router::new();
-    for Route { method, path, least, mut handler } in api() {
-        if least != Anyone {
+    for Route { method, path, needs, mut handler } in api() {
+        if needs != Anyone {
             let name: Arc<str> = format!("{method} {path}").into();
             let guard = move |Extension::<Client>(client), request: Request, next: Next| {
-                let admitted = client.caller.require(least, &name);
+                let admitted = client.caller.require(needs, &name);
                 async move {
                     admitted?;
                     Answer::Ok(next.run(request).await)
@@ -105,7 +106,7 @@ mod tests {
 
     #[test]
     fn the_openapi_file_names_every_route_with_its_tokens_and_no_other() {
-        let security = |least| match least {
+        let security = |needs| match needs {
             Anyone => json!([{}, {"panel": []}, {"read": []}, {"admin": []}]),
             Reader => json!([{"read": []}, {"admin": []}]),
             Panel => json!([{"panel": []}, {"admin": []}]),
@@ -114,7 +115,7 @@ mod tests {
         };
         let served: BTreeMap<_, _> = api()
             .into_iter()
-            .map(|one| ((one.path, one.method.as_str().to_lowercase()), security(one.least)))
+            .map(|one| ((one.path, one.method.as_str().to_lowercase()), security(one.needs)))
             .collect();
 
         let file: Value = serde_json::from_str(OPENAPI).unwrap();

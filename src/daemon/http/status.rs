@@ -18,8 +18,8 @@ pub async fn health() -> &'static str {
     "ok\n"
 }
 
-/// No request is answered before the local lists are loaded, so only damage and missing live
-/// entries can make it fail.
+/// Answers `/readyz`. No request is answered before the local lists are loaded, so only damage
+/// and missing live entries make it fail.
 pub async fn readiness(State(shared): State<Arc<Shared>>) -> Answer {
     off_thread(move || {
         let live = shared.live.status();
@@ -38,7 +38,8 @@ pub async fn readiness(State(shared): State<Arc<Shared>>) -> Answer {
     .await
 }
 
-/// A line for each thing that is amiss, but no reason to send this node no mail. Anybody may read them.
+/// A line for each problem that does not make the node unready. They need no token, so they hold
+/// no details.
 fn warnings(live: &LiveStatus) -> String {
     let fleet = live.fleet.as_ref();
     let all = [

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::answer::Refusal;
 
-const LEAST_TOKEN_CHARS: usize = 32;
+const MIN_TOKEN_CHARS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
@@ -36,7 +36,7 @@ const FILES: [(Caller, &str); 4] = [
     (Caller::Learner, "learn.token"),
 ];
 
-/// In the order of [`FILES`].
+/// The tokens, in the order of [`FILES`].
 pub struct Tokens(Vec<String>);
 
 impl Tokens {
@@ -55,7 +55,8 @@ impl Tokens {
         Ok(Self(tokens))
     }
 
-    /// A wrong token is refused on open routes too, so that a mistake shows at once.
+    /// Finds the caller by the request's token. A wrong token is refused on open routes too, so
+    /// that a mistake shows at once.
     pub fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
         let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         // Other schemes are meant for a proxy in front.
@@ -77,15 +78,15 @@ impl Caller {
         FILES.into_iter().find(|(caller, _)| *caller == self)?.1.strip_suffix(".token")
     }
 
-    /// Refuses a caller who may do less than `least`. `what` is the subject of the refusal.
-    pub fn require(self, least: Self, what: &str) -> Result<(), Refusal> {
-        let file = FILES.into_iter().find(|(caller, _)| *caller == least);
-        let Some((_, file)) = file.filter(|_| self != least && self != Self::Admin) else {
+    /// Refuses all callers but `needed` and the admin. `what` is the subject of the refusal.
+    pub fn require(self, needed: Self, what: &str) -> Result<(), Refusal> {
+        let file = FILES.into_iter().find(|(caller, _)| *caller == needed);
+        let Some((_, file)) = file.filter(|_| self != needed && self != Self::Admin) else {
             return Ok(());
         };
         let status =
             if self == Self::Anyone { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
-        let or_admin = if least == Self::Admin { "" } else { " or admin.token" };
+        let or_admin = if needed == Self::Admin { "" } else { " or admin.token" };
         Err(Refusal::new(
             status,
             format!(
@@ -107,8 +108,8 @@ fn read_or_make(path: &Path) -> Result<String> {
     let token = io::read_to_string(file)?.trim().to_owned();
     let suits_a_header = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
     ensure!(
-        token.len() >= LEAST_TOKEN_CHARS && token.bytes().all(suits_a_header),
-        "a token is at least {LEAST_TOKEN_CHARS} hex or base64 digits; delete the file to get a new one"
+        token.len() >= MIN_TOKEN_CHARS && token.bytes().all(suits_a_header),
+        "a token is at least {MIN_TOKEN_CHARS} hex or base64 digits; delete the file to get a new one"
     );
     Ok(token)
 }

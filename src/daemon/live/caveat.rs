@@ -21,7 +21,8 @@ use crate::wait::Wait;
 const ENTRIES_EXAMINED: usize = 1000;
 /// How many recipients' entries a caveat names.
 const RIVALS_NAMED: usize = 3;
-/// How many sample mails are tried against recipients' entries, for all blocks or allows of a change.
+/// How many sample mails are tried against recipients' entries, for all blocks or allows of a
+/// change.
 const MAX_TRIALS: usize = 100_000;
 
 /// One entry of a change whose verdict is not the intended one, and why.
@@ -155,8 +156,9 @@ fn still_blocked(
     }
 }
 
-/// Finds the recipients whose own entries, of the `rival` role, beat the new ones. Their entries are filed under the
-/// recipient, so each table is searched once, and the engine confirms what is found.
+/// Finds the recipients whose own entries, of the `rival` role, beat the new ones. Such entries
+/// cannot be looked up without their recipient, so each table is searched once, and the engine
+/// confirms what is found.
 fn beaten_by_recipients<'a>(
     added: impl Iterator<Item = &'a Entry<'a>>,
     rival: Role,

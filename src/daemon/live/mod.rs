@@ -51,7 +51,7 @@ pub struct Handle {
 pub struct Report {
     #[serde(flatten)]
     pub tally: Tally,
-    /// The name of the change, for `undo`. Nothing if it has altered nothing.
+    /// The name of the change, for `undo`. `None` if it has altered nothing.
     #[serde(default)]
     pub change: Option<String>,
     /// Entries whose verdict is not what the change was meant to bring about.
@@ -72,8 +72,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// An entry that is stored already keeps its note, unless the request has another or comes from
-    /// a backup.
+    /// What becomes of the notes of entries that are stored already. They are kept, unless the
+    /// request has a note or comes from a backup.
     pub fn old_notes(&self) -> OldNotes {
         let is_kept = self.note.is_none() && self.on_danger != OnDanger::Keep;
         if is_kept { OldNotes::Kept } else { OldNotes::Replaced }
@@ -234,8 +234,8 @@ fn log(by: &str, tally: &Tally) {
     tracing::info!("live entries, by {by}: {tally}");
 }
 
-/// Adds a note on who added each live entry that matched, and why. It also warns of suggestions that
-/// would hit good mail. Without a readable store it adds nothing.
+/// Adds a note on who added each live entry that matched, and why. It also warns of suggestions
+/// that would hit good mail. Without a readable store it adds nothing.
 pub fn add_notes(explanation: &mut Explanation, view: Option<View>) {
     let Some(view) = view else { return };
     explanation.warn_of(Objection::GoodMail, |entry| view.has_good_mail_for(entry));

@@ -10,12 +10,12 @@ use crate::config::LogFormat;
 use crate::scan::ByteSet;
 use crate::verdict::one_line;
 
-/// Stands between records for journald, which hold line breaks.
+/// Separates queued records for journald, since a record holds line breaks.
 pub const END_OF_RECORD: &str = "\0";
 
 pub struct Style {
     format: LogFormat,
-    /// Standard error leads to the journal, which adds the time and reads a `<priority>`.
+    /// Whether standard error leads to the journal, which adds the time and reads a `<priority>`.
     is_read_by_journal: bool,
 }
 

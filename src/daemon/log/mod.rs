@@ -93,7 +93,7 @@ impl<S: Subscriber> Layer<S> for Enqueue {
 }
 
 fn write_forever(journal: Option<UnixDatagram>) {
-    let (mut batch, mut told_of) = (Vec::new(), 0);
+    let (mut batch, mut reported) = (Vec::new(), 0);
     loop {
         let mut waiting = lock(&QUEUE);
         while waiting.lines.is_empty() {
@@ -107,18 +107,18 @@ fn write_forever(journal: Option<UnixDatagram>) {
         let failed = write(&batch, journal.as_ref());
         batch.clear();
         let dropped = DROPPED.fetch_add(failed as u64, Relaxed);
-        if failed == 0 && dropped > told_of {
+        if failed == 0 && dropped > reported {
             tracing::warn!(
                 "{} log lines were dropped: the log is read too slowly",
-                dropped - told_of
+                dropped - reported
             );
-            told_of = dropped;
+            reported = dropped;
         }
         std::thread::sleep(GATHER);
     }
 }
 
-/// Returns how many lines were lost.
+/// Writes a batch of lines, and returns how many were lost.
 fn write(batch: &[u8], journal: Option<&UnixDatagram>) -> usize {
     match journal {
         Some(journal) => batch

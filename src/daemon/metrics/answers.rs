@@ -9,7 +9,7 @@ use crate::config::Protocol;
 use crate::parallel::PerThread;
 use crate::verdict::Verdict;
 
-/// From a filter miss, over a cached read, to a disk that is in trouble.
+/// The upper bounds of the latency buckets, from a filter miss to a disk that is in trouble.
 const BUCKET_MICROSECONDS: [u64; 10] =
     [2, 10, 50, 250, 1_000, 5_000, 25_000, 100_000, 1_000_000, 10_000_000];
 

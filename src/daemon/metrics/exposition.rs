@@ -17,6 +17,7 @@ use crate::daemon::{Shared, log, net};
 use crate::engine;
 use crate::history::HistoryStatus;
 use crate::live::{LiveState, LiveStatus};
+use crate::parallel::lock;
 
 pub use prometheus_text::CONTENT_TYPE;
 
@@ -29,7 +30,7 @@ const LIST_STATES: [(ListState, &str); 6] = [
     (ListState::NeverLoaded, "never_loaded"),
 ];
 
-/// Looks at the lists' files, so it may wait for the disk.
+/// Formats all metrics. It looks at the lists' files, so it may wait for the disk.
 pub fn expose(shared: Arc<Shared>) -> String {
     let mut registry = Registry::with_prefix("bloomgate");
     registry.register_collector(Box::new(Scrape(shared)));
@@ -100,7 +101,7 @@ impl Families<'_> {
             ["step"],
             splits,
         )?;
-        let counts = metrics.hits.counts();
+        let counts = lock(&metrics.hits).clone();
         let hits = counts.iter().map(|(kind, &count)| {
             (
                 [

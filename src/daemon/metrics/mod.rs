@@ -2,18 +2,20 @@
 
 mod answers;
 mod exposition;
-mod hits;
 mod timeline;
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::request::LoggedHit;
+use crate::action::Action;
 use crate::config::Protocol;
+use crate::entry::Field;
+use crate::parallel::lock;
 use crate::verdict::Verdict;
 use answers::Answers;
-use hits::Hits;
 
 pub use answers::Tally;
 pub use exposition::{CONTENT_TYPE, expose};
@@ -38,20 +40,30 @@ impl SplitStep {
     }
 }
 
+/// The labels of `hits_total`. No sender chooses any of them, so there are few combinations.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct HitLabels {
+    list: Arc<str>,
+    field: Field,
+    action: Action,
+    outcome: &'static str,
+    protocol: Protocol,
+}
+
 pub struct Metrics {
     splits: [AtomicU64; SplitStep::ALL.len()],
     answers: Arc<Answers>,
-    hits: Hits,
+    hits: Mutex<HashMap<HitLabels, u64>>,
     pub timeline: Arc<Timeline>,
 }
 
 impl Metrics {
-    /// Needs a tokio runtime, on which the timeline is kept up.
+    /// Creates the counters, and spawns the task that samples them. It needs a tokio runtime.
     pub fn start() -> Self {
         let answers = Arc::<Answers>::default();
         let timeline = Arc::new(Timeline::new(answers.clone()));
-        tokio::spawn(timeline.clone().keep_up());
-        Self { splits: Default::default(), answers, hits: Hits::default(), timeline }
+        tokio::spawn(timeline.clone().sample_forever());
+        Self { splits: Default::default(), answers, hits: Mutex::default(), timeline }
     }
 
     #[inline]
@@ -59,7 +71,7 @@ impl Metrics {
         self.answers.add_one(protocol, verdict, latency);
     }
 
-    /// For verdicts that were given together, and so have no latency of their own.
+    /// Counts verdicts that were given together, and so have no latency of their own.
     pub fn record_batch(&self, protocol: Protocol, tally: Tally) {
         self.answers.add_many(protocol, tally);
     }
@@ -69,6 +81,9 @@ impl Metrics {
     }
 
     pub fn count_finding(&self, logged: &LoggedHit) {
-        self.hits.count(logged);
+        let (hit, (outcome, _)) = (&logged.finding.hit, logged.outcome());
+        let (list, protocol) = (hit.citation.list.clone(), logged.info.protocol);
+        let labels = HitLabels { list, field: hit.field, action: hit.action, outcome, protocol };
+        *lock(&self.hits).entry(labels).or_default() += 1;
     }
 }

@@ -33,7 +33,7 @@ impl Span {
 #[derive(Serialize)]
 pub struct Chart {
     step_seconds: u64,
-    /// The oldest first. The last is still growing.
+    /// The bars, oldest first. The last is still growing.
     bars: Vec<Bar>,
 }
 
@@ -43,7 +43,7 @@ struct Bar {
     at: SystemTime,
     pass: u64,
     block: u64,
-    /// Those of the blocks that only tag.
+    /// How many of the blocks only tag.
     tag: u64,
     unknown: u64,
 }
@@ -58,7 +58,7 @@ struct Slots {
     /// Each slot in which something happened, by the Unix time of its start.
     closed: VecDeque<(u64, Tally)>,
     open_since: u64,
-    total_then: Tally,
+    total_at_open: Tally,
 }
 
 fn now() -> Duration {
@@ -71,7 +71,7 @@ impl Timeline {
         Self { answers, slots: Mutex::new(slots) }
     }
 
-    pub(super) async fn keep_up(self: Arc<Self>) {
+    pub(super) async fn sample_forever(self: Arc<Self>) {
         loop {
             let present = now();
             let next = Duration::from_secs((present.as_secs() + 1).next_multiple_of(SLOT_SECONDS));
@@ -87,19 +87,19 @@ impl Timeline {
 
 impl Slots {
     fn close(&mut self, now: u64, total: Tally) {
-        if total != self.total_then {
+        if total != self.total_at_open {
             if self.closed.len() == KEPT_SLOTS {
                 self.closed.pop_front();
             }
-            self.closed.push_back((self.open_since, total.minus(self.total_then)));
+            self.closed.push_back((self.open_since, total.minus(self.total_at_open)));
         }
-        (self.open_since, self.total_then) = (now, total);
+        (self.open_since, self.total_at_open) = (now, total);
     }
 
     fn chart(&self, Span { step_seconds, bars }: Span, now: u64, total: Tally) -> Chart {
         let first = (now / step_seconds + 1).saturating_sub(bars);
         let mut tallies = vec![Tally::default(); bars as usize];
-        let open = (self.open_since, total.minus(self.total_then));
+        let open = (self.open_since, total.minus(self.total_at_open));
         for &(start, tally) in self.closed.iter().chain([&open]) {
             let position = (start / step_seconds).checked_sub(first);
             if let Some(sum) = position.and_then(|at| tallies.get_mut(at as usize)) {

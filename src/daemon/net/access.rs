@@ -11,18 +11,18 @@ use super::tls::acceptor;
 use crate::config::{ListenSettings, Network, Protocol, Socket};
 
 pub struct AccessControl {
-    /// Nothing for the control socket, which its file's mode guards.
+    /// `None` for the control socket, which its file's mode guards.
     pub(super) protocol: Option<Protocol>,
     socket: Socket,
     is_local: bool,
-    /// It comes from the settings, and not from systemd.
+    /// Whether the socket comes from the settings, and not from systemd.
     pub(super) is_configured: bool,
     rules: ArcSwap<AccessRules>,
 }
 
 #[derive(Default)]
 pub struct AccessRules {
-    /// Nothing if all are admitted.
+    /// The networks that may connect. `None` admits all.
     networks: Option<Vec<Network>>,
     tls: Option<TlsAcceptor>,
 }
@@ -36,7 +36,7 @@ impl AccessControl {
         self.rules.load().networks.as_ref().is_none_or(|all| Network::any_holds(all, peer))
     }
 
-    /// Its socket and whether only this host can reach that, if it is for this protocol.
+    /// The socket's name, and whether only this host can reach it. `None` for another protocol.
     pub fn reach(&self, protocol: Protocol) -> Option<(String, bool)> {
         (self.protocol == Some(protocol)).then(|| (self.socket.to_string(), self.is_local))
     }
@@ -45,12 +45,13 @@ impl AccessControl {
         self.socket.is_tls().then(|| self.rules.load().tls.clone())?
     }
 
-    /// Reads the certificates, and changes nothing yet.
+    /// Builds the rules for these settings, with their certificates. [`Self::apply`] puts them in
+    /// force.
     pub(in crate::daemon) fn prepare(&self, settings: &ListenSettings) -> Result<Arc<AccessRules>> {
         let socket = &self.socket;
         let endpoints = self.protocol.map_or(&[][..], |protocol| settings.endpoints(protocol));
         let own = endpoints.iter().find(|endpoint| endpoint.socket == *socket);
-        // A socket that has left the settings stays open until a restart, and stays as strict.
+        // A socket that has left the settings stays open until a restart, and keeps its rules.
         if own.is_none() && self.is_configured {
             return Ok(self.rules.load_full());
         }

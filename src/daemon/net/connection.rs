@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::table::ConnectionGuard;
-use super::tls::shake_hands;
+use super::tls::handshake;
 use super::{COUNTERS, Stream, count_and_warn};
 
 enum Transport {
@@ -20,7 +20,8 @@ enum Transport {
     Tls(Box<TlsStream<Stream>>),
 }
 
-/// Counts as busy from a read to the next write, and as idle since its last write.
+/// A client's stream. It counts as busy from a read to the next write, and as idle since its last
+/// write.
 pub struct Connection {
     transport: Transport,
     ip: Option<IpAddr>,
@@ -30,9 +31,9 @@ pub struct Connection {
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
-    /// Nothing on a Unix socket.
+    /// `None` on a Unix socket.
     pub ip: Option<IpAddr>,
-    /// Only on a Unix socket.
+    /// The client's user. `None` except on a Unix socket.
     pub uid: Option<u32>,
 }
 
@@ -41,7 +42,7 @@ trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
 impl Connection {
-    /// Nothing if the TLS handshake fails.
+    /// Wraps an accepted stream. Returns `None` if the TLS handshake fails.
     pub(super) async fn open(
         stream: Stream,
         ip: Option<IpAddr>,
@@ -50,12 +51,12 @@ impl Connection {
     ) -> Option<Self> {
         let transport = match tls.zip(ip) {
             Some((tls, ip)) => {
-                let handshake = Box::pin(shake_hands(stream, tls)).await;
+                let result = Box::pin(handshake(stream, tls)).await;
                 let warn = |error: &io::Error| {
                     let warning = format_args!("{}: no TLS with {ip}: {error}", guard.table.socket);
                     count_and_warn(&COUNTERS.refused, warning);
                 };
-                Transport::Tls(handshake.inspect_err(warn).ok()?)
+                Transport::Tls(result.inspect_err(warn).ok()?)
             }
             None => Transport::Plain(stream),
         };
@@ -75,14 +76,14 @@ impl Connection {
         }
     }
 
-    /// States how much memory the connection holds beyond the usual. When those of a socket hold
-    /// too much together, the largest is closed.
+    /// States how much memory the connection holds beyond the usual. When the connections of a
+    /// socket hold too much together, the largest is closed.
     pub fn hold(&self, bytes: usize) {
         self.guard.hold(bytes);
     }
 
-    /// Without an answer to carry it, the ACK would come 40 ms late, and until then Nagle's
-    /// algorithm holds back the client's next packet.
+    /// Sends a TCP ACK at once. Without an answer to carry it, it would come 40 ms late, and until
+    /// then Nagle's algorithm holds back the client's next packet.
     pub(super) fn acknowledge_now(&self) {
         if let Some(tcp_socket) = self.socket().filter(|_| self.ip.is_some()) {
             _ = tcp_socket.set_tcp_quickack(true);

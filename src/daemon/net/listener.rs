@@ -12,19 +12,20 @@ use super::unix::{self, Ownership, SocketFile};
 use super::{AccessControl, Inherited};
 use crate::config::{ListenSettings, Protocol, Socket};
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The length of the accept queue. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
 pub struct Listener {
     pub(super) socket: socket2::Socket,
     pub(super) file: Option<SocketFile>,
-    /// With the port that the kernel chose, if it was left to.
+    /// The socket's real address, with the port that the kernel chose in place of port 0.
     pub(super) bound: Socket,
     pub(super) access: Arc<AccessControl>,
 }
 
 impl Listener {
-    /// Sockets from systemd stand in for those that the settings name for their protocol.
+    /// Opens all sockets. Those from systemd replace the ones that the settings name for their
+    /// protocol.
     pub fn open_all(
         settings: &ListenSettings,
         inherited: Vec<Inherited>,
@@ -51,7 +52,7 @@ impl Listener {
         Ok(all)
     }
 
-    /// The gates that the sockets in the settings would have.
+    /// Checks the sockets in the settings without opening them, and returns their access controls.
     pub fn check_all(settings: &ListenSettings) -> Result<Vec<Arc<AccessControl>>> {
         settings
             .all()
@@ -126,7 +127,7 @@ impl Listener {
     }
 }
 
-/// Of a name such as `localhost`, mail servers try the IPv4 address too.
+/// Resolves a host name. It prefers IPv4, which mail servers always try for `localhost`.
 fn resolve(host: &str, port: u16) -> Result<SocketAddr> {
     let addresses = (host, port).to_socket_addrs().into_iter().flatten();
     addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{host} has no address"))

@@ -41,7 +41,8 @@ pub static COUNTERS: Counters = Counters {
     failed_accepts: AtomicU64::new(0),
 };
 
-/// Counts an event, and warns of it unless that would let a flood push hits out of the log.
+/// Counts an event. It logs the first 100 and then every 1000th, so that a flood pushes no hits
+/// out of the log.
 fn count_and_warn(counter: &AtomicU64, warning: std::fmt::Arguments) {
     let count = counter.fetch_add(1, Relaxed) + 1;
     if count <= 100 || count.is_multiple_of(1000) {

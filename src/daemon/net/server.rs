@@ -18,7 +18,7 @@ use super::table::ConnectionTable;
 use super::{COUNTERS, Connection, Listener, Stream, count_and_warn};
 use crate::config::{ListenSettings, Protocol};
 
-/// Kept free for indexes and for the temporary files of a compile.
+/// File descriptors that are kept free for indexes and for the temporary files of a compile.
 const RESERVED_DESCRIPTORS: u64 = 1024;
 const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(20);
@@ -44,7 +44,7 @@ impl Acceptor {
         register(socket, Interest::READABLE).map(Self)
     }
 
-    /// The client's address comes with a TCP connection.
+    /// Waits for a connection. Returns it with the client's address, which a Unix socket lacks.
     pub async fn accept(&self) -> io::Result<(Stream, Option<IpAddr>)> {
         let accept = |socket: &Socket| socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
         let (socket, peer) = self.0.async_io(Interest::READABLE, accept).await?;
@@ -53,7 +53,8 @@ impl Acceptor {
 }
 
 impl Server {
-    /// Each socket gets its share of the descriptors, so that a flood on one starves no other.
+    /// Raises the limit of file descriptors, and gives each socket an equal share of them, so that
+    /// a flood on one starves no other.
     pub fn new(settings: &ListenSettings, sockets: usize) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -68,7 +69,7 @@ impl Server {
         }
     }
 
-    /// Has `serve` talk to each client that the listener's gate admits.
+    /// Spawns a task that runs `serve` for each client that the listener's access control admits.
     pub fn accept<T, F>(
         &mut self,
         listener: Listener,
@@ -114,7 +115,7 @@ impl Server {
                     }
                 });
                 if is_overfull {
-                    table.make_room();
+                    table.evict_one();
                     tokio::task::yield_now().await;
                 }
             }
@@ -143,7 +144,7 @@ async fn recover(table: &ConnectionTable, error: &io::Error) {
     let socket = &table.socket;
     count_and_warn(&COUNTERS.failed_accepts, format_args!("{socket}: cannot accept: {error}"));
     if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
-        table.make_room();
+        table.evict_one();
     }
     tokio::time::sleep(PAUSE).await;
 }

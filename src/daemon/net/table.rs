@@ -14,7 +14,7 @@ use super::{COUNTERS, count_and_warn};
 use crate::config::Socket;
 use crate::parallel::lock;
 
-/// For large requests and answers, over all connections of a socket.
+/// The most memory that all connections of a socket may hold for large requests and answers.
 const MAX_HELD_BYTES: usize = 64 << 20;
 
 pub struct ConnectionTable {
@@ -24,13 +24,13 @@ pub struct ConnectionTable {
     clock: AtomicU64,
     held_bytes: AtomicUsize,
     next_number: AtomicU64,
-    /// In the order of their arrival.
+    /// The open connections, in the order of their arrival.
     connections: Mutex<BTreeMap<u64, Arc<Activity>>>,
 }
 
 #[derive(Default)]
 pub struct Activity {
-    /// Of the arrival or the last answer. Bytes that only drip in do not count.
+    /// The table's clock at the arrival or the last answer. Incoming bytes do not advance it.
     time: AtomicU64,
     was_answered: AtomicBool,
     is_busy: AtomicBool,
@@ -38,7 +38,7 @@ pub struct Activity {
     task: OnceLock<AbortHandle>,
 }
 
-/// A connection's place in the room, given up when it is dropped.
+/// A connection's entry in the table, which is removed when this is dropped.
 pub struct ConnectionGuard {
     pub table: Arc<ConnectionTable>,
     number: u64,
@@ -77,8 +77,8 @@ impl ConnectionTable {
         is_overfull
     }
 
-    /// Closes the connection that will be missed least.
-    pub fn make_room(&self) {
+    /// Closes one connection: the oldest unanswered one in a flood, and otherwise the longest idle.
+    pub fn evict_one(&self) {
         self.evict("too many connections", |connections| {
             let unanswered = || connections.iter().filter(|(_, it)| !it.was_answered.load(Relaxed));
             // A few without an answer are just new; many are a flood.

@@ -18,7 +18,7 @@ use super::Stream;
 use crate::config::TlsSettings;
 use crate::daemon::answering_threads;
 
-const MISFIT: &str = "the key does not fit the certificate";
+const KEY_MISMATCH: &str = "the key does not fit the certificate";
 
 pub(super) fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
     let verifier = match &settings.client_ca {
@@ -31,12 +31,13 @@ pub(super) fn acceptor(settings: &TlsSettings) -> Result<TlsAcceptor> {
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(certificates(&settings.certificate)?, private_key(&settings.key)?)
-        .context(MISFIT)?;
+        .context(KEY_MISMATCH)?;
     Ok(Arc::new(config).into())
 }
 
-/// An RSA signature takes milliseconds, so it is made off the threads that answer.
-pub(super) async fn shake_hands(
+/// Makes the server's side of a TLS handshake. An RSA signature takes milliseconds, so it is made
+/// off the threads that answer.
+pub(super) async fn handshake(
     stream: Stream,
     tls: TlsAcceptor,
 ) -> io::Result<Box<TlsStream<Stream>>> {
@@ -50,7 +51,8 @@ pub(super) async fn shake_hands(
     tokio::task::spawn_blocking(sign).await?.await.map(Box::new)
 }
 
-/// Trusts only `ca`. `identity` is a certificate and its key, for a server that asks for one.
+/// A TLS client that trusts only `ca`. `identity` is a certificate and its key, for a server that
+/// asks for one.
 pub fn connector(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConnector> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
@@ -58,7 +60,7 @@ pub fn connector(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConne
     let config = match identity {
         Some((certificate, key)) => builder
             .with_client_auth_cert(certificates(certificate)?, private_key(key)?)
-            .context(MISFIT)?,
+            .context(KEY_MISMATCH)?,
         None => builder.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())

@@ -12,7 +12,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::ListenSettings;
 
-/// The most that `sockaddr_un` holds.
+/// The longest path that `sockaddr_un` holds.
 const MAX_PATH_BYTES: usize = 107;
 
 pub struct Ownership {
@@ -51,7 +51,8 @@ impl Drop for SocketFile {
     }
 }
 
-/// Nobody can connect before the caller listens, so the mode is in force from the start.
+/// Binds a Unix socket, and sets its file's owner and mode. Nobody can connect before the caller
+/// listens, so these are in force from the start.
 pub fn bind(path: &Path, ownership: &Ownership) -> Result<(Socket, SocketFile)> {
     remove_if_stale(path)?;
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
