@@ -11,7 +11,7 @@ use crate::parallel::lock;
 
 /// How often hits are written. A kill loses no more than those of one period.
 const WRITE_PERIOD: Duration = Duration::from_millis(500);
-/// The shortest time between two searches for new entries, for a list that changes all the time.
+/// The shortest time between two searches for new entries, since a list may change all the time.
 const FIRST_SEEN_PERIOD: Duration = Duration::from_secs(30);
 
 pub fn start(catalog: &Arc<Catalog>) -> io::Result<Arc<History>> {
@@ -57,7 +57,7 @@ impl Shared {
         /// Each query holds all counts in memory, and keeps every core busy.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = lock(&ONE_AT_A_TIME);
-        let (unused, live) = (self.history.archive()?.unused(query.period)?, self.live.view().ok());
+        let (unused, live) = (self.history.archive()?.unused(query.since)?, self.live.view().ok());
         unused.page(query, |sink| {
             self.catalog.find_unused(&unused, &query.lists, live.as_ref(), sink)
         })

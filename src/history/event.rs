@@ -14,11 +14,13 @@ use crate::live::is_stored_list;
 use crate::mail;
 use crate::verdict::{self, EntryKey, Reference, one_line};
 
-/// The most that is stored of each text that a sender chooses.
+/// The most bytes that are stored of each text that a sender chooses.
 const MAX_TEXT_BYTES: usize = 400;
 
 /// Whether something in the history is about an address that is to be forgotten.
-pub type IsErased<'a> = dyn Fn(StoredItem) -> bool + 'a;
+pub type IsErased<'a> = dyn Fn(StoredItem) -> bool + Sync + 'a;
+/// A quick test of a block's encoded events. If it returns false, they are not decoded.
+pub type Prefilter<'a> = dyn Fn(&[u8]) -> bool + Sync + 'a;
 
 /// Something in the history that may be about an address.
 #[derive(Clone, Copy)]
@@ -47,7 +49,7 @@ pub enum MessageOutcome {
     Exempt,
     /// Deferred or refused because it could not be checked.
     Unchecked,
-    /// No message: DNS, HTTP or a table has answered "listed".
+    /// DNS, HTTP or a table has answered "listed", so no message is known.
     Lookup,
 }
 

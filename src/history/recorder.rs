@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, FOLDER};
 use super::block::{Block, Dropped, RunId, blocks, compress, describe_shed};
-use super::event::{Event, IsErased};
+use super::event::{Event, IsErased, Prefilter};
+use super::first_seen::{FirstSeenRecorder, ListTable, restart_ages};
 use super::frame;
 use super::queue::{CountUpdate, PendingBlock, Queue};
 use super::time::{Time, in_words};
-use super::unused::{FirstSeenRecorder, ListTable, restart_ages};
 use super::writer::{ArchiveWriter, Limits};
 use crate::file::if_found;
 use crate::live::FleetOptions;
@@ -36,9 +36,9 @@ pub struct HistoryStatus {
     pub oldest: Option<Time>,
     /// Since the start, the hits that were counted but whose details were not kept.
     pub shed: u64,
-    /// Why it cannot be written now.
+    /// Why the history cannot be written now.
     pub error: Option<String>,
-    /// Why it cannot be shared now.
+    /// Why the history cannot be shared with the fleet now.
     pub fleet_error: Option<String>,
     /// Whether another node has hits that are still to be fetched.
     #[serde(default)]
@@ -203,7 +203,8 @@ impl History {
         Ok(())
     }
 
-    /// Writes what was recorded, and deletes what is past the limits. A failure shows in the status.
+    /// Writes what was recorded, and deletes what is past the limits. A failure shows in the
+    /// status.
     pub fn maintain(&self) {
         let kept = self.with_writer(|writer| {
             let evicted = writer.maintain()?;
@@ -264,7 +265,7 @@ impl History {
             for (_, block) in blocks(frames, run) {
                 match &is_erased {
                     Some(is_erased) => {
-                        let dropped = block.put_without(is_erased, &mut kept);
+                        let dropped = block.put_without(is_erased, &|_| true, &mut kept);
                         self.must_empty_stream.fetch_or(dropped != Dropped::default(), Relaxed);
                     }
                     None => block.put_frame(&mut kept),
@@ -276,11 +277,11 @@ impl History {
 
     /// Drops every hit and every entry's count that is about an erased address, here and in the
     /// fleet's stream, and returns the number of hits. The totals stay.
-    pub fn erase(&self, is_erased: &IsErased) -> io::Result<u64> {
+    pub fn erase(&self, is_erased: &IsErased, prefilter: &Prefilter) -> io::Result<u64> {
         let dropped = match self.state_dir.join(FOLDER).try_exists()? {
             true => self.with_writer(|writer| {
                 restart_ages(&writer.folder, is_erased)?;
-                writer.erase(is_erased)
+                writer.erase(is_erased, prefilter)
             })?,
             false => 0,
         };
@@ -293,8 +294,8 @@ impl History {
     }
 }
 
-/// Deleting single entries would leave their bytes in the server's dump. No block is lost, since
-/// nodes ask each other for those that they lack.
+/// Empties the fleet's stream, since deleting single messages would leave their bytes in the
+/// server's dump. No block is lost, since nodes ask each other for those that they lack.
 pub(super) fn empty_stream(connection: &mut redis::Connection) -> redis::RedisResult<()> {
     redis::cmd("XTRIM").arg((STREAM, "MAXLEN", 0)).exec(connection)
 }

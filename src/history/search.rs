@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -13,12 +14,13 @@ use serde::{Serialize, Serializer};
 
 use super::archive::{Archive, Usage};
 use super::block::{Block, RunId, events};
-use super::event::{Event, StoredCitation, StoredFinding};
+use super::event::{Event, Prefilter, StoredCitation, StoredFinding};
 use super::filter::{SearchFilter, entry_in, references_in};
 use super::time::Time;
 use crate::action::Action;
 use crate::engine::entry_key;
 use crate::entry::Field;
+use crate::parallel::{self, lock};
 use crate::verdict::{EntryKey, Reference};
 
 /// How many decisions `explain` shows for an address or an entry.
@@ -26,7 +28,7 @@ const EXPLAINED_EVENTS: usize = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    /// Empty for all hits.
+    /// What to search for. An empty text finds all hits.
     pub text: String,
     pub since: Time,
     /// The [`HitsPage::next`] of the page before.
@@ -80,7 +82,7 @@ pub struct EntryUsage {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HitsPage {
-    /// The newest first.
+    /// The hits, newest first.
     pub hits: Vec<HitRow>,
     /// `None` on the last page.
     pub next: Option<Cursor>,
@@ -101,7 +103,7 @@ pub struct NodeEvent {
 /// Past decisions in full.
 #[derive(Clone, Debug, Serialize)]
 pub struct PastDecisions {
-    /// The newest first.
+    /// The decisions, newest first.
     pub decisions: Vec<NodeEvent>,
     pub notes: Vec<String>,
 }
@@ -219,7 +221,7 @@ impl Archive {
         rows_of: impl Fn(&SearchFilter, &str, Event<'static>) -> Vec<(usize, T)>,
     ) -> io::Result<SearchRows<T>> {
         let mut found = SearchRows { rows: Vec::new(), next: None, total: 0 };
-        for filter in SearchFilter::readings(&search.text) {
+        for filter in SearchFilter::interpretations(&search.text) {
             found = self.find(search, &filter, |node, event| rows_of(&filter, node, event))?;
             if !found.rows.is_empty() {
                 break;
@@ -234,7 +236,7 @@ impl Archive {
             self.find_any(search, |filter, node, mut event| {
                 let findings = std::mem::take(&mut event.findings).into_iter().enumerate();
                 let findings = findings
-                    .filter(|(_, finding)| filter.takes(&event, std::slice::from_ref(finding)));
+                    .filter(|(_, finding)| filter.matches(&event, std::slice::from_ref(finding)));
                 findings
                     .map(|(position, finding)| (position, HitRow::of(node, &event, finding)))
                     .collect()
@@ -263,7 +265,7 @@ impl Archive {
     pub fn explain(&self, text: &str) -> io::Result<PastDecisions> {
         let search = Search { text: text.into(), limit: EXPLAINED_EVENTS, ..Search::default() };
         let SearchRows { rows, next, .. } = self.find_any(&search, |filter, node, event| {
-            let is_wanted = filter.takes(&event, &event.findings);
+            let is_wanted = filter.matches(&event, &event.findings);
             Vec::from_iter(is_wanted.then(|| (0, NodeEvent { node: node.into(), event })))
         })?;
         let mut notes = self.notes.clone();
@@ -275,19 +277,31 @@ impl Archive {
     }
 
     /// The keys of the entries that stored hits cite, and whose text `is_wanted`.
-    pub fn cited_entries(&self, is_wanted: impl Fn(&str) -> bool) -> io::Result<HashSet<EntryKey>> {
-        let mut keys = HashSet::new();
-        for segment in &self.segments {
-            segment.for_each_block(&self.folder, |block| {
-                for finding in events(&block.decompressed()).flat_map(|event| event.findings) {
-                    let cited = finding.citations().filter(|it| is_wanted(&it.entry));
-                    keys.extend(
-                        cited.filter_map(|it| Some(entry_key(&it.list, &entry_in(&it.entry)?.0))),
-                    );
+    pub fn cited_entries(
+        &self,
+        prefilter: &Prefilter,
+        is_wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> HashSet<EntryKey> {
+        let keys = Mutex::new(HashSet::new());
+        let search = |block: Block| {
+            let bytes = block.decompressed();
+            if !prefilter(&bytes) {
+                return;
+            }
+            for finding in events(&bytes).flat_map(|event| event.findings) {
+                for cited in finding.citations().filter(|it| is_wanted(&it.entry)) {
+                    let key =
+                        entry_in(&cited.entry).map(|(entry, _)| entry_key(&cited.list, &entry));
+                    lock(&keys).extend(key);
                 }
-            })?;
-        }
-        Ok(keys)
+            }
+        };
+        let Ok(()) = parallel::for_each(parallel::cores(), self.segments.len(), |(), position| {
+            // A segment that cannot be read is left out. The erasure itself then fails on it.
+            _ = self.segments[position].for_each_block(&self.folder, search);
+            Ok::<_, Infallible>(())
+        });
+        std::mem::take(&mut lock(&keys))
     }
 
     fn why_not_found(&self, text: &str) -> String {

@@ -5,17 +5,19 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::archive::{
-    COUNTS, COVERAGE, CountTable, Coverage, FIRST_SEEN, Folded, OFFSET_BITS, ReferenceTable,
-    Segment, TOTALS, Totals, for_each_count, read_value, write_value,
+    ALIVE_PERIOD, COUNTS, COVERAGE, CountTable, Coverage, FIRST_SEEN, Folded, OFFSET_BITS, PAUSES,
+    Pause, ReferenceTable, Segment, TOTALS, Totals, for_each_count, read_value, write_value,
 };
 use super::block::{Block, RunId, blocks, count_references};
-use super::event::{IsErased, StoredItem};
+use super::event::{IsErased, Prefilter, StoredItem};
 use super::frame::{self, DRAFT_PREFIX, frames, replace_file};
 use super::time::Time;
 use crate::file::if_found;
+use crate::parallel::{self, lock};
 use crate::verdict::EntryKey;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -32,7 +34,7 @@ const RUN_MEMORY: Duration = Duration::from_hours(800 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Zero keeps nothing at all.
+    /// How long hits are kept. Zero keeps nothing at all, not even counts.
     pub keep: Duration,
     pub max_bytes: u64,
 }
@@ -89,6 +91,7 @@ impl ArchiveWriter {
         Ok(writer)
     }
 
+    /// Adds a segment that is on disk already, and seals it if it is open. `own` is this run.
     fn take_over(&mut self, mut segment: Segment, own: RunId) -> io::Result<()> {
         if segment.is_sealed {
             self.segments.push((segment, 0));
@@ -110,11 +113,22 @@ impl ArchiveWriter {
         self.seal(self.segments.len() - 1)
     }
 
+    /// Stores the coverage up to now, and the pause since it was last stored, if there was one.
     fn save_coverage(&mut self) -> io::Result<()> {
-        self.coverage.alive_at = Time::now();
+        let now = Time::now();
+        if let Some(pause) = self.coverage.pause_until(now) {
+            let path = self.folder.join(PAUSES);
+            let mut pauses: Vec<Pause> = read_value(&path)?.unwrap_or_default();
+            // After a failed write of the coverage, the same pause is found again.
+            pauses.retain(|&(start, end)| end > self.coverage.since && start != pause.0);
+            pauses.push(pause);
+            write_value(&path, &pauses)?;
+        }
+        self.coverage.alive_at = now;
         write_value(&self.folder.join(COVERAGE), &self.coverage)
     }
 
+    /// Stores that some hits before this time have gone uncounted.
     fn note_loss(&mut self, before: Time) -> io::Result<()> {
         if before <= self.coverage.since {
             return Ok(());
@@ -123,6 +137,7 @@ impl ArchiveWriter {
         self.save_coverage()
     }
 
+    /// The number of the last block that this node has had of a run, or 0.
     pub fn head(&self, run: RunId) -> u64 {
         self.heads.get(&run).copied().unwrap_or(0)
     }
@@ -138,7 +153,7 @@ impl ArchiveWriter {
     }
 
     pub fn bytes(&self) -> u64 {
-        let tables = [COUNTS, COVERAGE, TOTALS, FIRST_SEEN];
+        let tables = [COUNTS, COVERAGE, PAUSES, TOTALS, FIRST_SEEN];
         let tables = tables.map(|name| disk_bytes(&self.folder.join(name)));
         self.segments.iter().map(|(_, bytes)| bytes).chain(&tables).sum()
     }
@@ -201,6 +216,7 @@ impl ArchiveWriter {
         Ok((frames, self.head(run)))
     }
 
+    /// Reads the size of a segment's files from the disk again.
     fn measure(&mut self, position: usize) {
         let (segment, bytes) = &mut self.segments[position];
         let files = [segment.path(&self.folder), segment.references_path(&self.folder)];
@@ -334,7 +350,7 @@ impl ArchiveWriter {
         if self.oldest_sealed().is_none() && self.bytes() > self.limits.max_bytes {
             self.seal_each(|_, _| true)?;
         }
-        if now.since(self.coverage.alive_at) > HOUR {
+        if now.since(self.coverage.alive_at) > ALIVE_PERIOD {
             self.save_coverage()?;
         }
         Ok(evicted)
@@ -346,19 +362,29 @@ impl ArchiveWriter {
     }
 
     /// Drops the events and counts that are erased, and returns the number of events.
-    pub fn erase(&mut self, is_erased: &IsErased) -> io::Result<u64> {
+    pub fn erase(&mut self, is_erased: &IsErased, prefilter: &Prefilter) -> io::Result<u64> {
+        let rewritten = Mutex::new(Vec::new());
+        parallel::for_each(
+            parallel::cores(),
+            self.segments.len(),
+            |kept: &mut Vec<u8>, position| {
+                let (segment, mut dropped) = (self.segments[position].0, 0);
+                let bytes = segment.read(&self.folder)?;
+                kept.clear();
+                for (_, block) in blocks(&bytes, segment.run) {
+                    dropped += block.put_without(is_erased, prefilter, kept).events;
+                }
+                // Damaged bytes cannot be searched, so they go too.
+                if *kept != bytes {
+                    replace_file(&segment.path(&self.folder), |out| out.write_all(kept))?;
+                    lock(&rewritten).push((position, dropped));
+                }
+                io::Result::Ok(())
+            },
+        )?;
         let mut total = 0;
-        for position in 0..self.segments.len() {
-            let (segment, mut kept, mut dropped) = (self.segments[position].0, Vec::new(), 0);
-            let bytes = segment.read(&self.folder)?;
-            for (_, block) in blocks(&bytes, segment.run) {
-                dropped += block.put_without(is_erased, &mut kept).events;
-            }
-            // Damaged bytes cannot be searched, so they go too.
-            if kept != bytes {
-                replace_file(&segment.path(&self.folder), |out| out.write_all(&kept))?;
-                self.seal(position)?;
-            }
+        for &(position, dropped) in lock(&rewritten).iter() {
+            self.seal(position)?;
             total += dropped;
         }
         self.erase_folded(is_erased).map(|()| total)

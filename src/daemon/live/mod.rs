@@ -15,10 +15,11 @@ use crate::catalog::Catalog;
 use crate::compile::guard::Guard;
 use crate::config::LIVE_LIST;
 use crate::engine::{List, ListKind, Step};
-use crate::entry::{Effect, Entry};
+use crate::entry::{Effect, Entry, FieldSet};
 use crate::explain::Explanation;
 use crate::history::History;
 use crate::learn::{Lesson, Objection, Outcome};
+use crate::list::parse_entries_as;
 use crate::live::{
     Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, OldNotes, Tally, Timestamp, Undo,
     Undone, View, check_note, retry_while_busy,
@@ -32,6 +33,10 @@ pub use forget::{Forgotten, forget, parse_mailbox};
 
 /// After a change of this many entries, freed memory is returned to the system.
 const LARGE_CHANGE: usize = 10_000;
+/// A longer remark is cut, so that it fits into a note.
+const MAX_REMARK_BYTES: usize = 500;
+/// How many `#` of a line are tried as the start of its remark.
+const MAX_REMARK_STARTS: usize = 8;
 
 /// The daemon's live entries, for the control socket and HTTP. All methods but [`Self::status`] may
 /// block.
@@ -46,7 +51,7 @@ pub struct Handle {
 pub struct Report {
     #[serde(flatten)]
     pub tally: Tally,
-    /// The name of the change, for `undo`. Nothing if it has altered nothing.
+    /// The name of the change, for `undo`. `None` if it has altered nothing.
     #[serde(default)]
     pub change: Option<String>,
     /// Entries whose verdict is not what the change was meant to bring about.
@@ -57,7 +62,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub change: Change,
-    /// If set, it replaces the note of every addition.
+    /// The note for every addition. It stands before an addition's own note.
     pub note: Option<String>,
     pub lifetime: Option<Duration>,
     #[serde(default)]
@@ -67,8 +72,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// An entry that is stored already keeps its note, unless the request has another or comes from
-    /// a backup.
+    /// What becomes of the notes of entries that are stored already. They are kept, unless the
+    /// request has a note or comes from a backup.
     pub fn old_notes(&self) -> OldNotes {
         let is_kept = self.note.is_none() && self.on_danger != OnDanger::Keep;
         if is_kept { OldNotes::Kept } else { OldNotes::Replaced }
@@ -81,7 +86,10 @@ impl Request {
         for entry in &mut self.change.add {
             entry.is_final |= self.is_final;
             entry.expires = expires.or(entry.expires);
-            self.note.iter().for_each(|note| entry.note.clone_from(note));
+            if let Some(note) = self.note.as_deref().filter(|note| !note.is_empty()) {
+                let separator = if entry.note.is_empty() { "" } else { "; " };
+                entry.note = [note, separator, &entry.note].concat();
+            }
         }
         self.on_danger.apply(&mut self.change.add, guard)?;
         Ok(self.change)
@@ -101,6 +109,18 @@ pub fn entry_as(mut entry: Entry, kind: Option<ListKind>) -> Result<LiveEntry, L
         _ => {}
     }
     Ok(LiveEntry::new(entry))
+}
+
+/// The text after the `#` that starts a line's remark, as a note. It is empty if there is none.
+pub fn remark(line: &str, fields: FieldSet) -> String {
+    let entries = |text: &str| parse_entries_as(text.trim(), fields).ok();
+    let starts = line.match_indices('#').map(|(at, _)| at);
+    let starts = starts.filter(|&at| line[..at].ends_with([' ', '\t']));
+    // A `#` within a regex, a subject or a reply is none: the entries would change without it.
+    let is_remark = |&at: &usize| entries(&line[..at]).is_some_and(|it| Some(it) == entries(line));
+    let start = starts.take(MAX_REMARK_STARTS).find(is_remark);
+    let text = start.map_or("", |at| line[at + 1..].trim());
+    text[..text.floor_char_boundary(MAX_REMARK_BYTES)].replace(char::is_control, " ")
 }
 
 /// Opens the live entries and puts them in force. Call it after the lists are loaded and before any
@@ -214,8 +234,8 @@ fn log(by: &str, tally: &Tally) {
     tracing::info!("live entries, by {by}: {tally}");
 }
 
-/// Adds a note on who added each live entry that matched, and why. It also warns of suggestions that
-/// would hit good mail. Without a readable store it adds nothing.
+/// Adds a note on who added each live entry that matched, and why. It also warns of suggestions
+/// that would hit good mail. Without a readable store it adds nothing.
 pub fn add_notes(explanation: &mut Explanation, view: Option<View>) {
     let Some(view) = view else { return };
     explanation.warn_of(Objection::GoodMail, |entry| view.has_good_mail_for(entry));
