@@ -13,13 +13,13 @@ use indicatif::ProgressBar;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::address::CANONICAL_VERSION;
+use super::origin::Derivation;
 use crate::compile::{CompileError, CompileOptions, Job, SourceFile, Update};
 use crate::config::{ListSettings, Settings};
 use crate::engine::List;
 use crate::file::if_found;
-use crate::index::{self, Change, Draft, FORMAT_VERSION, Index, IndexError, Layered, Table};
-use crate::list::READER_VERSION;
+use crate::index::{self, Change, Draft, Index, IndexError, Layered, Table};
+
 use crate::pattern::MAX_PATTERNS;
 
 /// The file in the state directory that a daemon locks, and leaves behind.
@@ -28,10 +28,6 @@ pub const DAEMON_LOCK: &str = "daemon.lock";
 const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
 /// Limits a change, which is held in memory.
 const MAX_CHANGED_RECORDS: u64 = 2_000_000;
-/// Ends the origin of a table that [`Cache::update`] has made by a diff.
-const DIFFED: &str = " diffed";
-/// Comes before the last word of the origin of a delta feed's table.
-pub const SERIAL: &str = " serial=";
 
 /// Who loads the lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,13 +47,14 @@ pub enum Verification {
 }
 
 impl Verification {
-    pub fn of(self, index: Index) -> Result<Arc<Index>, IndexError> {
+    /// Checks this much of the table, and returns it for sharing.
+    pub fn check(self, table: Layered) -> Result<Arc<Layered>, IndexError> {
         match self {
             Self::Header => {}
-            Self::Filters => index.load()?,
-            Self::Everything => index.load().and_then(|()| index.verify())?,
+            Self::Filters => table.load()?,
+            Self::Everything => table.load().and_then(|()| table.verify())?,
         }
-        Ok(Arc::new(index))
+        Ok(Arc::new(table))
     }
 }
 
@@ -81,6 +78,13 @@ impl Cache {
         Self { is_read_only: true, ..self.clone() }
     }
 
+    /// The cache through which to apply a change. Only a daemon writes layers, so that it finds
+    /// its own as it left them.
+    pub fn for_layers(&self) -> Self {
+        Self { is_read_only: self.is_read_only || self.purpose == Purpose::Cli, ..self.clone() }
+    }
+
+    /// Whether a daemon has ever run with this state directory.
     pub fn has_had_daemon(&self) -> bool {
         self.state_dir.join(DAEMON_LOCK).exists()
     }
@@ -107,12 +111,6 @@ impl Cache {
         let mut identity = source.as_os_str().as_encoded_bytes().to_vec();
         identity.extend(identity_of(options));
         self.folder().join(format!("{:032x}.index", xxh3_128(&identity)))
-    }
-
-    /// The origin text for an index of this content. It includes the format and reader versions, so
-    /// that an upgrade compiles the list again.
-    pub fn origin(content_hash: &str) -> String {
-        format!("{content_hash} {FORMAT_VERSION}.{CANONICAL_VERSION}.{READER_VERSION}")
     }
 
     /// Whether files may be stored. A CLI command must not leave files that the daemon, as another
@@ -161,15 +159,6 @@ impl Cache {
         Ok((index, draft))
     }
 
-    /// Opens a stored table. For the daemon it also loads the filters.
-    pub fn open(&self, path: &Path) -> Result<Arc<Layered>, IndexError> {
-        let table = Layered::open(path)?;
-        if !matches!(self.usual_verification(), Verification::Header) {
-            table.load()?;
-        }
-        Ok(Arc::new(table))
-    }
-
     /// Compiles the sources into the next version. If `last` is stored at `path` and differs
     /// little, only the difference will be written.
     pub fn update(
@@ -186,7 +175,7 @@ impl Cache {
             None => job.run(&draft)?,
             Some((last, max_records)) => match job.update(last, &draft, max_records)? {
                 Update::Change(mut change) => {
-                    change.origin += DIFFED;
+                    change.origin = Derivation::Diffed.origin(&change.origin);
                     return self.apply(list, last, &change, path);
                 }
                 Update::Index(index) => *index,
@@ -277,7 +266,7 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-pub fn draft_for(path: &Path) -> io::Result<Draft> {
+fn draft_for(path: &Path) -> io::Result<Draft> {
     path.parent().map(create_private).transpose()?;
     Draft::replacing(path)
 }
@@ -288,7 +277,7 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> 
     draft.commit()
 }
 
-pub fn unwritable(path: &Path, cause: io::Error) -> CompileError {
+fn unwritable(path: &Path, cause: io::Error) -> CompileError {
     CompileError::unwritable(path.parent().unwrap_or(path), cause)
 }
 
@@ -358,16 +347,4 @@ impl Fold {
         let (table, draft, path) = (Arc::new(table), Some(self.draft), Some(self.path));
         PendingVersion { table, draft, path }.commit().map(Some)
     }
-}
-
-/// Whether the table's line numbers are those of its source. A diff, as for a command or a delta
-/// feed, leaves an entry that has only moved with its old number.
-pub fn has_true_lines(table: &Layered) -> bool {
-    let origin = &table.summary().origin;
-    !origin.ends_with(DIFFED) && !origin.trim_end_matches(char::is_numeric).ends_with(SERIAL)
-}
-
-/// The origin that was given to [`Cache::update`] for this table.
-pub fn content_origin(table: &Layered) -> &str {
-    table.summary().origin.trim_end_matches(DIFFED)
 }

@@ -24,6 +24,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::cache::{self, Cache, Purpose};
 use super::hold::SizeRecord;
+use super::origin::{TableOrigin, with_versions};
 use super::secrets::Secrets;
 use super::source::{Freshness, ReadOutcome, Source, SourceJob, Version};
 use crate::compile::SourceFile;
@@ -65,18 +66,22 @@ impl CommandSource {
     }
 
     fn run(&self, settings: &CommandSettings) -> Result<CommandOutput> {
-        let mut said = Vec::new();
-        let stdout = run_program(settings, &mut said);
-        let mut said = String::from_utf8_lossy(&said).into_owned();
-        if said.len() as u64 >= MAX_STDERR_BYTES {
+        let mut stderr = Vec::new();
+        let stdout = run_program(settings, &mut stderr);
+        let mut stderr = String::from_utf8_lossy(&stderr).into_owned();
+        if stderr.len() as u64 >= MAX_STDERR_BYTES {
             // The word at which it was cut may be the start of a secret.
-            said.truncate(said.trim_end_matches(|c: char| !c.is_whitespace()).len());
-            said += "...";
+            stderr.truncate(stderr.trim_end_matches(|c: char| !c.is_whitespace()).len());
+            stderr += "...";
         }
-        let said =
-            self.secrets.hide_with_labelled(&said).split_whitespace().collect::<Vec<_>>().join(" ");
-        let said = said.replace(char::is_control, " ");
-        *lock(&self.stderr) = (!said.is_empty()).then_some(said);
+        let stderr = self
+            .secrets
+            .hide_with_labelled(&stderr)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        let stderr = stderr.replace(char::is_control, " ");
+        *lock(&self.stderr) = (!stderr.is_empty()).then_some(stderr);
         let stdout = stdout?;
         let path = format!("/proc/self/fd/{}", stdout.file.as_raw_fd()).into();
         Ok(CommandOutput { source: SourceFile { path, name: settings.to_string().into() }, stdout })
@@ -84,32 +89,32 @@ impl CommandSource {
 
     fn with_stderr(&self, error: anyhow::Error) -> anyhow::Error {
         match self.stderr() {
-            Some(said) => anyhow!("{error:#}: {said}"),
+            Some(stderr) => anyhow!("{error:#}: {stderr}"),
             None => error,
         }
     }
 
     /// Compiles the output, stores its difference from the last version, and serves it.
-    fn take(&self, job: &SourceJob, CommandOutput { source, stdout }: CommandOutput) -> Result<()> {
-        let (path, origin) = (path_of(job.list, job.cache), format!("{:032x}", stdout.hash));
-        let (last, origin) = (job.last(), Cache::origin(&origin));
+    fn serve_output(
+        &self,
+        job: &SourceJob,
+        CommandOutput { source, stdout }: CommandOutput,
+    ) -> Result<()> {
+        let (path, last) = (path_of(job.list, job.cache), job.last());
+        let origin = with_versions(&format!("{:032x}", stdout.hash));
         let is_current =
-            |last: &Version| cache::content_origin(last) == origin && last.is_reusable();
-        // A daemon may be writing to the same layer.
-        let cache = match job.cache.purpose {
-            Purpose::Daemon => job.cache,
-            Purpose::Cli => &job.cache.read_only(),
-        };
+            |last: &Version| TableOrigin::of(last).content == origin && last.is_reusable();
+        let cache = job.cache.for_layers();
         if !(last.as_ref().is_some_and(is_current) && path.exists()) {
             let _guard = (stdout.bytes >= LARGE_OUTPUT_BYTES).then(|| job.lock_cores());
             let pending = cache.update(job.list, &[source], origin, &path, last.as_ref())?;
             let summary = pending.table.summary();
-            let note = SizeRecord {
+            let size = SizeRecord {
                 entries: summary.entries,
                 bytes: stdout.bytes,
                 index_path: path.clone(),
             };
-            job.admit_or_keep_last(&note, None)?;
+            job.admit_or_keep_last(&size, None)?;
             // Skipped lines are counted but not logged, since they may hold anything.
             let message = match summary.problems.count() {
                 0 => format!("read {} entries from {}", summary.entries, job.list.source),
@@ -121,7 +126,7 @@ impl CommandSource {
             let version = pending.commit()?;
             self.wants_fold.store(version.wants_fold(), Relaxed);
             job.serve(version, message)?;
-            job.record_size(note);
+            job.record_size(size);
         }
         if cache.is_ours_to_write() {
             // The index's time records this run. If setting it fails, the copy only looks older.
@@ -148,7 +153,7 @@ impl Source for CommandSource {
                 anyhow!("{error:#}; `bloomgate status` or `bloomgate lint` shows its message")
             }
         })?;
-        self.take(job, output)?;
+        self.serve_output(job, output)?;
         Ok(ReadOutcome::Done)
     }
 
@@ -222,29 +227,30 @@ struct Stdout {
 /// The start of its standard error is appended to `stderr`, also if it fails.
 fn run_program(command: &CommandSettings, stderr: &mut Vec<u8>) -> Result<Stdout> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (name, mut group) = (command.program_name(), Group::spawn(command)?);
+    let (name, mut group) = (command.program_name(), ProcessGroup::spawn(command)?);
     let pipes = group.leader.stdout.take().zip(group.leader.stderr.take());
     let (out, errors) = pipes.expect("both are piped");
     let work = async {
         let mut errors = Receiver::from_owned_fd(OwnedFd::from(errors))?;
-        let listen = async {
+        let read_stderr = async {
             (&mut errors).take(MAX_STDERR_BYTES).read_to_end(stderr).await?;
             tokio::io::copy(&mut errors, &mut tokio::io::sink()).await?;
             // A helper such as a shared ssh connection may keep standard error open, so its end is
             // not waited for.
             std::future::pending().await
         };
-        let finish = async {
+        let read_stdout = async {
             let stdout = collect(Receiver::from_owned_fd(OwnedFd::from(out))?, command).await?;
             // This sleeps at least once, so that the last output on standard error is read.
-            while {
+            loop {
                 let has_ended = group.has_ended()?;
                 tokio::time::sleep(EXIT_POLL).await;
-                !has_ended
-            } {}
-            Ok(stdout)
+                if has_ended {
+                    return Ok(stdout);
+                }
+            }
         };
-        tokio::select! { biased; failed = listen => failed, stdout = finish => stdout }
+        tokio::select! { biased; failed = read_stderr => failed, stdout = read_stdout => stdout }
     };
     let limited = runtime.block_on(async { tokio::time::timeout(command.timeout, work).await });
     let status = group.end()?;
@@ -279,11 +285,11 @@ async fn collect(mut pipe: Receiver, command: &CommandSettings) -> Result<Stdout
 
 /// A program and its process group. The leader is reaped last, so that the group's number cannot
 /// belong to another process when the group is killed.
-struct Group {
+struct ProcessGroup {
     leader: Child,
 }
 
-impl Group {
+impl ProcessGroup {
     fn spawn(settings: &CommandSettings) -> Result<Self> {
         let mut command = Command::new(&settings.program);
         command.args(&settings.arguments).current_dir(&settings.folder).process_group(0);
@@ -314,7 +320,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         _ = self.end();
     }

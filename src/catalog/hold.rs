@@ -84,7 +84,7 @@ pub struct RecentGrowth<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Jump {
+struct Doubling {
     from: u64,
     #[serde(with = "humantime_serde")]
     at: SystemTime,
@@ -97,8 +97,9 @@ impl<'a> RecentGrowth<'a> {
 
     /// Whether the list is back at about one of those sizes.
     pub fn is_rollback(&self, size: &SizeChange) -> bool {
-        let is_near =
-            |&Jump { from, .. }: &Jump| (from - from / 5..=from + from / 2).contains(&size.after);
+        let is_near = |&Doubling { from, .. }: &Doubling| {
+            (from - from / 5..=from + from / 2).contains(&size.after)
+        };
         size.emptied.is_none() && self.recent().iter().any(is_near)
     }
 
@@ -106,19 +107,19 @@ impl<'a> RecentGrowth<'a> {
     pub fn note(&self, &SizeChange { before, after, .. }: &SizeChange) {
         let could_be_held = after > MOST_ENTRIES_OF_SMALL_LIST || self.list.source.feed().is_some();
         if (1..=after / 2).contains(&before) && could_be_held && self.cache.is_ours_to_write() {
-            let mut jumps = self.recent();
-            jumps.retain(|jump| jump.from < before);
-            jumps.push(Jump { from: before, at: SystemTime::now() });
+            let mut doublings = self.recent();
+            doublings.retain(|doubling| doubling.from < before);
+            doublings.push(Doubling { from: before, at: SystemTime::now() });
             // If the write fails, a rollback only needs `accept-shrink`.
-            _ = cache::write_json(&self.path(), &jumps);
+            _ = cache::write_json(&self.path(), &doublings);
         }
     }
 
-    fn recent(&self) -> Vec<Jump> {
+    fn recent(&self) -> Vec<Doubling> {
         let read = || serde_json::from_slice(&fs::read(self.path()).ok()?).ok();
-        let mut jumps: Vec<Jump> = read().unwrap_or_default();
-        jumps.retain(|jump| jump.at.elapsed().is_ok_and(|age| age < ROLLBACK_TIME));
-        jumps
+        let mut doublings: Vec<Doubling> = read().unwrap_or_default();
+        doublings.retain(|doubling| doubling.at.elapsed().is_ok_and(|age| age < ROLLBACK_TIME));
+        doublings
     }
 
     fn path(&self) -> PathBuf {
@@ -179,18 +180,18 @@ impl<'a> HoldStore<'a> {
         Self { list, cache }
     }
 
-    pub fn note(&self) -> Option<SizeRecord> {
+    pub fn size_record(&self) -> Option<SizeRecord> {
         serde_json::from_slice(&fs::read(self.path("json")).ok()?).ok()
     }
 
     /// Stores the record. If that fails, a hold depends on the stored index alone.
-    pub fn write(&self, note: &SizeRecord) {
-        _ = cache::write_json(&self.path("json"), note);
+    pub fn write_size_record(&self, record: &SizeRecord) {
+        _ = cache::write_json(&self.path("json"), record);
     }
 
     /// The version that served when the list was held back.
-    pub fn copy(&self) -> Option<Arc<Layered>> {
-        self.cache.open(&self.path("index")).ok()
+    pub fn copy(&self) -> Option<Layered> {
+        Layered::open(&self.path("index")).ok()
     }
 
     /// Keeps a copy of the version: hard links if its files are at `index_path`, or else a new

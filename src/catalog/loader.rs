@@ -206,10 +206,12 @@ impl ListLoader {
             if let Some(age) = freshness.at.elapsed().ok().filter(|_| freshness.may_wait) {
                 state.due_at = Some(Instant::now() + jittered(refresh).saturating_sub(age));
             }
-        } else if let Some(version) = self.source.stored(job)? {
-            // An error is ignored: the files are read next, and may suit the list's rules where the
-            // copy does not.
-            _ = job.serve(version, None);
+        } else if let Some(version) = self.source.stored(job)?
+            && let Err(error) = job.serve(version, None)
+            && let Some(error) = error.downcast_ref()
+        {
+            // No error is returned: the files are read next, and may serve where the copy cannot.
+            job.log_unusable_copy(error);
         }
         Ok(())
     }

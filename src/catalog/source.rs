@@ -1,14 +1,16 @@
 //! The interface between the scheduler and the places that lists come from, and the state that a
 //! list keeps between its jobs.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
-use super::cache::{Cache, Fold, Purpose, has_true_lines};
+use super::cache::{Cache, Fold, Purpose};
 use super::hold::{AcceptedShrink, HeldBack, HoldStore, RecentGrowth, SizeChange, SizeRecord};
+use super::origin::has_true_lines;
 use super::watch::{Activity, Stamps, Watcher};
 use super::workers::{LockGuard, LongJobGuard, Pool, STALLED_AFTER, StallAwareLock};
 use crate::config::ListSettings;
@@ -121,9 +123,13 @@ pub struct SourceJob<'a> {
 }
 
 impl SourceJob<'_> {
+    pub fn state(&self) -> MutexGuard<'_, LoadState> {
+        lock(&self.context.state)
+    }
+
     /// The source's latest version, from `stored` or from [`Self::serve`].
     pub fn last(&self) -> Option<Version> {
-        lock(&self.context.state).last.as_ref().map(|last| last.version.clone())
+        self.state().last.as_ref().map(|last| last.version.clone())
     }
 
     /// The number of entries in [`Self::last`].
@@ -131,21 +137,29 @@ impl SourceJob<'_> {
         self.last().map_or(0, |last| last.summary().entries)
     }
 
+    /// Logs that the stored copy cannot serve, unless there simply is none.
+    pub fn log_unusable_copy(&self, error: &IndexError) {
+        if !matches!(error, IndexError::Io(cause) if cause.kind() == ErrorKind::NotFound) {
+            let name = &self.list.rules.name;
+            tracing::warn!("the cached index of list {name} is unusable; compiling it again");
+        }
+    }
+
     /// Fails if a version of this size must be held back.
     pub fn admit(&self, size: SizeChange) -> Result<(), HeldBack> {
-        let jumps = RecentGrowth::of(self.list, self.cache);
+        let growth = RecentGrowth::of(self.list, self.cache);
         let admitted = self.accepted.admit(self.list, size.clone());
-        admitted.or_else(|held| if jumps.is_rollback(&size) { Ok(()) } else { Err(held) })?;
-        jumps.note(&size);
+        admitted.or_else(|held| if growth.is_rollback(&size) { Ok(()) } else { Err(held) })?;
+        growth.note(&size);
         Ok(())
     }
 
     /// Opens the version at `index_path`, or else the copy that was kept for a hold.
     pub fn open_stored(&self, index_path: &Path) -> Result<Version, IndexError> {
-        let served = HoldStore::of(self.list, self.cache);
-        lock(&self.context.state).size_record = served.note();
-        let copy = || (!index_path.exists()).then(|| served.copy()).flatten();
-        self.cache.open(index_path).or_else(|error| copy().ok_or(error))
+        let holds = HoldStore::of(self.list, self.cache);
+        self.state().size_record = holds.size_record();
+        let copy = || if index_path.exists() { None } else { holds.copy() };
+        Layered::open(index_path).or_else(|error| copy().ok_or(error)).map(Arc::new)
     }
 
     /// [`Self::admit`] for files and commands. If the new version is held back, this keeps a copy
@@ -156,20 +170,20 @@ impl SourceJob<'_> {
         emptied: Option<String>,
     ) -> Result<(), HeldBack> {
         let (name, last) = (&self.list.rules.name, self.last());
-        let note = lock(&self.context.state).size_record.clone();
-        let note = note.filter(|note| last.is_none() && note.has_lost_bytes(new.bytes));
-        let before = note.as_ref().map_or(self.entries(), |note| note.entries);
+        let record = self.state().size_record.clone();
+        let record = record.filter(|record| last.is_none() && record.has_lost_bytes(new.bytes));
+        let before = record.as_ref().map_or(self.entries(), |record| record.entries);
         let Err(held) = self.admit(SizeChange { before, after: new.entries, emptied }) else {
             return Ok(());
         };
-        if let Some(note) = note.as_ref().filter(|_| !new.index_path.exists())
-            && let Ok(version) = self.cache.open(&note.index_path)
+        if let Some(record) = record.as_ref().filter(|_| !new.index_path.exists())
+            && let Ok(table) = Layered::open(&record.index_path)
         {
-            _ = self.serve(version, None);
+            _ = self.serve(Arc::new(table), None);
         }
         if let Some(last) = self.last() {
-            let index_path = &note.as_ref().unwrap_or(new).index_path;
-            lock(&self.context.state).has_no_copy = false;
+            let index_path = &record.as_ref().unwrap_or(new).index_path;
+            self.state().has_no_copy = false;
             if let Err(error) = HoldStore::of(self.list, self.cache).keep(&last, index_path) {
                 tracing::warn!("list {name}: cannot keep a copy of what serves: {error:#}");
             }
@@ -184,17 +198,16 @@ impl SourceJob<'_> {
 
     /// Records the size of a version from files or a command, once it is served.
     pub fn record_size(&self, new: SizeRecord) {
-        let is_noted =
-            lock(&self.context.state).size_record.as_ref().is_some_and(|old| old.is_near(&new));
-        if !is_noted && self.cache.purpose == Purpose::Daemon {
-            HoldStore::of(self.list, self.cache).write(&new);
-            lock(&self.context.state).size_record = Some(new);
+        let is_recorded = self.state().size_record.as_ref().is_some_and(|old| old.is_near(&new));
+        if !is_recorded && self.cache.purpose == Purpose::Daemon {
+            HoldStore::of(self.list, self.cache).write_size_record(&new);
+            self.state().size_record = Some(new);
         }
     }
 
     /// Drops the copy that was kept for a hold, after a read has succeeded.
     pub(super) fn end_hold(&self) {
-        let has_no_copy = std::mem::replace(&mut lock(&self.context.state).has_no_copy, true);
+        let has_no_copy = std::mem::replace(&mut self.state().has_no_copy, true);
         if !has_no_copy && self.cache.purpose == Purpose::Daemon {
             HoldStore::of(self.list, self.cache).drop_copy();
         }
@@ -207,9 +220,9 @@ impl SourceJob<'_> {
             let folder = self.cache.state_dir.display();
             version.load().with_context(|| format!("cannot load its index in {folder}"))?;
         }
-        let previous = lock(&self.context.state).last.clone();
+        let previous = self.state().last.clone();
         let serving = LoadedList::new(self.list, version, previous.as_ref())?;
-        let mut state = lock(&self.context.state);
+        let mut state = self.state();
         if self.trigger == Trigger::Update {
             state.queued = Some(serving.clone());
         }
@@ -224,7 +237,7 @@ impl SourceJob<'_> {
             return false;
         }
         self.shared.watcher.deliver();
-        let since = lock(&self.context.state).files.unsettled_since;
+        let since = self.state().files.unsettled_since;
         lock(&self.context.activity)
             .must_wait_for(file, since.map_or(Duration::ZERO, |it| it.elapsed()))
     }
@@ -233,7 +246,7 @@ impl SourceJob<'_> {
     pub fn read_again(&self) {
         // Waits for a running read, which would overwrite `due_at` as it ends.
         let _guard = self.lock_reads();
-        lock(&self.context.state).due_at = Some(Instant::now());
+        self.state().due_at = Some(Instant::now());
     }
 
     /// Takes the lock for a large compile or fold. Each uses every core, so they run one at a time.

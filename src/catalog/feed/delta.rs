@@ -11,9 +11,11 @@ use tempfile::NamedTempFile;
 use url::Url;
 
 use super::download::{FeedClient, TooLarge, UnexpectedStatus};
-use super::manifest::{ChangeFile, FileRef, MANIFEST, Manifest, Mismatch, Serial};
+use super::manifest::{ChangeFile, FileRef, MANIFEST, Manifest, Mismatch};
+
 use super::store::{FeedRecord, FeedStore};
 use crate::catalog::cache::{Fold, PendingVersion};
+use crate::catalog::origin::Serial;
 use crate::catalog::secrets::Secrets;
 use crate::catalog::source::{SourceJob, Version};
 use crate::compile::admitted;

@@ -1,14 +1,13 @@
 //! `feed.json`: the files of a delta feed, and the way from any version to the current one.
 
 use std::io::{self, Read};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::catalog::cache::SERIAL;
+use crate::catalog::origin::Serial;
 use crate::config::FeedSettings;
 use crate::index::{Change, Layered};
 
@@ -16,37 +15,6 @@ pub const MANIFEST: &str = FeedSettings::MANIFEST;
 pub const FORMAT: u32 = 1;
 pub const MAX_SIZE: ByteSize = ByteSize::mb(1);
 const LONGEST_NAME: usize = 200;
-
-/// A state of a feed: when it was published, in microseconds since 1970. Unlike a counter, it is
-/// not given out twice when the publisher's folder is lost or restored from a backup.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Serial(pub u64);
-
-impl Serial {
-    /// Reads the serial from the last word of a table's origin. `None` unless it is a delta feed's
-    /// table.
-    pub fn of(table: &Layered) -> Option<Self> {
-        table.summary().origin.rsplit_once(SERIAL)?.1.parse().ok().map(Self)
-    }
-
-    pub fn added_to(self, origin: &str) -> String {
-        format!("{origin}{SERIAL}{}", self.0)
-    }
-
-    pub fn at(time: SystemTime) -> Self {
-        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
-    }
-
-    /// A serial for the present time that is later than `last`, even if the clock has gone back.
-    pub fn after(last: Option<Self>) -> Self {
-        let now = Self::at(SystemTime::now());
-        match last {
-            Some(last) if last >= now => Self(last.0.saturating_add(fastrand::u64(1..1_000_000))),
-            _ => now,
-        }
-    }
-}
 
 /// The content of `feed.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

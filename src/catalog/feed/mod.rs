@@ -24,13 +24,14 @@ use url::Url;
 
 use super::cache::{Cache, Purpose, Verification};
 use super::hold::SizeChange;
+use super::origin::Serial;
 use super::secrets::Secrets;
 use super::source::{Freshness, ReadOutcome, Source, SourceJob, Version};
 use crate::config::{FeedSettings, Settings};
 use crate::index::{Layered, Summary};
 use delta::{CurrentCopy, DeltaFiles, Fetched};
 use download::{Download, FeedClient, unpack_list};
-use manifest::{MANIFEST, Manifest, Serial};
+use manifest::{MANIFEST, Manifest};
 use signature::{NoSignature, Signature, Signed};
 use store::{FeedRecord, FeedStore, Position};
 
@@ -185,7 +186,7 @@ impl Refresh<'_> {
         )?;
         let is_whole = self.store.has_list(record) && !store::is_salvaged(&version);
         if is_damaged || serving.is_none_or(|serving| !serving.is_same(&version)) {
-            self.serve(version, "loaded again from its last good copy".into())?;
+            self.job.serve(version, "loaded again from its last good copy".to_owned())?;
         }
         Ok(is_whole)
     }
@@ -305,7 +306,7 @@ impl Refresh<'_> {
                 }
                 let message =
                     format!("fetched changes from {}: {changed} added or removed", self.feed);
-                self.serve(version, message).map(|()| wants_fold)
+                self.job.serve(version, message).map(|()| wants_fold)
             }
         }
     }
@@ -322,7 +323,7 @@ impl Refresh<'_> {
         record.entries = self.admit(&prepared.table, last)?;
         let version = self.store.commit(prepared, &record)?;
         self.log_skipped(version.summary());
-        self.serve(version, format!("fetched {} entries from {}", record.entries, self.feed))
+        self.job.serve(version, format!("fetched {} entries from {}", record.entries, self.feed))
     }
 
     /// Returns the new version's number of entries, or fails if it is held back.
@@ -339,10 +340,5 @@ impl Refresh<'_> {
         for message in summary.problems.messages() {
             tracing::warn!("list {name}: skipped {}", secrets.hide(&message));
         }
-    }
-
-    fn serve(&self, version: Version, message: String) -> Result<()> {
-        version.load()?;
-        self.job.serve(version, message)
     }
 }

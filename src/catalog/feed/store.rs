@@ -18,9 +18,9 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use super::download::Validators;
-use super::manifest::Serial;
 use super::signature::Signed;
 use crate::catalog::cache::{self, Cache, PendingVersion, Verification};
+use crate::catalog::origin::{Derivation, Serial, has_true_lines, with_versions};
 use crate::catalog::source::Version;
 use crate::compile::SourceFile;
 use crate::config::{FeedSettings, ListSettings};
@@ -50,15 +50,6 @@ pub fn hash_of(path: &Path) -> io::Result<String> {
         hasher.update(&buffer[..length]);
     }
     Ok(format!("{:032x}", hasher.digest128()))
-}
-
-fn checked(table: Layered, check: Verification) -> Result<Version, IndexError> {
-    match check {
-        Verification::Header => {}
-        Verification::Filters => table.load()?,
-        Verification::Everything => table.load().and_then(|()| table.verify())?,
-    }
-    Ok(Arc::new(table))
 }
 
 /// A new copy that is not stored yet.
@@ -104,14 +95,14 @@ impl<'a> FeedStore<'a> {
     }
 
     /// Opens the copy, and compiles it again if the release or the settings have changed.
-    pub fn open(&self, record: &FeedRecord, check: Verification) -> Result<Version> {
+    pub fn open(&self, record: &FeedRecord, verification: Verification) -> Result<Version> {
         let index = self.folder.join(INDEX);
         let stored = |content: &str, serial: Option<Serial>| {
             let table = Layered::open(&index).ok()?;
             let is_current = table.summary().origin.starts_with(&self.origin(content, None))
                 && Serial::of(&table) >= serial
                 && table.is_reusable();
-            checked(is_current.then_some(table)?, check).ok()
+            verification.check(is_current.then_some(table)?).ok()
         };
         if let Some(table) = stored(&record.content, record.serial()) {
             return Ok(table);
@@ -122,7 +113,7 @@ impl<'a> FeedStore<'a> {
                 serial = Serial::of(&self.published(record)?);
             }
             if let Some(table) = self.ready_made(&path)? {
-                return Ok(checked(table, check)?);
+                return Ok(verification.check(table)?);
             }
             let is_sound = serial.is_some() || hash_of(&path)? == record.content;
             ensure!(is_sound, "the stored list is damaged");
@@ -133,7 +124,10 @@ impl<'a> FeedStore<'a> {
         let salvage = || {
             let older = Layered::open(&index)?;
             ensure!(is_salvaged(&older) || Serial::of(&older) >= record.serial(), "it is behind");
-            self.compile(&index, self.origin(SALVAGED, None))?.commit()
+            // Stale line numbers stay stale.
+            let derivation =
+                if has_true_lines(&older) { Derivation::Compiled } else { Derivation::Diffed };
+            self.compile(&index, derivation.origin(&self.origin(SALVAGED, None)))?.commit()
         };
         from_list().or_else(|error: anyhow::Error| {
             stored(SALVAGED, None).map_or_else(|| salvage().map_err(|_| error), Ok)
@@ -177,7 +171,7 @@ impl<'a> FeedStore<'a> {
                 self.compile(list.path(), self.origin(&record.content, record.serial()))?;
             return Ok(Prepared { table: compiled.table.clone(), list, compiled: Some(compiled) });
         };
-        let table = checked(table, Verification::Everything)?;
+        let table = Verification::Everything.check(table)?;
         List::check(&self.list.rules, &*table, &[])?;
         Ok(Prepared { table, list, compiled: None })
     }
@@ -237,8 +231,8 @@ impl<'a> FeedStore<'a> {
 
     pub fn origin(&self, content: &str, serial: Option<Serial>) -> String {
         let options = xxh3_64(&cache::identity_of(&self.list.compile));
-        let origin = format!("{} {options:016x}", Cache::origin(content));
-        serial.map(|serial| serial.added_to(&origin)).unwrap_or(origin)
+        let origin = format!("{} {options:016x}", with_versions(content));
+        serial.map_or(Derivation::Compiled, Derivation::DeltaFeed).origin(&origin)
     }
 
     fn ready_made(&self, path: &Path) -> Result<Option<Layered>, IndexError> {

@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::catalog::cache::{self, Cache};
+use crate::catalog::cache;
+use crate::catalog::origin::with_versions;
 use crate::catalog::watch::Stamp;
 use crate::compile::SourceTally;
 use crate::index::{Skips, Summary};
@@ -94,7 +95,7 @@ pub struct LocalOrigin {
 impl LocalOrigin {
     pub fn new(mut files: Vec<FileExtent>) -> Self {
         files.sort_by(|one, other| one.name.cmp(&other.name));
-        Self { version: Cache::origin(""), files }
+        Self { version: with_versions(""), files }
     }
 
     /// Parses a table's origin. That of another kind of table gives no files.
@@ -104,7 +105,7 @@ impl LocalOrigin {
 
     /// Whether this release would compile the same bytes into the same entries.
     pub fn is_current(&self) -> bool {
-        self.version == Cache::origin("")
+        self.version == with_versions("")
     }
 
     pub fn number_of(&self, name: &str) -> Option<usize> {

@@ -5,7 +5,7 @@ mod reading;
 mod state;
 
 use std::fs;
-use std::io::ErrorKind::NotFound;
+
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::source::{ReadOutcome, Source, SourceJob, Trigger, Version};
 use super::watch::Stamps;
-use crate::index::IndexError;
+
 use crate::parallel::lock;
 use content::HashCache;
 use reading::LocalRead;
@@ -34,13 +34,8 @@ impl Source for LocalSource {
         let local = self.local(job);
         let hashes = HashCache::read(&local.hashes_path());
         lock(&self.state).hashes = hashes;
-        let warn = |error: &IndexError| {
-            if !matches!(error, IndexError::Io(cause) if cause.kind() == NotFound) {
-                let name = &job.list.rules.name;
-                tracing::warn!("the cached index of list {name} is unusable; compiling it again");
-            }
-        };
-        Ok(job.open_stored(&local.index_path).inspect_err(warn).ok())
+        let stored = job.open_stored(&local.index_path);
+        Ok(stored.inspect_err(|error| job.log_unusable_copy(error)).ok())
     }
 
     fn read(&self, job: &SourceJob) -> Result<ReadOutcome> {

@@ -157,7 +157,7 @@ impl<'a> LocalRead<'a> {
             opened => opened.with_context(|| unreadable(source))?,
         };
         let Some(index) = index else { return Ok(None) };
-        let check = match self.job.last() {
+        let verification = match self.job.last() {
             Some(last) if last.base().build_id() == index.build_id() && !last.has_failed() => {
                 return Ok(Some(ReadOutcome::Done));
             }
@@ -166,7 +166,7 @@ impl<'a> LocalRead<'a> {
             Some(_) => Verification::Everything,
             None => self.job.cache.usual_verification(),
         };
-        let table = Arc::new(Layered::from(check.of(index).with_context(|| unreadable(source))?));
+        let table = verification.check(index.into()).with_context(|| unreadable(source))?;
         self.admit(&table)?;
         self.serve(table, "loaded").map(|()| Some(ReadOutcome::Done))
     }
@@ -273,12 +273,7 @@ impl<'a> LocalRead<'a> {
     }
 
     fn apply(&self, table: &Layered, change: &Change) -> Result<PendingVersion> {
-        // Only a daemon writes layers, so that it finds its own as it left it.
-        let cache = match self.job.cache.purpose {
-            Purpose::Daemon => self.job.cache.clone(),
-            Purpose::Cli => self.job.cache.read_only(),
-        };
-        cache.apply(self.job.list, table, change, &self.local.index_path)
+        self.job.cache.for_layers().apply(self.job.list, table, change, &self.local.index_path)
     }
 
     /// Whether the compile must wait, for a writer or for the pause after the last compile.
@@ -291,7 +286,7 @@ impl<'a> LocalRead<'a> {
         let is_paused = |(compiled, until): &(Stamps, Instant)| {
             Instant::now() < *until && self.stamps != compiled && self.stamps.may_extend(compiled)
         };
-        let has_failed = lock(&self.job.context.state).failure.is_some();
+        let has_failed = self.job.state().failure.is_some();
         let has_only_grown =
             has_failed || files.iter().all(|file| file.state != FileChange::Edited);
         files.iter().any(is_unsettled)

@@ -21,14 +21,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::{self, BaseFile, ChangeFile, FileRef, MANIFEST, is_plain_name};
 use super::signature;
+use crate::catalog::origin::Derivation;
 use crate::compile::{CompileOptions, Job, SourceFile};
 use crate::engine::{List, ListKind, ListRules};
 use crate::file::if_found;
 use crate::index::{Change, Draft, Index, Layered, Skips, Table};
+use crate::text::regex;
 use sources::{PublishedOrigin, Sources};
 
-pub use super::manifest::{Manifest, Serial};
+pub use super::manifest::Manifest;
 pub use super::signature::{Signature, SigningKey};
+pub use crate::catalog::origin::Serial;
 
 /// A new node fetches this many changes at most, one after the other.
 const MAX_CHANGES_AFTER_BASE: usize = 100;
@@ -37,8 +40,7 @@ const COMPRESSION_LEVEL: i32 = 3;
 /// Matches the names that [`Publisher::new_file`] gives, and their drafts. No other file is ever
 /// removed.
 static OWN_FILE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^[0-9]{10,}-[0-9a-f]{8}\.(index|change|minisig)$|^\.([0-9]{10,}-|feed\.json)")
-        .expect("the regex is valid")
+    regex(r"^[0-9]{10,}-[0-9a-f]{8}\.(index|change|minisig)$|^\.([0-9]{10,}-|feed\.json)")
 });
 
 /// One run of `bloomgate publish`.
@@ -353,7 +355,7 @@ impl Publisher<'_> {
     fn origin_text(&self, origin: PublishedOrigin, serial: Serial) -> String {
         let json =
             serde_json::to_string(&origin.without_skipped_lines()).expect("it is plain data");
-        serial.added_to(&format!("{}{json}", self.index_flags()))
+        Derivation::DeltaFeed(serial).origin(&format!("{}{json}", self.index_flags()))
     }
 
     fn origin_of(&self, table: &Layered) -> Option<PublishedOrigin> {

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::catalog::cache::{Cache, identity_of};
+use crate::catalog::cache::identity_of;
 use crate::catalog::local::{FileExtent, PrefixHash};
+use crate::catalog::origin::with_versions;
 use crate::compile::{Appended, CompileOptions, SourceFile, SourceTally, whole_lines};
 use crate::index::{Change, Layered, Lookup, Record, Table};
 use crate::wait::Wait;
@@ -64,7 +65,7 @@ pub struct Sources<'a> {
 
 /// Identifies the release and the options, under which the same bytes give the same entries.
 fn version(options: &CompileOptions) -> String {
-    Cache::origin(&format!("{:016x}", xxh3_64(&identity_of(options))))
+    with_versions(&format!("{:016x}", xxh3_64(&identity_of(options))))
 }
 
 /// Orders the files so that each keeps its number, by which changes name it. A file that is gone
