@@ -271,6 +271,13 @@ fn draft_for(path: &Path) -> io::Result<Draft> {
     Draft::replacing(path)
 }
 
+/// Opens a draft for maintenance, which a compile for the same `path` does not wait for.
+pub fn background_draft(path: &Path) -> io::Result<Draft> {
+    path.parent().map(create_private).transpose()?;
+    Draft::for_fold(path)
+}
+
+/// Replaces the file atomically, and creates its folder if needed.
 pub fn write_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     let draft = draft_for(path)?;
     draft.file().write_all(&serde_json::to_vec(value)?)?;
@@ -335,7 +342,7 @@ impl Fold {
     /// Writes the new index, which takes as long as a compile.
     pub fn run(list: &ListSettings, from: Arc<Layered>, path: &Path) -> Result<Self> {
         let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
-        let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
+        let draft = background_draft(path).map_err(|cause| unwritable(cause.into()))?;
         let index = from.fold(&draft, list.compile.filter).map_err(unwritable)?;
         Ok(Self { from, index, draft, path: path.into() })
     }

@@ -162,7 +162,7 @@ impl Source for CommandSource {
         Some(Freshness { at, may_wait: false })
     }
 
-    fn maintenance_due(&self) -> Option<Instant> {
+    fn maintenance_due(&self, _is_watched: bool) -> Option<Instant> {
         self.wants_fold.load(Relaxed).then(Instant::now)
     }
 

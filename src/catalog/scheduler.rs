@@ -95,12 +95,8 @@ impl Scheduler {
             } else if is_reading {
                 log_if_stalled(list);
             }
-            // With `watch` off, files get no maintenance, since that could publish an edit.
-            let is_followed = generation.settings.watch || list.settings.source.path().is_none();
-            if may_maintain
-                && is_followed
-                && list.loader.source.maintenance_due().is_some_and(|at| at <= Instant::now())
-            {
+            let due_at = list.loader.source.maintenance_due(generation.settings.watch);
+            if may_maintain && due_at.is_some_and(|at| at <= Instant::now()) {
                 self.maintain(list, &mounts);
             }
         }

@@ -36,8 +36,9 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// When `maintain` should run next. This is called several times a second, so it must not wait.
-    fn maintenance_due(&self) -> Option<Instant> {
+    /// When `maintain` should run next. `is_watched` is the setting `watch`. This is called several
+    /// times a second, so it must not wait.
+    fn maintenance_due(&self, _is_watched: bool) -> Option<Instant> {
         None
     }
 

@@ -88,7 +88,7 @@ impl Source for FeedSource {
         Some(Freshness { at: record.fresh_at, may_wait })
     }
 
-    fn maintenance_due(&self) -> Option<Instant> {
+    fn maintenance_due(&self, _is_watched: bool) -> Option<Instant> {
         self.wants_fold.load(Relaxed).then(Instant::now)
     }
 

@@ -57,8 +57,8 @@ impl Source for LocalSource {
         )
     }
 
-    fn maintenance_due(&self) -> Option<Instant> {
-        lock(&self.state).maintenance_due()
+    fn maintenance_due(&self, is_watched: bool) -> Option<Instant> {
+        lock(&self.state).maintenance_due(is_watched)
     }
 
     fn maintain(&self, job: &SourceJob) -> Result<()> {

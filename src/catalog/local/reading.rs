@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::content::{FileExtent, LocalOrigin, PrefixHash};
-use super::state::{LocalList, SMALL_BYTES};
+use super::state::{LocalList, MAX_COPIED_BYTES, SMALL_BYTES};
 use crate::catalog::cache::{self, PendingVersion, Purpose, Verification, max_records_for};
 use crate::catalog::hold::SizeRecord;
 use crate::catalog::source::{ReadOutcome, SourceJob, Trigger, Version};
@@ -157,18 +157,33 @@ impl<'a> LocalRead<'a> {
             opened => opened.with_context(|| unreadable(source))?,
         };
         let Some(index) = index else { return Ok(None) };
-        let verification = match self.job.last() {
-            Some(last) if last.base().build_id() == index.build_id() && !last.has_failed() => {
-                return Ok(Some(ReadOutcome::Done));
+        let is_daemon = self.job.cache.purpose == Purpose::Daemon;
+        let last = self.job.last();
+        let is_current =
+            |last: &Version| last.base().build_id() == index.build_id() && !last.has_failed();
+        if let Some(last) = last.clone().filter(is_current) {
+            // At a start, `last` is the copy in the cache.
+            if !self.job.state().was_read {
+                self.serve(last, "loaded")?;
             }
+        } else {
             // A ready-made index cannot be rebuilt here, so it is verified in full before it
             // replaces a sound list.
-            Some(_) => Verification::Everything,
-            None => self.job.cache.usual_verification(),
-        };
-        let table = verification.check(index.into()).with_context(|| unreadable(source))?;
-        self.admit(&table)?;
-        self.serve(table, "loaded").map(|()| Some(ReadOutcome::Done))
+            let verification = match last.is_some() && is_daemon {
+                true => Verification::Everything,
+                false => self.job.cache.usual_verification(),
+            };
+            let table = verification.check(index.into()).with_context(|| unreadable(source))?;
+            self.admit(&table)?;
+            self.serve(table, "loaded")?;
+            if is_daemon && let Err(error) = self.local.remove_cached() {
+                tracing::warn!("cannot remove {}: {error}", self.local.index_path.display());
+            }
+        }
+        let needs_copy =
+            self.stamps.total_bytes() <= MAX_COPIED_BYTES && !self.local.index_path.exists();
+        lock(self.local.state).index_to_copy = needs_copy.then(|| source.path.clone());
+        Ok(Some(ReadOutcome::Done))
     }
 
     /// Finds out how a file differs from what the table holds of it.

@@ -1,7 +1,8 @@
 //! What is known about a local source between reads, and its maintenance.
 
 use std::collections::HashSet;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,14 +10,20 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::content::{HashCache, LocalOrigin, PrefixHash};
+use crate::catalog::cache;
 use crate::catalog::source::SourceJob;
 use crate::catalog::watch::{Stamp, Stamps};
 use crate::compile::SourceFile;
+use crate::file::if_found;
+use crate::index::{Index, Layered};
 use crate::parallel::lock;
 
 /// A source below this size is hashed in full at each change. A CLI command does not store its
 /// index, since compiling it is quicker than syncing it.
 pub const SMALL_BYTES: u64 = 1 << 20;
+/// The largest ready-made index that is copied into the cache. Copying more would push the blocks
+/// that serve out of the page cache, and could fill the disk that live entries need.
+pub const MAX_COPIED_BYTES: u64 = 256_000_000;
 /// How long after an append the whole file is checked for edits. This leaves time to compile within
 /// the minute in which such an edit must show.
 const CHECK_AFTER: Duration = Duration::from_secs(30);
@@ -39,11 +46,21 @@ pub struct LocalState {
     pub read_due: Option<Instant>,
     pub fold_due: Option<Instant>,
     check_due: Option<Instant>,
+    /// The ready-made index that serves, while it has no copy in the cache.
+    pub index_to_copy: Option<PathBuf>,
 }
 
 impl LocalState {
-    pub fn maintenance_due(&self) -> Option<Instant> {
-        [self.read_due, self.check_due, self.fold_due].into_iter().flatten().min()
+    pub fn maintenance_due(&self, is_watched: bool) -> Option<Instant> {
+        if self.index_to_copy.is_some() {
+            return Some(Instant::now());
+        }
+        // The other tasks could publish an edit, which needs a reload while `watch` is off.
+        [self.read_due, self.check_due, self.fold_due]
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| is_watched)
     }
 
     /// Plans a check for hidden edits, unless one is planned already.
@@ -91,8 +108,13 @@ impl LocalList<'_> {
         }
     }
 
-    /// Does what is due: another look at half a line, a check for edits, or a fold.
+    /// Does what is due: copies a ready-made index, reads an unfinished line again, checks for
+    /// edits, or folds.
     pub fn maintain(&self, job: &SourceJob) -> Result<()> {
+        let index_to_copy = lock(self.state).index_to_copy.take();
+        if let Some(path) = index_to_copy {
+            return self.copy_index(job, &path);
+        }
         let is_due = |due: fn(&mut LocalState) -> &mut Option<Instant>| {
             due(&mut lock(self.state)).take_if(|due| *due <= Instant::now()).is_some()
         };
@@ -106,6 +128,28 @@ impl LocalList<'_> {
             job.fold(&self.index_path)?;
         }
         Ok(())
+    }
+
+    /// Copies the ready-made index at `path` into the cache, where it is the last good version at
+    /// the next start. If the file has changed since it was read, the next read plans another copy.
+    fn copy_index(&self, job: &SourceJob, path: &Path) -> Result<()> {
+        let Ok(file) = File::open(path) else { return Ok(()) };
+        let draft = cache::background_draft(&self.index_path)?;
+        io::copy(&mut file.take(MAX_COPIED_BYTES), &mut draft.file())?;
+        let copy = Index::open(draft.file().try_clone()?).ok().filter(|it| it.verify().is_ok());
+        let _guard = job.lock_reads()?;
+        if let Some((copy, last)) = copy.zip(job.last())
+            && copy.build_id() == last.base().build_id()
+        {
+            draft.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Removes the cached version, which a ready-made index has replaced.
+    pub fn remove_cached(&self) -> io::Result<()> {
+        if_found(fs::remove_file(&self.index_path))?;
+        if_found(fs::remove_file(Layered::layer_path(&self.index_path))).map(drop)
     }
 
     /// Hashes the files in full, to find edits that came together with appended lines. An

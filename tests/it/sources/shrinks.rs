@@ -39,9 +39,37 @@ fn a_list_that_halves_is_held_back_across_restarts_until_it_is_accepted() {
 fn put(site: &Site, entries: u32, is_compiled: bool) {
     site.write("next.txt", senders(0..entries));
     match is_compiled {
-        true => _ = site.run(&["compile", "next.txt", "-o", "lists/block.txt"]).ok(),
+        true => {
+            site.run(&["compile", "next.txt", "-o", "next.index"]).ok();
+            fs::rename(site.path("next.index"), site.path("lists/block.txt")).unwrap();
+        }
         false => replace(site, "lists/block.txt", site.read("next.txt")),
     }
+}
+
+#[test]
+fn a_compiled_index_that_shrinks_or_goes_while_the_daemon_is_stopped_serves_as_it_was() {
+    let site = Site::new(&format!("watch = false\n{FILE}"), &[("lists/block.txt", "old.test\n")]);
+    site.serve(&["policy"]).stop();
+    put(&site, 2000, true);
+    let mut daemon = site.serve(&["policy"]);
+    wait_until("the copy", || {
+        let cached = fs::read_dir(site.path("state/cache")).unwrap().flatten();
+        let mut indexes = cached.filter(|it| it.path().extension() == Some("index".as_ref()));
+        indexes.any(|it| fs::read(it.path()).ok() == fs::read(site.path("lists/block.txt")).ok())
+    });
+    daemon.stop();
+    let restarts_as = |state| {
+        let mut daemon = site.serve(&["policy"]);
+        assert_eq!(status(&site, "block").state, state);
+        assert!(daemon.policy().blocks(LAST) && !daemon.policy().blocks("a@old.test"));
+        daemon.stop();
+    };
+    restarts_as(ListState::Current);
+    put(&site, 20, true);
+    restarts_as(ListState::HeldBack);
+    fs::remove_file(site.path("lists/block.txt")).unwrap();
+    restarts_as(ListState::LastGood);
 }
 
 #[test]
