@@ -46,6 +46,12 @@ fn labelled_in(text: &str) -> impl Iterator<Item = &str> {
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
+    fn new(mut secrets: Vec<String>) -> Self {
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    /// Collects the arguments and environment variables that may be passwords.
     pub fn of_command(
         arguments: &[String],
         variables: impl Iterator<Item = (String, String)>,
@@ -73,10 +79,10 @@ impl Secrets {
             }
         }
         secrets.retain(|secret| secret.len() > 1);
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        Self(secrets)
+        Self::new(secrets)
     }
 
+    /// Collects the feed's token, and the parts of its URL that may be keys.
     pub fn of_feed(feed: &FeedSettings) -> Self {
         let url = &feed.url;
         let parts = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
@@ -85,24 +91,36 @@ impl Secrets {
             .filter(|part| part.len() >= SHORTEST_SECRET_IN_URL && *part != FeedSettings::MANIFEST)
             .chain(url.query())
             .chain(url.password());
-        let mut secrets: Vec<String> = written
+        let secrets = written
             .flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy().into()])
             .chain(url.password().map(|password| basic_credentials(url.username(), password)))
             .chain(feed.token_file.as_deref().and_then(|path| read_token(path).ok()))
             .filter(|secret: &String| !secret.is_empty())
             .collect();
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        Self(secrets)
+        Self::new(secrets)
     }
 
+    /// Replaces each secret by `***`, and each start of one that is followed by `...`, as where a
+    /// quoted line was cut short.
     pub fn hide(&self, message: &str) -> String {
-        hide(&self.0, message)
+        let mut message =
+            self.0.iter().fold(message.to_owned(), |it, secret| it.replace(secret, "***"));
+        if message.contains("...") {
+            for secret in &self.0 {
+                for start in
+                    (SHORTEST_START..secret.len()).rev().filter_map(|end| secret.get(..end))
+                {
+                    message = message.replace(&format!("{start}..."), "***...");
+                }
+            }
+        }
+        message
     }
 
     /// Like [`Self::hide`], but also hides any value that the message itself labels as a secret.
     pub fn hide_with_labelled(&self, message: &str) -> String {
         let message = self.hide(message);
-        hide(&labelled_in(&message).map(Into::into).collect::<Vec<_>>(), &message)
+        Self::new(labelled_in(&message).map(Into::into).collect()).hide(&message)
     }
 }
 
@@ -124,19 +142,6 @@ pub fn read_token(path: &Path) -> Result<String> {
 fn basic_credentials(user: &str, password: &str) -> String {
     let plain: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
     data_encoding::BASE64_NOPAD.encode(&plain)
-}
-
-/// Replaces each of `secrets`, which are sorted longest first, by `***`.
-fn hide(secrets: &[String], message: &str) -> String {
-    secrets.iter().fold(message.into(), |message, secret| {
-        // A quoted line is cut short, perhaps in the middle of the secret.
-        let lengths = (SHORTEST_START.min(secret.len())..=secret.len()).rev();
-        let mut starts = lengths.filter_map(|length| secret.get(..length));
-        let found = starts.find(|start| {
-            message.contains(&format!("{start}...")) || start == secret && message.contains(start)
-        });
-        found.map_or(message.clone(), |start| message.replace(start, "***"))
-    })
 }
 
 #[cfg(test)]
@@ -170,6 +175,13 @@ mod tests {
         assert_eq!(shown(&[], ("MYSQL_PWD", "s3c"), "bad s3c"), "bad ***");
         assert_eq!(shown(&[], ("DB", "mysql://me:s3c@db"), "bad s3c"), "bad ***");
         assert_eq!(shown(&[], ("A", "b"), "tried password=s3c"), "tried password=***");
+    }
+
+    #[test]
+    fn no_part_of_a_secret_is_left() {
+        let hidden = |message| shown(&["-pcorrect-horse"], ("A", "b"), message);
+        assert_eq!(hidden("correct-horse, correct-ho..., correct-h..."), "***, ***..., ***...");
+        assert_eq!(hidden("password=abc token=abcdef"), "password=*** token=***");
     }
 
     #[test]

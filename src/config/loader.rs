@@ -129,13 +129,23 @@ fn with_place(mut error: ConfigError) -> anyhow::Error {
 /// reload is logged.
 fn without_secrets(error: anyhow::Error, file: Option<&Path>) -> anyhow::Error {
     let text = file.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-    let words = text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
-    let mut places: Vec<_> = words.filter_map(|word| Some(&word[word.find("://")?..])).collect();
-    places.retain(|place| place.len() > "://".len());
-    places.sort_by_key(|place| std::cmp::Reverse(place.len()));
+    let variables = std::env::vars_os()
+        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BLOOMGATE_"))
+        .map(|(_, value)| value.to_string_lossy().into_owned())
+        .collect::<Vec<_>>();
+    // A password may hold blanks and quotes, so each of those is only one possible end of a URL.
+    let mut url_tails = Vec::new();
+    for line in text.lines().chain(variables.iter().map(String::as_str)) {
+        for rest in line.match_indices("://").map(|(start, _)| &line[start..]) {
+            let ends = rest.match_indices([' ', '\t', '"', '\'']).map(|(end, _)| end);
+            url_tails.extend(ends.chain([rest.len()]).map(|end| &rest[..end]));
+        }
+    }
+    url_tails.retain(|tail| tail.len() > "://".len());
+    url_tails.sort_by_key(|tail| std::cmp::Reverse(tail.len()));
     let message = format!("{error:#}");
     let mut hidden =
-        places.iter().fold(message.clone(), |text, place| text.replace(place, "://***"));
+        url_tails.iter().fold(message.clone(), |text, tail| text.replace(tail, "://***"));
     if text.lines().any(|line| !line.trim_start().starts_with('#') && line.contains("command")) {
         let is_quotation = |line: &&str| {
             line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')

@@ -187,8 +187,12 @@ fn the_manuals_settings_are_valid() {
 #[test]
 fn a_slip_in_the_settings_puts_no_secret_in_the_log() {
     let daemon = serve(&site_with(""));
-    let slips =
-        ["[[list]]\nsource = 'https://me:s3cret@127.0.0.1/x", "live = 'redis://:s3cret@db'"];
+    let slips = [
+        "[[list]]\nsource = 'https://me:s3cret@127.0.0.1/x",
+        "live = 'redis://:s3cret@db'",
+        "live = 'redis://:my s3cret@db'",
+        "[live]\nfleet = 'redis://:my \"s3cret@db",
+    ];
     for (round, slip) in slips.into_iter().enumerate() {
         daemon.configure(slip);
         // The command reads the settings itself, and would not get as far as the daemon.
@@ -200,4 +204,12 @@ fn a_slip_in_the_settings_puts_no_secret_in_the_log() {
             assert!(!said.contains("s3cret"), "{said}");
         }
     }
+}
+
+#[test]
+fn a_slip_in_a_variable_shows_no_secret() {
+    let site = site_with("");
+    let mut lint = site.command(&["lint"]);
+    let ran = crate::support::run(lint.env("BLOOMGATE_LIVE", "redis://:s3cret@db"), "");
+    assert!(ran.stderr.contains("://***") && !ran.stderr.contains("s3cret"), "{ran:?}");
 }
