@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Timestamp;
 use super::erasure::{Erasures, erasure};
 use super::history::{ChangeOrigin, HistoryStep};
 use super::memtable::Edits;
-use super::row::Row;
-use super::row::is_memory;
+use super::row::{Row, is_memory};
 use super::sorted_map::{Editor, Updates};
 use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
+use super::timestamp::Timestamp;
 use crate::address::Key;
 
 /// A change stays whole in the history until this many later steps follow it.

@@ -5,7 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LiveError, Timestamp};
+use super::error::LiveError;
+use super::timestamp::Timestamp;
 use crate::entry::Entry;
 use crate::list::parse_entry;
 

@@ -12,10 +12,11 @@ use redb::{
 };
 
 use super::batch::WriteBatch;
+use super::error::{LiveError, OpenError};
 use super::history::HistoryStep;
 use super::row::Row;
 use super::state::State;
-use super::{LiveError, Timestamp};
+use super::timestamp::Timestamp;
 
 pub const FILE_NAME: &str = "live.redb";
 const CACHE_BYTES: usize = 4 << 20;
@@ -32,7 +33,7 @@ pub fn read(folder: &Path) -> Result<Option<State>, LiveError> {
     }
     // redb reads some pages before it has verified them, and can panic on damage.
     let state = std::panic::catch_unwind(|| open(&path)).unwrap_or(Err(anyhow!("it is damaged")));
-    state.map(Some).map_err(|cause| LiveError::Unreadable(format!("{}: {cause:#}", path.display())))
+    state.map(Some).map_err(|cause| OpenError::Format1 { path, cause }.into())
 }
 
 fn open(path: &Path) -> Result<State> {

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::change::LiveEntry;
 use super::erasure::Erasures;
 use super::row::{self, FIELD_SEPARATOR, Listing, Row};
-use super::{LiveEntry, Timestamp};
+use super::timestamp::Timestamp;
 
 /// The length of a change's id. An entry in hex has 16 digits or more, so the two cannot be
 /// confused.

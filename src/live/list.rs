@@ -5,11 +5,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::batch::WriteBatch;
-use super::memtable::Edits;
+use super::error::{LiveError, OpenError};
+use super::memtable::{Edits, MemTable};
 use super::row::Row;
 use super::state::State;
+use super::status::{LiveState, LiveStatus, Repair};
 use super::store::{self, OutsideChange, Store};
-use super::{LiveError, LiveState, LiveStatus, MemTable, Repair, Timestamp, View};
+use super::timestamp::Timestamp;
+use super::view::View;
 use crate::parallel::lock;
 
 /// The longest wait for a pattern to expire, in case the clock jumps meanwhile.
@@ -37,7 +40,7 @@ struct Current {
     /// `None` until the store has been opened.
     state: Option<Arc<State>>,
     /// Why the last attempt to open the store failed.
-    open_error: Option<String>,
+    open_error: Option<Arc<OpenError>>,
     memtable: Arc<MemTable>,
     last_error: Option<String>,
     repair: Option<Repair>,
@@ -76,10 +79,7 @@ impl LiveList {
     pub fn writer(&self) -> Result<Writer<'_>, LiveError> {
         let mut writer = Writer { list: self, store: lock(&self.store) };
         if self.is_lost() {
-            let cause = format!(
-                "in {}, the store was unreadable and is now gone (a restart begins an empty one)",
-                self.state_dir.display()
-            );
+            let cause = Arc::new(OpenError::Gone(self.state_dir.clone()));
             lock(&self.current).open_error = Some(cause.clone());
             return Err(LiveError::Unreadable(cause));
         }
@@ -113,7 +113,9 @@ impl LiveList {
 
     pub fn view(&self) -> Result<View, LiveError> {
         let current = lock(&self.current);
-        let unreadable = || LiveError::Unreadable(current.open_error.clone().unwrap_or_default());
+        // With neither a state nor an error, another process had the store open.
+        let unreadable =
+            || current.open_error.clone().map_or(LiveError::Busy, LiveError::Unreadable);
         current.state.clone().map(View::of).ok_or_else(unreadable)
     }
 
@@ -125,7 +127,7 @@ impl LiveList {
     pub fn status(&self) -> LiveStatus {
         let current = lock(&self.current);
         let (state, error) = match &current.state {
-            None => (LiveState::Unreadable, current.open_error.clone()),
+            None => (LiveState::Unreadable, current.open_error.as_ref().map(ToString::to_string)),
             Some(_) if current.memtable.is_awaited => {
                 (LiveState::Awaited, current.last_error.clone())
             }
@@ -176,6 +178,22 @@ impl LiveList {
         self.published.notify_all();
     }
 
+    /// Records why the store cannot be opened. A new cause is logged, and published as a memtable
+    /// that defers blocks.
+    fn note_open_error(&self, error: &LiveError) {
+        let cause = match error {
+            LiveError::Busy => return,
+            LiveError::Unreadable(cause) => cause.clone(),
+            other => Arc::new(OpenError::Other(other.to_string())),
+        };
+        let (mut current, message) = (lock(&self.current), cause.to_string());
+        if current.open_error.replace(cause).is_none_or(|old| old.to_string() != message) {
+            tracing::error!("{}", LiveState::unreadable(&message));
+            let empty = MemTable::clone(&current.memtable);
+            self.publish_memtable(&mut current, empty);
+        }
+    }
+
     fn note_repair(&self, repair: Repair) {
         tracing::error!("{repair}");
         lock(&self.current).repair = Some(repair);
@@ -197,15 +215,8 @@ impl Writer<'_> {
             return Ok(());
         }
         let list = self.list;
-        let (mut store, state, repair) = Store::open(&list.state_dir).inspect_err(|error| {
-            let (mut current, cause) = (lock(&list.current), error.cause());
-            if !matches!(error, LiveError::Busy) && current.open_error.as_ref() != Some(&cause) {
-                tracing::error!("{}", LiveState::unreadable(&cause));
-                current.open_error = Some(cause);
-                let empty = MemTable::clone(&current.memtable);
-                list.publish_memtable(&mut current, empty);
-            }
-        })?;
+        let (mut store, state, repair) =
+            Store::open(&list.state_dir).inspect_err(|error| list.note_open_error(error))?;
         let (earlier_version, since) = (store.format_1_beside(), state.meta.committed_at);
         let state = Arc::new(state);
         let memtable = (list.load)(&View::of(state.clone()), list.memtable().sha1_keys);

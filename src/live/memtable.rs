@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::error::{LiveError, PatternLimit};
 use super::row::{Listing, MAX_ENTRY_BYTES, Row};
 use super::slot_map::{self, Bucket, Delta, Item, SlotMap};
-use super::{LiveError, Timestamp};
+use super::timestamp::Timestamp;
 use crate::action::Action;
 use crate::address::{Fingerprint, Key};
 use crate::entry::{Effect, Entry, Field, FieldSet};
@@ -321,7 +322,7 @@ impl MemTable {
                     entries.filter(|entry| entry.field == field).filter_map(Entry::pattern);
                 PatternSet::new(field, patterns)
                     .map(drop)
-                    .map_err(|e| LiveError::Patterns(e.to_string()))
+                    .map_err(|error| LiveError::Patterns(PatternLimit::Set(error)))
             })
         };
         if edits.slotless.put.iter().next().is_some() {
@@ -330,8 +331,7 @@ impl MemTable {
         for &slot in &edits.pattern_slots {
             let records: Vec<_> = self.records(slot).collect();
             if records.len() > MAX_RECORDS_PER_SLOT {
-                let cause = format!("one recipient can have {MAX_RECORDS_PER_SLOT}");
-                return Err(LiveError::Patterns(cause));
+                return Err(LiveError::Patterns(PatternLimit::PerRecipient));
             }
             check(&records)?;
         }

@@ -1,10 +1,13 @@
 //! Checks a requested change, and works out the rows that it writes.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 
 use super::batch::WriteBatch;
+use super::change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_entry_name};
+use super::error::LiveError;
 use super::row::{self, Listing, MAX_ENTRY_BYTES, PANEL_AUTHOR, Row};
-use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Tally, Timestamp, parse_entry_name};
+use super::timestamp::Timestamp;
 use crate::action::Action;
 use crate::address::Key;
 use crate::entry::{Effect, Entry, Target};
@@ -303,11 +306,11 @@ fn addition<'a>(
     author: &str,
     now: Timestamp,
 ) -> Result<Row, LiveError> {
-    let refuse = |cause| LiveError::bad_entry(&wanted.entry, cause);
+    let refuse = |cause: &dyn Display| LiveError::bad_entry(&wanted.entry, cause);
     if let Some(recipient) = recipient
         && *entry.conditions.recipient.get_or_insert(recipient.borrowed()) != *recipient
     {
-        return Err(refuse(format!("it names another recipient than {recipient}")));
+        return Err(refuse(&format!("it names another recipient than {recipient}")));
     }
     if entry.effect == Effect::Block && entry.target != Target::Anyone {
         // An explicit BLOCK means the same as no action, so drop it where the line parses without
@@ -315,7 +318,14 @@ fn addition<'a>(
         let plain = Entry { effect: Effect::Listed, ..entry.clone() };
         entry = parse_entry(&plain.to_string()).unwrap_or(entry);
     }
-    check_entry(&entry).map_err(refuse)?;
+    if let Target::Pattern(pattern) = &entry.target {
+        pattern::check(entry.field, pattern).map_err(|error| refuse(&error))?;
+    }
+    if let (Effect::Access(action, _), Some(_)) = (&entry.effect, &entry.conditions.recipient)
+        && !action.suits_one_recipient()
+    {
+        return Err(refuse(&Action::NOT_FOR_ONE_RECIPIENT));
+    }
     check_note(&wanted.note).and(check_note(&wanted.by))?;
     let (key, action) = row::split(&entry, wanted.is_final);
     let by = if wanted.by.is_empty() { author.into() } else { wanted.by.clone() };
@@ -323,7 +333,7 @@ fn addition<'a>(
     let is_from_panel = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
     let key = match wanted.is_learned {
         true if wanted.is_final || entry.pattern().is_some() => {
-            return Err(refuse("a learned entry is neither final nor a pattern".into()));
+            return Err(refuse(&"a learned entry is neither final nor a pattern"));
         }
         true => row::learned_key(&key),
         false => row::panel_key(&key).filter(|_| is_from_panel).unwrap_or(key),
@@ -344,28 +354,16 @@ fn addition<'a>(
     };
     let line = row.line().unwrap_or_default();
     if line.len() > MAX_ENTRY_BYTES {
-        return Err(refuse(format!("it is longer than {MAX_ENTRY_BYTES} bytes; split it")));
+        return Err(refuse(&format!("it is longer than {MAX_ENTRY_BYTES} bytes; split it")));
     }
     if line.contains(char::is_control) {
-        return Err(refuse("it holds a tab or another control character; remove that".into()));
+        return Err(refuse(&"it holds a tab or another control character; remove that"));
     }
     // Only the line is stored, so it must mean what was asked for.
     if line != wanted.entry && parse_entry(&line).as_ref() != Ok(&entry) {
-        return Err(refuse("it cannot be written as one line of a list; simplify it".into()));
+        return Err(refuse(&"it cannot be written as one line of a list; simplify it"));
     }
     Ok(row)
-}
-
-fn check_entry(entry: &Entry) -> Result<(), String> {
-    if let Target::Pattern(pattern) = &entry.target {
-        pattern::check(entry.field, pattern).map_err(|error| error.to_string())?;
-    }
-    match (&entry.effect, &entry.conditions.recipient) {
-        (Effect::Access(action, _), Some(_)) if !action.suits_one_recipient() => {
-            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Checks that the text can be stored as a note or as the name of an author.

@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Write};
 
+use super::change::LiveEntry;
 use super::sorted_map::SEPARATOR;
-use super::{LiveEntry, Timestamp};
+use super::timestamp::Timestamp;
 use crate::address::Key;
 use crate::entry::{Effect, Entry};
 

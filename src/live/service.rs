@@ -6,15 +6,19 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::batch::{FleetWrite, WriteBatch};
-use super::fleet::{Consistency, Fleet};
+use super::change::{Change, Tally};
+use super::error::LiveError;
+use super::fleet::{Consistency, Fleet, FleetOptions};
 use super::good_mail;
 use super::history::ChangeOrigin;
 use super::learned::Learning;
 use super::list::{LiveList, Load};
+use super::memtable::MemTable;
 use super::plan::{OldNotes, Plan, Replaces, check_note};
-use super::{
-    Change, FleetOptions, LiveError, LiveStatus, MemTable, Tally, Timestamp, Undo, Undone, View,
-};
+use super::status::LiveStatus;
+use super::timestamp::Timestamp;
+use super::undo::{Undo, Undone};
+use super::view::View;
 use crate::address::Key;
 use crate::parallel::lock;
 
@@ -204,7 +208,7 @@ impl Live {
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)
-                .map_err(|error| LiveError::Unconfirmed(error.cause()))?;
+                .map_err(|error| LiveError::Unconfirmed(error.into()))?;
         }
         Ok(lines)
     }
@@ -219,7 +223,7 @@ impl Live {
         let view = self.view()?;
         let version = view.erasures().version();
         if version != view.state.meta.erasures_passed_on {
-            erase(view).map_err(|error| LiveError::PartlyForgotten(error.to_string()))?;
+            erase(view).map_err(LiveError::PartlyForgotten)?;
             self.list.writer()?.write(|batch| batch.meta.erasures_passed_on = version)?;
         }
         Ok(())

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
 use super::erasure::Erasures;
 use super::history::HistoryStep;
 use super::row::{self, Row};
 use super::sorted_map::{Editor, SortedMap, Updates};
+use super::timestamp::Timestamp;
 
 /// The map from [`Row::key`] to [`Row::value`].
 pub const ROWS: usize = 0;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
 use super::error::MEND_STORE;
+use super::timestamp::Timestamp;
 use crate::entry::FieldSet;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

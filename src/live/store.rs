@@ -10,9 +10,12 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fch
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::error::{LiveError, OpenError};
 use super::format::{self, Contents, End, HEADER_BYTES, Header, ReadError};
+use super::format_1;
 use super::state::{Commit, State};
-use super::{LiveError, Repair, format_1};
+use super::status::Repair;
+use crate::file::if_found;
 
 const FILES: [&str; 2] = ["live.store", "live.snapshot"];
 const DRAFTS: [&str; 2] = [".live.store.draft", ".live.snapshot.draft"];
@@ -132,7 +135,7 @@ fn read_both(folder: &Path) -> Result<Option<Recovered>, LiveError> {
         }
     }
     let Ok(Contents { state, is_whole, .. }) = chosen else {
-        return Err(LiveError::Unreadable(format!("in {}, {cause}", folder.display())));
+        return Err(OpenError::Damaged { folder: folder.into(), faults: cause }.into());
     };
     let is_complete = is_whole && state.meta.generation >= latest;
     let repair = Repair::new(cause, source, state.meta.committed_at, is_complete);
@@ -168,13 +171,6 @@ fn lock_folder(folder: &Path) -> Result<File, LiveError> {
     }
 }
 
-fn remove_if_there(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|error| match error.kind() {
-        io::ErrorKind::NotFound => Ok(()),
-        _ => Err(error),
-    })
-}
-
 impl Drop for Store {
     /// Closing is not enough while a child that is being started still shares the descriptor.
     fn drop(&mut self) {
@@ -200,7 +196,10 @@ impl Store {
 
     /// Reads the store of version 0.3, if that version has been run since the open one was made.
     pub fn format_1_beside(&mut self) -> Option<State> {
-        let state = self.superseded.is_none().then(|| format_1::read(&self.folder).ok())???;
+        if self.superseded.is_some() {
+            return None;
+        }
+        let state = format_1::read(&self.folder).ok().flatten()?;
         (self.written, self.superseded) = (None, Some(format_1::FILE_NAME));
         Some(state)
     }
@@ -301,7 +300,7 @@ impl Store {
         // No other copy may outlive an erasure.
         let keeps_copies = state.erasures.latest().is_none();
         if !keeps_copies || self.superseded.is_some() {
-            remove_if_there(&path(ASIDE))?;
+            if_found(fs::remove_file(path(ASIDE)))?;
         }
         if let Some(name) = self.superseded.filter(|_| keeps_copies) {
             _ = fs::hard_link(path(name), path(ASIDE));
@@ -313,7 +312,7 @@ impl Store {
             .try_for_each(|(from, to)| fs::rename(path(from), path(to)))?;
         self.lock.sync_all()?;
         if !keeps_copies || self.superseded == Some(format_1::FILE_NAME) {
-            remove_if_there(&path(format_1::FILE_NAME))?;
+            if_found(fs::remove_file(path(format_1::FILE_NAME)))?;
         }
         (self.written, self.superseded) = (Some((end, [first, second])), None);
         Ok(())
@@ -322,7 +321,7 @@ impl Store {
     /// Writes and syncs a new file. It is given to the owner of the folder, since root may add an
     /// entry for a daemon that runs as another user.
     fn write_draft(&self, path: &Path, state: &State) -> io::Result<(End, FileId)> {
-        remove_if_there(path)?;
+        if_found(fs::remove_file(path))?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         if rustix::process::geteuid().is_root() {
             let folder = self.lock.metadata()?;

@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::memtable::Edits;
+use super::change::{LiveEntry, parse_entry_name};
+use super::erasure::Erasures;
+use super::error::LiveError;
+use super::history::LiveEvent;
+use super::memtable::{Edits, MemTable};
 use super::row::{self, LEARNED_PREFIX, Row};
 use super::state::{ROWS, State};
-use super::{
-    Erasures, LiveEntry, LiveError, LiveEvent, MemTable, Repair, Timestamp, parse_entry_name, store,
-};
+use super::status::Repair;
+use super::store;
+use super::timestamp::Timestamp;
 use crate::address::Key;
 
 /// The store at one moment. Later changes do not show in it.

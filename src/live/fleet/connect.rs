@@ -10,12 +10,12 @@ use percent_encoding::percent_decode_str;
 use redis::io::tcp::TcpSettings;
 use redis::{
     Client, ClientTlsConfig, Connection, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
-    RedisError, TlsCertificates, Value,
+    TlsCertificates, Value,
 };
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use crate::live::LiveError;
+use crate::live::error::{LiveError, ServerError};
 use crate::text::decoded;
 
 const SERVER_PORT: u16 = 6379;
@@ -133,22 +133,14 @@ pub struct FleetOptions {
 
 pub type Address = (String, u16);
 
-impl From<RedisError> for LiveError {
-    fn from(error: RedisError) -> Self {
-        Self::FleetUnreachable(match error.is_timeout() {
-            true => "it does not answer".into(),
-            false => error.to_string().trim_end_matches('.').into(),
-        })
-    }
+fn read(path: &Path) -> Result<String, ServerError> {
+    File::open(path)
+        .map(decoded)
+        .and_then(std::io::read_to_string)
+        .map_err(|cause| ServerError::File { path: path.into(), cause })
 }
 
-fn read(path: &Path) -> Result<String, LiveError> {
-    File::open(path).map(decoded).and_then(std::io::read_to_string).map_err(|error| {
-        LiveError::FleetUnreachable(format!("cannot read {}: {error}", path.display()))
-    })
-}
-
-fn password_in(file: Option<&Path>) -> Result<Option<String>, LiveError> {
+fn password_in(file: Option<&Path>) -> Result<Option<String>, ServerError> {
     Ok(file.map(read).transpose()?.and_then(|text| text.lines().next().map(Into::into)))
 }
 
@@ -159,10 +151,10 @@ fn login_as(user: &Option<String>) -> RedisConnectionInfo {
 impl FleetOptions {
     /// Finds the master's address, asking the Sentinels if there are any. The crate's own Sentinel
     /// client is not used, since it has no time limits.
-    pub(super) fn locate(&self) -> Result<Address, LiveError> {
+    pub(super) fn locate(&self) -> Result<Address, ServerError> {
         let Some(master) = &self.url.master else { return Ok(self.url.hosts[0].clone()) };
         let password = password_in(self.sentinel_password_file.as_deref())?;
-        let mut causes = Vec::new();
+        let mut failures = Vec::new();
         for sentinel @ (host, port) in &self.url.hosts {
             let ask = |mut connection| {
                 let mut question = redis::cmd("SENTINEL");
@@ -171,27 +163,26 @@ impl FleetOptions {
             let login = login_as(&self.sentinel_user);
             let cause = match self.open(sentinel, login, password.as_deref()).and_then(ask) {
                 Ok(Some(address)) => return Ok(address),
-                Ok(None) => format!("it knows no master named {master}"),
-                Err(LiveError::FleetUnreachable(cause)) => cause,
-                Err(other) => return Err(other),
+                Ok(None) => ServerError::UnknownMaster(master.clone()),
+                Err(cause) => cause,
             };
-            causes.push(format!("Sentinel {host}:{port}: {cause}"));
+            failures.push((host.clone(), *port, cause));
         }
-        Err(LiveError::FleetUnreachable(causes.join("; ")))
+        Err(ServerError::Sentinels(failures))
     }
 
     pub fn connect_to_master(&self) -> Result<Connection, LiveError> {
-        self.connect(&self.locate()?)
+        Ok(self.connect(&self.locate()?)?)
     }
 
-    pub(super) fn connect(&self, address: &Address) -> Result<Connection, LiveError> {
+    pub(super) fn connect(&self, address: &Address) -> Result<Connection, ServerError> {
         let login = login_as(&self.url.user).set_db(self.url.database.into());
         let password = password_in(self.password_file.as_deref())?.or(self.url.password.clone());
         let mut connection = self.open(address, login, password.as_deref())?;
         if self.url.master.is_some() {
             let role: Vec<Value> = redis::cmd("ROLE").query(&mut connection)?;
             if role.first() != Some(&Value::BulkString(b"master".into())) {
-                return Err(LiveError::FleetUnreachable("a failover is under way".into()));
+                return Err(ServerError::Failover);
             }
         }
         Ok(connection)
@@ -202,7 +193,7 @@ impl FleetOptions {
         (host, port): &Address,
         mut login: RedisConnectionInfo,
         password: Option<&str>,
-    ) -> Result<Connection, LiveError> {
+    ) -> Result<Connection, ServerError> {
         if let Some(password) = password {
             login = login.set_password(password);
         }
@@ -228,10 +219,10 @@ impl FleetOptions {
         Ok(connection)
     }
 
-    fn certificates(&self) -> Result<TlsCertificates, LiveError> {
+    fn certificates(&self) -> Result<TlsCertificates, ServerError> {
         let pem = |path: &Path| read(path).map(String::into_bytes);
         let identity = |(certificate, key): &(PathBuf, PathBuf)| {
-            Ok::<_, LiveError>(ClientTlsConfig {
+            Ok::<_, ServerError>(ClientTlsConfig {
                 client_cert: pem(certificate)?,
                 client_key: pem(key)?,
             })

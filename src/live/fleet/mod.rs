@@ -11,8 +11,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::batch::{FleetWrite, WriteBatch};
+use super::error::{LiveError, ServerError};
 use super::list::{LiveList, Writer};
-use super::{FleetStatus, LiveError, Timestamp};
+use super::status::FleetStatus;
+use super::timestamp::Timestamp;
 use crate::parallel::lock;
 use server::Server;
 use sync::{ServerHealth, Syncer};
@@ -114,7 +116,7 @@ impl Fleet {
         work: Work<T>,
     ) -> Result<T, LiveError> {
         let (mut server, cursor) = self.caught_up(writer)?;
-        let (mut may_be_shared, mut has_crossed) = (false, false);
+        let (mut may_have_arrived, mut has_missed_events) = (false, false);
         let work = |batch: &mut WriteBatch| {
             batch.outbox = Some(FleetWrite::default());
             batch.meta.has_synced |= !lock(&self.health).has_refilled_within(TIME_TO_REFILL);
@@ -128,16 +130,17 @@ impl Fleet {
             let appended =
                 server.append(&outbox, (consistency == Consistency::Latest).then_some(&cursor));
             // An error reply means that the server refused. Without a reply it may have written.
-            may_be_shared = appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
+            may_have_arrived =
+                appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
             let appended = appended?.ok_or(LiveError::Busy)?;
             // If other nodes' events lie between, no cursor is true until they are read: a
             // server that fell back to the old one would seem to hold this change.
-            has_crossed = appended.after != cursor;
-            batch.set_cursor(if has_crossed { "" } else { &appended.head });
+            has_missed_events = appended.after != cursor;
+            batch.set_cursor(if has_missed_events { "" } else { &appended.head });
             Ok(())
         });
         let is_usable = match &result {
-            Ok(_) if has_crossed => {
+            Ok(_) if has_missed_events => {
                 self.sync(writer, &mut server, |it| it.catch_up_from(cursor)).is_ok()
             }
             result => !matches!(result, Err(LiveError::FleetUnreachable(_))),
@@ -145,11 +148,10 @@ impl Fleet {
         if is_usable {
             *lock(&self.idle) = Some(server);
         }
-        result.map_err(
-            |error| {
-                if may_be_shared { LiveError::Unconfirmed(error.cause()) } else { error }
-            },
-        )
+        match result {
+            Err(error) if may_have_arrived => Err(LiveError::Unconfirmed(error.into())),
+            result => result,
+        }
     }
 
     /// Takes every row off the server that a later one or an erasure has replaced.
@@ -199,7 +201,7 @@ impl Fleet {
             if located_at.elapsed() >= SENTINEL_PERIOD {
                 // A master that is cut off from its Sentinels never learns that it was replaced.
                 if self.options.locate().is_ok_and(|address| address != listener.address) {
-                    return Err(LiveError::FleetUnreachable("Sentinel names a new master".into()));
+                    return Err(ServerError::NewMaster.into());
                 }
                 located_at = Instant::now();
                 // Asking a server that refuses would fill its log of refusals.

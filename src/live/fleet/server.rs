@@ -10,10 +10,9 @@ use std::time::Duration;
 use redis::Connection;
 use redis::streams::StreamReadReply;
 
-use super::FleetOptions;
-use super::connect::{Address, REPLY_TIMEOUT};
-use crate::live::LiveError;
+use super::connect::{Address, FleetOptions, REPLY_TIMEOUT};
 use crate::live::batch::FleetWrite;
+use crate::live::error::LiveError;
 use crate::live::history::ChangeOrigin;
 use crate::live::row::ERASURE_PREFIX;
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::server::Server;
-use crate::live::LiveError;
 use crate::live::batch::FleetWrite;
+use crate::live::error::{LiveError, ServerError};
 use crate::live::history::ChangeOrigin;
 use crate::live::list::Writer;
 use crate::live::row::Row;
@@ -42,9 +42,7 @@ impl ServerHealth {
 
     fn check_eviction(&self) -> Result<(), LiveError> {
         if self.refills.len() >= MAX_REFILLS && self.has_refilled_within(REFILL_PAUSE) {
-            let cause = "it keeps losing the fleet's keys, so it is probably short of memory; give it \
-                         more, and set maxmemory-policy to noeviction";
-            return Err(LiveError::FleetUnreachable(cause.into()));
+            return Err(ServerError::LosesKeys.into());
         }
         Ok(())
     }
