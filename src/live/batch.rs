@@ -1,5 +1,6 @@
 //! One transaction on the store: the rows, expiry times and history that a commit writes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::erasure::{Erasures, erasure};
@@ -48,7 +49,8 @@ pub struct WriteBatch {
     rows: Editor,
     due: Updates,
     history: Updates,
-    steps: Vec<HistoryStep>,
+    /// The new history steps, already encoded, grouped by the change that they belong to.
+    steps: BTreeMap<ChangeOrigin, Vec<String>>,
 }
 
 impl WriteBatch {
@@ -66,7 +68,7 @@ impl WriteBatch {
             rows: Editor::default(),
             due: Updates::new(),
             history: Updates::new(),
-            steps: Vec::new(),
+            steps: BTreeMap::new(),
         }
     }
 
@@ -124,7 +126,8 @@ impl WriteBatch {
     /// Fills an empty store.
     pub fn import(&mut self, rows: Vec<Row>, steps: Vec<HistoryStep>) {
         self.merge_all(vec![(None, rows)]);
-        self.steps = steps;
+        self.steps.clear();
+        steps.into_iter().for_each(|step| self.push_step(step));
     }
 
     /// Takes the forgotten addresses out of every row and step.
@@ -195,7 +198,14 @@ impl WriteBatch {
         let (key, is_erasure) = (new.key.clone(), new.is_erasure());
         let [before, after] = [old, Some(new)].map(|row| row?.at(origin.at));
         if is_erasure || !Row::have_same_listings(&before, &after) {
-            self.steps.push(HistoryStep { origin, key, before, after, more: None });
+            self.push_step(HistoryStep { origin, key, before, after, more: None });
+        }
+    }
+
+    fn push_step(&mut self, step: HistoryStep) {
+        if let Some(step) = step.censored(&self.erasures) {
+            let value = step.value();
+            self.steps.entry(step.origin).or_default().push(value);
         }
     }
 
@@ -243,16 +253,14 @@ impl WriteBatch {
     /// Numbers the new history steps, drops the oldest changes past the limit, and returns the
     /// commit.
     pub fn finish(mut self) -> Commit {
-        let steps = std::mem::take(&mut self.steps).into_iter();
-        let mut steps: Vec<_> = steps.filter_map(|step| step.censored(&self.erasures)).collect();
-        steps.sort_by(|one, other| one.origin.cmp(&other.origin));
-        for change in steps.chunk_by(|one, other| one.origin == other.origin) {
-            let (first, at) = (self.meta.next_step, change[0].origin.at);
-            let key = |number| format!("{first:0STEP_DIGITS$x}{number:06x}");
-            let numbered = (0u32..).zip(change).map(|(number, it)| (key(number), Some(it.value())));
-            self.history.extend(numbered);
-            self.meta.next_step += change.len() as u64;
+        let mut updates = Vec::new();
+        for (ChangeOrigin { at, .. }, steps) in self.steps {
+            let prefix = format!("{:0STEP_DIGITS$x}", self.meta.next_step);
+            self.meta.next_step += steps.len() as u64;
             self.meta.oldest_step = Some(at.min(self.meta.oldest_step.unwrap_or(at)));
+            let numbered = steps.into_iter().enumerate();
+            updates
+                .extend(numbered.map(|(number, it)| (format!("{prefix}{number:06x}"), Some(it))));
         }
         let history = &self.state.maps[HISTORY];
         if let Some(first_kept) = self.meta.next_step.checked_sub(HISTORY_STEPS)
@@ -260,8 +268,10 @@ impl WriteBatch {
         {
             let keys = history.scan("", |key, _| Some(key.to_owned()));
             let older = keys.take_while(|other| other.get(..STEP_DIGITS) < key.get(..STEP_DIGITS));
-            self.history.extend(older.map(|key| (key, None)));
+            updates.extend(older.map(|key| (key, None)));
         }
+        // Building a map from sorted runs is much quicker than inserting each key.
+        self.history.append(&mut Updates::from_iter(updates));
         let meta =
             Meta { generation: self.meta.generation + 1, committed_at: self.now, ..self.meta };
         Commit { meta, updates: [self.rows.updates, self.due, self.history] }

@@ -9,6 +9,8 @@ use crate::address::Key;
 use crate::entry::{Effect, Entry};
 
 pub const MAX_ENTRY_BYTES: usize = 16 * 1024;
+/// The length of a [`Row::value`] without its author, if it has no expiry and no note.
+const USUAL_VALUE_BYTES: usize = 40;
 /// Begins the name of every author who acts through a control panel. No user's name has a blank.
 pub const PANEL_AUTHOR: &str = "panel ";
 /// Follows the recipient in a panel's keys, so that staff and panel can each name one sender.
@@ -134,12 +136,13 @@ pub fn keys_beside(key: String) -> impl Iterator<Item = String> {
 /// Splits an entry into its row's key, as staff store it, and its [`Listing::action`].
 pub fn split(entry: &Entry, is_final: bool) -> (String, String) {
     let recipient = entry.conditions.recipient.as_ref().map_or("", Key::as_str);
-    let subject = format!("{}{}", entry.head(), entry.conditions);
+    let key = format!("{recipient}\t{}{}", entry.head(), entry.conditions);
     let mut action = String::from(final_mark(is_final));
     if entry.effect != Effect::Listed {
-        action += &entry.to_string()[subject.len()..];
+        let subject_bytes = key.len() - recipient.len() - 1;
+        action += &entry.to_string()[subject_bytes..];
     }
-    ([recipient, "\t", &subject].concat(), action)
+    (key, action)
 }
 
 /// The address or domain that the row with this key lists, if that is all that it says. Returns
@@ -268,8 +271,8 @@ impl Row {
 
     /// Encodes all of the row but its key.
     pub fn value(&self) -> String {
-        let mut text =
-            format!("{}\t{}\t{}", self.stamp.millis(), Deadline(self.needed_until), self.by);
+        let mut text = String::with_capacity(USUAL_VALUE_BYTES + self.by.len());
+        _ = write!(text, "{}\t{}\t{}", self.stamp.millis(), Deadline(self.needed_until), self.by);
         let separator = if self.is_learned() { LEARNED_MARK } else { '\t' };
         self.listing.iter().for_each(|listing| listing.write(&mut text, separator));
         for (by, listing) in &self.covered {

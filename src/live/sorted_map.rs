@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use zstd::bulk::Compressor;
+
 /// Stands between a key and its value. Neither holds it, nor a line end.
 pub const SEPARATOR: char = '\x1d';
 const BLOCK_BYTES: usize = 32 << 10;
@@ -19,10 +21,13 @@ pub type Updates = BTreeMap<String, Option<String>>;
 pub struct Block(pub Arc<[u8]>);
 
 impl Block {
-    fn pack(lines: &str) -> Self {
+    fn pack(lines: &str, compressor: &mut Option<Compressor<'static>>) -> Self {
         let first = lines.split(SEPARATOR).next().unwrap_or_default();
-        let packed = (lines.len() >= SMALL_BLOCK_BYTES)
-            .then(|| zstd::bulk::compress(lines.as_bytes(), 1).expect("it is all in memory"));
+        let packed = (lines.len() >= SMALL_BLOCK_BYTES).then(|| {
+            let compressor =
+                compressor.get_or_insert_with(|| Compressor::new(1).expect("level 1 exists"));
+            compressor.compress(lines.as_bytes()).expect("it is all in memory")
+        });
         let length = packed.as_ref().map_or(0, |_| lines.len() as u32).to_le_bytes();
         let body = packed.as_deref().unwrap_or(lines.as_bytes());
         Self([&length, first.as_bytes(), b"\n", body].concat().into())
@@ -50,7 +55,10 @@ impl Block {
 }
 
 fn pairs(lines: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-    lines.split_terminator('\n').filter_map(|line| line.split_once(SEPARATOR))
+    lines.split_terminator('\n').filter_map(|line| {
+        let at = memchr::memchr(SEPARATOR as u8, line.as_bytes())?;
+        Some((&line[..at], &line[at + 1..]))
+    })
 }
 
 #[derive(Clone, Default)]
@@ -124,6 +132,8 @@ impl SortedMap {
 struct Builder {
     blocks: Vec<Block>,
     lines: String,
+    /// Made for the first block that needs it, and reused for the others.
+    compressor: Option<Compressor<'static>>,
 }
 
 impl Builder {
@@ -145,7 +155,7 @@ impl Builder {
             let last = rest.len() / rest.len().div_ceil(BLOCK_BYTES) - 1;
             let end = memchr::memchr(b'\n', &rest.as_bytes()[last..]).expect("a line has an end");
             let (lines, later) = rest.split_at(last + end + 1);
-            self.blocks.push(Block::pack(lines));
+            self.blocks.push(Block::pack(lines, &mut self.compressor));
             rest = later;
         }
         self.lines.clear();
@@ -162,7 +172,10 @@ pub struct Editor {
 
 impl Editor {
     pub fn get(&mut self, base: &SortedMap, key: &str) -> Option<&str> {
-        if let Some(value) = self.updates.get(key) {
+        // A change goes through its keys in order, so most lie past all updates and need no search.
+        if self.updates.last_key_value().is_some_and(|(last, _)| key <= last.as_str())
+            && let Some(value) = self.updates.get(key)
+        {
             return value.as_deref();
         }
         let position = base.position(key);

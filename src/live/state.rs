@@ -12,11 +12,13 @@ use super::timestamp::Timestamp;
 pub const ROWS: usize = 0;
 /// The index of expiry times. Its keys are each of [`Row::due_times`] and the row's key; it has no
 /// values.
-pub const DUE: usize = 1;
+const DUE: usize = 1;
 /// The map of numbered [`HistoryStep`]s.
 pub const HISTORY: usize = 2;
 pub const MAPS: usize = 3;
 const DUE_DIGITS: usize = 12;
+/// A commit with this many history updates packs them on a second thread, beside the rows.
+const LEAST_STEPS_FOR_A_THREAD: usize = 10_000;
 
 /// What the store holds besides its maps. Each commit carries all of it, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +70,14 @@ impl State {
     }
 
     pub fn with(&self, commit: &Commit) -> Self {
-        let maps = std::array::from_fn(|map| self.maps[map].with(&commit.updates[map]));
+        let next = |map: usize| self.maps[map].with(&commit.updates[map]);
+        let maps = match commit.updates[HISTORY].len() < LEAST_STEPS_FOR_A_THREAD {
+            true => std::array::from_fn(next),
+            false => std::thread::scope(|scope| {
+                let history = scope.spawn(|| next(HISTORY));
+                [next(ROWS), next(DUE), history.join().expect("packing does not panic")]
+            }),
+        };
         Self::new(commit.meta.clone(), maps)
     }
 
