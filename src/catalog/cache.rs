@@ -26,7 +26,7 @@ use crate::pattern::MAX_PATTERNS;
 pub const DAEMON_LOCK: &str = "daemon.lock";
 /// An index below this size is rewritten whole, which is as quick as storing a change.
 const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
-/// Limits a change, which is held in memory.
+/// The most records in one change, which is held in memory.
 const MAX_CHANGED_RECORDS: u64 = 2_000_000;
 
 /// Who loads the lists.
@@ -94,6 +94,7 @@ impl Cache {
         Self::new(settings, Purpose::Daemon, &ProgressBar::hidden())
     }
 
+    /// How much of an index to check when there is no reason to doubt it.
     pub fn usual_verification(&self) -> Verification {
         match self.purpose {
             Purpose::Daemon => Verification::Filters,
@@ -132,6 +133,7 @@ impl Cache {
         })
     }
 
+    /// Makes a compile job that shows this cache's progress bar.
     pub fn job<'a>(
         &self,
         list: &'a ListSettings,

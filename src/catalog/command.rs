@@ -31,11 +31,12 @@ use crate::compile::SourceFile;
 use crate::config::{CommandSettings, ListSettings, Settings};
 use crate::parallel::lock;
 
-/// Output of this size takes the lock for long jobs. Less is compared in a moment.
+/// Output of this size takes [`SourceJob::lock_cores`]. Less is compiled in a moment.
 const LARGE_OUTPUT_BYTES: u64 = 64 << 20;
 const MAX_STDERR_BYTES: u64 = 4096;
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
+/// A program whose output is a list.
 pub struct CommandSource {
     secrets: Secrets,
     /// What the last run wrote to standard error, with secrets hidden.
@@ -65,6 +66,7 @@ impl CommandSource {
         Self { secrets, stderr: Mutex::default(), wants_fold: AtomicBool::new(false) }
     }
 
+    /// Runs the program, and keeps its standard error for `status`.
     fn run(&self, settings: &CommandSettings) -> Result<CommandOutput> {
         let mut stderr = Vec::new();
         let stdout = run_program(settings, &mut stderr);
@@ -87,6 +89,7 @@ impl CommandSource {
         Ok(CommandOutput { source: SourceFile { path, name: settings.to_string().into() }, stdout })
     }
 
+    /// Appends the last run's standard error to the message.
     fn with_stderr(&self, error: anyhow::Error) -> anyhow::Error {
         match self.stderr() {
             Some(stderr) => anyhow!("{error:#}: {stderr}"),
@@ -184,6 +187,7 @@ fn folder(cache: &Cache) -> PathBuf {
     cache.state_dir.join("commands")
 }
 
+/// The name of a list's files, which changes with its command and compile options.
 fn stem_of(list: &ListSettings) -> String {
     let line = list.source.command().map(|command| (&command.program, &command.arguments));
     let mut identity = serde_json::to_vec(&(&list.rules.name, line)).unwrap_or_default();
@@ -191,6 +195,7 @@ fn stem_of(list: &ListSettings) -> String {
     format!("{:032x}", xxh3_128(&identity))
 }
 
+/// The path of a list's stored index.
 fn path_of(list: &ListSettings, cache: &Cache) -> PathBuf {
     folder(cache).join(stem_of(list)).with_extension("index")
 }
@@ -266,6 +271,7 @@ fn run_program(command: &CommandSettings, stderr: &mut Vec<u8>) -> Result<Stdout
     }
 }
 
+/// Reads standard output to its end, and fails past `max_size`.
 async fn collect(mut pipe: Receiver, command: &CommandSettings) -> Result<Stdout> {
     let mut file = File::from(memfd_create("command", MemfdFlags::CLOEXEC)?);
     let (mut hasher, mut bytes, mut buffer) = (Xxh3::new(), 0, vec![0; 64 << 10]);
@@ -305,11 +311,13 @@ impl ProcessGroup {
         Ok(Self { leader })
     }
 
+    /// Whether the leader has exited. This does not reap it.
     fn has_ended(&self) -> io::Result<bool> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(waitid(WaitId::Pid(Pid::from_child(&self.leader)), options)?.is_some())
     }
 
+    /// Kills the whole group, and reaps the leader.
     fn end(&mut self) -> io::Result<ExitStatus> {
         if lock(&GROUPS).remove(&(self.leader.id() as i32)) {
             _ = kill_process_group(Pid::from_child(&self.leader), Signal::KILL);

@@ -1,4 +1,5 @@
-//! What a request is judged against, and the one pointer through which it is published.
+//! Generations: the settings and lists that a request is judged against, and the one pointer
+//! through which they are published.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -27,8 +28,8 @@ pub struct Generation {
     live: Option<List>,
     learned: Option<List>,
     series: Weak<GenerationSeries>,
-    /// Declared last and so dropped after `lists`, which keeps a request from being the one that
-    /// frees an index.
+    /// This field must stay last, so that it is dropped after `lists`. A request then never frees
+    /// an index.
     pub(super) source_lists: Arc<SourceLists>,
 }
 
@@ -40,7 +41,7 @@ pub(super) struct SourceLists {
     own_domains: OnceLock<HashSet<String>>,
 }
 
-/// One configured list, and what serves of it.
+/// One configured list, with its loader and the version that serves.
 #[derive(Clone)]
 pub(super) struct ListHandle {
     pub settings: Arc<ListSettings>,
@@ -54,6 +55,7 @@ impl ListHandle {
         &self.settings.rules.name
     }
 
+    /// Whether a read of the index that serves has failed.
     pub fn is_damaged(&self) -> bool {
         self.serving.as_ref().is_some_and(|serving| serving.version.has_failed())
     }
@@ -67,7 +69,7 @@ impl ListHandle {
     fn take_queued(&mut self) -> Vec<String> {
         let mut state = self.loader.state();
         let Some(queued) = state.queued.take() else { return Vec::new() };
-        match queued.under(&self.settings) {
+        match queued.with_rules_of(&self.settings) {
             Ok(serving) => self.serving = Some(serving),
             // A reload changed the rules while it was read.
             Err(error) => {
@@ -127,7 +129,7 @@ impl Generation {
     }
 }
 
-/// A run of generations in which none needs more of a message than the one before it.
+/// Consecutive generations, none of which needs more milter events than the one before it.
 ///
 /// A milter connection agrees once on the events that it gets. It can always use the latest
 /// generation of its series, and so need not keep old lists in memory while it is idle.
@@ -144,7 +146,7 @@ impl GenerationSeries {
         self.0.load_full()
     }
 
-    /// Adds `next` to this series, or starts a new series if `next` needs more of a message.
+    /// Adds `next` to this series, or starts a new series if `next` needs more milter events.
     fn continued(self: &Arc<Self>, next: Generation) -> Arc<Self> {
         let last = self.latest();
         let (now, before) = (next.lists.requirements(), last.lists.requirements());
@@ -162,15 +164,17 @@ impl GenerationSeries {
 /// Publishes the current generation. Readers never wait, and writers hold a lock.
 pub(super) struct Generations {
     pub current: ArcSwap<Generation>,
-    writer: Mutex<Writer>,
+    publisher: Mutex<PublisherState>,
 }
 
-struct Writer {
+/// What is locked while a generation is published.
+struct PublisherState {
     series: Arc<GenerationSeries>,
     /// Lists that were replaced, but that a request may still use.
     retired: Vec<Arc<SourceLists>>,
 }
 
+/// Assembles a generation, which belongs to no series yet.
 fn generation(
     settings: Arc<Settings>,
     source_lists: Arc<SourceLists>,
@@ -203,7 +207,7 @@ impl Generations {
         let series =
             GenerationSeries::starting_with(generation(settings, source_lists, None, None));
         let current = ArcSwap::new(series.latest());
-        Self { current, writer: Mutex::new(Writer { series, retired: Vec::new() }) }
+        Self { current, publisher: Mutex::new(PublisherState { series, retired: Vec::new() }) }
     }
 
     pub fn series(&self) -> Arc<GenerationSeries> {
@@ -215,11 +219,12 @@ impl Generations {
         }
     }
 
+    /// Publishes a generation that differs only in its live and learned entries.
     pub fn set_live(&self, live: List, learned: Option<List>) {
-        let mut writer = lock(&self.writer);
+        let mut publisher = lock(&self.publisher);
         let now = self.current.load_full();
         self.swap(
-            &mut writer,
+            &mut publisher,
             generation(now.settings.clone(), now.source_lists.clone(), Some(live), learned),
         );
     }
@@ -237,29 +242,30 @@ impl Generations {
         });
     }
 
+    /// Publishes the settings and lists that `next` derives from the current generation.
     fn set_source_lists(&self, next: impl FnOnce(&Generation) -> (Arc<Settings>, Vec<ListHandle>)) {
-        let mut writer = lock(&self.writer);
+        let mut publisher = lock(&self.publisher);
         let now = self.current.load_full();
         let (settings, mut handles) = next(&now);
         let messages: Vec<_> = handles.iter_mut().flat_map(ListHandle::take_queued).collect();
         let source_lists = SourceLists::new(&settings, handles);
-        writer.retired.push(now.source_lists.clone());
+        publisher.retired.push(now.source_lists.clone());
         self.swap(
-            &mut writer,
+            &mut publisher,
             generation(settings, source_lists, now.live.clone(), now.learned.clone()),
         );
         messages.iter().for_each(|message| tracing::info!("{message}"));
     }
 
-    fn swap(&self, writer: &mut Writer, next: Generation) {
-        let series = writer.series.continued(next);
+    fn swap(&self, publisher: &mut PublisherState, next: Generation) {
+        let series = publisher.series.continued(next);
         self.current.store(series.latest());
-        writer.series = series;
+        publisher.series = series;
     }
 
     /// Takes out the replaced lists that no request uses any more. Closing a large deleted index is
     /// slow, so the caller drops them on a thread that nobody waits for.
     pub fn take_unused(&self) -> Vec<Arc<SourceLists>> {
-        lock(&self.writer).retired.extract_if(.., |it| Arc::strong_count(it) == 1).collect()
+        lock(&self.publisher).retired.extract_if(.., |it| Arc::strong_count(it) == 1).collect()
     }
 }

@@ -35,7 +35,7 @@ pub struct SizeChange {
     pub emptied: Option<String>,
 }
 
-/// The shrink that the administrator has agreed to.
+/// Which shrink the administrator has accepted.
 #[derive(Clone, Debug, Default)]
 pub enum AcceptedShrink {
     #[default]
@@ -76,8 +76,8 @@ impl AcceptedShrink {
     }
 }
 
-/// The sizes from which a list has lately doubled in one step. The growth may have been the
-/// mistake, so a shrink back to such a size is not held back, even after a restart.
+/// The sizes that a list had before each time that it lately doubled in one step. The growth may
+/// have been the mistake, so a shrink back to such a size is not held back, even after a restart.
 pub struct RecentGrowth<'a> {
     list: &'a ListSettings,
     cache: &'a Cache,
@@ -95,7 +95,7 @@ impl<'a> RecentGrowth<'a> {
         Self { list, cache }
     }
 
-    /// Whether the list is back at about one of those sizes.
+    /// Whether the new size is close to one from before a recent doubling.
     pub fn is_rollback(&self, size: &SizeChange) -> bool {
         let is_near = |&Doubling { from, .. }: &Doubling| {
             (from - from / 5..=from + from / 2).contains(&size.after)
@@ -154,7 +154,8 @@ pub struct SizeRecord {
 }
 
 impl SizeRecord {
-    /// Whether `newer` differs so little that it need not be written, as after one appended line.
+    /// Whether `newer` differs so little from this record that it need not be stored, as after one
+    /// appended line.
     pub fn is_near(&self, newer: &Self) -> bool {
         let is_near = |old: u64, new: u64| old.abs_diff(new) <= old / 16;
         is_near(self.entries, newer.entries)
@@ -180,6 +181,7 @@ impl<'a> HoldStore<'a> {
         Self { list, cache }
     }
 
+    /// Reads the stored record. `None` if there is none, or it is unreadable.
     pub fn size_record(&self) -> Option<SizeRecord> {
         serde_json::from_slice(&fs::read(self.path("json")).ok()?).ok()
     }
@@ -189,7 +191,7 @@ impl<'a> HoldStore<'a> {
         _ = cache::write_json(&self.path("json"), record);
     }
 
-    /// The version that served when the list was held back.
+    /// Opens the copy that [`Self::keep`] has made, if there is one.
     pub fn copy(&self) -> Option<Layered> {
         Layered::open(&self.path("index")).ok()
     }

@@ -23,19 +23,21 @@ use crate::parallel::lock;
 
 /// The least time between two reads of a list.
 const MIN_PAUSE: Duration = Duration::from_millis(200);
-/// A full disk may have room again, so files that failed are retried even if they stay the same.
+/// When files that failed to load are tried again although they have not changed. A full disk, for
+/// one, may have room by then.
 const RETRY_FILES_AFTER: Duration = Duration::from_secs(60);
 /// The first retry of a feed or command. It doubles with each failure in a row, up to `refresh`.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 /// How long a command's read may sleep beyond its timeout, to kill the program or store its output.
 const AFTER_COMMAND: Duration = Duration::from_secs(60);
-/// Extends the stall limit of a large source, since syncing its index is one long sleep.
+/// The disk speed from which the stall limit of a large source is worked out. Syncing its index is
+/// one long sleep.
 const SLOWEST_SYNC_BYTES_PER_SECOND: u64 = 4 << 20;
 
 /// Reads one list's source, and records how each read went and when the next is due.
 pub struct ListLoader {
-    /// The settings that it was made for. Their rules may have been reloaded since.
-    made_for: ListSettings,
+    /// The list's settings when this loader was made. Their rules may have been reloaded since.
+    initial_settings: ListSettings,
     pub source: Box<dyn Source>,
     pub context: ListContext,
 }
@@ -47,18 +49,18 @@ impl ListLoader {
             config::Source::Feed(feed) => Box::new(FeedSource::new(feed)),
             config::Source::Command(command) => Box::new(CommandSource::new(command)),
         };
-        Self { made_for: list.clone(), source, context: ListContext::default() }
+        Self { initial_settings: list.clone(), source, context: ListContext::default() }
     }
 
     pub fn name(&self) -> &Arc<str> {
-        &self.made_for.rules.name
+        &self.initial_settings.rules.name
     }
 
-    /// Whether it reads this list, from the same source and in the same way.
+    /// Whether this loader can serve `list`: the name, source and compile options are the same.
     pub fn is_for(&self, list: &ListSettings) -> bool {
-        let own = &self.made_for;
+        let own = &self.initial_settings;
         let is_same_source = match own.source.command().zip(list.source.command()) {
-            Some((own, other)) => own.line() == other.line(),
+            Some((own, other)) => own.invocation() == other.invocation(),
             None => own.source == list.source,
         };
         is_same_source && (&own.rules.name, &own.compile) == (&list.rules.name, &list.compile)
@@ -68,6 +70,7 @@ impl ListLoader {
         lock(&self.context.state)
     }
 
+    /// Makes a job for this list that accepts no shrink.
     pub fn job<'a>(
         &'a self,
         list: &'a ListSettings,
@@ -94,7 +97,7 @@ impl ListLoader {
     /// The last version, prepared for the rules of `list`.
     pub fn serving(&self, list: &ListSettings) -> Result<Option<LoadedList>> {
         let last = self.state().last.clone();
-        last.map(|last| last.under(list)).transpose()
+        last.map(|last| last.with_rules_of(list)).transpose()
     }
 
     /// Whether a start, a reload or a CLI command must read the source after [`Self::open`].
@@ -116,27 +119,28 @@ impl ListLoader {
     /// Reads the source whether or not it is due.
     pub fn read_now(&self, job: &SourceJob) -> Result<()> {
         let started = Instant::now();
-        let outcome = self.guarded(job, || {
+        let outcome = self.supervised(job, || {
             let _guard = job.lock_reads()?;
             self.state().due_at = None;
             if let Some(path) = job.list.source.path() {
                 self.subscribe(job, path);
-                self.look(job, path);
+                self.restamp(job, path);
             }
             self.source.read(job)
         });
-        self.note(job, outcome.as_ref().copied(), started);
+        self.record_outcome(job, outcome.as_ref().copied(), started);
         outcome.map(drop)
     }
 
-    /// Reads the source if it may have changed. With `may_read` unset, files are only looked at.
+    /// Reads the source if it may have changed. Without `may_read`, files are only stamped, so that
+    /// `status` can call the list outdated.
     pub fn update(&self, job: SourceJob, may_read: bool) {
         let started = Instant::now();
         let is_due = self.state().due_at.take_if(|due_at| *due_at <= started).is_some();
-        let read = self.guarded(&job, || {
+        let read = self.supervised(&job, || {
             let _guard = job.lock_reads()?;
             if let Some(path) = job.list.source.path() {
-                let has_changed = self.look(&job, path);
+                let has_changed = self.restamp(&job, path);
                 if has_changed || is_due {
                     self.subscribe(&job, path);
                 }
@@ -151,13 +155,14 @@ impl ListLoader {
             self.source.read(&job).map(Some)
         });
         if let Some(outcome) = read.transpose() {
-            self.note(&job, outcome.as_ref().copied(), started);
+            self.record_outcome(&job, outcome.as_ref().copied(), started);
             crate::memory::return_freed_memory();
         }
     }
 
+    /// Runs [`Source::maintain`]. A failure is logged, and pauses maintenance for a while.
     pub fn maintain(&self, job: &SourceJob) {
-        let result = self.guarded(job, || {
+        let result = self.supervised(job, || {
             Worker::set_stall_limit(job.list.source.path().map(|_| self.stall_limit()));
             self.source.maintain(job)
         });
@@ -170,7 +175,7 @@ impl ListLoader {
     }
 
     /// Runs `work` under the source's stall limit, and turns a panic into an error.
-    fn guarded<T>(&self, job: &SourceJob, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn supervised<T>(&self, job: &SourceJob, work: impl FnOnce() -> Result<T>) -> Result<T> {
         Worker::set_stall_limit(match &job.list.source {
             config::Source::Local(_) => Some(STALLED_AFTER),
             config::Source::Command(command) => Some(command.timeout + AFTER_COMMAND),
@@ -182,6 +187,7 @@ impl ListLoader {
             .unwrap_or_else(|_| Err(anyhow!("bloomgate has a bug; please report it with the log")))
     }
 
+    /// How long a read of local files may sleep, which grows with their size.
     fn stall_limit(&self) -> Duration {
         let bytes = self.state().files.seen.as_ref().map_or(0, Stamps::total_bytes);
         STALLED_AFTER + Duration::from_secs(bytes / SLOWEST_SYNC_BYTES_PER_SECOND)
@@ -191,10 +197,11 @@ impl ListLoader {
     /// hang.
     pub fn open(&self, job: &SourceJob) -> Result<()> {
         let is_opened = std::mem::replace(&mut self.state().is_opened, true);
-        if is_opened { Ok(()) } else { self.guarded(job, || self.take_stored(job)) }
+        if is_opened { Ok(()) } else { self.supervised(job, || self.serve_stored(job)) }
     }
 
-    fn take_stored(&self, job: &SourceJob) -> Result<()> {
+    /// Serves the stored copy if there is one, and sets when a feed or command is first read.
+    fn serve_stored(&self, job: &SourceJob) -> Result<()> {
         if let Some(refresh) = job.list.source.refresh() {
             self.state().due_at = Some(Instant::now());
             let Some(version) = self.source.stored(job)? else { return Ok(()) };
@@ -216,13 +223,14 @@ impl ListLoader {
         Ok(())
     }
 
+    /// Asks for inotify events about the source.
     fn subscribe(&self, job: &SourceJob, path: &Path) {
         let real_path = job.shared.watcher.subscribe(path, &self.context.activity);
         self.state().files.real_path = real_path;
     }
 
     /// Takes new stamps of the files, and tells whether they differ from those of the last read.
-    fn look(&self, job: &SourceJob, path: &Path) -> bool {
+    fn restamp(&self, job: &SourceJob, path: &Path) -> bool {
         job.shared.watcher.deliver();
         let had_events = std::mem::take(&mut lock(&self.context.activity).is_new);
         let stamps = Stamps::of(path);
@@ -230,9 +238,9 @@ impl ListLoader {
         job.shared.watcher.deliver();
         let is_unexplained = job.trigger == Trigger::Update && before != stamps && !had_events;
         lock(&self.context.activity).catch_up(is_unexplained);
-        // A stall ends a command, so it waits longer, as a busy machine may need.
-        let patience = if job.cache.purpose == Purpose::Cli { 6 } else { 1 };
-        Worker::set_stall_limit(Some(patience * self.stall_limit()));
+        // A stall makes a CLI command fail, so it allows a busy machine more time.
+        let factor = if job.cache.purpose == Purpose::Cli { 6 } else { 1 };
+        Worker::set_stall_limit(Some(factor * self.stall_limit()));
         self.state().files.read != stamps
     }
 
@@ -249,7 +257,7 @@ impl ListLoader {
     }
 
     /// Records how a read that began at `started` has ended, and when the next is due.
-    fn note(
+    fn record_outcome(
         &self,
         job: &SourceJob,
         outcome: Result<ReadOutcome, &anyhow::Error>,
@@ -305,10 +313,10 @@ impl ListLoader {
         }
         let wait = next_wait(refresh, state.failures);
         let asked = error.and_then(|error| error.downcast_ref::<RetryAfter>());
-        let rest = asked.map_or(wait / 4, |asked| asked.0);
+        let least_pause = asked.map_or(wait / 4, |asked| asked.0);
         // A reload during the read has asked for another.
         let wanted = state.due_at.filter(|due_at| (started..=now).contains(due_at));
-        state.due_at = wanted.or(Some((started + wait).max(now + rest)));
+        state.due_at = wanted.or(Some((started + wait).max(now + least_pause)));
     }
 }
 
@@ -324,6 +332,7 @@ pub fn log_refusal(list: &ListSettings, cause: &str, has_version: bool) {
     tracing::error!("list {}: {cause}; {outcome}", list.rules.name);
 }
 
+/// The time until a feed or command is read again, after this many failures in a row.
 fn next_wait(refresh: Duration, failures: u32) -> Duration {
     jittered(match failures {
         0 => refresh,

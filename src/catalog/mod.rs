@@ -61,9 +61,9 @@ pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};
 /// All configured lists. A change is prepared aside and published whole, so look-ups never wait.
 pub struct Catalog {
     scheduler: Arc<Scheduler>,
-    /// Locked during a reload. It keeps the loaders whose read hung in an earlier reload, so that
-    /// the next reload reuses them and does not lose another thread.
-    unfinished: Mutex<Vec<Arc<ListLoader>>>,
+    /// The loaders whose read hung in an earlier reload. The next reload reuses them, so that it
+    /// does not lose another thread. The lock also keeps reloads apart.
+    stalled_loaders: Mutex<Vec<Arc<ListLoader>>>,
     last_reload: Mutex<Option<ReloadStatus>>,
     started_at: SystemTime,
 }
@@ -72,7 +72,7 @@ impl Catalog {
     fn new(settings: Settings, shared: SharedContext) -> Arc<Self> {
         Arc::new(Self {
             scheduler: Scheduler::new(Generations::new(Arc::new(settings)), shared),
-            unfinished: Mutex::default(),
+            stalled_loaders: Mutex::default(),
             last_reload: Mutex::default(),
             started_at: SystemTime::now(),
         })
@@ -92,14 +92,14 @@ impl Catalog {
         let lists = handles(&settings, []);
         let results = catalog.load_all(&lists, &cache, AcceptedShrink::Nothing);
 
-        let is_lost = |(list, result): (&ListHandle, &Result<()>)| {
+        let cannot_serve = |(list, result): (&ListHandle, &Result<()>)| {
             let is_local = list.settings.source.path().is_some();
             // A hold must not fail the start, since `accept-shrink` needs a running daemon.
             let is_refused = result.as_ref().is_err_and(|error| !error.is::<HeldBack>());
             is_local && is_refused && list.loader.state().last.is_none()
         };
         if let (Some(first), Some(Err(cause))) = (settings.lists.first(), results.first())
-            && lists.iter().zip(&results).take(settings.lists.len()).all(is_lost)
+            && lists.iter().zip(&results).take(settings.lists.len()).all(cannot_serve)
         {
             bail!("list {}: {cause:#}", first.rules.name);
         }
@@ -153,6 +153,7 @@ impl Catalog {
         self.scheduler.spawn()
     }
 
+    /// The current generation, to keep for the length of a message.
     pub fn current(&self) -> Arc<Generation> {
         self.scheduler.generations.current.load_full()
     }
@@ -171,12 +172,13 @@ impl Catalog {
         self.peek().settings.clone()
     }
 
-    /// The index that serves under this name.
+    /// The version that serves of the named list. `None` if the list is unknown or has never
+    /// loaded.
     pub(crate) fn index_of(&self, name: &str) -> Option<Version> {
         Some(self.peek().handle(name)?.serving.as_ref()?.version.clone())
     }
 
-    /// Puts a new version of the live entries in force before it returns.
+    /// Publishes these live and learned entries. They are in force when this returns.
     pub fn set_live(&self, list: List, learned: Option<List>) {
         self.scheduler.generations.set_live(list, learned);
     }
@@ -185,15 +187,17 @@ impl Catalog {
     /// version, without failing the others, if it is held back, hangs, has been refused since the
     /// start, or comes from an unchanged command that fails.
     pub fn reload(&self, settings: Settings) -> Result<()> {
-        let mut unfinished = lock(&self.unfinished);
+        let mut stalled_loaders = lock(&self.stalled_loaders);
         let (cache, settings) = (Arc::new(Cache::for_daemon(&settings)), Arc::new(settings));
         let now = self.current();
-        let known = now.source_lists.handles.iter().map(|list| &list.loader).chain(&*unfinished);
+        let known =
+            now.source_lists.handles.iter().map(|list| &list.loader).chain(&*stalled_loaders);
         let mut lists = handles(&settings, known);
         let result = self.load_for_reload(&now, &mut lists, &cache);
-        unfinished.retain(|loader| lists.iter().all(|list| !Arc::ptr_eq(&list.loader, loader)));
-        unfinished.extend(lists.iter().map(|list| list.loader.clone()));
-        unfinished.retain(|loader| loader.is_stalled());
+        stalled_loaders
+            .retain(|loader| lists.iter().all(|list| !Arc::ptr_eq(&list.loader, loader)));
+        stalled_loaders.extend(lists.iter().map(|list| list.loader.clone()));
+        stalled_loaders.retain(|loader| loader.is_stalled());
         return_freed_memory();
         result?;
         for list in lists.iter().filter(|list| list.settings.source.feed().is_some()) {
@@ -205,7 +209,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Reads `lists`, and sets the version that each is to serve.
+    /// Reads `lists`, and sets the version that each is to serve. `now` is the current generation.
     fn load_for_reload(
         &self,
         now: &Generation,
@@ -214,7 +218,7 @@ impl Catalog {
     ) -> Result<()> {
         let serving: HashMap<_, _> =
             now.source_lists.handles.iter().map(|it| (it.name(), it)).collect();
-        let may_stay = |list: &ListHandle, error: &anyhow::Error| {
+        let may_keep_old_version = |list: &ListHandle, error: &anyhow::Error| {
             serving.get(list.name()).is_some_and(|old| {
                 let is_same = Arc::ptr_eq(&old.loader, &list.loader);
                 let is_refused_since_start = !old.loader.state().was_read;
@@ -226,7 +230,9 @@ impl Catalog {
         let is_held = |result: &Result<()>| result.as_ref().is_err_and(|it| it.is::<HeldBack>());
         let check = |lists: &[ListHandle], results: &[Result<()>]| {
             for (list, result) in lists.iter().zip(results).filter(|(_, it)| !is_held(it)) {
-                if let Some(error) = result.as_ref().err().filter(|it| !may_stay(list, it)) {
+                if let Some(error) =
+                    result.as_ref().err().filter(|it| !may_keep_old_version(list, it))
+                {
                     bail!("list {}: {}", list.name(), list.loader.failure_of(error).cause);
                 }
                 list.loader
@@ -260,27 +266,26 @@ impl Catalog {
             loader.open(&loader.job(settings, cache, &self.scheduler.shared, Trigger::Load))
         };
         let mut results: Vec<_> = lists.iter().map(open).collect();
-        let (places, to_read): (Vec<_>, Vec<_>) = (results.iter_mut().zip(lists.iter().cloned()))
+        let (slots, to_read): (Vec<_>, Vec<_>) = (results.iter_mut().zip(lists.iter().cloned()))
             .filter(|(_, list)| list.loader.is_read_on_load(&list.settings, cache.purpose))
             .unzip();
         let (cache, started) = (cache.clone(), Instant::now());
         // A list that already serves need not wait for its slow command: the scheduler publishes
         // the output when it comes.
         let waits = |list: &ListHandle| {
-            let is_running =
+            let is_serving_command =
                 list.settings.source.command().is_some() && list.loader.state().last.is_some();
-            !is_running || started.elapsed() < STALLED_AFTER
+            !is_serving_command || started.elapsed() < STALLED_AFTER
         };
         let read = self.scheduler.read_all(&to_read, waits, move |shared, list| {
             let job = list.loader.job(&list.settings, &cache, shared, Trigger::Load);
             list.loader.read_now(&SourceJob { accepted: accepted.clone(), ..job })
         });
-        places.into_iter().zip(read).for_each(|(place, result)| *place = result);
+        slots.into_iter().zip(read).for_each(|(slot, result)| *slot = result);
         results
     }
 
-    /// For a catalog from [`Self::open`]: a sentence for each list that it has read from the source,
-    /// but that a daemon holds back.
+    /// A warning for each list that a CLI command has read in a version that the daemon holds back.
     pub fn hold_warnings(&self) -> Vec<String> {
         let warning = |list: &ListHandle| {
             let (name, held) = (list.name(), list.loader.state().held_by_daemon.clone()?);
@@ -325,7 +330,7 @@ impl Catalog {
         Ok(self.index_of(name).map_or(0, |table| table.summary().entries))
     }
 
-    /// Reports on every list. It touches no source, so none can hang it.
+    /// Reports on every list. This touches no source, so a hung one cannot delay it.
     pub fn status(&self) -> Status {
         self.scheduler.shared.watcher.deliver();
         let generation = self.current();
@@ -347,8 +352,8 @@ impl Catalog {
     /// Explains a verdict, with notes on the state of the lists. It waits for the disk.
     pub fn explain(&self, question: &Question) -> Result<Explanation, QuestionError> {
         let generation = self.current();
-        let unwrapped = generation.zones.unwrap(question);
-        let question = unwrapped.as_ref().unwrap_or(question);
+        let decoded = generation.zones.decode_question(question);
+        let question = decoded.as_ref().unwrap_or(question);
         let mut explanation = explain(
             &generation.lists,
             question,
@@ -369,6 +374,7 @@ impl Catalog {
         self.tables_where(|list| list.compile.recipients.is_none())
     }
 
+    /// The tables that serve for the lists, aliases and mailboxes that `is_wanted` picks.
     pub fn tables_where(&self, is_wanted: impl Fn(&ListSettings) -> bool) -> Vec<ListTable> {
         let generation = self.current();
         let lists = generation.source_lists.handles.iter();
@@ -407,8 +413,8 @@ impl Catalog {
     }
 }
 
-/// Makes a handle, with no version yet, for each list of the settings. A list reuses a `known`
-/// loader that reads the same source in the same way.
+/// Makes a handle, with no version yet, for each list of the settings. A list reuses one of the
+/// `known` loaders if that reads the same source with the same compile options.
 fn handles<'a>(
     settings: &Settings,
     known: impl IntoIterator<Item = &'a Arc<ListLoader>>,

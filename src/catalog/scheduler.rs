@@ -1,4 +1,4 @@
-//! When each source is read, and when what was read comes into force.
+//! The scheduler, which decides when each source is read and publishes the results.
 //!
 //! One thread goes round the lists. It touches no source itself, so nothing can hang it.
 
@@ -25,8 +25,9 @@ const ROUND_EVERY: Duration = Duration::from_millis(200);
 /// lists that change together are published in a few large batches.
 const PAUSE_PER_ROUND: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// All files are polled for changes that inotify misses, less often the more there are.
+/// What each file adds to the time between two polls. Polls find the changes that inotify misses.
 const POLL_TIME_PER_FILE: Duration = Duration::from_millis(10);
+/// The shortest and the longest time between two polls.
 const POLL_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
 /// Limits the hung reads of one list. Each reload that gives up on a read leaves a thread behind.
@@ -64,6 +65,7 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Starts the next round early.
     pub fn wake(&self) {
         self.thread.get().inspect(|thread| thread.unpark());
     }
@@ -118,6 +120,7 @@ impl Scheduler {
         }
     }
 
+    /// Drops replaced lists on a worker thread, once no request uses them.
     fn free_unused(&self) {
         let unused = self.generations.take_unused();
         if !unused.is_empty() {
@@ -151,6 +154,7 @@ impl Scheduler {
         });
     }
 
+    /// Queues a read that takes place only if the source may have changed.
     fn update(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
         let settings = self.generations.current.load().settings.clone();
         let may_read = settings.watch || list.is_damaged() || list.settings.source.path().is_none();
@@ -166,6 +170,7 @@ impl Scheduler {
         });
     }
 
+    /// Queues the list's maintenance, in a pool apart from its reads.
     fn maintain(self: &Arc<Self>, list: &ListHandle, mounts: &LazyMounts) {
         let cache = Cache::for_daemon(&self.generations.current.load().settings);
         let (scheduler, settings, loader) =
@@ -177,8 +182,8 @@ impl Scheduler {
         });
     }
 
-    /// Runs `read` for all these lists in parallel. It waits until each has ended or stalled, or
-    /// until `waits_for` gives it up.
+    /// Runs `read` for all these lists in parallel, and waits for each until it has ended or
+    /// stalled, or `waits_for` turns false for it. An unfinished read gives [`Stalled`].
     pub fn read_all(
         self: &Arc<Self>,
         lists: &[ListHandle],
@@ -229,7 +234,7 @@ fn log_if_stalled(list: &ListHandle) {
     }
 }
 
-/// Names what a list's reads would hang on: its mount, server or program.
+/// The name of the pool for a list's reads: its mount, server or program.
 fn pool_name(list: &ListHandle, mounts: &LazyMounts) -> String {
     match &list.settings.source {
         Source::Local(path) => {

@@ -15,6 +15,7 @@ use crate::text::{decoded, regex};
 
 /// An argument that stands alone may be a password, unless it is shorter than this.
 const SHORTEST_BARE_SECRET: usize = 8;
+/// A regex for the names of options and variables that hold a secret.
 const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth)";
 /// The shortest part of a URL that counts as a secret. Shorter parts are words such as `lists`,
 /// which messages use too.
@@ -57,12 +58,12 @@ impl Secrets {
         variables: impl Iterator<Item = (String, String)>,
     ) -> Self {
         let mut secrets = Vec::<String>::new();
-        let mut before = "";
+        let mut previous = "";
         for argument in arguments {
             secrets.extend(labelled_in(argument).map(Into::into));
-            let (name, value) = argument.split_once('=').unwrap_or((before, argument));
+            let (name, value) = argument.split_once('=').unwrap_or((previous, argument));
             let is_named = NAMES_SECRET.is_match(name) || ["-w", "-a"].contains(&name);
-            let is_named = is_named && (name != before || !value.starts_with('-'));
+            let is_named = is_named && (name != previous || !value.starts_with('-'));
             let is_bare = argument.len() >= SHORTEST_BARE_SECRET
                 && !argument.starts_with(['-', '/'])
                 && !argument.contains(char::is_whitespace)
@@ -70,7 +71,7 @@ impl Secrets {
             secrets.extend(is_named.then(|| value.into()));
             secrets.extend(is_bare.then(|| argument.clone()));
             secrets.extend(argument.strip_prefix("-p").map(Into::into));
-            before = argument;
+            previous = argument;
         }
         for (name, value) in variables {
             secrets.extend(labelled_in(&value).map(Into::into));
@@ -124,6 +125,7 @@ impl Secrets {
     }
 }
 
+/// Reads a feed's bearer token.
 pub fn read_token(path: &Path) -> Result<String> {
     let text = File::open(path)
         .map(decoded)

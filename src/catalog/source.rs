@@ -59,6 +59,7 @@ pub trait Source: Send + Sync {
     }
 }
 
+/// How a read that did not fail has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadOutcome {
     /// The list's last version is what the source holds.
@@ -67,6 +68,7 @@ pub enum ReadOutcome {
     Unsettled,
 }
 
+/// The age of the stored copy of a feed or command.
 pub struct Freshness {
     /// When the source last confirmed the copy.
     pub at: SystemTime,
@@ -74,7 +76,7 @@ pub struct Freshness {
     pub may_wait: bool,
 }
 
-/// The context of an error after which the source must be left alone for a time.
+/// The context of an error from a server that has sent `Retry-After`.
 #[derive(Debug, thiserror::Error)]
 #[error("asked to wait for {}", humantime::format_duration(*.0))]
 pub struct RetryAfter(pub Duration);
@@ -100,6 +102,7 @@ pub enum Trigger {
 #[derive(Default)]
 pub struct ListContext {
     pub state: Mutex<LoadState>,
+    /// The inotify events for the list's files.
     pub activity: Arc<Mutex<Activity>>,
     /// Held during a read.
     pub read_lock: StallAwareLock,
@@ -232,7 +235,8 @@ impl SourceJob<'_> {
         Ok(())
     }
 
-    /// Whether the file may be half written. The wait for that is bounded.
+    /// Whether the read must wait because the file may be half written. After a time limit this is
+    /// false.
     pub fn must_wait_for(&self, file: &Path) -> bool {
         if self.trigger == Trigger::Load {
             return false;
@@ -268,8 +272,8 @@ impl SourceJob<'_> {
         }
     }
 
-    /// Keeps other reads of the list out. A read holds this lock already. `maintain` must first
-    /// release [`Self::lock_cores`], for which a read may be waiting.
+    /// Takes the lock that keeps other reads of the list out. [`Source::read`] is called with it
+    /// held. `maintain` must first release [`Self::lock_cores`], for which a read may be waiting.
     pub fn lock_reads(&self) -> Result<LockGuard<'_>, Stalled> {
         self.context.read_lock.take().ok_or(Stalled)
     }
@@ -295,8 +299,8 @@ impl LoadedList {
         Ok(Self { since: same.map_or(SystemTime::now(), |it| it.since), version, list })
     }
 
-    /// The same version under these settings' rules.
-    pub fn under(self, settings: &ListSettings) -> Result<Self> {
+    /// Prepares this version again if the list's rules have changed.
+    pub fn with_rules_of(self, settings: &ListSettings) -> Result<Self> {
         match *self.list.rules() == settings.rules {
             true => Ok(self),
             false => Self::new(settings, self.version.clone(), Some(&self)),
@@ -340,11 +344,12 @@ pub struct LoadState {
     /// Whether it is known that no copy is kept for a hold.
     pub has_no_copy: bool,
 
-    /// The number of reads that are queued or running. `pool` is that of the latest.
+    /// The number of reads that are queued or running.
     pub reads: usize,
+    /// The pool of the latest read.
     pub pool: Option<Arc<Pool>>,
     pub is_in_maintenance: bool,
-    /// Whether its stall has been logged.
+    /// Whether the stall of the running read has been logged.
     pub is_known_stalled: bool,
     /// When the source is to be read, whether or not it seems changed.
     pub due_at: Option<Instant>,
@@ -374,14 +379,17 @@ pub struct FileState {
 }
 
 impl LoadState {
+    /// Whether no read is under way, and the pause after the last one is over.
     pub fn may_read(&self, now: Instant) -> bool {
         self.reads == 0 && self.paused_until.is_none_or(|until| until <= now)
     }
 
+    /// Has the next generation serve the latest version.
     pub fn queue_last(&mut self) {
         self.queued = self.last.clone();
     }
 
+    /// The size of the version that is held back, if one is.
     pub fn held(&self) -> Option<&SizeChange> {
         self.failure.as_ref()?.held.as_ref()
     }

@@ -31,7 +31,7 @@ pub struct Status {
     pub started_at: SystemTime,
     pub config: Option<PathBuf>,
     pub dry_run: bool,
-    /// Some entry or list is for certain recipients.
+    /// Whether some entry or list is for certain recipients.
     #[serde(default)]
     pub names_recipients: bool,
     pub last_reload: Option<ReloadStatus>,
@@ -44,6 +44,7 @@ pub struct Status {
     pub history: Option<HistoryStatus>,
 }
 
+/// The result of the last reload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReloadStatus {
     #[serde(with = "humantime_serde")]
@@ -51,17 +52,18 @@ pub struct ReloadStatus {
     pub error: Option<String>,
 }
 
+/// How the version that serves relates to the list's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ListState {
     Current,
-    /// Its files have changed since they were read.
+    /// The files have changed since they were read.
     Outdated,
-    /// Its source has become empty or lost half its entries, and the version before serves.
+    /// The source has become empty or lost half its entries, and the version before serves.
     HeldBack,
-    /// Its source is missing, broken or hung, and the last good index serves.
+    /// The source is missing, broken or hung, and the last good index serves.
     LastGood,
-    /// A read of its index has failed.
+    /// A read of the index has failed.
     Damaged,
     /// A feed with no good copy yet, or a list that is refused and has no last good index.
     NeverLoaded,
@@ -73,14 +75,14 @@ pub struct ListStatus {
     pub source: String,
     pub kind: ListKind,
     pub action: Action,
-    /// It is a table of aliases or mailboxes, and its entries are rows.
+    /// Whether this is a table of aliases or mailboxes, whose rows `entries` counts.
     #[serde(default)]
     pub holds_aliases: bool,
     #[serde(default)]
     pub dns_only: bool,
     pub state: ListState,
     pub entries: u64,
-    /// What its entries can match.
+    /// The fields that the entries can match.
     #[serde(default)]
     pub fields: FieldSet,
     pub skipped: Skips,
@@ -98,7 +100,7 @@ pub struct ListStatus {
 pub struct CommandStatus {
     #[serde(with = "humantime_serde")]
     pub succeeded_at: Option<SystemTime>,
-    /// The standard error of its last run. It is never logged.
+    /// The standard error of the last run. It is never logged.
     pub stderr: Option<String>,
 }
 
@@ -107,13 +109,13 @@ pub struct FeedStatus {
     /// When the server last confirmed or replaced the copy that serves.
     #[serde(with = "humantime_serde")]
     pub fresh_at: Option<SystemTime>,
-    /// Whether that is too long ago for its `refresh`.
+    /// Whether the feed has gone unconfirmed for three times its `refresh`.
     pub is_stale: bool,
     pub last_error: Option<String>,
 }
 
 impl Status {
-    /// Adds what the state of the lists and settings may have to do with a verdict.
+    /// Adds notes on troubles of the lists and settings that may have affected the verdict.
     pub(super) fn add_notes(&self, explanation: &mut Explanation) {
         if self.dry_run {
             explanation.notes.push("`dry_run` is set, so every hit is only logged.".into());
@@ -146,12 +148,12 @@ impl Status {
 }
 
 impl ListStatus {
-    /// What went wrong when its source was last read or fetched.
+    /// Why the last read or fetch of the source failed, if it did.
     pub fn cause(&self) -> Option<&String> {
         self.error.as_ref().or(self.feed.as_ref().and_then(|feed| feed.last_error.as_ref()))
     }
 
-    /// Its command's standard error, as a sentence.
+    /// The standard error of the list's command, as a sentence.
     pub fn command_message(&self) -> Option<String> {
         let stderr = self.command.as_ref()?.stderr.as_ref()?;
         Some(format!("The command of list {} said: {stderr}", self.name))
@@ -161,7 +163,8 @@ impl ListStatus {
         self.feed.as_ref().is_some_and(|feed| feed.is_stale)
     }
 
-    /// Why its verdicts may differ from what its source says now, as a sentence.
+    /// A sentence on why the list's verdicts may differ from what its source says now. `None` if
+    /// all is well.
     pub fn trouble(&self) -> Option<String> {
         let name = &self.name;
         let cause = self.cause();
@@ -192,25 +195,26 @@ pub(super) fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
     skipped.texts_mut().for_each(|text| *text = loader.source.hide_secrets(text));
     let stall = loader.is_stalled().then(|| Stalled.to_string());
     let has_events = lock(&loader.context.activity).is_new;
-    let known = loader.state();
+    let load_state = loader.state();
 
-    let mut error = stall.or(known.failure.as_ref().map(|failure| failure.cause.clone()));
+    let mut error = stall.or(load_state.failure.as_ref().map(|failure| failure.cause.clone()));
     let feed = settings.source.feed().map(|feed| feed.refresh).map(|refresh| {
-        let is_stale = match known.fresh_at {
+        let is_stale = match load_state.fresh_at {
             Some(then) => then.elapsed().is_ok_and(|age| age > refresh * REFRESHES_UNTIL_STALE),
             None => error.is_some(),
         };
-        FeedStatus { fresh_at: known.fresh_at, is_stale, last_error: error.take() }
+        FeedStatus { fresh_at: load_state.fresh_at, is_stale, last_error: error.take() }
     });
-    let has_changed =
-        has_events || known.files.seen != known.files.read || list.is_behind(known.last.as_ref());
+    let has_changed = has_events
+        || load_state.files.seen != load_state.files.read
+        || list.is_behind(load_state.last.as_ref());
     let is_just_loaded = |since: SystemTime| {
         is_watched && since.elapsed().is_ok_and(|age| age < CURRENT_AFTER_LOAD_FOR)
     };
     let state = match serving {
         None => ListState::NeverLoaded,
         Some(_) if list.is_damaged() => ListState::Damaged,
-        Some(_) if known.held().is_some() => ListState::HeldBack,
+        Some(_) if load_state.held().is_some() => ListState::HeldBack,
         Some(_) if error.is_some() => ListState::LastGood,
         Some(it)
             if settings.source.path().is_some() && has_changed && !is_just_loaded(it.since) =>
@@ -236,7 +240,7 @@ pub(super) fn list_status(list: &ListHandle, is_watched: bool) -> ListStatus {
         error,
         feed,
         command: (settings.source.command()).map(|_| CommandStatus {
-            succeeded_at: known.fresh_at,
+            succeeded_at: load_state.fresh_at,
             stderr: loader.source.stderr(),
         }),
     }

@@ -25,8 +25,8 @@ use crate::parallel::lock;
 /// File systems count time in steps of up to two seconds, so a file changed more recently than
 /// this could change again and keep its stamp.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
-/// A writer that has paused for longer is taken to be done.
-const FRESH_FOR: Duration = Duration::from_millis(750);
+/// How long after a write an unfinished last line is left unread.
+const UNFINISHED_LINE_WAIT: Duration = Duration::from_millis(750);
 /// How long a file must have stood still, so that it is not read half saved.
 const STILL_FOR: Duration = Duration::from_millis(750);
 /// The longest wait for a file to stand still.
@@ -81,7 +81,7 @@ impl Stamp {
 
     /// Whether the file changed so recently that its writer may not be done.
     pub fn is_fresh(&self) -> bool {
-        self.changed.abs_diff(now()) < FRESH_FOR
+        self.changed.abs_diff(now()) < UNFINISHED_LINE_WAIT
     }
 
     /// Whether the file is as it was, or looks as if something has been appended to it.
@@ -134,7 +134,7 @@ impl Stamps {
 /// Recent writes to one list's files.
 #[derive(Default)]
 pub struct Activity {
-    /// Something happened after the list was last looked at.
+    /// Whether there was an event after the files were last stamped.
     pub is_new: bool,
     /// The last write to each file of a directory, by name. The empty name stands for the whole
     /// source.
@@ -172,7 +172,8 @@ impl Activity {
     }
 }
 
-/// The lists that follow each name in a watched folder. The empty name stands for all its files.
+/// The lists that want events, by inotify watch and file name. The empty name stands for all files
+/// of the folder.
 type Subscribers = HashMap<(i32, OsString), Vec<Weak<Mutex<Activity>>>>;
 
 /// Passes inotify events to the lists that they concern. It does nothing if inotify is unavailable.
@@ -188,8 +189,8 @@ impl Watcher {
         Self { inotify, ..Self::default() }
     }
 
-    /// Watches the source's name, what it links to, and a directory's files. Returns the path
-    /// without links. Waits for the file system.
+    /// Watches the source's path, the file that it links to, and a directory's files. Returns the
+    /// path without links. It may wait for the file system.
     pub fn subscribe(&self, source: &Path, activity: &Arc<Mutex<Activity>>) -> Option<PathBuf> {
         let (inotify, activity) = (self.inotify.as_ref()?, Arc::downgrade(activity));
         let real = source.canonicalize().ok();
@@ -213,7 +214,7 @@ impl Watcher {
         real
     }
 
-    /// Hands the events so far to their lists. Never waits.
+    /// Passes the pending events to their lists. It never waits.
     pub fn deliver(&self) {
         let Some(inotify) = &self.inotify else { return };
         let subscribers = lock(&self.subscribers);

@@ -24,15 +24,17 @@ pub struct Worker {
     /// The thread's `schedstat` file, whose text changes whenever the thread has run.
     run_time: Option<File>,
     sample: Mutex<Sample>,
-    /// Set while it runs or awaits a long job. Another thread may then take its place in the pool.
+    /// Set while the thread runs or awaits a long job. Another thread may then take its place in
+    /// the pool.
     has_left_pool: AtomicBool,
 }
 
+/// The last reading of a thread's `schedstat`, and how long that has stayed the same.
 struct Sample {
     text: [u8; 64],
     at: Instant,
     asleep_for: Duration,
-    /// `None` while its work has a timeout of its own.
+    /// `None` while the thread's work has a timeout of its own.
     stall_limit: Option<Duration>,
 }
 
@@ -77,7 +79,7 @@ impl Worker {
     }
 }
 
-/// A lock that nobody waits for once its holder has stalled.
+/// A lock whose waiters give up once its holder has stalled.
 #[derive(Default)]
 pub struct StallAwareLock {
     holder: Mutex<Option<Arc<Worker>>>,
@@ -86,8 +88,8 @@ pub struct StallAwareLock {
 
 pub struct LockGuard<'a>(&'a StallAwareLock);
 
-/// Keeps the calling thread out of its pool. It holds the lock too, unless the lock's holder had
-/// stalled.
+/// While this exists, the thread does not count towards its pool's limit. The guard also holds the
+/// lock, unless the lock's holder had stalled.
 pub struct LongJobGuard<'a> {
     _guard: Option<LockGuard<'a>>,
 }
@@ -107,6 +109,7 @@ impl StallAwareLock {
         Some(LockGuard(self))
     }
 
+    /// Waits for the lock, and meanwhile lets another thread take this one's place in its pool.
     pub fn take_for_long_job(&self) -> LongJobGuard<'_> {
         Worker::current().has_left_pool.store(true, Relaxed);
         LongJobGuard { _guard: self.take() }
@@ -163,6 +166,7 @@ impl Pool {
         lock(&self.0).in_pool().filter(|worker| worker.is_stalled()).count() >= THREADS_PER_POOL
     }
 
+    /// Starts a thread if a job waits and the pool has room.
     fn add_thread(self: &Arc<Self>) -> io::Result<()> {
         let mut state = lock(&self.0);
         if state.waiting.len() > state.starting
@@ -189,6 +193,7 @@ impl Pool {
     }
 }
 
+/// All pools, by name. Each is made when it is first used.
 #[derive(Default)]
 pub struct Pools(Mutex<HashMap<String, Arc<Pool>>>);
 

@@ -31,18 +31,20 @@ pub struct Zone {
     pub wire: dns::Zone,
     name_servers: Vec<Name>,
     lists: ZoneLists,
-    /// The configured fields that have entries: these for names, and the next for IP addresses.
+    /// The configured fields that answer for a name or a hash, and have entries.
     name_fields: FieldSet,
+    /// The configured fields that answer for an IP address, and have entries.
     address_fields: FieldSet,
     has_ipv6: bool,
+    /// Whether any domain name may be listed.
     has_names: bool,
-    /// Some mailbox is listed as it is, and not by its hash.
+    /// Whether some mailbox is listed in plain text, and not by its hash.
     pub has_mailboxes: bool,
     /// The subzones of `combined` files, each before any subzone that contains it.
     subzones: Vec<String>,
-    /// The zones and subzones in it, without its own name.
+    /// The zones and subzones inside this zone, each named relative to it.
     children: Vec<String>,
-    /// One of its lists that has never loaded.
+    /// The name of one of the zone's lists that has never loaded, if there is one.
     missing: Option<Arc<str>>,
     /// The first `$TIMESTAMP` to run out, and its list.
     expires: Option<(SystemTime, Arc<str>)>,
@@ -62,9 +64,9 @@ pub struct ZoneStatus {
     pub lists: Option<Vec<Arc<str>>>,
     pub subzones: Vec<String>,
     pub name_servers: Vec<String>,
-    /// Why it answers SERVFAIL.
+    /// Why the zone answers SERVFAIL, if it does.
     pub error: Option<String>,
-    /// Why it may list less than is meant, in whole sentences.
+    /// Why the zone may list less than is meant, in whole sentences.
     pub notes: Vec<String>,
 }
 
@@ -90,8 +92,8 @@ impl Zones {
     }
 
     /// Turns a question about a name in a zone, such as `7.2.0.192.bl.example`, into one about the
-    /// address or domain that it stands for.
-    pub(super) fn unwrap(&self, question: &Question) -> Option<Question> {
+    /// address or domain that the name stands for. `None` for any other question.
+    pub(super) fn decode_question(&self, question: &Question) -> Option<Question> {
         let Input::Address(text) = &question.input else { return None };
         let text = text.trim().trim_end_matches('.').to_ascii_lowercase();
         let within = |zone| Some((zone, below(&text, Zone::name(zone))?));
@@ -104,7 +106,8 @@ impl Zones {
         Some(Question { input: Input::Address(subject), ..question.clone() })
     }
 
-    /// Adds what each zone answers, and which zones are silent about a block. It may wait.
+    /// Adds notes to the explanation on what each zone answers, and on zones that do not list what
+    /// is blocked. It may wait for the disk.
     pub(super) fn explain(&self, all: &ListSet, question: &Question, to: &mut Explanation) {
         let Input::Address(text) = &question.input else { return };
         let fact = Fact::typed(text.trim());
@@ -124,7 +127,7 @@ impl Zones {
             let subzones = zone.subzones.iter().map(String::as_str).chain([""]);
             let asked = subzones.flat_map(|subzone| subjects.iter().map(move |it| (subzone, *it)));
             let notes: Vec<_> = asked.filter_map(|(sub, it)| zone.describe(all, sub, it)).collect();
-            let silence = to.decision.verdict().hit().filter(|_| notes.is_empty()).map(|hit| {
+            let not_listed = to.decision.verdict().hit().filter(|_| notes.is_empty()).map(|hit| {
                 let (name, list) = (zone.name(), &hit.citation.list);
                 match zone.settings.lists.as_ref().is_none_or(|own| own.contains(list)) {
                     true => {
@@ -135,7 +138,7 @@ impl Zones {
                     }
                 }
             });
-            to.notes.extend(notes.into_iter().chain(silence));
+            to.notes.extend(notes.into_iter().chain(not_listed));
         }
     }
 }
@@ -233,7 +236,9 @@ impl Zone {
         let query = ZoneQuery { facts: &facts, subzone, wants_text };
         let (mut decision, mut listings) = self.lists.look_up(all, query, wait)?;
         // The lists that have loaded can still say "listed".
-        let error = self.expiry().or_else(|| self.lack().filter(|_| listings.is_empty()));
+        let error = self
+            .expiry_error()
+            .or_else(|| self.missing_list_error().filter(|_| listings.is_empty()));
         if let Some(cause) = error {
             decision.unknown = Some(Unknown { cause, is_accepted: false });
         } else if is_test_listed == Some(true) && listings.is_empty() {
@@ -254,7 +259,7 @@ impl Zone {
     }
 
     #[inline]
-    fn expiry(&self) -> Option<String> {
+    fn expiry_error(&self) -> Option<String> {
         let (at, list) = self.expires.as_ref().filter(|(at, _)| *at < SystemTime::now())?;
         Some(format!(
             "the $TIMESTAMP of list {list} ran out at {}",
@@ -263,7 +268,7 @@ impl Zone {
     }
 
     #[inline]
-    fn lack(&self) -> Option<String> {
+    fn missing_list_error(&self) -> Option<String> {
         self.missing.as_ref().map(|list| format!("list {list} has never loaded"))
     }
 
@@ -312,13 +317,14 @@ impl Zone {
             lists: settings.lists.clone(),
             subzones: self.subzones.clone(),
             name_servers: self.name_servers.iter().map(|it| it.to_ascii()).collect(),
-            error: self.expiry().or_else(|| self.lack()),
+            error: self.expiry_error().or_else(|| self.missing_list_error()),
             notes: named.filter_map(note).chain(audience).collect(),
         }
     }
 }
 
 impl ZoneStatus {
+    /// A sentence on what the zone publishes.
     pub fn summary(&self) -> String {
         let lists = match self.lists.as_deref() {
             None => "all lists and the live entries, to this host alone".into(),
@@ -332,6 +338,7 @@ impl ZoneStatus {
         format!("Zone {} publishes {lists}{subzones}.", self.name)
     }
 
+    /// A sentence on why the zone answers SERVFAIL, if it does.
     pub fn trouble(&self) -> Option<String> {
         Some(format!("Zone {} answers SERVFAIL: {}.", self.name, self.error.as_ref()?))
     }
@@ -343,6 +350,7 @@ fn below<'a>(name: &'a str, parent: &str) -> Option<&'a str> {
     name.strip_suffix(parent)?.strip_suffix('.')
 }
 
+/// The fact that a queried subject stands for in this field.
 #[inline]
 fn fact(field: Field, subject: Subject) -> Fact {
     let value = match (subject, field) {

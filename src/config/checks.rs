@@ -1,10 +1,15 @@
-//! Checks that several sections share.
+//! Parsers and checks that several sections share.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
+
+/// The longest time for which hits or learned entries can be kept: ten years.
+pub const MAX_KEEP: Duration = Duration::from_hours(3660 * 24);
 
 /// Reads one of a few words in any case. Unlike the `config` crate, it names them in its error.
 pub fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
@@ -18,6 +23,7 @@ pub fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Resu
     serde_json::from_value(words).map_err(D::Error::custom)
 }
 
+/// Reads one text or an array of texts.
 pub fn one_or_several<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "write a word in quotes, or an array of such words")]
@@ -63,4 +69,13 @@ pub fn check_header_name(name: &str) -> Result<()> {
 /// Checks the value of a key named `headers`.
 pub fn check_headers(names: Option<&[Arc<str>]>) -> Result<()> {
     names.into_iter().flatten().try_for_each(|name| check_header_name(name)).context("headers")
+}
+
+/// Takes the first of `stem`, `stem-2`, `stem-3` and so on that is not yet `taken`. Control
+/// characters become `_`.
+pub fn unique_name(stem: &str, taken: &mut HashSet<String>) -> String {
+    let stem = stem.replace(char::is_control, "_");
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let mut names = std::iter::once(stem.clone()).chain(numbered);
+    names.find(|name| taken.insert(name.clone())).expect("the numbers do not end")
 }

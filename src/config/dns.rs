@@ -70,8 +70,9 @@ pub struct ZoneSettings {
     /// `None` admits everybody whom the socket admits.
     pub allow_from: Option<Vec<Network>>,
     pub ttl: u32,
-    /// This and `contact` outrank what a zone file says.
+    /// The NS records. If set, they outrank those of a zone file.
     pub name_servers: Option<Vec<Name>>,
+    /// The mailbox in the SOA record. If set, it outranks that of a zone file.
     pub contact: Option<Name>,
 }
 
@@ -192,8 +193,9 @@ impl ZoneSection {
 }
 
 impl DnsSettings {
-    /// Checks the zones against the DNS sockets, each given with whether only this host can reach
-    /// it. Other hosts are only told of lists that the admin has chosen to publish.
+    /// Checks the zones against the DNS sockets, each given as its name and whether only this host
+    /// can reach it. If other hosts can, a zone that names no lists gets the only block list, or is
+    /// refused.
     pub fn fit_to(
         &mut self,
         sockets: impl IntoIterator<Item = (String, bool)>,

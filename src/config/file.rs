@@ -163,7 +163,7 @@ impl VerifySection {
 
 impl ExemptSection {
     fn into_exemptions(self) -> Result<Exemptions> {
-        let usual = Exemptions::default();
+        let defaults = Exemptions::default();
         let recipient = |text: &str| {
             let key = if text.ends_with('@') {
                 Key::parse(text)?
@@ -182,10 +182,10 @@ impl ExemptSection {
                 .context("write an IP address or a CIDR range such as 192.0.2.0/24")
         };
         Ok(Exemptions {
-            authenticated: self.authenticated.unwrap_or(usual.authenticated),
+            authenticated: self.authenticated.unwrap_or(defaults.authenticated),
             recipients: match &self.recipients {
                 Some(texts) => parse_each("exempt.recipients", texts, recipient)?,
-                None => usual.recipients,
+                None => defaults.recipients,
             },
             networks: parse_each("exempt.networks", &self.networks, network)?,
         })

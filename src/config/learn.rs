@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::Settings;
+use super::checks::MAX_KEEP;
 use crate::action::Action;
 use crate::engine::{List, ListError, ListKind, ListRules};
 use crate::learn::Site;
 use crate::live::{LEARNED_LIST, MemTable};
-
-const MAX_KEEP: Duration = Duration::from_hours(3660 * 24);
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,7 +30,7 @@ impl LearnSection {
     pub fn into_settings(self) -> Result<LearnSettings> {
         let (action, keep) =
             (self.action.unwrap_or("tag".into()), self.keep.unwrap_or("90d".into()));
-        // The others hit a whole message, and an entry may be learned for one recipient.
+        // The other actions hit a whole message, and an entry may be learned for one recipient.
         let choices = [Action::Tag, Action::Reject, Action::Log];
         let action = (choices.into_iter().find(|it| it.name() == action))
             .with_context(|| format!("action: {action:?}: write \"tag\", \"reject\" or \"log\""))?;
@@ -45,7 +44,7 @@ impl LearnSection {
 }
 
 impl Settings {
-    /// The list `learned`, unless it is empty and so must cost the mail server nothing.
+    /// Builds the list `learned`. `None` while it is empty, so that it costs no milter event.
     pub fn learned_list(&self, live: &MemTable) -> Result<Option<List>, ListError> {
         let rules = ListRules {
             action: self.learn.action,
@@ -54,7 +53,8 @@ impl Settings {
         live.learned().map(|table| List::new(rules, Arc::clone(table) as _, None)).transpose()
     }
 
-    /// `domains` are those of the site's aliases and mailboxes.
+    /// What learning needs to know about the site. `domains` are those of its aliases and
+    /// mailboxes.
     pub fn site_for_learning<'a>(&'a self, domains: &'a HashSet<String>) -> Site<'a> {
         let (keep, quota) = (self.learn.keep, self.live.recipient_quota());
         Site { rules: &self.site, guard: &self.guard, domains, keep, quota }

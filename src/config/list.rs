@@ -8,9 +8,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::checks::{check_headers, choice, choices, parse_each, some_or_several};
+use super::checks::{check_headers, choice, choices, parse_each, some_or_several, unique_name};
 use super::source::{
-    CommandKeys, CommandSettings, FeedKeys, FeedSettings, Source, Words, public_keys,
+    CommandKeys, CommandLine, CommandSettings, FeedKeys, FeedSettings, Source, public_keys,
 };
 use crate::action::{Action, Reply};
 use crate::address::{Key, Protected};
@@ -20,8 +20,7 @@ use crate::engine::{ListKind, ListRules};
 use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Columns, Format, ReadOptions};
-use crate::live::LEARNED_LIST;
-use crate::live::LIVE_LIST;
+use crate::live::{LEARNED_LIST, LIVE_LIST};
 
 /// One list: its rules, where it comes from, and how it is compiled.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +31,7 @@ pub struct ListSettings {
 }
 
 impl ListSettings {
-    /// Whether blocks must be deferred for as long as it has not loaded.
+    /// Whether this is an allow list, without which mail that would be blocked must be deferred.
     pub fn is_needed_to_block(&self) -> bool {
         self.rules.kind == ListKind::Allow && self.rules.action != Action::Log
     }
@@ -44,7 +43,7 @@ impl ListSettings {
 pub struct ListSection {
     name: Option<String>,
     source: PathBuf,
-    command: Option<Words>,
+    command: Option<CommandLine>,
     #[serde(deserialize_with = "choice")]
     kind: ListKind,
     #[serde(deserialize_with = "choice")]
@@ -103,10 +102,7 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
         );
         let name = list.name.clone().unwrap_or_else(|| {
             let stem = list.source.file_stem().map_or("list".into(), |stem| stem.to_string_lossy());
-            let stem = stem.replace(char::is_control, "_");
-            let mut candidates =
-                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
-            candidates.find(|name| taken.insert(name.clone())).expect("the numbers do not end")
+            unique_name(&stem, &mut taken)
         });
         Ok((name, list))
     };
@@ -114,6 +110,7 @@ pub fn name_each(lists: Vec<ListSection>) -> Result<Vec<(String, ListSection)>> 
 }
 
 impl ListSection {
+    /// The section for a list that is named on the command line.
     pub fn from_flags(source: PathBuf, kind: ListKind, read: &ReadOptions) -> Self {
         let ReadOptions { format, column, columns, fields, .. } = read.clone();
         Self { source, kind, format, column, columns, field: fields, ..Self::default() }

@@ -30,7 +30,7 @@ impl Protocol {
     pub const ALL: [Self; 6] =
         [Self::Milter, Self::Policy, Self::Socketmap, Self::TcpTable, Self::Http, Self::Dns];
 
-    /// Its key in `[listen]`.
+    /// The protocol's key in `[listen]`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Milter => "milter",
@@ -63,12 +63,12 @@ pub struct ListenSettings {
     pub owner: Option<String>,
     pub group: Option<String>,
     pub mode: FileMode,
-    /// The limit for each socket.
+    /// The most connections on each socket.
     pub max_connections: NonZeroUsize,
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
     pub tls: Option<TlsSettings>,
-    /// No socket was named, and the milter has its usual one.
+    /// Whether no socket was named, so that the milter has its default one.
     #[serde(skip)]
     pub is_default: bool,
 }
@@ -105,6 +105,7 @@ pub struct TlsSettings {
     pub client_ca: Option<PathBuf>,
 }
 
+/// One socket to listen on.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
@@ -159,6 +160,7 @@ impl ListenSettings {
     }
 }
 
+/// A network in an `allow_from`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Network(pub IpNet);
@@ -197,7 +199,7 @@ impl TryFrom<String> for FileMode {
     }
 }
 
-/// Written as one socket, as a table, or as an array of either.
+/// One protocol's sockets, written as one socket, as a table, or as an array of either.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Endpoints(Vec<Endpoint>);
 

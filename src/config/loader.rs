@@ -15,6 +15,7 @@ use crate::list::ReadOptions;
 
 pub const DEFAULT_CONFIG: &str = "/etc/bloomgate/bloomgate.toml";
 const SYSTEM_STATE: &str = "/var/lib/bloomgate";
+/// The top-level keys that no section has, for the hint that one is misplaced.
 const TOP_KEYS: [&str; 7] =
     ["relays", "state_dir", "on_error", "dry_run", "watch", "tag_header", "protect"];
 

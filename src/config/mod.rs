@@ -48,7 +48,7 @@ pub struct Settings {
     pub protect: Vec<Key<'static>>,
     /// The networks in `protect`.
     pub protect_networks: Vec<crate::entry::Network>,
-    /// Knows all the site's domains and networks.
+    /// The guard for untrusted lists, which knows all the site's domains and networks.
     pub guard: Guard,
     pub tag_header: String,
     pub watch: bool,

@@ -8,14 +8,14 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::checks::{one_or_several, parse_each};
+use super::checks::{one_or_several, parse_each, unique_name};
 use super::list::ListSettings;
 use super::source::{CommandKeys, CommandSettings, Source};
 use crate::address::Key;
 use crate::compile::{CompileOptions, RecipientTable};
 use crate::engine::{ListKind, ListRules, RecipientRules};
 
-/// Postfix's types of table whose text lies at the path that names them.
+/// The Postfix table types that are built from a text file at the table's path.
 const TEXT_TABLES: [&str; 7] = ["hash", "btree", "lmdb", "cdb", "dbm", "sdbm", "texthash"];
 
 #[derive(Default, Deserialize)]
@@ -31,12 +31,13 @@ pub struct RecipientsSection {
     origin: Option<String>,
 }
 
+/// One table of aliases or mailboxes, as it is written.
 enum TableKeys {
     Name(String),
     Command(CommandKeys),
 }
 
-/// One table or an array of them, each a name or `{ command = [...] }`.
+/// Reads one table or an array of them, each a name or `{ command = [...] }`.
 fn table_keys<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<TableKeys>, D::Error> {
     let table = |value| match value {
         Value::String(name) => Ok(TableKeys::Name(name)),
@@ -119,10 +120,7 @@ fn tables(
     };
     let list = |table| {
         let (source, file) = source(table).context(key)?;
-        let stem = format!("{key}:{}", file.replace(char::is_control, "_"));
-        let numbered = (2..).map(|number| format!("{stem}-{number}"));
-        let mut names = std::iter::once(stem.clone()).chain(numbered);
-        let name = names.find(|name| taken.insert(name.clone())).expect("they do not end");
+        let name = unique_name(&format!("{key}:{file}"), &mut taken);
         Ok(ListSettings {
             rules: ListRules::new(&name, ListKind::Allow),
             source,

@@ -8,18 +8,17 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::checks::{check_headers, choice};
+use super::checks::{MAX_KEEP, check_headers, choice};
 use crate::address::Key;
 use crate::engine::{ListKind, ListRules};
 use crate::history::Limits;
 use crate::live::{FleetOptions, FleetUrl, LIVE_LIST, LiveOptions};
 
-const RECIPIENT_QUOTA: usize = 1000;
-const HISTORY_KEEP: Duration = Duration::from_hours(365 * 24);
-const MAX_KEEP: Duration = Duration::from_hours(3660 * 24);
-const LEAST_SIZE: ByteSize = ByteSize::mb(1);
+const DEFAULT_RECIPIENT_QUOTA: usize = 1000;
+const DEFAULT_HISTORY_KEEP: Duration = Duration::from_hours(365 * 24);
+const LEAST_HISTORY_SIZE: ByteSize = ByteSize::mb(1);
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LiveSettings {
     headers: Option<Vec<Arc<str>>>,
@@ -65,7 +64,7 @@ impl LiveSettings {
 
     /// How many entries a control panel may give one recipient.
     pub fn recipient_quota(&self) -> usize {
-        self.recipient_quota.unwrap_or(RECIPIENT_QUOTA)
+        self.recipient_quota.unwrap_or(DEFAULT_RECIPIENT_QUOTA)
     }
 
     pub(super) fn options(&self, state_dir: &Path, sha1_keys: bool) -> LiveOptions {
@@ -73,7 +72,7 @@ impl LiveSettings {
         LiveOptions {
             state_dir: state_dir.into(),
             sha1_keys,
-            history_keep: live.history_keep.unwrap_or(HISTORY_KEEP),
+            history_keep: live.history_keep.unwrap_or(DEFAULT_HISTORY_KEEP),
             fleet: live.fleet.map(|url| FleetOptions {
                 url,
                 password_file: live.password_file,
@@ -85,12 +84,13 @@ impl LiveSettings {
         }
     }
 
+    /// The rules of the list `live`.
     pub fn rules(&self) -> ListRules {
         ListRules { headers: self.headers.clone(), ..ListRules::new(LIVE_LIST, ListKind::Block) }
     }
 }
 
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistorySection {
     keep: Option<String>,
@@ -102,7 +102,7 @@ impl HistorySection {
         let keep = self.keep.as_deref().unwrap_or("30d");
         let max_size = self.max_size.as_deref().unwrap_or("1 GB");
         let time = humantime::parse_duration(keep).ok().filter(|time| *time <= MAX_KEEP);
-        let size = max_size.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_SIZE);
+        let size = max_size.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_HISTORY_SIZE);
         Ok(Limits {
             keep: time.with_context(|| {
                 format!(
@@ -116,7 +116,7 @@ impl HistorySection {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpSettings {
     /// The dotted names under which callers without a token reach the daemon.
@@ -161,6 +161,7 @@ pub enum LogLevel {
     Error,
     #[serde(alias = "warning")]
     Warn,
+    /// Also written as `debug`, which released manuals name.
     #[default]
     #[serde(alias = "debug")]
     Info,

@@ -26,7 +26,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// How often it is read. `None` for files, which are watched.
+    /// How often the source is read. `None` for files, which are watched.
     pub fn refresh(&self) -> Option<Duration> {
         self.feed().map(|feed| feed.refresh).or(self.command().map(|command| command.refresh))
     }
@@ -44,7 +44,7 @@ impl Source {
     }
 }
 
-/// Shows no secret.
+/// Shows a path, a feed's origin or a program's name, and so no secret.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -73,11 +73,11 @@ pub struct FeedSettings {
     pub refresh: Duration,
     /// The time limit for one file, including its redirects.
     pub timeout: Duration,
-    /// Limits the size both as sent and after decompression.
+    /// The largest list, both as sent and after decompression.
     pub max_size: ByteSize,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
-    /// One of these must have signed the feed, if there are any.
+    /// The keys of which one must have signed the feed. Empty for an unsigned feed.
     pub public_keys: Vec<PublicKey>,
 }
 
@@ -165,15 +165,15 @@ impl fmt::Debug for FeedSettings {
     untagged,
     expecting = r#"write the program and each argument in quotes of its own, as in ["psql", "--csv"]; no shell reads them"#
 )]
-pub enum Words {
+pub enum CommandLine {
     All(Vec<String>),
 }
 
-/// The keys as they are written.
+/// The keys of a command, as they are written.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CommandKeys {
-    pub command: Words,
+    pub command: CommandLine,
     pub refresh: Option<String>,
     pub timeout: Option<String>,
     pub max_size: Option<String>,
@@ -183,9 +183,9 @@ pub struct CommandKeys {
 pub struct CommandSettings {
     /// A name to look for in `PATH`, or an absolute path.
     pub program: PathBuf,
-    /// Any of them may be a secret.
+    /// Any argument may be a secret.
     pub arguments: Vec<String>,
-    /// The folder of the settings, in which it runs.
+    /// The program's working directory, which is the folder of the settings.
     pub folder: PathBuf,
     pub refresh: Duration,
     pub timeout: Duration,
@@ -194,7 +194,7 @@ pub struct CommandSettings {
 
 impl CommandSettings {
     pub(super) fn new(keys: CommandKeys, base: &Path) -> Result<Self> {
-        let Words::All(words) = keys.command;
+        let CommandLine::All(words) = keys.command;
         let (program, arguments) = words.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
         ensure!(
             !program.is_empty() && !program.contains(|c: char| c.is_whitespace() || c == '='),
@@ -211,7 +211,7 @@ impl CommandSettings {
     }
 
     /// The program, its arguments and its folder, without the limits.
-    pub fn line(&self) -> (&Path, &[String], &Path) {
+    pub fn invocation(&self) -> (&Path, &[String], &Path) {
         (&self.program, &self.arguments, &self.folder)
     }
 

@@ -15,8 +15,8 @@ use crate::address::Key;
 /// A change stays whole in the history until this many later steps follow it.
 pub const HISTORY_STEPS: u64 = 200_000;
 const ROWS_PER_SWEEP: usize = 50_000;
-/// How many hourly clock readings must agree before rows are deleted. It is three days' worth,
-/// since a clock that goes wrong on a Friday is put right on Monday.
+/// How many hourly clock readings must all find a row expired before it is deleted. Three days
+/// cover a clock that is wrong over a weekend.
 pub const READINGS_PER_SWEEP: u64 = 72;
 /// The hex digits of a change's number, which begins the history keys of all its steps.
 const STEP_DIGITS: usize = 12;
@@ -37,14 +37,14 @@ pub struct WriteBatch {
     pub meta: Meta,
     /// The time and author to record in the history. If unset, each row's own are used.
     pub origin: Option<ChangeOrigin>,
-    /// If set, it collects the same writes for the memtable.
+    /// If set, collects the batch's writes as edits to the memtable.
     pub edits: Option<Edits>,
-    /// If set, it collects the same writes for the fleet's server.
+    /// If set, collects the batch's writes for the fleet's server.
     pub outbox: Option<FleetWrite>,
     pub erasures: Erasures,
-    /// The files must be rewritten, so that no byte of the deleted data stays on disk.
+    /// Whether the files must be rewritten, so that no byte of deleted data stays on disk.
     pub is_purge: bool,
-    /// A row that was merged named a forgotten address.
+    /// Whether a merged row named a forgotten address.
     pub has_met_erased: bool,
     rows: Editor,
     due: Updates,
@@ -123,7 +123,7 @@ impl WriteBatch {
         lines
     }
 
-    /// Fills an empty store.
+    /// Fills an empty store with the rows and history of one in format 1.
     pub fn import(&mut self, rows: Vec<Row>, steps: Vec<HistoryStep>) {
         self.merge_all(vec![(None, rows)]);
         self.steps.clear();
@@ -157,6 +157,7 @@ impl WriteBatch {
         self.merge_over(old, Row { stamp, ..row });
     }
 
+    /// Stores `new` in place of `old`, or their merge in a fleet, and records the step.
     fn merge_over(&mut self, old: Option<Row>, mut new: Row) {
         // Only a store that has been part of a fleet can meet older rows again.
         let remembers_removals = self.meta.cursor.is_some();
@@ -209,7 +210,8 @@ impl WriteBatch {
         }
     }
 
-    /// Notes a clock reading. Once there are enough, returns the earliest, which has surely passed.
+    /// Records a clock reading. After [`READINGS_PER_SWEEP`] of them it returns the earliest, a
+    /// time that has surely passed, and starts over.
     pub fn note_clock(&mut self, now: Timestamp) -> Option<Timestamp> {
         let (before, earliest) = self.meta.clock_readings;
         let earliest = if before == 0 { now } else { now.min(earliest) };
@@ -232,7 +234,7 @@ impl WriteBatch {
         !self.due.is_empty()
     }
 
-    /// Deletes the steps from before that time.
+    /// Deletes the history steps from before `since`.
     pub fn trim_history(&mut self, since: Timestamp) {
         let mut oldest = None;
         self.history.extend(self.state.maps[HISTORY].scan("", |key, value| {

@@ -20,10 +20,10 @@ pub const MAX_CHANGE_ENTRIES: usize = 1_000_000;
 pub struct LiveEntry {
     /// A line as in a block list, such as `example.com` or `boss@example.com OK`.
     pub entry: String,
-    /// Whether it outranks other entries as those of a final list do.
+    /// Whether the entry outranks others, as those of a final list do.
     #[serde(rename = "final", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
-    /// Whether it is in the list `learned`, below all that a person wrote.
+    /// Whether the entry is in the list `learned`, which ranks below all that a person wrote.
     #[serde(rename = "learned", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_learned: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -59,7 +59,7 @@ impl LiveEntry {
 /// replaces only covers that one until then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    /// Who asks, for the history.
+    /// The author, for the history.
     pub by: String,
     pub add: Vec<LiveEntry>,
     pub remove: Vec<String>,
@@ -69,24 +69,24 @@ pub struct Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub added: usize,
-    /// Existed with another action, note or expiry.
+    /// Entries that existed with another action, note or expiry.
     pub updated: usize,
     pub unchanged: usize,
-    /// Came from an export, and have expired since.
+    /// Entries from an export that have expired since.
     pub expired: usize,
     pub removed: usize,
-    /// Were to be removed, but are no live entries.
+    /// Entries that were to be removed, but do not exist.
     pub absent: usize,
-    /// Come back in force when an added entry expires.
+    /// Entries that come back in force when an added one expires.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub covered: usize,
-    /// Are back in force, since the entry that covered them was removed.
+    /// Entries that are back in force, since the one that covered them was removed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub uncovered: usize,
-    /// Came from an export, and their address was forgotten since.
+    /// Entries from an export whose address was forgotten since.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub forgotten: usize,
-    /// Were not undone, because a later change has touched them.
+    /// Entries that were not undone, because a later change has touched them.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub changed_since: usize,
 }

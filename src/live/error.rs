@@ -19,7 +19,7 @@ pub(super) const MEND_STORE: &str = "put live.store and live.snapshot back from 
 pub enum LiveError {
     #[error("{0}")]
     BadEntry(Problem),
-    /// Names the entries, and whom each would hit.
+    /// The text names the entries, and whom each would hit.
     #[error("nothing was changed: {0}; write a narrower entry, or add --force if that is meant")]
     Dangerous(String),
     #[error("that makes {wanted} entries for one recipient, and the quota is {quota}")]
@@ -114,7 +114,8 @@ fn describe_sentinels(failures: &[(String, u16, ServerError)]) -> String {
 }
 
 impl LiveError {
-    /// The message, without the words that say that nothing was changed.
+    /// The message without its opening words, where those only say that the store or the fleet's
+    /// server cannot be used.
     pub fn cause(&self) -> String {
         match self {
             Self::FleetUnreachable(cause) => cause.to_string(),

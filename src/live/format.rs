@@ -71,7 +71,7 @@ fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<(), ReadError> {
 
 /// The end of the frames so far, where the next one goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct End {
+pub struct FramesEnd {
     pub length: u64,
     /// The checksum of the last frame. It seeds that of the next, so frames of two files do not
     /// mix.
@@ -80,7 +80,7 @@ pub struct End {
     pub commit_bytes: u64,
 }
 
-impl End {
+impl FramesEnd {
     const START: Self = Self { length: HEADER_BYTES as u64, checksum: 0, commit_bytes: 0 };
 
     fn after(self, kind: u8, payload: &[u8]) -> Self {
@@ -133,8 +133,8 @@ impl End {
 }
 
 /// Writes all that follows the header of a new file.
-pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<End> {
-    let mut end = End::START;
+pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<FramesEnd> {
+    let mut end = FramesEnd::START;
     for (kind, map) in (0..).zip(&state.maps) {
         for block in &map.blocks {
             end = end.write_frame(out, kind, &block.0)?;
@@ -144,21 +144,21 @@ pub fn write_state(out: &mut impl Write, state: &State) -> io::Result<End> {
 }
 
 /// The last intact state in a file.
-pub struct Contents {
+pub struct StoreFile {
     pub state: State,
-    pub end: End,
+    pub end: FramesEnd,
     /// If false, the file is damaged, and may have held later commits.
     pub is_whole: bool,
 }
 
 /// Reads a file of `length` bytes, up to its first damaged frame.
-pub fn read(mut input: impl Read, length: u64) -> Result<Contents, ReadError> {
+pub fn read(mut input: impl Read, length: u64) -> Result<StoreFile, ReadError> {
     let header = match Header::read(&mut input) {
         Err(ReadError::Damaged) => None,
         header => Some(header?),
     };
     let limit = header.map_or(length, |header| header.length.min(length));
-    let (mut maps, mut end) = (<[SortedMap; MAPS]>::default(), End::START);
+    let (mut maps, mut end) = (<[SortedMap; MAPS]>::default(), FramesEnd::START);
     let mut appended: Option<Commit> = None;
     while end.length < limit {
         let (kind, payload, next) = match end.read_frame(&mut input, limit) {
@@ -177,14 +177,15 @@ pub fn read(mut input: impl Read, length: u64) -> Result<Contents, ReadError> {
     let commit = appended.ok_or(ReadError::Damaged)?;
     let is_whole =
         header == Some(Header { length: end.length, generation: commit.meta.generation });
-    Ok(Contents { state: State { maps, ..State::default() }.with(&commit), end, is_whole })
+    Ok(StoreFile { state: State { maps, ..State::default() }.with(&commit), end, is_whole })
 }
 
 /// Builds one file from the intact frames of two, preferring the first. Each checksum is seeded
 /// with the one before, so frames of files that never were equal do not mix.
 pub fn spliced(files: [&[u8]; 2]) -> Vec<u8> {
     let header = files.into_iter().find_map(|mut file| Header::read(&mut file).ok());
-    let (mut bytes, mut end) = (header.map_or(vec![0; HEADER_BYTES], Header::to_bytes), End::START);
+    let (mut bytes, mut end) =
+        (header.map_or(vec![0; HEADER_BYTES], Header::to_bytes), FramesEnd::START);
     loop {
         let sound_frame = files.into_iter().find_map(|file| {
             let (.., next) =
@@ -197,6 +198,7 @@ pub fn spliced(files: [&[u8]; 2]) -> Vec<u8> {
     }
 }
 
+/// Adds the commit in `payload` to the earlier ones. `None` if it is malformed.
 fn add_commit(all: &mut Commit, payload: &[u8]) -> Option<()> {
     let mut lines = str::from_utf8(payload).ok()?.split('\n');
     all.meta = serde_json::from_str(lines.next()?).ok()?;

@@ -40,7 +40,7 @@ fn open(path: &Path) -> Result<State> {
     let mut builder = Builder::new();
     builder.set_concurrency_mode(ConcurrencyMode::SingleWriter).set_cache_size(CACHE_BYTES);
     match builder.set_check_integrity_on_open(true).open_read_only(path) {
-        // Its writer has ended without closing it, so a copy is repaired.
+        // The database was not closed, and must not be changed, so a copy is repaired.
         Err(DatabaseError::RepairAborted) => {
             let mut copy = tempfile::tempfile_in(path.with_file_name("."))?;
             io::copy(&mut File::open(path)?, &mut copy)?;

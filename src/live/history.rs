@@ -75,8 +75,9 @@ impl ChangeOrigin {
 pub struct HistoryStep {
     pub origin: ChangeOrigin,
     pub key: String,
-    /// What was in force before and after.
+    /// The row that was in force before the change.
     pub before: Option<Row>,
+    /// The row that is in force after the change.
     pub after: Option<Row>,
     /// [`LiveEvent::more`]. It is set only for a step of version 0.3, which holds too little to be
     /// undone.
@@ -84,6 +85,7 @@ pub struct HistoryStep {
 }
 
 impl HistoryStep {
+    /// Converts an event that version 0.3 recorded.
     pub fn of_format_1(
         LiveEvent { at, by, kind, entry, is_final, note, expires, more, .. }: LiveEvent,
     ) -> Self {

@@ -44,7 +44,7 @@ struct Current {
     memtable: Arc<MemTable>,
     last_error: Option<String>,
     repair: Option<Repair>,
-    /// When the files were last seen as they had been left.
+    /// When the store's files were last found unchanged by others.
     untouched_at: Timestamp,
 }
 
@@ -55,7 +55,7 @@ pub struct Writer<'a> {
 }
 
 impl LiveList {
-    /// The first [`Self::writer`] opens the store.
+    /// Makes a list whose store is not open yet. The first [`Self::writer`] opens it.
     pub fn new(
         state_dir: PathBuf,
         is_in_fleet: bool,
@@ -87,10 +87,10 @@ impl LiveList {
         Ok(writer)
     }
 
-    /// Commits a change that no fleet has to confirm.
+    /// Commits a change on a node that is in no fleet.
     ///
-    /// If the store is lost, the change begins a new one. Its commit is the first thing that readers
-    /// see of that, so mail is deferred until a restore is in force, or for longer if it fails.
+    /// If the store is lost, the change begins a new one, which readers see only once it is
+    /// committed. So mail is deferred until a restore has succeeded.
     pub fn change<T>(
         &self,
         work: impl FnOnce(&mut WriteBatch) -> Result<T, LiveError>,
@@ -150,8 +150,8 @@ impl LiveList {
     /// without the writer, which a silent fleet server can hold up.
     pub fn expire_patterns(&self) {
         let (mut current, now) = (lock(&self.current), Timestamp::now());
-        if current.memtable.patterns_hold.contains(&now) {
-            let wait = current.memtable.patterns_hold.end.since(now).min(LONGEST_WAIT);
+        if current.memtable.patterns_valid_during.contains(&now) {
+            let wait = current.memtable.patterns_valid_during.end.since(now).min(LONGEST_WAIT);
             drop(self.published.wait_timeout(current, wait));
         } else {
             let next = current.memtable.with_patterns_at(now);
@@ -217,14 +217,14 @@ impl Writer<'_> {
         let list = self.list;
         let (mut store, state, repair) =
             Store::open(&list.state_dir).inspect_err(|error| list.note_open_error(error))?;
-        let (earlier_version, since) = (store.format_1_beside(), state.meta.committed_at);
+        let (format_1_state, since) = (store.format_1_beside(), state.meta.committed_at);
         let state = Arc::new(state);
         let memtable = (list.load)(&View::of(state.clone()), list.memtable().sha1_keys);
         *self.store = Some(store);
         self.advance(state, memtable);
         repair.into_iter().for_each(|repair| list.note_repair(repair));
         // The entries serve even if they cannot be written now.
-        _ = self.save(earlier_version, since);
+        _ = self.save(format_1_state, since);
         Ok(())
     }
 
@@ -236,6 +236,7 @@ impl Writer<'_> {
         self.list.view().expect("a writer has opened it")
     }
 
+    /// Shows readers a new state and its memtable.
     fn advance(&self, state: Arc<State>, memtable: MemTable) {
         let mut current = lock(&self.list.current);
         (current.state, current.open_error) = (Some(state), None);
@@ -319,6 +320,7 @@ impl Writer<'_> {
         self.commit(self.view().state, work, confirm)
     }
 
+    /// Runs `work` on `state`, checks the result, calls `confirm`, writes to disk and publishes.
     fn commit<T>(
         &mut self,
         state: Arc<State>,

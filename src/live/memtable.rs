@@ -25,9 +25,9 @@ const MINUTE_MILLIS: u64 = 60_000;
 /// was added.
 const ORDER_SHIFT: u32 = 28;
 const IS_FINAL: u32 = 1 << 27;
-/// Keeps a panel's record apart from one of staff that says the same.
-const IS_PANELS: u32 = 1 << 26;
-const LAST_MINUTE: u32 = IS_PANELS - 1;
+/// Marks a control panel's record, to keep it apart from an equal one of staff.
+const IS_FROM_PANEL: u32 = 1 << 26;
+const LAST_MINUTE: u32 = IS_FROM_PANEL - 1;
 /// Ends the source in the citation of a final entry.
 pub const FINAL_SOURCE: &str = ", final";
 
@@ -39,23 +39,25 @@ pub struct MemTable {
     records: SlotMap,
     /// For [`Table::names_recipient`]: under each recipient, the expiry and a hash of its records.
     recipients: SlotMap,
-    /// Shared with older memtables. Keys that are added later only cause false hits there.
+    /// The filter over `records`. It is shared with older memtables, where keys that are added
+    /// later only cause false hits.
     filter: Arc<GrowingBloom>,
     /// How many more keys the filter takes.
     filter_room: usize,
     /// The patterns without a recipient, which no key leads to, including those that are not in
     /// force.
     slotless: Bucket,
-    /// Those of `slotless` that are in force.
+    /// The patterns of `slotless` that are in force.
     patterns: Arc<[Record<'static>]>,
     /// The period in which `patterns` stays right.
-    pub(super) patterns_hold: Range<Timestamp>,
+    pub(super) patterns_valid_during: Range<Timestamp>,
     /// How many entries there are of each kind, so that `contents` shrinks when the last one goes.
     kinds: BTreeMap<EntryKind, isize>,
     contents: Contents,
+    /// The number of entries in `records`, without covered ones and SHA-1 copies.
     with_slot: usize,
     pub(super) sha1_keys: bool,
-    /// Entries are missing from it, so mail that would be blocked has to be deferred.
+    /// Whether entries are missing, so that mail that would be blocked has to be deferred.
     pub(super) is_awaited: bool,
     /// The time at which expired entries were last taken out.
     pub(super) as_of: Timestamp,
@@ -74,7 +76,7 @@ pub struct Edits {
     /// The slots of recipients who have gained patterns, and whose limits must be checked.
     pattern_slots: BTreeSet<u64>,
     encoded: Vec<u8>,
-    /// Those for [`MemTable::learned`].
+    /// The edits for [`MemTable::learned`].
     learned: Option<Box<Edits>>,
 }
 
@@ -140,7 +142,7 @@ impl Edits {
         let minute = u32::try_from(listing.added.millis() / MINUTE_MILLIS).unwrap_or(0);
         let source = pattern_order(&entry.effect) << ORDER_SHIFT
             | if listing.is_final() { IS_FINAL } else { 0 }
-            | if row.has_panel_key() { IS_PANELS } else { 0 }
+            | if row.has_panel_key() { IS_FROM_PANEL } else { 0 }
             | minute.min(LAST_MINUTE);
         // Live entries stand on no line, which leaves that field free for the expiry.
         let record = Record { entry, source, line: listing.expires.map_or(0, Timestamp::millis) };
@@ -180,8 +182,8 @@ impl Edits {
     }
 }
 
-/// Where a live pattern sorts. Of two patterns that match, the one from the earlier source wins.
-/// Live entries have no order, so the stronger action comes first.
+/// The rank of a live pattern; of two that match, the lower wins. Live entries have no order, so
+/// allows come first, and then the stronger action.
 fn pattern_order(effect: &Effect) -> u32 {
     match effect {
         Effect::Allow => 0,
@@ -209,7 +211,7 @@ impl MemTable {
             filter_room: MIN_CAPACITY,
             slotless: Bucket::default(),
             patterns: Arc::default(),
-            patterns_hold: Timestamp::FIRST..Timestamp::LAST,
+            patterns_valid_during: Timestamp::FIRST..Timestamp::LAST,
             kinds: BTreeMap::new(),
             contents: Contents::default(),
             with_slot: 0,
@@ -220,7 +222,7 @@ impl MemTable {
         }
     }
 
-    /// A table of entries that are stored nowhere.
+    /// Builds a table from entries that are not in the store.
     pub fn of<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Self {
         let mut edits = Edits::new(false, Timestamp::now());
         for entry in entries.into_iter().filter(|entry| entry.to_string().len() <= MAX_ENTRY_BYTES)
@@ -299,6 +301,7 @@ impl MemTable {
         self.records.iter().for_each(|item| self.filter.insert(item.slot()));
     }
 
+    /// Returns a copy whose patterns are those in force at `now`.
     pub(super) fn with_patterns_at(&self, now: Timestamp) -> Self {
         let (mut patterns, mut hold) = (Vec::new(), Timestamp::FIRST..Timestamp::LAST);
         for (record, time) in slot_map::items(&self.slotless).map(unpack) {
@@ -310,7 +313,7 @@ impl MemTable {
                 }
             }
         }
-        Self { patterns: patterns.into(), patterns_hold: hold, ..self.clone() }
+        Self { patterns: patterns.into(), patterns_valid_during: hold, ..self.clone() }
     }
 
     /// Checks that the patterns, including those that the edits added, stay within their limits.

@@ -56,7 +56,7 @@ pub const LIVE_LIST: &str = "live";
 /// The name of the list that holds the entries made with `learn`.
 pub const LEARNED_LIST: &str = "learned";
 
-/// Whether the list's entries are in the live store, and so in no file.
+/// Whether the named list is kept in the live store, and not in a list file.
 pub fn is_stored_list(name: &str) -> bool {
     name == LIVE_LIST || name == LEARNED_LIST
 }

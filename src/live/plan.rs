@@ -18,13 +18,13 @@ const MAX_NOTE_BYTES: usize = 1024;
 /// How many entries a temporary one can cover.
 const MAX_COVERED: usize = 8;
 
-/// Which stored entries a change replaces. These are removed unless it adds them again.
+/// Which stored entries a change replaces. They are removed unless the change adds them again.
 #[derive(PartialEq)]
 pub enum Replaces<'a> {
-    /// None: only the entries that it names are touched.
+    /// Only the entries that the change names are touched.
     Nothing,
-    /// Those that control panels have made for this recipient. New entries that name no recipient
-    /// get this one.
+    /// The entries that control panels have made for this recipient. New entries that name no
+    /// recipient get this one.
     Panel(Key<'a>),
     All,
 }
@@ -50,6 +50,7 @@ pub struct Plan<'a> {
     /// The keys that the change removes. An entry that it also adds is edited: the new one takes
     /// the place of the old, and does not cover it.
     removed_keys: HashSet<String>,
+    /// How many additions came from an export and have expired since.
     expired: usize,
 }
 
@@ -102,28 +103,17 @@ impl<'a> Plan<'a> {
     /// Writes the requested rows into the batch, and counts what they change.
     pub fn execute(&self, batch: &mut WriteBatch) -> Tally {
         let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
-        let mut earlier = self.remove_replaced(batch, &mut tally);
+        let mut legacy_rows = self.remove_replaced(batch, &mut tally);
         for new in &self.requested {
             let Some(new) = apply_erasures(batch, new) else {
                 tally.forgotten += 1;
                 continue;
             };
-            let (mut new, mut old) = choose_key(batch, new);
-            if let Some(key) = self.typed_keys.get(&new.key).filter(|_| new.listing.is_none())
-                && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
-            {
-                (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
-            }
-            if new.listing.is_none() && old.as_ref().is_none_or(|old| old.in_force(now).is_none()) {
-                let learned = batch.get(&row::learned_key(&new.key));
-                if let Some(learned) = learned.filter(|row| row.in_force(now).is_some()) {
-                    (new.key, old) = (learned.key.clone(), Some(learned));
-                }
-            }
-            // The same entry, where version 0.2 kept it.
-            let earlier = earlier.remove(&new.key);
+            let (mut new, old) = self.find_stored(batch, new);
+            // Version 0.2 stored a panel's entry under the staff key.
+            let legacy = legacy_rows.remove(&new.key);
             let mut in_force: Vec<_> =
-                old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
+                old.iter().chain(&legacy).filter_map(|it| it.clone().at(now)).collect();
             if self.old_notes == OldNotes::Kept
                 && let (Some(new), Some(Row { listing: Some(old), .. })) =
                     (&mut new.listing, in_force.first())
@@ -169,20 +159,43 @@ impl<'a> Plan<'a> {
                     }
                 }
             }
-            if let Some(earlier) = earlier {
-                batch.write(Row::removal(earlier.key.clone(), &self.by, now), Some(earlier));
+            if let Some(legacy) = legacy {
+                batch.write(Row::removal(legacy.key.clone(), &self.by, now), Some(legacy));
             }
             batch.write(new, old);
         }
         tally
     }
 
+    /// Chooses the key under which to write `new`, and returns it with the row that it replaces. A
+    /// removal that finds no entry in force tries its typed key, and then the learned entries.
+    fn find_stored(&self, batch: &mut WriteBatch, new: Row) -> (Row, Option<Row>) {
+        let (now, is_removal) = (batch.now, new.listing.is_none());
+        let is_in_force =
+            |row: &Option<Row>| row.as_ref().is_some_and(|it| it.in_force(now).is_some());
+        let (mut new, mut old) = choose_key(batch, new);
+        if is_removal
+            && !is_in_force(&old)
+            && let Some(key) = self.typed_keys.get(&new.key)
+        {
+            (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
+        }
+        if is_removal && !is_in_force(&old) {
+            let key = row::learned_key(&new.key);
+            let learned = batch.get(&key);
+            if is_in_force(&learned) {
+                (new.key, old) = (key, learned);
+            }
+        }
+        (new, old)
+    }
+
     /// Removes the entries in the plan's scope that it does not add again. Returns the rows that it
     /// does add again but that version 0.2 stored under a staff key, by their panel key.
     fn remove_replaced(&self, batch: &mut WriteBatch, tally: &mut Tally) -> HashMap<String, Row> {
-        let (state, now, mut earlier) = (batch.state.clone(), batch.now, HashMap::new());
+        let (state, now, mut legacy_rows) = (batch.state.clone(), batch.now, HashMap::new());
         let rows: Box<dyn Iterator<Item = Row>> = match &self.replaces {
-            Replaces::Nothing => return earlier,
+            Replaces::Nothing => return legacy_rows,
             Replaces::Panel(recipient) => {
                 Box::new(state.rows_for(recipient.as_str()).filter(Row::is_from_panel))
             }
@@ -197,10 +210,10 @@ impl<'a> Plan<'a> {
                 tally.removed += usize::from(old.in_force(now).is_some());
                 batch.write(Row::removal(old.key.clone(), &self.by, now), Some(old));
             } else if let Some(key) = key {
-                earlier.insert(key, old);
+                legacy_rows.insert(key, old);
             }
         }
-        earlier
+        legacy_rows
     }
 
     /// Whether the stored row already is as requested. Author and time count only in a restore.
@@ -235,8 +248,8 @@ fn is_renewal(new: &Row, old: &Row) -> bool {
     new.by == old.by && new.listing.as_ref().zip(old.listing.as_ref()).is_some_and(is_same)
 }
 
-/// Keeps the layers of `old` that outlast the new row, covered by it. Returns whether all of them
-/// do.
+/// Puts the layers of `old` that outlast the new row under it, as covered. Returns whether the top
+/// layer of `old` is among them.
 fn cover(new: &mut Row, old: &Row) -> bool {
     let Some(end) = new.layers().last().map(|(_, listing)| listing.end()) else { return false };
     let lasting = old.layers().filter(|(_, listing)| listing.end() > end);
@@ -286,9 +299,10 @@ fn choose_key(batch: &mut WriteBatch, new: Row) -> (Row, Option<Row>) {
     let is_in_force = |row: &&Row| row.in_force(now).is_some();
     match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &new.listing) {
         (None, Some(_), None) => (Row { key, ..new }, panels),
-        (Some(earlier), later, Some(_)) if earlier.is_from_panel() => {
-            if later.is_none() {
-                batch.write(Row { key, ..earlier.clone() }, panels);
+        // Version 0.2 stored this panel entry under the staff key, so it moves to the panel key.
+        (Some(legacy), at_panel_key, Some(_)) if legacy.is_from_panel() => {
+            if at_panel_key.is_none() {
+                batch.write(Row { key, ..legacy.clone() }, panels);
             }
             batch.write(Row::removal(new.key.clone(), &new.by, now), old);
             let removed = batch.get(&new.key);

@@ -22,13 +22,10 @@ const FINAL_MARK: &str = " final=yes";
 pub const ERASURE_PREFIX: &str = "\terased ";
 /// Begins the key of a learned entry. No recipient begins with a blank.
 pub const LEARNED_PREFIX: &str = " learned ";
-/// These begin the keys of the memory of good mail.
+/// Begins the key of a row that holds the secret for hashing good mail.
 pub const SECRET_PREFIX: &str = " secret\t";
+/// Begins the key of a row that holds hashes of good mail.
 pub const MARKS_PREFIX: &str = " good ";
-
-pub fn is_memory(key: &str) -> bool {
-    key.starts_with(MARKS_PREFIX) || key.starts_with(SECRET_PREFIX)
-}
 /// Takes the place of the tabs before a learned entry's listing. Version 0.4 reads all that as the
 /// author of a removal, so it passes the row on, and neither applies nor shows it.
 const LEARNED_MARK: char = '\x1c';
@@ -44,7 +41,7 @@ pub const FIELD_SEPARATOR: char = '\x1e';
 pub struct Row {
     /// The recipient if there is one, perhaps [`PANEL_MARK`], a tab, and the entry without its action.
     pub key: String,
-    /// Of two rows with one key, the later wins.
+    /// When the row was written. Of two rows with one key, the later wins.
     pub stamp: Timestamp,
     /// When this row and all that it replaced have expired. Until then it is needed to keep an
     /// older row, from a backup for instance, from counting again.
@@ -72,6 +69,7 @@ impl Listing {
         self.action.starts_with(FINAL_MARK)
     }
 
+    /// When the listing expires, or [`Timestamp::LAST`] if never.
     pub fn end(&self) -> Timestamp {
         self.expires.unwrap_or(Timestamp::LAST)
     }
@@ -105,6 +103,12 @@ fn parse_time(text: &str) -> Option<Timestamp> {
     }
 }
 
+/// Whether the key belongs to the memory of good mail, and not to an entry.
+pub fn is_memory(key: &str) -> bool {
+    key.starts_with(MARKS_PREFIX) || key.starts_with(SECRET_PREFIX)
+}
+
+/// What a [`Listing::action`] begins with.
 pub fn final_mark(is_final: bool) -> &'static str {
     if is_final { FINAL_MARK } else { "" }
 }
@@ -116,18 +120,19 @@ pub fn is_for(key: &str, recipient: &str) -> bool {
     rest.strip_prefix(PANEL_MARK).unwrap_or(rest).starts_with('\t')
 }
 
-/// The key under which a panel keeps the entry that staff keep under this one.
+/// Turns a staff key into the key of a control panel's entry with the same subject. `None` if it
+/// names no recipient.
 pub fn panel_key(key: &str) -> Option<String> {
     let (recipient, subject) = key.split_once('\t').filter(|it| !it.0.is_empty())?;
     Some([recipient, PANEL_MARK, "\t", subject].concat())
 }
 
-/// The key under which the entry is learned that staff keep under this one.
+/// Turns a staff key into the key of the learned entry with the same subject.
 pub fn learned_key(key: &str) -> String {
     [LEARNED_PREFIX, key].concat()
 }
 
-/// All keys under which an entry can be stored, given that of staff.
+/// The staff key, followed by the panel key and the learned key with the same subject.
 pub fn keys_beside(key: String) -> impl Iterator<Item = String> {
     let others = [panel_key(&key), Some(learned_key(&key))];
     [key].into_iter().chain(others.into_iter().flatten())
@@ -215,7 +220,7 @@ impl Row {
         self.key.split_once('\t').map_or("", |(_, subject)| subject)
     }
 
-    /// The entry as a line, unless it was removed.
+    /// The entry as a line of a list. `None` for a removal.
     pub fn line(&self) -> Option<String> {
         Some(self.listing.as_ref()?.line(self.subject()))
     }
@@ -235,6 +240,7 @@ impl Row {
             || self.by.starts_with(PANEL_AUTHOR) && !self.key.starts_with(['\t', ' '])
     }
 
+    /// The first listing that has not expired.
     pub fn in_force(&self, now: Timestamp) -> Option<&Listing> {
         self.layers().map(|(_, listing)| listing).find(|it| it.expires.is_none_or(|end| now < end))
     }
@@ -254,7 +260,7 @@ impl Row {
         Some(LiveEntry { covers: entries.collect(), ..top })
     }
 
-    /// When its layers expire, and when the row is no longer needed.
+    /// The times at which the row's layers expire, and at which it is no longer needed.
     pub fn due_times(&self) -> impl Iterator<Item = Timestamp> {
         let ends = self.layers().map(|(_, listing)| listing.end());
         ends.chain([self.needed_until]).filter(|&time| time < Timestamp::LAST)
@@ -282,6 +288,7 @@ impl Row {
         text
     }
 
+    /// Decodes a key and a [`Self::value`]. `None` if the value is malformed.
     pub fn from_parts(key: &str, value: &str) -> Option<Self> {
         let (top, below) = value.split_once(COVER_MARK).unzip();
         let mut fields = top.unwrap_or(value).split(['\t', LEARNED_MARK]).peekable();
@@ -297,7 +304,7 @@ impl Row {
         Some(row)
     }
 
-    /// Key and value in one line, for the fleet.
+    /// Encodes key and value as one line, for the fleet's server.
     pub fn to_wire(&self) -> String {
         [&self.key, "\t", &self.value()].concat()
     }

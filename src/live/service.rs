@@ -41,6 +41,7 @@ pub struct LiveOptions {
 pub struct Live {
     pub(super) list: LiveList,
     history_keep: Mutex<Duration>,
+    /// Held during [`Self::propagate_erasures`].
     erasing: Mutex<()>,
     fleet: Option<Fleet>,
 }
@@ -95,7 +96,7 @@ impl Live {
             thread::Builder::new().name(name.into()).spawn(work).map(drop)
         };
         repeat("live-patterns", |live| live.list.expire_patterns())?;
-        // These two can ignore failures: the next round does their work.
+        // The next two threads ignore failures, since their next round does the same work.
         repeat("live-maintain", |live| {
             thread::sleep(if live.view().is_ok() { MAINTENANCE_PERIOD } else { REOPEN_PERIOD });
             _ = live.maintain();
@@ -135,8 +136,8 @@ impl Live {
         Ok(self.apply_with_id(change, OldNotes::Replaced)?.0)
     }
 
-    /// Like [`Self::apply`], and also gives the name under which the change can be undone. A change
-    /// that has altered nothing has none.
+    /// Like [`Self::apply`], and also returns the id under which the change can be undone. The id
+    /// is `None` if the change altered nothing.
     pub fn apply_with_id(
         &self,
         change: Change,
@@ -179,7 +180,7 @@ impl Live {
         self.change(by, Consistency::Latest, &|batch| Ok(Learning::run(batch, by, work)))
     }
 
-    /// Adds what [`View::good_mail_rows`] gave, and keeps all that the store has.
+    /// Adds those rows from [`View::good_mail_rows`] that the store lacks.
     pub fn restore_good_mail(&self, rows: &[String], by: &str) -> Result<(), LiveError> {
         self.change(by, Consistency::Latest, &|batch| {
             good_mail::restore(batch, rows);
@@ -229,6 +230,7 @@ impl Live {
         Ok(())
     }
 
+    /// Runs `work` as one change by this author, through the fleet's server if there is one.
     fn change<T>(
         &self,
         by: &str,
@@ -240,13 +242,13 @@ impl Live {
             batch.origin = Some(ChangeOrigin { at: batch.now, by: by.into() });
             work(batch)
         };
-        let alone = |batch: &mut WriteBatch| {
+        let without_fleet = |batch: &mut WriteBatch| {
             batch.invalidate_cursor();
             work(batch)
         };
         match &self.fleet {
             Some(fleet) => fleet.execute(&self.list, consistency, &work),
-            None => self.list.change(alone),
+            None => self.list.change(without_fleet),
         }
     }
 

@@ -6,13 +6,14 @@ const FAN_OUT: usize = 256;
 /// The size of an item's head: its slot, big-endian, and the length of the bytes that follow.
 const HEAD_BYTES: usize = 10;
 
-/// Items back to back.
+/// Encoded items, concatenated in any order.
 #[derive(Clone, Default)]
 pub struct Items(Vec<u8>);
 
-/// Sorted items back to back.
+/// Encoded items, concatenated in sorted order.
 pub type Bucket = Arc<[u8]>;
 
+/// One encoded item: its head, and then its bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Item<'a>(&'a [u8]);
 
@@ -26,6 +27,7 @@ impl<'a> Item<'a> {
     }
 }
 
+/// Splits concatenated items.
 pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = Item<'_>> {
     std::iter::from_fn(move || {
         let [.., high, low] = *bytes.first_chunk::<HEAD_BYTES>()?;
@@ -34,8 +36,10 @@ pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = Item<'_>> {
 }
 
 impl Items {
+    /// Appends an item.
+    ///
     /// # Panics
-    /// If there are 64 KiB or more.
+    /// If `bytes` has 64 KiB or more.
     pub fn push(&mut self, slot: u64, bytes: &[u8]) {
         self.0.extend(slot.to_be_bytes());
         self.0.extend(u16::try_from(bytes.len()).expect("a short item").to_be_bytes());

@@ -99,6 +99,7 @@ impl SortedMap {
         })
     }
 
+    /// Returns a copy with the updates applied.
     pub fn with(&self, updates: &Updates) -> Self {
         let (mut next, mut updates) = (Builder::default(), updates.iter().peekable());
         for (position, block) in self.blocks.iter().enumerate() {
@@ -128,6 +129,7 @@ impl SortedMap {
     }
 }
 
+/// Collects lines in key order, and packs them into blocks.
 #[derive(Default)]
 struct Builder {
     blocks: Vec<Block>,
@@ -162,7 +164,7 @@ impl Builder {
     }
 }
 
-/// Updates to a map, and look-ups that see them.
+/// Pending updates to a map, with look-ups that see them.
 #[derive(Default)]
 pub struct Editor {
     pub updates: Updates,

@@ -23,7 +23,7 @@ const LEAST_STEPS_FOR_A_THREAD: usize = 10_000;
 /// What the store holds besides its maps. Each commit carries all of it, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
-    /// Counts commits.
+    /// The number of commits so far.
     pub generation: u64,
     pub committed_at: Timestamp,
     /// The id of the last event of the fleet's stream that has been merged. It is empty if the rows
@@ -34,8 +34,9 @@ pub struct Meta {
     pub has_synced: bool,
     /// How often the clock was read since the last sweep, and the earliest time that it gave.
     pub clock_readings: (u64, Timestamp),
+    /// The number of the next history step.
     pub next_step: u64,
-    /// No step of the history is older.
+    /// The time of the oldest history step, or an earlier one.
     pub oldest_step: Option<Timestamp>,
     /// The last [`Erasures::version`] that was applied to the other files of the state directory.
     pub erasures_passed_on: u64,
@@ -69,6 +70,7 @@ impl State {
         state
     }
 
+    /// The state after the commit.
     pub fn with(&self, commit: &Commit) -> Self {
         let next = |map: usize| self.maps[map].with(&commit.updates[map]);
         let maps = match commit.updates[HISTORY].len() < LEAST_STEPS_FOR_A_THREAD {
@@ -96,12 +98,13 @@ impl State {
         self.maps[ROWS].scan(key, Row::from_parts)
     }
 
-    /// The rows whose keys begin with this.
+    /// The rows whose keys begin with `prefix`.
     pub fn rows_under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = Row> + use<'a> {
         let prefix = prefix.to_owned();
         self.rows_from(&prefix).take_while(move |row| row.key.starts_with(&prefix))
     }
 
+    /// The staff and panel rows of one recipient.
     pub fn rows_for<'a>(&'a self, recipient: &'a str) -> impl Iterator<Item = Row> {
         self.rows_from(recipient).take_while(|row| row::is_for(&row.key, recipient))
     }

@@ -125,9 +125,9 @@ pub struct FleetStatus {
     pub server: String,
     /// When this node last had all of the server's entries.
     pub in_step_at: Option<Timestamp>,
-    /// Why it does not follow the server now.
+    /// Why this node does not follow the server now.
     pub error: Option<String>,
-    /// The server's settings let it evict the fleet's keys.
+    /// Whether the server's settings let it evict the fleet's keys.
     #[serde(default)]
     pub may_evict: bool,
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::error::{LiveError, OpenError};
-use super::format::{self, Contents, End, HEADER_BYTES, Header, ReadError};
+use super::format::{self, FramesEnd, HEADER_BYTES, Header, ReadError, StoreFile};
 use super::format_1;
 use super::state::{Commit, State};
 use super::status::Repair;
@@ -19,7 +19,7 @@ use crate::file::if_found;
 
 const FILES: [&str; 2] = ["live.store", "live.snapshot"];
 const DRAFTS: [&str; 2] = [".live.store.draft", ".live.snapshot.draft"];
-/// Keeps the last replaced file that may hold something that the store does not.
+/// The name under which a replaced file is kept if it may hold something that the store does not.
 const ASIDE: &str = "live.aside";
 /// The most bytes of appended commits. Every reader replays them, so past this the files are
 /// rewritten.
@@ -43,7 +43,7 @@ pub struct Recovered {
     pub state: State,
     pub repair: Option<Repair>,
     /// Where to append, if both files hold exactly this state.
-    end: Option<End>,
+    end: Option<FramesEnd>,
     /// A file that may hold what this state does not.
     superseded: Option<&'static str>,
 }
@@ -55,7 +55,7 @@ fn open(folder: &Path, name: &str) -> Result<File, ReadError> {
     })
 }
 
-fn read_file(folder: &Path, name: &str) -> Result<Contents, ReadError> {
+fn read_file(folder: &Path, name: &str) -> Result<StoreFile, ReadError> {
     let file = open(folder, name)?;
     // A commit may come between this and the header. The other file is then whole.
     let length = file.metadata()?.len();
@@ -68,7 +68,7 @@ fn header_generation(folder: &Path, name: &str) -> u64 {
 }
 
 /// Combines the intact parts of both files, for when they are damaged in different places.
-fn read_spliced(folder: &Path) -> Result<Contents, ReadError> {
+fn read_spliced(folder: &Path) -> Result<StoreFile, ReadError> {
     let mut names = FILES;
     names.sort_by_cached_key(|name| Reverse(header_generation(folder, name)));
     let [one, other] = names.map(|name| fs::read(folder.join(name)));
@@ -86,7 +86,7 @@ pub fn exists(folder: &Path) -> bool {
 pub fn read(folder: &Path) -> Result<Option<Recovered>, LiveError> {
     let least = header_generation(folder, FILES[1]);
     match read_file(folder, FILES[0]) {
-        Ok(Contents { state, is_whole: true, .. }) if state.meta.generation >= least => {
+        Ok(StoreFile { state, is_whole: true, .. }) if state.meta.generation >= least => {
             Ok(Some(Recovered { state, ..Recovered::default() }))
         }
         _ => read_both(folder),
@@ -97,7 +97,7 @@ pub fn read(folder: &Path) -> Result<Option<Recovered>, LiveError> {
 fn read_both(folder: &Path) -> Result<Option<Recovered>, LiveError> {
     let latest = FILES.map(|name| header_generation(folder, name)).into_iter().max().unwrap_or(0);
     let files = FILES.map(|name| read_file(folder, name));
-    let rank = |file: &Result<Contents, ReadError>| {
+    let rank = |file: &Result<StoreFile, ReadError>| {
         file.as_ref().ok().map(|it| (it.state.meta.generation, it.is_whole))
     };
     let best = usize::from(rank(&files[1]) > rank(&files[0]));
@@ -134,7 +134,7 @@ fn read_both(folder: &Path) -> Result<Option<Recovered>, LiveError> {
             (chosen, source) = (spliced, "the sound parts of both files");
         }
     }
-    let Ok(Contents { state, is_whole, .. }) = chosen else {
+    let Ok(StoreFile { state, is_whole, .. }) = chosen else {
         return Err(OpenError::Damaged { folder: folder.into(), faults: cause }.into());
     };
     let is_complete = is_whole && state.meta.generation >= latest;
@@ -150,11 +150,11 @@ pub struct Store {
     lock: File,
     /// The end and the ids of the files after our last write. `None` means that they must be
     /// rewritten.
-    written: Option<(End, [FileId; 2])>,
+    written: Option<(FramesEnd, [FileId; 2])>,
     superseded: Option<&'static str>,
 }
 
-/// Somebody else has deleted, replaced or damaged the files.
+/// A report that somebody else has deleted, replaced or damaged the files.
 pub struct OutsideChange {
     /// The store that somebody else has put there.
     pub foreign: Option<State>,
@@ -172,7 +172,8 @@ fn lock_folder(folder: &Path) -> Result<File, LiveError> {
 }
 
 impl Drop for Store {
-    /// Closing is not enough while a child that is being started still shares the descriptor.
+    /// Unlocks the folder. Closing it is not enough while a child that is being started still
+    /// shares the descriptor.
     fn drop(&mut self) {
         _ = self.lock.unlock();
     }
@@ -209,7 +210,7 @@ impl Store {
         Some([one?.into(), other?.into()])
     }
 
-    /// Whether the files are as they were left. It reads neither.
+    /// Whether the files' metadata is as our last write left it. This reads neither file.
     pub fn is_untouched(&self) -> bool {
         self.written.is_some_and(|(_, ids)| self.ids() == Some(ids))
     }
@@ -250,7 +251,7 @@ impl Store {
         let updates = commit.updates.iter().flatten();
         let size: usize =
             updates.map(|(key, new)| key.len() + new.as_ref().map_or(0, String::len)).sum();
-        let has_room = |end: &End| end.commit_bytes + size as u64 <= MAX_COMMIT_BYTES;
+        let has_room = |end: &FramesEnd| end.commit_bytes + size as u64 <= MAX_COMMIT_BYTES;
         match self.written.filter(|(end, _)| has_room(end) && !is_purge) {
             Some((end, ids)) => self.append(commit, end, ids),
             None => {
@@ -261,7 +262,8 @@ impl Store {
         }
     }
 
-    fn append(&mut self, commit: &Commit, end: End, ids: [FileId; 2]) -> io::Result<()> {
+    /// Appends the commit to both files, and takes it back from both if either write fails.
+    fn append(&mut self, commit: &Commit, end: FramesEnd, ids: [FileId; 2]) -> io::Result<()> {
         let open = |file: usize| {
             // Root must not write where a link of the daemon's user points.
             let mut options = File::options();
@@ -293,6 +295,7 @@ impl Store {
         result
     }
 
+    /// Replaces both files with new ones that hold `state`.
     fn rewrite(&mut self, state: &State) -> io::Result<()> {
         let path = |name| self.folder.join(name);
         let (end, first) = self.write_draft(&path(DRAFTS[0]), state)?;
@@ -320,7 +323,7 @@ impl Store {
 
     /// Writes and syncs a new file. It is given to the owner of the folder, since root may add an
     /// entry for a daemon that runs as another user.
-    fn write_draft(&self, path: &Path, state: &State) -> io::Result<(End, FileId)> {
+    fn write_draft(&self, path: &Path, state: &State) -> io::Result<(FramesEnd, FileId)> {
         if_found(fs::remove_file(path))?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         if rustix::process::geteuid().is_root() {

@@ -1,4 +1,4 @@
-//! Reading the store.
+//! Reading entries and their history from one state of the store.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -31,7 +31,7 @@ pub struct View {
 pub struct Filter {
     /// Only entries with exactly this `recipient=`.
     pub recipient: Option<Key<'static>>,
-    /// Only those whose entry, note or author holds this, in any case.
+    /// Only entries whose line, note or author holds this text, in any case.
     pub text: String,
     /// The [`Page::next`] of the page before.
     pub after: Option<String>,
@@ -132,12 +132,12 @@ impl View {
         Ok(found.filter(|one| !one.is_learned).min_by_key(|one| one.entry != line))
     }
 
-    /// The same in the list `learned`.
+    /// Like [`Self::get`], for the list `learned`.
     pub fn get_learned(&self, line: &str) -> Result<Option<LiveEntry>, LiveError> {
         Ok(self.rows_of(line)?.filter(Row::is_learned).find_map(|row| self.entry(row)))
     }
 
-    /// The rows for this line: that of staff, that of a panel and the learned one.
+    /// The rows with this line's subject: the staff row, the panel row and the learned one.
     fn rows_of(&self, line: &str) -> Result<impl Iterator<Item = Row>, LiveError> {
         let (key, _) = row::split(&parse_entry_name(line)?, false);
         Ok(row::keys_beside(key).filter_map(|key| self.state.row(&key)))
@@ -154,7 +154,7 @@ impl View {
         })
     }
 
-    /// The latest `limit` of [`Self::events`].
+    /// The first `limit` of [`Self::events`].
     pub fn history(&self, text: &str, limit: usize) -> Vec<LiveEvent> {
         self.events(text).take(limit).collect()
     }

@@ -56,6 +56,7 @@ impl<'a> CurrentCopy<'a> {
     }
 }
 
+/// What was downloaded to bring the copy up to date.
 pub enum Fetched<'a> {
     /// The current list as an index, perhaps with a layer beside it.
     Whole(NamedTempFile),
@@ -65,7 +66,7 @@ pub enum Fetched<'a> {
 /// The stored copy with changes that are not on disk yet.
 pub struct DeltaUpdate<'a> {
     pub record: &'a FeedRecord,
-    /// How many entries they add or remove.
+    /// How many entries the changes add or remove.
     pub changed: usize,
     serving: PendingVersion,
     /// The published table. `None` if that is `serving` itself.
@@ -89,7 +90,7 @@ impl DeltaUpdate<'_> {
     }
 }
 
-/// The context of an error that asking again for the same file will not mend.
+/// The context of an error about a published file that a second request would not mend.
 #[derive(Debug, thiserror::Error)]
 #[error("its file {} is missing or damaged", .0.name)]
 struct BadFile(FileRef);
@@ -174,6 +175,7 @@ impl DeltaFiles<'_> {
         steps.iter().map(fetch).collect()
     }
 
+    /// Applies the changes to the stored copy in memory, and to the table compiled from it if any.
     fn update<'a>(
         &self,
         job: &SourceJob,

@@ -24,16 +24,18 @@ const MAX_REDIRECTS: usize = 5;
 /// How often an answer may be compressed: once as a file, and once more by HTTP.
 const MAX_LAYERS: usize = 2;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
-/// Dates count whole seconds, and most servers make their `ETag` of the date and the length.
+/// How long a file can change and keep its validators. Dates count whole seconds, and most servers
+/// make their `ETag` of the date and the length.
 const DATE_STEP: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 1 << 18;
 
-/// What lets the server answer "not modified" next time.
+/// The `ETag` and date of an answer, for a conditional request next time.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Validators {
     etag: Option<String>,
     last_modified: Option<String>,
-    /// The hash of the URL that gave them, if a redirect led there. They are sent to no other URL.
+    /// The hash of the URL that gave the validators, if a redirect led there. They are sent to no
+    /// other URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     redirected_to: Option<u64>,
 }
@@ -247,7 +249,7 @@ impl Download<'_> {
         Ok(())
     }
 
-    /// Writes the very bytes that were sent.
+    /// Writes the body as it was sent, without decompressing it.
     pub fn save_as_sent(self, file: &File) -> Result<()> {
         let feed = self.feed;
         copy(feed, Limited::boxed(self.body()?, feed.max_size), file).map(drop)

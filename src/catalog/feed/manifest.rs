@@ -25,7 +25,7 @@ pub struct Manifest {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
-    /// The file that holds the signature of this one.
+    /// The name of the file that holds the manifest's signature.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
     pub base: BaseFile,
@@ -46,7 +46,7 @@ pub struct BaseFile {
 pub struct ChangeFile {
     pub from: Serial,
     pub to: Serial,
-    /// How many entries it adds or removes.
+    /// How many entries the change adds or removes.
     pub changed: u64,
     #[serde(flatten)]
     pub file: FileRef,
@@ -71,6 +71,7 @@ impl FileRef {
         Ok(Self { name, size, sha256: data_encoding::HEXLOWER.encode(&hasher.finalize()) })
     }
 
+    /// Whether the content has this size and checksum.
     pub fn describes(&self, content: impl Read) -> io::Result<bool> {
         Ok(Self::of(self.name.clone(), content)? == *self)
     }
@@ -83,7 +84,7 @@ pub struct Mismatch;
 impl Manifest {
     /// Whether a file is a manifest, even a damaged one, and not a JSON list that happens to have
     /// its name.
-    pub fn is_one(start: &[u8]) -> bool {
+    pub fn is_manifest(start: &[u8]) -> bool {
         memchr::memmem::find(start, br#""bloomgate_feed""#).is_some()
     }
 
@@ -111,7 +112,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// Encodes it with one change a line, so that people can read it.
+    /// Encodes the manifest with one change a line, so that people can read it.
     pub fn to_json(&self) -> Vec<u8> {
         let json = serde_json::to_string(self).expect("it is plain data");
         (json.replace(r#"{"from""#, "\n{\"from\"").replace(r#""base":"#, "\n\"base\":") + "\n")
@@ -126,7 +127,7 @@ impl Manifest {
         self.files().map(|file| file.name.as_str()).chain(self.signature.as_deref())
     }
 
-    /// The changes that lead from `start` to the current serial. Nothing if there is a gap.
+    /// The changes that lead from `start` to the current serial. `None` if there is a gap.
     pub fn steps_from(&self, start: Serial) -> Option<&[ChangeFile]> {
         let (mut reached, mut first) = (self.serial, self.changes.len());
         while reached != start {
@@ -143,12 +144,14 @@ impl Manifest {
         Ok(table)
     }
 
+    /// Fails unless the table has this manifest's serial and number of entries.
     pub fn check_is(&self, table: &Layered) -> Result<(), Mismatch> {
         let state = (Serial::of(table), table.summary().entries);
         if state == (Some(self.serial), self.entries) { Ok(()) } else { Err(Mismatch) }
     }
 }
 
+/// Whether the name is safe as the last part of a URL or a path.
 pub fn is_plain_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     name.len() <= LONGEST_NAME

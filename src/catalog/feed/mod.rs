@@ -35,9 +35,11 @@ use manifest::{MANIFEST, Manifest};
 use signature::{NoSignature, Signature, Signed};
 use store::{FeedRecord, FeedStore, Position};
 
-/// How long an older `feed.json` is blamed on a stale cache or a lagging mirror, and refused: this
-/// many `refresh` periods after the last good one, but at most this time.
-const STALE_FOR: (u32, Duration) = (10, Duration::from_secs(600));
+/// For this many `refresh` periods after the last good fetch, an older `feed.json` is blamed on a
+/// stale cache or a lagging mirror, and refused.
+const STALE_REFRESHES: u32 = 10;
+/// The longest time for which an older `feed.json` is refused.
+const LONGEST_STALE: Duration = Duration::from_secs(600);
 
 pub struct FeedSource {
     settings: FeedSettings,
@@ -117,7 +119,7 @@ struct Refresh<'a> {
     store: FeedStore<'a>,
 }
 
-/// What the source's URL has given.
+/// The answer to a request for the source's URL.
 struct Received {
     /// The answer, decompressed.
     file: NamedTempFile,
@@ -143,7 +145,7 @@ impl Refresh<'_> {
         let Some(answer) = answer else {
             let confirm = |old: &FeedRecord| {
                 let record = FeedRecord::new(self.feed, old.validators.clone(), old.signed.clone());
-                self.store.confirm(&record.confirming(old))
+                self.store.write_record(&record.confirming(old))
             };
             return known.map_or(Ok(()), confirm).map(|()| false);
         };
@@ -152,7 +154,7 @@ impl Refresh<'_> {
         let Some(manifest) = manifest else {
             record.content = store::hash_of(file.path())?;
             match sound.filter(|old| old.content == record.content) {
-                Some(old) => self.store.confirm(&record.confirming(old))?,
+                Some(old) => self.store.write_record(&record.confirming(old))?,
                 None => self.replace(file, record, last.as_ref())?,
             }
             return Ok(false);
@@ -163,9 +165,10 @@ impl Refresh<'_> {
         let serial = self.job.last().and_then(|version| Serial::of(&version));
         if let Some(old) = sound.filter(|old| [old.serial(), serial] == [Some(manifest.serial); 2])
         {
-            return self.store.confirm(&record.confirming(old)).map(|()| false);
+            return self.store.write_record(&record.confirming(old)).map(|()| false);
         }
-        record = record.at(Position { name: manifest.name.clone(), serial: manifest.serial });
+        record =
+            record.with_position(Position { name: manifest.name.clone(), serial: manifest.serial });
         let files = DeltaFiles { client: &client, feed: self.feed, manifest: &manifest, url: &url };
         self.catch_up(&files, record, sound, last.as_ref())
     }
@@ -240,7 +243,7 @@ impl Refresh<'_> {
         }
         let (mut json, limit) = (Vec::new(), manifest::MAX_SIZE);
         answer.take(limit.0 + 1).read_to_end(&mut json)?;
-        if !Manifest::is_one(&json) && last.is_none_or(|last| last.delta.is_none()) {
+        if !Manifest::is_manifest(&json) && last.is_none_or(|last| last.delta.is_none()) {
             return Ok(None);
         }
         ensure!(json.len() as u64 <= limit.0, "{MANIFEST} is larger than {}", limit.display().si());
@@ -263,7 +266,7 @@ impl Refresh<'_> {
                  a signed feed goes back only if the old list is published again"
             );
         }
-        let stale_for = (self.feed.refresh * STALE_FOR.0).min(STALE_FOR.1);
+        let stale_for = (self.feed.refresh * STALE_REFRESHES).min(LONGEST_STALE);
         if is_older
             && last.satisfies(self.feed)
             && last.fresh_at.elapsed().is_ok_and(|age| age < stale_for)

@@ -22,7 +22,7 @@ pub fn url_for(file: &Url) -> Url {
     url
 }
 
-/// What it means that the server has no signature file.
+/// The error for a signature file that the server does not have.
 #[derive(Debug, thiserror::Error)]
 pub enum NoSignature {
     #[error("its signature is missing, as on a mirror that is half copied")]
@@ -38,8 +38,9 @@ pub struct Signature(SignatureBox);
 pub struct Signed {
     /// The public key, as `public_key` writes it.
     key: String,
-    /// This and `file` come from the trusted comment, where minisign puts them by default.
+    /// The time of signing, from the trusted comment, where minisign puts it by default.
     timestamp: Option<u64>,
+    /// The name of the signed file, also from the trusted comment.
     file: Option<String>,
 }
 
@@ -88,7 +89,8 @@ impl Signed {
         feed.public_keys.iter().any(|key| key.to_base64() == self.key)
     }
 
-    /// Refuses an old list, or another list of the same publisher, that is served in this one's place.
+    /// Refuses a signature that is older than `last`, or was made for another file of the same
+    /// publisher.
     pub fn check_follows(&self, last: &Self, feed: &FeedSettings) -> Result<()> {
         ensure!(
             self.timestamp >= last.timestamp,

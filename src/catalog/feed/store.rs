@@ -31,7 +31,8 @@ use crate::index::{IndexError, Layered};
 const RECORD: &str = "record.json";
 const INDEX: &str = "index";
 const INCOMING: &str = "incoming";
-/// Stands in an origin in place of the content hash, when the stored list could no longer be read.
+/// Replaces the content hash in the origin of an index that was salvaged from an older index,
+/// because the stored list was lost.
 const SALVAGED: &str = "salvaged";
 /// How long the copy of a feed is kept after the feed has left the settings.
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -81,6 +82,7 @@ impl<'a> FeedStore<'a> {
         Self { list, feed, cache, folder }
     }
 
+    /// Whether this user may not read the folder.
     pub fn is_forbidden(&self) -> bool {
         fs::read_dir(&self.folder)
             .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
@@ -90,6 +92,7 @@ impl<'a> FeedStore<'a> {
         FeedRecord::read(&self.folder.join(RECORD))
     }
 
+    /// Whether the list that the record names is on disk.
     pub fn has_list(&self, record: &FeedRecord) -> bool {
         self.folder.join(&record.content).exists()
     }
@@ -146,7 +149,8 @@ impl<'a> FeedStore<'a> {
         version.summary().origin.starts_with(&self.origin(&record.content, None))
     }
 
-    /// The stored tables that take changes: the published one, and that which is compiled from it.
+    /// The paths of the two tables that take changes: the published one, and the one compiled from
+    /// it.
     pub fn paths(&self, record: &FeedRecord) -> [PathBuf; 2] {
         [&record.content, INDEX].map(|name| self.folder.join(name))
     }
@@ -196,7 +200,7 @@ impl<'a> FeedStore<'a> {
 
     /// Writes the record of a version that is on disk, and removes what that does not need.
     pub fn finish(&self, record: &FeedRecord, version: &Layered) -> Result<()> {
-        self.confirm(record)?;
+        self.write_record(record)?;
         let has_compiled = self.has_compiled(version, record);
         let is_kept = |name: &str| match name.split('.').next() {
             Some(INDEX) => has_compiled,
@@ -210,8 +214,7 @@ impl<'a> FeedStore<'a> {
         Ok(())
     }
 
-    /// Writes the record.
-    pub fn confirm(&self, record: &FeedRecord) -> Result<()> {
+    pub fn write_record(&self, record: &FeedRecord) -> Result<()> {
         cache::write_json(&self.folder.join(RECORD), record).with_context(|| self.unwritable())
     }
 
@@ -229,6 +232,7 @@ impl<'a> FeedStore<'a> {
         format!("cannot write in {}", self.folder.display())
     }
 
+    /// The origin text of an index that is compiled from `content` under the list's options.
     pub fn origin(&self, content: &str, serial: Option<Serial>) -> String {
         let options = xxh3_64(&cache::identity_of(&self.list.compile));
         let origin = format!("{} {options:016x}", with_versions(content));
@@ -261,6 +265,7 @@ impl<'a> FeedStore<'a> {
     }
 }
 
+/// Removes the folders that are not in use and have not changed for [`KEEP_UNUSED_FOR`].
 pub fn remove_abandoned<'a>(cache: &Cache, in_use: impl Iterator<Item = FeedStore<'a>>) {
     let in_use: HashSet<_> = in_use.map(|store| store.folder).collect();
     for folder in fs::read_dir(root(cache)).into_iter().flatten().flatten() {
@@ -285,7 +290,7 @@ pub struct FeedRecord {
     #[serde(with = "humantime_serde")]
     pub fresh_at: SystemTime,
     pub validators: Validators,
-    /// The hash of the whole URL. The validators hold for no other.
+    /// The hash of the whole URL, to which alone the validators belong.
     url_hash: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed: Option<Signed>,
@@ -322,7 +327,8 @@ impl FeedRecord {
         Self { version, content, entries, delta, ..self }
     }
 
-    pub fn at(self, position: Position) -> Self {
+    /// Marks the record as that of a delta feed.
+    pub fn with_position(self, position: Position) -> Self {
         Self { version: VERSION, delta: Some(position), ..self }
     }
 
@@ -336,11 +342,12 @@ impl FeedRecord {
         Ok(Some(record))
     }
 
+    /// Whether the copy was fetched from exactly this URL.
     pub fn is_from(&self, feed: &FeedSettings) -> bool {
         self.url_hash == url_hash(feed)
     }
 
-    /// Its signature, if that is by a key that the settings still name.
+    /// The copy's signature, if its key is one that the settings still name.
     pub fn signed_for(&self, feed: &FeedSettings) -> Option<&Signed> {
         self.signed.as_ref().filter(|signed| signed.is_trusted_by(feed))
     }

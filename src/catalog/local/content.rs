@@ -28,9 +28,9 @@ const LEAST_PIECES_SHARED: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrefixHash {
     pub length: u64,
-    /// The sum of the hashes of its whole pieces. A sum lets all cores hash in any order.
+    /// The sum of the hashes of the whole pieces. A sum lets all cores hash in any order.
     pieces: u64,
-    /// The hash of its last bytes, as many as a piece has.
+    /// The hash of the last [`PIECE_BYTES`] bytes.
     end: u64,
 }
 
@@ -62,8 +62,8 @@ impl PrefixHash {
         Ok(Self { length, pieces: sum.into_inner(), end: hash_end(file, length)? })
     }
 
-    /// Compares only the last piece, so it is quick at any size. It notices an earlier edit only if
-    /// that changed the length.
+    /// Whether the hashed part of the file still ends in the same bytes. This is quick at any size,
+    /// but notices an earlier edit only if that changed the length.
     pub fn ends_as_before(self, file: &File) -> bool {
         hash_end(file, self.length).is_ok_and(|end| end == self.end)
     }
@@ -79,7 +79,8 @@ impl PrefixHash {
 pub struct FileExtent {
     pub name: Arc<str>,
     pub content: PrefixHash,
-    /// `None` unless each file is one source of the table. A compiled index may be several.
+    /// What the parser counted in the file. `None` unless each file is one source of the table: a
+    /// compiled index may be several.
     pub tally: Option<SourceTally>,
 }
 
@@ -98,7 +99,7 @@ impl LocalOrigin {
         Self { version: with_versions(""), files }
     }
 
-    /// Parses a table's origin. That of another kind of table gives no files.
+    /// Parses a table's origin. The result has no files if the table is not that of a local list.
     pub fn of(summary: &Summary) -> Self {
         serde_json::from_str(&summary.origin).unwrap_or_default()
     }
@@ -108,6 +109,7 @@ impl LocalOrigin {
         self.version == with_versions("")
     }
 
+    /// The position of the named file, which its records hold as their source.
     pub fn number_of(&self, name: &str) -> Option<usize> {
         self.files.binary_search_by(|file| (*file.name).cmp(name)).ok()
     }

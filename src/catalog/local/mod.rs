@@ -22,6 +22,7 @@ use state::{LocalList, LocalState};
 
 pub use content::{FileExtent, PrefixHash};
 
+/// How often a start, a reload or a CLI command tries to read files that keep changing.
 const ATTEMPTS: usize = 3;
 
 pub struct LocalSource {
@@ -31,7 +32,7 @@ pub struct LocalSource {
 
 impl Source for LocalSource {
     fn stored(&self, job: &SourceJob) -> Result<Option<Version>> {
-        let local = self.local(job);
+        let local = self.local_list(job);
         let hashes = HashCache::read(&local.hashes_path());
         lock(&self.state).hashes = hashes;
         let stored = job.open_stored(&local.index_path);
@@ -62,7 +63,7 @@ impl Source for LocalSource {
     }
 
     fn maintain(&self, job: &SourceJob) -> Result<()> {
-        self.local(job).maintain(job)
+        self.local_list(job).maintain(job)
     }
 }
 
@@ -71,7 +72,7 @@ impl LocalSource {
         Self { path: path.into(), state: Mutex::default() }
     }
 
-    fn local(&self, job: &SourceJob) -> LocalList<'_> {
+    fn local_list(&self, job: &SourceJob) -> LocalList<'_> {
         let index_path = job.cache.path_for(&self.path, &job.list.compile);
         LocalList { source: &self.path, index_path, state: &self.state }
     }
@@ -88,7 +89,7 @@ impl LocalSource {
         let is_pipe = !kind.is_file() && !kind.is_dir();
         let was_pipe = *lock(&self.state).is_pipe.get_or_insert(is_pipe);
         ensure!(was_pipe || !is_pipe, "{name} is no longer a file; put the list back in its place");
-        let reading = LocalRead::new(job, self.local(job), &files, &stamps, is_following);
+        let reading = LocalRead::new(job, self.local_list(job), &files, &stamps, is_following);
         match reading.run(is_pipe) {
             // The files changed during the read, so the error may come from a half-saved file.
             Err(_) if !is_pipe && !Stamps::of(source).is_some_and(|it| it.may_extend(&stamps)) => {

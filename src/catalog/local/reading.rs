@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use crate::compile::{self, Appended, SourceFile};
 use crate::index::{Change, Layered, Reread, Skips};
 use crate::parallel::lock;
 
-/// A source of this size takes the lock for long jobs. A smaller one compiles in a moment.
+/// A source of this size takes [`SourceJob::lock_cores`]. A smaller one compiles in a moment.
 const LARGE_SOURCE_BYTES: u64 = 8 << 20;
 /// The pause after a long compile, as a multiple of its time. A growing file that must be compiled
 /// in full so takes a tenth of the time at most.
@@ -37,9 +38,9 @@ pub struct LocalRead<'a> {
     /// If set, a file that has grown and whose old end is unchanged is assumed to be unedited, and
     /// half a line is left for later. Otherwise every byte is checked and read.
     is_following: bool,
-    /// The stamps at the last read.
+    /// The files' stamps at the last read. `None` at the first.
     before: Option<Stamps>,
-    /// The version that may be built upon.
+    /// The last version, unless it is damaged or outdated and so cannot take changes.
     table: Option<Version>,
     /// The origin of the last version, even if that version is damaged or outdated.
     origin: LocalOrigin,
@@ -50,7 +51,7 @@ pub struct LocalRead<'a> {
 struct Compared<'a> {
     source: &'a SourceFile,
     stamp: &'a Stamp,
-    /// How much of it is to be read.
+    /// How many bytes of the file are to be read.
     length: u64,
     state: FileChange,
 }
@@ -62,7 +63,7 @@ enum FileChange {
     Grown(PrefixHash),
     /// The file was edited, or is new.
     Edited,
-    /// It may be half written, so it has not been looked at.
+    /// The file may be half written, so it has not been compared.
     Unsettled,
 }
 
@@ -129,6 +130,7 @@ impl<'a> LocalRead<'a> {
         })
     }
 
+    /// Whether the index is kept in the cache, and not in a temporary file.
     fn is_stored(&self) -> bool {
         self.job.cache.purpose == Purpose::Daemon || self.stamps.total_bytes() >= SMALL_BYTES
     }
@@ -230,7 +232,7 @@ impl<'a> LocalRead<'a> {
         Ok(compared)
     }
 
-    /// The table, if changes may be applied to it.
+    /// The table to apply a change to. `None` if a new index must be compiled.
     fn changeable(&self) -> Option<Version> {
         // With `watch` off nothing folds a large layer, so a reload compiles instead.
         let is_reload =
@@ -282,6 +284,7 @@ impl<'a> LocalRead<'a> {
         Ok(())
     }
 
+    /// Records an append, and tells whether it follows the last too closely to be logged.
     fn is_quiet_growth(&self) -> bool {
         let last = lock(self.local.state).grown_at.replace(Instant::now());
         last.is_some_and(|last| last.elapsed() < QUIET_GROWTH)
@@ -297,7 +300,8 @@ impl<'a> LocalRead<'a> {
             FileChange::Grown(_) => self.job.must_wait_for(&file.source.path),
             state => state == FileChange::Unsettled,
         };
-        let gone = self.origin.files.iter().filter(|it| self.stamps.of_file(&it.name).is_none());
+        let mut gone =
+            self.origin.files.iter().filter(|it| self.stamps.of_file(&it.name).is_none());
         let is_paused = |(compiled, until): &(Stamps, Instant)| {
             Instant::now() < *until && self.stamps != compiled && self.stamps.may_extend(compiled)
         };
@@ -305,14 +309,14 @@ impl<'a> LocalRead<'a> {
         let has_only_grown =
             has_failed || files.iter().all(|file| file.state != FileChange::Edited);
         files.iter().any(is_unsettled)
-            || gone.map(|it| it.name.as_ref().as_ref()).any(|it| self.job.must_wait_for(it))
+            || gone.any(|file| self.job.must_wait_for(Path::new(&*file.name)))
             || self.is_following
                 && has_only_grown
                 && lock(self.local.state).compile_pause.as_ref().is_some_and(is_paused)
     }
 
-    /// Compiles the changed files, or all, and serves the result. Returns false if a file was
-    /// edited meanwhile. Mere growth does no harm.
+    /// Compiles the changed files, or all, and serves the result. Returns false, and serves
+    /// nothing, if a file was edited meanwhile other than by appending.
     fn compile(&mut self, files: &[Compared]) -> Result<bool> {
         let changed: Vec<_> = files.iter().filter(|file| file.state != FileChange::Same).collect();
         let bytes = |files: &[&Compared]| files.iter().map(|file| file.length).sum::<u64>();
@@ -467,8 +471,9 @@ impl<'a> LocalRead<'a> {
 
     /// Logs skipped lines. Given the `old` ones, it logs only new lines, and no totals.
     fn log_skipped(&self, problems: &Skips, old: Option<&Skips>) {
-        let said: Vec<_> = old.iter().flat_map(|old| old.messages()).collect();
-        let is_news = |it: &String| !(said.contains(it) || old.is_some() && it.starts_with("and "));
+        let logged: Vec<_> = old.iter().flat_map(|old| old.messages()).collect();
+        let is_news =
+            |it: &String| !(logged.contains(it) || old.is_some() && it.starts_with("and "));
         for message in problems.messages().filter(is_news) {
             tracing::warn!("list {}: skipped {message}", self.job.list.rules.name);
         }

@@ -35,16 +35,19 @@ pub struct LocalState {
     /// The stamps of the files when the last version was read or confirmed.
     pub stamps: Option<Stamps>,
     pub hashes: HashCache,
-    /// Files that the check has found edited, although they end as they did.
+    /// The files in which the background check has found an edit that their last bytes do not show.
     pub edited: HashSet<Arc<str>>,
+    /// Whether a file changed during the last compile.
     pub has_grown_meanwhile: bool,
     /// After a long compile: the files' stamps, and the time until which mere growth starts no
     /// other compile.
     pub compile_pause: Option<(Stamps, Instant)>,
+    /// When appended lines were last taken.
     pub grown_at: Option<Instant>,
-    /// When the last line of a file, which had no end, is to be looked at again.
+    /// When to read again, because a file's last line had no line end.
     pub read_due: Option<Instant>,
     pub fold_due: Option<Instant>,
+    /// When to hash the files in full, in the background.
     check_due: Option<Instant>,
     /// The ready-made index that serves, while it has no copy in the cache.
     pub index_to_copy: Option<PathBuf>,
@@ -94,12 +97,14 @@ impl LocalList<'_> {
         is_start
     }
 
+    /// Remembers the hash, if any later change to the file is sure to change its stamp.
     pub fn note_hashed(&self, stamp: &Stamp, content: PrefixHash) {
         if stamp.was_settled {
             lock(self.state).hashes.note(stamp, content);
         }
     }
 
+    /// Writes the hash cache to disk, if it has changed and the source is large.
     pub fn store_hashes(&self, job: &SourceJob, origin: &LocalOrigin) {
         let bytes: u64 = origin.files.iter().map(|file| file.content.length).sum();
         if bytes >= SMALL_BYTES && job.cache.is_ours_to_write() {

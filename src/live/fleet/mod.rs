@@ -31,9 +31,9 @@ const TIME_TO_REFILL: Duration = Duration::from_secs(2);
 /// How much of the other nodes' changes a change must have seen.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Consistency {
-    /// All that were made before it began.
+    /// The change sees all that were made before it began.
     CaughtUp,
-    /// All of them: it starts over if another node writes meanwhile.
+    /// The change sees all others, and starts over if another node writes meanwhile.
     Latest,
 }
 
@@ -133,8 +133,9 @@ impl Fleet {
             may_have_arrived =
                 appended.as_ref().map_or_else(|e| e.code().is_none(), Option::is_some);
             let appended = appended?.ok_or(LiveError::Busy)?;
-            // If other nodes' events lie between, no cursor is true until they are read: a
-            // server that fell back to the old one would seem to hold this change.
+            // If other nodes' events came before this one, the cursor is cleared until they are
+            // read. With the old cursor, a server that fell back to it would seem to hold this
+            // change.
             has_missed_events = appended.after != cursor;
             batch.set_cursor(if has_missed_events { "" } else { &appended.head });
             Ok(())
@@ -221,6 +222,7 @@ impl Fleet {
         }
     }
 
+    /// Records that this node has caught up, which ends the deferrals of a new node.
     fn note_in_step(&self, writer: &mut Writer) -> Result<(), LiveError> {
         if !writer.view().has_synced() {
             // A server that has just come back empty holds none of the fleet's entries yet.

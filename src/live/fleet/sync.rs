@@ -24,7 +24,7 @@ const PURGE_DELAY: Duration = Duration::from_secs(2);
 /// What a node has noticed about the server.
 #[derive(Default)]
 pub struct ServerHealth {
-    /// When this node found the server without its rows, the latest last.
+    /// The recent times at which this node found the server without its rows, oldest first.
     refills: VecDeque<Instant>,
     /// When this node first found a forgotten address on the server.
     met_erased_at: Option<Instant>,

@@ -33,7 +33,7 @@ pub use super::manifest::Manifest;
 pub use super::signature::{Signature, SigningKey};
 pub use crate::catalog::origin::Serial;
 
-/// A new node fetches this many changes at most, one after the other.
+/// The most changes after a base. A new node fetches them one after the other.
 const MAX_CHANGES_AFTER_BASE: usize = 100;
 const COMPRESSION_LEVEL: i32 = 3;
 
@@ -48,7 +48,7 @@ pub struct Publisher<'a> {
     /// The paths as the user gave them. `sources` are the files that they stand for.
     pub paths: &'a [PathBuf],
     pub sources: &'a [SourceFile],
-    /// Whether a source that has become empty is meant so.
+    /// Whether to publish although a source has become empty.
     pub accepts_shrink: bool,
     pub options: &'a CompileOptions,
     pub folder: &'a Path,
@@ -64,11 +64,11 @@ pub struct PublishReport {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
-    /// The entries of the state that was published before.
+    /// The number of entries that were published before, if any were.
     pub entries_before: Option<u64>,
-    /// The change that was written.
+    /// The change that was written, if any.
     pub change: Option<ChangeReport>,
-    /// The size of the base that was written.
+    /// The size of the base that was written, if any.
     pub base_bytes: Option<u64>,
     /// Why the feed in the folder could not be built on.
     pub new_start: Option<String>,
@@ -167,6 +167,7 @@ impl Publisher<'_> {
         File::open(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
     }
 
+    /// Fails if there is a key, and the manifest was not signed with it.
     fn verify(&self, manifest: &Manifest, json: &[u8]) -> Result<()> {
         let Some(key) = &self.key else { return Ok(()) };
         let name = manifest.signature.as_ref().context("the feed was not signed")?;
@@ -309,6 +310,7 @@ impl Publisher<'_> {
         Ok(manifest)
     }
 
+    /// Signs the manifest if there is a key, and replaces `feed.json`.
     fn commit(&self, manifest: &mut Manifest, last: Option<&Manifest>) -> Result<()> {
         if let Some(key) = &self.key {
             let file = self.new_file(manifest.serial, signature::EXTENSION)?;
@@ -377,6 +379,7 @@ impl Publisher<'_> {
         self.finish(file)
     }
 
+    /// Gives the file its final name, and returns its entry for the manifest.
     fn finish(&self, NewFile { name, draft }: NewFile) -> Result<FileRef> {
         let path = self.folder.join(&name);
         let file = draft.commit().and_then(|()| FileRef::of(name, File::open(path)?));

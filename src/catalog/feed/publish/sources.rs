@@ -17,8 +17,8 @@ use crate::compile::{Appended, CompileOptions, SourceFile, SourceTally, whole_li
 use crate::index::{Change, Layered, Lookup, Record, Table};
 use crate::wait::Wait;
 
-/// A file that ends in half a line and is younger than this is watched for as long, to see
-/// whether it is still growing.
+/// How long to watch a just-written file that ends in half a line, to see whether it is still
+/// growing.
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// What a published table was made from. It is kept in the table's origin.
@@ -29,6 +29,7 @@ pub struct PublishedOrigin {
 }
 
 impl PublishedOrigin {
+    /// Removes the samples of skipped lines, which must not be published.
     pub fn without_skipped_lines(mut self) -> Self {
         let tallies = self.files.iter_mut().filter_map(|file| file.tally.as_mut());
         tallies.for_each(|tally| tally.problems = Default::default());
@@ -54,11 +55,11 @@ impl PublishedOrigin {
 /// The files of this run, hashed and compared with those of the last run.
 pub struct Sources<'a> {
     pub files: Vec<SourceFile>,
-    /// How much of each is read.
+    /// How many bytes of each file are read.
     pub lengths: Vec<u64>,
     /// Each file's metadata and hash. Empty if some source, such as a pipe, can be read only once.
     hashed: Vec<(Metadata, PrefixHash)>,
-    /// The extents of the last time, if each file still begins with its own.
+    /// What was published of each file last time. `None` unless every file still begins with that.
     earlier: Option<Vec<FileExtent>>,
     options: &'a CompileOptions,
 }
@@ -121,7 +122,7 @@ impl<'a> Sources<'a> {
         Ok(Self { files, lengths, hashed, earlier: is_continued.then_some(origin.files), options })
     }
 
-    /// Fails if a file has changed since it was hashed. That it has grown does no harm.
+    /// Fails if a file has changed since it was hashed, other than by growing.
     pub fn check_unchanged(&self) -> Result<()> {
         for (SourceFile { path, name }, (before, content)) in self.files.iter().zip(&self.hashed) {
             let is_unchanged = |file: File| {
