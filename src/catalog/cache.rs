@@ -13,25 +13,21 @@ use indicatif::ProgressBar;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::address::CANONICAL_VERSION;
+use super::origin::Derivation;
 use crate::compile::{CompileError, CompileOptions, Job, SourceFile, Update};
 use crate::config::{ListSettings, Settings};
 use crate::engine::List;
 use crate::file::if_found;
-use crate::index::{self, Change, Draft, FORMAT_VERSION, Index, IndexError, Layered, Table};
-use crate::list::READER_VERSION;
+use crate::index::{self, Change, Draft, Index, IndexError, Layered, Table};
+
 use crate::pattern::MAX_PATTERNS;
 
 /// The file in the state directory that a daemon locks, and leaves behind.
 pub const DAEMON_LOCK: &str = "daemon.lock";
 /// An index below this size is rewritten whole, which is as quick as storing a change.
 const LEAST_BYTES_TO_COMPARE: u64 = 256 << 10;
-/// Limits a change, which is held in memory.
+/// The most records in one change, which is held in memory.
 const MAX_CHANGED_RECORDS: u64 = 2_000_000;
-/// Ends the origin of a table that [`Cache::update`] has made by a diff.
-const DIFFED: &str = " diffed";
-/// Comes before the last word of the origin of a delta feed's table.
-pub const SERIAL: &str = " serial=";
 
 /// Who loads the lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,13 +47,14 @@ pub enum Verification {
 }
 
 impl Verification {
-    pub fn of(self, index: Index) -> Result<Arc<Index>, IndexError> {
+    /// Checks this much of the table, and returns it for sharing.
+    pub fn check(self, table: Layered) -> Result<Arc<Layered>, IndexError> {
         match self {
             Self::Header => {}
-            Self::Filters => index.load()?,
-            Self::Everything => index.load().and_then(|()| index.verify())?,
+            Self::Filters => table.load()?,
+            Self::Everything => table.load().and_then(|()| table.verify())?,
         }
-        Ok(Arc::new(index))
+        Ok(Arc::new(table))
     }
 }
 
@@ -81,6 +78,13 @@ impl Cache {
         Self { is_read_only: true, ..self.clone() }
     }
 
+    /// The cache through which to apply a change. Only a daemon writes layers, so that it finds
+    /// its own as it left them.
+    pub fn for_layers(&self) -> Self {
+        Self { is_read_only: self.is_read_only || self.purpose == Purpose::Cli, ..self.clone() }
+    }
+
+    /// Whether a daemon has ever run with this state directory.
     pub fn has_had_daemon(&self) -> bool {
         self.state_dir.join(DAEMON_LOCK).exists()
     }
@@ -90,6 +94,7 @@ impl Cache {
         Self::new(settings, Purpose::Daemon, &ProgressBar::hidden())
     }
 
+    /// How much of an index to check when there is no reason to doubt it.
     pub fn usual_verification(&self) -> Verification {
         match self.purpose {
             Purpose::Daemon => Verification::Filters,
@@ -107,12 +112,6 @@ impl Cache {
         let mut identity = source.as_os_str().as_encoded_bytes().to_vec();
         identity.extend(identity_of(options));
         self.folder().join(format!("{:032x}.index", xxh3_128(&identity)))
-    }
-
-    /// The origin text for an index of this content. It includes the format and reader versions, so
-    /// that an upgrade compiles the list again.
-    pub fn origin(content_hash: &str) -> String {
-        format!("{content_hash} {FORMAT_VERSION}.{CANONICAL_VERSION}.{READER_VERSION}")
     }
 
     /// Whether files may be stored. A CLI command must not leave files that the daemon, as another
@@ -134,6 +133,7 @@ impl Cache {
         })
     }
 
+    /// Makes a compile job that shows this cache's progress bar.
     pub fn job<'a>(
         &self,
         list: &'a ListSettings,
@@ -161,15 +161,6 @@ impl Cache {
         Ok((index, draft))
     }
 
-    /// Opens a stored table. For the daemon it also loads the filters.
-    pub fn open(&self, path: &Path) -> Result<Arc<Layered>, IndexError> {
-        let table = Layered::open(path)?;
-        if !matches!(self.usual_verification(), Verification::Header) {
-            table.load()?;
-        }
-        Ok(Arc::new(table))
-    }
-
     /// Compiles the sources into the next version. If `last` is stored at `path` and differs
     /// little, only the difference will be written.
     pub fn update(
@@ -186,7 +177,7 @@ impl Cache {
             None => job.run(&draft)?,
             Some((last, max_records)) => match job.update(last, &draft, max_records)? {
                 Update::Change(mut change) => {
-                    change.origin += DIFFED;
+                    change.origin = Derivation::Diffed.origin(&change.origin);
                     return self.apply(list, last, &change, path);
                 }
                 Update::Index(index) => *index,
@@ -277,18 +268,25 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-pub fn draft_for(path: &Path) -> io::Result<Draft> {
+fn draft_for(path: &Path) -> io::Result<Draft> {
     path.parent().map(create_private).transpose()?;
     Draft::replacing(path)
 }
 
+/// Opens a draft for maintenance, which a compile for the same `path` does not wait for.
+pub fn background_draft(path: &Path) -> io::Result<Draft> {
+    path.parent().map(create_private).transpose()?;
+    Draft::for_fold(path)
+}
+
+/// Replaces the file atomically, and creates its folder if needed.
 pub fn write_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     let draft = draft_for(path)?;
     draft.file().write_all(&serde_json::to_vec(value)?)?;
     draft.commit()
 }
 
-pub fn unwritable(path: &Path, cause: io::Error) -> CompileError {
+fn unwritable(path: &Path, cause: io::Error) -> CompileError {
     CompileError::unwritable(path.parent().unwrap_or(path), cause)
 }
 
@@ -346,7 +344,7 @@ impl Fold {
     /// Writes the new index, which takes as long as a compile.
     pub fn run(list: &ListSettings, from: Arc<Layered>, path: &Path) -> Result<Self> {
         let unwritable = |cause| CompileError::unwritable(path.parent().unwrap_or(path), cause);
-        let draft = Draft::for_fold(path).map_err(|cause| unwritable(cause.into()))?;
+        let draft = background_draft(path).map_err(|cause| unwritable(cause.into()))?;
         let index = from.fold(&draft, list.compile.filter).map_err(unwritable)?;
         Ok(Self { from, index, draft, path: path.into() })
     }
@@ -358,16 +356,4 @@ impl Fold {
         let (table, draft, path) = (Arc::new(table), Some(self.draft), Some(self.path));
         PendingVersion { table, draft, path }.commit().map(Some)
     }
-}
-
-/// Whether the table's line numbers are those of its source. A diff, as for a command or a delta
-/// feed, leaves an entry that has only moved with its old number.
-pub fn has_true_lines(table: &Layered) -> bool {
-    let origin = &table.summary().origin;
-    !origin.ends_with(DIFFED) && !origin.trim_end_matches(char::is_numeric).ends_with(SERIAL)
-}
-
-/// The origin that was given to [`Cache::update`] for this table.
-pub fn content_origin(table: &Layered) -> &str {
-    table.summary().origin.trim_end_matches(DIFFED)
 }

@@ -35,7 +35,7 @@ pub struct SizeChange {
     pub emptied: Option<String>,
 }
 
-/// The shrink that the administrator has agreed to.
+/// Which shrink the administrator has accepted.
 #[derive(Clone, Debug, Default)]
 pub enum AcceptedShrink {
     #[default]
@@ -76,15 +76,15 @@ impl AcceptedShrink {
     }
 }
 
-/// The sizes from which a list has lately doubled in one step. The growth may have been the
-/// mistake, so a shrink back to such a size is not held back, even after a restart.
+/// The sizes that a list had before each time that it lately doubled in one step. The growth may
+/// have been the mistake, so a shrink back to such a size is not held back, even after a restart.
 pub struct RecentGrowth<'a> {
     list: &'a ListSettings,
     cache: &'a Cache,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Jump {
+struct Doubling {
     from: u64,
     #[serde(with = "humantime_serde")]
     at: SystemTime,
@@ -95,10 +95,11 @@ impl<'a> RecentGrowth<'a> {
         Self { list, cache }
     }
 
-    /// Whether the list is back at about one of those sizes.
+    /// Whether the new size is close to one from before a recent doubling.
     pub fn is_rollback(&self, size: &SizeChange) -> bool {
-        let is_near =
-            |&Jump { from, .. }: &Jump| (from - from / 5..=from + from / 2).contains(&size.after);
+        let is_near = |&Doubling { from, .. }: &Doubling| {
+            (from - from / 5..=from + from / 2).contains(&size.after)
+        };
         size.emptied.is_none() && self.recent().iter().any(is_near)
     }
 
@@ -106,19 +107,19 @@ impl<'a> RecentGrowth<'a> {
     pub fn note(&self, &SizeChange { before, after, .. }: &SizeChange) {
         let could_be_held = after > MOST_ENTRIES_OF_SMALL_LIST || self.list.source.feed().is_some();
         if (1..=after / 2).contains(&before) && could_be_held && self.cache.is_ours_to_write() {
-            let mut jumps = self.recent();
-            jumps.retain(|jump| jump.from < before);
-            jumps.push(Jump { from: before, at: SystemTime::now() });
+            let mut doublings = self.recent();
+            doublings.retain(|doubling| doubling.from < before);
+            doublings.push(Doubling { from: before, at: SystemTime::now() });
             // If the write fails, a rollback only needs `accept-shrink`.
-            _ = cache::write_json(&self.path(), &jumps);
+            _ = cache::write_json(&self.path(), &doublings);
         }
     }
 
-    fn recent(&self) -> Vec<Jump> {
+    fn recent(&self) -> Vec<Doubling> {
         let read = || serde_json::from_slice(&fs::read(self.path()).ok()?).ok();
-        let mut jumps: Vec<Jump> = read().unwrap_or_default();
-        jumps.retain(|jump| jump.at.elapsed().is_ok_and(|age| age < ROLLBACK_TIME));
-        jumps
+        let mut doublings: Vec<Doubling> = read().unwrap_or_default();
+        doublings.retain(|doubling| doubling.at.elapsed().is_ok_and(|age| age < ROLLBACK_TIME));
+        doublings
     }
 
     fn path(&self) -> PathBuf {
@@ -153,7 +154,8 @@ pub struct SizeRecord {
 }
 
 impl SizeRecord {
-    /// Whether `newer` differs so little that it need not be written, as after one appended line.
+    /// Whether `newer` differs so little from this record that it need not be stored, as after one
+    /// appended line.
     pub fn is_near(&self, newer: &Self) -> bool {
         let is_near = |old: u64, new: u64| old.abs_diff(new) <= old / 16;
         is_near(self.entries, newer.entries)
@@ -179,18 +181,19 @@ impl<'a> HoldStore<'a> {
         Self { list, cache }
     }
 
-    pub fn note(&self) -> Option<SizeRecord> {
+    /// Reads the stored record. `None` if there is none, or it is unreadable.
+    pub fn size_record(&self) -> Option<SizeRecord> {
         serde_json::from_slice(&fs::read(self.path("json")).ok()?).ok()
     }
 
     /// Stores the record. If that fails, a hold depends on the stored index alone.
-    pub fn write(&self, note: &SizeRecord) {
-        _ = cache::write_json(&self.path("json"), note);
+    pub fn write_size_record(&self, record: &SizeRecord) {
+        _ = cache::write_json(&self.path("json"), record);
     }
 
-    /// The version that served when the list was held back.
-    pub fn copy(&self) -> Option<Arc<Layered>> {
-        self.cache.open(&self.path("index")).ok()
+    /// Opens the copy that [`Self::keep`] has made, if there is one.
+    pub fn copy(&self) -> Option<Layered> {
+        Layered::open(&self.path("index")).ok()
     }
 
     /// Keeps a copy of the version: hard links if its files are at `index_path`, or else a new

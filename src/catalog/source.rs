@@ -1,14 +1,16 @@
 //! The interface between the scheduler and the places that lists come from, and the state that a
 //! list keeps between its jobs.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
-use super::cache::{Cache, Fold, Purpose, has_true_lines};
+use super::cache::{Cache, Fold, Purpose};
 use super::hold::{AcceptedShrink, HeldBack, HoldStore, RecentGrowth, SizeChange, SizeRecord};
+use super::origin::has_true_lines;
 use super::watch::{Activity, Stamps, Watcher};
 use super::workers::{LockGuard, LongJobGuard, Pool, STALLED_AFTER, StallAwareLock};
 use crate::config::ListSettings;
@@ -34,8 +36,9 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// When `maintain` should run next. This is called several times a second, so it must not wait.
-    fn maintenance_due(&self) -> Option<Instant> {
+    /// When `maintain` should run next. `is_watched` is the setting `watch`. This is called several
+    /// times a second, so it must not wait.
+    fn maintenance_due(&self, _is_watched: bool) -> Option<Instant> {
         None
     }
 
@@ -56,6 +59,7 @@ pub trait Source: Send + Sync {
     }
 }
 
+/// How a read that did not fail has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadOutcome {
     /// The list's last version is what the source holds.
@@ -64,6 +68,7 @@ pub enum ReadOutcome {
     Unsettled,
 }
 
+/// The age of the stored copy of a feed or command.
 pub struct Freshness {
     /// When the source last confirmed the copy.
     pub at: SystemTime,
@@ -71,7 +76,7 @@ pub struct Freshness {
     pub may_wait: bool,
 }
 
-/// The context of an error after which the source must be left alone for a time.
+/// The context of an error from a server that has sent `Retry-After`.
 #[derive(Debug, thiserror::Error)]
 #[error("asked to wait for {}", humantime::format_duration(*.0))]
 pub struct RetryAfter(pub Duration);
@@ -97,6 +102,7 @@ pub enum Trigger {
 #[derive(Default)]
 pub struct ListContext {
     pub state: Mutex<LoadState>,
+    /// The inotify events for the list's files.
     pub activity: Arc<Mutex<Activity>>,
     /// Held during a read.
     pub read_lock: StallAwareLock,
@@ -121,9 +127,13 @@ pub struct SourceJob<'a> {
 }
 
 impl SourceJob<'_> {
+    pub fn state(&self) -> MutexGuard<'_, LoadState> {
+        lock(&self.context.state)
+    }
+
     /// The source's latest version, from `stored` or from [`Self::serve`].
     pub fn last(&self) -> Option<Version> {
-        lock(&self.context.state).last.as_ref().map(|last| last.version.clone())
+        self.state().last.as_ref().map(|last| last.version.clone())
     }
 
     /// The number of entries in [`Self::last`].
@@ -131,21 +141,29 @@ impl SourceJob<'_> {
         self.last().map_or(0, |last| last.summary().entries)
     }
 
+    /// Logs that the stored copy cannot serve, unless there simply is none.
+    pub fn log_unusable_copy(&self, error: &IndexError) {
+        if !matches!(error, IndexError::Io(cause) if cause.kind() == ErrorKind::NotFound) {
+            let name = &self.list.rules.name;
+            tracing::warn!("the cached index of list {name} is unusable; compiling it again");
+        }
+    }
+
     /// Fails if a version of this size must be held back.
     pub fn admit(&self, size: SizeChange) -> Result<(), HeldBack> {
-        let jumps = RecentGrowth::of(self.list, self.cache);
+        let growth = RecentGrowth::of(self.list, self.cache);
         let admitted = self.accepted.admit(self.list, size.clone());
-        admitted.or_else(|held| if jumps.is_rollback(&size) { Ok(()) } else { Err(held) })?;
-        jumps.note(&size);
+        admitted.or_else(|held| if growth.is_rollback(&size) { Ok(()) } else { Err(held) })?;
+        growth.note(&size);
         Ok(())
     }
 
     /// Opens the version at `index_path`, or else the copy that was kept for a hold.
     pub fn open_stored(&self, index_path: &Path) -> Result<Version, IndexError> {
-        let served = HoldStore::of(self.list, self.cache);
-        lock(&self.context.state).size_record = served.note();
-        let copy = || (!index_path.exists()).then(|| served.copy()).flatten();
-        self.cache.open(index_path).or_else(|error| copy().ok_or(error))
+        let holds = HoldStore::of(self.list, self.cache);
+        self.state().size_record = holds.size_record();
+        let copy = || if index_path.exists() { None } else { holds.copy() };
+        Layered::open(index_path).or_else(|error| copy().ok_or(error)).map(Arc::new)
     }
 
     /// [`Self::admit`] for files and commands. If the new version is held back, this keeps a copy
@@ -156,20 +174,20 @@ impl SourceJob<'_> {
         emptied: Option<String>,
     ) -> Result<(), HeldBack> {
         let (name, last) = (&self.list.rules.name, self.last());
-        let note = lock(&self.context.state).size_record.clone();
-        let note = note.filter(|note| last.is_none() && note.has_lost_bytes(new.bytes));
-        let before = note.as_ref().map_or(self.entries(), |note| note.entries);
+        let record = self.state().size_record.clone();
+        let record = record.filter(|record| last.is_none() && record.has_lost_bytes(new.bytes));
+        let before = record.as_ref().map_or(self.entries(), |record| record.entries);
         let Err(held) = self.admit(SizeChange { before, after: new.entries, emptied }) else {
             return Ok(());
         };
-        if let Some(note) = note.as_ref().filter(|_| !new.index_path.exists())
-            && let Ok(version) = self.cache.open(&note.index_path)
+        if let Some(record) = record.as_ref().filter(|_| !new.index_path.exists())
+            && let Ok(table) = Layered::open(&record.index_path)
         {
-            _ = self.serve(version, None);
+            _ = self.serve(Arc::new(table), None);
         }
         if let Some(last) = self.last() {
-            let index_path = &note.as_ref().unwrap_or(new).index_path;
-            lock(&self.context.state).has_no_copy = false;
+            let index_path = &record.as_ref().unwrap_or(new).index_path;
+            self.state().has_no_copy = false;
             if let Err(error) = HoldStore::of(self.list, self.cache).keep(&last, index_path) {
                 tracing::warn!("list {name}: cannot keep a copy of what serves: {error:#}");
             }
@@ -184,17 +202,16 @@ impl SourceJob<'_> {
 
     /// Records the size of a version from files or a command, once it is served.
     pub fn record_size(&self, new: SizeRecord) {
-        let is_noted =
-            lock(&self.context.state).size_record.as_ref().is_some_and(|old| old.is_near(&new));
-        if !is_noted && self.cache.purpose == Purpose::Daemon {
-            HoldStore::of(self.list, self.cache).write(&new);
-            lock(&self.context.state).size_record = Some(new);
+        let is_recorded = self.state().size_record.as_ref().is_some_and(|old| old.is_near(&new));
+        if !is_recorded && self.cache.purpose == Purpose::Daemon {
+            HoldStore::of(self.list, self.cache).write_size_record(&new);
+            self.state().size_record = Some(new);
         }
     }
 
     /// Drops the copy that was kept for a hold, after a read has succeeded.
     pub(super) fn end_hold(&self) {
-        let has_no_copy = std::mem::replace(&mut lock(&self.context.state).has_no_copy, true);
+        let has_no_copy = std::mem::replace(&mut self.state().has_no_copy, true);
         if !has_no_copy && self.cache.purpose == Purpose::Daemon {
             HoldStore::of(self.list, self.cache).drop_copy();
         }
@@ -207,9 +224,9 @@ impl SourceJob<'_> {
             let folder = self.cache.state_dir.display();
             version.load().with_context(|| format!("cannot load its index in {folder}"))?;
         }
-        let previous = lock(&self.context.state).last.clone();
+        let previous = self.state().last.clone();
         let serving = LoadedList::new(self.list, version, previous.as_ref())?;
-        let mut state = lock(&self.context.state);
+        let mut state = self.state();
         if self.trigger == Trigger::Update {
             state.queued = Some(serving.clone());
         }
@@ -218,13 +235,14 @@ impl SourceJob<'_> {
         Ok(())
     }
 
-    /// Whether the file may be half written. The wait for that is bounded.
+    /// Whether the read must wait because the file may be half written. After a time limit this is
+    /// false.
     pub fn must_wait_for(&self, file: &Path) -> bool {
         if self.trigger == Trigger::Load {
             return false;
         }
         self.shared.watcher.deliver();
-        let since = lock(&self.context.state).files.unsettled_since;
+        let since = self.state().files.unsettled_since;
         lock(&self.context.activity)
             .must_wait_for(file, since.map_or(Duration::ZERO, |it| it.elapsed()))
     }
@@ -233,7 +251,7 @@ impl SourceJob<'_> {
     pub fn read_again(&self) {
         // Waits for a running read, which would overwrite `due_at` as it ends.
         let _guard = self.lock_reads();
-        lock(&self.context.state).due_at = Some(Instant::now());
+        self.state().due_at = Some(Instant::now());
     }
 
     /// Takes the lock for a large compile or fold. Each uses every core, so they run one at a time.
@@ -254,8 +272,8 @@ impl SourceJob<'_> {
         }
     }
 
-    /// Keeps other reads of the list out. A read holds this lock already. `maintain` must first
-    /// release [`Self::lock_cores`], for which a read may be waiting.
+    /// Takes the lock that keeps other reads of the list out. [`Source::read`] is called with it
+    /// held. `maintain` must first release [`Self::lock_cores`], for which a read may be waiting.
     pub fn lock_reads(&self) -> Result<LockGuard<'_>, Stalled> {
         self.context.read_lock.take().ok_or(Stalled)
     }
@@ -281,8 +299,8 @@ impl LoadedList {
         Ok(Self { since: same.map_or(SystemTime::now(), |it| it.since), version, list })
     }
 
-    /// The same version under these settings' rules.
-    pub fn under(self, settings: &ListSettings) -> Result<Self> {
+    /// Prepares this version again if the list's rules have changed.
+    pub fn with_rules_of(self, settings: &ListSettings) -> Result<Self> {
         match *self.list.rules() == settings.rules {
             true => Ok(self),
             false => Self::new(settings, self.version.clone(), Some(&self)),
@@ -326,11 +344,12 @@ pub struct LoadState {
     /// Whether it is known that no copy is kept for a hold.
     pub has_no_copy: bool,
 
-    /// The number of reads that are queued or running. `pool` is that of the latest.
+    /// The number of reads that are queued or running.
     pub reads: usize,
+    /// The pool of the latest read.
     pub pool: Option<Arc<Pool>>,
     pub is_in_maintenance: bool,
-    /// Whether its stall has been logged.
+    /// Whether the stall of the running read has been logged.
     pub is_known_stalled: bool,
     /// When the source is to be read, whether or not it seems changed.
     pub due_at: Option<Instant>,
@@ -360,14 +379,17 @@ pub struct FileState {
 }
 
 impl LoadState {
+    /// Whether no read is under way, and the pause after the last one is over.
     pub fn may_read(&self, now: Instant) -> bool {
         self.reads == 0 && self.paused_until.is_none_or(|until| until <= now)
     }
 
+    /// Has the next generation serve the latest version.
     pub fn queue_last(&mut self) {
         self.queued = self.last.clone();
     }
 
+    /// The size of the version that is held back, if one is.
     pub fn held(&self) -> Option<&SizeChange> {
         self.failure.as_ref()?.held.as_ref()
     }

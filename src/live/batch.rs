@@ -1,22 +1,22 @@
 //! One transaction on the store: the rows, expiry times and history that a commit writes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Timestamp;
 use super::erasure::{Erasures, erasure};
 use super::history::{ChangeOrigin, HistoryStep};
 use super::memtable::Edits;
-use super::row::Row;
-use super::row::is_memory;
+use super::row::{Row, is_memory};
 use super::sorted_map::{Editor, Updates};
 use super::state::{Commit, HISTORY, Meta, ROWS, State, due_key};
+use super::timestamp::Timestamp;
 use crate::address::Key;
 
 /// A change stays whole in the history until this many later steps follow it.
 pub const HISTORY_STEPS: u64 = 200_000;
 const ROWS_PER_SWEEP: usize = 50_000;
-/// How many hourly clock readings must agree before rows are deleted. It is three days' worth,
-/// since a clock that goes wrong on a Friday is put right on Monday.
+/// How many hourly clock readings must all find a row expired before it is deleted. Three days
+/// cover a clock that is wrong over a weekend.
 pub const READINGS_PER_SWEEP: u64 = 72;
 /// The hex digits of a change's number, which begins the history keys of all its steps.
 const STEP_DIGITS: usize = 12;
@@ -37,19 +37,20 @@ pub struct WriteBatch {
     pub meta: Meta,
     /// The time and author to record in the history. If unset, each row's own are used.
     pub origin: Option<ChangeOrigin>,
-    /// If set, it collects the same writes for the memtable.
+    /// If set, collects the batch's writes as edits to the memtable.
     pub edits: Option<Edits>,
-    /// If set, it collects the same writes for the fleet's server.
+    /// If set, collects the batch's writes for the fleet's server.
     pub outbox: Option<FleetWrite>,
     pub erasures: Erasures,
-    /// The files must be rewritten, so that no byte of the deleted data stays on disk.
+    /// Whether the files must be rewritten, so that no byte of deleted data stays on disk.
     pub is_purge: bool,
-    /// A row that was merged named a forgotten address.
+    /// Whether a merged row named a forgotten address.
     pub has_met_erased: bool,
     rows: Editor,
     due: Updates,
     history: Updates,
-    steps: Vec<HistoryStep>,
+    /// The new history steps, already encoded, grouped by the change that they belong to.
+    steps: BTreeMap<ChangeOrigin, Vec<String>>,
 }
 
 impl WriteBatch {
@@ -67,7 +68,7 @@ impl WriteBatch {
             rows: Editor::default(),
             due: Updates::new(),
             history: Updates::new(),
-            steps: Vec::new(),
+            steps: BTreeMap::new(),
         }
     }
 
@@ -126,10 +127,11 @@ impl WriteBatch {
         lines
     }
 
-    /// Fills an empty store.
+    /// Fills an empty store with the rows and history of one in format 1.
     pub fn import(&mut self, rows: Vec<Row>, steps: Vec<HistoryStep>) {
         self.merge_all(vec![(None, rows)]);
-        self.steps = steps;
+        self.steps.clear();
+        steps.into_iter().for_each(|step| self.push_step(step));
     }
 
     /// Takes the forgotten addresses out of every row and step that passes the prefilter of `only`.
@@ -162,6 +164,7 @@ impl WriteBatch {
         self.merge_over(old, Row { stamp, ..row });
     }
 
+    /// Stores `new` in place of `old`, or their merge in a fleet, and records the step.
     fn merge_over(&mut self, old: Option<Row>, mut new: Row) {
         // Only a store that has been part of a fleet can meet older rows again.
         let remembers_removals = self.meta.cursor.is_some();
@@ -203,11 +206,19 @@ impl WriteBatch {
         let (key, is_erasure) = (new.key.clone(), new.is_erasure());
         let [before, after] = [old, Some(new)].map(|row| row?.at(origin.at));
         if is_erasure || !Row::have_same_listings(&before, &after) {
-            self.steps.push(HistoryStep { origin, key, before, after, more: None });
+            self.push_step(HistoryStep { origin, key, before, after, more: None });
         }
     }
 
-    /// Notes a clock reading. Once there are enough, returns the earliest, which has surely passed.
+    fn push_step(&mut self, step: HistoryStep) {
+        if let Some(step) = step.censored(&self.erasures) {
+            let value = step.value();
+            self.steps.entry(step.origin).or_default().push(value);
+        }
+    }
+
+    /// Records a clock reading. After [`READINGS_PER_SWEEP`] of them it returns the earliest, a
+    /// time that has surely passed, and starts over.
     pub fn note_clock(&mut self, now: Timestamp) -> Option<Timestamp> {
         let (before, earliest) = self.meta.clock_readings;
         let earliest = if before == 0 { now } else { now.min(earliest) };
@@ -230,7 +241,7 @@ impl WriteBatch {
         !self.due.is_empty()
     }
 
-    /// Deletes the steps from before that time.
+    /// Deletes the history steps from before `since`.
     pub fn trim_history(&mut self, since: Timestamp) {
         let mut oldest = None;
         self.history.extend(self.state.maps[HISTORY].scan("", |key, value| {
@@ -251,16 +262,14 @@ impl WriteBatch {
     /// Numbers the new history steps, drops the oldest changes past the limit, and returns the
     /// commit.
     pub fn finish(mut self) -> Commit {
-        let steps = std::mem::take(&mut self.steps).into_iter();
-        let mut steps: Vec<_> = steps.filter_map(|step| step.censored(&self.erasures)).collect();
-        steps.sort_by(|one, other| one.origin.cmp(&other.origin));
-        for change in steps.chunk_by(|one, other| one.origin == other.origin) {
-            let (first, at) = (self.meta.next_step, change[0].origin.at);
-            let key = |number| format!("{first:0STEP_DIGITS$x}{number:06x}");
-            let numbered = (0u32..).zip(change).map(|(number, it)| (key(number), Some(it.value())));
-            self.history.extend(numbered);
-            self.meta.next_step += change.len() as u64;
+        let mut updates = Vec::new();
+        for (ChangeOrigin { at, .. }, steps) in self.steps {
+            let prefix = format!("{:0STEP_DIGITS$x}", self.meta.next_step);
+            self.meta.next_step += steps.len() as u64;
             self.meta.oldest_step = Some(at.min(self.meta.oldest_step.unwrap_or(at)));
+            let numbered = steps.into_iter().enumerate();
+            updates
+                .extend(numbered.map(|(number, it)| (format!("{prefix}{number:06x}"), Some(it))));
         }
         let history = &self.state.maps[HISTORY];
         if let Some(first_kept) = self.meta.next_step.checked_sub(HISTORY_STEPS)
@@ -268,8 +277,10 @@ impl WriteBatch {
         {
             let keys = history.scan("", |key, _| Some(key.to_owned()));
             let older = keys.take_while(|other| other.get(..STEP_DIGITS) < key.get(..STEP_DIGITS));
-            self.history.extend(older.map(|key| (key, None)));
+            updates.extend(older.map(|key| (key, None)));
         }
+        // Building a map from sorted runs is much quicker than inserting each key.
+        self.history.append(&mut Updates::from_iter(updates));
         let meta =
             Meta { generation: self.meta.generation + 1, committed_at: self.now, ..self.meta };
         Commit { meta, updates: [self.rows.updates, self.due, self.history] }

@@ -12,10 +12,11 @@ use redb::{
 };
 
 use super::batch::WriteBatch;
+use super::error::{LiveError, OpenError};
 use super::history::HistoryStep;
 use super::row::Row;
 use super::state::State;
-use super::{LiveError, Timestamp};
+use super::timestamp::Timestamp;
 
 pub const FILE_NAME: &str = "live.redb";
 const CACHE_BYTES: usize = 4 << 20;
@@ -32,14 +33,14 @@ pub fn read(folder: &Path) -> Result<Option<State>, LiveError> {
     }
     // redb reads some pages before it has verified them, and can panic on damage.
     let state = std::panic::catch_unwind(|| open(&path)).unwrap_or(Err(anyhow!("it is damaged")));
-    state.map(Some).map_err(|cause| LiveError::Unreadable(format!("{}: {cause:#}", path.display())))
+    state.map(Some).map_err(|cause| OpenError::Format1 { path, cause }.into())
 }
 
 fn open(path: &Path) -> Result<State> {
     let mut builder = Builder::new();
     builder.set_concurrency_mode(ConcurrencyMode::SingleWriter).set_cache_size(CACHE_BYTES);
     match builder.set_check_integrity_on_open(true).open_read_only(path) {
-        // Its writer has ended without closing it, so a copy is repaired.
+        // The database was not closed, and must not be changed, so a copy is repaired.
         Err(DatabaseError::RepairAborted) => {
             let mut copy = tempfile::tempfile_in(path.with_file_name("."))?;
             io::copy(&mut File::open(path)?, &mut copy)?;

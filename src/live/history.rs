@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::change::LiveEntry;
 use super::erasure::Erasures;
 use super::row::{self, FIELD_SEPARATOR, Listing, Row};
-use super::{LiveEntry, Timestamp};
+use super::timestamp::Timestamp;
 
 /// The length of a change's id. An entry in hex has 16 digits or more, so the two cannot be
 /// confused.
@@ -74,8 +75,9 @@ impl ChangeOrigin {
 pub struct HistoryStep {
     pub origin: ChangeOrigin,
     pub key: String,
-    /// What was in force before and after.
+    /// The row that was in force before the change.
     pub before: Option<Row>,
+    /// The row that is in force after the change.
     pub after: Option<Row>,
     /// [`LiveEvent::more`]. It is set only for a step of version 0.3, which holds too little to be
     /// undone.
@@ -83,6 +85,7 @@ pub struct HistoryStep {
 }
 
 impl HistoryStep {
+    /// Converts an event that version 0.3 recorded.
     pub fn of_format_1(
         LiveEvent { at, by, kind, entry, is_final, note, expires, more, .. }: LiveEvent,
     ) -> Self {

@@ -5,11 +5,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::batch::WriteBatch;
-use super::memtable::Edits;
+use super::error::{LiveError, OpenError};
+use super::memtable::{Edits, MemTable};
 use super::row::Row;
 use super::state::State;
+use super::status::{LiveState, LiveStatus, Repair};
 use super::store::{self, OutsideChange, Store};
-use super::{LiveError, LiveState, LiveStatus, MemTable, Repair, Timestamp, View};
+use super::timestamp::Timestamp;
+use super::view::View;
 use crate::parallel::lock;
 
 /// The longest wait for a pattern to expire, in case the clock jumps meanwhile.
@@ -37,11 +40,11 @@ struct Current {
     /// `None` until the store has been opened.
     state: Option<Arc<State>>,
     /// Why the last attempt to open the store failed.
-    open_error: Option<String>,
+    open_error: Option<Arc<OpenError>>,
     memtable: Arc<MemTable>,
     last_error: Option<String>,
     repair: Option<Repair>,
-    /// When the files were last seen as they had been left.
+    /// When the store's files were last found unchanged by others.
     untouched_at: Timestamp,
 }
 
@@ -52,7 +55,7 @@ pub struct Writer<'a> {
 }
 
 impl LiveList {
-    /// The first [`Self::writer`] opens the store.
+    /// Makes a list whose store is not open yet. The first [`Self::writer`] opens it.
     pub fn new(
         state_dir: PathBuf,
         is_in_fleet: bool,
@@ -76,10 +79,7 @@ impl LiveList {
     pub fn writer(&self) -> Result<Writer<'_>, LiveError> {
         let mut writer = Writer { list: self, store: lock(&self.store) };
         if self.is_lost() {
-            let cause = format!(
-                "in {}, the store was unreadable and is now gone (a restart begins an empty one)",
-                self.state_dir.display()
-            );
+            let cause = Arc::new(OpenError::Gone(self.state_dir.clone()));
             lock(&self.current).open_error = Some(cause.clone());
             return Err(LiveError::Unreadable(cause));
         }
@@ -87,10 +87,10 @@ impl LiveList {
         Ok(writer)
     }
 
-    /// Commits a change that no fleet has to confirm.
+    /// Commits a change on a node that is in no fleet.
     ///
-    /// If the store is lost, the change begins a new one. Its commit is the first thing that readers
-    /// see of that, so mail is deferred until a restore is in force, or for longer if it fails.
+    /// If the store is lost, the change begins a new one, which readers see only once it is
+    /// committed. So mail is deferred until a restore has succeeded.
     pub fn change<T>(
         &self,
         work: impl FnOnce(&mut WriteBatch) -> Result<T, LiveError>,
@@ -113,7 +113,9 @@ impl LiveList {
 
     pub fn view(&self) -> Result<View, LiveError> {
         let current = lock(&self.current);
-        let unreadable = || LiveError::Unreadable(current.open_error.clone().unwrap_or_default());
+        // With neither a state nor an error, another process had the store open.
+        let unreadable =
+            || current.open_error.clone().map_or(LiveError::Busy, LiveError::Unreadable);
         current.state.clone().map(View::of).ok_or_else(unreadable)
     }
 
@@ -125,7 +127,7 @@ impl LiveList {
     pub fn status(&self) -> LiveStatus {
         let current = lock(&self.current);
         let (state, error) = match &current.state {
-            None => (LiveState::Unreadable, current.open_error.clone()),
+            None => (LiveState::Unreadable, current.open_error.as_ref().map(ToString::to_string)),
             Some(_) if current.memtable.is_awaited => {
                 (LiveState::Awaited, current.last_error.clone())
             }
@@ -148,8 +150,8 @@ impl LiveList {
     /// without the writer, which a silent fleet server can hold up.
     pub fn expire_patterns(&self) {
         let (mut current, now) = (lock(&self.current), Timestamp::now());
-        if current.memtable.patterns_hold.contains(&now) {
-            let wait = current.memtable.patterns_hold.end.since(now).min(LONGEST_WAIT);
+        if current.memtable.patterns_valid_during.contains(&now) {
+            let wait = current.memtable.patterns_valid_during.end.since(now).min(LONGEST_WAIT);
             drop(self.published.wait_timeout(current, wait));
         } else {
             let next = current.memtable.with_patterns_at(now);
@@ -176,6 +178,22 @@ impl LiveList {
         self.published.notify_all();
     }
 
+    /// Records why the store cannot be opened. A new cause is logged, and published as a memtable
+    /// that defers blocks.
+    fn note_open_error(&self, error: &LiveError) {
+        let cause = match error {
+            LiveError::Busy => return,
+            LiveError::Unreadable(cause) => cause.clone(),
+            other => Arc::new(OpenError::Other(other.to_string())),
+        };
+        let (mut current, message) = (lock(&self.current), cause.to_string());
+        if current.open_error.replace(cause).is_none_or(|old| old.to_string() != message) {
+            tracing::error!("{}", LiveState::unreadable(&message));
+            let empty = MemTable::clone(&current.memtable);
+            self.publish_memtable(&mut current, empty);
+        }
+    }
+
     fn note_repair(&self, repair: Repair) {
         tracing::error!("{repair}");
         lock(&self.current).repair = Some(repair);
@@ -197,23 +215,16 @@ impl Writer<'_> {
             return Ok(());
         }
         let list = self.list;
-        let (mut store, state, repair) = Store::open(&list.state_dir).inspect_err(|error| {
-            let (mut current, cause) = (lock(&list.current), error.cause());
-            if !matches!(error, LiveError::Busy) && current.open_error.as_ref() != Some(&cause) {
-                tracing::error!("{}", LiveState::unreadable(&cause));
-                current.open_error = Some(cause);
-                let empty = MemTable::clone(&current.memtable);
-                list.publish_memtable(&mut current, empty);
-            }
-        })?;
-        let (earlier_version, since) = (store.format_1_beside(), state.meta.committed_at);
+        let (mut store, state, repair) =
+            Store::open(&list.state_dir).inspect_err(|error| list.note_open_error(error))?;
+        let (format_1_state, since) = (store.format_1_beside(), state.meta.committed_at);
         let state = Arc::new(state);
         let memtable = (list.load)(&View::of(state.clone()), list.memtable().sha1_keys);
         *self.store = Some(store);
         self.advance(state, memtable);
         repair.into_iter().for_each(|repair| list.note_repair(repair));
         // The entries serve even if they cannot be written now.
-        _ = self.save(earlier_version, since);
+        _ = self.save(format_1_state, since);
         Ok(())
     }
 
@@ -225,6 +236,7 @@ impl Writer<'_> {
         self.list.view().expect("a writer has opened it")
     }
 
+    /// Shows readers a new state and its memtable.
     fn advance(&self, state: Arc<State>, memtable: MemTable) {
         let mut current = lock(&self.list.current);
         (current.state, current.open_error) = (Some(state), None);
@@ -308,6 +320,7 @@ impl Writer<'_> {
         self.commit(self.view().state, work, confirm)
     }
 
+    /// Runs `work` on `state`, checks the result, calls `confirm`, writes to disk and publishes.
     fn commit<T>(
         &mut self,
         state: Arc<State>,

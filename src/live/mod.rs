@@ -39,8 +39,7 @@ pub use good_mail::GoodMail;
 pub use history::{EventKind, LiveEvent};
 pub use learned::Learning;
 pub use memtable::{FINAL_SOURCE, MemTable};
-pub use plan::OldNotes;
-pub use plan::check_note;
+pub use plan::{OldNotes, check_note};
 pub use row::{PANEL_AUTHOR, Row};
 pub use service::{Live, LiveOptions};
 pub use status::{FleetStatus, LiveState, LiveStatus, Repair};
@@ -57,7 +56,7 @@ pub const LIVE_LIST: &str = "live";
 /// The name of the list that holds the entries made with `learn`.
 pub const LEARNED_LIST: &str = "learned";
 
-/// Whether the list's entries are in the live store, and so in no file.
+/// Whether the named list is kept in the live store, and not in a list file.
 pub fn is_stored_list(name: &str) -> bool {
     name == LIVE_LIST || name == LEARNED_LIST
 }

@@ -1,10 +1,13 @@
 //! Checks a requested change, and works out the rows that it writes.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 
 use super::batch::WriteBatch;
+use super::change::{Change, LiveEntry, MAX_CHANGE_ENTRIES, Tally, parse_entry_name};
+use super::error::LiveError;
 use super::row::{self, Listing, MAX_ENTRY_BYTES, PANEL_AUTHOR, Row};
-use super::{Change, LiveEntry, LiveError, MAX_CHANGE_ENTRIES, Tally, Timestamp, parse_entry_name};
+use super::timestamp::Timestamp;
 use crate::action::Action;
 use crate::address::Key;
 use crate::entry::{Effect, Entry, Target};
@@ -15,13 +18,13 @@ const MAX_NOTE_BYTES: usize = 1024;
 /// How many entries a temporary one can cover.
 const MAX_COVERED: usize = 8;
 
-/// Which stored entries a change replaces. These are removed unless it adds them again.
+/// Which stored entries a change replaces. They are removed unless the change adds them again.
 #[derive(PartialEq)]
 pub enum Replaces<'a> {
-    /// None: only the entries that it names are touched.
+    /// Only the entries that the change names are touched.
     Nothing,
-    /// Those that control panels have made for this recipient. New entries that name no recipient
-    /// get this one.
+    /// The entries that control panels have made for this recipient. New entries that name no
+    /// recipient get this one.
     Panel(Key<'a>),
     All,
 }
@@ -47,6 +50,7 @@ pub struct Plan<'a> {
     /// The keys that the change removes. An entry that it also adds is edited: the new one takes
     /// the place of the old, and does not cover it.
     removed_keys: HashSet<String>,
+    /// How many additions came from an export and have expired since.
     expired: usize,
 }
 
@@ -99,28 +103,17 @@ impl<'a> Plan<'a> {
     /// Writes the requested rows into the batch, and counts what they change.
     pub fn execute(&self, batch: &mut WriteBatch) -> Tally {
         let (now, mut tally) = (batch.now, Tally { expired: self.expired, ..Tally::default() });
-        let mut earlier = self.remove_replaced(batch, &mut tally);
+        let mut legacy_rows = self.remove_replaced(batch, &mut tally);
         for new in &self.requested {
             let Some(new) = apply_erasures(batch, new) else {
                 tally.forgotten += 1;
                 continue;
             };
-            let (mut new, mut old) = choose_key(batch, new);
-            if let Some(key) = self.typed_keys.get(&new.key).filter(|_| new.listing.is_none())
-                && old.as_ref().is_none_or(|old| old.in_force(now).is_none())
-            {
-                (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
-            }
-            if new.listing.is_none() && old.as_ref().is_none_or(|old| old.in_force(now).is_none()) {
-                let learned = batch.get(&row::learned_key(&new.key));
-                if let Some(learned) = learned.filter(|row| row.in_force(now).is_some()) {
-                    (new.key, old) = (learned.key.clone(), Some(learned));
-                }
-            }
-            // The same entry, where version 0.2 kept it.
-            let earlier = earlier.remove(&new.key);
+            let (mut new, old) = self.find_stored(batch, new);
+            // Version 0.2 stored a panel's entry under the staff key.
+            let legacy = legacy_rows.remove(&new.key);
             let mut in_force: Vec<_> =
-                old.iter().chain(&earlier).filter_map(|it| it.clone().at(now)).collect();
+                old.iter().chain(&legacy).filter_map(|it| it.clone().at(now)).collect();
             if self.old_notes == OldNotes::Kept
                 && let (Some(new), Some(Row { listing: Some(old), .. })) =
                     (&mut new.listing, in_force.first())
@@ -166,20 +159,43 @@ impl<'a> Plan<'a> {
                     }
                 }
             }
-            if let Some(earlier) = earlier {
-                batch.write(Row::removal(earlier.key.clone(), &self.by, now), Some(earlier));
+            if let Some(legacy) = legacy {
+                batch.write(Row::removal(legacy.key.clone(), &self.by, now), Some(legacy));
             }
             batch.write(new, old);
         }
         tally
     }
 
+    /// Chooses the key under which to write `new`, and returns it with the row that it replaces. A
+    /// removal that finds no entry in force tries its typed key, and then the learned entries.
+    fn find_stored(&self, batch: &mut WriteBatch, new: Row) -> (Row, Option<Row>) {
+        let (now, is_removal) = (batch.now, new.listing.is_none());
+        let is_in_force =
+            |row: &Option<Row>| row.as_ref().is_some_and(|it| it.in_force(now).is_some());
+        let (mut new, mut old) = choose_key(batch, new);
+        if is_removal
+            && !is_in_force(&old)
+            && let Some(key) = self.typed_keys.get(&new.key)
+        {
+            (new, old) = choose_key(batch, Row { key: key.clone(), ..new });
+        }
+        if is_removal && !is_in_force(&old) {
+            let key = row::learned_key(&new.key);
+            let learned = batch.get(&key);
+            if is_in_force(&learned) {
+                (new.key, old) = (key, learned);
+            }
+        }
+        (new, old)
+    }
+
     /// Removes the entries in the plan's scope that it does not add again. Returns the rows that it
     /// does add again but that version 0.2 stored under a staff key, by their panel key.
     fn remove_replaced(&self, batch: &mut WriteBatch, tally: &mut Tally) -> HashMap<String, Row> {
-        let (state, now, mut earlier) = (batch.state.clone(), batch.now, HashMap::new());
+        let (state, now, mut legacy_rows) = (batch.state.clone(), batch.now, HashMap::new());
         let rows: Box<dyn Iterator<Item = Row>> = match &self.replaces {
-            Replaces::Nothing => return earlier,
+            Replaces::Nothing => return legacy_rows,
             Replaces::Panel(recipient) => {
                 Box::new(state.rows_for(recipient.as_str()).filter(Row::is_from_panel))
             }
@@ -194,10 +210,10 @@ impl<'a> Plan<'a> {
                 tally.removed += usize::from(old.in_force(now).is_some());
                 batch.write(Row::removal(old.key.clone(), &self.by, now), Some(old));
             } else if let Some(key) = key {
-                earlier.insert(key, old);
+                legacy_rows.insert(key, old);
             }
         }
-        earlier
+        legacy_rows
     }
 
     /// Whether the stored row already is as requested. Author and time count only in a restore.
@@ -232,8 +248,8 @@ fn is_renewal(new: &Row, old: &Row) -> bool {
     new.by == old.by && new.listing.as_ref().zip(old.listing.as_ref()).is_some_and(is_same)
 }
 
-/// Keeps the layers of `old` that outlast the new row, covered by it. Returns whether all of them
-/// do.
+/// Puts the layers of `old` that outlast the new row under it, as covered. Returns whether the top
+/// layer of `old` is among them.
 fn cover(new: &mut Row, old: &Row) -> bool {
     let Some(end) = new.layers().last().map(|(_, listing)| listing.end()) else { return false };
     let lasting = old.layers().filter(|(_, listing)| listing.end() > end);
@@ -283,9 +299,10 @@ fn choose_key(batch: &mut WriteBatch, new: Row) -> (Row, Option<Row>) {
     let is_in_force = |row: &&Row| row.in_force(now).is_some();
     match (old.as_ref().filter(is_in_force), panels.as_ref().filter(is_in_force), &new.listing) {
         (None, Some(_), None) => (Row { key, ..new }, panels),
-        (Some(earlier), later, Some(_)) if earlier.is_from_panel() => {
-            if later.is_none() {
-                batch.write(Row { key, ..earlier.clone() }, panels);
+        // Version 0.2 stored this panel entry under the staff key, so it moves to the panel key.
+        (Some(legacy), at_panel_key, Some(_)) if legacy.is_from_panel() => {
+            if at_panel_key.is_none() {
+                batch.write(Row { key, ..legacy.clone() }, panels);
             }
             batch.write(Row::removal(new.key.clone(), &new.by, now), old);
             let removed = batch.get(&new.key);
@@ -303,11 +320,11 @@ fn addition<'a>(
     author: &str,
     now: Timestamp,
 ) -> Result<Row, LiveError> {
-    let refuse = |cause| LiveError::bad_entry(&wanted.entry, cause);
+    let refuse = |cause: &dyn Display| LiveError::bad_entry(&wanted.entry, cause);
     if let Some(recipient) = recipient
         && *entry.conditions.recipient.get_or_insert(recipient.borrowed()) != *recipient
     {
-        return Err(refuse(format!("it names another recipient than {recipient}")));
+        return Err(refuse(&format!("it names another recipient than {recipient}")));
     }
     if entry.effect == Effect::Block && entry.target != Target::Anyone {
         // An explicit BLOCK means the same as no action, so drop it where the line parses without
@@ -315,7 +332,14 @@ fn addition<'a>(
         let plain = Entry { effect: Effect::Listed, ..entry.clone() };
         entry = parse_entry(&plain.to_string()).unwrap_or(entry);
     }
-    check_entry(&entry).map_err(refuse)?;
+    if let Target::Pattern(pattern) = &entry.target {
+        pattern::check(entry.field, pattern).map_err(|error| refuse(&error))?;
+    }
+    if let (Effect::Access(action, _), Some(_)) = (&entry.effect, &entry.conditions.recipient)
+        && !action.suits_one_recipient()
+    {
+        return Err(refuse(&Action::NOT_FOR_ONE_RECIPIENT));
+    }
     check_note(&wanted.note).and(check_note(&wanted.by))?;
     let (key, action) = row::split(&entry, wanted.is_final);
     let by = if wanted.by.is_empty() { author.into() } else { wanted.by.clone() };
@@ -323,7 +347,7 @@ fn addition<'a>(
     let is_from_panel = recipient.is_some() || by.starts_with(PANEL_AUTHOR);
     let key = match wanted.is_learned {
         true if wanted.is_final || entry.pattern().is_some() => {
-            return Err(refuse("a learned entry is neither final nor a pattern".into()));
+            return Err(refuse(&"a learned entry is neither final nor a pattern"));
         }
         true => row::learned_key(&key),
         false => row::panel_key(&key).filter(|_| is_from_panel).unwrap_or(key),
@@ -344,28 +368,16 @@ fn addition<'a>(
     };
     let line = row.line().unwrap_or_default();
     if line.len() > MAX_ENTRY_BYTES {
-        return Err(refuse(format!("it is longer than {MAX_ENTRY_BYTES} bytes; split it")));
+        return Err(refuse(&format!("it is longer than {MAX_ENTRY_BYTES} bytes; split it")));
     }
     if line.contains(char::is_control) {
-        return Err(refuse("it holds a tab or another control character; remove that".into()));
+        return Err(refuse(&"it holds a tab or another control character; remove that"));
     }
     // Only the line is stored, so it must mean what was asked for.
     if line != wanted.entry && parse_entry(&line).as_ref() != Ok(&entry) {
-        return Err(refuse("it cannot be written as one line of a list; simplify it".into()));
+        return Err(refuse(&"it cannot be written as one line of a list; simplify it"));
     }
     Ok(row)
-}
-
-fn check_entry(entry: &Entry) -> Result<(), String> {
-    if let Target::Pattern(pattern) = &entry.target {
-        pattern::check(entry.field, pattern).map_err(|error| error.to_string())?;
-    }
-    match (&entry.effect, &entry.conditions.recipient) {
-        (Effect::Access(action, _), Some(_)) if !action.suits_one_recipient() => {
-            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Checks that the text can be stored as a note or as the name of an author.

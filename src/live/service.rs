@@ -6,15 +6,19 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::batch::{FleetWrite, WriteBatch};
-use super::fleet::{Consistency, Fleet};
+use super::change::{Change, Tally};
+use super::error::LiveError;
+use super::fleet::{Consistency, Fleet, FleetOptions};
 use super::good_mail;
 use super::history::ChangeOrigin;
 use super::learned::Learning;
 use super::list::{LiveList, Load};
+use super::memtable::MemTable;
 use super::plan::{OldNotes, Plan, Replaces, check_note};
-use super::{
-    Change, FleetOptions, LiveError, LiveStatus, MemTable, Tally, Timestamp, Undo, Undone, View,
-};
+use super::status::LiveStatus;
+use super::timestamp::Timestamp;
+use super::undo::{Undo, Undone};
+use super::view::View;
 use crate::address::Key;
 use crate::parallel::lock;
 
@@ -37,6 +41,7 @@ pub struct LiveOptions {
 pub struct Live {
     pub(super) list: LiveList,
     history_keep: Mutex<Duration>,
+    /// Held during [`Self::propagate_erasures`].
     erasing: Mutex<()>,
     fleet: Option<Fleet>,
 }
@@ -91,7 +96,7 @@ impl Live {
             thread::Builder::new().name(name.into()).spawn(work).map(drop)
         };
         repeat("live-patterns", |live| live.list.expire_patterns())?;
-        // These two can ignore failures: the next round does their work.
+        // The next two threads ignore failures, since their next round does the same work.
         repeat("live-maintain", |live| {
             thread::sleep(if live.view().is_ok() { MAINTENANCE_PERIOD } else { REOPEN_PERIOD });
             _ = live.maintain();
@@ -131,8 +136,8 @@ impl Live {
         Ok(self.apply_with_id(change, OldNotes::Replaced)?.0)
     }
 
-    /// Like [`Self::apply`], and also gives the name under which the change can be undone. A change
-    /// that has altered nothing has none.
+    /// Like [`Self::apply`], and also returns the id under which the change can be undone. The id
+    /// is `None` if the change altered nothing.
     pub fn apply_with_id(
         &self,
         change: Change,
@@ -175,7 +180,7 @@ impl Live {
         self.change(by, Consistency::Latest, &|batch| Ok(Learning::run(batch, by, work)))
     }
 
-    /// Adds what [`View::good_mail_rows`] gave, and keeps all that the store has.
+    /// Adds those rows from [`View::good_mail_rows`] that the store lacks.
     pub fn restore_good_mail(&self, rows: &[String], by: &str) -> Result<(), LiveError> {
         self.change(by, Consistency::Latest, &|batch| {
             good_mail::restore(batch, rows);
@@ -204,7 +209,7 @@ impl Live {
         if let Some(fleet) = &self.fleet {
             fleet
                 .drop_obsolete(&self.list)
-                .map_err(|error| LiveError::Unconfirmed(error.cause()))?;
+                .map_err(|error| LiveError::Unconfirmed(error.into()))?;
         }
         Ok(lines)
     }
@@ -219,12 +224,13 @@ impl Live {
         let view = self.view()?;
         let version = view.erasures().version();
         if version != view.state.meta.erasures_passed_on {
-            erase(view).map_err(|error| LiveError::PartlyForgotten(error.to_string()))?;
+            erase(view).map_err(LiveError::PartlyForgotten)?;
             self.list.writer()?.write(|batch| batch.meta.erasures_passed_on = version)?;
         }
         Ok(())
     }
 
+    /// Runs `work` as one change by this author, through the fleet's server if there is one.
     fn change<T>(
         &self,
         by: &str,
@@ -236,13 +242,13 @@ impl Live {
             batch.origin = Some(ChangeOrigin { at: batch.now, by: by.into() });
             work(batch)
         };
-        let alone = |batch: &mut WriteBatch| {
+        let without_fleet = |batch: &mut WriteBatch| {
             batch.invalidate_cursor();
             work(batch)
         };
         match &self.fleet {
             Some(fleet) => fleet.execute(&self.list, consistency, &work),
-            None => self.list.change(alone),
+            None => self.list.change(without_fleet),
         }
     }
 

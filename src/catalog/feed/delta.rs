@@ -11,9 +11,11 @@ use tempfile::NamedTempFile;
 use url::Url;
 
 use super::download::{FeedClient, TooLarge, UnexpectedStatus};
-use super::manifest::{ChangeFile, FileRef, MANIFEST, Manifest, Mismatch, Serial};
+use super::manifest::{ChangeFile, FileRef, MANIFEST, Manifest, Mismatch};
+
 use super::store::{FeedRecord, FeedStore};
 use crate::catalog::cache::{Fold, PendingVersion};
+use crate::catalog::origin::Serial;
 use crate::catalog::secrets::Secrets;
 use crate::catalog::source::{SourceJob, Version};
 use crate::compile::admitted;
@@ -54,6 +56,7 @@ impl<'a> CurrentCopy<'a> {
     }
 }
 
+/// What was downloaded to bring the copy up to date.
 pub enum Fetched<'a> {
     /// The current list as an index, perhaps with a layer beside it.
     Whole(NamedTempFile),
@@ -63,7 +66,7 @@ pub enum Fetched<'a> {
 /// The stored copy with changes that are not on disk yet.
 pub struct DeltaUpdate<'a> {
     pub record: &'a FeedRecord,
-    /// How many entries they add or remove.
+    /// How many entries the changes add or remove.
     pub changed: usize,
     serving: PendingVersion,
     /// The published table. `None` if that is `serving` itself.
@@ -87,7 +90,7 @@ impl DeltaUpdate<'_> {
     }
 }
 
-/// The context of an error that asking again for the same file will not mend.
+/// The context of an error about a published file that a second request would not mend.
 #[derive(Debug, thiserror::Error)]
 #[error("its file {} is missing or damaged", .0.name)]
 struct BadFile(FileRef);
@@ -172,6 +175,7 @@ impl DeltaFiles<'_> {
         steps.iter().map(fetch).collect()
     }
 
+    /// Applies the changes to the stored copy in memory, and to the table compiled from it if any.
     fn update<'a>(
         &self,
         job: &SourceJob,

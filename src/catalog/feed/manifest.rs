@@ -1,14 +1,13 @@
 //! `feed.json`: the files of a delta feed, and the way from any version to the current one.
 
 use std::io::{self, Read};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::catalog::cache::SERIAL;
+use crate::catalog::origin::Serial;
 use crate::config::FeedSettings;
 use crate::index::{Change, Layered};
 
@@ -16,37 +15,6 @@ pub const MANIFEST: &str = FeedSettings::MANIFEST;
 pub const FORMAT: u32 = 1;
 pub const MAX_SIZE: ByteSize = ByteSize::mb(1);
 const LONGEST_NAME: usize = 200;
-
-/// A state of a feed: when it was published, in microseconds since 1970. Unlike a counter, it is
-/// not given out twice when the publisher's folder is lost or restored from a backup.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Serial(pub u64);
-
-impl Serial {
-    /// Reads the serial from the last word of a table's origin. `None` unless it is a delta feed's
-    /// table.
-    pub fn of(table: &Layered) -> Option<Self> {
-        table.summary().origin.rsplit_once(SERIAL)?.1.parse().ok().map(Self)
-    }
-
-    pub fn added_to(self, origin: &str) -> String {
-        format!("{origin}{SERIAL}{}", self.0)
-    }
-
-    pub fn at(time: SystemTime) -> Self {
-        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
-    }
-
-    /// A serial for the present time that is later than `last`, even if the clock has gone back.
-    pub fn after(last: Option<Self>) -> Self {
-        let now = Self::at(SystemTime::now());
-        match last {
-            Some(last) if last >= now => Self(last.0.saturating_add(fastrand::u64(1..1_000_000))),
-            _ => now,
-        }
-    }
-}
 
 /// The content of `feed.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +25,7 @@ pub struct Manifest {
     pub name: String,
     pub serial: Serial,
     pub entries: u64,
-    /// The file that holds the signature of this one.
+    /// The name of the file that holds the manifest's signature.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
     pub base: BaseFile,
@@ -78,7 +46,7 @@ pub struct BaseFile {
 pub struct ChangeFile {
     pub from: Serial,
     pub to: Serial,
-    /// How many entries it adds or removes.
+    /// How many entries the change adds or removes.
     pub changed: u64,
     #[serde(flatten)]
     pub file: FileRef,
@@ -103,6 +71,7 @@ impl FileRef {
         Ok(Self { name, size, sha256: data_encoding::HEXLOWER.encode(&hasher.finalize()) })
     }
 
+    /// Whether the content has this size and checksum.
     pub fn describes(&self, content: impl Read) -> io::Result<bool> {
         Ok(Self::of(self.name.clone(), content)? == *self)
     }
@@ -115,7 +84,7 @@ pub struct Mismatch;
 impl Manifest {
     /// Whether a file is a manifest, even a damaged one, and not a JSON list that happens to have
     /// its name.
-    pub fn is_one(start: &[u8]) -> bool {
+    pub fn is_manifest(start: &[u8]) -> bool {
         memchr::memmem::find(start, br#""bloomgate_feed""#).is_some()
     }
 
@@ -143,7 +112,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// Encodes it with one change a line, so that people can read it.
+    /// Encodes the manifest with one change a line, so that people can read it.
     pub fn to_json(&self) -> Vec<u8> {
         let json = serde_json::to_string(self).expect("it is plain data");
         (json.replace(r#"{"from""#, "\n{\"from\"").replace(r#""base":"#, "\n\"base\":") + "\n")
@@ -158,7 +127,7 @@ impl Manifest {
         self.files().map(|file| file.name.as_str()).chain(self.signature.as_deref())
     }
 
-    /// The changes that lead from `start` to the current serial. Nothing if there is a gap.
+    /// The changes that lead from `start` to the current serial. `None` if there is a gap.
     pub fn steps_from(&self, start: Serial) -> Option<&[ChangeFile]> {
         let (mut reached, mut first) = (self.serial, self.changes.len());
         while reached != start {
@@ -175,12 +144,14 @@ impl Manifest {
         Ok(table)
     }
 
+    /// Fails unless the table has this manifest's serial and number of entries.
     pub fn check_is(&self, table: &Layered) -> Result<(), Mismatch> {
         let state = (Serial::of(table), table.summary().entries);
         if state == (Some(self.serial), self.entries) { Ok(()) } else { Err(Mismatch) }
     }
 }
 
+/// Whether the name is safe as the last part of a URL or a path.
 pub fn is_plain_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     name.len() <= LONGEST_NAME

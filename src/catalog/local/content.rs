@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::catalog::cache::{self, Cache};
+use crate::catalog::cache;
+use crate::catalog::origin::with_versions;
 use crate::catalog::watch::Stamp;
 use crate::compile::SourceTally;
 use crate::index::{Skips, Summary};
@@ -27,9 +28,9 @@ const LEAST_PIECES_SHARED: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrefixHash {
     pub length: u64,
-    /// The sum of the hashes of its whole pieces. A sum lets all cores hash in any order.
+    /// The sum of the hashes of the whole pieces. A sum lets all cores hash in any order.
     pieces: u64,
-    /// The hash of its last bytes, as many as a piece has.
+    /// The hash of the last [`PIECE_BYTES`] bytes.
     end: u64,
 }
 
@@ -61,8 +62,8 @@ impl PrefixHash {
         Ok(Self { length, pieces: sum.into_inner(), end: hash_end(file, length)? })
     }
 
-    /// Compares only the last piece, so it is quick at any size. It notices an earlier edit only if
-    /// that changed the length.
+    /// Whether the hashed part of the file still ends in the same bytes. This is quick at any size,
+    /// but notices an earlier edit only if that changed the length.
     pub fn ends_as_before(self, file: &File) -> bool {
         hash_end(file, self.length).is_ok_and(|end| end == self.end)
     }
@@ -78,7 +79,8 @@ impl PrefixHash {
 pub struct FileExtent {
     pub name: Arc<str>,
     pub content: PrefixHash,
-    /// `None` unless each file is one source of the table. A compiled index may be several.
+    /// What the parser counted in the file. `None` unless each file is one source of the table: a
+    /// compiled index may be several.
     pub tally: Option<SourceTally>,
 }
 
@@ -94,19 +96,20 @@ pub struct LocalOrigin {
 impl LocalOrigin {
     pub fn new(mut files: Vec<FileExtent>) -> Self {
         files.sort_by(|one, other| one.name.cmp(&other.name));
-        Self { version: Cache::origin(""), files }
+        Self { version: with_versions(""), files }
     }
 
-    /// Parses a table's origin. That of another kind of table gives no files.
+    /// Parses a table's origin. The result has no files if the table is not that of a local list.
     pub fn of(summary: &Summary) -> Self {
         serde_json::from_str(&summary.origin).unwrap_or_default()
     }
 
     /// Whether this release would compile the same bytes into the same entries.
     pub fn is_current(&self) -> bool {
-        self.version == Cache::origin("")
+        self.version == with_versions("")
     }
 
+    /// The position of the named file, which its records hold as their source.
     pub fn number_of(&self, name: &str) -> Option<usize> {
         self.files.binary_search_by(|file| (*file.name).cmp(name)).ok()
     }

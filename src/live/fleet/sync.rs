@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::server::Server;
-use crate::live::LiveError;
 use crate::live::batch::FleetWrite;
+use crate::live::error::{LiveError, ServerError};
 use crate::live::history::ChangeOrigin;
 use crate::live::list::Writer;
 use crate::live::row::Row;
@@ -24,7 +24,7 @@ const PURGE_DELAY: Duration = Duration::from_secs(2);
 /// What a node has noticed about the server.
 #[derive(Default)]
 pub struct ServerHealth {
-    /// When this node found the server without its rows, the latest last.
+    /// The recent times at which this node found the server without its rows, oldest first.
     refills: VecDeque<Instant>,
     /// When this node first found a forgotten address on the server.
     met_erased_at: Option<Instant>,
@@ -42,9 +42,7 @@ impl ServerHealth {
 
     fn check_eviction(&self) -> Result<(), LiveError> {
         if self.refills.len() >= MAX_REFILLS && self.has_refilled_within(REFILL_PAUSE) {
-            let cause = "it keeps losing the fleet's keys, so it is probably short of memory; give it \
-                         more, and set maxmemory-policy to noeviction";
-            return Err(LiveError::FleetUnreachable(cause.into()));
+            return Err(ServerError::LosesKeys.into());
         }
         Ok(())
     }
