@@ -2,7 +2,7 @@
 //! virtual(5) or of aliases(5). Tables of mailboxes are read here too.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -33,50 +33,56 @@ pub fn for_each_line(
     mut each: impl FnMut(u64, &str) -> Result<(), CompileError>,
 ) -> Result<(), CompileError> {
     let unreadable = |cause| CompileError::unreadable(file, cause);
+    let too_long = |line| CompileError::LongLine { name: file.name.clone(), line };
     let input = File::open(&file.path).and_then(|file| decompressed(Box::new(file.take(length))));
     let mut input = BufReader::new(decoded(input.map_err(unreadable)?.0));
-    let (mut bytes, mut open, mut start) = (Vec::new(), String::new(), 0);
+    let (mut bytes, mut joined, mut start) = (Vec::new(), String::new(), 0);
     for number in 1.. {
         bytes.clear();
         let mut limited = input.by_ref().take(MAX_LINE_BYTES as u64);
         if limited.read_until(b'\n', &mut bytes).map_err(unreadable)? == 0 {
             break;
         } else if bytes.contains(&0) {
-            let cause = "it is not text; name the file from which postmap or newaliases makes it";
-            return Err(unreadable(io::Error::other(cause)));
+            return Err(CompileError::NotText { name: file.name.clone() });
+        } else if bytes.len() >= MAX_LINE_BYTES {
+            return Err(too_long(number));
         }
         let raw = lossy(&bytes);
         let line = raw.trim();
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        if open.is_empty() || !raw.starts_with([' ', '\t']) {
-            if !open.is_empty() {
-                each(start, &open)?;
+        if joined.is_empty() || !raw.starts_with([' ', '\t']) {
+            if !joined.is_empty() {
+                each(start, &joined)?;
             }
-            open.clear();
+            joined.clear();
             start = number;
         } else {
-            open.push('\n');
+            joined.push('\n');
         }
-        open += line;
-        if open.len().max(bytes.len()) >= MAX_LINE_BYTES {
-            let cause =
-                format!("line {start} is longer than {} MiB; split it", MAX_LINE_BYTES >> 20);
-            return Err(unreadable(io::Error::other(cause)));
+        joined += line;
+        if joined.len() >= MAX_LINE_BYTES {
+            return Err(too_long(start));
         }
     }
-    if open.is_empty() { Ok(()) } else { each(start, &open) }
+    if joined.is_empty() { Ok(()) } else { each(start, &joined) }
 }
 
 /// Splits a line after its first word, which ends at a blank or a colon.
-pub fn split_name(line: &str) -> (&str, &str) {
+fn split_name(line: &str) -> (&str, &str) {
     let mut is_quoted = false;
     let ends_name = |c: char| {
         is_quoted ^= c == '"';
         !is_quoted && (c == ':' || c.is_whitespace())
     };
     line.split_at(line.find(ends_name).unwrap_or(line.len()))
+}
+
+/// The start of a mailbox table's line, which is safe to show. Quotes are ignored, since one that is
+/// out of place would make the password a part of the name.
+pub fn without_password(line: &str) -> &str {
+    line.split(|c: char| c.is_whitespace() || ":,;|".contains(c)).next().unwrap_or_default()
 }
 
 /// Parses a left-hand side: `@domain`, an address or a bare name.
@@ -139,4 +145,18 @@ fn target(token: &str) -> String {
         address(text).ok().map(|key| key.into_text().into_owned())
     };
     known.unwrap_or_else(|| Alias::ELSEWHERE.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_of_an_overlong_comment_is_not_read_as_an_alias() {
+        let table = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&table, "#".repeat(MAX_LINE_BYTES) + "ann: bob\n").unwrap();
+        let file = SourceFile { path: table.path().into(), name: "aliases".into() };
+        let read = for_each_line(&file, u64::MAX, |_, line| panic!("{line:?} was read"));
+        assert!(matches!(read, Err(CompileError::LongLine { line: 1, .. })));
+    }
 }

@@ -1,7 +1,9 @@
 //! One compile: the threads that parse its sources and fill the builder.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -9,7 +11,7 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 
 use super::admit::{LineCount, SourceTally, Tally, admit, check_pattern};
-use super::aliases::{alias_row, for_each_line, mailbox_row, split_name};
+use super::aliases::{alias_row, for_each_line, mailbox_row, without_password};
 use super::guard::{FieldCount, Guard};
 use super::{CompileError, CompileOptions, RecipientTable, SourceFile};
 use crate::clock::unix_time;
@@ -109,6 +111,9 @@ enum Supplied {
     Guessed(FieldSet),
 }
 
+/// Temporary files that are read in place of pipes, by position in [`Job::sources`].
+type PipeCopies = BTreeMap<usize, File>;
+
 impl<'a> Job<'a> {
     pub fn new(sources: &'a [SourceFile], options: &'a CompileOptions) -> Self {
         let progress = ProgressBar::hidden();
@@ -158,11 +163,28 @@ impl<'a> Job<'a> {
         match &self.options.guard {
             _ if self.options.recipients.is_some() => self.parse_aliases(draft, options),
             Some(guard) if named.is_empty() => {
-                let guess = self.guess_field(guard)?;
-                self.parse_lists(draft, options, Supplied::Guessed(guess))
+                let copies = self.copy_pipes(draft)?;
+                let guess = self.guess_field(guard, &copies)?;
+                self.parse_lists(draft, options, Supplied::Guessed(guess), &copies)
             }
-            _ => self.parse_lists(draft, options, Supplied::Known(named)),
+            _ => self.parse_lists(draft, options, Supplied::Known(named), &PipeCopies::new()),
         }
+    }
+
+    /// Copies each source that is a pipe into a temporary file, so that it can be read twice.
+    fn copy_pipes(&self, draft: &Draft) -> Result<PipeCopies, CompileError> {
+        let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
+        let mut copies = PipeCopies::new();
+        for (position, source) in self.sources.iter().enumerate() {
+            if source.path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()) {
+                let mut pipe = File::open(&source.path)
+                    .map_err(|cause| CompileError::unreadable(source, cause))?;
+                let mut copy = tempfile::tempfile_in(draft.folder()).map_err(unwritable)?;
+                io::copy(&mut pipe, &mut copy).map_err(unwritable)?;
+                copies.insert(position, copy);
+            }
+        }
+        Ok(copies)
     }
 
     fn length_of(&self, source: usize) -> u64 {
@@ -171,9 +193,9 @@ impl<'a> Job<'a> {
 
     /// Guesses the field that an untrusted list supplies, from its first batch of lines. A wrong
     /// guess makes the job run again, so a job with observers counts all lines instead.
-    fn guess_field(&self, guard: &Guard) -> Result<FieldSet, CompileError> {
+    fn guess_field(&self, guard: &Guard, copies: &PipeCopies) -> Result<FieldSet, CompileError> {
         let is_observed = self.on_item.is_some() || self.on_duplicate.is_some();
-        let queue = WorkQueue::new(self, ProgressBar::hidden());
+        let queue = WorkQueue::new(self, copies, ProgressBar::hidden());
         let mut field_count = FieldCount::default();
         let mut count = |mut entry: Entry| {
             if check_pattern(&entry).is_ok() && guard.admit(&mut entry).is_ok() {
@@ -206,6 +228,7 @@ impl<'a> Job<'a> {
         draft: &'a Draft,
         options: BuildOptions<'a>,
         supplied: Supplied,
+        copies: &PipeCopies,
     ) -> Result<Parsed<'a>, CompileError> {
         let (Supplied::Known(fields) | Supplied::Guessed(fields)) = supplied;
         let (builder, started) = (Builder::new(draft, options), Instant::now());
@@ -214,7 +237,7 @@ impl<'a> Job<'a> {
         let sizes =
             self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
         start_step(&self.progress, "reading", sizes.sum());
-        let queue = Mutex::new(WorkQueue::new(&self, self.progress.clone()));
+        let queue = Mutex::new(WorkQueue::new(&self, copies, self.progress.clone()));
         let queue = || parallel::lock(&queue);
         let patterns = Default::default();
         let tallies = parallel::on_threads(parallel::cores(), || {
@@ -232,7 +255,7 @@ impl<'a> Job<'a> {
         if matches!(supplied, Supplied::Guessed(guess) if guess != held) {
             // The guess from the first lines was wrong: start again.
             drop(builder);
-            return self.parse_lists(draft, options, Supplied::Known(held));
+            return self.parse_lists(draft, options, Supplied::Known(held), copies);
         }
         let sources = std::mem::take(&mut queue().names);
         queue().next_lines.iter().for_each(|&(source, line)| tally.of(source).next_line = line);
@@ -274,7 +297,7 @@ impl<'a> Job<'a> {
                 }
                 Err(cause) => {
                     let text =
-                        Problem::excerpt(if has_mailboxes { split_name(text).0 } else { text });
+                        Problem::excerpt(if has_mailboxes { without_password(text) } else { text });
                     first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
                     let skipped = SkippedLine { source: file.name.clone(), line, text };
                     tally.problems.add(cause, skipped);
@@ -312,6 +335,7 @@ struct WorkQueue<'a> {
     waiting: &'a [SourceFile],
     current: Option<(&'a SourceFile, Reader)>,
     job: &'a Job<'a>,
+    copies: &'a PipeCopies,
     /// The names of the sources opened so far, by number.
     names: Vec<Arc<str>>,
     /// Each source's number and [`Reader::next_line`].
@@ -320,9 +344,9 @@ struct WorkQueue<'a> {
 }
 
 impl<'a> WorkQueue<'a> {
-    fn new(job: &'a Job, progress: ProgressBar) -> Self {
+    fn new(job: &'a Job, copies: &'a PipeCopies, progress: ProgressBar) -> Self {
         let (current, names, next_lines) = Default::default();
-        Self { waiting: job.sources, current, job, names, next_lines, progress }
+        Self { waiting: job.sources, current, job, copies, names, next_lines, progress }
     }
 
     /// Ends the queue early, after a failure.
@@ -341,11 +365,16 @@ impl<'a> WorkQueue<'a> {
             if let Some((_, reader)) = self.current.take() {
                 self.next_lines.push((self.names.len() as u32 - 1, reader.next_line()));
             }
-            let length = self.job.length_of(self.job.sources.len() - self.waiting.len());
+            let position = self.job.sources.len() - self.waiting.len();
             let Some(source) = self.waiting.split_off_first() else { return Ok(None) };
-            let file = File::open(&source.path)
-                .map_err(|cause| CompileError::unreadable(source, cause))?;
-            if index::is_index(&file).map_err(|cause| CompileError::unreadable(source, cause))? {
+            let unreadable = |cause| CompileError::unreadable(source, cause);
+            let copy = self.copies.get(&position);
+            let file = match copy {
+                Some(mut copy) => copy.rewind().and_then(|()| copy.try_clone()),
+                None => File::open(&source.path),
+            };
+            let file = file.map_err(unreadable)?;
+            if copy.is_none() && index::is_index(&file).map_err(unreadable)? {
                 let index = Layered::open(&source.path)
                     .map_err(|cause| CompileError::unreadable(source, cause))?;
                 let number = self.names.len() as u32;
@@ -357,7 +386,7 @@ impl<'a> WorkQueue<'a> {
                     content: Content::Compiled(Box::new(index)),
                 }));
             }
-            let input = Box::new(self.progress.wrap_read(file.take(length)));
+            let input = Box::new(self.progress.wrap_read(file.take(self.job.length_of(position))));
             let reader = Reader::new(input, &source.name, &self.job.options.read)?;
             self.names.push(source.name.clone());
             self.current = Some((source, reader));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::guard::Guard;
 use crate::filter::FilterSpec;
 use crate::index::IndexError;
-use crate::list::{self, ListError, ReadOptions};
+use crate::list::{self, ListError, MAX_LINE_BYTES, ReadOptions};
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
 
@@ -58,6 +58,12 @@ pub enum CompileError {
     List(#[from] ListError),
     #[error("cannot read {name}: {cause}")]
     Unreadable { name: Arc<str>, cause: IndexError },
+    #[error(
+        "cannot read {name}: it is not text; name the file from which postmap or newaliases makes it"
+    )]
+    NotText { name: Arc<str> },
+    #[error("cannot read {name}: line {line} is longer than {} MiB; split it", MAX_LINE_BYTES >> 20)]
+    LongLine { name: Arc<str>, line: u64 },
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
     NoEntry { name: Arc<str>, first_problem: String },
     #[error("{name} has no readable line; is it a table of aliases or mailboxes? {first_problem}")]

@@ -86,7 +86,9 @@ impl Fields {
             .iter()
             .map(|&delimiter| (delimiter, first_rows(sample, delimiter)))
             .collect();
-        if readings.iter().any(|(_, rows)| rows.is_empty()) {
+        // A wrong delimiter can make a quote seem to stay open, and then yields no row.
+        let lacks_rows = readings.iter().any(|(_, rows)| rows.is_empty());
+        if lacks_rows && !is_all {
             return Ok(None);
         }
         let is_enough = is_all || readings.iter().any(|(_, rows)| rows.len() == SAMPLE_ROWS);
@@ -100,6 +102,8 @@ impl Fields {
         }
         // A title above the table may equal a column's name, so prefer a row of several cells.
         let rows = readings.iter().flat_map(|(by, rows)| rows.iter().map(move |row| (*by, row)));
+        // Rows of one cell are no evidence against the delimiter under which a quote stays open.
+        let rows = rows.filter(|(_, (_, cells))| !lacks_rows || cells.len() > 1);
         let fitting = rows.filter_map(|(delimiter, (range, cells))| {
             let indexes = self.columns.iter().map(|column| column.index_in(cells));
             let heading_bytes = if has_header { range.end } else { 0 };
@@ -108,7 +112,7 @@ impl Fields {
             Some((rank, Layout { delimiter, indexes, addresses, heading_bytes }))
         });
         match fitting.min_by_key(|(rank, _)| *rank) {
-            None if is_enough => {
+            None if is_enough && !lacks_rows => {
                 let labels: Vec<String> = self.columns.iter().map(Column::label).collect();
                 Err(io::Error::other(format!(
                     "none of the first {SAMPLE_ROWS} rows has every column of {}; \

@@ -114,6 +114,18 @@ fn a_line_is_taken_up_to_the_limit_and_refused_past_it() {
 }
 
 #[test]
+fn a_quote_counts_as_open_only_under_the_delimiter_in_use() {
+    let mut job = job(1 << 20, 1);
+    job.comparison.fields = Some(Fields { columns: vec!["1".parse().unwrap()], delimiter: None });
+    let count = |rows: &str| exact(&job, sources(&[rows.into()]), None);
+    assert_eq!(count("1,\"a;\"\n1,b\n2,c\n").unwrap(), Counts { lines: 3, distinct: 2 });
+    assert_eq!(count("").unwrap(), Counts::default());
+    for rows in ["1,\"a\n1,b\n", "1;\"a\n1;b\n"] {
+        assert!(count(rows).unwrap_err().to_string().contains("never closed"), "{rows}");
+    }
+}
+
+#[test]
 fn a_failed_write_stops_every_thread_and_is_the_result() {
     let file: String = (0..5000).map(|n| format!("{n}\n")).collect();
     // The first fails while lines are still read, the second while put-off lines are printed.

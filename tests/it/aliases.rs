@@ -118,7 +118,8 @@ fn a_table_of_mailboxes_tells_them_from_extensions() {
         y.test recipient=ann-shop@rcpt.test\n";
     let vmailbox =
         "ann@rcpt.test ann/\nAnn-Marie@rcpt.test marie/\nann+x@rcpt.test ann/.x/\n@all.test all/\n";
-    let users = "cy-lee@rcpt.test:{PLAIN}secret::\nno@@good..:{PLAIN}secret\n";
+    let users = "cy-lee@rcpt.test:{PLAIN}secret::\nno@@good..:{PLAIN}secret\n\
+        o\"brien@rcpt.test:{PLAIN}secret\n";
     let settings = "aliases = 'virtual'\nmailboxes = ['hash:vmailbox', 'users']\ndelimiter = '+-'";
     let site =
         site(entries, settings, &[("virtual", VIRTUAL), ("vmailbox", vmailbox), ("users", users)]);
@@ -132,7 +133,7 @@ fn a_table_of_mailboxes_tells_them_from_extensions() {
     );
     let explained = site.run(&["explain", PEST, "--recipient", "cy-x@rcpt.test"]);
     assert_says(&explained.stdout, &["is read as cy@rcpt.test with an extension"]);
-    assert_says(&explained.stderr, &["users:2"]);
+    assert_says(&explained.stderr, &["users:2", "users:3"]);
     assert!(!explained.stderr.contains("secret"), "{explained:?}");
 }
 

@@ -1,6 +1,7 @@
 //! One bad line in somebody else's list stops no innocent mail.
 
 use std::net::Ipv4Addr;
+use std::os::fd::AsRawFd;
 
 use bloomgate::address::{HashKind, Key};
 use bloomgate::compile::guard::Guard;
@@ -125,6 +126,20 @@ fn the_whole_list_decides_its_field_whatever_it_begins_with() {
     let senders: String = (0..20_000).map(|number| format!("s{number}.example\n")).collect();
     let (kept, skipped) = guarded((networks(100_000) + &senders).as_bytes(), &[]);
     assert_eq!((kept.len(), skipped), (20_000, 100_000));
+}
+
+#[test]
+fn an_untrusted_list_from_a_pipe_keeps_all_its_entries() {
+    let options = CompileOptions { guard: Some(Guard::new(&[], [])), ..Default::default() };
+    for list in ["a.example\nb.example\n".to_owned(), networks(2)] {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        std::io::Write::write_all(&mut writer, list.as_bytes()).unwrap();
+        drop(writer);
+        let path = format!("/dev/fd/{}", reader.as_raw_fd()).into();
+        let (sources, draft) =
+            ([SourceFile { path, name: "pipe".into() }], Draft::unnamed().unwrap());
+        assert_eq!(Job::new(&sources, &options).run(&draft).unwrap().summary().entries, 2);
+    }
 }
 
 #[test]
