@@ -6,8 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::guard::{self, FieldCount, Refusal};
-use super::{CompileError, CompileOptions};
-use crate::action::Action;
+use super::{CompileError, CompileOptions, FirstProblem};
 use crate::entry::{Effect, Entry, FieldSet, Target};
 use crate::index::{Change, Layered, NextExpiry, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem, ProblemKind};
@@ -146,11 +145,9 @@ impl Tally {
         is_partial: bool,
     ) -> Result<Vec<SourceTally>, CompileError> {
         let list_has_entry = is_partial || self.sources.values().any(|source| source.has_entry);
-        for (source, (line, Problem { text, cause, .. })) in
-            std::mem::take(&mut self.first_problems)
-        {
+        for (source, (line, problem)) in std::mem::take(&mut self.first_problems) {
             let name = names.get(source as usize).cloned().unwrap_or_default();
-            let first_problem = format!("Line {line}: {text:?}: {cause}");
+            let first_problem = FirstProblem { line, problem };
             let may_be_empty = list_has_entry && self.with_refused_entry.contains(&source);
             let SourceTally { lines, has_entry, .. } = self.of(source);
             if !*has_entry && !may_be_empty {
@@ -176,8 +173,17 @@ pub fn admit(
     if let Item::Entry(entry) = item
         && let Err(cause) = admit_entry(entry, options, supplied, field_count)
     {
-        *item = Item::Problem(Problem::unreadable(&entry.to_string(), cause));
+        *item = Item::Problem(Problem::unreadable(&entry.to_string(), cause.to_string()));
     }
+}
+
+/// Why an entry that could be read is not admitted.
+#[derive(Debug, thiserror::Error)]
+enum AdmitError {
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 #[inline]
@@ -186,21 +192,21 @@ fn admit_entry(
     options: &CompileOptions,
     supplied: FieldSet,
     field_count: &mut FieldCount,
-) -> Result<(), String> {
-    check_pattern(entry).map_err(|error| error.to_string())?;
+) -> Result<(), AdmitError> {
+    check_pattern(entry)?;
     if let Some(guard) = &options.guard {
-        guard.admit(entry).map_err(|refusal| refusal.to_string())?;
+        guard.admit(entry)?;
         field_count.add(entry);
         let field = guard::field_of(entry);
         if !supplied.contains(field) {
-            return Err(Refusal::OtherField(field).to_string());
+            return Err(Refusal::OtherField(field).into());
         }
     }
     match entry.effect {
         Effect::Access(action, _)
             if entry.conditions.recipient.is_some() && !action.suits_one_recipient() =>
         {
-            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
+            Err(Refusal::NotForOneRecipient.into())
         }
         _ => Ok(()),
     }

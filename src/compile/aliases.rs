@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{CompileError, SourceFile};
-use crate::address::Key;
+use crate::address::{Key, KeyError};
 use crate::index::{Alias, AliasKind};
 use crate::list::{MAX_LINE_BYTES, decompressed};
 use crate::text::{decoded, lossy};
@@ -25,6 +25,20 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     ];
     Regex::new(&tokens.join("|")).expect("the regex is valid")
 });
+
+/// A parsed line: the key, the kind of table, and the targets as in [`Alias::targets`].
+type AliasRow = (Key<'static>, AliasKind, String);
+
+/// Why a line of an alias or mailbox table cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum AliasError {
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error("a regexp or pcre table cannot serve as aliases; write its addresses out")]
+    Regex,
+    #[error("it leads nowhere; write `alias@domain mailbox@domain` or `alias: user`")]
+    NoTarget,
+}
 
 /// Visits each logical line (a line with the indented ones that continue it) and its number.
 pub fn for_each_line(
@@ -86,27 +100,25 @@ pub fn without_password(line: &str) -> &str {
 }
 
 /// Parses a left-hand side: `@domain`, an address or a bare name.
-fn key_of(name: &str) -> Result<Key<'static>, String> {
+fn key_of(name: &str) -> Result<Key<'static>, KeyError> {
     match name.strip_prefix('@') {
-        Some(domain) => Key::domain(domain).map(Key::into_owned).map_err(|it| it.to_string()),
+        Some(domain) => Key::domain(domain).map(Key::into_owned),
         None => address(name),
     }
 }
 
 /// Parses a line of a mailbox table as an alias of itself. The rest of the line may hold a
 /// password, so it is neither kept nor shown.
-pub fn mailbox_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+pub fn mailbox_row(line: &str) -> Result<AliasRow, AliasError> {
     let key = key_of(split_name(line).0)?;
     let itself = key.to_string();
     Ok((key, AliasKind::Virtual, itself))
 }
 
 /// Parses a line of an alias table into its key, kind and targets.
-pub fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String> {
+pub fn alias_row(line: &str) -> Result<AliasRow, AliasError> {
     if line.starts_with(['/', '!']) {
-        return Err(
-            "a regexp or pcre table cannot serve as aliases; write its addresses out".into()
-        );
+        return Err(AliasError::Regex);
     }
     let (name, rest) = split_name(line);
     let (kind, rest) = match rest.trim_start().strip_prefix(':') {
@@ -118,16 +130,16 @@ pub fn alias_row(line: &str) -> Result<(Key<'static>, AliasKind, String), String
     let tokens = tokens.filter(|token| !token.starts_with(['#', '(']));
     let targets: Vec<_> = tokens.take(Alias::MAX_MAILBOXES + 1).map(target).collect();
     match targets.len() {
-        0 => Err("it leads nowhere; write `alias@domain mailbox@domain` or `alias: user`".into()),
+        0 => Err(AliasError::NoTarget),
         1..=Alias::MAX_MAILBOXES => Ok((key, kind, targets.join("\n"))),
         _ => Ok((key, kind, Alias::ELSEWHERE.into())),
     }
 }
 
 /// Parses `user@domain`, or a bare name as `user@`.
-fn address(text: &str) -> Result<Key<'static>, String> {
+fn address(text: &str) -> Result<Key<'static>, KeyError> {
     let at = if text.contains('@') && !text.ends_with('"') { "" } else { "@" };
-    Key::parse(&[text, at].concat()).map(Key::into_owned).map_err(|error| error.to_string())
+    Key::parse(&[text, at].concat()).map(Key::into_owned)
 }
 
 /// Gives a target its stored form. One that is no address still gets the mail, so it becomes

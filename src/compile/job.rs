@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 use super::admit::{LineCount, SourceTally, Tally, admit, check_pattern};
 use super::aliases::{alias_row, for_each_line, mailbox_row, without_password};
 use super::guard::{FieldCount, Guard};
-use super::{CompileError, CompileOptions, RecipientTable, SourceFile};
+use super::{CompileError, CompileOptions, FirstProblem, RecipientTable, SourceFile};
 use crate::clock::unix_time;
 use crate::entry::{Entry, FieldSet, Target};
 use crate::index::{
@@ -296,11 +296,13 @@ impl<'a> Job<'a> {
                     sink.add(&alias.into_record()).map_err(unwritable)
                 }
                 Err(cause) => {
-                    let text =
-                        Problem::excerpt(if has_mailboxes { without_password(text) } else { text });
-                    first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
-                    let skipped = SkippedLine { source: file.name.clone(), line, text };
-                    tally.problems.add(cause, skipped);
+                    let shown = if has_mailboxes { without_password(text) } else { text };
+                    let problem = Problem::unreadable(shown, cause.to_string());
+                    first_problem
+                        .get_or_insert_with(|| FirstProblem { line, problem: problem.clone() });
+                    let skipped =
+                        SkippedLine { source: file.name.clone(), line, text: problem.text };
+                    tally.problems.add(problem.cause, skipped);
                     Ok(())
                 }
             })?;

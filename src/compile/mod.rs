@@ -11,4 +11,4 @@ mod options;
 pub use admit::{SourceTally, admitted};
 pub use appended::{Appended, whole_lines};
 pub use job::{Job, Parsed, Update};
-pub use options::{CompileError, CompileOptions, RecipientTable, SourceFile};
+pub use options::{CompileError, CompileOptions, FirstProblem, RecipientTable, SourceFile};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::guard::Guard;
 use crate::filter::FilterSpec;
 use crate::index::IndexError;
-use crate::list::{self, ListError, MAX_LINE_BYTES, ReadOptions};
+use crate::list::{self, ListError, MAX_LINE_BYTES, Problem, ReadOptions};
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
 
@@ -52,6 +52,15 @@ impl SourceFile {
     }
 }
 
+/// The first unreadable line of a file that is refused.
+#[derive(Debug, thiserror::Error)]
+#[error("Line {line}: {:?}: {}", problem.text, problem.cause)]
+pub struct FirstProblem {
+    pub line: u64,
+    pub problem: Problem,
+}
+
+/// Why a compile failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
     #[error(transparent)]
@@ -65,14 +74,14 @@ pub enum CompileError {
     #[error("cannot read {name}: line {line} is longer than {} MiB; split it", MAX_LINE_BYTES >> 20)]
     LongLine { name: Arc<str>, line: u64 },
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
-    NoEntry { name: Arc<str>, first_problem: String },
+    NoEntry { name: Arc<str>, first_problem: FirstProblem },
     #[error("{name} has no readable line; is it a table of aliases or mailboxes? {first_problem}")]
-    NoAlias { name: Arc<str>, first_problem: String },
+    NoAlias { name: Arc<str>, first_problem: FirstProblem },
     #[error(
         "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
          is it a list, and are its format and field set? {first_problem}"
     )]
-    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: String },
+    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: FirstProblem },
     #[error(
         "{name} takes the list past {MAX_PATTERNS} patterns; replace some with addresses and domains"
     )]

@@ -1,12 +1,13 @@
 //! Rows of CSV or TSV, compared by chosen columns.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::str::FromStr;
 
 use csv::ByteRecord;
 
+use super::error::{ColumnError, InputError};
 use crate::address::Key;
 use crate::text::lossy;
 
@@ -25,11 +26,11 @@ pub enum Column {
 }
 
 impl FromStr for Column {
-    type Err = &'static str;
+    type Err = ColumnError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim() {
-            "" | "0" => Err("give a column's name, or its number counted from 1"),
+            "" | "0" => Err(ColumnError),
             text => Ok(text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Number)),
         }
     }
@@ -80,7 +81,7 @@ impl Fields {
         sample: &[u8],
         is_all: bool,
         addresses: bool,
-    ) -> io::Result<Option<Layout>> {
+    ) -> Result<Option<Layout>, InputError> {
         let delimiters = self.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
         let mut readings: Vec<(u8, Rows)> = delimiters
             .iter()
@@ -113,12 +114,8 @@ impl Fields {
         });
         match fitting.min_by_key(|(rank, _)| *rank) {
             None if is_enough && !lacks_rows => {
-                let labels: Vec<String> = self.columns.iter().map(Column::label).collect();
-                Err(io::Error::other(format!(
-                    "none of the first {SAMPLE_ROWS} rows has every column of {}; \
-                     check --fields, or name the separator with --delimiter",
-                    labels.join(", ")
-                )))
+                let labels = self.columns.iter().map(Column::label).collect();
+                Err(InputError::MissingColumns { rows: SAMPLE_ROWS, labels })
             }
             best => Ok(best.map(|(_, layout)| layout)),
         }
@@ -136,7 +133,7 @@ fn first_rows(sample: &[u8], delimiter: u8) -> Rows {
 }
 
 /// The delimiter that gives the most rows the same width. A single column is read as CSV.
-fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
+fn likeliest_delimiter(readings: &[(u8, Rows)]) -> Result<u8, InputError> {
     let score = |rows: &Rows| {
         let widths = || rows.iter().map(|(_, cells)| cells.len()).filter(|&width| width > 1);
         let alike = widths().map(|width| widths().filter(|&other| other == width).count()).max();
@@ -147,9 +144,7 @@ fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
     };
     let winners = readings.iter().filter(|(_, rows)| score(rows) == Some(best));
     match winners.map(|(delimiter, _)| char::from(*delimiter)).collect::<Vec<_>>()[..] {
-        [first, second, ..] if first != '\t' => Err(io::Error::other(format!(
-            "both {first:?} and {second:?} could separate the columns; choose with --delimiter"
-        ))),
+        [first, second, ..] if first != '\t' => Err(InputError::AmbiguousDelimiter(first, second)),
         ref winners => Ok(winners[0] as u8),
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use bytesize::ByteSize;
 
 use super::block::{Block, Format};
+use super::error::InputError;
 use super::job::{Job, MAX_BLOCK_BYTES};
 use crate::parallel::{ThreadGroup, lock};
 use crate::text::{decoded, lossy};
@@ -167,10 +168,18 @@ impl OpenSource {
     /// Reads the next whole lines into the block. Without `wants_full_block`, it returns as soon as
     /// there is one line.
     fn fill(&mut self, job: &Job, wants_full_block: bool, block: &mut Block) -> io::Result<()> {
-        self.try_fill(job, wants_full_block, block).map_err(|error| named(&self.name, error))
+        self.try_fill(job, wants_full_block, block).map_err(|error| match error {
+            InputError::Io(error) => named(&self.name, error),
+            error => named(&self.name, io::Error::other(error)),
+        })
     }
 
-    fn try_fill(&mut self, job: &Job, wants_full_block: bool, block: &mut Block) -> io::Result<()> {
+    fn try_fill(
+        &mut self,
+        job: &Job,
+        wants_full_block: bool,
+        block: &mut Block,
+    ) -> Result<(), InputError> {
         let Block { heading, text, .. } = block;
         let bytes = &mut text.bytes;
         let mut len = self.rest.len();
@@ -207,7 +216,7 @@ impl OpenSource {
                 break whole;
             }
             if is_over_limit {
-                return Err(long_line(job));
+                return Err(InputError::LongLine(ByteSize(job.line_limit() as u64)));
             }
         };
         self.rest = bytes[whole..len].to_vec();
@@ -228,20 +237,12 @@ impl OpenSource {
     }
 }
 
-fn long_line(job: &Job) -> io::Error {
-    let limit = ByteSize(job.line_limit() as u64);
-    io::Error::other(format!(
-        "a line is longer than {limit}; check the line ends and quotes, or raise --memory to 8 \
-         times the longest line"
-    ))
-}
-
-fn open_quote(row: &[u8]) -> io::Error {
+fn open_quote(row: &[u8]) -> InputError {
     let start = lossy(&row[..row.len().min(60)]);
-    let start = start.lines().next().unwrap_or_default();
-    io::Error::other(format!("a quote is never closed in the row {start:?}; close or remove it"))
+    InputError::OpenQuote { row_start: start.lines().next().unwrap_or_default().into() }
 }
 
+/// Puts the name of an input before an error's message.
 fn named(name: &dyn std::fmt::Display, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{name}: {error}"))
 }

@@ -6,6 +6,7 @@
 #![doc = include_str!("README.md")]
 
 mod block;
+mod error;
 mod fields;
 mod input;
 mod job;
@@ -24,6 +25,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::filter::SeenFilter;
 use crate::parallel::{ThreadGroup, Turns};
 use block::Printer;
+pub use error::ColumnError;
 pub use fields::{Column, Fields};
 use input::Input;
 pub use input::Source;

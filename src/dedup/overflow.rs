@@ -197,7 +197,7 @@ impl Marker<'_> {
 
         if let (Some(order), Some(smaller)) = (&partitions.order, &smaller.order) {
             // Discard the marks of the failed attempt in memory.
-            order.marks.spill.drain(partition, |_| Ok(()))?;
+            order.marks.spill.drain(partition, |_| io::Result::Ok(()))?;
             let mut marks = order.marks.writer(usize::MAX);
             smaller.replay(buffer_bytes, |_, is_first| {
                 marks.push(partition, |out| out.push(u8::from(is_first)))

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::IndexError;
+use super::error::Damage;
 use super::record::{Decoder, Record, decode_stored, is_repeat, put_bytes};
 use crate::address::Fingerprint;
 use crate::wait::{Wait, WouldBlock};
@@ -69,7 +70,7 @@ impl Checksum {
             {
                 Ok(rows)
             }
-            _ => Err(IndexError::Damaged("a block fails its checksum")),
+            _ => Err(IndexError::Damaged(Damage::BlockChecksum)),
         }
     }
 }
@@ -102,7 +103,7 @@ pub fn for_each_row<'a, E: From<IndexError>>(
     let mut input = Decoder(rows);
     while let Some(mark) = input.byte() {
         let Some(encoded) = input.bytes() else {
-            return Err(IndexError::Damaged("a row cannot be read").into());
+            return Err(IndexError::Damaged(Damage::Row).into());
         };
         visit(mark, encoded)?;
     }

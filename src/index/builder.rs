@@ -160,7 +160,7 @@ impl<'a> Builder<'a> {
         let (buckets, spill) = (1 << (MAX_PART_BITS - part_bits), &self.staging.spill);
         part.clear();
         for bucket in (number * buckets..(number + 1) * buckets).map(|bucket| bucket as u8) {
-            let add = |chunk: &[u8]| part.add(chunk, duplicates).map_err(io::Error::other);
+            let add = |chunk: &[u8]| part.add(chunk, duplicates);
             if is_last_use { spill.drain(bucket, add) } else { spill.scan(bucket, add) }?;
         }
         part.sort(duplicates)

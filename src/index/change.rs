@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::error::{Damage, Unsupported};
 use super::record::{Decoder, put_bytes};
 use super::{Contents, IndexError, NextExpiry, Record, Skips, Summary};
 use crate::address::CANONICAL_VERSION;
@@ -130,19 +131,18 @@ impl Change {
 
     /// Decodes and checks bytes that may come from an untrusted feed.
     pub fn decode(bytes: &[u8]) -> Result<Self, IndexError> {
-        let sealed =
-            bytes.split_last_chunk().filter(|(all, sum)| xxh3_64(all).to_le_bytes() == **sum);
-        let rest = sealed.and_then(|(all, _)| all.strip_prefix(&MAGIC)?.split_at_checked(8));
-        let (mut versions, sections) =
-            rest.ok_or(IndexError::Damaged("a change fails its checksum"))?;
-        let found = (versions.get_u32_le(), versions.get_u32_le());
-        if found != (VERSION, CANONICAL_VERSION) {
-            let (format, canonical) = found;
-            let what = format!("has a change of format {format} and canonical form {canonical}");
-            return Err(IndexError::Unsupported(what));
+        let damaged = || IndexError::Damaged(Damage::ChangeChecksum);
+        let (covered, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
+        if xxh3_64(covered).to_le_bytes() != *checksum {
+            return Err(damaged());
         }
-        Self::decode_sections(Decoder(sections))
-            .ok_or(IndexError::Damaged("a change cannot be read"))
+        let rest = covered.strip_prefix(&MAGIC).and_then(|rest| rest.split_at_checked(8));
+        let (mut versions, sections) = rest.ok_or_else(damaged)?;
+        let (format, canonical) = (versions.get_u32_le(), versions.get_u32_le());
+        if (format, canonical) != (VERSION, CANONICAL_VERSION) {
+            return Err(IndexError::Unsupported(Unsupported::Change { format, canonical }));
+        }
+        Self::decode_sections(Decoder(sections)).ok_or(IndexError::Damaged(Damage::Change))
     }
 
     fn decode_sections(mut input: Decoder) -> Option<Self> {

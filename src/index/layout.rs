@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::IndexError;
+use super::error::{Damage, Unsupported};
 use crate::address::CANONICAL_VERSION;
 use crate::parallel::lock;
 use crate::spill::pages;
@@ -66,15 +67,15 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn read_into(&self, file: &File, bytes: &mut [u8]) -> io::Result<()> {
+    pub fn read_into(&self, file: &File, bytes: &mut [u8]) -> Result<(), IndexError> {
         file.read_exact_at(bytes, self.offset)?;
         if xxh3_64_with_seed(bytes, self.build_id) != self.checksum {
-            return Err(io::Error::other(IndexError::Damaged("a section fails its checksum")));
+            return Err(IndexError::Damaged(Damage::SectionChecksum));
         }
         Ok(())
     }
 
-    pub fn read(&self, file: &File) -> io::Result<Vec<u8>> {
+    pub fn read(&self, file: &File) -> Result<Vec<u8>, IndexError> {
         let mut bytes = vec![0; self.length];
         self.read_into(file, &mut bytes).map(|()| bytes)
     }
@@ -92,24 +93,22 @@ impl Layout {
     pub fn read(file: &File) -> Result<Self, IndexError> {
         let file_bytes = file.metadata()?.len();
         if file_bytes < HEADER_BYTES as u64 || !is_index(file)? {
-            return Err(IndexError::Damaged("it has no header"));
+            return Err(IndexError::Damaged(Damage::NoHeader));
         }
         let mut header = [0; HEADER_BYTES];
         file.read_exact_at(&mut header, 0)?;
         let (covered, mut checksum) = header.split_at(HEADER_BYTES - 8);
         if xxh3_64(covered) != checksum.get_u64_le() {
-            return Err(IndexError::Damaged("its header fails its checksum"));
+            return Err(IndexError::Damaged(Damage::HeaderChecksum));
         }
         let mut fields = &covered[MAGIC.len()..];
-        let canonical = CANONICAL_VERSION..=CANONICAL_VERSION;
-        for (what, supported) in [("format", 1..=FORMAT_VERSION), ("canonical form", canonical)] {
-            let found = fields.get_u32_le();
-            if !supported.contains(&found) {
-                return Err(IndexError::Unsupported(format!(
-                    "has {what} {found}, not {}",
-                    supported.end()
-                )));
-            }
+        let (format, canonical) = (fields.get_u32_le(), fields.get_u32_le());
+        if !(1..=FORMAT_VERSION).contains(&format) {
+            let format = Unsupported::Format { found: format, latest: FORMAT_VERSION };
+            return Err(IndexError::Unsupported(format));
+        }
+        if canonical != CANONICAL_VERSION {
+            return Err(IndexError::Unsupported(Unsupported::CanonicalForm(canonical)));
         }
         let (build_id, part_bits, count) =
             (fields.get_u64_le(), fields.get_u32_le(), fields.get_u32_le());
@@ -121,10 +120,10 @@ impl Layout {
             build_id,
         };
         if table.offset.checked_add(length as u64) != Some(file_bytes) {
-            return Err(IndexError::Damaged("it is cut off or has grown"));
+            return Err(IndexError::Damaged(Damage::WrongLength));
         }
         if part_bits > MAX_PART_BITS || count > MAX_SECTIONS {
-            return Err(IndexError::Damaged("it has too many sections"));
+            return Err(IndexError::Damaged(Damage::TooManySections));
         }
         let mut sections = HashMap::new();
         for mut row in table.read(file)?.chunks_exact(ROW_BYTES) {
@@ -132,12 +131,10 @@ impl Layout {
                 (row.get_u16_le(), row.get_u16_le() != 0, row.get_u32_le());
             let (offset, length, checksum) = (row.get_u64_le(), row.get_u64_le(), row.get_u64_le());
             if is_required && !SectionKind::KNOWN.contains(&kind) {
-                return Err(IndexError::Unsupported(format!(
-                    "needs a section of unknown kind {kind}"
-                )));
+                return Err(IndexError::Unsupported(Unsupported::Section(kind)));
             }
             if offset.saturating_add(length) > table.offset {
-                return Err(IndexError::Damaged("a section lies outside the file"));
+                return Err(IndexError::Damaged(Damage::SectionOutsideFile));
             }
             sections.insert(
                 (kind, number),
@@ -152,7 +149,7 @@ impl Layout {
     }
 
     pub fn required(&self, kind: SectionKind, number: usize) -> Result<Section, IndexError> {
-        self.optional(kind, number).ok_or(IndexError::Damaged("a section is missing"))
+        self.optional(kind, number).ok_or(IndexError::Damaged(Damage::SectionMissing))
     }
 }
 

@@ -29,7 +29,7 @@ pub use contents::{
     Contents, EntryKind, FieldContents, Form, PrefixLength, PrefixSet, RecipientKind, ScopeKind,
 };
 pub use draft::Draft;
-pub use error::{IndexError, MAX_RECORDS_PER_SLOT};
+pub use error::{Damage, IndexError, MAX_RECORDS_PER_SLOT, Unsupported};
 pub use layer::{Layered, Reread};
 pub use layout::{FORMAT_VERSION, is_index};
 pub use part::DuplicateObserver;

@@ -3,6 +3,7 @@
 use std::collections::hash_map::{Entry as Seen, HashMap};
 
 use super::block::{Checksum, Position, put_row};
+use super::error::Damage;
 use super::record::{Decoder, Meaning, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes};
 use super::{IndexError, MAX_RECORDS_PER_SLOT};
 use crate::memory::prefetch;
@@ -45,9 +46,8 @@ impl Row {
 }
 
 /// The length of `spilled` once `more` is appended, which must fit a row's offset.
-fn end_after(spilled: &[u8], more: &[u8]) -> std::io::Result<u32> {
-    u32::try_from(spilled.len() + more.len())
-        .map_err(|_| std::io::Error::other("the list is too large for one index; split it"))
+fn end_after(spilled: &[u8], more: &[u8]) -> Result<u32, IndexError> {
+    u32::try_from(spilled.len() + more.len()).map_err(|_| IndexError::TooLarge)
 }
 
 /// Sorts the records of one part and lays them out. A thread reuses it from part to part.
@@ -102,8 +102,7 @@ impl PartBuilder {
         while let Some((slot, framed)) = rest.split_first_chunk::<SLOT_BYTES>() {
             let mut input = Decoder(framed);
             let length =
-                input.bytes().ok_or(IndexError::Damaged("its temporary file changed"))?.len()
-                    as u32;
+                input.bytes().ok_or(IndexError::Damaged(Damage::TemporaryFile))?.len() as u32;
             rest = input.0;
             self.rows.push(Row {
                 slot: u64::from_le_bytes(*slot),
@@ -158,7 +157,7 @@ impl PartBuilder {
         let (mut firsts, mut kept, mut repeats) = (HashMap::new(), 0, Vec::new());
         for position in 0..rows.len() {
             let (row, distinct) = (rows[position], firsts.len());
-            let record = decode(row).ok_or(IndexError::Damaged("its temporary file changed"))?;
+            let record = decode(row).ok_or(IndexError::Damaged(Damage::TemporaryFile))?;
             let is_copy = is_sha1_copy(row.encoded(spilled));
             match firsts.entry((Meaning::of(&record.entry), is_copy)) {
                 Seen::Vacant(_) if distinct == MAX_RECORDS_PER_SLOT => {

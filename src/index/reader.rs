@@ -14,6 +14,7 @@ use rustix::fs::{Advice, fadvise};
 use super::block::{
     BlockHandle, BlockRead, Checksum, Position, for_each_record, read_block, visit_slot,
 };
+use super::error::Damage;
 use super::layout::{Layout, Section, SectionKind};
 use super::record::{is_repeat, is_sha1_copy};
 use super::{Contents, FetchError, IndexError, Lookup, Record, ScopeKey, Summary, Table};
@@ -58,7 +59,7 @@ impl Part {
             matches!(*part.offsets(), [_, .., end] if offset(end) == blocks.length);
         match ends_with_blocks && part.offsets().iter().copied().map(offset).is_sorted() {
             true => Ok(part),
-            false => Err(IndexError::Damaged("a directory does not fit its blocks")),
+            false => Err(IndexError::Damaged(Damage::Directory)),
         }
     }
 
@@ -108,7 +109,7 @@ impl Index {
         _ = fadvise(&file, 0, None, Advice::Random);
         let summary =
             serde_json::from_slice(&layout.required(SectionKind::Summary, 0)?.read(&file)?)
-                .map_err(|_| IndexError::Damaged("its summary cannot be read"))?;
+                .map_err(|_| IndexError::Damaged(Damage::Summary))?;
         let mut patterns = Vec::new();
         for_each_record(
             &layout.required(SectionKind::Patterns, 0)?.read(&file)?,
@@ -342,7 +343,7 @@ impl Table for Index {
             (Some(sorted), _) => sorted,
             (None, Wait::Never) => return Err(FetchError::WouldBlock(WouldBlock::Read)),
             (None, Wait::Allowed) => {
-                let bytes = section.read(&self.file).map_err(|error| self.failed(error.into()))?;
+                let bytes = section.read(&self.file).map_err(|error| self.failed(error))?;
                 self.recipients.get_or_init(|| bytes)
             }
         };

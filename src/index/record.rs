@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::IndexError;
+use super::error::Damage;
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
 use crate::entry::{
@@ -157,7 +158,7 @@ fn split_head(encoded: &[u8]) -> Option<(u8, u8, Decoder<'_>)> {
 /// Decodes a record that was read from an index, where a failure means damage.
 #[inline]
 pub fn decode_stored(encoded: &[u8]) -> Result<Record<'_>, IndexError> {
-    Record::decode(encoded).ok_or(IndexError::Damaged("a record cannot be read"))
+    Record::decode(encoded).ok_or(IndexError::Damaged(Damage::Record))
 }
 
 /// Reads only the source number of an encoded record, which is quicker than decoding it.

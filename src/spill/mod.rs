@@ -94,11 +94,11 @@ impl Spill {
 
     /// Passes a bucket to `each` chunk by chunk, and frees each chunk after use. Chunks hold whole
     /// records, unless [`Self::extend`] was given parts of them.
-    pub fn drain(
+    pub fn drain<E: From<io::Error>>(
         &self,
         bucket: u8,
-        mut each: impl FnMut(&[u8]) -> io::Result<()>,
-    ) -> io::Result<()> {
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let chunks = std::mem::take(&mut *self.bucket(bucket)).chunks;
         let mut buffer = Vec::new();
         for chunk in chunks {
@@ -109,11 +109,11 @@ impl Spill {
     }
 
     /// Like [`Self::drain`], but the bucket keeps its records. It is locked meanwhile.
-    pub fn scan(
+    pub fn scan<E: From<io::Error>>(
         &self,
         bucket: u8,
-        mut each: impl FnMut(&[u8]) -> io::Result<()>,
-    ) -> io::Result<()> {
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut buffer = Vec::new();
         self.bucket(bucket)
             .chunks

@@ -9,7 +9,7 @@ fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
             chunk = rest;
         }
         assert!(chunk.is_empty());
-        Ok(())
+        io::Result::Ok(())
     };
     spill.drain(bucket, each).unwrap();
     records

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::table::{Layered, renumber};
+use crate::index::error::Damage;
 use crate::index::part::{PartBuilder, put_spilled};
 use crate::index::record::{Meaning, decode_stored, is_sha1_copy, source_of};
 use crate::index::table::slot_of_row;
@@ -177,7 +178,7 @@ impl<'a> Comparison<'a> {
             let source = source_of(encoded).map(|it| renumber(self.table.numbers(), it));
             if source.is_none_or(|source| self.is_compared(source)) {
                 let slot = slot_of_row(encoded);
-                let slot = slot.ok_or(IndexError::Damaged("a record cannot be read"))?;
+                let slot = slot.ok_or(IndexError::Damaged(Damage::Record))?;
                 put_spilled(&mut framed, slot, encoded);
             }
             Ok::<_, IndexError>(())

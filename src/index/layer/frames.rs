@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::log::Log;
 use crate::filter::GrowingBloom;
 use crate::index::block::{BlockHandle, BlockRead, Checksum, for_each_record, put_records};
+use crate::index::error::Damage;
 use crate::index::record::{Decoder, put_bytes, put_number};
 use crate::index::{Index, IndexError, Record, Summary, Table};
 use crate::wait::Wait;
@@ -72,7 +73,7 @@ struct Replay<'a> {
     compressed_state: Vec<u8>,
 }
 
-const UNREADABLE: IndexError = IndexError::Damaged("its layer cannot be read");
+const UNREADABLE: IndexError = IndexError::Damaged(Damage::Layer);
 
 impl<'a> Replay<'a> {
     fn new(base: &'a Index, patterns: Option<Patterns>) -> Self {

@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut};
 use crate::file::if_found;
 use crate::index::block::{BlockHandle, BlockRead, CHECKSUM_BYTES, Checksum, read_block};
 use crate::index::draft::still_names;
+use crate::index::error::{Damage, Unsupported};
 use crate::index::{Draft, IndexError};
 use crate::wait::Wait;
 
@@ -56,14 +57,14 @@ impl Log {
             input.by_ref().take(length as u64).read_to_end(&mut bytes)?;
             io::Result::Ok((bytes.len() == length).then_some(bytes))
         };
-        let no_header = || IndexError::Damaged("its layer has no header");
+        let no_header = || IndexError::Damaged(Damage::NoLayerHeader);
         let header = next(HEADER_BYTES)?.ok_or_else(no_header)?;
         let mut fields =
             Checksum::of_layer(0, 0).verify(&header)?.strip_prefix(&MAGIC).ok_or_else(no_header)?;
         match (fields.get_u32_le(), fields.get_u64_le()) {
             (_, other) if other != build_id => return Ok(None),
             (VERSION, _) => {}
-            (other, _) => return Err(IndexError::Unsupported(format!("has layer format {other}"))),
+            (other, _) => return Err(IndexError::Unsupported(Unsupported::LayerFormat(other))),
         }
         let mut saved = HEADER_BYTES as u64;
         while let Some(length) = next(LENGTH_BYTES)? {
@@ -82,7 +83,7 @@ impl Log {
     }
 
     /// Adds a frame in memory, and returns its offset.
-    pub fn push(&mut self, frame: &[u8]) -> io::Result<u32> {
+    pub fn push(&mut self, frame: &[u8]) -> Result<u32, IndexError> {
         let offset = offset_within_limit(self.bytes() + LENGTH_BYTES as u64, frame.len())?;
         let checksum = Checksum::of_layer(self.build_id, self.bytes());
         let out = Arc::make_mut(&mut self.unsaved);
@@ -148,9 +149,9 @@ impl Log {
     }
 }
 
-fn offset_within_limit(offset: u64, length: usize) -> io::Result<u32> {
+fn offset_within_limit(offset: u64, length: usize) -> Result<u32, IndexError> {
     match u32::try_from(offset + length as u64) {
         Ok(_) => Ok(offset as u32),
-        Err(_) => Err(io::Error::other("its changes take over 4 GiB, and could not be folded in")),
+        Err(_) => Err(IndexError::LayerTooLarge),
     }
 }
