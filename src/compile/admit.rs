@@ -225,9 +225,8 @@ pub fn admitted(change: &Change, options: &CompileOptions, table: &Layered) -> C
     let mut own = Change::to(summary);
     own.origin.clone_from(&change.origin);
     let removed = change.removed().map(|record| (record, false));
-    for (Record { entry, source, line }, is_added) in
-        removed.chain(change.added().map(|record| (record, true)))
-    {
+    let added = change.added().map(|record| (record, true));
+    for (Record { entry, source, line }, is_added) in removed.chain(added) {
         let mut item = Item::Entry(entry);
         admit(&mut item, options, summary.supplied, &mut field_count);
         match item {

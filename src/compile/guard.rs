@@ -193,15 +193,15 @@ impl Guard {
 
     #[inline]
     fn victim_of_network(&self, field: Field, network: &Network, author: Author) -> Option<Victim> {
-        let is_local = author == Author::Site;
-        if is_local && NON_ROUTABLE.covers(network) {
+        let is_site = author == Author::Site;
+        if is_site && NON_ROUTABLE.covers(network) {
             None
         } else if is_too_wide(network) {
             Some(Victim::WideNetwork)
-        } else if !is_local && NON_ROUTABLE.overlaps(network) {
+        } else if !is_site && NON_ROUTABLE.overlaps(network) {
             Some(Victim::NonRoutable)
         } else {
-            let is_forgery = is_local && field == Field::Helo;
+            let is_forgery = is_site && field == Field::Helo;
             (!is_forgery && self.own_networks.overlaps(network)).then_some(Victim::OwnNetwork)
         }
     }
@@ -254,12 +254,12 @@ impl Guard {
         }
         // A site may block HELO forgeries: no real server of a provider greets with the bare
         // domain, and no outside server with the site's own.
-        let spots_forgeries = author == Author::Site && field == Field::Helo;
-        let named = self.protected_domains_in(field, pattern, spots_forgeries);
+        let may_block_forgeries = author == Author::Site && field == Field::Helo;
+        let named = self.protected_domains_in(field, pattern, may_block_forgeries);
         let domains = self.protected.domains().chain(named.iter().map(String::as_str));
         let is_host = matches!(field.syntax(), Syntax::Host | Syntax::HostOrMailbox);
-        domains.filter(|name| !(spots_forgeries && self.protected.is_own(name))).any(|name| {
-            (is_host && !spots_forgeries && matches(name))
+        domains.filter(|name| !(may_block_forgeries && self.protected.is_own(name))).any(|name| {
+            (is_host && !may_block_forgeries && matches(name))
                 || samples::at(field, name).any(|sample| matches(&sample))
         })
     }
@@ -323,7 +323,8 @@ impl FieldCount {
     pub fn add(&mut self, entry: &Entry) {
         let is_network = matches!(entry.target, Target::Network(_) | Target::Anyone)
             && field_of(entry) == Field::Client;
-        *if is_network { &mut self.networks } else { &mut self.others } += 1;
+        self.networks += u64::from(is_network);
+        self.others += u64::from(!is_network);
     }
 
     pub fn merge(&mut self, other: Self) {

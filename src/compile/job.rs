@@ -243,7 +243,7 @@ impl<'a> Job<'a> {
         let tallies = parallel::on_threads(parallel::cores(), || {
             let mut worker = Worker::new(&self, fields, builder.sink(), &patterns, &unwritable);
             std::iter::from_fn(|| queue().next())
-                .try_for_each(|work| worker.take(work?))
+                .try_for_each(|work| worker.process(work?))
                 .inspect_err(|_| queue().abandon())?;
             worker.finish()
         });
@@ -442,13 +442,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn take(&mut self, Work { source, number, content }: Work) -> Result<(), CompileError> {
+    fn process(&mut self, Work { source, number, content }: Work) -> Result<(), CompileError> {
         match content {
             Content::Lines(batch) => {
                 let mut lines = LineCount::default();
                 batch.parse(&mut |line, item| {
                     lines.add(line, &item);
-                    self.take_item(source, number, line, item);
+                    self.process_item(source, number, line, item);
                 });
                 self.tally.of(number).lines.merge(&lines);
             }
@@ -456,8 +456,8 @@ impl<'a> Worker<'a> {
                 for (&(inner, line), setting) in &index.summary().contents.zone_settings {
                     self.sink.add_setting(number.saturating_add(inner), line, setting.clone());
                 }
-                let take = |record: Record| {
-                    self.take_item(
+                let process = |record: Record| {
+                    self.process_item(
                         source,
                         number.saturating_add(record.source),
                         record.line,
@@ -465,14 +465,14 @@ impl<'a> Worker<'a> {
                     );
                     Ok::<_, IndexError>(())
                 };
-                index.for_each(take).map_err(|cause| CompileError::unreadable(source, cause))?;
+                index.for_each(process).map_err(|cause| CompileError::unreadable(source, cause))?;
             }
         }
         self.failure.take().map_or(Ok(()), Err)
     }
 
     #[inline]
-    fn take_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
+    fn process_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
         let was_entry = matches!(item, Item::Entry(_));
         admit(&mut item, self.job.options, self.supplied, &mut self.tally.field_count);
         if let Some(observe) = self.job.on_item {

@@ -9,12 +9,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::block::{Block, Printer};
 use super::job::Job;
-use super::partitions::{Order, PageWriter, PagedSpill, PartitionWriter, Partitions, partition_of};
+use super::partitions::{Order, PartitionWriter, Partitions, partition_of};
 use super::record;
 use super::set::{BATCH, Insertion, Set};
 use crate::memory::prefetch;
 use crate::parallel;
-use crate::spill::BUCKETS;
+use crate::spill::{BUCKETS, PageWriter, PagedSpill};
 
 /// The lines that did not fit into memory.
 pub struct Overflow<'a> {
@@ -137,9 +137,8 @@ fn mark_all(job: &Job, partitions: &Partitions, longest_key: usize) -> io::Resul
     let marker = Marker { job, set_bytes, longest_key };
     let distinct = AtomicU64::new(0);
     parallel::for_each(threads, BUCKETS, |spare, partition| {
-        marker
-            .mark(spare, partitions, partition as u8)
-            .map(|count| _ = distinct.fetch_add(count, Relaxed))
+        distinct.fetch_add(marker.mark(spare, partitions, partition as u8)?, Relaxed);
+        io::Result::Ok(())
     })?;
     Ok(distinct.into_inner())
 }
@@ -160,7 +159,7 @@ impl Marker<'_> {
         partitions: &Partitions,
         partition: u8,
     ) -> io::Result<u64> {
-        if partitions.keys.spill.bucket_bytes(partition) == 0 {
+        if partitions.keys.is_empty(partition) {
             return Ok(0);
         }
         let mut set = match spare.take() {
@@ -197,7 +196,7 @@ impl Marker<'_> {
 
         if let (Some(order), Some(smaller)) = (&partitions.order, &smaller.order) {
             // Discard the marks of the failed attempt in memory.
-            order.marks.spill.drain(partition, |_| io::Result::Ok(()))?;
+            order.marks.clear(partition)?;
             let mut marks = order.marks.writer(usize::MAX);
             smaller.replay(buffer_bytes, |_, is_first| {
                 marks.push(partition, |out| out.push(u8::from(is_first)))
@@ -226,10 +225,7 @@ fn mark_in_memory(set: &mut Set, partitions: &Partitions, partition: u8) -> io::
                 u8::from(insertion == Insertion::New)
             }));
         }
-        partitions
-            .order
-            .as_ref()
-            .map_or(Ok(()), |order| order.marks.spill.extend(partition, &marks))
+        partitions.order.as_ref().map_or(Ok(()), |order| order.marks.extend(partition, &marks))
     })?;
     Ok(fits)
 }

@@ -46,11 +46,11 @@ fn first_size(bytes: &[u8]) -> Option<usize> {
 
 /// Puts records together from chunks that may be cut anywhere.
 #[derive(Default)]
-pub struct Joiner {
+pub struct Reassembler {
     unfinished: Vec<u8>,
 }
 
-impl Joiner {
+impl Reassembler {
     pub fn feed(
         &mut self,
         mut chunk: &[u8],

@@ -10,27 +10,27 @@ use super::set::{BATCH, Insertion, Set};
 use crate::filter::scale;
 use crate::memory::{prefetch, table_memory};
 
-/// How many lines ahead the sketch is prefetched.
+/// How many lines ahead the prefilter is prefetched.
 const LOOKAHEAD: usize = 32;
 
 /// The distinct lines in memory, shared by all threads.
 pub struct Seen {
     set: RwLock<Set>,
     /// Made when the set is full.
-    sketch: OnceLock<Sketch>,
-    sketch_bytes: usize,
+    prefilter: OnceLock<Prefilter>,
+    prefilter_bytes: usize,
 }
 
 impl Seen {
     pub fn new(budget: usize) -> io::Result<Self> {
-        let sketch_bytes = budget / 32;
-        let set = RwLock::new(Set::new(budget - sketch_bytes, 0)?);
-        Ok(Self { set, sketch: OnceLock::new(), sketch_bytes })
+        let prefilter_bytes = budget / 32;
+        let set = RwLock::new(Set::new(budget - prefilter_bytes, 0)?);
+        Ok(Self { set, prefilter: OnceLock::new(), prefilter_bytes })
     }
 
     /// Whether no line is admitted any more.
     pub fn is_full(&self) -> bool {
-        self.sketch.get().is_some()
+        self.prefilter.get().is_some()
     }
 
     pub fn into_count(self) -> u64 {
@@ -66,12 +66,12 @@ impl Seen {
     /// The positions of the lines that may be in the set.
     fn candidates(&self, lines: &[Line]) -> Vec<usize> {
         let mut candidates = Vec::from_iter(0..lines.len());
-        let Some(sketch) = self.sketch.get() else { return candidates };
+        let Some(prefilter) = self.prefilter.get() else { return candidates };
         let mut kept = 0;
         for (n, line) in lines.iter().enumerate() {
-            lines.get(n + LOOKAHEAD).inspect(|ahead| sketch.prefetch(ahead.hash));
+            lines.get(n + LOOKAHEAD).inspect(|ahead| prefilter.prefetch(ahead.hash));
             candidates[kept] = n;
-            kept += usize::from(sketch.may_contain(line.hash));
+            kept += usize::from(prefilter.may_contain(line.hash));
         }
         candidates.truncate(kept);
         candidates
@@ -97,7 +97,7 @@ impl Seen {
         }
         lines.truncate(kept);
         if set.is_full() && !was_full {
-            _ = self.sketch.set(Sketch::of(&set, self.sketch_bytes)?);
+            _ = self.prefilter.set(Prefilter::of(&set, self.prefilter_bytes)?);
         }
         Ok((!was_full).then(|| set.len() - len_before))
     }
@@ -110,21 +110,21 @@ const KEYS_PER_WORD: usize = 6;
 ///
 /// A key's bits share one word. That is less exact than the filters of lists, but several times
 /// quicker to fill, and all threads wait for that.
-struct Sketch {
+struct Prefilter {
     words: MmapMut,
     /// The bits of a hash that the set remembers.
     hash_mask: u64,
 }
 
-impl Sketch {
+impl Prefilter {
     fn of(set: &Set, max_bytes: usize) -> io::Result<Self> {
         let words = (set.len() / KEYS_PER_WORD).min(max_bytes / 8).max(1);
-        let mut sketch = Self { words: table_memory(words * 8)?, hash_mask: set.hash_mask() };
+        let mut prefilter = Self { words: table_memory(words * 8)?, hash_mask: set.hash_mask() };
         for hash in set.hashes() {
-            let (word, bits) = sketch.place_of(hash);
-            bytemuck::cast_slice_mut::<u8, u64>(&mut sketch.words)[word] |= bits;
+            let (word, bits) = prefilter.place_of(hash);
+            bytemuck::cast_slice_mut::<u8, u64>(&mut prefilter.words)[word] |= bits;
         }
-        Ok(sketch)
+        Ok(prefilter)
     }
 
     #[inline]

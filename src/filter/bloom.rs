@@ -1,6 +1,6 @@
 //! The blocked Bloom filter: a key sets one bit in each of the eight words of one cache line.
 
-use super::{mix, scale};
+use super::hash::{mix, scale};
 
 pub const WORDS: usize = 8;
 pub const BLOCK_BYTES: usize = WORDS * 8;

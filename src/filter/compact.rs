@@ -6,7 +6,7 @@
 
 use std::io;
 
-use super::{mix, scale};
+use super::hash::{mix, scale};
 use crate::memory::prefetch;
 
 pub const SLOTS_PER_KEY: usize = 4;

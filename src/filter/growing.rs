@@ -1,12 +1,14 @@
 //! A blocked Bloom filter that many threads can add to while others ask it.
 
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{fmt, io};
 
 use memmap2::MmapMut;
 
 use super::bloom::{self, BLOCK_BYTES, WORDS};
-use super::{Filter, Shape, scale};
+use super::hash::scale;
+use super::{Filter, Parameters};
+use crate::memory::prefetch;
 
 /// Halving stops before the false-positive rate would pass this.
 const GOOD_RATE: f64 = 0.01;
@@ -35,8 +37,8 @@ impl GrowingBloom {
     ///
     /// # Panics
     /// If the system refuses the memory, as a `Vec` would.
-    pub fn with_bytes(power_of_two: usize) -> Self {
-        let map = MmapMut::map_anon(power_of_two.max(1).next_multiple_of(BLOCK_BYTES));
+    pub fn with_bytes(bytes: usize) -> Self {
+        let map = MmapMut::map_anon(bytes.max(1).next_multiple_of(BLOCK_BYTES));
         Self { map: map.expect("memory for a filter").into() }
     }
 
@@ -63,7 +65,7 @@ impl GrowingBloom {
     /// Starts fetching the memory that this hash will need.
     #[inline]
     pub fn prefetch(&self, hash: u64) {
-        super::prefetch(self.block(hash));
+        prefetch(self.block(hash));
     }
 
     /// Makes an immutable filter, halved as often as its false-positive rate stays within about 1%.
@@ -84,7 +86,7 @@ impl GrowingBloom {
                 bloom::merge(block, bits);
             }
         };
-        Filter::filled(Shape::Bloom { blocks }, fill).map(Some)
+        Filter::filled(Parameters::Bloom { blocks }, fill).map(Some)
     }
 
     /// The blocks of a filter `group` times smaller.
@@ -122,11 +124,5 @@ impl GrowingBloom {
         unsafe {
             std::slice::from_raw_parts(self.map.as_mut_ptr().cast(), self.map.len() / BLOCK_BYTES)
         }
-    }
-}
-
-impl fmt::Debug for GrowingBloom {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("GrowingBloom").field("bytes", &self.bytes()).finish()
     }
 }

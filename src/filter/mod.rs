@@ -6,6 +6,7 @@
 mod bloom;
 mod compact;
 mod growing;
+mod hash;
 mod seen;
 pub mod sizing;
 #[cfg(test)]
@@ -19,12 +20,13 @@ use serde::{Deserialize, Serialize};
 
 use compact::Fuse;
 pub use growing::GrowingBloom;
-pub use seen::{MAX_HASHES, SeenFilter, SeenFilterError};
+pub(crate) use hash::scale;
+pub use seen::{SeenFilter, SeenFilterError};
 
 use crate::memory::prefetch;
 
 /// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
-pub const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
+const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
 
 /// A filter is quickest at an address that is a multiple of this: a block is then one cache line.
 pub const ALIGNMENT: usize = 64;
@@ -82,17 +84,17 @@ impl FilterSpec {
 #[derive(Clone)]
 pub struct Filter {
     bytes: Bytes,
-    shape: Shape,
+    parameters: Parameters,
 }
 
 /// The kind and parameters of a filter, as its header stores them.
 #[derive(Clone, Copy, Debug)]
-enum Shape {
+enum Parameters {
     Bloom { blocks: u64 },
     Compact(Fuse),
 }
 
-impl Shape {
+impl Parameters {
     fn header(self) -> [[u8; 8]; 8] {
         let mut header = [[0; 8]; 8];
         match self {
@@ -109,12 +111,12 @@ impl Shape {
 
     fn from_header(header: &[[u8; 8]; 8]) -> Option<Self> {
         let [_, a, b, c, d, ..] = header.map(u64::from_le_bytes);
-        let shape = match header[0] {
+        let parameters = match header[0] {
             BLOOM_TAG if (1..=bloom::MAX_BLOCKS).contains(&a) => Self::Bloom { blocks: a },
             COMPACT_TAG => Self::Compact(Fuse::from_parameters([a, b, c, d])?),
             _ => return None,
         };
-        (shape.header() == *header).then_some(shape)
+        (parameters.header() == *header).then_some(parameters)
     }
 
     /// The length of the stored filter, header included.
@@ -135,11 +137,13 @@ impl Filter {
         match spec.kind {
             FilterKind::Bloom => {
                 let blocks = bloom::blocks_for(sorted_distinct.len() as u64, rate);
-                Self::filled(Shape::Bloom { blocks }, |body| bloom::fill(body, sorted_distinct))
+                Self::filled(Parameters::Bloom { blocks }, |body| {
+                    bloom::fill(body, sorted_distinct)
+                })
             }
             FilterKind::Compact => {
                 let solution = compact::solve(sorted_distinct, compact::value_bits_for(rate))?;
-                Self::filled(Shape::Compact(solution.fuse), |body| solution.fill(body))
+                Self::filled(Parameters::Compact(solution.fuse), |body| solution.fill(body))
             }
         }
     }
@@ -147,9 +151,11 @@ impl Filter {
     /// Takes a stored filter. It checks the header and length; damage to the bits is for the
     /// caller's checksum to find.
     pub fn from_bytes(bytes: Bytes) -> io::Result<Self> {
-        let shape = bytes.as_chunks().0.first_chunk().and_then(Shape::from_header);
-        match shape {
-            Some(shape) if shape.bytes() == bytes.len() as u64 => Ok(Self { bytes, shape }),
+        let parameters = bytes.as_chunks().0.first_chunk().and_then(Parameters::from_header);
+        match parameters {
+            Some(parameters) if parameters.bytes() == bytes.len() as u64 => {
+                Ok(Self { bytes, parameters })
+            }
             _ => Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "the filter is damaged, or of a kind that this release does not know",
@@ -159,18 +165,18 @@ impl Filter {
 
     #[inline]
     pub fn may_contain(&self, hash: u64) -> bool {
-        match &self.shape {
-            Shape::Bloom { .. } => bloom::may_contain(self.body(), hash),
-            Shape::Compact(fuse) => fuse.may_contain(self.body(), hash),
+        match &self.parameters {
+            Parameters::Bloom { .. } => bloom::may_contain(self.body(), hash),
+            Parameters::Compact(fuse) => fuse.may_contain(self.body(), hash),
         }
     }
 
     /// Starts fetching the memory that [`Self::may_contain`] will read for this hash.
     #[inline]
     pub fn prefetch(&self, hash: u64) {
-        match &self.shape {
-            Shape::Bloom { .. } => prefetch(bloom::block(self.body(), hash)),
-            Shape::Compact(fuse) => fuse.prefetch(self.body(), hash),
+        match &self.parameters {
+            Parameters::Bloom { .. } => prefetch(bloom::block(self.body(), hash)),
+            Parameters::Compact(fuse) => fuse.prefetch(self.body(), hash),
         }
     }
 
@@ -179,44 +185,18 @@ impl Filter {
         &self.bytes
     }
 
-    pub fn kind(&self) -> FilterKind {
-        match self.shape {
-            Shape::Bloom { .. } => FilterKind::Bloom,
-            Shape::Compact(_) => FilterKind::Compact,
-        }
-    }
-
     /// Makes a filter whose zeroed body `fill` writes. Its memory is a map of its own, which dropping
     /// returns to the system.
-    fn filled(shape: Shape, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
-        let mut bytes = MmapMut::map_anon(shape.bytes().try_into().map_err(io::Error::other)?)?;
-        bytes[..HEADER_BYTES].copy_from_slice(shape.header().as_flattened());
+    fn filled(parameters: Parameters, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
+        let mut bytes =
+            MmapMut::map_anon(parameters.bytes().try_into().map_err(io::Error::other)?)?;
+        bytes[..HEADER_BYTES].copy_from_slice(parameters.header().as_flattened());
         fill(&mut bytes[HEADER_BYTES..]);
-        Ok(Self { bytes: Bytes::from_owner(bytes), shape })
+        Ok(Self { bytes: Bytes::from_owner(bytes), parameters })
     }
 
     #[inline]
     fn body(&self) -> &[u8] {
         &self.bytes[HEADER_BYTES..]
     }
-}
-
-impl fmt::Debug for Filter {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Filter").field(&self.shape).finish()
-    }
-}
-
-/// Maps a hash onto `0..range` by its top bits, which keeps the order of hashes.
-#[inline]
-pub(crate) fn scale(hash: u64, range: u64) -> usize {
-    ((u128::from(hash) * u128::from(range)) >> 64) as usize
-}
-
-/// The output function of SplitMix64: one to one, and every bit in affects every bit out.
-#[inline]
-fn mix(mut x: u64) -> u64 {
-    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    x ^ (x >> 31)
 }

@@ -5,10 +5,10 @@ use std::io;
 use memmap2::MmapMut;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{FilterKind, FilterSpec, RateError, sizing};
+use super::sizing::{self, MAX_HASHES};
+use super::{FilterKind, FilterSpec, RateError};
 use crate::memory::{prefetch, table_memory};
 
-pub const MAX_HASHES: u32 = 32;
 /// One tebibyte.
 const MAX_BITS: u64 = 1 << 43;
 /// How many items ahead [`SeenFilter::retain_new`] fetches memory.
@@ -44,7 +44,7 @@ const LOOKAHEAD: usize = 16;
 #[derive(Debug)]
 pub struct SeenFilter {
     bits: MmapMut,
-    parts: Vec<Part>,
+    partitions: Vec<Partition>,
     accepted: u64,
     rate: f64,
     expected_dropped: f64,
@@ -52,7 +52,7 @@ pub struct SeenFilter {
 
 /// One of the K filters: `prime` bits from `first_bit` on.
 #[derive(Debug)]
-struct Part {
+struct Partition {
     first_bit: u64,
     prime: u64,
     /// One bit as a share of the filter.
@@ -61,7 +61,7 @@ struct Part {
     share_set: f64,
 }
 
-impl Part {
+impl Partition {
     /// The byte and the mask of a hash's bit.
     #[inline]
     fn place(&self, hash: u64) -> (usize, u8) {
@@ -93,20 +93,20 @@ impl SeenFilter {
         let bytes = bytes.ok_or_else(|| too_large(io::ErrorKind::OutOfMemory.into()))?;
         let share = bits / u64::from(hashes);
         let primes = (2..=share).rev().filter(|&number| is_prime(number));
-        let parts: Vec<Part> = (0..u64::from(hashes))
+        let partitions: Vec<Partition> = (0..u64::from(hashes))
             .zip(primes)
-            .map(|(n, prime)| Part {
+            .map(|(n, prime)| Partition {
                 first_bit: n * share,
                 prime,
                 bit_share: 1.0 / prime as f64,
                 share_set: 0.0,
             })
             .collect();
-        if parts.len() < hashes as usize {
+        if partitions.len() < hashes as usize {
             return Err(SeenFilterError::TooSmall { bits, hashes });
         }
         let bits = table_memory(bytes).map_err(too_large)?;
-        Ok(Self { bits, parts, accepted: 0, rate: 0.0, expected_dropped: 0.0 })
+        Ok(Self { bits, partitions, accepted: 0, rate: 0.0, expected_dropped: 0.0 })
     }
 
     /// The smallest filter whose false-positive rate is about `rate` once it holds `entries`.
@@ -124,7 +124,7 @@ impl SeenFilter {
     /// Whether the item was probably inserted. `false` is certain.
     pub fn contains(&self, item: impl AsRef<[u8]>) -> bool {
         let hash = Self::hash(item.as_ref());
-        let mut places = self.parts.iter().map(|part| part.place(hash));
+        let mut places = self.partitions.iter().map(|partition| partition.place(hash));
         places.all(|(byte, mask)| self.bits[byte] & mask != 0)
     }
 
@@ -140,7 +140,9 @@ impl SeenFilter {
         let mut kept = 0;
         for n in 0..items.len() {
             if let Some(hash) = items.get(n + LOOKAHEAD).map(&hash_of) {
-                self.parts.iter().for_each(|part| prefetch(&self.bits[part.place(hash).0]));
+                self.partitions
+                    .iter()
+                    .for_each(|partition| prefetch(&self.bits[partition.place(hash).0]));
             }
             items[kept] = items[n];
             kept += usize::from(self.insert_hash(hash_of(&items[n])));
@@ -151,12 +153,12 @@ impl SeenFilter {
     #[inline]
     fn insert_hash(&mut self, hash: u64) -> bool {
         let (mut is_new, mut rate) = (false, 1.0);
-        for part in &mut self.parts {
-            let (byte, mask) = part.place(hash);
+        for partition in &mut self.partitions {
+            let (byte, mask) = partition.place(hash);
             let was_clear = self.bits[byte] & mask == 0;
             self.bits[byte] |= mask;
-            part.share_set += f64::from(u8::from(was_clear)) * part.bit_share;
-            rate *= part.share_set;
+            partition.share_set += f64::from(u8::from(was_clear)) * partition.bit_share;
+            rate *= partition.share_set;
             is_new |= was_clear;
         }
         if is_new {

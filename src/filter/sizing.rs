@@ -3,8 +3,10 @@
 use std::f64::consts::LN_2;
 
 use super::compact::{self, Fuse};
-use super::{FilterKind, FilterSpec, MAX_HASHES, Shape, bloom};
+use super::{FilterKind, FilterSpec, Parameters, bloom};
 
+/// The most hashes that a classic Bloom filter or a [`super::SeenFilter`] may have.
+pub const MAX_HASHES: u32 = 32;
 /// The fewest bits that hold a prime-sized filter for each of [`MAX_HASHES`] with little waste.
 const MIN_SEEN_BITS: u64 = 1 << 16;
 
@@ -69,15 +71,15 @@ pub fn for_memory(kind: FilterKind, entries: u64, bytes: u64) -> Option<Size> {
 
 fn blocked(entries: u64, blocks: u64) -> Size {
     let rate = bloom::expected_rate(entries as f64 / blocks as f64);
-    stored(Shape::Bloom { blocks }, bloom::WORDS, rate)
+    stored(Parameters::Bloom { blocks }, bloom::WORDS, rate)
 }
 
 fn fuse(entries: u64, value_bits: u64) -> Size {
-    let shape = Shape::Compact(Fuse::sized_for(entries, value_bits));
-    stored(shape, compact::SLOTS_PER_KEY, 0.5_f64.powi(value_bits as i32))
+    let parameters = Parameters::Compact(Fuse::sized_for(entries, value_bits));
+    stored(parameters, compact::SLOTS_PER_KEY, 0.5_f64.powi(value_bits as i32))
 }
 
-fn stored(shape: Shape, hashes: usize, false_positive_rate: f64) -> Size {
-    let bytes = shape.bytes();
+fn stored(parameters: Parameters, hashes: usize, false_positive_rate: f64) -> Size {
+    let bytes = parameters.bytes();
     Size { bits: bytes * 8, bytes, hashes: hashes as u32, false_positive_rate }
 }

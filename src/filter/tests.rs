@@ -32,7 +32,10 @@ fn every_key_is_found_after_storing_and_loading() {
             let keys = hashes(count as u64, count);
             for rate in [None, Some(0.5), Some(MIN_FALSE_POSITIVE_RATE)] {
                 let filter = load(build(kind, rate, &keys).as_bytes()).unwrap();
-                assert_eq!(filter.kind(), kind);
+                assert_eq!(
+                    matches!(filter.parameters, Parameters::Compact(_)),
+                    kind == FilterKind::Compact
+                );
                 assert!(keys.iter().all(|&key| filter.may_contain(key)), "{kind} {count} {rate:?}");
             }
         }

@@ -40,7 +40,7 @@ impl Draft {
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.lock()?;
             // The previous holder of the lock may have renamed or removed the file that we opened.
-            if still_names(&path, &file)? {
+            if is_same_file(&path, &file)? {
                 file.set_len(0)?;
                 return Ok(Self {
                     file,
@@ -62,7 +62,7 @@ impl Draft {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with('.') && name.ends_with(SUFFIX) {
             let file = File::open(path)?;
-            if file.try_lock().is_ok() && still_names(path, &file)? {
+            if file.try_lock().is_ok() && is_same_file(path, &file)? {
                 fs::remove_file(path)?;
             }
         }
@@ -93,7 +93,7 @@ impl Draft {
 }
 
 /// Whether the path still leads to this open file.
-pub(super) fn still_names(path: &Path, file: &File) -> io::Result<bool> {
+pub(super) fn is_same_file(path: &Path, file: &File) -> io::Result<bool> {
     let opened = file.metadata()?;
     let named = if_found(fs::metadata(path))?;
     Ok(named.is_some_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())))

@@ -187,9 +187,9 @@ impl<'a> LayoutWriter<'a> {
             table.put_u16_le(kind);
             table.put_u16_le(is_required.into());
             table.put_u32_le(number as u32);
-            [*end, bytes.len() as u64, checksum]
-                .into_iter()
-                .for_each(|field| table.put_u64_le(field));
+            table.put_u64_le(*end);
+            table.put_u64_le(bytes.len() as u64);
+            table.put_u64_le(checksum);
             std::mem::replace(end, *end + bytes.len() as u64)
         };
         for page in pages(offset, bytes) {

@@ -1,17 +1,19 @@
 //! Sorting one part's records and laying them out in blocks.
 
-use std::collections::hash_map::{Entry as Seen, HashMap};
+use std::collections::hash_map::{Entry as MapEntry, HashMap};
 
 use super::block::{Checksum, Position, put_row};
 use super::error::Damage;
-use super::record::{Decoder, Meaning, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes};
+use super::record::{
+    Decoder, DuplicateKey, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes,
+};
 use super::{IndexError, MAX_RECORDS_PER_SLOT};
 use crate::memory::prefetch;
 
 /// A callback that gets the record that is kept and a duplicate of it.
 pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
 
-/// What is done with a record that has the same [`Meaning`] as an earlier one.
+/// What is done with a record that has the same [`DuplicateKey`] as an earlier one.
 #[derive(Clone, Copy)]
 pub struct Duplicates<'a> {
     pub observer: Option<DuplicateObserver<'a>>,
@@ -159,12 +161,12 @@ impl PartBuilder {
             let (row, distinct) = (rows[position], firsts.len());
             let record = decode(row).ok_or(IndexError::Damaged(Damage::TemporaryFile))?;
             let is_copy = is_sha1_copy(row.encoded(spilled));
-            match firsts.entry((Meaning::of(&record.entry), is_copy)) {
-                Seen::Vacant(_) if distinct == MAX_RECORDS_PER_SLOT => {
+            match firsts.entry((DuplicateKey::of(&record.entry), is_copy)) {
+                MapEntry::Vacant(_) if distinct == MAX_RECORDS_PER_SLOT => {
                     return Err(IndexError::Crowded(record.entry.to_string()));
                 }
-                Seen::Vacant(place) => _ = place.insert((record.source, record)),
-                Seen::Occupied(mut seen) => {
+                MapEntry::Vacant(place) => _ = place.insert((record.source, record)),
+                MapEntry::Occupied(mut seen) => {
                     let (last_source, first) = seen.get_mut();
                     // An earlier compaction may have marked and counted it already.
                     let is_new = !is_repeat(row.encoded(spilled));
@@ -172,11 +174,10 @@ impl PartBuilder {
                         self.duplicates += 1;
                         observer.inspect(|observe| observe(first, &record));
                     }
-                    if !keeps_repeats
-                        || std::mem::replace(last_source, record.source) == record.source
-                    {
+                    if !keeps_repeats || *last_source == record.source {
                         continue;
                     }
+                    *last_source = record.source;
                     repeats.extend(is_new.then_some(kept));
                 }
             }

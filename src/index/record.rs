@@ -44,8 +44,11 @@ const REPEAT: u8 = 3 << REACH_SHIFT;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
 const HAS_EXTENSION: u8 = 1 << 7;
-/// In the extension byte, above the field. The bits above it hold `verified=`, counted from 1.
+
+// The extension byte, which `format.md` calls the field byte.
+const FIELD_BITS: u8 = 7;
 const HIGH_KIND_BIT: u8 = 8;
+/// The bits from here on hold `verified=`, counted from 1.
 const VERIFIED_SHIFT: u8 = 4;
 const HAS_ZONE_VALUE: u8 = 1 << 7;
 
@@ -118,7 +121,7 @@ impl<'a> Record<'a> {
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, extension, mut input) = split_head(bytes)?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
-        let field = *Field::ALL.get(usize::from(extension & KIND_BITS))?;
+        let field = *Field::ALL.get(usize::from(extension & FIELD_BITS))?;
         let target = match head & KIND_BITS | extension & HIGH_KIND_BIT {
             NETWORK => Target::Network(decode_network(input.bytes()?)?),
             TEXT => Target::Pattern(Pattern::Text(input.text()?.into())),
@@ -374,9 +377,9 @@ impl EntryId {
 /// An entry's identity together with its effect, but not its reply. Entries with the same meaning
 /// are duplicates, and a table keeps the first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Meaning(u128);
+pub struct DuplicateKey(u128);
 
-impl Meaning {
+impl DuplicateKey {
     pub fn of(entry: &Entry) -> Self {
         let mut entry = entry.clone();
         if let Effect::Access(_, reply) = &mut entry.effect {

@@ -172,8 +172,11 @@ impl AttributeFilters {
         values: [Option<Fingerprint>; Lookup::ATTRIBUTES],
     ) {
         for (attribute, (waiting, value)) in batch.0.iter_mut().zip(values).enumerate() {
-            waiting
-                .extend(value.map(|value| value.0).filter(|value| waiting.last() != Some(value)));
+            if let Some(Fingerprint(value)) = value
+                && waiting.last() != Some(&value)
+            {
+                waiting.push(value);
+            }
             if waiting.len() >= BATCH_VALUES {
                 let filter = self.growing[attribute]
                     .get_or_init(|| GrowingBloom::with_bytes(FILTER_BYTES[attribute]));

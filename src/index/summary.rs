@@ -106,12 +106,12 @@ impl Skips {
         lines.first.truncate(Self::EXAMPLES_PER_CAUSE);
     }
 
-    /// Uncounts one line of this cause, and drops the example for which `is_it` holds.
-    pub fn remove(&mut self, cause: &str, is_it: impl Fn(&SkippedLine) -> bool) {
+    /// Uncounts one line of this cause, and drops the example for which `is_line` holds.
+    pub fn remove(&mut self, cause: &str, is_line: impl Fn(&SkippedLine) -> bool) {
         let cause = if self.0.contains_key(cause) { cause } else { Self::OTHER_CAUSES };
         let Some(lines) = self.0.get_mut(cause) else { return };
         lines.count = lines.count.saturating_sub(1);
-        if let Some(at) = lines.first.iter().position(is_it) {
+        if let Some(at) = lines.first.iter().position(is_line) {
             lines.first.remove(at);
         }
         if lines.count == 0 {

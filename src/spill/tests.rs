@@ -1,3 +1,6 @@
+use std::io::{self, Read};
+
+use super::buckets::SLAB_BYTES;
 use super::*;
 
 fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::table::{Layered, renumber};
 use crate::index::error::Damage;
 use crate::index::part::{PartBuilder, put_spilled};
-use crate::index::record::{Meaning, decode_stored, is_sha1_copy, source_of};
+use crate::index::record::{DuplicateKey, decode_stored, is_sha1_copy, source_of};
 use crate::index::table::slot_of_row;
 use crate::index::{Builder, Change, Contents, EntryKind, IndexError, Record, Summary, Table};
 use crate::parallel::{self, lock};
@@ -32,12 +32,12 @@ struct Comparison<'a> {
 }
 
 /// Why a comparison ends early.
-enum Stop {
+enum Abort {
     TooLarge,
     Failed(IndexError),
 }
 
-impl From<IndexError> for Stop {
+impl From<IndexError> for Abort {
     fn from(error: IndexError) -> Self {
         Self::Failed(error)
     }
@@ -91,13 +91,13 @@ impl Builder<'_> {
                 let own = comparison.compare_part(old, new)?;
                 let mut all = lock(&change);
                 all.append(&own);
-                if all.len() > max_records { Err(Stop::TooLarge) } else { Ok(()) }
+                if all.len() > max_records { Err(Abort::TooLarge) } else { Ok(()) }
             },
         );
         match compared {
             Ok(()) => {}
-            Err(Stop::TooLarge) => return Ok(None),
-            Err(Stop::Failed(error)) => return Err(error),
+            Err(Abort::TooLarge) => return Ok(None),
+            Err(Abort::Failed(error)) => return Err(error),
         }
         let mut change = std::mem::take(&mut *lock(&change));
         change.contents =
@@ -234,7 +234,7 @@ impl<'a> Comparison<'a> {
         let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
         for (side, records) in [old, new].into_iter().enumerate() {
             for record in records {
-                let key = is_unordered.then(|| (Meaning::of(&record.entry), record.source));
+                let key = is_unordered.then(|| (DuplicateKey::of(&record.entry), record.source));
                 groups.entry(key).or_default()[side].push(record);
             }
         }

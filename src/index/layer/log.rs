@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 
 use crate::file::if_found;
 use crate::index::block::{BlockHandle, BlockRead, CHECKSUM_BYTES, Checksum, read_block};
-use crate::index::draft::still_names;
+use crate::index::draft::is_same_file;
 use crate::index::error::{Damage, Unsupported};
 use crate::index::{Draft, IndexError};
 use crate::wait::Wait;
@@ -127,7 +127,7 @@ impl Log {
             return Ok(false);
         };
         file.lock()?;
-        if !(still_names(path, own)? && file.metadata()?.len() == self.saved) {
+        if !(is_same_file(path, own)? && file.metadata()?.len() == self.saved) {
             return Ok(false);
         }
         file.write_all_at(&self.unsaved, self.saved)?;

@@ -14,7 +14,7 @@ use crate::entry::Entry;
 use crate::filter::FilterSpec;
 use crate::index::block::{for_each_row, put_row};
 use crate::index::record::{
-    Meaning, decode_stored, is_repeat, is_sha1_copy, mark_as_repeat, mark_as_sha1_copy,
+    DuplicateKey, decode_stored, is_repeat, is_sha1_copy, mark_as_repeat, mark_as_sha1_copy,
 };
 use crate::index::table::slot_of_row;
 use crate::index::{
@@ -24,14 +24,14 @@ use crate::index::{
 use crate::parallel;
 
 /// A decoded record of a slot.
-struct Row<'a> {
+struct SlotRecord<'a> {
     record: Record<'a>,
     is_sha1_copy: bool,
 }
 
-impl Row<'_> {
-    fn meaning(&self) -> (Meaning, bool) {
-        (Meaning::of(&self.record.entry), self.is_sha1_copy)
+impl SlotRecord<'_> {
+    fn duplicate_key(&self) -> (DuplicateKey, bool) {
+        (DuplicateKey::of(&self.record.entry), self.is_sha1_copy)
     }
 }
 
@@ -45,11 +45,17 @@ struct Edit<'a> {
 
 /// Applies removals and additions to the rows of one slot, and sorts them by source and line. A
 /// removal with line 0 matches any line.
-fn edit<'a>(rows: &mut Vec<Row<'a>>, removed: &[Row], added: Vec<Row<'a>>) {
-    let key = |row: &Row, line| (row.meaning(), row.record.source, line);
+fn apply_edits<'a>(
+    rows: &mut Vec<SlotRecord<'a>>,
+    removed: &[SlotRecord],
+    added: Vec<SlotRecord<'a>>,
+) {
+    let key = |row: &SlotRecord, line| (row.duplicate_key(), row.record.source, line);
     let removed: HashSet<_> = removed.iter().map(|row| key(row, row.record.line)).collect();
     if !removed.is_empty() {
-        rows.retain(|row| [0, row.record.line].iter().all(|&it| !removed.contains(&key(row, it))));
+        rows.retain(|row| {
+            !removed.contains(&key(row, 0)) && !removed.contains(&key(row, row.record.line))
+        });
     }
     rows.extend(added);
     rows.sort_by_key(|row| (row.record.source, row.record.line));
@@ -74,11 +80,12 @@ impl SlotWriter {
 
     /// Writes the new content of a slot. Of duplicates, it keeps the first from each source, and
     /// marks those of later sources as repeats. Returns the number of entries.
-    fn write(&mut self, slot: u64, rows: Vec<Row>) -> Result<u64, IndexError> {
+    fn write(&mut self, slot: u64, rows: Vec<SlotRecord>) -> Result<u64, IndexError> {
         let (mut last_sources, mut entries, is_alone) = (HashMap::new(), 0, rows.len() == 1);
         for mut row in rows {
             let source = row.record.source;
-            let earlier = if is_alone { None } else { last_sources.insert(row.meaning(), source) };
+            let earlier =
+                if is_alone { None } else { last_sources.insert(row.duplicate_key(), source) };
             if last_sources.len() > MAX_RECORDS_PER_SLOT {
                 return Err(IndexError::Crowded(row.record.entry.to_string()));
             } else if earlier == Some(source) {
@@ -103,7 +110,7 @@ impl SlotWriter {
 }
 
 /// The fingerprint of the entry's recipient, if [`Table::names_recipient`] has to know it.
-fn special_recipient(entry: &Entry) -> Option<u64> {
+fn recipient_with_delimiter(entry: &Entry) -> Option<u64> {
     let recipient = entry.conditions.recipient.as_ref()?;
     recipient.has_other_delimiter().then(|| recipient.fingerprint().0)
 }
@@ -125,10 +132,10 @@ impl Layered {
             let (mut rows, before) = self.rows_of(slot, &writer.state.numbers, &mut bytes)?;
             let (mut removed, mut added) = (Vec::new(), Vec::new());
             for &Edit { is_addition, is_sha1_copy, encoded, .. } in edits {
-                let row = Row { record: decode_stored(encoded)?, is_sha1_copy };
+                let row = SlotRecord { record: decode_stored(encoded)?, is_sha1_copy };
                 if is_addition { added.push(row) } else { removed.push(row) }
             }
-            edit(&mut rows, &removed, added);
+            apply_edits(&mut rows, &removed, added);
             let after = writer.write(slot, rows)?;
             let entries = &mut writer.state.summary.entries;
             *entries = (*entries + after).saturating_sub(before);
@@ -141,10 +148,10 @@ impl Layered {
                 (*entries + patterns.len() as u64).saturating_sub(self.patterns().len() as u64);
         }
         let mut maybe_gone: BTreeSet<_> =
-            change.removed().filter_map(|record| special_recipient(&record.entry)).collect();
+            change.removed().filter_map(|record| recipient_with_delimiter(&record.entry)).collect();
         for Record { entry, .. } in change.added() {
             state.summary.contents.add(EntryKind::of(&entry));
-            if let Some(recipient) = special_recipient(&entry) {
+            if let Some(recipient) = recipient_with_delimiter(&entry) {
                 state.recipients.insert(recipient, true);
                 maybe_gone.remove(&recipient);
             }
@@ -175,7 +182,8 @@ impl Layered {
             for encoded in records.encoded() {
                 let record = decode_stored(encoded)?;
                 let Some(own) = Lookup::of(&record.entry) else {
-                    slotless[usize::from(is_addition)].push(Row { record, is_sha1_copy: false });
+                    slotless[usize::from(is_addition)]
+                        .push(SlotRecord { record, is_sha1_copy: false });
                     continue;
                 };
                 edits.push(Edit { slot: own.slot.0, is_addition, is_sha1_copy: false, encoded });
@@ -198,10 +206,10 @@ impl Layered {
         }
         let renumbered = |old: &Record<'static>| {
             let record = Record { source: renumber(&change.renumbered, old.source), ..old.clone() };
-            Row { record, is_sha1_copy: false }
+            SlotRecord { record, is_sha1_copy: false }
         };
-        let mut rows: Vec<Row> = self.patterns().iter().map(renumbered).collect();
-        edit(&mut rows, &removed, added);
+        let mut rows: Vec<SlotRecord> = self.patterns().iter().map(renumbered).collect();
+        apply_edits(&mut rows, &removed, added);
         Ok((edits, Some(rows.into_iter().map(|row| row.record.into_owned()).collect())))
     }
 
@@ -216,7 +224,7 @@ impl Layered {
         slot: u64,
         numbers: &[u32],
         bytes: &'a mut Vec<u8>,
-    ) -> Result<(Vec<Row<'a>>, u64), IndexError> {
+    ) -> Result<(Vec<SlotRecord<'a>>, u64), IndexError> {
         let (mut rows, mut entries) = (Vec::new(), 0);
         if self.may_hold_slot(slot) {
             self.read_rows(slot, bytes)?;
@@ -226,7 +234,7 @@ impl Layered {
                         (decode_stored(encoded)?, is_sha1_copy(encoded));
                     record.source = renumber(numbers, record.source);
                     entries += u64::from(!is_sha1_copy && !is_repeat(encoded));
-                    rows.push(Row { record, is_sha1_copy });
+                    rows.push(SlotRecord { record, is_sha1_copy });
                 }
                 Ok::<_, IndexError>(())
             })?;
@@ -238,7 +246,7 @@ impl Layered {
     /// count is kept for a recipient.
     fn not_named_among(&self, mut recipients: BTreeSet<u64>) -> Result<BTreeSet<u64>, IndexError> {
         self.for_each(|record| {
-            special_recipient(&record.entry).inspect(|named| _ = recipients.remove(named));
+            recipient_with_delimiter(&record.entry).inspect(|named| _ = recipients.remove(named));
             Ok::<_, IndexError>(())
         })?;
         Ok(recipients)
@@ -330,8 +338,8 @@ impl Layered {
         let (mut writer, mut bytes) = (SlotWriter::new(&folded, state), Vec::new());
         for extent in self.extents_within(0, u64::MAX) {
             if u64::from(extent.offset) >= since {
-                writer
-                    .write(extent.slot, self.rows_of(extent.slot, self.numbers(), &mut bytes)?.0)?;
+                let (rows, _) = self.rows_of(extent.slot, self.numbers(), &mut bytes)?;
+                writer.write(extent.slot, rows)?;
             }
         }
         let mut layer = Layer::empty(&folded.base);
