@@ -1,4 +1,4 @@
-//! The time of day, where whole seconds are enough.
+//! The current time, in whole seconds.
 
 use std::time::UNIX_EPOCH;
 

@@ -5,8 +5,8 @@ use std::io;
 
 use memmap2::{MmapMut, MmapOptions};
 
-/// Zeroed memory for a large table or buffer. Huge pages spare most of its page
-/// faults and address translations; where the system has none, it is only slower.
+/// Maps zeroed memory for a large table or buffer, and asks for huge pages. They spare most page
+/// faults and TLB misses; a system without them is only slower.
 pub fn table_memory(bytes: usize) -> io::Result<MmapMut> {
     let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
     _ = map.advise(memmap2::Advice::HugePage);
@@ -26,9 +26,9 @@ pub fn prefetch<T>(place: &T) {
     let _ = place;
 }
 
-/// Makes glibc give freed memory back. Left alone, it raises both thresholds to the largest block
-/// that it has seen freed, and keeps the buffers of a compile for the life of the daemon: 11 MB of
-/// 27 after a million entries.
+/// Fixes the trim and mmap thresholds of glibc, so that freed memory goes back to the system. By
+/// default glibc raises both to the largest block that was freed, and a daemon would keep the
+/// buffers of a compile for good: 11 MB of 27 after a million entries.
 pub fn keep_little_when_freed() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes no pointer, and sets these two numbers under the allocator's lock.

@@ -11,6 +11,7 @@ const MAX_THREADS: usize = 16;
 /// How long a thread spins for its turn before it sleeps. A turn usually comes sooner than a
 /// sleeping thread can be woken.
 const SPIN_TIME: Duration = Duration::from_micros(200);
+/// How often a sleeping thread checks whether its group has failed.
 const FAILURE_POLL: Duration = Duration::from_millis(20);
 
 /// The number of threads that one job should use.
@@ -53,11 +54,13 @@ pub struct ThreadGroup {
 }
 
 impl ThreadGroup {
+    /// Runs `work` on each of `threads` threads, and returns the first error.
     pub fn run(threads: usize, work: impl Fn(&Self) -> io::Result<()> + Sync) -> io::Result<()> {
         let group = Self { has_failed: AtomicBool::new(false) };
         let first_error = OnceLock::new();
         on_threads(threads, || {
-            // A panic drops the guard too, so that nobody waits for this thread's turn.
+            // The guard marks the group as failed on a panic too, so that no other thread waits for
+            // this one's turn.
             let guard = FailureGuard(&group.has_failed);
             match work(&group) {
                 Ok(()) => std::mem::forget(guard),
@@ -67,7 +70,7 @@ impl ThreadGroup {
         first_error.into_inner().map_or(Ok(()), Err)
     }
 
-    /// An error if another thread has failed.
+    /// Returns an error if another thread of the group has failed.
     pub fn check(&self) -> io::Result<()> {
         if self.has_failed.load(Ordering::Acquire) {
             return Err(io::Error::other("another thread failed"));
@@ -137,6 +140,7 @@ pub struct PerThread<T>([CachePadded<T>; 32]);
 struct CachePadded<T>(T);
 
 impl<T> PerThread<T> {
+    /// The value of the calling thread.
     #[inline]
     pub fn own(&self) -> &T {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -148,6 +152,7 @@ impl<T> PerThread<T> {
         self.0.iter().map(|one| &one.0)
     }
 
+    /// Adds up one counter over all threads.
     pub fn sum(&self, counter: impl Fn(&T) -> &AtomicU64) -> u64 {
         self.iter().map(|one| counter(one).load(Ordering::Relaxed)).sum()
     }

@@ -1,19 +1,22 @@
-//! Whether a look-up may take long, which it must not on a thread that answers other connections.
+//! Whether a look-up may block its thread. On a thread that answers other connections it must not.
 
+/// What a look-up does when it needs the disk or much computing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
+    /// The look-up returns [`WouldBlock`] instead.
     Never,
-    /// It may read from the disk and compile patterns.
+    /// The look-up may read from the disk and compile patterns.
     Allowed,
 }
 
-/// Why the answer takes long. Asking again with [`Wait::Allowed`] never gives this.
+/// Why a look-up with [`Wait::Never`] has no answer. A look-up with [`Wait::Allowed`] never fails
+/// this way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WouldBlock {
     /// The kernel has begun to read a block, so asking again soon may succeed without waiting.
     ReadStarted,
-    /// It needs a read that cannot be made without waiting.
+    /// The look-up needs a read that cannot be made without waiting.
     Read,
-    /// It needs much computing, such as compiling patterns.
+    /// The look-up needs much computing, such as compiling patterns.
     Work,
 }

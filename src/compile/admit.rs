@@ -12,8 +12,8 @@ use crate::index::{Change, Layered, NextExpiry, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem, ProblemKind};
 use crate::pattern::{self, PatternError};
 
-/// A shorter file is not refused as mostly unreadable, since a few typing mistakes would be most of
-/// its lines.
+/// A file with fewer lines is not refused as mostly unreadable, since a few typing mistakes would
+/// be most of its lines.
 const MIN_LINES_TO_REFUSE: u64 = 10;
 
 /// Counts the lines of a source that are neither empty nor comments.
@@ -60,7 +60,8 @@ pub struct SourceTally {
     pub problems: Skips,
     pub(super) lines: LineCount,
     pub(super) has_entry: bool,
-    /// See [`crate::list::Reader::next_line`].
+    /// The number of the line in which the source ended. `None` if appended lines cannot be read
+    /// without those before them.
     pub(super) next_line: Option<u64>,
 }
 
@@ -95,7 +96,7 @@ impl Tally {
         self.sources.entry(source).or_default()
     }
 
-    /// Notes a line that is skipped. `was_entry` is set if it could be read, but was not admitted.
+    /// Records a skipped line. `was_entry` is set if the line could be read, but was not admitted.
     pub fn skip(
         &mut self,
         source: u32,
@@ -135,8 +136,9 @@ impl Tally {
         }
     }
 
-    /// Returns the tally of each source. It fails for a file with unreadable lines and no entry, or
-    /// few beside them: that is not what it was taken for, and what could be read is accidental.
+    /// Returns the tally of each source. Fails for a file that has unreadable lines and no entry,
+    /// or whose lines are mostly unreadable. Such a file is in another format than assumed, so its
+    /// readable lines are accidents.
     ///
     /// A file whose entries were read, and only refused, fails only if the whole list has no entry.
     pub fn into_sources(
@@ -161,8 +163,8 @@ impl Tally {
     }
 }
 
-/// Runs the checks that every entry must pass. It may narrow the entry as the guard says, or turn
-/// it into a problem. `supplied` holds the fields that an untrusted list may supply.
+/// Runs the checks that every entry must pass. The guard may narrow the entry, and an entry that
+/// fails becomes a problem. `supplied` holds the fields that an untrusted list may supply.
 #[inline]
 pub fn admit(
     item: &mut Item,
@@ -212,6 +214,7 @@ fn admit_entry(
     }
 }
 
+/// Checks that the entry's pattern, if it has one, is valid and within the limits.
 #[inline]
 pub fn check_pattern(entry: &Entry) -> Result<(), PatternError> {
     let Target::Pattern(pattern) = &entry.target else { return Ok(()) };

@@ -1,5 +1,5 @@
-//! Parsing alias tables. Each line says by its own form whether it is one of
-//! virtual(5) or of aliases(5). Tables of mailboxes are read here too.
+//! Parsing tables of aliases and of mailboxes. The form of each line tells whether it is from
+//! virtual(5) or from aliases(5).
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -142,8 +142,8 @@ fn address(text: &str) -> Result<Key<'static>, KeyError> {
     Key::parse(&[text, at].concat()).map(Key::into_owned)
 }
 
-/// Gives a target its stored form. One that is no address still gets the mail, so it becomes
-/// [`Alias::ELSEWHERE`] and is not left out.
+/// Converts a target to its stored form. A target that is no address still gets the mail, so it
+/// becomes [`Alias::ELSEWHERE`] and is not left out.
 fn target(token: &str) -> String {
     let in_brackets = token.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
     let text = in_brackets.map_or(token, |(_, inside)| inside.trim());

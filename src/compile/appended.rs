@@ -1,7 +1,8 @@
-//! The change that lines appended to a file make, without reading the lines before them.
+//! Turning the lines appended to a file into a change, without reading the lines before them.
 //!
-//! A new line may complete or continue the last old one. So the end of the file is parsed as it was
-//! and as it is, and whatever differs is taken back and added.
+//! A new line may complete or continue the last old one. So the end of the file is parsed twice, at
+//! its old and at its new length. Entries that only the old end has are removed, and those that
+//! only the new end has are added.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -27,7 +28,7 @@ pub struct Appended<'a> {
     pub source: &'a SourceFile,
     /// The source's number in the table.
     pub number: u32,
-    /// From the old length to the new.
+    /// The appended bytes: from the old length to the new.
     pub bytes: Range<u64>,
     pub options: &'a CompileOptions,
 }
@@ -38,7 +39,8 @@ fn read_end(file: &File, end: u64) -> io::Result<Vec<u8>> {
     file.read_exact_at(&mut bytes, end - end.min(END_BYTES)).map(|()| bytes)
 }
 
-/// Whether each line feed in the file ends a line, as it does not in UTF-16 or in binary data.
+/// Whether the file is plain text, in which each line feed ends a line. UTF-16, compressed and
+/// binary files are not.
 fn is_plain(file: &File, options: &CompileOptions) -> io::Result<bool> {
     let mut start = [0; 4];
     let length = file.read_at(&mut start, 0)?;
@@ -57,8 +59,8 @@ pub fn whole_lines(file: &File, length: u64, options: &CompileOptions) -> io::Re
 }
 
 impl Appended<'_> {
-    /// Returns the change that the new lines make, and the file's new tally. `None` if only a
-    /// compile can tell.
+    /// Returns the change that the new lines make, and the file's new tally. `None` if the whole
+    /// file has to be compiled again.
     pub fn read(
         &self,
         before: &SourceTally,
@@ -89,8 +91,9 @@ impl Appended<'_> {
         tally.has_entry &= !is_whole;
         self.parse(&mut new, summary, &mut new_lines, &mut field_count, |line, item| {
             tally.has_entry |= matches!(item, Item::Entry(_));
-            let is_same = |old: &(u64, Item)| old.0 == line && old.1 == item;
-            let is_same = same == new_items && old_items.get(same).is_some_and(is_same);
+            // `same` counts the items at the start that the old and the new end have in common.
+            let equals = |old: &(u64, Item)| old.0 == line && old.1 == item;
+            let is_same = same == new_items && old_items.get(same).is_some_and(equals);
             new_items += 1;
             match item {
                 _ if is_same => same += 1,
@@ -116,7 +119,7 @@ impl Appended<'_> {
         }
         tally.lines.replace(&old_lines, &new_lines);
         tally.next_line = new.next_line();
-        // The new lines may bear on earlier ones, as a withdrawal does.
+        // The new lines may affect earlier ones, as a row that withdraws an entry does.
         if !is_whole && tally.next_line.is_none() {
             return Ok(None);
         }

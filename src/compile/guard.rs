@@ -1,4 +1,5 @@
-//! The guard: what an untrusted list may not say, and what is dangerous in any list.
+//! The guard, which refuses entries of untrusted lists, and finds entries of any list that would
+//! block legitimate mail.
 
 mod networks;
 mod samples;
@@ -28,7 +29,7 @@ pub enum Victim {
     EverySender,
     /// Everyone under a protected name.
     Name(Protection),
-    /// Everyday mail, as a pattern's match on a sample shows.
+    /// Everyday mail: the entry's pattern matches one of the samples for this field.
     Ordinary(Field),
     /// More than an IPv4 /8 or an IPv6 /16.
     WideNetwork,
@@ -80,8 +81,8 @@ pub enum Refusal {
     OtherField(Field),
 }
 
-/// Whose list an entry is in. A site's own lists may block private networks and forgeries of its
-/// own names, which an untrusted list may not.
+/// Who wrote the list that an entry is in. A site's own lists may block private networks and
+/// forgeries of its own names, which an untrusted list may not.
 #[derive(Clone, Copy, PartialEq)]
 enum Author {
     Site,
@@ -95,6 +96,7 @@ pub struct Guard {
     version: u32,
     protected: Protected,
     own_networks: NetworkSet,
+    /// The strongest action that a line may name.
     strongest: Action,
     /// The protected keys by their hashes, so that most dangerous hashed entries can be reported.
     /// [`Protected::spares`] catches the rest at look-up.
@@ -131,7 +133,7 @@ impl Guard {
             // `DUNNO` is harmless: it only holds back other lines of the same list.
             Effect::Stop => return Ok(()),
             Effect::Access(action, reply) => {
-                // Discarding ranks below rejecting, but it loses mail without a word.
+                // Discarding ranks below rejecting, but it loses mail silently.
                 if *action > self.strongest || *action == Action::Discard {
                     *action = self.strongest;
                 }
@@ -158,7 +160,7 @@ impl Guard {
 
     /// The legitimate mail that a block in one of the site's own lists would hit, if any.
     pub fn danger(&self, entry: &Entry) -> Option<Victim> {
-        // A condition shows that a wide entry is meant, even `*`.
+        // A condition shows that a wide entry is intended. `*` needs `recipient=` for that.
         let is_narrowed = match entry.target {
             Target::Anyone => entry.conditions.recipient.is_some(),
             _ if entry.conditions.verified == Some(Verified::No) => true,
@@ -206,7 +208,7 @@ impl Guard {
         }
     }
 
-    /// Why a key with this reach is protected in a field, if it is.
+    /// Returns why a key with this reach is protected in the field, or `None` if it is not.
     fn protection(
         &self,
         field: Field,
@@ -279,7 +281,8 @@ impl Guard {
             let name = canonical_domain(word.trim_matches(['.', '>']));
             let Ok(key) = Key::domain(&name) else { continue };
             match self.protected.protection_below(&name) {
-                // Every lone word passes for a top-level domain, but `*viagra*` names none.
+                // The public suffix rules take any single word for a top-level domain, but
+                // `*viagra*` names none.
                 Some(Protection::PublicSuffix) if !has_known_suffix(&name) => {}
                 Some(Protection::OwnDomain) if skips_own => {}
                 Some(_) => domains.extend(samples::LABELS.map(|label| format!("{label}.{name}"))),
@@ -332,7 +335,8 @@ impl FieldCount {
         self.others += other.others;
     }
 
-    /// Whether every entry counts for the field that is supplied.
+    /// Whether all counted entries speak for the supplied field: networks for clients, others for
+    /// senders.
     pub fn is_all_of(&self, supplied: FieldSet) -> bool {
         (if supplied.contains(Field::Client) { self.others } else { self.networks }) == 0
     }

@@ -24,7 +24,8 @@ use crate::list::{Batch, Item, Problem, Reader};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
 
-/// A list whose rows keep expiring is not due again for this many times as long as reading it took.
+/// The next expiry is at least this many times the reading time away, so that a list whose rows
+/// keep expiring is not compiled without pause.
 const PAUSE_PER_READING: u32 = 20;
 
 /// A callback that gets a source's name, a line number and the line's item, from several threads
@@ -34,7 +35,8 @@ pub type ItemObserver<'a> = &'a (dyn Fn(&Arc<str>, u64, &Item) + Sync);
 /// One compile: its sources, options and observers.
 pub struct Job<'a> {
     pub sources: &'a [SourceFile],
-    /// How many bytes of each source are read, for files that may grow meanwhile. Empty for all.
+    /// How many bytes of each source are read, for files that may grow meanwhile. If empty, all
+    /// sources are read to their ends.
     pub lengths: &'a [u64],
     pub options: &'a CompileOptions,
     /// Becomes [`Summary::origin`].
@@ -43,7 +45,7 @@ pub struct Job<'a> {
     /// Is called for each item, after the guard and the pattern check.
     pub on_item: Option<ItemObserver<'a>>,
     pub on_duplicate: Option<DuplicateObserver<'a>>,
-    /// See [`BuildOptions::keeps_repeats`].
+    /// Keeps an entry once for each source that has it, so that a source can be replaced alone.
     pub keeps_repeats: bool,
     /// Set if the list has other sources, which are not read now.
     pub is_partial: bool,
@@ -59,7 +61,7 @@ pub enum Update {
 /// Sources that have been read, and are still to be written or compared.
 pub struct Parsed<'a> {
     pub summary: Summary,
-    /// By source number.
+    /// What was found in each source, by source number.
     pub tallies: Vec<SourceTally>,
     builder: Builder<'a>,
     draft: &'a Draft,
@@ -79,8 +81,8 @@ impl Parsed<'_> {
             .map_err(|cause| CompileError::unwritable(self.draft.folder(), cause))
     }
 
-    /// See [`Builder::difference`]. It also returns `None` for a table that cannot be read, which
-    /// is best replaced.
+    /// Computes the change from the table to these sources, as [`Builder::difference`] does.
+    /// Returns `None` if a new index is needed, which includes a table that cannot be read.
     pub fn difference(
         &self,
         table: &Layered,
@@ -150,7 +152,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Reads all sources. For `is_compared`, see [`BuildOptions::is_compared`].
+    /// Reads all sources. Set `is_compared` if [`Parsed::difference`] will be called on the result.
     pub fn parse(self, draft: &'a Draft, is_compared: bool) -> Result<Parsed<'a>, CompileError> {
         let options = BuildOptions {
             filter: self.options.filter,
@@ -191,8 +193,9 @@ impl<'a> Job<'a> {
         self.lengths.get(source).copied().unwrap_or(u64::MAX)
     }
 
-    /// Guesses the field that an untrusted list supplies, from its first batch of lines. A wrong
-    /// guess makes the job run again, so a job with observers counts all lines instead.
+    /// Guesses the field that an untrusted list supplies, from its first batch of lines. After a
+    /// wrong guess the sources are parsed again, and observers would see each line twice. So a job
+    /// with observers counts all lines here.
     fn guess_field(&self, guard: &Guard, copies: &PipeCopies) -> Result<FieldSet, CompileError> {
         let is_observed = self.on_item.is_some() || self.on_duplicate.is_some();
         let queue = WorkQueue::new(self, copies, ProgressBar::hidden());
@@ -410,10 +413,10 @@ type Unwritable<'a> = &'a (dyn Fn(io::Error) -> CompileError + Sync);
 /// One thread of a compile: it parses batches, checks their entries and passes them to the builder.
 struct Worker<'a> {
     job: &'a Job<'a>,
-    /// What an untrusted list may supply.
+    /// The fields that an untrusted list may supply.
     supplied: FieldSet,
     sink: RecordSink<'a>,
-    /// How many patterns all threads hold in memory.
+    /// The number of patterns without a recipient that all threads have stored.
     patterns: &'a AtomicUsize,
     unwritable: Unwritable<'a>,
     tally: Tally,

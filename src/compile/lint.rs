@@ -17,7 +17,7 @@ use crate::list::{Acknowledged, Item, Problem, ProblemKind};
 use crate::parallel::lock;
 
 /// The most groups of unreadable lines. Causes that quote their line could otherwise make a group
-/// each.
+/// for each line.
 const MAX_GROUPS: usize = 100;
 const OTHER_CAUSES: &str = "other causes; correct those above and run lint again";
 
@@ -31,7 +31,7 @@ pub enum Kind {
     Doubtful,
     /// Another entry always decides otherwise.
     Overridden,
-    /// A wider entry does the same.
+    /// A wider entry has the same effect.
     Covered,
     Duplicate,
 }
@@ -44,7 +44,7 @@ pub struct Line<Source = Arc<str>> {
     pub text: String,
 }
 
-/// A line, and the other one that it clashes with.
+/// The line that a finding is about, and the other line that it clashes with, if any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding<Source = Arc<str>> {
     #[serde(flatten)]
@@ -59,7 +59,7 @@ pub struct Group<Source = Arc<str>> {
     pub first: BTreeSet<Finding<Source>>,
 }
 
-/// The findings of `lint`, grouped by cause in bounded space. It takes them from any thread.
+/// The findings of `lint`, grouped by cause in bounded space. Any thread may add to it.
 pub struct Report {
     kept_per_cause: usize,
     groups: Mutex<BTreeMap<(Kind, String), Group>>,
@@ -234,7 +234,7 @@ const DUPLICATE: &str = "an earlier line says the same; remove this one";
 const GLOB_WITHOUT_AT: &str = "a glob is matched from the start of the address, not of the domain; \
     put *@ before it for domains, or @* after it for users";
 
-/// One list as `lint` has read it.
+/// The result of [`Report::read`] for one list.
 pub struct Reading {
     pub index: Index,
     /// Lines that are known not to be entries, by reason.
@@ -257,7 +257,8 @@ fn objection(entry: &Entry, guard: &Guard, lists_block: bool) -> Option<(Kind, S
     looks_like_domain.then(|| (Kind::Doubtful, GLOB_WITHOUT_AT.into()))
 }
 
-/// Whether the entry keeps mail from its recipients.
+/// Whether the entry keeps mail from its recipients. `lists_block` is the answer for an entry that
+/// names no action.
 pub fn blocks(entry: &Entry, lists_block: bool) -> bool {
     match entry.effect {
         Effect::Listed => lists_block,

@@ -1,4 +1,4 @@
-//! From lists to an index.
+//! Compiling lists and alias tables into an index, and the checks on their entries.
 
 mod admit;
 mod aliases;

@@ -1,4 +1,4 @@
-//! What a compile is given, and how it can fail.
+//! The options, sources and errors of a compile.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,9 +16,9 @@ pub struct CompileOptions {
     pub read: ReadOptions,
     pub filter: FilterSpec,
     pub sha1_keys: bool,
-    /// Set for an untrusted list.
+    /// The guard that checks each entry of an untrusted list. `None` for a trusted list.
     pub guard: Option<Guard>,
-    /// Set if the sources are the mail server's tables, and not lists.
+    /// The kind of mail server table that the sources are. `None` if they are lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipients: Option<RecipientTable>,
 }
@@ -35,12 +35,13 @@ pub enum RecipientTable {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFile {
     pub path: PathBuf,
-    /// What messages and `explain` call it.
+    /// The name of the file in messages and in `explain`.
     pub name: Arc<str>,
 }
 
 impl SourceFile {
-    /// The names of an index's own sources, when that index is this source.
+    /// Qualifies the source names of a compiled index with this file's name, as in `a.txt in
+    /// all.bg`.
     pub fn names_inside(&self, inner: &[Arc<str>]) -> impl Iterator<Item = Arc<str>> {
         inner.iter().map(|inner| format!("{inner} in {}", self.name).into())
     }

@@ -56,16 +56,17 @@ impl Span {
 #[derive(Clone, Copy)]
 pub struct Line {
     pub hash: u64,
-    /// In [`Text::keys`].
+    /// The range of the line's key in [`Text::keys`].
     pub key: Span,
-    /// In [`Text::bytes`], with its line end.
+    /// The range of the line in [`Text::bytes`], with its line end.
     pub text: Span,
 }
 
 /// The bytes of a block's lines and of their keys.
 #[derive(Default)]
 pub struct Text {
-    /// Whole lines up to `len`. The rest is kept, so that it need not be zeroed again.
+    /// The read buffer, whose first `len` bytes are whole lines. It is never shortened, so that it
+    /// need not be zeroed again.
     pub bytes: Vec<u8>,
     pub len: usize,
     pub format: Format,

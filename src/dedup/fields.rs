@@ -11,7 +11,8 @@ use super::error::{ColumnError, InputError};
 use crate::address::Key;
 use crate::text::lossy;
 
-/// A tab is hardly ever part of a value, so it comes first and wins a tie.
+/// The delimiters that are tried. A tab is hardly ever part of a value, so it comes first and wins
+/// a tie.
 const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// The delimiter is told from this many rows, and a header must be among them.
 const SAMPLE_ROWS: usize = 32;
@@ -19,9 +20,9 @@ const SAMPLE_ROWS: usize = 32;
 /// A column that rows are compared by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Column {
-    /// Counted from 1.
+    /// The column's position, counted from 1.
     Number(NonZeroUsize),
-    /// As the header names it, in any case.
+    /// The column's name in the header, in any case.
     Name(String),
 }
 
@@ -58,7 +59,7 @@ impl Column {
 #[derive(Clone, Debug)]
 pub struct Fields {
     pub columns: Vec<Column>,
-    /// If `None`, it is detected from each input's first rows.
+    /// The delimiter. With `None`, it is detected from each input's first rows.
     pub delimiter: Option<u8>,
 }
 
@@ -74,8 +75,8 @@ pub struct Layout {
 type Rows = Vec<(Range<usize>, ByteRecord)>;
 
 impl Fields {
-    /// Works out a layout from the first lines of an input. Returns `None` if it needs more lines
-    /// or, with `is_all`, if the input has no rows.
+    /// Works out a layout from the first lines of an input. `is_all` says that no more lines will
+    /// come. Returns `None` if more lines are needed, or if the input has no whole row.
     pub(super) fn layout(
         &self,
         sample: &[u8],
@@ -176,8 +177,8 @@ fn is_blank(cells: &ByteRecord) -> bool {
 }
 
 impl Layout {
-    /// The length of the whole rows among these whole lines. They differ where a quoted cell holds
-    /// a line end.
+    /// The length of the whole rows at the start of `lines`. It is less than all of `lines` if a
+    /// quoted cell goes on past the last line end.
     pub fn whole_rows(&self, lines: &[u8]) -> usize {
         if memchr::memchr(b'"', lines).is_none() {
             return lines.len();

@@ -44,7 +44,7 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// From now on, waits for a full block and does not pass on each line as it comes.
+    /// Makes later reads wait for a full block, instead of passing on each line as it arrives.
     pub fn wait_for_full_blocks(&self) {
         self.wants_full_block.store(true, Relaxed);
     }
@@ -119,7 +119,7 @@ impl Reader {
 
 /// One input.
 pub enum Source {
-    /// Opened when its turn comes, so that any number can be given.
+    /// A file. It is opened only when it is read, so that any number of files can be given.
     File(PathBuf),
     Stream {
         name: String,
@@ -138,7 +138,7 @@ impl Source {
 struct OpenSource {
     name: String,
     stream: Box<dyn Read + Send>,
-    /// Not known for a table until its first rows have been seen.
+    /// `None` for a table until its first rows have been seen.
     format: Option<Format>,
     /// The start of a line, left over from the block before.
     rest: Vec<u8>,

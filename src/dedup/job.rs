@@ -7,7 +7,7 @@ use super::fields::Fields;
 
 /// A line may take an eighth of the memory, but at least this much.
 pub(super) const MIN_LINE_LIMIT: usize = 1 << 20;
-/// Offsets within a block have 32 bits.
+/// No line may be longer than this, since offsets within a block have 32 bits.
 const MAX_LINE_LIMIT: usize = 1 << 30;
 pub(super) const MAX_BLOCK_BYTES: usize = 256 << 10;
 const MIN_BLOCK_BYTES: usize = 64;
@@ -47,6 +47,7 @@ impl Job {
         (self.memory / 256 / self.threads.max(1)).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES)
     }
 
+    /// The length of the longest line that is accepted.
     pub(super) fn line_limit(&self) -> usize {
         (self.memory / 8).clamp(MIN_LINE_LIMIT, MAX_LINE_LIMIT)
     }
@@ -64,6 +65,7 @@ impl Job {
     }
 }
 
+/// How many lines were read, and how many of them were distinct.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Counts {
     pub lines: u64,

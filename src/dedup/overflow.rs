@@ -25,10 +25,11 @@ pub struct Overflow<'a> {
     texts: Option<PagedSpill>,
 }
 
+/// Writes lines to an [`Overflow`], in input order.
 pub struct OverflowWriter<'a> {
     keys: PartitionWriter<'a>,
     texts: Option<PageWriter<'a>>,
-    /// `None` until a line has been written.
+    /// The length of the longest key. `None` until a line has been written.
     longest_key: Option<usize>,
 }
 
@@ -175,7 +176,8 @@ impl Marker<'_> {
         Ok(distinct)
     }
 
-    /// Splits a partition into 256 smaller ones under a new hash, and marks it from theirs.
+    /// Splits a partition into 256 smaller ones under a new hash, marks those, and merges their
+    /// marks into its own.
     fn split(
         &self,
         spare: &mut Option<Set>,

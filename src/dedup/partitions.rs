@@ -15,11 +15,11 @@ const ROUTE: u8 = 0;
 /// Keys on disk, split into 256 partitions.
 pub struct Partitions {
     pub keys: PagedSpill,
-    /// `None` if lines are only counted.
+    /// The order of the keys. `None` if lines are only counted.
     pub order: Option<Order>,
 }
 
-/// What it takes to restore the input order.
+/// The data from which the input order is restored.
 pub struct Order {
     /// The partition of each key, in input order.
     route: PagedSpill,
@@ -57,6 +57,7 @@ pub fn partition_of(hash: u64) -> u8 {
     hash as u8
 }
 
+/// Writes each key to its partition, and the partition's number to the route.
 pub struct PartitionWriter<'a> {
     keys: PageWriter<'a>,
     route: Option<PageWriter<'a>>,

@@ -51,6 +51,7 @@ pub struct Reassembler {
 }
 
 impl Reassembler {
+    /// Passes the records that this chunk completes to `each`, and keeps an unfinished last one.
     pub fn feed(
         &mut self,
         mut chunk: &[u8],

@@ -16,7 +16,7 @@ const LOOKAHEAD: usize = 32;
 /// The distinct lines in memory, shared by all threads.
 pub struct Seen {
     set: RwLock<Set>,
-    /// Made when the set is full.
+    /// A filter over the set, made once the set is full.
     prefilter: OnceLock<Prefilter>,
     prefilter_bytes: usize,
 }
@@ -103,13 +103,13 @@ impl Seen {
     }
 }
 
-/// About three false hits in a hundred.
+/// The load of the prefilter, which gives about three false hits in a hundred.
 const KEYS_PER_WORD: usize = 6;
 
 /// A small Bloom filter over a full set, which recognises most new lines without a search.
 ///
-/// A key's bits share one word. That is less exact than the filters of lists, but several times
-/// quicker to fill, and all threads wait for that.
+/// All bits of a key lie in one word. That gives more false hits than the filters of lists, but is
+/// several times quicker to fill, and all threads wait while it is filled.
 struct Prefilter {
     words: MmapMut,
     /// The bits of a hash that the set remembers.

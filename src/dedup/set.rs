@@ -11,7 +11,7 @@ use super::record;
 use crate::filter::scale;
 use crate::memory::{prefetch, table_memory};
 
-/// How many look-ups wait for memory together.
+/// How many look-ups have their memory prefetched together.
 pub const BATCH: usize = 64;
 const FIRST_SLOTS: usize = 8 * BATCH;
 /// The largest budget. A slot's 64 bits hold a record's offset and the top of its hash, and this
@@ -29,6 +29,7 @@ pub enum Insertion {
     Refused,
 }
 
+/// An open-addressing hash set whose keys are stored one after the other in one buffer.
 pub struct Set {
     /// The slots, for linear probing. A slot is zero, or the top of a hash above the offset of a
     /// record.

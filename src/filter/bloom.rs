@@ -4,7 +4,7 @@ use super::hash::{mix, scale};
 
 pub const WORDS: usize = 8;
 pub const BLOCK_BYTES: usize = WORDS * 8;
-/// Far beyond any memory; it keeps sizes from overflowing.
+/// The most blocks in a filter: far beyond any memory, but few enough that sizes cannot overflow.
 pub const MAX_BLOCKS: u64 = 1 << 48;
 /// The default load, which is 16 bits a key.
 const DEFAULT_KEYS_PER_BLOCK: f64 = 32.0;
@@ -46,6 +46,7 @@ pub fn fill(body: &mut [u8], hashes: &[u64]) {
     }
 }
 
+/// Sets `bits` in a block.
 #[inline]
 pub fn merge(block: &mut [u8; BLOCK_BYTES], bits: [u64; WORDS]) {
     for (word, bits) in block.as_chunks_mut().0.iter_mut().zip(bits) {
@@ -53,8 +54,8 @@ pub fn merge(block: &mut [u8; BLOCK_BYTES], bits: [u64; WORDS]) {
     }
 }
 
-/// The number of blocks that gives this many keys the false-positive rate, or else the default
-/// load.
+/// The number of blocks with which this many keys have the false-positive rate. With `None`, they
+/// get 16 bits each.
 pub fn blocks_for(keys: u64, rate: Option<f64>) -> u64 {
     let keys_per_block = rate.map_or(DEFAULT_KEYS_PER_BLOCK, highest_load_for);
     ((keys as f64 / keys_per_block).ceil() as u64).clamp(1, MAX_BLOCKS)

@@ -15,9 +15,11 @@ const DEFAULT_VALUE_BITS: u64 = 14;
 /// A slot's place in its segment is taken from 16 bits of the hash.
 const MAX_SEGMENT_BITS: u64 = 16;
 const MAX_SEGMENTS: u64 = 1 << 32;
-/// Most sets are solved at the first attempt, and each further one has more room.
+/// The most seeds that are tried. The first usually works, and the filter grows after every second
+/// failure.
 const MAX_ATTEMPTS: u64 = 200;
 
+/// The width of the values that gives this false-positive rate.
 pub fn value_bits_for(rate: Option<f64>) -> u64 {
     rate.map_or(DEFAULT_VALUE_BITS, |rate| (-rate.log2().floor() as u64).clamp(1, MAX_VALUE_BITS))
 }
@@ -109,8 +111,8 @@ impl Fuse {
         sum & ((1 << self.value_bits) - 1)
     }
 
-    /// Takes keys away one by one, each time one that has a slot to itself, and returns them with
-    /// those slots. `None` if some keys are left that share all their slots.
+    /// Peels the keys: repeatedly removes a key that has a slot to itself. Returns the keys in that
+    /// order, each with that slot, or `None` if keys remain that share all their slots.
     fn peel(&self, hashes: &[u64]) -> Option<Vec<(u64, usize)>> {
         // Sorted keys walk the slots from left to right, which keeps the work in the cache.
         let mut keys: Vec<u64> = hashes.iter().map(|&hash| self.key(hash)).collect();

@@ -10,7 +10,7 @@ use super::hash::scale;
 use super::{Filter, Parameters};
 use crate::memory::prefetch;
 
-/// Halving stops before the false-positive rate would pass this.
+/// [`GrowingBloom::into_filter`] stops halving before the false-positive rate would pass this.
 const GOOD_RATE: f64 = 0.01;
 /// A filter with a higher false-positive rate is not worth its probe.
 const USELESS_RATE: f64 = 0.5;
@@ -98,6 +98,7 @@ impl GrowingBloom {
         })
     }
 
+    /// The false-positive rate after each `group` neighbouring blocks are merged into one.
     fn rate_when_merging(&self, group: usize) -> f64 {
         let blocks = self.merged(group);
         let count = blocks.len() as f64;

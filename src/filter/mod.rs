@@ -28,10 +28,11 @@ use crate::memory::prefetch;
 /// The lowest rate that can be asked for. Below it, equal hashes outnumber a filter's own errors.
 const MIN_FALSE_POSITIVE_RATE: f64 = 1e-9;
 
-/// A filter is quickest at an address that is a multiple of this: a block is then one cache line.
+/// The size of a cache line. In a filter that starts at a multiple of it, each block is one cache
+/// line.
 pub const ALIGNMENT: usize = 64;
 
-/// One cache line, so that the blocks behind the header stay aligned.
+/// The header fills one cache line, so that the blocks after it stay aligned.
 const HEADER_BYTES: usize = ALIGNMENT;
 const BLOOM_TAG: [u8; 8] = *b"bgbloom1";
 const COMPACT_TAG: [u8; 8] = *b"bgfuse41";
@@ -130,7 +131,8 @@ impl Parameters {
 }
 
 impl Filter {
-    /// Builds a filter in which every given hash is a "maybe". Sorted input is only quicker.
+    /// Builds a filter that answers "maybe" for each of the hashes. They need not be sorted, but
+    /// the build is quicker if they are.
     pub fn build(spec: FilterSpec, sorted_distinct: &[u64]) -> io::Result<Self> {
         spec.validate().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
         let rate = spec.false_positive_rate;
@@ -148,8 +150,8 @@ impl Filter {
         }
     }
 
-    /// Takes a stored filter. It checks the header and length; damage to the bits is for the
-    /// caller's checksum to find.
+    /// Opens a stored filter, and checks its header and length. The caller's checksum has to find
+    /// damage to its bits.
     pub fn from_bytes(bytes: Bytes) -> io::Result<Self> {
         let parameters = bytes.as_chunks().0.first_chunk().and_then(Parameters::from_header);
         match parameters {
@@ -185,8 +187,8 @@ impl Filter {
         &self.bytes
     }
 
-    /// Makes a filter whose zeroed body `fill` writes. Its memory is a map of its own, which dropping
-    /// returns to the system.
+    /// Makes a filter, and calls `fill` to write its zeroed body. The memory is an anonymous map,
+    /// so it goes back to the system when the filter is dropped.
     fn filled(parameters: Parameters, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
         let mut bytes =
             MmapMut::map_anon(parameters.bytes().try_into().map_err(io::Error::other)?)?;

@@ -9,15 +9,16 @@ use super::sizing::{self, MAX_HASHES};
 use super::{FilterKind, FilterSpec, RateError};
 use crate::memory::{prefetch, table_memory};
 
-/// One tebibyte.
+/// The largest filter: one tebibyte.
 const MAX_BITS: u64 = 1 << 43;
 /// How many items ahead [`SeenFilter::retain_new`] fetches memory.
 const LOOKAHEAD: usize = 16;
 
 /// Remembers which byte strings it has seen, in a fixed amount of memory.
 ///
-/// It never calls a string new twice, but now and then takes a new one for seen. A string is
-/// hashed once, and that number modulo K different primes picks one bit in each of K filters.
+/// The filter never reports a string as new twice, but now and then takes a new string for seen. A
+/// string is hashed once, and that number modulo K different primes picks one bit in each of K
+/// filters.
 ///
 /// # A crawler that fetches no page twice
 ///
@@ -170,7 +171,7 @@ impl SeenFilter {
         is_new
     }
 
-    /// How many items it has called new.
+    /// How many items the filter has reported as new.
     pub fn accepted(&self) -> u64 {
         self.accepted
     }
@@ -180,7 +181,8 @@ impl SeenFilter {
         self.rate
     }
 
-    /// How many new items it has probably taken for seen. Too low once nearly every bit is set.
+    /// An estimate of how many new items the filter has taken for seen. It is too low once nearly
+    /// every bit is set.
     pub fn expected_dropped(&self) -> f64 {
         self.expected_dropped
     }

@@ -7,7 +7,8 @@ use super::{FilterKind, FilterSpec, Parameters, bloom};
 
 /// The most hashes that a classic Bloom filter or a [`super::SeenFilter`] may have.
 pub const MAX_HASHES: u32 = 32;
-/// The fewest bits that hold a prime-sized filter for each of [`MAX_HASHES`] with little waste.
+/// The smallest [`super::SeenFilter`]. It has room for [`MAX_HASHES`] partitions of prime size,
+/// with little waste.
 const MIN_SEEN_BITS: u64 = 1 << 16;
 
 /// The size of a filter, and how often it is wrong.

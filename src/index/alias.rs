@@ -31,6 +31,7 @@ pub struct Alias<'a> {
 }
 
 impl AliasKind {
+    /// The reach that marks a stored alias as one of this kind.
     fn reach(self) -> Reach {
         match self {
             Self::Virtual => Reach::Both,
@@ -40,9 +41,10 @@ impl AliasKind {
 }
 
 impl<'a> Alias<'a> {
-    /// Stands for a command, a file or an `:include:`, whose readers are not known.
+    /// The target that stands for a command, a file or an `:include:`, whose final recipients are
+    /// not known.
     pub const ELSEWHERE: &'static str = "|";
-    /// The default of Postfix's `virtual_alias_expansion_limit`.
+    /// The most targets of one alias: the default of Postfix's `virtual_alias_expansion_limit`.
     pub const MAX_MAILBOXES: usize = 1000;
 
     /// Turns the alias into a record whose reply holds the targets. An index keeps the first of two

@@ -20,15 +20,17 @@ use crate::spill::Spill;
 /// The memory for records before they move to disk. More would gain nothing, since a temporary file
 /// in the page cache is as quick.
 const SPILL_MEMORY_BYTES: usize = 64 << 20;
-/// The same for a build that is compared first, so that a small change to a list of up to some
-/// three million entries writes nothing.
+/// The memory for records in a build that is compared first. It is larger, so that a small change
+/// to a list of up to about three million entries writes no temporary file.
 const COMPARED_MEMORY_BYTES: usize = 256 << 20;
 /// The memory that all threads together may use to sort their parts.
 const SORT_MEMORY_BYTES: u64 = 700 << 20;
-/// Up to this size an index stores its slots, so that the engine can put it behind the filter that
-/// small lists share. Larger lists gain little from that, and would make rebuilding it slow.
+/// An index of up to this many records stores its slots, so that the engine can put it behind the
+/// filter that small lists share. Larger lists gain little from that filter, and would make it slow
+/// to rebuild.
 const MAX_RECORDS_WITH_SLOTS: u64 = 250_000;
 
+/// How a [`Builder`] treats its records.
 #[derive(Clone, Copy, Default)]
 pub struct BuildOptions<'a> {
     pub filter: FilterSpec,
@@ -181,8 +183,8 @@ fn part_bits(records: u64, filter: FilterKind) -> u32 {
     (records / min_records).max(1).ilog2().min(MAX_PART_BITS)
 }
 
-/// Runs `write`, and syncs the file in the background whenever it calls its argument, so that
-/// little is left for the final sync.
+/// Runs `write`, and passes it a callback that starts a background sync of the file. So little is
+/// left for the final sync.
 fn with_background_sync(
     file: Option<&File>,
     write: impl FnOnce(&(dyn Fn() + Sync)) -> Result<(), IndexError>,

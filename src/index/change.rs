@@ -13,15 +13,17 @@ use crate::address::CANONICAL_VERSION;
 const MAGIC: [u8; 8] = *b"\x89BLMCH\r\n";
 const VERSION: u32 = 1;
 
-/// Records to remove from a table, then records to add. It names no index, so it applies to any
-/// table with the same entries.
+/// Records to remove from a table, then records to add. A change names no index, so it applies to
+/// any table with the same entries.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
-    /// This and the next two fields replace those of the table's [`Summary`].
+    /// Replaces [`Summary::origin`].
     pub origin: String,
+    /// Replaces [`Summary::sources`].
     pub sources: Vec<Arc<str>>,
+    /// Replaces [`Summary::problems`].
     pub problems: Skips,
-    /// Joins that of the table. Not encoded.
+    /// Is merged into [`Summary::next_expiry`]. Not encoded.
     pub next_expiry: NextExpiry,
     pub(super) removed: Records,
     pub(super) added: Records,
@@ -71,7 +73,7 @@ impl Records {
 }
 
 impl Change {
-    /// An empty change to a table with this summary.
+    /// Makes an empty change to the table that has this summary.
     pub fn to(summary: &Summary) -> Self {
         let Summary { origin, sources, problems, next_expiry, .. } = summary.clone();
         Self { origin, sources, problems, next_expiry, ..Self::default() }

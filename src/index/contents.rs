@@ -9,7 +9,7 @@ use crate::action::Action;
 use crate::address::{HashKind, Key, KeyKind};
 use crate::entry::{Conditions, Effect, Entry, Field, Network, Target, Verified, ZoneSetting};
 
-/// A set of the forms that a target can have, as bits.
+/// A bit set of the forms that a target can have, such as mailbox, network or pattern.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Form(u32);
@@ -28,7 +28,7 @@ impl Form {
     pub const RANGE: Self = Self(1 << 8);
     /// A pattern without a recipient. Indexes of format 1 may lack this bit.
     const PATTERN: Self = Self(1 << 9);
-    /// One bit for each number of labels, and the last for sixteen or more.
+    /// Domains: one bit for each number of labels, and the last bit for sixteen or more.
     pub const DOMAIN: Self = Self(0xffff << 16);
     pub const ALL: Self = Self(u32::MAX);
     pub const HASHES: Self = Self::SHA1_HASH.with(Self::SHA256_HASH);
@@ -239,8 +239,8 @@ impl EntryKind {
     }
 }
 
-/// The kinds of entry that a table has for one field. It may name more than the table holds, never
-/// less.
+/// The kinds of entry that a table has for one field. It may name kinds that the table lacks, but
+/// omits none that the table has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldContents {
     pub forms: Form,
@@ -250,17 +250,18 @@ pub struct FieldContents {
     /// The combinations of conditions in use.
     #[serde(rename = "shapes")]
     pub scopes: BTreeSet<ScopeKind>,
-    /// Some entry takes its effect from the kind of its list.
+    /// Whether some entry takes its effect from the kind of its list.
     pub has_listed: bool,
-    /// Some entry blocks with its list's action in any kind of list.
+    /// Whether some entry blocks with its list's action, even in an allow list.
     pub has_block: bool,
-    /// Some entry that counts for `has_listed` or `has_block` has a `recipient=` condition.
+    /// Whether some entry that counts for `has_listed` or `has_block` has a `recipient=` condition.
     pub has_listed_for_recipient: bool,
     /// The actions that entries name themselves.
     pub actions: BTreeSet<Action>,
     /// The `verified=` conditions in use.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub verified: BTreeSet<Verified>,
+    /// Whether some entry has the A or TXT value of an rbldnsd zone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_zone_values: bool,
 }

@@ -24,7 +24,8 @@ impl Draft {
         Self::named(target, "")
     }
 
-    /// Starts a draft under another name, so that a fold and a compile do not wait for each other.
+    /// Starts a draft of `target` for a fold. Its name differs from that of [`Self::replacing`], so
+    /// that a fold and a compile do not wait for each other.
     pub fn for_fold(target: &Path) -> io::Result<Self> {
         Self::named(target, ".fold")
     }
@@ -57,7 +58,7 @@ impl Draft {
         Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, names: None })
     }
 
-    /// Removes a draft that no process is writing. Other files are left alone.
+    /// Removes the file if it is a draft that no process is writing.
     pub fn remove_if_abandoned(path: &Path) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with('.') && name.ends_with(SUFFIX) {
@@ -77,7 +78,7 @@ impl Draft {
         &self.folder
     }
 
-    /// Whether it is meant to outlive this process.
+    /// Whether the draft will become a named file, which outlives this process.
     pub fn is_durable(&self) -> bool {
         self.names.is_some()
     }

@@ -1,4 +1,4 @@
-//! The frame of the file: a header, and a table of typed, checksummed sections.
+//! The layout of an index file: a header, typed and checksummed sections, and a table of those.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -51,7 +51,7 @@ pub enum SectionKind {
 impl SectionKind {
     const KNOWN: std::ops::RangeInclusive<u16> = Self::Summary as u16..=Self::Repeats as u16;
 
-    /// Whether verdicts would be wrong for a reader that ignored it.
+    /// Whether a reader that ignored this kind of section would give wrong verdicts.
     fn is_required(self) -> bool {
         !matches!(self, Self::Slots | Self::AttributeFilter | Self::Recipients)
     }
@@ -67,6 +67,7 @@ pub struct Section {
 }
 
 impl Section {
+    /// Reads the section into `bytes`, which must have its length, and verifies its checksum.
     pub fn read_into(&self, file: &File, bytes: &mut [u8]) -> Result<(), IndexError> {
         file.read_exact_at(bytes, self.offset)?;
         if xxh3_64_with_seed(bytes, self.build_id) != self.checksum {
@@ -174,6 +175,7 @@ impl<'a> LayoutWriter<'a> {
         self.add_numbered(kind as u16, kind.is_required(), number, bytes)
     }
 
+    /// Adds a section by the stored number of its kind, which need not be a known one.
     pub(super) fn add_numbered(
         &self,
         kind: u16,

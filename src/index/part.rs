@@ -22,8 +22,8 @@ pub struct Duplicates<'a> {
 }
 
 const SLOT_BYTES: usize = 8;
-/// A part grows this large only if it holds the same lines many times over, so from here on
-/// duplicates are dropped while it is read.
+/// Past this size, a part drops its duplicates while it is still being read. Only a list that
+/// repeats the same lines many times over has so large a part.
 const FIRST_COMPACTION_BYTES: usize = 192 << 20;
 
 /// Appends a record as the spill holds it: slot, length, bytes.
@@ -47,7 +47,7 @@ impl Row {
     }
 }
 
-/// The length of `spilled` once `more` is appended, which must fit a row's offset.
+/// The length of `spilled` once `more` is appended. Fails if a [`Row`] could not hold that offset.
 fn end_after(spilled: &[u8], more: &[u8]) -> Result<u32, IndexError> {
     u32::try_from(spilled.len() + more.len()).map_err(|_| IndexError::TooLarge)
 }
@@ -65,6 +65,7 @@ pub struct PartBuilder {
     /// The offset of each block, and of the end of the last.
     pub directory: Vec<u8>,
     /// The slots for the part's filter, sorted and distinct.
+    /// The distinct slots, as the part's filter takes them.
     pub slots_within_part: Vec<u64>,
 }
 
@@ -168,7 +169,7 @@ impl PartBuilder {
                 MapEntry::Vacant(place) => _ = place.insert((record.source, record)),
                 MapEntry::Occupied(mut seen) => {
                     let (last_source, first) = seen.get_mut();
-                    // An earlier compaction may have marked and counted it already.
+                    // An earlier compaction may have marked and counted this duplicate already.
                     let is_new = !is_repeat(row.encoded(spilled));
                     if is_new && !is_copy {
                         self.duplicates += 1;

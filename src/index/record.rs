@@ -1,4 +1,4 @@
-//! An entry as bytes, and the identities that are hashed from those.
+//! The encoding of an entry as a record, and the identities that are hashed from that encoding.
 
 use std::net::IpAddr;
 
@@ -30,16 +30,20 @@ const REACHES: [Reach; 3] = [Reach::Both, Reach::Itself, Reach::Subdomains];
 const ACTIONS: [Action; 6] =
     [Action::Log, Action::Tag, Action::Quarantine, Action::Defer, Action::Discard, Action::Reject];
 
+// The kinds of target that are no key. Those of keys are the positions in `KEY_KINDS`.
 const HASH: u8 = 4;
 const GLOB: u8 = 5;
 const REGEX: u8 = 6;
 const ANYONE: u8 = 7;
 const NETWORK: u8 = 8;
 const TEXT: u8 = 9;
-/// The part of a kind that is in the head byte. The rest shares a byte with the field.
+
+// The head byte.
+/// The low three bits of the kind. The fourth is [`HIGH_KIND_BIT`].
 const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
-/// A reach that does not exist. A byte with this value stands before the head of a repeat.
+/// The byte that stands before the head of a repeat. No head has this value, since it names no
+/// reach.
 const REPEAT: u8 = 3 << REACH_SHIFT;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
@@ -60,6 +64,7 @@ const HAS_TEXT: u8 = 1 << 5;
 /// A code is stored as its difference from this, which mostly takes one byte.
 const LOOPBACK: u32 = 127 << 24;
 
+// The details byte.
 const FIRST_ACTION: u8 = 4;
 const HAS_MAILBOX: u8 = 1 << 4;
 const HAS_DOMAIN: u8 = 2 << 4;
@@ -374,8 +379,8 @@ impl EntryId {
     }
 }
 
-/// An entry's identity together with its effect, but not its reply. Entries with the same meaning
-/// are duplicates, and a table keeps the first.
+/// A hash of an entry's identity and effect, without its reply. Entries with the same key are
+/// duplicates, and a table keeps the first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DuplicateKey(u128);
 

@@ -1,4 +1,4 @@
-//! Taking in the records of a new index, from many threads at once.
+//! Collecting the records of a new index from many threads at once.
 
 use std::collections::HashSet;
 use std::io;
@@ -27,7 +27,7 @@ pub struct Staging {
 #[derive(Default)]
 pub struct Totals {
     pub entries: u64,
-    /// Entries that have a slot, and their SHA-1 copies.
+    /// The number of spilled records: the entries that have a slot, and their SHA-1 copies.
     pub records: u64,
     pub contents: Contents,
     pub patterns: Vec<Record<'static>>,
@@ -49,8 +49,8 @@ pub struct RecordSink<'a> {
     waiting: Vec<(Field, ScopeKey, Range<usize>)>,
     hashes: Sha256Batch,
     encoded: Vec<u8>,
-    /// The last conditions and their key, cached because one recipient's lines mostly stand
-    /// together.
+    /// The conditions of the previous record, and their key. They are cached, because one
+    /// recipient's lines mostly stand together.
     last_scope: (Conditions<'static>, ScopeKey),
 }
 
@@ -118,7 +118,7 @@ impl<'a> RecordSink<'a> {
         Ok(())
     }
 
-    /// Hands all that is buffered to the builder. Records may be lost without this call.
+    /// Passes the buffered records to the builder. Without this call they are lost.
     pub fn finish(mut self) -> io::Result<()> {
         self.write_waiting()?;
         let BucketWriter { staging, spill, attributes, totals } = self.writer;
@@ -149,7 +149,8 @@ impl BucketWriter<'_> {
 /// The starting sizes of the filters for value, recipient, client and HELO name: under 40 MB
 /// together. Each shrinks at the end to what it needs.
 const FILTER_BYTES: [usize; Lookup::ATTRIBUTES] = [16 << 20, 16 << 20, 4 << 20, 2 << 20];
-/// A thread inserts values once it has this many. So a small list never makes a full-sized filter.
+/// A thread inserts its values into the shared filter once it has this many. So a small list never
+/// allocates a filter of [`FILTER_BYTES`].
 const BATCH_VALUES: usize = 1 << 16;
 
 /// The values of each attribute that one thread has seen and not yet inserted.
@@ -195,8 +196,8 @@ impl AttributeFilters {
         leftover.0.iter_mut().zip(batch.0).for_each(|(all, own)| all.extend(own));
     }
 
-    /// Yields the filter of each attribute, or `None` if no entry names it or it is too full to
-    /// help.
+    /// Yields the filter of each attribute, or `None` if no entry names the attribute or its filter
+    /// is too full to help.
     pub fn finish(self) -> impl Iterator<Item = io::Result<Option<Filter>>> {
         let leftover = std::mem::take(&mut *lock(&self.leftover));
         self.growing.into_iter().zip(leftover.0).map(|(growing, mut values)| {

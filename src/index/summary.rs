@@ -1,4 +1,5 @@
-//! What an index says about itself.
+//! The summary that an index stores about itself: counts, sources, skipped lines and the next
+//! expiry.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::entry::FieldSet;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub entries: u64,
-    /// Lines left out because an earlier one says the same.
+    /// The number of lines left out as duplicates of earlier ones.
     pub duplicates: u64,
     pub contents: Contents,
     /// The names of the files, by [`Record::source`](super::Record::source).
@@ -22,7 +23,8 @@ pub struct Summary {
     pub problems: Skips,
     /// Whether mailboxes can be found by their SHA-1 too.
     pub has_sha1_keys: bool,
-    /// Free text by which whoever built the index can tell what it was built from.
+    /// Free text that identifies what the index was built from. Only the code that built it
+    /// interprets it.
     pub origin: String,
     /// The fields that an untrusted list was allowed to supply.
     #[serde(default, skip_serializing_if = "FieldSet::is_empty")]
@@ -38,7 +40,7 @@ pub struct Summary {
 pub struct NextExpiry(Option<u64>);
 
 impl NextExpiry {
-    /// Counts a row that expires at this time.
+    /// Lowers the next expiry to `time`, if that is earlier.
     pub fn note(&mut self, time: u64) {
         self.0 = Some(self.0.map_or(time, |own| own.min(time)));
     }
@@ -47,6 +49,7 @@ impl NextExpiry {
         other.0.into_iter().for_each(|time| self.note(time));
     }
 
+    /// Postpones the next expiry to `earliest`, if it is due before then.
     pub fn not_before(self, earliest: u64) -> Self {
         Self(self.0.map(|time| time.max(earliest)))
     }
@@ -106,7 +109,8 @@ impl Skips {
         lines.first.truncate(Self::EXAMPLES_PER_CAUSE);
     }
 
-    /// Uncounts one line of this cause, and drops the example for which `is_line` holds.
+    /// Takes one line off the count of this cause, and drops the first example for which `is_line`
+    /// holds.
     pub fn remove(&mut self, cause: &str, is_line: impl Fn(&SkippedLine) -> bool) {
         let cause = if self.0.contains_key(cause) { cause } else { Self::OTHER_CAUSES };
         let Some(lines) = self.0.get_mut(cause) else { return };

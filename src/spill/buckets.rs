@@ -14,8 +14,8 @@ use crate::parallel::lock;
 
 pub const BUCKETS: usize = 256;
 /// Temporary files, and the output made from them, are written in aligned pages of this size. Each
-/// is one allocation in the page cache, so the output reuses the memory that freed temporary data
-/// gives up. In a virtual machine, fresh memory can cost more than all the other work.
+/// is one allocation in the page cache, so the output can reuse the memory of freed temporary
+/// pages. In a virtual machine, touching fresh memory can cost more than all the other work.
 pub const PAGE_BYTES: usize = 32 << 10;
 /// A bucket reserves disk space in extents of this size, each read and freed by one call.
 const EXTENT_BYTES: usize = 1 << 20;
@@ -101,7 +101,8 @@ impl Spill {
         Ok(())
     }
 
-    /// Like [`Self::drain`], but the bucket keeps its records. It is locked meanwhile.
+    /// Passes a bucket to `each` chunk by chunk, and keeps its records. The bucket is locked
+    /// meanwhile.
     pub fn scan<E: From<io::Error>>(
         &self,
         bucket: u8,
@@ -114,8 +115,8 @@ impl Spill {
             .try_for_each(|chunk| each(self.records(chunk, &mut buffer)?))
     }
 
-    /// Appends bytes to a bucket on disk, for a caller with buffers of its own. If it splits a
-    /// record between calls, it must join the parts when it reads.
+    /// Appends bytes to a bucket on disk at once, for a caller with buffers of its own. A caller
+    /// that splits a record between calls must join the parts when it reads.
     pub(super) fn extend(&self, bucket: u8, records: &[u8]) -> io::Result<()> {
         let bucket = &mut *self.bucket(bucket);
         self.append(bucket, records)?;
@@ -199,8 +200,8 @@ impl Spill {
     }
 }
 
-/// The size of a huge page. A writer flushes all its buffers when together they would about fill
-/// one.
+/// The size of a slab, which is one huge page. A writer flushes all its buffers when together they
+/// would about fill a slab.
 pub(super) const SLAB_BYTES: usize = 2 << 20;
 /// A writer flushes this much early, so that the last record usually still fits the slab.
 const MARGIN_BYTES: usize = 512;
@@ -214,7 +215,7 @@ pub struct SpillWriter<'a> {
 }
 
 impl SpillWriter<'_> {
-    /// Has `write` append one record to the buffer that it is given.
+    /// Adds one record to a bucket. `write` appends the record to the buffer that it is given.
     #[inline]
     pub fn push(&mut self, bucket: u8, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let buffer = &mut self.buffers[usize::from(bucket)];
@@ -224,6 +225,7 @@ impl SpillWriter<'_> {
         if self.bytes > SLAB_BYTES - MARGIN_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Moves the records that are still buffered to their buckets.
     pub fn finish(self) -> io::Result<()> {
         let fits = self.spill.take_memory(self.bytes);
         (0..=u8::MAX).zip(*self.buffers).try_for_each(|(bucket, buffer)| match fits {

@@ -53,16 +53,16 @@ impl Scratch {
 
     pub fn write(&self, extent: Extent, at: usize, bytes: &[u8]) -> io::Result<()> {
         let written = self.file(extent)?.write_all_at(bytes, extent.offset + at as u64);
-        written.map_err(|error| self.explain("write", error))
+        written.map_err(|error| self.with_context("write", error))
     }
 
     pub fn read(&self, extent: Extent, at: usize, bytes: &mut [u8]) -> io::Result<()> {
         let read = self.file(extent)?.read_exact_at(bytes, extent.offset + at as u64);
-        read.map_err(|error| self.explain("read", error))
+        read.map_err(|error| self.with_context("read", error))
     }
 
-    /// Frees a extent, so that pages still in the cache are never written to the disk. Where the
-    /// file system cannot, the space comes back when the file is closed.
+    /// Frees an extent in the background, so that its cached pages are never written to the disk.
+    /// If the file system cannot punch holes, the space comes back when the file is closed.
     pub fn release(&self, extent: Extent) {
         let start_thread = || {
             let ((sender, released), files) = (mpsc::sync_channel(MAX_QUEUED), self.files.clone());
@@ -78,11 +78,11 @@ impl Scratch {
             return Ok(file);
         }
         let file =
-            tempfile::tempfile_in(&self.dir).map_err(|error| self.explain("create", error))?;
+            tempfile::tempfile_in(&self.dir).map_err(|error| self.with_context("create", error))?;
         Ok(place.get_or_init(|| file))
     }
 
-    fn explain(&self, verb: &str, error: io::Error) -> io::Error {
+    fn with_context(&self, verb: &str, error: io::Error) -> io::Error {
         let dir = self.dir.display();
         io::Error::new(error.kind(), format!("cannot {verb} a temporary file in {dir}: {error}"))
     }

@@ -1,4 +1,4 @@
-//! The networks that are too wide to block, or not the internet's.
+//! Networks that the guard protects: those too wide to block, and those not routed on the internet.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -27,6 +27,7 @@ pub fn is_too_wide(network: &Network) -> bool {
 pub struct NetworkSet(Vec<(IpAddr, IpAddr)>);
 
 impl NetworkSet {
+    /// The first range that ends at or after the start of the network.
     #[inline]
     fn first_not_before(&self, network: &Network) -> Option<&(IpAddr, IpAddr)> {
         self.0.get(self.0.partition_point(|(_, last)| *last < network.first()))
@@ -42,7 +43,7 @@ impl NetworkSet {
         self.0.iter().flat_map(|&(first, last)| [first, last])
     }
 
-    /// Whether one of its ranges holds all of the network.
+    /// Whether one range of the set holds all of the network.
     pub fn covers(&self, network: &Network) -> bool {
         self.first_not_before(network)
             .is_some_and(|(first, last)| *first <= network.first() && network.last() <= *last)

@@ -133,7 +133,7 @@ Precedence: bulk
 List-Id: Announcements <announce.hartwell.com>
 List-Unsubscribe: <https://www.hartwell.com/unsubscribe>";
 
-/// The samples that name no protected domain.
+/// The samples of a field that do not depend on a protected domain.
 pub fn fixed(field: Field) -> impl Iterator<Item = String> {
     let texts: &[(&str, &str)] = match field {
         Field::Sender | Field::Link => &[],
@@ -146,7 +146,7 @@ pub fn fixed(field: Field) -> impl Iterator<Item = String> {
     texts.iter().flat_map(|(start, lines)| lines.lines().map(move |line| [start, line].concat()))
 }
 
-/// The samples at a domain.
+/// The samples of a field that are made from a domain, such as its mailboxes and host names.
 pub fn at(field: Field, domain: &str) -> impl Iterator<Item = String> {
     let starts: &[&str] = match field {
         Field::Sender => USERS,

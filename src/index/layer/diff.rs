@@ -1,4 +1,4 @@
-//! The change from a table to the records in a [`Builder`], found part by part.
+//! Computing the change that turns a table into the records of a [`Builder`], part by part.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,13 +11,15 @@ use crate::index::table::slot_of_row;
 use crate::index::{Builder, Change, Contents, EntryKind, IndexError, Record, Summary, Table};
 use crate::parallel::{self, lock};
 
-/// Each thread holds one part of the table and one of the builder in memory.
+/// The most threads for a comparison. Each holds one part of the table and one of the builder in
+/// memory.
 const MAX_THREADS: usize = 4;
 
 /// Describes a build that holds only some of a table's sources, so that the others are left alone.
 /// In such a comparison, a new line number counts as a change.
 pub struct Reread {
-    /// The new number of each of the table's sources. One that is gone has a number past the last.
+    /// The new number of each of the table's sources. A source that is gone has a number past the
+    /// last.
     pub renumbered: Vec<u32>,
     /// The new number of each source in the builder.
     pub numbers: Vec<u32>,
@@ -132,8 +134,9 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Works out the table's contents after the change, from those of the builder. Returns `None`
-    /// if no kind of entry can have gone, which spares reading the sources that are not compared.
+    /// Works out the table's contents after the change, from `totals`, the contents of the builder.
+    /// Returns `None` if no kind of entry can have gone, which spares reading the sources that are
+    /// not compared.
     fn contents_after(
         &self,
         change: &Change,

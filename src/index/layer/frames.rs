@@ -1,5 +1,6 @@
-//! A layer, as the sum of its frames. A frame holds the whole new content of each slot that a
-//! change has touched, so a look-up reads either the layer or the index, and never both.
+//! The frames of a layer, one for each change, and the map from slots to their latest blocks. A
+//! frame holds the whole new content of each slot that its change touched, so a look-up reads
+//! either the layer or the index, and never both.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,11 +21,11 @@ use crate::wait::Wait;
 
 type Patterns = Arc<Vec<Record<'static>>>;
 
-/// The part of a layer that each frame stores in full, so that only the last frame's counts.
+/// The part of a layer that each frame stores in full, so that only the last frame's copy is read.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
     pub summary: Summary,
-    /// The current number of each stored source number. Empty while none differs.
+    /// Maps the source numbers in stored records to the current ones. Empty while none differs.
     pub numbers: Vec<u32>,
     /// The answers of [`Table::names_recipient`] that may differ from the index's, by fingerprint.
     pub recipients: BTreeMap<u64, bool>,
@@ -64,7 +65,7 @@ impl Blocks {
     }
 }
 
-/// What the frames read so far add up to.
+/// The state that is built up while frames are read in order.
 struct Replay<'a> {
     base: &'a Index,
     extents: Vec<Extent>,
@@ -194,7 +195,8 @@ pub struct Extent {
 pub struct ExtentMap {
     /// Sorted runs, the oldest first. Each is less than half as long as the one before it.
     runs: Vec<Arc<Vec<Extent>>>,
-    /// A filter over the slots. Older clones share it: to them, later slots are only false hits.
+    /// A filter over the slots. Older clones share it, and see slots that were added later as false
+    /// hits.
     filter: Arc<GrowingBloom>,
     /// How many more slots the filter takes before it is rebuilt larger.
     spare_capacity: usize,

@@ -19,7 +19,8 @@ use crate::wait::Wait;
 const MAGIC: [u8; 8] = *b"\x89BLMLY\r\n";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = MAGIC.len() + 4 + 8 + CHECKSUM_BYTES;
-/// A frame's length has a checksum of its own, which tells damage from a write that was cut off.
+/// The size of a frame's length field with its own checksum. That checksum tells a damaged length
+/// from a write that was cut off.
 const LENGTH_BYTES: usize = 4 + CHECKSUM_BYTES;
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -121,7 +122,8 @@ impl Log {
         Ok(Self { file: Some(file), saved: self.bytes(), unsaved: Arc::default(), ..*self })
     }
 
-    /// Returns false if the file is gone, replaced or of another length.
+    /// Appends the unsaved frames to the file at `path`. Returns false, and writes nothing, if that
+    /// file is gone, replaced or of another length.
     fn append(&self, own: &File, path: &Path) -> io::Result<bool> {
         let Some(file) = if_found(File::options().write(true).open(path))? else {
             return Ok(false);
@@ -134,6 +136,7 @@ impl Log {
         file.sync_data().map(|()| true)
     }
 
+    /// Replaces the file at `path` with the saved and the unsaved frames.
     fn write_whole(&self, path: &Path) -> io::Result<File> {
         let draft = Draft::replacing(path)?;
         if let Some(own) = &self.file {
@@ -149,6 +152,7 @@ impl Log {
     }
 }
 
+/// Narrows an offset to 32 bits. Fails if `length` bytes from there would not be addressable.
 fn offset_within_limit(offset: u64, length: usize) -> Result<u32, IndexError> {
     match u32::try_from(offset + length as u64) {
         Ok(_) => Ok(offset as u32),

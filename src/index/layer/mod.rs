@@ -1,4 +1,5 @@
-//! An index with a layer of changes over it, so that a change costs what it changes.
+//! An index with a layer of changes over it. Applying a change takes time in proportion to the
+//! change, not to the index.
 
 mod diff;
 mod frames;

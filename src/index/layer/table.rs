@@ -39,6 +39,7 @@ impl From<Index> for Layered {
 }
 
 impl Layered {
+    /// The path of the layer that belongs to an index.
     pub fn layer_path(index_path: &Path) -> PathBuf {
         index_path.with_added_extension("layer")
     }
@@ -65,6 +66,7 @@ impl Layered {
         Ok(saved)
     }
 
+    /// The index under the layer.
     pub fn base(&self) -> &Arc<Index> {
         &self.base
     }
@@ -98,22 +100,24 @@ impl Layered {
         self.base.has_failed()
     }
 
-    /// Whether rows have expired since it was compiled.
+    /// Whether rows have expired since the table was compiled.
     pub fn has_expired_rows(&self) -> bool {
         self.summary().next_expiry.has_passed()
     }
 
-    /// Whether it can stand for its source, and take changes. Otherwise that is compiled anew.
+    /// Whether the table can still serve and take changes. If not, its source has to be compiled
+    /// again.
     pub fn is_reusable(&self) -> bool {
         !self.has_failed() && !self.has_expired_rows()
     }
 
-    /// See [`Index::load`].
+    /// Reads all filters and directories of the index into memory, as [`Index::load`] does.
     pub fn load(&self) -> Result<(), IndexError> {
         self.base.load()
     }
 
-    /// See [`Index::verify`]. A layer is verified when it is opened.
+    /// Verifies the whole index, as [`Index::verify`] does. The layer was verified when it was
+    /// opened.
     pub fn verify(&self) -> Result<(), IndexError> {
         self.base.verify()
     }
@@ -212,7 +216,7 @@ impl Layered {
         read.map(drop).inspect_err(|_| self.base.note_failure())
     }
 
-    /// See [`super::frames::State::numbers`].
+    /// Maps the source numbers in stored records to the current ones. Empty while none differs.
     #[inline]
     pub(super) fn numbers(&self) -> &[u32] {
         self.layer.as_ref().map_or(&[], |layer| &layer.state.numbers)
@@ -229,7 +233,8 @@ impl Layered {
     }
 }
 
-/// Maps a source number through `numbers`. One that is past its end stays as it is.
+/// Maps a source number through `numbers`. A number past the end of that slice is returned
+/// unchanged.
 #[inline]
 pub(super) fn renumber(numbers: &[u32], source: u32) -> u32 {
     numbers.get(source as usize).copied().unwrap_or(source)

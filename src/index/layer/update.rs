@@ -242,7 +242,7 @@ impl Layered {
         Ok((rows, entries))
     }
 
-    /// Returns those of the recipients that no entry names. It reads the whole table, since no
+    /// Returns the recipients of the set that no entry names. This reads the whole table, since no
     /// count is kept for a recipient.
     fn not_named_among(&self, mut recipients: BTreeSet<u64>) -> Result<BTreeSet<u64>, IndexError> {
         self.for_each(|record| {
@@ -319,8 +319,9 @@ impl Layered {
         builder.finish(self.summary().clone(), drop)
     }
 
-    /// Moves the changes made since `folded_from` onto `index`, which that version was folded into.
-    /// Returns `None` if this version does not descend from it, or has renumbered its sources.
+    /// Carries over the changes that were made during a fold. `index` is the result of folding
+    /// `folded_from`, an earlier version of this table. Returns `None` if this version does not
+    /// descend from `folded_from`, or has renumbered its sources since.
     pub fn rebased(&self, folded_from: &Self, index: Index) -> Result<Option<Self>, IndexError> {
         let (folded, since) = (Self::from(index), folded_from.layer_bytes());
         if self.is_same(folded_from) {
