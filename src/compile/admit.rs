@@ -6,15 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::guard::{self, FieldCount, Refusal};
-use super::{CompileError, CompileOptions};
-use crate::action::Action;
+use super::{CompileError, CompileOptions, FirstProblem};
 use crate::entry::{Effect, Entry, FieldSet, Target};
 use crate::index::{Change, Layered, NextExpiry, Record, SkippedLine, Skips};
 use crate::list::{Item, Problem, ProblemKind};
 use crate::pattern::{self, PatternError};
 
-/// A shorter file is not refused as mostly unreadable, since a few typing mistakes would be most of
-/// its lines.
+/// A file with fewer lines is not refused as mostly unreadable, since a few typing mistakes would
+/// be most of its lines.
 const MIN_LINES_TO_REFUSE: u64 = 10;
 
 /// Counts the lines of a source that are neither empty nor comments.
@@ -61,7 +60,8 @@ pub struct SourceTally {
     pub problems: Skips,
     pub(super) lines: LineCount,
     pub(super) has_entry: bool,
-    /// See [`crate::list::Reader::next_line`].
+    /// The number of the line in which the source ended. `None` if appended lines cannot be read
+    /// without those before them.
     pub(super) next_line: Option<u64>,
 }
 
@@ -96,7 +96,7 @@ impl Tally {
         self.sources.entry(source).or_default()
     }
 
-    /// Notes a line that is skipped. `was_entry` is set if it could be read, but was not admitted.
+    /// Records a skipped line. `was_entry` is set if the line could be read, but was not admitted.
     pub fn skip(
         &mut self,
         source: u32,
@@ -136,8 +136,9 @@ impl Tally {
         }
     }
 
-    /// Returns the tally of each source. It fails for a file with unreadable lines and no entry, or
-    /// few beside them: that is not what it was taken for, and what could be read is accidental.
+    /// Returns the tally of each source. Fails for a file that has unreadable lines and no entry,
+    /// or whose lines are mostly unreadable. Such a file is in another format than assumed, so its
+    /// readable lines are accidents.
     ///
     /// A file whose entries were read, and only refused, fails only if the whole list has no entry.
     pub fn into_sources(
@@ -146,11 +147,9 @@ impl Tally {
         is_partial: bool,
     ) -> Result<Vec<SourceTally>, CompileError> {
         let list_has_entry = is_partial || self.sources.values().any(|source| source.has_entry);
-        for (source, (line, Problem { text, cause, .. })) in
-            std::mem::take(&mut self.first_problems)
-        {
+        for (source, (line, problem)) in std::mem::take(&mut self.first_problems) {
             let name = names.get(source as usize).cloned().unwrap_or_default();
-            let first_problem = format!("Line {line}: {text:?}: {cause}");
+            let first_problem = FirstProblem { line, problem };
             let may_be_empty = list_has_entry && self.with_refused_entry.contains(&source);
             let SourceTally { lines, has_entry, .. } = self.of(source);
             if !*has_entry && !may_be_empty {
@@ -164,8 +163,8 @@ impl Tally {
     }
 }
 
-/// Runs the checks that every entry must pass. It may narrow the entry as the guard says, or turn
-/// it into a problem. `supplied` holds the fields that an untrusted list may supply.
+/// Runs the checks that every entry must pass. The guard may narrow the entry, and an entry that
+/// fails becomes a problem. `supplied` holds the fields that an untrusted list may supply.
 #[inline]
 pub fn admit(
     item: &mut Item,
@@ -176,8 +175,17 @@ pub fn admit(
     if let Item::Entry(entry) = item
         && let Err(cause) = admit_entry(entry, options, supplied, field_count)
     {
-        *item = Item::Problem(Problem::unreadable(&entry.to_string(), cause));
+        *item = Item::Problem(Problem::unreadable(&entry.to_string(), cause.to_string()));
     }
+}
+
+/// Why an entry that could be read is not admitted.
+#[derive(Debug, thiserror::Error)]
+enum AdmitError {
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 #[inline]
@@ -186,26 +194,27 @@ fn admit_entry(
     options: &CompileOptions,
     supplied: FieldSet,
     field_count: &mut FieldCount,
-) -> Result<(), String> {
-    check_pattern(entry).map_err(|error| error.to_string())?;
+) -> Result<(), AdmitError> {
+    check_pattern(entry)?;
     if let Some(guard) = &options.guard {
-        guard.admit(entry).map_err(|refusal| refusal.to_string())?;
+        guard.admit(entry)?;
         field_count.add(entry);
         let field = guard::field_of(entry);
         if !supplied.contains(field) {
-            return Err(Refusal::OtherField(field).to_string());
+            return Err(Refusal::OtherField(field).into());
         }
     }
     match entry.effect {
         Effect::Access(action, _)
             if entry.conditions.recipient.is_some() && !action.suits_one_recipient() =>
         {
-            Err(Action::NOT_FOR_ONE_RECIPIENT.into())
+            Err(Refusal::NotForOneRecipient.into())
         }
         _ => Ok(()),
     }
 }
 
+/// Checks that the entry's pattern, if it has one, is valid and within the limits.
 #[inline]
 pub fn check_pattern(entry: &Entry) -> Result<(), PatternError> {
     let Target::Pattern(pattern) = &entry.target else { return Ok(()) };
@@ -219,9 +228,8 @@ pub fn admitted(change: &Change, options: &CompileOptions, table: &Layered) -> C
     let mut own = Change::to(summary);
     own.origin.clone_from(&change.origin);
     let removed = change.removed().map(|record| (record, false));
-    for (Record { entry, source, line }, is_added) in
-        removed.chain(change.added().map(|record| (record, true)))
-    {
+    let added = change.added().map(|record| (record, true));
+    for (Record { entry, source, line }, is_added) in removed.chain(added) {
         let mut item = Item::Entry(entry);
         admit(&mut item, options, summary.supplied, &mut field_count);
         match item {

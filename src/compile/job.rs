@@ -1,7 +1,9 @@
 //! One compile: the threads that parse its sources and fill the builder.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -9,9 +11,9 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 
 use super::admit::{LineCount, SourceTally, Tally, admit, check_pattern};
-use super::aliases::{alias_row, for_each_line, mailbox_row, split_name};
+use super::aliases::{alias_row, for_each_line, mailbox_row, without_password};
 use super::guard::{FieldCount, Guard};
-use super::{CompileError, CompileOptions, RecipientTable, SourceFile};
+use super::{CompileError, CompileOptions, FirstProblem, RecipientTable, SourceFile};
 use crate::clock::unix_time;
 use crate::entry::{Entry, FieldSet, Target};
 use crate::index::{
@@ -22,7 +24,8 @@ use crate::list::{Batch, Item, Problem, Reader};
 use crate::parallel;
 use crate::pattern::MAX_PATTERNS;
 
-/// A list whose rows keep expiring is not due again for this many times as long as reading it took.
+/// The next expiry is at least this many times the reading time away, so that a list whose rows
+/// keep expiring is not compiled without pause.
 const PAUSE_PER_READING: u32 = 20;
 
 /// A callback that gets a source's name, a line number and the line's item, from several threads
@@ -32,7 +35,8 @@ pub type ItemObserver<'a> = &'a (dyn Fn(&Arc<str>, u64, &Item) + Sync);
 /// One compile: its sources, options and observers.
 pub struct Job<'a> {
     pub sources: &'a [SourceFile],
-    /// How many bytes of each source are read, for files that may grow meanwhile. Empty for all.
+    /// How many bytes of each source are read, for files that may grow meanwhile. If empty, all
+    /// sources are read to their ends.
     pub lengths: &'a [u64],
     pub options: &'a CompileOptions,
     /// Becomes [`Summary::origin`].
@@ -41,7 +45,7 @@ pub struct Job<'a> {
     /// Is called for each item, after the guard and the pattern check.
     pub on_item: Option<ItemObserver<'a>>,
     pub on_duplicate: Option<DuplicateObserver<'a>>,
-    /// See [`BuildOptions::keeps_repeats`].
+    /// Keeps an entry once for each source that has it, so that a source can be replaced alone.
     pub keeps_repeats: bool,
     /// Set if the list has other sources, which are not read now.
     pub is_partial: bool,
@@ -57,7 +61,7 @@ pub enum Update {
 /// Sources that have been read, and are still to be written or compared.
 pub struct Parsed<'a> {
     pub summary: Summary,
-    /// By source number.
+    /// What was found in each source, by source number.
     pub tallies: Vec<SourceTally>,
     builder: Builder<'a>,
     draft: &'a Draft,
@@ -77,8 +81,8 @@ impl Parsed<'_> {
             .map_err(|cause| CompileError::unwritable(self.draft.folder(), cause))
     }
 
-    /// See [`Builder::difference`]. It also returns `None` for a table that cannot be read, which
-    /// is best replaced.
+    /// Computes the change from the table to these sources, as [`Builder::difference`] does.
+    /// Returns `None` if a new index is needed, which includes a table that cannot be read.
     pub fn difference(
         &self,
         table: &Layered,
@@ -108,6 +112,9 @@ enum Supplied {
     Known(FieldSet),
     Guessed(FieldSet),
 }
+
+/// Temporary files that are read in place of pipes, by position in [`Job::sources`].
+type PipeCopies = BTreeMap<usize, File>;
 
 impl<'a> Job<'a> {
     pub fn new(sources: &'a [SourceFile], options: &'a CompileOptions) -> Self {
@@ -145,7 +152,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Reads all sources. For `is_compared`, see [`BuildOptions::is_compared`].
+    /// Reads all sources. Set `is_compared` if [`Parsed::difference`] will be called on the result.
     pub fn parse(self, draft: &'a Draft, is_compared: bool) -> Result<Parsed<'a>, CompileError> {
         let options = BuildOptions {
             filter: self.options.filter,
@@ -158,22 +165,40 @@ impl<'a> Job<'a> {
         match &self.options.guard {
             _ if self.options.recipients.is_some() => self.parse_aliases(draft, options),
             Some(guard) if named.is_empty() => {
-                let guess = self.guess_field(guard)?;
-                self.parse_lists(draft, options, Supplied::Guessed(guess))
+                let copies = self.copy_pipes(draft)?;
+                let guess = self.guess_field(guard, &copies)?;
+                self.parse_lists(draft, options, Supplied::Guessed(guess), &copies)
             }
-            _ => self.parse_lists(draft, options, Supplied::Known(named)),
+            _ => self.parse_lists(draft, options, Supplied::Known(named), &PipeCopies::new()),
         }
+    }
+
+    /// Copies each source that is a pipe into a temporary file, so that it can be read twice.
+    fn copy_pipes(&self, draft: &Draft) -> Result<PipeCopies, CompileError> {
+        let unwritable = |cause| CompileError::unwritable(draft.folder(), cause);
+        let mut copies = PipeCopies::new();
+        for (position, source) in self.sources.iter().enumerate() {
+            if source.path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()) {
+                let mut pipe = File::open(&source.path)
+                    .map_err(|cause| CompileError::unreadable(source, cause))?;
+                let mut copy = tempfile::tempfile_in(draft.folder()).map_err(unwritable)?;
+                io::copy(&mut pipe, &mut copy).map_err(unwritable)?;
+                copies.insert(position, copy);
+            }
+        }
+        Ok(copies)
     }
 
     fn length_of(&self, source: usize) -> u64 {
         self.lengths.get(source).copied().unwrap_or(u64::MAX)
     }
 
-    /// Guesses the field that an untrusted list supplies, from its first batch of lines. A wrong
-    /// guess makes the job run again, so a job with observers counts all lines instead.
-    fn guess_field(&self, guard: &Guard) -> Result<FieldSet, CompileError> {
+    /// Guesses the field that an untrusted list supplies, from its first batch of lines. After a
+    /// wrong guess the sources are parsed again, and observers would see each line twice. So a job
+    /// with observers counts all lines here.
+    fn guess_field(&self, guard: &Guard, copies: &PipeCopies) -> Result<FieldSet, CompileError> {
         let is_observed = self.on_item.is_some() || self.on_duplicate.is_some();
-        let queue = WorkQueue::new(self, ProgressBar::hidden());
+        let queue = WorkQueue::new(self, copies, ProgressBar::hidden());
         let mut field_count = FieldCount::default();
         let mut count = |mut entry: Entry| {
             if check_pattern(&entry).is_ok() && guard.admit(&mut entry).is_ok() {
@@ -206,6 +231,7 @@ impl<'a> Job<'a> {
         draft: &'a Draft,
         options: BuildOptions<'a>,
         supplied: Supplied,
+        copies: &PipeCopies,
     ) -> Result<Parsed<'a>, CompileError> {
         let (Supplied::Known(fields) | Supplied::Guessed(fields)) = supplied;
         let (builder, started) = (Builder::new(draft, options), Instant::now());
@@ -214,13 +240,13 @@ impl<'a> Job<'a> {
         let sizes =
             self.sources.iter().filter_map(|source| Some(source.path.metadata().ok()?.len()));
         start_step(&self.progress, "reading", sizes.sum());
-        let queue = Mutex::new(WorkQueue::new(&self, self.progress.clone()));
+        let queue = Mutex::new(WorkQueue::new(&self, copies, self.progress.clone()));
         let queue = || parallel::lock(&queue);
         let patterns = Default::default();
         let tallies = parallel::on_threads(parallel::cores(), || {
             let mut worker = Worker::new(&self, fields, builder.sink(), &patterns, &unwritable);
             std::iter::from_fn(|| queue().next())
-                .try_for_each(|work| worker.take(work?))
+                .try_for_each(|work| worker.process(work?))
                 .inspect_err(|_| queue().abandon())?;
             worker.finish()
         });
@@ -232,7 +258,7 @@ impl<'a> Job<'a> {
         if matches!(supplied, Supplied::Guessed(guess) if guess != held) {
             // The guess from the first lines was wrong: start again.
             drop(builder);
-            return self.parse_lists(draft, options, Supplied::Known(held));
+            return self.parse_lists(draft, options, Supplied::Known(held), copies);
         }
         let sources = std::mem::take(&mut queue().names);
         queue().next_lines.iter().for_each(|&(source, line)| tally.of(source).next_line = line);
@@ -273,11 +299,13 @@ impl<'a> Job<'a> {
                     sink.add(&alias.into_record()).map_err(unwritable)
                 }
                 Err(cause) => {
-                    let text =
-                        Problem::excerpt(if has_mailboxes { split_name(text).0 } else { text });
-                    first_problem.get_or_insert_with(|| format!("Line {line}: {text:?}: {cause}"));
-                    let skipped = SkippedLine { source: file.name.clone(), line, text };
-                    tally.problems.add(cause, skipped);
+                    let shown = if has_mailboxes { without_password(text) } else { text };
+                    let problem = Problem::unreadable(shown, cause.to_string());
+                    first_problem
+                        .get_or_insert_with(|| FirstProblem { line, problem: problem.clone() });
+                    let skipped =
+                        SkippedLine { source: file.name.clone(), line, text: problem.text };
+                    tally.problems.add(problem.cause, skipped);
                     Ok(())
                 }
             })?;
@@ -312,6 +340,7 @@ struct WorkQueue<'a> {
     waiting: &'a [SourceFile],
     current: Option<(&'a SourceFile, Reader)>,
     job: &'a Job<'a>,
+    copies: &'a PipeCopies,
     /// The names of the sources opened so far, by number.
     names: Vec<Arc<str>>,
     /// Each source's number and [`Reader::next_line`].
@@ -320,9 +349,9 @@ struct WorkQueue<'a> {
 }
 
 impl<'a> WorkQueue<'a> {
-    fn new(job: &'a Job, progress: ProgressBar) -> Self {
+    fn new(job: &'a Job, copies: &'a PipeCopies, progress: ProgressBar) -> Self {
         let (current, names, next_lines) = Default::default();
-        Self { waiting: job.sources, current, job, names, next_lines, progress }
+        Self { waiting: job.sources, current, job, copies, names, next_lines, progress }
     }
 
     /// Ends the queue early, after a failure.
@@ -341,11 +370,16 @@ impl<'a> WorkQueue<'a> {
             if let Some((_, reader)) = self.current.take() {
                 self.next_lines.push((self.names.len() as u32 - 1, reader.next_line()));
             }
-            let length = self.job.length_of(self.job.sources.len() - self.waiting.len());
+            let position = self.job.sources.len() - self.waiting.len();
             let Some(source) = self.waiting.split_off_first() else { return Ok(None) };
-            let file = File::open(&source.path)
-                .map_err(|cause| CompileError::unreadable(source, cause))?;
-            if index::is_index(&file).map_err(|cause| CompileError::unreadable(source, cause))? {
+            let unreadable = |cause| CompileError::unreadable(source, cause);
+            let copy = self.copies.get(&position);
+            let file = match copy {
+                Some(mut copy) => copy.rewind().and_then(|()| copy.try_clone()),
+                None => File::open(&source.path),
+            };
+            let file = file.map_err(unreadable)?;
+            if copy.is_none() && index::is_index(&file).map_err(unreadable)? {
                 let index = Layered::open(&source.path)
                     .map_err(|cause| CompileError::unreadable(source, cause))?;
                 let number = self.names.len() as u32;
@@ -357,7 +391,7 @@ impl<'a> WorkQueue<'a> {
                     content: Content::Compiled(Box::new(index)),
                 }));
             }
-            let input = Box::new(self.progress.wrap_read(file.take(length)));
+            let input = Box::new(self.progress.wrap_read(file.take(self.job.length_of(position))));
             let reader = Reader::new(input, &source.name, &self.job.options.read)?;
             self.names.push(source.name.clone());
             self.current = Some((source, reader));
@@ -379,10 +413,10 @@ type Unwritable<'a> = &'a (dyn Fn(io::Error) -> CompileError + Sync);
 /// One thread of a compile: it parses batches, checks their entries and passes them to the builder.
 struct Worker<'a> {
     job: &'a Job<'a>,
-    /// What an untrusted list may supply.
+    /// The fields that an untrusted list may supply.
     supplied: FieldSet,
     sink: RecordSink<'a>,
-    /// How many patterns all threads hold in memory.
+    /// The number of patterns without a recipient that all threads have stored.
     patterns: &'a AtomicUsize,
     unwritable: Unwritable<'a>,
     tally: Tally,
@@ -411,13 +445,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn take(&mut self, Work { source, number, content }: Work) -> Result<(), CompileError> {
+    fn process(&mut self, Work { source, number, content }: Work) -> Result<(), CompileError> {
         match content {
             Content::Lines(batch) => {
                 let mut lines = LineCount::default();
                 batch.parse(&mut |line, item| {
                     lines.add(line, &item);
-                    self.take_item(source, number, line, item);
+                    self.process_item(source, number, line, item);
                 });
                 self.tally.of(number).lines.merge(&lines);
             }
@@ -425,8 +459,8 @@ impl<'a> Worker<'a> {
                 for (&(inner, line), setting) in &index.summary().contents.zone_settings {
                     self.sink.add_setting(number.saturating_add(inner), line, setting.clone());
                 }
-                let take = |record: Record| {
-                    self.take_item(
+                let process = |record: Record| {
+                    self.process_item(
                         source,
                         number.saturating_add(record.source),
                         record.line,
@@ -434,14 +468,14 @@ impl<'a> Worker<'a> {
                     );
                     Ok::<_, IndexError>(())
                 };
-                index.for_each(take).map_err(|cause| CompileError::unreadable(source, cause))?;
+                index.for_each(process).map_err(|cause| CompileError::unreadable(source, cause))?;
             }
         }
         self.failure.take().map_or(Ok(()), Err)
     }
 
     #[inline]
-    fn take_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
+    fn process_item(&mut self, source: &SourceFile, number: u32, line: u64, mut item: Item) {
         let was_entry = matches!(item, Item::Entry(_));
         admit(&mut item, self.job.options, self.supplied, &mut self.tally.field_count);
         if let Some(observe) = self.job.on_item {

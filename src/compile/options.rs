@@ -1,4 +1,4 @@
-//! What a compile is given, and how it can fail.
+//! The options, sources and errors of a compile.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::guard::Guard;
 use crate::filter::FilterSpec;
 use crate::index::IndexError;
-use crate::list::{self, ListError, ReadOptions};
+use crate::list::{self, ListError, MAX_LINE_BYTES, Problem, ReadOptions};
 use crate::pattern::MAX_PATTERNS;
 use crate::verdict::one_line;
 
@@ -16,9 +16,9 @@ pub struct CompileOptions {
     pub read: ReadOptions,
     pub filter: FilterSpec,
     pub sha1_keys: bool,
-    /// Set for an untrusted list.
+    /// The guard that checks each entry of an untrusted list. `None` for a trusted list.
     pub guard: Option<Guard>,
-    /// Set if the sources are the mail server's tables, and not lists.
+    /// The kind of mail server table that the sources are. `None` if they are lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipients: Option<RecipientTable>,
 }
@@ -35,12 +35,13 @@ pub enum RecipientTable {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFile {
     pub path: PathBuf,
-    /// What messages and `explain` call it.
+    /// The name of the file in messages and in `explain`.
     pub name: Arc<str>,
 }
 
 impl SourceFile {
-    /// The names of an index's own sources, when that index is this source.
+    /// Qualifies the source names of a compiled index with this file's name, as in `a.txt in
+    /// all.bg`.
     pub fn names_inside(&self, inner: &[Arc<str>]) -> impl Iterator<Item = Arc<str>> {
         inner.iter().map(|inner| format!("{inner} in {}", self.name).into())
     }
@@ -52,21 +53,36 @@ impl SourceFile {
     }
 }
 
+/// The first unreadable line of a file that is refused.
+#[derive(Debug, thiserror::Error)]
+#[error("Line {line}: {:?}: {}", problem.text, problem.cause)]
+pub struct FirstProblem {
+    pub line: u64,
+    pub problem: Problem,
+}
+
+/// Why a compile failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
     #[error(transparent)]
     List(#[from] ListError),
     #[error("cannot read {name}: {cause}")]
     Unreadable { name: Arc<str>, cause: IndexError },
+    #[error(
+        "cannot read {name}: it is not text; name the file from which postmap or newaliases makes it"
+    )]
+    NotText { name: Arc<str> },
+    #[error("cannot read {name}: line {line} is longer than {} MiB; split it", MAX_LINE_BYTES >> 20)]
+    LongLine { name: Arc<str>, line: u64 },
     #[error("{name} has no readable entry; is it a list, and is its format set? {first_problem}")]
-    NoEntry { name: Arc<str>, first_problem: String },
+    NoEntry { name: Arc<str>, first_problem: FirstProblem },
     #[error("{name} has no readable line; is it a table of aliases or mailboxes? {first_problem}")]
-    NoAlias { name: Arc<str>, first_problem: String },
+    NoAlias { name: Arc<str>, first_problem: FirstProblem },
     #[error(
         "most of {name} is unreadable (only {readable} of {all} lines can be read), so none of it is used; \
          is it a list, and are its format and field set? {first_problem}"
     )]
-    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: String },
+    MostlyUnreadable { name: Arc<str>, readable: u64, all: u64, first_problem: FirstProblem },
     #[error(
         "{name} takes the list past {MAX_PATTERNS} patterns; replace some with addresses and domains"
     )]

@@ -1,16 +1,18 @@
 //! Rows of CSV or TSV, compared by chosen columns.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::str::FromStr;
 
 use csv::ByteRecord;
 
+use super::error::{ColumnError, InputError};
 use crate::address::Key;
 use crate::text::lossy;
 
-/// A tab is hardly ever part of a value, so it comes first and wins a tie.
+/// The delimiters that are tried. A tab is hardly ever part of a value, so it comes first and wins
+/// a tie.
 const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// The delimiter is told from this many rows, and a header must be among them.
 const SAMPLE_ROWS: usize = 32;
@@ -18,18 +20,18 @@ const SAMPLE_ROWS: usize = 32;
 /// A column that rows are compared by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Column {
-    /// Counted from 1.
+    /// The column's position, counted from 1.
     Number(NonZeroUsize),
-    /// As the header names it, in any case.
+    /// The column's name in the header, in any case.
     Name(String),
 }
 
 impl FromStr for Column {
-    type Err = &'static str;
+    type Err = ColumnError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim() {
-            "" | "0" => Err("give a column's name, or its number counted from 1"),
+            "" | "0" => Err(ColumnError),
             text => Ok(text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Number)),
         }
     }
@@ -57,7 +59,7 @@ impl Column {
 #[derive(Clone, Debug)]
 pub struct Fields {
     pub columns: Vec<Column>,
-    /// If `None`, it is detected from each input's first rows.
+    /// The delimiter. With `None`, it is detected from each input's first rows.
     pub delimiter: Option<u8>,
 }
 
@@ -73,20 +75,22 @@ pub struct Layout {
 type Rows = Vec<(Range<usize>, ByteRecord)>;
 
 impl Fields {
-    /// Works out a layout from the first lines of an input. Returns `None` if it needs more lines
-    /// or, with `is_all`, if the input has no rows.
+    /// Works out a layout from the first lines of an input. `is_all` says that no more lines will
+    /// come. Returns `None` if more lines are needed, or if the input has no whole row.
     pub(super) fn layout(
         &self,
         sample: &[u8],
         is_all: bool,
         addresses: bool,
-    ) -> io::Result<Option<Layout>> {
+    ) -> Result<Option<Layout>, InputError> {
         let delimiters = self.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
         let mut readings: Vec<(u8, Rows)> = delimiters
             .iter()
             .map(|&delimiter| (delimiter, first_rows(sample, delimiter)))
             .collect();
-        if readings.iter().any(|(_, rows)| rows.is_empty()) {
+        // A wrong delimiter can make a quote seem to stay open, and then yields no row.
+        let lacks_rows = readings.iter().any(|(_, rows)| rows.is_empty());
+        if lacks_rows && !is_all {
             return Ok(None);
         }
         let is_enough = is_all || readings.iter().any(|(_, rows)| rows.len() == SAMPLE_ROWS);
@@ -100,6 +104,8 @@ impl Fields {
         }
         // A title above the table may equal a column's name, so prefer a row of several cells.
         let rows = readings.iter().flat_map(|(by, rows)| rows.iter().map(move |row| (*by, row)));
+        // Rows of one cell are no evidence against the delimiter under which a quote stays open.
+        let rows = rows.filter(|(_, (_, cells))| !lacks_rows || cells.len() > 1);
         let fitting = rows.filter_map(|(delimiter, (range, cells))| {
             let indexes = self.columns.iter().map(|column| column.index_in(cells));
             let heading_bytes = if has_header { range.end } else { 0 };
@@ -108,13 +114,9 @@ impl Fields {
             Some((rank, Layout { delimiter, indexes, addresses, heading_bytes }))
         });
         match fitting.min_by_key(|(rank, _)| *rank) {
-            None if is_enough => {
-                let labels: Vec<String> = self.columns.iter().map(Column::label).collect();
-                Err(io::Error::other(format!(
-                    "none of the first {SAMPLE_ROWS} rows has every column of {}; \
-                     check --fields, or name the separator with --delimiter",
-                    labels.join(", ")
-                )))
+            None if is_enough && !lacks_rows => {
+                let labels = self.columns.iter().map(Column::label).collect();
+                Err(InputError::MissingColumns { rows: SAMPLE_ROWS, labels })
             }
             best => Ok(best.map(|(_, layout)| layout)),
         }
@@ -132,7 +134,7 @@ fn first_rows(sample: &[u8], delimiter: u8) -> Rows {
 }
 
 /// The delimiter that gives the most rows the same width. A single column is read as CSV.
-fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
+fn likeliest_delimiter(readings: &[(u8, Rows)]) -> Result<u8, InputError> {
     let score = |rows: &Rows| {
         let widths = || rows.iter().map(|(_, cells)| cells.len()).filter(|&width| width > 1);
         let alike = widths().map(|width| widths().filter(|&other| other == width).count()).max();
@@ -143,9 +145,7 @@ fn likeliest_delimiter(readings: &[(u8, Rows)]) -> io::Result<u8> {
     };
     let winners = readings.iter().filter(|(_, rows)| score(rows) == Some(best));
     match winners.map(|(delimiter, _)| char::from(*delimiter)).collect::<Vec<_>>()[..] {
-        [first, second, ..] if first != '\t' => Err(io::Error::other(format!(
-            "both {first:?} and {second:?} could separate the columns; choose with --delimiter"
-        ))),
+        [first, second, ..] if first != '\t' => Err(InputError::AmbiguousDelimiter(first, second)),
         ref winners => Ok(winners[0] as u8),
     }
 }
@@ -177,8 +177,8 @@ fn is_blank(cells: &ByteRecord) -> bool {
 }
 
 impl Layout {
-    /// The length of the whole rows among these whole lines. They differ where a quoted cell holds
-    /// a line end.
+    /// The length of the whole rows at the start of `lines`. It is less than all of `lines` if a
+    /// quoted cell goes on past the last line end.
     pub fn whole_rows(&self, lines: &[u8]) -> usize {
         if memchr::memchr(b'"', lines).is_none() {
             return lines.len();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::error::{Damage, Unsupported};
 use super::record::{Decoder, put_bytes};
 use super::{Contents, IndexError, NextExpiry, Record, Skips, Summary};
 use crate::address::CANONICAL_VERSION;
@@ -12,15 +13,17 @@ use crate::address::CANONICAL_VERSION;
 const MAGIC: [u8; 8] = *b"\x89BLMCH\r\n";
 const VERSION: u32 = 1;
 
-/// Records to remove from a table, then records to add. It names no index, so it applies to any
-/// table with the same entries.
+/// Records to remove from a table, then records to add. A change names no index, so it applies to
+/// any table with the same entries.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
-    /// This and the next two fields replace those of the table's [`Summary`].
+    /// Replaces [`Summary::origin`].
     pub origin: String,
+    /// Replaces [`Summary::sources`].
     pub sources: Vec<Arc<str>>,
+    /// Replaces [`Summary::problems`].
     pub problems: Skips,
-    /// Joins that of the table. Not encoded.
+    /// Is merged into [`Summary::next_expiry`]. Not encoded.
     pub next_expiry: NextExpiry,
     pub(super) removed: Records,
     pub(super) added: Records,
@@ -70,7 +73,7 @@ impl Records {
 }
 
 impl Change {
-    /// An empty change to a table with this summary.
+    /// Makes an empty change to the table that has this summary.
     pub fn to(summary: &Summary) -> Self {
         let Summary { origin, sources, problems, next_expiry, .. } = summary.clone();
         Self { origin, sources, problems, next_expiry, ..Self::default() }
@@ -130,19 +133,18 @@ impl Change {
 
     /// Decodes and checks bytes that may come from an untrusted feed.
     pub fn decode(bytes: &[u8]) -> Result<Self, IndexError> {
-        let sealed =
-            bytes.split_last_chunk().filter(|(all, sum)| xxh3_64(all).to_le_bytes() == **sum);
-        let rest = sealed.and_then(|(all, _)| all.strip_prefix(&MAGIC)?.split_at_checked(8));
-        let (mut versions, sections) =
-            rest.ok_or(IndexError::Damaged("a change fails its checksum"))?;
-        let found = (versions.get_u32_le(), versions.get_u32_le());
-        if found != (VERSION, CANONICAL_VERSION) {
-            let (format, canonical) = found;
-            let what = format!("has a change of format {format} and canonical form {canonical}");
-            return Err(IndexError::Unsupported(what));
+        let damaged = || IndexError::Damaged(Damage::ChangeChecksum);
+        let (covered, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
+        if xxh3_64(covered).to_le_bytes() != *checksum {
+            return Err(damaged());
         }
-        Self::decode_sections(Decoder(sections))
-            .ok_or(IndexError::Damaged("a change cannot be read"))
+        let rest = covered.strip_prefix(&MAGIC).and_then(|rest| rest.split_at_checked(8));
+        let (mut versions, sections) = rest.ok_or_else(damaged)?;
+        let (format, canonical) = (versions.get_u32_le(), versions.get_u32_le());
+        if (format, canonical) != (VERSION, CANONICAL_VERSION) {
+            return Err(IndexError::Unsupported(Unsupported::Change { format, canonical }));
+        }
+        Self::decode_sections(Decoder(sections)).ok_or(IndexError::Damaged(Damage::Change))
     }
 
     fn decode_sections(mut input: Decoder) -> Option<Self> {

@@ -24,7 +24,8 @@ impl Draft {
         Self::named(target, "")
     }
 
-    /// Starts a draft under another name, so that a fold and a compile do not wait for each other.
+    /// Starts a draft of `target` for a fold. Its name differs from that of [`Self::replacing`], so
+    /// that a fold and a compile do not wait for each other.
     pub fn for_fold(target: &Path) -> io::Result<Self> {
         Self::named(target, ".fold")
     }
@@ -40,7 +41,7 @@ impl Draft {
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.lock()?;
             // The previous holder of the lock may have renamed or removed the file that we opened.
-            if still_names(&path, &file)? {
+            if is_same_file(&path, &file)? {
                 file.set_len(0)?;
                 return Ok(Self {
                     file,
@@ -57,12 +58,12 @@ impl Draft {
         Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, names: None })
     }
 
-    /// Removes a draft that no process is writing. Other files are left alone.
+    /// Removes the file if it is a draft that no process is writing.
     pub fn remove_if_abandoned(path: &Path) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with('.') && name.ends_with(SUFFIX) {
             let file = File::open(path)?;
-            if file.try_lock().is_ok() && still_names(path, &file)? {
+            if file.try_lock().is_ok() && is_same_file(path, &file)? {
                 fs::remove_file(path)?;
             }
         }
@@ -77,7 +78,7 @@ impl Draft {
         &self.folder
     }
 
-    /// Whether it is meant to outlive this process.
+    /// Whether the draft will become a named file, which outlives this process.
     pub fn is_durable(&self) -> bool {
         self.names.is_some()
     }
@@ -93,7 +94,7 @@ impl Draft {
 }
 
 /// Whether the path still leads to this open file.
-pub(super) fn still_names(path: &Path, file: &File) -> io::Result<bool> {
+pub(super) fn is_same_file(path: &Path, file: &File) -> io::Result<bool> {
     let opened = file.metadata()?;
     let named = if_found(fs::metadata(path))?;
     Ok(named.is_some_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())))

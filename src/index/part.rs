@@ -1,16 +1,19 @@
 //! Sorting one part's records and laying them out in blocks.
 
-use std::collections::hash_map::{Entry as Seen, HashMap};
+use std::collections::hash_map::{Entry as MapEntry, HashMap};
 
 use super::block::{Checksum, Position, put_row};
-use super::record::{Decoder, Meaning, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes};
+use super::error::Damage;
+use super::record::{
+    Decoder, DuplicateKey, Record, is_repeat, is_sha1_copy, mark_as_repeat, put_bytes,
+};
 use super::{IndexError, MAX_RECORDS_PER_SLOT};
 use crate::memory::prefetch;
 
 /// A callback that gets the record that is kept and a duplicate of it.
 pub type DuplicateObserver<'a> = &'a (dyn Fn(&Record, &Record) + Sync);
 
-/// What is done with a record that has the same [`Meaning`] as an earlier one.
+/// What is done with a record that has the same [`DuplicateKey`] as an earlier one.
 #[derive(Clone, Copy)]
 pub struct Duplicates<'a> {
     pub observer: Option<DuplicateObserver<'a>>,
@@ -19,8 +22,8 @@ pub struct Duplicates<'a> {
 }
 
 const SLOT_BYTES: usize = 8;
-/// A part grows this large only if it holds the same lines many times over, so from here on
-/// duplicates are dropped while it is read.
+/// Past this size, a part drops its duplicates while it is still being read. Only a list that
+/// repeats the same lines many times over has so large a part.
 const FIRST_COMPACTION_BYTES: usize = 192 << 20;
 
 /// Appends a record as the spill holds it: slot, length, bytes.
@@ -44,10 +47,9 @@ impl Row {
     }
 }
 
-/// The length of `spilled` once `more` is appended, which must fit a row's offset.
-fn end_after(spilled: &[u8], more: &[u8]) -> std::io::Result<u32> {
-    u32::try_from(spilled.len() + more.len())
-        .map_err(|_| std::io::Error::other("the list is too large for one index; split it"))
+/// The length of `spilled` once `more` is appended. Fails if a [`Row`] could not hold that offset.
+fn end_after(spilled: &[u8], more: &[u8]) -> Result<u32, IndexError> {
+    u32::try_from(spilled.len() + more.len()).map_err(|_| IndexError::TooLarge)
 }
 
 /// Sorts the records of one part and lays them out. A thread reuses it from part to part.
@@ -63,6 +65,7 @@ pub struct PartBuilder {
     /// The offset of each block, and of the end of the last.
     pub directory: Vec<u8>,
     /// The slots for the part's filter, sorted and distinct.
+    /// The distinct slots, as the part's filter takes them.
     pub slots_within_part: Vec<u64>,
 }
 
@@ -102,8 +105,7 @@ impl PartBuilder {
         while let Some((slot, framed)) = rest.split_first_chunk::<SLOT_BYTES>() {
             let mut input = Decoder(framed);
             let length =
-                input.bytes().ok_or(IndexError::Damaged("its temporary file changed"))?.len()
-                    as u32;
+                input.bytes().ok_or(IndexError::Damaged(Damage::TemporaryFile))?.len() as u32;
             rest = input.0;
             self.rows.push(Row {
                 slot: u64::from_le_bytes(*slot),
@@ -158,26 +160,25 @@ impl PartBuilder {
         let (mut firsts, mut kept, mut repeats) = (HashMap::new(), 0, Vec::new());
         for position in 0..rows.len() {
             let (row, distinct) = (rows[position], firsts.len());
-            let record = decode(row).ok_or(IndexError::Damaged("its temporary file changed"))?;
+            let record = decode(row).ok_or(IndexError::Damaged(Damage::TemporaryFile))?;
             let is_copy = is_sha1_copy(row.encoded(spilled));
-            match firsts.entry((Meaning::of(&record.entry), is_copy)) {
-                Seen::Vacant(_) if distinct == MAX_RECORDS_PER_SLOT => {
+            match firsts.entry((DuplicateKey::of(&record.entry), is_copy)) {
+                MapEntry::Vacant(_) if distinct == MAX_RECORDS_PER_SLOT => {
                     return Err(IndexError::Crowded(record.entry.to_string()));
                 }
-                Seen::Vacant(place) => _ = place.insert((record.source, record)),
-                Seen::Occupied(mut seen) => {
+                MapEntry::Vacant(place) => _ = place.insert((record.source, record)),
+                MapEntry::Occupied(mut seen) => {
                     let (last_source, first) = seen.get_mut();
-                    // An earlier compaction may have marked and counted it already.
+                    // An earlier compaction may have marked and counted this duplicate already.
                     let is_new = !is_repeat(row.encoded(spilled));
                     if is_new && !is_copy {
                         self.duplicates += 1;
                         observer.inspect(|observe| observe(first, &record));
                     }
-                    if !keeps_repeats
-                        || std::mem::replace(last_source, record.source) == record.source
-                    {
+                    if !keeps_repeats || *last_source == record.source {
                         continue;
                     }
+                    *last_source = record.source;
                     repeats.extend(is_new.then_some(kept));
                 }
             }

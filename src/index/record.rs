@@ -1,4 +1,4 @@
-//! An entry as bytes, and the identities that are hashed from those.
+//! The encoding of an entry as a record, and the identities that are hashed from that encoding.
 
 use std::net::IpAddr;
 
@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::IndexError;
+use super::error::Damage;
 use crate::action::{Action, Reply};
 use crate::address::{Digest, Key, KeyKind};
 use crate::entry::{
@@ -29,22 +30,29 @@ const REACHES: [Reach; 3] = [Reach::Both, Reach::Itself, Reach::Subdomains];
 const ACTIONS: [Action; 6] =
     [Action::Log, Action::Tag, Action::Quarantine, Action::Defer, Action::Discard, Action::Reject];
 
+// The kinds of target that are no key. Those of keys are the positions in `KEY_KINDS`.
 const HASH: u8 = 4;
 const GLOB: u8 = 5;
 const REGEX: u8 = 6;
 const ANYONE: u8 = 7;
 const NETWORK: u8 = 8;
 const TEXT: u8 = 9;
-/// The part of a kind that is in the head byte. The rest shares a byte with the field.
+
+// The head byte.
+/// The low three bits of the kind. The fourth is [`HIGH_KIND_BIT`].
 const KIND_BITS: u8 = 7;
 const REACH_SHIFT: u8 = 3;
-/// A reach that does not exist. A byte with this value stands before the head of a repeat.
+/// The byte that stands before the head of a repeat. No head has this value, since it names no
+/// reach.
 const REPEAT: u8 = 3 << REACH_SHIFT;
 const HAS_DETAILS: u8 = 1 << 5;
 const IS_SHA1_COPY: u8 = 1 << 6;
 const HAS_EXTENSION: u8 = 1 << 7;
-/// In the extension byte, above the field. The bits above it hold `verified=`, counted from 1.
+
+// The extension byte, which `format.md` calls the field byte.
+const FIELD_BITS: u8 = 7;
 const HIGH_KIND_BIT: u8 = 8;
+/// The bits from here on hold `verified=`, counted from 1.
 const VERIFIED_SHIFT: u8 = 4;
 const HAS_ZONE_VALUE: u8 = 1 << 7;
 
@@ -56,6 +64,7 @@ const HAS_TEXT: u8 = 1 << 5;
 /// A code is stored as its difference from this, which mostly takes one byte.
 const LOOPBACK: u32 = 127 << 24;
 
+// The details byte.
 const FIRST_ACTION: u8 = 4;
 const HAS_MAILBOX: u8 = 1 << 4;
 const HAS_DOMAIN: u8 = 2 << 4;
@@ -117,7 +126,7 @@ impl<'a> Record<'a> {
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, extension, mut input) = split_head(bytes)?;
         let reach = *REACHES.get(usize::from(head >> REACH_SHIFT & 3))?;
-        let field = *Field::ALL.get(usize::from(extension & KIND_BITS))?;
+        let field = *Field::ALL.get(usize::from(extension & FIELD_BITS))?;
         let target = match head & KIND_BITS | extension & HIGH_KIND_BIT {
             NETWORK => Target::Network(decode_network(input.bytes()?)?),
             TEXT => Target::Pattern(Pattern::Text(input.text()?.into())),
@@ -157,7 +166,7 @@ fn split_head(encoded: &[u8]) -> Option<(u8, u8, Decoder<'_>)> {
 /// Decodes a record that was read from an index, where a failure means damage.
 #[inline]
 pub fn decode_stored(encoded: &[u8]) -> Result<Record<'_>, IndexError> {
-    Record::decode(encoded).ok_or(IndexError::Damaged("a record cannot be read"))
+    Record::decode(encoded).ok_or(IndexError::Damaged(Damage::Record))
 }
 
 /// Reads only the source number of an encoded record, which is quicker than decoding it.
@@ -370,12 +379,12 @@ impl EntryId {
     }
 }
 
-/// An entry's identity together with its effect, but not its reply. Entries with the same meaning
-/// are duplicates, and a table keeps the first.
+/// A hash of an entry's identity and effect, without its reply. Entries with the same key are
+/// duplicates, and a table keeps the first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Meaning(u128);
+pub struct DuplicateKey(u128);
 
-impl Meaning {
+impl DuplicateKey {
     pub fn of(entry: &Entry) -> Self {
         let mut entry = entry.clone();
         if let Effect::Access(_, reply) = &mut entry.effect {

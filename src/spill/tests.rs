@@ -1,3 +1,6 @@
+use std::io::{self, Read};
+
+use super::buckets::SLAB_BYTES;
 use super::*;
 
 fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
@@ -9,7 +12,7 @@ fn drained(spill: &Spill, bucket: u8) -> Vec<Vec<u8>> {
             chunk = rest;
         }
         assert!(chunk.is_empty());
-        Ok(())
+        io::Result::Ok(())
     };
     spill.drain(bucket, each).unwrap();
     records

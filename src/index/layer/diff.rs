@@ -1,22 +1,25 @@
-//! The change from a table to the records in a [`Builder`], found part by part.
+//! Computing the change that turns a table into the records of a [`Builder`], part by part.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::table::{Layered, renumber};
+use crate::index::error::Damage;
 use crate::index::part::{PartBuilder, put_spilled};
-use crate::index::record::{Meaning, decode_stored, is_sha1_copy, source_of};
+use crate::index::record::{DuplicateKey, decode_stored, is_sha1_copy, source_of};
 use crate::index::table::slot_of_row;
 use crate::index::{Builder, Change, Contents, EntryKind, IndexError, Record, Summary, Table};
 use crate::parallel::{self, lock};
 
-/// Each thread holds one part of the table and one of the builder in memory.
+/// The most threads for a comparison. Each holds one part of the table and one of the builder in
+/// memory.
 const MAX_THREADS: usize = 4;
 
 /// Describes a build that holds only some of a table's sources, so that the others are left alone.
 /// In such a comparison, a new line number counts as a change.
 pub struct Reread {
-    /// The new number of each of the table's sources. One that is gone has a number past the last.
+    /// The new number of each of the table's sources. A source that is gone has a number past the
+    /// last.
     pub renumbered: Vec<u32>,
     /// The new number of each source in the builder.
     pub numbers: Vec<u32>,
@@ -31,12 +34,12 @@ struct Comparison<'a> {
 }
 
 /// Why a comparison ends early.
-enum Stop {
+enum Abort {
     TooLarge,
     Failed(IndexError),
 }
 
-impl From<IndexError> for Stop {
+impl From<IndexError> for Abort {
     fn from(error: IndexError) -> Self {
         Self::Failed(error)
     }
@@ -90,13 +93,13 @@ impl Builder<'_> {
                 let own = comparison.compare_part(old, new)?;
                 let mut all = lock(&change);
                 all.append(&own);
-                if all.len() > max_records { Err(Stop::TooLarge) } else { Ok(()) }
+                if all.len() > max_records { Err(Abort::TooLarge) } else { Ok(()) }
             },
         );
         match compared {
             Ok(()) => {}
-            Err(Stop::TooLarge) => return Ok(None),
-            Err(Stop::Failed(error)) => return Err(error),
+            Err(Abort::TooLarge) => return Ok(None),
+            Err(Abort::Failed(error)) => return Err(error),
         }
         let mut change = std::mem::take(&mut *lock(&change));
         change.contents =
@@ -131,8 +134,9 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Works out the table's contents after the change, from those of the builder. Returns `None`
-    /// if no kind of entry can have gone, which spares reading the sources that are not compared.
+    /// Works out the table's contents after the change, from `totals`, the contents of the builder.
+    /// Returns `None` if no kind of entry can have gone, which spares reading the sources that are
+    /// not compared.
     fn contents_after(
         &self,
         change: &Change,
@@ -177,7 +181,7 @@ impl<'a> Comparison<'a> {
             let source = source_of(encoded).map(|it| renumber(self.table.numbers(), it));
             if source.is_none_or(|source| self.is_compared(source)) {
                 let slot = slot_of_row(encoded);
-                let slot = slot.ok_or(IndexError::Damaged("a record cannot be read"))?;
+                let slot = slot.ok_or(IndexError::Damaged(Damage::Record))?;
                 put_spilled(&mut framed, slot, encoded);
             }
             Ok::<_, IndexError>(())
@@ -233,7 +237,7 @@ impl<'a> Comparison<'a> {
         let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
         for (side, records) in [old, new].into_iter().enumerate() {
             for record in records {
-                let key = is_unordered.then(|| (Meaning::of(&record.entry), record.source));
+                let key = is_unordered.then(|| (DuplicateKey::of(&record.entry), record.source));
                 groups.entry(key).or_default()[side].push(record);
             }
         }

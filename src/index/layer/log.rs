@@ -11,14 +11,16 @@ use bytes::{Buf, BufMut};
 
 use crate::file::if_found;
 use crate::index::block::{BlockHandle, BlockRead, CHECKSUM_BYTES, Checksum, read_block};
-use crate::index::draft::still_names;
+use crate::index::draft::is_same_file;
+use crate::index::error::{Damage, Unsupported};
 use crate::index::{Draft, IndexError};
 use crate::wait::Wait;
 
 const MAGIC: [u8; 8] = *b"\x89BLMLY\r\n";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = MAGIC.len() + 4 + 8 + CHECKSUM_BYTES;
-/// A frame's length has a checksum of its own, which tells damage from a write that was cut off.
+/// The size of a frame's length field with its own checksum. That checksum tells a damaged length
+/// from a write that was cut off.
 const LENGTH_BYTES: usize = 4 + CHECKSUM_BYTES;
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -56,14 +58,14 @@ impl Log {
             input.by_ref().take(length as u64).read_to_end(&mut bytes)?;
             io::Result::Ok((bytes.len() == length).then_some(bytes))
         };
-        let no_header = || IndexError::Damaged("its layer has no header");
+        let no_header = || IndexError::Damaged(Damage::NoLayerHeader);
         let header = next(HEADER_BYTES)?.ok_or_else(no_header)?;
         let mut fields =
             Checksum::of_layer(0, 0).verify(&header)?.strip_prefix(&MAGIC).ok_or_else(no_header)?;
         match (fields.get_u32_le(), fields.get_u64_le()) {
             (_, other) if other != build_id => return Ok(None),
             (VERSION, _) => {}
-            (other, _) => return Err(IndexError::Unsupported(format!("has layer format {other}"))),
+            (other, _) => return Err(IndexError::Unsupported(Unsupported::LayerFormat(other))),
         }
         let mut saved = HEADER_BYTES as u64;
         while let Some(length) = next(LENGTH_BYTES)? {
@@ -82,7 +84,7 @@ impl Log {
     }
 
     /// Adds a frame in memory, and returns its offset.
-    pub fn push(&mut self, frame: &[u8]) -> io::Result<u32> {
+    pub fn push(&mut self, frame: &[u8]) -> Result<u32, IndexError> {
         let offset = offset_within_limit(self.bytes() + LENGTH_BYTES as u64, frame.len())?;
         let checksum = Checksum::of_layer(self.build_id, self.bytes());
         let out = Arc::make_mut(&mut self.unsaved);
@@ -120,19 +122,21 @@ impl Log {
         Ok(Self { file: Some(file), saved: self.bytes(), unsaved: Arc::default(), ..*self })
     }
 
-    /// Returns false if the file is gone, replaced or of another length.
+    /// Appends the unsaved frames to the file at `path`. Returns false, and writes nothing, if that
+    /// file is gone, replaced or of another length.
     fn append(&self, own: &File, path: &Path) -> io::Result<bool> {
         let Some(file) = if_found(File::options().write(true).open(path))? else {
             return Ok(false);
         };
         file.lock()?;
-        if !(still_names(path, own)? && file.metadata()?.len() == self.saved) {
+        if !(is_same_file(path, own)? && file.metadata()?.len() == self.saved) {
             return Ok(false);
         }
         file.write_all_at(&self.unsaved, self.saved)?;
         file.sync_data().map(|()| true)
     }
 
+    /// Replaces the file at `path` with the saved and the unsaved frames.
     fn write_whole(&self, path: &Path) -> io::Result<File> {
         let draft = Draft::replacing(path)?;
         if let Some(own) = &self.file {
@@ -148,9 +152,10 @@ impl Log {
     }
 }
 
-fn offset_within_limit(offset: u64, length: usize) -> io::Result<u32> {
+/// Narrows an offset to 32 bits. Fails if `length` bytes from there would not be addressable.
+fn offset_within_limit(offset: u64, length: usize) -> Result<u32, IndexError> {
     match u32::try_from(offset + length as u64) {
         Ok(_) => Ok(offset as u32),
-        Err(_) => Err(io::Error::other("its changes take over 4 GiB, and could not be folded in")),
+        Err(_) => Err(IndexError::LayerTooLarge),
     }
 }
