@@ -167,7 +167,7 @@ impl Problem {
             Cause::SwitchedOff => ProblemKind::Inactive("a row that is marked as disabled"),
             Cause::Expired => ProblemKind::Inactive("a row that has expired"),
             Cause::Noop => ProblemKind::Inactive("a row whose severity is noop"),
-            Cause::NoOwner | Cause::CustomerCell | Cause::OtherDataset => ProblemKind::Isolated,
+            Cause::NoOwner | Cause::CustomerCell | Cause::OtherDataset | Cause::ConditionalAllow | Cause::UnknownExpiry => ProblemKind::Isolated,
             _ => ProblemKind::Unreadable,
         };
         Self { kind, ..Self::unreadable(line, cause.to_string()) }
@@ -205,6 +205,11 @@ pub(super) enum Cause {
     SwitchedOff,
     #[error("the row has expired; if it should apply, change its date or rename that column")]
     Expired,
+    #[error(
+        "the row would let mail pass, but its expiry cannot be read; \
+         write it as 2027-01-31 or 2027-01-31 12:00, or rename that column"
+    )]
+    UnknownExpiry,
     #[error(
         "the row's severity is noop, which blocks nothing; if it should apply, change that cell"
     )]
@@ -317,6 +322,11 @@ pub(super) enum Cause {
         "no line shortly above lists just this; remove this line, and the one that it withdraws"
     )]
     Withdrawal,
+    #[error(
+        "the if above this line depends on the SpamAssassin installation, and the line would let \
+         mail pass, so it is left out; move it out of the block if it should apply"
+    )]
+    ConditionalAllow,
     #[error("this setting cannot be read; write {0}")]
     Setting(&'static str),
     #[error("rbldnsd has no such setting; correct it, or put # and a blank before it")]

@@ -40,7 +40,7 @@ pub use sender::without_typeset_quotes;
 pub use text::parse_code;
 
 /// Raise this whenever some line gets another meaning, so that cached indexes are built again.
-pub const READER_VERSION: u32 = 8;
+pub const READER_VERSION: u32 = 9;
 
 #[derive(
     Clone,

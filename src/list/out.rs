@@ -9,7 +9,7 @@ use super::input::{Window, count_lines, whole_lines};
 use super::tail::Values;
 use super::{Cause, Fault, Item, Problem};
 use crate::address::KeyKind;
-use crate::entry::{Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target};
+use crate::entry::{Effect, Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target};
 use crate::text::lossy;
 
 /// A callback that gets each item with the number of its line.
@@ -59,6 +59,15 @@ impl<'s> Out<'s> {
 
     pub fn notice(&mut self, concern: Concern) {
         (self.sink)(self.number, Item::Notice(Notice { line: self.text.into(), concern }));
+    }
+
+    /// Whether an entry with this effect lets mail pass, as an allow or an exception does.
+    pub fn lets_pass(&self, effect: &Effect) -> bool {
+        match effect {
+            Effect::Allow | Effect::Stop => true,
+            Effect::Listed => self.is_allow_list,
+            Effect::Block | Effect::Access(..) => false,
+        }
     }
 
     /// Emits a target that has neither conditions nor an action.
@@ -193,6 +202,7 @@ pub enum Concern {
     ExpiredZone,
     UnknownExpiry,
     Conditional,
+    OwnerSubdomains,
 }
 
 impl Concern {
@@ -252,8 +262,12 @@ impl Concern {
                  write it as 2027-01-31 or 2027-01-31 12:00"
             }
             Self::Conditional => {
-                "the entry counts, whatever the if above it asks; \
+                "the line counts, though the if above it depends on the SpamAssassin installation; \
                  move it out of the block, or remove it"
+            }
+            Self::OwnerSubdomains => {
+                "the row applies to recipients at this domain, but not at its subdomains; \
+                 add a row for each subdomain that gets mail"
             }
             Self::NetworkOrder => {
                 "this narrower network wins, though a Postfix cidr table would never reach it; \

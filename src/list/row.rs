@@ -30,7 +30,8 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         kind: ANY,
         is_composite: false,
         has_owner: false,
-        expiry: Expiry::Never,
+        names_subdomains: false,
+        expiry: None,
         tail: Tail::of(effect),
     };
     // Hold errors back: they do not matter if a later cell shows that the row is no entry.
@@ -58,11 +59,11 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         out.skip(OTHER_FIELD);
         return Ok(());
     };
-    match row.expiry {
-        Expiry::Never => {}
-        Expiry::At(time) if time <= unix_time() => return Err(Cause::Expired),
-        Expiry::At(time) => (out.sink)(out.number, Item::Expiry(time)),
-        Expiry::Unreadable => out.notice(Concern::UnknownExpiry),
+    if let Some(cell) = row.expiry {
+        check_expiry(cell, out.lets_pass(&row.tail.effect), out)?;
+    }
+    if row.names_subdomains {
+        out.notice(Concern::OwnerSubdomains);
     }
     out.fields = fields;
     let entry =
@@ -80,6 +81,24 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
     }
 }
 
+/// Fails if the row has expired, and else emits when it will. Where the cell leaves doubt, a row
+/// that lets mail pass ends at the earliest time that may be meant, and any other at the latest.
+fn check_expiry(cell: &str, lets_pass: bool, out: &mut Out) -> Result<(), Cause> {
+    match Expiry::parse(cell) {
+        Expiry::Never => {}
+        Expiry::Between(earliest, latest) => {
+            let time = if lets_pass { earliest } else { latest };
+            if time <= unix_time() {
+                return Err(Cause::Expired);
+            }
+            (out.sink)(out.number, Item::Expiry(time));
+        }
+        Expiry::Unreadable if lets_pass => return Err(Cause::UnknownExpiry),
+        Expiry::Unreadable => out.notice(Concern::UnknownExpiry),
+    }
+    Ok(())
+}
+
 /// What the cells of a row have said so far.
 struct Row<'a> {
     entry: &'a str,
@@ -87,7 +106,9 @@ struct Row<'a> {
     /// MISP's `domain|ip` and the like.
     is_composite: bool,
     has_owner: bool,
-    expiry: Expiry,
+    /// Set if the owner is written as `@.example.com`, which amavis applies to subdomains too.
+    names_subdomains: bool,
+    expiry: Option<&'a str>,
     tail: Tail<'a>,
 }
 
@@ -113,14 +134,15 @@ impl<'a> Row<'a> {
             }
             Meaning::Recipient if self.has_owner => return Err(Cause::Condition),
             Meaning::Recipient => {
-                (conditions.recipient, self.has_owner) = (owner(cell, platform)?, true)
+                (conditions.recipient, self.has_owner) = (owner(cell, platform)?, true);
+                self.names_subdomains = cell.starts_with("@.") && cell != "@.";
             }
             // Refuse a user field that first appears after the sampled JSON objects.
             Meaning::User if layout.columns.is_empty() => return Err(Cause::LateOwner),
             Meaning::Condition(_) if cell == "*" => {}
             Meaning::Condition(kind) => self.tail.set(kind[0].name(), cell)?,
             Meaning::Enabled if says_no(cell) => return Err(Cause::SwitchedOff),
-            Meaning::Expiry => self.expiry = Expiry::parse(cell),
+            Meaning::Expiry => self.expiry = Some(cell),
             Meaning::Severity if cell.eq_ignore_ascii_case("noop") => return Err(Cause::Noop),
             Meaning::ForBlocking if says_no(cell) => return Ok(Some(NOT_FOR_BLOCKING)),
             Meaning::Action => match platform {

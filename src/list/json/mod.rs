@@ -13,7 +13,7 @@ use super::layout::{Layout, SAMPLE_ROWS};
 use super::row::{self, Cells};
 use super::tail::Tail;
 use super::words::trim;
-use super::{Cause, Concern, Fault, Out, ReadOptions, Sink, text};
+use super::{Cause, Fault, Out, ReadOptions, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
 use value::{Fields, Value};
@@ -293,9 +293,8 @@ impl Part {
                     cells.extend(named.map(|(_, value)| (meaning, value.as_cell())));
                 }
                 (Meaning::Status | Meaning::Severity, Value::Array(_) | Value::Object(_)) => {}
-                (Meaning::Expiry, Value::Array(_) | Value::Object(_)) => {
-                    out.notice(Concern::UnknownExpiry);
-                }
+                // Pass on a text that is no time, so that the expiry counts as unreadable.
+                (Meaning::Expiry, Value::Array(_) | Value::Object(_)) => cells.push((meaning, "?".into())),
                 (_, Value::Array(_) | Value::Object(_)) => return Err(Cause::JsonValue),
                 _ => cells.push((meaning, value.as_cell())),
             }

@@ -98,6 +98,12 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
     }
 }
 
+/// Whether the line is a SpamAssassin directive with a value.
+pub fn is_spamassassin(line: &str) -> bool {
+    let (word, value) = split_word(line);
+    !without_comment(value).is_empty() && !word.contains(':') && directive(word, false).is_some()
+}
+
 /// Reads a line that starts with a keyword, or is a title or heading. `None` for any other.
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);

@@ -74,7 +74,7 @@ impl Framer {
         let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
         let syntax = Syntax { format, fields, is_allow_list, needs_proof, origin: origin.into() };
         let (regexes, zone) = (regex::State::new(format), rbldnsd::State::new(format));
-        let spamassassin = spamassassin::State::new(format, &head);
+        let spamassassin = (format == Format::Plain).then(|| spamassassin::State::new(&head));
         Self { window, syntax, next_line: 1, regexes, networks, zone, spamassassin }
     }
 
@@ -127,10 +127,10 @@ impl Framer {
             });
             return Ok(Some(Lines(Content::Parsed(items))));
         }
-        if let Some(state) = self.spamassassin.as_mut().filter(|state| state.is_needed_for(&bytes))
+        if let Some(state) = &mut self.spamassassin && state.is_needed_for(&bytes)
         {
             syntax.for_each(&bytes, first_line, keep, |out| {
-                state.read(out, |out| read(&mut self.regexes, out));
+                state.read(out, &mut |out| read(&mut self.regexes, out));
             });
             state.withdraw_from(&mut items);
             return Ok(Some(Lines(Content::Parsed(items))));

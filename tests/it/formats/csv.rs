@@ -222,6 +222,29 @@ fn a_row_that_has_expired_is_reported_and_not_applied() {
 }
 
 #[test]
+fn an_expiry_may_name_its_month() {
+    for date in ["25 Mar 2020", "25-MAR-2020", "\"March 25, 2020\"", "25 Sept. 2020 10:00"] {
+        let table = format!("email,expires\na@x.test,{date}\nb@x.test,1 May 2999\n");
+        read("export.csv", table).assert(&["b@x.test"], &[(2, "has expired")]);
+    }
+}
+
+#[test]
+fn an_allow_whose_expiry_cannot_be_read_is_left_out_and_a_block_stays() {
+    let table = "email,action,expires\na@x.test,allow,43915\nb@x.test,block,43915\n";
+    read("export.csv", table).assert(&["b@x.test BLOCK"], &[(2, "expiry cannot be read")]);
+    let objects = r#"{"allow": [{"email": "a@x.test", "expires": {"$date": 1600000000}}]}"#;
+    read("export.json", objects).assert(&[], &[(1, "expiry cannot be read")]);
+}
+
+#[test]
+fn an_owner_with_subdomains_is_pointed_out() {
+    let read = read("wblist.csv", "recipient,sender,wb\n@.own.test,a@x.test,B\n@.,b@x.test,B\n");
+    read.assert_clean(&["a@x.test recipient=own.test BLOCK", "b@x.test BLOCK"]);
+    assert_eq!(read.notices, [(2, super::Concern::OwnerSubdomains)]);
+}
+
+#[test]
 fn a_mastodon_row_with_the_severity_noop_blocks_nothing() {
     let rows = "a.example,suspend,false,false,,false\nb.example,noop,true,false,,false\n\
         c.example,silence,false,false,spam,false\n";

@@ -300,7 +300,65 @@ fn spamassassin_lines_count_only_in_a_branch_that_may_be_taken() {
         if (version >= 4.000000)\n  welcomelist_from d@x.test\nendif\nblacklist_from e@x.test\n";
     let read = read("local.cf", rules);
     read.assert_clean(&["c@x.test BLOCK", "d@x.test OK", "e@x.test BLOCK"]);
-    assert_eq!(read.notices, [(10, super::Concern::Conditional)]);
+    assert_eq!(read.notices, []);
+}
+
+#[test]
+fn spamassassin_conditions_take_the_branch_that_version_4_takes() {
+    let can = "can(Mail::SpamAssassin::Conf::feature_welcomelist_blocklist)";
+    let spf = "Mail::SpamAssassin::Plugin::SPF";
+    for (condition, holds) in [
+        (format!("if {can}"), true),
+        (format!("if !{can}"), false),
+        (format!("if !({can})"), false),
+        (format!("ifplugin {spf}"), true),
+        (format!("if !plugin({spf})"), false),
+        (format!("if !(!plugin ({spf}))"), true),
+        (format!("if plugin(Own::Plugin) || {can}"), true),
+        (format!("if (version < 3.004002) && plugin(Own::Plugin) || !{can}"), false),
+        ("if (version >= 3.004000 && version < 5)".into(), true),
+        ("if !((version >= 4.000000))".into(), false),
+        ("if 0#off".into(), false),
+    ] {
+        let rules = format!(
+            "{condition}\n  welcomelist_from a@x.test\nelse\n  blocklist_from b@x.test\nendif\n"
+        );
+        let read = read("local.cf", rules);
+        assert_eq!(read.texts(), [if holds { "a@x.test OK" } else { "b@x.test BLOCK" }], "{condition}");
+        assert!(read.problems.is_empty() && read.notices.is_empty(), "{condition}");
+    }
+}
+
+#[test]
+fn an_unknown_spamassassin_condition_lets_no_more_mail_pass() {
+    let deep = format!("if {}1", "(".repeat(100_000));
+    for condition in [
+        "ifplugin Own::Plugin",
+        "if !can(Own::Plugin::has_it)",
+        "if (version >= 4.000001)",
+        "if version == 4.000000",
+        "if perl_version >= 5.010000",
+        "if 1 - 1",
+        &deep,
+    ] {
+        let rules = format!(
+            "blocklist_from a@x.test\nwelcomelist_from b@x.test\n{condition}\n\
+            welcomelist_from c@x.test\nunblocklist_from a@x.test\nunwelcomelist_from b@x.test\n\
+            else\nwelcomelist_from d@x.test\nblocklist_from e@x.test\nendif\n"
+        );
+        let read = read("local.cf", rules);
+        let left_out = [4, 5, 8].map(|line| (line, "would let mail pass"));
+        read.assert(&["a@x.test BLOCK", "e@x.test BLOCK"], &left_out);
+        assert_eq!(read.notices, [6, 9].map(|line| (line, super::Concern::Conditional)));
+    }
+}
+
+#[test]
+fn spamassassin_conditions_hold_however_far_down_the_first_sender_stands() {
+    let block = "if (0)\nwhitelist_from a@x.test\nendif\n";
+    read("local.cf", "score RULE 1.0\n".repeat(5000) + block).assert_clean(&[]);
+    let mixed = read("list", "spam@example.com\n".repeat(5000) + block);
+    assert_eq!(mixed.entries.len(), 5000);
 }
 
 #[test]
