@@ -31,7 +31,7 @@ pub enum RegexError {
     #[error("the regex flag is unknown, or is x outside format = \"pcre\"; rewrite it without")]
     Flag,
     #[error(
-        "the regex asks for capitals, but host names are matched in lower case; \
+        "the regex asks for capitals, but senders and host names are matched in lower case; \
          make it ignore case, or remove it"
     )]
     Capitals,

@@ -42,7 +42,7 @@ pub fn translate(
     let mut translator = Translator::new(source, dialect, field);
     let is_utf8 = translator.eat("(*UTF8)") || translator.eat("(*UTF)") || flags.contains('u');
     translator.run().map_err(refuse)?;
-    let Translator { mut out, mut widened, letters, .. } = translator;
+    let Translator { mut out, mut widened, letters, class_letters, .. } = translator;
     for flag in flags.chars().filter(|&flag| !IDLE_FLAGS.contains(flag)) {
         // Elsewhere `x` may come from a `regexp:` table, where it asks for basic syntax.
         let x_is_extended = matches!(dialect, Dialect::Pcre | Dialect::Rspamd)
@@ -62,6 +62,10 @@ pub fn translate(
     match field.syntax() {
         Syntax::Text | Syntax::RegexOnly if heeds_case => out.insert_str(0, "(?-i)"),
         Syntax::Host | Syntax::HostOrMailbox if heeds_case && letters.asks_for_capitals() => {
+            widened = Some(RegexError::Capitals);
+        }
+        // `/Ann@/i` is a slip that does no harm. `/^[A-Z]+@/i` would match nearly every sender.
+        Syntax::Address if heeds_case && class_letters.asks_for_capitals() => {
             widened = Some(RegexError::Capitals);
         }
         _ => {}
@@ -143,14 +147,16 @@ struct Translator<'a> {
     /// For each open group, whether it is a look-around.
     groups: Vec<bool>,
     letters: Letters,
+    /// The letters that stand inside classes.
+    class_letters: Letters,
     /// Why `out` matches more than the source does.
     widened: Option<RegexError>,
 }
 
 impl<'a> Translator<'a> {
     fn new(rest: &'a str, dialect: Dialect, field: Field) -> Self {
-        let (out, groups, letters) = Default::default();
-        Self { rest, out, dialect, field, groups, letters, widened: None }
+        let (out, groups, letters, class_letters) = Default::default();
+        Self { rest, out, dialect, field, groups, letters, class_letters, widened: None }
     }
 
     fn is_posix(&self) -> bool {
@@ -400,6 +406,7 @@ impl<'a> Translator<'a> {
                 '\\' | '[' | ']' | '&' | '~' | '-' | '#' | ' ' => self.out.extend(['\\', c]),
                 c => {
                     self.letters.note(c);
+                    self.class_letters.note(c);
                     self.out.push(c);
                 }
             }

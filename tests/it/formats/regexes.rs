@@ -98,6 +98,12 @@ fn flags_mean_what_they_do_in_the_tables_own_program() {
 }
 
 #[test]
+fn a_rule_against_senders_in_capitals_does_not_block_all_others() {
+    read("senders.pcre", "/^[A-Z]+@/i REJECT\n/^[Ss]pam@/i REJECT\n/^[A-Z]{9}@/ REJECT\n")
+        .assert(&["/^[Ss]pam@/ REJECT", "/^[A-Z]{9}@/ REJECT"], &[(1, "capitals")]);
+}
+
+#[test]
 fn an_escaped_bracket_means_what_it_does_in_the_tables_own_program() {
     let line = "/\\<bad/ REJECT\n";
     read("table.pcre", line).assert_clean(&["/<bad/ REJECT"]);
