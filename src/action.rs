@@ -1,11 +1,11 @@
-//! What is done to mail from a listed sender.
+//! What is done to mail that a block matches, and the reply that the sender gets.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Ordered from weakest to strongest.
+/// What a block does. The variants are ordered from weakest to strongest.
 #[derive(
     Clone,
     Copy,
@@ -32,6 +32,7 @@ pub enum Action {
 impl Action {
     pub const NOT_FOR_ONE_RECIPIENT: &str = "defer, discard and quarantine hit a whole message; for one recipient use reject, tag or log";
 
+    /// Whether the action can be taken for one recipient without affecting the others.
     pub fn suits_one_recipient(self) -> bool {
         matches!(self, Self::Reject | Self::Tag | Self::Log)
     }
@@ -59,7 +60,7 @@ impl fmt::Display for Action {
 pub struct Reply<'a> {
     /// An SMTP code from 400 to 599.
     pub code: Option<u16>,
-    /// May start with an enhanced status code such as `5.7.1`.
+    /// The text, which may start with an enhanced status code such as `5.7.1`.
     pub text: Cow<'a, str>,
 }
 

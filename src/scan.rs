@@ -7,6 +7,7 @@ use std::ops::{Range, RangeInclusive};
 
 use wide::u8x16;
 
+/// How many bytes are searched at once: one for each bit of a mask.
 const WINDOW: usize = u64::BITS as usize;
 
 /// A set of bytes to search for. Make it a `const`, so that its ranges are compiled into each
@@ -34,10 +35,10 @@ impl ByteSet {
     /// The positions of the set's bytes, ascending.
     #[inline(always)]
     pub fn positions(self, bytes: &[u8]) -> Positions<'_> {
-        Positions { set: self, bytes, next_window: 0, marks: 0 }
+        Positions { set: self, bytes, next_window: 0, mask: 0 }
     }
 
-    /// The ranges between bytes of the set, empty ones too.
+    /// Splits `bytes` at each byte of the set, and yields the ranges in between, empty ones too.
     #[inline(always)]
     pub fn pieces(self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let (mut ends, mut start) = (self.positions(bytes), 0);
@@ -50,28 +51,28 @@ impl ByteSet {
         )
     }
 
-    /// A bit for each byte of the window, set if the byte is in the set. Reads overlap, so that
-    /// none goes past the window's end.
+    /// Returns a mask with a bit for each byte of the window, set if the byte is in the set. The
+    /// loads overlap, so that none goes past the window's end.
     #[inline(always)]
-    fn marks(self, window: &[u8]) -> u64 {
+    fn mask(self, window: &[u8]) -> u64 {
         let length = window.len();
         if let Some(last) = window.last_chunk() {
-            let mut marks = self.sixteen_marks(*last) << (length - 16);
+            let mut mask = self.mask_of_sixteen(*last) << (length - 16);
             for (number, chunk) in window[..length - 1].as_chunks().0.iter().enumerate() {
-                marks |= self.sixteen_marks(*chunk) << (16 * number);
+                mask |= self.mask_of_sixteen(*chunk) << (16 * number);
             }
-            marks
+            mask
         } else if let Some((first, last)) = window.first_chunk::<8>().zip(window.last_chunk()) {
-            let both = self.sixteen_marks(bytemuck::cast([*first, *last]));
+            let both = self.mask_of_sixteen(bytemuck::cast([*first, *last]));
             both & 0xff | (both >> 8) << (length - 8)
         } else {
             let all = window.iter().rfold(0, |all, &byte| all << 8 | u128::from(byte));
-            self.sixteen_marks(all.to_le_bytes()) & ((1 << length) - 1)
+            self.mask_of_sixteen(all.to_le_bytes()) & ((1 << length) - 1)
         }
     }
 
     #[inline(always)]
-    fn sixteen_marks(self, bytes: [u8; 16]) -> u64 {
+    fn mask_of_sixteen(self, bytes: [u8; 16]) -> u64 {
         let mut inside = u8x16::splat(0);
         for range in self.ranges {
             let above_start = u8x16::from_array(bytes) - u8x16::splat(*range.start());
@@ -81,12 +82,13 @@ impl ByteSet {
     }
 }
 
+/// The iterator of [`ByteSet::positions`].
 pub struct Positions<'a> {
     set: ByteSet,
     bytes: &'a [u8],
     next_window: usize,
     /// The positions still to yield in the window before `next_window`, as bits.
-    marks: u64,
+    mask: u64,
 }
 
 impl Iterator for Positions<'_> {
@@ -94,16 +96,16 @@ impl Iterator for Positions<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        while self.marks == 0 {
+        while self.mask == 0 {
             let rest = self.bytes.get(self.next_window..).filter(|rest| !rest.is_empty())?;
-            self.marks = match rest.first_chunk::<WINDOW>() {
-                Some(whole) => self.set.marks(whole),
-                None => self.set.marks(rest),
+            self.mask = match rest.first_chunk::<WINDOW>() {
+                Some(whole) => self.set.mask(whole),
+                None => self.set.mask(rest),
             };
             self.next_window += WINDOW;
         }
-        let position = self.next_window - WINDOW + self.marks.trailing_zeros() as usize;
-        self.marks &= self.marks - 1;
+        let position = self.next_window - WINDOW + self.mask.trailing_zeros() as usize;
+        self.mask &= self.mask - 1;
         Some(position)
     }
 }

@@ -1,4 +1,4 @@
-//! Turning the bytes of a file, as people save it, into text.
+//! Small helpers for text: decoding files, compiling fixed regexes and aligning columns.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -20,7 +20,7 @@ pub fn decoded<R: Read>(input: R) -> impl Read + use<R> {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-/// Invalid bytes become U+FFFD, as with `String::from_utf8_lossy`, which is slower.
+/// Decodes UTF-8, with U+FFFD for invalid bytes. It is faster than `String::from_utf8_lossy`.
 #[inline]
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
@@ -31,10 +31,9 @@ pub fn aligned<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> Vec
     let (rows, mut widths) = (Vec::from_iter(rows), Vec::new());
     for row in rows.iter().map(Row::as_ref) {
         widths.resize(row.len().max(widths.len()), 0);
-        widths
-            .iter_mut()
-            .zip(row)
-            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
     }
     let line = |row: &Row| {
         let cells = row.as_ref().iter().zip(&widths);

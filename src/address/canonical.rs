@@ -78,7 +78,7 @@ fn push_encoded(label: &str, name: &mut String) -> bool {
     result == Ok(ProcessingSuccess::WroteToSink)
 }
 
-/// A domain, then each parent.
+/// Yields the domain and then each of its parents.
 #[inline]
 pub fn with_parents(domain: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(domain), |name| Some(name.split_once('.')?.1))

@@ -32,6 +32,7 @@ impl<'de> Deserialize<'de> for Fingerprint {
     }
 }
 
+/// The hash functions that an entry may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HashKind {
@@ -42,6 +43,7 @@ pub enum HashKind {
 }
 
 impl HashKind {
+    /// The length of such a hash.
     pub const fn bytes(self) -> usize {
         match self {
             Self::Fingerprint => 8,
@@ -69,7 +71,7 @@ impl Digest {
         Self { kind, padded }
     }
 
-    /// Takes 8, 20 or 32 bytes; the length tells the kind.
+    /// Reads a hash of 8, 20 or 32 bytes; the length tells the kind. `None` for other lengths.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let kind = [HashKind::Fingerprint, HashKind::Sha1, HashKind::Sha256]
             .into_iter()
@@ -79,7 +81,7 @@ impl Digest {
         Some(Self { kind, padded })
     }
 
-    /// Takes 16, 40 or 64 hex digits in either case.
+    /// Reads 16, 40 or 64 hex digits in either case. `None` for any other text.
     pub fn from_hex(text: &str) -> Option<Self> {
         if !matches!(text.len(), 16 | 40 | 64) {
             return None;

@@ -12,6 +12,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use regex::{Captures, Regex};
 
 use super::token::{Token, Tokens, is_special};
+use crate::text::regex;
 
 /// The characters that are percent-encoded inside a word, to hide them from the parser. `=` is
 /// among them, so that encoded words are decoded only after the structure is known.
@@ -23,12 +24,12 @@ const MASKED: &AsciiSet = &{
     set
 };
 
-/// What mailers and word processors put in place of `<>` and `""`.
+/// The characters that mailers and word processors put in place of `<>` and `""`.
 const TYPESET_MARKS: &str = "«»‹›“”„‟‘‚＜＞﹤﹥〈〉⟨⟩《》「」『』【】（）［］＂：，；";
-/// Some of those, and the no-break space, as Windows-1252 writes them.
+/// Typeset quotes and the no-break space, as Windows-1252 encodes them.
 const WINDOWS_MARKS: &[u8] = b"\x84\x8b\x91\x93\x94\x9b\xa0\xab\xbb";
 
-/// What stands between a token and the one before it. If several do, the greatest counts.
+/// What stands between a token and the one before it. Of several gaps, the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gap {
     None,
@@ -43,15 +44,15 @@ enum Gap {
 pub fn header_addresses(value: &[u8]) -> Vec<String> {
     let text = as_text(value);
     let tokens = tokens(&text);
-    let (mut found, has_real_one) = in_structure(&tidy(&tokens, false));
+    let (mut found, has_real_one) = parse_tidied(&tidy(&tokens, false));
     let mut more = Vec::new();
     // `Dr. spam@example.com` is `Dr.spam@` to the grammar and `spam@` to a reader. Both count.
     if tokens.windows(2).any(|pair| ends_sentence(pair[0], pair[1].0)) {
-        let split = in_structure(&tidy(&tokens, true)).0;
+        let split = parse_tidied(&tidy(&tokens, true)).0;
         more.extend(split.into_iter().filter(|address| has_dotted_domain(address)));
     }
     if !has_real_one {
-        more.extend(in_free_text(&decoded(&text).replace('＠', "@")));
+        more.extend(addresses_in_free_text(&decoded(&text).replace('＠', "@")));
     }
     if !more.is_empty() {
         let mut seen: HashSet<_> = found.iter().cloned().collect();
@@ -74,7 +75,7 @@ fn as_text(value: &[u8]) -> Cow<'_, str> {
 
 /// Parses a tidied header. Returns its addresses, and whether any is a real one and not just a
 /// name.
-fn in_structure(tidy: &str) -> (Vec<String>, bool) {
+fn parse_tidied(tidy: &str) -> (Vec<String>, bool) {
     let parsed = MessageStream::new(tidy.as_bytes()).parse_address();
     let fields = parsed.as_address().into_iter().flat_map(|all| all.iter());
     let mut found = Vec::new();
@@ -88,9 +89,11 @@ fn in_structure(tidy: &str) -> (Vec<String>, bool) {
         // An encoded word is not allowed inside an address, but some mail readers show it decoded.
         let is_encoded = address.contains("=?");
         if is_encoded {
-            found.extend(in_free_text(&decoded(&address)).filter(|inner| *inner != address));
+            found.extend(
+                addresses_in_free_text(&decoded(&address)).filter(|inner| *inner != address),
+            );
         }
-        found.extend(beside_encoded_words(&address));
+        found.extend(address_beside_encoded_words(&address));
         if !(is_encoded && address.ends_with("?=")) {
             has_real_one |= !local.is_empty();
             found.push(without_punctuation(&address).to_owned());
@@ -100,7 +103,7 @@ fn in_structure(tidy: &str) -> (Vec<String>, bool) {
 }
 
 /// Cuts an address out of a word in which it touches an encoded name.
-fn beside_encoded_words(word: &str) -> Option<String> {
+fn address_beside_encoded_words(word: &str) -> Option<String> {
     let (before, after) = word.rsplit_once('@').filter(|_| !word.contains('"'))?;
     let local = before.rsplit_once("?=").map_or(before, |(_, local)| local);
     let domain = after.split_once("=?").map_or(after, |(domain, _)| domain);
@@ -160,7 +163,7 @@ fn ends_sentence((_, token): (Gap, Token), next: Gap) -> bool {
 
 /// For each token, whether it is an `@` that is part of a name: it has a blank beside it, and a
 /// real address follows, as in `Jobs @ example.com, Inc <a@example.org>`.
-fn signs_in_names(tokens: &[(Gap, Token)]) -> Vec<bool> {
+fn at_signs_in_names(tokens: &[(Gap, Token)]) -> Vec<bool> {
     let (mut is_loose, mut is_in_brackets, mut last_real) = (vec![false; tokens.len()], false, 0);
     for (at, &(gap, token)) in tokens.iter().enumerate() {
         match token {
@@ -180,14 +183,15 @@ fn signs_in_names(tokens: &[(Gap, Token)]) -> Vec<bool> {
 /// Rewrites a header for the parser: on one line, without comments, with each address as one masked
 /// word, and with every `<` closed and followed by a comma.
 ///
-/// A full stop and a blank end a word if that follows a name, or if `stops_end_words` is set.
+/// A full stop and a blank end the current word if another word precedes it, or if
+/// `stops_end_words` is set.
 fn tidy(tokens: &[(Gap, Token)], stops_end_words: bool) -> String {
     let mut tidy = String::with_capacity(128);
     let (mut is_in_brackets, mut follows_word) = (false, false);
     let mut previous = (Gap::None, Token::Gap);
     // Whether the current word has an `@`, and where a gap after that was left out.
     let (mut has_at, mut closed_gap) = (false, None);
-    for (&(gap, token), is_in_name) in tokens.iter().zip(signs_in_names(tokens)) {
+    for (&(gap, token), is_in_name) in tokens.iter().zip(at_signs_in_names(tokens)) {
         match token {
             _ if is_in_name => continue,
             Token::Gap | Token::Stray(_) => {}
@@ -250,16 +254,14 @@ fn decoded(text: &str) -> String {
 
 /// Restores the padding of base64 words. The parser loses the last letters of one that lacks it.
 fn with_padding(text: &str) -> Cow<'_, str> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(\?[Bb]\?)([A-Za-z0-9+/]+)=*\?=").expect("the regex is valid")
-    });
+    static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"(\?[Bb]\?)([A-Za-z0-9+/]+)=*\?="));
     WORD.replace_all(text, |word: &Captures| {
         format!("{}{}{}?=", &word[1], &word[2], "=".repeat(word[2].len().wrapping_neg() % 4))
     })
 }
 
 /// Finds whatever a reader would take for an address in a name or a comment.
-fn in_free_text(text: &str) -> impl Iterator<Item = String> {
+fn addresses_in_free_text(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|c| c != '@' && is_special(c) || is_typeset_mark(c));
     let is_address = |word: &&str| word.rfind('@').is_some_and(|at| at > 0 && at + 1 < word.len());
     words.map(without_entity).map(without_punctuation).filter(is_address).map(str::to_owned)

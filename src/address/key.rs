@@ -13,8 +13,9 @@ const MAX_LABEL_BYTES: usize = 63;
 /// RFC 5321 allows 64, but bounce addresses of bulk mailers are often longer.
 pub(super) const MAX_LOCAL_BYTES: usize = 512;
 
+/// What a key names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-// A whole word, so that copying a new key does not stall on a one-byte store.
+// The tag fills a machine word, so that copying a new key does not stall on a one-byte store.
 #[repr(u64)]
 pub enum KeyKind {
     /// `user@domain`
@@ -27,14 +28,15 @@ pub enum KeyKind {
     Null,
 }
 
-/// The canonical text of a mailbox, a domain, a user or the empty sender. Entries and queries meet
-/// in this form.
+/// The canonical text of a mailbox, a domain, a user or the empty sender. Entries and queries are
+/// compared in this form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key<'a> {
     kind: KeyKind,
     text: Cow<'a, str>,
 }
 
+/// Why a text is no valid key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
     #[error(
@@ -92,7 +94,7 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// Reads a domain. It refuses what is no valid host name, and numbers.
+    /// Reads a domain. Invalid host names and IP addresses are errors.
     #[inline]
     pub fn domain(text: &'a str) -> Result<Self, KeyError> {
         let name = canonical_domain(text);
@@ -128,7 +130,8 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// Whether it is a mailbox that some delimiter other than `+` would split.
+    /// Whether the key is a mailbox whose local part has punctuation other than `+`, at which a
+    /// recipient delimiter could split it.
     #[inline]
     pub fn has_other_delimiter(&self) -> bool {
         let mut local = self.text.bytes().take_while(|&byte| byte != b'@');

@@ -30,11 +30,11 @@ pub fn mentions(text: &str) -> Vec<(Range<usize>, Fingerprint)> {
     found
 }
 
-/// How far the search goes from an `@`. It is more than any local part or domain has, and keeps the
-/// time linear.
+/// How many characters are searched on each side of an `@`. No local part or domain is longer, and
+/// the limit keeps the time linear.
 const MAX_CHARS: usize = 600;
 
-/// Where the local part begins that ends with `before`.
+/// The offset at which the local part begins, in the text `before` an `@`.
 fn local_start(before: &str) -> usize {
     let back = || before.char_indices().rev().take(MAX_CHARS);
     if before.ends_with('"') {
@@ -45,6 +45,7 @@ fn local_start(before: &str) -> usize {
     back().take_while(|(_, c)| is_local(*c)).last().map_or(before.len(), |(at, _)| at)
 }
 
+/// The length of the domain at the start of the text `after` an `@`.
 fn domain_length(after: &str) -> usize {
     if after.starts_with('[') {
         return after.bytes().take(MAX_CHARS).position(|it| it == b']').map_or(0, |end| end + 1);

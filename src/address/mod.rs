@@ -27,10 +27,10 @@ pub use syntax::{bare_ip, has_host_name_characters, parse_ip, parse_peer_ip};
 
 use crate::scan::ByteSet;
 
-/// Raised whenever some text gets another key than before, so that old indexes are not misread.
+/// Raise this whenever some text gets another key than before, so that old indexes are not misread.
 pub const CANONICAL_VERSION: u32 = 1;
 
-/// More than fit into an address that any forwarder would send.
+/// The most SRS wrappers that are taken off an address. No forwarder nests that many.
 const MAX_WRAPPERS: usize = 16;
 const DOT: ByteSet = ByteSet::of(&[b'.'..=b'.']);
 
@@ -44,8 +44,9 @@ pub type Keys<'a> = SmallVec<[Key<'a>; 2]>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address<'a> {
     received: Cow<'a, str>,
-    /// `local@domain` with its tag and Gmail dots, or nothing for the empty sender.
+    /// `local@domain` with its tag and Gmail dots, or empty for the sender `<>`.
     parsed: Cow<'a, str>,
+    /// The offset of the `@` in `parsed`.
     at: usize,
 }
 
@@ -97,7 +98,8 @@ impl<'a> Address<'a> {
         &self.received
     }
 
-    /// Lower case, without route, comments or needless quotes; tags and Gmail dots are kept.
+    /// The address in lower case, without route, comments or needless quotes. It keeps its tags and
+    /// Gmail dots.
     pub fn parsed(&self) -> &str {
         &self.parsed
     }
@@ -186,7 +188,7 @@ impl<'a> Address<'a> {
         Key::new(KeyKind::Mailbox, text + "@" + domain)
     }
 
-    /// [`Self::key`], then the same with one tag after another removed.
+    /// The mailbox keys: [`Self::key`] first, then with one more tag removed each time.
     #[inline]
     pub fn mailboxes(&self) -> Keys<'_> {
         let mut keys = Keys::new();
@@ -195,7 +197,7 @@ impl<'a> Address<'a> {
         keys
     }
 
-    /// The domain, then each parent.
+    /// The keys of the domain and then of each parent.
     pub fn domains(&self) -> impl Iterator<Item = Key<'_>> {
         Key::domain_and_parents(self.domain())
     }
@@ -219,7 +221,8 @@ impl<'a> Address<'a> {
         keys
     }
 
-    /// The texts that globs and regexes see. The empty sender has none.
+    /// The spellings that globs and regexes are tried on: with and without tags and Gmail dots. The
+    /// empty sender has none.
     pub fn spellings(&self) -> SmallVec<[Cow<'_, str>; 2]> {
         let mut texts = SmallVec::new();
         if self.is_null() {

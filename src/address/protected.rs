@@ -14,7 +14,7 @@ static PROVIDERS: LazyLock<HashSet<&str>> =
 /// Web sites that everyday mail links to, and hosts that carry the mail of many domains.
 static MAJOR_SITES: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("hosts.txt").split_ascii_whitespace().collect());
-/// Each subdomain of these belongs to one customer, yet they are not on the Public Suffix List.
+/// Domains that give each customer a subdomain, but are not on the Public Suffix List.
 const TENANT_HOSTS: [&str; 5] =
     ["onmicrosoft.com", "sharepoint.com", "mailgun.org", "zendesk.com", "freshdesk.com"];
 /// Users that send wanted mail at nearly every domain.
@@ -27,13 +27,15 @@ const ROLE_NAMES: &str = "abuse@ admin@ billing@ bounce@ bounces@ contact@ do-no
 pub enum Protection {
     /// The empty sender.
     Bounces,
+    /// A user such as `postmaster@`, which sends wanted mail at nearly every domain.
     RoleName,
     /// An ICANN suffix such as co.uk, or any top-level domain.
     PublicSuffix,
     /// A name such as eu.org, whose subdomains have unrelated owners.
     PrivateSuffix,
+    /// A large mailbox provider or sending service.
     Provider,
-    /// Protects a host or a link, but not a sender.
+    /// A well-known web site. It is protected as a host or a link, but not as a sender.
     MajorSite,
     OwnDomain,
 }
@@ -59,7 +61,7 @@ impl Protected {
         MAJOR_SITES.iter().copied()
     }
 
-    /// Whether a host is a major site or one of its subdomains. Those of customers, such as
+    /// Whether a host is a major site or one of its subdomains. Customers' names, such as
     /// `bucket.s3.amazonaws.com`, do not count.
     pub fn is_major_site(host: &str) -> bool {
         with_parents(host).find(|name| MAJOR_SITES.contains(name)).is_some_and(|site| {
@@ -100,8 +102,8 @@ impl Protected {
             .or_else(|| holds_own().then_some(Protection::OwnDomain))
     }
 
-    /// Whether an untrusted entry that matched the address must be ignored. Only now does it show
-    /// what a hash stands for, and whether a pattern or `user@` hits the site's own people.
+    /// Whether an untrusted entry that matched the address must be ignored. Only a match shows
+    /// what a hash stands for, and whether a pattern or `user@` hits the site's own domains.
     pub fn spares(&self, address: &Address, matched_hash: Option<&Digest>) -> bool {
         let hides_protected_domain = |hash: &Digest| {
             let is_protected = |key: Key| match key.as_str() == address.domain() {
@@ -113,6 +115,7 @@ impl Protected {
         self.is_own(address.domain()) || matched_hash.is_some_and(hides_protected_domain)
     }
 
+    /// Whether the domain is one of the site's own, or a subdomain of one.
     pub fn is_own(&self, domain: &str) -> bool {
         self.own.iter().any(|own| is_within(domain, own))
     }

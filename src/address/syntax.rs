@@ -57,11 +57,13 @@ pub fn has_host_name_characters(name: &str) -> bool {
 /// An address without any punctuation around it or in it, as nearly all are.
 pub struct Bare<'a> {
     text: &'a str,
+    /// The offset of the `@`.
     pub at: usize,
     classes: u8,
 }
 
 impl<'a> Bare<'a> {
+    /// `None` unless the text has exactly one `@`, a local part, and nothing that needs quotes.
     #[inline(always)]
     pub fn of(text: &'a str) -> Option<Self> {
         let (bytes, mut at, mut classes) = (text.as_bytes(), None, 0);
@@ -76,7 +78,7 @@ impl<'a> Bare<'a> {
         at.filter(|&at| at > 0 && is_bare).map(|at| Self { text, at, classes })
     }
 
-    /// The canonical text, if lower-casing ASCII is all that it takes.
+    /// The canonical text. `None` if it takes more than putting ASCII letters in lower case.
     #[inline(always)]
     pub fn in_lower_case(&self) -> Option<Cow<'a, str>> {
         match self.classes {
@@ -101,7 +103,7 @@ pub fn without_brackets(text: &str) -> &str {
 struct Partial {
     bare: String,
     at: Option<usize>,
-    /// It began with `@`, so a colon will end a source route.
+    /// Set if the text began with `@`, so that a colon will end a source route.
     is_route: bool,
 }
 
@@ -141,7 +143,7 @@ pub fn split(text: &str) -> Parts<'_> {
                     }
                     partial.bare.push(' ');
                 }
-                token.push_meaning(&mut partial.bare);
+                token.push_unescaped(&mut partial.bare);
             }
         }
         (previous, is_apart) = (Some(token), false);
@@ -187,12 +189,13 @@ pub fn quote(local: &str) -> Cow<'_, str> {
     format!("\"{}\"", local.replace('\\', "\\\\").replace('"', "\\\"")).into()
 }
 
+/// Removes the quotes and escapes of a local part that is wholly in quotes.
 #[inline]
 pub fn unquote(local: &str) -> Cow<'_, str> {
     match local.starts_with('"').then(|| Tokens::new(local).next()).flatten() {
         Some(token @ Token::Quoted(all)) if all.len() == local.len() => {
             let mut bare = String::new();
-            token.push_meaning(&mut bare);
+            token.push_unescaped(&mut bare);
             bare.into()
         }
         _ => local.into(),

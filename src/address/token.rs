@@ -21,8 +21,8 @@ pub enum Token<'a> {
 pub struct Tokens<'a> {
     rest: &'a str,
     is_after_at: bool,
-    // Once the search for a closing mark has failed, it is not made again. That keeps the time
-    // linear.
+    // These two turn false once a search for a closing quote or bracket has failed. Not repeating
+    // the search keeps the time linear.
     quotes_close: bool,
     comments_close: bool,
 }
@@ -121,8 +121,8 @@ fn literal_length(text: &str) -> Option<usize> {
 }
 
 impl Token<'_> {
-    /// Appends what the token stands for, without quotes, escapes and line folds.
-    pub fn push_meaning(self, into: &mut String) {
+    /// Appends the token's text without quotes, escapes and line folds.
+    pub fn push_unescaped(self, into: &mut String) {
         let text = match self {
             Self::Atom(text) | Self::Literal(text) => text,
             Self::Quoted(text) => &text[1..text.len() - 1],

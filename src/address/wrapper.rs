@@ -4,7 +4,7 @@
 use super::key::MAX_LOCAL_BYTES;
 use crate::scan::ByteSet;
 
-/// Every wrapper has one of these, and few local parts do.
+/// The bytes of which every tag and wrapper has one. Few other local parts have any.
 const SIGNS: ByteSet = ByteSet::of(&[b'+'..=b'+', b'='..=b'=']);
 
 /// Yields the local part with one tag after another removed; nothing if it has no tag. The sender
@@ -35,6 +35,7 @@ fn without_tag(local: &str) -> Option<&str> {
     })
 }
 
+/// Removes the outermost BATV tag. `None` if there is none.
 pub fn without_batv(local: &str) -> Option<&str> {
     let (_tag, user) = match local.strip_prefix("btv1==") {
         Some(rest) => rest.split_once("==")?,

@@ -1,4 +1,4 @@
-//! What else must match, beside the target.
+//! The conditions of an entry: `recipient=`, `client=`, `helo=` and `verified=`.
 
 use std::fmt;
 
@@ -18,7 +18,8 @@ pub struct Conditions<'a> {
     /// A network, with no bits set beyond its prefix.
     pub client: Option<IpNet>,
     pub helo: Option<Key<'a>>,
-    /// For senders only. It has no part in the entry's slot.
+    /// The proof that a sender needs. Unlike the other conditions, it does not change where the
+    /// entry is stored in an index.
     pub verified: Option<Verified>,
 }
 
@@ -34,7 +35,7 @@ pub enum Verified {
 }
 
 impl Verified {
-    /// In the order of their stored numbers.
+    /// All variants, in the order of the numbers that indexes store.
     pub const ALL: [Self; 4] = [Self::Yes, Self::Spf, Self::Dkim, Self::No];
 
     pub fn name(self) -> &'static str {
@@ -82,7 +83,7 @@ impl<'a> Conditions<'a> {
         self.has_scope_of(&Conditions::default()) && self.verified.is_none()
     }
 
-    /// Whether the two name the same recipient, client and HELO name.
+    /// Whether both sets of conditions name the same recipient, client and HELO name.
     #[inline]
     pub fn has_scope_of(&self, other: &Conditions) -> bool {
         self.recipient == other.recipient && self.client == other.client && self.helo == other.helo
@@ -98,7 +99,7 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// Each condition with a blank before it.
+/// Prints each condition with a blank before it.
 impl fmt::Display for Conditions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.recipient.iter().try_for_each(|key| write!(f, " recipient={key}"))?;

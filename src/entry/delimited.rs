@@ -1,4 +1,4 @@
-//! A regex between slashes.
+//! Reading and printing a regex between slashes.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -41,7 +41,7 @@ impl<'a> Delimited<'a> {
     }
 }
 
-/// Each character, and whether a backslash escapes it.
+/// Yields each character, and whether a backslash escapes it.
 fn escapes(source: &str) -> impl Iterator<Item = (char, bool)> {
     let mut chars = source.chars();
     std::iter::from_fn(move || match chars.next()? {

@@ -46,14 +46,14 @@ pub enum Stage {
     Body,
 }
 
-/// What the entries of a field look like. All take regexes too.
+/// What the entries of a field look like. Every field takes regexes too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// Mailboxes, domains, `user@` and globs.
     Address,
     /// Networks, domains and globs.
     Host,
-    /// The same, and mailboxes.
+    /// Networks, domains, globs and mailboxes.
     HostOrMailbox,
     /// Text in quotes.
     Text,
@@ -86,7 +86,7 @@ impl Field {
         TABLE[self as usize].0
     }
 
-    /// What stands before a refused value in a reply.
+    /// The words that stand before a refused value in a reply, such as "Link to".
     pub fn title(self) -> &'static str {
         TABLE[self as usize].1
     }
@@ -195,7 +195,7 @@ impl From<FieldSet> for Vec<Field> {
     }
 }
 
-/// The names, with commas between them.
+/// Prints the names with commas between them.
 impl fmt::Display for FieldSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.iter().map(Field::name).collect::<Vec<_>>().join(", "))

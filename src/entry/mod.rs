@@ -29,7 +29,8 @@ pub struct Entry<'a> {
     pub target: Target<'a>,
     pub conditions: Conditions<'a>,
     pub effect: Effect<'a>,
-    /// Set for the entries of rbldnsd's files. A plain list cannot say it, so it is not printed.
+    /// The DNS answer of an entry from an rbldnsd file. A plain list has no syntax for it, so it is
+    /// not printed.
     pub zone_value: Option<ZoneValue<'a>>,
 }
 
@@ -48,6 +49,7 @@ pub enum Effect<'a> {
     Access(Action, Reply<'a>),
 }
 
+/// Why a target or a condition cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EntryError {
     #[error(transparent)]
@@ -85,7 +87,7 @@ impl<'a> Entry<'a> {
         Self { field, target, conditions, effect, zone_value: None }
     }
 
-    /// Like [`Self::new`], in the target's [usual field](Target::usual_field).
+    /// Like [`Self::new`], as a client entry for a network and as a sender entry otherwise.
     pub fn listed(target: Target<'a>) -> Self {
         Self::new(target.usual_field(), target)
     }
@@ -94,7 +96,8 @@ impl<'a> Entry<'a> {
         if let Target::Pattern(pattern) = &self.target { Some(pattern) } else { None }
     }
 
-    /// Whether, as a block, it means "only those whom I allow": `*@*`, or `*` for a recipient.
+    /// Whether a block of this entry means "only those whom I allow": `*@*`, or `*` for a
+    /// recipient.
     pub fn is_catch_all(&self) -> bool {
         let Conditions { client, helo, verified, .. } = &self.conditions;
         self.field == Field::Sender

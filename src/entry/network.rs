@@ -85,7 +85,7 @@ impl Network {
         self.is_ipv4 == other.is_ipv4 && first <= other_last && other_first <= last
     }
 
-    /// Whether it holds all of the other.
+    /// Whether this network holds every address of `other`.
     pub fn covers(&self, other: &Self) -> bool {
         self.contains(other.first()) && self.contains(other.last())
     }
@@ -95,13 +95,13 @@ impl Network {
         (if self.is_ipv4 { Ipv4Addr::BITS } else { Ipv6Addr::BITS }) as u8
     }
 
-    /// How many leading bits its addresses have in common.
+    /// How many leading bits all of the network's addresses have in common.
     #[inline]
     pub fn prefix_len(&self) -> u8 {
         self.address_bits() - (u128::BITS - (self.first ^ self.last).leading_zeros()) as u8
     }
 
-    /// The CIDR block of this prefix length that holds its first address.
+    /// The CIDR block of this prefix length that holds the network's first address.
     #[inline]
     pub fn block(&self, prefix_len: u8) -> Self {
         let host_bits = self.address_bits().saturating_sub(prefix_len);
@@ -109,7 +109,8 @@ impl Network {
         Self { first: self.first & !hosts, last: self.first | hosts, ..*self }
     }
 
-    /// The smallest CIDR block that holds it. Ranges that do not overlap never share theirs.
+    /// The smallest CIDR block that holds the network. Two ranges that do not overlap never have
+    /// the same supernet.
     #[inline]
     pub fn supernet(&self) -> Self {
         self.block(self.prefix_len())
@@ -120,7 +121,7 @@ impl Network {
         *self == self.supernet()
     }
 
-    /// The fewest CIDR blocks that make it up.
+    /// The fewest CIDR blocks that make up the network.
     pub fn cidr_blocks(&self) -> IpSubnets {
         match (self.first(), self.last()) {
             (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).into(),
@@ -168,8 +169,8 @@ impl From<IpNet> for Network {
     }
 }
 
-/// An address may stand in square brackets, as Postfix writes IPv6. Bits beyond a prefix are
-/// dropped.
+/// Reads an address, a CIDR block or a range. An address may stand in square brackets, as Postfix
+/// writes IPv6. Bits beyond a prefix are dropped.
 impl FromStr for Network {
     type Err = NetworkError;
 

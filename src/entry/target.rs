@@ -19,7 +19,7 @@ pub enum Target<'a> {
     Anyone,
 }
 
-/// How far a domain entry reaches.
+/// Whether a domain entry matches the domain itself, its subdomains or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
     Itself,
@@ -30,9 +30,9 @@ pub enum Reach {
 /// A target that matches by a pattern. It is checked when it is compiled, not here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pattern<'a> {
-    /// Over the whole address or host name; only `*` and `?` are special.
+    /// A glob over the whole address or host name; only `*` and `?` are special.
     Glob(Cow<'a, str>),
-    /// In the syntax of the `regex` crate, without the slashes around it.
+    /// A regex in the syntax of the `regex` crate, without the slashes around it.
     Regex(Cow<'a, str>),
     /// A whole display name, or a part of a subject. Case, spacing and look-alike letters do not
     /// count.
@@ -55,9 +55,10 @@ impl Pattern<'_> {
 }
 
 const MAX_PATTERN_BYTES: usize = 512 * 1024;
-/// A parser takes kilobytes for each class such as `\w`.
+/// The most Unicode classes, such as `\w`, in one regex. Parsing each takes kilobytes.
 const MAX_WIDE_CLASSES: usize = 2000;
 
+/// Why a pattern is too large to be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Oversized {
     #[error("the pattern is longer than {MAX_PATTERN_BYTES} bytes; split it over several lines")]
@@ -136,9 +137,9 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The field of an entry that names none.
+    /// The field that an entry with this target has if its line names none.
     #[inline]
-    pub fn usual_field(&self) -> Field {
+    pub(super) fn usual_field(&self) -> Field {
         if matches!(self, Self::Network(_)) { Field::Client } else { Field::Sender }
     }
 
@@ -267,7 +268,7 @@ impl fmt::Display for Target<'_> {
                 write!(f, "{}{key}", reach.mark())
             }
             Self::Key(key, _) => match key.as_str().rsplit_once('@') {
-                // Without quotes these could read back as a glob, a regex, a comment or an exclusion.
+                // Unquoted, these could read back as a glob, a regex, a comment or an exclusion.
                 Some((local, domain))
                     if !local.starts_with('"')
                         && (local.contains(WILDCARDS) || !local.starts_with(starts_plainly)) =>

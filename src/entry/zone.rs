@@ -26,7 +26,7 @@ pub enum DatasetKind {
 }
 
 impl DatasetKind {
-    /// In the order of their stored numbers.
+    /// All variants, in the order of the numbers that indexes store.
     pub const ALL: [Self; 4] = [Self::Octets, Self::Prefixes, Self::Trivial, Self::Names];
 }
 
@@ -34,12 +34,13 @@ impl DatasetKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ZoneValue<'a> {
     pub kind: DatasetKind,
-    /// The number of its `$DATASET` line in the file, from 1. Zero if the file has none.
+    /// The number of the entry's `$DATASET` line in the file, from 1. Zero if the file has none.
     pub dataset: u32,
-    /// The number of its [`ZoneSetting::Default`] in the file, from 1. Zero for none.
+    /// The number of the entry's [`ZoneSetting::Default`] in the file, from 1. Zero for none.
     pub default: u32,
+    /// The address of the A record. `None` takes the default value's.
     pub code: Option<Ipv4Addr>,
-    /// A template. An empty one means no TXT record.
+    /// The template of the TXT record; empty for no record. `None` takes the default value's.
     pub text: Option<Cow<'a, str>>,
 }
 
@@ -48,8 +49,8 @@ impl ZoneValue<'_> {
         ZoneValue { text: self.text.map(|text| text.into_owned().into()), ..self }
     }
 
-    /// The data set of an entry in this source. All files without `$DATASET` lines form one
-    /// together.
+    /// The data set of an entry in this source. All files without `$DATASET` lines share one
+    /// data set.
     pub fn dataset_in(&self, source: u32) -> DatasetId {
         (self.dataset > 0).then_some((source, self.dataset))
     }
@@ -60,11 +61,11 @@ impl ZoneValue<'_> {
 pub struct Listing {
     pub code: Ipv4Addr,
     pub text: String,
-    /// A TTL in place of the zone's.
+    /// The TTL. `None` takes the zone's.
     pub ttl: Option<u32>,
 }
 
-/// A source, and the number of a `$DATASET` line in it.
+/// The number of a source, and that of a `$DATASET` line in it. `None` is the shared data set.
 pub type DatasetId = Option<(u32, u32)>;
 
 /// A line of a zone file that is no entry. Times are in seconds, and a TTL of zero is the default.
@@ -86,9 +87,9 @@ pub enum ZoneSetting {
 pub struct Soa {
     pub ttl: u32,
     pub primary: String,
-    /// In the form of a domain name.
+    /// The administrator's mailbox, written as a domain name.
     pub contact: String,
-    /// Zero stands for the time of loading.
+    /// The serial number. Zero stands for the time of loading.
     pub serial: u32,
     /// Refresh, retry, expire, and how long a miss is remembered.
     pub timers: [u32; 4],
@@ -122,7 +123,7 @@ pub struct ZoneData {
 /// The settings of one data set.
 #[derive(Clone, Debug, Default)]
 pub struct Dataset {
-    /// `None` outside a `combined` file.
+    /// The subzones that its `$DATASET` line names. `None` outside a `combined` file.
     subzones: Option<Vec<String>>,
     pub ttl: Option<u32>,
     variables: BTreeMap<char, String>,
@@ -130,7 +131,7 @@ pub struct Dataset {
 }
 
 impl ZoneData {
-    /// Takes each setting with its source, in the order of the files.
+    /// Combines the settings, which come with the number of their source and in file order.
     pub fn new<'a>(settings: impl Iterator<Item = (u32, &'a ZoneSetting)>) -> Self {
         let (mut data, mut file, mut datasets, mut defaults) = (Self::default(), 0, 0, 0);
         for (source, setting) in settings {
@@ -155,13 +156,15 @@ impl ZoneData {
                     let dataset = Dataset { subzones: Some(subzones), ..data.common.clone() };
                     data.datasets.insert((file, datasets), dataset);
                 }
-                ZoneSetting::Ttl(ttl) => data.at((file, datasets)).ttl = (ttl > 0).then_some(ttl),
+                ZoneSetting::Ttl(ttl) => {
+                    data.dataset_mut((file, datasets)).ttl = (ttl > 0).then_some(ttl)
+                }
                 ZoneSetting::Variable(name, text) => {
-                    data.at((file, datasets)).variables.entry(name).or_insert(text);
+                    data.dataset_mut((file, datasets)).variables.entry(name).or_insert(text);
                 }
                 ZoneSetting::Default(value) => {
                     defaults += 1;
-                    data.at((file, datasets)).first_default.get_or_insert(value.clone());
+                    data.dataset_mut((file, datasets)).first_default.get_or_insert(value.clone());
                     data.defaults.insert((file, defaults), value);
                 }
             }
@@ -169,7 +172,7 @@ impl ZoneData {
         data
     }
 
-    fn at(&mut self, id: (u32, u32)) -> &mut Dataset {
+    fn dataset_mut(&mut self, id: (u32, u32)) -> &mut Dataset {
         self.datasets.get_mut(&id).unwrap_or(&mut self.common)
     }
 
@@ -198,13 +201,13 @@ impl ZoneData {
 }
 
 impl Dataset {
-    /// The subzones in which it answers. The empty name is the zone itself.
+    /// The subzones in which the data set answers. The empty name is the zone itself.
     pub fn subzones(&self) -> impl Iterator<Item = &str> {
         let named = self.subzones.iter().flatten().map(String::as_str);
         named.chain(self.subzones.is_none().then_some(""))
     }
 
-    /// Fills in a template. `subject` is what a lone `$` stands for.
+    /// Fills in `own`, an entry's TXT template. `subject` is what a lone `$` stands for.
     pub fn expand(&self, own: &str, subject: &str) -> String {
         let (mut rest, inner) = match (own.strip_prefix('='), self.variables.get(&'=')) {
             (Some(own), _) => (own, own),

@@ -2,21 +2,21 @@
 
 use smallvec::SmallVec;
 
-use super::columns::side;
-use super::tail::{Tail, Values};
+use super::columns::allow_or_block;
+use super::tail::{ExtraWords, Tail};
 use super::words::{trim, without_comment};
 use super::{Cause, Item, Out, sender, text};
 use crate::entry::{Effect, Entry, Field, FieldSet, Pattern, Syntax, Target};
 
 /// Reads a cell that holds an action, or a word such as "allow".
-pub fn action(cell: &str, values: Values) -> Option<Effect<'_>> {
-    side(cell).or_else(|| {
+pub fn action(cell: &str, values: ExtraWords) -> Option<Effect<'_>> {
+    allow_or_block(cell).or_else(|| {
         let tail = Tail::parse(cell, values).ok()?;
         (!tail.is_foreign && !tail.is_empty() && tail.conditions.is_empty()).then_some(tail.effect)
     })
 }
 
-/// Emits the entries of a cell, each with what the rest of the row says.
+/// Emits the entries of a cell. `tail` holds the conditions and the action of its row.
 #[inline]
 pub fn emit(cell: &str, tail: Tail, out: &mut Out) -> Result<(), Cause> {
     let prefixed = Field::split_prefix(cell);
@@ -50,7 +50,7 @@ fn emit_targets(cell: &str, tail: Tail, out: &mut Out) -> Result<(), Cause> {
     targets.into_iter().try_for_each(|target| tail.clone().emit(target, out))
 }
 
-/// The entries of a cell, collected.
+/// Returns the entries of a cell instead of emitting them.
 pub fn entries(
     cell: &str,
     tail: Tail,
@@ -106,10 +106,9 @@ pub fn without_null(cell: &str) -> &str {
 /// formula.
 #[inline]
 pub fn as_typed(cell: &str) -> &str {
-    match trim(cell) {
-        cell if matches!(cell.as_bytes(), [b'\'', b'@' | b'+' | b'-' | b'=', .., last] if *last != b'\'') => {
-            &cell[1..]
-        }
-        cell => cell,
+    let cell = trim(cell);
+    match cell.as_bytes() {
+        [b'\'', b'@' | b'+' | b'-' | b'=', .., last] if *last != b'\'' => &cell[1..],
+        _ => cell,
     }
 }

@@ -31,7 +31,7 @@ impl Columns {
     /// The columns that are named, each with its meaning.
     pub(super) fn named(&self) -> impl Iterator<Item = (&str, Meaning)> {
         let all = [
-            (&self.sender, Meaning::Entry(Clarity::Named, ANY)),
+            (&self.sender, Meaning::Entry(Confidence::Named, ANY)),
             (&self.recipient, Meaning::Recipient),
             (&self.client, Meaning::Condition(CLIENT)),
             (&self.helo, Meaning::Condition(HELO)),
@@ -55,18 +55,18 @@ impl FromStr for Columns {
 }
 
 /// The fields that a kind of value can be in, with the usual one first.
-pub type Kind = &'static [Field];
-/// Any field: only the value itself tells.
-pub const ANY: Kind = &[];
-const CLIENT: Kind = &[Client];
-const HELO: Kind = &[Helo];
-const IP: Kind = &[Client, Link];
-const URL: Kind = &[Link, Sender];
+pub type ValueKind = &'static [Field];
+/// The kind of a value that may be in any field.
+pub const ANY: ValueKind = &[];
+const CLIENT: ValueKind = &[Client];
+const HELO: ValueKind = &[Helo];
+const IP: ValueKind = &[Client, Link];
+const URL: ValueKind = &[Link, Sender];
 
 /// The fields in which a kind of value is read, given the fields that the list has `named`. `None`
 /// if those exclude it.
 #[inline]
-pub fn fields_of(kind: Kind, named: FieldSet) -> Option<FieldSet> {
+pub fn fields_of(kind: ValueKind, named: FieldSet) -> Option<FieldSet> {
     match kind.first() {
         None => Some(named),
         // Never assume a subject: an entry matches any part of one, which is too wide.
@@ -82,17 +82,17 @@ pub fn fields_of(kind: Kind, named: FieldSet) -> Option<FieldSet> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
     /// The entry itself.
-    Entry(Clarity, Kind),
+    Entry(Confidence, ValueKind),
     Recipient,
-    /// May say whose entry the row is, or may be the sender's own user name.
+    /// A user, who may be the row's recipient or the sender's own user name.
     User,
-    /// `client` or `helo`.
-    Condition(Kind),
+    /// A `client=` or `helo=` condition.
+    Condition(ValueKind),
     /// An action and its text, as they stand in a line.
     Action,
     /// Says whether the row allows or blocks, or what its value is.
     Type,
-    /// May say whether the row allows or blocks, or may say anything else.
+    /// A status, which counts only if it is a word such as "allowed" or "blocked".
     Status,
     /// Says whether the row is in use.
     Enabled,
@@ -100,21 +100,25 @@ pub enum Meaning {
     Expiry,
     /// Mastodon's `severity`, where `noop` means that the domain is not blocked.
     Severity,
-    /// MISP's `to_ids`.
+    /// MISP's `to_ids`, which says whether the row is meant for blocking.
     ForBlocking,
-    /// Is ignored even if it holds addresses.
+    /// A remark, which is ignored even if it holds addresses.
     Remark,
     Unknown,
 }
 
-/// How surely a title names the entries. Of several columns the clearest is read.
+/// How surely a title names the entries. Of several columns, the surest is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Clarity {
-    /// Such as an IP address, which often only describes the sender beside it.
+pub enum Confidence {
+    /// A title such as "ip", whose cells often only describe the sender beside them.
     Detail,
+    /// A title such as "value".
     Vague,
+    /// A title such as "email".
     Likely,
+    /// A title such as "sender".
     Certain,
+    /// The `columns` or `field` setting names the column.
     Named,
 }
 
@@ -122,24 +126,24 @@ pub enum Clarity {
 pub fn meaning(title: &str) -> Meaning {
     let mut letters = [0; MAX_TITLE_LETTERS];
     // `sender,email` is two titles.
-    let word = spell(title, &mut letters).filter(|_| !title.contains([',', ';', '\t', '|']));
+    let word = normalize(title, &mut letters).filter(|_| !title.contains([',', ';', '\t', '|']));
     let Some(word) = word else { return Meaning::Unknown };
     let known = |word| {
         Some(match word {
             "sender" | "senderaddress" | "senderemail" | "senderemailaddress" | "from"
             | "fromaddress" | "fromemail" | "mailfrom" | "envelopefrom" | "envelopesender"
-            | "blockedsender" | "entry" | "entries" => Meaning::Entry(Clarity::Certain, ANY),
+            | "blockedsender" | "entry" | "entries" => Meaning::Entry(Confidence::Certain, ANY),
             "email" | "emailaddress" | "emailadresse" | "mail" | "address" | "domain"
             | "domainname" | "senderdomain" | "emailordomain" | "pattern" => {
-                Meaning::Entry(Clarity::Likely, ANY)
+                Meaning::Entry(Confidence::Likely, ANY)
             }
             "value" | "host" | "hostname" | "indicator" | "ioc" | "hash" | "sha1" | "sha256"
-            | "fingerprint" => Meaning::Entry(Clarity::Vague, ANY),
+            | "fingerprint" => Meaning::Entry(Confidence::Vague, ANY),
             "ip" | "ipaddress" | "ipaddr" | "ipv4" | "ipv6" | "cidr" | "network" | "subnet"
             | "netblock" | "iprange" | "srcip" | "sourceip" | "senderip" => {
-                Meaning::Entry(Clarity::Detail, IP)
+                Meaning::Entry(Confidence::Detail, IP)
             }
-            "url" | "link" => Meaning::Entry(Clarity::Detail, URL),
+            "url" | "link" => Meaning::Entry(Confidence::Detail, URL),
             "recipient" | "recipientaddress" | "recipientemail" | "rcpt" | "rcptto"
             | "receiver" | "to" => Meaning::Recipient,
             "user" | "username" | "localpart" | "mailbox" | "owner" | "account" | "customer"
@@ -186,18 +190,19 @@ pub fn is_same_title(one: &str, other: &str) -> bool {
 /// What a cell in a type column says.
 pub enum Type {
     /// The row allows or blocks.
-    Side(Effect<'static>),
+    Effect(Effect<'static>),
     /// The row's value is of this kind.
-    Value(Kind),
+    Value(ValueKind),
     /// The value is nothing that a mail is checked for, such as a file's hash.
     NotInMail,
 }
 
+/// Reads a cell of a type column. `None` for an unknown word.
 pub fn type_of(cell: &str) -> Option<Type> {
     const NOT_IN_MAIL: &str =
         "file md5 sha1 sha2 sha5 registry mutex commandline urlpath recipient metadata description";
     let mut letters = [0; MAX_TITLE_LETTERS];
-    Some(Type::Value(match spell(cell, &mut letters)? {
+    Some(Type::Value(match normalize(cell, &mut letters)? {
         "email" | "emailaddress" | "address" | "mail" => &[Sender, Link],
         "sender" | "from" | "emailsrc" | "emailreplyto" => &[Sender],
         "domain" | "domainname" | "subdomain" | "host" | "hostname" | "fqdn" | "domainip"
@@ -215,15 +220,15 @@ pub fn type_of(cell: &str) -> Option<Type> {
         word if NOT_IN_MAIL.split(' ').any(|start| word.starts_with(start)) => {
             return Some(Type::NotInMail);
         }
-        _ => return side(cell).map(Type::Side),
+        _ => return allow_or_block(cell).map(Type::Effect),
     }))
 }
 
 /// The effect that a word such as "denied", "W" or "whitelist_domains" names.
-pub fn side(word: &str) -> Option<Effect<'static>> {
+pub fn allow_or_block(word: &str) -> Option<Effect<'static>> {
     const ENDINGS: [&str; 7] = ["senders", "domains", "emails", "addresses", "ips", "from", ""];
     let mut letters = [0; MAX_TITLE_LETTERS];
-    let letters = spell(word, &mut letters)?;
+    let letters = normalize(word, &mut letters)?;
     match ENDINGS.iter().find_map(|ending| letters.strip_suffix(ending))? {
         "allow" | "allowed" | "allowlist" | "w" | "wl" | "white" | "whitelist" | "whitelisted"
         | "welcomelist" | "accept" | "permit" | "safe" | "safelist" | "trusted" => {
@@ -246,7 +251,7 @@ pub fn says_no(cell: &str) -> bool {
 /// Normalises a title into `letters`: its letters and digits in lower case, so that `E-mail
 /// address` equals `email_address`. `None` for a text that could be a sender, or is in another
 /// script.
-fn spell<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a str> {
+fn normalize<'a>(title: &str, letters: &'a mut [u8]) -> Option<&'a str> {
     let mut length = 0;
     let wide = (!title.is_ascii()).then(|| title.nfkc().collect::<String>());
     for c in wide.as_deref().unwrap_or(title).trim_end_matches('.').chars() {

@@ -1,7 +1,7 @@
 //! Telling a file's format and fields from its name and its first lines.
 
 use super::csv::Sample;
-use super::{Fault, Format, Item, ReadOptions, json, text};
+use super::{FileError, Format, Item, ReadOptions, json, text};
 use crate::entry::{Field, FieldSet, Stage};
 
 const PAGE_STARTS: &[&str] =
@@ -10,11 +10,11 @@ const SAMPLE_LINES: usize = 100;
 
 /// Decides the format of a file from the options, its name and its first lines. It refuses files
 /// that are no lists.
-pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, Fault> {
+pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, FileError> {
     text::refuse_scripts(head)?;
     refuse_other_files(head)?;
     text::refuse_sections(head, options)?;
-    let lines = || text::kind_of_lines(head, name.is_table());
+    let lines = || text::format_of_lines(head, name.is_table());
     Ok(match (options.format, name.format()) {
         (Format::Auto | Format::Fingerprints, _) if json::is_json(head) => Format::Json,
         // Read as lines, the rows would lose their owners and actions.
@@ -22,7 +22,7 @@ pub fn format(head: &str, name: &Name, options: &ReadOptions) -> Result<Format, 
         (Format::Auto | Format::Fingerprints, Some(format)) => format,
         (Format::Auto | Format::Fingerprints, None) => match lines() {
             Format::Plain if name.is_rspamd_map_of(options.fields) => Format::Rspamd,
-            // Tabs and commas are at home in Postfix's own files.
+            // Tabs and commas are usual in Postfix's tables, and do not make them CSV.
             Format::Access if name.is_table() && options.all_columns().is_empty() => Format::Access,
             Format::Plain | Format::Access if is_table(head, options) => Format::Csv,
             format => format,
@@ -52,15 +52,16 @@ fn is_table(head: &str, options: &ReadOptions) -> bool {
     is_any_split && Sample::new(head, options).is_table(readable >= unreadable, has_entry)
 }
 
-fn refuse_other_files(head: &str) -> Result<(), Fault> {
+/// Refuses web pages, zip archives and binary files.
+fn refuse_other_files(head: &str) -> Result<(), FileError> {
     let tag =
         head.trim_start().strip_prefix('<').and_then(|tag| tag.split([' ', '>', '\n']).next());
     if tag.is_some_and(|tag| PAGE_STARTS.iter().any(|s| tag.trim().eq_ignore_ascii_case(s))) {
-        Err(Fault::Html)
+        Err(FileError::Html)
     } else if head.starts_with("PK\x03\x04") {
-        Err(Fault::Archive)
+        Err(FileError::Archive)
     } else if head.contains('\0') {
-        Err(Fault::Binary)
+        Err(FileError::Binary)
     } else {
         Ok(())
     }
@@ -68,7 +69,7 @@ fn refuse_other_files(head: &str) -> Result<(), Fault> {
 
 /// A file's name, and what it says about the content by the customs of Postfix and other programs.
 pub struct Name {
-    /// In lower case, without folders and without the extension of its compression.
+    /// The name in lower case, without folders and without the extension of its compression.
     pub text: String,
 }
 
@@ -79,30 +80,32 @@ impl Name {
         Self { text: name.trim_end_matches(".gz").trim_end_matches(".zst").into() }
     }
 
-    /// Whether any of these is a word of the name.
+    /// Whether the name contains any of these words.
     fn has(&self, any: &[&str]) -> bool {
         self.text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| any.contains(&word))
     }
 
-    /// Whether it is the name of a Postfix table about one of the subjects, such as
+    /// Whether this is the name of a Postfix table about one of the subjects, such as
     /// `client_access`, `check_client_access.pcre` or `10-client-checks`.
     fn is_table_of(&self, subjects: &[&str]) -> bool {
         self.has(subjects) && self.has(&["access", "checks", "restrictions"])
     }
 
-    pub fn is_table(&self) -> bool {
+    /// Whether this is the customary name of a Postfix or Sendmail table.
+    fn is_table(&self) -> bool {
         let subjects = ["sender", "senders", "client", "clients", "helo", "header", "postscreen"];
         self.text.split('.').next() == Some("access") || self.is_table_of(&subjects)
     }
 
-    /// Whether it is the name of an rspamd map. That takes a field from the mail's content, since a
-    /// `.map` of senders or hosts may as well be a table of Postfix.
-    pub fn is_rspamd_map_of(&self, fields: FieldSet) -> bool {
+    /// Whether this is the name of an rspamd map. `fields` must hold one from the headers or the
+    /// body, since a `.map` of senders or hosts may as well be a Postfix table.
+    fn is_rspamd_map_of(&self, fields: FieldSet) -> bool {
         let is_content = |field: Field| field.stage() > Stage::Envelope;
         self.text.ends_with(".map") && fields.iter().any(is_content)
     }
 
-    pub fn format(&self) -> Option<Format> {
+    /// The format that the extension stands for, if any.
+    fn format(&self) -> Option<Format> {
         Some(match self.text.rsplit_once('.')?.1 {
             "json" | "jsonl" | "ndjson" => Format::Json,
             "csv" | "tsv" => Format::Csv,
@@ -121,11 +124,11 @@ impl Name {
     }
 
     /// The fields of lines that name none: those that are `set`, or else what the name tells.
-    pub fn fields(&self, set: FieldSet) -> Result<FieldSet, Fault> {
+    pub fn fields(&self, set: FieldSet) -> Result<FieldSet, FileError> {
         let is_content = self.is_table_of(&["body"])
             || self.is_table_of(&["mime", "nested", "attachment", "attachments"]);
         if is_content {
-            Err(Fault::ContentTable)
+            Err(FileError::ContentTable)
         } else if !set.is_empty() {
             Ok(set)
         } else if self.is_table_of(&["helo", "ehlo"]) {
@@ -133,13 +136,13 @@ impl Name {
         } else if self.is_table_of(&["mx", "ns"]) && !self.has(&["client", "postscreen"])
             || self.text.starts_with("bogus_mx")
         {
-            Err(Fault::OtherTable("the MX or name servers of senders"))
+            Err(FileError::OtherTable("the MX or name servers of senders"))
         } else if self.is_table_of(&["client", "clients", "postscreen"]) || self.has(&["fqrdns"]) {
             Ok(FieldSet::of(Field::Client))
         } else if self.is_table_of(&["header", "headers"]) {
             Ok(FieldSet::of(Field::Header))
         } else if self.is_table_of(&["recipient", "recipients", "rcpt"]) && !self.has(&["sender"]) {
-            Err(Fault::OtherTable("recipients"))
+            Err(FileError::OtherTable("recipients"))
         } else if self.format() == Some(Format::Cidr) {
             Ok(FieldSet::of(Field::Client))
         } else {

@@ -15,12 +15,12 @@ const COLUMNS: &str =
 #[error("{name}: {fault}")]
 pub struct ListError {
     name: String,
-    fault: Fault,
+    fault: FileError,
 }
 
 /// Why a whole list is refused.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum FileError {
     #[error("{0}")]
     Io(io::Error),
     #[error("the compressed data is cut off; copy or download the file again")]
@@ -112,13 +112,14 @@ pub(super) enum Fault {
     TooManySettings(u32),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::UnexpectedEof { Self::CutOff } else { Self::Io(error) }
     }
 }
 
-impl Fault {
+impl FileError {
+    /// Adds the name of the list.
     pub fn of(self, name: &str) -> ListError {
         ListError { name: name.to_owned(), fault: self }
     }
@@ -138,9 +139,10 @@ pub struct Problem {
 /// What a problem says about its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProblemKind {
-    /// Many such lines show that the file is not what it was taken for.
+    /// The line makes no sense. A file with many such lines is refused.
     Unreadable,
-    /// The fault is in this line alone. What customers type must not get a whole table refused.
+    /// The line cannot be used, but does not count towards refusing the file. Otherwise what
+    /// customers type could get a whole table refused.
     Isolated,
     /// The row is out of use on purpose, for this reason.
     Inactive(&'static str),
@@ -167,7 +169,11 @@ impl Problem {
             Cause::SwitchedOff => ProblemKind::Inactive("a row that is marked as disabled"),
             Cause::Expired => ProblemKind::Inactive("a row that has expired"),
             Cause::Noop => ProblemKind::Inactive("a row whose severity is noop"),
-            Cause::NoOwner | Cause::CustomerCell | Cause::OtherDataset | Cause::ConditionalAllow | Cause::UnknownExpiry => ProblemKind::Isolated,
+            Cause::NoOwner
+            | Cause::CustomerCell
+            | Cause::OtherDataset
+            | Cause::ConditionalAllow
+            | Cause::UnknownExpiry => ProblemKind::Isolated,
             _ => ProblemKind::Unreadable,
         };
         Self { kind, ..Self::unreadable(line, cause.to_string()) }

@@ -52,9 +52,8 @@ fn number(cell: &str) -> Option<u64> {
 fn with_month_number(cell: &str) -> Option<String> {
     const MONTHS: &str =
         "january february march april may june july august september october november december";
-    static DATE: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"^(\w+)\.?[- ](\w+)[.,]?[- ]([0-9]{4}),?(.*)$")
-    });
+    static DATE: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^(\w+)\.?[- ](\w+)[.,]?[- ]([0-9]{4}),?(.*)$"));
     let (_, [first, second, year, time]) = DATE.captures(cell)?.extract();
     let (day, name) = if first.parse::<u8>().is_ok() { (first, second) } else { (second, first) };
     let name = name.to_ascii_lowercase();

@@ -8,7 +8,8 @@ use std::{fs, io};
 use regex::Regex;
 
 use super::detect::Name;
-use super::{Fault, ListError};
+use super::{FileError, ListError};
+use crate::text::regex;
 
 /// What editors, package managers, downloads and admins append to a name.
 const BACKUP_WORDS: &str = "bak|bk|bkp|bck|backup|old|orig|original|prev|previous|copy|rej|save|\
@@ -21,7 +22,7 @@ const STAMP: &str =
 
 /// Names that are never those of lists.
 static NO_LIST: LazyLock<Regex> = LazyLock::new(|| {
-    regex(&[
+    any_of(&[
         r"^[#~]|~$|,v$|^(readme|licen[sc]e)(\.[a-z]+)?$|\.(db|lmdb|cdb|dir|pag)$",
         &format!(r"\.(({STAMP})[-._]?)?({BACKUP_WORDS})([-._]?({STAMP}))?$"),
         &format!(r"\.({LIST_EXTENSIONS})([-._ ]?({STAMP})|[-._ ]({BACKUP_WORDS}|new))([-._ ].*)?$"),
@@ -29,32 +30,32 @@ static NO_LIST: LazyLock<Regex> = LazyLock::new(|| {
     ])
 });
 
-/// A mark that makes a name a backup's only if the name without it exists too: `mx-backup.txt` and
+/// A suffix that marks a backup only if the name without it exists too, since `mx-backup.txt` and
 /// `senders.1` may be lists.
-static MARK: LazyLock<Regex> = LazyLock::new(|| {
-    regex(&[
+static BACKUP_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
+    any_of(&[
         &format!(r"([-._ ]({BACKUP_WORDS})([-._ ]?({STAMP}))?| ?\([0-9]+\))(?<end>\.[a-z]+)?$"),
         &format!(r"\.({STAMP})$|[-_](19|20)[0-9]{{2}}-?[0-9]{{2}}-?({STAMP})$"),
     ])
 });
 
-fn regex(alternatives: &[&str]) -> Regex {
-    Regex::new(&alternatives.join("|")).expect("the regex is valid")
+fn any_of(alternatives: &[&str]) -> Regex {
+    regex(&alternatives.join("|"))
 }
 
 /// The file itself, or the list files directly inside a directory, sorted by name.
 pub fn files(source: &Path) -> Result<Vec<PathBuf>, ListError> {
-    Ok(sort_out(source)?.0)
+    Ok(partition(source)?.0)
 }
 
 /// The files of a directory that are not read, other than hidden ones.
 pub fn files_left_out(source: &Path) -> Vec<PathBuf> {
-    sort_out(source).map(|(_, left_out)| left_out).unwrap_or_default()
+    partition(source).map(|(_, left_out)| left_out).unwrap_or_default()
 }
 
 /// Splits the files of a directory into lists and others.
-fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
-    let failed = |path: &Path, error: io::Error| Fault::Io(error).of(&path.to_string_lossy());
+fn partition(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
+    let failed = |path: &Path, error: io::Error| FileError::Io(error).of(&path.to_string_lossy());
     if !fs::metadata(source).map_err(|e| failed(source, e))?.is_dir() {
         return Ok((vec![source.to_owned()], Vec::new()));
     }
@@ -65,7 +66,7 @@ fn sort_out(source: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ListError> {
     let names: HashSet<_> = paths.iter().map(|path| plain_name(path)).collect();
     Ok(paths.into_iter().partition(|path| {
         let name = plain_name(path);
-        let original = MARK.replace(&name, "$end");
+        let original = BACKUP_SUFFIX.replace(&name, "$end");
         // Leave out a pipe, since opening it would wait for ever. Keep a broken link, so that it
         // becomes an error: its disk may be away.
         let is_special = path.metadata().is_ok_and(|file| !file.is_file());

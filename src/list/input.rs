@@ -1,9 +1,9 @@
-//! From a stream of bytes to a window of UTF-8 whose lines all end in `\n`.
+//! Buffering the input of a list: decompressed, decoded to UTF-8, and with `\n` ending every line.
 
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
-use super::Fault;
+use super::FileError;
 use crate::text::{decoded, lossy};
 
 /// The longest line, CSV row or JSON element.
@@ -15,14 +15,14 @@ const HEAD_BYTES: usize = 64 << 10;
 type Input = Box<dyn Read + Send>;
 
 /// The part of the input that has been read and not yet taken.
-pub struct Window {
+pub struct InputBuffer {
     input: Input,
     bytes: Vec<u8>,
     is_text: bool,
     at_end: bool,
 }
 
-impl Window {
+impl InputBuffer {
     /// Opens an input as bytes, decompressed if need be.
     pub fn binary(input: Input) -> io::Result<Self> {
         Self::new(decompressed(input)?.0, false)
@@ -40,16 +40,16 @@ impl Window {
     }
 
     fn new(input: Input, is_text: bool) -> io::Result<Self> {
-        let mut window = Self { input, bytes: Vec::new(), is_text, at_end: false };
-        window.read(HEAD_BYTES)?;
-        Ok(window)
+        let mut buffer = Self { input, bytes: Vec::new(), is_text, at_end: false };
+        buffer.read(HEAD_BYTES)?;
+        Ok(buffer)
     }
 
-    /// Whether the start of the input is plain text, which random bytes as good as never are.
+    /// Whether the start of the input is plain text, which random bytes almost never are.
     pub fn is_plain_text(&self) -> bool {
         let is_text = |c: char| c.is_whitespace() || !(c.is_control() || c == '\u{fffd}');
         let text = lossy(&self.bytes);
-        // The window may end inside a character.
+        // The buffer may end inside a character.
         let whole = text.strip_suffix('\u{fffd}').unwrap_or(&text);
         self.bytes.len() >= 16 && whole.chars().all(is_text)
     }
@@ -62,7 +62,7 @@ impl Window {
         lossy(&bytes[..last_end.filter(|_| !self.at_end).unwrap_or(bytes.len())])
     }
 
-    /// Whether nothing is left to read beyond the window.
+    /// Whether nothing is left to read beyond the buffer.
     pub fn at_end(&self) -> bool {
         self.at_end
     }
@@ -73,8 +73,8 @@ impl Window {
     pub fn take_whole(
         &mut self,
         line: u64,
-        mut cut: impl FnMut(&[u8], bool) -> Result<Option<usize>, Fault>,
-    ) -> Result<Option<Vec<u8>>, Fault> {
+        mut cut: impl FnMut(&[u8], bool) -> Result<Option<usize>, FileError>,
+    ) -> Result<Option<Vec<u8>>, FileError> {
         loop {
             self.read(BATCH_BYTES)?;
             match cut(&self.bytes, self.at_end)? {
@@ -83,7 +83,7 @@ impl Window {
                     let rest = self.bytes.split_off(length);
                     return Ok(Some(std::mem::replace(&mut self.bytes, rest)));
                 }
-                None if self.bytes.len() > MAX_LINE_BYTES => return Err(Fault::LongLine(line)),
+                None if self.bytes.len() > MAX_LINE_BYTES => return Err(FileError::LongLine(line)),
                 None => {}
             }
         }
@@ -117,8 +117,8 @@ pub fn decompressed(mut input: Input) -> io::Result<(Input, bool)> {
     Ok((unpacked, true))
 }
 
-/// Turns each `\r` without a `\n` into `\n`. One in the last place is left until the byte after it
-/// is known.
+/// Turns each `\r` without a `\n` into `\n`. A `\r` in the last place is left until the next
+/// byte is known.
 pub fn replace_lone_returns(bytes: &mut [u8]) {
     let Some(first) = memchr::memchr(b'\r', bytes) else { return };
     for at in first..bytes.len() - 1 {
@@ -131,7 +131,7 @@ pub fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
-/// A `cut` for [`Window::take_whole`] that ends a batch after any line.
-pub fn whole_lines(bytes: &[u8], at_end: bool) -> Result<Option<usize>, Fault> {
+/// A `cut` for [`InputBuffer::take_whole`] that ends a batch after any line.
+pub fn whole_lines(bytes: &[u8], at_end: bool) -> Result<Option<usize>, FileError> {
     Ok(if at_end { Some(bytes.len()) } else { memchr::memrchr(b'\n', bytes).map(|at| at + 1) })
 }

@@ -2,12 +2,13 @@
 
 use super::cell::{self, Content};
 use super::columns::{
-    ANY, Clarity, Columns, Meaning, Type, is_same_title, meaning, says_no, side, type_of,
+    ANY, Columns, Confidence, Meaning, Type, allow_or_block, is_same_title, meaning, says_no,
+    type_of,
 };
-use super::tail::{Values, split_condition};
+use super::tail::{ExtraWords, split_condition};
 use super::text::is_text_list;
 use super::words::strip_prefix_any_case;
-use super::{Fault, Out, Problem, ReadOptions, Sink};
+use super::{FileError, Out, Problem, ReadOptions, Sink};
 use crate::action::Action;
 use crate::entry::{CONDITION_NAMES, Effect, Field, FieldSet};
 
@@ -42,7 +43,7 @@ impl Platform {
             Self::Mailcow if is("object") => Meaning::Recipient,
             Self::SpamAssassin if is("username") => Meaning::Recipient,
             _ if is("option") || is("preference") || is("wb") => Meaning::Action,
-            _ if is("value") => Meaning::Entry(Clarity::Certain, ANY),
+            _ if is("value") => Meaning::Entry(Confidence::Certain, ANY),
             _ if is("to_ids") => Meaning::ForBlocking,
             Self::Misp if !is("type") => Meaning::Remark,
             _ => meaning(title),
@@ -53,7 +54,7 @@ impl Platform {
 /// The meaning of each column of a CSV table, or each field of JSON objects.
 pub struct Layout {
     pub titles: Vec<String>,
-    /// One for each column.
+    /// The meaning of each column.
     pub meanings: Vec<Meaning>,
     pub platform: Option<Platform>,
     /// Whether each row belongs to a customer, who typed its sender.
@@ -84,7 +85,7 @@ impl Sample<'_> {
     /// Whether a column holds actions. Under a title, `OK` alone may be a row's state; it allows
     /// only beside `REJECT` or `block`.
     fn holds_actions(&self, column: usize, has_title: bool) -> bool {
-        let action = |cell| cell::action(cell, Values::Remarks);
+        let action = |cell| cell::action(cell, ExtraWords::Remarks);
         let is_telling = |cell: &str, effect| {
             let blocks = matches!(effect, Some(Effect::Block | Effect::Access(Action::Reject, _)));
             cell.starts_with(char::is_alphabetic) && (!has_title || blocks && cell.len() > 1)
@@ -96,7 +97,7 @@ impl Sample<'_> {
     /// Whether a column holds types: some cell allows, or some say "domain" and others "filename".
     fn holds_types(&self, column: usize, has_title: bool) -> bool {
         let types = || self.filled(column).filter_map(type_of);
-        types().any(|it| matches!(it, Type::Side(Effect::Allow)))
+        types().any(|it| matches!(it, Type::Effect(Effect::Allow)))
             || !has_title && self.filled(column).any(|cell| cell == "OK")
             || types().any(|it| matches!(it, Type::Value([_, ..])))
                 && types().any(|it| matches!(it, Type::NotInMail))
@@ -116,7 +117,7 @@ impl Layout {
         rows: &[Vec<String>],
         options: &ReadOptions,
         may_guess: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, FileError> {
         let width = rows.iter().map(Vec::len).chain([titles.len()]).max().unwrap_or(0);
         let (platform, columns) = (Platform::of(&titles), options.all_columns());
         let (fields, meanings) = (options.fields, vec![Meaning::Unknown; width]);
@@ -137,7 +138,8 @@ impl Layout {
         for (name, meaning) in layout.columns.named().filter(|it| width > 0 && must_exist(it.1)) {
             if !layout.titles.iter().any(|title| is_same_title(name, title)) {
                 let number = name.parse().ok().filter(|number| (1..=width).contains(number));
-                let missing = || Fault::NoColumn(Problem::excerpt(name), layout.describe(0..width));
+                let missing =
+                    || FileError::NoColumn(Problem::excerpt(name), layout.describe(0..width));
                 let number = number.ok_or_else(missing)?;
                 layout.meanings[number - 1] = meaning;
             }
@@ -145,15 +147,15 @@ impl Layout {
         let sample = Sample(rows);
         if let Some(entry) = layout.entry_column(&sample, may_guess)? {
             layout.find_owner();
-            layout.settle_actions(entry, &sample)?;
-            layout.settle_others(entry, &sample)?;
+            layout.find_action_columns(entry, &sample)?;
+            layout.classify_other_columns(entry, &sample)?;
         }
         layout.has_owners = layout.columns.recipient.is_some()
             || platform.is_some() && layout.meanings.contains(&Meaning::Recipient);
         Ok(layout)
     }
 
-    /// Where the items of one row go.
+    /// Makes the context in which one row is read.
     #[inline]
     pub fn out<'a>(&self, line: u64, text: &'a str, sink: Sink<'a>) -> Out<'a> {
         Out { is_allow_list: self.is_allow_list, ..Out::new(line, text, self.fields, sink) }
@@ -169,39 +171,46 @@ impl Layout {
         match self.platform.map_or_else(|| meaning(title), |platform| platform.meaning(title)) {
             Meaning::Entry(..) if self.columns.sender.is_some() => Meaning::Remark,
             Meaning::Entry(_, kind @ [usual, ..]) if is_wanted(*usual) => {
-                Meaning::Entry(Clarity::Named, kind)
+                Meaning::Entry(Confidence::Named, kind)
             }
             Meaning::Remark | Meaning::Unknown
                 if Field::ALL
                     .into_iter()
                     .any(|it| is_only_field(it) && is_same_title(it.name(), title)) =>
             {
-                Meaning::Entry(Clarity::Certain, ANY)
+                Meaning::Entry(Confidence::Certain, ANY)
             }
             taken if self.columns.named().any(|(_, named)| named == taken) => Meaning::Remark,
             meaning => meaning,
         }
     }
 
-    /// Chooses the column of entries: that with the clearest title and entries under it, or else
-    /// the only one that holds entries.
-    fn entry_column(&mut self, sample: &Sample, may_guess: bool) -> Result<Option<usize>, Fault> {
+    /// Chooses the column of entries: the one with the surest title and entries under it, or else
+    /// the only column that holds entries.
+    fn entry_column(
+        &mut self,
+        sample: &Sample,
+        may_guess: bool,
+    ) -> Result<Option<usize>, FileError> {
         let all = 0..self.meanings.len();
         let counts: Vec<_> = all.clone().map(|at| sample.count(at, Content::is_entry)).collect();
         let most = counts.iter().copied().max().unwrap_or(0);
         let holds_entries = |at: usize| may_guess && counts[at] * 2 > most;
+        // The column with the greatest rank wins.
         let rank = |at: usize| match self.meanings[at] {
             // "Address" may be a street.
-            Meaning::Entry(clarity, _) if counts[at] > 0 || clarity >= Clarity::Certain => {
-                Some((5, clarity))
+            Meaning::Entry(confidence, _)
+                if counts[at] > 0 || confidence >= Confidence::Certain =>
+            {
+                Some((5, confidence))
             }
             Meaning::Unknown if holds_entries(at) => {
                 let is_detail = sample.count(at, Content::is_address) == 0;
-                Some((4, if is_detail { Clarity::Detail } else { Clarity::Vague }))
+                Some((4, if is_detail { Confidence::Detail } else { Confidence::Vague }))
             }
-            Meaning::Condition(_) => Some((3, Clarity::Vague)),
-            Meaning::Remark | Meaning::User if holds_entries(at) => Some((2, Clarity::Vague)),
-            Meaning::Entry(clarity, _) => Some((1, clarity)),
+            Meaning::Condition(_) => Some((3, Confidence::Vague)),
+            Meaning::Remark | Meaning::User if holds_entries(at) => Some((2, Confidence::Vague)),
+            Meaning::Entry(confidence, _) => Some((1, confidence)),
             _ => None,
         };
         let best = all.clone().filter_map(rank).max();
@@ -210,19 +219,19 @@ impl Layout {
             [] if !may_guess || all.is_empty() => return Ok(None),
             // Any cell could be a name or a subject.
             [] if most == 0 && (all.len() == 1 || !is_text_list(self.fields)) => 0,
-            [] => return Err(Fault::WhichColumn(self.describe(all))),
+            [] => return Err(FileError::WhichColumn(self.describe(all))),
             [first, ref others @ ..]
                 if most == 0
                     || others.iter().all(|&at| self.alternates_with(at, first, sample)) =>
             {
                 first
             }
-            _ => return Err(Fault::WhichColumn(self.describe(found.into_iter()))),
+            _ => return Err(FileError::WhichColumn(self.describe(found.into_iter()))),
         };
         self.meanings[entry] = match self.meanings[entry] {
             titled @ Meaning::Entry(..) => titled,
-            Meaning::Condition(kind) => Meaning::Entry(Clarity::Likely, kind),
-            _ => Meaning::Entry(Clarity::Vague, ANY),
+            Meaning::Condition(kind) => Meaning::Entry(Confidence::Likely, kind),
+            _ => Meaning::Entry(Confidence::Vague, ANY),
         };
         Ok(Some(entry))
     }
@@ -248,9 +257,9 @@ impl Layout {
         }
     }
 
-    /// Finds the columns that say whether a row allows or blocks. Even one without a known title
-    /// must not have its allows turned into blocks.
-    fn settle_actions(&mut self, entry: usize, sample: &Sample) -> Result<(), Fault> {
+    /// Finds the columns that say whether a row allows or blocks. Their cells are checked too,
+    /// so that allows under an unknown title do not become blocks.
+    fn find_action_columns(&mut self, entry: usize, sample: &Sample) -> Result<(), FileError> {
         use Meaning::{Remark, Severity, Status, Type, Unknown};
         let with_entries = sample.0.iter().filter(|row| Content::of(cell(row, entry)).is_entry());
         let with_entries: Vec<_> = with_entries.cloned().collect();
@@ -273,13 +282,13 @@ impl Layout {
             };
             if let Some(value) = sample.filled(at).find(|cell| self.contradicts_list(at, cell)) {
                 let column = self.describe([at].into_iter());
-                return Err(Fault::UnknownType(column, Problem::excerpt(value)));
+                return Err(FileError::UnknownType(column, Problem::excerpt(value)));
             }
             let is_checked = self.meanings[at] == Type && self.platform != Some(Platform::Misp);
             match sample.filled(at).find(|cell| is_checked && type_of(cell).is_none()) {
                 Some(value) if self.columns.is_empty() => {
                     let column = self.describe([at].into_iter());
-                    return Err(Fault::UnknownType(column, Problem::excerpt(value)));
+                    return Err(FileError::UnknownType(column, Problem::excerpt(value)));
                 }
                 // Beside known values, the others are reported one by one.
                 Some(_) if sample.filled(at).all(|cell| type_of(cell).is_none()) => {
@@ -297,7 +306,7 @@ impl Layout {
         let title = self.titles.get(column).filter(|title| is_ignored && title.len() > 2);
         let title = title.map(|title| strip_prefix_any_case(title, "is").unwrap_or(title));
         let has_actions = self.meanings.contains(&Meaning::Action);
-        title.and_then(side).is_some_and(|side| {
+        title.and_then(allow_or_block).is_some_and(|side| {
             let is_own_side = (side == Effect::Allow) == self.is_allow_list;
             !has_actions && is_own_side == says_no(cell)
         })
@@ -305,11 +314,11 @@ impl Layout {
 
     /// Turns the remaining columns into remarks, but refuses the table if one may say whose entry a
     /// row is. Ignoring that would apply the entry to everybody.
-    fn settle_others(&mut self, entry: usize, sample: &Sample) -> Result<(), Fault> {
+    fn classify_other_columns(&mut self, entry: usize, sample: &Sample) -> Result<(), FileError> {
         let title = |at: usize| self.titles.get(at).map_or("", String::as_str);
         let action = self.meanings.iter().position(|&it| it == Meaning::Action);
         let names_owner = self.meanings.contains(&Meaning::Recipient);
-        let says_side = |at| sample.filled(at).any(|cell| side(cell).is_some());
+        let says_side = |at| sample.filled(at).any(|cell| allow_or_block(cell).is_some());
         let has_sides =
             (0..self.meanings.len()).any(|at| self.meanings[at] == Meaning::Type && says_side(at));
         let has_rules = action.is_some() || has_sides;
@@ -320,8 +329,8 @@ impl Layout {
             |cell| split_condition(cell).is_some_and(|it| CONDITION_NAMES.contains(&it.0));
         let is_explained = !self.columns.is_empty()
             || self.platform.is_some() && names_owner
-            || matches!(self.meanings[entry], Meaning::Entry(Clarity::Named, _));
-        let is_sender = matches!(self.meanings[entry], Meaning::Entry(Clarity::Certain, _));
+            || matches!(self.meanings[entry], Meaning::Entry(Confidence::Named, _));
+        let is_sender = matches!(self.meanings[entry], Meaning::Entry(Confidence::Certain, _));
         let is_host =
             ["domain", "host", "hostname"].iter().any(|it| is_same_title(it, title(entry)));
         for at in (0..self.meanings.len()).filter(|&at| at != entry) {
@@ -333,8 +342,8 @@ impl Layout {
             let is_filled = sample.filled(at).next().is_some();
             let is_unexplained = match self.meanings[at] {
                 // In a list of machines, a name beside the address only describes it.
-                Meaning::Entry(Clarity::Detail, _) if is_host && at < entry => is_filled,
-                Meaning::Entry(Clarity::Detail, _) => false,
+                Meaning::Entry(Confidence::Detail, _) if is_host && at < entry => is_filled,
+                Meaning::Entry(Confidence::Detail, _) => false,
                 Meaning::Entry(..) if self.alternates_with(at, entry, sample) => continue,
                 Meaning::User if !names_owner && (has_rules || is_sender || is_host) => is_filled,
                 Meaning::Unknown if self.titles.is_empty() && has_preferences => is_filled,
@@ -344,7 +353,7 @@ impl Layout {
             };
             if is_unexplained && !is_explained {
                 let [entry, other] = [entry, at].map(|at| self.describe([at].into_iter()));
-                return Err(Fault::SecondColumn(entry, other));
+                return Err(FileError::SecondColumn(entry, other));
             }
             // In a table of accounts, `active` describes the sender and not the row.
             let is_switch = (has_rules || names_owner) && is_same_title("active", title(at));

@@ -14,6 +14,7 @@ mod input;
 mod json;
 mod layout;
 mod network;
+mod notice;
 mod out;
 mod reader;
 mod regex;
@@ -27,14 +28,14 @@ mod words;
 use serde::{Deserialize, Serialize};
 
 use crate::entry::{DatasetKind, Entry, FieldSet, ZoneSetting};
-use error::{Cause, Fault};
+use error::{Cause, FileError};
 use out::{Out, Sink};
 
 pub use columns::Columns;
 pub use error::{ListError, Problem, ProblemKind};
 pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
-pub use out::{Acknowledged, Concern, Notice};
+pub use notice::{Acknowledged, Concern, Notice};
 pub use reader::{Batch, Reader};
 pub use sender::without_typeset_quotes;
 pub use text::parse_code;
@@ -125,7 +126,7 @@ pub struct ReadOptions {
     pub column: Option<String>,
     #[serde(skip_serializing_if = "Columns::is_empty")]
     pub columns: Columns,
-    /// The fields of lines that name none. Without any, the file's name and the line tell.
+    /// The fields of lines that name none. If empty, the file's name and the line decide.
     #[serde(skip_serializing_if = "FieldSet::is_empty")]
     pub fields: FieldSet,
     /// Set for an allow list. There, a remark that might narrow an entry makes its line unreadable.
@@ -137,7 +138,7 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    /// What `columns` and `column` name together.
+    /// The `columns` setting, with `column` as the sender's column if it names none.
     fn all_columns(&self) -> Columns {
         Columns {
             sender: self.columns.sender.clone().or(self.column.clone()),
@@ -155,10 +156,10 @@ pub enum Item<'a> {
     Setting(ZoneSetting),
     /// A known directive, title or header that is no entry, with the reason.
     Skipped(&'static str),
-    /// Comes with the entries of a line that is worth a look. Only `lint` shows it.
+    /// A warning that comes with the entries of a line. Only `lint` shows it.
     Notice(Notice<'a>),
-    /// Comes with the entries of a row that expires at this Unix time. From then on, the list has
-    /// to be read again.
+    /// The Unix time at which the entries of this row expire. From then on, the list has to be read
+    /// again.
     Expiry(u64),
 }
 
@@ -177,8 +178,7 @@ impl Item<'_> {
     }
 }
 
-/// Reads a line that somebody typed or pasted. It gives at least one entry, or else the first thing
-/// that is wrong.
+/// Reads a line that somebody typed or pasted. Returns at least one entry, or the first problem.
 pub fn parse_entries(line: &str) -> Result<Vec<Entry<'static>>, Problem> {
     parse_entries_as(line, FieldSet::NONE)
 }

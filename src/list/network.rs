@@ -9,7 +9,7 @@ use crate::entry::{Network, NetworkError};
 
 /// Whether the word can be an IP address at all: a quick test that spares senders the parsing.
 #[inline]
-fn may_be_one(word: &str) -> bool {
+fn may_be_address(word: &str) -> bool {
     matches!(
         word.as_bytes(),
         [b'0'..=b'9' | b'[' | b':', ..] | [b'a'..=b'f' | b'A'..=b'F' | b'i' | b'I', _, _, _, b':', ..]
@@ -19,7 +19,7 @@ fn may_be_one(word: &str) -> bool {
 /// Reads a [`Network`], an address literal, `192.0.2.0/255.255.255.0` or `192.0.2.*`.
 #[inline]
 pub fn parse(word: &str) -> Option<Network> {
-    if !may_be_one(word) {
+    if !may_be_address(word) {
         return None;
     }
     let word = bare_ip(word);
@@ -86,6 +86,7 @@ pub fn is_lookalike(word: &str) -> bool {
         && has_numeric_labels(word)
 }
 
+/// Whether the labels of a word are mostly numbers, as in a mistyped IP address.
 fn has_numeric_labels(word: &str) -> bool {
     let Some((start, last)) = word.trim_end_matches('.').rsplit_once('.') else {
         return word.contains("::");

@@ -1,28 +1,24 @@
-//! Where the items of one line go and which fields its entries get; the notices about lines that
-//! are worth a look, and the comment that says that somebody has looked.
+//! The context in which one line is read: where its items go, and which fields its entries get.
 
-use std::borrow::Cow;
-use std::collections::HashSet;
-use std::io::Read;
-
-use super::input::{Window, count_lines, whole_lines};
-use super::tail::Values;
-use super::{Cause, Fault, Item, Problem};
+use super::tail::ExtraWords;
+use super::{Cause, Concern, Item, Notice, Problem};
 use crate::address::KeyKind;
 use crate::entry::{Effect, Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target};
-use crate::text::lossy;
 
 /// A callback that gets each item with the number of its line.
 pub type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
 
 /// The line that is being read, how it is to be read, and where its items go.
 pub struct Out<'s> {
+    /// The number of the line, from 1.
     pub number: u64,
     pub text: &'s str,
     /// The fields of entries that name none; empty if neither the options nor the name tell.
     pub fields: FieldSet,
-    pub values: Values,
+    pub values: ExtraWords,
+    /// See [`super::ReadOptions::is_allow_list`].
     pub is_allow_list: bool,
+    /// See [`super::ReadOptions::needs_proof`].
     pub needs_proof: bool,
     pub sink: Sink<'s>,
 }
@@ -34,13 +30,14 @@ impl<'s> Out<'s> {
             number,
             text,
             fields,
-            values: Values::Remarks,
+            values: ExtraWords::Remarks,
             is_allow_list: false,
             needs_proof: false,
             sink,
         }
     }
 
+    /// Emits an entry in the field that it already has.
     #[inline]
     pub fn entry(&mut self, entry: Entry<'_>) {
         if entry.conditions.verified.is_some() && entry.field != Field::Sender {
@@ -49,10 +46,12 @@ impl<'s> Out<'s> {
         (self.sink)(self.number, Item::Entry(entry));
     }
 
+    /// Reports that the line is not applied as it is written.
     pub fn problem(&mut self, cause: &Cause) {
         (self.sink)(self.number, Item::Problem(Problem::new(self.text, cause)));
     }
 
+    /// Notes that the line is no entry, and is not meant to be one.
     pub fn skip(&mut self, reason: &'static str) {
         (self.sink)(self.number, Item::Skipped(reason));
     }
@@ -83,11 +82,11 @@ impl<'s> Out<'s> {
             self.entry(entry);
             return Ok(());
         }
-        self.spread(entry)
+        self.in_each_field_slow(entry)
     }
 
     /// The slow path of [`Self::in_each_field`].
-    fn spread(&mut self, entry: Entry<'_>) -> Result<(), Cause> {
+    fn in_each_field_slow(&mut self, entry: Entry<'_>) -> Result<(), Cause> {
         let mut wanted = self.fields;
         let is_about_hosts = wanted.contains(Field::Helo) || wanted.contains(Field::Link);
         match entry.target {
@@ -104,10 +103,10 @@ impl<'s> Out<'s> {
             }
             _ => {}
         }
-        let mut fields = wanted.iter().filter(|&field| can_be(&entry.target, field));
+        let mut fields = wanted.iter().filter(|&field| suits_field(&entry.target, field));
         let mut field = match fields.next() {
             _ if self.fields == FieldSet::of(Field::Header)
-                && !can_be(&entry.target, Field::Header) =>
+                && !suits_field(&entry.target, Field::Header) =>
             {
                 return Err(EntryError::NoRegex.into());
             }
@@ -155,7 +154,7 @@ fn is_about_domains(glob: &str) -> bool {
 
 /// Whether a field can have this target.
 #[inline]
-fn can_be(target: &Target, field: Field) -> bool {
+fn suits_field(target: &Target, field: Field) -> bool {
     let syntax = field.syntax();
     let takes_mailboxes = matches!(syntax, Syntax::Address | Syntax::HostOrMailbox);
     let takes_domains = takes_mailboxes || syntax == Syntax::Host;
@@ -173,148 +172,5 @@ fn can_be(target: &Target, field: Field) -> bool {
         Target::Pattern(Pattern::Text(_)) => syntax == Syntax::Text,
         Target::Network(_) => matches!(syntax, Syntax::Host | Syntax::HostOrMailbox),
         Target::Anyone => syntax == Syntax::Address,
-    }
-}
-
-/// A line that is no error, though its owner may have meant something else.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice<'a> {
-    pub line: Cow<'a, str>,
-    pub concern: Concern,
-}
-
-/// Why a line is worth a look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Concern {
-    Remark,
-    RemarkLikeAction,
-    AllowLikeRemark,
-    DomainGlob,
-    GlobLikeRegex,
-    AtDotDomain,
-    WebHost,
-    DeadInSpamAssassin,
-    Include,
-    OtherField,
-    ActionInText,
-    NetworkOrder,
-    RealAddress,
-    ExpiredZone,
-    UnknownExpiry,
-    Conditional,
-    OwnerSubdomains,
-}
-
-impl Concern {
-    /// How the line was read, then "; " and what to do.
-    pub fn message(self) -> &'static str {
-        match self {
-            Self::Remark => {
-                "the entry counts, and the words after it are read as a remark; put # before them, \
-                 or set format = \"access\" if they name a restriction class"
-            }
-            Self::RemarkLikeAction => {
-                "the entry counts, and the words after it are read as a remark, though the first \
-                 names an action; write that in capitals, or put # before it"
-            }
-            Self::AllowLikeRemark => {
-                "the word after the entry lets the mail pass, though it may only begin a remark; \
-                 put # before the remark"
-            }
-            Self::DomainGlob => {
-                "this glob is read as one for domains; put *@ before it, or @ into it for users"
-            }
-            Self::GlobLikeRegex => {
-                "this looks like a regex, but only * and ? are special in it and a dot is a dot; \
-                 put a regex between slashes"
-            }
-            Self::AtDotDomain => {
-                "this covers the domain as well as its subdomains, as in amavis; \
-                 leave out the @. for both, or the @ for subdomains alone"
-            }
-            Self::WebHost => {
-                "this lists the host www, from which mail seldom comes; write the domain alone"
-            }
-            Self::DeadInSpamAssassin => {
-                "this matches nobody in SpamAssassin, but blocks here; \
-                 write it with a *, as in *@example.com, or remove it"
-            }
-            Self::Include => {
-                "the included file is not read; name it as a list, if it holds senders"
-            }
-            Self::OtherField => {
-                "this directive is not read; write its values as link: or subject: entries"
-            }
-            Self::ActionInText => {
-                "the whole line is read as the text, though a part looks like an action or a \
-                 condition; put the text in double quotes"
-            }
-            Self::RealAddress => {
-                "this blocks the domain, though dnsmasq gives it a real address; \
-                 remove the line if it is one of your own hosts"
-            }
-            Self::ExpiredZone => {
-                "this time has passed, so every zone with this list answers SERVFAIL; \
-                 fetch or make the file again"
-            }
-            Self::UnknownExpiry => {
-                "the row counts for good, since its expiry cannot be read; \
-                 write it as 2027-01-31 or 2027-01-31 12:00"
-            }
-            Self::Conditional => {
-                "the line counts, though the if above it depends on the SpamAssassin installation; \
-                 move it out of the block, or remove it"
-            }
-            Self::OwnerSubdomains => {
-                "the row applies to recipients at this domain, but not at its subdomains; \
-                 add a row for each subdomain that gets mail"
-            }
-            Self::NetworkOrder => {
-                "this narrower network wins, though a Postfix cidr table would never reach it; \
-                 move it above the wider one, or set format = \"cidr\""
-            }
-        }
-    }
-}
-
-/// The lines of a file whose findings `lint` is told to accept.
-#[derive(Clone, Debug, Default)]
-pub struct Acknowledged {
-    whole_file: bool,
-    lines: HashSet<u64>,
-}
-
-impl Acknowledged {
-    /// Finds the comments `# lint: ok` and `# lint: ok file`. `None` if the input is no text.
-    pub fn read(input: Box<dyn Read + Send>) -> Option<Self> {
-        Self::find(input).ok()
-    }
-
-    fn find(input: Box<dyn Read + Send>) -> Result<Self, Fault> {
-        let (mut window, mut found) = (Window::binary(input)?.into_text()?, Self::default());
-        let mut number = 1;
-        while let Some(bytes) = window.take_whole(number, whole_lines)? {
-            if bytes.contains(&b'#') {
-                for (number, line) in (number..).zip(lossy(&bytes).lines()) {
-                    line.split('#').skip(1).for_each(|comment| found.note(number, comment));
-                }
-            }
-            number += count_lines(&bytes);
-        }
-        Ok(found)
-    }
-
-    fn note(&mut self, number: u64, comment: &str) {
-        let comment = comment.to_ascii_lowercase();
-        let Some(words) = comment.trim_start().strip_prefix("lint:") else { return };
-        let mut words = words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        if words.next() == Some("ok") {
-            self.whole_file |= words.next() == Some("file");
-            self.lines.insert(number);
-        }
-    }
-
-    pub fn covers(&self, line: u64) -> bool {
-        self.whole_file || self.lines.contains(&line)
     }
 }

@@ -3,8 +3,8 @@
 use std::io::Read;
 
 use super::detect::Name;
-use super::input::{Window, count_lines, replace_lone_returns};
-use super::{Fault, Format, Item, ListError, ReadOptions, csv, detect, json, text};
+use super::input::{InputBuffer, count_lines, replace_lone_returns};
+use super::{FileError, Format, Item, ListError, ReadOptions, csv, detect, json, text};
 use crate::address::Digest;
 use crate::entry::{Entry, Reach, Target};
 
@@ -19,7 +19,7 @@ enum Framer {
     Text(text::Framer),
     Csv(csv::Framer),
     Json(json::Framer),
-    Fingerprints { window: Window, read: u64 },
+    Fingerprints { buffer: InputBuffer, read: u64 },
 }
 
 impl Reader {
@@ -35,7 +35,7 @@ impl Reader {
 
     /// The next megabyte or so, or `None` at the end.
     pub fn next_batch(&mut self) -> Result<Option<Batch>, ListError> {
-        self.framer.next().map(|part| part.map(Batch)).map_err(|fault| fault.of(&self.name))
+        self.framer.next().map(|content| content.map(Batch)).map_err(|fault| fault.of(&self.name))
     }
 
     /// The number of the line in which the input ended; ask after the last batch. `None` if lines
@@ -74,11 +74,12 @@ impl Reader {
 
     /// Skips to the place that [`Self::last_line`] has found. `rest` is the input from there on.
     pub fn resume(&mut self, rest: Box<dyn Read + Send>, line: u64) -> Result<(), ListError> {
-        let window = Window::of_lines(rest).map_err(|cause| Fault::Io(cause).of(&self.name))?;
+        let buffer =
+            InputBuffer::of_lines(rest).map_err(|cause| FileError::Io(cause).of(&self.name))?;
         match &mut self.framer {
-            Framer::Text(framer) => framer.resume(window, line),
-            Framer::Csv(framer) => framer.resume(window, line),
-            Framer::Json(framer) => framer.resume(window, line),
+            Framer::Text(framer) => framer.resume(buffer, line),
+            Framer::Csv(framer) => framer.resume(buffer, line),
+            Framer::Json(framer) => framer.resume(buffer, line),
             Framer::Fingerprints { .. } => {}
         }
         Ok(())
@@ -94,52 +95,56 @@ impl Reader {
 }
 
 impl Framer {
-    fn new(input: Box<dyn Read + Send>, name: &str, options: &ReadOptions) -> Result<Self, Fault> {
-        let window = Window::binary(input)?;
+    fn new(
+        input: Box<dyn Read + Send>,
+        name: &str,
+        options: &ReadOptions,
+    ) -> Result<Self, FileError> {
+        let buffer = InputBuffer::binary(input)?;
         // Fingerprints in hex are lines like any others.
-        if options.format == Format::Fingerprints && !window.is_plain_text() {
-            return Ok(Self::Fingerprints { window, read: 0 });
+        if options.format == Format::Fingerprints && !buffer.is_plain_text() {
+            return Ok(Self::Fingerprints { buffer, read: 0 });
         }
-        let window = window.into_text()?;
+        let buffer = buffer.into_text()?;
         let name = Name::new(name);
         let fields = name.fields(options.fields)?;
         let options = &ReadOptions { fields, ..options.clone() };
-        let format = detect::format(&window.head(), &name, options)?;
+        let format = detect::format(&buffer.head(), &name, options)?;
         Ok(match format {
             Format::Csv => {
-                let table = csv::Sample::new(&window.head(), options).into_table()?;
-                Self::Csv(csv::Framer::new(window, table))
+                let table = csv::Sample::new(&buffer.head(), options).into_table()?;
+                Self::Csv(csv::Framer::new(buffer, table))
             }
-            Format::Json => Self::Json(json::Framer::new(window, options)?),
-            _ => Self::Text(text::Framer::new(window, format, fields, options)),
+            Format::Json => Self::Json(json::Framer::new(buffer, options)?),
+            _ => Self::Text(text::Framer::new(buffer, format, options)),
         })
     }
 
-    fn next(&mut self) -> Result<Option<Part>, Fault> {
+    fn next(&mut self) -> Result<Option<Content>, FileError> {
         match self {
-            Self::Text(framer) => Ok(framer.next()?.map(Part::Text)),
-            Self::Csv(framer) => Ok(framer.next()?.map(Part::Csv)),
-            Self::Json(framer) => Ok(framer.next()?.map(Part::Json)),
-            Self::Fingerprints { window, read } => {
+            Self::Text(framer) => Ok(framer.next()?.map(Content::Text)),
+            Self::Csv(framer) => Ok(framer.next()?.map(Content::Csv)),
+            Self::Json(framer) => Ok(framer.next()?.map(Content::Json)),
+            Self::Fingerprints { buffer, read } => {
                 let first = *read + 1;
-                let bytes = window.take_whole(first, |bytes, at_end| match bytes.len() % 8 {
-                    1.. if at_end => Err(Fault::OddSize),
+                let bytes = buffer.take_whole(first, |bytes, at_end| match bytes.len() % 8 {
+                    1.. if at_end => Err(FileError::OddSize),
                     odd => Ok(Some(bytes.len() - odd)),
                 })?;
                 *read += bytes.as_ref().map_or(0, Vec::len) as u64 / 8;
-                Ok(bytes.map(|bytes| Part::Fingerprints { bytes, first }))
+                Ok(bytes.map(|bytes| Content::Fingerprints { bytes, first }))
             }
         }
     }
 }
 
 /// A part of a list that can be parsed without the others.
-pub struct Batch(Part);
+pub struct Batch(Content);
 
-enum Part {
-    Text(text::Lines),
-    Csv(csv::Part),
-    Json(json::Part),
+enum Content {
+    Text(text::Batch),
+    Csv(csv::Batch),
+    Json(json::Batch),
     Fingerprints { bytes: Vec<u8>, first: u64 },
 }
 
@@ -148,10 +153,10 @@ impl Batch {
     /// items.
     pub fn parse(&self, sink: &mut impl FnMut(u64, Item<'_>)) {
         match &self.0 {
-            Part::Text(lines) => lines.parse(sink),
-            Part::Csv(rows) => rows.parse(sink),
-            Part::Json(elements) => elements.parse(sink),
-            Part::Fingerprints { bytes, first } => {
+            Content::Text(lines) => lines.parse(sink),
+            Content::Csv(rows) => rows.parse(sink),
+            Content::Json(elements) => elements.parse(sink),
+            Content::Fingerprints { bytes, first } => {
                 let digests = bytes.chunks(8).filter_map(Digest::from_bytes);
                 for (number, digest) in (*first..).zip(digests) {
                     sink(number, Item::Entry(Entry::listed(Target::Hash(digest, Reach::Both))));

@@ -1,14 +1,14 @@
-//! From the cells of a CSV row, or the fields of a JSON object, to entries.
+//! Turning the cells of a CSV row, or the fields of a JSON object, into entries.
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
 use super::cell::{action, as_typed, emit, entries, without_null};
-use super::columns::{ANY, Kind, Meaning, Type, fields_of, says_no, side, type_of};
+use super::columns::{ANY, Meaning, Type, ValueKind, allow_or_block, fields_of, says_no, type_of};
 use super::expiry::Expiry;
 use super::layout::{Layout, Platform};
-use super::tail::{Tail, Values};
+use super::tail::{ExtraWords, Tail};
 use super::{Cause, Concern, Item, Out};
 use crate::address::{Key, KeyKind};
 use crate::clock::unix_time;
@@ -35,7 +35,7 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         tail: Tail::of(effect),
     };
     // Hold errors back: they do not matter if a later cell shows that the row is no entry.
-    let mut soundness = Ok(());
+    let mut first_error = Ok(());
     for (meaning, cell) in cells {
         match row.add(*meaning, as_typed(cell), layout) {
             Ok(None) => {}
@@ -43,10 +43,10 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
                 out.skip(reason);
                 return Ok(());
             }
-            Err(cause) => soundness = soundness.and(Err(cause)),
+            Err(cause) => first_error = first_error.and(Err(cause)),
         }
     }
-    soundness?;
+    first_error?;
     if layout.has_owners && !row.has_owner {
         return Err(Cause::NoOwner);
     }
@@ -69,7 +69,7 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
     let entry =
         if row.is_composite { row.entry.split('|').next().unwrap_or("") } else { row.entry };
     match layout.has_owners || layout.platform == Some(Platform::Amavis) {
-        true => emit_customers(entry, row.tail, layout.platform, out),
+        true => emit_customer_cell(entry, row.tail, layout.platform, out),
         false => match emit(entry, row.tail, out) {
             // Lists of indicators are full of such URLs, so they are skipped and not reported.
             Err(Cause::UrlPath) if layout.meanings.contains(&Meaning::Type) => {
@@ -102,8 +102,8 @@ fn check_expiry(cell: &str, lets_pass: bool, out: &mut Out) -> Result<(), Cause>
 /// What the cells of a row have said so far.
 struct Row<'a> {
     entry: &'a str,
-    kind: Kind,
-    /// MISP's `domain|ip` and the like.
+    kind: ValueKind,
+    /// Set for a MISP type such as `domain|ip`, of whose value only the first part counts.
     is_composite: bool,
     has_owner: bool,
     /// Set if the owner is written as `@.example.com`, which amavis applies to subdomains too.
@@ -146,19 +146,21 @@ impl<'a> Row<'a> {
             Meaning::Severity if cell.eq_ignore_ascii_case("noop") => return Err(Cause::Noop),
             Meaning::ForBlocking if says_no(cell) => return Ok(Some(NOT_FOR_BLOCKING)),
             Meaning::Action => match platform {
-                Some(Platform::Mailcow | Platform::SpamAssassin) => match side(cell) {
+                Some(Platform::Mailcow | Platform::SpamAssassin) => match allow_or_block(cell) {
                     Some(side) => *effect = side,
                     None if cell.contains("list_") => return Err(Cause::ListPreference),
                     None => return Ok(Some(OTHER_PREFERENCE)),
                 },
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("y") => *effect = Effect::Allow,
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("n") => *effect = Effect::Block,
-                Some(Platform::Amavis) => *effect = side(cell).ok_or(Cause::ActionCell)?,
-                _ => *effect = action(cell, Values::Actions).ok_or(Cause::ActionCell)?,
+                Some(Platform::Amavis) => {
+                    *effect = allow_or_block(cell).ok_or(Cause::ActionCell)?
+                }
+                _ => *effect = action(cell, ExtraWords::Actions).ok_or(Cause::ActionCell)?,
             },
             Meaning::Type => match type_of(cell) {
-                Some(Type::Side(side)) if *effect == Effect::Listed => *effect = side,
-                Some(Type::Side(_) | Type::Value([])) => {}
+                Some(Type::Effect(side)) if *effect == Effect::Listed => *effect = side,
+                Some(Type::Effect(_) | Type::Value([])) => {}
                 Some(Type::Value(kind)) => {
                     (self.kind, self.is_composite) = (kind, cell.contains('|'))
                 }
@@ -166,7 +168,7 @@ impl<'a> Row<'a> {
                 Some(Type::NotInMail) | None => return Ok(Some(NOT_IN_MAIL)),
             },
             Meaning::Status if *effect == Effect::Listed => {
-                *effect = side(cell).filter(|_| cell.len() > 2).unwrap_or(Effect::Listed);
+                *effect = allow_or_block(cell).filter(|_| cell.len() > 2).unwrap_or(Effect::Listed);
             }
             _ => {}
         }
@@ -190,7 +192,7 @@ fn owner(cell: &str, platform: Option<Platform>) -> Result<Option<Key<'_>>, Caus
 
 /// Emits a cell that a customer typed. It may hold one address, domain or glob, and none of a
 /// list's syntax.
-fn emit_customers(
+fn emit_customer_cell(
     cell: &str,
     tail: Tail,
     platform: Option<Platform>,

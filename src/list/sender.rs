@@ -109,9 +109,10 @@ fn mailto(link: &str) -> Result<Target<'_>, Cause> {
     Ok(Target::Key(Key::parse(&address)?.into_owned(), Reach::Both))
 }
 
-/// Why a target is too likely an accident to stand without an action or a condition, if it is.
+/// Returns a cause if the target is probably a mistake, as a lone word is. Such a target counts
+/// only with an action or a condition.
 #[inline]
-pub fn doubt(target: &Target) -> Option<Cause> {
+pub fn likely_mistake(target: &Target) -> Option<Cause> {
     match target {
         Target::Key(key, Reach::Both) if key.kind() == KeyKind::Domain => {
             (key.labels() == 1).then_some(Cause::LoneWord)
@@ -133,7 +134,7 @@ pub fn doubt(target: &Target) -> Option<Cause> {
 /// Reads a sender that has neither action nor condition.
 pub fn parse_alone(word: &str) -> Result<Target<'_>, Cause> {
     let target = parse(word)?;
-    doubt(&target).map_or(Ok(target), Err)
+    likely_mistake(&target).map_or(Ok(target), Err)
 }
 
 /// Reads one sender of any kind, or several as [`parse_several`] does.
@@ -151,7 +152,7 @@ pub fn parse_full(word: &str) -> Option<Target<'_>> {
 }
 
 /// Reads senders between commas, semicolons, blanks or `OR`, each perhaps as `Name <address>` or
-/// `address (Name)`. One doubtful part spoils them all, for it may be half of a mistyped address.
+/// `address (Name)`. `None` if any part is doubtful, since it may be half of a mistyped address.
 pub fn parse_several(text: &str) -> Option<Targets<'_>> {
     let mut targets = Targets::new();
     // `Doe, Jane <jane@example.com>` has a comma inside its name.

@@ -16,6 +16,7 @@ const ARROWS: [&str; 3] = ["->", "=>", "→"];
 #[derive(Clone, Debug)]
 pub struct Tail<'a> {
     pub conditions: Conditions<'a>,
+    /// The value of `reach=`, which only a hash may have.
     pub reach: Option<Reach>,
     pub effect: Effect<'a>,
     /// Set if only the mail server can take the action. `effect` then just ends the search.
@@ -24,19 +25,20 @@ pub struct Tail<'a> {
     pub remark: &'a str,
     /// Set if the remark holds a `word=value`, which may have been meant to narrow the entry.
     pub has_setting: bool,
+    /// The notice to emit with the entry.
     pub concern: Option<Concern>,
 }
 
-/// What to make of words that are no known action.
+/// How to read the words after a target that are no known action.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Values {
-    /// They are a remark, as is an action in lower case with more words after it.
+pub enum ExtraWords {
+    /// The words are a remark, as is an action in lower case with more words after it.
     Remarks,
-    /// They may name a Postfix restriction class, and actions count in any case.
+    /// The words may name a Postfix restriction class, and actions count in any case.
     Actions,
-    /// They are data for another program, as in rspamd and Exim.
+    /// The words are data for another program, as in rspamd and Exim.
     Ignored,
-    /// There are none, since bloomgate printed the line. Nothing in it is a typing mistake.
+    /// bloomgate printed the line, so it has no such words and no typing mistakes.
     Printed,
 }
 
@@ -61,15 +63,17 @@ impl<'a> Tail<'a> {
     }
 
     /// Reads what follows a target.
-    pub fn parse(mut text: &'a str, values: Values) -> Result<Self, Cause> {
+    pub fn parse(mut text: &'a str, values: ExtraWords) -> Result<Self, Cause> {
         let mut tail = Self::default();
         while let Some((name, value, rest)) = split_condition(text) {
             match name {
-                "recipient" if values == Values::Printed && tail.conditions.is_empty() => {
+                "recipient" if values == ExtraWords::Printed && tail.conditions.is_empty() => {
                     tail.conditions.recipient = Some(Conditions::parse_printed_recipient(value)?);
                 }
                 // Whatever stands before an action or a condition is one itself.
-                _ if is_known(name) || starts_tail(rest, values) => tail.set(name, value)?,
+                _ if is_condition_name(name) || starts_tail(rest, values) => {
+                    tail.set(name, value)?
+                }
                 _ => break,
             }
             text = rest;
@@ -86,7 +90,7 @@ impl<'a> Tail<'a> {
                 if may_narrow(words) {
                     return Err(Cause::Narrowing);
                 }
-                let is_usual = values == Values::Actions
+                let is_usual = values == ExtraWords::Actions
                     && !starts_in_lower_case(text)
                     && !starts_narrowing(split_word(words).0);
                 tail.concern = (!is_usual).then_some(Concern::AllowLikeRemark);
@@ -101,12 +105,12 @@ impl<'a> Tail<'a> {
     }
 
     /// Reads words that are neither condition nor action: a restriction class, or a remark.
-    fn read_other_words(&mut self, text: &'a str, values: Values) -> Result<(), Cause> {
+    fn read_other_words(&mut self, text: &'a str, values: ExtraWords) -> Result<(), Cause> {
         self.has_setting = has_setting(text, values)?;
         if starts_like_condition(text) {
             return Err(Cause::Condition);
         }
-        if values == Values::Actions && is_restriction(text) {
+        if values == ExtraWords::Actions && is_restriction(text) {
             (self.effect, self.is_foreign) = (Effect::Stop, true);
             return Ok(());
         }
@@ -114,7 +118,7 @@ impl<'a> Tail<'a> {
         let is_name = text.starts_with('(') && text.ends_with(')') && !text.contains('@');
         self.concern = match Verb::split(text) {
             Some(_) => Some(Concern::RemarkLikeAction),
-            None => (values != Values::Ignored && !is_name).then_some(Concern::Remark),
+            None => (values != ExtraWords::Ignored && !is_name).then_some(Concern::Remark),
         };
         Ok(())
     }
@@ -123,7 +127,7 @@ impl<'a> Tail<'a> {
     pub fn set(&mut self, name: &str, value: &'a str) -> Result<(), Cause> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let Conditions { recipient, client, helo, verified } = &mut self.conditions;
-        let was_free = if is("recipient") {
+        let was_unset = if is("recipient") {
             recipient.replace(Conditions::parse_recipient(value)?).is_none()
         } else if is("client") {
             client.replace(Conditions::parse_client(value)?).is_none()
@@ -141,7 +145,7 @@ impl<'a> Tail<'a> {
         } else {
             false
         };
-        was_free.then_some(()).ok_or(Cause::Condition)
+        was_unset.then_some(()).ok_or(Cause::Condition)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -189,32 +193,32 @@ fn starts_in_lower_case(text: &str) -> bool {
 
 /// The action that `text` starts with and the words after it, unless they are a remark such as
 /// "ok to remove in May".
-pub fn action(text: &str, values: Values) -> Option<(Verb, &str)> {
+pub fn action(text: &str, values: ExtraWords) -> Option<(Verb, &str)> {
     Verb::split(text).filter(|(_, words)| {
-        values == Values::Actions
+        values == ExtraWords::Actions
             || !starts_in_lower_case(text)
             || without_comment(words).is_empty()
     })
 }
 
-fn sendmail_action(text: &str, values: Values) -> Option<Effect<'_>> {
-    sendmail_error(text).filter(|_| values == Values::Actions || !starts_in_lower_case(text))
+fn sendmail_action(text: &str, values: ExtraWords) -> Option<Effect<'_>> {
+    sendmail_error(text).filter(|_| values == ExtraWords::Actions || !starts_in_lower_case(text))
 }
 
 /// Whether `text` starts with a condition or an action.
-pub fn starts_tail(text: &str, values: Values) -> bool {
+pub fn starts_tail(text: &str, values: ExtraWords) -> bool {
     split_condition(text).is_some()
         || action(text, values).is_some()
         || sendmail_action(text, values).is_some()
 }
 
-/// Whether `text` is an action that Postfix or Sendmail knows, written as no remark is.
+/// Whether `text` starts with an action of Postfix or Sendmail, in capitals or as an SMTP code.
 pub fn is_table_action(text: &str) -> bool {
     let is_own = ["BLOCK", "ALLOW", "TAG"].contains(&split_word(text).0);
     split_condition(text).is_none()
         && !is_own
         && !starts_in_lower_case(text)
-        && starts_tail(text, Values::Remarks)
+        && starts_tail(text, ExtraWords::Remarks)
 }
 
 /// The name and value of a leading `name=value`, and the rest.
@@ -225,7 +229,7 @@ pub fn split_condition(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..length], value, rest))
 }
 
-fn is_known(name: &str) -> bool {
+fn is_condition_name(name: &str) -> bool {
     CONDITION_NAMES.iter().chain(&["reach"]).any(|known| known.eq_ignore_ascii_case(name))
 }
 
@@ -237,6 +241,7 @@ fn is_misspelt(name: &str) -> bool {
     })
 }
 
+/// Whether a word may be meant as a condition's name, as `rcpt` and `recipent` are.
 fn is_guess(name: &str) -> bool {
     CONDITION_GUESSES.iter().any(|guess| guess.eq_ignore_ascii_case(name)) || is_misspelt(name)
 }
@@ -249,7 +254,7 @@ fn split_name(word: &str) -> (&str, &str) {
 
 /// Whether the words hold a `word=value` or a field's prefix. One that looks like a condition is an
 /// error, since dropping it would make the entry wider than it was meant.
-fn has_setting(text: &str, values: Values) -> Result<bool, Cause> {
+fn has_setting(text: &str, values: ExtraWords) -> Result<bool, Cause> {
     let mut found = false;
     if memchr::memchr2(b'=', b':', text.as_bytes()).is_none() {
         return Ok(false);
@@ -259,8 +264,8 @@ fn has_setting(text: &str, values: Values) -> Result<bool, Cause> {
         let (name, rest) = split_name(word);
         let sign = if rest.is_empty() { words.peek().copied().unwrap_or_default() } else { rest };
         let is_setting = !name.is_empty() && sign.starts_with('=');
-        let is_prefix = rest.len() > 1 && rest.starts_with(':') && values != Values::Printed;
-        if is_setting && is_known(name) && !rest.is_empty() {
+        let is_prefix = rest.len() > 1 && rest.starts_with(':') && values != ExtraWords::Printed;
+        if is_setting && is_condition_name(name) && !rest.is_empty() {
             return Err(Cause::LateCondition);
         } else if is_setting && is_guess(name) || is_prefix && is_misspelt(name) {
             return Err(Cause::Condition);
@@ -309,7 +314,7 @@ fn may_narrow(text: &str) -> bool {
 
 /// The reply after an action. Text that is wholly in quotes may hold anything; other text ends at a
 /// comment.
-fn reply_text(text: &str, values: Values) -> Result<Cow<'_, str>, Cause> {
+fn reply_text(text: &str, values: ExtraWords) -> Result<Cow<'_, str>, Cause> {
     let quoted = quoted_length(text).filter(|&end| without_comment(&text[end..]).is_empty());
     let Some(end) = quoted else {
         let text = without_comment(text);

@@ -9,12 +9,12 @@ use data_encoding::HEXLOWER;
 
 use super::cell::{self, Content};
 use super::columns::{Meaning, is_same_title};
-use super::input::{Window, count_lines};
+use super::input::{InputBuffer, count_lines};
 use super::layout::{Layout, Platform};
 use super::row::{self, Cells};
 use super::tail::Tail;
 use super::words::trim;
-use super::{Cause, Fault, Out, Sink, text};
+use super::{Cause, FileError, Out, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
 
@@ -29,57 +29,58 @@ pub struct Table {
     width: usize,
     /// Set for a list of lines that was pasted into a spreadsheet.
     is_one_column: bool,
-    /// If it has no columns, every cell is an entry.
+    /// If the layout has no columns, every cell is an entry.
     layout: Layout,
 }
 
 /// Cuts a table into batches of whole rows.
 pub struct Framer {
-    window: Window,
+    buffer: InputBuffer,
     table: Arc<Table>,
     next_line: u64,
 }
 
 /// A batch of whole rows.
-pub struct Part {
+pub struct Batch {
     bytes: Vec<u8>,
     table: Arc<Table>,
     first_line: u64,
 }
 
 impl Framer {
-    pub fn new(window: Window, table: Table) -> Self {
-        Self { window, table: Arc::new(table), next_line: 1 }
+    pub fn new(buffer: InputBuffer, table: Table) -> Self {
+        Self { buffer, table: Arc::new(table), next_line: 1 }
     }
 
     pub fn next_line(&self) -> u64 {
         self.next_line
     }
 
+    /// Where in `end` the last row starts. See [`super::Reader::last_line`].
     pub fn last_line(&self, end: &[u8]) -> Option<usize> {
-        let start = memchr::memrchr(b'\n', end).filter(|_| !self.window.at_end())? + 1;
+        let start = memchr::memrchr(b'\n', end).filter(|_| !self.buffer.at_end())? + 1;
         // With an odd number of quotes, the row has begun on an earlier line.
         memchr::memchr_iter(b'"', &end[start..]).count().is_multiple_of(2).then_some(start)
     }
 
-    pub fn resume(&mut self, window: Window, line: u64) {
-        (self.window, self.next_line) = (window, line);
+    pub fn resume(&mut self, buffer: InputBuffer, line: u64) {
+        (self.buffer, self.next_line) = (buffer, line);
     }
 
-    pub fn next(&mut self) -> Result<Option<Part>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Batch>, FileError> {
         let (first_line, syntax) = (self.next_line, self.table.syntax);
-        let bytes = self.window.take_whole(first_line, |bytes, at_end| {
+        let bytes = self.buffer.take_whole(first_line, |bytes, at_end| {
             let line_of = |at| first_line + count_lines(&bytes[..at]);
-            whole_rows(bytes, syntax, at_end).map_err(|at| Fault::OpenQuote(line_of(at)))
+            whole_rows(bytes, syntax, at_end).map_err(|at| FileError::OpenQuote(line_of(at)))
         })?;
         Ok(bytes.map(|bytes| {
             self.next_line += count_lines(&bytes);
-            Part { bytes, table: self.table.clone(), first_line }
+            Batch { bytes, table: self.table.clone(), first_line }
         }))
     }
 }
 
-impl Part {
+impl Batch {
     pub fn parse(&self, sink: Sink) {
         let text = lossy(&self.bytes);
         let mut rows = Rows::new(&text, self.table.syntax, self.first_line);
@@ -96,7 +97,7 @@ impl Table {
     #[inline]
     fn read(&self, row: &Row, out: &mut Out) -> Result<(), Cause> {
         let layout = &self.layout;
-        if row.is_comment() || row.is_frame() {
+        if row.is_comment() || row.is_decoration() {
             return Ok(());
         }
         if layout.meanings.is_empty() {
@@ -207,7 +208,7 @@ impl<'a> Row<'a> {
     /// Whether the row is empty, or is what mysql, psql and Markdown put around the rows: a rule,
     /// or `(2 rows)`.
     #[inline]
-    fn is_frame(&self) -> bool {
+    fn is_decoration(&self) -> bool {
         let is_count = |text: &str| {
             let words = text.trim_start_matches('(').split_once(' ');
             words.is_some_and(|(number, rest)| {

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use super::{Rows, Syntax, Table};
 use crate::list::cell::Content;
-use crate::list::columns::{Meaning, is_same_title, meaning, side};
+use crate::list::columns::{Meaning, allow_or_block, is_same_title, meaning};
 use crate::list::layout::{Layout, Platform, SAMPLE_ROWS};
 use crate::list::text::is_text_list;
 use crate::list::verb::Verb;
 use crate::list::words::trim;
-use crate::list::{Fault, ReadOptions, parse_entry};
+use crate::list::{FileError, ReadOptions, parse_entry};
 
 const DELIMITERS: [u8; 4] = [b'|', b'\t', b';', b','];
 /// The most rows with entries above a header; a title may name an author or a site. Further down, a
@@ -20,7 +20,7 @@ struct SampleRow {
     line: u64,
     is_comment: bool,
     has_quotes: bool,
-    /// Set if it holds no entry, and is not a line such as `email REJECT`.
+    /// Set if the row holds no entry, and is not a line such as `email REJECT`.
     may_be_header: bool,
     cells: Vec<String>,
     /// How many of its cells hold an entry.
@@ -41,7 +41,7 @@ impl SampleRow {
 pub struct Sample<'a> {
     delimiter: u8,
     rows: Vec<SampleRow>,
-    /// The row with known titles, if there is one.
+    /// The index of the row with known titles, if there is one.
     header: Option<usize>,
     options: &'a ReadOptions,
 }
@@ -54,9 +54,9 @@ impl<'a> Sample<'a> {
 
     fn split(head: &str, delimiter: u8, options: &'a ReadOptions) -> Self {
         let mut reader = Rows::new(head, Syntax { delimiter, has_quotes: true }, 1);
-        let (mut rows, mut room) = (Vec::new(), SAMPLE_ROWS);
-        while let Some(row) = reader.next().filter(|_| room > 0) {
-            if row.is_frame() {
+        let (mut rows, mut rows_left) = (Vec::new(), SAMPLE_ROWS);
+        while let Some(row) = reader.next().filter(|_| rows_left > 0) {
+            if row.is_decoration() {
                 continue;
             }
             let cells: Vec<String> = row.cells.iter().map(|cell| trim(cell).into()).collect();
@@ -66,7 +66,7 @@ impl<'a> Sample<'a> {
                 && !row.text.contains("://")
                 && parse_entry(row.text).is_err();
             let (is_comment, has_quotes) = (row.is_comment(), row.text.contains('"'));
-            room -= usize::from(!is_comment);
+            rows_left -= usize::from(!is_comment);
             rows.push(SampleRow {
                 line: row.line,
                 is_comment,
@@ -97,7 +97,8 @@ impl<'a> Sample<'a> {
         fits_rows && header.is_some_and(|row| row.filled() > 1)
     }
 
-    /// Whether a file whose name does not tell is a table, given what comes of reading it as lines.
+    /// Whether the file is a table, if its name does not tell. The arguments say how reading its
+    /// start as plain lines went.
     pub fn is_table(&self, are_most_readable: bool, has_entry: bool) -> bool {
         let (width, rows) = self.shape();
         let mut from_data = self.rows.iter().skip_while(|row| !row.is_data());
@@ -105,8 +106,9 @@ impl<'a> Sample<'a> {
         let has_titles = self.header().is_some_and(|at| self.rows[at].filled() == width);
         // Find rows that begin with their owner. Read as plain lines, they would block the owner.
         let has_owner = |row: &SampleRow| {
-            let says_side =
-                |cell: &String| side(cell).is_some() && (row.entries > 1 || cell.contains('_'));
+            let says_side = |cell: &String| {
+                allow_or_block(cell).is_some() && (row.entries > 1 || cell.contains('_'))
+            };
             row.cells[1..].iter().any(says_side) && !row.cells.iter().any(|cell| cell.contains('='))
         };
         // As lines, a sender and its recipient would both be listed for everybody.
@@ -133,8 +135,8 @@ impl<'a> Sample<'a> {
         (self.data().map(|row| row.cells.len()).min().unwrap_or(0), self.data().count())
     }
 
-    /// The header row. One with unknown titles must stand just above the first entry, and be unlike
-    /// the rows around it.
+    /// The index of the header row. A header with unknown titles must stand just above the first
+    /// entry, and be unlike the rows around it.
     fn header(&self) -> Option<usize> {
         self.header.or_else(|| {
             let above = self.rows.iter().position(SampleRow::is_data)?.checked_sub(1)?;
@@ -150,7 +152,7 @@ impl<'a> Sample<'a> {
         })
     }
 
-    pub fn into_table(self) -> Result<Table, Fault> {
+    pub fn into_table(self) -> Result<Table, FileError> {
         let header = self.header();
         let width = self.data().map(|row| row.cells.len()).max().unwrap_or(0);
         let is_all_entries = header.is_none()

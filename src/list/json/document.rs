@@ -1,6 +1,6 @@
 //! Streaming the elements of a JSON document through `serde_json`.
 //!
-//! It cannot be paused between elements, so it runs on a thread of its own and hands over batches.
+//! The parser cannot be paused between elements, so it runs on its own thread and sends batches.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -12,25 +12,31 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use serde_json::value::RawValue;
 
 use super::{Element, Elements, Role};
-use crate::list::columns::{ANY, Meaning, is_same_title, meaning, side};
-use crate::list::input::{Window, count_lines};
-use crate::list::{Fault, MAX_LINE_BYTES, Problem};
-use crate::text::lossy;
+use crate::entry::Effect;
+use crate::list::columns::{ANY, Meaning, allow_or_block, is_same_title, meaning};
+use crate::list::input::{InputBuffer, count_lines};
+use crate::list::{FileError, MAX_LINE_BYTES, Problem};
+use crate::text::{lossy, regex};
 
 const BATCH_BYTES: usize = 1 << 20;
 
-pub type Batches = Receiver<Result<Elements, Fault>>;
+pub type Batches = Receiver<Result<Elements, FileError>>;
 
 /// Starts a thread that sends the elements in batches. They are those of the arrays in one document
 /// or, with `is_sequence`, the values that follow each other. `chosen` names the array, or a field
 /// of its objects.
-pub fn spawn(window: Window, is_sequence: bool, chosen: Option<String>) -> io::Result<Batches> {
+pub fn spawn(
+    buffer: InputBuffer,
+    is_sequence: bool,
+    chosen: Option<String>,
+) -> io::Result<Batches> {
     let (batches, receiver) = sync_channel(1);
     let read = move || {
-        let place = &Place { line: Cell::new(1), ..Place::default() };
+        let progress = &Progress { line: Cell::new(1), ..Progress::default() };
         let (batch, keys, first_array) = Default::default();
-        let mut walk = Walk { place, batches, batch, chosen, keys, first_array, has_array: false };
-        let input = Input { window, place, bytes: Vec::new().into_iter() };
+        let mut walk =
+            Walker { progress, batches, batch, chosen, keys, first_array, has_array: false };
+        let input = Input { buffer, progress, bytes: Vec::new().into_iter() };
         let mut json = serde_json::Deserializer::from_reader(input);
         let result = match is_sequence {
             true => {
@@ -40,50 +46,51 @@ pub fn spawn(window: Window, is_sequence: bool, chosen: Option<String>) -> io::R
         };
         _ = walk.batches.send(match result {
             Ok(()) if is_sequence || walk.has_array => Ok(walk.batch),
-            Ok(()) => Err(Fault::NoArray),
-            Err(error) if error.is_eof() => Err(Fault::JsonCutOff),
-            Err(error) => Err(place.fault.take().unwrap_or(Fault::Json(error.line() as u64))),
+            Ok(()) => Err(FileError::NoArray),
+            Err(error) if error.is_eof() => Err(FileError::JsonCutOff),
+            Err(error) => {
+                Err(progress.fault.take().unwrap_or(FileError::Json(error.line() as u64)))
+            }
         });
     };
     thread::Builder::new().name("json".into()).spawn(read)?;
     Ok(receiver)
 }
 
-/// The state that [`Input`] and [`Walk`] share, on the two sides of the parser.
+/// The state that [`Input`] and [`Walker`] share, on the two sides of the parser.
 #[derive(Default)]
-struct Place {
+struct Progress {
     line: Cell<u64>,
     bytes_since_element: Cell<usize>,
-    fault: Cell<Option<Fault>>,
+    fault: Cell<Option<FileError>>,
 }
 
 /// Feeds the parser, counts lines and drops comments.
 struct Input<'a> {
-    window: Window,
-    place: &'a Place,
+    buffer: InputBuffer,
+    progress: &'a Progress,
     bytes: std::vec::IntoIter<u8>,
 }
 
 impl Input<'_> {
     /// Takes the next lines, without the comments that lists kept by hand have.
     #[cold]
-    fn refill(&mut self) -> Result<Option<u8>, Fault> {
+    fn refill(&mut self) -> Result<Option<u8>, FileError> {
         // No JSON string holds a line break, so neither form of comment can be part of one.
-        static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?m)^[ \t]*(?:#|//).*|(?:#|//)[^"\n]*(\n)"#).expect("the regex is valid")
-        });
-        let Place { line, bytes_since_element: pending, .. } = self.place;
+        static COMMENT: LazyLock<Regex> =
+            LazyLock::new(|| regex(r#"(?m)^[ \t]*(?:#|//).*|(?:#|//)[^"\n]*(\n)"#));
+        let Progress { line, bytes_since_element: pending, .. } = self.progress;
         if pending.get() > MAX_LINE_BYTES {
-            return Err(Fault::LongLine(line.get()));
+            return Err(FileError::LongLine(line.get()));
         }
-        let bytes = self.window.take_whole(line.get(), |bytes, at_end| {
+        let bytes = self.buffer.take_whole(line.get(), |bytes, at_end| {
             let last = |byte| memchr::memrchr(byte, bytes).filter(|&at| at > 0);
             Ok(if at_end { Some(bytes.len()) } else { last(b'\n').or_else(|| last(b'"')) })
         })?;
         let Some(mut bytes) = bytes else { return Ok(None) };
         pending.set(pending.get() + bytes.len());
         // The last line may be a comment too.
-        let ending = if self.window.at_end() { "\n" } else { "" };
+        let ending = if self.buffer.at_end() { "\n" } else { "" };
         bytes.extend(ending.bytes());
         let text = lossy(&bytes);
         let text = COMMENT.replace_all(&text, "$1");
@@ -99,20 +106,20 @@ impl io::Read for Input<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let next = self.bytes.next().map_or_else(|| self.refill(), |byte| Ok(Some(byte)));
         let next = next.map_err(|fault| {
-            self.place.fault.set(Some(fault));
+            self.progress.fault.set(Some(fault));
             io::ErrorKind::InvalidData
         })?;
         let Some(byte) = next else { return Ok(0) };
-        self.place.line.set(self.place.line.get() + u64::from(byte == b'\n'));
+        self.progress.line.set(self.progress.line.get() + u64::from(byte == b'\n'));
         buffer[0] = byte;
         Ok(1)
     }
 }
 
 /// Walks the document, and collects the elements of its arrays.
-struct Walk<'a> {
-    place: &'a Place,
-    batches: SyncSender<Result<Elements, Fault>>,
+struct Walker<'a> {
+    progress: &'a Progress,
+    batches: SyncSender<Result<Elements, FileError>>,
     batch: Elements,
     chosen: Option<String>,
     /// The path to the current value.
@@ -122,9 +129,9 @@ struct Walk<'a> {
     has_array: bool,
 }
 
-impl Walk<'_> {
-    fn fail<T, E: Error>(&self, fault: Fault) -> Result<T, E> {
-        self.place.fault.set(Some(fault));
+impl Walker<'_> {
+    fn fail<T, E: Error>(&self, fault: FileError) -> Result<T, E> {
+        self.progress.fault.set(Some(fault));
         Err(E::custom("refused"))
     }
 
@@ -132,13 +139,13 @@ impl Walk<'_> {
     fn add<E: Error>(&mut self, element: &RawValue, role: Role) -> Result<(), E> {
         let (text, start) = (element.get(), self.batch.text.len());
         let breaks = if text.starts_with('"') { 0 } else { count_lines(text.as_bytes()) };
-        let (range, line) = (start..start + text.len(), self.place.line.get() - breaks);
+        let (range, line) = (start..start + text.len(), self.progress.line.get() - breaks);
         self.batch.text += text;
         self.batch.all.push(Element { range, line, role });
         if self.batch.text.len() >= BATCH_BYTES {
             self.batches.send(Ok(mem::take(&mut self.batch))).map_err(E::custom)?;
         }
-        self.place.bytes_since_element.set(0);
+        self.progress.bytes_since_element.set(0);
         Ok(())
     }
 
@@ -154,7 +161,7 @@ impl Walk<'_> {
             _ => ANY,
         };
         Role {
-            allows: keys().find_map(|key| side(key)).map(|it| it == crate::entry::Effect::Allow),
+            allows: keys().find_map(|key| allow_or_block(key)).map(|it| it == Effect::Allow),
             kind,
             is_aside: is_about_event || is_chosen == Some(false) && !self.keys.is_empty(),
         }
@@ -162,7 +169,7 @@ impl Walk<'_> {
 
     /// Checks that the array that starts here may be read. Several are read only if their names
     /// tell what each holds, and none names an owner.
-    fn admit<E: Error>(&mut self, role: Role) -> Result<(), E> {
+    fn check_array<E: Error>(&mut self, role: Role) -> Result<(), E> {
         let Some(key) = self.keys.last().filter(|_| self.chosen.is_none() && !role.is_aside) else {
             return Ok(());
         };
@@ -173,27 +180,28 @@ impl Walk<'_> {
             key.contains(['@', '.']) || matches!(meaning(key), Meaning::Recipient | Meaning::User)
         };
         if let Some(owner) = self.keys.iter().find(is_owner) {
-            return self.fail(Fault::OwnerKey(Problem::excerpt(owner)));
+            return self.fail(FileError::OwnerKey(Problem::excerpt(owner)));
         }
         let (first, was_clear) = &*self.first_array.get_or_insert((self.keys.clone(), is_clear));
-        // `{"ann": {"block": [...]}, "bo": {"block": [...]}}` differs only in names that say nothing.
-        let told =
-            |path: &[String]| (path.iter().rev().find_map(|it| side(it)), path.last().cloned());
+        // `{"ann": {"block": [...]}, "bo": {"block": [...]}}` differs only in unknown names.
+        let told = |path: &[String]| {
+            (path.iter().rev().find_map(|it| allow_or_block(it)), path.last().cloned())
+        };
         if *first != self.keys && (!was_clear || !is_clear || told(first) == told(&self.keys)) {
             let [old, new] = [first, &self.keys].map(|path| Problem::excerpt(&path.join(".")));
-            return self.fail(Fault::WhichArray(old, new));
+            return self.fail(FileError::WhichArray(old, new));
         }
         Ok(())
     }
 }
 
-/// Takes a comma after the last element for the end. It is the commonest slip by hand, and leaves
-/// no doubt.
-fn or_end<T, E: Error>(next: Result<Option<T>, E>) -> Result<Option<T>, E> {
+/// Treats a trailing comma as the end of its array or object. It is the commonest mistake in JSON
+/// that is written by hand, and leaves no doubt.
+fn allow_trailing_comma<T, E: Error>(next: Result<Option<T>, E>) -> Result<Option<T>, E> {
     next.or_else(|e| if e.to_string().starts_with("trailing comma") { Ok(None) } else { Err(e) })
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Walk<'_> {
+impl<'de> DeserializeSeed<'de> for &mut Walker<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -208,7 +216,7 @@ macro_rules! ignore {
     };
 }
 
-impl<'de> Visitor<'de> for &mut Walk<'_> {
+impl<'de> Visitor<'de> for &mut Walker<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -225,12 +233,12 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
             _ => false,
         };
         let owner = self.keys.last().filter(is_owner);
-        owner.map_or(Ok(()), |key| self.fail(Fault::OwnerKey(Problem::excerpt(key))))
+        owner.map_or(Ok(()), |key| self.fail(FileError::OwnerKey(Problem::excerpt(key))))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        while let Some(key) = or_end(object.next_key())? {
-            self.place.bytes_since_element.set(0);
+        while let Some(key) = allow_trailing_comma(object.next_key())? {
+            self.progress.bytes_since_element.set(0);
             self.keys.push(key);
             object.next_value_seed(&mut *self)?;
             self.keys.pop();
@@ -241,9 +249,9 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
         let (role, mut is_first) = (self.role(), true);
         self.has_array = true;
-        while let Some(element) = or_end(array.next_element::<Box<RawValue>>())? {
+        while let Some(element) = allow_trailing_comma(array.next_element::<Box<RawValue>>())? {
             if mem::take(&mut is_first) {
-                self.admit(role)?;
+                self.check_array(role)?;
             }
             self.add(&element, role)?;
         }

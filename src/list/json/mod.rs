@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cell::{self, Content};
-use super::columns::{ANY, Kind, Meaning, fields_of, is_same_title, is_sender_title};
-use super::input::{Window, count_lines, whole_lines};
+use super::columns::{ANY, Meaning, ValueKind, fields_of, is_same_title, is_sender_title};
+use super::input::{InputBuffer, count_lines, whole_lines};
 use super::layout::{Layout, SAMPLE_ROWS};
 use super::row::{self, Cells};
 use super::tail::Tail;
 use super::words::trim;
-use super::{Cause, Fault, Out, ReadOptions, Sink, text};
+use super::{Cause, FileError, Out, ReadOptions, Sink, text};
 use crate::entry::Effect;
 use crate::text::lossy;
 use value::{Fields, Value};
@@ -25,12 +25,12 @@ const MAX_SAMPLED_FIELDS: usize = 100;
 pub struct Framer {
     source: Source,
     options: ReadOptions,
-    /// Worked out from the first objects.
+    /// Worked out from the first objects; `None` before the first batch.
     layout: Option<Arc<Layout>>,
 }
 
 enum Source {
-    Lines { window: Window, next_line: u64 },
+    Lines { buffer: InputBuffer, next_line: u64 },
     Document(document::Batches),
 }
 
@@ -51,9 +51,11 @@ struct Element {
 /// What the keys around an array say about its elements.
 #[derive(Clone, Copy)]
 struct Role {
+    /// `Some` if a key such as "allow" or "blocklist" says what the entries do.
     allows: Option<bool>,
-    kind: Kind,
-    /// Set if the user chose another name. Then only objects with that field count.
+    kind: ValueKind,
+    /// Set if the array is not the one to read, as when `column` names another. Then only objects
+    /// with the named field count.
     is_aside: bool,
 }
 
@@ -61,11 +63,13 @@ impl Role {
     const PLAIN: Self = Self { allows: None, kind: ANY, is_aside: false };
 }
 
-pub struct Part {
+/// A batch of elements.
+pub struct Batch {
     elements: Elements,
     layout: Arc<Layout>,
 }
 
+/// Whether the start of a file looks like a JSON array or object.
 pub fn is_json(head: &str) -> bool {
     let mut marks = after_comments(head).bytes().filter(|byte| !byte.is_ascii_whitespace());
     matches!(
@@ -87,17 +91,19 @@ fn after_comments(mut text: &str) -> &str {
     text.trim_start()
 }
 
+/// How the values of a JSON file are arranged.
 enum Shape {
     /// An array, or arrays inside objects.
     Document,
     /// One object after another, on any number of lines.
     Sequence,
+    /// One value on each line.
     Lines,
 }
 
 /// Tells how the JSON is arranged. An object at the start is either the first of many, or a wrapper
 /// around the list.
-fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
+fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, FileError> {
     let head = after_comments(head);
     let mut values = serde_json::Deserializer::from_str(head).into_iter();
     let first = match values.next() {
@@ -121,7 +127,7 @@ fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
             return Ok(Shape::Document);
         }
         if chosen.is_none() && has_array(lists_entries) {
-            return Err(Fault::WhichField);
+            return Err(FileError::WhichField);
         }
     }
     let is_alone_on_line = rest.lines().next().is_none_or(|after| after.trim().is_empty());
@@ -129,12 +135,12 @@ fn shape(head: &str, chosen: Option<&str>) -> Result<Shape, Fault> {
 }
 
 impl Framer {
-    pub fn new(window: Window, options: &ReadOptions) -> Result<Self, Fault> {
+    pub fn new(buffer: InputBuffer, options: &ReadOptions) -> Result<Self, FileError> {
         let chosen = options.all_columns().sender;
-        let source = match shape(&window.head(), chosen.as_deref())? {
-            Shape::Lines => Source::Lines { window, next_line: 1 },
-            Shape::Sequence => Source::Document(document::spawn(window, true, chosen)?),
-            Shape::Document => Source::Document(document::spawn(window, false, chosen)?),
+        let source = match shape(&buffer.head(), chosen.as_deref())? {
+            Shape::Lines => Source::Lines { buffer, next_line: 1 },
+            Shape::Sequence => Source::Document(document::spawn(buffer, true, chosen)?),
+            Shape::Document => Source::Document(document::spawn(buffer, false, chosen)?),
         };
         Ok(Self { source, options: options.clone(), layout: None })
     }
@@ -144,33 +150,33 @@ impl Framer {
     }
 
     /// See [`super::Reader::last_line`]. It reads the first batch, which decides the layout.
-    pub fn last_line(&mut self, end: &[u8]) -> Result<Option<usize>, Fault> {
+    pub fn last_line(&mut self, end: &[u8]) -> Result<Option<usize>, FileError> {
         let has_layout = self.next()?.is_some_and(|first| !first.layout.titles.is_empty());
-        let has_more = matches!(&self.source, Source::Lines { window, .. } if !window.at_end());
+        let has_more = matches!(&self.source, Source::Lines { buffer, .. } if !buffer.at_end());
         Ok(memchr::memrchr(b'\n', end).filter(|_| has_layout && has_more).map(|at| at + 1))
     }
 
-    pub fn resume(&mut self, window: Window, next_line: u64) {
-        self.source = Source::Lines { window, next_line };
+    pub fn resume(&mut self, buffer: InputBuffer, next_line: u64) {
+        self.source = Source::Lines { buffer, next_line };
     }
 
-    pub fn next(&mut self) -> Result<Option<Part>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Batch>, FileError> {
         let elements = match &mut self.source {
             Source::Document(batches) => batches.recv().ok().transpose()?,
-            Source::Lines { window, next_line } => lines(window, next_line)?,
+            Source::Lines { buffer, next_line } => lines(buffer, next_line)?,
         };
         let Some(elements) = elements else { return Ok(None) };
         let layout = match self.layout.take().filter(|layout| !layout.titles.is_empty()) {
             Some(layout) => layout,
             None => Arc::new(elements.layout(&self.options)?),
         };
-        Ok(Some(Part { elements, layout: self.layout.insert(layout).clone() }))
+        Ok(Some(Batch { elements, layout: self.layout.insert(layout).clone() }))
     }
 }
 
 /// Takes the next batch of JSON Lines.
-fn lines(window: &mut Window, next_line: &mut u64) -> Result<Option<Elements>, Fault> {
-    let bytes = window.take_whole(*next_line, whole_lines)?;
+fn lines(buffer: &mut InputBuffer, next_line: &mut u64) -> Result<Option<Elements>, FileError> {
+    let bytes = buffer.take_whole(*next_line, whole_lines)?;
     let Some(bytes) = bytes else { return Ok(None) };
     let (text, mut start) = (lossy(&bytes).into_owned(), 0);
     let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
@@ -188,7 +194,7 @@ impl Elements {
     }
 
     /// Works out a layout by reading the first objects as the rows of a table.
-    fn layout(&self, options: &ReadOptions) -> Result<Layout, Fault> {
+    fn layout(&self, options: &ReadOptions) -> Result<Layout, FileError> {
         let (mut titles, mut rows) = (Vec::<String>::new(), Vec::new());
         let is_chosen = !options.all_columns().is_empty();
         let objects = self
@@ -223,7 +229,7 @@ fn records<'v>(value: &'v Value) -> smallvec::SmallVec<[&'v Fields<'v>; 1]> {
     }
 }
 
-impl Part {
+impl Batch {
     pub fn parse(&self, sink: Sink) {
         for (text, &Element { line, role, .. }) in self.elements.iter() {
             let out = &mut self.layout.out(line, text, sink);
@@ -294,7 +300,9 @@ impl Part {
                 }
                 (Meaning::Status | Meaning::Severity, Value::Array(_) | Value::Object(_)) => {}
                 // Pass on a text that is no time, so that the expiry counts as unreadable.
-                (Meaning::Expiry, Value::Array(_) | Value::Object(_)) => cells.push((meaning, "?".into())),
+                (Meaning::Expiry, Value::Array(_) | Value::Object(_)) => {
+                    cells.push((meaning, "?".into()))
+                }
                 (_, Value::Array(_) | Value::Object(_)) => return Err(Cause::JsonValue),
                 _ => cells.push((meaning, value.as_cell())),
             }

@@ -1,4 +1,4 @@
-//! What a regex says about header lines.
+//! Recognising regexes that are about header lines or MIME parts.
 
 use std::sync::LazyLock;
 
@@ -7,17 +7,14 @@ use regex_syntax::hir::Hir;
 use regex_syntax::hir::literal::Extractor;
 
 use super::error::RegexError;
-
-fn compiled(source: &str) -> Regex {
-    Regex::new(source).expect("it is valid")
-}
+use crate::text::regex;
 
 /// Whether a translated regex begins with a header's name and a colon, which no address does.
 pub fn begins_with_name(source: &str, outline: impl FnOnce(&str) -> Option<Hir>) -> bool {
-    static LEAD: LazyLock<Regex> = LazyLock::new(|| compiled(r"^(\(\?[a-z-]+\)|\^|\\s\*)*"));
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\(\?[a-z-]+\)|\^|\\s\*)*"));
     // `X-Spam-.*:` and `Subject\s*:`
     static OPEN_NAME: LazyLock<Regex> =
-        LazyLock::new(|| compiled(r"^[A-Za-z]([A-Za-z-]|\\[sSwd-]|\[[^@:\]]+\]|[.*+?])*\\?:"));
+        LazyLock::new(|| regex(r"^[A-Za-z]([A-Za-z-]|\\[sSwd-]|\[[^@:\]]+\]|[.*+?])*\\?:"));
     if !source.contains(':') {
         return false;
     }
@@ -41,11 +38,10 @@ pub fn begins_with_name(source: &str, outline: impl FnOnce(&str) -> Option<Hir>)
 /// Why a regex cannot be honoured in full, if it is about MIME parts. Postfix applies
 /// `header_checks` to their headers too.
 pub fn about_mime_parts(source: &str) -> Option<RegexError> {
-    static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(r"(?i)content\\?-.*name|^[^:]*(filename|name[^a-z]*(\\s.)?\\?=)")
-    });
+    static FILE_NAME: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)content\\?-.*name|^[^:]*(filename|name[^a-z]*(\\s.)?\\?=)"));
     static CONTENT: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(r"(?i)^[^:]*content\\?-\(?(\?:)?(type|disposition|transfer|description|id)")
+        regex(r"(?i)^[^:]*content\\?-\(?(\?:)?(type|disposition|transfer|description|id)")
     });
     let is_about_content = CONTENT.is_match(source);
     if (is_about_content || !source.contains(':')) && FILE_NAME.is_match(source) {

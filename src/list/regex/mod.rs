@@ -23,6 +23,7 @@ use crate::action::Action;
 use crate::entry::{
     Delimited, Effect, Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target,
 };
+use crate::text::regex;
 pub use error::RegexError;
 use translate::{Dialect, Refusal, outline, translate};
 
@@ -34,23 +35,23 @@ const MAX_CONDITIONS: usize = 16;
 #[derive(Clone, Debug)]
 pub struct State {
     format: Format,
-    /// One for each open `if` that is within the limits, the outermost first.
-    conditions: Vec<Test>,
-    /// How many further blocks are open inside those.
+    /// The condition of each open `if` that is within the limits, the outermost first.
+    conditions: Vec<Clause>,
+    /// How many further `if` blocks are open beyond the limits.
     ifs_past_limit: usize,
     /// Set once an exception could not be honoured. Blocking regexes below it are then left out.
     has_lost_exception: bool,
 }
 
-/// A regex as it is written.
+/// One regex of a rule or an `if` line, as it is written.
 #[derive(Clone, Debug)]
-struct Test {
+struct Clause {
     source: String,
     flags: String,
     is_negated: bool,
 }
 
-impl Test {
+impl Clause {
     fn new(pattern: &Delimited, is_negated: bool) -> Self {
         Self { source: pattern.source.to_string(), flags: pattern.flags.into(), is_negated }
     }
@@ -58,9 +59,9 @@ impl Test {
 
 /// A regex line, split into its regexes and the rest.
 struct Rule<'a> {
-    test: Test,
+    clause: Clause,
     /// The second half of the old form `/this/!/but not that/`.
-    exception: Option<Test>,
+    exception: Option<Clause>,
     rest: &'a str,
 }
 
@@ -78,7 +79,7 @@ impl State {
     }
 
     /// Whether the next line is read as it would be at the start of an ordinary list.
-    pub fn is_untouched(&self) -> bool {
+    pub fn is_initial(&self) -> bool {
         !self.holds_only_regexes() && !self.is_in_block() && !self.has_lost_exception
     }
 
@@ -109,10 +110,10 @@ impl State {
             return false;
         }
         let bytes: usize =
-            self.conditions.iter().chain([&rule.test]).map(|it| it.source.len()).sum();
+            self.conditions.iter().chain([&rule.clause]).map(|it| it.source.len()).sum();
         let fits = bytes <= MAX_CONDITION_BYTES && self.conditions.len() < MAX_CONDITIONS;
         if fits && self.ifs_past_limit == 0 {
-            self.conditions.push(rule.test);
+            self.conditions.push(rule.clause);
             out.skip("the start of an if block");
         } else {
             self.ifs_past_limit += 1;
@@ -168,25 +169,25 @@ impl State {
         };
         let second = pattern.rest.strip_prefix('!').and_then(Delimited::split);
         let rest = second.as_ref().map_or(pattern.rest, |second| second.rest);
-        let exception = second.map(|second| Test::new(&second, true));
-        Some(Rule { test: Test::new(&pattern, is_negated), exception, rest })
+        let exception = second.map(|second| Clause::new(&second, true));
+        Some(Rule { clause: Clause::new(&pattern, is_negated), exception, rest })
     }
 
-    /// All that must hold for the rule to apply.
-    fn tests<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Test> {
-        self.conditions.iter().chain(&rule.exception).chain([&rule.test])
+    /// The clauses that must all hold: those of the open blocks, and the rule's own.
+    fn clauses<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Clause> {
+        self.conditions.iter().chain(&rule.exception).chain([&rule.clause])
     }
 
     fn apply(&mut self, named: Option<Field>, rule: &Rule, out: &mut Out) -> Result<(), Cause> {
         let mut tail = Tail::parse(rule.rest, out.values)?;
         tail.check_remark(out)?;
-        if rule.test.is_negated && tail.effect == Effect::Listed {
+        if rule.clause.is_negated && tail.effect == Effect::Listed {
             return Err(RegexError::BareNegation.into());
         }
         if let Effect::Access(_, reply) = &mut tail.effect
             && reply.text.contains('$')
         {
-            let groups = rule.test.source.matches('(').count();
+            let groups = rule.clause.source.matches('(').count();
             reply.text = without_groups(&reply.text, groups).into();
         }
         let fields = named.map_or_else(|| self.fields(rule, out.fields), FieldSet::of);
@@ -204,13 +205,13 @@ impl State {
 
     /// The fields of a rule that names none, in a file that has the fields `given`.
     fn fields(&self, rule: &Rule, given: FieldSet) -> FieldSet {
-        let is_about_header = |test: &Test| {
-            header::begins_with_name(&test.source, |source| {
+        let is_about_header = |clause: &Clause| {
+            header::begins_with_name(&clause.source, |source| {
                 outline(&translate(source, "", Dialect::Pcre, Field::Header).ok()?)
             })
         };
         let may_be_header = given.is_empty() || given.contains(Field::Header);
-        if may_be_header && self.tests(rule).any(is_about_header) {
+        if may_be_header && self.clauses(rule).any(is_about_header) {
             FieldSet::of(Field::Header)
         } else if given.is_empty() {
             FieldSet::of(Field::Sender)
@@ -234,8 +235,8 @@ impl State {
     fn source(&self, rule: &Rule, dialect: Dialect, field: Field) -> Result<String, Refusal> {
         let mut cause = (self.ifs_past_limit > 0).then_some(RegexError::Condition);
         let mut parts = Vec::new();
-        for (index, test) in self.tests(rule).enumerate() {
-            let source = match translate(&test.source, &test.flags, dialect, field) {
+        for (index, clause) in self.clauses(rule).enumerate() {
+            let source = match translate(&clause.source, &clause.flags, dialect, field) {
                 Ok(source) => Some(source),
                 Err(refusal) => {
                     let is_condition = index < self.conditions.len();
@@ -244,12 +245,12 @@ impl State {
                     } else {
                         refusal.cause
                     }));
-                    refusal.wider.filter(|_| !test.is_negated)
+                    refusal.wider.filter(|_| !clause.is_negated)
                 }
             };
-            parts.extend(source.map(|source| (source, test.is_negated)));
+            parts.extend(source.map(|source| (source, clause.is_negated)));
         }
-        let is_whole = parts.len() == self.tests(rule).count();
+        let is_whole = parts.len() == self.clauses(rule).count();
         match (cause, all_of(parts)) {
             (None, Some(source)) => Ok(source),
             (Some(RegexError::Bracket), wider) if !is_whole => {
@@ -259,14 +260,16 @@ impl State {
         }
     }
 
+    /// Refuses a header regex that is about MIME parts, which bloomgate does not see.
     fn without_mime_parts(&self, rule: &Rule, source: String) -> Result<String, Refusal> {
-        let asked = self.tests(rule).filter(|test| !test.is_negated);
-        match header::about_mime_parts(&asked.map(|test| &*test.source).collect::<String>()) {
+        let asked = self.clauses(rule).filter(|clause| !clause.is_negated);
+        match header::about_mime_parts(&asked.map(|clause| &*clause.source).collect::<String>()) {
             Some(cause) => Err(Refusal { cause, wider: Some(source) }),
             None => Ok(source),
         }
     }
 
+    /// Emits the regex as an entry or, for a refused exception, the `DUNNO` that takes its place.
     fn emit(
         &mut self,
         field: Field,
@@ -298,7 +301,7 @@ impl State {
             out.entry(Entry {
                 conditions: tail.conditions,
                 effect,
-                ..Entry::new(field, regex(source))
+                ..Entry::new(field, regex_target(source))
             });
         }
         cause.map_or(Ok(()), Err)
@@ -319,10 +322,12 @@ fn all_of(mut parts: Vec<(String, bool)>) -> Option<String> {
 
 /// Translates a sender regex that stands by itself, outside any table.
 pub fn from_pcre(source: &str) -> Result<Target<'static>, Cause> {
-    translate(source, "", Dialect::Own, Field::Sender).map(regex).map_err(|no| no.cause.into())
+    translate(source, "", Dialect::Own, Field::Sender)
+        .map(regex_target)
+        .map_err(|no| no.cause.into())
 }
 
-fn regex(source: String) -> Target<'static> {
+fn regex_target(source: String) -> Target<'static> {
     Target::Pattern(Pattern::Regex(source.into()))
 }
 
@@ -359,15 +364,11 @@ pub fn after_pattern(text: &str) -> Option<&str> {
 /// Removes from a reply the references to groups, such as Postfix's `$1`, since a reply names what
 /// was refused anyway. A number past `groups` stays: it may be a price.
 fn without_groups(text: &str, groups: usize) -> String {
-    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\$(?:\$|([0-9]+)|\{([0-9]+)\}|\(([0-9]+)\))").expect("it is valid")
-    });
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"\$(?:\$|([0-9]+)|\{([0-9]+)\}|\(([0-9]+)\))"));
     static LEFTOVER: LazyLock<Regex> = LazyLock::new(|| {
         let gaps = r#"\x00[\x00 .@]*"#;
-        Regex::new(&format!(
-            r#" *(\({gaps}\)|\[{gaps}\]|<{gaps}>|"{gaps}"|'{gaps}')|[ :,=-]*{gaps}$"#
-        ))
-        .expect("it is valid")
+        regex(&format!(r#" *(\({gaps}\)|\[{gaps}\]|<{gaps}>|"{gaps}"|'{gaps}')|[ :,=-]*{gaps}$"#))
     });
     // A reply holds no control characters, so NUL can mark the gaps.
     let marked = REFERENCE.replace_all(text, |reference: &Captures| {

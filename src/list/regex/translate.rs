@@ -1,5 +1,5 @@
-//! From POSIX and PCRE syntax to that of the `regex` crate with look-around. Translating twice
-//! changes nothing.
+//! Translating POSIX and PCRE regexes to the syntax of the `regex` crate, plus look-around.
+//! Translating the result again does not change it.
 
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
@@ -10,12 +10,13 @@ use crate::entry::{Field, Syntax, check_pattern_size};
 
 /// Flags of Postfix and rspamd that can be ignored: on a text of one line, they do not change
 /// whether a regex matches.
-const IDLE_FLAGS: &str = "msUEXOrL";
+const IGNORED_FLAGS: &str = "msUEXOrL";
 const LOOK_AROUND: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
 
 /// The program that a regex was written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
+    /// bloomgate's own lists.
     Own,
     Pcre,
     Posix,
@@ -43,7 +44,7 @@ pub fn translate(
     let is_utf8 = translator.eat("(*UTF8)") || translator.eat("(*UTF)") || flags.contains('u');
     translator.run().map_err(refuse)?;
     let Translator { mut out, mut widened, letters, class_letters, .. } = translator;
-    for flag in flags.chars().filter(|&flag| !IDLE_FLAGS.contains(flag)) {
+    for flag in flags.chars().filter(|&flag| !IGNORED_FLAGS.contains(flag)) {
         // Elsewhere `x` may come from a `regexp:` table, where it asks for basic syntax.
         let x_is_extended = matches!(dialect, Dialect::Pcre | Dialect::Rspamd)
             || (dialect == Dialect::Own && field != Field::Sender);
@@ -84,8 +85,10 @@ pub fn translate(
         return Err(refuse(widened.unwrap_or(RegexError::Syntax)));
     };
     match field {
-        Field::Header if needs(&outline, "\r\n") => return Err(refuse(RegexError::LineBreak)),
-        Field::Link if needs(&outline, "/?") => return Err(refuse(RegexError::Path)),
+        Field::Header if always_contains(&outline, "\r\n") => {
+            return Err(refuse(RegexError::LineBreak));
+        }
+        Field::Link if always_contains(&outline, "/?") => return Err(refuse(RegexError::Path)),
         _ => {}
     }
     if out.is_empty() {
@@ -105,20 +108,20 @@ pub fn outline(source: &str) -> Option<Hir> {
     hir.filter(|_| !source.contains(char::REPLACEMENT_CHARACTER))
 }
 
-/// Whether every match holds one of `marks`.
-fn needs(hir: &Hir, marks: &str) -> bool {
+/// Whether every match contains one of the characters in `marks`.
+fn always_contains(hir: &Hir, marks: &str) -> bool {
     match hir.kind() {
         HirKind::Literal(literal) => marks.bytes().any(|mark| literal.0.contains(&mark)),
         HirKind::Class(Class::Unicode(class)) => {
             class.iter().all(|it| it.start() == it.end() && marks.contains(it.start()))
         }
         HirKind::Repetition(repetition) if repetition.min == 0 => false,
-        HirKind::Alternation(parts) => parts.iter().all(|part| needs(part, marks)),
-        kind => kind.subs().iter().any(|part| needs(part, marks)),
+        HirKind::Alternation(parts) => parts.iter().all(|part| always_contains(part, marks)),
+        kind => kind.subs().iter().any(|part| always_contains(part, marks)),
     }
 }
 
-/// The ASCII letters that stand for themselves, a bit for each.
+/// The literal ASCII letters of a regex, with a bit for each letter.
 #[derive(Default)]
 struct Letters {
     small: u32,
@@ -134,12 +137,14 @@ impl Letters {
         }
     }
 
+    /// Whether some letter appears only as a capital.
     fn asks_for_capitals(&self) -> bool {
         self.capital & !self.small != 0
     }
 }
 
 struct Translator<'a> {
+    /// The part of the source that has not been read yet.
     rest: &'a str,
     out: String,
     dialect: Dialect,
@@ -252,7 +257,7 @@ impl<'a> Translator<'a> {
         while self.eat("+") {
             match single.filter(|_| !self.rest.starts_with('+')) {
                 _ if self.is_posix() => self.out.push_str("{1,}"),
-                Some(item) => self.possess(item, start),
+                Some(item) => self.make_possessive(item, start),
                 _ => self.widen(RegexError::Feature, "")?,
             }
         }
@@ -261,7 +266,7 @@ impl<'a> Translator<'a> {
 
     /// Writes a possessive repeat with look-ahead: it ends only at its upper bound, or where the
     /// character does not follow.
-    fn possess(&mut self, item: usize, count: usize) {
+    fn make_possessive(&mut self, item: usize, count: usize) {
         let count = self.out.split_off(count);
         let item = self.out.split_off(item);
         let bound = match count.as_str() {

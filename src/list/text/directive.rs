@@ -132,7 +132,7 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     Some(Ok(()))
 }
 
-/// The author in `AUTHOR [SIGNER]`, unless the signer is one that cannot prove the author.
+/// The author in `AUTHOR [SIGNER]`. `None` if the signer is not aligned with the author's domain.
 fn author_who_signs(text: &str) -> Option<&str> {
     let (author, signer) = split_word(text);
     let domain = |text| canonical_domain(str::trim_start_matches(text, ['*', '.']));

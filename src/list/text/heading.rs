@@ -3,9 +3,9 @@
 
 use super::is_text_list;
 use crate::entry::Effect;
-use crate::list::columns::{Meaning, meaning, side};
+use crate::list::columns::{Meaning, allow_or_block, meaning};
 use crate::list::words::trim;
-use crate::list::{Fault, Problem, ReadOptions, sender};
+use crate::list::{FileError, Problem, ReadOptions, sender};
 
 /// The most words in a heading. More are a sentence, in which one word tells little.
 const MAX_WORDS: usize = 3;
@@ -17,7 +17,7 @@ enum Section {
     Allowed,
     Blocked,
     Exceptions,
-    /// It names recipients, or the one whose lines they are.
+    /// The heading says that the lines are recipients, or names the recipient that they are for.
     Recipients,
     Unknown,
 }
@@ -30,8 +30,9 @@ impl Section {
         let words = if words.len() > MAX_WORDS { &[][..] } else { &words };
         let is_exception = |word: &&str| EXCEPTION_STARTS.iter().any(|it| word.starts_with(it));
         let is_owner = heading.strip_suffix(':').and_then(sender::parse_full).is_some();
-        let named = words.iter().filter(|word| word.contains("list")).find_map(|word| side(word));
-        match side(&heading).or(named) {
+        let named =
+            words.iter().filter(|word| word.contains("list")).find_map(|word| allow_or_block(word));
+        match allow_or_block(&heading).or(named) {
             _ if is_owner || meaning(&heading) == Meaning::Recipient => Self::Recipients,
             _ if words.iter().any(is_exception) => Self::Exceptions,
             Some(Effect::Allow) => Self::Allowed,
@@ -61,9 +62,8 @@ fn stands_out(line: &str) -> bool {
     marked.map_or(line.ends_with("list") && is_key(line), |name| name.split(' ').all(is_key))
 }
 
-/// Refuses a file with a heading that changes what the lines under it mean. Headings of YAML,
-/// Markdown and INI files are not read.
-pub fn refuse_sections(head: &str, options: &ReadOptions) -> Result<(), Fault> {
+/// Refuses a file with a heading that changes what the lines under it mean.
+pub fn refuse_sections(head: &str, options: &ReadOptions) -> Result<(), FileError> {
     let lines = head.lines().filter(|line| !trim(line).is_empty());
     let is_bullet = |line: &str| line.starts_with("- ") || line.starts_with("* ");
     let headings = lines.clone().zip(lines.skip(1)).filter_map(|(raw, next)| {
@@ -80,8 +80,8 @@ pub fn refuse_sections(head: &str, options: &ReadOptions) -> Result<(), Fault> {
         !section.suits(options.is_allow_list) || is_mixed && section == Section::Allowed
     };
     match headings.into_iter().find(|it| is_misread(it.1)) {
-        Some((line, Section::Recipients)) => Err(Fault::OwnerHeading(Problem::excerpt(line))),
-        Some((line, _)) => Err(Fault::Sections(Problem::excerpt(line))),
+        Some((line, Section::Recipients)) => Err(FileError::OwnerHeading(Problem::excerpt(line))),
+        Some((line, _)) => Err(FileError::Sections(Problem::excerpt(line))),
         None => Ok(()),
     }
 }

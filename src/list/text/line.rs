@@ -1,11 +1,11 @@
-//! One logical line that is not a regex.
+//! Reading one logical line that is not a regex.
 
 use std::net::Ipv4Addr;
 
-use super::{blockers, directive, phrase};
+use super::{directive, domain_lists, phrase};
 use crate::address::KeyKind;
 use crate::entry::{Effect, EntryError, Field, FieldSet, Network, NetworkError, Syntax, Target};
-use crate::list::tail::{Tail, Values, split_condition, starts_tail};
+use crate::list::tail::{ExtraWords, Tail, split_condition, starts_tail};
 use crate::list::words::{split_word, strip_prefix_any_case, without_comment, words};
 use crate::list::{Cause, Concern, Out, network, sender};
 use crate::scan::ByteSet;
@@ -17,33 +17,33 @@ const TEXT_FIELDS: FieldSet = FieldSet::of(Field::Name).with(Field::Subject);
 /// The fast path: reads the line and returns true if it is a plain address, domain or IPv4 address,
 /// as nearly all lines of big lists are. [`read`] would give the same, more slowly.
 #[inline]
-pub fn read_usual(out: &mut Out) -> bool {
+pub fn read_simple(out: &mut Out) -> bool {
     let line = out.text;
     if out.fields.overlaps(TEXT_FIELDS) {
         return false;
     }
     if NOT_IN_PLAIN_WORD.occurs_in(line) {
-        return read_usual_with_tail(out).is_some();
+        return read_simple_with_tail(out).is_some();
     }
     let target = match line.as_bytes() {
         [b'0'..=b'9', .., b'0'..=b'9'] if let Ok(address) = line.parse::<Ipv4Addr>() => {
             Some(Target::Network(address.into()))
         }
-        _ => usual_target(line),
+        _ => simple_target(line),
     };
     target.is_some_and(|target| out.listed(target).is_ok())
 }
 
 #[inline]
-fn usual_target(word: &str) -> Option<Target<'_>> {
+fn simple_target(word: &str) -> Option<Target<'_>> {
     if word.starts_with("@.") || network::is_lookalike(word) {
         return None;
     }
-    Target::parse(word).ok().filter(|target| sender::doubt(target).is_none())
+    Target::parse(word).ok().filter(|target| sender::likely_mistake(target).is_none())
 }
 
 /// The fast path for `example.com REJECT text`, and Exim's `example.com: text`.
-fn read_usual_with_tail(out: &mut Out) -> Option<()> {
+fn read_simple_with_tail(out: &mut Out) -> Option<()> {
     let (word, rest) = out.text.split_at(NOT_IN_PLAIN_WORD.positions(out.text.as_bytes()).next()?);
     let [first, .., b'a'..=b'z', b'a'..=b'z'] = word.as_bytes() else { return None };
     if !first.is_ascii_alphanumeric() || !word.contains('.') {
@@ -56,12 +56,12 @@ fn read_usual_with_tail(out: &mut Out) -> Option<()> {
             tail.ok().filter(|tail| tail.remark.bytes().all(|byte| byte.is_ascii_digit()))?
         }
         [b':', b' ' | b'\t', ..] if !rest.contains(['.', '@']) => {
-            let tail = Tail::parse(rest[1..].trim_ascii_start(), Values::Ignored);
+            let tail = Tail::parse(rest[1..].trim_ascii_start(), ExtraWords::Ignored);
             tail.ok().filter(|tail| !starts_with_sender(tail.remark))?
         }
         _ => return None,
     };
-    if let Err(cause) = tail.emit(usual_target(word)?, out) {
+    if let Err(cause) = tail.emit(simple_target(word)?, out) {
         out.problem(&cause);
     }
     Some(())
@@ -71,7 +71,7 @@ fn read_usual_with_tail(out: &mut Out) -> Option<()> {
 pub fn read(out: &mut Out) -> Result<(), Cause> {
     let line = out.text;
     if let Some((field, rest)) = Field::split_prefix(line) {
-        return named(field, rest, out);
+        return with_prefix(field, rest, out);
     }
     if let Some((field, rest)) = line.strip_prefix('!').and_then(Field::split_prefix) {
         out.fields = FieldSet::of(field);
@@ -83,16 +83,16 @@ pub fn read(out: &mut Out) -> Result<(), Cause> {
     }
     let all = out.fields;
     let Some(text_field) = all.iter().find(|field| field.syntax() == Syntax::Text) else {
-        return unnamed(line, out);
+        return without_prefix(line, out);
     };
     // The line counts for each field that it can be.
     let as_text = phrase::read(text_field, line, out);
     out.fields = all.iter().filter(|&field| !TEXT_FIELDS.contains(field)).collect();
-    if out.fields.is_empty() { as_text } else { unnamed(line, out).or(as_text) }
+    if out.fields.is_empty() { as_text } else { without_prefix(line, out).or(as_text) }
 }
 
 /// Reads what follows a field's prefix or Sendmail's tag.
-fn named(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
+fn with_prefix(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
     out.fields = FieldSet::of(field);
     let (word, rest) = split_word(line);
     match field.syntax() {
@@ -110,23 +110,24 @@ fn named(field: Field, line: &str, out: &mut Out) -> Result<(), Cause> {
 }
 
 /// Reads a line without a field's prefix.
-fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
+fn without_prefix(line: &str, out: &mut Out) -> Result<(), Cause> {
     // Sendmail's tags, or pasted headers.
     for (tag, field) in
         [("From:", Field::Sender), ("Sender:", Field::Sender), ("Connect:", Field::Client)]
     {
         if let Some(rest) = strip_prefix_any_case(line, tag).filter(|rest| !rest.is_empty()) {
-            return named(field, rest.trim_ascii_start(), out);
+            return with_prefix(field, rest.trim_ascii_start(), out);
         }
     }
     let (word, rest) = split_word(line);
-    if let Some(outcome) = blockers::read(word, rest, out) {
+    if let Some(outcome) = domain_lists::read(word, rest, out) {
         return outcome;
     }
     if let Some(excluded) = line.strip_prefix('!') {
         return exclusion(excluded, out);
     }
-    let values = if out.values == Values::Actions { Values::Actions } else { Values::Remarks };
+    let values =
+        if out.values == ExtraWords::Actions { ExtraWords::Actions } else { ExtraWords::Remarks };
     // Neither a directive nor a heading has a dot or an @ before its colon.
     if !word.split(':').next().is_some_and(|start| start.contains(['.', '@']))
         && !starts_tail(rest, values)
@@ -142,8 +143,8 @@ fn unnamed(line: &str, out: &mut Out) -> Result<(), Cause> {
     }
 }
 
-/// Reads a target. It comes with a cause if it is too likely an accident to stand without an action
-/// or a condition.
+/// Reads a target. A cause comes with it if it is probably a mistake, unless an action or a
+/// condition follows.
 pub fn parse_target<'a>(
     word: &'a str,
     out: &mut Out,
@@ -153,7 +154,7 @@ pub fn parse_target<'a>(
         return Ok((Target::Network(network), None));
     }
     let is_client_list = out.fields.contains(Field::Client);
-    if (is_client_list || out.fields.is_empty() && out.values == Values::Actions)
+    if (is_client_list || out.fields.is_empty() && out.values == ExtraWords::Actions)
         && let Some(network) = network::parse_start(word)
     {
         // A digit or dot after the blank means a torn address, as in `192.0.2. 7`.
@@ -179,9 +180,9 @@ pub fn parse_target<'a>(
     } else if word.contains(".+@") {
         out.notice(Concern::GlobLikeRegex);
     }
-    // Machines do greet with one word.
+    // Some clients do give a single word as their HELO name.
     let is_helo_list = out.fields == FieldSet::of(Field::Helo);
-    let doubt = sender::doubt(&target).filter(|doubt| {
+    let doubt = sender::likely_mistake(&target).filter(|doubt| {
         !(is_helo_list && *doubt == Cause::LoneWord && without_comment(out.text) == word)
     });
     Ok((target, doubt))
@@ -310,7 +311,7 @@ fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
         return None;
     }
     let (target, None) = parse_target(key.trim_ascii_end(), out).ok()? else { return None };
-    let tail = Tail::parse(value.trim_ascii_start(), Values::Ignored);
+    let tail = Tail::parse(value.trim_ascii_start(), ExtraWords::Ignored);
     // Exim's own lists have colons between their items.
     let is_more = tail.as_ref().is_ok_and(|tail| starts_with_sender(tail.remark));
     let emitted = tail.and_then(|tail| tail.emit(target, out));
@@ -322,7 +323,7 @@ fn exim_pair(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
 fn several(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let bare = without_comment(line);
     let (first, others) = split_word(bare);
-    // Most remarks end here.
+    // Rule out most lines with a remark cheaply.
     if first.bytes().all(|b| b != b',' && b != b';' && b != b'<')
         && !others.contains(['.', ':'])
         && !others.eq_ignore_ascii_case("or")
@@ -383,7 +384,7 @@ fn networks(text: &str) -> Option<sender::Targets<'_>> {
 
 /// Where the conditions, the action or a marked remark start. That is only after an address, since
 /// a name may be "Mr Block".
-fn start_of_tail(line: &str, values: Values) -> usize {
+fn start_of_tail(line: &str, values: ExtraWords) -> usize {
     let mut rest = line;
     while !rest.is_empty() {
         let word;
@@ -399,9 +400,9 @@ fn start_of_tail(line: &str, values: Values) -> usize {
 }
 
 /// Removes the mark of a Markdown or YAML list, or the `OR` of a search.
-pub fn without_bullet(line: &str, values: Values) -> &str {
+pub fn without_bullet(line: &str, values: ExtraWords) -> &str {
     let (mark, rest) = split_word(line);
-    let number = mark.strip_suffix(['.', ')']).filter(|_| values != Values::Actions);
+    let number = mark.strip_suffix(['.', ')']).filter(|_| values != ExtraWords::Actions);
     let is_mark = matches!(mark, "-" | "*" | "+" | "•" | "OR")
         || number.is_some_and(|number| number.parse::<u32>().is_ok());
     if is_mark && !without_comment(rest).is_empty() && !starts_tail(rest, values) {

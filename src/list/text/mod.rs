@@ -1,12 +1,12 @@
 //! Formats that are read line by line.
 
-mod blockers;
 mod cidr;
+mod continuation;
+mod detect;
 mod directive;
+mod domain_lists;
 mod heading;
-mod kind;
 mod line;
-mod logical;
 mod phrase;
 mod printed;
 mod rbldnsd;
@@ -14,25 +14,26 @@ mod spamassassin;
 
 use std::sync::Arc;
 
-use super::input::{Window, count_lines};
-use super::tail::Values;
+use super::input::{InputBuffer, count_lines};
+use super::tail::ExtraWords;
 use super::words::{trim, with_plain_blanks};
-use super::{Cause, Fault, Format, Item, Out, ReadOptions, Sink, regex};
+use super::{Cause, FileError, Format, Item, Out, ReadOptions, Sink, regex};
 use crate::entry::FieldSet;
 use crate::text::lossy;
 
+pub use detect::{format_of_lines, refuse_scripts};
 pub use heading::refuse_sections;
-pub use kind::{kind_of_lines, refuse_scripts};
 pub use line::{is_text_list, parse_target};
 pub use printed::read as parse_printed;
 pub use rbldnsd::parse_code;
 
 /// Cuts lines into batches, and keeps what earlier lines mean for later ones.
 pub struct Framer {
-    window: Window,
+    buffer: InputBuffer,
     syntax: Syntax,
     next_line: u64,
     regexes: regex::State,
+    /// Set for a table in which the order of the networks matters.
     networks: Option<cidr::State>,
     zone: Option<rbldnsd::State>,
     spamassassin: Option<spamassassin::State>,
@@ -50,58 +51,61 @@ struct Syntax {
 }
 
 /// A batch of lines.
-pub struct Lines(Content);
+pub struct Batch(Content);
 
 enum Content {
     /// Whole lines, with what the lines before them left open.
     Text { bytes: Vec<u8>, syntax: Syntax, first_line: u64, regexes: regex::State },
-    /// The same for a zone file of rbldnsd.
+    /// Whole lines of an rbldnsd zone file, with the settings in force before them.
     Zone { bytes: Vec<u8>, syntax: Syntax, first_line: u64, state: rbldnsd::State },
-    /// Lines that depend on all before them, and so were parsed in turn.
+    /// The items of lines that depend on all earlier lines, and so were parsed by the framer.
     Parsed(Vec<(u64, Item<'static>)>),
 }
 
 impl Framer {
-    pub fn new(window: Window, format: Format, fields: FieldSet, options: &ReadOptions) -> Self {
-        let ReadOptions { is_allow_list, needs_proof, .. } = *options;
-        let head = window.head();
+    pub fn new(buffer: InputBuffer, format: Format, options: &ReadOptions) -> Self {
+        let ReadOptions { fields, is_allow_list, needs_proof, .. } = *options;
+        let head = buffer.head();
         let is_ordered = match format {
-            Format::Cidr => kind::has_actions(&head),
+            Format::Cidr => detect::has_actions(&head),
             Format::Access => head.lines().any(cidr::is_rule),
             _ => false,
         };
         let networks = is_ordered.then(|| cidr::State::new(format == Format::Cidr));
-        let origin = if format == Format::Rpz { blockers::rpz_origin(&head) } else { "".into() };
+        let origin =
+            if format == Format::Rpz { domain_lists::rpz_origin(&head) } else { "".into() };
         let syntax = Syntax { format, fields, is_allow_list, needs_proof, origin: origin.into() };
         let (regexes, zone) = (regex::State::new(format), rbldnsd::State::new(format));
         let spamassassin = (format == Format::Plain).then(|| spamassassin::State::new(&head));
-        Self { window, syntax, next_line: 1, regexes, networks, zone, spamassassin }
+        Self { buffer, syntax, next_line: 1, regexes, networks, zone, spamassassin }
     }
 
+    /// See [`super::Reader::next_line`].
     pub fn next_line(&self) -> Option<u64> {
         let has_state = self.networks.is_some()
             || self.zone.is_some()
             || self.spamassassin.as_ref().is_some_and(spamassassin::State::is_used)
-            || !self.regexes.is_untouched();
+            || !self.regexes.is_initial();
         (!has_state).then_some(self.next_line)
     }
 
+    /// Where in `end` the last logical line starts. See [`super::Reader::last_line`].
     pub fn last_line(&self, end: &[u8]) -> Option<usize> {
         // An `endif` would have to be read within its block.
         let is_endif =
             |at: usize| end[at..].get(..5).is_some_and(|it| it.eq_ignore_ascii_case(b"endif"));
-        logical::cut(end).filter(|&at| !self.window.at_end() && !is_endif(at))
+        continuation::last_line_start(end).filter(|&at| !self.buffer.at_end() && !is_endif(at))
     }
 
-    pub fn resume(&mut self, window: Window, line: u64) {
-        (self.window, self.next_line) = (window, line);
+    pub fn resume(&mut self, buffer: InputBuffer, line: u64) {
+        (self.buffer, self.next_line) = (buffer, line);
     }
 
-    pub fn next(&mut self) -> Result<Option<Lines>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Batch>, FileError> {
         let (syntax, first_line, regexes) =
             (self.syntax.clone(), self.next_line, self.regexes.clone());
-        let Some(bytes) = self.window.take_whole(first_line, |bytes, at_end| {
-            Ok(if at_end { Some(bytes.len()) } else { logical::cut(bytes) })
+        let Some(bytes) = self.buffer.take_whole(first_line, |bytes, at_end| {
+            Ok(if at_end { Some(bytes.len()) } else { continuation::last_line_start(bytes) })
         })?
         else {
             return Ok(None);
@@ -117,7 +121,7 @@ impl Framer {
                 }
             }
             zone.check()?;
-            return Ok(Some(Lines(Content::Zone { bytes, syntax, first_line, state })));
+            return Ok(Some(Batch(Content::Zone { bytes, syntax, first_line, state })));
         }
         let mut items = Vec::new();
         let keep = &mut |number, item: Item| items.push((number, item.into_owned()));
@@ -125,31 +129,32 @@ impl Framer {
             syntax.for_each(&bytes, first_line, keep, |out| {
                 networks.read(out, |out| read(&mut self.regexes, out));
             });
-            return Ok(Some(Lines(Content::Parsed(items))));
+            return Ok(Some(Batch(Content::Parsed(items))));
         }
-        if let Some(state) = &mut self.spamassassin && state.is_needed_for(&bytes)
+        if let Some(state) = &mut self.spamassassin
+            && state.is_needed_for(&bytes)
         {
-            syntax.for_each(&bytes, first_line, keep, |out| {
+            syntax.for_each_dyn(&bytes, first_line, keep, &mut |out| {
                 state.read(out, &mut |out| read(&mut self.regexes, out));
             });
             state.withdraw_from(&mut items);
-            return Ok(Some(Lines(Content::Parsed(items))));
+            return Ok(Some(Batch(Content::Parsed(items))));
         }
         // Bring the regex state up to date for the next batch. After the last one, only
-        // `next_line` asks for it.
-        let is_asked = !self.window.at_end() || self.regexes.is_untouched();
-        if is_asked && !syntax.has_own_lines() && self.regexes.may_change(&bytes) {
-            syntax.for_each(&bytes, first_line, &mut |_, _| {}, |out| {
+        // `next_line` needs it.
+        let is_needed = !self.buffer.at_end() || self.regexes.is_initial();
+        if is_needed && !syntax.has_own_syntax() && self.regexes.may_change(&bytes) {
+            syntax.for_each_dyn(&bytes, first_line, &mut |_, _| {}, &mut |out| {
                 read_regex(&mut self.regexes, out);
             });
         }
-        Ok(Some(Lines(Content::Text { bytes, syntax, first_line, regexes })))
+        Ok(Some(Batch(Content::Text { bytes, syntax, first_line, regexes })))
     }
 }
 
 impl Syntax {
     /// Whether the format has a syntax of its own, without continuations and regexes.
-    fn has_own_lines(&self) -> bool {
+    fn has_own_syntax(&self) -> bool {
         matches!(self.format, Format::Adblock | Format::Rpz)
     }
 
@@ -162,18 +167,29 @@ impl Syntax {
         }
     }
 
+    /// Like [`Self::for_each`], but compiled only once for all callers off the hot paths.
+    fn for_each_dyn(
+        &self,
+        bytes: &[u8],
+        first_line: u64,
+        sink: Sink,
+        each: &mut dyn FnMut(&mut Out),
+    ) {
+        self.for_each(bytes, first_line, sink, each);
+    }
+
     /// Calls `each` for every logical line that is neither empty nor a comment.
     #[inline]
     fn for_each(&self, bytes: &[u8], first_line: u64, sink: Sink, mut each: impl FnMut(&mut Out)) {
         let Self { fields, is_allow_list, needs_proof, .. } = *self;
         let values = match self.format {
-            Format::Access | Format::Cidr | Format::Regexp | Format::Pcre => Values::Actions,
-            Format::Rspamd => Values::Ignored,
-            _ => Values::Remarks,
+            Format::Access | Format::Cidr | Format::Regexp | Format::Pcre => ExtraWords::Actions,
+            Format::Rspamd => ExtraWords::Ignored,
+            _ => ExtraWords::Remarks,
         };
         let text = lossy(bytes);
-        let joins = (!self.has_own_lines()).then_some(values);
-        logical::for_each(&with_plain_blanks(&text), first_line, joins, |line| {
+        let joins = (!self.has_own_syntax()).then_some(values);
+        continuation::for_each(&with_plain_blanks(&text), first_line, joins, |line| {
             let (number, text) = (line.number, &*line.text);
             let out = &mut Out { number, text, fields, values, is_allow_list, needs_proof, sink };
             if line.is_cut_off() {
@@ -187,7 +203,7 @@ impl Syntax {
     }
 }
 
-impl Lines {
+impl Batch {
     pub fn parse(&self, sink: Sink) {
         let (bytes, syntax, first_line, mut regexes) = match &self.0 {
             Content::Text { bytes, syntax, first_line, regexes } => {
@@ -200,13 +216,13 @@ impl Lines {
                 return items.iter().for_each(|(number, item)| sink(*number, item.clone()));
             }
         };
-        if !syntax.has_own_lines() {
+        if !syntax.has_own_syntax() {
             return syntax.for_each(bytes, first_line, sink, |out| read(&mut regexes, out));
         }
         syntax.for_each(bytes, first_line, sink, |out| {
             let outcome = match syntax.format {
-                Format::Rpz => blockers::read_rpz(&syntax.origin, out),
-                _ => blockers::read_adblock(out),
+                Format::Rpz => domain_lists::read_rpz(&syntax.origin, out),
+                _ => domain_lists::read_adblock(out),
             };
             outcome.unwrap_or_else(|cause| out.problem(&cause));
         });
@@ -233,7 +249,7 @@ pub fn read_alone(out: &mut Out) {
 
 #[inline]
 fn read(regexes: &mut regex::State, out: &mut Out) {
-    if !line::read_usual(out) {
+    if !line::read_simple(out) {
         read_any(regexes, out);
     }
 }
@@ -247,12 +263,12 @@ fn read_any(regexes: &mut regex::State, out: &mut Out) {
     }
 }
 
-/// Reads the line and returns true, if it is a comment after `//` or belongs to the regex table.
-/// Any other line loses its bullet.
+/// Removes the line's bullet. Then reads the line and returns true, if it is a `//` comment, a
+/// regex, or the start or end of an `if` block.
 #[inline]
 fn read_regex(regexes: &mut regex::State, out: &mut Out) -> bool {
     if !line::is_text_list(out.fields) {
         out.text = line::without_bullet(out.text, out.values);
     }
-    out.text.starts_with("//") && out.values != Values::Actions || regexes.read(out)
+    out.text.starts_with("//") && out.values != ExtraWords::Actions || regexes.read(out)
 }

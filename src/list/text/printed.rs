@@ -1,9 +1,9 @@
-//! An entry as it was printed. Live entries are stored so, and must keep their meaning when the
-//! rules for what people type change.
+//! Reading an entry back from its printed form. Live entries are stored in that form, and must keep
+//! their meaning when the rules for typed lines change.
 
 use crate::entry::{Delimited, Entry, Pattern, Target, check_pattern_size};
 use crate::list::sender;
-use crate::list::tail::{Tail, Values};
+use crate::list::tail::{ExtraWords, Tail};
 use crate::list::words::split_word;
 
 /// Reads a sender entry exactly as it prints. `None` for any other line.
@@ -13,11 +13,12 @@ pub fn read(line: &str) -> Option<Entry<'_>> {
     }
     let (target, rest) = if line.starts_with('/') { regex(line)? } else { word(line)? };
     let Tail { conditions, effect, reach: None, remark: "", is_foreign: false, .. } =
-        Tail::parse(rest, Values::Printed).ok()?
+        Tail::parse(rest, ExtraWords::Printed).ok()?
     else {
         return None;
     };
-    let is_meant = !rest.is_empty() && !rest.starts_with('#') || sender::doubt(&target).is_none();
+    let is_meant =
+        !rest.is_empty() && !rest.starts_with('#') || sender::likely_mistake(&target).is_none();
     is_meant.then(|| Entry { conditions, effect, ..Entry::listed(target) })
 }
 

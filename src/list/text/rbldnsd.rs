@@ -11,13 +11,13 @@ use crate::entry::{
     Reach, Soa, Target, ZoneSetting, ZoneValue,
 };
 use crate::list::words::{split_word, trim};
-use crate::list::{Cause, Concern, Fault, Format, Item, Out, network};
+use crate::list::{Cause, Concern, FileError, Format, Item, Out, network};
 
 /// The most default values that entries refer to. Settings stay in memory, so further ones are
 /// stored with each entry.
 const MAX_SHARED_DEFAULTS: u32 = 1000;
 const MAX_SETTINGS: u32 = 10_000;
-/// What one string of a TXT record holds.
+/// The most bytes in one string of a TXT record.
 const MAX_TEXT_BYTES: usize = 255;
 const MAX_NAME_SERVERS: usize = 32;
 
@@ -56,6 +56,7 @@ enum CurrentDefault {
     None,
     /// The last [`ZoneSetting::Default`].
     Shared,
+    /// A default value past [`MAX_SHARED_DEFAULTS`], which is copied into each entry.
     Inline(Arc<DefaultValue>),
 }
 
@@ -76,15 +77,16 @@ impl State {
         })
     }
 
-    /// Whether [`Self::read`] could change the state. It is given the text from the line's start on.
+    /// Whether reading the line at the start of `text` could change the state.
     pub fn may_change(text: &[u8]) -> bool {
         !text.first().is_some_and(|byte| byte.is_ascii_alphanumeric() || b".*!".contains(byte))
     }
 
-    pub fn check(&self) -> Result<(), Fault> {
+    /// Fails if the settings so far are a reason to refuse the whole file.
+    pub fn check(&self) -> Result<(), FileError> {
         match self {
-            Self { is_from_future: true, .. } => Err(Fault::FutureZone),
-            _ if self.settings > MAX_SETTINGS => Err(Fault::TooManySettings(MAX_SETTINGS)),
+            Self { is_from_future: true, .. } => Err(FileError::FutureZone),
+            _ if self.settings > MAX_SETTINGS => Err(FileError::TooManySettings(MAX_SETTINGS)),
             _ => Ok(()),
         }
     }
@@ -140,9 +142,10 @@ impl State {
         // An entry with a faulty value still counts, with the default one.
         let mut outcome = Ok(());
         if effect == Effect::Listed && kind != DatasetKind::Trivial {
-            let own = parse_value(rest.trim_ascii_start());
-            let (code, text) = own.map_err(|cause| outcome = Err(cause)).unwrap_or_default();
-            (value.code, value.text) = (code, text.map(Cow::from));
+            match parse_value(rest.trim_ascii_start()) {
+                Ok((code, text)) => (value.code, value.text) = (code, text.map(Cow::from)),
+                Err(cause) => outcome = Err(cause),
+            }
             match &self.default {
                 CurrentDefault::None => {}
                 CurrentDefault::Shared => value.default = self.defaults,
@@ -384,8 +387,8 @@ fn parse_range_size(word: &str) -> Option<u64> {
     }
 }
 
-/// Reads `yyyy:mm:dd[:hh[:mi[:ss]]]` in UTC, with colons, dashes or neither. `0` and `-` are no
-/// time.
+/// Reads `yyyy:mm:dd[:hh[:mi[:ss]]]` in UTC, with colons, dashes or neither. `0` and `-` give
+/// `Some(None)`, for no time.
 fn parse_time(word: &str) -> Option<Option<SystemTime>> {
     if matches!(word, "0" | "-") {
         return Some(None);

@@ -324,7 +324,11 @@ fn spamassassin_conditions_take_the_branch_that_version_4_takes() {
             "{condition}\n  welcomelist_from a@x.test\nelse\n  blocklist_from b@x.test\nendif\n"
         );
         let read = read("local.cf", rules);
-        assert_eq!(read.texts(), [if holds { "a@x.test OK" } else { "b@x.test BLOCK" }], "{condition}");
+        assert_eq!(
+            read.texts(),
+            [if holds { "a@x.test OK" } else { "b@x.test BLOCK" }],
+            "{condition}"
+        );
         assert!(read.problems.is_empty() && read.notices.is_empty(), "{condition}");
     }
 }

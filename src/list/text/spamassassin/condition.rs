@@ -93,7 +93,8 @@ impl<'a> Parser<'a> {
         else {
             return self.operand();
         };
-        let operator = [">=", "<=", "==", "!=", ">", "<"].into_iter().find(|sign| self.eat(sign))?;
+        let operator =
+            [">=", "<=", "==", "!=", ">", "<"].into_iter().find(|sign| self.eat(sign))?;
         let number: f64 = self.word().parse().ok()?;
         let holds = |version: f64| match operator {
             ">=" => version >= number,

@@ -1,22 +1,22 @@
-//! Continuation lines. To Postfix every indented line is one; in other lists indentation means
-//! nothing. So a line is joined to the one above only where it could not stand alone.
+//! Joining continuation lines into logical lines. To Postfix every indented line is a continuation,
+//! but in other lists indentation means nothing. So a line is joined only if it cannot stand alone.
 
 use std::borrow::Cow;
 
 use crate::entry::Field;
-use crate::list::tail::{Values, action, is_restriction, split_condition};
+use crate::list::tail::{ExtraWords, action, is_restriction, split_condition};
 use crate::list::verb::sendmail_error;
 use crate::list::words::{split_word, trim, without_comment};
 use crate::list::{network, regex, sender};
 use crate::scan::ByteSet;
 
 const LINE_FEED: ByteSet = ByteSet::of(&[b'\n'..=b'\n']);
-/// Joining looks at the whole line so far, so its cost must be bounded.
+/// The most lines that are joined. Each join reads the whole line so far, so the cost is quadratic.
 const MAX_CONTINUATIONS: usize = 1000;
 
 /// Where the last logical line starts, which later lines may continue. If all lines are indented,
 /// it is the last of them.
-pub fn cut(bytes: &[u8]) -> Option<usize> {
+pub fn last_line_start(bytes: &[u8]) -> Option<usize> {
     let mut starts = memchr::memrchr_iter(b'\n', bytes).map(|at| at + 1);
     let is_unindented = |&at: &usize| bytes.get(at).is_some_and(|&b| b > b' ' && b != b'#');
     starts.clone().find(is_unindented).or(starts.next())
@@ -38,7 +38,7 @@ pub struct Logical<'a> {
 pub fn for_each(
     text: &str,
     first_line: u64,
-    joins: Option<Values>,
+    joins: Option<ExtraWords>,
     mut each: impl FnMut(&Logical),
 ) {
     let mut open: Option<Logical> = None;
@@ -68,14 +68,15 @@ pub fn for_each(
 }
 
 impl<'a> Logical<'a> {
-    /// Whether it has more continuations than are joined, so that `text` is not all of it.
+    /// Whether the line has more continuations than are joined, so that `text` is incomplete.
     #[inline]
     pub fn is_cut_off(&self) -> bool {
         self.continuations > MAX_CONTINUATIONS
     }
 
-    /// Takes an indented line, if it continues this one. Past the limit, all do.
-    fn join(&mut self, number: u64, line: &'a str, values: Values) -> bool {
+    /// Appends an indented line and returns true, if it is a continuation. Past the limit, every
+    /// indented line is taken and dropped.
+    fn join(&mut self, number: u64, line: &'a str, values: ExtraWords) -> bool {
         if self.is_cut_off() {
             return true;
         } else if !continues(&self.text, line, values) {
@@ -99,12 +100,12 @@ fn is_target(word: &str) -> bool {
 }
 
 /// Whether an indented line continues the one above it.
-fn continues(above: &str, line: &str, values: Values) -> bool {
+fn continues(above: &str, line: &str, values: ExtraWords) -> bool {
     if regex::is_block_mark(above) || regex::is_block_mark(line) || above.starts_with([';', '-']) {
         return false;
     }
     let Some(tail) = action_part(above) else {
-        let is_entry = values != Values::Actions && is_target(split_word(line).0);
+        let is_entry = values != ExtraWords::Actions && is_target(split_word(line).0);
         return !above.starts_with("//")
             && !is_entry
             && (!line.starts_with('/') || action_part(line).is_none());
@@ -121,9 +122,9 @@ fn continues(above: &str, line: &str, values: Values) -> bool {
     };
     let rest = action_part(line).map_or("", without_comment);
     let stands_alone = match rest {
-        _ if is_entry && values != Values::Actions => true,
+        _ if is_entry && values != ExtraWords::Actions => true,
         "" => !has_text || line.starts_with('/'),
-        _ => is_action(rest, Values::Actions),
+        _ => is_action(rest, ExtraWords::Actions),
     };
     !(stands_alone && (is_entry || first.contains(':') || split_word(rest).0 == "REJECT"))
 }
@@ -146,9 +147,9 @@ fn action_part(line: &str) -> Option<&str> {
     Some(rest)
 }
 
-fn is_action(text: &str, values: Values) -> bool {
+fn is_action(text: &str, values: ExtraWords) -> bool {
     let is_class = || is_restriction(text) && text.contains('_') && !text.contains('@');
     action(text, values).is_some()
         || sendmail_error(text).is_some()
-        || values == Values::Actions && is_class()
+        || values == ExtraWords::Actions && is_class()
 }

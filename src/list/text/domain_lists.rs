@@ -39,15 +39,15 @@ fn is_local(name: &str) -> bool {
 }
 
 /// Whether a hosts file uses this address to block a name.
-fn is_nowhere(address: &str) -> bool {
+fn is_null_address(address: &str) -> bool {
     matches!(address, "0.0.0.0" | "::" | "::1")
         || address.starts_with("127.") && address.parse::<Ipv4Addr>().is_ok()
 }
 
-/// Reads a hosts line. `None` if it is none.
+/// Reads a hosts line. `None` for any other line.
 fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let first = split_word(rest).0;
-    if !is_nowhere(address) {
+    if !is_null_address(address) {
         let is_own = is_local(first) && (address.contains(':') || address == "255.255.255.255");
         return is_own.then(|| out.skip(LOCAL_NAME)).map(Ok);
     }
@@ -57,7 +57,7 @@ fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> 
         return None;
     }
     let names = words(rest.split(['#', ';']).next().unwrap_or(rest));
-    // Words after the names are a remark, in which a domain is no entry.
+    // Stop at the first word that is no name: a domain in the remark after it is no entry.
     let mut outcome = Ok(());
     for name in names {
         if is_local(name) {
@@ -70,14 +70,14 @@ fn hosts(address: &str, rest: &str, out: &mut Out) -> Option<Result<(), Cause>> 
     Some(outcome)
 }
 
-/// Reads a line such as `address=/example.com/example.net/0.0.0.0`. `None` if it is none.
+/// Reads a line such as `address=/example.com/example.net/0.0.0.0`. `None` for any other line.
 fn dnsmasq(word: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let settings = ["address=/", "server=/", "local=/"];
     let (names, answer) = settings.iter().find_map(|it| word.strip_prefix(it))?.rsplit_once('/')?;
     let effect = match answer {
         "" => Effect::Listed,
         _ if word.starts_with("address") => {
-            if answer != "#" && !is_nowhere(answer) {
+            if answer != "#" && !is_null_address(answer) {
                 out.notice(Concern::RealAddress);
             }
             Effect::Listed
@@ -163,7 +163,7 @@ pub fn is_rpz_rule(line: &str) -> bool {
     kind.eq_ignore_ascii_case("CNAME") && (matches!(data, "." | "*.") || data.starts_with("rpz-"))
 }
 
-/// The zone's own name with a dot before it, if its first lines tell.
+/// The zone's own name with a dot before it. It is empty if the first lines do not give the name.
 pub fn rpz_origin(head: &str) -> String {
     let named = head.lines().map(split_word).find_map(|(name, rest)| match name {
         "$ORIGIN" => Some(split_word(rest).0),

@@ -1,14 +1,15 @@
-//! Telling from its first lines what kind of lines a file holds.
+//! Telling the line-based formats apart, by the first lines of a file.
 
-use super::logical::{self, Logical};
-use super::{blockers, cidr, rbldnsd};
+use super::continuation::{self, Logical};
+use super::{cidr, domain_lists, rbldnsd};
 use crate::entry::Field;
-use crate::list::tail::{Values, action, is_table_action};
+use crate::list::tail::{ExtraWords, action, is_table_action};
 use crate::list::words::{split_word, trim};
-use crate::list::{Fault, Format, network};
+use crate::list::{FileError, Format, network};
 
 const FIRST_LINES: usize = 20;
 
+/// The lines that are neither empty nor comments, trimmed.
 fn content(head: &str) -> impl Iterator<Item = &str> + Clone {
     head.lines().map(trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';']))
 }
@@ -19,7 +20,7 @@ fn holds_for_most<'a>(lines: impl Iterator<Item = &'a str>, test: impl Fn(&str) 
 
 /// Tells the format of a file of lines. `is_named_table` says that it has the name of a Postfix
 /// table.
-pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
+pub fn format_of_lines(head: &str, is_named_table: bool) -> Format {
     let first = content(head).next().unwrap_or_default();
     let rules = content(head).filter(|line| !line.starts_with(['!', '[']));
     let data = content(head).filter(|line| !rbldnsd::is_setting(line));
@@ -34,7 +35,7 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
         // Names and shortened addresses are keys of a hash table, whose order means nothing.
         let is_key = |line: &str| {
             let (word, rest) = split_word(line);
-            action(rest, Values::Actions).is_some()
+            action(rest, ExtraWords::Actions).is_some()
                 && !word.is_empty()
                 && !word.starts_with(['!', '#'])
                 && network::parse(word).is_none()
@@ -44,12 +45,12 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
     } else if head.lines().any(rbldnsd::is_dataset_line) {
         Format::Combined
     } else if first.to_ascii_lowercase().starts_with("[adblock")
-        || first.starts_with("! ") && rules.clone().any(blockers::is_adblock_rule)
-        || holds_for_most(rules, blockers::is_adblock_rule)
+        || first.starts_with("! ") && rules.clone().any(domain_lists::is_adblock_rule)
+        || holds_for_most(rules, domain_lists::is_adblock_rule)
     {
         Format::Adblock
-    } else if starts_zone && content(head).any(blockers::is_rpz_rule)
-        || holds_for_most(content(head), blockers::is_rpz_rule)
+    } else if starts_zone && content(head).any(domain_lists::is_rpz_rule)
+        || holds_for_most(content(head), domain_lists::is_rpz_rule)
     {
         Format::Rpz
     } else if rbldnsd::is_setting(first) && holds_for_most(data, is_network) {
@@ -65,11 +66,11 @@ pub fn kind_of_lines(head: &str, is_named_table: bool) -> Format {
 /// that what is appended to a file does not change how its start is read.
 fn is_access_table(head: &str) -> bool {
     let (mut lead, mut votes) = (0, 0);
-    logical::for_each(head, 1, Some(Values::Remarks), |Logical { text: line, .. }| {
+    continuation::for_each(head, 1, Some(ExtraWords::Remarks), |Logical { text: line, .. }| {
         if (-1..3).contains(&lead) && votes < FIRST_LINES && !line.starts_with(';') {
             let is_rule = Field::split_prefix(line).is_none()
                 && !split_word(line).0.ends_with([',', ';'])
-                && logical::after_target(line).is_some_and(is_table_action);
+                && continuation::after_target(line).is_some_and(is_table_action);
             lead += if is_rule { 1 } else { -1 };
             votes += 1;
         }
@@ -85,8 +86,8 @@ pub fn has_actions(head: &str) -> bool {
         || head.contains("\n\t")
 }
 
-/// Refuses files in which what is done to a sender does not stand on its line.
-pub fn refuse_scripts(head: &str) -> Result<(), Fault> {
+/// Refuses filter scripts, in which a sender and its action stand on different lines.
+pub fn refuse_scripts(head: &str) -> Result<(), FileError> {
     let is_sieve = |line: &str| {
         let (word, rest) = split_word(line);
         let test = rest.strip_prefix("not ").unwrap_or(rest);
@@ -104,13 +105,13 @@ pub fn refuse_scripts(head: &str) -> Result<(), Fault> {
     };
     let first = content(head).next().unwrap_or_default();
     if first.starts_with('<') && head.contains("<apps:property") {
-        Err(Fault::Script("an export of Gmail's filters"))
+        Err(FileError::Script("an export of Gmail's filters"))
     } else if first.starts_with("version=\"") && head.contains("\nlogging=\"") {
-        Err(Fault::Script("a file of Thunderbird's filters"))
+        Err(FileError::Script("a file of Thunderbird's filters"))
     } else if content(head).any(is_sieve) {
-        Err(Fault::Script("a Sieve script"))
+        Err(FileError::Script("a Sieve script"))
     } else if content(head).any(is_recipe) && content(head).any(|line| line.starts_with('*')) {
-        Err(Fault::Script("a file of procmail recipes"))
+        Err(FileError::Script("a file of procmail recipes"))
     } else {
         Ok(())
     }
