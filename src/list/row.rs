@@ -1,14 +1,14 @@
-//! From the cells of a CSV row, or the fields of a JSON object, to entries.
+//! Turning the cells of a CSV row, or the fields of a JSON object, into entries.
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
 use super::cell::{action, as_typed, emit, entries, without_null};
-use super::columns::{ANY, Kind, Meaning, Type, fields_of, says_no, side, type_of};
+use super::columns::{ANY, Meaning, Type, ValueKind, allow_or_block, fields_of, says_no, type_of};
 use super::expiry::Expiry;
 use super::layout::{Layout, Platform};
-use super::tail::{Tail, Values};
+use super::tail::{ExtraWords, Tail};
 use super::{Cause, Concern, Item, Out};
 use crate::address::{Key, KeyKind};
 use crate::clock::unix_time;
@@ -30,11 +30,12 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         kind: ANY,
         is_composite: false,
         has_owner: false,
-        expiry: Expiry::Never,
+        names_subdomains: false,
+        expiry: None,
         tail: Tail::of(effect),
     };
     // Hold errors back: they do not matter if a later cell shows that the row is no entry.
-    let mut soundness = Ok(());
+    let mut first_error = Ok(());
     for (meaning, cell) in cells {
         match row.add(*meaning, as_typed(cell), layout) {
             Ok(None) => {}
@@ -42,10 +43,10 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
                 out.skip(reason);
                 return Ok(());
             }
-            Err(cause) => soundness = soundness.and(Err(cause)),
+            Err(cause) => first_error = first_error.and(Err(cause)),
         }
     }
-    soundness?;
+    first_error?;
     if layout.has_owners && !row.has_owner {
         return Err(Cause::NoOwner);
     }
@@ -58,17 +59,17 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
         out.skip(OTHER_FIELD);
         return Ok(());
     };
-    match row.expiry {
-        Expiry::Never => {}
-        Expiry::At(time) if time <= unix_time() => return Err(Cause::Expired),
-        Expiry::At(time) => (out.sink)(out.number, Item::Expiry(time)),
-        Expiry::Unreadable => out.notice(Concern::UnknownExpiry),
+    if let Some(cell) = row.expiry {
+        check_expiry(cell, out.lets_pass(&row.tail.effect), out)?;
+    }
+    if row.names_subdomains {
+        out.notice(Concern::OwnerSubdomains);
     }
     out.fields = fields;
     let entry =
         if row.is_composite { row.entry.split('|').next().unwrap_or("") } else { row.entry };
     match layout.has_owners || layout.platform == Some(Platform::Amavis) {
-        true => emit_customers(entry, row.tail, layout.platform, out),
+        true => emit_customer_cell(entry, row.tail, layout.platform, out),
         false => match emit(entry, row.tail, out) {
             // Lists of indicators are full of such URLs, so they are skipped and not reported.
             Err(Cause::UrlPath) if layout.meanings.contains(&Meaning::Type) => {
@@ -80,14 +81,34 @@ pub fn read(cells: &Cells, layout: &Layout, effect: Effect, out: &mut Out) -> Re
     }
 }
 
+/// Fails if the row has expired, and else emits when it will. Where the cell leaves doubt, a row
+/// that lets mail pass ends at the earliest time that may be meant, and any other at the latest.
+fn check_expiry(cell: &str, lets_pass: bool, out: &mut Out) -> Result<(), Cause> {
+    match Expiry::parse(cell) {
+        Expiry::Never => {}
+        Expiry::Between(earliest, latest) => {
+            let time = if lets_pass { earliest } else { latest };
+            if time <= unix_time() {
+                return Err(Cause::Expired);
+            }
+            (out.sink)(out.number, Item::Expiry(time));
+        }
+        Expiry::Unreadable if lets_pass => return Err(Cause::UnknownExpiry),
+        Expiry::Unreadable => out.notice(Concern::UnknownExpiry),
+    }
+    Ok(())
+}
+
 /// What the cells of a row have said so far.
 struct Row<'a> {
     entry: &'a str,
-    kind: Kind,
-    /// MISP's `domain|ip` and the like.
+    kind: ValueKind,
+    /// Set for a MISP type such as `domain|ip`, of whose value only the first part counts.
     is_composite: bool,
     has_owner: bool,
-    expiry: Expiry,
+    /// Set if the owner is written as `@.example.com`, which amavis applies to subdomains too.
+    names_subdomains: bool,
+    expiry: Option<&'a str>,
     tail: Tail<'a>,
 }
 
@@ -113,30 +134,33 @@ impl<'a> Row<'a> {
             }
             Meaning::Recipient if self.has_owner => return Err(Cause::Condition),
             Meaning::Recipient => {
-                (conditions.recipient, self.has_owner) = (owner(cell, platform)?, true)
+                (conditions.recipient, self.has_owner) = (owner(cell, platform)?, true);
+                self.names_subdomains = cell.starts_with("@.") && cell != "@.";
             }
             // Refuse a user field that first appears after the sampled JSON objects.
             Meaning::User if layout.columns.is_empty() => return Err(Cause::LateOwner),
             Meaning::Condition(_) if cell == "*" => {}
             Meaning::Condition(kind) => self.tail.set(kind[0].name(), cell)?,
             Meaning::Enabled if says_no(cell) => return Err(Cause::SwitchedOff),
-            Meaning::Expiry => self.expiry = Expiry::parse(cell),
+            Meaning::Expiry => self.expiry = Some(cell),
             Meaning::Severity if cell.eq_ignore_ascii_case("noop") => return Err(Cause::Noop),
             Meaning::ForBlocking if says_no(cell) => return Ok(Some(NOT_FOR_BLOCKING)),
             Meaning::Action => match platform {
-                Some(Platform::Mailcow | Platform::SpamAssassin) => match side(cell) {
+                Some(Platform::Mailcow | Platform::SpamAssassin) => match allow_or_block(cell) {
                     Some(side) => *effect = side,
                     None if cell.contains("list_") => return Err(Cause::ListPreference),
                     None => return Ok(Some(OTHER_PREFERENCE)),
                 },
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("y") => *effect = Effect::Allow,
                 Some(Platform::Amavis) if cell.eq_ignore_ascii_case("n") => *effect = Effect::Block,
-                Some(Platform::Amavis) => *effect = side(cell).ok_or(Cause::ActionCell)?,
-                _ => *effect = action(cell, Values::Actions).ok_or(Cause::ActionCell)?,
+                Some(Platform::Amavis) => {
+                    *effect = allow_or_block(cell).ok_or(Cause::ActionCell)?
+                }
+                _ => *effect = action(cell, ExtraWords::Actions).ok_or(Cause::ActionCell)?,
             },
             Meaning::Type => match type_of(cell) {
-                Some(Type::Side(side)) if *effect == Effect::Listed => *effect = side,
-                Some(Type::Side(_) | Type::Value([])) => {}
+                Some(Type::Effect(side)) if *effect == Effect::Listed => *effect = side,
+                Some(Type::Effect(_) | Type::Value([])) => {}
                 Some(Type::Value(kind)) => {
                     (self.kind, self.is_composite) = (kind, cell.contains('|'))
                 }
@@ -144,7 +168,7 @@ impl<'a> Row<'a> {
                 Some(Type::NotInMail) | None => return Ok(Some(NOT_IN_MAIL)),
             },
             Meaning::Status if *effect == Effect::Listed => {
-                *effect = side(cell).filter(|_| cell.len() > 2).unwrap_or(Effect::Listed);
+                *effect = allow_or_block(cell).filter(|_| cell.len() > 2).unwrap_or(Effect::Listed);
             }
             _ => {}
         }
@@ -168,7 +192,7 @@ fn owner(cell: &str, platform: Option<Platform>) -> Result<Option<Key<'_>>, Caus
 
 /// Emits a cell that a customer typed. It may hold one address, domain or glob, and none of a
 /// list's syntax.
-fn emit_customers(
+fn emit_customer_cell(
     cell: &str,
     tail: Tail,
     platform: Option<Platform>,

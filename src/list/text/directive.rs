@@ -98,6 +98,12 @@ fn directive(word: &str, needs_proof: bool) -> Option<Directive> {
     }
 }
 
+/// Whether the line is a SpamAssassin directive with a value.
+pub fn is_spamassassin(line: &str) -> bool {
+    let (word, value) = split_word(line);
+    !without_comment(value).is_empty() && !word.contains(':') && directive(word, false).is_some()
+}
+
 /// Reads a line that starts with a keyword, or is a title or heading. `None` for any other.
 pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     let (word, rest) = split_word(line);
@@ -126,7 +132,7 @@ pub fn read(line: &str, out: &mut Out) -> Option<Result<(), Cause>> {
     Some(Ok(()))
 }
 
-/// The author in `AUTHOR [SIGNER]`, unless the signer is one that cannot prove the author.
+/// The author in `AUTHOR [SIGNER]`. `None` if the signer is not aligned with the author's domain.
 fn author_who_signs(text: &str) -> Option<&str> {
     let (author, signer) = split_word(text);
     let domain = |text| canonical_domain(str::trim_start_matches(text, ['*', '.']));
