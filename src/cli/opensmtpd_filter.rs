@@ -1,4 +1,4 @@
-//! `bloomgate opensmtpd-filter`
+//! `bloomgate opensmtpd-filter`: carries smtpd's events to the daemon's policy socket and back.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -20,9 +20,8 @@ use crate::protocol::opensmtpd::{Effects, Filter, Question, Reply};
 use crate::verdict::{Reference, SmtpReply};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Limits a reply. It is more than the headers to add and remove for as many recipients as smtpd
-/// takes.
-const MAX_REPLY_BYTES: u64 = 8 << 20;
+/// The longest reply that is read. The daemon's replies are a few short lines.
+const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,6 +115,7 @@ impl PolicyClient {
         Ok(Self { flags, tls })
     }
 
+    /// Asks until the timeout, and then gives the reply that `--on-error` names.
     async fn ask(&self, request: &[u8]) -> Reply {
         let PolicyFlags { policy, on_error, timeout, .. } = &self.flags;
         let deadline = Instant::now() + **timeout;

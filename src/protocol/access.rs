@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::verdict::SmtpReply;
 
-/// Every text must be one printable line. There is no `OK`: it would skip the mail server's
-/// other checks.
+/// An action for the mail server. Every text must be one printable line. There is no `OK`, which
+/// would skip the mail server's other checks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
     Refuse(SmtpReply),

@@ -6,11 +6,11 @@ use super::access::Lookup;
 use super::{Decoded, Malformed, split_at_byte};
 use crate::entry::Field;
 
-/// The limit that Postfix sets for answers.
+/// The longest request. Postfix sets the same limit for answers.
 pub const MAX_REQUEST_BYTES: usize = 100_000;
 const MAX_DIGITS: usize = 9;
 
-/// The name of the map, and the key.
+/// Decodes the first request into the name of the map and the key.
 pub fn decode(input: &[u8]) -> Decoded<(&[u8], &[u8])> {
     let digits = input.iter().take(MAX_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
     let length = input[..digits].iter().fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
@@ -29,7 +29,7 @@ pub fn decode(input: &[u8]) -> Decoded<(&[u8], &[u8])> {
     }
 }
 
-/// What a map of this name is asked about.
+/// The field that a map of this name is asked about.
 pub fn field_of(map: &[u8]) -> Field {
     match map {
         b"client" => Field::Client,

@@ -28,9 +28,10 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How one recipient of one message fared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Note {
-    /// The hash of its Message-ID.
+    /// The hash of the Message-ID.
     pub message: u64,
     pub treatment: Treatment,
+    /// Other recipients are to go first on the retry.
     pub yields: bool,
     /// When the note expires, in Unix time.
     pub until: u64,
@@ -40,7 +41,9 @@ pub struct Note {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Note(u64, Note),
+    /// The recipient has been postponed, and yields no more.
     Postponed(u64),
+    /// The message with the second hash has had its reply.
     Done(u64, u64),
 }
 
@@ -126,6 +129,7 @@ impl Fleet {
     }
 }
 
+/// Appends the queued changes to the stream, until the queue is closed.
 fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
     let mut idle = None;
     for (changes, done) in queue {
@@ -165,6 +169,7 @@ fn write(options: &FleetOptions, node: &str, queue: &Receiver<Write>) {
     }
 }
 
+/// Applies the other nodes' changes after `cursor`, until the connection fails.
 fn follow(
     options: &FleetOptions,
     node: &str,

@@ -1,5 +1,5 @@
-//! How the recipients of deferred messages fared after DATA. It holds hashes only, and all that it
-//! can do to a recipient is to postpone it.
+//! Remembering how the recipients of deferred messages fared after DATA. Only hashes are kept, and
+//! a note never refuses a recipient.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,8 +9,8 @@ use std::time::UNIX_EPOCH;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::first_turn;
 use super::fleet::{Change, Fleet, FleetError, KEPT_FOR, Note};
-use super::{MAX_POSTPONED, first_turn};
 use crate::address::Address;
 use crate::engine::Treatment;
 use crate::live::FleetOptions;
@@ -46,7 +46,7 @@ struct Table {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remembered {
     pub treatment: Treatment,
-    /// Others are to go first, and it has not been postponed yet.
+    /// Others are to go first, and this recipient has not been postponed yet.
     pub yields: bool,
 }
 
@@ -134,7 +134,7 @@ impl Table {
 }
 
 impl SplitMemory {
-    /// In a fleet, threads of its own share the notes until the process ends.
+    /// Starts empty. In a fleet, two threads share the notes until the process ends.
     pub fn start(fleet: Option<FleetOptions>) -> std::io::Result<Self> {
         let notes = Arc::<Notes>::default();
         let shared = notes.clone();
@@ -163,11 +163,11 @@ impl SplitMemory {
         self.change(Change::Postponed(pair_of(sender, recipient)));
     }
 
-    /// Makes these recipients wait for the others on a retry. Returns whether that is possible for
-    /// all of them.
+    /// Makes these recipients wait for the others on a retry. Returns false if there is no room
+    /// for their notes.
     pub fn put_last(&self, sender: &Address, recipients: &[Address], treatment: Treatment) -> bool {
         let pairs: Vec<_> = recipients.iter().map(|one| pair_of(sender, one)).collect();
-        if pairs.len() > MAX_POSTPONED || !lock(&self.notes.table).has_room(&pairs) {
+        if !lock(&self.notes.table).has_room(&pairs) {
             return false;
         }
         let note = Note { message: 0, treatment, yields: true, until: now() + KEPT_FOR.as_secs() };

@@ -39,11 +39,11 @@ pub enum Admission {
 impl Splitter {
     /// Whether the connection has no 452 left because other transactions used some. `own` is how
     /// many the current one has used.
-    pub fn are_used_up_by_others(&self, own: usize) -> bool {
+    pub fn is_exhausted_by_others(&self, own: usize) -> bool {
         self.postponed == MAX_POSTPONED && own < MAX_POSTPONED
     }
 
-    /// Takes or postpones a recipient. One who `yields` is not taken as the first of a transaction.
+    /// Takes or postpones a recipient. A recipient who `yields` is not taken as the first of a transaction.
     #[inline]
     pub fn admit(&mut self, treatment: Treatment, yields: bool) -> Admission {
         if self.taken.map_or(yields, |taken| taken != treatment) && self.postponed < MAX_POSTPONED {

@@ -14,7 +14,7 @@ const MAX_SIGNED_NAMES: usize = 256;
 const MAX_FIELDS: usize = 10_000;
 const MAX_HEADER_BYTES: usize = 2 << 20;
 /// Headers that must not be repeated. A signature covers the last of each, and a reader may be
-/// shown one that was put in above it.
+/// shown a copy that was put in above it.
 const SINGLE_HEADERS: [&str; 2] = ["From", "Subject"];
 
 /// The fields of a header, byte for byte as they were sent, and its parsed signatures.
@@ -80,6 +80,7 @@ impl SignedHeader {
         self.signatures.iter().map(describe).collect()
     }
 
+    /// Why the signature proves nothing even if it is valid.
     fn flaw(&self, signature: &dkim::Signature) -> Option<NoProof> {
         let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let doubled = SINGLE_HEADERS.iter().zip(self.counts).find(|(_, count)| *count > 1);
@@ -108,7 +109,7 @@ impl SignedHeader {
         authenticator: &MessageAuthenticator,
     ) -> anyhow::Result<Check> {
         let (place, Ok(signature)) = &self.signatures[position] else {
-            unreachable!("one that cannot be read has failed")
+            unreachable!("an unreadable signature has already failed")
         };
         // The hash is of the whole body, so an `l=` passes only if it leaves nothing out.
         let hash = match signature.cb {

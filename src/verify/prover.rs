@@ -1,4 +1,4 @@
-//! Making the checks for one mail.
+//! Making the SPF and DKIM checks for one mail.
 
 use std::sync::Arc;
 
@@ -40,6 +40,7 @@ impl Prover {
         Self { proof: Proof { signatures, ..Proof::default() }, ..Self::default() }
     }
 
+    /// Starts with the header and body hashes of a saved mail.
     pub fn of_saved(excerpt: &Excerpt) -> Self {
         let body = excerpt.body_hashes.map_or(Body::Unread, |hashes| Body::Whole(Box::new(hashes)));
         let mut prover = Self { body, ..Self::new(true) };
@@ -72,6 +73,7 @@ impl Prover {
         }
     }
 
+    /// Lists the header's signatures in the proof. A second call does nothing.
     pub fn end_header(&mut self) {
         if self.proof.signatures != Signatures::Later {
             return;
@@ -95,6 +97,11 @@ impl Prover {
     /// Begins to hash the body. Without this call, [`Self::add_body`] does nothing.
     pub fn start_body(&mut self) {
         self.body = Body::Growing(Box::default());
+    }
+
+    /// Forgets what has been hashed of the body. No signature can be checked after this.
+    pub fn discard_body(&mut self) {
+        self.body = Body::Unread;
     }
 
     pub fn reads_body(&self) -> bool {
@@ -166,6 +173,7 @@ impl Prover {
     }
 }
 
+/// Checks SPF for the envelope sender. Returns `None` if the client or the domain is not known.
 async fn spf(mail: &Mail<'_>, verifier: &Verifier) -> Option<Check> {
     let (client, domain) = (mail.client.address?.to_canonical(), mail.spf_domain()?.into_owned());
     let sender = match mail.envelope_sender()? {

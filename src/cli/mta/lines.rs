@@ -30,7 +30,8 @@ fn reachable(socket: &Socket) -> Socket {
     socket
 }
 
-/// `smtpd_milters` with ours in front of those that are there, since it is the cheapest check.
+/// The value of `smtpd_milters` with bloomgate in front of the `present` milters, since it is the
+/// cheapest check.
 pub fn milters(present: &str, spelled: &Socket) -> String {
     let socket = reachable(spelled).to_string();
     let ours = format!("{{ {socket}, {MILTER_OPTIONS} }}");
@@ -59,6 +60,7 @@ pub fn for_socket_unit(mta: Mta, path: &Path) -> String {
     )
 }
 
+/// The lines that make this mail server ask the daemon at `socket`, and where to put them.
 pub fn for_mta(mta: Mta, socket: &Socket, postfix: Option<&Postfix>) -> Result<String> {
     let (usual, socket) = (usual_socket(mta.protocol()).to_string(), reachable(socket));
     Ok(match mta {

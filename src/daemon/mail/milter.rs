@@ -21,7 +21,7 @@ use crate::split::Splitter;
 use crate::text::lossy;
 use crate::verdict::{Reference, SmtpReply};
 
-/// Longer values of macros and HELO are neither addresses nor host names.
+/// Macros and the HELO name are cut at this length, which no address or host name reaches.
 const MAX_TEXT_BYTES: usize = 4096;
 
 pub async fn serve(connection: Connection, shared: Arc<Shared>) {
@@ -30,7 +30,7 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
         shared: &shared,
         series,
         options,
-        told: Told::default(),
+        smtp: SmtpState::default(),
         splitter: Splitter::default(),
         stalwart: None,
         state: State::Unnegotiated,
@@ -40,19 +40,19 @@ pub async fn serve(connection: Connection, shared: Arc<Shared>) {
 
 struct Milter<'a> {
     shared: &'a Shared,
-    /// The lists that need no more events than were agreed in `options`.
+    /// The generations of lists that need no more events than were agreed in `options`.
     series: Arc<GenerationSeries>,
     options: Options,
-    told: Told,
+    smtp: SmtpState,
     splitter: Splitter,
     stalwart: Option<Box<Stalwart>>,
     state: State,
 }
 
-/// What the mail server has told about its SMTP client and the current message. An empty text was
-/// not told.
+/// What the mail server has said about its SMTP client and the current message. A text that it has
+/// not sent is empty.
 #[derive(Default)]
-struct Told {
+struct SmtpState {
     address: Option<IpAddr>,
     name: String,
     reverse_name: String,
@@ -64,7 +64,7 @@ struct Told {
     resolved_sender: String,
     resolved_recipient: String,
     queue_id: String,
-    /// Random, and new at each MAIL.
+    /// A random ID for the message, made at each MAIL.
     transaction: [u8; 8],
 }
 
@@ -78,6 +78,7 @@ enum State {
     Closed,
 }
 
+/// The events that these lists need.
 fn wanted(generation: &Generation) -> Wanted {
     let needs = generation.lists.requirements();
     Wanted {
@@ -89,14 +90,15 @@ fn wanted(generation: &Generation) -> Wanted {
     }
 }
 
+/// Replaces a text, and keeps its allocation.
 #[inline]
 fn set(text: &mut String, value: &[u8]) {
     text.clear();
     text.push_str(&lossy(&value[..value.len().min(MAX_TEXT_BYTES)]));
 }
 
-impl Told {
-    fn learn(&mut self, macros: Macros) {
+impl SmtpState {
+    fn read_macros(&mut self, macros: Macros) {
         if macros.are_for_mail() {
             self.is_authenticated = false;
             self.resolved_sender.clear();
@@ -147,6 +149,7 @@ impl Session for Milter<'_> {
     async fn answer(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<Progress, Malformed> {
         let Some((event, length)) = milter::decode(input)? else { return Ok(Progress::NeedsMore) };
         let (start, wants_reply) = (output.len(), self.options.wants_reply(&event));
+        let lacks_headers = self.stalwart.as_ref().is_some_and(|it| it.lacks_headers());
         match (event, &mut self.state) {
             (Event::Quit, _) => return Ok(Progress::Finished),
             (Event::Negotiate(offer), _) => {
@@ -156,37 +159,37 @@ impl Session for Milter<'_> {
                 self.state = State::BeforeMail;
             }
             (_, State::Unnegotiated) => return Err(Malformed::Expected("milter negotiation")),
-            (Event::Macros(macros), _) => self.told.learn(macros),
+            (Event::Macros(macros), _) => self.smtp.read_macros(macros),
             (Event::Connect { name, address }, _) => {
                 match &mut self.stalwart {
                     // Ignore Stalwart's name for the client, which is not confirmed and may be the HELO.
                     Some(stalwart) => stalwart.client = address,
-                    None => set(&mut self.told.name, name),
+                    None => set(&mut self.smtp.name, name),
                 }
-                self.told.address = address.map(|address| address.ip());
-                self.told.is_local =
+                self.smtp.address = address.map(|address| address.ip());
+                self.smtp.is_local =
                     address.is_some_and(|it| it.port() == 0 && it.ip().is_loopback());
             }
-            (Event::Helo(name), _) => set(&mut self.told.helo, name),
+            (Event::Helo(name), _) => set(&mut self.smtp.helo, name),
             (Event::Mail(sender), _) => self.begin(sender),
             (Event::Abort, _) => self.abandon(),
             (Event::NextClient, _) => {
                 self.abandon();
-                self.told = Told::default();
+                self.smtp = SmtpState::default();
                 self.splitter = Splitter::default();
             }
             (Event::Recipient(typed), State::Open(open)) => {
-                let (text, told) = (lossy(typed), &self.told);
-                let recipient = true_recipient(&text, &told.resolved_recipient);
+                let (text, smtp) = (lossy(typed), &self.smtp);
+                let recipient = actual_recipient(&text, &smtp.resolved_recipient);
                 let may_refuse =
-                    !told.is_local && self.stalwart.as_ref().is_none_or(|it| it.is_next_new());
+                    !smtp.is_local && self.stalwart.as_ref().is_none_or(|it| it.is_next_new());
                 let reply = if may_refuse {
                     let splitter = self.stalwart.is_none().then_some(&mut self.splitter);
                     open.check_recipient(
                         recipient,
-                        told.client(),
+                        smtp.client(),
                         splitter,
-                        told.info(),
+                        smtp.info(),
                         self.shared,
                     )
                     .await
@@ -205,43 +208,46 @@ impl Session for Milter<'_> {
                         self.state = State::Closed;
                     }
                 }
-                self.told.resolved_recipient.clear();
+                self.smtp.resolved_recipient.clear();
             }
             (Event::Header { name, value }, State::Open(open)) => {
-                self.stalwart.iter_mut().for_each(|stalwart| stalwart.note_header(name));
-                // The mail server has dropped the blank, and one blank is what nearly all mail has.
-                if (open.requirements().signatures
-                    || open.requirements().selection.fields.contains(Field::Header))
-                    && !self.options.keeps_blanks()
-                    && !value.starts_with(b" ")
-                {
-                    open.add_header(name, &[b" ", value].concat());
-                } else {
-                    open.add_header(name, value);
+                let is_intact = self.stalwart.as_mut().is_none_or(|it| it.note_header(name, value));
+                if is_intact {
+                    add_header(open, name, value, self.options);
                 }
             }
+            (Event::EndOfHeaders, State::Open(_)) if lacks_headers && self.options.sends_body() => {
+            }
             (Event::EndOfHeaders, State::Open(open)) => {
-                if open.requirements().signatures {
-                    Box::pin(open.end_headers(self.told.client(), self.shared)).await;
-                }
+                end_headers(open, self.stalwart.as_deref_mut(), &self.smtp, self.shared).await;
                 if wants_reply && !open.reads_body() {
                     self.conclude(output).await;
                 }
             }
-            (Event::Body(chunk), State::Open(open)) if open.reads_body() => {
-                open.add_body(self.stalwart.as_mut().map_or(chunk, |it| it.body_in(chunk))).await
+            (Event::Body(chunk), State::Open(open)) if lacks_headers || open.reads_body() => {
+                let body = self.stalwart.as_mut().map_or(chunk, |it| it.body_in(chunk));
+                if lacks_headers && self.stalwart.as_ref().is_some_and(|it| it.is_in_body()) {
+                    end_headers(open, self.stalwart.as_deref_mut(), &self.smtp, self.shared).await;
+                }
+                // The link scanner takes its first chunk for the end of the headers.
+                if !body.is_empty() {
+                    open.add_body(body).await;
+                }
             }
             (Event::Body(_), _) if wants_reply && self.options.may_skip() => {
                 Response::Skip.encode(output)
             }
             (Event::EndOfMessage(chunk), State::Open(open)) => {
+                if lacks_headers {
+                    end_headers(open, self.stalwart.as_deref_mut(), &self.smtp, self.shared).await;
+                }
                 open.add_body(chunk).await;
                 self.conclude(output).await;
             }
             _ => {}
         }
         if output.len() == start && wants_reply {
-            self.go_on(event, output);
+            self.reply_without_verdict(event, output);
         }
         Ok(Progress::Took(length))
     }
@@ -265,10 +271,11 @@ impl Session for Milter<'_> {
 }
 
 impl Milter<'_> {
-    /// The mail server may have made something else of the sender than we do, so both count.
+    /// Opens a transaction. The mail server may read the sender otherwise than bloomgate does, so
+    /// both readings are judged.
     fn begin(&mut self, typed: &[u8]) {
         self.abandon();
-        self.told.transaction = fastrand::u64(..).to_ne_bytes();
+        self.smtp.transaction = fastrand::u64(..).to_ne_bytes();
         self.stalwart.iter_mut().for_each(|it| it.begin(typed, &self.shared.stalwart));
         let series = self.shared.catalog.series();
         let mut generation = series.latest();
@@ -279,7 +286,7 @@ impl Milter<'_> {
             generation = self.series.latest();
         }
         let mut open = Box::new(Transaction::new(generation));
-        let (typed, resolved) = (lossy(typed), &self.told.resolved_sender);
+        let (typed, resolved) = (lossy(typed), &self.smtp.resolved_sender);
         open.add_sender(Address::parse(&typed));
         if without_brackets(&typed) != resolved && resolved.contains('@') {
             let resolved = Address::parse(resolved);
@@ -289,7 +296,7 @@ impl Milter<'_> {
                 open.add_sender(resolved);
             }
         }
-        self.told.resolved_sender.clear();
+        self.smtp.resolved_sender.clear();
         self.splitter.taken = None;
         self.state = State::Open(open);
     }
@@ -299,16 +306,16 @@ impl Milter<'_> {
         let State::Open(mut open) = std::mem::replace(&mut self.state, State::Closed) else {
             return;
         };
-        let (told, info) = (&self.told, self.told.info());
+        let (smtp, info) = (&self.smtp, self.smtp.info());
         self.stalwart.iter().for_each(|stalwart| stalwart.end(&self.shared.stalwart));
-        let splitting = if told.is_local || self.stalwart.is_some() {
+        let splitting = if smtp.is_local || self.stalwart.is_some() {
             Splitting::Impossible
-        } else if self.splitter.are_used_up_by_others(open.postponed_count()) {
+        } else if self.splitter.is_exhausted_by_others(open.postponed_count()) {
             Splitting::OnAnotherConnection
         } else {
             Splitting::Possible
         };
-        match open.conclude(told.client(), splitting, info, self.shared).await {
+        match open.conclude(smtp.client(), splitting, info, self.shared).await {
             Some(Access::Refuse(reply)) => self.write_refusal(&reply, output),
             Some(Access::Discard(_)) => Response::Discard.encode(output),
             access => match edits(&open, access, self.options) {
@@ -330,15 +337,16 @@ impl Milter<'_> {
         }
     }
 
+    /// Ends a transaction that got no verdict.
     fn abandon(&mut self) {
         if let State::Open(open) = &self.state {
-            open.report_unfinished(self.told.info(), self.shared);
+            open.report_unfinished(self.smtp.info(), self.shared);
         }
         self.state = State::Closed;
     }
 
-    /// Answers an event that has brought no verdict.
-    fn go_on(&mut self, event: Event, output: &mut Vec<u8>) {
+    /// Answers "continue". At the end of the message it sends any edits, and accepts.
+    fn reply_without_verdict(&mut self, event: Event, output: &mut Vec<u8>) {
         match (event, &self.state) {
             (Event::EndOfMessage(_), State::Editing(packets)) => {
                 output.extend_from_slice(packets);
@@ -354,6 +362,34 @@ impl Milter<'_> {
 impl Drop for Milter<'_> {
     fn drop(&mut self) {
         self.abandon();
+    }
+}
+
+/// Adds a header. If the lists see headers as they were sent, it puts back the blank that the mail
+/// server has dropped after the colon. Nearly all mail has exactly one.
+#[inline]
+fn add_header(transaction: &mut Transaction, name: &[u8], value: &[u8], options: Options) {
+    let needs = transaction.requirements();
+    let needs_raw_lines = needs.signatures || needs.selection.fields.contains(Field::Header);
+    if needs_raw_lines && !options.keeps_blanks() && !value.starts_with(b" ") {
+        transaction.add_header(name, &[b" ", value].concat());
+    } else {
+        transaction.add_header(name, value);
+    }
+}
+
+/// Completes the headers, and lets the transaction find out whether it needs the body.
+async fn end_headers(
+    transaction: &mut Transaction,
+    stalwart: Option<&mut Stalwart>,
+    smtp: &SmtpState,
+    shared: &Shared,
+) {
+    if let Some(stalwart) = stalwart {
+        stalwart.restore_headers(transaction);
+    }
+    if transaction.requirements().signatures {
+        Box::pin(transaction.end_headers(smtp.client(), shared)).await;
     }
 }
 
@@ -391,7 +427,7 @@ fn without_brackets(typed: &str) -> &str {
 ///
 /// Routes, groups and `%` let a client make one recipient look like another, and then the mail
 /// server's reading counts. Otherwise it does not, since Sendmail's has aliases applied.
-fn true_recipient<'a>(typed: &'a str, resolved: &'a str) -> Address<'a> {
+fn actual_recipient<'a>(typed: &'a str, resolved: &'a str) -> Address<'a> {
     let address = Address::parse(typed);
     let bare = without_brackets(typed);
     // The first range holds `!` and `"`, and the third `:`, `;` and `<`.

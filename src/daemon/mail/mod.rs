@@ -1,4 +1,4 @@
-//! Conversations with mail servers.
+//! The sessions with mail servers, and the replies that their protocols share.
 
 pub mod milter;
 pub mod policy;
@@ -16,7 +16,7 @@ use crate::protocol::access::Access;
 use crate::split::{Admission, Splitter};
 use crate::verdict::{Hit, Reference, SmtpReply, Verdict, printable};
 
-/// A verdict in the words of access(5). Nothing if the mail passes.
+/// The access(5) action for a verdict, or `None` if the mail passes.
 #[inline]
 fn access(verdict: Verdict, tag_header: &str, reference: Reference) -> Option<Access> {
     match verdict {
@@ -65,8 +65,9 @@ fn postponement(info: &RequestInfo) -> SmtpReply {
 }
 
 impl Shared {
-    /// Whether the recipient in `info`, whom the envelope gives this treatment, can join those that
-    /// the transaction has taken. If the message is judged too, what is remembered of it counts.
+    /// Decides whether the recipient in `info` can join those that the transaction has taken.
+    /// `treatment` is what the envelope gives it. If `awaits_message`, the treatment that is
+    /// remembered from a deferred attempt counts instead.
     #[inline]
     fn admit(
         &self,
@@ -80,7 +81,15 @@ impl Shared {
         let remembered = self.splits.recall(sender, recipient);
         let treatment = remembered.filter(|_| awaits_message).map_or(treatment, |it| it.treatment);
         let yields = remembered.is_some_and(|it| it.yields);
+        let is_first = splitter.taken.is_none();
         let admission = splitter.admit(treatment, yields);
+        if admission == Admission::Taken && yields && is_first && !awaits_message {
+            // No 452 is left for a recipient who was to go last. Postfix could not take back its
+            // HOLD or discard for those who follow, so they all get the mail with a tag.
+            splitter.taken = Some(Treatment::DELIVER);
+            self.splits.note_postponed(sender, recipient);
+            return Admission::TakenThoughDifferent;
+        }
         if admission == Admission::Postponed {
             self.report_split(info, SplitStep::Postponed, None);
             if yields {

@@ -22,7 +22,7 @@ const MAX_FORGED_TAGS: u32 = 1000;
 /// The most senders times recipients, where lists differ between recipients. It bounds the time of
 /// a verdict, since a mail server that waits too long lets the message through.
 const MAX_SENDER_LOOKUPS: usize = 10_000;
-/// The same limit for all facts, of which ordinary mail has hundreds.
+/// The most facts times recipients. Ordinary mail has hundreds of facts.
 const MAX_LOOKUPS: usize = 1_000_000;
 /// So many senders are looked up for any number of recipients: ten in headers, and two of the
 /// envelope.
@@ -39,6 +39,8 @@ pub struct Transaction {
     postponed: Vec<Address<'static>>,
     /// Copies of the tag header that came with the message.
     pub forged_tags: u32,
+    /// The end of the body has not been seen, which counts as passing a limit on links.
+    pub may_hide_links: bool,
 }
 
 /// What RCPT has shown, for the recipients that were accepted.
@@ -75,6 +77,7 @@ impl Transaction {
             envelope: Envelope::Unchecked,
             postponed: Vec::new(),
             forged_tags: 0,
+            may_hide_links: false,
         }
     }
 
@@ -145,6 +148,7 @@ impl Transaction {
         })
     }
 
+    /// Adds the recipient to the message, unless a split or a limit postpones it.
     fn admit(
         &mut self,
         recipient: Address,
@@ -224,6 +228,11 @@ impl Transaction {
         self.prover.add_body(chunk).await;
     }
 
+    /// Keeps signatures from being checked against a body of which a part is missing.
+    pub fn discard_body_hash(&mut self) {
+        self.prover.discard_body();
+    }
+
     /// Logs the hits that an allow or an exemption cancelled at RCPT, for a transaction that ends
     /// without a message.
     pub fn report_unfinished(&self, info: RequestInfo, shared: &Shared) {
@@ -260,8 +269,10 @@ impl Transaction {
         let overrun = message.overrun.or(lookups.err());
         let known_recipients = if message.has_lost_recipients { &[] } else { info.recipients };
         let is_exempt = || lists.exempts(&mail, known_recipients);
+        let lacks_links = self.may_hide_links && self.requirements().stage() == Stage::Body;
         let of_fields = message
             .field_overruns()
+            .chain(lacks_links.then_some((Field::Link, Overrun::BodyCut)))
             .map(|(field, it)| (self.requirements().enforced.contains(field), it));
         for (matters, overrun) in
             overrun.map(|it| (self.requirements().can_block, it)).into_iter().chain(of_fields)
@@ -358,7 +369,7 @@ struct MessageQuery<'a> {
 }
 
 impl MessageQuery<'_> {
-    /// Decides it for these recipients, making those of the wanted checks that are `possible`.
+    /// Decides the message for these recipients, and makes the wanted checks that are `possible`.
     async fn decide(
         &self,
         recipients: &[Address<'_>],
@@ -372,6 +383,7 @@ impl MessageQuery<'_> {
     }
 }
 
+/// Pairs each recipient with the treatment that the decision gives it.
 fn treatments<'a>(
     decision: &MessageDecision,
     recipients: &'a [Address<'static>],
@@ -384,6 +396,7 @@ fn treatments<'a>(
     all
 }
 
+/// Reports a message that has passed a limit, and returns its refusal.
 fn refuse_unchecked(overrun: Overrun, info: &RequestInfo, shared: &Shared) -> SmtpReply {
     let cause = overrun.to_string();
     let (result, code, status) = match overrun {

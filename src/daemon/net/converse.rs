@@ -9,13 +9,18 @@ use super::{COUNTERS, Connection, count_and_warn};
 use crate::protocol::Malformed;
 
 const LEAST_READ_BYTES: usize = 512;
-/// Memory up to this is bounded by the number of connections alone.
+/// A connection's memory counts against its socket's budget only above this size.
 const UNCOUNTED_BYTES: usize = 16 << 10;
+/// What a large input buffer shrinks to once its request has been taken and more input follows.
+const STREAMING_BYTES: usize = 256 << 10;
 
+/// What a session has made of its input.
 pub enum Progress {
     /// The input holds no whole request.
     NeedsMore,
+    /// This many bytes have been handled.
     Took(usize),
+    /// The connection is to be closed.
     Finished,
 }
 
@@ -33,7 +38,8 @@ pub trait Session: Send {
         output: &mut Vec<u8>,
     ) -> impl Future<Output = Result<Progress, Malformed>> + Send;
 
-    /// The last words after unreadable input. Merely closing lets a mail server accept the mail.
+    /// Appends a temporary failure after unreadable input. Merely closing the connection would let
+    /// a mail server accept the mail.
     fn refuse(&mut self, _cause: Malformed, _output: &mut Vec<u8>) {}
 
     /// Whether stopping the daemon now would leave a message unchecked.
@@ -41,13 +47,13 @@ pub trait Session: Send {
         false
     }
 
-    /// The memory that it keeps between requests.
+    /// The memory that the session keeps between requests.
     fn held_bytes(&self) -> usize {
         0
     }
 }
 
-/// All requests that arrive together are answered in one write.
+/// Serves a connection until it ends. All requests that arrive together are answered in one write.
 pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
     let (mut input, mut output) = (Vec::with_capacity(S::INPUT_BYTES), Vec::new());
     let mut is_over = false;
@@ -56,7 +62,7 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
         let held = input.capacity() + session.held_bytes();
         connection.guard.hold(if held > UNCOUNTED_BYTES { held } else { 0 });
         match connection.read_buf(&mut input).await {
-            Ok(0) if !input.is_empty() => {
+            Ok(0) if !input.is_empty() || session.is_in_message() => {
                 input.extend_from_slice(S::TERMINATOR);
                 is_over = true;
             }
@@ -98,6 +104,8 @@ pub async fn converse<S: Session>(mut connection: Connection, mut session: S) {
             input.reserve_exact(2 * input.capacity() - input.len());
         } else if input.is_empty() && input.capacity() > UNCOUNTED_BYTES {
             input.shrink_to(S::INPUT_BYTES);
+        } else if taken > 0 {
+            input.shrink_to(STREAMING_BYTES);
         }
         connection.guard.set_busy(!input.is_empty() || session.is_in_message());
     }

@@ -19,7 +19,8 @@ pub use query::Query;
 pub use response::Transport;
 pub use subject::{NameBuffer, Subject, is_above_addresses};
 
-/// The longest name with EDNS options and padding fits. It is also the size that we advertise.
+/// The longest query, and the EDNS size that is advertised. It fits the longest name with EDNS
+/// options and padding.
 pub const MAX_QUERY_BYTES: usize = 1232;
 
 /// What is to be said about a name.

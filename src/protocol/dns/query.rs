@@ -22,12 +22,13 @@ pub struct Query<'a> {
     pub(super) question: &'a [u8],
     pub(super) record_type: RecordType,
     pub(super) edns: Option<Edns>,
-    /// Why the question is not looked at.
+    /// The error to answer with in place of a look-up.
     pub(super) fault: Option<ResponseCode>,
 }
 
 impl<'a> Query<'a> {
-    /// A scrap or a response gives `None`: to answer it could start a loop between two servers.
+    /// Parses a query. Returns `None` for a response or a message without a whole header, since an
+    /// answer to it could start a loop between two servers.
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let (header, body) = message.split_at_checked(HEADER_BYTES)?;
         let Header { metadata, counts } = Header::from_bytes(header).ok()?;
@@ -52,7 +53,7 @@ impl<'a> Query<'a> {
         self.record_type == RecordType::TXT
     }
 
-    /// In wire format, in the case in which it was sent.
+    /// The queried name in wire format, in the case in which it was sent.
     pub(super) fn name(&self) -> &'a [u8] {
         &self.question[..self.question.len().saturating_sub(TYPE_AND_CLASS_BYTES)]
     }
@@ -78,7 +79,7 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// Options are ignored, as RFC 6891 asks for those that a server does not know.
+    /// Reads the OPT record. Its options are ignored, as RFC 6891 asks for unknown ones.
     fn read_edns(&mut self, record: &[u8]) -> Result<(), ResponseCode> {
         let [0, 0, 41, size_high, size_low, _, version, flags, _, _, _, ..] = *record else {
             return Err(ResponseCode::FormErr);
@@ -91,7 +92,8 @@ impl<'a> Query<'a> {
     }
 }
 
-/// The first name of a message has nothing to point back to, so a pointer in it is a fault.
+/// The length of the name that `body` starts with, or `None` if it is malformed. The first name of
+/// a message has nothing to point back to, so it cannot have a compression pointer.
 fn name_length(body: &[u8]) -> Option<usize> {
     let body = &body[..body.len().min(MAX_NAME_BYTES)];
     let mut at = 0;

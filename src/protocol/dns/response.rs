@@ -8,7 +8,7 @@ use super::query::{Edns, HEADER_BYTES};
 use super::{Answer, MAX_QUERY_BYTES, Query, Zone};
 use crate::entry::{Listing, MAX_TXT_BYTES};
 
-/// What every client takes over UDP.
+/// The reply size that every client accepts over UDP.
 const MIN_REPLY_BYTES: usize = 512;
 const OPT_RECORD_BYTES: usize = 11;
 const POINTER: u16 = 0xC000;
@@ -43,7 +43,8 @@ impl Zone {
         output.extend_from_slice(query.question);
         let end_of_question = output.len();
         let mut counts = self.put_records(query, answer, output);
-        let is_truncated = over == Transport::Udp && output.len() - start > room(query.edns);
+        let is_truncated =
+            over == Transport::Udp && output.len() - start > max_udp_bytes(query.edns);
         if is_truncated {
             output.truncate(end_of_question);
             counts = Counts::default();
@@ -118,7 +119,7 @@ impl Zone {
         Counts { answers: answers as u16, authorities: u16::from(answers == 0) }
     }
 
-    /// Records of one type have no repeats, and share the least of their TTLs (RFC 2181).
+    /// The listings' distinct record data, and the least of their TTLs, which all share (RFC 2181).
     fn record_set<T: PartialEq>(
         &self,
         listings: &[Listing],
@@ -135,8 +136,8 @@ impl Zone {
     }
 }
 
-/// For all but the OPT record.
-fn room(edns: Option<Edns>) -> usize {
+/// The most bytes of a UDP reply, not counting its OPT record.
+fn max_udp_bytes(edns: Option<Edns>) -> usize {
     edns.map_or(MIN_REPLY_BYTES, |edns| {
         usize::from(edns.max_reply_bytes).clamp(MIN_REPLY_BYTES, MAX_QUERY_BYTES) - OPT_RECORD_BYTES
     })
@@ -150,7 +151,8 @@ fn put_opt_record(edns: Edns, code: ResponseCode, output: &mut Vec<u8>) {
     output.extend_from_slice(&record);
 }
 
-/// Clients copy the text into SMTP replies, so it holds no control character.
+/// Encodes a TXT string, or returns `None` for an empty text. Control characters become blanks,
+/// since clients copy the text into SMTP replies.
 fn character_string(text: &str) -> Option<Vec<u8>> {
     let text = &text[..text.floor_char_boundary(MAX_TXT_BYTES)];
     let bytes = text.bytes().map(|byte| if byte.is_ascii_control() { b' ' } else { byte });

@@ -17,14 +17,14 @@ pub type NameBuffer = [u8; MAX_NAME_BYTES];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
-    /// An IPv4-mapped one is IPv4.
+    /// An IP address. An IPv4-mapped address is given as IPv4.
     Address(IpAddr),
     Domain(&'a str),
     Mailbox(Digest),
 }
 
 impl<'a> Subject<'a> {
-    /// `name` is in lower case, and without the zone.
+    /// Reads a name that is in lower case and without the zone.
     #[inline]
     pub fn of(name: &'a str) -> Self {
         if let Some(address) = address(name) {
@@ -33,7 +33,7 @@ impl<'a> Subject<'a> {
         Digest::from_dns_name(name).map_or(Self::Domain(name), Self::Mailbox)
     }
 
-    /// Whether RFC 5782 wants it always or never listed. By these, clients tell that a list works.
+    /// Whether a test entry of RFC 5782 is always or never listed, or `None` for any other subject.
     #[inline]
     pub fn as_test_entry(&self) -> Option<bool> {
         match *self {
@@ -47,7 +47,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The name by which it is asked for.
+    /// The name under which the subject is queried, without the zone.
     pub fn name(&self) -> String {
         match *self {
             Self::Address(IpAddr::V4(address)) => {
@@ -115,7 +115,7 @@ impl Zone {
     }
 }
 
-/// Four octets or 32 nibbles, the last first.
+/// Parses a reversed IP address of four octets or 32 nibbles.
 #[inline]
 fn address(name: &str) -> Option<IpAddr> {
     if name.len() == 2 * IPV6_NIBBLES - 1 {
@@ -131,7 +131,8 @@ fn nibbles(name: &str) -> Option<u128> {
     })
 }
 
-/// In lower case. A label may hold any byte, even a dot; such a name is nobody's domain.
+/// Joins labels with dots, in lower case. Returns `None` if a label has a byte that no domain has,
+/// such as a dot.
 fn dotted<'a>(labels: &[u8], buffer: &'a mut NameBuffer) -> Option<&'a str> {
     let is_usual = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | 0x80..);
     let text = &mut buffer[..labels.len()];

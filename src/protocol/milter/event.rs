@@ -6,7 +6,7 @@ use super::Options;
 use crate::protocol::{Decoded, Malformed, ip_address, split_at_byte};
 use crate::scan::ByteSet;
 
-/// The largest size that libmilter can be set to, not counting the letter.
+/// The longest payload of a packet. It is the most that libmilter can be set to.
 pub const MAX_PACKET_BYTES: usize = 1 << 20;
 
 const NUL: ByteSet = ByteSet::of(&[0..=0]);
@@ -32,7 +32,7 @@ pub enum Event<'a> {
     },
     EndOfHeaders,
     Body(&'a [u8]),
-    /// With the last of the body, if any.
+    /// The end of the message, with the last chunk of the body if there is one.
     EndOfMessage(&'a [u8]),
     UnknownCommand,
     Abort,

@@ -25,8 +25,8 @@ const NO_REPLY_END_OF_HEADERS: u32 = 0x4_0000;
 const NO_REPLY_BODY: u32 = 0x8_0000;
 const LEADING_SPACE: u32 = 0x10_0000;
 
-/// By stage: connect, HELO, MAIL, RCPT, end of message and end of headers. An empty list would
-/// leave the mail server's longer one in force.
+/// The macros to ask for, by stage: connect, HELO, MAIL, RCPT, end of message and end of headers.
+/// An empty list would leave the mail server's longer default in force.
 const MACROS: [(u32, &str); 6] = [
     (0, "i"),
     (1, "i"),
@@ -36,7 +36,7 @@ const MACROS: [(u32, &str); 6] = [
     (6, "i"),
 ];
 
-/// A change to a message that needs the mail server's leave.
+/// A change to a message that the mail server must have permitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Edit {
     #[error("add a header")]
@@ -50,7 +50,7 @@ pub enum Edit {
 /// The events that only some set-ups need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wanted {
-    /// Macros tell of the client too, so a connection without this event can still serve.
+    /// The connect event. Macros tell of the client too, so a connection can serve without it.
     pub connect: bool,
     pub helo: bool,
     pub stage: Stage,
@@ -61,6 +61,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    /// The flags that turn off the events which are not wanted.
     fn waived(self) -> u32 {
         let helo = if self.helo { 0 } else { NO_HELO };
         helo | match self.stage {
@@ -88,7 +89,7 @@ impl Options {
         Some(Self { version, actions, flags })
     }
 
-    /// Our answer to this offer.
+    /// The options with which to answer this offer.
     pub fn agree(self, wanted: Wanted) -> Result<Self, Malformed> {
         if self.version < OLDEST_VERSION {
             return Err(Malformed::Expected("milter protocol version 2 or later"));
@@ -153,13 +154,18 @@ impl Options {
         self.flags & LEADING_SPACE != 0
     }
 
+    pub fn sends_body(self) -> bool {
+        self.flags & NO_BODY == 0
+    }
+
+    /// Whether the filter may answer a body chunk with "skip the rest".
     pub fn may_skip(self) -> bool {
         self.flags & MAY_SKIP != 0
     }
 
     /// Whether the mail server waits for a verdict on this event.
     pub fn wants_reply(self, event: &Event) -> bool {
-        let silencer = match event {
+        let no_reply_flag = match event {
             Event::Connect { .. } => NO_REPLY_CONNECT,
             Event::Helo(_) => NO_REPLY_HELO,
             Event::Mail(_) => NO_REPLY_MAIL,
@@ -169,6 +175,6 @@ impl Options {
             Event::Macros(_) | Event::Abort | Event::Quit | Event::NextClient => return false,
             _ => 0,
         };
-        self.flags & silencer == 0
+        self.flags & no_reply_flag == 0
     }
 }

@@ -3,7 +3,8 @@
 use super::Options;
 use crate::verdict::SmtpReply;
 
-/// The edits are allowed only at the end of a message, and a verdict must follow them.
+/// A packet for the mail server. Edits are allowed only at the end of a message, and a verdict must
+/// follow them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response<'a> {
     Negotiate(Options),
@@ -13,7 +14,7 @@ pub enum Response<'a> {
     /// No more of the body.
     Skip,
     Refuse(&'a SmtpReply),
-    /// For a mail server that does not read the reply as a format string.
+    /// A refusal for a mail server that does not read the reply as a format string.
     RefuseVerbatim(&'a SmtpReply),
     Discard,
     AddHeader {

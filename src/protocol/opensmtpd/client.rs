@@ -1,11 +1,9 @@
 //! One SMTP connection to smtpd.
 
-use data_encoding::BASE64;
-
 use super::event::{Event, Phase, Ticket};
-use super::message::Message;
+use super::message::{Content, Message};
 use super::policy::{self, Reply};
-use super::{Effects, Question};
+use super::{ClientId, Effects, Question};
 
 #[derive(Default)]
 pub struct Client {
@@ -14,7 +12,7 @@ pub struct Client {
     reverse_name: Vec<u8>,
     helo: Vec<u8>,
     user: Vec<u8>,
-    /// What the daemon asked to have sent back.
+    /// The daemon's last `turns`, which goes back with the next request.
     turns: String,
     transaction: Transaction,
 }
@@ -58,22 +56,13 @@ impl Client {
             }
             Phase::Recipient(recipient) => {
                 self.transaction.waiting = Some(ticket);
-                questions.push(self.question(ticket, b"RCPT", &[("recipient", recipient)]));
+                let request = self.request(b"RCPT", &[("recipient", recipient)], &[]);
+                questions.push(Question { client: ticket.client, request });
             }
             Phase::DataLine(line) => {
                 let message = &mut self.transaction.message;
-                if let Some(content) = message.take_line(ticket, line, tag_header, output) {
-                    let [header, body] =
-                        [&content.header, &content.body].map(|it| BASE64.encode(it));
-                    let recipients = self.transaction.recipients.join(&b',');
-                    let mut own =
-                        vec![("recipients", &recipients[..]), ("headers", header.as_bytes())];
-                    if self.transaction.message.wants_body {
-                        own.push(("body", body.as_bytes()));
-                        own.extend(content.is_cut.then_some(("body_is_cut", &b"yes"[..])));
-                    }
-                    questions.push(self.question(ticket, b"END-OF-MESSAGE", &own));
-                }
+                let content = message.take_line(ticket, line, tag_header, output);
+                questions.extend(content.map(|it| self.question_about(&it, ticket.client)));
             }
             Phase::Commit => {
                 let refusal = std::mem::take(&mut self.transaction).message.into_refusal();
@@ -83,7 +72,16 @@ impl Client {
         }
     }
 
-    fn question(&self, ticket: Ticket, state: &[u8], own: &[(&str, &[u8])]) -> Question {
+    fn question_about(&self, content: &Content, client: ClientId) -> Question {
+        let recipients = self.transaction.recipients.join(&b',');
+        let text = [("recipients", &recipients[..]), ("body_on_request", b"yes")];
+        let mut binary = vec![("headers", &content.header[..])];
+        binary.extend(content.body.as_deref().map(|body| ("body", body)));
+        Question { client, request: self.request(b"END-OF-MESSAGE", &text, &binary) }
+    }
+
+    /// Encodes a request with what is known of the connection, and these further attributes.
+    fn request(&self, state: &[u8], text: &[(&str, &[u8])], binary: &[(&str, &[u8])]) -> Vec<u8> {
         let count = self.transaction.recipients.len().to_string();
         let shared = [
             ("protocol_state", state),
@@ -98,20 +96,25 @@ impl Client {
             ("recipient_count", count.as_bytes()),
             ("queue_id", &self.transaction.queue_id),
         ];
-        let request = policy::request(shared.into_iter().chain(own.iter().copied()));
-        Question { client: ticket.client, request }
+        policy::request(&[&shared, text].concat(), binary)
     }
 
-    /// Only a refusal counts at RCPT. The sender is judged again with the header.
-    pub fn resume(&mut self, reply: Reply, tag_header: &str, effects: &mut Effects) {
-        let transaction = &mut self.transaction;
-        match transaction.waiting.take() {
-            Some(ticket) => {
-                transaction.message.wants_body |= reply.wants_body;
-                ticket.put_result(reply.refusal.as_deref(), &mut effects.output);
+    /// Takes the daemon's reply. At RCPT only a refusal counts, since the sender is judged again
+    /// with the header.
+    pub fn resume(&mut self, id: ClientId, reply: Reply, tag_header: &str, effects: &mut Effects) {
+        match self.transaction.waiting.take() {
+            Some(ticket) => ticket.put_result(reply.refusal.as_deref(), &mut effects.output),
+            None => {
+                let content = self.message().resume(&reply, tag_header, &mut effects.output);
+                effects.questions.extend(content.map(|it| self.question_about(&it, id)));
             }
-            None => transaction.message.resume(&reply, tag_header, &mut effects.output),
         }
-        self.turns = reply.turns.unwrap_or(std::mem::take(&mut self.turns));
+        if let Some(turns) = reply.turns {
+            self.turns = turns;
+        }
+    }
+
+    pub fn message(&mut self) -> &mut Message {
+        &mut self.transaction.message
     }
 }

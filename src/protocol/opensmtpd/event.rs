@@ -6,8 +6,10 @@ use std::net::IpAddr;
 use super::ClientId;
 use crate::protocol::{ip_address, split_at_byte};
 
-/// Up to protocol 0.6 smtpd silently cuts what a filter writes at 2,047 bytes, our prefix included.
-const MAX_OLD_LINE_BYTES: usize = 2047 - "filter-dataline|".len() - 2 * "0123456789abcdef|".len();
+/// The length of what stands before each line of a message that the filter passes on.
+pub const DATA_LINE_PREFIX_BYTES: usize = "filter-dataline|".len() + 2 * "0123456789abcdef|".len();
+/// Up to protocol 0.6 smtpd silently cuts what a filter writes at 2,047 bytes, with the prefix.
+const MAX_OLD_LINE_BYTES: usize = 2047 - DATA_LINE_PREFIX_BYTES;
 
 pub struct Line<'a> {
     pub client: ClientId,
@@ -44,7 +46,7 @@ pub enum Phase<'a> {
     Other,
 }
 
-/// What a response must quote.
+/// The session ID and token of a request, which its response must repeat.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub client: ClientId,
@@ -121,13 +123,13 @@ impl<'a> Phase<'a> {
     }
 }
 
-/// Takes `192.0.2.1:25` and `[2001:db8::1]:25`.
+/// Returns the address in `192.0.2.1:25` or `[2001:db8::1]:25`.
 fn without_port(source: &[u8]) -> Option<&[u8]> {
     let host = &source[..memchr::memrchr(b':', source)?];
     Some(host.strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]")).unwrap_or(host))
 }
 
-/// Filters see an address as it was typed, but smtpd takes all up to a colon for a source route.
+/// Drops a source route. Filters see an address as it was typed, but smtpd drops all up to a colon.
 fn mailbox(typed: &[u8]) -> &[u8] {
     let local = &typed[..memchr::memrchr(b'@', typed).unwrap_or(typed.len())];
     memchr::memchr(b':', local).map_or(typed, |colon| &typed[colon + 1..])
@@ -142,7 +144,8 @@ impl Ticket {
         }
     }
 
-    /// A line that smtpd would cut is folded instead, at a blank if it has one.
+    /// Passes on a line of the message. A line that smtpd would cut is folded, at a blank if it has
+    /// one.
     pub fn put_line(self, mut line: &[u8], output: &mut Vec<u8>) {
         let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
         let mut indent: &[u8] = b"";

@@ -1,47 +1,43 @@
 //! A message on its way through the filter, line by line.
+//!
+//! The daemon is first asked about the header alone. If it wants the body, it is asked again at the
+//! end of the message. Until its verdict the body is held back, since a tag goes into the header.
 
-use super::event::Ticket;
+use super::event::{DATA_LINE_PREFIX_BYTES, Ticket};
 use super::policy::Reply;
 use crate::protocol::split_at_byte;
 
-/// In base64 and with the recipients it fits into a policy request.
-pub const MAX_CONTENT_BYTES: usize = 1 << 20;
+/// The largest header. In base64 and with the recipients, it fits into a policy request.
+pub const MAX_HEADER_BYTES: usize = 1 << 20;
 
 /// What smtpd's own `junk` adds, and what its `maildir junk` looks for.
 const JUNK_HEADER: &str = "X-Spam: Yes";
 
 #[derive(Default)]
 pub struct Message {
-    pub wants_body: bool,
-    /// A copy for the daemon.
-    content: Content,
+    /// A copy of the header for the daemon.
+    header: Vec<u8>,
+    held: HeldLines,
     state: State,
 }
 
-#[derive(Default)]
+/// What the daemon is to see of a message.
 pub struct Content {
     pub header: Vec<u8>,
-    pub body: Vec<u8>,
-    pub is_cut: bool,
+    pub body: Option<Vec<u8>>,
 }
 
-/// The header stays open for a tag, so all after it is held back until the daemon replies.
 enum State {
     /// Lines are passed on at once, but for forged tags.
-    InHeader {
-        is_in_forged_tag: bool,
-    },
-    InBody {
-        held: Vec<u8>,
-    },
-    Waiting {
-        ticket: Ticket,
-        held: Vec<u8>,
-    },
-    /// smtpd takes a refusal only after the last line.
-    Judged {
-        refusal: Option<String>,
-    },
+    InHeader { is_in_forged_tag: bool },
+    /// The daemon has been asked about the header.
+    HeaderSent(Ticket),
+    /// The daemon wants the body, which has not ended yet.
+    InBody(Ticket),
+    /// The daemon has been asked about the whole message.
+    BodySent(Ticket),
+    /// A refusal waits here, since smtpd takes one only after the last line.
+    Judged { refusal: Option<String> },
 }
 
 impl Default for State {
@@ -50,8 +46,45 @@ impl Default for State {
     }
 }
 
+/// The line that ends the header and all lines after it, dot-stuffed as smtpd sent them.
+#[derive(Default)]
+struct HeldLines {
+    /// Each line ends in LF.
+    text: Vec<u8>,
+    count: usize,
+    /// The lone dot that ends the message has come.
+    is_complete: bool,
+}
+
+impl HeldLines {
+    fn push(&mut self, line: &[u8]) {
+        self.text.extend_from_slice(line);
+        self.text.push(b'\n');
+        self.count += 1;
+        self.is_complete = line == b".";
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.text.split(|&byte| byte == b'\n').take(self.count)
+    }
+
+    /// The body as its sender wrote it.
+    fn body(&self) -> Vec<u8> {
+        let mut body = Vec::with_capacity(self.text.len() + self.count);
+        for line in self.iter().skip(1).take_while(|line| *line != b".") {
+            body.extend_from_slice(unstuffed(line));
+            body.extend_from_slice(b"\r\n");
+        }
+        body
+    }
+}
+
+fn unstuffed(line: &[u8]) -> &[u8] {
+    line.strip_prefix(b".").unwrap_or(line)
+}
+
 impl Message {
-    /// Returns what the daemon is to see, if this line completes it.
+    /// Takes the next line. Returns the content to ask about, if this line completes it.
     pub fn take_line(
         &mut self,
         ticket: Ticket,
@@ -59,63 +92,88 @@ impl Message {
         tag_header: &str,
         output: &mut Vec<u8>,
     ) -> Option<Content> {
-        let (content, unstuffed) = (&mut self.content, line.strip_prefix(b".").unwrap_or(line));
         match &mut self.state {
             State::InHeader { .. } if matches!(line, b"" | b".") => {
-                let mut held = Vec::new();
-                ticket.put_line(line, &mut held);
-                if line == b"." || !self.wants_body {
-                    return self.ask(ticket, held);
-                }
-                self.state = State::InBody { held };
+                self.held.push(line);
+                self.state = State::HeaderSent(ticket);
+                return Some(Content { header: self.header.clone(), body: None });
             }
             State::InHeader { is_in_forged_tag } => {
-                if !matches!(unstuffed, [b' ' | b'\t', ..]) {
-                    *is_in_forged_tag = split_at_byte(unstuffed, b':').is_some_and(|(name, _)| {
+                let text = unstuffed(line);
+                if !matches!(text, [b' ' | b'\t', ..]) {
+                    *is_in_forged_tag = split_at_byte(text, b':').is_some_and(|(name, _)| {
                         name.trim_ascii().eq_ignore_ascii_case(tag_header.as_bytes())
                     });
                 }
                 if !*is_in_forged_tag {
                     ticket.put_line(line, output);
                 }
-                content.header.extend([unstuffed, b"\n"].into_iter().flatten());
-                if content.header.len() > MAX_CONTENT_BYTES {
+                self.header.extend_from_slice(text);
+                self.header.push(b'\n');
+                if self.header.len() > MAX_HEADER_BYTES {
                     let refusal = "552 5.3.4 The message header is too large to be checked";
-                    (*content, self.state) =
-                        (Content::default(), State::Judged { refusal: Some(refusal.into()) });
+                    self.set_verdict(Some(refusal.into()));
                 }
             }
-            State::InBody { held } => {
-                ticket.put_line(line, held);
-                content.is_cut =
-                    content.header.len() + content.body.len() + unstuffed.len() > MAX_CONTENT_BYTES;
-                if line == b"." || content.is_cut {
-                    let held = std::mem::take(held);
-                    return self.ask(ticket, held);
-                }
-                content.body.extend([unstuffed, b"\r\n"].into_iter().flatten());
-            }
-            State::Waiting { held, .. } => ticket.put_line(line, held),
+            State::HeaderSent(_) | State::InBody(_) | State::BodySent(_) => self.held.push(line),
             State::Judged { .. } => ticket.put_line(line, output),
         }
-        None
+        self.whole_content()
     }
 
-    fn ask(&mut self, ticket: Ticket, held: Vec<u8>) -> Option<Content> {
-        self.state = State::Waiting { ticket, held };
-        Some(std::mem::take(&mut self.content))
-    }
-
-    pub fn resume(&mut self, reply: &Reply, tag_header: &str, output: &mut Vec<u8>) {
-        let State::Waiting { ticket, held } = &mut self.state else { return };
-        let mut add = |line: &str| ticket.put_line(line.as_bytes(), output);
-        reply.tag.iter().for_each(|tag| add(tag));
-        if reply.is_quarantined {
-            add(&format!("{tag_header}: quarantined"));
-            add(JUNK_HEADER);
+    /// Takes the daemon's reply. Returns the content to ask about next, if it wants a body that has
+    /// already ended.
+    pub fn resume(
+        &mut self,
+        reply: &Reply,
+        tag_header: &str,
+        output: &mut Vec<u8>,
+    ) -> Option<Content> {
+        match self.state {
+            State::HeaderSent(ticket) if reply.wants_body => self.state = State::InBody(ticket),
+            State::HeaderSent(ticket) | State::BodySent(ticket) => {
+                let mut add = |line: &str| ticket.put_line(line.as_bytes(), output);
+                reply.tag.iter().for_each(|tag| add(tag));
+                if reply.is_quarantined {
+                    add(&format!("{tag_header}: quarantined"));
+                    add(JUNK_HEADER);
+                }
+                self.held.iter().for_each(|line| ticket.put_line(line, output));
+                self.set_verdict(reply.refusal.clone());
+            }
+            _ => {}
         }
-        output.append(held);
-        self.state = State::Judged { refusal: reply.refusal.clone() };
+        self.whole_content()
+    }
+
+    /// Returns the whole message once, as soon as the daemon wants its body and that has ended.
+    fn whole_content(&mut self) -> Option<Content> {
+        match self.state {
+            State::InBody(ticket) if self.held.is_complete => {
+                self.state = State::BodySent(ticket);
+                let header = std::mem::take(&mut self.header);
+                Some(Content { header, body: Some(self.held.body()) })
+            }
+            _ => None,
+        }
+    }
+
+    fn set_verdict(&mut self, refusal: Option<String>) {
+        *self = Self { state: State::Judged { refusal }, ..Self::default() };
+    }
+
+    /// The memory that the held lines take when they are passed on.
+    pub fn held_bytes(&self) -> usize {
+        self.held.text.len() + self.held.count * DATA_LINE_PREFIX_BYTES
+    }
+
+    /// Drops a body that is still arriving, and defers the message.
+    pub fn defer_for_memory(&mut self, output: &mut Vec<u8>) {
+        if let State::InBody(ticket) = self.state {
+            // Without the line that ends the header, smtpd would refuse the message for good.
+            ticket.put_line(b"", output);
+            self.set_verdict(Some("451 4.3.1 Too many large messages are under way".into()));
+        }
     }
 
     pub fn into_refusal(self) -> Option<String> {

@@ -15,8 +15,12 @@ use event::{Event, Line};
 
 pub use policy::Reply;
 
-/// smtpd passes on lines of up to 64 KiB.
+/// The longest line that is read from smtpd, which passes on lines of up to 64 KiB.
 const MAX_LINE_BYTES: usize = 128 << 10;
+/// The memory for all bodies that wait for a verdict. Past it, large messages are deferred.
+const MAX_HELD_BYTES: usize = 256 << 20;
+/// A body up to this size is held even if [`MAX_HELD_BYTES`] is used up.
+const SMALL_BODY_BYTES: usize = 1 << 20;
 
 const REGISTRATION: &str = "\
 register|report|smtp-in|link-connect
@@ -56,11 +60,13 @@ pub struct Filter {
     clients: HashMap<ClientId, Client>,
     /// The start of a line whose end has not arrived, cut at the limit.
     partial: Vec<u8>,
+    /// The sum of the messages' `held_bytes`.
+    held_bytes: usize,
 }
 
 impl Filter {
     pub fn new(tag_header: String) -> Self {
-        Self { tag_header, clients: HashMap::new(), partial: Vec::new() }
+        Self { tag_header, clients: HashMap::new(), partial: Vec::new(), held_bytes: 0 }
     }
 
     /// Takes the next bytes from smtpd. Only LF ends a line: a CR belongs to the message.
@@ -81,7 +87,9 @@ impl Filter {
     /// Takes the reply to a question. Its client may have gone meanwhile.
     pub fn resume(&mut self, id: ClientId, reply: Reply, effects: &mut Effects) {
         if let Some(client) = self.clients.get_mut(&id) {
-            client.resume(reply, &self.tag_header, effects);
+            self.held_bytes -= client.message().held_bytes();
+            client.resume(id, reply, &self.tag_header, effects);
+            self.held_bytes += client.message().held_bytes();
         }
     }
 
@@ -89,13 +97,20 @@ impl Filter {
         if line == b"config|ready" {
             return effects.output.extend_from_slice(REGISTRATION.as_bytes());
         }
-        match Line::parse(line) {
-            Some(Line { client, event: Event::Disconnected }) => _ = self.clients.remove(&client),
-            Some(Line { client, event }) => {
-                self.clients.entry(client).or_default().handle(event, &self.tag_header, effects);
-            }
-            None => {}
+        let Some(Line { client: id, event }) = Line::parse(line) else { return };
+        let client = self.clients.entry(id).or_default();
+        self.held_bytes -= client.message().held_bytes();
+        if let Event::Disconnected = event {
+            self.clients.remove(&id);
+            return;
         }
+        client.handle(event, &self.tag_header, effects);
+        let message = client.message();
+        let bytes = message.held_bytes();
+        if bytes > SMALL_BODY_BYTES && self.held_bytes + bytes > MAX_HELD_BYTES {
+            message.defer_for_memory(&mut effects.output);
+        }
+        self.held_bytes += message.held_bytes();
     }
 }
 

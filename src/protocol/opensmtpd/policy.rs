@@ -1,15 +1,18 @@
 //! The client's side of the policy protocol.
 
-/// What is to be done with a recipient or a message; by default nothing. No text breaks a line.
+use data_encoding::BASE64;
+
+/// What is to be done with a recipient or a message; by default nothing. No text has a line break.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
-    /// With its codes: `550 5.7.1 text`.
+    /// An SMTP reply with its codes: `550 5.7.1 text`.
     pub refusal: Option<String>,
     pub is_quarantined: bool,
     /// A whole header line.
     pub tag: Option<String>,
     /// To be sent back with the next request of this SMTP connection.
     pub turns: Option<String>,
+    /// The daemon needs the body for its verdict on the message.
     pub wants_body: bool,
 }
 
@@ -51,13 +54,20 @@ impl Reply {
     }
 }
 
-/// No value can add an attribute: each is a part of one line from smtpd, or is in base64.
-pub(super) fn request<'a>(attributes: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Vec<u8> {
+/// Encodes a request. The values of `binary` come last, in base64. Each value of `text` must be a
+/// part of one line from smtpd, so that it cannot add an attribute.
+pub(super) fn request(text: &[(&str, &[u8])], binary: &[(&str, &[u8])]) -> Vec<u8> {
     let mut request = b"request=smtpd_access_policy\n".to_vec();
-    for (name, value) in attributes {
-        for part in [name.as_bytes(), b"=", value, b"\n"] {
-            request.extend_from_slice(part);
-        }
+    for (name, value) in text {
+        request.extend_from_slice(&[name.as_bytes(), b"=", value, b"\n"].concat());
+    }
+    for (name, value) in binary {
+        request.extend_from_slice(&[name.as_bytes(), b"="].concat());
+        let (start, length) = (request.len(), BASE64.encode_len(value.len()));
+        request.reserve_exact(length + b"\n\n".len());
+        request.resize(start + length, 0);
+        BASE64.encode_mut(value, &mut request[start..]);
+        request.push(b'\n');
     }
     request.push(b'\n');
     request

@@ -3,7 +3,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::message::MAX_CONTENT_BYTES;
+use super::message::MAX_HEADER_BYTES;
 use super::*;
 
 /// Plays smtpd.
@@ -63,7 +63,7 @@ fn the_daemon_learns_what_smtpd_knows() {
         "request=smtpd_access_policy\nprotocol_state=END-OF-MESSAGE\nsender=a|b@x.test\n\
          client_address=2001:db8::1\nclient_name=mx.test\nreverse_client_name=mx.test\nhelo_name=mx.test\n\
          sasl_username=\nheaders_follow=yes\nturns=\nrecipient_count=2\nqueue_id=0badcafe\n\
-         recipients=one@y.test,two@y.test\nheaders={}\n\n",
+         recipients=one@y.test,two@y.test\nbody_on_request=yes\nheaders={}\n\n",
         BASE64.encode(b"From: c@x.test\n")
     );
     assert_eq!(smtpd.answer_last("DUNNO"), expected);
@@ -119,26 +119,42 @@ fn forged_tags_give_way_to_the_real_one() {
 }
 
 #[test]
-fn a_wanted_body_is_shown_up_to_the_limit_and_comes_back_whole() {
-    for (lines, is_cut) in [(10, false), (2 * MAX_CONTENT_BYTES / 1000, true)] {
+fn a_wanted_body_is_shown_and_comes_back_whole() {
+    let long = "x".repeat(1000);
+    let message = [vec!["To: u", "", "..first"], vec![&*long; 2000], vec!["."]].concat();
+    let body = format!(".first\r\n{}", format!("{long}\r\n").repeat(2000));
+    for lines_before_reply in [2, 10, message.len()] {
         let mut smtpd = Smtpd::new("0.7");
-        smtpd.request(1, "rcpt-to", "u@y.test");
-        smtpd.answer_last("DUNNO\nwants=body");
-        let long = "x".repeat(1000);
-        let message = [vec!["To: u", "", "..first"], vec![&*long; lines], vec!["."]].concat();
-        smtpd.data(1, &message);
+        smtpd.data(1, &message[..lines_before_reply]);
+        assert!(!smtpd.answer_last("DUNNO\nwants=body").contains("\nbody="));
+        smtpd.data(1, &message[lines_before_reply..]);
         let request = smtpd.answer_last("DUNNO");
-        assert!(request.contains(&format!("\nbody={}", BASE64.encode(b".first\r\nx"))));
-        assert_eq!(request.contains("body_is_cut=yes"), is_cut);
-        assert!(smtpd.responses()[1..] == message);
+        assert!(request.ends_with(&format!("\nbody={}\n\n", BASE64.encode(body.as_bytes()))));
+        assert!(smtpd.responses() == message);
+        assert_eq!(smtpd.filter.held_bytes, 0);
     }
+}
+
+#[test]
+fn a_large_body_is_deferred_while_others_take_all_memory() {
+    let mut smtpd = Smtpd::new("0.7");
+    smtpd.filter.held_bytes = MAX_HELD_BYTES;
+    smtpd.data(1, &["To: u", ""]);
+    smtpd.answer_last("DUNNO\nwants=body");
+    smtpd.data(1, &vec![&*"x".repeat(1024); SMALL_BODY_BYTES / 1024]);
+    smtpd.data(1, &["."]);
+    smtpd.request(1, "commit", "");
+    let responses = smtpd.responses();
+    assert_eq!(responses[..2], ["To: u", ""]);
+    assert!(responses.last().unwrap().starts_with("reject|451 4.3.1 "));
+    assert_eq!(smtpd.filter.held_bytes, MAX_HELD_BYTES);
 }
 
 #[test]
 fn a_header_past_the_limit_is_refused() {
     let mut smtpd = Smtpd::new("0.7");
     let padding = format!("X: {}", "x".repeat(1020));
-    smtpd.data(1, &vec![&*padding; MAX_CONTENT_BYTES / 1024]);
+    smtpd.data(1, &vec![&*padding; MAX_HEADER_BYTES / 1024]);
     smtpd.data(1, &["From: hidden@x.test", "", "."]);
     smtpd.request(1, "commit", "");
     assert!(smtpd.responses().last().unwrap().starts_with("reject|552 "));

@@ -51,6 +51,60 @@ fn a_whole_message_can_be_asked_about() {
     assert!(ask("From: a@spam.test").starts_with("550 5.6.0"));
 }
 
+/// A request whose body has this much padding before a link to `host`. It lacks the last line end.
+fn with_link_after(bytes: usize, host: &str) -> String {
+    let body = format!("{}\n", "x".repeat(99)).repeat(bytes / 100) + &format!("http://{host}/\n");
+    format!("sender={CLEAN}\nrecipients=u@rcpt.test\nbody={}", BASE64.encode(body.as_bytes()))
+}
+
+#[test]
+fn a_link_is_found_at_the_end_of_a_long_body_that_is_not_kept() {
+    let daemon = Site::blocking("link:shop.test", "").serve(&["policy"]);
+    let ask = |request: &str| half_closed(&daemon, "policy", request);
+    let listed = with_link_after(1_700_000, "shop.test");
+    for end in ["", "\n", "\r\n\r\n", "\nbody=eA==\nbody_is_cut=\n\n"] {
+        assert!(ask(&format!("{listed}{end}")).starts_with("action=550 5.7.1"), "{end:?}");
+    }
+    assert!(ask(&format!("{listed}\nsasl_username=joe\n\n")).starts_with("action=451 "));
+    let short = with_link_after(1_000_000, "shop.test");
+    assert_eq!(ask(&format!("{short}\nsasl_username=joe\n\n")), "action=DUNNO\n\n");
+
+    let before = daemon.kilobytes("VmHWM");
+    let two = with_link_after(20_000_000, "other.test") + "\n\n" + &listed;
+    assert!(ask(&two).starts_with("action=DUNNO\n\naction=550 5.7.1"));
+    assert!(daemon.kilobytes("VmHWM") < before + 12_000);
+}
+
+#[test]
+fn a_body_is_asked_for_only_if_needed_and_a_cut_one_never_passes_silently() {
+    let offer = "body_on_request=yes\n";
+    let without_body = format!("{offer}sender={CLEAN}\nrecipients=u@rcpt.test\n");
+    let cut = |bytes| with_link_after(bytes, "other.test") + "\nbody_is_cut=yes";
+
+    let daemon = Site::blocking("subject:\"offer\"", "").serve(&["policy"]);
+    assert_eq!(half_closed(&daemon, "policy", &without_body), "action=DUNNO\n\n");
+
+    let daemon = Site::blocking("link:shop.test", "").serve(&["policy"]);
+    let ask = |request: &str| half_closed(&daemon, "policy", request);
+    assert_eq!(ask(&without_body), "action=DUNNO\nwants=body\n\n");
+    assert_eq!(ask(&cut(100)), "action=DUNNO\n\n");
+    daemon.log_line("judged without its whole body");
+    for bytes in [100, 1_700_000] {
+        assert!(ask(&format!("{offer}{}", cut(bytes))).starts_with("action=550 5.6.0"));
+    }
+}
+
+#[test]
+fn an_envelope_hit_is_logged_once_if_the_message_follows() {
+    let daemon = Site::blocking("bulk.test TAG", "").serve(&["policy"]);
+    for (attribute, queue_id) in [("recipient", "first"), ("recipients", "second")] {
+        let known = [("sender", "a@bulk.test"), ("headers_follow", "yes"), ("queue_id", queue_id)];
+        daemon.policy().ask(&[&known[..], &[(attribute, "u@rcpt.test")]].concat());
+    }
+    daemon.log_line("queue_id=second");
+    assert!(!daemon.log().contains("queue_id=first"));
+}
+
 #[test]
 fn a_table_refuses_in_place_of_a_discard_while_any_recipient_is_exempt() {
     for (settings, action, outcome) in

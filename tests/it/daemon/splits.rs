@@ -181,6 +181,15 @@ fn by_policy_no_action_for_a_whole_message_reaches_a_recipient_who_differs() {
         assert_eq!(retry, ["452", "DUNNO"]);
         assert_eq!(ask(&format!("7{sender}"), sender, "bob"), action);
     }
+    // Ten are withheld and ten differ. The retry, if Postfix has hung up, cannot be split either.
+    for (sender, action) in [("b@drop.test", "FILTER"), ("b@hold.test", "HOLD")] {
+        let users = (0..10).map(|n| format!("u{n}")).chain(vec!["ann".to_owned(); 10]);
+        let mut attempt = |number| -> Vec<_> {
+            users.clone().map(|user| ask(&format!("{number}{sender}"), sender, &user)).collect()
+        };
+        assert_eq!(attempt(8), [[action; 10], ["452"; 10]].concat());
+        assert_eq!(attempt(9), [&["452"; 9][..], &["PREPEND"], &["DUNNO"; 10]].concat());
+    }
 }
 
 #[test]

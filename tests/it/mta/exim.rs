@@ -16,6 +16,12 @@ fn start_exim() {
 }
 
 fn start_with_policy() -> Daemon {
+    add_manuals_lines();
+    start_exim();
+    serve("mail-servers#exim", "policy")
+}
+
+fn add_manuals_lines() {
     edit(
         TEMPLATE,
         "\nbegin acl\n",
@@ -27,8 +33,6 @@ fn start_with_policy() -> Daemon {
     add_below("begin routers", &snippet("mail-servers", "bloomgate_quarantine:"));
     add_below("begin transports", &snippet("mail-servers", "bloomgate_queue:"));
     append(TEMPLATE, ANY_LOGIN);
-    start_exim();
-    serve("mail-servers#exim", "policy")
 }
 
 fn check_each_message_counts_once(daemon: &Daemon) {
@@ -105,6 +109,29 @@ fn quoting_and_padding_hide_nothing() {
 
         assert_reply(&send(CLEAN, &[USER], &padded_header(64_000)).reply, "550 5.7.1");
         assert_reply(&send(CLEAN, &[USER], &padded_header(70_000)).reply, "552 5.3.4");
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn a_long_body_is_seen_whole() {
+    on_debian(Some("exim"), || check_long_bodies(&start_with_policy()));
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn the_lines_of_version_0_5_keep_working_and_doctor_names_them() {
+    on_debian(Some("exim"), || {
+        add_manuals_lines();
+        edit(TEMPLATE, "visible = 500M", "visible = 1M");
+        edit(TEMPLATE, "  accept  condition = ${if !def:acl_m_bg_question}\n", "");
+        edit(TEMPLATE, &snippet("mail-servers", "=END-OF-MESSAGE"), include_str!("exim-0.5.0.txt"));
+        start_exim();
+        let daemon = serve("mail-servers#exim", "policy");
+        check_other_fields();
+        deliver(CLEAN, &[USER], &format!("\n{}", long_body()));
+        daemon.log_line("judged without its whole body");
+        assert_says(&daemon.run(&["doctor"]).stdout, &["message_body_visible = 500M"]);
     });
 }
 

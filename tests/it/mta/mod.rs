@@ -89,6 +89,7 @@ server:
     local-data: "example.com A 198.51.100.77"
     local-zone: "100.51.198.in-addr.arpa" static
     local-data-ptr: "198.51.100.77 pc7.dyn.example.net"
+    local-data: 'ed._domainkey.partner.example TXT "v=DKIM1; k=ed25519; p=I3BhBWD7gkcsPeL7yQLugx8RTVIqmksNoI8aoL1jgXo="'
 "#;
 
 pub fn start_unbound() {
@@ -210,6 +211,37 @@ fn check_other_fields() {
         assert!(reply.starts_with("550 5.7.1") && reply.contains(refused), "{reply}");
     }
     assert_reply(&client(88, "client.test").send(CLEAN, &[USER], "").reply, "250");
+}
+
+/// The header of a mail whose body is [`long_body`], as dkimpy signed it.
+const SIGNED_HEADER: &str = "\
+DKIM-Signature: v=1; a=ed25519-sha256; c=relaxed/simple;
+ d=partner.example; i=@partner.example; q=dns/txt; s=ed; t=1799025185;
+ h=from : subject; bh=4C29dbHtT5Ibnb1P1LbthKomw2fJzyR7PSJ34c3UZGk=;
+ b=3AL5WRvBOti+Q8EjJGb6Fq6baNMfkmkk5bWqTSwIbPKshUgyKWXaXzUJc0aRbKXo0/6qh
+ bNU6yzrAeoP+jUzAw==
+From: ann@partner.example
+Subject: act now
+";
+
+/// 3 MB of lines that begin with a stuffed dot.
+fn long_body() -> String {
+    format!("..{}\n", "filler ".repeat(10)).repeat(45_000)
+}
+
+/// Links and DKIM see all of a long body.
+fn check_long_bodies(daemon: &Daemon) {
+    daemon.run(&["add", "--as", "allow", "partner.example"]).ok();
+    let body = long_body();
+    let send = |message: String| client(88, "client.test").send_message(CLEAN, &[USER], &message);
+    let reply = send(format!("Subject: hello\n\n{body}see http://shop.example/\n")).reply;
+    assert_says(&reply, &["550 5.7.1", "Link to shop.example"]);
+    assert_reply(&send(format!("{SIGNED_HEADER}\n{body}")).reply, "250");
+    assert_reply(&send(format!("{SIGNED_HEADER}\n{body}more\n")).reply, "550 5.7.1");
+    let tagged = deliver("suspect@example.net", &[USER], &format!("\n{body}"));
+    assert!(
+        tagged.contains("X-Bloomgate: listed") && tagged.matches("\n.filler").count() == 45_000
+    );
 }
 
 /// Only `other@` blocks the author, and only `postmaster@` is spared the tag.

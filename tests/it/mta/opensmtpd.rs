@@ -55,3 +55,9 @@ fn smtpd_outlives_the_daemon() {
         deliver(CLEAN, &[USER], "");
     });
 }
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
+fn a_long_body_is_seen_whole() {
+    on_debian(Some("opensmtpd"), || check_long_bodies(&start_smtpd()));
+}

@@ -9,6 +9,8 @@ const OTHER: &str = "other@example.org";
 const POSTMASTER: &str = "postmaster@example.org";
 /// A mailing list of [`OTHER`] and [`USER`].
 const TEAM: &str = "team@example.org";
+/// Stands in a message for a byte that is not valid UTF-8.
+const LATIN_1: char = '\x01';
 
 /// One SMTP transaction at Stalwart, with the stages `rcpt` and `data`.
 struct Session<'a> {
@@ -64,14 +66,20 @@ impl<'a> Session<'a> {
         if let Some(message) = message {
             let headers = message.lines().map_while(|line| line.split_once(": "));
             events.push((b'T', String::new()));
-            events.extend(headers.map(|(name, value)| (b'L', format!("{name}\0{value}\0"))));
+            let headers =
+                headers.map(|it| [it.0, it.1].map(|it| if it.contains(LATIN_1) { "" } else { it }));
+            events.extend(headers.map(|[name, value]| (b'L', format!("{name}\0{value}\0"))));
             let whole = message.replace('\n', "\r\n");
-            events.extend([(b'N', String::new()), (b'B', whole), (b'E', String::new())]);
+            events.push((b'N', String::new()));
+            let chunks = whole.as_bytes().chunks(65_535);
+            events.extend(chunks.map(|it| (b'B', String::from_utf8_lossy(it).into())));
+            events.push((b'E', String::new()));
         }
         let mut handled = Handled::default();
-        let mut verdicts = events
-            .into_iter()
-            .filter_map(|(letter, payload)| milter.event(letter, payload.as_bytes(), &mut handled));
+        let mut verdicts = events.into_iter().filter_map(|(letter, payload)| {
+            let bytes = payload.bytes().map(|byte| if byte == LATIN_1 as u8 { 0xE9 } else { byte });
+            milter.event(letter, &bytes.collect::<Vec<_>>(), &mut handled)
+        });
         let verdict = verdicts.find(|verdict| verdict != "accept").unwrap_or("accept".into());
         Handled { verdict, ..handled }
     }
@@ -150,4 +158,33 @@ fn the_headers_that_come_again_are_not_read_as_the_body() {
     let encoded = format!("Subject: hello\nContent-Transfer-Encoding: base64\n\n{link}\n");
     assert!(session.data(&encoded).is_rejected());
     assert_eq!(session.data("X-Mailer: http://shop.example/\n\ntext\n").verdict, "accept");
+}
+
+#[test]
+fn a_header_that_comes_empty_is_read_from_the_raw_message() {
+    let senders_only = Site::blocking(LISTED, "").serve(&["milter"]);
+    let all_fields = serve_stalwart();
+    let send = |daemon, message: &str| {
+        Session { recipients: vec![USER], ..Session::new(daemon, CLEAN) }.data(message).verdict
+    };
+    let from = |address| format!("From: Ren{LATIN_1} <{address}>\n");
+    let padding = format!("X-Padding: {}\n", "x".repeat(988)).repeat(100);
+    for daemon in [&senders_only, &all_fields] {
+        for before in ["", "To: u\n", &format!("X{LATIN_1}: y\n"), &padding] {
+            for after in ["", "\ntext\n"] {
+                assert_reply(
+                    &send(daemon, &format!("{before}{}{after}", from(LISTED))),
+                    "550 5.7.1",
+                );
+            }
+        }
+        assert_eq!(
+            send(daemon, &format!("Reply-To: \n{}\n{}", from(CLEAN), from(LISTED))),
+            "accept"
+        );
+    }
+    assert_reply(&send(&all_fields, &format!("Subject: act now {LATIN_1}\n\ntext\n")), "550 5.7.1");
+    let link = data_encoding::BASE64.encode(b"see http://shop.example/\n");
+    let encoding = format!("Content-Transfer-Encoding: base64 ({LATIN_1})\n");
+    assert_reply(&send(&all_fields, &format!("{padding}{encoding}\n{link}\n")), "550 5.7.1");
 }

@@ -8,7 +8,11 @@ use crate::cli::mta::Mta;
 use crate::config::Protocol;
 use crate::entry::{Field, FieldSet, Stage};
 
+/// Exim's default for `message_size_limit`.
+const EXIM_MESSAGE_BYTES: u64 = 50 << 20;
+
 impl Checker<'_> {
+    /// Checks the text of the mail server's settings, which was read from `config`.
     pub fn text(&mut self, text: &str, config: &Path) {
         let mta = self.mta;
         let found: Vec<_> = sockets_in(text).iter().filter_map(|it| self.listener_at(it)).collect();
@@ -69,7 +73,7 @@ impl Checker<'_> {
     }
 }
 
-/// What is wrong with the lines for bloomgate, and what to do.
+/// The first fault in Exim's lines for bloomgate, and what to do about it.
 fn exim_fault(text: &str) -> Option<(&'static str, &'static str)> {
     let has = |pattern: &str| regex(pattern).is_match(text);
     // Up to the question, or to the next ACL if an included file asks it.
@@ -93,7 +97,44 @@ fn exim_fault(text: &str) -> Option<(&'static str, &'static str)> {
             "accepts some recipients before it asks, and those share the fate of the others",
             "move the question to the top of acl_check_rcpt",
         ))
+    } else if text.contains("$message_body") {
+        exim_body_fault(text)
     } else {
         None
     }
+}
+
+/// Why Exim does not show the daemon each body as it was sent, and what to do about it.
+fn exim_body_fault(text: &str) -> Option<(&'static str, &'static str)> {
+    let largest = exim_size(text, "message_size_limit").unwrap_or(EXIM_MESSAGE_BYTES);
+    if !text.contains("body_on_request") {
+        Some((
+            "has the lines for bloomgate 0.5, with which links after the first MiB pass and DKIM proves no longer mail",
+            "set `message_body_visible = 500M`, and replace ask_bloomgate and the lines in acl_check_data",
+        ))
+    } else if exim_size(text, "message_body_visible").is_some_and(|visible| visible < largest) {
+        Some((
+            "shows only the start of a large body, so such mail is refused if a list can block links",
+            "set message_body_visible to message_size_limit or more",
+        ))
+    } else if !regex(r"(?m)^message_body_newlines\s*(=\s*(true|yes))?$").is_match(text) {
+        Some((
+            "shows the body without its line ends, which hides links and breaks DKIM",
+            "set `message_body_newlines = true`",
+        ))
+    } else {
+        None
+    }
+}
+
+/// The value of an option such as `50M`, or `None` if it is unset or a macro.
+fn exim_size(text: &str, option: &str) -> Option<u64> {
+    let found = regex(&format!(r"(?mi)^{option}\s*=\s*(\d+)([KMG]?)$")).captures(text)?;
+    let unit: u64 = match &*found[2].to_ascii_uppercase() {
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        "G" => 1 << 30,
+        _ => 1,
+    };
+    found[1].parse::<u64>().ok()?.checked_mul(unit)
 }
