@@ -21,9 +21,9 @@ pub use hash::{Digest, Fingerprint, HashKind, Sha256Batch};
 pub use header::header_addresses;
 pub use key::{Key, KeyError, KeyKind, MAX_DOMAIN_BYTES};
 pub use mention::mentions;
-pub use protected::{Protected, Protection};
+pub use protected::{Protected, Protection, TENANT_HOSTS};
 use syntax::{Bare, Parts};
-pub use syntax::{bare_ip, has_host_name_characters, parse_ip, parse_peer_ip};
+pub use syntax::{bare_ip, has_host_name_characters, is_private, parse_ip, parse_peer_ip};
 
 use crate::scan::ByteSet;
 

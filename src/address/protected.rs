@@ -15,7 +15,7 @@ static PROVIDERS: LazyLock<HashSet<&str>> =
 static MAJOR_SITES: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("hosts.txt").split_ascii_whitespace().collect());
 /// Each subdomain of these belongs to one customer, yet they are not on the Public Suffix List.
-const TENANT_HOSTS: [&str; 5] =
+pub const TENANT_HOSTS: [&str; 5] =
     ["onmicrosoft.com", "sharepoint.com", "mailgun.org", "zendesk.com", "freshdesk.com"];
 /// Users that send wanted mail at nearly every domain.
 const ROLE_NAMES: &str = "abuse@ admin@ billing@ bounce@ bounces@ contact@ do-not-reply@ \

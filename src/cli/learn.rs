@@ -17,8 +17,9 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::daemon::control::Request;
 use crate::entry::Conditions;
-use crate::learn::{Choice, Class, Lesson, Outcome, Report, for_each_message};
+use crate::learn::{Choice, Class, Lesson, Outcome, Report};
 use crate::list::decompressed;
+use crate::mail::for_each_message;
 use crate::parallel;
 use crate::verdict::one_line;
 
@@ -175,7 +176,8 @@ impl Run<'_> {
         let parsed: Vec<_> = unread.iter().map(|_| OnceLock::new()).collect();
         let Ok(()) = parallel::for_each(parallel::cores(), unread.len(), |(), at| {
             let Unread { raw, place, choice } = &unread[at];
-            parsed[at].get_or_init(|| Report::read(raw, place, class, *choice));
+            parsed[at]
+                .get_or_init(|| Report::read(raw, place, class, *choice, &self.settings.site));
             Ok::<_, std::convert::Infallible>(())
         });
         for (message, reports) in unread.iter().zip(parsed) {

@@ -86,13 +86,14 @@ impl Explainer<'_> {
         mails: &[MailExcerpt],
         chosen: Option<usize>,
     ) -> Result<Explanation, QuestionError> {
-        let is_doubtful = |mail: &MailExcerpt| {
-            mail.title.enclosure == Some(Enclosure::Quoted) && !is_report(&mails[0].excerpt)
-        };
+        let is_report =
+            |outer: &MailExcerpt| is_report(&outer.excerpt.headers(), self.lists.site());
         let position = chosen.unwrap_or_else(|| match mails {
-            // A spam can attach or quote an innocent mail.
+            // A spam can quote an innocent mail.
             [outer, inner, ..]
-                if is_doubtful(inner) && !is_forward_subject(&outer.title.subject) =>
+                if inner.title.enclosure == Some(Enclosure::Quoted)
+                    && !is_report(outer)
+                    && !is_forward_subject(&outer.title.subject) =>
             {
                 0
             }
@@ -101,8 +102,8 @@ impl Explainer<'_> {
         });
         let judged = mails.get(position).ok_or(QuestionError::NoSuchMail(position))?;
         let mut explanation = self.saved(judged)?;
-        if is_doubtful(judged) {
-            let warning = "Careful: the outer message came from outside the site, and a spam can quote an innocent mail.";
+        if position > 0 && !is_report(&mails[0]) {
+            let warning = "Careful: the outer message came from outside the site, and a spam can enclose an innocent mail.";
             let blocks = explanation.suggestions.iter_mut().filter(|it| it.kind == ListKind::Block);
             blocks.for_each(|it| _ = it.warning.get_or_insert(warning.into()));
         }

@@ -12,7 +12,7 @@ mod text;
 pub use header::{display_names, subject};
 pub use link::{Link, LinkLimit, MAX_LINKS};
 pub use mime::LinkScanner;
-pub use received::{Hop, edge_hop};
+pub use received::{Hop, edge_hop, is_local_submission};
 
 #[cfg(test)]
 mod tests;

@@ -27,24 +27,46 @@ pub struct Hop {
 
 /// The topmost hop whose client is no relay. The values come from the top down.
 ///
-/// Nothing if the site's own lines name no such client, or if one of them cannot be read: the
-/// lines below it may be the sender's.
+/// Returns `None` if the site's own lines name no such client, or if one of them cannot be read:
+/// the lines below that one may be the sender's.
 pub fn edge_hop<'a>(
-    received_values: impl Iterator<Item = &'a [u8]>,
+    mut received_values: impl Iterator<Item = &'a [u8]>,
     is_relay: impl Fn(IpAddr) -> bool,
 ) -> Option<Hop> {
-    for value in received_values {
-        match read(&lossy(value)) {
-            Line::Hop(hop) if !hop.address.is_loopback() && !is_relay(hop.address) => {
-                return Some(hop);
-            }
-            Line::Hop(_) | Line::Internal => {}
-            Line::Unreadable => return None,
-        }
+    match edge_line(&mut received_values, &is_relay) {
+        Line::Hop(hop) => Some(hop),
+        Line::Internal | Line::Unreadable => None,
     }
-    None
 }
 
+/// Whether a mail was written on one of the site's hosts, or by a client that logged in.
+pub fn is_local_submission(
+    received_values: &mut dyn Iterator<Item = &[u8]>,
+    is_relay: &dyn Fn(IpAddr) -> bool,
+) -> bool {
+    match edge_line(received_values, is_relay) {
+        Line::Hop(hop) => hop.is_authenticated,
+        Line::Internal => true,
+        Line::Unreadable => false,
+    }
+}
+
+/// The topmost line that is not known to be about the site's own hosts, or else `Internal`.
+fn edge_line(
+    received_values: &mut dyn Iterator<Item = &[u8]>,
+    is_relay: &dyn Fn(IpAddr) -> bool,
+) -> Line {
+    for value in received_values {
+        match read(&lossy(value)) {
+            Line::Hop(hop) if hop.address.is_loopback() || is_relay(hop.address) => {}
+            Line::Internal => {}
+            line => return line,
+        }
+    }
+    Line::Internal
+}
+
+/// What one `Received` header says.
 enum Line {
     Hop(Hop),
     /// Local delivery, a filter, or collection from a mailbox.

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use super::Objection;
-use super::context::{Context, is_private, mailbox};
+use super::context::{Context, mailbox};
 use super::shared::{self, owner};
-use crate::address::{Address, Key, KeyKind};
+use crate::address::{Address, Key, KeyKind, is_private};
 use crate::engine::SiteRules;
 use crate::entry::{Entry, Field, Network, Reach, Target};
 use crate::list::parse_entries;

@@ -10,10 +10,11 @@ use regex::Regex;
 
 use super::Objection;
 use super::shared::{self, owner};
-use crate::address::{Address, canonical_domain, has_known_suffix, header_addresses};
-use crate::extract::edge_hop;
-use crate::mail::{Excerpt, Mail, Value};
-use crate::text::{lossy, regex};
+use crate::address::{Address, canonical_domain, has_known_suffix, is_private};
+use crate::engine::SiteRules;
+use crate::extract::{edge_hop, is_local_submission};
+use crate::mail::{Excerpt, Headers, Mail, Value};
+use crate::text::regex;
 
 /// Where the site's own servers record the recipient.
 const DELIVERY_HEADERS: [&str; 5] =
@@ -25,15 +26,18 @@ const NEWSLETTER_HEADERS: [&str; 5] =
     ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
 const FORWARDER_HEADERS: [&str; 4] =
     ["x-forwarded-to", "x-forwarded-for", "resent-from", "resent-sender"];
-const REPORT_MAILBOXES: [&str; 6] = ["abuse", "spam", "junk", "phish", "postmaster", "report"];
 const TRACE_HEADERS: [&str; 5] =
     ["received", "message-id", "in-reply-to", "references", "x-originating-ip"];
-/// Of each kind of header. A longer list of recipients adds nothing.
-const MAX_ADDRESSES: usize = 100;
+/// The most headers of one kind that are read, and the most hosts in one of them.
+const MAX_VALUES: usize = 100;
 
 static HOST: LazyLock<Regex> = LazyLock::new(|| regex(r"[a-z0-9-]+(\.[a-z0-9-]+)+"));
 static RECEIVED_FOR: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?-u:\s)for(?-u:\s)+<?([!-:=?A-~]+@[a-z0-9.-]+)"));
+/// The user part of a mailbox for reports, such as `abuse`, `spamtrap` or `report-phishing`.
+static REPORT_MAILBOX: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(report[-._]?)?(abuse|spam|junk|phish|phishing|reports?)([-._]?(reports?|trap))?$")
+});
 /// The envelope senders of Mailman, Majordomo, Sympa, ezmlm and mlmmj.
 static LIST_SENDER: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^owner-|.[-+](bounces|owner|request|return)($|[-+])"));
@@ -64,95 +68,46 @@ pub(super) fn mailbox(address: &Address) -> String {
     address.mailboxes().pop().expect("an address has a key").to_string()
 }
 
-pub(super) fn is_private(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(ip) => {
-            let is_carrier_grade = matches!(ip.octets(), [100, 64..128, ..]);
-            ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carrier_grade
-        }
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
+/// The host names and IP addresses in a mail's trace headers and message IDs.
+pub(super) fn trace_hosts(headers: &Headers) -> Vec<String> {
+    let mut hosts = Vec::new();
+    for value in headers.lower_case(&TRACE_HEADERS).take(MAX_VALUES) {
+        hosts.extend(HOST.find_iter(&value).map(|it| it.as_str().to_owned()));
     }
+    hosts.retain(|it| has_known_suffix(it) || it.parse::<IpAddr>().is_ok());
+    hosts
 }
 
-/// A mail's top-level headers.
-pub(super) struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
-
-impl<'a> Headers<'a> {
-    pub fn of(excerpt: Option<&'a Excerpt>) -> Self {
-        Self(excerpt.map(Excerpt::headers).unwrap_or_default())
-    }
-
-    pub fn raw(&self, names: &[&str]) -> impl Iterator<Item = &'a [u8]> {
-        let is_named =
-            |name: &[u8]| names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
-        self.0.iter().filter(move |(name, _)| is_named(name)).map(|(_, value)| value.trim_ascii())
-    }
-
-    fn lower_case(&self, names: &[&str]) -> impl Iterator<Item = String> {
-        self.raw(names).map(|value| lossy(value).to_ascii_lowercase())
-    }
-
-    pub fn has(&self, names: &[&str]) -> bool {
-        self.raw(names).next().is_some()
-    }
-
-    pub fn addresses(&self, names: &[&str]) -> Vec<Address<'static>> {
-        let all = self.raw(names).flat_map(header_addresses).take(MAX_ADDRESSES);
-        all.map(|text| Address::parse(&text).into_owned()).collect()
-    }
-
-    /// Whether a mail server has written the mail, to tell of a delivery.
-    pub fn show_a_bounce(&self) -> bool {
-        let is_from = |name: &str| self.addresses(&["from"]).iter().any(|it| it.local() == name);
-        let is_automatic = self.raw(&["return-path"]).any(|value| value == b"<>")
-            && (is_from("postmaster") || self.has(&["auto-submitted"]));
-        is_automatic
-            || is_from("mailer-daemon")
-            || self.has(&["x-failed-recipients"])
-            || self.lower_case(&["content-type"]).any(|value| value.contains("delivery-status"))
-    }
-
-    /// The hosts and IP addresses on a mail's way, and those of the mails that it answers.
-    pub fn hosts(&self) -> Vec<String> {
-        let values = self.lower_case(&TRACE_HEADERS).take(MAX_ADDRESSES);
-        let hosts =
-            |value: String| Vec::from_iter(HOST.find_iter(&value).map(|it| it.as_str().to_owned()));
-        values
-            .flat_map(hosts)
-            .filter(|it| has_known_suffix(it) || it.parse::<IpAddr>().is_ok())
-            .collect()
-    }
-
-    /// The recipients that servers have recorded. Below the topmost `for`, the sender may write.
-    pub fn delivered_to(&self) -> Vec<Address<'static>> {
-        let named =
-            |value: String| Some(Address::parse(&RECEIVED_FOR.captures(&value)?[1]).into_owned());
-        let mut all = self.addresses(&DELIVERY_HEADERS);
-        all.extend(self.lower_case(&["received"]).take(MAX_ADDRESSES).filter_map(named));
-        all
-    }
+/// The recipients that servers have recorded. The sender may have forged the lower ones.
+pub(super) fn delivered_to(headers: &Headers) -> Vec<Address<'static>> {
+    let named =
+        |value: String| Some(Address::parse(&RECEIVED_FOR.captures(&value)?[1]).into_owned());
+    let mut all = headers.addresses(&DELIVERY_HEADERS);
+    all.extend(headers.lower_case(&["received"]).take(MAX_VALUES).filter_map(named));
+    all
 }
 
-/// Whether a mail was written within the site, or to a mailbox for reports.
-pub fn is_report(mail: &Excerpt) -> bool {
-    let headers = Headers::of(Some(mail));
-    let (authors, recipients) = (headers.addresses(&["from"]), headers.addresses(&["to"]));
-    edge_hop(headers.raw(&["received"]), is_private).is_none_or(|hop| hop.is_authenticated)
-        || recipients.iter().any(|to| {
-            REPORT_MAILBOXES.iter().any(|name| to.local().contains(name))
-                || authors.iter().any(|from| from.domain() == to.domain())
-        })
+/// Whether a mail was written within the site, or delivered to a mailbox that takes reports.
+///
+/// Any spam can attach or quote an innocent mail, so enclosed mails are believed only if this
+/// holds. It reads only what the site's own servers have written.
+pub fn is_report(headers: &Headers, site: &SiteRules) -> bool {
+    let is_own_host = |address| is_private(address) || site.is_relay(address);
+    let mailbox = headers.final_recipient();
+    is_local_submission(&mut headers.raw(&["received"]), &is_own_host)
+        || mailbox.is_some_and(|it| REPORT_MAILBOX.is_match(&it.local()))
 }
 
 impl Context {
     /// Without the `saved` mail, only its envelope and its senders tell anything.
     pub fn of(mail: &Mail, saved: Option<&Excerpt>) -> Self {
-        let (headers, mut context) = (Headers::of(saved), Self::default());
+        let (headers, mut context) =
+            (saved.map(Excerpt::headers).unwrap_or_default(), Self::default());
         let author = mail.facts.iter().find_map(|fact| match &fact.value {
             Value::Address(address) if fact.origin.is_from() => Some(address),
             _ => None,
         });
-        let delivered_to = headers.delivered_to();
+        let delivered_to = delivered_to(&headers);
         delivered_to.iter().for_each(|address| context.spare(address, Objection::Own));
         if mail.client.is_authenticated {
             context.client = Some(Objection::Own);
@@ -239,8 +194,8 @@ impl Context {
             }
             let values =
                 headers.lower_case(&LIST_HEADERS).chain(headers.lower_case(&NEWSLETTER_HEADERS));
-            for value in values.take(MAX_ADDRESSES) {
-                for host in HOST.find_iter(&value).take(MAX_ADDRESSES) {
+            for value in values.take(MAX_VALUES) {
+                for host in HOST.find_iter(&value).take(MAX_VALUES) {
                     self.spare_host(host.as_str(), Objection::MailingList);
                 }
             }

@@ -1,26 +1,12 @@
 //! From a saved mail or an mbox to the reports that are learned.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Class;
-use super::context::{Headers, is_report};
+use super::context::{delivered_to, is_report};
+use crate::engine::SiteRules;
 use crate::extract;
 use crate::mail::{EnclosedMail, Enclosure, Excerpt, enclosed_mails, is_forward_subject};
-use crate::text::{decoded, lossy};
-
-/// The rest of a larger message is passed over. Its header and its text come first.
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-/// The bit of `X-Mozilla-Status` for a message that is deleted or moved, and not yet compacted away.
-const MOZILLA_EXPUNGED: u32 = 0x0008;
-
-/// The line before each message of an mbox. Thunderbird may leave out the sender and the time.
-static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)^From (-?\s*$|[^:]*\s\d?\d:\d\d|\S+\s*$)").expect("the pattern is valid")
-});
 
 /// One reported mail, small enough to send to the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,20 +19,24 @@ pub struct Report {
     pub(super) reporters: Vec<String>,
 }
 
-/// How much of a reported mail is its sender's own.
+/// How a reported mail has reached us, which decides what can be learned from it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Form {
+    /// The mail is complete, with its own header.
     Whole,
-    /// An inline forward has kept the sender that a mail reader shows.
+    /// An inline forward quotes the mail. Only its sender's address is learned.
     Quoted,
-    /// An inline forward has kept no header, so only its links can be the spam's.
+    /// The mail is an inline forward that quotes no header. Only its links are learned.
     Headerless,
-    /// The mail that it returns is the site's own, or a forgery of that.
+    /// The mail is a forward from outside the site. Its sender may be a reporter, or a spammer who
+    /// encloses an innocent mail, so only its links are learned.
+    OutsideForward,
+    /// The mail is a bounce, which returns the site's own mail or a forgery. Nothing is learned.
     Bounce,
-    /// It passes on a mail in a file that cannot be read.
+    /// The mail attaches another in a file that cannot be read. Nothing is learned.
     Unreadable,
-    /// Good mail whose links may be those of a mail that it encloses.
+    /// The mail is good and encloses another, to which its links may belong.
     Enclosing,
 }
 
@@ -58,6 +48,9 @@ impl Form {
             Self::Quoted => "was read as an inline forward; one as an attachment tells more.",
             Self::Headerless => {
                 "seems to be a forward, and quotes no sender; ask for the spam as an attachment."
+            }
+            Self::OutsideForward => {
+                "came from outside the site and encloses a mail, so either sender may be innocent; save the spam by itself and learn that."
             }
             Self::Bounce => "is a bounce, which tells nothing sure about a spammer.",
             Self::Unreadable => {
@@ -82,36 +75,45 @@ impl Report {
 
     /// The reports in one message: the mails that it encloses, or else itself. There are none if
     /// it is no mail.
-    pub fn read(message: &[u8], place: &str, class: Class, choice: Choice) -> Vec<Self> {
+    pub fn read(
+        message: &[u8],
+        place: &str,
+        class: Class,
+        choice: Choice,
+        site: &SiteRules,
+    ) -> Vec<Self> {
         let Ok(outer) = Excerpt::read(message, true) else { return Vec::new() };
-        let headers = Headers::of(Some(&outer));
-        let is_binary = message.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0);
-        if is_binary
-            || headers.addresses(&["from"]).is_empty() && !headers.has(&["received", "return-path"])
-        {
+        let headers = outer.headers();
+        let is_mail =
+            headers.has(&["received", "return-path"]) || !headers.addresses(&["from"]).is_empty();
+        if outer.is_binary() || !is_mail {
             return Vec::new();
         }
-        let subject = headers.raw(&["subject"]).next().map(extract::subject).unwrap_or_default();
+        let subject = headers.first("subject").map(extract::subject).unwrap_or_default();
         let mut enclosed = enclosed_mails(message);
         let has = |kind| enclosed.iter().any(|mail| mail.enclosure == kind);
+        let has_attached = has(Enclosure::Attached) || has(Enclosure::Reported);
+        let is_forward = is_forward_subject(&subject);
+        let is_trusted = !enclosed.is_empty() && is_report(&headers, site);
         let form = match class {
             Class::Ham if enclosed.is_empty() => Form::Whole,
             Class::Ham => Form::Enclosing,
-            _ if has(Enclosure::Returned) || headers.show_a_bounce() => Form::Bounce,
+            _ if has(Enclosure::Returned) || headers.is_bounce() => Form::Bounce,
             _ if has(Enclosure::Unreadable) => Form::Unreadable,
-            _ if is_forward_subject(&subject) => Form::Headerless,
+            _ if !is_trusted && (has_attached || is_forward && has(Enclosure::Quoted)) => {
+                Form::OutsideForward
+            }
+            _ if is_forward => Form::Headerless,
             _ => Form::Whole,
         };
         enclosed.retain(|mail| match (mail.enclosure, class) {
             (Enclosure::Returned | Enclosure::Unreadable, _) => false,
             // An inbox also holds the spam that colleagues have asked about.
             (_, Class::Ham) => choice == Choice::Single,
-            // Any spam can quote the header of an innocent mail.
-            (Enclosure::Quoted, _) => form == Form::Headerless || is_report(&outer),
-            _ => true,
+            (_, Class::Spam) => is_trusted,
         });
         let people = headers.addresses(&["from", "sender", "reply-to", "return-path", "to", "cc"]);
-        let people = people.into_iter().chain(headers.delivered_to());
+        let people = people.into_iter().chain(delivered_to(&headers));
         let reporters: Vec<_> = people.map(|address| address.parsed().to_owned()).collect();
         let report = |mail, form, reporters| Self { place: place.into(), mail, form, reporters };
         let inner = |mail: &EnclosedMail| {
@@ -120,11 +122,8 @@ impl Report {
         };
         let mut reports: Vec<_> = enclosed.iter().filter_map(inner).collect();
         if class == Class::Ham || reports.is_empty() {
-            reports.push(report(
-                outer,
-                form,
-                if form == Form::Headerless { reporters } else { Vec::new() },
-            ));
+            let is_forward = matches!(form, Form::Headerless | Form::OutsideForward);
+            reports.push(report(outer, form, if is_forward { reporters } else { Vec::new() }));
         }
         reports
     }
@@ -133,40 +132,4 @@ impl Report {
     pub fn bytes(&self) -> usize {
         self.mail.bytes() * 3 / 2 + self.place.len() + self.reporters.concat().len()
     }
-}
-
-/// Hands over the one message of a file, or each of an mbox with its number.
-pub fn for_each_message<E: From<io::Error>>(
-    input: impl Read,
-    mut visit: impl FnMut(Option<u64>, Vec<u8>) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut input = BufReader::new(decoded(input));
-    let mut read_line = |line: &mut Vec<u8>| {
-        line.clear();
-        input.by_ref().take(MAX_MESSAGE_BYTES as u64).read_until(b'\n', line).map(|it| it > 0)
-    };
-    let (mut message, mut line) = (Vec::new(), Vec::new());
-    while read_line(&mut message)? && message.trim_ascii().is_empty() {}
-    if !SEPARATOR.is_match(&message) {
-        input.take(MAX_MESSAGE_BYTES as u64).read_to_end(&mut message)?;
-        return visit(None, message);
-    }
-    let (mut number, mut is_in_header, mut is_deleted) = (1, true, false);
-    while read_line(&mut line)? {
-        // Some programs do not escape a line of the text that begins with "From ".
-        if !is_in_header && line.starts_with(b"From ") && SEPARATOR.is_match(&line) {
-            let last = std::mem::take(&mut message);
-            (!is_deleted).then(|| visit(Some(number), last)).transpose()?;
-            (number, is_in_header, is_deleted) = (number + 1, true, false);
-        } else if is_in_header {
-            is_in_header = !line.trim_ascii().is_empty();
-            let status = line.strip_prefix(b"X-Mozilla-Status:");
-            let flags = status.and_then(|hex| u32::from_str_radix(lossy(hex).trim(), 16).ok());
-            is_deleted |= flags.is_some_and(|flags| flags & MOZILLA_EXPUNGED != 0);
-        }
-        if message.len() < MAX_MESSAGE_BYTES {
-            message.extend(&line);
-        }
-    }
-    if is_deleted { Ok(()) } else { visit((number > 1).then_some(number), message) }
 }

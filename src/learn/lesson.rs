@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::{Candidate, candidates, network_of, parse};
-use super::context::{Context, Headers, mailbox};
+use super::context::{Context, delivered_to, mailbox, trace_hosts};
 use super::input::{Form, Report};
 use super::shared::{self, owner};
 use super::{Objection, Outcome};
@@ -15,7 +15,7 @@ use crate::compile::guard::Guard;
 use crate::engine::SiteRules;
 use crate::entry::{Conditions, Effect, Entry, Field, Target};
 use crate::live::{Learning, Live, LiveError, View};
-use crate::mail::{Client, Mail, Value};
+use crate::mail::{Client, Headers, Mail, Value};
 use crate::text::lossy;
 use crate::verdict::one_line;
 
@@ -122,10 +122,10 @@ fn is_domain(entry: &Entry) -> bool {
 struct ReportedSenders(HashMap<String, HashSet<String>>);
 
 impl ReportedSenders {
-    fn add(&mut self, entry: &Entry) {
-        let text = shown_as(entry);
-        if let (Field::Sender, Some((_, host))) = (entry.field, text.rsplit_once('@')) {
-            self.0.entry(owner(host).into()).or_default().insert(text.clone());
+    /// Takes the printed target of a sender entry, and keeps it if it is an address.
+    fn add(&mut self, target: &str) {
+        if let Some((_, host)) = target.rsplit_once('@') {
+            self.0.entry(owner(host).into()).or_default().insert(target.into());
         }
     }
 
@@ -141,9 +141,8 @@ impl<'a> Sample<'a> {
         let saved = parse(&report.mail, site.rules)?;
         let mail =
             Mail { client: saved.client(Client::default()), ..Mail::of(&saved.message.facts) };
-        let headers = Headers::of(Some(&report.mail));
-        let first =
-            |name| headers.raw(std::slice::from_ref(&name)).next().map(|it| lossy(it).into_owned());
+        let headers = report.mail.headers();
+        let first = |name: &str| headers.first(name).map(|it| lossy(it).into_owned());
         let identity =
             ["message-id", "from", "date", "subject"].map(|it| first(it).unwrap_or_default());
         let cut = |text: &str| one_line(text).chars().take(MAX_NOTE_CHARS).collect::<String>();
@@ -180,7 +179,9 @@ fn offers(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) ->
         let is_spams = match report.form {
             Form::Whole | Form::Enclosing => true,
             Form::Quoted => one.entry.field == Field::Sender && one.is_mailbox(),
-            Form::Headerless => one.entry.field == Field::Link && !one.is_mailbox(),
+            Form::Headerless | Form::OutsideForward => {
+                one.entry.field == Field::Link && !one.is_mailbox()
+            }
             Form::Bounce | Form::Unreadable => return None,
         };
         // A later report can lift the last of these, so it must hide no other.
@@ -210,14 +211,14 @@ fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
         of_field(Field::Sender).flat_map(|it| of_value(&it.value)).collect();
     let client = mail.client.facts().filter(|fact| fact.field == Field::Client);
     shown.extend(client.flat_map(|fact| of_value(&fact.value)));
-    shown.extend(headers.delivered_to().iter().map(|address| own_domain(address.domain())));
+    shown.extend(delivered_to(headers).iter().map(|address| own_domain(address.domain())));
     shown.extend(headers.addresses(&["to", "cc"]).iter().take(20).flat_map(of_address));
     shown.extend(of_field(Field::Link).flat_map(|fact| of_value(&fact.value)));
     let of_host = |host: String| match host.parse() {
         Ok(address) => of_value(&Value::Ip(address)),
         Err(_) => vec![owner(&host).into()],
     };
-    shown.extend(headers.hosts().into_iter().flat_map(of_host));
+    shown.extend(trace_hosts(headers).into_iter().flat_map(of_host));
     let mut seen = HashSet::new();
     shown.retain(|text| text.contains(['.', ':']) && seen.insert(text.clone()));
     shown
@@ -319,49 +320,61 @@ impl Learner<'_, '_> {
         objections
     }
 
-    fn learn_spam(&mut self, samples: &[Sample]) {
-        let recipient = self.recipient;
+    /// Takes those of the mails out of the memory of good mail that were learned as good.
+    fn take_back_good_mail(&mut self, samples: &[Sample]) {
+        let memory = &mut self.store.good_mail;
         for sample in samples {
-            if self.store.good_mail.has(recipient, &sample.identity) {
-                sample
-                    .remembered()
-                    .for_each(|text| self.store.good_mail.take_back(recipient, text));
+            if memory.has(self.recipient, &sample.identity) {
+                sample.remembered().for_each(|text| memory.take_back(self.recipient, text));
                 let place = &sample.report.place;
-                self.outcome
-                    .notes
-                    .push(format!("{place} was learned as good mail; that is taken back. If it is good, learn it with --ham again, since undo cannot."));
+                let note = format!("{place} was learned as good mail; that is taken back.");
+                self.outcome.notes.push(note);
             }
         }
-        let memory = &self.store.good_mail;
-        let has_ham = !memory.is_empty(None) || !memory.is_empty(recipient);
-        let (mut seen, mut new, mut senders) =
-            (HashSet::new(), Vec::new(), ReportedSenders::default());
-        let mut all_offers = samples.iter().flat_map(|sample| &sample.offers);
-        if all_offers.any(|it| it.objection == Some(Objection::ReportedOnce)) {
-            self.store.entries_of(recipient).iter().for_each(|(entry, _)| senders.add(entry));
+    }
+
+    /// The sender addresses that are learned already, if any offer depends on them.
+    fn reported_senders(&mut self, samples: &[Sample]) -> ReportedSenders {
+        let mut senders = ReportedSenders::default();
+        let mut offers = samples.iter().flat_map(|sample| &sample.offers);
+        if offers.any(|it| it.objection == Some(Objection::ReportedOnce)) {
+            for entry in self.store.entries_of(self.recipient) {
+                if let (None | Some(Field::Sender), target) = entry.target() {
+                    senders.add(target);
+                }
+            }
         }
+        senders
+    }
+
+    fn learn_spam(&mut self, samples: &[Sample]) {
+        self.take_back_good_mail(samples);
+        let (recipient, memory) = (self.recipient, &self.store.good_mail);
+        let has_ham = !memory.is_empty(None) || !memory.is_empty(recipient);
+        let mut senders = self.reported_senders(samples);
+        let (mut seen, mut new) = (HashSet::new(), Vec::new());
         for Sample { report, note, offers, .. } in samples {
             let remark = report.form.remark().map(|it| format!("{} {it}", report.place));
             self.outcome.notes.extend(remark);
-            for (Offer { entry, .. }, objection) in
-                offers.iter().zip(self.objections(offers, &senders, has_ham))
-            {
+            let objections = self.objections(offers, &senders, has_ham);
+            for (Offer { entry, .. }, objection) in offers.iter().zip(objections) {
                 if seen.contains(entry) {
                     continue;
                 }
+                if let Some(objection) = objection {
+                    self.outcome.spared.insert(entry.to_string(), objection);
+                    continue;
+                }
+                seen.insert(entry);
+                if entry.field == Field::Sender {
+                    senders.add(&shown_as(entry));
+                }
                 let own = for_recipient(entry, recipient);
-                match objection {
-                    Some(objection) => _ = self.outcome.spared.insert(entry.to_string(), objection),
-                    None => {
-                        seen.insert(entry);
-                        senders.add(entry);
-                        if self.store.add(&own, note, self.site.keep) {
-                            self.outcome.learned.insert(own.to_string(), report.place.clone());
-                            new.push(entry);
-                        } else {
-                            self.outcome.known += 1;
-                        }
-                    }
+                if self.store.add(&own, note, self.site.keep) {
+                    self.outcome.learned.insert(own.to_string(), report.place.clone());
+                    new.push(entry);
+                } else {
+                    self.outcome.known += 1;
                 }
             }
         }
@@ -392,15 +405,14 @@ impl Learner<'_, '_> {
                 with_parents(text).take(if text.contains('@') { 1 } else { usize::MAX })
             })
             .collect();
-        let is_hit =
-            |entry: &Entry| entry.effect != Effect::Stop && shown.contains(&*shown_as(entry));
         let stored = match recipient {
             None => self.store.all_entries(),
             Some(_) => self.store.entries_of(recipient),
         };
-        for entry in stored.into_iter().map(|(entry, _)| entry).filter(is_hit) {
-            self.store.remove(&entry);
-            self.outcome.withdrawn.push(entry.to_string());
+        for entry in stored.iter().filter(|it| !it.is_exception() && shown.contains(it.target().1))
+        {
+            self.store.remove(entry);
+            self.outcome.withdrawn.push(entry.line());
         }
         let Some(recipient) = recipient else { return };
         for text in shown {
@@ -427,16 +439,15 @@ impl Learner<'_, '_> {
     fn keep_within_limit(&mut self) {
         let limit = if self.recipient.is_some() { self.site.quota } else { MAX_SITE_ENTRIES };
         let entries = self.store.entries_of(self.recipient).into_iter();
-        let (exceptions, blocks): (Vec<_>, Vec<_>) =
-            entries.partition(|(entry, _)| entry.effect == Effect::Stop);
+        let (exceptions, blocks): (Vec<_>, Vec<_>) = entries.partition(|it| it.is_exception());
         for (mut entries, what) in [(blocks, "learned entries"), (exceptions, "exceptions")] {
             let excess = entries.len().saturating_sub(limit);
             if excess == 0 {
                 continue;
             }
-            entries.sort_by_key(|(_, expires)| *expires);
-            entries[..excess].iter().for_each(|(entry, _)| self.store.remove(entry));
-            let gone: HashSet<_> = entries[..excess].iter().map(|it| it.0.to_string()).collect();
+            entries.sort_by_key(|it| it.expires());
+            entries[..excess].iter().for_each(|it| self.store.remove(it));
+            let gone: HashSet<_> = entries[..excess].iter().map(|it| it.line()).collect();
             self.outcome.learned.retain(|entry, _| !gone.contains(entry));
             self.outcome.exceptions.retain(|entry| !gone.contains(entry));
             let note = format!("There is room for {limit} {what}, so the {excess} oldest went.");

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use candidate::{Candidate, candidates, parse, reads_back};
 pub use context::{Context, is_report};
-pub use input::{Choice, Report, for_each_message};
+pub use input::{Choice, Report};
 pub use lesson::{Class, Lesson, Site};
 pub use outcome::Outcome;
 pub use shared::objection as objection_to_host;
@@ -66,7 +66,7 @@ impl fmt::Display for Objection {
             Self::Unconfirmed => "nothing shows that the mail really came from there",
             Self::ReportedOnce => "it may be forged, and no other address there has been reported",
             Self::ManyLinks => "the mail links to many sites, and some may be innocent",
-            Self::Quoted => "an inline forward mixes the spam with the reporter's own text",
+            Self::Quoted => "a forward mixes the spam with what may be somebody else's",
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::Objection;
-use crate::address::{Key, Protected, Protection, with_parents};
+use crate::address::{Key, Protected, Protection, TENANT_HOSTS, with_parents};
 
 /// The sections of `shared.txt`.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +14,8 @@ enum Kind {
 }
 
 static KINDS: LazyLock<HashMap<&str, Kind>> = LazyLock::new(|| {
-    let (mut kinds, mut kind) = (HashMap::new(), Kind::TenantHost);
+    let mut kind = Kind::TenantHost;
+    let mut kinds = HashMap::from(TENANT_HOSTS.map(|name| (name, kind)));
     for line in include_str!("shared.txt").lines().filter(|line| !line.starts_with('#')) {
         match line {
             "[provider]" => kind = Kind::Whole(Objection::Provider),

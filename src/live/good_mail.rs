@@ -1,16 +1,17 @@
-//! What good mail has shown, as keyed hashes in a bounded number of rows.
+//! The memory of good mail: keyed hashes of the values that it held, in a bounded number of rows.
 //!
 //! The rows have no listing, so version 0.4 takes them for removals and only passes them on.
 //!
-//! | Key | In place of the author |
+//! | Key | The row's `by` holds |
 //! |---|---|
 //! | ` secret\tSECRET` | Who last added good mail |
 //! | ` good RECIPIENT\tID BUCKET` | Marks, the oldest first. The recipient is empty for the site |
+//! | ` good undo TIME WAY RECIPIENT\tID BUCKET AUTHOR` | An [`UndoRecord`] for that bucket |
 //!
-//! A mark is a hash and a digit that counts the mails that have shown it. `ID` names the secret:
-//! a store that joins a fleet brings its own.
+//! A mark is a hash and a digit that counts the mails that held the value. `ID` names the secret,
+//! since a store that joins a fleet brings its own.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use sha2::{Digest, Sha256};
 
 use super::batch::WriteBatch;
+use super::erasure::Erasures;
+use super::history::ChangeOrigin;
 use super::row::{MARKS_PREFIX, Row, SECRET_PREFIX, is_memory};
 use super::state::State;
 use super::{Timestamp, View};
@@ -29,9 +32,13 @@ const SITE_BUCKETS: u16 = 2048;
 const MARKS_PER_SITE_BUCKET: usize = 128;
 /// A recipient has one bucket.
 const MARKS_PER_RECIPIENT: usize = 1024;
-/// After a recipient's last good mail, so that closed mailboxes leave nothing behind.
-const RECIPIENT_KEEP: Duration = Duration::from_hours(365 * 24);
-/// A count that has reached this stays.
+/// How long an undo record or a recipient's row stays after its last change, so that closed
+/// mailboxes leave nothing behind.
+const KEEP: Duration = Duration::from_hours(365 * 24);
+/// Begins the key of an [`UndoRecord`]. No recipient has a blank there, so version 0.5 keeps and
+/// shares such a row without reading it.
+const UNDO_PREFIX: &str = " good undo ";
+/// The highest count. It is never lowered, since the true number is lost.
 const MANY: u8 = b'9';
 
 type Hash = [u8; HASH_CHARS];
@@ -39,21 +46,92 @@ type Hash = [u8; HASH_CHARS];
 #[derive(Clone, Copy)]
 struct Mark {
     hash: Hash,
+    /// An ASCII digit.
     count: u8,
 }
 
+/// The marks of one row.
 #[derive(Default)]
 struct Bucket {
     marks: Vec<Mark>,
     is_changed: bool,
 }
 
+impl Bucket {
+    /// Adds to a mark's count, and makes the mark the newest. Past `capacity`, the oldest go.
+    fn raise(&mut self, hash: Hash, amount: u8, capacity: usize) {
+        let position = self.marks.iter().position(|mark| mark.hash == hash);
+        let old = position.map_or(b'0', |at| self.marks.remove(at).count);
+        self.marks.push(Mark { hash, count: old.saturating_add(amount).min(MANY) });
+        self.marks.drain(..self.marks.len().saturating_sub(capacity));
+        self.is_changed = true;
+    }
+
+    /// Subtracts from a mark's count, unless that is [`MANY`]. Returns whether it did.
+    fn lower(&mut self, hash: Hash, amount: u8) -> bool {
+        let found = self.marks.iter_mut().find(|mark| mark.hash == hash && mark.count < MANY);
+        let Some(mark) = found else { return false };
+        mark.count = mark.count.saturating_sub(amount);
+        self.marks.retain(|mark| mark.count > b'0');
+        self.is_changed = true;
+        true
+    }
+
+    fn remove(&mut self, hash: Hash) {
+        let count = self.marks.len();
+        self.marks.retain(|mark| mark.hash != hash);
+        self.is_changed |= self.marks.len() < count;
+    }
+}
+
+/// What one change did to the counts of one bucket, so that `undo` can reverse it. The history
+/// cannot hold that, since its steps are about entries.
+///
+/// The record's row holds marks whose counts are the amounts. It is emptied when it is undone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct UndoRecord {
+    bucket_key: String,
+    way: Way,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    Lowered,
+    Raised,
+}
+
+impl UndoRecord {
+    fn key(&self, origin: &ChangeOrigin) -> String {
+        let way = if self.way == Way::Lowered { "lowered" } else { "raised" };
+        let bucket = &self.bucket_key[MARKS_PREFIX.len()..];
+        format!("{UNDO_PREFIX}{} {way} {bucket} {}", origin.at.millis(), origin.by)
+    }
+
+    fn parse(key: &str) -> Option<(ChangeOrigin, Self)> {
+        let (at, rest) = key.strip_prefix(UNDO_PREFIX)?.split_once(' ')?;
+        let (way, rest) = rest.split_once(' ')?;
+        let (recipient, rest) = rest.split_once('\t')?;
+        let (id, rest) = rest.split_once(' ')?;
+        let (bucket, by) = rest.split_once(' ')?;
+        let origin = ChangeOrigin { at: Timestamp::from_millis(at.parse().ok()?), by: by.into() };
+        let way = if way == "lowered" { Way::Lowered } else { Way::Raised };
+        Some((
+            origin,
+            Self { bucket_key: format!("{MARKS_PREFIX}{recipient}\t{id} {bucket}"), way },
+        ))
+    }
+}
+
 /// The memory of the site (`None` as a recipient) and of each recipient, with unsaved changes.
 pub struct GoodMail {
     state: Arc<State>,
-    /// New marks are made with the first.
+    /// The keys of the hashes. New marks are made with the first.
     secrets: Vec<String>,
+    /// The rows that have been read, by their keys.
     buckets: HashMap<String, Bucket>,
+    /// What this change has done to the counts, other than by [`Self::add`].
+    undo_records: BTreeMap<UndoRecord, Bucket>,
+    /// Whether [`Self::add`] was called.
     has_grown: bool,
 }
 
@@ -64,6 +142,14 @@ fn marks_in(row: &Row) -> impl Iterator<Item = Mark> {
 
 fn prefix_of(recipient: Option<&Key>) -> String {
     format!("{MARKS_PREFIX}{}\t", recipient.map_or("", Key::as_str))
+}
+
+fn is_of_site(bucket_key: &str) -> bool {
+    bucket_key.strip_prefix(MARKS_PREFIX).is_some_and(|rest| rest.starts_with('\t'))
+}
+
+fn capacity_of(bucket_key: &str) -> usize {
+    if is_of_site(bucket_key) { MARKS_PER_SITE_BUCKET } else { MARKS_PER_RECIPIENT }
 }
 
 /// The key of the row that would hold a text's mark, and the hash in that mark.
@@ -80,7 +166,13 @@ impl GoodMail {
     pub(super) fn of(state: Arc<State>) -> Self {
         let secrets = state.rows_under(SECRET_PREFIX).map(|row| row.subject().to_owned());
         let secrets = secrets.filter(|it| it.len() > ID_DIGITS && it.is_ascii()).collect();
-        Self { state, secrets, buckets: HashMap::new(), has_grown: false }
+        Self {
+            state,
+            secrets,
+            buckets: HashMap::new(),
+            undo_records: BTreeMap::new(),
+            has_grown: false,
+        }
     }
 
     fn bucket(&mut self, key: String) -> &mut Bucket {
@@ -90,6 +182,7 @@ impl GoodMail {
         })
     }
 
+    /// The result of [`locate`] for each secret.
     fn places(&self, recipient: Option<&Key>, text: &str) -> Vec<(String, Hash)> {
         self.secrets.iter().map(|secret| locate(secret, recipient, text)).collect()
     }
@@ -108,7 +201,7 @@ impl GoodMail {
         places.any(|(key, hash)| self.bucket(key).marks.iter().any(|mark| mark.hash == hash))
     }
 
-    /// In a full bucket it takes the place of the mark that was shown longest ago.
+    /// Counts one more mail that held the text.
     pub fn add(&mut self, recipient: Option<&Key>, text: &str) {
         if self.secrets.is_empty() {
             let mut secret = [0; 20];
@@ -117,30 +210,40 @@ impl GoodMail {
         }
         self.has_grown = true;
         let (key, hash) = locate(&self.secrets[0], recipient, text);
-        let Bucket { marks, is_changed } = self.bucket(key);
-        let old = marks.iter().position(|mark| mark.hash == hash).map(|at| marks.remove(at));
-        marks.push(Mark { hash, count: old.map_or(b'1', |old| old.count.min(MANY - 1) + 1) });
-        let room = if recipient.is_some() { MARKS_PER_RECIPIENT } else { MARKS_PER_SITE_BUCKET };
-        marks.drain(..marks.len().saturating_sub(room));
-        *is_changed = true;
+        let capacity = capacity_of(&key);
+        self.bucket(key).raise(hash, 1, capacity);
     }
 
-    /// Undoes one [`Self::add`]. The text stays if other mail has shown it too.
+    /// Reverses one [`Self::add`]. The text stays if other mail held it too.
     pub fn take_back(&mut self, recipient: Option<&Key>, text: &str) {
-        self.lower(
-            recipient,
-            text,
-            |count| if count < MANY { count.saturating_sub(1) } else { count },
-        );
+        for (bucket_key, hash) in self.places(recipient, text) {
+            self.adjust(UndoRecord { bucket_key, way: Way::Lowered }, hash, 1);
+        }
     }
 
-    fn lower(&mut self, recipient: Option<&Key>, text: &str, lower: fn(u8) -> u8) {
-        for (key, hash) in self.places(recipient, text) {
-            let Bucket { marks, is_changed } = self.bucket(key);
-            if let Some(mark) = marks.iter_mut().find(|mark| mark.hash == hash) {
-                (mark.count, *is_changed) = (lower(mark.count), true);
-                marks.retain(|mark| mark.count > b'0');
+    /// Changes a count as the record says, and notes that for `undo`.
+    fn adjust(&mut self, record: UndoRecord, hash: Hash, amount: u8) {
+        let bucket = self.bucket(record.bucket_key.clone());
+        if record.way == Way::Raised {
+            bucket.raise(hash, amount, capacity_of(&record.bucket_key));
+        } else if !bucket.lower(hash, amount) {
+            return;
+        }
+        self.undo_records.entry(record).or_default().raise(hash, amount, usize::MAX);
+    }
+
+    /// Gives back the good mail that a change took back, or the reverse if the change was an undo.
+    pub(super) fn undo(&mut self, change: &ChangeOrigin) {
+        let state = self.state.clone();
+        for row in state.rows_under(&format!("{UNDO_PREFIX}{} ", change.at.millis())) {
+            let record = UndoRecord::parse(&row.key).filter(|(origin, _)| origin == change);
+            let Some((_, UndoRecord { bucket_key, way })) = record else { continue };
+            let way = if way == Way::Lowered { Way::Raised } else { Way::Lowered };
+            for Mark { hash, count } in marks_in(&row) {
+                let reverse = UndoRecord { bucket_key: bucket_key.clone(), way };
+                self.adjust(reverse, hash, count.saturating_sub(b'0'));
             }
+            self.buckets.insert(row.key, Bucket { marks: Vec::new(), is_changed: true });
         }
     }
 
@@ -157,6 +260,7 @@ impl GoodMail {
         let mut found = Vec::new();
         for row in rows.take_while(|row| row.key.starts_with(MARKS_PREFIX)) {
             let name = row.key[MARKS_PREFIX.len()..].split('\t').next().unwrap_or_default();
+            // The key of an undo record fails here.
             let Ok(recipient) = Key::parse(name) else { continue };
             let shown = marks_in(&row).filter_map(|mark| positions.get(&mark.hash)).flatten();
             found.extend(shown.map(|&position| (recipient.clone().into_owned(), position)));
@@ -164,11 +268,17 @@ impl GoodMail {
         found
     }
 
-    /// Takes an address out of everybody's memory. Its own memory goes with the erasure.
+    /// Takes an address out of every row. The mailbox's own rows go with its erasure.
     pub(super) fn forget(&mut self, mailbox: &Key) {
-        let holders = self.recipients_who_have(&[mailbox.to_string()]);
-        let others = holders.iter().map(|(key, _)| Some(key)).filter(|it| *it != Some(mailbox));
-        others.chain([None]).for_each(|recipient| self.lower(recipient, mailbox.as_str(), |_| 0));
+        let places = self.places(None, mailbox.as_str());
+        let (state, own) = (self.state.clone(), Erasures::of(mailbox));
+        for row in state.rows_under(MARKS_PREFIX) {
+            for (_, hash) in &places {
+                if marks_in(&row).any(|mark| mark.hash == *hash) && !own.are_named_in(&row.key) {
+                    self.bucket(row.key.clone()).remove(*hash);
+                }
+            }
+        }
     }
 
     pub(super) fn save(self, batch: &mut WriteBatch, by: &str) {
@@ -180,16 +290,22 @@ impl GoodMail {
         if self.has_grown {
             write(format!("{SECRET_PREFIX}{}", self.secrets[0]), by, Timestamp::LAST);
         }
-        for (key, bucket) in self.buckets.into_iter().filter(|(_, bucket)| bucket.is_changed) {
+        let origin = ChangeOrigin { at: now, by: by.into() };
+        let records = self.undo_records.into_iter().map(|(it, marks)| (it.key(&origin), marks));
+        for (key, bucket) in self.buckets.into_iter().chain(records).filter(|it| it.1.is_changed) {
             let bytes = bucket.marks.iter().flat_map(|it| it.hash.into_iter().chain([it.count]));
-            let is_sites = key.starts_with(&prefix_of(None));
-            let end = if is_sites { Timestamp::LAST } else { now.after(RECIPIENT_KEEP) };
+            let end = if is_of_site(&key) { Timestamp::LAST } else { now.after(KEEP) };
             write(key, &bytes.map(char::from).collect::<String>(), end);
         }
     }
 }
 
 impl State {
+    /// The changes that have taken back good mail or given it back, once for each bucket.
+    pub(super) fn good_mail_changes(&self) -> impl Iterator<Item = ChangeOrigin> {
+        self.rows_under(UNDO_PREFIX).filter_map(|row| Some(UndoRecord::parse(&row.key)?.0))
+    }
+
     /// When this author added good mail, if nobody else has since.
     pub(super) fn good_mail_added_by(&self, by: &str) -> Option<Timestamp> {
         self.rows_under(SECRET_PREFIX).filter(|row| row.by == by).map(|row| row.stamp).max()

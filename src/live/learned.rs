@@ -1,5 +1,6 @@
 //! Reading and writing learned entries within one change.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Timestamp;
@@ -7,49 +8,46 @@ use super::batch::WriteBatch;
 use super::good_mail::GoodMail;
 use super::row::{self, LEARNED_PREFIX, Listing, Row};
 use crate::address::Key;
-use crate::entry::Entry;
-use crate::list::parse_entry;
+use crate::entry::{Entry, Field};
 
 /// The learned entries and the memory of good mail. Reads see the change's own writes.
 pub struct Learning<'a> {
     batch: &'a mut WriteBatch,
     by: &'a str,
     pub good_mail: GoodMail,
-    /// The keys that this change has added.
-    new_keys: Vec<String>,
-}
-
-fn key_of(entry: &Entry) -> String {
-    row::learned_key(&row::split(entry, false).0)
+    /// The keys of the entries that this change has added, renewed or removed.
+    written: BTreeSet<String>,
 }
 
 impl<'a> Learning<'a> {
+    /// Runs `work`, and then writes its changes of the good mail to the batch.
     pub(super) fn run<T>(
         batch: &'a mut WriteBatch,
         by: &'a str,
         work: impl Fn(&mut Self) -> T,
     ) -> T {
         let good_mail = GoodMail::of(batch.state.clone());
-        let mut learning = Self { batch, by, good_mail, new_keys: Vec::new() };
+        let mut learning = Self { batch, by, good_mail, written: BTreeSet::new() };
         let done = work(&mut learning);
         learning.good_mail.save(learning.batch, by);
         done
     }
 
     pub fn has(&mut self, entry: &Entry) -> bool {
-        self.batch.get(&key_of(entry)).is_some_and(|row| row.in_force(self.batch.now).is_some())
+        let key = row::learned_key(&row::split(entry, false).0);
+        self.batch.get(&key).is_some_and(|row| row.in_force(self.batch.now).is_some())
     }
 
-    /// Adds the entry, or renews one that has less than half its time left. Tells whether it did.
+    /// Adds the entry, or renews one that has less than half its time left. Returns whether it did.
     pub fn add(&mut self, entry: &Entry, note: &str, keep: Duration) -> bool {
         let (now, (key, action)) = (self.batch.now, row::split(entry, false));
         let (key, end) = (row::learned_key(&key), now.after(keep));
         let old = self.batch.get(&key);
-        match old.as_ref().and_then(|row| row.in_force(now)) {
-            Some(old) if old.action == action && old.end() > now.after(keep / 2) => return false,
-            Some(_) => {}
-            None => self.new_keys.push(key.clone()),
+        let is_fresh = |old: &Listing| old.action == action && old.end() > now.after(keep / 2);
+        if old.as_ref().and_then(|row| row.in_force(now)).is_some_and(is_fresh) {
+            return false;
         }
+        self.written.insert(key.clone());
         // An address that was forgotten can be learned again, whatever the clocks say.
         let added = self.batch.erasures.erased_since(&key, now).map_or(now, Timestamp::next);
         let listing = Some(Listing { added, expires: Some(end), action, note: note.into() });
@@ -58,30 +56,55 @@ impl<'a> Learning<'a> {
         true
     }
 
-    pub fn remove(&mut self, entry: &Entry) {
-        let key = key_of(entry);
-        let old = self.batch.get(&key);
+    pub fn remove(&mut self, stored: &LearnedEntry) {
+        let (key, old) = (stored.row.key.clone(), self.batch.get(&stored.row.key));
+        self.written.insert(key.clone());
         self.batch.write(Row::removal(key, self.by, self.batch.now), old);
     }
 
-    /// The entries of the site, or of one recipient, each with its expiry.
-    pub fn entries_of(&mut self, recipient: Option<&Key>) -> Vec<(Entry<'static>, Timestamp)> {
+    /// The entries of one recipient or, for `None`, of the site.
+    pub fn entries_of(&mut self, recipient: Option<&Key>) -> Vec<LearnedEntry> {
         self.entries_under(&row::learned_key(&format!("{}\t", recipient.map_or("", Key::as_str))))
     }
 
-    /// Those of the site and of all recipients.
-    pub fn all_entries(&mut self) -> Vec<(Entry<'static>, Timestamp)> {
+    /// The entries of the site and of all recipients.
+    pub fn all_entries(&mut self) -> Vec<LearnedEntry> {
         self.entries_under(LEARNED_PREFIX)
     }
 
-    fn entries_under(&mut self, prefix: &str) -> Vec<(Entry<'static>, Timestamp)> {
+    fn entries_under(&mut self, prefix: &str) -> Vec<LearnedEntry> {
         let (state, now) = (self.batch.state.clone(), self.batch.now);
-        let stored = state.rows_under(prefix).filter(|row| row.in_force(now).is_some());
-        let new = self.new_keys.iter().filter(|key| key.starts_with(prefix)).cloned();
-        let entry = |key: String| {
-            let row = self.batch.get(&key)?.at(now)?;
-            Some((parse_entry(&row.line()?).ok()?, row.listing?.end()))
-        };
-        stored.map(|row| row.key).chain(new).filter_map(entry).collect()
+        let untouched = state.rows_under(prefix).filter(|row| !self.written.contains(&row.key));
+        let written = self.written.iter().filter(|key| key.starts_with(prefix));
+        let rows = untouched.chain(written.filter_map(|key| self.batch.get(key)));
+        rows.filter_map(|row| Some(LearnedEntry { row: row.at(now)? })).collect()
+    }
+}
+
+/// A stored entry that is in force. It is not parsed, since a lesson goes through all of them.
+pub struct LearnedEntry {
+    row: Row,
+}
+
+impl LearnedEntry {
+    /// The entry as a line of a list.
+    pub fn line(&self) -> String {
+        self.row.line().unwrap_or_default()
+    }
+
+    /// The entry's target as it prints, and its field if the line names one.
+    pub fn target(&self) -> (Option<Field>, &str) {
+        let subject = self.row.subject();
+        let head = subject.rsplit_once(" recipient=").map_or(subject, |(head, _)| head);
+        Field::split_prefix(head).map_or((None, head), |(field, target)| (Some(field), target))
+    }
+
+    /// Whether it is a `DUNNO` that keeps an entry of the site from holding for one recipient.
+    pub fn is_exception(&self) -> bool {
+        self.row.listing.as_ref().is_some_and(|listing| listing.action == " DUNNO")
+    }
+
+    pub fn expires(&self) -> Timestamp {
+        self.row.listing.as_ref().map_or(Timestamp::LAST, Listing::end)
     }
 }

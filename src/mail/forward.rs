@@ -12,6 +12,7 @@ use memchr::memmem;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::Headers;
 use crate::text::regex;
 
 const MAX_MULTIPART_DEPTH: usize = 8;
@@ -58,8 +59,6 @@ static FORWARD_LINE: LazyLock<Regex> = LazyLock::new(|| {
 static BOUNCE_LINE: LazyLock<Regex> = LazyLock::new(|| {
     regex("(?i)is a copy of (the|your) message|original message (headers|follows)")
 });
-static BOUNCE_SENDER: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?i)mailer-daemon|postmaster@|microsoftexchange"));
 /// `Name: value`, also as `*Name:* value` and as the French `Name : value`.
 static HEADER_LINE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^\*?(\pL[\pL\d-]*(?: \pL+)?)\s?[:：]\*?(?:\s+|$|\b{start}|<)"));
@@ -116,7 +115,7 @@ pub fn enclosed_mails(message: &[u8]) -> Vec<EnclosedMail> {
     };
     let mut contents = Contents::default();
     contents.gather(&outer, 0);
-    let is_bounce = outer.is_bounce();
+    let is_bounce = Headers::parse(&message[..message.len() - outer.body.len()]).is_bounce();
     if contents.mails.is_empty() && contents.has_outlook_file {
         return vec![EnclosedMail { enclosure: Enclosure::Unreadable, raw: Vec::new() }];
     } else if contents.mails.is_empty() {
@@ -159,14 +158,6 @@ impl<'a> Part<'a> {
 
     fn attribute(&self, name: &str) -> Option<&str> {
         self.header.content_type()?.attribute(name)
-    }
-
-    fn is_bounce(&self) -> bool {
-        let raw = |name: &'static str| self.header.header_raw(name).map(str::trim);
-        self.media_type() == Some(("multipart", "report"))
-            || raw("Return-Path") == Some("<>")
-            || raw("X-Failed-Recipients").is_some()
-            || raw("From").is_some_and(|from| BOUNCE_SENDER.is_match(from))
     }
 
     fn is_named(&self, extension: &str) -> bool {

@@ -3,6 +3,8 @@
 mod builder;
 mod fact;
 mod forward;
+mod headers;
+mod mbox;
 mod proof;
 mod saved;
 
@@ -16,6 +18,8 @@ use crate::verdict::Origin;
 pub use builder::{MailBuilder, MemoryBudget, Overrun, Selection};
 pub use fact::{Fact, Value};
 pub use forward::{EnclosedMail, Enclosure, enclosed_mails, is_forward_subject};
+pub use headers::Headers;
+pub use mbox::{MailFile, for_each_message};
 pub use proof::{BodyHasher, BodyHashes, Check, CheckError, NoProof, Proof, Signature, Signatures};
 pub use saved::{Excerpt, SavedMail};
 

@@ -3,11 +3,10 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use data_encoding::BASE64;
-use mail_parser::MessageParser;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::builder::{MailBuilder, Selection};
-use super::{BodyHasher, BodyHashes, Client, UNKNOWN_HOST};
+use super::{BodyHasher, BodyHashes, Client, Headers, UNKNOWN_HOST};
 use crate::address::Address;
 use crate::entry::Field;
 use crate::extract::{Hop, Link, LinkLimit, LinkScanner, edge_hop};
@@ -44,7 +43,7 @@ impl Excerpt {
         let mut body = body_start.trim_ascii_start().chain(input);
         if wants_body && !body.fill_buf()?.is_empty() {
             let (mut scanner, mut hasher) = (LinkScanner::default(), BodyHasher::default());
-            excerpt.headers().into_iter().for_each(|(name, value)| scanner.header(name, value));
+            excerpt.headers().iter().for_each(|(name, value)| scanner.header(name, value));
             while let chunk @ [_, ..] = body.fill_buf()? {
                 let length = chunk.len();
                 scanner.body(chunk);
@@ -81,16 +80,13 @@ impl Excerpt {
         }
     }
 
-    /// Names and raw values, from the top down.
-    pub fn headers(&self) -> Vec<(&[u8], &[u8])> {
-        let raw = self.split_separator().1;
-        let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
-        let headers = parsed.iter().flat_map(|message| message.headers()).filter_map(|header| {
-            let [name, value, end] = [header.offset_field, header.offset_start, header.offset_end];
-            let name = raw.get(name as usize..value as usize)?.strip_suffix(b":")?;
-            Some((name.trim_ascii(), raw.get(value as usize..end as usize)?))
-        });
-        headers.collect()
+    pub fn headers(&self) -> Headers<'_> {
+        Headers::parse(self.split_separator().1)
+    }
+
+    /// Whether this is a binary file, such as a mail store's index, which may hold copies of headers.
+    pub fn is_binary(&self) -> bool {
+        self.header.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0)
     }
 }
 
@@ -138,16 +134,11 @@ impl SavedMail {
         selection: &Selection,
         is_relay: impl Fn(std::net::IpAddr) -> bool,
     ) -> Option<Self> {
-        // A binary index may hold copies of headers.
-        if excerpt.header.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0) {
+        if excerpt.is_binary() {
             return None;
         }
         let headers = excerpt.headers();
-        let values = |wanted: &'static str| {
-            let named = move |(name, _): &&(&[u8], _)| name.eq_ignore_ascii_case(wanted.as_bytes());
-            headers.iter().filter(named).map(|&(_, value)| value)
-        };
-        let first_of = |names: &[&'static str]| names.iter().find_map(|name| values(name).next());
+        let first_of = |names: &[&str]| names.iter().find_map(|name| headers.first(name));
         let address = |value: &[u8]| Address::parse(lossy(value).trim()).into_owned();
         let mut separator = excerpt.split_separator().0.split(u8::is_ascii_whitespace);
         let in_separator = separator.next().filter(|word| word.contains(&b'@'));
@@ -163,10 +154,10 @@ impl SavedMail {
             message.add_links(links);
         }
         let has_text = message.count_of(Field::Sender) + message.count_of(Field::Subject) > 0;
-        (has_text || first_of(&["From", "Received"]).is_some()).then(|| Self {
+        (has_text || headers.has(&["From", "Received"])).then(|| Self {
             message,
             recipient: first_of(&RECIPIENT_HEADERS).map(address),
-            hop: edge_hop(values("Received"), is_relay),
+            hop: edge_hop(headers.raw(&["Received"]), is_relay),
         })
     }
 

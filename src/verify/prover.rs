@@ -43,7 +43,7 @@ impl Prover {
     pub fn of_saved(excerpt: &Excerpt) -> Self {
         let body = excerpt.body_hashes.map_or(Body::Unread, |hashes| Body::Whole(Box::new(hashes)));
         let mut prover = Self { body, ..Self::new(true) };
-        excerpt.headers().into_iter().for_each(|(name, value)| prover.add_header(name, value));
+        excerpt.headers().iter().for_each(|(name, value)| prover.add_header(name, value));
         prover.end_header();
         prover
     }

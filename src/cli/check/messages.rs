@@ -1,17 +1,16 @@
 //! Judging saved mail, to show what a list would have blocked.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Stdout, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mail_parser::mailbox::mbox::MessageIterator;
 use walkdir::WalkDir;
 
 use super::{Checked, Checker};
 use crate::entry::Field;
 use crate::list::decompressed;
-use crate::mail::{Excerpt, Mail, SavedMail, Selection};
+use crate::mail::{Excerpt, Mail, MailFile, SavedMail};
 use crate::verdict::{Outcome, Verdict, one_line};
 use crate::verify::Prover;
 
@@ -30,17 +29,22 @@ struct Counts {
 
 struct Run<'a> {
     checker: &'a Checker<'a>,
-    selection: Selection,
     stdout: BufWriter<Stdout>,
     counts: Counts,
 }
 
+/// Why a file was not judged to its end.
+#[derive(Debug, thiserror::Error)]
+enum FileError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error(transparent)]
+    Write(io::Error),
+}
+
 pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
-    let selection = checker.lists.requirements().selection.clone();
     let stdout = BufWriter::new(io::stdout());
-    let mut run = Run { checker, selection, stdout, counts: Counts::default() };
-    let wants_body =
-        run.selection.fields.contains(Field::Link) || checker.lists.requirements().signatures;
+    let mut run = Run { checker, stdout, counts: Counts::default() };
     for entry in paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {
         let entry = entry?;
         let (path, is_named) = (entry.path(), entry.depth() == 0);
@@ -50,16 +54,14 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
             run.counts.not_mail += 1;
             continue;
         }
-        for message in messages_in(path, wants_body) {
-            match message {
-                Ok((place, excerpt)) => run.judge(&place, &excerpt)?,
-                Err(error) if is_named => return Err(error).context(path.display().to_string()),
-                // One damaged file does not keep the rest of a mail store from being judged.
-                Err(error) => {
-                    run.note_unreadable(path, &error);
-                    break;
-                }
+        match run.judge_file(path) {
+            Ok(()) => {}
+            Err(FileError::Write(error)) => return Err(error.into()),
+            Err(FileError::Read(error)) if is_named => {
+                return Err(error).context(path.display().to_string());
             }
+            // One damaged file does not keep the rest of a mail store from being judged.
+            Err(FileError::Read(error)) => run.note_unreadable(path, &error),
         }
     }
     run.stdout.flush()?;
@@ -69,16 +71,34 @@ pub fn check(checker: &Checker, paths: &[PathBuf]) -> Result<()> {
 }
 
 impl Run<'_> {
+    /// Judges the one message in a file, or each in an mbox. The file may be compressed.
+    fn judge_file(&mut self, path: &Path) -> Result<(), FileError> {
+        let needs = self.checker.lists.requirements();
+        let wants_body = needs.selection.fields.contains(Field::Link) || needs.signatures;
+        match MailFile::open(Box::new(decompressed(Box::new(File::open(path)?))?.0))? {
+            MailFile::Single(file) => {
+                let excerpt = Excerpt::read(file, wants_body)?;
+                self.judge(&path.display().to_string(), &excerpt).map_err(FileError::Write)
+            }
+            MailFile::Mbox(mut mbox) => mbox.try_for_each(|message| {
+                let (number, raw) = message?;
+                let excerpt = Excerpt::read(&raw[..], wants_body)?;
+                let place = format!("{}:{number}", path.display());
+                self.judge(&place, &excerpt).map_err(FileError::Write)
+            }),
+        }
+    }
+
     fn judge(&mut self, place: &str, excerpt: &Excerpt) -> io::Result<()> {
         let (checker, lists) = (self.checker, self.checker.lists);
+        let needs = lists.requirements();
         let is_relay = |address| lists.site().is_relay(address);
-        let Some(saved) = SavedMail::parse(excerpt, &self.selection, is_relay) else {
+        let Some(saved) = SavedMail::parse(excerpt, &needs.selection, is_relay) else {
             self.counts.not_mail += 1;
             return Ok(());
         };
         let mail = Mail { client: saved.client(checker.client), ..Mail::of(&saved.message.facts) };
         let recipient = checker.recipient.or(saved.recipient.as_ref());
-        let needs = lists.requirements();
         let mut prover =
             if needs.signatures { Prover::of_saved(excerpt) } else { Prover::default() };
         let decision =
@@ -130,30 +150,4 @@ impl Counts {
             }
         }
     }
-}
-
-type Messages<'a> = Box<dyn Iterator<Item = io::Result<(String, Excerpt)>> + 'a>;
-
-/// The one message in a file or those of an mbox, each with its place. The file may be compressed.
-fn messages_in(path: &Path, wants_body: bool) -> Messages<'_> {
-    let open = || -> io::Result<Messages> {
-        let mut file = BufReader::new(decompressed(Box::new(File::open(path)?))?.0);
-        // One read may bring less than the five bytes.
-        let mut start = Vec::new();
-        file.by_ref().take(5).read_to_end(&mut start)?;
-        let is_mbox = start == b"From ";
-        let file = io::Cursor::new(start).chain(file);
-        if !is_mbox {
-            let message = (path.display().to_string(), Excerpt::read(file, wants_body)?);
-            return Ok(Box::new(std::iter::once(Ok(message))));
-        }
-        Ok(Box::new((1_u64..).zip(MessageIterator::new(file)).map(move |(number, message)| {
-            let message = message?;
-            let separator = format!("From {}\n", message.from());
-            let excerpt =
-                Excerpt::read(separator.as_bytes().chain(message.contents()), wants_body)?;
-            Ok((format!("{}:{number}", path.display()), excerpt))
-        })))
-    };
-    open().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }

@@ -1,13 +1,11 @@
 //! Allows that do less than their author expects, often because Postfix reads them differently:
 //! there the first match wins, and `OK` skips the restrictions after it.
 
-use std::net::IpAddr;
-
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::overrides::{Comparison, without_exemptions};
 use super::{LintedList, Records, cited_line};
-use crate::address::Address;
+use crate::address::{Address, is_private};
 use crate::compile::guard::is_too_wide;
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{ListKind, ListSet, Role};
@@ -115,13 +113,6 @@ impl LintedList {
     /// Whether its `OK` lines may have come from Postfix.
     fn is_table(&self) -> bool {
         matches!(self.records, Records::Files(_)) && self.rules().kind == ListKind::Block
-    }
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => address.is_private() || address.is_loopback(),
-        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
     }
 }
 

@@ -13,7 +13,8 @@ use super::{Client, parameters};
 use crate::address::KeyKind;
 use crate::daemon::Shared;
 use crate::entry::Conditions;
-use crate::learn::{Choice, Class, Lesson, Outcome, Report, for_each_message};
+use crate::learn::{Choice, Class, Lesson, Outcome, Report};
+use crate::mail::for_each_message;
 
 const MAX_BODY: ByteSize = ByteSize::mib(64);
 
@@ -44,12 +45,12 @@ pub async fn learn(
     }
     let body = read_body(request.into_body(), MAX_BODY).await?;
     off_thread(move || {
-        let mut reports = Vec::new();
+        let (mut reports, settings) = (Vec::new(), shared.catalog.settings());
         let visit = |number: Option<u64>, raw: Vec<u8>| {
             let place = number
                 .map_or("an uploaded mail".into(), |it| format!("mail {it} of an uploaded mbox"));
             let choice = if number.is_some() { Choice::Bulk } else { Choice::Single };
-            reports.extend(Report::read(&raw, &place, class, choice));
+            reports.extend(Report::read(&raw, &place, class, choice, &settings.site));
             io::Result::Ok(())
         };
         for_each_message(&body[..], visit).map_err(Refusal::bad_request)?;

@@ -56,7 +56,7 @@ fn a_file_that_is_no_mail_is_named_and_nothing_is_learned() {
 fn a_forward_teaches_its_spam_and_never_the_colleague() {
     let outer = |headers: &str, text: &str| {
         let text = format!("{text}\n-- \nhttps://firm.test/");
-        mail("bea@firm.test", "mx.firm.test [192.0.2.5]", headers, &text)
+        mail("bea@firm.test", "pc.firm.test [192.0.2.5]", headers, &text)
     };
     let enclosing = |kind: &str, parts: &[String]| {
         let parts: String = parts.iter().map(|part| format!("--b\n{part}\n")).collect();
@@ -75,10 +75,57 @@ fn a_forward_teaches_its_spam_and_never_the_colleague() {
         (outer("Subject: Fwd: Hello\n", quoted), vec!["win@prize.test"]),
         (outer("Subject: WG: Hello\n", "http://claim.test/"), vec!["link:claim.test"]),
     ] {
-        let site = site("", &[]);
-        learn(&site, &["--spam"], &message);
-        assert_eq!(learned(&site), wanted, "{message}");
+        // The colleague writes from the site's network, logs in, or writes to a mailbox for reports.
+        for (settings, message) in [
+            ("relays = ['192.0.2.0/24']", message.clone()),
+            ("", message.replacen("ESMTPS", "ESMTPSA", 1)),
+            ("", format!("Delivered-To: spam@site.test\n{message}")),
+        ] {
+            let site = site(settings, &[]);
+            learn(&site, &["--spam"], &message);
+            assert_eq!(learned(&site), wanted, "{message}");
+        }
     }
+}
+
+#[test]
+fn an_outsider_cannot_have_the_sender_of_an_enclosed_mail_learned() {
+    let victim = mail("boss@firm.test", "mx.firm.test [192.0.2.77]", "", "");
+    let quote = "---------- Forwarded message ---------\nFrom: <boss@firm.test>\nSubject: Hello\n";
+    let attached = format!("--b\nContent-Type: message/rfc822\n\n{victim}\n--b--");
+    let site = site("", &[]);
+    for (header, text) in [
+        ("Subject: Fwd: Hello", quote),
+        ("Content-Type: multipart/mixed; boundary=b", &attached),
+        ("Content-Type: multipart/report; report-type=feedback-report; boundary=b", &attached),
+    ] {
+        let text = format!("http://claim.test/\n\n{text}");
+        let plain = mail("x@gmail.com", "x.test [192.0.2.5]", &format!("{header}\n"), &text);
+        for message in [
+            plain.clone(),
+            plain.replacen("\nTo: ann@", "\nDelivered-To: spam@site.test\nTo: spam@", 1),
+            plain.replace("Somebody <x@gmail.com>", "<x@site.test>"),
+            plain.replacen("(x.test [192.0.2.5])", "(in no known form)", 1),
+        ] {
+            assert_says(&learn(&site, &["--spam"], &message), &["came from outside the site"]);
+            assert_eq!(learned(&site), ["link:claim.test"], "{message}");
+        }
+        site.write("asked.eml", &plain);
+        let explained = site.run(&["explain", "--message", "asked.eml"]).stdout;
+        assert_says(&explained, &["'boss@firm.test'  # Careful: the outer message came from"]);
+    }
+}
+
+#[test]
+fn check_and_learn_find_the_same_messages_in_an_mbox() {
+    let separator = "From x@y.test Sat Jan  2 10:00:00 2027\n";
+    let (a, moved, b) = (from("a"), from("moved"), from("b"));
+    let mbox = format!("{separator}{a}{separator}X-Mozilla-Status: 0009\n{moved}{separator}{b}");
+    let site = site("", &[("mbox", &mbox)]);
+    assert_says(&learn(&site, &["--spam", "mbox"], ""), &["2 spam messages", "from mbox:3"]);
+    let checked = site.run(&["check", "--messages", "mbox"]).stdout;
+    let places: Vec<_> = checked.lines().filter_map(|line| line.split('\t').nth(1)).collect();
+    assert_eq!(places, ["mbox:1", "mbox:3"]);
 }
 
 #[test]

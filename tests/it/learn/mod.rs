@@ -107,6 +107,68 @@ fn good_mail_withdraws_entries_is_kept_as_hashes_and_can_be_taken_back() {
 }
 
 #[test]
+fn undo_gives_back_the_good_mail_that_spam_took_back() {
+    for scope in [&[][..], &["--recipient", ANN]] {
+        let (site, good) = (site("", &[]), linking("claim.test"));
+        let report = |class, message: &str| learn(&site, &[&[class], scope].concat(), message);
+        report("--ham", &good);
+        assert_says(&report("--spam", &good), &["taken back"]);
+        let entries = learned(&site);
+        site.run(&["undo"]).ok();
+        assert_eq!(learned(&site), [""; 0]);
+        site.run(&["undo"]).ok();
+        assert_eq!(learned(&site), entries);
+        site.run(&["undo"]).ok();
+        assert_says(&report("--spam", &spam()), &["spared link:claim.test: good mail"]);
+        // Each undo has moved the counts by one mail, so taking that back again clears them.
+        assert_says(&report("--spam", &good), &["taken back", "learned link:claim.test"]);
+    }
+}
+
+#[test]
+fn undo_finds_a_lesson_that_only_took_back_good_mail() {
+    let (site, good) = (site("", &[]), ham());
+    learn(&site, &["--ham"], &good);
+    site.run(&["add", "earlier.test"]).ok();
+    assert_says(&learn(&site, &["--spam"], &good), &["taken back", "0 learned"]);
+    site.run(&["undo"]).ok();
+    assert_says(&site.run(&["entries"]).ok(), &["earlier.test"]);
+    assert_says(&learn(&site, &["--ham"], &good), &["1 already there"]);
+}
+
+#[test]
+fn undo_does_not_give_back_a_forgotten_address() {
+    let (site, good) = (site("", &[]), linking("claim.test"));
+    learn(&site, &["--ham"], &good);
+    learn(&site, &["--spam"], &good);
+    let history = site.run(&["entries", "--history"]).ok();
+    site.run(&["forget", "new@other.test"]).ok();
+    site.run(&["undo", history.split(' ').next().unwrap()]).ok();
+    let text = learn(&site, &["--spam"], &linking("claim.test"));
+    assert_says(&text, &["learned new@other.test", "spared link:claim.test: good mail"]);
+}
+
+/// Version 0.5.0 has learned `ham()` and `spam()` for the site, `linking("claim.test")` as Ann's
+/// good mail, and one spam for Bob. A restored backup then put the expiry off to the year 2200.
+#[test]
+fn a_store_with_learned_entries_and_good_mail_opens_whole() {
+    let site = Site::new("", &[]);
+    let store = include_bytes!("../../fixtures/live-2-learned.store");
+    crate::live::STORE_FILES.iter().for_each(|name| site.write(name, store));
+    let mut wanted = FROM_SPAM.map(String::from).to_vec();
+    wanted.push(format!("link:claim.test recipient={ANN} DUNNO"));
+    wanted.push(format!("x@gmail.com recipient={BOB}"));
+    assert_eq!(learned(&site), wanted);
+    assert_says(&site.run(&["entries", "--list=learned"]).ok(), &["reported in prize.eml"]);
+    let link = linking("claim.test");
+    assert_eq!([ANN, BOB].map(|to| verdict(&site, to, &link)), ["pass", "tag learned"]);
+
+    let for_ann = learn(&site, &["--spam", "--recipient", ANN], &link);
+    assert_says(&for_ann, &["spared new@other.test: good mail"]);
+    assert_says(&learn(&site, &["--spam"], &linking("news.test")), &["link:news.test: good mail"]);
+}
+
+#[test]
 fn learned_entries_are_removed_undone_and_restored_as_such() {
     let site = site("", &[]);
     learn(&site, &["--spam"], &spam());
