@@ -242,17 +242,6 @@ pub fn parse_ip(text: &str) -> Option<IpAddr> {
     Some(bare_ip(text).parse::<IpAddr>().ok()?.to_canonical())
 }
 
-/// Whether the address is one that is not routed on the Internet.
-pub fn is_private(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(ip) => {
-            let is_carrier_grade = matches!(ip.octets(), [100, 64..128, ..]);
-            ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carrier_grade
-        }
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
-    }
-}
-
 /// Reads a client's address as mail servers report it: without brackets, but perhaps with `IPv6:`
 /// before it and a `%zone` after it.
 #[inline]

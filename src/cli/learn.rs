@@ -1,4 +1,4 @@
-//! `bloomgate learn`
+//! `bloomgate learn`: reads saved mail from files and folders, and learns it in batches.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -23,8 +23,8 @@ use crate::mail::for_each_message;
 use crate::parallel;
 use crate::verdict::one_line;
 
-/// Messages are parsed on all cores once they have this many bytes.
-const UNREAD_BYTES: usize = 8 << 20;
+/// Waiting messages are parsed, on all cores, once they have this many bytes together.
+const UNPARSED_BYTES: usize = 8 << 20;
 /// One change takes reports of about this size, well within what the control socket takes.
 const LESSON_BYTES: usize = 96 << 20;
 /// Good mail is not sought in a subfolder whose name holds one of these words for junk, trash or
@@ -57,17 +57,17 @@ pub struct Args {
 }
 
 /// A message that has yet to be parsed.
-struct Unread {
+struct Unparsed {
     place: String,
     raw: Vec<u8>,
-    /// A file that the command line names must be a mail.
+    /// `Single` for a file that the command line names. Such a file must be a mail.
     choice: Choice,
 }
 
 struct Run<'a> {
     settings: &'a Settings,
-    unread: Vec<Unread>,
-    unread_bytes: usize,
+    unparsed: Vec<Unparsed>,
+    unparsed_bytes: usize,
     lesson: Lesson,
     lesson_bytes: usize,
     not_mail: usize,
@@ -79,16 +79,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.recipient.as_deref().map(Conditions::parse_recipient).transpose()?;
     let class = if args.spam { Class::Spam } else { Class::Ham };
     let lesson = Lesson { class, recipient: args.recipient, by: author(), reports: Vec::new() };
-    let (unread, unread_bytes, lesson_bytes, not_mail) = Default::default();
+    let (unparsed, unparsed_bytes, lesson_bytes, not_mail) = Default::default();
     let outcome = Outcome::new(class);
-    let mut run = Run { settings, unread, unread_bytes, lesson, lesson_bytes, not_mail, outcome };
+    let mut run =
+        Run { settings, unparsed, unparsed_bytes, lesson, lesson_bytes, not_mail, outcome };
     ensure!(
         !args.paths.is_empty() || !io::stdin().is_terminal(),
         "name a saved mail, an mbox or a Maildir, or send a mail to standard input"
     );
     let paths = if args.paths.is_empty() { vec!["-".into()] } else { args.paths };
     let done = paths.iter().try_for_each(|path| run.read_path(path)).and_then(|()| {
-        run.parse_unread()?;
+        run.parse_messages()?;
         run.submit()
     });
     done.with_context(|| match run.outcome.messages {
@@ -102,8 +103,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// What mail stores keep beside their messages, and the messages that they have yet to take in or
-/// to delete.
+/// Whether this is one of a mail store's own files, or a message that is half delivered or marked
+/// as deleted.
 fn is_bookkeeping(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     if entry.file_type().is_dir() {
@@ -116,7 +117,8 @@ fn is_bookkeeping(entry: &DirEntry) -> bool {
         || name.rsplit_once(":2,").is_some_and(|(_, flags)| flags.contains('T'))
 }
 
-/// Such as `Junk`, `.Junk`, `.INBOX.Spam` and Thunderbird's `Trash.sbd`.
+/// Whether this is a folder or mbox of unwanted mail, such as `.Junk`, `.INBOX.Spam` or
+/// Thunderbird's `Trash.sbd`.
 fn is_junk(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy().to_lowercase();
     let is_folder = entry.file_type().is_dir() || !name.contains('.');
@@ -134,12 +136,16 @@ impl Run<'_> {
             let (place, is_named) = (entry.path().display().to_string(), entry.depth() == 0);
             let is_junk = self.lesson.class == Class::Ham && is_junk(&entry);
             if !is_named && (is_junk || is_bookkeeping(&entry)) {
-                let note = format!("{place} was skipped; name it if it holds good mail.");
-                self.outcome.notes.extend(is_junk.then_some(note));
-                entry.file_type().is_dir().then(|| entries.skip_current_dir());
+                if is_junk {
+                    let note = format!("{place} was skipped; name it if it holds good mail.");
+                    self.outcome.notes.push(note);
+                }
+                if entry.file_type().is_dir() {
+                    entries.skip_current_dir();
+                }
             } else if entry.path().is_file() || is_named && !entry.path().is_dir() {
                 let file = match File::open(entry.path()) {
-                    // A mail reader has just moved it.
+                    // A mail reader has just moved the file.
                     Err(error) if error.kind() == io::ErrorKind::NotFound && !is_named => continue,
                     file => file.with_context(|| place.clone())?,
                 };
@@ -161,26 +167,26 @@ impl Run<'_> {
         };
         let visit = |number: Option<u64>, raw: Vec<u8>| {
             let place = number.map_or(name.into(), |number| format!("{name}:{number}"));
-            self.unread_bytes += raw.len();
+            self.unparsed_bytes += raw.len();
             let choice = if is_named && number.is_none() { Choice::Single } else { Choice::Bulk };
-            self.unread.push(Unread { place, raw, choice });
-            if self.unread_bytes >= UNREAD_BYTES { self.parse_unread() } else { Ok(()) }
+            self.unparsed.push(Unparsed { place, raw, choice });
+            if self.unparsed_bytes >= UNPARSED_BYTES { self.parse_messages() } else { Ok(()) }
         };
         for_each_message(decompressed(file).with_context(|| name.to_owned())?.0, visit)
             .map_err(in_file)
     }
 
-    fn parse_unread(&mut self) -> Result<()> {
-        let (unread, class) = (std::mem::take(&mut self.unread), self.lesson.class);
-        self.unread_bytes = 0;
-        let parsed: Vec<_> = unread.iter().map(|_| OnceLock::new()).collect();
-        let Ok(()) = parallel::for_each(parallel::cores(), unread.len(), |(), at| {
-            let Unread { raw, place, choice } = &unread[at];
+    fn parse_messages(&mut self) -> Result<()> {
+        let (unparsed, class) = (std::mem::take(&mut self.unparsed), self.lesson.class);
+        self.unparsed_bytes = 0;
+        let parsed: Vec<_> = unparsed.iter().map(|_| OnceLock::new()).collect();
+        let Ok(()) = parallel::for_each(parallel::cores(), unparsed.len(), |(), at| {
+            let Unparsed { raw, place, choice } = &unparsed[at];
             parsed[at]
                 .get_or_init(|| Report::read(raw, place, class, *choice, &self.settings.site));
             Ok::<_, std::convert::Infallible>(())
         });
-        for (message, reports) in unread.iter().zip(parsed) {
+        for (message, reports) in unparsed.iter().zip(parsed) {
             let reports = reports.into_inner().unwrap_or_default();
             if reports.is_empty() && message.choice == Choice::Single {
                 return Err(anyhow!("{} {}", one_line(&message.place), Report::NO_MAIL));
@@ -192,6 +198,7 @@ impl Run<'_> {
         if self.lesson_bytes >= LESSON_BYTES { self.submit() } else { Ok(()) }
     }
 
+    /// Learns the reports that have gathered, as one change.
     fn submit(&mut self) -> Result<()> {
         if self.lesson.reports.is_empty() {
             return Ok(());
@@ -208,7 +215,8 @@ impl Run<'_> {
     }
 }
 
-/// Without a daemon, only the tables of aliases and mailboxes are worth loading.
+/// The site's domains, for learning without a daemon. Only the tables of aliases and mailboxes are
+/// loaded.
 fn own_domains(settings: &Settings) -> HashSet<String> {
     let tables = Settings { lists: Vec::new(), ..settings.clone() };
     let warn =

@@ -25,9 +25,9 @@ use crate::verdict::{Citation, EntryKey, Hit, Origin};
 pub struct Rank {
     pub tier: Tier,
     pub specificity: Specificity,
-    /// How many of `client=`, `helo=` and `verified=` it has.
+    /// How many of `client=`, `helo=` and `verified=` the entry has.
     conditions: u8,
-    /// The prefix length in its `client=`.
+    /// The prefix length in the entry's `client=`.
     pub client_prefix: Option<u8>,
 }
 
@@ -113,9 +113,9 @@ pub struct Candidate<'a> {
     pub matched: Option<String>,
     /// Why the entry does not count, although it matches.
     pub set_aside: Option<Reason>,
-    /// The length of the trace when it was found, which is where its own step goes.
+    /// The position in the trace at which the entry's step is inserted.
     pub step: usize,
-    /// Its `verified=` can be decided only at the end of the message.
+    /// The entry's `verified=` can be decided only at the end of the message.
     pub is_pending: bool,
 }
 
@@ -130,7 +130,7 @@ impl Candidate<'_> {
         entry_key(&self.list.rules.name, &self.record.entry)
     }
 
-    /// Its own `verified=`, or else the one that its list gives it.
+    /// The entry's own `verified=`, or else the one that its list gives it.
     pub fn verified(&self) -> Option<Verified> {
         self.list.verified(&self.record.entry)
     }
@@ -140,8 +140,8 @@ impl Candidate<'_> {
             || matches!(self.record.entry.effect, Effect::Access(Action::Log, _))
     }
 
-    /// Whether it is a regex with an action. Of those, the first in a file wins.
-    fn is_ordered(&self) -> bool {
+    /// Whether the entry is a regex with an action. Of those, the first in a file wins.
+    fn is_first_match_regex(&self) -> bool {
         let entry = &self.record.entry;
         matches!(entry.target, Target::Pattern(Pattern::Regex(_))) && entry.effect != Effect::Listed
     }
@@ -190,29 +190,31 @@ impl Matches<'_> {
     pub fn set_aside(&mut self, site: &SiteRules) {
         let mut first_regexes: Vec<usize> = Vec::new();
         for position in 0..self.candidates.len() {
-            let one = &self.candidates[position];
+            let candidate = &self.candidates[position];
             let is_rival = |other: &&Candidate| {
-                other.list.is(one.list)
-                    && other.record.source == one.record.source
-                    && other.record.entry.conditions == one.record.entry.conditions
-                    && other.verified() == one.verified()
+                other.list.is(candidate.list)
+                    && other.record.source == candidate.record.source
+                    && other.record.entry.conditions == candidate.record.entry.conditions
+                    && other.verified() == candidate.verified()
             };
-            let reason = if one.set_aside.is_some() {
+            let reason = if candidate.set_aside.is_some() {
                 continue;
-            } else if one.role == Role::Allow && self.fact.origin == Origin::ReverseDns {
+            } else if candidate.role == Role::Allow && self.fact.origin == Origin::ReverseDns {
                 Some(Reason::UnconfirmedName)
-            } else if one.verified() == Some(Verified::No) && !self.fact.origin.is_from() {
+            } else if candidate.verified() == Some(Verified::No) && !self.fact.origin.is_from() {
                 Some(Reason::FromOnly)
-            } else if one.is_ordered()
+            } else if candidate.is_first_match_regex()
                 && let Some(first) =
                     first_regexes.iter().map(|&at| &self.candidates[at]).find(is_rival)
             {
                 Some(Reason::EarlierRegex { line: first.list.cited_line(first.record.line) })
             } else {
-                let only_warns = matches!(one.record.entry.effect, Effect::Access(Action::Log, _));
-                first_regexes.extend((one.is_ordered() && !only_warns).then_some(position));
-                header_objection(one, &self.fact, site)
-                    .or_else(|| self.is_protected_from(one).then_some(Reason::Protected))
+                let only_warns =
+                    matches!(candidate.record.entry.effect, Effect::Access(Action::Log, _));
+                first_regexes
+                    .extend((candidate.is_first_match_regex() && !only_warns).then_some(position));
+                reason_in_header(candidate, &self.fact, site)
+                    .or_else(|| self.is_protected_from(candidate).then_some(Reason::Protected))
             };
             self.candidates[position].set_aside = reason;
         }
@@ -224,12 +226,13 @@ impl Matches<'_> {
 
     /// Whether the candidate is a block of an untrusted list, and the value is one that such lists
     /// may not block. The rest of that guard runs when the list is compiled.
-    fn is_protected_from(&self, one: &Candidate) -> bool {
-        let Some(protected) = one.list.rules.protected.as_ref().filter(|_| one.role == Role::Block)
+    fn is_protected_from(&self, candidate: &Candidate) -> bool {
+        let Some(protected) =
+            candidate.list.rules.protected.as_ref().filter(|_| candidate.role == Role::Block)
         else {
             return false;
         };
-        let hash = if let Target::Hash(digest, _) = &one.record.entry.target {
+        let hash = if let Target::Hash(digest, _) = &candidate.record.entry.target {
             Some(digest)
         } else {
             None
@@ -246,19 +249,23 @@ impl Matches<'_> {
     /// The `DUNNO` that ends the search in the list before the candidate at this position.
     pub fn stop_before(&self, position: usize) -> Option<&Candidate<'_>> {
         let list = self.candidates[position].list;
-        self.candidates[..position].iter().find(|one| one.role == Role::Stop && one.list.is(list))
+        self.candidates[..position]
+            .iter()
+            .find(|candidate| candidate.role == Role::Stop && candidate.list.is(list))
     }
 
     /// The candidates that no `DUNNO` has stopped, highest first.
     pub fn reached(&self) -> impl Iterator<Item = &Candidate<'_>> {
         let all = self.candidates.iter().enumerate();
-        all.filter(|(position, _)| self.stop_before(*position).is_none()).map(|(_, one)| one)
+        all.filter(|(position, _)| self.stop_before(*position).is_none())
+            .map(|(_, candidate)| candidate)
     }
 
     /// The highest allow that counts against a block of this list.
     pub fn allow_against(&self, list: &List) -> Option<&Candidate<'_>> {
-        self.reached()
-            .find(|one| one.role == Role::Allow && (!one.only_logs() || one.list.is(list)))
+        self.reached().find(|candidate| {
+            candidate.role == Role::Allow && (!candidate.only_logs() || candidate.list.is(list))
+        })
     }
 
     /// Describes a block that matched this fact.
@@ -292,41 +299,42 @@ impl Matches<'_> {
     /// narrowest lines, and an exclusion among those wins.
     fn set_aside_within_datasets(&mut self) {
         let all = &self.candidates;
-        if all.iter().filter(|one| one.dataset().is_some()).count() < 2 {
+        if all.iter().filter(|candidate| candidate.dataset().is_some()).count() < 2 {
             return;
         }
-        let order = |one: &Candidate| (self.narrowness(one), one.role == Role::Stop);
-        let winner = |one: &Candidate| {
-            let dataset = one.dataset()?;
+        let order =
+            |candidate: &Candidate| (self.narrowness(candidate), candidate.role == Role::Stop);
+        let winner = |candidate: &Candidate| {
+            let dataset = candidate.dataset()?;
             let rivals =
-                all.iter().filter(|it| it.list.is(one.list) && it.dataset() == Some(dataset));
+                all.iter().filter(|it| it.list.is(candidate.list) && it.dataset() == Some(dataset));
             rivals.max_by_key(|it| order(it))
         };
         let winners: Vec<_> = all.iter().map(winner).collect();
-        let reason = |(one, winner): (&Candidate, &Option<&Candidate>)| {
+        let reason = |(candidate, winner): (&Candidate, &Option<&Candidate>)| {
             let winner = (*winner)?;
-            let mut others = winners.iter().flatten().filter(|it| it.list.is(one.list));
+            let mut others = winners.iter().flatten().filter(|it| it.list.is(candidate.list));
             let is_listed = others.any(|it| it.role != Role::Stop);
-            if order(one) == order(winner) {
-                (one.role == Role::Stop && is_listed).then_some(Reason::OwnDatasetAlone)
+            if order(candidate) == order(winner) {
+                (candidate.role == Role::Stop && is_listed).then_some(Reason::OwnDatasetAlone)
             } else {
                 // A line that an exclusion outranks stays, so that it is logged as stopped.
-                let is_stopped = !is_listed && one.rank < winner.rank;
+                let is_stopped = !is_listed && candidate.rank < winner.rank;
                 (!is_stopped).then_some(Reason::YieldsInDataset {
                     line: winner.list.cited_line(winner.record.line),
                 })
             }
         };
         let reasons: Vec<_> = all.iter().zip(&winners).map(reason).collect();
-        for (one, reason) in self.candidates.iter_mut().zip(reasons) {
-            one.set_aside = one.set_aside.take().or(reason);
+        for (candidate, reason) in self.candidates.iter_mut().zip(reasons) {
+            candidate.set_aside = candidate.set_aside.take().or(reason);
         }
     }
 
-    /// How narrow rbldnsd takes a line to be. An `ip4set` stores a network as single addresses,
+    /// A line's specificity by rbldnsd's rules. An `ip4set` stores a network as single addresses,
     /// /24s, /16s and /8s, and ranks those.
-    fn narrowness(&self, one: &Candidate) -> Specificity {
-        match (one.dataset(), &one.record.entry.target, self.fact.value.ip()) {
+    fn narrowness(&self, candidate: &Candidate) -> Specificity {
+        match (candidate.dataset(), &candidate.record.entry.target, self.fact.value.ip()) {
             (Some((DatasetKind::Octets, _)), Target::Network(network), Some(address))
                 if network.is_ipv4() =>
             {
@@ -334,7 +342,7 @@ impl Matches<'_> {
                 let widest = blocks.into_iter().find(|block| network.covers(block));
                 widest.map_or(Specificity::EXACT, Specificity::of_network)
             }
-            _ => one.rank.specificity,
+            _ => candidate.rank.specificity,
         }
     }
 }
@@ -354,10 +362,10 @@ pub fn can_block_there(list: &List, fact: &Fact, site: &SiteRules) -> bool {
 }
 
 /// Why a sender entry does not count in the header where the address stands.
-fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Reason> {
+fn reason_in_header(candidate: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Reason> {
     let (Field::Sender, Origin::Header(_)) = (fact.field, &fact.origin) else { return None };
-    let entry = &one.record.entry;
-    match (&one.list.rules.headers, &entry.effect) {
+    let entry = &candidate.record.entry;
+    match (&candidate.list.rules.headers, &entry.effect) {
         _ if entry.conditions.verified == Some(Verified::No) => None,
         (None, Effect::Access(action, _))
             if *action != Action::Tag && entry.conditions.recipient.is_none() =>
@@ -365,7 +373,7 @@ fn header_objection(one: &Candidate, fact: &Fact, site: &SiteRules) -> Option<Re
             Some(Reason::EnvelopeOnly)
         }
         // An allow must also hold in a header that only some other list looks at.
-        (None, _) if one.role != Role::Block => None,
-        _ => (!can_block_there(one.list, fact, site)).then_some(Reason::HeaderNotChecked),
+        (None, _) if candidate.role != Role::Block => None,
+        _ => (!can_block_there(candidate.list, fact, site)).then_some(Reason::HeaderNotChecked),
     }
 }

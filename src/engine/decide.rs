@@ -24,8 +24,8 @@ use crate::wait::{Wait, WouldBlock};
 /// How many facts [`ListSet::decide_each`] hashes together: enough to keep a disk busy, and few
 /// enough to stay in the processor's cache.
 const BATCH: usize = 256;
-/// After this many hits in a batch, its reads no longer try to avoid waiting.
-const PROBING_HITS: usize = 4;
+/// After this many hits in a batch, reads wait at once instead of first trying not to.
+const HITS_BEFORE_WAITING: usize = 4;
 
 impl ListSet {
     /// The verdict for one recipient, or for none in particular.
@@ -54,7 +54,8 @@ impl ListSet {
         self.decide(mail, recipient, Wait::Allowed).expect("it may wait")
     }
 
-    /// The route that decides: an alias with several mailboxes gets the mildest of their verdicts.
+    /// Picks the route that decides. An alias with several mailboxes gets the mildest of their
+    /// verdicts.
     #[inline]
     fn route_for<'r>(
         &self,
@@ -116,6 +117,8 @@ impl ListSet {
         self.resolve_for(found, mail, route).settle(exemption, self)
     }
 
+    /// Applies the rules, and makes the result uncertain if the recipient's aliases could not be
+    /// read.
     fn resolve_for(&self, found: Vec<Matches>, mail: &Mail, route: Route) -> Resolution {
         let is_alike_for_all = found.is_empty() && self.requirements().by_recipient.is_empty();
         let resolution = resolve(found, mail, &self.site);
@@ -146,24 +149,26 @@ impl ListSet {
         let found = self.look_up(&mut search, mail, fields).expect("it may wait");
         let mut steps = search.trace.unwrap_or_default();
         let evidence = Evidence::new(mail, &self.site);
-        let all = found.iter().flat_map(|of| of.candidates.iter().map(move |one| (of, one)));
-        for (of, one) in all.rev() {
-            let citation = one.list.cite(&one.record);
-            let for_want_of_proof = match (evidence.holds(of, one), one.verified()) {
+        let all = found.iter().flat_map(|matches| {
+            matches.candidates.iter().map(move |candidate| (matches, candidate))
+        });
+        for (matches, candidate) in all.rev() {
+            let citation = candidate.list.cite(&candidate.record);
+            let lack_of_proof = match (evidence.holds(matches, candidate), candidate.verified()) {
                 (Truth::No, Some(Verified::No)) => Some(Reason::NoForgery),
                 (Truth::No, _) => Some(Reason::Unproven),
                 _ => None,
             };
-            let step = match one.set_aside.clone().or(for_want_of_proof) {
+            let step = match candidate.set_aside.clone().or(lack_of_proof) {
                 Some(reason) => Step::SetAside { citation, reason },
-                None => Step::Match { citation, role: one.role },
+                None => Step::Match { citation, role: candidate.role },
             };
-            steps.insert(one.step, step);
+            steps.insert(candidate.step, step);
         }
         (self.conclude(found, mail, route), steps)
     }
 
-    /// Whether anything matches the mail outside the slot in which the list files this entry.
+    /// Whether any entry matches the mail, apart from those in the same index slot as this entry.
     pub fn matches_beyond(
         &self,
         (list, entry): (&List, &Entry),
@@ -198,9 +203,9 @@ impl ListSet {
         if common.is_empty() && by_recipient.is_empty() {
             return Ok(MessageDecision::default());
         }
-        let for_most = resolve(common.clone(), mail, &self.site);
-        let of_client = exempt.of_client(&mail.client);
-        // The resolution for one route, or `None` if it is `for_most`.
+        let common_resolution = resolve(common.clone(), mail, &self.site);
+        let for_client = exempt.of_client(&mail.client);
+        // The resolution for one route, or `None` if it is `common_resolution`.
         let own_resolution = |route: Route| {
             let mut own =
                 if by_recipient.is_empty() { Vec::new() } else { look_up(route, by_recipient)? };
@@ -218,16 +223,17 @@ impl ListSet {
         for (position, recipient) in each.enumerate() {
             let expanded = self.expand(recipient, wait, None)?;
             let route = expanded.mildest(|route| {
-                let resolution = own_resolution(route)?.unwrap_or_else(|| for_most.clone());
-                Ok(resolution.settle(of_client.or(exempt.of_recipient(route)), self))
+                let resolution =
+                    own_resolution(route)?.unwrap_or_else(|| common_resolution.clone());
+                Ok(resolution.settle(for_client.or(exempt.of_recipient(route)), self))
             })?;
             let own = own_resolution(route)?;
-            let spared = of_client.is_none().then(|| exempt.of_recipient(route)).flatten();
+            let spared = for_client.is_none().then(|| exempt.of_recipient(route)).flatten();
             alike.entry((own, spared)).or_default().extend(recipient.map(|_| position));
         }
         let group = |((own, spared), recipients): ((Option<Resolution>, Option<_>), _)| {
             let (resolution, exemption) =
-                (own.unwrap_or_else(|| for_most.clone()), of_client.or(spared));
+                (own.unwrap_or_else(|| common_resolution.clone()), for_client.or(spared));
             RecipientGroup {
                 recipients,
                 decision: resolution.settle(exemption, self),
@@ -253,10 +259,13 @@ impl ListSet {
             for route in self.expand(recipient, wait, None)?.routes() {
                 let scopes = Scopes::new(self, &mail.client, route);
                 let search = &mut Search::new(self, &scopes, wait);
-                for of in self.look_up(search, mail, FieldSet::of(Field::Sender))? {
-                    let mut counting = of.candidates.iter().filter(|one| one.set_aside.is_none());
-                    if counting.any(|one| one.role == Role::Allow || one.verified().is_some()) {
-                        domains.extend(of.domain().map(String::from));
+                for matches in self.look_up(search, mail, FieldSet::of(Field::Sender))? {
+                    let mut counting =
+                        matches.candidates.iter().filter(|candidate| candidate.set_aside.is_none());
+                    if counting.any(|candidate| {
+                        candidate.role == Role::Allow || candidate.verified().is_some()
+                    }) {
+                        domains.extend(matches.domain().map(String::from));
                     }
                 }
             }
@@ -291,7 +300,7 @@ impl ListSet {
         let scopes = Scopes::new(self, &mail.client, route);
         let mut search = Search::new(self, &scopes, Wait::Allowed);
         let without_facts = Mail { facts: &[], ..*mail };
-        let of_client = self
+        let for_client = self
             .look_up(&mut search, &without_facts, self.requirements().selection.fields)
             .expect("it may wait");
         let forms = self.of_field(Field::Sender).contents.key_forms();
@@ -334,27 +343,29 @@ impl ListSet {
                     search.discard_partial();
                     search.wait = Wait::Allowed;
                 }
-                if found.is_empty() && of_client.is_empty() {
+                if found.is_empty() && for_client.is_empty() {
                     each(position, Decision::default());
                     continue;
                 }
                 hits += found.len();
-                if hits >= PROBING_HITS {
+                if hits >= HITS_BEFORE_WAITING {
                     search.wait = Wait::Allowed;
                 }
                 found.iter_mut().for_each(|matches| matches.set_aside(&self.site));
-                found.splice(..0, of_client.iter().cloned());
+                found.splice(..0, for_client.iter().cloned());
                 each(position, self.conclude(found, &mail.with_only(fact), route));
             }
         }
     }
 
+    /// Asks the disk for the blocks that the look-up will read.
     fn read_ahead(&self, lookup: &Lookup) {
         let tables = self.to_ask(Field::Sender, lookup).iter().map(|list| &list.table);
         tables.filter(|table| table.may_hold(lookup)).for_each(|it| it.read_ahead(lookup.slot));
     }
 }
 
+/// Visits the sender look-up for each hash in each scope.
 #[inline]
 fn for_each_lookup(hashes: &[Digest], scopes: &Scopes, visit: impl Fn(&Lookup)) {
     for scope in scopes.iter() {

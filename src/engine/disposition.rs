@@ -55,7 +55,7 @@ pub struct MessageDecision {
 pub enum Disposition<'a> {
     /// This verdict holds for all recipients. If one's verdict is unknown, so is the message's.
     Agreed(Verdict<'a>),
-    /// The recipients differ. If they cannot be split, this action is taken for all.
+    /// The recipients' treatments differ. If they cannot be split, `fallback` is taken for all.
     Conflict { fallback: Action, hit: &'a Hit },
 }
 
@@ -74,8 +74,8 @@ impl MessageDecision {
             return Disposition::Agreed(first);
         }
         // Adding postmaster to the recipients must not get listed mail past everybody else.
-        let bound = self.groups.iter().filter(|group| !group.is_exempt);
-        let hits: Vec<_> = bound.map(|group| group.decision.verdict().hit()).collect();
+        let not_exempt = self.groups.iter().filter(|group| !group.is_exempt);
+        let hits: Vec<_> = not_exempt.map(|group| group.decision.verdict().hit()).collect();
         let mildest = hits.iter().flatten().min_by_key(|hit| (hit.action, hit.is_for_recipient));
         let hit = mildest.expect("two treatments differ, so one is a block");
         let fallback = match hit.action {

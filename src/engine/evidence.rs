@@ -16,18 +16,18 @@ pub enum Truth<'a> {
     /// The signatures will tell, at the end of the message.
     Later,
     /// A check that has not been made, or got no answer, would tell.
-    Open(Gap<'a>),
+    Open(MissingChecks<'a>),
 }
 
 /// The checks that are missing to tell whether a sender is proven.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Gap<'a> {
+pub struct MissingChecks<'a> {
     pub unchecked: Checks,
     /// The method of a check that got no answer, and the cause.
     pub error: Option<(&'static str, &'a CheckError)>,
 }
 
-impl Gap<'_> {
+impl MissingChecks<'_> {
     pub fn with(self, other: Self) -> Self {
         Self { unchecked: self.unchecked.with(other.unchecked), error: self.error.or(other.error) }
     }
@@ -52,23 +52,23 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the candidate's `verified=` holds, or the one that its list gives it.
-    pub fn holds(&self, of: &Matches, one: &Candidate) -> Truth<'a> {
-        match one.verified() {
+    pub fn holds(&self, matches: &Matches, candidate: &Candidate) -> Truth<'a> {
+        match candidate.verified() {
             None => Truth::Yes,
-            // `* client=…` also allows the client, which its list asks no proof of.
-            Some(_) if of.fact.field != Field::Sender => Truth::Yes,
-            Some(Verified::Yes) if one.rank.client_prefix.is_some() => Truth::Yes,
+            // `* client=…` also matches the client, and a client needs no proof.
+            Some(_) if matches.fact.field != Field::Sender => Truth::Yes,
+            Some(Verified::Yes) if candidate.rank.client_prefix.is_some() => Truth::Yes,
             Some(Verified::No) if self.is_relayed => Truth::No,
-            Some(_) if self.is_relayed && one.role != Role::Block => Truth::Yes,
-            Some(verified) => self.is(of, verified),
+            Some(_) if self.is_relayed && candidate.role != Role::Block => Truth::Yes,
+            Some(verified) => self.is_verified(matches, verified),
         }
     }
 
     /// Whether SPF and DKIM show that the sender is `verified` in this way. Where they cannot be
     /// checked, the answer is no.
-    pub fn is(&self, of: &Matches, verified: Verified) -> Truth<'a> {
+    pub fn is_verified(&self, matches: &Matches, verified: Verified) -> Truth<'a> {
         let proof = self.mail.proof.filter(|_| self.mail.client.address.is_some());
-        let (Some(proof), Some(domain), false) = (proof, of.domain(), self.is_relayed) else {
+        let (Some(proof), Some(domain), false) = (proof, matches.domain(), self.is_relayed) else {
             return Truth::No;
         };
         let (if_proven, if_not) = match verified {
@@ -83,28 +83,28 @@ impl<'a> Evidence<'a> {
             .map(|name| ("SPF", name, &proof.spf, Checks::SPF));
         let signatures = proof.signatures.seen().iter().enumerate().filter(|_| by_dkim);
         let signatures = signatures
-            .map(|(position, one)| ("DKIM", &*one.domain, &one.check, Checks::signature(position)));
+            .map(|(position, it)| ("DKIM", &*it.domain, &it.check, Checks::signature(position)));
         // A `From` with several authors is never proven, since mail readers differ in which they
         // show.
-        let can_be_proven = !of.fact.origin.is_from() || self.has_one_author;
+        let can_be_proven = !matches.fact.origin.is_from() || self.has_one_author;
         let mut is_fully_checked = spf_domain.is_some() && proof.signatures != Signatures::Unseen;
-        let mut gap = Gap::default();
-        for (method, name, check, itself) in spf.into_iter().chain(signatures) {
+        let mut missing = MissingChecks::default();
+        for (method, name, check, as_set) in spf.into_iter().chain(signatures) {
             match check {
                 _ if !can_be_proven || !are_aligned(name, domain) => {}
                 Check::Pass => return if_proven,
                 Check::Fail(_) => {}
                 Check::Unavailable => is_fully_checked = false,
-                Check::Unchecked => gap.unchecked = gap.unchecked.with(itself),
-                Check::Error(cause) => gap.error = Some((method, cause)),
+                Check::Unchecked => missing.unchecked = missing.unchecked.with(as_set),
+                Check::Error(cause) => missing.error = Some((method, cause)),
             }
         }
         if verified == Verified::No && !is_fully_checked {
             Truth::No
         } else if by_dkim && proof.signatures == Signatures::Later {
             Truth::Later
-        } else if gap != Gap::default() {
-            Truth::Open(gap)
+        } else if missing != MissingChecks::default() {
+            Truth::Open(missing)
         } else {
             if_not
         }

@@ -1,4 +1,4 @@
-//! The names under which entries hold for one recipient.
+//! The addresses and domains that one recipient leads to, and how entries for each of them rank.
 
 use std::cmp::Reverse;
 use std::sync::Arc;

@@ -43,14 +43,13 @@ pub struct ListRules {
     /// The list answers in its DNS zones, and judges no mail.
     pub is_dns_only: bool,
     pub is_final: bool,
-    /// Its sender allows count as if they had `verified=yes`.
+    /// The list's sender allows count as if they had `verified=yes`.
     pub needs_proof: bool,
-    /// The headers in which it checks senders, in place of [`SiteRules::headers`].
+    /// The headers in which the list checks senders, in place of [`SiteRules::headers`].
     pub headers: Option<Vec<Arc<str>>>,
-    /// The mailboxes and domains to which the list applies; all, if there are none.
+    /// The mailboxes and domains to which the list applies. If empty, it applies to all.
     pub recipients: Vec<Key<'static>>,
-    /// The senders that it may not block. It is set for an untrusted list, and only for such a
-    /// list.
+    /// The senders that an untrusted list may not block. `None` for a trusted list.
     pub protected: Option<Protected>,
 }
 
@@ -78,7 +77,8 @@ impl ListRules {
     }
 }
 
-/// Where groups and forwarders put the first sender. Untrusted lists are not checked against them.
+/// The headers in which groups and forwarders name the original sender. Untrusted lists are not
+/// checked against them.
 pub const FORWARDING_HEADERS: [&str; 4] =
     ["X-Original-From", "X-Original-Sender", "Resent-From", "Resent-Sender"];
 
@@ -139,10 +139,12 @@ impl Default for RecipientRules {
 }
 
 impl RecipientRules {
+    /// Whether the character can be a recipient delimiter.
     pub fn can_delimit(sign: char) -> bool {
         sign.is_ascii_punctuation() && sign != '@'
     }
 
+    /// Whether aliases without a domain hold in this domain.
     pub(super) fn is_local(&self, domain: &str) -> bool {
         self.local_domains.is_empty() && self.origin.as_ref().is_none_or(|origin| origin == domain)
             || self.local_domains.iter().any(|local| local == domain)
@@ -157,7 +159,7 @@ const COMMON_TARGETS: [&str; 3] = ["postmaster@", "abuse@", "root@"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exemptions {
     pub authenticated: bool,
-    /// Mailboxes, domains and `user@`.
+    /// The exempt mailboxes, domains and `user@` names.
     pub recipients: Vec<Key<'static>>,
     pub networks: Vec<IpNet>,
 }
@@ -171,6 +173,7 @@ impl Default for Exemptions {
 }
 
 impl Exemptions {
+    /// The exemptions in words, or `None` if there are none.
     pub fn describe(&self) -> Option<String> {
         let clients = self.authenticated.then(|| "clients that have logged in".to_owned());
         let networks = self.networks.iter().map(|network| format!("clients in {network}"));

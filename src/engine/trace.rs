@@ -15,7 +15,7 @@ use crate::verdict::{Citation, Origin};
 pub enum Role {
     Block,
     Allow,
-    /// Ends the search in its own list.
+    /// A `DUNNO`, which ends the search in its own list.
     Stop,
 }
 
@@ -23,24 +23,24 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
-    /// It has an access-table action, and the address is in a header.
+    /// The entry has an access-table action, and the address is in a header.
     EnvelopeOnly,
     HeaderNotChecked,
-    /// Its list is untrusted, and the sender is protected from such lists.
+    /// The list is untrusted, and the sender is protected from such lists.
     Protected,
-    /// It covers the domain alone, and the address is at a subdomain.
+    /// The entry covers the domain alone, and the address is at a subdomain.
     DomainAlone,
-    /// It covers subdomains alone, and the address is at the domain itself.
+    /// The entry covers subdomains alone, and the address is at the domain itself.
     SubdomainsAlone,
-    /// It allows, and the client's host name is not confirmed.
+    /// The entry allows, and the client's host name is not confirmed.
     UnconfirmedName,
-    /// It names another recipient, client or HELO name.
+    /// The entry names another recipient, client or HELO name.
     OtherConditions,
-    /// It needs a proof that the sender lacks.
+    /// The entry needs a proof that the sender lacks.
     Unproven,
-    /// It has `verified=no`, and the sender is proven or could not be checked.
+    /// The entry has `verified=no`, and the sender is proven or could not be checked.
     NoForgery,
-    /// It has `verified=no`, and the address is not in `From`.
+    /// The entry has `verified=no`, and the address is not in `From`.
     FromOnly,
     /// Among a file's regexes with actions, the first match wins.
     EarlierRegex {
@@ -50,7 +50,7 @@ pub enum Reason {
     YieldsInDataset {
         line: u64,
     },
-    /// It is an exclusion in a zone file, and another data set there lists the value.
+    /// The entry is an exclusion in a zone file, and another data set there lists the value.
     OwnDatasetAlone,
 }
 
@@ -100,7 +100,7 @@ pub enum Step {
         source: Arc<str>,
         line: u64,
     },
-    /// An address that might be a mailbox of its own is taken for one of this user's.
+    /// An address that might be a mailbox of its own is read as this user with an extension.
     Extension {
         address: String,
         user: String,
@@ -169,7 +169,7 @@ impl Display for Step {
     }
 }
 
-/// Completes "the entry ...".
+/// Prints the rest of a sentence that begins "the entry".
 impl Display for Reason {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {

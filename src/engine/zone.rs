@@ -20,7 +20,7 @@ use crate::mail::{Client, Fact, Mail, Value};
 use crate::verdict::{Decision, Finding, Outcome, Unknown, printable};
 use crate::wait::{Wait, WouldBlock};
 
-/// The most listings in one answer. So many fit into a reply over TCP, whatever their texts.
+/// The most listings in one answer. This many fit into a reply over TCP, whatever their texts.
 const MAX_LISTINGS: usize = 100;
 
 /// The lists that one zone publishes.
@@ -34,7 +34,7 @@ pub struct ZoneLists {
 #[derive(Clone, Copy)]
 pub struct ZoneQuery<'a> {
     pub facts: &'a [Fact<'a>],
-    /// Empty for the zone itself.
+    /// The subzone that was asked. It is empty for the zone itself.
     pub subzone: &'a str,
     pub wants_text: bool,
 }
@@ -112,6 +112,7 @@ impl ZoneLists {
         Ok(found)
     }
 
+    /// Applies the rules to the matches, and makes a listing of each block that stands.
     fn conclude(
         &self,
         all: &ListSet,
@@ -119,39 +120,47 @@ impl ZoneLists {
         query: ZoneQuery,
     ) -> (Decision, Vec<Listing>) {
         let mut blocks = Vec::new();
-        for of in &mut found {
-            of.candidates.retain(|one| match one.role {
+        for matches in &mut found {
+            matches.candidates.retain(|candidate| match candidate.role {
                 Role::Allow => true,
-                _ if self.own.contains(one.list) => {
-                    one.list.dataset_of(&one.record).subzones().any(|it| it == query.subzone)
-                }
+                _ if self.own.contains(candidate.list) => candidate
+                    .list
+                    .dataset_of(&candidate.record)
+                    .subzones()
+                    .any(|it| it == query.subzone),
                 role => role == Role::Stop,
             });
-            of.set_aside(&all.site);
-            let counting = || of.candidates.iter().filter(|one| one.set_aside.is_none());
-            let allows = counting().filter(|one| {
-                one.role == Role::Allow && one.verified().is_none() && !one.only_logs()
+            matches.set_aside(&all.site);
+            let counting =
+                || matches.candidates.iter().filter(|candidate| candidate.set_aside.is_none());
+            let allows = counting().filter(|candidate| {
+                candidate.role == Role::Allow
+                    && candidate.verified().is_none()
+                    && !candidate.only_logs()
             });
-            let top_allow = allows.map(|one| one.rank).max();
-            for one in counting().filter(|one| one.role == Role::Block) {
-                // The decision names one block for each list. Its peers in a zone file answer too.
-                let is_peer = one.record.entry.zone_value.is_some() && Some(one.rank) > top_allow;
-                let subject = query.wants_text.then(|| subject(&of.fact.value, &one.record));
-                let listing = one.list.listing(&one.record, subject.as_deref());
-                let line = one.list.cited_line(one.record.line);
+            let top_allow = allows.map(|candidate| candidate.rank).max();
+            for candidate in counting().filter(|candidate| candidate.role == Role::Block) {
+                // The decision names one block for each list, but a zone file answers with every
+                // matching line that no allow outranks.
+                let is_zone_line =
+                    candidate.record.entry.zone_value.is_some() && Some(candidate.rank) > top_allow;
+                let subject =
+                    query.wants_text.then(|| subject(&matches.fact.value, &candidate.record));
+                let listing = candidate.list.listing(&candidate.record, subject.as_deref());
+                let line = candidate.list.cited_line(candidate.record.line);
                 // Without a line, only its key tells an entry from the others of its source.
-                let place = (one.record.source, line, (line == 0).then(|| one.key()));
-                blocks.push((of.fact.field, one.list, place, is_peer, listing));
+                let place = (candidate.record.source, line, (line == 0).then(|| candidate.key()));
+                blocks.push((matches.fact.field, candidate.list, place, is_zone_line, listing));
             }
         }
         let mut decision = resolve(found, &Mail::of(query.facts), &all.site).settle(None, all);
         let mut listings = Vec::new();
-        for (field, list, (source, line, key), is_peer, listing) in blocks {
+        for (field, list, (source, line, key), is_zone_line, listing) in blocks {
             let stands = |Finding { hit, outcome }: &&Finding| {
                 let cited = &hit.citation;
                 matches!(outcome, Outcome::Applied | Outcome::Outweighed)
                     && (hit.field, &cited.list) == (field, &list.rules.name)
-                    && (is_peer
+                    && (is_zone_line
                         || cited.line == line
                             && key.is_none_or(|key| key == hit.key)
                             && cited.source == list.table.source_name(source))
@@ -209,7 +218,8 @@ fn subject(asked: &Value, record: &Record) -> String {
 }
 
 impl List {
-    /// The DNS answer for one of its blocks. Without a `subject` for `$`, the text is left empty.
+    /// The DNS answer for one of the list's blocks. Without a `subject` for `$`, the text is left
+    /// empty.
     pub fn listing(&self, record: &Record, subject: Option<&str>) -> Listing {
         let rules = &self.rules;
         let (action, own_reply) = match &record.entry.effect {
@@ -220,7 +230,7 @@ impl List {
         let value = record.entry.zone_value.as_ref().filter(|_| self.is_trusted());
         let complete = |value| self.zone.complete(value, record.source).0;
         let list_code = rules.dns_code.filter(|_| action == rules.action);
-        let code = value.and_then(complete).or(list_code).unwrap_or(usual_code(action));
+        let code = value.and_then(complete).or(list_code).unwrap_or(default_code(action));
         let dataset = value.map(|_| self.dataset_of(record));
         let text = subject.map(|subject| {
             let own = value.zip(dataset).map(|(value, dataset)| {
@@ -241,7 +251,7 @@ impl List {
 }
 
 /// The default A record for an action. Clients' rules name these numbers, so they never change.
-fn usual_code(action: Action) -> Ipv4Addr {
+fn default_code(action: Action) -> Ipv4Addr {
     let last = match action {
         Action::Reject => 2,
         Action::Discard => 3,

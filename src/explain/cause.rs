@@ -1,4 +1,4 @@
-//! Why a mail fares as it does, and the next step for whoever wants that changed.
+//! The reasons for a verdict, each with the next step for whoever wants it changed.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,7 +21,7 @@ use crate::verdict::{Citation, Decision, Exemption, Finding, Hit, Outcome, Verdi
 pub struct Cause {
     /// What happens to which value, and by which entry.
     pub text: String,
-    /// Nothing if a suggested entry is all that it takes.
+    /// What to do about it, or `None` if a suggested entry is all that it takes.
     pub next_step: Option<String>,
     /// The changes of live entries that take that step, of which any one will do.
     pub fixes: Vec<Fix>,
@@ -29,10 +29,11 @@ pub struct Cause {
     pub is_allow: bool,
 }
 
+/// A change of the live entries that would alter the verdict.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fix {
     pub kind: FixKind,
-    /// As a line of a list.
+    /// The entry to add or remove, as a line of a list.
     pub entry: String,
 }
 
@@ -44,7 +45,7 @@ pub enum FixKind {
     FinalAllow,
 }
 
-/// As a command.
+/// Prints the command that makes the change.
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let command = match self.kind {
@@ -57,7 +58,7 @@ impl fmt::Display for Fix {
 }
 
 /// A mail, and the lists that have judged it.
-pub(super) struct Judged<'a> {
+pub(super) struct JudgedMail<'a> {
     pub lists: &'a ListSet,
     pub mail: &'a Mail<'a>,
     pub recipient: Option<&'a Address<'a>>,
@@ -65,8 +66,8 @@ pub(super) struct Judged<'a> {
     pub live: &'a ListRules,
 }
 
-impl Judged<'_> {
-    /// The one that decides comes first. There is none if no block entry is near the mail.
+impl JudgedMail<'_> {
+    /// The reasons for the verdict, the deciding one first. There are none if no entry matches.
     pub fn causes(&self, decision: &Decision, steps: &[Step]) -> Vec<Cause> {
         match decision.verdict() {
             Verdict::Unknown(cause) => {
@@ -127,7 +128,8 @@ impl Judged<'_> {
         }
     }
 
-    /// An allow for a block that a plain allow of the value would not outrank. It is tried out.
+    /// For a block that a plain allow of the value would not outrank, finds an allow that does.
+    /// Returns `None` unless the engine confirms that it works.
     fn outranking_allow(&self, hit: &Hit, is_final: bool) -> Option<Fix> {
         let blocked = parse_entry(&hit.citation.entry).ok()?;
         let sender = Address::parse(hit.unwrapped.as_ref().unwrap_or(&hit.value));
@@ -265,7 +267,7 @@ fn check_header(citation: &Citation, header: &str) -> String {
     format!("to block it, set headers = {headers:?} for list {list}, then run `bloomgate reload`")
 }
 
-/// An entry as the object of "remove".
+/// Names an entry and its place, to follow the word "remove".
 fn in_words(citation: &Citation) -> String {
     match &*citation.list {
         LIVE_LIST => format!("the live entry `{}`", citation.entry),
@@ -274,7 +276,7 @@ fn in_words(citation: &Citation) -> String {
     }
 }
 
-/// Nothing for an entry that stands in a file or a feed.
+/// The fix that removes a live or learned entry, or `None` for an entry in a file or a feed.
 fn removal(citation: &Citation) -> Option<Fix> {
     is_stored_list(&citation.list)
         .then(|| Fix { kind: FixKind::Remove, entry: citation.entry.clone() })

@@ -10,17 +10,18 @@ use crate::entry::{Entry, Field, Pattern, Reach, Target, Verified};
 use crate::mail::{Check, Client, Fact, Mail, Proof, Signature, Signatures, Value};
 use crate::pattern::PatternSet;
 
-/// Where a proven sender writes from, unless its entry names a network.
+/// The client of a proven sender, unless its entry names a network.
 const ANY_CLIENT: IpAddr = IpAddr::V6(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1));
 
-/// The two have nothing in common, so that a pattern which matches one by chance is not taken to
-/// match all.
+/// Two fillers with nothing in common, so that a pattern which matches one by chance is not taken
+/// to match all.
 pub const FILLERS: [Filler; 2] = [
     Filler { word: "q", domain: "q.qq", end: End::First },
     Filler { word: "lint-probe-7", domain: "any.lint-probe.invalid", end: End::Last },
 ];
 
-/// The positions of the patterns that match values with nothing in common, ascending.
+/// The ascending positions of the patterns that seem to match anything, since they match several
+/// unrelated values.
 pub fn matching_anything(field: Field, set: &PatternSet) -> Vec<usize> {
     let values: &[&str] = match field {
         Field::Sender => &["q@q.qq", "lint-probe-7@any.lint-probe.invalid"],
@@ -35,7 +36,7 @@ pub fn matching_anything(field: Field, set: &PatternSet) -> Vec<usize> {
     common.unwrap_or_default()
 }
 
-/// What stands for "anything" in a mail.
+/// The made-up values that fill the parts of a mail which an entry leaves open.
 pub struct Filler {
     word: &'static str,
     domain: &'static str,
@@ -48,7 +49,7 @@ enum End {
 }
 
 impl Filler {
-    /// One end of a range of clients or recipients.
+    /// Picks this filler's end of a range of clients or recipients.
     fn choose<T>(&self, first: T, last: T) -> T {
         match self.end {
             End::First => first,
@@ -94,8 +95,8 @@ impl Filler {
         values
     }
 
-    /// Shows a mail with one of the entry's [`Self::values`] that meets its conditions, and its
-    /// recipient. `recipients` are those of the entry's list.
+    /// Calls `visit` with a mail and a recipient that meet the entry's conditions. The mail holds
+    /// `value`, one of [`Self::values`]. `recipients` are those of the entry's list.
     pub fn with_mail<T>(
         &self,
         (entry, value): (&Entry, &str),

@@ -16,9 +16,9 @@ use crate::verdict::{Decision, Finding, Verdict, one_line};
 /// A verdict with its reasons. It names files and entries, so it is for administrators only.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Explanation {
-    /// [`Verdict::name`]
+    /// The verdict, as [`Verdict::name`] gives it.
     pub verdict: String,
-    /// The one that decides comes first.
+    /// The reasons for the verdict, the deciding one first.
     pub causes: Vec<Cause>,
     pub recipient: Option<String>,
     /// The client's address and HELO name, if the mail was judged with them.
@@ -28,7 +28,7 @@ pub struct Explanation {
     pub is_message: bool,
     /// The message and the mails in it. Empty unless it encloses some.
     pub mails: Vec<MailTitle>,
-    /// The position of the one that was judged.
+    /// The position in `mails` of the mail that was judged.
     pub mail: Option<usize>,
     /// The stored hit whose mail was judged again.
     pub past: Option<PastHit>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::cause::Judged;
+use super::cause::JudgedMail;
 use super::explanation::Explanation;
 use super::question::{Details, Input, MailExcerpt, Question, QuestionError, typed_fact};
 use super::recorded::RecordedMail;
@@ -20,10 +20,12 @@ use crate::verdict::{Decision, Origin, Verdict};
 use crate::verify::{Prover, Verifier};
 use crate::wait::Wait;
 
-/// For each list. Many mailboxes may have listed one sender.
+/// The most entries with unmet conditions that are shown for each list. Many mailboxes may have
+/// listed one sender.
 const MAX_WITH_OTHER_CONDITIONS: usize = 10;
 
-/// Judges the mail of a question. It may wait. `live` holds for the entries that it suggests.
+/// Judges the mail of a question. It may wait. Suggested entries are tried out in a list with the
+/// rules `live`.
 pub fn explain(
     lists: &ListSet,
     question: &Question,
@@ -50,7 +52,7 @@ struct Explainer<'a> {
     lists: &'a ListSet,
     live: ListRules,
     verifier: &'a Verifier,
-    /// As the asker has given it, as is the recipient.
+    /// The client and the recipient that the asker has given.
     client: Client<'a>,
     recipient: Option<Address<'a>>,
 }
@@ -114,7 +116,8 @@ impl Explainer<'_> {
         Ok(Explanation { mails, mail: Some(position), ..explanation })
     }
 
-    /// Whether its sender or client is blocked. A link or a subject may be that of a quoted spam.
+    /// Whether the mail's sender or client is blocked. Links and the subject are left out, since
+    /// they may be those of a quoted spam.
     fn has_blocked_origin(&self, mail: &MailExcerpt) -> bool {
         self.parse(mail).is_some_and(|saved| {
             let mut facts = saved.message.facts.to_vec();
@@ -173,7 +176,7 @@ impl Explainer<'_> {
         Ok(explanation)
     }
 
-    /// `saved` is the mail's text, if there is one.
+    /// Decides on the mail, and explains the decision. `saved` is the mail's text, if there is one.
     fn judge(
         &self,
         mail: &Mail,
@@ -211,7 +214,8 @@ impl Explainer<'_> {
         }
         Explanation {
             verdict: decision.verdict().name().into(),
-            causes: Judged { lists, mail, recipient, live: &self.live }.causes(&decision, &steps),
+            causes: JudgedMail { lists, mail, recipient, live: &self.live }
+                .causes(&decision, &steps),
             recipient: recipient.map(|address| address.received().into()),
             client: mail.client.address,
             helo: mail.client.helo.map(Into::into),

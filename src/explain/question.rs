@@ -17,9 +17,10 @@ use crate::list::without_typeset_quotes;
 use crate::mail::{Enclosure, Excerpt, Fact, Value, enclosed_mails, is_forward_subject};
 use crate::text::{decoded, lossy, regex};
 
-/// Enclosed mails are sought in so much of a message.
+/// How much of a message is searched for enclosed mails.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
-/// A bounce gives its reasons, with the ref, before the mail that it returns.
+/// How much of a message is searched for a ref. A bounce gives that before the mail that it
+/// returns.
 pub const MAX_BOUNCE_BYTES: usize = 1 << 20;
 const MAX_MAILS: usize = 50;
 /// How many forwards of a forward are followed.
@@ -45,6 +46,7 @@ static NAME_AND_ADDRESS: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"^(?:"[^"]*"|[^<>@"]*?)\s*<([^<>]+@[^<>]+)>$"#));
 static QUOTED_TEXT: LazyLock<Regex> = LazyLock::new(|| regex(r#""(?:[^"\\]|\\(?s:.))*""#));
 
+/// What a question is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Input {
@@ -63,12 +65,12 @@ pub struct MailExcerpt {
     pub excerpt: Excerpt,
 }
 
-/// What tells the mails of one message apart.
+/// The sender and subject of a mail, by which the asker tells the mails of one message apart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MailTitle {
-    /// Nothing for the message itself.
+    /// `None` for the outer message.
     pub enclosure: Option<Enclosure>,
-    /// Empty if there is none, as is the subject.
+    /// The author. It and the subject are empty if the mail lacks them.
     pub from: String,
     pub subject: String,
 }
@@ -122,7 +124,7 @@ pub enum QuestionError {
 }
 
 impl Question {
-    /// Tells from a typed or pasted text what it is.
+    /// Reads typed or pasted text as a value, a message, a log line or an SMTP reply.
     pub fn of_text(
         text: &str,
         details: Details,
@@ -173,7 +175,7 @@ impl Question {
                     mail.hit.is_from_message = !mails[0].title.from.is_empty();
                     return Ok(Self { input: Input::Recorded(mail), details });
                 }
-                // Lines of a reply or a log, which hold nothing else to judge.
+                // The text is part of a reply or a log, and holds nothing else to judge.
                 Err(error)
                     if mails[0].title.from.is_empty() && enclosed_mails(&start).is_empty() =>
                 {
@@ -214,7 +216,7 @@ impl Question {
     }
 }
 
-/// Adds the mails in a message. One that is a forward itself comes after the mails in it.
+/// Adds the mails that a message encloses. An enclosed forward comes after the mails in it.
 fn add_enclosed(message: &[u8], forwards: usize, mails: &mut Vec<MailExcerpt>) -> io::Result<()> {
     for mail in enclosed_mails(message) {
         let title = MailTitle::of(Some(mail.enclosure), &mail.raw);
@@ -242,6 +244,7 @@ impl MailTitle {
     }
 }
 
+/// Cuts a text to the length that is shown.
 fn shown(text: &str) -> String {
     match text.char_indices().nth(MAX_SHOWN_CHARS) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -249,7 +252,7 @@ fn shown(text: &str) -> String {
     }
 }
 
-/// Whether nothing but its quoted part holds what no address can.
+/// Whether the text can be a single address: outside quotes, it has no blanks or separators.
 fn is_one_address(text: &str) -> bool {
     let bare = text.strip_prefix('<').and_then(|it| it.strip_suffix('>')).unwrap_or(text);
     let unquoted = QUOTED_TEXT.replace_all(bare, "q");

@@ -15,7 +15,7 @@ pub type OpenHistory<'a> = &'a dyn Fn() -> io::Result<Archive>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecallError {
-    /// With the history's own words.
+    /// The text is the history's note on why it found nothing.
     #[error("no such hit is found. {0}")]
     NoHit(String),
     #[error("the history cannot be searched: {0}")]
@@ -91,7 +91,7 @@ impl RecordedMail {
         }
     }
 
-    /// All facts but the client's.
+    /// The recorded facts, other than those of the client.
     pub(super) fn facts(&self) -> Vec<Fact<'_>> {
         let mut facts = Vec::new();
         for (field, origin, text) in &self.values {
@@ -126,7 +126,8 @@ impl RecordedMail {
     }
 }
 
-/// The history joins them with commas, and ends a long row with "and 5 more".
+/// Splits an event's recipients. The history joins them with commas, and ends a long row with "and
+/// 5 more".
 fn recipients(event: &Event) -> Vec<String> {
     let all = event.recipient.iter().flat_map(|text| text.split(','));
     all.map(|one| one.split(" and ").next().unwrap_or(one).to_owned()).collect()

@@ -35,7 +35,8 @@ pub struct Suggestion {
     pub warning: Option<String>,
 }
 
-/// An entry as a command's last argument. A sender chooses its text, and it is pasted into a shell.
+/// Quotes an entry as a command's last argument. A sender chooses its text, and it is pasted into a
+/// shell.
 pub fn shell_word(entry: &str) -> String {
     let end_of_flags = if entry.starts_with('-') { "-- " } else { "" };
     format!("{end_of_flags}'{}'", entry.replace('\'', r"'\''"))
@@ -73,8 +74,9 @@ fn warning(objection: Objection) -> String {
     format!("Careful: this is {when} learned, because {objection}.")
 }
 
-/// The best first. `saved` is the mail's text, if there is one. Each entry is tried out in a list
-/// with the rules `live`, since an exemption or a higher-ranking entry can leave it without effect.
+/// The entries that would turn the verdict round, the best first. `saved` is the mail's text, if
+/// there is one. Each entry is tried out in a list with the rules `live`, since an exemption or a
+/// higher-ranking entry can leave it without effect.
 pub fn suggestions(
     lists: &ListSet,
     (mail, saved): (&Mail, Option<&Excerpt>),
@@ -85,7 +87,7 @@ pub fn suggestions(
     let trial = Trial { lists, mail, recipient, live };
     let allows = || trial.effective(ListKind::Allow, &to_allow(mail, decision));
     let blocks = || {
-        // The mail has only the facts that some list could match.
+        // `mail` has only the facts that some list could match, so the text is parsed again.
         let whole = saved.and_then(|excerpt| learn::parse(excerpt, lists.site()));
         let whole =
             Mail { facts: whole.as_ref().map_or(mail.facts, |it| &it.message.facts), ..*mail };
@@ -108,7 +110,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Those of the entries that would let the mail pass, or keep it out.
+    /// Keeps the entries that, as allows, would let the mail pass or, as blocks, would keep it out.
     fn effective(&self, kind: ListKind, tried: &[Candidate]) -> Vec<Suggestion> {
         let Self { lists, mail, recipient, live } = self;
         let effect = if kind == ListKind::Allow { Effect::Allow } else { Effect::Listed };
@@ -188,8 +190,8 @@ fn to_allow<'a>(mail: &Mail<'a>, decision: &'a Decision) -> Vec<Candidate<'a>> {
     pairs.collect()
 }
 
-/// What `learn` would make of the mail, and the senders that it would spare. A question about one
-/// value of another field gets an entry for just that value.
+/// The blocks to offer: what `learn` would learn from the mail, and the sender addresses that it
+/// would spare. A question about one value of another field gets an entry for just that value.
 fn to_block<'a>(
     mail: &Mail<'a>,
     saved: Option<&Excerpt>,
@@ -221,7 +223,8 @@ fn to_block<'a>(
     facts.into_iter().filter_map(exact).collect()
 }
 
-/// Nothing for `<>`, a header line, or a value too broken to be an entry.
+/// An entry for exactly this value, or `None` for `<>`, a header line, or a value too broken to be
+/// an entry.
 fn entry_for(field: Field, value: &Value) -> Option<Entry<'static>> {
     let target = match (value, value.ip()) {
         (_, Some(address)) => Target::Network(address.into()),

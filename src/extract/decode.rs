@@ -75,19 +75,20 @@ fn quoted_printable(raw: &mut Vec<u8>, is_last: bool) -> Vec<u8> {
 
 pub enum Charset {
     Web(Decoder),
-    /// With the shifted run that the last block ended in.
+    /// UTF-7, with the unfinished base64 run at the end of the last block.
     Utf7(Vec<u8>),
 }
 
 impl Charset {
-    /// Text with no label or an unknown one is read as UTF-8, which keeps all that is ASCII.
+    /// Picks the decoder for a charset label. Text with no label or an unknown one is read as
+    /// UTF-8, which keeps all that is ASCII.
     pub fn new(label: &str, first_block: &[u8]) -> Self {
         let label = label.trim().to_ascii_lowercase();
         if label.ends_with("utf-7") {
             return Self::Utf7(Vec::new());
         }
         let encoding = match Encoding::for_label_no_replacement(label.as_bytes()) {
-            // The label leaves the byte order open, and ASCII shows it.
+            // The label leaves the byte order open. ASCII text in big-endian begins with a zero.
             Some(named) if named == UTF_16LE && first_block.first() == Some(&0) => UTF_16BE,
             Some(named) if label != "us-ascii" => named,
             _ => UTF_8,

@@ -38,7 +38,7 @@ pub fn display_names(from_value: &[u8]) -> Vec<String> {
 enum Token {
     Text(String),
     Comment(String),
-    /// In angle brackets or bare.
+    /// An address, in angle brackets or bare.
     Address,
     /// `,`, `;` or the `:` after a group's name.
     Separator(char),
@@ -49,7 +49,8 @@ type Character = (char, bool);
 
 fn tokens(mut rest: &[Character]) -> Vec<Token> {
     let mut tokens = Vec::new();
-    // A search for a closing mark that has failed is not made again.
+    // The opening marks that have no closing mark. Searching again for each would take quadratic
+    // time.
     let mut unclosed = Vec::new();
     while let [(first, is_encoded), after @ ..] = rest {
         if !is_encoded && "\"(<".contains(*first) && !unclosed.contains(first) {
@@ -72,10 +73,10 @@ fn tokens(mut rest: &[Character]) -> Vec<Token> {
             [('"' | '<', false)] => {}
             _ if word.len() > 1 && word.contains(&('@', false)) => {
                 if *first == '@' {
-                    // The quoted local part.
+                    // The quoted text before the `@` was the local part, and no name.
                     tokens.pop_if(|last| matches!(last, Token::Text(text) if text != " "));
                 }
-                // Before an address in brackets, it is a part of the name.
+                // A bare address before one in brackets is a part of the name.
                 let next = rest.iter().find(|(c, _)| !c.is_whitespace());
                 tokens.push(match next {
                     Some(('<', false)) => Token::Text(word.iter().map(|(c, _)| c).collect()),
@@ -113,6 +114,7 @@ fn enclosed(opening: char, rest: &[Character]) -> Option<(String, usize)> {
     None
 }
 
+/// Collects display names from tokens. All fields but `found` are about the current mailbox.
 #[derive(Default)]
 struct Names {
     found: Vec<String>,
@@ -222,7 +224,8 @@ fn in_charset<'a>(charset: &[u8], bytes: &'a [u8]) -> Cow<'a, str> {
     }
 }
 
-/// Raw header text is UTF-8 today. Older mailers wrote Latin-1, or ISO-2022-JP in Japan.
+/// Decodes header text that names no charset. It is UTF-8 today, but older mailers wrote Latin-1,
+/// or ISO-2022-JP in Japan.
 fn unlabelled(bytes: &[u8]) -> Cow<'_, str> {
     match str::from_utf8(bytes) {
         Ok(text) if text.contains("\x1b$") => ISO_2022_JP.decode_without_bom_handling(bytes).0,

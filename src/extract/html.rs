@@ -72,14 +72,14 @@ impl Name {
 
 #[derive(Default)]
 pub struct HtmlScanner {
-    /// The end of the last piece.
+    /// The end of the last piece, which cannot be read without the next.
     held: String,
     state: State,
-    /// Inside a comment whose content some readers show.
+    /// The scanner is inside a comment whose content some readers show.
     is_in_comment: bool,
     tag: Name,
     is_end_tag: bool,
-    /// Inside SVG and MathML, every element may hold tags.
+    /// The scanner is inside SVG or MathML, where every element may hold tags.
     is_foreign: bool,
     attribute: Name,
     value: Value,
@@ -121,7 +121,7 @@ impl HtmlScanner {
 
     /// Skips the comment that `text` begins with, or enters it if it may be shown: Outlook shows
     /// `<!--[if mso]>`, and some readers end a comment that is never closed at the next `>`.
-    /// Nothing if only the next piece can tell.
+    /// Returns the bytes to skip, or `None` if only the next piece can tell.
     fn open_comment(&mut self, text: &str, is_last: bool) -> Option<usize> {
         let is_conditional = text.get(4..7).is_some_and(|start| start.eq_ignore_ascii_case("[if"));
         if !is_conditional {
@@ -256,7 +256,7 @@ impl HtmlScanner {
     /// Reads the `>` of a tag.
     fn close(&mut self, links: &mut Links) -> State {
         if self.is_inline() {
-            self.prose.push_seam(links);
+            self.prose.push_style_change(links);
         } else {
             self.prose.end(links);
         }
@@ -367,7 +367,7 @@ fn refresh_url(content: &str) -> Option<&str> {
     Some(named.map_or(rest, |(_, url)| url).trim().trim_matches(['\'', '"']))
 }
 
-/// How much of a text can be read without its sequel: no tag or reference is cut there.
+/// How much of a text can be read without the next piece, so that no tag or reference is cut.
 fn decidable_length(text: &str) -> usize {
     let end = text.floor_char_boundary(text.len().saturating_sub(LOOKAHEAD_BYTES));
     let before = text[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '#');

@@ -1,4 +1,4 @@
-//! Where a URL leads, and the set of a mail's links.
+//! Finds the host or address that a URL leads to, and collects a mail's links within limits.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
@@ -12,27 +12,27 @@ use crate::address::{MAX_DOMAIN_BYTES, canonical_domain, header_addresses};
 
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 pub const MAX_LINKS: usize = 10_000;
-/// One host can be written in endless ways, and so can something that is no host.
+/// The most distinct texts that are parsed as hosts, since one host can be written in endless ways.
 const MAX_SPELLINGS: usize = 5 * MAX_LINKS;
 pub const MAX_DEPTH: usize = 100;
 pub const MAX_PARTS: usize = 100_000;
-/// In one `Content-` header. The time to parse them grows with their square.
+/// The most parameters in one `Content-` header. The time to parse them grows with their square.
 pub const MAX_PARAMETERS: usize = 200;
-/// For a URL up to the end of its host. A path may have any length.
+/// The longest URL, up to the end of its host. A path may have any length.
 pub const MAX_URL_BYTES: usize = 64 << 10;
 /// No SMTP server takes a longer address.
 const MAX_ADDRESS_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Link {
-    /// As [`canonical_domain`] gives it.
+    /// A host name, as [`canonical_domain`] gives it.
     Host(String),
     Ip(IpAddr),
     /// The address as written, without percent-encoding.
     Mailto(String),
 }
 
-/// A mail whose links cannot all be known.
+/// A limit that a mail has passed, so that its links cannot all be known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum LinkLimit {
     #[error("the message has more than {} MiB of text", MAX_TEXT_BYTES >> 20)]
@@ -64,7 +64,7 @@ struct Usage {
 /// page with links, so it counts like the mail's own text.
 #[derive(Default)]
 pub struct Links {
-    /// Each with its place in the order of appearance.
+    /// Each link, with its place in the order of appearance.
     found: HashMap<Link, usize>,
     name_bytes: usize,
     /// Hashes of the hosts and `mailto:` URLs as written, so that a repeated one is parsed once.
@@ -72,6 +72,7 @@ pub struct Links {
     inline: Usage,
     attached: Usage,
     parts: usize,
+    /// The part that is being read is attached plain text.
     pub is_in_text_file: bool,
 }
 
@@ -80,11 +81,12 @@ impl Links {
         if self.is_in_text_file { &mut self.attached } else { &mut self.inline }
     }
 
+    /// Notes a limit that the current part has passed. An attached text file is then only skipped.
     pub fn exceed(&mut self, limit: LinkLimit) {
         self.usage().exceeded.get_or_insert(limit);
     }
 
-    /// Refuses the mail, even inside an attachment.
+    /// Notes a limit that fails the whole scan, even if an attachment has passed it.
     pub fn refuse(&mut self, limit: LinkLimit) {
         self.inline.exceeded.get_or_insert(limit);
     }
@@ -107,6 +109,7 @@ impl Links {
         }
     }
 
+    /// Whether the current part is still within its limits.
     pub fn takes_text(&mut self) -> bool {
         self.usage().exceeded.is_none()
     }
@@ -137,8 +140,9 @@ impl Links {
         self.found.insert(link, self.found.len());
     }
 
+    /// Notes a spelling, and returns whether it has yet to be parsed.
     fn is_new(&mut self, written: impl Hash) -> bool {
-        // What an attachment names may have been dropped, so it does not speak for the text.
+        // An attachment's links may have been dropped, so its spellings are kept apart.
         let hash = self.spellings.hasher().hash_one((written, self.is_in_text_file));
         if !self.takes_text() || !self.spellings.insert(hash) {
             return false;
@@ -156,7 +160,7 @@ impl Links {
         }
     }
 
-    /// What follows `mailto:`: addresses, then perhaps fields that name more of them (RFC 6068).
+    /// Adds the addresses after `mailto:`, and those in its `to`, `cc` and `bcc` fields (RFC 6068).
     pub fn add_mailto(&mut self, rest: &str) {
         let (to, fields) = rest.split_once('?').unwrap_or((rest, ""));
         let is_recipient =
@@ -175,8 +179,8 @@ impl Links {
         }
     }
 
-    /// A URL of an HTML attribute or a style sheet, without tabs and line breaks. If `is_cut`,
-    /// only its start is given.
+    /// Adds a URL from an HTML attribute or a style sheet. It must hold no tabs or line breaks. If
+    /// `is_cut`, only its start is given.
     pub fn add_url(&mut self, url: &str, is_cut: bool) {
         let url = url.trim_matches(|c| c <= ' ');
         let is_in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
@@ -218,7 +222,7 @@ fn is_web_scheme(scheme: &str) -> bool {
     WEB_SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(scheme))
 }
 
-/// What follows two or more slashes.
+/// What follows the two or more slashes with which the URL begins, or `None` if it has fewer.
 fn network_path(url: &str) -> Option<&str> {
     Some(url.strip_prefix(SLASHES)?.strip_prefix(SLASHES)?.trim_start_matches(SLASHES))
 }
@@ -227,7 +231,7 @@ pub fn without_login(authority: &str) -> &str {
     authority.rsplit('@').next().unwrap_or(authority)
 }
 
-/// A host as a browser reads it: percent-encoded, international, or a number in any base.
+/// Parses a host as a browser does: percent-encoded, international, or a number in any base.
 pub fn parse_host(written: &str) -> Option<Link> {
     let name = match Host::parse(written) {
         Ok(Host::Ipv4(address)) => return Some(Link::Ip(address.into())),

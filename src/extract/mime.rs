@@ -30,7 +30,7 @@ static DASHES: LazyLock<Finder> = LazyLock::new(|| Finder::new("\n--"));
 #[derive(Default)]
 pub struct LinkScanner {
     headers: Headers,
-    /// From the first byte of the body on.
+    /// `None` until the first byte of the body arrives.
     message: Option<Message>,
     links: Links,
 }
@@ -65,7 +65,8 @@ impl LinkScanner {
     }
 }
 
-/// Of two `Content-Type` headers, the later kind here wins.
+/// What a `Content-Type` says that a part holds. If a part has two such headers, the later variant
+/// wins.
 #[derive(Clone, Default, PartialEq, PartialOrd)]
 enum Kind {
     #[default]
@@ -87,7 +88,7 @@ enum Kind {
 struct Headers {
     kind: Kind,
     charset: String,
-    /// `format=flowed; delsp=yes`.
+    /// The text has `format=flowed; delsp=yes`, so a line may end inside a word.
     breaks_words: bool,
     transfer: Transfer,
     is_attachment: bool,
@@ -96,7 +97,7 @@ struct Headers {
 impl Headers {
     fn add(&mut self, name: &[u8], value: &[u8], links: &mut Links) {
         let Some(name) = content_header(name) else { return };
-        // Real mail has thousands of empty ones, which cost nothing.
+        // Empty parameters are not counted: real mail has thousands, and they cost nothing.
         let parameters = value.split(|byte| b";\n".contains(byte)).filter(|it| it.contains(&b'='));
         if parameters.count() > MAX_PARAMETERS {
             return links.refuse(LinkLimit::Header);
@@ -175,18 +176,19 @@ struct Multipart {
 /// A message with all that is nested in it, except messages in a transfer encoding.
 struct Message {
     outer_depth: usize,
+    /// The multiparts around the current part, the outermost first.
     open: Vec<Multipart>,
     /// The start of a line that may be a boundary or a header.
     line: Vec<u8>,
     is_at_line_start: bool,
-    /// While a part's headers are read.
+    /// The current part's headers so far, or `None` once they have ended.
     headers: Option<Headers>,
     /// The `Content-` header that is being read, with its folded lines.
     header: Vec<u8>,
     /// Whether some readers take this part for more of the text before it.
     may_be_text: bool,
-    /// Nothing for a part that is skipped. It begins before the headers end if a line among them
-    /// is no header.
+    /// The current part's body, or `None` if it is skipped. The body begins before the headers end
+    /// if a line among them is no header.
     body: Option<Box<Body>>,
 }
 
@@ -265,7 +267,8 @@ impl Message {
         self.line = line;
     }
 
-    /// False if the line is no boundary. That of an outer multipart closes the inner ones too.
+    /// Ends the current part if the line is a boundary, and returns whether it is. The boundary of
+    /// an outer multipart closes the inner ones too.
     fn read_boundary(&mut self, line: &[u8], links: &mut Links) -> bool {
         let Some(line) = line.trim_ascii_end().strip_prefix(b"--") else { return false };
         let matches = self.open.iter().enumerate().filter_map(|(level, open)| {
@@ -369,7 +372,7 @@ struct Body {
     raw: Vec<u8>,
     /// How much of `raw` is left from the last block.
     left_over: usize,
-    /// Known with the first block.
+    /// `None` until the first block is decoded.
     charset: Option<Charset>,
     content: Content,
     /// Reads base64 as it stands, since mailing lists append their footers to it undecoded.

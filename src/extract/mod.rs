@@ -1,5 +1,5 @@
-//! What a mail shows its reader and what it says of its way: display names, the subject, links,
-//! and the client that handed it to the site.
+//! Extracts values from a mail's text: display names, the subject, links, and the client that
+//! handed the mail to the site.
 
 mod decode;
 mod header;

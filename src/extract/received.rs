@@ -12,14 +12,15 @@ use std::net::IpAddr;
 use crate::address::parse_peer_ip;
 use crate::text::lossy;
 
+/// The client that a `Received` header names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
     pub address: IpAddr,
     /// The client's host name, if it is known to resolve back to the address.
     pub name: Option<String>,
-    /// Its reverse name, if that is not confirmed.
+    /// The client's reverse name, if that is not confirmed.
     pub reverse_name: Option<String>,
-    /// The server looked for a confirmed name and found none. Some never say.
+    /// The server says that it found no confirmed name. Some servers never say so.
     pub is_nameless: bool,
     pub helo: Option<String>,
     pub is_authenticated: bool,
@@ -194,7 +195,8 @@ impl Hop {
     }
 }
 
-/// Exim names only confirmed hosts, and leaves out a HELO name that repeats the first word.
+/// Reads the client in Exim's form. Exim names only confirmed hosts, and leaves out a HELO name
+/// that repeats the first word.
 fn exim_hop(first: &str, comment: &str) -> Option<Hop> {
     let mut words = comment.split_whitespace();
     let helo = words.clone().find_map(|word| word.strip_prefix("helo=")).unwrap_or(first);
@@ -204,15 +206,16 @@ fn exim_hop(first: &str, comment: &str) -> Option<Hop> {
     }
 }
 
-/// The server's comment comes after whatever the client put in its HELO, so the last one counts.
+/// Reads the client in the form of the other servers. The last comment with an address counts,
+/// since the client may have put others in its HELO.
 fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
     let qmail_helo = comments
         .iter()
         .find_map(|text| text.strip_prefix("HELO ").or_else(|| text.strip_prefix("EHLO ")));
     let mut hop = comments.iter().rev().find_map(|comment| {
         let words: Vec<_> = comment.split_whitespace().collect();
-        let certain = words.strip_suffix(&["(may", "be", "forged)"]);
-        let (name, address) = match *certain.unwrap_or(&words) {
+        let before_warning = words.strip_suffix(&["(may", "be", "forged)"]);
+        let (name, address) = match *before_warning.unwrap_or(&words) {
             ["HELO" | "EHLO", ..] => return None,
             [only] => {
                 ("", literal(without_user(only)).or_else(|| parse_peer_ip(without_user(only)))?)
@@ -221,7 +224,10 @@ fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
             _ => return None,
         };
         let mut hop = Hop::new(address, qmail_helo.unwrap_or(first).trim());
-        *if certain.is_some() { &mut hop.reverse_name } else { &mut hop.name } = host_name(name);
+        match before_warning {
+            Some(_) => hop.reverse_name = host_name(name),
+            None => hop.name = host_name(name),
+        }
         hop.is_nameless = hop.name.is_none() && !name.is_empty();
         Some(hop)
     })?;
@@ -237,7 +243,7 @@ fn without_user(word: &str) -> &str {
     word.rsplit('@').next().unwrap_or(word)
 }
 
-/// `[192.0.2.7]`, perhaps with a port after it.
+/// Parses `[192.0.2.7]`, which may have a port after it.
 fn literal(word: &str) -> Option<IpAddr> {
     parse_peer_ip(word.strip_prefix('[')?.split_once(']')?.0)
 }

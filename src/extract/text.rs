@@ -10,7 +10,7 @@ use super::link::{
 const BATCH_BYTES: usize = 8 << 10;
 /// What is kept of searched text, to see what stands before a mark in the next batch.
 const CONTEXT_BYTES: usize = 48;
-/// Invisible, and dropped from a host name.
+/// An invisible character that browsers drop from a host name.
 const WORD_JOINER: char = '\u{2060}';
 
 #[derive(Clone, Copy, Default)]
@@ -20,14 +20,15 @@ pub enum Syntax {
     Css,
 }
 
+/// Finds the links in one text, and keeps only the part that it has yet to search.
 #[derive(Default)]
 pub struct TextScanner {
     syntax: Syntax,
     text: String,
-    /// Where the search goes on.
+    /// The position in `text` at which the search goes on.
     at: usize,
     unsearched_bytes: usize,
-    /// A URL inside the path or query of another is no link.
+    /// The search is inside a URL's path or query, where another URL is no link.
     is_in_path: bool,
 }
 
@@ -60,7 +61,7 @@ impl TextScanner {
     }
 
     /// Notes a change of style, which may be inside a host name or at its end.
-    pub fn push_seam(&mut self, links: &mut Links) {
+    pub fn push_style_change(&mut self, links: &mut Links) {
         let label = self.text.bytes().rev().take(24).take_while(u8::is_ascii_alphabetic).count();
         if label > 0 && self.text[..self.text.len() - label].ends_with('.') {
             self.push(WORD_JOINER.encode_utf8(&mut [0; 4]), links);
@@ -178,6 +179,8 @@ impl TextScanner {
     }
 }
 
+/// The text before the first character for which `is_end` holds. The end of the last piece counts
+/// too.
 fn until(text: &str, is_end: impl Fn(char) -> bool, is_last: bool) -> Result<&str, Incomplete> {
     text.find(is_end).map(|end| &text[..end]).or(is_last.then_some(text)).ok_or(Incomplete)
 }
@@ -191,7 +194,8 @@ fn ends_path(byte: u8) -> bool {
         || matches!(byte, b'<' | b'>' | b'"' | b'[' | b']' | b'(' | b')' | b'|')
 }
 
-/// Beyond ASCII, whatever a browser maps to a part of a name, or drops from one.
+/// Whether a host name can hold the character. That includes all that a browser maps to a part of a
+/// name, or drops from one.
 fn is_in_host(c: char) -> bool {
     c.is_alphanumeric()
         || matches!(c, '-' | '_' | '.' | '%' | '\u{3002}' | '\u{ff0e}' | '\u{ff61}' | '\u{ff0d}')

@@ -1,4 +1,4 @@
-//! The entries that would stop a mail, best first, each with what speaks against it.
+//! Finds the entries that would stop a mail, best first, each with any reason not to learn it.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -15,25 +15,26 @@ use crate::verdict::Origin;
 
 /// A mail that links to more unknown sites is a digest or quotes other people.
 const MAX_LINKED_SITES: usize = 4;
-/// Of a mail's senders, and of its links.
+/// The most senders of a mail that are considered, and the most links.
 const MAX_FACTS: usize = 50;
-/// One IPv6 machine can choose its address within this.
+/// The prefix length that is learned for IPv6, since one machine can use any address of its /64.
 const IPV6_HOST_PREFIX: u8 = 64;
 
+/// An entry that would stop a mail.
 #[derive(Clone, Debug)]
 pub struct Candidate<'a> {
     pub entry: Entry<'static>,
-    /// The fact that it would match.
+    /// The fact that the entry would match.
     pub fact: Fact<'a>,
     pub objection: Option<Objection>,
-    /// A domain that, if good mail has shown it, speaks for the entry too: that of a client's
-    /// name, or of an address that may be forged.
-    pub(super) guarantor: Option<String>,
+    /// The domain of a client's name, or of an address that may be forged. The entry is not learned
+    /// if good mail has shown this domain.
+    pub(super) related_domain: Option<String>,
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(entry: Entry<'static>, fact: Fact<'a>, objection: Option<Objection>) -> Self {
-        Self { entry, fact, objection, guarantor: None }
+        Self { entry, fact, objection, related_domain: None }
     }
 
     pub fn is_mailbox(&self) -> bool {
@@ -41,7 +42,8 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// Whether an entry's line means that entry. A sender chooses the text, and may write `*@gmail.com`.
+/// Whether the entry, once printed, parses as the same entry. A sender chooses the text, and an
+/// address such as `*@gmail.com` would parse as a pattern.
 pub fn reads_back(entry: &Entry) -> bool {
     parse_entries(&entry.to_string()).is_ok_and(|read| read == std::slice::from_ref(entry))
 }
@@ -54,19 +56,21 @@ pub fn parse(excerpt: &Excerpt, site: &SiteRules) -> Option<SavedMail> {
     SavedMail::parse(excerpt, &selection, |address| site.is_relay(address))
 }
 
+/// The network that is learned for an IP address.
 pub(super) fn network_of(address: IpAddr) -> Network {
     let network = Network::from(address);
     if network.is_ipv4() { network } else { network.block(IPV6_HOST_PREFIX) }
 }
 
-/// Senders, then their domains, links and the client; those with an objection come last.
+/// Lists the senders, then their domains, the links and the client. Candidates with an objection
+/// come last.
 pub fn candidates<'a>(mail: &Mail<'a>, context: &Context) -> Vec<Candidate<'a>> {
-    let mut chooser = Chooser { mail, context, unconfirmed: HashSet::new(), found: Vec::new() };
-    chooser.add_senders();
-    chooser.add_links();
-    chooser.add_client();
-    let (mut found, mut seen) = (chooser.found, HashSet::new());
-    // Of two that are the same, the one with an objection counts.
+    let mut collector = Collector { mail, context, unconfirmed: HashSet::new(), found: Vec::new() };
+    collector.add_senders();
+    collector.add_links();
+    collector.add_client();
+    let (mut found, mut seen) = (collector.found, HashSet::new());
+    // Of two candidates with the same entry, the one with an objection is kept.
     let objected: HashSet<_> =
         found.iter().filter(|it| it.objection.is_some()).map(|it| it.entry.clone()).collect();
     found.retain(|it| {
@@ -78,33 +82,36 @@ pub fn candidates<'a>(mail: &Mail<'a>, context: &Context) -> Vec<Candidate<'a>> 
     found
 }
 
-struct Chooser<'m, 'a> {
+/// Collects the candidates of one mail.
+struct Collector<'m, 'a> {
     mail: &'m Mail<'a>,
     context: &'m Context,
-    /// The owners of the `From` domains for which nothing vouches.
+    /// The [`owner`]s of the `From` domains that no envelope, signature or client name confirms.
     unconfirmed: HashSet<String>,
     found: Vec<Candidate<'a>>,
 }
 
-impl<'a> Chooser<'_, 'a> {
+impl<'a> Collector<'_, 'a> {
     fn add(
         &mut self,
         fact: &Fact<'a>,
         target: Target,
         objection: Option<Objection>,
-        guarantor: Option<&str>,
+        related_domain: Option<&str>,
     ) {
         let entry = Entry::new(fact.field, target).into_owned();
         if reads_back(&entry) {
-            let guarantor = guarantor.map(String::from);
-            self.found.push(Candidate { entry, fact: fact.clone(), objection, guarantor });
+            let related_domain = related_domain.map(String::from);
+            self.found.push(Candidate { entry, fact: fact.clone(), objection, related_domain });
         }
     }
 
+    /// Why the host's domain is not learned, by this mail's headers or the built-in lists.
     fn host_objection(&self, host: &str) -> Option<Objection> {
         self.context.domains.get(owner(host)).copied().or_else(|| shared::objection(host))
     }
 
+    /// Adds an entry for the address. `known` is an objection that the caller has found.
     fn add_mailbox(&mut self, fact: &Fact<'a>, address: &Address, known: Option<Objection>) {
         let (text, domain) = (mailbox(address), address.domain());
         let Some(key) = Key::parse(&text).ok().filter(|key| key.kind() == KeyKind::Mailbox) else {
@@ -125,6 +132,8 @@ impl<'a> Chooser<'_, 'a> {
         );
     }
 
+    /// Adds an entry for the host's [`owner`]. `doubt` applies if the host has no objection of its
+    /// own.
     fn add_domain(&mut self, fact: &Fact<'a>, host: &str, doubt: Option<Objection>) {
         if let Ok(key) = Key::domain(owner(host)) {
             self.add(
@@ -191,9 +200,9 @@ impl<'a> Chooser<'_, 'a> {
         }
     }
 
-    /// Whether a sender's domain has the same name as the host, under any suffix, and was taken
-    /// for a provider.
-    fn is_providers(&self, host: &str) -> bool {
+    /// Whether the host belongs to a sender's domain that was taken for a provider. Suffixes are
+    /// ignored, so `mail.example.de` belongs to `example.com`.
+    fn belongs_to_provider(&self, host: &str) -> bool {
         let name = |domain: &str| domain.split('.').next().map(String::from);
         let providers = self.found.iter().filter(|it| it.objection == Some(Objection::Provider));
         providers.map(|it| name(&it.entry.target.to_string())).any(|it| it == name(owner(host)))
@@ -220,13 +229,13 @@ impl<'a> Chooser<'_, 'a> {
                 Value::Host(host) if self.unconfirmed.contains(owner(host)) => {
                     self.add_domain(fact, host, Some(Objection::Unconfirmed));
                 }
-                // The provider's own footer.
-                Value::Host(host) if self.is_providers(host) => {
+                // The link is in the footer that the sender's provider adds.
+                Value::Host(host) if self.belongs_to_provider(host) => {
                     self.add_domain(fact, host, Some(Objection::Provider));
                 }
                 Value::Host(host) => {
-                    let is_senders = senders.iter().any(|it| it == owner(host));
-                    self.add_domain(fact, host, many.filter(|_| !is_senders));
+                    let is_sender_domain = senders.iter().any(|it| it == owner(host));
+                    self.add_domain(fact, host, many.filter(|_| !is_sender_domain));
                 }
                 _ => {}
             }
@@ -241,12 +250,12 @@ impl<'a> Chooser<'_, 'a> {
         let claimed = client.reverse_name.or(client.helo);
         let claimed =
             name.clone().or(claimed.map(str::to_ascii_lowercase)).filter(|it| it.contains('.'));
-        let is_spammers = |name: &str| {
+        let is_learnable = |name: &str| {
             let mut learnable = self.found.iter().filter(|it| it.objection.is_none());
             learnable.any(|it| it.entry.target.to_string() == owner(name))
         };
         let is_relay = is_private(address)
-            || self.context.has_earlier_hop && name.as_deref().is_some_and(|it| !is_spammers(it));
+            || self.context.has_earlier_hop && name.as_deref().is_some_and(|it| !is_learnable(it));
         let objection = (self.context.client)
             .or_else(|| match self.host_objection(claimed.as_deref()?)? {
                 Objection::Forged => None,

@@ -1,6 +1,8 @@
-//! What a mail's header tells of its way: a mailing list, a forwarder, a bulk mailer, a forgery.
+//! Reads from a mail's header whether a mailing list, a forwarder or a bulk mailer has brought it,
+//! and whether its sender is forged.
 //!
-//! A spammer can write any of these headers, so they are believed only where that spares something.
+//! A spammer can write any of these headers, so they are believed only where that keeps something
+//! from being learned.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -21,7 +23,7 @@ const DELIVERY_HEADERS: [&str; 5] =
     ["delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "original-recipient"];
 /// Only the programs that run discussion lists write these.
 const LIST_HEADERS: [&str; 4] = ["list-post", "mailing-list", "x-mailing-list", "x-beenthere"];
-/// Newsletters carry these too.
+/// The list headers that newsletters carry too.
 const NEWSLETTER_HEADERS: [&str; 5] =
     ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
 const FORWARDER_HEADERS: [&str; 4] =
@@ -45,18 +47,20 @@ static LIST_SENDER: LazyLock<Regex> =
 static VERP: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(bounces?|return|msprvs1)($|[-+=._])|=[a-z0-9-]+\.[a-z]"));
 
+/// What a mail's header shows about who is not the spammer.
 #[derive(Debug, Default)]
 pub struct Context {
     /// Mailboxes that are not the spammer's, as [`mailbox`] spells them.
     pub(super) addresses: HashMap<String, Objection>,
-    /// Likewise, the [`owner`]s of hosts.
+    /// Domains that are not the spammer's, as [`owner`] gives them.
     pub(super) domains: HashMap<String, Objection>,
     /// Why the envelope sender is not the spammer's.
     pub(super) envelope: Option<Objection>,
+    /// Why the client is not the spammer's.
     pub(super) client: Option<Objection>,
     /// The client passed on what a host outside its own network had given it.
     pub(super) has_earlier_hop: bool,
-    /// A person wrote it in a provider's web mail.
+    /// The mail was written in a provider's web mail.
     pub(super) is_web_mail: bool,
     /// The owners of the domains in DKIM signatures, which are not checked, and of an envelope
     /// sender that has passed SPF.
@@ -99,7 +103,7 @@ pub fn is_report(headers: &Headers, site: &SiteRules) -> bool {
 }
 
 impl Context {
-    /// Without the `saved` mail, only its envelope and its senders tell anything.
+    /// Reads the context of a mail. If `saved` is `None`, only its envelope and senders are used.
     pub fn of(mail: &Mail, saved: Option<&Excerpt>) -> Self {
         let (headers, mut context) =
             (saved.map(Excerpt::headers).unwrap_or_default(), Self::default());
@@ -113,14 +117,15 @@ impl Context {
             context.client = Some(Objection::Own);
             author.into_iter().for_each(|address| context.spare(address, Objection::Own));
         }
-        context.read_way(&headers, mail.envelope_sender(), author);
-        context.read_proof(&headers, mail.envelope_sender(), author);
+        context.read_delivery_path(&headers, mail.envelope_sender(), author);
+        context.read_authentication(&headers, mail.envelope_sender(), author);
         context.is_web_mail = headers.has(&["x-originating-ip"])
             || headers.lower_case(&["received"]).any(|value| value.contains(" with http"));
         for address in headers.addresses(&["to", "cc"]) {
             // A spammer who hides the recipients often writes to himself.
-            let is_authors = author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
-            if !is_authors || delivered_to.is_empty() {
+            let has_author_domain =
+                author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
+            if !has_author_domain || delivered_to.is_empty() {
                 context.spare(&address, Objection::Recipient);
             }
         }
@@ -135,13 +140,14 @@ impl Context {
         context
     }
 
-    /// Spares the address and its domain. The first objection to each stands.
+    /// Keeps the address and its domain from being learned. An earlier objection to either stays.
     pub fn spare(&mut self, address: &Address, objection: Objection) {
         self.addresses.entry(mailbox(address)).or_insert(objection);
         self.spare_host(address.domain(), objection);
     }
 
-    /// A provider's domain says nothing about its other mailboxes.
+    /// Keeps the host's domain from being learned. A provider is left out, so that a spammer's
+    /// mailbox there can still be learned.
     fn spare_host(&mut self, host: &str, objection: Objection) {
         if !host.is_empty() && shared::objection(host) != Some(Objection::Provider) {
             self.domains.entry(owner(host).into()).or_insert(objection);
@@ -149,7 +155,7 @@ impl Context {
     }
 
     /// Finds the mailing list, forwarder or bulk mailer that brought the mail.
-    fn read_way(
+    fn read_delivery_path(
         &mut self,
         headers: &Headers,
         envelope: Option<&Address>,
@@ -158,21 +164,22 @@ impl Context {
         let envelope = envelope.filter(|address| !address.is_null());
         let original =
             envelope.map(|it| it.wrapped().last().unwrap_or_else(|| it.clone().into_owned()));
-        let is_authors = original
+        let has_author_domain = original
             .as_ref()
             .zip(author)
             .is_some_and(|(one, other)| owner(one.domain()) == owner(other.domain()));
         let local = original.as_ref().map(Address::local).unwrap_or_default();
-        let is_bulk_mailers = original
+        let is_from_bulk_mailer = original
             .as_ref()
             .is_some_and(|it| shared::objection(it.domain()) == Some(Objection::BulkMailer));
         let is_list = headers
             .lower_case(&LIST_HEADERS)
             .any(|value| !value.starts_with("no ") && value != "no")
-            || headers.lower_case(&["precedence"]).any(|value| value == "list") && !is_authors
-            || headers.has(&["list-id"]) && !is_authors && !is_bulk_mailers
+            || headers.lower_case(&["precedence"]).any(|value| value == "list")
+                && !has_author_domain
+            || headers.has(&["list-id"]) && !has_author_domain && !is_from_bulk_mailer
             || headers.has(&["list-id"]) && headers.has(&["x-original-from", "x-original-sender"])
-            || LIST_SENDER.is_match(&local) && !is_authors;
+            || LIST_SENDER.is_match(&local) && !has_author_domain;
 
         let resenders = headers.addresses(&FORWARDER_HEADERS);
         resenders.iter().for_each(|address| self.spare(address, Objection::Reporter));
@@ -188,8 +195,9 @@ impl Context {
         } else if is_list {
             self.envelope = Some(Objection::MailingList);
             let senders = headers.addresses(&["sender"]);
-            let is_lists = |it: &&Address| !is_authors || author.is_some_and(|own| own != *it);
-            for address in original.iter().chain(&senders).filter(is_lists) {
+            let belongs_to_list =
+                |it: &&Address| !has_author_domain || author.is_some_and(|own| own != *it);
+            for address in original.iter().chain(&senders).filter(belongs_to_list) {
                 self.spare(address, Objection::MailingList);
             }
             let values =
@@ -200,8 +208,8 @@ impl Context {
                 }
             }
         } else if let Some(original) = &original
-            && !is_authors
-            && (is_bulk_mailers || VERP.is_match(&local) || headers.has(&["feedback-id"]))
+            && !has_author_domain
+            && (is_from_bulk_mailer || VERP.is_match(&local) || headers.has(&["feedback-id"]))
         {
             self.envelope = Some(Objection::BulkMailer);
             self.spare(original, Objection::BulkMailer);
@@ -210,7 +218,7 @@ impl Context {
     }
 
     /// Spares the senders that a server on the way has found to be forged.
-    fn read_proof(
+    fn read_authentication(
         &mut self,
         headers: &Headers,
         envelope: Option<&Address>,

@@ -1,4 +1,4 @@
-//! From a saved mail or an mbox to the reports that are learned.
+//! Finds the reported mails in a saved message: those that it encloses, or else itself.
 
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ pub(super) enum Form {
 }
 
 impl Form {
-    /// What the reporter should know, after the report's name.
+    /// A note for the reporter, which continues a sentence that begins with the report's name.
     pub fn remark(self) -> Option<&'static str> {
         Some(match self {
             Self::Whole | Self::Enclosing => return None,
@@ -65,12 +65,12 @@ impl Form {
 pub enum Choice {
     /// Somebody has picked this very message.
     Single,
-    /// It is one of a folder or an mbox.
+    /// The message is one of many in a folder or an mbox.
     Bulk,
 }
 
 impl Report {
-    /// Follows the name of an input that has no reports.
+    /// The error for an input that has no reports. It follows the input's name.
     pub const NO_MAIL: &str = "is no mail: it has no From or Received header; save the message with its headers, as an .eml file or an mbox";
 
     /// The reports in one message: the mails that it encloses, or else itself. There are none if
@@ -128,7 +128,7 @@ impl Report {
         reports
     }
 
-    /// About how much it takes on the way to the daemon.
+    /// The report's approximate size in a request to the daemon.
     pub fn bytes(&self) -> usize {
         self.mail.bytes() * 3 / 2 + self.place.len() + self.reporters.concat().len()
     }

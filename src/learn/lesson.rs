@@ -19,13 +19,14 @@ use crate::mail::{Client, Headers, Mail, Value};
 use crate::text::lossy;
 use crate::verdict::one_line;
 
-/// The site's learned entries. Past this, and past a recipient's quota, the oldest go.
+/// The most learned entries that the site can have. Past this, the oldest go.
 const MAX_SITE_ENTRIES: usize = 200_000;
-/// What is remembered of one good mail, so that one cannot push out all others.
+/// The most values that are remembered of one good mail, so that it cannot push out all others.
 const MAX_REMEMBERED: usize = 200;
-/// Of a spam that links to more sites than its sender's and these, some are likely innocent.
+/// The most link domains that are learned from one spam, besides its sender's. If it has more, some
+/// are likely innocent, and none is learned.
 const MAX_NEW_SITES: usize = 2;
-/// Of each part of a note.
+/// The longest file name or Message-ID in an entry's note.
 const MAX_NOTE_CHARS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +40,7 @@ pub enum Class {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lesson {
     pub class: Class,
-    /// The mailbox for which alone they count.
+    /// The mailbox for which the reports count, or `None` for the whole site.
     pub recipient: Option<String>,
     pub by: String,
     pub reports: Vec<Report>,
@@ -49,7 +50,7 @@ pub struct Lesson {
 pub struct Site<'a> {
     pub rules: &'a SiteRules,
     pub guard: &'a Guard,
-    /// Those of its aliases and mailboxes.
+    /// The domains of the site's aliases and mailboxes.
     pub domains: &'a HashSet<String>,
     pub keep: Duration,
     /// How many learned entries one recipient can have.
@@ -68,49 +69,50 @@ impl Site<'_> {
             || matches!(&entry.target, Target::Key(key, _) if is_named(key))
     }
 
-    /// The set for [`Self::domains`].
+    /// Turns host names into the set for [`Self::domains`].
     pub fn domains_of<'d>(hosts: impl Iterator<Item = &'d str>) -> HashSet<String> {
         hosts.filter(|host| host.contains('.')).map(|host| owner(host).into()).collect()
     }
 }
 
 /// The text under which good mail remembers what an entry would match, whatever the field.
-fn shown_as(entry: &Entry) -> String {
+fn good_mail_key(entry: &Entry) -> String {
     entry.target.to_string()
 }
 
 /// The text under which good mail remembers a domain that it was delivered to.
-fn own_domain(host: &str) -> String {
+fn own_domain_key(host: &str) -> String {
     format!("own {}", owner(host))
 }
 
 impl View {
     /// Whether the site's good mail has shown what the entry would match.
     pub fn has_good_mail_for(&self, entry: &Entry) -> bool {
-        self.good_mail().has(None, &shown_as(entry))
+        self.good_mail().has(None, &good_mail_key(entry))
     }
 }
 
 /// A report, read against the site's settings.
-struct Sample<'a> {
+struct ParsedReport<'a> {
     report: &'a Report,
     /// Tells this mail from others, in whatever folder it is saved.
     identity: String,
+    /// The note for the entries that are learned from this mail.
     note: String,
-    /// All that it shows: its senders first, then its links, and the hosts on its way last.
+    /// The mail's values, from [`shown_by`].
     shown: Vec<String>,
-    /// The same with the links, if it encloses another mail. Those withdraw entries, but are not
-    /// remembered.
-    doubtful: Vec<String>,
-    /// Empty for good mail.
-    offers: Vec<Offer>,
+    /// For good mail that encloses another, its values with the links, which `shown` then lacks.
+    /// They withdraw entries, but are not remembered.
+    shown_with_links: Vec<String>,
+    /// The entries that a spam yields. Good mail has none.
+    proposals: Vec<Proposal>,
 }
 
-/// A [`Candidate`] that has outlived its mail.
-struct Offer {
+/// A [`Candidate`] without its fact, so that it does not borrow the mail.
+struct Proposal {
     entry: Entry<'static>,
     objection: Option<Objection>,
-    guarantor: Option<String>,
+    related_domain: Option<String>,
 }
 
 fn is_domain(entry: &Entry) -> bool {
@@ -129,14 +131,14 @@ impl ReportedSenders {
         }
     }
 
-    /// Whether an address at the domain is reported that these offers do not name.
-    fn has_other_than(&self, offers: &[Offer], domain: &str) -> bool {
+    /// Whether an address at the domain is reported that these proposals do not name.
+    fn has_other_than(&self, proposals: &[Proposal], domain: &str) -> bool {
         let mut known = self.0.get(domain).into_iter().flatten();
-        known.any(|address| offers.iter().all(|it| shown_as(&it.entry) != *address))
+        known.any(|address| proposals.iter().all(|it| good_mail_key(&it.entry) != *address))
     }
 }
 
-impl<'a> Sample<'a> {
+impl<'a> ParsedReport<'a> {
     fn of(report: &'a Report, class: Class, recipient: Option<&Key>, site: &Site) -> Option<Self> {
         let saved = parse(&report.mail, site.rules)?;
         let mail =
@@ -150,33 +152,35 @@ impl<'a> Sample<'a> {
         let mut note = format!("reported in {}", one_line(&report.place[start..]));
         note.extend(first("message-id").map(|id| format!(", Message-ID {}", cut(&id))));
         note.retain(|c| !c.is_control());
-        let offers = match class {
-            Class::Spam => offers(report, &mail, recipient, site),
+        let proposals = match class {
+            Class::Spam => proposals(report, &mail, recipient, site),
             Class::Ham => Vec::new(),
         };
         let identity = identity.iter().flat_map(|it| it.split_whitespace()).collect();
-        let (mut shown, mut doubtful) = (shown_by(&mail, &headers), Vec::new());
+        let (mut shown, mut shown_with_links) = (shown_by(&mail, &headers), Vec::new());
         if report.form == Form::Enclosing {
             let own: Vec<_> =
                 mail.facts.iter().filter(|it| it.field != Field::Link).cloned().collect();
-            doubtful =
+            shown_with_links =
                 std::mem::replace(&mut shown, shown_by(&Mail { facts: &own, ..mail }, &headers));
         }
-        Some(Self { report, identity, note, shown, doubtful, offers })
+        Some(Self { report, identity, note, shown, shown_with_links, proposals })
     }
 
+    /// The texts that the memory of good mail holds for this mail.
     fn remembered(&self) -> impl Iterator<Item = &String> {
         self.shown.iter().take(MAX_REMEMBERED).chain([&self.identity])
     }
 }
 
-fn offers(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) -> Vec<Offer> {
+/// The entries that a spam yields, with the objections that do not depend on the store.
+fn proposals(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) -> Vec<Proposal> {
     let mut context = Context::of(mail, Some(&report.mail));
     let mailbox = recipient.map(|key| key.example("postmaster", ""));
     mailbox.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Own));
     report.reporters.iter().for_each(|it| context.spare(&Address::parse(it), Objection::Reporter));
-    let offer = |one: Candidate| {
-        let is_spams = match report.form {
+    let proposal = |one: Candidate| {
+        let is_learnable = match report.form {
             Form::Whole | Form::Enclosing => true,
             Form::Quoted => one.entry.field == Field::Sender && one.is_mailbox(),
             Form::Headerless | Form::OutsideForward => {
@@ -184,17 +188,18 @@ fn offers(report: &Report, mail: &Mail, recipient: Option<&Key>, site: &Site) ->
             }
             Form::Bounce | Form::Unreadable => return None,
         };
-        // A later report can lift the last of these, so it must hide no other.
+        // A later report can lift `ReportedOnce`, so every other objection goes before it.
         let objection = (one.objection.filter(|it| *it != Objection::ReportedOnce))
             .or_else(|| site.owns(&one.entry).then_some(Objection::Own))
-            .or((!is_spams).then_some(Objection::Quoted))
+            .or((!is_learnable).then_some(Objection::Quoted))
             .or(one.objection);
-        Some(Offer { entry: one.entry, objection, guarantor: one.guarantor })
+        Some(Proposal { entry: one.entry, objection, related_domain: one.related_domain })
     };
-    candidates(mail, &context).into_iter().filter_map(offer).collect()
+    candidates(mail, &context).into_iter().filter_map(proposal).collect()
 }
 
-/// The [`shown_as`] of every entry that could be learned and would hit this mail or a reply to it.
+/// The [`good_mail_key`] of every entry that could be learned and would hit this mail or a reply to it.
+/// Senders come first, and the hosts in trace headers last.
 fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
     let of_address = |address: &Address| {
         let all = [address.clone().into_owned()].into_iter().chain(address.wrapped());
@@ -211,7 +216,7 @@ fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
         of_field(Field::Sender).flat_map(|it| of_value(&it.value)).collect();
     let client = mail.client.facts().filter(|fact| fact.field == Field::Client);
     shown.extend(client.flat_map(|fact| of_value(&fact.value)));
-    shown.extend(delivered_to(headers).iter().map(|address| own_domain(address.domain())));
+    shown.extend(delivered_to(headers).iter().map(|address| own_domain_key(address.domain())));
     shown.extend(headers.addresses(&["to", "cc"]).iter().take(20).flat_map(of_address));
     shown.extend(of_field(Field::Link).flat_map(|fact| of_value(&fact.value)));
     let of_host = |host: String| match host.parse() {
@@ -224,6 +229,7 @@ fn shown_by(mail: &Mail, headers: &Headers) -> Vec<String> {
     shown
 }
 
+/// The entry with a `recipient=` condition, if there is a recipient.
 fn for_recipient<'a>(entry: &Entry<'a>, recipient: Option<&'a Key>) -> Entry<'a> {
     let conditions =
         Conditions { recipient: recipient.map(Key::borrowed), ..Conditions::default() };
@@ -231,27 +237,27 @@ fn for_recipient<'a>(entry: &Entry<'a>, recipient: Option<&'a Key>) -> Entry<'a>
 }
 
 impl Lesson {
-    /// When this returns, the change is on disk and in force.
+    /// Learns the reports. When this returns, the change is on disk and in force.
     pub fn learn(&self, live: &Live, site: &Site) -> Result<Outcome, LiveError> {
         let parse =
             |text| Conditions::parse_recipient(text).map_err(|it| LiveError::bad_entry(text, it));
         let recipient = self.recipient.as_deref().map(parse).transpose()?;
         let recipient = recipient.as_ref();
-        let sample = |report| Sample::of(report, self.class, recipient, site);
-        let samples: Vec<_> = self.reports.iter().filter_map(sample).collect();
+        let parsed = |report| ParsedReport::of(report, self.class, recipient, site);
+        let reports: Vec<_> = self.reports.iter().filter_map(parsed).collect();
         live.learn(&self.by, &|store| {
-            let outcome = Outcome { messages: samples.len(), ..Outcome::new(self.class) };
+            let outcome = Outcome { messages: reports.len(), ..Outcome::new(self.class) };
             let mut learner = Learner { store, recipient, site, outcome };
             match self.class {
-                Class::Spam => learner.learn_spam(&samples),
-                Class::Ham => learner.learn_ham(&samples),
+                Class::Spam => learner.learn_spam(&reports),
+                Class::Ham => learner.learn_ham(&reports),
             }
             learner.outcome
         })
     }
 }
 
-/// One change to the store.
+/// Applies one lesson to the store.
 struct Learner<'a, 's> {
     store: &'a mut Learning<'s>,
     recipient: Option<&'a Key<'a>>,
@@ -260,58 +266,60 @@ struct Learner<'a, 's> {
 }
 
 impl Learner<'_, '_> {
-    /// The site's good mail speaks for every recipient.
+    /// Whether the good mail of the site, or of the lesson's recipient, has shown the text.
     fn has_shown(&mut self, text: &str) -> bool {
         let memory = &mut self.store.good_mail;
         memory.has(None, text) || self.recipient.is_some() && memory.has(self.recipient, text)
     }
 
+    /// Why good mail, or the lack of any, keeps the entry from being learned.
     fn objection(
         &mut self,
         entry: &Entry,
-        guarantor: Option<&str>,
+        related_domain: Option<&str>,
         has_ham: bool,
     ) -> Option<Objection> {
-        let text = shown_as(entry);
+        let text = good_mail_key(entry);
         let host = text.rsplit_once('@').map(|(_, host)| host);
-        let is_providers =
+        let is_at_provider =
             host.is_some_and(|it| shared::objection(it) == Some(Objection::Provider));
-        if !is_providers && self.has_shown(&own_domain(host.unwrap_or(&text))) {
+        if !is_at_provider && self.has_shown(&own_domain_key(host.unwrap_or(&text))) {
             Some(Objection::Own)
-        } else if self.has_shown(&text) || guarantor.is_some_and(|it| self.has_shown(it)) {
+        } else if self.has_shown(&text) || related_domain.is_some_and(|it| self.has_shown(it)) {
             Some(Objection::GoodMail)
         } else {
             (!has_ham && host.is_none()).then_some(Objection::NoGoodMailYet)
         }
     }
 
-    /// What stands against each of a report's offers, given what the store knows.
+    /// What stands against each of a report's proposals, given what the store knows.
     fn objections(
         &mut self,
-        offers: &[Offer],
+        proposals: &[Proposal],
         senders: &ReportedSenders,
         has_ham: bool,
     ) -> Vec<Option<Objection>> {
-        let judge = |Offer { entry, objection, guarantor }: &Offer| {
-            let mut by_store = || self.objection(entry, guarantor.as_deref(), has_ham);
+        let judge = |Proposal { entry, objection, related_domain }: &Proposal| {
+            let mut by_store = || self.objection(entry, related_domain.as_deref(), has_ham);
             match objection {
                 Some(Objection::ReportedOnce) => by_store()
-                    .or(objection.filter(|_| !senders.has_other_than(offers, &shown_as(entry)))),
+                    .or(objection
+                        .filter(|_| !senders.has_other_than(proposals, &good_mail_key(entry)))),
                 _ => objection.or_else(by_store),
             }
         };
-        let mut objections: Vec<_> = offers.iter().map(judge).collect();
-        let is_senders = |link: &Entry| {
-            offers
+        let mut objections: Vec<_> = proposals.iter().map(judge).collect();
+        let is_sender_domain = |link: &Entry| {
+            proposals
                 .iter()
                 .any(|it| it.entry.field == Field::Sender && it.entry.target == link.target)
         };
         let other_sites =
-            offers.iter().zip(&mut objections).filter(|(Offer { entry, .. }, objection)| {
+            proposals.iter().zip(&mut objections).filter(|(Proposal { entry, .. }, objection)| {
                 objection.is_none()
                     && entry.field == Field::Link
                     && is_domain(entry)
-                    && !is_senders(entry)
+                    && !is_sender_domain(entry)
             });
         let other_sites: Vec<_> = other_sites.map(|(_, objection)| objection).collect();
         if other_sites.len() > MAX_NEW_SITES {
@@ -321,23 +329,23 @@ impl Learner<'_, '_> {
     }
 
     /// Takes those of the mails out of the memory of good mail that were learned as good.
-    fn take_back_good_mail(&mut self, samples: &[Sample]) {
+    fn take_back_good_mail(&mut self, reports: &[ParsedReport]) {
         let memory = &mut self.store.good_mail;
-        for sample in samples {
-            if memory.has(self.recipient, &sample.identity) {
-                sample.remembered().for_each(|text| memory.take_back(self.recipient, text));
-                let place = &sample.report.place;
+        for parsed in reports {
+            if memory.has(self.recipient, &parsed.identity) {
+                parsed.remembered().for_each(|text| memory.take_back(self.recipient, text));
+                let place = &parsed.report.place;
                 let note = format!("{place} was learned as good mail; that is taken back.");
                 self.outcome.notes.push(note);
             }
         }
     }
 
-    /// The sender addresses that are learned already, if any offer depends on them.
-    fn reported_senders(&mut self, samples: &[Sample]) -> ReportedSenders {
+    /// The sender addresses that are learned already, if any proposal depends on them.
+    fn reported_senders(&mut self, reports: &[ParsedReport]) -> ReportedSenders {
         let mut senders = ReportedSenders::default();
-        let mut offers = samples.iter().flat_map(|sample| &sample.offers);
-        if offers.any(|it| it.objection == Some(Objection::ReportedOnce)) {
+        let mut proposals = reports.iter().flat_map(|parsed| &parsed.proposals);
+        if proposals.any(|it| it.objection == Some(Objection::ReportedOnce)) {
             for entry in self.store.entries_of(self.recipient) {
                 if let (None | Some(Field::Sender), target) = entry.target() {
                     senders.add(target);
@@ -347,17 +355,17 @@ impl Learner<'_, '_> {
         senders
     }
 
-    fn learn_spam(&mut self, samples: &[Sample]) {
-        self.take_back_good_mail(samples);
+    fn learn_spam(&mut self, reports: &[ParsedReport]) {
+        self.take_back_good_mail(reports);
         let (recipient, memory) = (self.recipient, &self.store.good_mail);
         let has_ham = !memory.is_empty(None) || !memory.is_empty(recipient);
-        let mut senders = self.reported_senders(samples);
+        let mut senders = self.reported_senders(reports);
         let (mut seen, mut new) = (HashSet::new(), Vec::new());
-        for Sample { report, note, offers, .. } in samples {
+        for ParsedReport { report, note, proposals, .. } in reports {
             let remark = report.form.remark().map(|it| format!("{} {it}", report.place));
             self.outcome.notes.extend(remark);
-            let objections = self.objections(offers, &senders, has_ham);
-            for (Offer { entry, .. }, objection) in offers.iter().zip(objections) {
+            let objections = self.objections(proposals, &senders, has_ham);
+            for (Proposal { entry, .. }, objection) in proposals.iter().zip(objections) {
                 if seen.contains(entry) {
                     continue;
                 }
@@ -367,7 +375,7 @@ impl Learner<'_, '_> {
                 }
                 seen.insert(entry);
                 if entry.field == Field::Sender {
-                    senders.add(&shown_as(entry));
+                    senders.add(&good_mail_key(entry));
                 }
                 let own = for_recipient(entry, recipient);
                 if self.store.add(&own, note, self.site.keep) {
@@ -380,7 +388,7 @@ impl Learner<'_, '_> {
         }
         seen.iter().for_each(|entry| _ = self.outcome.spared.remove(&entry.to_string()));
         if recipient.is_none() && !new.is_empty() {
-            let texts: Vec<_> = new.iter().map(|entry| shown_as(entry)).collect();
+            let texts: Vec<_> = new.iter().map(|entry| good_mail_key(entry)).collect();
             let shown = self.store.good_mail.recipients_who_have(&texts);
             shown.iter().for_each(|(recipient, position)| self.except(new[*position], recipient));
         }
@@ -389,16 +397,18 @@ impl Learner<'_, '_> {
         }
     }
 
-    fn learn_ham(&mut self, samples: &[Sample]) {
+    /// Remembers good mail, and withdraws the learned entries that would hit it.
+    fn learn_ham(&mut self, reports: &[ParsedReport]) {
         let recipient = self.recipient;
-        for sample in samples {
-            if self.store.good_mail.has(recipient, &sample.identity) {
+        for parsed in reports {
+            if self.store.good_mail.has(recipient, &parsed.identity) {
                 self.outcome.known += 1;
             } else {
-                sample.remembered().for_each(|text| self.store.good_mail.add(recipient, text));
+                parsed.remembered().for_each(|text| self.store.good_mail.add(recipient, text));
             }
         }
-        let shown = samples.iter().flat_map(|sample| sample.shown.iter().chain(&sample.doubtful));
+        let shown =
+            reports.iter().flat_map(|parsed| parsed.shown.iter().chain(&parsed.shown_with_links));
         // A learned domain covers its subdomains, whoever owns them.
         let shown: BTreeSet<&str> = shown
             .flat_map(|text| {
@@ -435,7 +445,8 @@ impl Learner<'_, '_> {
         }
     }
 
-    /// Blocks and exceptions each have the whole quota, so that good mail pushes out no report.
+    /// Removes the oldest entries past the limit. Blocks and exceptions are counted apart, so that
+    /// good mail pushes out no block.
     fn keep_within_limit(&mut self) {
         let limit = if self.recipient.is_some() { self.site.quota } else { MAX_SITE_ENTRIES };
         let entries = self.store.entries_of(self.recipient).into_iter();

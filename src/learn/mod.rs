@@ -1,9 +1,9 @@
 //! Learning entries from reported mail. `docs/learning.md` describes it.
 //!
-//! `input` reads files into [`Report`]s. `context` reads from a mail's header how it travelled,
+//! `input` turns messages into [`Report`]s. `context` reads from a mail's header how it travelled,
 //! and `candidate` ranks the entries that would stop it, each with any [`Objection`]; `explain`
-//! suggests from the same ranking. `lesson` weighs them against good mail and stores the result,
-//! which an [`Outcome`] tells.
+//! suggests from the same ranking. `lesson` weighs them against good mail, stores the rest, and
+//! returns an [`Outcome`].
 
 mod candidate;
 mod context;
@@ -23,7 +23,7 @@ pub use lesson::{Class, Lesson, Site};
 pub use outcome::Outcome;
 pub use shared::objection as objection_to_host;
 
-/// Why an entry is never learned.
+/// Why an entry is not learned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Objection {
@@ -46,7 +46,7 @@ pub enum Objection {
     Quoted,
 }
 
-/// A clause that can follow "because".
+/// Prints a clause that can follow "because".
 impl fmt::Display for Objection {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::{Class, Objection};
 use crate::verdict::one_line;
 
-/// Of each kind of line in the text. JSON has all.
+/// The most lines of each kind that are printed. JSON has all.
 const LINES_SHOWN: usize = 20;
 
+/// The result of one lesson, or of several that were merged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     #[serde(rename = "as")]
@@ -18,14 +19,15 @@ pub struct Outcome {
     pub messages: usize,
     /// Each new or renewed entry, with the report that made it.
     pub learned: BTreeMap<String, String>,
-    /// Entries that were there already or, of good mail, messages.
+    /// For spam, the number of entries that were there already. For good mail, that of the
+    /// messages.
     pub known: usize,
     pub spared: BTreeMap<String, Objection>,
     /// Learned entries that good mail has taken out.
     pub withdrawn: Vec<String>,
     /// Entries of the site that no longer hold for a recipient, whose good mail has shown them.
     pub exceptions: Vec<String>,
-    /// Whole sentences.
+    /// Remarks for the reporter, as whole sentences.
     pub notes: Vec<String>,
 }
 

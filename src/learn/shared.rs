@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use super::Objection;
 use crate::address::{Key, Protected, Protection, TENANT_HOSTS, with_parents};
 
-/// The sections of `shared.txt`.
+/// What a section of `shared.txt` says about its domains.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
+    /// Neither the domain nor any subdomain is learned.
     Whole(Objection),
+    /// Each subdomain belongs to one customer, and can be learned.
     TenantHost,
 }
 

@@ -247,7 +247,7 @@ impl GoodMail {
         }
     }
 
-    /// Each recipient whose saved memory has one of the texts, with that text's position.
+    /// Each recipient whose saved good mail has shown one of the texts, with that text's position.
     pub fn recipients_who_have(&self, texts: &[String]) -> Vec<(Key<'static>, usize)> {
         let mut positions = HashMap::<Hash, Vec<usize>>::new();
         for (position, text) in texts.iter().enumerate() {
@@ -324,7 +324,7 @@ impl View {
     }
 }
 
-/// Adds those rows of a backup that the store lacks.
+/// Adds the good-mail rows of a backup that the store lacks.
 pub(super) fn restore(batch: &mut WriteBatch, rows: &[String]) {
     let rows = rows.iter().filter_map(|line| Row::from_wire(line));
     let rows = rows.filter(|row| is_memory(&row.key) && row.listing.is_none());

@@ -28,7 +28,7 @@ const MAX_MESSAGE_ID_BYTES: usize = 998;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub fields: FieldSet,
-    /// The headers whose addresses are senders. The names differ in more than case.
+    /// The headers whose addresses are senders. No name occurs twice, in any case.
     pub sender_headers: Vec<Arc<str>>,
 }
 
@@ -81,7 +81,7 @@ pub struct MailBuilder {
     sizes: [(usize, usize); Field::ALL.len()],
     recipient_bytes: usize,
     links: Option<Box<LinkScanner>>,
-    /// The most that the link scanner has held.
+    /// The most memory that the link scanner has held.
     link_bytes: usize,
     memory: MemoryBudget,
 }
@@ -101,6 +101,7 @@ impl MailBuilder {
         self.add(field, text.len(), || Fact { field, value: Value::Text(text.into()), origin });
     }
 
+    /// Adds a fact of this size, or notes an overrun of its field.
     #[inline]
     fn add(&mut self, field: Field, bytes: usize, fact: impl FnOnce() -> Fact<'static>) {
         let (most, most_bytes) = limits_of(field);
@@ -123,15 +124,15 @@ impl MailBuilder {
         }
     }
 
+    /// Adds a recipient, or returns the limit that this would pass.
     pub fn try_add_recipient(&mut self, address: Address) -> Result<(), Overrun> {
         let bytes = self.recipient_bytes + address.received().len();
         if self.recipients.len() == MAX_RECIPIENTS || bytes > MAX_RECIPIENT_BYTES {
             return Err(Overrun::Addresses);
         }
-        self.memory
-            .take(memory_for(address.received().len()))
-            .then_some(())
-            .ok_or(Overrun::Memory)?;
+        if !self.memory.take(memory_for(address.received().len())) {
+            return Err(Overrun::Memory);
+        }
         self.recipient_bytes = bytes;
         self.recipients.push(address.into_owned());
         Ok(())
@@ -230,7 +231,7 @@ impl MailBuilder {
 fn limits_of(field: Field) -> (usize, usize) {
     match field {
         Field::Header => (MAX_HEADER_LINES, MAX_HEADER_BYTES),
-        // Those of the mail's text, and as many from attached text files.
+        // The mail's text and its attached text files each have a limit of their own.
         Field::Link => (2 * MAX_LINKS, MAX_HEADER_BYTES),
         _ => (MAX_VALUES, MAX_VALUE_BYTES),
     }
@@ -253,11 +254,12 @@ fn unfolded_line(name: &[u8], value: &[u8]) -> Vec<u8> {
     line
 }
 
-/// Each message can always use this much, which holds ordinary mail.
+/// The memory that each message can always use. It is enough for ordinary mail.
 const OWN_BYTES: usize = 16 << 10;
 /// The memory that all messages share once they exceed [`OWN_BYTES`].
 const SHARED_BYTES: usize = 64 << 20;
 
+/// How much of [`SHARED_BYTES`] is in use.
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 /// One message's share of the memory for messages under way, which is returned on drop.

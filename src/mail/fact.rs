@@ -110,6 +110,7 @@ impl<'a> Fact<'a> {
     }
 }
 
+/// Parses a URL, a host, an IP address or a mail address as a link.
 fn asked_link(text: &str) -> Link {
     let url = url::Url::parse(text).ok().filter(|url| url.has_host() || url.scheme() == "mailto");
     let is_mailbox = text.split('/').next().is_some_and(|start| start.contains('@'));
@@ -128,7 +129,7 @@ fn asked_link(text: &str) -> Link {
 }
 
 impl Value<'_> {
-    /// The IP address that it is or spells.
+    /// The value as an IP address, also if it is a host name that spells one.
     pub fn ip(&self) -> Option<IpAddr> {
         match self {
             Self::Ip(address) => Some(*address),

@@ -1,4 +1,4 @@
-//! The mails that a forward, an abuse report or a bounce is about.
+//! Finds the mails that a forward, an abuse report or a bounce encloses.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -17,10 +17,10 @@ use crate::text::regex;
 
 const MAX_MULTIPART_DEPTH: usize = 8;
 const MAX_PARTS: usize = 1000;
-/// A quoted header stands near the top of a text, below the forwarder's own words.
+/// How many lines of a text are searched for a quoted header, which stands near the top.
 const MAX_LINES_SEARCHED: usize = 2000;
 
-/// What mail readers call the headers of a mail that they quote, in lower case.
+/// Header names, each with the lower-case labels that mail readers give it when they quote a mail.
 const LABELS: [(&str, &str); 5] = [
     (
         "From",
@@ -79,19 +79,19 @@ static ON_BEHALF_OF: LazyLock<Regex> = LazyLock::new(|| {
 });
 static END_OF_HTML_LINE: LazyLock<Regex> = LazyLock::new(|| regex("(?i)</(div|tr)>"));
 
-/// How a mail stands in the message that is about it.
+/// How a message encloses another mail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Enclosure {
-    /// As a MIME part or an `.eml` file, with its own header.
+    /// The mail is a MIME part or an `.eml` file, with its own header.
     Attached,
-    /// In the text. As a rule only the headers that a mail reader shows are left.
+    /// The mail is quoted in the text, as a rule with only the headers that a mail reader shows.
     Quoted,
-    /// In an abuse report (ARF).
+    /// The mail is part of an abuse report (ARF).
     Reported,
-    /// In a bounce.
+    /// The mail is returned in a bounce.
     Returned,
-    /// As an Outlook `.msg` file, which cannot be read. The mail is empty.
+    /// The mail is an Outlook `.msg` file, which cannot be read, so its text is left empty.
     Unreadable,
 }
 
@@ -99,7 +99,7 @@ pub enum Enclosure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnclosedMail {
     pub enclosure: Enclosure,
-    /// As if it had been saved by itself.
+    /// The mail's text, as if it had been saved by itself.
     pub raw: Vec<u8>,
 }
 
@@ -206,6 +206,7 @@ struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
+    /// Adds a part and, for a multipart, all parts in it.
     fn gather(&mut self, part: &Part<'a>, depth: usize) {
         match part.media_type() {
             _ if part.is_mail() => self.add_mail(part.decoded_body().unwrap_or_default()),
@@ -233,6 +234,7 @@ impl<'a> Contents<'a> {
     }
 }
 
+/// The text of a plain or HTML part, which comes with its headers.
 fn decoded_text(part: &[u8]) -> Option<Cow<'_, str>> {
     if part.first()?.is_ascii_whitespace() {
         return Some(String::from_utf8_lossy(part));
@@ -246,7 +248,7 @@ fn decoded_text(part: &[u8]) -> Option<Cow<'_, str>> {
     }
 }
 
-/// The first block of header lines in a text that is a mail's header, and the text below it.
+/// Finds the first mail that a text quotes, and rebuilds it with a header and a body.
 fn quoted_mail(text: &str, outer_subject: &str, is_bounce: bool) -> Option<EnclosedMail> {
     let lines: Vec<_> = text.lines().take(MAX_LINES_SEARCHED).map(without_quote_marks).collect();
     let mut start = 0;
@@ -271,7 +273,7 @@ fn quoted_mail(text: &str, outer_subject: &str, is_bounce: bool) -> Option<Enclo
         };
         let mut raw = String::new();
         for (name, value) in &headers {
-            // The text has been decoded already.
+            // `Content-` headers are dropped, since the text has been decoded already.
             if !name.to_ascii_lowercase().starts_with("content-") || has("Received") {
                 let value = ON_BEHALF_OF
                     .split(value)
@@ -289,7 +291,7 @@ fn quoted_mail(text: &str, outer_subject: &str, is_bounce: bool) -> Option<Enclo
     let attributed = |(at, line): (usize, &&str)| {
         let author = ATTRIBUTION.captures(line)?.iter().skip(1).flatten().next()?.as_str();
         let raw = || format!("From: <{author}>\n\n{}\n", lines[at + 1..].join("\n"));
-        // A reply is introduced in the same way.
+        // A reply has such a line too, so something else must show that this is a forward.
         (is_forward_subject(outer_subject) || FORWARD_LINE.is_match(line))
             .then(|| EnclosedMail { enclosure: Enclosure::Quoted, raw: raw().into_bytes() })
     };
@@ -324,6 +326,7 @@ fn header_block<'a>(lines: &[&'a str]) -> (Vec<(&'a str, String)>, usize) {
     (headers, length)
 }
 
+/// Splits a quoted header line into its English name and its value.
 fn header_line(line: &str) -> Option<(&str, &str)> {
     let found = HEADER_LINE.captures(line)?;
     let (label, end) = (found.get(1)?.as_str(), found.get(0)?.end());

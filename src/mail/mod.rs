@@ -34,7 +34,7 @@ pub struct Mail<'a> {
     pub facts: &'a [Fact<'a>],
     /// The mail server will ask again, with the headers.
     pub awaits_headers: bool,
-    /// `None` where proof cannot be sought, as in a DNS query.
+    /// The results of SPF and DKIM, or `None` where they cannot be checked, as in a DNS query.
     pub proof: Option<&'a Proof>,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Mail<'a> {
         }
     }
 
-    /// The same mail with this one fact, which may be about the client.
+    /// Replaces the mail's facts with this one. A fact about the client goes into `client`.
     #[inline]
     pub fn with_only(mut self, fact: &'a Fact<'a>) -> Self {
         self.facts = &[];

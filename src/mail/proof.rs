@@ -28,7 +28,7 @@ pub enum Signatures {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signature {
-    /// Its `d=`, canonical. Empty if the signature cannot be read.
+    /// The canonical domain in `d=`. It is empty if the signature cannot be read.
     pub domain: String,
     pub check: Check,
 }
@@ -36,10 +36,10 @@ pub struct Signature {
 /// The state of one SPF or DKIM check.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Check {
-    /// It is made when a decision asks for it.
+    /// No decision has asked for the check yet.
     #[default]
     Unchecked,
-    /// It needs the body, and that is not at hand.
+    /// The check needs the body, which is not at hand.
     Unavailable,
     Pass,
     Fail(NoProof),
@@ -77,7 +77,7 @@ pub enum NoProof {
     NoKey(String),
     #[error("a signed header has been changed, or the key is another")]
     HeaderChanged,
-    /// In the words of `mail-auth`.
+    /// Another cause, in the words of `mail-auth`.
     #[error("{0}")]
     Other(String),
 }
@@ -157,21 +157,21 @@ struct CanonicalHasher {
     hash: Sha256,
     buffer: Vec<u8>,
     has_text: bool,
-    line_ends: u64,
-    has_blank: bool,
-    has_return: bool,
+    held_line_ends: u64,
+    holds_blank: bool,
+    holds_return: bool,
 }
 
 impl CanonicalHasher {
     fn write(&mut self, chunk: &[u8]) {
         for &byte in chunk {
-            if std::mem::take(&mut self.has_return) && byte != b'\n' {
+            if std::mem::take(&mut self.holds_return) && byte != b'\n' {
                 self.text(b'\r');
             }
             match byte {
-                b'\r' => self.has_return = true,
-                b'\n' => (self.line_ends, self.has_blank) = (self.line_ends + 1, false),
-                b' ' | b'\t' if self.is_relaxed => self.has_blank = true,
+                b'\r' => self.holds_return = true,
+                b'\n' => (self.held_line_ends, self.holds_blank) = (self.held_line_ends + 1, false),
+                b' ' | b'\t' if self.is_relaxed => self.holds_blank = true,
                 _ => self.text(byte),
             }
         }
@@ -179,11 +179,11 @@ impl CanonicalHasher {
 
     #[inline]
     fn text(&mut self, byte: u8) {
-        for _ in 0..std::mem::take(&mut self.line_ends) {
+        for _ in 0..std::mem::take(&mut self.held_line_ends) {
             self.push(b'\r');
             self.push(b'\n');
         }
-        if std::mem::take(&mut self.has_blank) {
+        if std::mem::take(&mut self.holds_blank) {
             self.push(b' ');
         }
         self.push(byte);
@@ -200,7 +200,7 @@ impl CanonicalHasher {
     }
 
     fn finish(mut self) -> [u8; 32] {
-        if self.has_return {
+        if self.holds_return {
             self.text(b'\r');
         }
         if self.has_text || !self.is_relaxed {

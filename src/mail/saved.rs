@@ -13,7 +13,7 @@ use crate::extract::{Hop, Link, LinkLimit, LinkScanner, edge_hop};
 use crate::text::{decoded, lossy};
 use crate::verdict::Origin;
 
-/// Where delivery agents record the envelope. The topmost is the one that our own server added.
+/// The headers in which delivery agents record the envelope. The topmost is our own server's.
 const SENDER_HEADERS: [&str; 2] = ["Return-Path", "X-Envelope-From"];
 const RECIPIENT_HEADERS: [&str; 3] = ["X-Original-To", "Envelope-To", "Delivered-To"];
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -26,7 +26,7 @@ pub struct Excerpt {
     header: Vec<u8>,
     /// The links, or `None` if the body is missing or was not read.
     links: Option<Result<Vec<Link>, LinkLimit>>,
-    /// The hashes for DKIM, or `None` likewise.
+    /// The body's hashes for DKIM, or `None` if the body is missing or was not read.
     pub body_hashes: Option<BodyHashes>,
 }
 
@@ -56,7 +56,7 @@ impl Excerpt {
         Ok(excerpt)
     }
 
-    /// About how much memory it holds.
+    /// The excerpt's approximate size in memory.
     pub fn bytes(&self) -> usize {
         let links = self.links.iter().flatten().flatten().map(|link| match link {
             Link::Host(text) | Link::Mailto(text) => size_of::<Link>() + text.len(),
@@ -90,7 +90,7 @@ impl Excerpt {
     }
 }
 
-/// The text up to the first empty line.
+/// Reads up to the first empty line, and turns all line ends into LF.
 fn read_header(input: impl BufRead) -> io::Result<Vec<u8>> {
     let (mut header, mut input) = (Vec::new(), input.take(MAX_HEADER_BYTES));
     for line in input.by_ref().split(b'\n') {
@@ -119,7 +119,7 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D:
 
 /// A saved mail as the engine needs it, with the envelope and client that its headers record.
 pub struct SavedMail {
-    /// Its facts, including the envelope sender if that was recorded.
+    /// The mail's facts, including the envelope sender if that was recorded.
     pub message: MailBuilder,
     pub recipient: Option<Address<'static>>,
     /// Where the mail came into the site.
@@ -166,7 +166,7 @@ impl SavedMail {
         let Some(hop) = &self.hop else { return given };
         let helo = given.helo.or(hop.helo.as_deref());
         if given.address.is_some_and(|address| address.to_canonical() != hop.address) {
-            // The names and the login are those of another machine.
+            // The recorded names and login belong to another address, so they are left out.
             return Client { helo, ..given };
         }
         let name = hop.name.as_deref().or(hop.is_nameless.then_some(UNKNOWN_HOST));

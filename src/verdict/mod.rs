@@ -56,10 +56,11 @@ impl Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Citation {
     pub list: Arc<str>,
-    /// In canonical form, with its conditions and action. A long regex in a file is cut short.
+    /// The entry in canonical form, with its conditions and action. A long regex in a file is cut
+    /// short.
     pub entry: String,
     pub source: Arc<str>,
-    /// Zero for an entry that stands in no file.
+    /// The line number, or zero for an entry that stands in no file.
     pub line: u64,
 }
 
@@ -67,7 +68,8 @@ pub struct Citation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct EntryKey(pub u64);
 
-/// It is a number in a binary format, and text in JSON, whose readers round large numbers.
+/// Serializes as a number in a binary format, and as text in JSON, whose readers round large
+/// numbers.
 impl Serialize for EntryKey {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match out.is_human_readable() {
@@ -98,6 +100,7 @@ pub struct Hit {
     pub is_for_recipient: bool,
 }
 
+/// Why a mail is exempt from all blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Exemption {
@@ -110,7 +113,7 @@ pub enum Exemption {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// It decides the verdict. At most one finding of a decision has this outcome.
+    /// The hit decides the verdict. At most one finding of a decision has this outcome.
     Applied,
     /// Another hit has an action at least as strong.
     Outweighed,
@@ -118,11 +121,11 @@ pub enum Outcome {
     /// A `DUNNO` line ended the search in its list first.
     Stopped(Citation),
     Exempt(Exemption),
-    /// Its list or line only logs, or `dry_run` is set.
+    /// The hit's list or line only logs, or `dry_run` is set.
     DryRun,
-    /// A read or a check of the sender has failed, and could have cancelled it.
+    /// A read or a check of the sender has failed, and could have cancelled the hit.
     Uncertain,
-    /// An allow may cancel it, once `From` or a proof is known.
+    /// An allow may cancel the hit, once `From` or a proof is known.
     Pending,
 }
 
@@ -137,7 +140,7 @@ pub struct Finding {
 /// nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
-    /// One for each block that matched, applied or not. Each gets a log line.
+    /// A finding for each block that matched, applied or not. Each gets a log line.
     pub findings: Vec<Finding>,
     /// Set when a read or a check failed that could have changed the verdict.
     #[serde(rename = "failure")]
@@ -164,10 +167,12 @@ impl Checks {
         Self(2 << position)
     }
 
+    /// The union of two sets.
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
+    /// The intersection of two sets.
     pub fn among(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }

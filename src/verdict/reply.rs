@@ -1,4 +1,4 @@
-//! A verdict in the words of SMTP.
+//! SMTP replies for verdicts, and making untrusted text safe to print.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -43,7 +43,7 @@ impl FromStr for Reference {
     }
 }
 
-/// As it is printed, or as a number in a binary format.
+/// Serializes as the printed text, or as a number in a binary format.
 impl Serialize for Reference {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         if out.is_human_readable() { out.collect_str(self) } else { out.serialize_u64(self.0) }
@@ -73,6 +73,7 @@ impl SmtpReply {
         Self { code, status: [if code < 500 { "4." } else { "5." }, detail].concat(), text: whole }
     }
 
+    /// The temporary failure for a mail whose verdict is unknown.
     pub fn unknown(reference: Reference) -> Self {
         let text = format!("The sender could not be checked, try again later (ref {reference})");
         Self { code: 451, status: "4.3.0".into(), text }
@@ -160,10 +161,10 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     if is_plain(text) {
         return text.into();
     }
-    let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_bidi_control = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_control() || turns_text_round(c) {
+        match c.is_control() || is_bidi_control(c) {
             true => line.extend(c.escape_default()),
             false => line.push(c),
         }
