@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::cause::Judged;
+use super::cause::JudgedMail;
 use super::explanation::Explanation;
 use super::question::{Details, Input, MailExcerpt, Question, QuestionError, typed_fact};
 use super::recorded::RecordedMail;
@@ -20,10 +20,12 @@ use crate::verdict::{Decision, Origin, Verdict};
 use crate::verify::{Prover, Verifier};
 use crate::wait::Wait;
 
-/// For each list. Many mailboxes may have listed one sender.
+/// The most entries with unmet conditions that are shown for each list. Many mailboxes may have
+/// listed one sender.
 const MAX_WITH_OTHER_CONDITIONS: usize = 10;
 
-/// Judges the mail of a question. It may wait. `live` holds for the entries that it suggests.
+/// Judges the mail of a question. It may wait. Suggested entries are tried out in a list with the
+/// rules `live`.
 pub fn explain(
     lists: &ListSet,
     question: &Question,
@@ -50,7 +52,7 @@ struct Explainer<'a> {
     lists: &'a ListSet,
     live: ListRules,
     verifier: &'a Verifier,
-    /// As the asker has given it, as is the recipient.
+    /// The client and the recipient that the asker has given.
     client: Client<'a>,
     recipient: Option<Address<'a>>,
 }
@@ -86,13 +88,14 @@ impl Explainer<'_> {
         mails: &[MailExcerpt],
         chosen: Option<usize>,
     ) -> Result<Explanation, QuestionError> {
-        let is_doubtful = |mail: &MailExcerpt| {
-            mail.title.enclosure == Some(Enclosure::Quoted) && !is_report(&mails[0].excerpt)
-        };
+        let is_report =
+            |outer: &MailExcerpt| is_report(&outer.excerpt.headers(), self.lists.site());
         let position = chosen.unwrap_or_else(|| match mails {
-            // A spam can attach or quote an innocent mail.
+            // A spam can quote an innocent mail.
             [outer, inner, ..]
-                if is_doubtful(inner) && !is_forward_subject(&outer.title.subject) =>
+                if inner.title.enclosure == Some(Enclosure::Quoted)
+                    && !is_report(outer)
+                    && !is_forward_subject(&outer.title.subject) =>
             {
                 0
             }
@@ -101,8 +104,8 @@ impl Explainer<'_> {
         });
         let judged = mails.get(position).ok_or(QuestionError::NoSuchMail(position))?;
         let mut explanation = self.saved(judged)?;
-        if is_doubtful(judged) {
-            let warning = "Careful: the outer message came from outside the site, and a spam can quote an innocent mail.";
+        if position > 0 && !is_report(&mails[0]) {
+            let warning = "Careful: the outer message came from outside the site, and a spam can enclose an innocent mail.";
             let blocks = explanation.suggestions.iter_mut().filter(|it| it.kind == ListKind::Block);
             blocks.for_each(|it| _ = it.warning.get_or_insert(warning.into()));
         }
@@ -113,7 +116,8 @@ impl Explainer<'_> {
         Ok(Explanation { mails, mail: Some(position), ..explanation })
     }
 
-    /// Whether its sender or client is blocked. A link or a subject may be that of a quoted spam.
+    /// Whether the mail's sender or client is blocked. Links and the subject are left out, since
+    /// they may be those of a quoted spam.
     fn has_blocked_origin(&self, mail: &MailExcerpt) -> bool {
         self.parse(mail).is_some_and(|saved| {
             let mut facts = saved.message.facts.to_vec();
@@ -172,7 +176,7 @@ impl Explainer<'_> {
         Ok(explanation)
     }
 
-    /// `saved` is the mail's text, if there is one.
+    /// Decides on the mail, and explains the decision. `saved` is the mail's text, if there is one.
     fn judge(
         &self,
         mail: &Mail,
@@ -210,7 +214,8 @@ impl Explainer<'_> {
         }
         Explanation {
             verdict: decision.verdict().name().into(),
-            causes: Judged { lists, mail, recipient, live: &self.live }.causes(&decision, &steps),
+            causes: JudgedMail { lists, mail, recipient, live: &self.live }
+                .causes(&decision, &steps),
             recipient: recipient.map(|address| address.received().into()),
             client: mail.client.address,
             helo: mail.client.helo.map(Into::into),

@@ -12,14 +12,15 @@ use std::net::IpAddr;
 use crate::address::parse_peer_ip;
 use crate::text::lossy;
 
+/// The client that a `Received` header names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
     pub address: IpAddr,
     /// The client's host name, if it is known to resolve back to the address.
     pub name: Option<String>,
-    /// Its reverse name, if that is not confirmed.
+    /// The client's reverse name, if that is not confirmed.
     pub reverse_name: Option<String>,
-    /// The server looked for a confirmed name and found none. Some never say.
+    /// The server says that it found no confirmed name. Some servers never say so.
     pub is_nameless: bool,
     pub helo: Option<String>,
     pub is_authenticated: bool,
@@ -27,24 +28,46 @@ pub struct Hop {
 
 /// The topmost hop whose client is no relay. The values come from the top down.
 ///
-/// Nothing if the site's own lines name no such client, or if one of them cannot be read: the
-/// lines below it may be the sender's.
+/// Returns `None` if the site's own lines name no such client, or if one of them cannot be read:
+/// the lines below that one may be the sender's.
 pub fn edge_hop<'a>(
-    received_values: impl Iterator<Item = &'a [u8]>,
+    mut received_values: impl Iterator<Item = &'a [u8]>,
     is_relay: impl Fn(IpAddr) -> bool,
 ) -> Option<Hop> {
-    for value in received_values {
-        match read(&lossy(value)) {
-            Line::Hop(hop) if !hop.address.is_loopback() && !is_relay(hop.address) => {
-                return Some(hop);
-            }
-            Line::Hop(_) | Line::Internal => {}
-            Line::Unreadable => return None,
-        }
+    match edge_line(&mut received_values, &is_relay) {
+        Line::Hop(hop) => Some(hop),
+        Line::Internal | Line::Unreadable => None,
     }
-    None
 }
 
+/// Whether a mail was written on one of the site's hosts, or by a client that logged in.
+pub fn is_local_submission(
+    received_values: &mut dyn Iterator<Item = &[u8]>,
+    is_relay: &dyn Fn(IpAddr) -> bool,
+) -> bool {
+    match edge_line(received_values, is_relay) {
+        Line::Hop(hop) => hop.is_authenticated,
+        Line::Internal => true,
+        Line::Unreadable => false,
+    }
+}
+
+/// The topmost line that is not known to be about the site's own hosts, or else `Internal`.
+fn edge_line(
+    received_values: &mut dyn Iterator<Item = &[u8]>,
+    is_relay: &dyn Fn(IpAddr) -> bool,
+) -> Line {
+    for value in received_values {
+        match read(&lossy(value)) {
+            Line::Hop(hop) if hop.address.is_loopback() || is_relay(hop.address) => {}
+            Line::Internal => {}
+            line => return line,
+        }
+    }
+    Line::Internal
+}
+
+/// What one `Received` header says.
 enum Line {
     Hop(Hop),
     /// Local delivery, a filter, or collection from a mailbox.
@@ -172,7 +195,8 @@ impl Hop {
     }
 }
 
-/// Exim names only confirmed hosts, and leaves out a HELO name that repeats the first word.
+/// Reads the client in Exim's form. Exim names only confirmed hosts, and leaves out a HELO name
+/// that repeats the first word.
 fn exim_hop(first: &str, comment: &str) -> Option<Hop> {
     let mut words = comment.split_whitespace();
     let helo = words.clone().find_map(|word| word.strip_prefix("helo=")).unwrap_or(first);
@@ -182,15 +206,16 @@ fn exim_hop(first: &str, comment: &str) -> Option<Hop> {
     }
 }
 
-/// The server's comment comes after whatever the client put in its HELO, so the last one counts.
+/// Reads the client in the form of the other servers. The last comment with an address counts,
+/// since the client may have put others in its HELO.
 fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
     let qmail_helo = comments
         .iter()
         .find_map(|text| text.strip_prefix("HELO ").or_else(|| text.strip_prefix("EHLO ")));
     let mut hop = comments.iter().rev().find_map(|comment| {
         let words: Vec<_> = comment.split_whitespace().collect();
-        let certain = words.strip_suffix(&["(may", "be", "forged)"]);
-        let (name, address) = match *certain.unwrap_or(&words) {
+        let before_warning = words.strip_suffix(&["(may", "be", "forged)"]);
+        let (name, address) = match *before_warning.unwrap_or(&words) {
             ["HELO" | "EHLO", ..] => return None,
             [only] => {
                 ("", literal(without_user(only)).or_else(|| parse_peer_ip(without_user(only)))?)
@@ -199,7 +224,10 @@ fn common_hop(first: &str, comments: &[&str]) -> Option<Hop> {
             _ => return None,
         };
         let mut hop = Hop::new(address, qmail_helo.unwrap_or(first).trim());
-        *if certain.is_some() { &mut hop.reverse_name } else { &mut hop.name } = host_name(name);
+        match before_warning {
+            Some(_) => hop.reverse_name = host_name(name),
+            None => hop.name = host_name(name),
+        }
         hop.is_nameless = hop.name.is_none() && !name.is_empty();
         Some(hop)
     })?;
@@ -215,7 +243,7 @@ fn without_user(word: &str) -> &str {
     word.rsplit('@').next().unwrap_or(word)
 }
 
-/// `[192.0.2.7]`, perhaps with a port after it.
+/// Parses `[192.0.2.7]`, which may have a port after it.
 fn literal(word: &str) -> Option<IpAddr> {
     parse_peer_ip(word.strip_prefix('[')?.split_once(']')?.0)
 }

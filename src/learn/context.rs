@@ -1,6 +1,8 @@
-//! What a mail's header tells of its way: a mailing list, a forwarder, a bulk mailer, a forgery.
+//! Reads from a mail's header whether a mailing list, a forwarder or a bulk mailer has brought it,
+//! and whether its sender is forged.
 //!
-//! A spammer can write any of these headers, so they are believed only where that spares something.
+//! A spammer can write any of these headers, so they are believed only where that keeps something
+//! from being learned.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -10,30 +12,34 @@ use regex::Regex;
 
 use super::Objection;
 use super::shared::{self, owner};
-use crate::address::{Address, canonical_domain, has_known_suffix, header_addresses};
-use crate::extract::edge_hop;
-use crate::mail::{Excerpt, Mail, Value};
-use crate::text::{lossy, regex};
+use crate::address::{Address, canonical_domain, has_known_suffix, is_private};
+use crate::engine::SiteRules;
+use crate::extract::{edge_hop, is_local_submission};
+use crate::mail::{Excerpt, Headers, Mail, Value};
+use crate::text::regex;
 
 /// Where the site's own servers record the recipient.
 const DELIVERY_HEADERS: [&str; 5] =
     ["delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "original-recipient"];
 /// Only the programs that run discussion lists write these.
 const LIST_HEADERS: [&str; 4] = ["list-post", "mailing-list", "x-mailing-list", "x-beenthere"];
-/// Newsletters carry these too.
+/// The list headers that newsletters carry too.
 const NEWSLETTER_HEADERS: [&str; 5] =
     ["list-id", "list-unsubscribe", "list-subscribe", "list-help", "list-archive"];
 const FORWARDER_HEADERS: [&str; 4] =
     ["x-forwarded-to", "x-forwarded-for", "resent-from", "resent-sender"];
-const REPORT_MAILBOXES: [&str; 6] = ["abuse", "spam", "junk", "phish", "postmaster", "report"];
 const TRACE_HEADERS: [&str; 5] =
     ["received", "message-id", "in-reply-to", "references", "x-originating-ip"];
-/// Of each kind of header. A longer list of recipients adds nothing.
-const MAX_ADDRESSES: usize = 100;
+/// The most headers of one kind that are read, and the most hosts in one of them.
+const MAX_VALUES: usize = 100;
 
 static HOST: LazyLock<Regex> = LazyLock::new(|| regex(r"[a-z0-9-]+(\.[a-z0-9-]+)+"));
 static RECEIVED_FOR: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?-u:\s)for(?-u:\s)+<?([!-:=?A-~]+@[a-z0-9.-]+)"));
+/// The user part of a mailbox for reports, such as `abuse`, `spamtrap` or `report-phishing`.
+static REPORT_MAILBOX: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(report[-._]?)?(abuse|spam|junk|phish|phishing|reports?)([-._]?(reports?|trap))?$")
+});
 /// The envelope senders of Mailman, Majordomo, Sympa, ezmlm and mlmmj.
 static LIST_SENDER: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^owner-|.[-+](bounces|owner|request|return)($|[-+])"));
@@ -41,18 +47,20 @@ static LIST_SENDER: LazyLock<Regex> =
 static VERP: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(bounces?|return|msprvs1)($|[-+=._])|=[a-z0-9-]+\.[a-z]"));
 
+/// What a mail's header shows about who is not the spammer.
 #[derive(Debug, Default)]
 pub struct Context {
     /// Mailboxes that are not the spammer's, as [`mailbox`] spells them.
     pub(super) addresses: HashMap<String, Objection>,
-    /// Likewise, the [`owner`]s of hosts.
+    /// Domains that are not the spammer's, as [`owner`] gives them.
     pub(super) domains: HashMap<String, Objection>,
     /// Why the envelope sender is not the spammer's.
     pub(super) envelope: Option<Objection>,
+    /// Why the client is not the spammer's.
     pub(super) client: Option<Objection>,
     /// The client passed on what a host outside its own network had given it.
     pub(super) has_earlier_hop: bool,
-    /// A person wrote it in a provider's web mail.
+    /// The mail was written in a provider's web mail.
     pub(super) is_web_mail: bool,
     /// The owners of the domains in DKIM signatures, which are not checked, and of an envelope
     /// sender that has passed SPF.
@@ -64,108 +72,60 @@ pub(super) fn mailbox(address: &Address) -> String {
     address.mailboxes().pop().expect("an address has a key").to_string()
 }
 
-pub(super) fn is_private(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(ip) => {
-            let is_carrier_grade = matches!(ip.octets(), [100, 64..128, ..]);
-            ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carrier_grade
-        }
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
+/// The host names and IP addresses in a mail's trace headers and message IDs.
+pub(super) fn trace_hosts(headers: &Headers) -> Vec<String> {
+    let mut hosts = Vec::new();
+    for value in headers.lower_case(&TRACE_HEADERS).take(MAX_VALUES) {
+        hosts.extend(HOST.find_iter(&value).map(|it| it.as_str().to_owned()));
     }
+    hosts.retain(|it| has_known_suffix(it) || it.parse::<IpAddr>().is_ok());
+    hosts
 }
 
-/// A mail's top-level headers.
-pub(super) struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
-
-impl<'a> Headers<'a> {
-    pub fn of(excerpt: Option<&'a Excerpt>) -> Self {
-        Self(excerpt.map(Excerpt::headers).unwrap_or_default())
-    }
-
-    pub fn raw(&self, names: &[&str]) -> impl Iterator<Item = &'a [u8]> {
-        let is_named =
-            |name: &[u8]| names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
-        self.0.iter().filter(move |(name, _)| is_named(name)).map(|(_, value)| value.trim_ascii())
-    }
-
-    fn lower_case(&self, names: &[&str]) -> impl Iterator<Item = String> {
-        self.raw(names).map(|value| lossy(value).to_ascii_lowercase())
-    }
-
-    pub fn has(&self, names: &[&str]) -> bool {
-        self.raw(names).next().is_some()
-    }
-
-    pub fn addresses(&self, names: &[&str]) -> Vec<Address<'static>> {
-        let all = self.raw(names).flat_map(header_addresses).take(MAX_ADDRESSES);
-        all.map(|text| Address::parse(&text).into_owned()).collect()
-    }
-
-    /// Whether a mail server has written the mail, to tell of a delivery.
-    pub fn show_a_bounce(&self) -> bool {
-        let is_from = |name: &str| self.addresses(&["from"]).iter().any(|it| it.local() == name);
-        let is_automatic = self.raw(&["return-path"]).any(|value| value == b"<>")
-            && (is_from("postmaster") || self.has(&["auto-submitted"]));
-        is_automatic
-            || is_from("mailer-daemon")
-            || self.has(&["x-failed-recipients"])
-            || self.lower_case(&["content-type"]).any(|value| value.contains("delivery-status"))
-    }
-
-    /// The hosts and IP addresses on a mail's way, and those of the mails that it answers.
-    pub fn hosts(&self) -> Vec<String> {
-        let values = self.lower_case(&TRACE_HEADERS).take(MAX_ADDRESSES);
-        let hosts =
-            |value: String| Vec::from_iter(HOST.find_iter(&value).map(|it| it.as_str().to_owned()));
-        values
-            .flat_map(hosts)
-            .filter(|it| has_known_suffix(it) || it.parse::<IpAddr>().is_ok())
-            .collect()
-    }
-
-    /// The recipients that servers have recorded. Below the topmost `for`, the sender may write.
-    pub fn delivered_to(&self) -> Vec<Address<'static>> {
-        let named =
-            |value: String| Some(Address::parse(&RECEIVED_FOR.captures(&value)?[1]).into_owned());
-        let mut all = self.addresses(&DELIVERY_HEADERS);
-        all.extend(self.lower_case(&["received"]).take(MAX_ADDRESSES).filter_map(named));
-        all
-    }
+/// The recipients that servers have recorded. The sender may have forged the lower ones.
+pub(super) fn delivered_to(headers: &Headers) -> Vec<Address<'static>> {
+    let named =
+        |value: String| Some(Address::parse(&RECEIVED_FOR.captures(&value)?[1]).into_owned());
+    let mut all = headers.addresses(&DELIVERY_HEADERS);
+    all.extend(headers.lower_case(&["received"]).take(MAX_VALUES).filter_map(named));
+    all
 }
 
-/// Whether a mail was written within the site, or to a mailbox for reports.
-pub fn is_report(mail: &Excerpt) -> bool {
-    let headers = Headers::of(Some(mail));
-    let (authors, recipients) = (headers.addresses(&["from"]), headers.addresses(&["to"]));
-    edge_hop(headers.raw(&["received"]), is_private).is_none_or(|hop| hop.is_authenticated)
-        || recipients.iter().any(|to| {
-            REPORT_MAILBOXES.iter().any(|name| to.local().contains(name))
-                || authors.iter().any(|from| from.domain() == to.domain())
-        })
+/// Whether a mail was written within the site, or delivered to a mailbox that takes reports.
+///
+/// Any spam can attach or quote an innocent mail, so enclosed mails are believed only if this
+/// holds. It reads only what the site's own servers have written.
+pub fn is_report(headers: &Headers, site: &SiteRules) -> bool {
+    let is_own_host = |address| is_private(address) || site.is_relay(address);
+    let mailbox = headers.final_recipient();
+    is_local_submission(&mut headers.raw(&["received"]), &is_own_host)
+        || mailbox.is_some_and(|it| REPORT_MAILBOX.is_match(&it.local()))
 }
 
 impl Context {
-    /// Without the `saved` mail, only its envelope and its senders tell anything.
+    /// Reads the context of a mail. If `saved` is `None`, only its envelope and senders are used.
     pub fn of(mail: &Mail, saved: Option<&Excerpt>) -> Self {
-        let (headers, mut context) = (Headers::of(saved), Self::default());
+        let (headers, mut context) =
+            (saved.map(Excerpt::headers).unwrap_or_default(), Self::default());
         let author = mail.facts.iter().find_map(|fact| match &fact.value {
             Value::Address(address) if fact.origin.is_from() => Some(address),
             _ => None,
         });
-        let delivered_to = headers.delivered_to();
+        let delivered_to = delivered_to(&headers);
         delivered_to.iter().for_each(|address| context.spare(address, Objection::Own));
         if mail.client.is_authenticated {
             context.client = Some(Objection::Own);
             author.into_iter().for_each(|address| context.spare(address, Objection::Own));
         }
-        context.read_way(&headers, mail.envelope_sender(), author);
-        context.read_proof(&headers, mail.envelope_sender(), author);
+        context.read_delivery_path(&headers, mail.envelope_sender(), author);
+        context.read_authentication(&headers, mail.envelope_sender(), author);
         context.is_web_mail = headers.has(&["x-originating-ip"])
             || headers.lower_case(&["received"]).any(|value| value.contains(" with http"));
         for address in headers.addresses(&["to", "cc"]) {
             // A spammer who hides the recipients often writes to himself.
-            let is_authors = author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
-            if !is_authors || delivered_to.is_empty() {
+            let has_author_domain =
+                author.is_some_and(|it| owner(it.domain()) == owner(address.domain()));
+            if !has_author_domain || delivered_to.is_empty() {
                 context.spare(&address, Objection::Recipient);
             }
         }
@@ -180,13 +140,14 @@ impl Context {
         context
     }
 
-    /// Spares the address and its domain. The first objection to each stands.
+    /// Keeps the address and its domain from being learned. An earlier objection to either stays.
     pub fn spare(&mut self, address: &Address, objection: Objection) {
         self.addresses.entry(mailbox(address)).or_insert(objection);
         self.spare_host(address.domain(), objection);
     }
 
-    /// A provider's domain says nothing about its other mailboxes.
+    /// Keeps the host's domain from being learned. A provider is left out, so that a spammer's
+    /// mailbox there can still be learned.
     fn spare_host(&mut self, host: &str, objection: Objection) {
         if !host.is_empty() && shared::objection(host) != Some(Objection::Provider) {
             self.domains.entry(owner(host).into()).or_insert(objection);
@@ -194,7 +155,7 @@ impl Context {
     }
 
     /// Finds the mailing list, forwarder or bulk mailer that brought the mail.
-    fn read_way(
+    fn read_delivery_path(
         &mut self,
         headers: &Headers,
         envelope: Option<&Address>,
@@ -203,21 +164,22 @@ impl Context {
         let envelope = envelope.filter(|address| !address.is_null());
         let original =
             envelope.map(|it| it.wrapped().last().unwrap_or_else(|| it.clone().into_owned()));
-        let is_authors = original
+        let has_author_domain = original
             .as_ref()
             .zip(author)
             .is_some_and(|(one, other)| owner(one.domain()) == owner(other.domain()));
         let local = original.as_ref().map(Address::local).unwrap_or_default();
-        let is_bulk_mailers = original
+        let is_from_bulk_mailer = original
             .as_ref()
             .is_some_and(|it| shared::objection(it.domain()) == Some(Objection::BulkMailer));
         let is_list = headers
             .lower_case(&LIST_HEADERS)
             .any(|value| !value.starts_with("no ") && value != "no")
-            || headers.lower_case(&["precedence"]).any(|value| value == "list") && !is_authors
-            || headers.has(&["list-id"]) && !is_authors && !is_bulk_mailers
+            || headers.lower_case(&["precedence"]).any(|value| value == "list")
+                && !has_author_domain
+            || headers.has(&["list-id"]) && !has_author_domain && !is_from_bulk_mailer
             || headers.has(&["list-id"]) && headers.has(&["x-original-from", "x-original-sender"])
-            || LIST_SENDER.is_match(&local) && !is_authors;
+            || LIST_SENDER.is_match(&local) && !has_author_domain;
 
         let resenders = headers.addresses(&FORWARDER_HEADERS);
         resenders.iter().for_each(|address| self.spare(address, Objection::Reporter));
@@ -233,20 +195,21 @@ impl Context {
         } else if is_list {
             self.envelope = Some(Objection::MailingList);
             let senders = headers.addresses(&["sender"]);
-            let is_lists = |it: &&Address| !is_authors || author.is_some_and(|own| own != *it);
-            for address in original.iter().chain(&senders).filter(is_lists) {
+            let belongs_to_list =
+                |it: &&Address| !has_author_domain || author.is_some_and(|own| own != *it);
+            for address in original.iter().chain(&senders).filter(belongs_to_list) {
                 self.spare(address, Objection::MailingList);
             }
             let values =
                 headers.lower_case(&LIST_HEADERS).chain(headers.lower_case(&NEWSLETTER_HEADERS));
-            for value in values.take(MAX_ADDRESSES) {
-                for host in HOST.find_iter(&value).take(MAX_ADDRESSES) {
+            for value in values.take(MAX_VALUES) {
+                for host in HOST.find_iter(&value).take(MAX_VALUES) {
                     self.spare_host(host.as_str(), Objection::MailingList);
                 }
             }
         } else if let Some(original) = &original
-            && !is_authors
-            && (is_bulk_mailers || VERP.is_match(&local) || headers.has(&["feedback-id"]))
+            && !has_author_domain
+            && (is_from_bulk_mailer || VERP.is_match(&local) || headers.has(&["feedback-id"]))
         {
             self.envelope = Some(Objection::BulkMailer);
             self.spare(original, Objection::BulkMailer);
@@ -255,7 +218,7 @@ impl Context {
     }
 
     /// Spares the senders that a server on the way has found to be forged.
-    fn read_proof(
+    fn read_authentication(
         &mut self,
         headers: &Headers,
         envelope: Option<&Address>,

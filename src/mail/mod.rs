@@ -3,6 +3,8 @@
 mod builder;
 mod fact;
 mod forward;
+mod headers;
+mod mbox;
 mod proof;
 mod saved;
 
@@ -16,6 +18,8 @@ use crate::verdict::Origin;
 pub use builder::{MailBuilder, MemoryBudget, Overrun, Selection};
 pub use fact::{Fact, Value};
 pub use forward::{EnclosedMail, Enclosure, enclosed_mails, is_forward_subject};
+pub use headers::Headers;
+pub use mbox::{MailFile, for_each_message};
 pub use proof::{BodyHasher, BodyHashes, Check, CheckError, NoProof, Proof, Signature, Signatures};
 pub use saved::{Excerpt, SavedMail};
 
@@ -30,7 +34,7 @@ pub struct Mail<'a> {
     pub facts: &'a [Fact<'a>],
     /// The mail server will ask again, with the headers.
     pub awaits_headers: bool,
-    /// `None` where proof cannot be sought, as in a DNS query.
+    /// The results of SPF and DKIM, or `None` where they cannot be checked, as in a DNS query.
     pub proof: Option<&'a Proof>,
 }
 
@@ -67,7 +71,7 @@ impl<'a> Mail<'a> {
         }
     }
 
-    /// The same mail with this one fact, which may be about the client.
+    /// Replaces the mail's facts with this one. A fact about the client goes into `client`.
     #[inline]
     pub fn with_only(mut self, fact: &'a Fact<'a>) -> Self {
         self.facts = &[];

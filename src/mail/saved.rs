@@ -3,18 +3,17 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use data_encoding::BASE64;
-use mail_parser::MessageParser;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::builder::{MailBuilder, Selection};
-use super::{BodyHasher, BodyHashes, Client, UNKNOWN_HOST};
+use super::{BodyHasher, BodyHashes, Client, Headers, UNKNOWN_HOST};
 use crate::address::Address;
 use crate::entry::Field;
 use crate::extract::{Hop, Link, LinkLimit, LinkScanner, edge_hop};
 use crate::text::{decoded, lossy};
 use crate::verdict::Origin;
 
-/// Where delivery agents record the envelope. The topmost is the one that our own server added.
+/// The headers in which delivery agents record the envelope. The topmost is our own server's.
 const SENDER_HEADERS: [&str; 2] = ["Return-Path", "X-Envelope-From"];
 const RECIPIENT_HEADERS: [&str; 3] = ["X-Original-To", "Envelope-To", "Delivered-To"];
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -27,7 +26,7 @@ pub struct Excerpt {
     header: Vec<u8>,
     /// The links, or `None` if the body is missing or was not read.
     links: Option<Result<Vec<Link>, LinkLimit>>,
-    /// The hashes for DKIM, or `None` likewise.
+    /// The body's hashes for DKIM, or `None` if the body is missing or was not read.
     pub body_hashes: Option<BodyHashes>,
 }
 
@@ -44,7 +43,7 @@ impl Excerpt {
         let mut body = body_start.trim_ascii_start().chain(input);
         if wants_body && !body.fill_buf()?.is_empty() {
             let (mut scanner, mut hasher) = (LinkScanner::default(), BodyHasher::default());
-            excerpt.headers().into_iter().for_each(|(name, value)| scanner.header(name, value));
+            excerpt.headers().iter().for_each(|(name, value)| scanner.header(name, value));
             while let chunk @ [_, ..] = body.fill_buf()? {
                 let length = chunk.len();
                 scanner.body(chunk);
@@ -57,7 +56,7 @@ impl Excerpt {
         Ok(excerpt)
     }
 
-    /// About how much memory it holds.
+    /// The excerpt's approximate size in memory.
     pub fn bytes(&self) -> usize {
         let links = self.links.iter().flatten().flatten().map(|link| match link {
             Link::Host(text) | Link::Mailto(text) => size_of::<Link>() + text.len(),
@@ -81,20 +80,17 @@ impl Excerpt {
         }
     }
 
-    /// Names and raw values, from the top down.
-    pub fn headers(&self) -> Vec<(&[u8], &[u8])> {
-        let raw = self.split_separator().1;
-        let parsed = MessageParser::new().default_header_raw().parse_headers(raw);
-        let headers = parsed.iter().flat_map(|message| message.headers()).filter_map(|header| {
-            let [name, value, end] = [header.offset_field, header.offset_start, header.offset_end];
-            let name = raw.get(name as usize..value as usize)?.strip_suffix(b":")?;
-            Some((name.trim_ascii(), raw.get(value as usize..end as usize)?))
-        });
-        headers.collect()
+    pub fn headers(&self) -> Headers<'_> {
+        Headers::parse(self.split_separator().1)
+    }
+
+    /// Whether this is a binary file, such as a mail store's index, which may hold copies of headers.
+    pub fn is_binary(&self) -> bool {
+        self.header.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0)
     }
 }
 
-/// The text up to the first empty line.
+/// Reads up to the first empty line, and turns all line ends into LF.
 fn read_header(input: impl BufRead) -> io::Result<Vec<u8>> {
     let (mut header, mut input) = (Vec::new(), input.take(MAX_HEADER_BYTES));
     for line in input.by_ref().split(b'\n') {
@@ -123,7 +119,7 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D:
 
 /// A saved mail as the engine needs it, with the envelope and client that its headers record.
 pub struct SavedMail {
-    /// Its facts, including the envelope sender if that was recorded.
+    /// The mail's facts, including the envelope sender if that was recorded.
     pub message: MailBuilder,
     pub recipient: Option<Address<'static>>,
     /// Where the mail came into the site.
@@ -138,16 +134,11 @@ impl SavedMail {
         selection: &Selection,
         is_relay: impl Fn(std::net::IpAddr) -> bool,
     ) -> Option<Self> {
-        // A binary index may hold copies of headers.
-        if excerpt.header.iter().take_while(|&&byte| byte != b':').any(|&byte| byte == 0) {
+        if excerpt.is_binary() {
             return None;
         }
         let headers = excerpt.headers();
-        let values = |wanted: &'static str| {
-            let named = move |(name, _): &&(&[u8], _)| name.eq_ignore_ascii_case(wanted.as_bytes());
-            headers.iter().filter(named).map(|&(_, value)| value)
-        };
-        let first_of = |names: &[&'static str]| names.iter().find_map(|name| values(name).next());
+        let first_of = |names: &[&str]| names.iter().find_map(|name| headers.first(name));
         let address = |value: &[u8]| Address::parse(lossy(value).trim()).into_owned();
         let mut separator = excerpt.split_separator().0.split(u8::is_ascii_whitespace);
         let in_separator = separator.next().filter(|word| word.contains(&b'@'));
@@ -163,10 +154,10 @@ impl SavedMail {
             message.add_links(links);
         }
         let has_text = message.count_of(Field::Sender) + message.count_of(Field::Subject) > 0;
-        (has_text || first_of(&["From", "Received"]).is_some()).then(|| Self {
+        (has_text || headers.has(&["From", "Received"])).then(|| Self {
             message,
             recipient: first_of(&RECIPIENT_HEADERS).map(address),
-            hop: edge_hop(values("Received"), is_relay),
+            hop: edge_hop(headers.raw(&["Received"]), is_relay),
         })
     }
 
@@ -175,7 +166,7 @@ impl SavedMail {
         let Some(hop) = &self.hop else { return given };
         let helo = given.helo.or(hop.helo.as_deref());
         if given.address.is_some_and(|address| address.to_canonical() != hop.address) {
-            // The names and the login are those of another machine.
+            // The recorded names and login belong to another address, so they are left out.
             return Client { helo, ..given };
         }
         let name = hop.name.as_deref().or(hop.is_nameless.then_some(UNKNOWN_HOST));

@@ -1,13 +1,11 @@
 //! Finds allows that do not do what their author expects, often because Postfix reads them
 //! differently: there the first match wins, and `OK` skips the restrictions after it.
 
-use std::net::IpAddr;
-
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::overrides::{Comparison, without_exemptions};
 use super::{LintedList, Records, cited_line};
-use crate::address::Address;
+use crate::address::{Address, is_private};
 use crate::compile::guard::is_too_wide;
 use crate::compile::lint::{Finding, Kind, Report};
 use crate::engine::{ListKind, ListSet, Role};
@@ -116,13 +114,6 @@ impl LintedList {
     /// Whether the list may be a Postfix access table.
     fn is_table(&self) -> bool {
         matches!(self.records, Records::Files(_)) && self.rules().kind == ListKind::Block
-    }
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => address.is_private() || address.is_loopback(),
-        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
     }
 }
 
