@@ -4,14 +4,15 @@
 use std::iter::zip;
 use std::net::IpAddr;
 
-
 use super::candidate::{Specificity, Tier};
 use super::list::List;
 use super::list_set::ListSet;
 use super::route::{RecipientRank, Route};
 use crate::address::{Address, Digest, Fingerprint, HashKind, Key, canonical_domain};
 use crate::entry::{Conditions, Field, Network, Reach, Target};
-use crate::index::{FieldContents, Form, PrefixLength, RecipientKind, ScopeKey, ScopeKind, network_fingerprint};
+use crate::index::{
+    FieldContents, Form, PrefixLength, RecipientKind, ScopeKey, ScopeKind, network_fingerprint,
+};
 use crate::live::LEARNED_LIST;
 use crate::mail::{Client, Value};
 

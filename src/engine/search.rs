@@ -10,7 +10,9 @@ use smallvec::{SmallVec, smallvec};
 use super::candidate::{Candidate, FailedRead, Matches, Rank, Specificity, Tier};
 use super::list::List;
 use super::list_set::ListSet;
-use super::probe::{HashedKeys, Probe, Scope, Scopes, Sought, for_each_block_group, for_each_probe};
+use super::probe::{
+    HashedKeys, Probe, Scope, Scopes, Sought, for_each_block_group, for_each_probe,
+};
 use super::trace::{Reason, Role, Step};
 use crate::address::{Address, HashKind, fold_case};
 use crate::entry::{Conditions, Entry, Field, Network, Pattern, Reach, Target};
