@@ -13,7 +13,7 @@ use super::{CompileError, CompileOptions, Job, SourceFile};
 use crate::action::Action;
 use crate::entry::{Effect, Entry, Field, Pattern, Target};
 use crate::index::{self, Draft, Index, Record, Table};
-use crate::list::{Acknowledged, Item, Problem, ProblemKind};
+use crate::list::{Acknowledged, Item, Problem, ProblemKind, TITLES};
 use crate::parallel::lock;
 
 /// The most groups of unreadable lines. Causes that quote their line could otherwise make a group
@@ -245,8 +245,6 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The reasons for skipping a line that an empty list may well have.
-const TITLES: [&str; 3] = ["a title or header", "a column title", "a heading"];
 const ALL_IGNORED: &str = "the file has no entry, since all its lines are ignored; \
     check that it is the right file, and its format and field";
 const DUPLICATE: &str = "an earlier line says the same; remove this one";

@@ -36,6 +36,7 @@ pub use error::{ListError, Problem, ProblemKind};
 pub use files::{files, files_left_out};
 pub use input::{MAX_LINE_BYTES, decompressed};
 pub use notice::{Acknowledged, Concern, Notice};
+pub use out::TITLES;
 pub use reader::{Batch, Reader};
 pub use sender::without_typeset_quotes;
 pub use text::parse_code;

@@ -5,6 +5,12 @@ use super::{Cause, Concern, Item, Notice, Problem};
 use crate::address::KeyKind;
 use crate::entry::{Effect, Entry, EntryError, Field, FieldSet, Pattern, Syntax, Target};
 
+pub const HEADING: &str = "a heading";
+pub const COLUMN_TITLE: &str = "a column title";
+pub const TABLE_TITLE: &str = "a title or header";
+/// The reasons for skipping a line that an empty list may well have.
+pub const TITLES: [&str; 3] = [HEADING, COLUMN_TITLE, TABLE_TITLE];
+
 /// A callback that gets each item with the number of its line.
 pub type Sink<'s> = &'s mut dyn FnMut(u64, Item<'_>);
 

@@ -11,6 +11,7 @@ use super::cell::{self, Content};
 use super::columns::{Meaning, is_same_title};
 use super::input::{InputBuffer, count_lines};
 use super::layout::{Layout, Platform};
+use super::out::TABLE_TITLE;
 use super::row::{self, Cells};
 use super::tail::Tail;
 use super::words::trim;
@@ -110,7 +111,7 @@ impl Table {
             if layout.meanings.iter().zip(row.cells).any(is_entry) {
                 return Err(Cause::AboveHeader);
             }
-            out.skip("a title or header");
+            out.skip(TABLE_TITLE);
             return Ok(());
         }
         if layout.has_owners && row.cells.len() > self.width {

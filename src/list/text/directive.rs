@@ -8,6 +8,7 @@ use super::heading;
 use crate::address::{KeyKind, are_aligned, canonical_domain};
 use crate::entry::{Effect, Field, FieldSet, Reach, Target, Verified};
 use crate::list::columns::is_sender_title;
+use crate::list::out::{COLUMN_TITLE, HEADING};
 use crate::list::sender;
 use crate::list::tail::Tail;
 use crate::list::words::{split_word, without_comment, words};
@@ -18,8 +19,6 @@ const FOREIGN_SIGNER: &str = "a SpamAssassin allow for the signature of another 
 const DEFAULT_ALLOW: &str = "a SpamAssassin def_ allow, which counts only with verified = true";
 const OTHER_DIRECTIVE: &str = "a SpamAssassin directive that lists no sender";
 const OTHER_TAG: &str = "a Sendmail line about recipients, limits or TLS";
-const HEADING: &str = "a heading";
-const COLUMN_TITLE: &str = "a column title";
 
 static LISTS: [(&str, Effect); 4] = [
     ("blocklist_", Effect::Block),

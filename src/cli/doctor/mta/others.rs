@@ -77,7 +77,7 @@ impl Checker<'_> {
 /// The first fault in Exim's lines for bloomgate, and what to do about it.
 fn exim_fault(text: &str) -> Option<(&'static str, &'static str)> {
     let has = |pattern: &str| regex(pattern).is_match(text);
-    // Up to the question, or to the next ACL if an included file asks it.
+    // The RCPT ACL up to its question, or all of it if the question stands in another ACL.
     let start = regex(r"(?ms)^acl_check_rcpt:$(.*?)(?:protocol_state=RCPT|^\w+:$)").captures(text);
     if !text.contains("ask_bloomgate:") {
         None
