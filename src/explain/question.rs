@@ -238,7 +238,8 @@ impl MailTitle {
         let header = MessageParser::new().parse_headers(&start);
         let author = header.as_ref().and_then(|it| it.from()?.first());
         let from = author.and_then(|it| it.address().or(it.name()));
-        let subject = header.as_ref().and_then(|it| it.subject());
+        // The topmost subject, as in `learn`.
+        let subject = header.as_ref().and_then(|it| it.header_values("Subject").next()?.as_text());
         let [from, subject] = [from, subject].map(|text| shown(text.unwrap_or_default()));
         Self { enclosure, from, subject }
     }

@@ -358,6 +358,12 @@ fn an_unknown_spamassassin_condition_lets_no_more_mail_pass() {
 }
 
 #[test]
+fn a_remark_that_begins_with_if_opens_no_block() {
+    let read = read("list", "if in doubt, ask first\na@x.test OK\n");
+    assert_eq!(read.texts(), ["a@x.test OK"]);
+}
+
+#[test]
 fn spamassassin_conditions_hold_however_far_down_the_first_sender_stands() {
     let block = "if (0)\nwhitelist_from a@x.test\nendif\n";
     read("local.cf", "score RULE 1.0\n".repeat(5000) + block).assert_clean(&[]);

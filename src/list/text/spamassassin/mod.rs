@@ -10,7 +10,7 @@ use regex::bytes::Regex;
 
 use super::directive;
 use crate::entry::Entry;
-use crate::list::words::strip_prefix_any_case;
+use crate::list::words::{split_word, strip_prefix_any_case};
 use crate::list::{Cause, Concern, Item, Out, Problem};
 use condition::Truth;
 
@@ -59,7 +59,9 @@ struct Withdrawal {
 impl State {
     /// `head` is the start of the file.
     pub fn new(head: &str) -> Self {
-        let is_directive = |line| directive::is_spamassassin(line) && !is_regex_if(line);
+        // An `if` proves nothing: tables of regexes have it, and a remark may begin with it.
+        let is_if = |line| split_word(line).0.eq_ignore_ascii_case("if");
+        let is_directive = |line| directive::is_spamassassin(line) && !is_if(line);
         Self { is_detected: head.lines().map(str::trim_ascii).any(is_directive), ..Self::default() }
     }
 
