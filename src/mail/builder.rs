@@ -60,7 +60,7 @@ pub enum Overrun {
     Tags,
     #[error("the headers or the body are not in base64")]
     Encoding,
-    #[error("the mail server has sent only the start of the body")]
+    #[error("the mail server cannot pass on the whole body")]
     BodyCut,
     #[error("too many large messages are under way")]
     Memory,

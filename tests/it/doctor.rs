@@ -157,6 +157,7 @@ fn the_manuals_lines_pass_and_lines_that_miss_the_daemon_do_not() {
         ("exim", manual("exim", 1..7) + "bloomgate_removed:", &["lines for bloomgate 0.2"]),
         ("exim", manual("exim", 1..7).replace("body_on_request", ""), &["lines for bloomgate 0.5"]),
         ("exim", manual("exim", 1..7).replace("500M", "1M"), &["only the start"]),
+        ("exim", manual("exim", 2..7), &["only the start"]),
         ("exim", manual("exim", 1..7) + "message_size_limit = 1G", &["only the start"]),
         ("exim", manual("exim", 1..7).replace("= true", "= false"), &["without its line ends"]),
         ("exim", manual("exim", 1..5), &["no router"]),

@@ -223,6 +223,21 @@ impl Transaction {
         self.requirements().stage() == Stage::Body || self.prover.reads_body()
     }
 
+    /// Whether no body can change the verdict, since the mail is exempt or all recipients reject it.
+    pub async fn is_settled(&mut self, client: Client<'_>, shared: &Shared) -> bool {
+        let (generation, recipients) = (&self.generation, &self.message.recipients);
+        let mail = Mail { client, ..Mail::of(&self.message.facts) };
+        if self.message.has_lost_recipients || self.prover.reads_body() {
+            return false;
+        } else if generation.lists.exempts(&mail, recipients) {
+            return true;
+        }
+        let Ok(lookups) = self.lookups() else { return false };
+        let query = MessageQuery { generation, mail, lookups, shared };
+        let decision = query.decide(recipients, &mut self.prover, Checks::SPF).await;
+        matches!(decision.disposition(), Disposition::Agreed(Verdict::Block(hit)) if hit.action == Action::Reject)
+    }
+
     pub async fn add_body(&mut self, chunk: &[u8]) {
         self.message.add_body(chunk, &self.generation.lists.requirements().selection);
         self.prover.add_body(chunk).await;

@@ -84,9 +84,12 @@ fn a_body_is_asked_for_only_if_needed_and_a_cut_one_never_passes_silently() {
     let daemon = Site::blocking("subject:\"offer\"", "").serve(&["policy"]);
     assert_eq!(half_closed(&daemon, "policy", &without_body), "action=DUNNO\n\n");
 
-    let daemon = Site::blocking("link:shop.test", "").serve(&["policy"]);
+    let daemon = Site::blocking("link:shop.test\nbad.test\nodd.test TAG", "").serve(&["policy"]);
     let ask = |request: &str| half_closed(&daemon, "policy", request);
     assert_eq!(ask(&without_body), "action=DUNNO\nwants=body\n\n");
+    assert_eq!(ask(&without_body.replace(CLEAN, "a@odd.test")), "action=DUNNO\nwants=body\n\n");
+    assert!(ask(&without_body.replace(CLEAN, "a@bad.test")).starts_with("action=550 5.7.1"));
+    assert_eq!(ask(&format!("sasl_username=ann\n{without_body}")), "action=DUNNO\n\n");
     assert_eq!(ask(&cut(100)), "action=DUNNO\n\n");
     daemon.log_line("judged without its whole body");
     for bytes in [100, 1_700_000] {

@@ -120,6 +120,26 @@ fn a_long_body_is_seen_whole() {
 
 #[test]
 #[ignore = "needs root and .ci/debian-roots"]
+fn zero_bytes_hide_no_link_and_a_connection_passes_on_only_so_much() {
+    on_debian(Some("exim"), || {
+        let _daemon = start_with_policy();
+        let mut client = client(88, "client.test");
+        let mut send = |message: &str| client.send_message(CLEAN, &[USER], message).reply;
+        let wide: String = "http://shop.example/".chars().flat_map(|c| [c, '\0']).collect();
+        let message = format!("Content-Type: text/plain; charset=utf-16le\n\n{wide}\n");
+        assert_reply(&send(&message), "550 5.6.0");
+        assert_reply(&send("Subject: hello\n\na\0b\n"), "250");
+        let large = format!("\n{}http://shop.example/\n", long_body().repeat(6));
+        for expected in ["550 5.7.1"; 3] {
+            assert_reply(&send(&large), expected);
+        }
+        client.expect(&format!("MAIL FROM:<{CLEAN}>"), "250");
+        client.expect(&format!("RCPT TO:<{USER}>"), "421");
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/debian-roots"]
 fn the_lines_of_version_0_5_keep_working_and_doctor_names_them() {
     on_debian(Some("exim"), || {
         add_manuals_lines();

@@ -66,7 +66,7 @@ link:shop.example
 /// A daemon with the settings that a page shows for this key of `[listen]`.
 fn serve(page: &str, protocol: &str) -> Daemon {
     let settings = snippet(page, &format!("\n{protocol} = "));
-    serve_with(&settings)
+    serve_with(&format!("{settings}\n[verify]\nresolver = '127.0.0.1:53'"))
 }
 
 fn serve_with(settings: &str) -> Daemon {

@@ -58,9 +58,7 @@ impl Checker<'_> {
         users.iter().for_each(|user| self.check_access(socket, user));
         let shown = match mta {
             Mta::Exim if !text.contains("END-OF-MESSAGE") => fields_until(Stage::Envelope),
-            Mta::Exim if !has_line(r"(?m)^\s*message_body_visible\b") => {
-                fields_until(Stage::Headers)
-            }
+            Mta::Exim if !text.contains("$message_body") => fields_until(Stage::Headers),
             Mta::Sendmail if !is_asked(Protocol::Milter) => FieldSet::of(Field::Sender),
             _ => FieldSet::ALL,
         };
@@ -108,12 +106,14 @@ fn exim_fault(text: &str) -> Option<(&'static str, &'static str)> {
 /// Why Exim does not show the daemon each body as it was sent, and what to do about it.
 fn exim_body_fault(text: &str) -> Option<(&'static str, &'static str)> {
     let largest = exim_size(text, "message_size_limit").unwrap_or(EXIM_MESSAGE_BYTES);
+    let is_cut = !regex(r"(?m)^message_body_visible\b").is_match(text)
+        || exim_size(text, "message_body_visible").is_some_and(|visible| visible < largest);
     if !text.contains("body_on_request") {
         Some((
             "has the lines for bloomgate 0.5, with which links after the first MiB pass and DKIM proves no longer mail",
-            "set `message_body_visible = 500M`, and replace ask_bloomgate and the lines in acl_check_data",
+            "set `message_body_visible = 500M`, and replace the lines in the ACLs",
         ))
-    } else if exim_size(text, "message_body_visible").is_some_and(|visible| visible < largest) {
+    } else if is_cut {
         Some((
             "shows only the start of a large body, so such mail is refused if a list can block links",
             "set message_body_visible to message_size_limit or more",

@@ -78,10 +78,13 @@ impl MessageRequest {
             transaction: &self.transaction_id,
             ..RequestInfo::new(Protocol::Policy)
         };
-        if self.transaction.reads_body() && (self.is_body_cut || !self.has_body) {
-            if self.is_body_on_request && !self.has_body {
+        let client = self.client.borrowed();
+        let lacks_body = self.transaction.reads_body() && (self.is_body_cut || !self.has_body);
+        if lacks_body && self.is_body_on_request && !self.has_body {
+            if !self.transaction.is_settled(client, shared).await {
                 return Answer { wants_body: true, ..Answer::default() };
             }
+        } else if lacks_body {
             let cause = "the mail server has not sent all of it; run `bloomgate doctor`";
             log_unchecked(&info, "judged without its whole body", cause);
             self.transaction.discard_body_hash();
@@ -89,7 +92,6 @@ impl MessageRequest {
             // bounce most mail with an attachment.
             self.transaction.may_hide_links = self.is_body_on_request;
         }
-        let client = self.client.borrowed();
         let action = self.transaction.conclude(client, self.splitting, info, shared).await;
         Answer { action, ..Answer::default() }
     }
