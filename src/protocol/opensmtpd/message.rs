@@ -17,6 +17,9 @@ const JUNK_HEADER: &str = "X-Spam: Yes";
 pub struct Message {
     /// A copy of the header for the daemon.
     header: Vec<u8>,
+    /// Where the first line of `header` begins that is no header field. Some mail readers show the
+    /// rest as text, so the daemon also gets it at the end of the body.
+    text_start: Option<usize>,
     held: HeldLines,
     state: State,
 }
@@ -83,6 +86,13 @@ fn unstuffed(line: &[u8]) -> &[u8] {
     line.strip_prefix(b".").unwrap_or(line)
 }
 
+/// Whether the line begins with a field's name. A link's scheme is none.
+fn is_header_field(line: &[u8]) -> bool {
+    split_at_byte(line, b':').is_some_and(|(name, value)| {
+        name.trim_ascii_end().iter().all(u8::is_ascii_graphic) && !value.starts_with(b"//")
+    })
+}
+
 impl Message {
     /// Takes the next line. Returns the content to ask about, if this line completes it.
     pub fn take_line(
@@ -101,9 +111,12 @@ impl Message {
             State::InHeader { is_in_forged_tag } => {
                 let text = unstuffed(line);
                 if !matches!(text, [b' ' | b'\t', ..]) {
-                    *is_in_forged_tag = split_at_byte(text, b':').is_some_and(|(name, _)| {
-                        name.trim_ascii().eq_ignore_ascii_case(tag_header.as_bytes())
-                    });
+                    let name = split_at_byte(text, b':').map(|(name, _)| name.trim_ascii());
+                    *is_in_forged_tag =
+                        name.is_some_and(|name| name.eq_ignore_ascii_case(tag_header.as_bytes()));
+                    if !is_header_field(text) {
+                        self.text_start.get_or_insert(self.header.len());
+                    }
                 }
                 if !*is_in_forged_tag {
                     ticket.put_line(line, output);
@@ -152,7 +165,9 @@ impl Message {
             State::InBody(ticket) if self.held.is_complete => {
                 self.state = State::BodySent(ticket);
                 let header = std::mem::take(&mut self.header);
-                Some(Content { header, body: Some(self.held.body()) })
+                let mut body = self.held.body();
+                body.extend_from_slice(&header[self.text_start.unwrap_or(header.len())..]);
+                Some(Content { header, body: Some(body) })
             }
             _ => None,
         }

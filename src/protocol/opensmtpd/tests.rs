@@ -136,6 +136,17 @@ fn a_wanted_body_is_shown_and_comes_back_whole() {
 }
 
 #[test]
+fn text_that_no_empty_line_precedes_is_shown_as_body_too() {
+    for text in ["see http://shop.test/", "http://shop.test/", "www.shop.test"] {
+        let mut smtpd = Smtpd::new("0.7");
+        smtpd.data(1, &["To: u", text, "."]);
+        smtpd.answer_last("DUNNO\nwants=body");
+        let body = BASE64.encode(format!("{text}\n").as_bytes());
+        assert!(smtpd.answer_last("DUNNO").ends_with(&format!("\nbody={body}\n\n")), "{text}");
+    }
+}
+
+#[test]
 fn a_large_body_is_deferred_while_others_take_all_memory() {
     let mut smtpd = Smtpd::new("0.7");
     smtpd.filter.held_bytes = MAX_HELD_BYTES;
