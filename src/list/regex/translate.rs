@@ -43,7 +43,7 @@ pub fn translate(
     let mut translator = Translator::new(source, dialect, field);
     let is_utf8 = translator.eat("(*UTF8)") || translator.eat("(*UTF)") || flags.contains('u');
     translator.run().map_err(refuse)?;
-    let Translator { mut out, mut widened, letters, class_letters, .. } = translator;
+    let Translator { mut out, mut widened, letters, has_capital_class, .. } = translator;
     for flag in flags.chars().filter(|&flag| !IGNORED_FLAGS.contains(flag)) {
         // Elsewhere `x` may come from a `regexp:` table, where it asks for basic syntax.
         let x_is_extended = matches!(dialect, Dialect::Pcre | Dialect::Rspamd)
@@ -62,11 +62,13 @@ pub fn translate(
     };
     match field.syntax() {
         Syntax::Text | Syntax::RegexOnly if heeds_case => out.insert_str(0, "(?-i)"),
-        Syntax::Host | Syntax::HostOrMailbox if heeds_case && letters.asks_for_capitals() => {
+        Syntax::Host | Syntax::HostOrMailbox
+            if heeds_case && (has_capital_class || letters.asks_for_capitals()) =>
+        {
             widened = Some(RegexError::Capitals);
         }
         // `/Ann@/i` is a slip that does no harm. `/^[A-Z]+@/i` would match nearly every sender.
-        Syntax::Address if heeds_case && class_letters.asks_for_capitals() => {
+        Syntax::Address if heeds_case && has_capital_class => {
             widened = Some(RegexError::Capitals);
         }
         _ => {}
@@ -152,16 +154,16 @@ struct Translator<'a> {
     /// For each open group, whether it is a look-around.
     groups: Vec<bool>,
     letters: Letters,
-    /// The letters that stand inside classes.
-    class_letters: Letters,
+    /// Some class holds a capital without its small letter.
+    has_capital_class: bool,
     /// Why `out` matches more than the source does.
     widened: Option<RegexError>,
 }
 
 impl<'a> Translator<'a> {
     fn new(rest: &'a str, dialect: Dialect, field: Field) -> Self {
-        let (out, groups, letters, class_letters) = Default::default();
-        Self { rest, out, dialect, field, groups, letters, class_letters, widened: None }
+        let (out, groups, letters) = Default::default();
+        Self { rest, out, dialect, field, groups, letters, has_capital_class: false, widened: None }
     }
 
     fn is_posix(&self) -> bool {
@@ -383,6 +385,7 @@ impl<'a> Translator<'a> {
         self.out.push_str(opening);
         let start = self.out.len();
         let (mut can_start_range, mut in_range) = (false, false);
+        let mut own_letters = Letters::default();
         loop {
             let c = self.next()?;
             if c == '-' && can_start_range && !self.rest.starts_with(']') && !self.at_set() {
@@ -395,6 +398,11 @@ impl<'a> Translator<'a> {
                 ']' if self.out.len() > start => break,
                 '[' if self.rest.starts_with(':') => {
                     is_set = true;
+                    for (name, ends) in [(":upper:", ['A', 'Z']), (":lower:", ['a', 'z'])] {
+                        if self.rest.starts_with(name) {
+                            ends.into_iter().for_each(|end| own_letters.note(end));
+                        }
+                    }
                     self.out.push('[');
                     self.copy_through(":]")?;
                 }
@@ -411,12 +419,13 @@ impl<'a> Translator<'a> {
                 '\\' | '[' | ']' | '&' | '~' | '-' | '#' | ' ' => self.out.extend(['\\', c]),
                 c => {
                     self.letters.note(c);
-                    self.class_letters.note(c);
+                    own_letters.note(c);
                     self.out.push(c);
                 }
             }
             (can_start_range, in_range) = (!is_set && !in_range, false);
         }
+        self.has_capital_class |= own_letters.asks_for_capitals();
         self.out.push(']');
         Ok(())
     }

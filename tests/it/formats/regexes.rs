@@ -101,6 +101,9 @@ fn flags_mean_what_they_do_in_the_tables_own_program() {
 fn a_rule_against_senders_in_capitals_does_not_block_all_others() {
     read("senders.pcre", "/^[A-Z]+@/i REJECT\n/^[Ss]pam@/i REJECT\n/^[A-Z]{9}@/ REJECT\n")
         .assert(&["/^[Ss]pam@/ REJECT", "/^[A-Z]{9}@/ REJECT"], &[(1, "capitals")]);
+    let rules = "/^[A-Z][a-z]+@/i REJECT\n/^[[:upper:]]+@/i REJECT\n/^x[[:upper:]a-z]@/i REJECT\n";
+    read("senders.pcre", rules)
+        .assert(&["/^x[[:upper:]a-z]@/ REJECT"], &[(1, "capitals"), (2, "capitals")]);
 }
 
 #[test]
