@@ -15,7 +15,8 @@ pub struct Report {
     pub place: String,
     pub(super) mail: Excerpt,
     pub(super) form: Form,
-    /// The senders and recipients of the message that enclosed it.
+    /// The senders and recipients of the message that enclosed it, whose domains are spared. For a
+    /// forward from outside, the senders of the enclosed mails are among them.
     pub(super) reporters: Vec<String>,
 }
 
@@ -106,13 +107,19 @@ impl Report {
             _ if is_forward => Form::Headerless,
             _ => Form::Whole,
         };
+        let mut people =
+            headers.addresses(&["from", "sender", "reply-to", "return-path", "to", "cc"]);
+        if form == Form::OutsideForward {
+            // An innocent mail links to its sender's own site.
+            let mails = enclosed.iter().filter_map(|mail| Excerpt::read(&mail.raw[..], false).ok());
+            people.extend(mails.flat_map(|mail| mail.headers().addresses(&["from"])));
+        }
         enclosed.retain(|mail| match (mail.enclosure, class) {
             (Enclosure::Returned | Enclosure::Unreadable, _) => false,
             // An inbox also holds the spam that colleagues have asked about.
             (_, Class::Ham) => choice == Choice::Single,
             (_, Class::Spam) => is_trusted,
         });
-        let people = headers.addresses(&["from", "sender", "reply-to", "return-path", "to", "cc"]);
         let people = people.into_iter().chain(delivered_to(&headers));
         let reporters: Vec<_> = people.map(|address| address.parsed().to_owned()).collect();
         let report = |mail, form, reporters| Self { place: place.into(), mail, form, reporters };

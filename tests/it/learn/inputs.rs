@@ -90,7 +90,7 @@ fn a_forward_teaches_its_spam_and_never_the_colleague() {
 
 #[test]
 fn an_outsider_cannot_have_the_sender_of_an_enclosed_mail_learned() {
-    let victim = mail("boss@firm.test", "mx.firm.test [192.0.2.77]", "", "");
+    let victim = mail("boss@firm.test", "mx.firm.test [192.0.2.77]", "", "http://firm.test/");
     let quote = "---------- Forwarded message ---------\nFrom: <boss@firm.test>\nSubject: Hello\n";
     let attached = format!("--b\nContent-Type: message/rfc822\n\n{victim}\n--b--");
     let site = site("", &[]);
