@@ -58,7 +58,7 @@ impl NextExpiry {
         self.0.is_some_and(|time| time <= unix_time())
     }
 
-    fn is_never(&self) -> bool {
+    pub fn is_never(&self) -> bool {
         self.0.is_none()
     }
 }

@@ -108,6 +108,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "the output is binary; send it to a file with > FILE"
     );
     let (catalog, lists) = open(&args)?;
+    for list in lists.iter().filter(|list| !list.index.summary().next_expiry.is_never()) {
+        eprintln!(
+            "bloomgate: list {} has rows that expire, which an export cannot say; export it again regularly",
+            list.rules.name
+        );
+    }
     let printer = match args.output {
         Output::Zone(format) => return write_zone(&args, format, &catalog, &lists),
         Output::Entries(form) => EntryPrinter {

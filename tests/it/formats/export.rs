@@ -112,6 +112,14 @@ fn a_set_up_is_merged_only_where_its_verdicts_stay_the_same() {
 }
 
 #[test]
+fn an_export_warns_that_it_drops_expiries() {
+    let table = "email,expires\na@x.test,2200-01-01\n";
+    let folder = Folder::with(&[("timed.csv", table), ("plain", "a@x.test\n")]);
+    assert!(folder.run("export timed.csv").err.contains("rows that expire"));
+    assert_eq!(folder.run("export plain").err, "");
+}
+
+#[test]
 fn every_field_reads_back_with_the_same_meaning() {
     let keys = "\
 192.0.2.0/25\n192.0.2.7 OK\n203.0.113.10-203.0.113.40 HOLD\n2001:db8::/32\nclient:.pool.test
