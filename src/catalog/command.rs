@@ -10,9 +10,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -38,7 +38,7 @@ const EXIT_POLL: Duration = Duration::from_millis(2);
 
 /// A program whose output is a list.
 pub struct CommandSource {
-    secrets: Secrets,
+    secrets: Arc<Secrets>,
     /// What the last run wrote to standard error, with secrets hidden.
     stderr: Mutex<Option<String>>,
     wants_fold: AtomicBool,
@@ -47,6 +47,7 @@ pub struct CommandSource {
 /// A command's output as a source file, which exists until this is dropped.
 pub struct CommandOutput {
     pub source: SourceFile,
+    pub secrets: Arc<Secrets>,
     stdout: Stdout,
 }
 
@@ -62,7 +63,7 @@ impl CommandSource {
     pub fn new(settings: &CommandSettings) -> Self {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let secrets = Secrets::of_command(&settings.arguments, variables);
+        let secrets = Secrets::of_command(&settings.arguments, variables).into();
         Self { secrets, stderr: Mutex::default(), wants_fold: AtomicBool::new(false) }
     }
 
@@ -86,7 +87,8 @@ impl CommandSource {
         *lock(&self.stderr) = (!stderr.is_empty()).then_some(stderr);
         let stdout = stdout?;
         let path = format!("/proc/self/fd/{}", stdout.file.as_raw_fd()).into();
-        Ok(CommandOutput { source: SourceFile { path, name: settings.to_string().into() }, stdout })
+        let source = SourceFile { path, name: settings.to_string().into() };
+        Ok(CommandOutput { source, secrets: self.secrets.clone(), stdout })
     }
 
     /// Appends the last run's standard error to the message.
@@ -101,7 +103,7 @@ impl CommandSource {
     fn serve_output(
         &self,
         job: &SourceJob,
-        CommandOutput { source, stdout }: CommandOutput,
+        CommandOutput { source, stdout, .. }: CommandOutput,
     ) -> Result<()> {
         let (path, last) = (path_of(job.list, job.cache), job.last());
         let origin = with_versions(&format!("{:032x}", stdout.hash));

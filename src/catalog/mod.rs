@@ -54,6 +54,7 @@ pub use command::{CommandOutput, kill_commands};
 pub use feed::publish;
 pub use generation::{Generation, GenerationSeries};
 pub use origin::has_true_lines;
+pub use secrets::Secrets;
 pub use status::{CommandStatus, FeedStatus, ListState, ListStatus, ReloadStatus, Status};
 pub use workers::WORKER_THREAD;
 pub use zones::{Zone, ZoneAnswer, ZoneStatus, Zones};

@@ -226,6 +226,27 @@ impl Report {
         }
     }
 
+    /// Rewrites all that the findings quote of one file, in their lines and in their causes.
+    pub fn rewrite(&self, file: &str, rewrite: impl Fn(&str) -> String) {
+        let rewritten = |line: Line| match &*line.file == file {
+            true => Line { text: rewrite(&line.text), ..line },
+            false => line,
+        };
+        let groups = std::mem::take(&mut *lock(&self.groups));
+        for ((kind, cause), Group { count, first }) in groups {
+            let may_quote = kind == Kind::Unreadable && first.iter().any(|it| &*it.at.file == file);
+            let cause = if may_quote { rewrite(&cause) } else { cause };
+            let first = first.into_iter().map(|Finding { at, other }| Finding {
+                at: rewritten(at),
+                other: other.map(rewritten),
+            });
+            let mut groups = lock(&self.groups);
+            let group = groups.entry((kind, cause)).or_default();
+            group.count += count;
+            group.first.extend(first);
+        }
+    }
+
     /// Returns the groups, the gravest kind first.
     pub fn into_groups(self) -> BTreeMap<(Kind, String), Group> {
         std::mem::take(&mut lock(&self.groups))

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail, ensure};
+use regex::Regex;
 use serde::Deserialize;
 
 use super::checks::{check_headers, choice, choices, parse_each, some_or_several, unique_name};
@@ -21,6 +22,10 @@ use crate::entry::{Conditions, FieldSet};
 use crate::filter::{FilterKind, FilterSpec};
 use crate::list::{Columns, Format, ReadOptions};
 use crate::live::{LEARNED_LIST, LIVE_LIST};
+use crate::text::regex;
+
+/// A scheme, or a user with a password, in a path.
+static URL_START: LazyLock<Regex> = LazyLock::new(|| regex("/(https?:/|[^/]*:[^/]*@)"));
 
 /// One list: its rules, where it comes from, and how it is compiled.
 #[derive(Clone, Debug, PartialEq)]
@@ -234,7 +239,13 @@ impl ListSection {
             keys == FeedKeys::default(),
             "refresh, timeout, max_size, token_file, ca_file and public_key are for https sources; files are watched for changes"
         );
-        Ok(Source::Local(base.join(&self.source).components().collect()))
+        let path: PathBuf = base.join(&self.source).components().collect();
+        // The path is not quoted, since it may hold a password.
+        ensure!(
+            !URL_START.is_match(&path.to_string_lossy()) || path.exists(),
+            "this is no file, and looks like a URL; a feed is a [[list]] in the settings whose source begins with https://"
+        );
+        Ok(Source::Local(path))
     }
 }
 

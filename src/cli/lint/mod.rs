@@ -16,7 +16,7 @@ use indicatif::ProgressBar;
 use super::output;
 use super::setup::{Setup, stored_live};
 use crate::action::Action;
-use crate::catalog::{Catalog, CommandOutput, has_true_lines};
+use crate::catalog::{Catalog, CommandOutput, Secrets, has_true_lines};
 use crate::cli::entries;
 use crate::compile::lint::{Finding, Kind, Line, Reading, Report};
 use crate::compile::{CompileError, SourceFile};
@@ -103,6 +103,8 @@ struct Linter<'a> {
     progress: ProgressBar,
     loaded: Vec<LintedList>,
     summaries: Vec<ListSummary>,
+    /// The secrets of each command, with the name under which its lines are cited.
+    secrets: Vec<(Arc<str>, Arc<Secrets>)>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -125,6 +127,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         progress: output::progress_bar(),
         loaded: Vec::new(),
         summaries: Vec::new(),
+        secrets: Vec::new(),
     };
     // One broken list does not hide what is wrong with the next.
     let mut errors = Vec::new();
@@ -150,6 +153,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         regexes::find_allowed(list, &linter.loaded, &linter.report);
     }
     linter.progress.finish_and_clear();
+    for (file, secrets) in &linter.secrets {
+        linter.report.rewrite(file, |text| secrets.hide_with_labelled(text));
+    }
 
     let outcome = LintResult::new(
         settings.file.clone(),
@@ -170,6 +176,7 @@ impl Linter<'_> {
     /// Loads a list, and checks each of its lines by itself.
     fn add(&mut self, settings: &ListSettings) -> Result<()> {
         let output = settings.source.command().map(CommandOutput::of).transpose()?;
+        self.secrets.extend(output.iter().map(|it| (it.source.name.clone(), it.secrets.clone())));
         let (index, ignored) = match &settings.source {
             Source::Local(_) | Source::Command(_) => {
                 let files = settings.source.path().map(SourceFile::all_in).transpose()?;

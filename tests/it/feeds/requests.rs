@@ -207,6 +207,15 @@ fn a_slip_in_the_settings_puts_no_secret_in_the_log() {
 }
 
 #[test]
+fn a_url_in_place_of_a_file_shows_no_secret() {
+    let site = site_with("");
+    for source in ["https://u:s3cret@feed.test/x", "u:s3cret@feed.test/x"] {
+        let ran = site.run(&["lint", source]);
+        assert!(ran.stderr.contains("like a URL") && !ran.stderr.contains("s3cret"), "{ran:?}");
+    }
+}
+
+#[test]
 fn a_slip_in_a_variable_shows_no_secret() {
     let site = site_with("");
     let mut lint = site.command(&["lint"]);

@@ -147,6 +147,18 @@ fn secrets_are_shown_nowhere() {
 }
 
 #[test]
+fn lint_hides_a_secret_in_a_line_of_the_output() {
+    let site = scripted("cat rows; echo; echo \"warning: using $1\"", "");
+    for command in [&["lint"][..], &["lint", "--json"]] {
+        let shown = site.run(command).stdout;
+        assert!(
+            shown.contains("using --password=***") && !shown.contains("in-argument"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
 fn a_reload_runs_commands_and_fails_only_for_one_that_is_new() {
     let site = scripted("cat rows", "refresh = '1h'");
     let daemon = site.serve(&["policy"]);
