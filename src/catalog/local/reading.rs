@@ -166,6 +166,9 @@ impl<'a> LocalRead<'a> {
         if let Some(last) = last.clone().filter(is_current) {
             // At a start, `last` is the copy in the cache.
             if !self.job.state().was_read {
+                if is_daemon {
+                    index.verify().with_context(|| unreadable(source))?;
+                }
                 self.serve(last, "loaded")?;
             }
         } else {

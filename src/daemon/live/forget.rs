@@ -301,7 +301,11 @@ fn lines_naming(own: &Erasures, file: File) -> io::Result<Vec<u64>> {
 
 impl fmt::Display for Forgotten {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "forgotten: {} removed from the live entries", self.removed.len())?;
+        writeln!(
+            f,
+            "forgotten in hits and notes; {} removed from the live entries",
+            self.removed.len()
+        )?;
         self.removed.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         if !self.still_listed.is_empty() {
             writeln!(

@@ -66,6 +66,11 @@ fn a_compiled_index_that_shrinks_or_goes_while_the_daemon_is_stopped_serves_as_i
         daemon.stop();
     };
     restarts_as(ListState::Current);
+    let mut bytes = fs::read(site.path("lists/block.txt")).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    site.write("lists/block.txt", bytes);
+    restarts_as(ListState::LastGood);
     put(&site, 20, true);
     restarts_as(ListState::HeldBack);
     fs::remove_file(site.path("lists/block.txt")).unwrap();
