@@ -1,4 +1,4 @@
-//! Finding the entries that were watched for a whole period, and did not match in it.
+//! Finding the entries that did not match in a period, or since watching began if that is later.
 
 use std::collections::{BinaryHeap, HashMap};
 use std::io;
@@ -18,6 +18,8 @@ use crate::parallel::{self, lock};
 use crate::verdict::EntryKey;
 
 pub const UNUSED_PERIOD: Duration = Duration::from_hours(180 * 24);
+/// An entry that is first seen this soon after watching began counts as there from the start.
+const START_OF_WATCHING: Duration = Duration::from_hours(1);
 /// Entries are passed to the sink in groups of this many.
 const GROUP: usize = 4096;
 
@@ -81,6 +83,8 @@ pub struct UnusedPage {
 pub struct UnusedFinder {
     pub window: UnusedPeriod,
     now: Time,
+    /// The history began within the period, and has lost nothing.
+    is_young: bool,
     usage: HashMap<EntryKey, Usage>,
     first_seen: FirstSeen,
 }
@@ -110,15 +114,19 @@ impl Archive {
         let paused = pauses.iter().map(|&(start, end)| end.since(start.max(watching_since))).sum();
         let watched = in_words(now.since(watching_since).saturating_sub(paused));
         let asked = in_words(now.since(wanted));
-        let mut notes = vec![match watching_since > since {
-            true => format!(
-                "Watching for only {watched}, since {watching_since}, and not for the {asked} asked \
-                 about, so no entry is called unused. Ask about a shorter period, or again later."
-            ),
-            false => format!(
+        let is_young = watching_since > since && lost_at.is_none();
+        let too_short = format!(
+            "Watching for only {watched}, since {watching_since}, and not for the {asked} asked about"
+        );
+        let mut notes = vec![if is_young {
+            format!("{too_short}. These entries have not matched so far, and may still be needed.")
+        } else if watching_since > since {
+            format!("{too_short}, so no entry is called unused. Ask about a shorter period.")
+        } else {
+            format!(
                 "Watching for {watched}, since {watching_since}. These entries were in force and \
                  have not matched in {asked}."
-            ),
+            )
         }];
         if since < wanted {
             let paused = in_words(wanted.since(since));
@@ -129,7 +137,13 @@ impl Archive {
         }
         notes.extend(self.notes.iter().cloned());
         let window = UnusedPeriod { since, watching_since, notes };
-        Ok(UnusedFinder { window, now, usage, first_seen: FirstSeen::read(&self.folder)? })
+        Ok(UnusedFinder {
+            window,
+            now,
+            is_young,
+            usage,
+            first_seen: FirstSeen::read(&self.folder)?,
+        })
     }
 }
 
@@ -156,9 +170,13 @@ impl UnusedFinder {
         let watched_since = added.unwrap_or(self.now).max(self.window.watching_since);
         let usage = self.usage.get(&key).copied();
         let last_hit = usage.map(|usage| usage.last_hit).unwrap_or_default();
+        let is_too_new = match self.is_young {
+            true => watched_since.since(self.window.watching_since) > START_OF_WATCHING,
+            false => watched_since > since,
+        };
         if usage.is_some() && last_hit >= since {
             counts.used += 1;
-        } else if watched_since > since {
+        } else if is_too_new {
             counts.too_new += 1;
         } else {
             counts.unused += 1;

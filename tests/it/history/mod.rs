@@ -170,6 +170,8 @@ fn counts_follow_an_entry_whose_line_moves_and_cover_allows() {
     assert_eq!(unused(&site, &since), ["idle.test", "/^idle[0-9]@/", "far.test", "live-idle.test"]);
     let text = site.run(&["unused", "--since", &since]).ok();
     assert_says(&text, &["block.txt:5: idle.test", "# block: 3 unused, 3 used"]);
+    assert_eq!(unused(&site, "180d"), unused(&site, &since));
+    assert_says(&site.run(&["unused"]).ok(), &["not for the 180 days", "may still be needed"]);
     site.run(&["unused", "blok"]).fails(&["there are: block, live"]);
 }
 
@@ -182,11 +184,6 @@ fn an_entry_that_is_younger_than_the_period_is_not_called_unused() {
     site.run(&["add", "new-live.test"]).ok();
     daemon.stop();
     assert_eq!(unused(&site, &since), ["old.test"]);
-    assert!(unused(&site, "180d").is_empty());
-    assert_says(
-        &site.run(&["unused"]).ok(),
-        &["not for the 180 days", "a shorter period", "0 unused, 0 used, and 2 not watched"],
-    );
     assert_eq!(unused(&site, "1ms"), ["old.test", "new-live.test"]);
 }
 
