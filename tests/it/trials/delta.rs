@@ -4,6 +4,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use bloomgate::catalog::publish::Serial;
 use fastrand::Rng;
 
 use super::crashes::{Timing, kill_while_loading};
@@ -53,8 +54,13 @@ fn a_killed_node_is_left_with_the_old_state_or_the_new() {
     }
 }
 
-/// Which of two editions a node finds in the folder, whole.
-fn published_edition(publisher: &Publisher, node: &Daemon, old: Edition) -> Edition {
+/// Which of two editions the folder holds. The node must come to serve that one, whole.
+fn published_edition(
+    publisher: &Publisher,
+    node: &Daemon,
+    old: Edition,
+    old_serial: Serial,
+) -> Edition {
     let manifest = publisher.manifest();
     for file in manifest.files() {
         assert!(file.describes(File::open(publisher.file(&file.name)).unwrap()).unwrap());
@@ -64,7 +70,11 @@ fn published_edition(publisher: &Publisher, node: &Daemon, old: Edition) -> Edit
         node.run(&["reload"]).ok();
         status(node).feed.unwrap().fresh_at > Some(asked_at)
     });
-    old.or_next(&mut node.policy())
+    let published = if manifest.serial == old_serial { old } else { old.next() };
+    // A fetched version comes into force in the scheduler's next round.
+    wait_until("the edition", || node.policy().blocks(&published.sender(0)));
+    assert_eq!(old.or_next(&mut node.policy()), published);
+    published
 }
 
 #[test]
@@ -74,11 +84,12 @@ fn a_killed_publisher_leaves_the_old_state_or_the_new() {
     let (mut edition, mut timing) = (Edition(0), Timing::new(started.elapsed()));
     while timing.wants_more() {
         publisher.site.write("list.txt", edition.next().text());
+        let serial = publisher.manifest().serial;
         let mut child = publisher.command("list.txt -o www").stdout(Stdio::null()).spawn().unwrap();
         timing.wait();
         child.kill().unwrap();
         child.wait().unwrap();
-        let found = published_edition(&publisher, &node, edition);
+        let found = published_edition(&publisher, &node, edition, serial);
         timing.note(std::mem::replace(&mut edition, found), found);
     }
     publisher.run("list.txt -o www --keep 0s").ok();
@@ -96,6 +107,12 @@ fn calls() -> Vec<&'static str> {
     CALLS.into_iter().filter(is_tried).collect()
 }
 
+/// Which calls of a kind are made to fail: each of the first 25, and then fewer and fewer, since a
+/// change reads one block for each of its thousands of entries.
+fn call_numbers() -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(1), |number| Some(number + 1 + number / 25))
+}
+
 #[test]
 #[ignore = "needs strace and root"]
 fn whichever_call_fails_a_node_keeps_a_whole_state_and_catches_up() {
@@ -103,7 +120,7 @@ fn whichever_call_fails_a_node_keeps_a_whole_state_and_catches_up() {
         let ((publisher, mut node, ballast), mut edition, mut refused) =
             (following(keys), Edition(0), 0);
         for call in calls() {
-            for number in 1.. {
+            for number in call_numbers() {
                 let rule = format!("{call}:error=EIO:when={number}");
                 offer(&publisher, edition.next(), ballast);
                 let (tamper, asked_at) =
@@ -145,14 +162,15 @@ fn whichever_call_fails_a_publish_succeeds_or_leaves_a_whole_state() {
     let ((publisher, node, _), mut edition, mut refused) =
         (following("trusted = true"), Edition(0), 0);
     for call in calls().into_iter().chain(["write", "fsync"]) {
-        for number in 1.. {
+        for number in call_numbers() {
             publisher.site.write("list.txt", edition.next().text());
+            let serial = publisher.manifest().serial;
             let (publish, mut strace) =
                 (publisher.command("list.txt -o www"), Command::new("strace"));
             strace.args(["-f", "-o", "calls", &format!("--inject={call}:error=EIO:when={number}")]);
             strace.arg(publish.get_program()).args(publish.get_args());
             let ran = run(strace.current_dir(publisher.site.path("")), "");
-            let found = published_edition(&publisher, &node, edition);
+            let found = published_edition(&publisher, &node, edition, serial);
             assert!(ran.status != 0 || found != edition, "{call} {number}: {ran:?}");
             refused += u32::from(ran.status != 0);
             edition = found;
