@@ -76,7 +76,8 @@ type Rows = Vec<(Range<usize>, ByteRecord)>;
 
 impl Fields {
     /// Works out a layout from the first lines of an input. `is_all` says that no more lines will
-    /// come. Returns `None` if more lines are needed, or if the input has no whole row.
+    /// come. Returns `None` if more lines are needed, or if the input has no whole row. The
+    /// layout is the same for any longer sample, since a pipe may end a read anywhere.
     pub(super) fn layout(
         &self,
         sample: &[u8],
@@ -93,7 +94,7 @@ impl Fields {
         if lacks_rows && !is_all {
             return Ok(None);
         }
-        let is_enough = is_all || readings.iter().any(|(_, rows)| rows.len() == SAMPLE_ROWS);
+        let is_enough = is_all || readings.iter().all(|(_, rows)| rows.len() == SAMPLE_ROWS);
         let has_header = self.columns.iter().any(|column| matches!(column, Column::Name(_)));
         if !has_header && readings.len() > 1 {
             if !is_enough {
@@ -102,15 +103,16 @@ impl Fields {
             let delimiter = likeliest_delimiter(&readings)?;
             readings.retain(|reading| reading.0 == delimiter);
         }
-        // A title above the table may equal a column's name, so prefer a row of several cells.
         let rows = readings.iter().flat_map(|(by, rows)| rows.iter().map(move |row| (*by, row)));
-        // Rows of one cell are no evidence against the delimiter under which a quote stays open.
-        let rows = rows.filter(|(_, (_, cells))| !lacks_rows || cells.len() > 1);
+        // A row of one cell may be a title that equals a column's name, so it counts last. It is no
+        // evidence against the delimiter under which a quote stays open.
+        let takes_one_cell = !lacks_rows && (is_enough || !has_header);
+        let rows = rows.filter(|(_, (_, cells))| takes_one_cell || cells.len() > 1);
         let fitting = rows.filter_map(|(delimiter, (range, cells))| {
             let indexes = self.columns.iter().map(|column| column.index_in(cells));
             let heading_bytes = if has_header { range.end } else { 0 };
             let indexes = indexes.collect::<Option<_>>()?;
-            let rank = (cells.len() == 1, range.start, delimiter != b',');
+            let rank = (cells.len() == 1, range.end, delimiter != b',');
             Some((rank, Layout { delimiter, indexes, addresses, heading_bytes }))
         });
         match fitting.min_by_key(|(rank, _)| *rank) {

@@ -125,6 +125,51 @@ fn a_quote_counts_as_open_only_under_the_delimiter_in_use() {
     }
 }
 
+/// The distinct rows of a table whose reads end at `cut`, or the error.
+fn distinct_rows(table: &str, column: &str, cut: usize) -> Result<String, String> {
+    let mut job = job(1 << 20, 1);
+    let columns = vec![column.parse().unwrap()];
+    job.comparison.fields = Some(Fields { columns, delimiter: None });
+    let [start, rest] = [&table[..cut], &table[cut..]].map(|part| io::Cursor::new(part.to_owned()));
+    let source = Source::Stream { name: "input".into(), reader: Box::new(start.chain(rest)) };
+    let mut printed = Vec::new();
+    exact(&job, vec![source], Some(&mut printed)).map_err(|error| error.to_string())?;
+    Ok(String::from_utf8(printed).unwrap())
+}
+
+#[test]
+fn a_title_that_arrives_alone_is_not_taken_for_the_header() {
+    let table = "Email\nname,email\nJo,a@x.test\nJo,b@x.test\n";
+    for cut in 0..table.len() {
+        let rows = distinct_rows(&format!("{table}Al,a@x.test\n"), "email", cut);
+        assert_eq!(rows.unwrap(), table, "{cut}");
+    }
+}
+
+#[test]
+fn commas_in_cells_of_several_lines_do_not_decide_the_delimiter() {
+    let row = |n| format!("{n};\"1, High Street\nLeeds, Yorkshire\nEngland\"\n");
+    let table: String = (0..40).map(row).collect();
+    for cut in (0..table.len()).step_by(50) {
+        assert_eq!(distinct_rows(&table, "2", cut).unwrap(), row(0), "{cut}");
+    }
+}
+
+#[test]
+fn any_table_gives_the_same_rows_wherever_a_read_ends() {
+    let pieces = ["email", "a", "\"", ",", ";", "\t", "\n", "\n", "\n", "\r\n", "\r", " "];
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..1000 {
+        let some: Vec<_> = (0..12).map(|_| random.choice(pieces).unwrap()).collect();
+        let len = random.usize(1..300);
+        let table: String = (0..len).map(|_| *random.choice(&some).unwrap()).collect();
+        let column = random.choice(["1", "2", "email"]).unwrap();
+        let cut = random.usize(..table.len());
+        let whole = distinct_rows(&table, column, 0);
+        assert_eq!(distinct_rows(&table, column, cut), whole, "{table:?}, {column}, {cut}");
+    }
+}
+
 #[test]
 fn a_failed_write_stops_every_thread_and_is_the_result() {
     let file: String = (0..5000).map(|n| format!("{n}\n")).collect();
