@@ -91,6 +91,9 @@ pub fn translate(
             return Err(refuse(RegexError::LineBreak));
         }
         Field::Link if always_contains(&outline, "/?") => return Err(refuse(RegexError::Path)),
+        _ if !matches!(field.syntax(), Syntax::Text | Syntax::RegexOnly) && needs_capital(&out) => {
+            return Err(refuse(RegexError::Capitals));
+        }
         _ => {}
     }
     if out.is_empty() {
@@ -110,12 +113,19 @@ pub fn outline(source: &str) -> Option<Hir> {
     hir.filter(|_| !source.contains(char::REPLACEMENT_CHARACTER))
 }
 
+/// Whether `(?-i)` makes a regex need a capital, so that it matches no text in lower case.
+fn needs_capital(source: &str) -> bool {
+    source.contains("-i")
+        && outline(&format!("(?i){source}"))
+            .is_some_and(|hir| always_contains(&hir, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+}
+
 /// Whether every match contains one of the characters in `marks`.
 fn always_contains(hir: &Hir, marks: &str) -> bool {
     match hir.kind() {
         HirKind::Literal(literal) => marks.bytes().any(|mark| literal.0.contains(&mark)),
         HirKind::Class(Class::Unicode(class)) => {
-            class.iter().all(|it| it.start() == it.end() && marks.contains(it.start()))
+            class.iter().flat_map(|it| it.start()..=it.end()).all(|c| marks.contains(c))
         }
         HirKind::Repetition(repetition) if repetition.min == 0 => false,
         HirKind::Alternation(parts) => parts.iter().all(|part| always_contains(part, marks)),

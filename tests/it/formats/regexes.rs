@@ -98,6 +98,14 @@ fn flags_mean_what_they_do_in_the_tables_own_program() {
 }
 
 #[test]
+fn a_rule_that_can_match_only_capitals_is_reported() {
+    let kept =
+        ["/^(?-i:sales)@EXAMPLE/ REJECT", "/(?-i)^SALES@|^spam@/ REJECT", "/^A-info@/ REJECT"];
+    let rules = format!("/^(?-i)SALES@/ REJECT\n/^(?-i:[A-Z]+)@/ REJECT\n{}\n", kept.join("\n"));
+    read("senders.pcre", &rules).assert(&kept, &[(1, "capitals"), (2, "capitals")]);
+}
+
+#[test]
 fn a_rule_against_senders_in_capitals_does_not_block_all_others() {
     read("senders.pcre", "/^[A-Z]+@/i REJECT\n/^[Ss]pam@/i REJECT\n/^[A-Z]{9}@/ REJECT\n")
         .assert(&["/^[Ss]pam@/ REJECT", "/^[A-Z]{9}@/ REJECT"], &[(1, "capitals")]);
