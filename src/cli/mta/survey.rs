@@ -181,31 +181,57 @@ impl Survey {
         Ok(survey)
     }
 
-    /// The items of a list parameter, with the keys of files and text tables in place of their
-    /// names.
+    /// The items of a list parameter, with the contents of files and the keys of text tables in
+    /// place of their names. An exception begins with `!`.
     fn items(&mut self, postfix: &Postfix, parameter: &str) -> Vec<String> {
+        self.items_in(postfix.get(parameter), parameter, &mut BTreeSet::new())
+    }
+
+    /// Each line of a file is a list again. A file is read once, so files that name each other do
+    /// no harm.
+    fn items_in(
+        &mut self,
+        list: &str,
+        parameter: &str,
+        read: &mut BTreeSet<String>,
+    ) -> Vec<String> {
         let mut items = Vec::new();
-        for word in words(postfix.get(parameter)) {
-            let word = word.trim_start_matches("proxy:");
-            let path = text_of_table(word).unwrap_or(word);
-            if path.starts_with('/') {
-                items.extend(self.keys_in(path));
-            } else if word.contains(':') && !word.contains('[') {
-                self.left_out.insert(format!("{word} in {parameter}"));
-            } else {
-                items.push(word.into());
-            }
+        for word in words(list).take_while(|word| !word.starts_with('#')) {
+            let name = word.trim_start_matches('!');
+            let is_exception = (word.len() - name.len()) % 2 == 1;
+            let found = match text_of_table(name).filter(|path| path.starts_with('/')) {
+                Some(_) if !read.insert(name.into()) => continue,
+                Some(path) if path == name => {
+                    let text = self.text_of(path);
+                    text.lines().flat_map(|line| self.items_in(line, parameter, read)).collect()
+                }
+                Some(path) => self.keys_in(path),
+                None if name.contains(':') && !name.contains('[') => {
+                    let word = word.trim_start_matches("proxy:");
+                    self.left_out.insert(format!("{word} in {parameter}"));
+                    continue;
+                }
+                None => vec![name.into()],
+            };
+            items.extend(found.into_iter().map(|item| match item.strip_prefix('!') {
+                _ if !is_exception => item,
+                Some(plain) => plain.into(),
+                None => format!("!{item}"),
+            }));
         }
         items
     }
 
     /// The first word of each line of a file.
     fn keys_in(&mut self, path: &str) -> Vec<String> {
-        let Ok(text) = read_uncommented(path.as_ref()) else {
+        self.text_of(path).lines().filter_map(|line| Some(words(line).next()?.into())).collect()
+    }
+
+    fn text_of(&mut self, path: &str) -> String {
+        read_uncommented(path.as_ref()).unwrap_or_else(|_| {
             self.left_out.insert(format!("{path}, which cannot be read"));
-            return Vec::new();
-        };
-        text.lines().filter_map(|line| Some(words(line).next()?.into())).collect()
+            String::new()
+        })
     }
 
     /// Adds a domain, unless it is a public suffix: Postfix makes `com` the `mydomain` of a host

@@ -144,6 +144,30 @@ fn postfixs_networks_domains_and_other_milters_are_kept() {
 
 #[test]
 #[ignore = "needs Postfix"]
+fn files_in_postfixs_lists_are_read_as_lists_again() {
+    let site = empty_site();
+    let in_site = |text: &str| text.replace("@/", site.path("").to_str().unwrap());
+    site.write(
+        "locals",
+        in_site("# ours\na.example, b.example # not.example\n@/more hash:@/keys\n"),
+    );
+    site.write("more", in_site("c.example,d.example\n@/locals\nmysql:@/sql.cf\n"));
+    site.write("keys", "e.example value.example\n");
+    site.write("guests", "10.0.0.9\n");
+    site.write("networks", "192.0.2.0/28 [2001:db8::]/64, 10.0.0.0/24\n");
+    let main_cf =
+        "myhostname = a.example\nmydestination = @/locals\nmynetworks = !@/guests @/networks";
+    let printed = init_postfix(&site, &in_site(main_cf), "n", &[]).ok();
+    let domains = ["a.example", "b.example", "c.example", "d.example", "e.example"];
+    assert_eq!(protected(&site), domains);
+    assert_eq!(site.settings().site.recipients.local_domains, domains);
+    let relays: Vec<_> = site.settings().site.relays.iter().map(ToString::to_string).collect();
+    assert_eq!(relays, ["127.0.0.0/8", "::1", "192.0.2.0/28", "2001:db8::/64"]);
+    assert_says(&printed, &["sql.cf in mydestination", "10.0.0.0/24 in mynetworks"]);
+}
+
+#[test]
+#[ignore = "needs Postfix"]
 fn a_unix_socket_is_named_as_postfixs_chroot_sees_it() {
     let with_socket = |path: &str, chroot| {
         let flag = format!("--socket=unix:{path}");
