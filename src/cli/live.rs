@@ -343,7 +343,7 @@ pub fn through_daemon<T: DeserializeOwned>(
 fn submit(settings: &Settings, request: Request) -> Result<Report> {
     through_daemon(settings, &control::Request::Live(request.clone()), |live| {
         let change = request.clone().into_change(&settings.guard)?;
-        let (tally, change) = live.apply_with_id(change, request.old_notes())?;
+        let (tally, change) = live.apply_with_id(change, request.keeps())?;
         Ok(Report { tally, change, caveats: still_blocked(settings, &request.change) })
     })
 }

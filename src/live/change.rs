@@ -54,7 +54,7 @@ impl LiveEntry {
 
 /// Additions and removals that are applied together or not at all.
 ///
-/// An entry is identified by its value and conditions. So adding it again replaces its action, note
+/// An entry is identified by its value and conditions. So adding it again replaces its action
 /// and expiry, and removing it needs no action. An entry that expires sooner than the one that it
 /// replaces only covers that one until then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

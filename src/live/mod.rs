@@ -39,7 +39,7 @@ pub use good_mail::GoodMail;
 pub use history::{EventKind, LiveEvent};
 pub use learned::Learning;
 pub use memtable::{FINAL_SOURCE, MemTable};
-pub use plan::{OldNotes, check_note};
+pub use plan::{Keeps, check_note};
 pub use row::{PANEL_AUTHOR, Row};
 pub use service::{Live, LiveOptions};
 pub use status::{FleetStatus, LiveState, LiveStatus, Repair};

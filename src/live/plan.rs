@@ -29,18 +29,19 @@ pub enum Replaces<'a> {
     All,
 }
 
-/// What becomes of the note of an entry that is added again.
+/// What an entry keeps when it is added again with the same action.
 #[derive(Clone, Copy, PartialEq)]
-pub enum OldNotes {
-    Replaced,
-    Kept,
+pub enum Keeps {
+    Nothing,
+    Final,
+    FinalAndNote,
 }
 
 /// A change whose entries have been checked.
 pub struct Plan<'a> {
     pub by: String,
     pub replaces: Replaces<'a>,
-    pub old_notes: OldNotes,
+    pub keeps: Keeps,
     /// The requested rows, sorted, one for each key. They get their final stamp when they are
     /// written.
     requested: Vec<Row>,
@@ -92,7 +93,7 @@ impl<'a> Plan<'a> {
         Ok(Self {
             by,
             replaces,
-            old_notes: OldNotes::Replaced,
+            keeps: Keeps::Nothing,
             requested,
             typed_keys,
             removed_keys,
@@ -114,16 +115,10 @@ impl<'a> Plan<'a> {
             let legacy = legacy_rows.remove(&new.key);
             let mut in_force: Vec<_> =
                 old.iter().chain(&legacy).filter_map(|it| it.clone().at(now)).collect();
-            if self.old_notes == OldNotes::Kept
-                && let (Some(new), Some(Row { listing: Some(old), .. })) =
-                    (&mut new.listing, in_force.first())
-                && new.action == old.action
+            if let (Some(listing), Some(Row { listing: Some(old), .. })) =
+                (&mut new.listing, in_force.first())
             {
-                // The new note is at most a line's remark, and the mark of a forced entry.
-                new.note = match old.note.contains(&new.note) {
-                    true => old.note.clone(),
-                    false => format!("{} {}", old.note, new.note).trim_start().into(),
-                };
+                self.keep_from(old, listing, &new.key);
             }
             let can_cover = self.replaces == Replaces::Nothing && !new.is_learned();
             let below = in_force.first().filter(|_| can_cover);
@@ -165,6 +160,24 @@ impl<'a> Plan<'a> {
             batch.write(new, old);
         }
         tally
+    }
+
+    /// Gives an entry that is added again what it [`Keeps`] of the `old` one. An edit says itself
+    /// whether the entry is final.
+    fn keep_from(&self, old: &Listing, new: &mut Listing, key: &str) {
+        if self.keeps != Keeps::Nothing
+            && old.action.strip_prefix(row::final_mark(true)) == Some(&new.action)
+            && !self.removed_keys.contains(key)
+        {
+            new.action.clone_from(&old.action);
+        }
+        if self.keeps == Keeps::FinalAndNote && new.line("") == old.line("") {
+            // The new note is at most a line's remark, and the mark of a forced entry.
+            new.note = match old.note.contains(&new.note) {
+                true => old.note.clone(),
+                false => format!("{} {}", old.note, new.note).trim_start().into(),
+            };
+        }
     }
 
     /// Chooses the key under which to write `new`, and returns it with the row that it replaces. A

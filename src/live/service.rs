@@ -14,7 +14,7 @@ use super::history::ChangeOrigin;
 use super::learned::Learning;
 use super::list::{LiveList, Load};
 use super::memtable::MemTable;
-use super::plan::{OldNotes, Plan, Replaces, check_note};
+use super::plan::{Keeps, Plan, Replaces, check_note};
 use super::status::LiveStatus;
 use super::timestamp::Timestamp;
 use super::undo::{Undo, Undone};
@@ -133,7 +133,7 @@ impl Live {
 
     /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, change: Change) -> Result<Tally, LiveError> {
-        Ok(self.apply_with_id(change, OldNotes::Replaced)?.0)
+        Ok(self.apply_with_id(change, Keeps::Nothing)?.0)
     }
 
     /// Like [`Self::apply`], and also returns the id under which the change can be undone. The id
@@ -141,10 +141,10 @@ impl Live {
     pub fn apply_with_id(
         &self,
         change: Change,
-        old_notes: OldNotes,
+        keeps: Keeps,
     ) -> Result<(Tally, Option<String>), LiveError> {
         let mut plan = Plan::new(change, Replaces::Nothing)?;
-        plan.old_notes = old_notes;
+        plan.keeps = keeps;
         self.change(&plan.by, Consistency::CaughtUp, &|batch| {
             let tally = plan.execute(batch);
             let has_altered = tally.added + tally.updated + tally.removed > 0;

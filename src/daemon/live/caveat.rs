@@ -64,7 +64,12 @@ impl Intents {
         let removed =
             removed.filter_map(|text| Some((parse_entry_name(text).ok()?, Intent::Remove)));
         let bare = |(entry, intent)| (Entry { effect: Effect::Listed, ..entry }, intent);
-        Self(added.chain(removed).map(bare).collect())
+        let mut all: Vec<_> = added.map(bare).collect();
+        // An entry that is both removed and added is edited, and is meant to stay.
+        let stays = |gone: &Entry| all.iter().any(|(entry, _)| entry == gone);
+        let removed: Vec<_> = removed.map(bare).filter(|(entry, _)| !stays(entry)).collect();
+        all.extend(removed);
+        Self(all)
     }
 
     /// Tries a sample mail for each entry, once the change is in force in this generation.

@@ -21,7 +21,7 @@ use crate::history::History;
 use crate::learn::{Lesson, Objection, Outcome};
 use crate::list::parse_entries_as;
 use crate::live::{
-    Change, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, OldNotes, Tally, Timestamp, Undo,
+    Change, Keeps, LEARNED_LIST, Live, LiveEntry, LiveError, LiveStatus, Tally, Timestamp, Undo,
     Undone, View, check_note, retry_while_busy,
 };
 use crate::memory::return_freed_memory;
@@ -72,11 +72,13 @@ pub struct Request {
 }
 
 impl Request {
-    /// What becomes of the notes of entries that are stored already. They are kept, unless the
-    /// request has a note or comes from a backup.
-    pub fn old_notes(&self) -> OldNotes {
-        let is_kept = self.note.is_none() && self.on_danger != OnDanger::Keep;
-        if is_kept { OldNotes::Kept } else { OldNotes::Replaced }
+    /// What entries that are stored already keep. A backup replaces them whole.
+    pub fn keeps(&self) -> Keeps {
+        match (self.on_danger, &self.note) {
+            (OnDanger::Keep, _) => Keeps::Nothing,
+            (_, Some(_)) => Keeps::Final,
+            (_, None) => Keeps::FinalAndNote,
+        }
     }
 
     pub fn into_change(mut self, guard: &Guard) -> Result<Change, LiveError> {
@@ -151,11 +153,11 @@ pub fn start(catalog: &Arc<Catalog>, history: &Arc<History>) -> Result<Handle> {
 impl Handle {
     /// Applies a change. When this returns, it is on disk and in force.
     pub fn apply(&self, request: Request) -> Result<Report, LiveError> {
-        let old_notes = request.old_notes();
+        let keeps = request.keeps();
         let change = request.into_change(&self.catalog.settings().guard)?;
         let (intents, by) = (Intents::of(&change), change.by.clone());
         let size = change.add.len() + change.remove.len();
-        let result = self.live.apply_with_id(change, old_notes);
+        let result = self.live.apply_with_id(change, keeps);
         if size >= LARGE_CHANGE {
             return_freed_memory();
         }

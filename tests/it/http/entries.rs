@@ -209,11 +209,21 @@ fn a_final_entry_beats_the_allows_of_recipients_which_a_plain_one_names() {
 
     assert_eq!(daemon.run(&["add", "--final", "phisher@mail.test"]).ok(), "1 updated\n");
     assert_eq!(verdicts(), ["block"; 3]);
+    assert_eq!(daemon.run(&["add", "--note=why", "phisher@mail.test"]).ok(), "1 updated\n");
+    let pasted = json!({"text": "phisher@mail.test\nother@elsewhere.test"});
+    assert_eq!(admin.post("/v1/entries", pasted).ok()["unchanged"], 2);
+    assert_eq!(admin.get("/v1/entries?search=phisher").ok()["entries"][0]["note"], "why");
+    assert_eq!(verdicts(), ["block"; 3]);
     daemon.write("backup.json", daemon.run(&["entries", "--json"]).ok());
     assert_eq!(daemon.run(&["remove", "phisher@mail.test"]).ok(), "1 removed\n");
     assert_eq!(verdicts(), ["pass"; 3]);
     daemon.run(&["add", "--restore", "backup.json"]).ok();
     assert_eq!(verdicts(), ["block"; 3]);
+
+    let edit = |entry| admin.post("/v1/entries", json!({"remove": [entry], "add": [entry]})).ok();
+    assert_eq!(edit("other@elsewhere.test")["caveats"], json!([]));
+    edit("phisher@mail.test");
+    assert_eq!(verdicts(), ["pass"; 3]);
 
     admin.post("/v1/entries", json!({"remove": ["phisher@mail.test"]})).ok();
     admin.post("/v1/entries", json!({"add": ["/^phish/"], "final": true})).ok();
