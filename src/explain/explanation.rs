@@ -40,6 +40,9 @@ pub struct Explanation {
     /// The message came without its body, which links or a signature need.
     #[serde(default)]
     pub needs_body: bool,
+    /// The block would yield to a valid signature, and none could be checked.
+    #[serde(default)]
+    pub depends_on_dkim: bool,
     /// The entries that would turn the verdict round, the likeliest first.
     pub suggestions: Vec<Suggestion>,
 }
@@ -54,7 +57,8 @@ impl Explanation {
             Verdict::Pass => "pass".into(),
         };
         let cause = self.causes.first().map_or("no entry blocks it", |cause| &cause.text);
-        one_line(&format!("{verdict}: {cause}")).into_owned()
+        let unless = if self.depends_on_dkim { ", unless DKIM proves the sender" } else { "" };
+        one_line(&format!("{verdict}{unless}: {cause}")).into_owned()
     }
 
     /// What `explain` prints: the headline, what to do, and then how the verdict came about.

@@ -1,6 +1,7 @@
 //! Answering a question: judging its mail, and gathering the causes and notes.
 
 use std::collections::HashSet;
+use std::net::Ipv6Addr;
 
 use super::cause::JudgedMail;
 use super::explanation::Explanation;
@@ -13,8 +14,8 @@ use crate::entry::{Field, Stage};
 use crate::index::{Lookup, ScopeKey};
 use crate::learn::is_report;
 use crate::mail::{
-    Check, Client, Enclosure, Excerpt, Fact, Mail, Proof, SavedMail, Selection, Signatures, Value,
-    is_forward_subject,
+    Check, Client, Enclosure, Excerpt, Fact, Mail, Proof, SavedMail, Selection, Signature,
+    Signatures, Value, is_forward_subject,
 };
 use crate::verdict::{Decision, Origin, Verdict};
 use crate::verify::{Prover, Verifier};
@@ -197,6 +198,17 @@ impl Explainer<'_> {
         } else if mail.client.address.is_some() {
             notes.extend(checks_made(lists, mail, recipient, prover.proof()));
         }
+        // A stored hit has no signatures, and without a client none is checked.
+        let skips_dkim = saved.is_none() || mail.client.address.is_none() && !signatures.is_empty();
+        let depends_on_dkim = skips_dkim
+            && decision.verdict().hit().is_some()
+            && passes_if_signed(lists, mail, recipient);
+        if depends_on_dkim {
+            notes.insert(0, match saved {
+                None => "The history keeps no signatures; to have them checked, give the message itself.".into(),
+                Some(_) => "Signatures are checked only for mail with a client; give its address.".into(),
+            });
+        }
         if let Verdict::Block(hit) = decision.verdict() {
             notes.extend(
                 (hit.field != Field::Sender)
@@ -228,6 +240,7 @@ impl Explainer<'_> {
             steps,
             notes,
             needs_body: signatures.iter().any(|one| one.check == Check::Unavailable),
+            depends_on_dkim,
         }
     }
 }
@@ -238,6 +251,22 @@ fn selection(lists: &ListSet) -> Selection {
     let mut selection = lists.requirements().selection.clone();
     SiteRules::default().headers.iter().for_each(|name| selection.add_sender_header(name));
     selection
+}
+
+/// Whether a mail with a `From` would pass if its senders had signed it.
+fn passes_if_signed(lists: &ListSet, mail: &Mail, recipient: Option<&Address>) -> bool {
+    if !lists.requirements().signatures || !mail.facts.iter().any(|it| it.origin.is_from()) {
+        return false;
+    }
+    let domains = lists.domains_to_prove(mail, recipient.into_iter(), Wait::Allowed);
+    let valid = |domain| Signature { domain, check: Check::Pass };
+    let signatures =
+        Signatures::Seen(domains.expect("it may wait").into_iter().map(valid).collect());
+    let proof = Proof { signatures, ..mail.proof.cloned().unwrap_or_default() };
+    let address = mail.client.address.or(Some(Ipv6Addr::UNSPECIFIED.into()));
+    let signed = Mail { proof: Some(&proof), client: Client { address, ..mail.client }, ..*mail };
+    let decision = lists.decide_waiting(&signed, recipient);
+    decision.verdict() == Verdict::Pass && decision.wanted.is_empty()
 }
 
 /// A note on the result of SPF and of each signature, if some entry depends on proof.

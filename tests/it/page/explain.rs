@@ -44,6 +44,15 @@ fn answers_name_the_cause_and_their_buttons_do_what_they_say() {
     session.assert_no_script_errors();
 }
 
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_block_that_an_unchecked_signature_may_lift_says_so() {
+    let session = Session::open(&Site::blocking("subject:\"invoice\"\nbank.test OK\n", ""));
+    let mail = "DKIM-Signature: v=1; a=rsa-sha256; d=bank.test; s=s; h=from; bh=AAAA; b=AAAA\n\
+                From: news@bank.test\nSubject: Invoice\n\nHello";
+    session.ask(mail, "Rejected, unless DKIM proves the sender");
+}
+
 fn a_tag_and_a_warning_are_shown_as_what_happened(session: &Session, postfix: &Postfix) {
     let browser = &session.browser;
     assert!(delivers(postfix, "a@bulk.test", ANN) && delivers(postfix, "a@watched.test", ANN));

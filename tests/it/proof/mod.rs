@@ -222,6 +222,22 @@ fn an_index_with_verified_entries_is_of_format_2() {
 }
 
 #[test]
+fn a_stored_hit_is_not_called_blocked_if_a_signature_may_lift_the_block() {
+    let (daemon, _resolver) = serve("subject:\"invoice\"\npartner.test verified=dkim OK\n", "");
+    for (sender, headline) in [
+        ("ann@partner.test", "block (reject), unless DKIM proves the sender: "),
+        ("x@evil.test", "block (reject): "),
+    ] {
+        let headers = &[("From", sender), ("Subject", "Invoice")];
+        let sent = Mail { client: STRANGER, headers, ..Mail::from(sender) };
+        let reply = daemon.milter().send(sent).verdict;
+        let explain = || daemon.run(&["explain", &reply]).stdout;
+        wait_until("the hit is stored", || !explain().is_empty());
+        assert!(explain().starts_with(headline), "{}", explain());
+    }
+}
+
+#[test]
 fn explain_shows_the_checks_and_lint_the_allows_that_need_one() {
     let lines = "* client=192.0.2.0/24\npartner.test OK\nbank.test client=192.0.2.7 OK\n\
                  shop.test verified=yes OK\n";

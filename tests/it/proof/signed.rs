@@ -156,6 +156,14 @@ fn only_aligned_and_unaltered_mail_lifts_a_block() {
         daemon.run(&["check", "--messages", "mail.eml", "--client", STRANGER]).ok();
         assert_says(&explain(&simple.replace("Pay", "Wire")), &["the body has been changed"]);
 
+        let unless = "block (reject), unless DKIM proves the sender: ";
+        let without_client = |mail: &str| {
+            daemon.write("mail.eml", mail);
+            daemon.run(&["explain", "--message", "mail.eml"]).stdout
+        };
+        assert_says(&without_client(&genuine), &[unless, "give its address"]);
+        assert!(without_client(&invoice).starts_with("block (reject): "));
+
         let nobody_listens = "[verify]\nresolver = '127.0.0.1:54'";
         let cut_off = Site::blocking(LINES, nobody_listens).serve(&["milter"]);
         let postfix = self::postfix(&cut_off, "");

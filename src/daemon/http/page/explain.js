@@ -41,6 +41,7 @@ import { ACTIONS } from "./outcome.js";
  * @property {MailTitle[]} mails
  * @property {number | null} mail
  * @property {boolean} is_message
+ * @property {boolean} depends_on_dkim
  * @property {PastHit | null} past
  * @property {string} text
  * @property {string[]} notes
@@ -139,9 +140,12 @@ function drawLearning({ is_message, mails, mail }) {
  * @param {Explanation} explanation
  * @returns {[import("./dom.js").Tone, string]}
  */
-function heading({ verdict, findings, causes }) {
+function heading({ verdict, findings, causes, depends_on_dkim }) {
   const applied = findings.find(({ outcome }) => outcome === "applied")?.hit;
   if (verdict === "unknown") return ["warn", "Unknown, so mail is deferred"];
+  if (applied && depends_on_dkim) {
+    return ["warn", `${ACTIONS[applied.action][1]}, unless DKIM proves the sender`];
+  }
   if (applied?.action === "tag") return ACTIONS.tag;
   if (applied) return ["bad", `Blocked: ${ACTIONS[applied.action][1].toLowerCase()}`];
   if (findings.some(({ outcome }) => outcome === "dry_run")) return ["warn", ACTIONS.log[1]];
