@@ -210,5 +210,9 @@ pub fn parse_entry(line: &str) -> Result<Entry<'static>, Problem> {
         return Ok(entry.into_owned());
     }
     let one = <[_; 1]>::try_from(parse_entries(line)?);
-    one.map(|[entry]| entry).map_err(|_| Problem::new(line, &Cause::NotOneEntry))
+    let [entry] = one.map_err(|_| Problem::new(line, &Cause::NotOneEntry))?;
+    Ok(match text::regex_reply(line) {
+        Some(effect) => Entry { effect, ..entry }.into_owned(),
+        None => entry,
+    })
 }

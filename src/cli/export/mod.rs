@@ -410,7 +410,13 @@ impl ExportedList {
 }
 
 impl Form {
-    fn append(self, entry: Entry, out: &mut Vec<u8>) {
+    fn append(self, mut entry: Entry, out: &mut Vec<u8>) {
+        // In a file, `$1` in the reply of a regex names a group.
+        if let (Target::Pattern(Pattern::Regex(_)), Effect::Access(_, reply)) =
+            (&entry.target, &mut entry.effect)
+        {
+            reply.text = reply.text.replace('$', "$$").into();
+        }
         let target = match self {
             Self::Fingerprints | Self::Binary => hashed(entry.target, HashKind::Fingerprint),
             Self::Sha1 => hashed(entry.target, HashKind::Sha1),

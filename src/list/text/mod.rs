@@ -24,7 +24,7 @@ use crate::text::lossy;
 pub use detect::{format_of_lines, refuse_scripts};
 pub use heading::refuse_sections;
 pub use line::{is_text_list, parse_target};
-pub use printed::read as parse_printed;
+pub use printed::{read as parse_printed, regex_reply};
 pub use rbldnsd::parse_code;
 
 /// Cuts lines into batches, and keeps what earlier lines mean for later ones.

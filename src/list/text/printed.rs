@@ -1,7 +1,7 @@
 //! Reading an entry back from its printed form. Live entries are stored in that form, and must keep
 //! their meaning when the rules for typed lines change.
 
-use crate::entry::{Delimited, Entry, Pattern, Target, check_pattern_size};
+use crate::entry::{Delimited, Effect, Entry, Field, Pattern, Target, check_pattern_size};
 use crate::list::sender;
 use crate::list::tail::{ExtraWords, Tail};
 use crate::list::words::split_word;
@@ -20,6 +20,14 @@ pub fn read(line: &str) -> Option<Entry<'_>> {
     let is_meant =
         !rest.is_empty() && !rest.starts_with('#') || sender::likely_mistake(&target).is_none();
     is_meant.then(|| Entry { conditions, effect, ..Entry::listed(target) })
+}
+
+/// The action and reply of any printed regex entry. A `$` in it is text, and names no group.
+pub fn regex_reply(line: &str) -> Option<Effect<'_>> {
+    let text = Field::split_prefix(line).map_or(line, |(_, rest)| rest);
+    let rest = Delimited::split(text).filter(|_| text.starts_with('/'))?.rest;
+    let effect = Tail::parse(rest, ExtraWords::Printed).ok()?.effect;
+    matches!(&effect, Effect::Access(_, reply) if reply.text.contains('$')).then_some(effect)
 }
 
 fn regex(line: &str) -> Option<(Target<'_>, &str)> {

@@ -138,6 +138,17 @@ fn a_reply_cites_no_group() {
 }
 
 #[test]
+fn a_dollar_in_a_reply_outlasts_an_export() {
+    let lines = "/(a)@/ REJECT pay $$1\n!/^b@/ REJECT pay $1\nhelo:/c/ REJECT $$$$ for you\n";
+    let site = crate::support::Site::blocking(lines, "");
+    read("copy.txt", site.run(&["export"]).ok()).assert_clean(&[
+        "/(a)@/ REJECT pay $1",
+        "/^(?!.*(?:^b@))/ REJECT pay $1",
+        "helo:/c/ REJECT $$ for you",
+    ]);
+}
+
+#[test]
 fn what_only_the_mail_server_can_do_is_reported() {
     let table = r#"/^\s*Content-(Disposition|Type).*name\s*=\s*"?(.+\.exe)/ REJECT
 /name=[^>]*\.(bat|com)/ REJECT

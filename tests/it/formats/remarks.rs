@@ -147,6 +147,8 @@ fn stored_entries_keep_the_meaning_that_they_were_printed_with() {
         "/^a/ recipient=ann OK",
         "/^Subject:.*a/ REJECT",
         "/^(a)/ REJECT not $1",
+        "/^(?!a)/ REJECT not $1",
+        "helo:/^(a)/ REJECT $$ or $1",
         "<||a*.test^>",
         "*[.]test",
         "xyz REJECT",
