@@ -25,7 +25,7 @@ use crate::entry::{
 };
 use crate::text::regex;
 pub use error::RegexError;
-use translate::{Dialect, Refusal, outline, translate};
+use translate::{Dialect, Refusal, grouped, outline, translate};
 
 /// Limits on the open `if` blocks, whose conditions are written into every regex inside.
 const MAX_CONDITION_BYTES: usize = 4096;
@@ -314,10 +314,13 @@ fn all_of(mut parts: Vec<(String, bool)>) -> Option<String> {
     if parts.is_empty() {
         return last;
     }
-    let look =
-        |(source, is_negated)| format!("(?{}.*(?:{source}))", if is_negated { '!' } else { '=' });
-    let looks: String = parts.into_iter().map(look).collect();
-    Some(last.map_or(format!("^{looks}"), |last| format!("^{looks}.*(?:{last})")))
+    let look = |(source, is_negated): &(String, bool)| {
+        format!("(?{}.*{})", if *is_negated { '!' } else { '=' }, grouped(source))
+    };
+    let looks: String = parts.iter().map(look).collect();
+    let all = last.map_or(format!("^{looks}"), |last| format!("^{looks}.*{}", grouped(&last)));
+    // Parts that are valid alone may clash, as when two groups have one name.
+    outline(&all).map(|_| all)
 }
 
 /// Translates a sender regex that stands by itself, outside any table.

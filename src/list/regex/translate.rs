@@ -49,11 +49,14 @@ pub fn translate(
         let x_is_extended = matches!(dialect, Dialect::Pcre | Dialect::Rspamd)
             || (dialect == Dialect::Own && field != Field::Sender);
         match flag {
-            'i' | 'u' => {}
-            'A' => out = format!("^(?:{out})"),
+            'i' | 'u' | 'A' => {}
             'x' if x_is_extended => out.insert_str(0, "(?x)"),
             _ => return Err(refuse(RegexError::Flag)),
         }
+    }
+    if flags.contains('A') {
+        check_pattern_size(&out).map_err(|size| refuse(RegexError::Size(size)))?;
+        out = format!("^{}", grouped(&out));
     }
     let heeds_case = match dialect {
         Dialect::Own => false,
@@ -103,6 +106,18 @@ pub fn translate(
         Some(cause) => Err(Refusal { cause, wider: Some(out) }),
         None => Ok(out),
     }
+}
+
+/// Puts a translated regex into a group. A final comment of `(?x)` is left out, since it would take
+/// in the closing bracket.
+pub fn grouped(source: &str) -> String {
+    let group = |text: &str| format!("(?:{text})");
+    if !source.contains('#') || outline(&group(source)).is_some() {
+        return group(source);
+    }
+    let whole = outline(source);
+    let mut starts = source.match_indices('#').map(|(at, _)| &source[..at]);
+    group(starts.find(|start| whole.is_some() && outline(start) == whole).unwrap_or(source))
 }
 
 /// Parses a translated regex for analysis, with an optional group in place of each look-around.

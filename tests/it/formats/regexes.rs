@@ -138,6 +138,23 @@ fn a_reply_cites_no_group() {
 }
 
 #[test]
+fn a_comment_in_an_extended_regex_ends_with_it() {
+    let table = "!/^a[#] # ours # all/x REJECT\n/b # two/Ax REJECT\n\
+                 if /(?x)c # three/\n/d # four/x REJECT\nendif\n";
+    read("senders.pcre", table).assert_clean(&[
+        "/^(?!.*(?:(?x)^a[\\#] ))/ REJECT",
+        "/^(?:(?x)b )/ REJECT",
+        "/^(?=.*(?:(?x)c )).*(?:(?x)d )/ REJECT",
+    ]);
+}
+
+#[test]
+fn a_rule_that_clashes_with_its_condition_is_reported_at_its_line() {
+    read("senders.pcre", "if /(?P<n>a)/\n/(?P<n>b)/ REJECT\nendif\n/c/ REJECT\n")
+        .assert(&["/c/ REJECT"], &[(2, "not valid")]);
+}
+
+#[test]
 fn a_dollar_in_a_reply_outlasts_an_export() {
     let lines = "/(a)@/ REJECT pay $$1\n!/^b@/ REJECT pay $1\nhelo:/c/ REJECT $$$$ for you\n";
     let site = crate::support::Site::blocking(lines, "");
