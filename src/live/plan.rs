@@ -165,13 +165,13 @@ impl<'a> Plan<'a> {
     /// Gives an entry that is added again what it [`Keeps`] of the `old` one. An edit says itself
     /// whether the entry is final.
     fn keep_from(&self, old: &Listing, new: &mut Listing, key: &str) {
-        if self.keeps != Keeps::Nothing
-            && old.action.strip_prefix(row::final_mark(true)) == Some(&new.action)
-            && !self.removed_keys.contains(key)
-        {
+        if self.keeps == Keeps::Nothing || new.plain_action() != old.plain_action() {
+            return;
+        }
+        if old.is_final() && !self.removed_keys.contains(key) {
             new.action.clone_from(&old.action);
         }
-        if self.keeps == Keeps::FinalAndNote && new.line("") == old.line("") {
+        if self.keeps == Keeps::FinalAndNote {
             // The new note is at most a line's remark, and the mark of a forced entry.
             new.note = match old.note.contains(&new.note) {
                 true => old.note.clone(),

@@ -74,8 +74,13 @@ impl Listing {
         self.expires.unwrap_or(Timestamp::LAST)
     }
 
+    /// The action, without the mark of a final entry.
+    pub fn plain_action(&self) -> &str {
+        self.action.strip_prefix(FINAL_MARK).unwrap_or(&self.action)
+    }
+
     pub fn line(&self, subject: &str) -> String {
-        [subject, self.action.strip_prefix(FINAL_MARK).unwrap_or(&self.action)].concat()
+        [subject, self.plain_action()].concat()
     }
 
     fn write(&self, text: &mut String, separator: char) {
